@@ -1,0 +1,191 @@
+// Package config turns configuration files into plain, defaulted and validated
+// values. It reads what Consul-Terraform-Sync reads: HCL 2, HCL 1 and JSON.
+package config
+
+import (
+	"time"
+
+	"github.com/zclconf/go-cty/cty"
+)
+
+// Config is the merged result of every file and the environment.
+type Config struct {
+	ID               string // empty unless set; the daemon then generates one and keeps it
+	LogLevel         string // TRACE, DEBUG, INFO, WARN or ERROR
+	LogFormat        string // text or json
+	BindAddress      string
+	Port             int
+	APITokenFile     string
+	WorkingDir       string // absolute
+	MaxParallelTasks int    // 0: chosen from the CPU count
+	ShutdownTimeout  time.Duration
+	History          int
+
+	Syslog           Syslog
+	TLS              ServerTLS
+	Consul           Consul
+	Vault            Vault
+	Driver           Driver
+	Providers        []Provider
+	Notify           []Notify
+	HighAvailability *HighAvailability // nil for a single daemon
+
+	Defaults Policy // what a task gets for each setting that it leaves out
+	Tasks    []Task
+}
+
+// Syslog copies the log to the local syslog daemon.
+type Syslog struct {
+	Enabled  bool
+	Facility string
+	Name     string
+}
+
+// ServerTLS secures the HTTP API.
+type ServerTLS struct {
+	Enabled        bool
+	Cert           string
+	Key            string
+	VerifyIncoming bool
+	CACert         string
+	CAPath         string
+}
+
+// ClientTLS secures connections to Consul or Vault.
+type ClientTLS struct {
+	Enabled    bool
+	Verify     bool
+	CACert     string
+	CAPath     string
+	Cert       string
+	Key        string
+	ServerName string
+}
+
+// Transport tunes an HTTP client.
+type Transport struct {
+	DialKeepAlive       time.Duration
+	DialTimeout         time.Duration
+	DisableKeepAlives   bool
+	IdleConnTimeout     time.Duration
+	MaxIdleConns        int
+	MaxIdleConnsPerHost int
+	TLSHandshakeTimeout time.Duration
+}
+
+// Consul says how to reach a Consul agent.
+type Consul struct {
+	Address      string // host:port, or a URL with the scheme http, https or unix
+	Token        string
+	TokenFile    string // wins over Token, and is read again when it changes
+	KVPath       string
+	KVNamespace  string
+	Auth         Auth
+	TLS          ClientTLS
+	Transport    Transport
+	Registration Registration
+}
+
+// Auth is HTTP basic authentication.
+type Auth struct {
+	Enabled  bool
+	Username string
+	Password string
+}
+
+// Registration describes the daemon's own service in Consul.
+type Registration struct {
+	Enabled      bool
+	ServiceName  string
+	Address      string
+	Namespace    string
+	CheckEnabled bool
+	CheckAddress string
+}
+
+// Vault says how to reach Vault, for provider templates.
+type Vault struct {
+	Enabled        bool
+	Address        string
+	Namespace      string
+	Token          string
+	RenewToken     bool
+	UnwrapToken    bool
+	AgentTokenFile string
+	TLS            ClientTLS
+	Transport      Transport
+}
+
+// Driver chooses the engine and where it keeps state.
+type Driver struct {
+	Binary            string
+	Version           string
+	Path              string // absolute
+	Log               bool
+	PersistLog        bool
+	PluginTLS         bool
+	Backend           Backend
+	RequiredProviders map[string]RequiredProvider
+}
+
+// RequiredProvider is one entry of Terraform's required_providers.
+type RequiredProvider struct {
+	Source  string
+	Version string
+}
+
+// Backend is the Terraform backend that holds every task's state.
+type Backend struct {
+	Type string
+	// Args is the body of the backend block in main.tf, defaults included. It
+	// never holds the consul block's token or password: Terraform gets those
+	// through its environment.
+	Args   map[string]cty.Value
+	Consul *ConsulBackend // set where Type is "consul"
+}
+
+// ConsulBackend is the Consul backend as Terraform will see it: the consul
+// block, overridden by whatever the backend block names.
+type ConsulBackend struct {
+	Agent      Consul
+	Datacenter string
+	Path       string
+	Lock       bool
+}
+
+// Provider is one terraform_provider block. Strings in Args and TaskEnv may be
+// templates.
+type Provider struct {
+	Name       string
+	Alias      string
+	AutoCommit bool
+	TaskEnv    map[string]string
+	// Args leaves out alias, task_env and auto_commit. A map or a nested block
+	// is an object, and a list or a repeated block is a tuple: only the
+	// provider's schema can tell which was meant.
+	Args map[string]cty.Value
+}
+
+// ID is how a task refers to the provider: "name" or "name.alias".
+func (p Provider) ID() string {
+	if p.Alias == "" {
+		return p.Name
+	}
+	return p.Name + "." + p.Alias
+}
+
+// Notify is one destination for notifications.
+type Notify struct {
+	Kind   string // webhook or slack
+	URL    string
+	Events []string // of failed, recovered, held and drifted; all four by default
+}
+
+// HighAvailability makes the daemon a member of a cluster.
+type HighAvailability struct {
+	ClusterName string
+	ParentPath  string
+	Namespace   string
+	SessionTTL  time.Duration
+	Address     string // where other members reach this one's API; may be empty on loopback
+}

@@ -1,0 +1,136 @@
+package config
+
+import "time"
+
+// Task ties data in Consul to one Terraform module. The same value serves
+// files, the API and storage.
+type Task struct {
+	Name        string
+	Description string
+	Enabled     bool
+	Module      string // as written
+	Version     string
+	Providers   []string // "name" or "name.alias"
+	// Variables maps a name to the HCL text of a constant value. The contents
+	// of variable_files are merged in.
+	Variables  map[string]string
+	WorkingDir string // the task's own folder, absolute
+
+	Condition   Condition
+	ModuleInput ModuleInput
+	AfterApply  []string // a command and its arguments
+
+	Policy
+}
+
+// Condition says what triggers a task. Exactly one of its pointers is set.
+type Condition struct {
+	Services        *Services
+	CatalogServices *CatalogServices
+	ConsulKV        *ConsulKV
+	Schedule        *Schedule
+	// UseAsModuleInput hands the condition's data to the module as well.
+	UseAsModuleInput bool
+}
+
+// ModuleInput is data that a module gets and that never triggers a run.
+type ModuleInput struct {
+	Services *Services
+	ConsulKV *ConsulKV
+}
+
+// Services selects healthy service instances, by Names or by Regexp.
+type Services struct {
+	Names  []string
+	Regexp *string // nil where Names is used; an empty expression matches every service
+	ServiceScope
+	// Legacy holds the older top-level service blocks that task.services
+	// refers to, by their entry in Names. Each replaces the scope for its entry.
+	Legacy map[string]LegacyService
+}
+
+// ServiceScope narrows a query for instances and labels its results.
+type ServiceScope struct {
+	Filter          string
+	Datacenter      string
+	Namespace       string
+	UserDefinedMeta map[string]string
+}
+
+// LegacyService is a top-level service block.
+type LegacyService struct {
+	Name string // the service's name in Consul
+	ServiceScope
+}
+
+// CatalogServices selects service names and their tags.
+type CatalogServices struct {
+	Regexp     string
+	Datacenter string
+	Namespace  string
+	NodeMeta   map[string]string
+}
+
+// ConsulKV selects one key, or every key with a prefix.
+type ConsulKV struct {
+	Path       string
+	Recurse    bool
+	Datacenter string
+	Namespace  string
+}
+
+// Schedule triggers a task by the clock.
+type Schedule struct {
+	Cron string
+}
+
+// Policy holds the settings that may stand at the top level, as the default,
+// and in a task.
+type Policy struct {
+	BufferPeriod BufferPeriod
+	Lock         Lock
+	Retry        Retry
+	Checkpoint   string        // auto, resource or interval
+	OnTainted    string        // auto, replace or hold
+	Timeout      time.Duration // limit on one Terraform process; 0 is none
+	Refresh      string        // always or drift
+	Guard        Guard
+	Drift        Drift
+}
+
+// BufferPeriod delays a run until Min of quiet, and at most Max after the first change.
+type BufferPeriod struct {
+	Enabled bool
+	Min     time.Duration
+	Max     time.Duration
+}
+
+// Lock tunes the state lock.
+type Lock struct {
+	Timeout    time.Duration
+	SessionTTL time.Duration
+}
+
+// Retry tunes what happens after a failure.
+type Retry struct {
+	Timeout time.Duration
+	Min     time.Duration
+	Max     time.Duration
+	On      []string // regexps for errors to treat as transient
+	Never   []string // regexps for errors to treat as permanent
+}
+
+// Guard holds back a run that would do too much. Zero is a real limit, so an
+// unset one is nil.
+type Guard struct {
+	MinInstances      int
+	MaxDestroy        *int
+	MaxDestroyPercent *int
+	RequireApproval   bool
+}
+
+// Drift looks for changes made behind Terraform's back. A zero Interval is off.
+type Drift struct {
+	Interval time.Duration
+	Action   string // repair or report
+}

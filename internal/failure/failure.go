@@ -1,0 +1,59 @@
+// Package failure gives every failure a stable code, its evidence and a next
+// step, and tells Terraform's errors apart by what a retry can do for them.
+package failure
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Error is a failure that explains itself. It is stored with runs and served
+// by the API as it stands.
+type Error struct {
+	Code     Code     `json:"code"`
+	Message  string   `json:"message"`
+	Address  string   `json:"address,omitempty"` // the Terraform resource concerned
+	Evidence []string `json:"evidence,omitempty"`
+	Advice   string   `json:"advice,omitempty"`
+}
+
+// New returns a failure with the code's standard advice.
+func New(code Code, format string, args ...any) *Error {
+	return &Error{Code: code, Message: fmt.Sprintf(format, args...), Advice: codes[code].advice}
+}
+
+// From returns the failure inside err, or else describes err under the
+// fallback code. It returns nil for nil.
+func From(err error, fallback Code) *Error {
+	if err == nil {
+		return nil
+	}
+	if known, ok := errors.AsType[*Error](err); ok {
+		return known
+	}
+	return New(fallback, "%v", err)
+}
+
+// CodeOf returns the code of the failure inside err, or "" if there is none.
+func CodeOf(err error) Code {
+	if known, ok := errors.AsType[*Error](err); ok && known != nil {
+		return known.Code
+	}
+	return ""
+}
+
+func (e *Error) Error() string { return string(e.Code) + ": " + e.Message }
+
+// With returns a copy of e with one more line of evidence.
+func (e *Error) With(format string, args ...any) *Error {
+	more := *e
+	more.Evidence = append(e.Evidence[:len(e.Evidence):len(e.Evidence)], fmt.Sprintf(format, args...))
+	return &more
+}
+
+// Advise returns a copy of e with more specific advice.
+func (e *Error) Advise(format string, args ...any) *Error {
+	advised := *e
+	advised.Advice = fmt.Sprintf(format, args...)
+	return &advised
+}
