@@ -1,0 +1,84 @@
+package state
+
+import "time"
+
+// Journal is what a run has begun and finished, written as it goes. A journal
+// that the next run finds belongs to a run that died. It holds addresses and
+// IDs, never attribute values.
+type Journal struct {
+	RunID      string    `json:"run_id"`
+	Task       string    `json:"task"`
+	Who        string    `json:"who"`               // user@host, as Terraform writes it into a lock
+	Session    string    `json:"session,omitempty"` // the Consul session that lived as long as the run
+	Location   string    `json:"location"`          // of the state
+	Checkpoint string    `json:"checkpoint"`
+	Start      time.Time `json:"start_time"`
+	Updated    time.Time `json:"updated"`
+
+	Entries []JournalEntry `json:"entries,omitempty"`
+	Omitted int            `json:"omitted,omitempty"` // entries left out to bound the size
+
+	// Closed marks a journal whose run has been reported. It is kept while it
+	// names objects that a later "already exists" error may be about.
+	Closed bool `json:"closed,omitempty"`
+	// Orphans are objects that earlier runs may have made, and that the state
+	// does not show.
+	Orphans []Orphan `json:"orphans,omitempty"`
+}
+
+// JournalEntry is the progress of one action on one resource.
+type JournalEntry struct {
+	Address string `json:"address"`
+	Action  Action `json:"action"`
+	Step    Step   `json:"step"`
+	ID      string `json:"id,omitempty"`
+}
+
+// Step is how far an action got.
+type Step string
+
+// The steps of an action, in order.
+const (
+	StepPlanned      Step = "planned"
+	StepStarted      Step = "started"
+	StepProvisioning Step = "provisioning"
+	StepDone         Step = "done"
+	StepErrored      Step = "errored"
+)
+
+// Orphan is a doubt, and the run that raised it.
+type Orphan struct {
+	Doubt
+	RunID string    `json:"run_id"`
+	At    time.Time `json:"at"`
+}
+
+// Taints says why objects are tainted, by address: Terraform's state keeps no
+// reason.
+type Taints map[string]Taint
+
+// Taint is what Lockstep knows of an object that its own create left tainted.
+type Taint struct {
+	Cause   TaintCause `json:"cause"`
+	ID      string     `json:"id,omitempty"` // of the object; another object at the address is not ours to judge
+	Summary string     `json:"summary,omitempty"`
+	RunID   string     `json:"run_id"`
+	At      time.Time  `json:"at"`
+	Input   string     `json:"input,omitempty"` // the digest of the data at the time
+	// Replacements counts the objects in a row that were replaced at this
+	// address, only for the new one to end badly too.
+	Replacements int `json:"replacements,omitempty"`
+	// Adopting is set from just before the taint is lifted until the adoption
+	// is known to be safe, so that a crash in between can be undone.
+	Adopting bool `json:"adopting,omitempty"`
+}
+
+// TaintCause is why a create left its object tainted.
+type TaintCause string
+
+// The causes of a taint.
+const (
+	TaintSettling    TaintCause = "settling"    // it was only slow, and may be adopted
+	TaintFailed      TaintCause = "failed"      // it ended badly
+	TaintProvisioner TaintCause = "provisioner" // its provisioner failed or never finished
+)
