@@ -1,0 +1,140 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/mitchellh/go-wordwrap"
+	"github.com/posener/complete"
+)
+
+// A declaration registers a command's flags and describes the command.
+//
+// A flag's usage names its value in backquotes, as package flag has it. The
+// names FILE and DIR also choose how the shell completes the value.
+type declaration func(term *terminal, flags *flag.FlagSet) command
+
+type command struct {
+	synopsis string // one line, for the list of commands
+	help     string // paragraphs, wrapped when printed
+	// args names the arguments, as in "NAME [RUN]" or "TASK ARGS...". Their
+	// number is checked against it before run is called.
+	args     string
+	complete complete.Predictor // for the arguments; may be nil
+	// verbatim ends the flags at the first argument: the rest is another program's.
+	verbatim bool
+	run      func(ctx context.Context, args []string) error
+}
+
+// boundCommand fits a command to the CLI library.
+type boundCommand struct {
+	command
+	ctx   context.Context // the library's Run takes none
+	term  *terminal
+	flags *flag.FlagSet
+}
+
+func bind(ctx context.Context, term *terminal, name string, declare declaration) *boundCommand {
+	flags := flag.NewFlagSet("lockstep "+name, flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	return &boundCommand{command: declare(term, flags), ctx: ctx, term: term, flags: flags}
+}
+
+func (c *boundCommand) Run(line []string) int {
+	args, err := c.parse(line)
+	if errors.Is(err, flag.ErrHelp) {
+		c.term.printf("%s\n", c.Help())
+		return exitOK
+	}
+	if err != nil {
+		return c.term.exit(fmt.Errorf("%w\nSee `%s -help`", err, c.flags.Name()))
+	}
+	return c.term.exit(c.run(c.ctx, args))
+}
+
+// parse reads flags, which may also follow arguments, and returns the arguments.
+func (c *boundCommand) parse(line []string) ([]string, error) {
+	var args []string
+	for len(line) > 0 {
+		if err := c.flags.Parse(line); err != nil {
+			return nil, exitWith(exitBadFlag, err)
+		}
+		rest := c.flags.Args()
+		if c.verbatim || len(rest) == 0 {
+			args = append(args, rest...)
+			break
+		}
+		args, line = append(args, rest[0]), rest[1:]
+	}
+
+	names := strings.Fields(c.args)
+	if len(args) < len(names) && !strings.HasPrefix(names[len(args)], "[") {
+		return nil, exitWith(exitMissingFlag, fmt.Errorf("missing argument %s", names[len(args)]))
+	}
+	if len(args) > len(names) && !strings.Contains(c.args, "...") {
+		return nil, exitWith(exitBadFlag, fmt.Errorf("unexpected argument %q", args[len(names)]))
+	}
+	return args, nil
+}
+
+func (c *boundCommand) Synopsis() string { return c.synopsis }
+
+func (c *boundCommand) Help() string {
+	var options strings.Builder
+	c.flags.VisitAll(func(f *flag.Flag) {
+		value, usage := flag.UnquoteUsage(f)
+		if d := f.DefValue; d != "" && d != "false" && d != "0" && d != "0s" {
+			usage += fmt.Sprintf(" (default: %s)", d)
+		}
+		fmt.Fprintf(&options, "\n  %s\n%s", strings.TrimSpace("-"+f.Name+" "+value), indent(usage, 6))
+	})
+
+	usage := strings.TrimSpace(fmt.Sprintf("Usage: %s [options] %s", c.flags.Name(), c.args))
+	help := usage + "\n\n" + indent(c.help, 2)
+	if options.Len() > 0 {
+		help += "\n\nOptions:" + options.String()
+	}
+	return help
+}
+
+func indent(text string, depth uint) string {
+	margin := strings.Repeat(" ", int(depth))
+	lines := strings.Split(wordwrap.WrapString(strings.TrimSpace(text), 80-depth), "\n")
+	for i, line := range lines {
+		lines[i] = strings.TrimRight(margin+line, " ")
+	}
+	return strings.Join(lines, "\n")
+}
+
+func (c *boundCommand) AutocompleteArgs() complete.Predictor { return c.complete }
+
+func (c *boundCommand) AutocompleteFlags() complete.Flags {
+	predictors := complete.Flags{}
+	c.flags.VisitAll(func(f *flag.Flag) {
+		predictor := complete.PredictAnything
+		switch value, _ := flag.UnquoteUsage(f); value {
+		case "":
+			predictor = complete.PredictNothing
+		case "FILE":
+			predictor = complete.PredictFiles("*")
+		case "DIR":
+			predictor = complete.PredictDirs("*")
+		}
+		predictors["-"+f.Name] = predictor
+	})
+	return predictors
+}
+
+// repeatedFlag declares a flag that may be given more than once.
+func repeatedFlag(flags *flag.FlagSet, name, usage string) *[]string {
+	var values []string
+	flags.Func(name, usage, func(value string) error {
+		values = append(values, value)
+		return nil
+	})
+	return &values
+}

@@ -1,0 +1,73 @@
+// Lockstep keeps infrastructure in step with Consul: it watches services and
+// keys, and runs Terraform or OpenTofu when they change.
+//
+// Each command has a file of its own and one line in the table below.
+package main
+
+import (
+	"context"
+	"os"
+	"runtime/debug"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/cli"
+)
+
+// version is set with -ldflags "-X main.version=...".
+var version string
+
+func commands() map[string]declaration {
+	return map[string]declaration{
+		"validate": validateCommand,
+	}
+}
+
+func main() {
+	os.Exit(execute(context.Background(), &terminal{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}, os.Args[1:]))
+}
+
+// execute runs one command line and returns its exit code.
+func execute(ctx context.Context, term *terminal, args []string) int {
+	app := cli.NewCLI("lockstep", "lockstep "+buildVersion())
+	app.Args = withDefaultCommand(args)
+	app.HelpWriter, app.ErrorWriter = term.stdout, term.stderr
+	app.Commands = map[string]cli.CommandFactory{}
+	for name, declare := range commands() {
+		cmd := bind(ctx, term, name, declare)
+		if cmd.verbatim && len(args) > 0 && args[0] == name {
+			// The library would take a -help that is meant for another program.
+			return cmd.Run(args[1:])
+		}
+		app.Commands[name] = func() (cli.Command, error) { return cmd, nil }
+	}
+
+	code, err := app.Run()
+	if err != nil {
+		return term.exit(err)
+	}
+	return code
+}
+
+// withDefaultCommand makes a command line that opens with flags mean start.
+func withDefaultCommand(args []string) []string {
+	if len(args) == 0 {
+		return []string{"start"}
+	}
+	topLevel := []string{"h", "help", "v", "version", "autocomplete-install", "autocomplete-uninstall"}
+	if !strings.HasPrefix(args[0], "-") || slices.Contains(topLevel, strings.TrimLeft(args[0], "-")) {
+		return args
+	}
+	return append([]string{"start"}, args...)
+}
+
+// buildVersion is the release's version, or else what the Go toolchain recorded.
+func buildVersion() string {
+	if version != "" {
+		return version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") {
+		return info.Main.Version
+	}
+	return "devel"
+}

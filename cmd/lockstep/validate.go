@@ -1,0 +1,26 @@
+package main
+
+import (
+	"context"
+	"flag"
+)
+
+func validateCommand(term *terminal, flags *flag.FlagSet) command {
+	files := addConfigFlags(flags)
+	return command{
+		synopsis: "Check the configuration",
+		help: "Checks the configuration and reports every error with its file and line. " +
+			"It needs neither Consul nor Terraform; `lockstep doctor` checks those.",
+		run: func(context.Context, []string) error {
+			cfg, err := files.load()
+			if err != nil {
+				return err
+			}
+			for _, warning := range cfg.Warnings {
+				term.warnf("%s", warning)
+			}
+			term.printf("The configuration is valid: %s.\n", plural(len(cfg.Tasks), "task"))
+			return nil
+		},
+	}
+}
