@@ -1,0 +1,136 @@
+// Package consul connects to a Consul agent exactly as the configuration says,
+// explains its errors, and notices when one address leads to several clusters.
+package consul
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
+
+// Client is Consul's own client over Lockstep's transport. Requests have no
+// deadline of their own: callers give one through the context.
+type Client struct {
+	*api.Client
+
+	cfg       config.Consul
+	endpoint  endpoint
+	transport *transport
+	split     *splitDetector
+}
+
+// New prepares a client. It reads the files that cfg names, and sends nothing.
+func New(cfg config.Consul) (*Client, error) {
+	endpoint, err := parseEndpoint(cfg.Address, cfg.TLS.Enabled)
+	if err != nil {
+		return nil, err
+	}
+	transport, err := newTransport(cfg, endpoint)
+	if err != nil {
+		return nil, err
+	}
+	address := endpoint.String()
+	if endpoint.scheme == "unix" {
+		// Told of the socket, api.NewClient would discard our HTTP client.
+		address = "http://localhost"
+	}
+	client, err := api.NewClient(&api.Config{
+		Address: address,
+		Scheme:  "http",
+		Token:   tokenPlaceholder,
+		HttpClient: &http.Client{
+			Transport: transport,
+			// Following one would turn a PUT into a GET, and take the token along.
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("consul.address: %w", err)
+	}
+	c := &Client{Client: client, cfg: cfg, endpoint: endpoint, transport: transport}
+	c.split = newSplitDetector(client, endpoint.String())
+	return c, nil
+}
+
+// Address is the agent's address as a URL, for messages.
+func (c *Client) Address() string { return c.endpoint.String() }
+
+// Token returns the token that the next request will carry.
+func (c *Client) Token() string { return c.transport.token.current() }
+
+// Multiplexed reports whether the agent has answered over HTTP/2, where a
+// blocking query costs no connection of its own.
+func (c *Client) Multiplexed() bool { return c.transport.protocol.Load() == 2 }
+
+// Close drops the idle connections.
+func (c *Client) Close() { c.transport.closeIdle() }
+
+// Env returns the variables that make Terraform reach Consul as this client
+// does. Unused ones are present and empty, to override inherited values.
+func (c *Client) Env() []string {
+	auth := ""
+	if c.cfg.Auth.Enabled {
+		auth = c.cfg.Auth.Username + ":" + c.cfg.Auth.Password
+	}
+	secure := c.endpoint.scheme == "https"
+	tls := config.ClientTLS{Verify: true}
+	if secure {
+		tls = effectiveTLS(c.cfg.TLS)
+	}
+	return []string{
+		api.HTTPAddrEnvName + "=" + strings.TrimPrefix(c.endpoint.String(), "http://"),
+		api.HTTPTokenEnvName + "=" + c.Token(),
+		api.HTTPTokenFileEnvName + "=",
+		api.HTTPAuthEnvName + "=" + auth,
+		api.HTTPSSLEnvName + "=" + strconv.FormatBool(secure),
+		api.HTTPSSLVerifyEnvName + "=" + strconv.FormatBool(tls.Verify),
+		api.HTTPCAFile + "=" + tls.CACert,
+		api.HTTPCAPath + "=" + tls.CAPath,
+		api.HTTPClientCert + "=" + tls.Cert,
+		api.HTTPClientKey + "=" + tls.Key,
+		api.HTTPTLSServerName + "=" + tls.ServerName,
+	}
+}
+
+// AwaitLeader returns once Consul has a leader. If ctx ends first, it returns
+// the last failure.
+func (c *Client) AwaitLeader(ctx context.Context) error {
+	var last error
+	for pause := 50 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		err := c.checkLeader(ctx)
+		if err == nil {
+			return nil
+		}
+		// A request that ctx cut short says less than the one before it.
+		if last == nil || ctx.Err() == nil {
+			last = err
+		}
+		select {
+		case <-ctx.Done():
+			return last
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (c *Client) checkLeader(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	leader, err := c.Status().LeaderWithQueryOptions(new(api.QueryOptions).WithContext(ctx))
+	if err != nil {
+		return Explain(err, "asking "+c.Address()+" for its leader", "")
+	}
+	if leader == "" {
+		return failure.New(failure.ConsulNoLeader, "Consul at %s has no leader", c.Address()).
+			With("/v1/status/leader is empty")
+	}
+	return nil
+}

@@ -1,0 +1,123 @@
+package consul
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
+
+// maxQuoted bounds what is quoted of an answer: a proxy may send a whole page.
+const maxQuoted = 400
+
+// causes is tried in order. It matches words as well as statuses because a
+// transaction's error has no status, and a forwarded one always has 500.
+var causes = []struct {
+	status  int
+	phrases []string
+	code    failure.Code
+	meaning string
+	advice  string // "" for the code's own
+}{
+	{
+		phrases: []string{"ACL not found"},
+		code:    failure.ACLDenied, meaning: "Consul does not know the token",
+		advice: "The token was deleted, has expired, or is from another cluster. Set a valid consul.token or consul.token_file.",
+	},
+	{
+		status: http.StatusForbidden, phrases: []string{"Permission denied"},
+		code: failure.ACLDenied, meaning: "Consul refused the token",
+	},
+	{
+		status: http.StatusUnauthorized,
+		code:   failure.ACLDenied, meaning: "the server wants other credentials",
+		advice: "Check the user name and password in consul.auth.",
+	},
+	{
+		phrases: []string{"No cluster leader", "leadership lost", "node is not the leader", "leadership transfer in progress", "Not ready to serve consistent reads"},
+		code:    failure.ConsulNoLeader, meaning: "Consul has no leader",
+	},
+	{
+		phrases: []string{"is in critical state", "Missing check", "Missing node registration"},
+		code:    failure.NodeUnhealthy, meaning: "the agent's node is unhealthy or not in the catalog",
+	},
+	{
+		phrases: []string{"invalid session"},
+		code:    failure.SessionInvalidated, meaning: "Consul does not know the session",
+	},
+	{
+		status: http.StatusTooManyRequests,
+		code:   failure.ConsulUnreachable, meaning: "Consul is limiting this host's connections or requests",
+		advice: "Raise the agent's limits.http_max_conns_per_client, or use TLS so that watches share connections.",
+	},
+	{
+		phrases: []string{"x509:", "tls:", "HTTP response to HTTPS client", "HTTP request to an HTTPS server"},
+		code:    failure.ConsulUnreachable, meaning: "the TLS handshake with Consul failed",
+		advice: "Check that consul.address names the right port, and ca_cert, server_name, cert and key in consul.tls.",
+	},
+	{
+		status: http.StatusRequestEntityTooLarge,
+		code:   failure.InputInvalid, meaning: "the request is larger than Consul allows",
+	},
+	{
+		status: http.StatusBadRequest,
+		code:   failure.InputInvalid, meaning: "Consul rejected the request",
+	},
+}
+
+// Explain turns an error from Consul into a failure. doing completes "while
+// ...", such as "reading key a/b". neededRule is the ACL rule that the request
+// needs, or "". A failure passes through unchanged, and nil stays nil.
+func Explain(err error, doing, neededRule string) *failure.Error {
+	if err == nil {
+		return nil
+	}
+	if known, ok := errors.AsType[*failure.Error](err); ok {
+		return known
+	}
+	answer, answered := errors.AsType[api.StatusError](err)
+	for _, cause := range causes {
+		if !(answered && answer.Code == cause.status) && !containsAny(err.Error(), cause.phrases) {
+			continue
+		}
+		explained := failure.New(cause.code, "%s, while %s", cause.meaning, doing).With("%s", quote(err))
+		switch {
+		case cause.advice != "":
+			explained = explained.Advise("%s", cause.advice)
+		case cause.code == failure.ACLDenied && neededRule != "":
+			explained = explained.With("the request needs: %s", neededRule).
+				Advise("Give the token this rule: %s. `lockstep doctor -policy` prints all that it needs.", neededRule)
+		}
+		return explained
+	}
+
+	meaning := "Consul can't be reached"
+	switch {
+	case answered:
+		meaning = "Consul answered with an error"
+	case errors.Is(err, context.DeadlineExceeded):
+		meaning = "Consul did not answer in time"
+	}
+	return failure.New(failure.ConsulUnreachable, "%s, while %s", meaning, doing).With("%s", quote(err))
+}
+
+func containsAny(text string, phrases []string) bool {
+	for _, phrase := range phrases {
+		if strings.Contains(text, phrase) {
+			return true
+		}
+	}
+	return false
+}
+
+func quote(err error) string {
+	text := strings.Join(strings.Fields(err.Error()), " ")
+	if len(text) > maxQuoted {
+		text = strings.ToValidUTF8(text[:maxQuoted], "") + "..."
+	}
+	return text
+}

@@ -1,0 +1,157 @@
+package consul
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
+
+const (
+	// A balancer that picks one of two clusters at random sends all of these
+	// samples to the same one once in 32,768 times.
+	samples        = 16
+	samplesAtOnce  = 4
+	samplesTimeout = 3 * time.Second
+)
+
+// CheckSplit looks now whether the address leads to more than one cluster. It
+// returns consul_split_cluster or nil. While Consul can't be reached, the
+// earlier verdict stands.
+func (c *Client) CheckSplit(ctx context.Context) error {
+	c.split.look(ctx)
+	return c.Split()
+}
+
+// Split returns the verdict of the latest look, without a request.
+func (c *Client) Split() error {
+	if verdict := c.split.verdict.Load(); verdict != nil {
+		return verdict
+	}
+	return nil
+}
+
+// WatchSplit keeps Split's verdict fresh until ctx ends.
+func (c *Client) WatchSplit(ctx context.Context) {
+	for {
+		c.split.look(ctx)
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(c.split.interval):
+		}
+	}
+}
+
+// splitDetector tells clusters apart by their Raft peers. Leaders alone won't
+// do: during an election, the servers of one cluster name different leaders.
+// Its lists of peers always overlap, since Raft changes one peer at a time.
+type splitDetector struct {
+	status   *api.Status
+	address  string
+	interval time.Duration
+
+	verdict atomic.Pointer[failure.Error]
+	turn    chan struct{} // held during a look
+	begun   time.Time     // of the latest whole look; guarded by turn
+}
+
+func newSplitDetector(client *api.Client, address string) *splitDetector {
+	return &splitDetector{status: client.Status(), address: address, interval: 30 * time.Second, turn: make(chan struct{}, 1)}
+}
+
+// look updates the verdict. Callers that arrive together share one look.
+func (d *splitDetector) look(ctx context.Context) {
+	asked := time.Now()
+	select {
+	case d.turn <- struct{}{}:
+		defer func() { <-d.turn }()
+	case <-ctx.Done():
+		return
+	}
+	if d.begun.After(asked) {
+		return
+	}
+	begun := time.Now()
+	if verdict, decided := d.judge(ctx); decided {
+		d.verdict.Store(verdict)
+	}
+	if ctx.Err() == nil {
+		d.begun = begun
+	}
+}
+
+func (d *splitDetector) judge(ctx context.Context) (verdict *failure.Error, decided bool) {
+	// Twice, since a lone server that comes back at a new address also shows
+	// two lists, though only once.
+	var one, other []string
+	for range 2 {
+		lists := Sample(ctx, d.status.PeersWithQueryOptions)
+		if one, other = disjointPair(lists); one == nil {
+			return nil, len(lists) >= samples/2
+		}
+	}
+	leaders := slices.DeleteFunc(Sample(ctx, d.status.LeaderWithQueryOptions), func(leader string) bool { return leader == "" })
+	slices.Sort(leaders)
+	leaders = slices.Compact(leaders)
+
+	verdict = failure.New(failure.ConsulSplitCluster, "%s leads to separate Consul clusters", d.address)
+	if len(leaders) > 1 {
+		verdict.Message += ", whose leaders are " + strings.Join(leaders, " and ")
+	}
+	return verdict.
+		With("leaders seen over new connections: %s", strings.Join(leaders, ", ")).
+		With("one cluster's servers: %s", strings.Join(one, ", ")).
+		With("another's servers: %s", strings.Join(other, ", ")), true
+}
+
+// disjointPair returns two lists that have members but none in common, or nil.
+func disjointPair(lists [][]string) (one, other []string) {
+	for _, list := range lists {
+		slices.Sort(list)
+	}
+	slices.SortFunc(lists, slices.Compare)
+	for i, one := range lists {
+		for _, other := range lists[i+1:] {
+			shared := slices.ContainsFunc(one, func(peer string) bool { return slices.Contains(other, peer) })
+			if len(one) > 0 && len(other) > 0 && !shared {
+				return one, other
+			}
+		}
+	}
+	return nil, nil
+}
+
+// Sample asks one question over many new connections, to hear from everything
+// behind a balancer, and returns the answers that came. It asks nothing else in
+// between: a balancer that alternates would send each question to its own side.
+func Sample[T any](ctx context.Context, ask func(*api.QueryOptions) (T, error)) []T {
+	ctx, cancel := context.WithTimeout(Fresh(ctx), samplesTimeout)
+	defer cancel()
+	var (
+		group   errgroup.Group
+		mu      sync.Mutex
+		answers []T
+	)
+	group.SetLimit(samplesAtOnce)
+	for range samples {
+		group.Go(func() error {
+			answer, err := ask(new(api.QueryOptions).WithContext(ctx))
+			if err == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				answers = append(answers, answer)
+			}
+			return err
+		})
+	}
+	_ = group.Wait() // a request that failed is no evidence either way
+	return answers
+}

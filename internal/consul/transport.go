@@ -1,0 +1,152 @@
+package consul
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/lockstep-sync/lockstep/config"
+)
+
+const (
+	tokenHeader = "X-Consul-Token"
+	// tokenPlaceholder stands in api.Config.Token, which the library would
+	// otherwise fill from the environment. It never leaves the process.
+	tokenPlaceholder = "lockstep-placeholder"
+
+	// An agent allows one address 200 connections. Uncapped, a thousand
+	// requests that start together each dial before any learns of HTTP/2.
+	// At 250 streams each, this many still carry 16,000 queries.
+	maxMultiplexedConns = 64
+)
+
+type freshKey struct{}
+
+// Fresh returns a context whose requests each use a new connection. That gets
+// round a connection that has silently died, and lets a balancer choose again.
+func Fresh(ctx context.Context) context.Context {
+	return context.WithValue(ctx, freshKey{}, true)
+}
+
+// transport adds credentials to a request and chooses its connection pool.
+type transport struct {
+	token *tokenSource
+	auth  config.Auth
+
+	capped   *http.Transport // for HTTP/2; nil where that can't be had
+	uncapped *http.Transport // for HTTP/1, where a cap would queue renewals behind blocking queries
+	fresh    *http.Transport
+	protocol atomic.Int32 // major HTTP version of the latest pooled answer
+}
+
+func newTransport(cfg config.Consul, to endpoint) (*transport, error) {
+	token, err := newTokenSource(cfg.Token, cfg.TokenFile)
+	if err != nil {
+		return nil, err
+	}
+	dialer := &net.Dialer{Timeout: cfg.Transport.DialTimeout, KeepAlive: cfg.Transport.DialKeepAlive}
+	base := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         dialer.DialContext,
+		DisableKeepAlives:   cfg.Transport.DisableKeepAlives,
+		IdleConnTimeout:     cfg.Transport.IdleConnTimeout,
+		MaxIdleConns:        cfg.Transport.MaxIdleConns,
+		MaxIdleConnsPerHost: cfg.Transport.MaxIdleConnsPerHost,
+		TLSHandshakeTimeout: cfg.Transport.TLSHandshakeTimeout,
+		ForceAttemptHTTP2:   true,
+		// Every query shares an HTTP/2 connection, so a dead one must be found.
+		HTTP2: &http.HTTP2Config{SendPingTimeout: 10 * time.Second, PingTimeout: 15 * time.Second},
+	}
+	switch to.scheme {
+	case "unix":
+		base.Proxy = nil
+		base.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dialer.DialContext(ctx, "unix", to.place)
+		}
+	case "https":
+		if base.TLSClientConfig, err = clientTLS(effectiveTLS(cfg.TLS)); err != nil {
+			return nil, fmt.Errorf("consul.tls: %w", err)
+		}
+	}
+
+	t := &transport{token: token, auth: cfg.Auth, uncapped: base.Clone(), fresh: base.Clone()}
+	t.fresh.DisableKeepAlives = true
+	if to.scheme == "https" && !base.DisableKeepAlives {
+		t.capped = base.Clone()
+		t.capped.MaxConnsPerHost = maxMultiplexedConns
+	}
+	return t, nil
+}
+
+// effectiveTLS verifies an https address that came with no TLS settings, whose
+// Verify is false only because nobody set it.
+func effectiveTLS(cfg config.ClientTLS) config.ClientTLS {
+	cfg.Verify = cfg.Verify || !cfg.Enabled
+	return cfg
+}
+
+func clientTLS(cfg config.ClientTLS) (*tls.Config, error) {
+	result, err := api.SetupTLSConfig(&api.TLSConfig{
+		Address:            cfg.ServerName,
+		CAFile:             cfg.CACert,
+		CAPath:             cfg.CAPath,
+		CertFile:           cfg.Cert,
+		KeyFile:            cfg.Key,
+		InsecureSkipVerify: !cfg.Verify,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if cfg.Cert != "" {
+		// A daemon outlives its certificate, so each handshake reads the files.
+		result.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			if renewed, err := tls.LoadX509KeyPair(cfg.Cert, cfg.Key); err == nil {
+				return &renewed, nil
+			}
+			return &result.Certificates[0], nil
+		}
+	}
+	return result, nil
+}
+
+func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	if req.Header.Get(tokenHeader) == tokenPlaceholder {
+		req.Header.Del(tokenHeader)
+		if token := t.token.current(); token != "" {
+			req.Header.Set(tokenHeader, token)
+		}
+	}
+	if t.auth.Enabled {
+		req.SetBasicAuth(t.auth.Username, t.auth.Password)
+	}
+
+	if req.Context().Value(freshKey{}) != nil {
+		return t.fresh.RoundTrip(req)
+	}
+	if t.capped == nil {
+		return t.uncapped.RoundTrip(req)
+	}
+	pool := t.capped
+	if t.protocol.Load() == 1 {
+		pool = t.uncapped
+	}
+	resp, err := pool.RoundTrip(req)
+	if err == nil {
+		t.protocol.Store(int32(resp.ProtoMajor)) //nolint:gosec // 1 or 2
+	}
+	return resp, err
+}
+
+func (t *transport) closeIdle() {
+	t.uncapped.CloseIdleConnections()
+	if t.capped != nil {
+		t.capped.CloseIdleConnections()
+	}
+}
