@@ -3,6 +3,11 @@
 package config
 
 import (
+	"net"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/zclconf/go-cty/cty"
@@ -32,7 +37,37 @@ type Config struct {
 
 	Defaults Policy // what a task gets for each setting that it leaves out
 	Tasks    []Task
+
+	Warnings []string // about older spellings and doubtful values, each with its place
+	secrets  []string
 }
+
+// OnLoopback reports whether only this host can reach the API.
+func (c *Config) OnLoopback() bool {
+	return c.BindAddress == "localhost" || net.ParseIP(c.BindAddress).IsLoopback()
+}
+
+// Authenticates reports whether the API asks its callers for a token or a certificate.
+func (c *Config) Authenticates() bool {
+	return c.APITokenFile != "" || c.TLS.Enabled && c.TLS.VerifyIncoming
+}
+
+// ProvidersOf returns the providers that a task uses. One with no block of its
+// own has no arguments.
+func (c *Config) ProvidersOf(t Task) []Provider {
+	var providers []Provider
+	for _, id := range t.Providers {
+		p := Provider{Name: id}
+		if i := slices.IndexFunc(c.Providers, func(p Provider) bool { return p.ID() == id }); i >= 0 {
+			p = c.Providers[i]
+		}
+		p.Place, p.Required = "", c.Driver.RequiredProviders[p.Name]
+		providers = append(providers, p)
+	}
+	return providers
+}
+
+func (c *Config) taskDir(name string) string { return filepath.Join(c.WorkingDir, name) }
 
 // Syslog copies the log to the local syslog daemon.
 type Syslog struct {
@@ -85,6 +120,9 @@ type Consul struct {
 	Transport    Transport
 	Registration Registration
 }
+
+// OwnPath is the folder of keys in which Lockstep keeps its own records.
+func (c Consul) OwnPath() string { return path.Join(strings.Trim(c.KVPath, "/"), "lockstep") }
 
 // Auth is HTTP basic authentication.
 type Auth struct {
@@ -160,6 +198,8 @@ type Provider struct {
 	Alias      string
 	AutoCommit bool
 	TaskEnv    map[string]string
+	Place      string           // file:line, for messages
+	Required   RequiredProvider // filled in by ProvidersOf
 	// Args leaves out alias, task_env and auto_commit. A map or a nested block
 	// is an object, and a list or a repeated block is a tuple: only the
 	// provider's schema can tell which was meant.

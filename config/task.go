@@ -1,6 +1,11 @@
 package config
 
-import "time"
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
 
 // Task ties data in Consul to one Terraform module. The same value serves
 // files, the API and storage.
@@ -20,7 +25,32 @@ type Task struct {
 	ModuleInput ModuleInput
 	AfterApply  []string // a command and its arguments
 
+	// BlockDigest changes when the task's block in a file does. It is empty for
+	// a task from the API.
+	BlockDigest string
+
 	Policy
+}
+
+// ServiceNames lists the services that the task asks for by name.
+func (t Task) ServiceNames() []string {
+	names := []string{}
+	for _, source := range []*Services{t.Condition.Services, t.ModuleInput.Services} {
+		for _, service := range source.Named() {
+			if !slices.Contains(names, service.Name) {
+				names = append(names, service.Name)
+			}
+		}
+	}
+	return names
+}
+
+// LocalModule returns the module's folder, or "" if it is to be downloaded.
+func (t Task) LocalModule() string {
+	if t.Module == "." || t.Module == ".." || strings.HasPrefix(t.Module, "./") || strings.HasPrefix(t.Module, "../") || filepath.IsAbs(t.Module) {
+		return absolute(t.Module)
+	}
+	return ""
 }
 
 // Condition says what triggers a task. Exactly one of its pointers is set.
@@ -46,42 +76,58 @@ type Services struct {
 	ServiceScope
 	// Legacy holds the older top-level service blocks that task.services
 	// refers to, by their entry in Names. Each replaces the scope for its entry.
-	Legacy map[string]LegacyService
+	Legacy map[string]NamedService
+}
+
+// Named returns each service in Names with the scope that applies to it.
+func (s *Services) Named() []NamedService {
+	if s == nil {
+		return nil
+	}
+	services := make([]NamedService, len(s.Names))
+	for i, name := range s.Names {
+		service, ok := s.Legacy[name]
+		if !ok {
+			service = NamedService{Name: name, ServiceScope: s.ServiceScope}
+		}
+		services[i] = service
+	}
+	return services
 }
 
 // ServiceScope narrows a query for instances and labels its results.
 type ServiceScope struct {
-	Filter          string
-	Datacenter      string
-	Namespace       string
-	UserDefinedMeta map[string]string
+	Filter          string            `json:"filter,omitempty"`
+	Datacenter      string            `json:"datacenter,omitempty"`
+	Namespace       string            `json:"namespace,omitempty"`
+	UserDefinedMeta map[string]string `json:"cts_user_defined_meta,omitempty"`
 }
 
-// LegacyService is a top-level service block.
-type LegacyService struct {
+// NamedService is one service and its scope.
+type NamedService struct {
 	Name string // the service's name in Consul
 	ServiceScope
 }
 
 // CatalogServices selects service names and their tags.
 type CatalogServices struct {
-	Regexp     string
-	Datacenter string
-	Namespace  string
-	NodeMeta   map[string]string
+	Regexp     string            `json:"regexp"`
+	Datacenter string            `json:"datacenter,omitempty"`
+	Namespace  string            `json:"namespace,omitempty"`
+	NodeMeta   map[string]string `json:"node_meta,omitempty"`
 }
 
 // ConsulKV selects one key, or every key with a prefix.
 type ConsulKV struct {
-	Path       string
-	Recurse    bool
-	Datacenter string
-	Namespace  string
+	Path       string `json:"path"`
+	Recurse    bool   `json:"recurse"`
+	Datacenter string `json:"datacenter,omitempty"`
+	Namespace  string `json:"namespace,omitempty"`
 }
 
 // Schedule triggers a task by the clock.
 type Schedule struct {
-	Cron string
+	Cron string `json:"cron"`
 }
 
 // Policy holds the settings that may stand at the top level, as the default,
@@ -123,10 +169,10 @@ type Retry struct {
 // Guard holds back a run that would do too much. Zero is a real limit, so an
 // unset one is nil.
 type Guard struct {
-	MinInstances      int
-	MaxDestroy        *int
-	MaxDestroyPercent *int
-	RequireApproval   bool
+	MinInstances      int  `json:"min_instances"`
+	MaxDestroy        *int `json:"max_destroy,omitempty"`
+	MaxDestroyPercent *int `json:"max_destroy_percent,omitempty"`
+	RequireApproval   bool `json:"require_approval"`
 }
 
 // Drift looks for changes made behind Terraform's back. A zero Interval is off.

@@ -1,0 +1,313 @@
+package config
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/hcl/v2"
+)
+
+// block is the one decoder's view of an object, or of several that merge. Each
+// method reads one setting, loosely typed as in CTS, and leaves its target
+// alone where the setting is absent. finish reports whatever nobody asked for.
+type block struct {
+	*report
+	name   string
+	at     hcl.Range
+	fields []field
+	asked  []string
+}
+
+// newBlock merges objects, and lists of objects, in order.
+func (r *report) newBlock(name string, at hcl.Range, nodes ...*node) *block {
+	b := &block{report: r, name: name, at: at}
+	for _, n := range nodes {
+		for _, object := range r.objects(name, n) {
+			b.fields = append(b.fields, object.fields...)
+		}
+	}
+	return b
+}
+
+func (r *report) objects(name string, n *node) []*node {
+	switch n.kind {
+	case objectNode:
+		return []*node{n}
+	case listNode:
+		var objects []*node
+		for _, item := range n.items {
+			objects = append(objects, r.objects(name, item)...)
+		}
+		return objects
+	case nullNode:
+	default:
+		r.errorf(n.at, "%s must be a block, not %s", name, n.kind)
+	}
+	return nil
+}
+
+// take returns every setting of name, but for null ones.
+func (b *block) take(name string) []field {
+	b.asked = append(b.asked, name)
+	var found []field
+	for _, f := range b.fields {
+		if sameName(f.name, name) && f.value.kind != nullNode {
+			found = append(found, f)
+		}
+	}
+	return found
+}
+
+func (b *block) has(name string) bool { return len(b.take(name)) > 0 }
+
+// where is the place of a setting, or of the block if it has none.
+func (b *block) where(name string) hcl.Range {
+	if found := b.take(name); len(found) > 0 {
+		return found[len(found)-1].at
+	}
+	return b.at
+}
+
+func (b *block) last(name string) *node {
+	found := b.take(name)
+	if len(found) == 0 {
+		return nil
+	}
+	for i, f := range found[1:] {
+		if f.owner == found[i].owner {
+			b.warnf(f.at, "%s is set twice; the last value is used", name)
+		}
+	}
+	return found[len(found)-1].value
+}
+
+// rename reads an older spelling as the newer one.
+func (b *block) rename(older, newer string) {
+	for i, f := range b.fields {
+		if sameName(f.name, older) {
+			b.warnf(f.at, "%s is the older name of %s", older, newer)
+			b.fields[i].name = newer
+		}
+	}
+}
+
+// refuse reports a setting that is known and can't be used.
+func (b *block) refuse(name, why string) {
+	b.fields = slices.DeleteFunc(b.fields, func(f field) bool {
+		if sameName(f.name, name) {
+			b.errorf(f.at, "%s %s", name, why)
+			return true
+		}
+		return false
+	})
+}
+
+func (b *block) finish() {
+	for _, f := range b.fields {
+		if !slices.ContainsFunc(b.asked, func(name string) bool { return sameName(name, f.name) }) {
+			b.errorf(f.at, "unknown setting %q in %s%s", f.name, b.name, suggest(f.name, b.asked))
+		}
+	}
+}
+
+// child decodes the merger of every block called name, present or not.
+func (b *block) child(name string, decode func(*block)) {
+	child := b.newBlock(name, b.where(name))
+	for _, f := range b.take(name) {
+		child.fields = append(child.fields, b.newBlock(name, f.at, f.value).fields...)
+	}
+	decode(child)
+	child.finish()
+}
+
+// each decodes every block called name on its own.
+func (b *block) each(name string, decode func(*block)) {
+	for _, f := range b.take(name) {
+		for _, object := range b.objects(name, f.value) {
+			child := b.newBlock(name, object.at, object)
+			decode(child)
+			child.finish()
+		}
+	}
+}
+
+// eachLabelled decodes every `name "label" {}` on its own. Where labels are
+// given, no other is accepted, and decode gets the spelling from that list.
+func (b *block) eachLabelled(name string, labels []string, decode func(label string, body *block)) {
+	b.each(name, func(outer *block) {
+		for _, f := range outer.fields {
+			label := f.name
+			outer.asked = append(outer.asked, label)
+			if f.value.kind == nullNode {
+				continue
+			}
+			if f.value.scalar() {
+				b.errorf(f.at, `%s needs a label, as in %s "NAME" { ... }`, name, name)
+				outer.fields = nil
+				return
+			}
+			if labels != nil {
+				i := slices.IndexFunc(labels, func(known string) bool { return sameName(known, label) })
+				if i < 0 {
+					b.errorf(f.at, "%s %q is not supported, only %s%s", name, label, strings.Join(labels, ", "), suggest(label, labels))
+					continue
+				}
+				label = labels[i]
+			}
+			for _, object := range b.objects(name, f.value) {
+				body := b.newBlock(name+" "+strconv.Quote(label), f.at, object)
+				decode(label, body)
+				body.finish()
+			}
+		}
+	})
+}
+
+// rest returns the settings that nobody has asked for, as one object.
+func (b *block) rest() *node {
+	rest := &node{kind: objectNode, at: b.at}
+	b.fields = slices.DeleteFunc(b.fields, func(f field) bool {
+		if slices.ContainsFunc(b.asked, func(name string) bool { return sameName(name, f.name) }) {
+			return false
+		}
+		rest.add(f.name, f.at, f.value)
+		return true
+	})
+	return rest
+}
+
+// scalar returns a setting's text, and whether it has any.
+func (b *block) scalar(name string) (string, bool) {
+	n := b.last(name)
+	if n != nil && !n.scalar() {
+		b.errorf(n.at, "%s takes a single value, not %s", name, n.kind)
+	}
+	if n == nil || !n.scalar() {
+		return "", false
+	}
+	return n.text, true
+}
+
+func (b *block) text(name string, to *string) bool {
+	text, ok := b.scalar(name)
+	if ok {
+		*to = text
+	}
+	return ok
+}
+
+func (b *block) required(name string, to *string) {
+	if reported := len(b.problems); (!b.text(name, to) || *to == "") && len(b.problems) == reported {
+		b.errorf(b.where(name), "%s needs %s", b.name, name)
+	}
+}
+
+func (b *block) choice(name string, to *string, choices ...string) {
+	text, ok := b.scalar(name)
+	if !ok {
+		return
+	}
+	if i := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(choice, text) }); i >= 0 {
+		*to = choices[i]
+		return
+	}
+	b.errorf(b.where(name), "%s is %q, which is not one of %s%s", name, text, strings.Join(choices, ", "), suggest(text, choices))
+}
+
+func (b *block) boolean(name string, to *bool) {
+	if text, ok := b.scalar(name); ok {
+		value, err := strconv.ParseBool(text)
+		if err != nil && text != "" {
+			b.errorf(b.where(name), "%s is true or false, not %q", name, text)
+		}
+		*to = value
+	}
+}
+
+// enabled reads the switch of a block that setting any other field turns on.
+func (b *block) enabled(to *bool) {
+	*to = *to || len(b.fields) > 0
+	b.boolean("enabled", to)
+}
+
+func (b *block) integer(name string, to *int, least, most int) bool {
+	text, ok := b.scalar(name)
+	if !ok {
+		return false
+	}
+	value, err := strconv.Atoi(strings.TrimSuffix(text, ".0"))
+	if err != nil || value < least || value > most {
+		b.errorf(b.where(name), "%s is a whole number from %d to %d, not %q", name, least, most, text)
+		return false
+	}
+	*to = value
+	return true
+}
+
+func (b *block) duration(name string, to *time.Duration, least time.Duration) bool {
+	text, ok := b.scalar(name)
+	if !ok {
+		return false
+	}
+	const most = 10 * 365 * 24 * time.Hour // leaves room to multiply
+	value, err := time.ParseDuration(text)
+	_, notNumber := strconv.ParseFloat(text, 64)
+	switch {
+	case err != nil && notNumber == nil:
+		b.errorf(b.where(name), `%s needs a unit, as in "%ss"`, name, text)
+	case err != nil || value > most:
+		b.errorf(b.where(name), `%s is a duration such as "30s" or "5m", not %q`, name, text)
+	case value < least:
+		b.errorf(b.where(name), "%s must be at least %s", name, least)
+	default:
+		*to = value
+		return true
+	}
+	return false
+}
+
+// list also takes one value for a list of one.
+func (b *block) list(name string, to *[]string) {
+	n := b.last(name)
+	if n == nil {
+		return
+	}
+	items := n.items
+	if n.kind != listNode {
+		items = []*node{n}
+	}
+	*to = nil
+	for _, item := range items {
+		if !item.scalar() {
+			b.errorf(item.at, "%s is a list of strings, and can't hold %s", name, item.kind)
+			continue
+		}
+		*to = append(*to, item.text)
+	}
+}
+
+func (b *block) dictionary(name string, to *map[string]string) {
+	b.child(name, func(entries *block) {
+		for _, f := range entries.rest().fields {
+			if !f.value.scalar() {
+				b.errorf(f.at, "%s holds strings, and %q is %s", name, f.name, f.value.kind)
+				continue
+			}
+			if *to == nil {
+				*to = map[string]string{}
+			}
+			(*to)[f.name] = f.value.text
+		}
+	})
+}
+
+func (b *block) checkRegexps(name string, expressions ...string) {
+	for _, expression := range expressions {
+		if _, err := regexp.Compile(expression); err != nil {
+			b.errorf(b.where(name), "%s is not a valid regular expression: %v", name, err)
+		}
+	}
+}

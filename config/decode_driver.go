@@ -1,0 +1,157 @@
+package config
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/go-version"
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/zclconf/go-cty/cty"
+)
+
+var backends = []string{"azurerm", "consul", "cos", "gcs", "kubernetes", "local", "manta", "pg", "s3"}
+
+func (c *Config) decodeDriver(top *block) {
+	b := top.newBlock(`driver "terraform"`, top.where("driver"))
+	top.eachLabelled("driver", []string{"terraform"}, func(_ string, part *block) {
+		b.fields, part.fields = append(b.fields, part.fields...), nil
+	})
+	defer b.finish()
+
+	d := &c.Driver
+	d.PluginTLS = true
+	b.text("binary", &d.Binary)
+	if b.text("version", &d.Version) && d.Version != "" {
+		if v, err := version.NewVersion(d.Version); err != nil {
+			b.errorf(b.where("version"), "version is one exact version such as 1.5.7, not %q", d.Version)
+		} else if v.LessThan(version.Must(version.NewVersion("0.13.0"))) {
+			b.errorf(b.where("version"), "version %s is too old; Terraform 0.13 is the first that works", d.Version)
+		}
+	}
+	b.text("path", &d.Path)
+	d.Path = absolute(d.Path)
+	b.boolean("log", &d.Log)
+	b.boolean("persist_log", &d.PersistLog)
+	b.boolean("plugin_tls", &d.PluginTLS)
+	b.child("required_providers", d.decodeRequiredProviders)
+
+	d.Backend.Type = "consul"
+	args := b.newBlock("backend", b.where("backend"))
+	b.eachLabelled("backend", backends, func(kind string, part *block) {
+		if kind != d.Backend.Type {
+			d.Backend.Type, args.fields = kind, nil
+		}
+		args.fields, part.fields = append(args.fields, part.fields...), nil
+	})
+	if d.Backend.Type == "consul" {
+		c.decodeConsulBackend(args)
+	}
+	d.Backend.Args = c.arguments(args, d.Backend.Args)
+}
+
+func (d *Driver) decodeRequiredProviders(b *block) {
+	d.RequiredProviders = map[string]RequiredProvider{}
+	for _, f := range b.rest().fields {
+		required := RequiredProvider{Version: f.value.text}
+		if !f.value.scalar() {
+			entry := b.newBlock("required_providers."+f.name, f.at, f.value)
+			entry.text("source", &required.Source)
+			entry.text("version", &required.Version)
+			entry.finish()
+		}
+		b.checkIdentifier(f.at, f.name)
+		d.RequiredProviders[f.name] = required
+	}
+}
+
+// decodeConsulBackend lays the backend block over the consul block.
+func (c *Config) decodeConsulBackend(args *block) {
+	backend := &ConsulBackend{Agent: c.Consul, Path: strings.Trim(c.Consul.KVPath, "/"), Lock: true}
+	if !strings.HasSuffix(backend.Path, "/terraform") {
+		backend.Path = path.Join(backend.Path, "terraform")
+	}
+	agent := &backend.Agent
+
+	// These are read from a copy, since Terraform needs them as well.
+	b := &block{report: args.report, name: args.name, at: args.at, fields: slices.Clone(args.fields)}
+	b.text("address", &agent.Address)
+	b.text("path", &backend.Path)
+	b.text("datacenter", &backend.Datacenter)
+	b.boolean("lock", &backend.Lock)
+	if b.text("access_token", &agent.Token) {
+		agent.TokenFile = ""
+	}
+	if auth, ok := b.scalar("http_auth"); ok {
+		agent.Auth.Enabled = true
+		agent.Auth.Username, agent.Auth.Password, _ = strings.Cut(auth, ":")
+	}
+	if scheme, ok := b.scalar("scheme"); ok {
+		agent.TLS.Enabled = scheme == "https"
+	}
+
+	defaults := map[string]cty.Value{"address": cty.StringVal(agent.Address), "path": cty.StringVal(backend.Path), "gzip": cty.True}
+	if agent.TLS.Enabled {
+		defaults["scheme"] = cty.StringVal("https")
+	}
+	for name, file := range map[string]*string{"ca_file": &agent.TLS.CACert, "cert_file": &agent.TLS.Cert, "key_file": &agent.TLS.Key} {
+		if b.text(name, file) && *file != "" {
+			*file = absolute(*file)
+			args.take(name)
+		}
+		if *file != "" {
+			defaults[name] = cty.StringVal(*file)
+		}
+	}
+	c.Driver.Backend.Consul, c.Driver.Backend.Args = backend, defaults
+}
+
+// arguments returns the rest of a block that is passed on to Terraform, laid
+// over defaults, and notes the secrets in it.
+func (c *Config) arguments(b *block, defaults map[string]cty.Value) map[string]cty.Value {
+	rest := b.rest()
+	c.noteSecrets(rest)
+	for i, f := range rest.fields {
+		b.checkIdentifier(f.at, f.name)
+		if f.value.scalar() && slices.ContainsFunc(rest.fields[:i], func(earlier field) bool { return earlier.name == f.name }) {
+			b.warnf(f.at, "%s is set twice; the last value is used", f.name)
+		}
+	}
+	if defaults == nil {
+		defaults = map[string]cty.Value{}
+	}
+	for name, value := range rest.value().AsValueMap() {
+		defaults[name] = value
+	}
+	return defaults
+}
+
+func (r *report) checkIdentifier(at hcl.Range, name string) {
+	if !hclsyntax.ValidIdentifier(name) {
+		r.errorf(at, "%q is not a name that Terraform takes: use letters, digits, '_' and '-', starting with a letter", name)
+	}
+}
+
+func (c *Config) decodeProviders(b *block) {
+	b.eachLabelled("terraform_provider", nil, func(name string, b *block) {
+		p := Provider{Name: name, Place: strings.TrimSuffix(place(b.at), ": ")}
+		b.checkIdentifier(b.at, name)
+		b.text("alias", &p.Alias)
+		b.boolean("auto_commit", &p.AutoCommit)
+		b.dictionary("task_env", &p.TaskEnv)
+		for _, f := range b.take("task_env") {
+			c.noteSecrets(f.value)
+		}
+		for variable := range p.TaskEnv {
+			if variable == "" || strings.ContainsAny(variable, "=\x00") {
+				b.errorf(b.where("task_env"), "%q can't be the name of an environment variable", variable)
+			}
+		}
+		p.Args = c.arguments(b, nil)
+		if slices.ContainsFunc(c.Providers, func(other Provider) bool { return other.ID() == p.ID() }) {
+			b.errorf(b.at, "there is already a terraform_provider %q; give one of them an alias", p.ID())
+		}
+		c.Providers = append(c.Providers, p)
+	})
+}

@@ -1,0 +1,90 @@
+package config
+
+import (
+	"math"
+	"time"
+)
+
+func defaultPolicy() Policy {
+	return Policy{
+		BufferPeriod: BufferPeriod{Enabled: true, Min: 5 * time.Second, Max: 20 * time.Second},
+		Lock:         Lock{Timeout: 5 * time.Minute, SessionTTL: 15 * time.Second},
+		Retry:        Retry{Timeout: 5 * time.Minute, Min: time.Second, Max: 5 * time.Minute},
+		Checkpoint:   "auto",
+		OnTainted:    "auto",
+		Refresh:      "always",
+		Drift:        Drift{Action: "repair"},
+	}
+}
+
+// decode lays the block's settings over p, field by field.
+func (p *Policy) decode(b *block) {
+	b.child("buffer_period", p.BufferPeriod.decode)
+	b.child("lock", func(b *block) {
+		b.duration("timeout", &p.Lock.Timeout, 0)
+		b.sessionTTL(&p.Lock.SessionTTL)
+	})
+	b.child("retry", p.Retry.decode)
+	b.choice("checkpoint", &p.Checkpoint, "auto", "resource", "interval")
+	b.choice("on_tainted", &p.OnTainted, "auto", "replace", "hold")
+	b.duration("timeout", &p.Timeout, 0)
+	b.choice("refresh", &p.Refresh, "always", "drift")
+	b.child("guard", p.Guard.decode)
+	b.child("drift", func(b *block) {
+		if !b.duration("interval", &p.Drift.Interval, 0) && len(b.fields) > 0 && p.Drift.Interval == 0 {
+			p.Drift.Interval = 10 * time.Minute
+		}
+		b.choice("action", &p.Drift.Action, "repair", "report")
+	})
+}
+
+func (p *BufferPeriod) decode(b *block) {
+	b.enabled(&p.Enabled)
+	if b.duration("min", &p.Min, 0) {
+		p.Max = 4 * p.Min
+	}
+	if b.duration("max", &p.Max, 0) && !b.has("min") {
+		p.Min = min(p.Min, p.Max)
+	}
+	if p.Enabled && p.Max < p.Min {
+		b.errorf(b.where("max"), "buffer_period's max (%s) is below its min (%s)", p.Max, p.Min)
+	}
+}
+
+func (r *Retry) decode(b *block) {
+	b.duration("timeout", &r.Timeout, 0)
+	if b.duration("min", &r.Min, time.Millisecond) {
+		r.Max = max(r.Max, r.Min)
+	}
+	if b.duration("max", &r.Max, time.Millisecond) && !b.has("min") {
+		r.Min = min(r.Min, r.Max)
+	}
+	if r.Max < r.Min {
+		b.errorf(b.where("max"), "retry's max (%s) is below its min (%s)", r.Max, r.Min)
+	}
+	for name, to := range map[string]*[]string{"on": &r.On, "never": &r.Never} {
+		if b.has(name) {
+			b.list(name, to)
+			b.checkRegexps(name, *to...)
+		}
+	}
+}
+
+func (g *Guard) decode(b *block) {
+	b.integer("min_instances", &g.MinInstances, 0, math.MaxInt32)
+	var limit int
+	if b.integer("max_destroy", &limit, 0, math.MaxInt32) {
+		g.MaxDestroy = new(limit)
+	}
+	if b.integer("max_destroy_percent", &limit, 0, 100) {
+		g.MaxDestroyPercent = new(limit)
+	}
+	b.boolean("require_approval", &g.RequireApproval)
+}
+
+// sessionTTL keeps to the range that Consul accepts.
+func (b *block) sessionTTL(to *time.Duration) {
+	if b.duration("session_ttl", to, 10*time.Second) && *to > 24*time.Hour {
+		b.errorf(b.where("session_ttl"), "session_ttl can't be above 24h")
+	}
+}

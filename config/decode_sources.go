@@ -1,0 +1,174 @@
+package config
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/cronexpr"
+)
+
+// decodeSources reads what a task watches: its condition and its inputs.
+func (t *Task) decodeSources(b *block, legacy map[string]NamedService) {
+	reported, conditions := len(b.problems), 0
+	b.eachLabelled("condition", []string{"services", "catalog-services", "consul-kv", "schedule"}, func(kind string, b *block) {
+		if conditions++; conditions > 1 {
+			b.errorf(b.at, "a task has only one condition")
+		}
+		t.Condition = decodeCondition(kind, b)
+	})
+	b.eachLabelled("module_input", []string{"services", "consul-kv"}, func(kind string, b *block) {
+		input := &t.ModuleInput
+		var taken bool
+		if kind == "services" {
+			taken = input.Services != nil || t.Condition.Services != nil && t.Condition.UseAsModuleInput
+			input.Services = decodeServices(b)
+		} else {
+			taken = input.ConsulKV != nil || t.Condition.ConsulKV != nil && t.Condition.UseAsModuleInput
+			input.ConsulKV = decodeConsulKV(b)
+		}
+		if taken {
+			b.errorf(b.at, "the task already has a source for %s; each variable has only one", kind)
+		}
+	})
+	t.decodeLegacyList(b, legacy)
+	if t.Condition == (Condition{}) && len(b.problems) == reported {
+		b.errorf(b.at, `task needs a condition, such as condition "services" { names = ["web"] }`)
+	}
+}
+
+func decodeCondition(kind string, b *block) Condition {
+	var c Condition
+	if kind == "schedule" {
+		c.Schedule = &Schedule{}
+		if b.required("cron", &c.Schedule.Cron); c.Schedule.Cron != "" {
+			b.checkCron(c.Schedule.Cron)
+		}
+		return c
+	}
+
+	c.UseAsModuleInput = true
+	b.rename("source_includes_var", "use_as_module_input")
+	b.boolean("use_as_module_input", &c.UseAsModuleInput)
+	switch kind {
+	case "services":
+		c.Services = decodeServices(b)
+	case "consul-kv":
+		c.ConsulKV = decodeConsulKV(b)
+	default:
+		catalog := &CatalogServices{}
+		if !b.text("regexp", &catalog.Regexp) {
+			b.errorf(b.at, "%s needs regexp", b.name)
+		}
+		b.checkRegexps("regexp", catalog.Regexp)
+		b.text("datacenter", &catalog.Datacenter)
+		b.text("namespace", &catalog.Namespace)
+		b.dictionary("node_meta", &catalog.NodeMeta)
+		c.CatalogServices = catalog
+	}
+	return c
+}
+
+func (b *block) checkCron(cron string) {
+	defer func() {
+		// The library indexes out of range on a backward range such as 5-1.
+		if recover() != nil {
+			b.errorf(b.where("cron"), "cron %q can't be read: a range runs from low to high", cron)
+		}
+	}()
+	schedule, err := cronexpr.Parse(cron)
+	if err != nil {
+		b.errorf(b.where("cron"), "cron %q can't be read: %v", cron, err)
+		return
+	}
+	schedule.Next(time.Now())
+}
+
+func decodeServices(b *block) *Services {
+	s := &Services{}
+	b.list("names", &s.Names)
+	if expression, ok := b.scalar("regexp"); ok {
+		s.Regexp = &expression
+		b.checkRegexps("regexp", expression)
+	}
+	switch {
+	case s.Regexp != nil && len(s.Names) > 0:
+		b.errorf(b.where("regexp"), "%s takes names or regexp, not both", b.name)
+	case s.Regexp == nil && len(s.Names) == 0:
+		b.errorf(b.at, "%s needs names or regexp", b.name)
+	case slices.Contains(s.Names, ""):
+		b.errorf(b.where("names"), "names holds an empty name")
+	}
+	s.ServiceScope.decode(b)
+	return s
+}
+
+func (s *ServiceScope) decode(b *block) {
+	b.text("filter", &s.Filter)
+	b.text("datacenter", &s.Datacenter)
+	b.text("namespace", &s.Namespace)
+	b.dictionary("cts_user_defined_meta", &s.UserDefinedMeta)
+}
+
+func decodeConsulKV(b *block) *ConsulKV {
+	kv := &ConsulKV{}
+	b.required("path", &kv.Path)
+	b.boolean("recurse", &kv.Recurse)
+	b.text("datacenter", &kv.Datacenter)
+	b.text("namespace", &kv.Namespace)
+	if strings.Trim(kv.Path, "/") == "" && kv.Path != "" && !kv.Recurse {
+		b.errorf(b.where("path"), "path names no key; set recurse to take every key")
+	}
+	return kv
+}
+
+// decodeLegacyServices reads the top-level service blocks, by id or else name.
+func decodeLegacyServices(top *block) map[string]NamedService {
+	services := map[string]NamedService{}
+	top.each("service", func(b *block) {
+		b.warnf(b.at, "service blocks are an older form; put their settings in the task's condition or module_input")
+		var (
+			service         NamedService
+			id, description string
+		)
+		b.required("name", &service.Name)
+		b.text("id", &id)
+		b.text("description", &description)
+		service.decode(b)
+		id = cmp.Or(id, service.Name)
+		if _, taken := services[id]; taken {
+			b.errorf(b.at, "there is already a service %q; give one of them an id", id)
+		}
+		services[id] = service
+	})
+	return services
+}
+
+// decodeLegacyList reads task.services: a condition, or an input beside one.
+func (t *Task) decodeLegacyList(b *block, legacy map[string]NamedService) {
+	list := &Services{}
+	if b.list("services", &list.Names); len(list.Names) == 0 {
+		return
+	}
+	b.warnf(b.where("services"), `task.services is the older form of condition "services" or module_input "services"`)
+	for _, entry := range list.Names {
+		if entry == "" {
+			b.errorf(b.where("services"), "services holds an empty name")
+		}
+		if service, ok := legacy[entry]; ok {
+			if list.Legacy == nil {
+				list.Legacy = map[string]NamedService{}
+			}
+			list.Legacy[entry] = service
+		}
+	}
+	switch {
+	case t.Condition == (Condition{}) && t.ModuleInput.Services == nil:
+		t.Condition = Condition{Services: list, UseAsModuleInput: true}
+	case t.Condition.Services != nil || t.ModuleInput.Services != nil:
+		b.errorf(b.where("services"), "the task already has a source for services; each variable has only one")
+	default:
+		t.ModuleInput.Services = list
+	}
+}

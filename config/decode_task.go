@@ -1,0 +1,100 @@
+package config
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const maxTaskName = 200 // it becomes a folder's name, with room for a prefix
+
+var taskName = regexp.MustCompile(`^[\pL_][\pL\p{Nd}_-]*$`)
+
+func (c *Config) decodeTasks(top *block) {
+	legacy := decodeLegacyServices(top)
+	count := 0
+	for _, f := range top.take("task") {
+		count += max(len(f.value.items), 1)
+	}
+	if count > MaxTasks {
+		top.errorf(top.where("task"), "there are %d tasks, and the limit is %d", count, MaxTasks)
+		return
+	}
+
+	names, folders := map[string]string{}, map[string]string{}
+	top.each("task", func(b *block) {
+		blockDigest := digest(&node{kind: objectNode, fields: b.fields})
+		t := c.decodeTask(b, legacy)
+		t.BlockDigest = blockDigest
+		c.checkProviders(b, t)
+		if first, taken := names[t.Name]; taken && t.Name != "" {
+			b.errorf(b.where("name"), "there is already a task %q, at %s", t.Name, first)
+		} else if other, taken := folders[t.WorkingDir]; taken && t.Name != "" {
+			b.errorf(b.where("working_dir"), "task %q already works in %s", other, t.WorkingDir)
+		}
+		names[t.Name], folders[t.WorkingDir] = strings.TrimSuffix(place(b.at), ": "), t.Name
+		c.Tasks = append(c.Tasks, t)
+	})
+}
+
+func (c *Config) decodeTask(b *block, legacy map[string]NamedService) Task {
+	t := Task{Enabled: true, Policy: c.Defaults}
+	b.rename("source", "module")
+	b.rename("source_input", "module_input")
+	b.refuse("terraform_cloud_workspace", "is not supported")
+	b.refuse("terraform_version", "is not supported; set version in the driver block")
+
+	b.required("name", &t.Name)
+	if t.Name != "" && (!taskName.MatchString(t.Name) || len(t.Name) > maxTaskName) {
+		b.errorf(b.where("name"), "a task's name starts with a letter or '_', and holds up to %d letters, digits, '_' and '-'; %q does not", maxTaskName, t.Name)
+	}
+	b.text("description", &t.Description)
+	b.boolean("enabled", &t.Enabled)
+	b.required("module", &t.Module)
+	b.text("version", &t.Version)
+	b.list("providers", &t.Providers)
+	b.text("working_dir", &t.WorkingDir)
+	t.WorkingDir = absolute(cmp.Or(t.WorkingDir, c.taskDir(t.Name)))
+	b.child("after_apply", func(b *block) {
+		if b.list("command", &t.AfterApply); len(b.fields) > 0 && (len(t.AfterApply) == 0 || t.AfterApply[0] == "") {
+			b.errorf(b.at, "after_apply needs command: a list of the program and its arguments")
+		}
+	})
+	t.decodeSources(b, legacy)
+	c.decodeVariables(b, &t)
+	t.Policy.decode(b)
+	if t.Refresh == "drift" && t.Drift.Interval == 0 {
+		b.errorf(b.where("refresh"), `refresh = "drift" needs a drift interval, or nothing would ever refresh`)
+	}
+	return t
+}
+
+func (c *Config) checkProviders(b *block, t Task) {
+	var known []string
+	for _, p := range c.Providers {
+		known = append(known, p.ID())
+	}
+	used := map[string]bool{}
+	for _, id := range t.Providers {
+		name, _, aliased := strings.Cut(id, ".")
+		_, required := c.Driver.RequiredProviders[name]
+		_, isVariable := t.Variables[name]
+		switch {
+		case used[name]:
+			b.errorf(b.where("providers"), "a task can use only one %q provider", name)
+		case isVariable:
+			b.errorf(b.where("providers"), "%q is the name of both a provider and a variable, and the root module needs it for the provider", name)
+		case slices.Contains(known, id):
+		case aliased || !required && suggest(id, known) != "":
+			b.errorf(b.where("providers"), "there is no terraform_provider %q%s", id, suggest(id, known))
+		case !required:
+			// CTS allows this: the provider is then configured by its environment.
+			b.warnf(b.where("providers"), "there is no terraform_provider %q, so the provider gets no arguments", id)
+			fallthrough
+		default:
+			b.checkIdentifier(b.where("providers"), name)
+		}
+		used[name] = true
+	}
+}

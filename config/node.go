@@ -1,0 +1,149 @@
+package config
+
+import (
+	"encoding/json"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/zclconf/go-cty/cty"
+)
+
+// node is a value in a file, whichever syntax it was written in. A labelled
+// block is an object inside an object: `a "b" {}` is `a = { b = {} }`.
+type node struct {
+	kind   nodeKind
+	at     hcl.Range
+	text   string // of a scalar, as written: 1.0 stays "1.0"
+	items  []*node
+	fields []field // in order, repeats included
+	called bool    // the result of env() or file()
+}
+
+type nodeKind int
+
+const (
+	nullNode nodeKind = iota
+	stringNode
+	numberNode
+	boolNode
+	listNode
+	objectNode
+)
+
+func (k nodeKind) String() string {
+	return [...]string{"null", "a string", "a number", "a boolean", "a list", "a block"}[k]
+}
+
+type field struct {
+	name  string
+	at    hcl.Range
+	value *node
+	owner *node // tells a repeat within one block from an override by a later block
+}
+
+func (n *node) add(name string, at hcl.Range, value *node) {
+	n.fields = append(n.fields, field{name: name, at: at, value: value, owner: n})
+}
+
+func (n *node) scalar() bool { return n.kind != nullNode && n.kind < listNode }
+
+// labelled wraps body in one object for each label.
+func labelled(body *node, labels []string, at []hcl.Range) *node {
+	for i := len(labels) - 1; i >= 0; i-- {
+		outer := &node{kind: objectNode, at: at[i]}
+		outer.add(labels[i], at[i], body)
+		body = outer
+	}
+	return body
+}
+
+// grouped returns an object's values by name, and the names in order. Repeated
+// blocks become a list; of repeated attributes the last stands.
+func (n *node) grouped() ([]string, map[string]*node) {
+	var names []string
+	values := map[string]*node{}
+	repeated := map[string]bool{}
+	for _, f := range n.fields {
+		earlier, seen := values[f.name]
+		switch {
+		case !seen:
+			names = append(names, f.name)
+			values[f.name] = f.value
+		case f.value.kind == objectNode && repeated[f.name]:
+			earlier.items = append(earlier.items, f.value)
+		case f.value.kind == objectNode && earlier.kind == objectNode:
+			values[f.name] = &node{kind: listNode, at: earlier.at, items: []*node{earlier, f.value}}
+			repeated[f.name] = true
+		default:
+			values[f.name], repeated[f.name] = f.value, false
+		}
+	}
+	return names, values
+}
+
+// value converts a node whose shape Lockstep does not know.
+func (n *node) value() cty.Value {
+	switch n.kind {
+	case stringNode:
+		return cty.StringVal(n.text)
+	case numberNode:
+		if number, err := parseNumber(n.text); err == nil {
+			return number
+		}
+		return cty.StringVal(n.text)
+	case boolNode:
+		return cty.BoolVal(n.text == "true")
+	case listNode:
+		items := make([]cty.Value, len(n.items))
+		for i, item := range n.items {
+			items[i] = item.value()
+		}
+		return cty.TupleVal(items)
+	case objectNode:
+		_, nodes := n.grouped()
+		attributes := make(map[string]cty.Value, len(nodes))
+		for name, value := range nodes {
+			attributes[name] = value.value()
+		}
+		return cty.ObjectVal(attributes)
+	default:
+		return cty.NullVal(cty.DynamicPseudoType)
+	}
+}
+
+// MarshalJSON writes JSON that decodes to the same settings as n.
+func (n *node) MarshalJSON() ([]byte, error) {
+	switch n.kind {
+	case stringNode, numberNode, boolNode:
+		if n.kind != stringNode && json.Valid([]byte(n.text)) {
+			return []byte(n.text), nil
+		}
+		return json.Marshal(n.text)
+	case listNode:
+		return json.Marshal(append([]*node{}, n.items...))
+	case objectNode:
+		_, values := n.grouped()
+		return json.Marshal(values)
+	default:
+		return []byte("null"), nil
+	}
+}
+
+// walk visits every scalar below n, with the name of the nearest field.
+func (n *node) walk(name string, visit func(name string, scalar *node)) {
+	if n.scalar() {
+		visit(name, n)
+	}
+	for _, item := range n.items {
+		item.walk(name, visit)
+	}
+	for _, f := range n.fields {
+		f.value.walk(f.name, visit)
+	}
+}
+
+// sameName compares the names of settings as CTS does, and lets the API's
+// consul_kv stand for the file's consul-kv.
+func sameName(a, b string) bool {
+	return len(a) == len(b) && strings.EqualFold(strings.ReplaceAll(a, "-", "_"), strings.ReplaceAll(b, "-", "_"))
+}

@@ -1,0 +1,195 @@
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/zclconf/go-cty/cty"
+)
+
+const maxDepth = 64
+
+// Strings never interpolate, and HCL 2 has no switch for that. So the parser is
+// shown stand-ins of the same length for the marks that open a template.
+var (
+	hideTemplates    = strings.NewReplacer("${", "\x01{", "%{", "\x02{")
+	restoreTemplates = strings.NewReplacer("\x01{", "${", "\x02{", "%{")
+)
+
+// parseHCL reads HCL 2, or else the older syntax that CTS reads.
+func (r *report) parseHCL(name string, src []byte) *node {
+	plain := []byte(hideTemplates.Replace(string(src)) + "\n")
+	if !r.checkDepth(name, plain) {
+		return nil
+	}
+	file, diags := hclsyntax.ParseConfig(plain, name, hcl.InitialPos)
+	if !diags.HasErrors() {
+		return r.fromBody(file.Body.(*hclsyntax.Body))
+	}
+	older, failure := parseHCL1(name, src)
+	if failure == nil {
+		return older
+	}
+
+	// The parser that got further is the one that the file was written for.
+	worst := problem{at: *cmp.Or(diags[0].Subject, &hcl.Range{Filename: name}), message: diags[0].Summary + ": " + diags[0].Detail}
+	if failure.at.Start.Line > worst.at.Start.Line && failure.at.Start.Byte < len(bytes.TrimSpace(src)) {
+		worst = *failure
+	}
+	if bare := bareQuotes.FindSubmatch(lineOf(src, worst.at.Start.Line)); bare != nil {
+		worst.message = `the quotes inside a template need backslashes, as in "{{ ` + string(bare[1]) + ` \"NAME\" }}"`
+	}
+	r.errorf(worst.at, "%s", worst.message)
+	return nil
+}
+
+var bareQuotes = regexp.MustCompile(`\{\{-?\s*([a-zA-Z ]*[a-zA-Z]) +"`)
+
+func lineOf(src []byte, number int) []byte {
+	for line := range bytes.Lines(src) {
+		if number--; number == 0 {
+			return line
+		}
+	}
+	return nil
+}
+
+// checkDepth refuses nesting that would exhaust a recursive parser's stack.
+func (r *report) checkDepth(name string, src []byte) bool {
+	at, ok := withinDepth(name, src)
+	if !ok {
+		r.errorf(at, "this is nested deeper than the limit of %d", maxDepth)
+	}
+	return ok
+}
+
+func withinDepth(name string, src []byte) (hcl.Range, bool) {
+	// Lexing is slow, so a long file's start is tried alone first.
+	const head = 64 << 10
+	if len(src) > head {
+		if at, ok := withinDepth(name, src[:head]); !ok {
+			return at, false
+		}
+	}
+	tokens, _ := hclsyntax.LexConfig(src, name, hcl.InitialPos)
+	depth, operators := 0, 0
+	for _, token := range tokens {
+		switch token.Type {
+		case hclsyntax.TokenOBrace, hclsyntax.TokenOBrack, hclsyntax.TokenOParen, hclsyntax.TokenTemplateInterp, hclsyntax.TokenTemplateControl:
+			depth++
+		case hclsyntax.TokenCBrace, hclsyntax.TokenCBrack, hclsyntax.TokenCParen, hclsyntax.TokenTemplateSeqEnd:
+			depth = max(depth-1, 0)
+		case hclsyntax.TokenBang, hclsyntax.TokenMinus, hclsyntax.TokenQuestion, hclsyntax.TokenStar:
+			operators++ // each is a level to the parser
+		case hclsyntax.TokenComma, hclsyntax.TokenEqual, hclsyntax.TokenOQuote:
+			operators = 0
+		}
+		if depth > maxDepth || operators > maxDepth {
+			return token.Range, false
+		}
+	}
+	return hcl.Range{}, true
+}
+
+func (r *report) fromBody(body *hclsyntax.Body) *node {
+	object := &node{kind: objectNode, at: body.SrcRange}
+	for _, attribute := range body.Attributes {
+		object.add(attribute.Name, attribute.NameRange, r.fromExpression(attribute.Expr))
+	}
+	for _, block := range body.Blocks {
+		for i, label := range block.Labels {
+			block.Labels[i] = restoreTemplates.Replace(label)
+		}
+		object.add(block.Type, block.TypeRange, labelled(r.fromBody(block.Body), block.Labels, block.LabelRanges))
+	}
+	slices.SortFunc(object.fields, func(a, b field) int { return cmp.Compare(a.at.Start.Byte, b.at.Start.Byte) })
+	return object
+}
+
+func (r *report) fromExpression(expr hclsyntax.Expression) *node {
+	n := &node{at: expr.Range()}
+	switch expr := expr.(type) {
+	case *hclsyntax.TupleConsExpr:
+		n.kind = listNode
+		for _, item := range expr.Exprs {
+			n.items = append(n.items, r.fromExpression(item))
+		}
+	case *hclsyntax.ObjectConsExpr:
+		n.kind = objectNode
+		for _, item := range expr.Items {
+			n.add(r.keyName(item.KeyExpr), item.KeyExpr.Range(), r.fromExpression(item.ValueExpr))
+		}
+	case *hclsyntax.FunctionCallExpr:
+		r.call(expr, n)
+	default:
+		if !isLiteral(expr) {
+			r.errorf(n.at, "a value is a quoted string, a number, true, false, a list, a block, env(...) or file(...)")
+			break
+		}
+		value, diags := expr.Value(nil)
+		r.diagnostics(diags)
+		n = scalarNode(value, n.at, r.sources[n.at.Filename])
+		n.text = restoreTemplates.Replace(n.text)
+	}
+	return n
+}
+
+// keyName also takes an unquoted key with dots, which HCL 1 reads as text.
+func (r *report) keyName(key hclsyntax.Expression) string {
+	inner := key.(*hclsyntax.ObjectConsKeyExpr).Wrapped
+	if _, quoted := inner.(*hclsyntax.TemplateExpr); quoted {
+		return r.fromExpression(inner).text
+	}
+	return string(key.Range().SliceBytes(r.sources[key.Range().Filename]))
+}
+
+func scalarNode(value cty.Value, at hcl.Range, src []byte) *node {
+	switch {
+	case value.IsNull() || !value.IsKnown():
+		return &node{at: at}
+	case value.Type() == cty.String:
+		return &node{kind: stringNode, at: at, text: value.AsString()}
+	case value.Type() == cty.Bool:
+		return &node{kind: boolNode, at: at, text: string(at.SliceBytes(src))}
+	default:
+		return &node{kind: numberNode, at: at, text: string(at.SliceBytes(src))}
+	}
+}
+
+func (r *report) call(expr *hclsyntax.FunctionCallExpr, result *node) {
+	if expr.Name != "env" && expr.Name != "file" {
+		r.errorf(expr.NameRange, "there is no function %q, only env and file", expr.Name)
+		return
+	}
+	if len(expr.Args) != 1 {
+		r.errorf(expr.NameRange, "%s takes one string", expr.Name)
+		return
+	}
+	argument := r.fromExpression(expr.Args[0])
+	if argument.kind != stringNode {
+		r.errorf(expr.NameRange, "%s takes one string", expr.Name)
+		return
+	}
+	result.kind, result.called = stringNode, true
+	if expr.Name == "env" {
+		var set bool
+		if result.text, set = os.LookupEnv(argument.text); !set {
+			r.warnf(expr.NameRange, "the environment variable %s is not set", argument.text)
+		}
+		return
+	}
+	content, err := readText(argument.text)
+	if err != nil {
+		r.errorf(expr.NameRange, "reading %s: %v", argument.text, err)
+	}
+	// The newline that an editor adds is no part of a token or password.
+	if result.text = string(content); strings.Count(result.text, "\n") == 1 {
+		result.text = strings.TrimSuffix(result.text, "\n")
+	}
+}

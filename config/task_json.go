@@ -1,0 +1,150 @@
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/hcl/v2"
+)
+
+// DecodeTask reads a task in the API's form, over c's defaults. Unlike a task
+// in a file, it can't name the daemon's files or choose its own folder.
+func (c *Config) DecodeTask(data []byte) (Task, error) {
+	r := newReport()
+	var t Task
+	if root := r.parseJSON("", data); root != nil {
+		b := r.newBlock("task", hcl.Range{}, root)
+		b.refuse("working_dir", "can be set only in a configuration file")
+		b.refuse("variable_files", "can be set only in a file; send their contents as variables")
+		b.refuse("services", `is the older form of condition "services", and works only in a configuration file`)
+		t = c.decodeTask(b, nil)
+		c.checkProviders(b, t)
+		b.finish()
+	}
+	if len(r.problems) == 0 {
+		return t, nil
+	}
+	messages := make([]string, len(r.problems))
+	for i, p := range r.problems {
+		messages[i] = p.message
+	}
+	return Task{}, fmt.Errorf("invalid task: %s", strings.Join(messages, "; "))
+}
+
+// ReadTaskFile turns a file with one task block into the API's form. Settings
+// that the file leaves out stay out, so that the daemon's defaults apply.
+func ReadTaskFile(path string) (name string, task json.RawMessage, err error) {
+	r := newReport()
+	root := r.parseFile(path)
+	if root == nil {
+		return "", nil, r.err()
+	}
+	top := r.newBlock("a task file", hcl.Range{Filename: path}, root)
+	count := 0
+	top.each("task", func(b *block) {
+		count++
+		b.refuse("services", `can't be used in a task file; write condition "services" { names = [...] }`)
+		defaults := Config{Defaults: defaultPolicy()}
+		defaults.Defaults.Drift.Interval = time.Minute // the daemon may have one
+		t := defaults.decodeTask(b, nil)
+
+		variables := &node{kind: objectNode}
+		for name, text := range t.Variables {
+			variables.add(name, b.at, &node{kind: stringNode, text: text})
+		}
+		out := &node{kind: objectNode, fields: slices.DeleteFunc(slices.Clone(b.fields), func(f field) bool {
+			return sameName(f.name, "variables") || sameName(f.name, "variable_files")
+		})}
+		out.add("variables", b.at, variables)
+		name = t.Name
+		task, err = json.Marshal(out)
+	})
+	top.finish()
+	if count != 1 {
+		r.errorf(top.at, "a task file holds exactly one task block, and this one has %d", count)
+	}
+	if len(r.problems) > 0 {
+		return "", nil, r.err()
+	}
+	return name, task, err
+}
+
+// MarshalJSON writes the task in the API's form, which DecodeTask reads.
+func (t Task) MarshalJSON() ([]byte, error) {
+	type object = map[string]any
+	condition, input := object{}, object{}
+	switch c := t.Condition; {
+	case c.Services != nil:
+		condition["services"] = struct {
+			servicesJSON
+			Use bool `json:"use_as_module_input"`
+		}{c.Services.json(), c.UseAsModuleInput}
+	case c.CatalogServices != nil:
+		condition["catalog_services"] = struct {
+			*CatalogServices
+			Use bool `json:"use_as_module_input"`
+		}{c.CatalogServices, c.UseAsModuleInput}
+	case c.ConsulKV != nil:
+		condition["consul_kv"] = struct {
+			*ConsulKV
+			Use bool `json:"use_as_module_input"`
+		}{c.ConsulKV, c.UseAsModuleInput}
+	default:
+		condition["schedule"] = c.Schedule
+	}
+	if t.ModuleInput.Services != nil {
+		input["services"] = t.ModuleInput.Services.json()
+	}
+	if t.ModuleInput.ConsulKV != nil {
+		input["consul_kv"] = t.ModuleInput.ConsulKV
+	}
+
+	out := object{
+		"name":          t.Name,
+		"description":   t.Description,
+		"enabled":       t.Enabled,
+		"module":        t.Module,
+		"version":       t.Version,
+		"providers":     orEmpty(t.Providers),
+		"condition":     condition,
+		"module_input":  input,
+		"buffer_period": object{"enabled": t.BufferPeriod.Enabled, "min": t.BufferPeriod.Min.String(), "max": t.BufferPeriod.Max.String()},
+		"lock":          object{"timeout": t.Lock.Timeout.String(), "session_ttl": t.Lock.SessionTTL.String()},
+		"retry": object{
+			"timeout": t.Retry.Timeout.String(), "min": t.Retry.Min.String(), "max": t.Retry.Max.String(),
+			"on": orEmpty(t.Retry.On), "never": orEmpty(t.Retry.Never),
+		},
+		"checkpoint": t.Checkpoint,
+		"on_tainted": t.OnTainted,
+		"timeout":    t.Timeout.String(),
+		"refresh":    t.Refresh,
+		"guard":      t.Guard,
+		"drift":      object{"interval": t.Drift.Interval.String(), "action": t.Drift.Action},
+	}
+	if len(t.Variables) > 0 {
+		out["variables"] = t.Variables
+	}
+	if len(t.AfterApply) > 0 {
+		out["after_apply"] = object{"command": t.AfterApply}
+	}
+	return json.Marshal(out)
+}
+
+type servicesJSON struct {
+	Names  []string `json:"names,omitempty"`
+	Regexp *string  `json:"regexp,omitempty"`
+	ServiceScope
+}
+
+func (s *Services) json() servicesJSON {
+	out := servicesJSON{Regexp: s.Regexp, ServiceScope: s.ServiceScope}
+	for _, service := range s.Named() {
+		out.Names = append(out.Names, service.Name)
+	}
+	return out
+}
+
+func orEmpty(list []string) []string { return append([]string{}, list...) }
