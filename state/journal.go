@@ -7,10 +7,8 @@ import "time"
 // IDs, never attribute values.
 type Journal struct {
 	RunID      string    `json:"run_id"`
-	Task       string    `json:"task"`
 	Who        string    `json:"who"`               // user@host, as Terraform writes it into a lock
 	Session    string    `json:"session,omitempty"` // the Consul session that lived as long as the run
-	Location   string    `json:"location"`          // of the state
 	Checkpoint string    `json:"checkpoint"`
 	Start      time.Time `json:"start_time"`
 	Updated    time.Time `json:"updated"`
@@ -18,12 +16,9 @@ type Journal struct {
 	Entries []JournalEntry `json:"entries,omitempty"`
 	Omitted int            `json:"omitted,omitempty"` // entries left out to bound the size
 
-	// Closed marks a journal whose run has been reported. It is kept while it
-	// names objects that a later "already exists" error may be about.
-	Closed bool `json:"closed,omitempty"`
-	// Orphans are objects that earlier runs may have made, and that the state
-	// does not show.
-	Orphans []Orphan `json:"orphans,omitempty"`
+	// Reported marks a run that outlived its Terraform and is in the history.
+	// What Terraform left behind is still to be cleared up.
+	Reported bool `json:"reported,omitempty"`
 }
 
 // JournalEntry is the progress of one action on one resource.
@@ -46,9 +41,9 @@ const (
 	StepErrored      Step = "errored"
 )
 
-// Orphan is a doubt, and the run that raised it.
+// Orphan is an object that a run may have made, and that the state does not show.
 type Orphan struct {
-	Doubt
+	ID    string    `json:"id,omitempty"`
 	RunID string    `json:"run_id"`
 	At    time.Time `json:"at"`
 }
@@ -68,6 +63,8 @@ type Taint struct {
 	// Replacements counts the objects in a row that were replaced at this
 	// address, only for the new one to end badly too.
 	Replacements int `json:"replacements,omitempty"`
+	// Seen is set once a read has found the object.
+	Seen bool `json:"seen,omitempty"`
 	// Adopting is set from just before the taint is lifted until the adoption
 	// is known to be safe, so that a crash in between can be undone.
 	Adopting bool `json:"adopting,omitempty"`

@@ -115,7 +115,7 @@ func (c *boundCommand) AutocompleteArgs() complete.Predictor { return c.complete
 func (c *boundCommand) AutocompleteFlags() complete.Flags {
 	predictors := complete.Flags{}
 	c.flags.VisitAll(func(f *flag.Flag) {
-		predictor := complete.PredictAnything
+		var predictor complete.Predictor = complete.PredictAnything
 		switch value, _ := flag.UnquoteUsage(f); value {
 		case "":
 			predictor = complete.PredictNothing

@@ -40,3 +40,16 @@ func (c *configFlags) load() (*config.Config, error) {
 	}
 	return cfg, nil
 }
+
+// spelled gives the flags back, for a command that is suggested to the operator.
+func (c *configFlags) spelled() []string {
+	var flags []string
+	for _, source := range c.sources {
+		name := "-config-file"
+		if source.Dir {
+			name = "-config-dir"
+		}
+		flags = append(flags, name, source.Path)
+	}
+	return flags
+}

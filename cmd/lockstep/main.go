@@ -1,11 +1,13 @@
 // Lockstep keeps infrastructure in step with Consul: it watches services and
 // keys, and runs Terraform or OpenTofu when they change.
 //
-// Each command has a file of its own and one line in the table below.
+// Each command has one line in the table below.
 package main
 
 import (
 	"context"
+	"flag"
+	"fmt"
 	"os"
 	"runtime/debug"
 	"slices"
@@ -19,7 +21,38 @@ var version string
 
 func commands() map[string]declaration {
 	return map[string]declaration{
-		"validate": validateCommand,
+		"start":        startCommand,
+		"validate":     validateCommand,
+		"doctor":       doctorCommand,
+		"init":         initCommand,
+		"terraform":    terraformCommand,
+		"status":       statusCommand,
+		"health":       healthCommand,
+		"reload":       reloadCommand,
+		"task":         taskCommand,
+		"task list":    taskListCommand,
+		"task show":    taskShowCommand,
+		"task logs":    taskLogsCommand,
+		"task run":     taskRunCommand,
+		"task create":  taskCreateCommand,
+		"task update":  taskUpdateCommand,
+		"task enable":  taskEnableCommand,
+		"task disable": taskDisableCommand,
+		"task delete":  taskDeleteCommand,
+		"task approve": taskApproveCommand,
+		"task reject":  taskRejectCommand,
+	}
+}
+
+// taskCommand only gives the group of task commands its place in the help.
+func taskCommand(*terminal, *flag.FlagSet) command {
+	return command{
+		synopsis: "Look at and change the tasks of a running daemon",
+		help:     "Each of these commands calls the daemon's API.",
+		args:     "COMMAND",
+		run: func(_ context.Context, args []string) error {
+			return exitWith(exitBadFlag, fmt.Errorf("there is no command \"task %s\"; see `lockstep task -help`", args[0]))
+		},
 	}
 }
 

@@ -23,6 +23,7 @@ type Client struct {
 
 	cfg       config.Consul
 	endpoint  endpoint
+	base      string // of every request's URL
 	transport *transport
 	split     *splitDetector
 }
@@ -55,7 +56,7 @@ func New(cfg config.Consul) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("consul.address: %w", err)
 	}
-	c := &Client{Client: client, cfg: cfg, endpoint: endpoint, transport: transport}
+	c := &Client{Client: client, cfg: cfg, endpoint: endpoint, base: address, transport: transport}
 	c.split = newSplitDetector(client, endpoint.String())
 	return c, nil
 }
@@ -105,7 +106,7 @@ func (c *Client) Env() []string {
 func (c *Client) AwaitLeader(ctx context.Context) error {
 	var last error
 	for pause := 50 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		err := c.checkLeader(ctx)
+		err := c.CheckLeader(ctx, 10*time.Second)
 		if err == nil {
 			return nil
 		}
@@ -121,8 +122,9 @@ func (c *Client) AwaitLeader(ctx context.Context) error {
 	}
 }
 
-func (c *Client) checkLeader(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+// CheckLeader asks once whether Consul has a leader.
+func (c *Client) CheckLeader(ctx context.Context, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	leader, err := c.Status().LeaderWithQueryOptions(new(api.QueryOptions).WithContext(ctx))
 	if err != nil {

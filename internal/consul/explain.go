@@ -14,6 +14,11 @@ import (
 // maxQuoted bounds what is quoted of an answer: a proxy may send a whole page.
 const maxQuoted = 400
 
+const unknownToken = "Consul does not know the token"
+
+// UnknownToken reports whether Consul refused the token itself, and not just one request.
+func UnknownToken(err *failure.Error) bool { return strings.HasPrefix(err.Message, unknownToken) }
+
 // causes is tried in order. It matches words as well as statuses because a
 // transaction's error has no status, and a forwarded one always has 500.
 var causes = []struct {
@@ -25,7 +30,7 @@ var causes = []struct {
 }{
 	{
 		phrases: []string{"ACL not found"},
-		code:    failure.ACLDenied, meaning: "Consul does not know the token",
+		code:    failure.ACLDenied, meaning: unknownToken,
 		advice: "The token was deleted, has expired, or is from another cluster. Set a valid consul.token or consul.token_file.",
 	},
 	{

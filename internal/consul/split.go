@@ -26,13 +26,24 @@ const (
 // returns consul_split_cluster or nil. While Consul can't be reached, the
 // earlier verdict stands.
 func (c *Client) CheckSplit(ctx context.Context) error {
-	c.split.look(ctx)
-	return c.Split()
+	c.split.look(ctx, time.Now())
+	return c.split.result()
 }
 
-// Split returns the verdict of the latest look, without a request.
-func (c *Client) Split() error {
-	if verdict := c.split.verdict.Load(); verdict != nil {
+// Split returns the verdict of the latest look. It looks first only if no look
+// has been decided yet, or if the latest found a split that may be mended.
+func (c *Client) Split(ctx context.Context) error {
+	if c.split.verdict.Load() != nil {
+		return c.CheckSplit(ctx)
+	}
+	if !c.split.decided.Load() {
+		c.split.look(ctx, time.Time{})
+	}
+	return c.split.result()
+}
+
+func (d *splitDetector) result() error {
+	if verdict := d.verdict.Load(); verdict != nil {
 		return verdict
 	}
 	return nil
@@ -41,7 +52,7 @@ func (c *Client) Split() error {
 // WatchSplit keeps Split's verdict fresh until ctx ends.
 func (c *Client) WatchSplit(ctx context.Context) {
 	for {
-		c.split.look(ctx)
+		c.split.look(ctx, time.Now().Add(-c.split.interval/2))
 		select {
 		case <-ctx.Done():
 			return
@@ -59,31 +70,31 @@ type splitDetector struct {
 	interval time.Duration
 
 	verdict atomic.Pointer[failure.Error]
+	decided atomic.Bool
 	turn    chan struct{} // held during a look
-	begun   time.Time     // of the latest whole look; guarded by turn
+	begun   time.Time     // of the latest look that decided; guarded by turn
 }
 
 func newSplitDetector(client *api.Client, address string) *splitDetector {
 	return &splitDetector{status: client.Status(), address: address, interval: 30 * time.Second, turn: make(chan struct{}, 1)}
 }
 
-// look updates the verdict. Callers that arrive together share one look.
-func (d *splitDetector) look(ctx context.Context) {
-	asked := time.Now()
+// look updates the verdict, unless a look has begun since the given time. So
+// callers that arrive together share one.
+func (d *splitDetector) look(ctx context.Context, since time.Time) {
 	select {
 	case d.turn <- struct{}{}:
 		defer func() { <-d.turn }()
 	case <-ctx.Done():
 		return
 	}
-	if d.begun.After(asked) {
+	if d.begun.After(since) {
 		return
 	}
 	begun := time.Now()
 	if verdict, decided := d.judge(ctx); decided {
 		d.verdict.Store(verdict)
-	}
-	if ctx.Err() == nil {
+		d.decided.Store(true)
 		d.begun = begun
 	}
 }

@@ -2,6 +2,16 @@
 // such views differ.
 package snapshot
 
+import (
+	"maps"
+	"slices"
+	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
+
 // Snapshot is one complete answer for a task. A nil Catalog or KV means that
 // the task has no such variable; an empty one is an empty answer.
 type Snapshot struct {
@@ -30,11 +40,69 @@ type Instance struct {
 	UserDefinedMeta     map[string]string `json:"cts_user_defined_meta"`
 }
 
-// Delta is what changed in one service, in the catalog or among the keys.
-type Delta struct {
-	Kind    string   `json:"kind"` // service, catalog or keys
-	Name    string   `json:"name"` // the service's name, or else the kind
-	Added   []string `json:"added,omitempty"`
-	Removed []string `json:"removed,omitempty"`
-	Changed []string `json:"changed,omitempty"`
+// Key is the instance's key in the services variable.
+func (i Instance) Key() string {
+	if i.Namespace != "" {
+		return i.ID + "." + i.Node + "." + i.Namespace + "." + i.NodeDatacenter
+	}
+	return i.ID + "." + i.Node + "." + i.NodeDatacenter
+}
+
+func (i Instance) equal(other Instance) bool {
+	text := func(i Instance) [10]string {
+		return [...]string{i.ID, i.Name, i.Kind, i.Address, i.Namespace, i.Status, i.Node, i.NodeID, i.NodeAddress, i.NodeDatacenter}
+	}
+	return text(i) == text(other) && i.Port == other.Port && slices.Equal(i.Tags, other.Tags) &&
+		maps.Equal(i.Meta, other.Meta) && maps.Equal(i.NodeMeta, other.NodeMeta) &&
+		maps.Equal(i.NodeTaggedAddresses, other.NodeTaggedAddresses) && maps.Equal(i.UserDefinedMeta, other.UserDefinedMeta)
+}
+
+// Add puts an instance into Services. It refuses one whose key is another's.
+func (s *Snapshot) Add(instance Instance) error {
+	key := instance.Key()
+	if other, taken := s.Services[key]; taken && (other.ID != instance.ID || other.Node != instance.Node) {
+		return failure.New(failure.InputInvalid, "two instances would share the key %q in the services variable", key).
+			With("ID %q on node %q", other.ID, other.Node).
+			With("ID %q on node %q", instance.ID, instance.Node).
+			Advise("Register one of them under another ID.")
+	}
+	s.Services[key] = instance
+	return nil
+}
+
+// Check refuses data that Terraform could not pass on whole.
+func (s Snapshot) Check() error {
+	for key, value := range s.KV {
+		if !utf8.ValidString(value) {
+			return failure.New(failure.InputInvalid, "the value of key %q is not UTF-8 text, and Terraform has only text", key).
+				Advise("Store it in Base64, or move it out of the watched path.")
+		}
+	}
+	for _, err := range []error{distinct("instances", s.Services), distinct("services", s.Catalog), distinct("keys", s.KV)} {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// distinct looks for keys that Terraform's Unicode normalisation would merge.
+func distinct[V any](what string, entries map[string]V) error {
+	changed := map[string]string{}
+	for key := range entries {
+		normal := norm.NFC.String(key)
+		if normal == key {
+			continue
+		}
+		other, taken := changed[normal]
+		if _, exists := entries[normal]; exists {
+			other, taken = normal, true
+		}
+		if taken {
+			return failure.New(failure.InputInvalid, "the %s %+q and %+q are the same text to Terraform", what, min(key, other), max(key, other)).
+				Advise("Rename or remove one of them.")
+		}
+		changed[normal] = key
+	}
+	return nil
 }

@@ -1,0 +1,42 @@
+VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo v0.0.0+$$(git rev-parse --short HEAD 2>/dev/null || echo source))
+ENGINES := consul terraform tofu
+export PATH := $(PATH):$(CURDIR)/.tools/bin
+
+.PHONY: build tools demo test lint fuzz bench soak dist clean
+
+build: ## bin/lockstep
+	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/lockstep ./cmd/lockstep
+
+tools: ## the real programs that the tests run
+	.ci/tools $(ENGINES) terraform-0.13.7 vault weed nginx promtool chromium
+
+demo: build ## a pool that follows a dev Consul; KEEP=1 leaves it running
+	.ci/tools consul terraform
+	examples/demo/run bin/lockstep
+
+# Most of an end-to-end test is waiting, so more run at once than there are cores.
+test: tools ## unit and end-to-end tests
+	go test -race -parallel 8 -timeout 20m ./...
+
+lint:
+	.ci/tools golangci-lint
+	go vet -tags bench,soak ./...
+	env golangci-lint run ./...
+
+fuzz:
+	go test ./config -run '^$$' -fuzz FuzzLoad -fuzztime 1m
+	go test ./internal/api -run '^$$' -fuzz FuzzTaskRequest -fuzztime 1m
+
+bench: ## BENCH='-bench.compare=PROGRAM', or '-run TestBench/NAME'
+	.ci/tools $(ENGINES)
+	go test ./e2e -tags bench -count 1 -timeout 2h -v -run TestBench $(BENCH)
+
+soak: ## SOAK='-soak.seed=N -soak.faults=N -soak.time=D'
+	.ci/tools $(ENGINES)
+	go test ./e2e -tags soak -count 1 -timeout 6h -v -run TestSoak $(SOAK)
+
+dist: ## archives, .deb packages and checksums in dist/
+	packaging/dist $(VERSION)
+
+clean:
+	rm -rf bin dist

@@ -1,0 +1,127 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"net"
+	"net/url"
+	"os"
+	"os/user"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-rootcerts"
+	"github.com/posener/complete"
+
+	"github.com/lockstep-sync/lockstep/internal/api"
+)
+
+// clientFlags say how to reach a daemon.
+type clientFlags struct {
+	address, caCert, caPath, cert, key string
+	port                               int
+	verify                             bool
+}
+
+func addClientFlags(flags *flag.FlagSet) *clientFlags {
+	c := &clientFlags{}
+	flags.StringVar(&c.address, "http-addr", cmp.Or(os.Getenv("CTS_ADDRESS"), "http://localhost:8558"),
+		"The daemon's `URL`. Also CTS_ADDRESS. A bearer token is read from LOCKSTEP_TOKEN.")
+	flags.IntVar(&c.port, "port", 0, "The daemon's `PORT`, in place of the one in -http-addr.")
+	flags.StringVar(&c.caCert, "ca-cert", os.Getenv("CTS_CACERT"), "Trust the authority in this `FILE`. Also CTS_CACERT.")
+	flags.StringVar(&c.caPath, "ca-path", os.Getenv("CTS_CAPATH"), "Trust the authorities in this `DIR`. Also CTS_CAPATH.")
+	flags.StringVar(&c.cert, "client-cert", os.Getenv("CTS_CLIENT_CERT"), "Present the certificate in this `FILE`. Also CTS_CLIENT_CERT.")
+	flags.StringVar(&c.key, "client-key", os.Getenv("CTS_CLIENT_KEY"), "That certificate's key `FILE`. Also CTS_CLIENT_KEY.")
+	verify, err := strconv.ParseBool(os.Getenv("CTS_SSL_VERIFY"))
+	flags.BoolVar(&c.verify, "ssl-verify", verify || err != nil, "Verify the daemon's certificate. Also CTS_SSL_VERIFY.")
+	return c
+}
+
+func (c *clientFlags) client() (*api.Client, error) {
+	address := c.address
+	if !strings.Contains(address, "://") {
+		address = "http://" + address
+	}
+	target, err := url.Parse(address)
+	if err != nil || target.Host == "" || target.Scheme != "http" && target.Scheme != "https" {
+		return nil, fmt.Errorf("-http-addr %q is not an http or https URL", c.address)
+	}
+	if c.port != 0 {
+		target.Host = net.JoinHostPort(target.Hostname(), strconv.Itoa(c.port))
+	}
+
+	secure := &tls.Config{InsecureSkipVerify: !c.verify} //nolint:gosec // the operator's choice
+	if secure.RootCAs, err = rootcerts.LoadCACerts(&rootcerts.Config{CAFile: c.caCert, CAPath: c.caPath}); err != nil {
+		return nil, err
+	}
+	if c.cert == "" && c.key != "" {
+		return nil, errors.New("-client-key needs -client-cert")
+	}
+	if c.cert != "" {
+		certificate, err := tls.LoadX509KeyPair(c.cert, cmp.Or(c.key, c.cert))
+		if err != nil {
+			return nil, fmt.Errorf("-client-cert: %w", err)
+		}
+		secure.Certificates = []tls.Certificate{certificate}
+	}
+
+	by, _ := os.Hostname()
+	if current, err := user.Current(); err == nil {
+		by = cmp.Or(os.Getenv("SUDO_USER"), current.Username) + "@" + by
+	}
+	return api.NewClient(target.String(), strings.TrimSpace(os.Getenv("LOCKSTEP_TOKEN")), by, secure), nil
+}
+
+// calling completes a command that talks to a daemon: it adds the flags for
+// that, and has the shell complete a NAME from the daemon's tasks.
+func calling(flags *flag.FlagSet, cmd command, run func(ctx context.Context, client *api.Client, args []string) error) command {
+	c := addClientFlags(flags)
+	cmd.run = func(ctx context.Context, args []string) error {
+		client, err := c.client()
+		if err != nil {
+			return exitWith(exitBadFlag, err)
+		}
+		return run(ctx, client, args)
+	}
+	if strings.HasPrefix(cmd.args, "NAME") {
+		cmd.complete = complete.PredictFunc(func(complete.Args) []string {
+			client, err := c.client()
+			if err != nil {
+				return nil
+			}
+			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+			defer cancel()
+			statuses, _ := client.Statuses(ctx, false) // with no daemon there is nothing to offer
+			return slices.Sorted(maps.Keys(statuses))
+		})
+	}
+	return cmd
+}
+
+// consent declares -auto-approve, and returns a function that does something
+// once the operator has agreed. A refusal is no error.
+func consent(term *terminal, flags *flag.FlagSet) func(question string, do func() error) error {
+	skip := flags.Bool("auto-approve", false, "Do not ask first.")
+	return func(question string, do func() error) error {
+		if !*skip {
+			agreed, err := term.confirm(question)
+			if err != nil {
+				return err
+			}
+			if !agreed {
+				term.printf("Cancelled. Nothing was changed.\n")
+				return nil
+			}
+		}
+		return do()
+	}
+}
+
+func jsonFlag(flags *flag.FlagSet) *bool { return flags.Bool("json", false, "Print JSON.") }

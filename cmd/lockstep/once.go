@@ -1,0 +1,79 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+func runOnce(term *terminal, s *stack, stop *shutdown, flags batchFlags) error {
+	store, err := s.openStore()
+	if err != nil {
+		return err
+	}
+	if err := s.findEngine(stop.stop); err != nil {
+		return err
+	}
+	if err := s.awaitConsul(stop.stop); err != nil {
+		return err
+	}
+	c := controller.New(s.controllerOptions(store, stop, ""))
+	if err := c.Load(stop.stop); err != nil {
+		return err
+	}
+	reports, err := c.Once(stop.stop, flags.tasks, flags.onConflict)
+	if errors.Is(err, controller.ErrNotFound) {
+		return exitWith(exitBadFlag, err)
+	}
+	if err != nil {
+		return err
+	}
+
+	if !flags.asJSON {
+		rows := [][]string{{"TASK", "RESULT", "CHANGES", "ATTEMPTS", "TIME", "CODE"}}
+		for _, r := range reports {
+			printDetails(term, r)
+			rows = append(rows, []string{r.Task, string(r.Result), brief(r.Counts), strconv.Itoa(len(r.Attempts)), fmt.Sprintf("%.1fs", r.Seconds), codeOf(r.Error)})
+		}
+		_ = term.table(rows) // a closed stdout does not undo the work
+	}
+	return conclude(term, stop, flags, reports)
+}
+
+// printDetails prints what does not fit into a row of the table.
+func printDetails(term *terminal, r controller.Report) {
+	if r.Plan != nil {
+		term.printf("Plan for task %s:\n\n%s\n", r.Task, r.Plan.Text)
+	}
+	if r.Error != nil {
+		explain(term.stdout, fmt.Errorf("task %s: %w", r.Task, r.Error))
+		term.printf("\n")
+	}
+	printDoubts(term, r.InDoubt)
+}
+
+// conclude prints the JSON document if it is wanted, and chooses the exit code.
+func conclude(term *terminal, stop *shutdown, flags batchFlags, reports []controller.Report) error {
+	failed := slices.ContainsFunc(reports, func(r controller.Report) bool { return r.Result != state.Succeeded && r.Result != controller.Skipped })
+	changes := slices.ContainsFunc(reports, func(r controller.Report) bool { return r.Counts.Any() || r.Plan != nil && r.Plan.HasChanges() })
+	if flags.asJSON {
+		_ = term.printJSON(struct {
+			Success bool                `json:"success"`
+			Changes bool                `json:"changes_present"`
+			Tasks   []controller.Report `json:"tasks"`
+		}{!failed && stop.stop.Err() == nil, changes, reports})
+	}
+	switch {
+	case stop.stop.Err() != nil:
+		return exitWith(exitInterrupted, nil)
+	case failed:
+		return exitWith(exitFailed, nil)
+	case changes && flags.detailedExit:
+		return exitWith(exitChanges, nil)
+	}
+	return nil
+}

@@ -1,0 +1,27 @@
+package main
+
+import (
+	"context"
+	"flag"
+	"strings"
+
+	"github.com/lockstep-sync/lockstep/internal/api"
+)
+
+func reloadCommand(term *terminal, flags *flag.FlagSet) command {
+	return calling(flags, command{
+		synopsis: "Have the daemon read its configuration again",
+		help: "Does what SIGHUP does, and reports the result. A configuration with any error is refused whole, " +
+			"and the old one goes on. In a cluster, only the member that is called reloads.",
+	}, func(ctx context.Context, client *api.Client, _ []string) error {
+		needRestart, err := client.Reload(ctx)
+		if err != nil {
+			return err
+		}
+		term.printf("The configuration is reloaded.\n")
+		if len(needRestart) > 0 {
+			term.printf("These settings have changed, and need a restart: %s.\n", strings.Join(needRestart, ", "))
+		}
+		return nil
+	})
+}

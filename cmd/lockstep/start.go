@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// batchFlags are those of -once and -inspect.
+type batchFlags struct {
+	tasks        []string
+	asJSON       bool
+	detailedExit bool
+	onConflict   state.StateChoice
+}
+
+func startCommand(term *terminal, flags *flag.FlagSet) command {
+	files := addConfigFlags(flags)
+	var batch batchFlags
+	once := flags.Bool("once", false, "Bring every task in step, print the results, and exit.")
+	inspect := flags.Bool("inspect", false, "Print each task's plan, change nothing, and exit.")
+	inspectTasks := repeatedFlag(flags, "inspect-task", "Inspect only the task with this `NAME`. May be repeated.")
+	tasks := repeatedFlag(flags, "task", "With -once or -inspect, take only the task with this `NAME`. May be repeated.")
+	flags.BoolVar(&batch.asJSON, "json", false, "With -once or -inspect, print the results as one JSON document.")
+	flags.BoolVar(&batch.detailedExit, "detailed-exitcode", false, "With -inspect, exit 2 where there are changes.")
+	stateChoiceFlag(flags, &batch.onConflict, "on-state-conflict", "With -once, settle a state_conflict by this `CHOICE`: restore or fresh.")
+
+	return command{
+		synopsis: "Run as a daemon, once, or as a preview",
+		help: "Watches Consul and keeps every task in step, until SIGTERM or SIGINT. SIGHUP reloads the configuration. " +
+			"This is also what runs when no command is named.",
+		run: func(ctx context.Context, _ []string) error {
+			batch.tasks = append(*tasks, *inspectTasks...)
+			inspecting := *inspect || len(*inspectTasks) > 0
+			switch {
+			case !*once && !inspecting && (batch.asJSON || len(batch.tasks) > 0):
+				return exitWith(exitBadFlag, errors.New("-json and -task go with -once or -inspect"))
+			case batch.detailedExit && !inspecting:
+				return exitWith(exitBadFlag, errors.New("-detailed-exitcode goes with -inspect"))
+			case batch.onConflict != "" && (!*once || inspecting):
+				return exitWith(exitBadFlag, errors.New("-on-state-conflict goes with -once"))
+			}
+
+			s, err := newStack(term, files)
+			if err != nil {
+				return err
+			}
+			defer s.close()
+			stop := s.onSignals(ctx)
+			switch {
+			case inspecting:
+				return runInspect(term, s, stop, batch)
+			case *once:
+				return runOnce(term, s, stop, batch)
+			}
+			return runDaemon(s, stop)
+		},
+	}
+}
+
+func stateChoiceFlag(flags *flag.FlagSet, choice *state.StateChoice, name, usage string) {
+	flags.Func(name, usage, func(value string) error {
+		if *choice = state.StateChoice(value); *choice != state.Restore && *choice != state.Fresh {
+			return fmt.Errorf("it is %s or %s", state.Restore, state.Fresh)
+		}
+		return nil
+	})
+}

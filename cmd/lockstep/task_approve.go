@@ -1,0 +1,85 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+
+	"github.com/lockstep-sync/lockstep/internal/api"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
+
+func taskApproveCommand(term *terminal, flags *flag.FlagSet) command {
+	var decision api.Decision
+	planFlag(flags, &decision)
+	stateChoiceFlag(flags, &decision.State, "state", "Settle a state_conflict by this `CHOICE`: restore or fresh.")
+	ask := consent(term, flags)
+	return calling(flags, command{
+		synopsis: "Let a held task go ahead",
+		help: "Shows why a task is held, asks, and then lets it go ahead and waits for the run. " +
+			"A plan is made again under the lock, and applied only if it is still the one that was approved.",
+		args: "NAME",
+	}, func(ctx context.Context, client *api.Client, args []string) error {
+		name := args[0]
+		status, err := client.Status(ctx, name)
+		if err != nil {
+			return err
+		}
+		hold := status.Hold
+		if hold == nil {
+			return fmt.Errorf("task %q is not held", name)
+		}
+		if hold.Plan != nil {
+			decision.Plan = cmp.Or(decision.Plan, hold.Plan.ID)
+		}
+		printHold(term, status)
+		if hold.Reason.Code == failure.StateConflict && decision.State == "" {
+			return exitWith(exitMissingFlag, errors.New("a state_conflict needs -state restore or -state fresh"))
+		}
+		return ask(fmt.Sprintf("Do you want task %q to go ahead?", name), func() error {
+			run, err := client.Approve(ctx, name, decision)
+			if err != nil {
+				return err
+			}
+			return printRun(term, run)
+		})
+	})
+}
+
+func taskRejectCommand(term *terminal, flags *flag.FlagSet) command {
+	var decision api.Decision
+	planFlag(flags, &decision)
+	flags.Bool("auto-approve", false, "Has no effect: rejecting never asks.")
+	return calling(flags, command{
+		synopsis: "Turn a held plan down",
+		help:     "Records that the held plan is not to be applied. The task stays held until newer data gives another plan.",
+		args:     "NAME",
+	}, func(ctx context.Context, client *api.Client, args []string) error {
+		if err := client.Reject(ctx, args[0], decision); err != nil {
+			return err
+		}
+		term.printf("The plan of task %q is rejected.\n", args[0])
+		return nil
+	})
+}
+
+func planFlag(flags *flag.FlagSet, decision *api.Decision) {
+	flags.StringVar(&decision.Plan, "plan", "", "Act only if the held plan has this `ID`.")
+}
+
+func printHold(term *terminal, status api.TaskStatus) {
+	hold := status.Hold
+	if hold.Plan != nil {
+		term.printf("Plan %s:\n\n%s\n", hold.Plan.ID, hold.Plan.Text)
+	}
+	term.printf("Held since %s: %v\n", relative(hold.Since), hold.Reason)
+	for _, line := range hold.Reason.Evidence {
+		term.printf("  - %s\n", line)
+	}
+	if hold.RejectedBy != "" {
+		term.printf("Rejected by %s.\n", hold.RejectedBy)
+	}
+	term.printf("%s\n\n", hold.Reason.Advice)
+}

@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"flag"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/api"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+)
+
+func taskShowCommand(term *terminal, flags *flag.FlagSet) command {
+	asJSON := jsonFlag(flags)
+	return calling(flags, command{
+		synopsis: "Show one task",
+		help:     "Shows how a task is configured, how it stands, why it is failing or held, and its last runs.",
+		args:     "NAME",
+	}, func(ctx context.Context, client *api.Client, args []string) error {
+		task, err := client.Task(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		status, err := client.Status(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return term.printJSON(struct {
+				api.TaskStatus
+				Task json.RawMessage `json:"task"`
+			}{status, task})
+		}
+
+		var configured struct {
+			Module    string
+			Condition json.RawMessage
+		}
+		if err := json.Unmarshal(task, &configured); err != nil {
+			return err
+		}
+		rows := slices.DeleteFunc([][]string{
+			{"Name", status.TaskName}, {"Description", status.Description}, {"Module", configured.Module},
+			{"Condition", string(configured.Condition)}, {"Providers", strings.Join(status.Providers, ", ")},
+			{"Origin", string(status.Origin)}, {"Owner", status.Owner}, {"Status", string(status.Status)},
+			{"Phase", strings.TrimSpace(string(status.Phase) + " " + status.Detail)}, {"Last success", relative(status.LastSuccess)},
+			{"Out of step since", relative(status.OutOfStepSince)}, {"Next retry", relative(status.NextRetry)},
+		}, func(row []string) bool { return row[1] == "" })
+		if err := term.table(rows); err != nil {
+			return err
+		}
+		term.printf("\n")
+		switch {
+		case status.Hold != nil:
+			printHold(term, status)
+		case status.Error != nil:
+			explain(term.stdout, status.Error)
+			term.printf("\n")
+		case status.Drift != nil:
+			term.printf("The infrastructure has drifted:\n\n%s\n", status.Drift.Text)
+		}
+		runs, err := client.Runs(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return printRuns(term, runs[:min(len(runs), 10)])
+	})
+}
+
+func printRuns(term *terminal, runs []api.Event) error {
+	rows := [][]string{{"RUN", "STARTED", "TOOK", "TRIGGER", "RESULT", "CHANGES", "ATTEMPTS", "CODE"}}
+	for _, run := range runs {
+		took := ""
+		if !run.End.IsZero() {
+			took = run.End.Sub(run.Start).Round(10 * time.Millisecond).String()
+		}
+		rows = append(rows, []string{
+			run.ID, relative(run.Start), took, string(run.Trigger.Kind) + " " + snapshot.Describe(run.Trigger.Deltas),
+			string(run.Result), brief(run.Counts), strconv.Itoa(len(run.Attempts)), codeOf(run.Error),
+		})
+	}
+	if err := term.table(rows); err != nil {
+		return err
+	}
+	for _, run := range runs {
+		printDoubts(term, run.InDoubt)
+	}
+	return nil
+}

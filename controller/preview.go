@@ -1,0 +1,63 @@
+package controller
+
+import (
+	"context"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/secrets"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/watch"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// readLimit is how long a run or a preview waits for a complete answer.
+const readLimit = 45 * time.Second
+
+var errSlowRead = failure.New(failure.ConsulUnreachable, "Consul gave no complete answer within %s", readLimit)
+
+// Previewer plans tasks without changing anything. It needs no store, so it
+// works beside a daemon.
+type Previewer struct {
+	Driver  *driver.Driver
+	Watcher *watch.Watcher
+	Secrets *secrets.Resolver
+}
+
+// Preview plans a task against Consul's present data, or plans its destruction.
+func (p Previewer) Preview(ctx context.Context, cfg *config.Config, task config.Task, destroy bool) (*state.Plan, error) {
+	applied := &snapshot.Summary{}
+	if destroy {
+		applied = nil // the data makes no difference
+	}
+	reading, cancel := context.WithTimeoutCause(ctx, readLimit, errSlowRead)
+	defer cancel()
+	data, err := p.Watcher.Once(reading, task, applied)
+	if err != nil {
+		return nil, err
+	}
+	in := driver.Input{Task: task}
+	if in.Snapshot, err = data.Snapshot(); err != nil {
+		return nil, err
+	}
+	if in.Providers, err = p.Secrets.Resolve(ctx, cfg.ProvidersOf(task)); err != nil {
+		return nil, err
+	}
+	return p.Driver.Preview(ctx, in, destroy)
+}
+
+// Preview plans a task, which need not exist, within max_parallel_tasks.
+func (c *Controller) Preview(ctx context.Context, task config.Task, destroy bool) (*state.Plan, error) {
+	slot := &slot{of: c.slots}
+	if err := slot.take(ctx, func() {}); err != nil {
+		return nil, err
+	}
+	defer slot.free()
+	c.o.Redactor.Add(task.Secrets()...)
+	if existing, err := c.Task(task.Name); err == nil {
+		task.WorkingDir = existing.Task.WorkingDir
+	}
+	return Previewer{c.o.Driver, c.o.Watcher, c.o.Secrets}.Preview(ctx, c.Config(), task, destroy)
+}

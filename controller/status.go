@@ -1,0 +1,81 @@
+package controller
+
+import (
+	"time"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Status is a task as it stands. It is a copy, and shares nothing that changes.
+type Status struct {
+	Task   config.Task
+	Origin Origin
+	Phase  Phase
+	Detail string // what a waiting task waits for
+	// Remote is set in a cluster where this member does not run the task. Only
+	// Task and Origin are then filled in.
+	Remote bool
+
+	Current     *state.Run     // the run in progress
+	Recent      []state.Run    // finished runs, newest first, without their Changes and Deltas; at most 20
+	Error       *failure.Error // why the task is failing or held
+	Hold        *state.Hold
+	Drift       *state.Plan // found and not repaired
+	NextRetry   time.Time
+	LastSuccess time.Time
+	OutOfStep   time.Time // since when the infrastructure may differ from Consul; zero if it does not
+	Queued      bool      // waiting for one of max_parallel_tasks
+}
+
+// Origin says where a task's definition comes from.
+type Origin string
+
+// The origins of a task.
+const (
+	FromFile   Origin = "file"
+	FromAPI    Origin = "api"
+	Overridden Origin = "file+api" // in a file, and changed through the API since
+)
+
+// Phase says what a task is doing now.
+type Phase string
+
+// The phases of a task.
+const (
+	Idle      Phase = "idle"
+	Buffering Phase = "buffering"
+	Waiting   Phase = "waiting" // for Consul, a lock or a slot
+	Running   Phase = "running"
+	Retrying  Phase = "retrying"
+	Held      Phase = "held"
+	Disabled  Phase = "disabled"
+)
+
+// Health is CTS's verdict on a task's last five runs.
+type Health string
+
+// The verdicts.
+const (
+	Unknown    Health = "unknown"
+	Successful Health = "successful"
+	Errored    Health = "errored"
+	Critical   Health = "critical"
+)
+
+// Health judges the last five runs.
+func (s Status) Health() Health {
+	if len(s.Recent) == 0 {
+		return Unknown
+	}
+	if s.Recent[0].Result == state.Succeeded {
+		return Successful
+	}
+	for _, run := range s.Recent[1:min(5, len(s.Recent))] {
+		if run.Result != state.Succeeded {
+			return Critical
+		}
+	}
+	return Errored
+}

@@ -1,0 +1,217 @@
+package driver
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/terraform-exec/tfexec"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// erroredFile is where Terraform leaves a state that the backend did not take.
+const erroredFile = "errored.tfstate"
+
+// copyFile is a private copy of the state as it was last seen.
+func (l *Locked) copyFile() string {
+	return l.path(privateDir, "last."+l.location(l.task)+".tfstate")
+}
+
+func readStateFile(path string) (stateFile, error) {
+	raw, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return stateFile{}, nil
+	}
+	if err != nil {
+		return stateFile{}, err
+	}
+	return parseState(raw)
+}
+
+// loadState reads the backend's state, and refuses to go on if it is lost.
+func (l *Locked) loadState(ctx context.Context, choice state.StateChoice) (err error) {
+	if l.current, err = l.readState(ctx); err != nil {
+		return err
+	}
+	if lost := l.lostState(); lost != nil && choice == "" && !l.secureErrored() {
+		return lost
+	}
+	if !l.current.exists() && l.backend.Consul != nil {
+		l.current, err = l.seed(ctx)
+	}
+	return err
+}
+
+// lostState returns state_conflict if the backend no longer has a state that
+// held resources. Any Terraform command may have put an empty one in its place.
+func (l *Locked) lostState() *failure.Error {
+	if len(l.current.objects) > 0 || l.current.opaque {
+		return nil
+	}
+	saved, _ := readStateFile(l.copyFile()) // a damaged copy is as good as none
+	mark := l.ledger.Mark
+	if mark == nil && saved.exists() {
+		mark = markOf(saved)
+	}
+	if mark == nil || mark.Resources == 0 || mark.Lineage == l.current.lineage && mark.Serial <= l.current.serial {
+		return nil
+	}
+	lost := failure.New(failure.StateConflict, "the state is gone from the backend, and applying would create everything again").
+		With("it last had %d resources, at serial %d of lineage %s", mark.Resources, mark.Serial, mark.Lineage)
+	if !saved.exists() {
+		return lost.With("this host has no copy of it").
+			Advise("Restore the backend, or start afresh with `lockstep task approve -state fresh %s` (for -once: -on-state-conflict fresh).", l.task.Name)
+	}
+	return lost.With("a copy at serial %d is in %s", saved.serial, l.copyFile()).Advise("%s", l.choices("Lockstep's copy", "an empty state"))
+}
+
+func (l *Locked) choices(restored, fresh string) string {
+	return fmt.Sprintf("Run `lockstep task approve -state restore %s` to write %s to the backend, or `-state fresh` to go on with %s. "+
+		"For -once, pass -on-state-conflict restore or fresh.", l.task.Name, restored, fresh)
+}
+
+func markOf(s stateFile) *state.Mark {
+	mark := &state.Mark{Lineage: s.lineage, Serial: s.serial, Resources: len(s.objects)}
+	if s.opaque {
+		mark.Resources = 1 // at least, for all that is known
+	}
+	return mark
+}
+
+// settleState makes the backend's state the one to go on from.
+func (l *Locked) settleState(ctx context.Context, choice state.StateChoice) error {
+	var err error
+	if l.secureErrored() {
+		err = l.settleErrored(ctx, choice)
+	} else if lost := l.lostState(); lost != nil {
+		err = l.settleLost(ctx, choice, lost)
+	}
+	if err != nil {
+		return err
+	}
+	return l.rememberState(ctx)
+}
+
+func (l *Locked) settleLost(ctx context.Context, choice state.StateChoice, lost error) error {
+	switch hasCopy := exists(l.copyFile()); {
+	case choice == state.Restore && hasCopy:
+		l.note(hclog.Warn, "restoring the lost state from %s", l.copyFile())
+		return l.push(ctx, l.copyFile())
+	case choice != state.Fresh:
+		return lost
+	case hasCopy:
+		return l.archive(l.copyFile(), "lost")
+	}
+	return nil
+}
+
+// secureErrored makes errored.tfstate private, and reports whether there is one.
+func (l *Locked) secureErrored() bool {
+	return !errors.Is(os.Chmod(l.path(erroredFile), 0o600), fs.ErrNotExist)
+}
+
+func (l *Locked) settleErrored(ctx context.Context, choice state.StateChoice) error {
+	path := l.path(erroredFile)
+	errored, err := readStateFile(path)
+	base, _ := readStateFile(l.copyFile()) // without it, nothing can be shown
+	obstacle := l.current.foreignWrite(base, errored)
+	if err != nil || !errored.exists() {
+		obstacle = "the file is damaged"
+	}
+
+	switch {
+	case errored.exists() && !errored.opaque && errored.lineage == l.current.lineage && errored.sameObjects(l.current):
+		l.note(hclog.Info, "the backend already has all that is in %s", erroredFile)
+	case choice == state.Fresh:
+		l.note(hclog.Warn, "going on with the backend's state, as the operator chose")
+	case obstacle == "" || choice == state.Restore && errored.exists():
+		if obstacle != "" && l.current.exists() {
+			if err := renameio.WriteFile(l.archivePath("replaced"), l.current.raw, 0o600); err != nil {
+				return err
+			}
+		}
+		if err := l.push(ctx, path); err != nil {
+			return err
+		}
+		l.note(hclog.Info, "pushed %s to the backend", erroredFile)
+	default:
+		return failure.New(failure.StateConflict, "%s holds work that the backend lacks, and somebody else may have written to the backend since", path).
+			With("%s", obstacle).With("the file has %d resources, and the backend %d; both are kept", len(errored.objects), len(l.current.objects)).
+			Advise("%s", l.choices(erroredFile, "the backend's state"))
+	}
+	return l.archive(path, "errored")
+}
+
+// push writes a state file to the backend, and checks that it arrived.
+// Terraform's own checks are too weak to be of use, so the caller has made its own.
+func (l *Locked) push(ctx context.Context, path string) error {
+	pushed, err := readStateFile(path)
+	if err != nil {
+		return err
+	}
+	err = l.do(ctx, func(ctx context.Context, tf *tfexec.Terraform) error {
+		return tf.StatePush(ctx, path, tfexec.Force(true), tfexec.Lock(true))
+	})
+	if err != nil {
+		return err
+	}
+	if l.current, err = l.readState(ctx); err != nil {
+		return err
+	}
+	if !l.current.sameObjects(pushed) {
+		return failure.New(failure.BackendUnreachable, "the backend does not hold what was pushed from %s", path)
+	}
+	return nil
+}
+
+func (l *Locked) archivePath(kind string) string {
+	return l.path(privateDir, kind+"."+time.Now().UTC().Format("20060102T150405.000")+".tfstate")
+}
+
+func (l *Locked) archive(path, kind string) error {
+	to := l.archivePath(kind)
+	l.note(hclog.Info, "keeping %s as %s", path, to)
+	return os.Rename(path, to)
+}
+
+// rereadState takes note of the state after Terraform has written it.
+func (l *Locked) rereadState(ctx context.Context) error {
+	written, err := l.readState(ctx)
+	if err != nil {
+		return err
+	}
+	if l.current = written; l.lostState() != nil {
+		return nil // the next run says so; the copy must not be overwritten
+	}
+	if err := l.rememberState(ctx); err != nil {
+		l.logger().Warn("the private copy of the state could not be written", "error", err)
+	}
+	return nil
+}
+
+// rememberState updates the mark and the private copy.
+func (l *Locked) rememberState(ctx context.Context) error {
+	if l.current.opaque {
+		// The copy stays encrypted, but taints and recovery need the objects.
+		if raw, err := l.pull(ctx); err == nil {
+			if plain, err := parseState(raw); err == nil {
+				l.current.objects = plain.objects
+			}
+		}
+	}
+	if l.ledger.Mark = markOf(l.current); !l.current.exists() {
+		return nil
+	}
+	if saved, err := os.ReadFile(l.copyFile()); err == nil && bytes.Equal(saved, l.current.raw) {
+		return nil
+	}
+	return renameio.WriteFile(l.copyFile(), l.current.raw, 0o600)
+}

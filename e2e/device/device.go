@@ -1,0 +1,184 @@
+// Package device is a small fake of a firewall's or a cloud's API, for the test
+// provider. It can lag, throttle, answer slowly and fail after a create, and it
+// records every call.
+package device
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+)
+
+// Request is what the provider sends.
+type Request struct {
+	Op    string // configure, create, wait, read, update or delete; wait is the read that ends a create
+	ID    string
+	Name  string
+	Value string
+	PID   int // of the provider, which tells one Terraform from another
+}
+
+// Response is what the provider gets.
+type Response struct {
+	ID, Name, Value string
+	Missing         bool
+	Error           string
+}
+
+// Fault is what the device does to one call.
+type Fault struct {
+	Error string        // answer with this, and do nothing
+	Delay time.Duration // before the answer, after the work
+	Until <-chan struct{}
+}
+
+// Call is one request that the device has received.
+type Call struct {
+	Request
+	Start, End time.Time // End is zero while it lasts
+	Done       bool      // it had its effect
+}
+
+type object struct {
+	name, value string
+	created     time.Time
+}
+
+// Device holds named objects.
+type Device struct {
+	URL string
+
+	mu      sync.Mutex
+	objects map[string]object // by ID
+	calls   []Call
+	lag     time.Duration
+	fault   func(Request) Fault
+}
+
+// Start starts a device on loopback.
+func Start(t testing.TB) *Device {
+	d := &Device{objects: map[string]object{}}
+	server := httptest.NewServer(d)
+	t.Cleanup(func() { _ = server.Config.Close() })
+	d.URL = server.URL
+	return d
+}
+
+// Inject has a function choose each call's fault. It is called for one call at a time.
+func (d *Device) Inject(fault func(Request) Fault) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.fault = fault
+}
+
+// Lag hides each new object from reads for a time.
+func (d *Device) Lag(lag time.Duration) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.lag = lag
+}
+
+func (d *Device) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var request Request
+	if err := json.NewDecoder(r.Body).Decode(&request); err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	d.mu.Lock()
+	var fault Fault
+	if d.fault != nil {
+		fault = d.fault(request)
+	}
+	response := Response{Error: fault.Error}
+	if fault.Error == "" {
+		response = d.carryOut(request)
+	}
+	call := len(d.calls)
+	d.calls = append(d.calls, Call{Request: request, Start: time.Now(), Done: response.Error == "" && !response.Missing})
+	d.mu.Unlock()
+
+	over := time.After(fault.Delay)
+	if fault.Until != nil {
+		over = nil
+	}
+	select {
+	case <-over:
+	case <-fault.Until:
+	case <-r.Context().Done():
+	}
+	d.mu.Lock()
+	d.calls[call].End = time.Now()
+	d.mu.Unlock()
+	_ = json.NewEncoder(w).Encode(response) // the provider may have been killed
+}
+
+func (d *Device) carryOut(r Request) Response {
+	o, known := d.objects[r.ID]
+	switch {
+	case r.Op == "configure":
+	case r.Op == "create" && d.idOf(r.Name) != "":
+		return Response{Error: fmt.Sprintf("an object named %s already exists", r.Name)}
+	case r.Op == "create":
+		r.ID, o = fmt.Sprint("obj-", len(d.calls)), object{r.Name, r.Value, time.Now()}
+		d.objects[r.ID] = o
+	case !known || time.Since(o.created) < d.lag:
+		return Response{Missing: true}
+	case r.Op == "update":
+		o.value = r.Value
+		d.objects[r.ID] = o
+	case r.Op == "delete":
+		delete(d.objects, r.ID)
+	}
+	return Response{ID: r.ID, Name: o.name, Value: o.value}
+}
+
+func (d *Device) idOf(name string) string {
+	for id, o := range d.objects {
+		if o.name == name {
+			return id
+		}
+	}
+	return ""
+}
+
+// ID returns the ID of the object with a name, or "".
+func (d *Device) ID(name string) string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.idOf(name)
+}
+
+// Objects returns each object's value, by name.
+func (d *Device) Objects() map[string]string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	values := map[string]string{}
+	for _, o := range d.objects {
+		values[o.name] = o.value
+	}
+	return values
+}
+
+// Remove deletes an object behind Terraform's back.
+func (d *Device) Remove(name string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.objects, d.idOf(name))
+}
+
+// Calls returns the calls of the given kinds, in the order in which they began.
+func (d *Device) Calls(ops ...string) []Call {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(d.calls), func(c Call) bool { return !slices.Contains(ops, c.Op) })
+}
+
+// Done counts the calls of one kind that had their effect.
+func (d *Device) Done(op string) int {
+	return len(slices.DeleteFunc(d.Calls(op), func(c Call) bool { return !c.Done }))
+}

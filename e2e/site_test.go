@@ -1,0 +1,399 @@
+package e2e
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/e2e/device"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+)
+
+var (
+	must       = testenv.Must
+	eventually = testenv.Eventually
+)
+
+const deviceProvider = `
+terraform {
+  required_providers {
+    device = { source = "lockstep.test/test/device" }
+  }
+}
+variable "services" { type = any }
+`
+
+// poolModule keeps one object on the device for each instance, named by its ID.
+const poolModule = deviceProvider + `
+resource "device_object" "member" {
+  for_each = { for s in var.services : s.id => s }
+  name     = each.key
+  value    = "${each.value.address}:${each.value.port}"
+}
+`
+
+// echoModule needs no provider, and puts all that it is given into the state.
+const echoModule = `
+variable "services" { type = any }
+variable "catalog_services" { default = null }
+variable "consul_kv" { default = null }
+variable "extra" { default = null }
+resource "terraform_data" "echo" {
+  input = jsonencode({ services = var.services, catalog_services = var.catalog_services, consul_kv = var.consul_kv, extra = var.extra })
+}
+`
+
+// site is an operator's host: a folder with configuration and modules, and the
+// Consul and the device that it talks to.
+type site struct {
+	t       *testing.T
+	dir     string
+	consul  *testenv.Consul
+	device  *device.Device
+	address string // of Consul, as configured
+	engine  string
+	port    int
+	env     []string
+}
+
+// newSite starts a parallel test with a Consul of its own.
+func newSite(t *testing.T, consulConfig ...string) *site {
+	t.Parallel()
+	return siteOn(t, testenv.StartConsul(t, consulConfig...), device.Start(t))
+}
+
+func siteOn(t *testing.T, consul *testenv.Consul, d *device.Device) *site {
+	s := &site{t: t, dir: t.TempDir(), consul: consul, device: d, address: consul.Address, engine: "terraform", port: testenv.Port(t)}
+	s.write("pool/main.tf", poolModule)
+	s.write("echo/main.tf", echoModule)
+	return s
+}
+
+func onEngines(t *testing.T, test func(*site), engines ...string) {
+	t.Parallel()
+	for _, engine := range append([]string{"terraform", "tofu"}, engines...) {
+		t.Run(engine, func(t *testing.T) {
+			s := newSite(t)
+			s.engine = engine
+			test(s)
+		})
+	}
+}
+
+// proxied puts a proxy between Lockstep and Consul.
+func (s *site) proxied() *testenv.Proxy {
+	proxy := testenv.StartProxy(s.t, s.consul.Address)
+	s.address = proxy.Address
+	return proxy
+}
+
+func (s *site) path(name string) string { return filepath.Join(s.dir, name) }
+
+func (s *site) write(name, content string) {
+	s.t.Helper()
+	must(s.t, os.MkdirAll(filepath.Dir(s.path(name)), 0o755))
+	must(s.t, os.WriteFile(s.path(name), []byte(content), 0o755))
+}
+
+func (s *site) read(name string) string {
+	content, _ := os.ReadFile(s.path(name)) // a missing file reads as empty
+	return string(content)
+}
+
+// configure writes the configuration: settings that keep tests quick, and then parts.
+func (s *site) configure(parts ...string) {
+	s.write("conf/1-base.hcl", fmt.Sprintf(`
+port = %d
+buffer_period { enabled = false }
+retry { min = "100ms" }
+consul {
+  address = %q
+  service_registration { enabled = false }
+}
+driver "terraform" {
+  binary     = %q
+  plugin_tls = false
+  required_providers { device = { source = "lockstep.test/test/device" } }
+}
+terraform_provider "device" { url = %q }
+`, s.port, s.address, testenv.Program(s.t, s.engine), s.device.URL))
+	s.write("conf/2-test.hcl", strings.Join(parts, "\n"))
+}
+
+// pool is a task that follows the service of its own name onto the device.
+func pool(name string, settings ...string) string {
+	return task(name, "./pool", append(settings, `providers = ["device"]`, fmt.Sprintf(`condition "services" { names = [%q] }`, name))...)
+}
+
+func task(name, module string, settings ...string) string {
+	return fmt.Sprintf("task {\nname = %q\nmodule = %q\n%s\n}\n", name, module, strings.Join(settings, "\n"))
+}
+
+func (s *site) command(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(program, args...) //nolint:noctx // testenv.Start ends it
+	cmd.Dir = s.dir
+	cmd.Env = append([]string{
+		"PATH=" + os.Getenv("PATH"), "HOME=" + s.dir, "CHECKPOINT_DISABLE=1", "GORACE=atexit_sleep_ms=0", "TMPDIR=" + built,
+		"TF_CLI_CONFIG_FILE=" + filepath.Join(built, "terraformrc"), "CTS_ADDRESS=http://" + testenv.Address(s.port),
+	}, s.env...)
+	return cmd
+}
+
+func (s *site) lockstep(args ...string) *exec.Cmd {
+	return s.command(filepath.Join(built, "lockstep"), args...)
+}
+
+func (s *site) spawn(cmd *exec.Cmd) *testenv.Process {
+	s.t.Helper()
+	p := testenv.Start(s.t, cmd)
+	s.t.Cleanup(func() {
+		if output := p.Output(); strings.Contains(output, "DATA RACE") || strings.Contains(output, "panic: ") {
+			s.t.Errorf("%s went wrong:\n%s", cmd, output)
+		}
+	})
+	return p
+}
+
+// expect runs a command to its end, which must have the given exit code.
+func (s *site) expect(code int, cmd *exec.Cmd) *testenv.Process {
+	s.t.Helper()
+	p := s.spawn(cmd)
+	if got := p.Wait(); got != code {
+		s.t.Fatalf("%s exited %d, want %d", cmd, got, code)
+	}
+	return p
+}
+
+// run runs Lockstep, and returns all that it printed.
+func (s *site) run(code int, args ...string) string {
+	s.t.Helper()
+	return s.expect(code, s.lockstep(args...)).Output()
+}
+
+func (s *site) startOnce(args ...string) *testenv.Process {
+	return s.spawn(s.lockstep(append([]string{"start", "-config-dir=conf", "-once", "-json"}, args...)...))
+}
+
+// once runs -once, and returns the report of the first task.
+func (s *site) once(code int, args ...string) controller.Report {
+	s.t.Helper()
+	return s.reports(s.startOnce(args...), code)[0]
+}
+
+func (s *site) reports(p *testenv.Process, code int) []controller.Report {
+	s.t.Helper()
+	if got := p.Wait(); got != code {
+		s.t.Fatalf("%s exited %d, want %d", p.Cmd, got, code)
+	}
+	var document struct{ Tasks []controller.Report }
+	must(s.t, json.Unmarshal([]byte(p.Stdout.String()), &document))
+	return document.Tasks
+}
+
+// terraform is a person's own command, in a folder of the site.
+func (s *site) terraform(dir string, args ...string) *exec.Cmd {
+	cmd := s.command(testenv.Program(s.t, s.engine), args...)
+	cmd.Dir = s.path(dir)
+	return cmd
+}
+
+// killTree kills a process and all that descends from it, as the death of a container does.
+func (s *site) killTree(p *testenv.Process) {
+	for _, pid := range s.tree(p) {
+		_ = syscall.Kill(pid, syscall.SIGKILL)
+	}
+	p.Kill()
+}
+
+func (s *site) tree(p *testenv.Process) []int {
+	listing, err := exec.CommandContext(s.t.Context(), "ps", "-A", "-o", "pid=", "-o", "ppid=").Output()
+	must(s.t, err)
+	children := map[int][]int{}
+	for fields := range slices.Chunk(strings.Fields(string(listing)), 2) {
+		pid, _ := strconv.Atoi(fields[0])
+		parent, _ := strconv.Atoi(fields[1])
+		children[parent] = append(children[parent], pid)
+	}
+	tree := []int{p.Cmd.Process.Pid}
+	for i := 0; i < len(tree); i++ {
+		tree = append(tree, children[tree[i]]...)
+	}
+	return tree
+}
+
+func (s *site) awaitGone(pids []int) {
+	s.t.Helper()
+	eventually(s.t, func() error {
+		for _, pid := range pids {
+			state, _ := exec.CommandContext(s.t.Context(), "ps", "-o", "stat=", "-p", strconv.Itoa(pid)).Output() // it fails for one that is gone
+			if state = bytes.TrimSpace(state); len(state) > 0 && state[0] != 'Z' {
+				return fmt.Errorf("process %d is still running", pid)
+			}
+		}
+		return nil
+	})
+}
+
+func stateKey(task string) string { return "consul-terraform-sync/terraform-env:" + task }
+
+type stateObject struct {
+	Status     string
+	Attributes struct {
+		ID, Name string
+		Input    struct{ Value string }
+	}
+}
+
+func (s *site) rawState(task string) []byte {
+	s.t.Helper()
+	pair := s.consul.Get(stateKey(task))
+	if pair == nil {
+		return []byte("{}")
+	}
+	zip, err := gzip.NewReader(bytes.NewReader(pair.Value))
+	must(s.t, err)
+	raw, err := io.ReadAll(zip)
+	must(s.t, err)
+	return raw
+}
+
+// state returns the objects in a task's state in Consul, by their name attribute.
+func (s *site) state(task string) map[string]stateObject {
+	s.t.Helper()
+	var file struct {
+		Resources []struct{ Instances []stateObject }
+	}
+	must(s.t, json.Unmarshal(s.rawState(task), &file))
+	objects := map[string]stateObject{}
+	for _, resource := range file.Resources {
+		for _, o := range resource.Instances {
+			objects[o.Attributes.Name] = o
+		}
+	}
+	return objects
+}
+
+// echoed is what echoModule was given.
+type echoed struct {
+	Services map[string]map[string]any
+	Catalog  map[string][]string `json:"catalog_services"`
+	KV       map[string]string   `json:"consul_kv"`
+	Extra    any
+}
+
+func (s *site) echoed(task string) (e echoed) {
+	s.t.Helper()
+	if text := s.state(task)[""].Attributes.Input.Value; text != "" {
+		must(s.t, json.Unmarshal([]byte(text), &e))
+	}
+	return e
+}
+
+func (s *site) members() []string { return slices.Sorted(maps.Keys(s.device.Objects())) }
+
+// awaitMembers waits until the device has exactly these objects.
+func (s *site) awaitMembers(names ...string) {
+	s.t.Helper()
+	eventually(s.t, func() error { return differ(s.members(), names) })
+}
+
+// gate holds the device's answers to one kind of call, until open is called.
+// reached waits until the first such call has had its effect.
+func (s *site) gate(op, name string) (reached, open func()) {
+	opened := make(chan struct{})
+	earlier := len(s.device.Calls(op))
+	s.device.Inject(func(r device.Request) device.Fault {
+		if r.Op == op && r.Name == name {
+			return device.Fault{Until: opened}
+		}
+		return device.Fault{}
+	})
+	return func() {
+		s.t.Helper()
+		eventually(s.t, func() error {
+			return holds(slices.ContainsFunc(s.device.Calls(op)[earlier:], func(c device.Call) bool { return c.Name == name }), "no %s of %s", op, name)
+		})
+	}, func() { close(opened) }
+}
+
+// failing makes the device answer the next n calls of one kind with an error; all, if n is negative.
+func (s *site) failing(op string, n int, message string) {
+	s.device.Inject(func(r device.Request) device.Fault {
+		if r.Op != op || n == 0 {
+			return device.Fault{}
+		}
+		n--
+		return device.Fault{Error: message}
+	})
+}
+
+func holds(condition bool, format string, args ...any) error {
+	if condition {
+		return nil
+	}
+	return fmt.Errorf(format, args...)
+}
+
+func differ[T any](got, want T) error {
+	diff := cmp.Diff(want, got)
+	return holds(diff == "", "(-want +got)\n%s", diff)
+}
+
+func equal[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if err := differ(got, want); err != nil {
+		t.Fatalf("%s %v", what, err)
+	}
+}
+
+func contains(t *testing.T, text any, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if spelled := spell(text); !strings.Contains(spelled, part) {
+			t.Fatalf("want %q in:\n%s", part, spelled)
+		}
+	}
+}
+
+func lacks(t *testing.T, text any, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if spelled := spell(text); strings.Contains(spelled, part) {
+			t.Fatalf("want no %q in:\n%s", part, spelled)
+		}
+	}
+}
+
+func spell(value any) string {
+	if text, ok := value.(string); ok {
+		return text
+	}
+	encoded, _ := json.Marshal(value)
+	return strings.ReplaceAll(string(encoded), `\"`, `"`)
+}
+
+func (s *site) awaitOutput(p *testenv.Process, text string) {
+	s.t.Helper()
+	eventually(s.t, func() error {
+		exited := p.Exited()
+		if found := strings.Contains(p.Output(), text); found || !exited {
+			return holds(found, "no %q in the output", text)
+		}
+		s.t.Fatalf("%s exited without printing %q", p.Cmd, text)
+		return nil
+	})
+}

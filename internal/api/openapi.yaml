@@ -1,0 +1,556 @@
+openapi: 3.0.3
+info:
+  title: Lockstep
+  version: "1"
+  description: |
+    The API of Consul-Terraform-Sync, with more routes and fields. Fields may be added in any release.
+    In a cluster, any member answers for every task.
+security:
+  - token: []
+  - {}
+
+paths:
+  /v1/health:
+    get:
+      summary: Whether Consul can be used. Needs neither a token nor a certificate.
+      security: []
+      responses:
+        "200": { description: Healthy., content: { application/json: { schema: { type: object, additionalProperties: false } } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/status:
+    get:
+      summary: Counts of tasks, and Consul's health.
+      responses:
+        "200": { description: The counts., content: { application/json: { schema: { $ref: "#/components/schemas/Overall" } } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/status/tasks:
+    get:
+      summary: Every task's status. Plans come without their text.
+      parameters: [{ $ref: "#/components/parameters/include" }, { $ref: "#/components/parameters/status" }]
+      responses:
+        "200": { $ref: "#/components/responses/Statuses" }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/status/tasks/{name}:
+    parameters: [{ $ref: "#/components/parameters/name" }]
+    get:
+      summary: One task's status.
+      parameters: [{ $ref: "#/components/parameters/include" }, { $ref: "#/components/parameters/status" }]
+      responses:
+        "200": { $ref: "#/components/responses/Statuses" }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/status/cluster:
+    get:
+      summary: The members. A single daemon is a cluster of one, with no name.
+      responses:
+        "200": { description: The members., content: { application/json: { schema: { $ref: "#/components/schemas/Cluster" } } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/tasks:
+    get:
+      summary: Every task, as configured, in `tasks`.
+      responses:
+        "200": { $ref: "#/components/responses/Reply" }
+        default: { $ref: "#/components/responses/Error" }
+    post:
+      summary: Create a task.
+      description: |
+        Answers 201 with `task`. With `run=now` it runs the task first; if that run fails without having
+        changed anything, the task is not created. With `run=inspect` it answers 200 with `run`, and keeps nothing.
+      parameters: [{ $ref: "#/components/parameters/run" }]
+      requestBody: { $ref: "#/components/requestBodies/Task" }
+      responses:
+        "200": { $ref: "#/components/responses/Reply" }
+        "201": { $ref: "#/components/responses/Reply" }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/tasks/{name}:
+    parameters: [{ $ref: "#/components/parameters/name" }]
+    get:
+      summary: One task, as configured, with its `origin`.
+      responses:
+        "200": { $ref: "#/components/responses/Reply" }
+        default: { $ref: "#/components/responses/Error" }
+    put:
+      summary: Replace a task's definition.
+      parameters: [{ $ref: "#/components/parameters/run" }]
+      requestBody: { $ref: "#/components/requestBodies/Task" }
+      responses:
+        "200": { $ref: "#/components/responses/Reply" }
+        default: { $ref: "#/components/responses/Error" }
+    patch:
+      summary: Enable or disable a task. Answers `{}`, or `inspect` with `run=inspect`.
+      parameters: [{ $ref: "#/components/parameters/run" }]
+      requestBody:
+        required: true
+        content: { application/json: { schema: { type: object, required: [enabled], properties: { enabled: { type: boolean } } } } }
+      responses:
+        "200": { $ref: "#/components/responses/Reply" }
+        default: { $ref: "#/components/responses/Error" }
+    delete:
+      summary: Delete a task once it is not running.
+      parameters:
+        - { name: destroy, in: query, schema: { type: boolean }, description: "Destroy its infrastructure first, and remove its state and folder." }
+        - { name: run, in: query, schema: { type: string, enum: [inspect] }, description: "With destroy, only return the plan, in `inspect`." }
+        - { name: plan, in: query, schema: { type: string }, description: "With destroy, go ahead only if this is still the plan's ID." }
+        - { $ref: "#/components/parameters/wait" }
+      responses: &submitted
+        "200": { $ref: "#/components/responses/Reply" }
+        "202": { $ref: "#/components/responses/Reply" }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/tasks/{name}/inputs:
+    parameters: [{ $ref: "#/components/parameters/name" }]
+    get:
+      summary: What the task's module would be given now, in `inputs`.
+      responses:
+        "200": { $ref: "#/components/responses/Reply" }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/tasks/{name}/runs:
+    parameters: [{ $ref: "#/components/parameters/name" }]
+    get:
+      summary: The task's runs, newest first, in `runs`. One in progress is included.
+      responses:
+        "200": { $ref: "#/components/responses/Reply" }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/tasks/{name}/runs/{id}:
+    parameters: [{ $ref: "#/components/parameters/name" }, { $ref: "#/components/parameters/id" }]
+    get:
+      summary: One run.
+      responses:
+        "200": { description: The run., content: { application/json: { schema: { $ref: "#/components/schemas/Event" } } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/tasks/{name}/runs/{id}/log:
+    parameters: [{ $ref: "#/components/parameters/name" }, { $ref: "#/components/parameters/id" }]
+    get:
+      summary: What Terraform printed, with secrets masked.
+      parameters: [{ name: follow, in: query, schema: { type: boolean }, description: Go on until the run ends. }]
+      responses:
+        "200": { description: The output., content: { text/plain: { schema: { type: string } } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/tasks/{name}/run:
+    parameters: [{ $ref: "#/components/parameters/name" }]
+    post:
+      summary: Run the task now.
+      parameters: [{ $ref: "#/components/parameters/wait" }]
+      responses: *submitted
+
+  /v1/tasks/{name}/approve:
+    parameters: [{ $ref: "#/components/parameters/name" }]
+    post:
+      summary: Let a held task go ahead.
+      parameters: [{ $ref: "#/components/parameters/wait" }]
+      requestBody: { $ref: "#/components/requestBodies/Decision" }
+      responses: *submitted
+
+  /v1/tasks/{name}/reject:
+    parameters: [{ $ref: "#/components/parameters/name" }]
+    post:
+      summary: Turn the held plan down.
+      requestBody: { $ref: "#/components/requestBodies/Decision" }
+      responses:
+        "200": { $ref: "#/components/responses/Reply" }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/reload:
+    post:
+      summary: Read the configuration again. Answers `need_restart`, or 400 if it is refused.
+      responses:
+        "200": { $ref: "#/components/responses/Reply" }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/openapi.yaml:
+    get:
+      summary: This file.
+      responses:
+        "200": { description: This file., content: { application/yaml: {} } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /metrics:
+    get:
+      summary: Prometheus metrics.
+      responses:
+        "200": { description: The metrics., content: { text/plain: { schema: { type: string } } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /ui/:
+    get:
+      summary: The dashboard.
+      responses:
+        "200": { description: Its page., content: { text/html: {} } }
+        default: { $ref: "#/components/responses/Error" }
+
+components:
+  securitySchemes:
+    token: { type: http, scheme: bearer, description: Required where api_token_file is set. }
+
+  parameters:
+    name: { name: name, in: path, required: true, schema: { type: string } }
+    id: { name: id, in: path, required: true, schema: { type: string } }
+    include: { name: include, in: query, schema: { type: string, enum: [events] }, description: "Add the last five events, newest first." }
+    status: { name: status, in: query, schema: { $ref: "#/components/schemas/Health" }, description: Keep only tasks with this status. }
+    run: { name: run, in: query, schema: { type: string, enum: [now, inspect] } }
+    wait: { name: wait, in: query, schema: { type: boolean }, description: "Answer 200 with `event` when the run has ended, and not 202 at once." }
+
+  requestBodies:
+    Task:
+      required: true
+      content: { application/json: { schema: { type: object, required: [task], properties: { task: { $ref: "#/components/schemas/Task" } } } } }
+    Decision:
+      content:
+        application/json:
+          schema:
+            type: object
+            properties:
+              plan: { type: string, description: Act only if the held plan has this ID. }
+              state: { type: string, enum: [restore, fresh], description: Required for a state_conflict. }
+
+  responses:
+    Reply: { description: The fields that the route names., content: { application/json: { schema: { $ref: "#/components/schemas/Reply" } } } }
+    Statuses:
+      description: Statuses by task name.
+      content: { application/json: { schema: { type: object, additionalProperties: { $ref: "#/components/schemas/TaskStatus" } } } }
+    Error:
+      description: 400, 401, 403, 404, 405, 413, 500 or 503.
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [error, request_id]
+            properties:
+              error: { $ref: "#/components/schemas/Failure" }
+              request_id: { type: string, format: uuid }
+
+  schemas:
+    Strings: { type: array, items: { type: string } }
+    StringMap: { type: object, additionalProperties: { type: string } }
+    CountMap: { type: object, additionalProperties: { type: integer } }
+    Time: { type: string, format: date-time }
+    Duration: { type: string, example: 30s }
+    Health: { type: string, enum: [successful, errored, critical, unknown] }
+    Result: { type: string, enum: [running, succeeded, failed, held, interrupted] }
+    Origin: { type: string, enum: [file, api, file+api] }
+    Action: { type: string, enum: [create, update, delete, replace] }
+
+    Failure:
+      type: object
+      nullable: true
+      additionalProperties: false
+      required: [message]
+      properties:
+        code: { type: string, description: Each has a heading in the troubleshooting page. }
+        message: { type: string }
+        address: { type: string }
+        evidence: { $ref: "#/components/schemas/Strings" }
+        advice: { type: string }
+
+    Reply:
+      type: object
+      additionalProperties: false
+      properties:
+        request_id: { type: string, format: uuid }
+        task: { $ref: "#/components/schemas/Task" }
+        tasks: { type: array, items: { $ref: "#/components/schemas/Task" } }
+        origin: { $ref: "#/components/schemas/Origin" }
+        run: { $ref: "#/components/schemas/Inspection" }
+        inspect: { $ref: "#/components/schemas/Inspection" }
+        event: { $ref: "#/components/schemas/Event" }
+        runs: { type: array, items: { $ref: "#/components/schemas/Event" } }
+        need_restart: { $ref: "#/components/schemas/Strings" }
+        inputs:
+          type: object
+          required: [services]
+          properties:
+            services: { type: object, additionalProperties: { type: object } }
+            catalog_services: { type: object, additionalProperties: { $ref: "#/components/schemas/Strings" } }
+            consul_kv: { $ref: "#/components/schemas/StringMap" }
+
+    Inspection:
+      type: object
+      additionalProperties: false
+      required: [changes_present, plan]
+      properties:
+        changes_present: { type: boolean }
+        plan: { type: string }
+        plan_id: { type: string }
+        counts: { $ref: "#/components/schemas/Counts" }
+
+    Overall:
+      type: object
+      additionalProperties: false
+      required: [task_summary]
+      properties:
+        task_summary:
+          type: object
+          required: [status, enabled]
+          properties:
+            status: { $ref: "#/components/schemas/CountMap" }
+            enabled: { $ref: "#/components/schemas/CountMap" }
+            phase: { $ref: "#/components/schemas/CountMap" }
+        version: { type: string }
+        engine: { type: string }
+        consul_error: { $ref: "#/components/schemas/Failure" }
+
+    Cluster:
+      type: object
+      additionalProperties: false
+      required: [cluster_name, members, request_id]
+      properties:
+        cluster_name: { type: string }
+        configs_differ: { type: boolean }
+        request_id: { type: string, format: uuid }
+        members:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [id, service_name, healthy, leader, address]
+            properties:
+              id: { type: string }
+              service_name: { type: string }
+              healthy: { type: boolean }
+              leader: { type: boolean, description: True of the oldest member. It has no more to do than the rest. }
+              address: { type: string }
+              config_digest: { type: string }
+              tasks: { type: integer }
+
+    TaskStatus:
+      type: object
+      additionalProperties: false
+      required: [task_name, status, enabled, providers, services, events_url, phase, origin]
+      properties:
+        task_name: { type: string }
+        status: { $ref: "#/components/schemas/Health" }
+        enabled: { type: boolean }
+        providers: { $ref: "#/components/schemas/Strings" }
+        services: { $ref: "#/components/schemas/Strings" }
+        events_url: { type: string }
+        events: { type: array, items: { $ref: "#/components/schemas/Event" } }
+        description: { type: string }
+        phase: { type: string, enum: [idle, buffering, waiting, running, retrying, held, disabled] }
+        detail: { type: string, description: What a waiting task waits for. }
+        origin: { $ref: "#/components/schemas/Origin" }
+        owner: { type: string, description: The member that runs it. }
+        error: { $ref: "#/components/schemas/Failure" }
+        drift: { $ref: "#/components/schemas/Plan" }
+        current_run: { type: string }
+        last_run: { $ref: "#/components/schemas/Time" }
+        last_success: { $ref: "#/components/schemas/Time" }
+        next_retry: { $ref: "#/components/schemas/Time" }
+        out_of_step_since: { $ref: "#/components/schemas/Time" }
+        recent_results: { type: array, items: { $ref: "#/components/schemas/Result" } }
+        hold:
+          type: object
+          additionalProperties: false
+          required: [reason, since]
+          properties:
+            reason: { $ref: "#/components/schemas/Failure" }
+            since: { $ref: "#/components/schemas/Time" }
+            plan: { $ref: "#/components/schemas/Plan" }
+            input: { type: string, description: A digest of the data that is held. }
+            rejected_by: { type: string }
+
+    Counts:
+      type: object
+      additionalProperties: false
+      required: [add, change, destroy]
+      properties: { add: { type: integer }, change: { type: integer }, destroy: { type: integer } }
+
+    Changes:
+      type: array
+      description: The first 500.
+      items:
+        type: object
+        additionalProperties: false
+        properties: { address: { type: string }, action: { $ref: "#/components/schemas/Action" } }
+
+    Plan:
+      type: object
+      additionalProperties: false
+      required: [id, counts]
+      properties:
+        id: { type: string, description: A digest of the changes. }
+        text: { type: string }
+        counts: { $ref: "#/components/schemas/Counts" }
+        changes: { $ref: "#/components/schemas/Changes" }
+        outputs_change: { type: boolean }
+        resources: { type: integer }
+
+    Names:
+      type: object
+      additionalProperties: false
+      properties: { count: { type: integer }, first: { $ref: "#/components/schemas/Strings" } }
+
+    Event:
+      type: object
+      additionalProperties: false
+      required: [id, success, start_time, task_name, error, config, result, trigger, attempts]
+      properties:
+        id: { type: string, format: uuid }
+        success: { type: boolean }
+        start_time: { $ref: "#/components/schemas/Time" }
+        end_time: { $ref: "#/components/schemas/Time" }
+        task_name: { type: string }
+        error: { $ref: "#/components/schemas/Failure" }
+        config:
+          type: object
+          required: [providers, services, source]
+          properties:
+            providers: { $ref: "#/components/schemas/Strings" }
+            services: { $ref: "#/components/schemas/Strings" }
+            source: { type: string }
+        task: { type: string }
+        module: { type: string }
+        providers: { $ref: "#/components/schemas/Strings" }
+        services: { $ref: "#/components/schemas/Strings" }
+        result: { $ref: "#/components/schemas/Result" }
+        counts: { $ref: "#/components/schemas/Counts" }
+        changes: { $ref: "#/components/schemas/Changes" }
+        adopted: { $ref: "#/components/schemas/Strings" }
+        drifted: { type: boolean }
+        checkpoint: { type: string, enum: [resource, interval, end] }
+        approved_by: { type: string }
+        member: { type: string }
+        trigger:
+          type: object
+          additionalProperties: false
+          required: [kind]
+          properties:
+            kind: { type: string, enum: [start, change, schedule, config, manual, approval, retry, drift, destroy, recovered] }
+            at: { $ref: "#/components/schemas/Time" }
+            by: { type: string }
+            deltas:
+              type: array
+              items:
+                type: object
+                additionalProperties: false
+                properties:
+                  kind: { type: string, enum: [service, catalog, keys] }
+                  name: { type: string }
+                  added: { $ref: "#/components/schemas/Names" }
+                  removed: { $ref: "#/components/schemas/Names" }
+                  changed: { $ref: "#/components/schemas/Names" }
+        attempts:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            properties:
+              start_time: { $ref: "#/components/schemas/Time" }
+              end_time: { $ref: "#/components/schemas/Time" }
+              lock_wait_seconds: { type: number }
+              engine_seconds: { type: number }
+              parallelism: { type: integer }
+              no_refresh: { type: boolean }
+              error: { $ref: "#/components/schemas/Failure" }
+        in_doubt:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            properties:
+              address: { type: string }
+              action: { $ref: "#/components/schemas/Action" }
+              id: { type: string }
+              reason: { type: string }
+              command: { type: string }
+
+    Services:
+      type: object
+      additionalProperties: false
+      properties:
+        names: { $ref: "#/components/schemas/Strings" }
+        regexp: { type: string }
+        filter: { type: string }
+        datacenter: { type: string }
+        namespace: { type: string }
+        cts_user_defined_meta: { $ref: "#/components/schemas/StringMap" }
+        use_as_module_input: { type: boolean, description: Only in a condition. }
+
+    ConsulKV:
+      type: object
+      additionalProperties: false
+      required: [path]
+      properties:
+        path: { type: string }
+        recurse: { type: boolean }
+        datacenter: { type: string }
+        namespace: { type: string }
+        use_as_module_input: { type: boolean, description: Only in a condition. }
+
+    Task:
+      type: object
+      additionalProperties: false
+      required: [name, module, condition]
+      properties:
+        name: { type: string }
+        module: { type: string }
+        description: { type: string }
+        enabled: { type: boolean }
+        version: { type: string }
+        providers: { $ref: "#/components/schemas/Strings" }
+        variables: { type: object, additionalProperties: { type: string }, description: Each string holds an HCL value. }
+        condition:
+          type: object
+          additionalProperties: false
+          minProperties: 1
+          maxProperties: 1
+          properties:
+            services: { $ref: "#/components/schemas/Services" }
+            consul_kv: { $ref: "#/components/schemas/ConsulKV" }
+            schedule: { type: object, required: [cron], properties: { cron: { type: string } } }
+            catalog_services:
+              type: object
+              additionalProperties: false
+              required: [regexp]
+              properties:
+                regexp: { type: string }
+                datacenter: { type: string }
+                namespace: { type: string }
+                node_meta: { $ref: "#/components/schemas/StringMap" }
+                use_as_module_input: { type: boolean }
+        module_input:
+          type: object
+          additionalProperties: false
+          properties:
+            services: { $ref: "#/components/schemas/Services" }
+            consul_kv: { $ref: "#/components/schemas/ConsulKV" }
+        buffer_period:
+          type: object
+          properties: { enabled: { type: boolean }, min: { $ref: "#/components/schemas/Duration" }, max: { $ref: "#/components/schemas/Duration" } }
+        lock:
+          type: object
+          properties: { timeout: { $ref: "#/components/schemas/Duration" }, session_ttl: { $ref: "#/components/schemas/Duration" } }
+        retry:
+          type: object
+          properties:
+            timeout: { $ref: "#/components/schemas/Duration" }
+            min: { $ref: "#/components/schemas/Duration" }
+            max: { $ref: "#/components/schemas/Duration" }
+            "on": { $ref: "#/components/schemas/Strings" }
+            never: { $ref: "#/components/schemas/Strings" }
+        checkpoint: { type: string, enum: [auto, resource, interval] }
+        on_tainted: { type: string, enum: [auto, replace, hold] }
+        timeout: { $ref: "#/components/schemas/Duration" }
+        refresh: { type: string, enum: [always, drift] }
+        guard:
+          type: object
+          properties:
+            min_instances: { type: integer }
+            max_destroy: { type: integer }
+            max_destroy_percent: { type: integer }
+            require_approval: { type: boolean }
+        drift:
+          type: object
+          properties: { interval: { $ref: "#/components/schemas/Duration" }, action: { type: string, enum: [repair, report] } }
+        after_apply:
+          type: object
+          properties: { command: { $ref: "#/components/schemas/Strings" } }

@@ -1,0 +1,124 @@
+package api
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/controller"
+)
+
+func (s *Server) listRuns(c *call) error {
+	runs, err := s.Controller.Runs(c.Context(), c.PathValue("name"))
+	if err != nil {
+		return err
+	}
+	events := make([]Event, len(runs))
+	for i, run := range runs {
+		events[i] = eventOf(run)
+	}
+	return c.reply(http.StatusOK, Reply{Runs: events})
+}
+
+func (s *Server) getRun(c *call) error {
+	run, err := s.Controller.RunByID(c.Context(), c.PathValue("name"), c.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	return c.send(http.StatusOK, eventOf(run))
+}
+
+func (s *Server) runLog(c *call) error {
+	name, id := c.PathValue("name"), c.PathValue("id")
+	follow, err := c.flag("follow")
+	if err != nil {
+		return err
+	}
+	if _, err := s.Controller.RunByID(c.Context(), name, id); err != nil {
+		return err
+	}
+	c.setHeader("Content-Type", "text/plain; charset=utf-8")
+	c.takeTime()
+	out := &streamWriter{to: c.ResponseWriter}
+	if err := s.Controller.Output(c.Context(), name, id, follow, out); !out.begun {
+		return err
+	}
+	return nil
+}
+
+// streamWriter sends each write at once, and drops a reader that has stalled.
+type streamWriter struct {
+	to    http.ResponseWriter
+	begun bool
+}
+
+func (w *streamWriter) Write(p []byte) (int, error) {
+	w.begun = true
+	control := http.NewResponseController(w.to)
+	_ = control.SetWriteDeadline(time.Now().Add(time.Minute))
+	defer control.SetWriteDeadline(time.Time{}) //nolint:errcheck // a writer without deadlines needs none lifted
+	n, err := w.to.Write(p)
+	if err != nil {
+		return n, err
+	}
+	return n, control.Flush()
+}
+
+func (s *Server) runTask(c *call) error {
+	return submit(c, func() (controller.Ticket, error) { return s.Controller.RunNow(c.PathValue("name"), c.caller) })
+}
+
+func (s *Server) destroyTask(c *call) error {
+	return submit(c, func() (controller.Ticket, error) {
+		return s.Controller.Destroy(c.PathValue("name"), c.caller, c.URL.Query().Get("plan"))
+	})
+}
+
+func (s *Server) approve(c *call) error {
+	decision, err := decisionOf(c)
+	if err != nil {
+		return err
+	}
+	return submit(c, func() (controller.Ticket, error) { return s.Controller.Approve(c.PathValue("name"), decision) })
+}
+
+func (s *Server) reject(c *call) error {
+	decision, err := decisionOf(c)
+	if err != nil {
+		return err
+	}
+	ticket, err := s.Controller.Reject(c.PathValue("name"), decision)
+	if err != nil {
+		return err
+	}
+	if _, err := ticket.Wait(c.Context()); err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, Reply{})
+}
+
+func decisionOf(c *call) (controller.Decision, error) {
+	d := Decision{Plan: c.URL.Query().Get("plan")}
+	err := c.decode(&d)
+	return controller.Decision{By: c.caller, Plan: d.Plan, State: d.State}, err
+}
+
+// submit answers 202 at once or, with wait=true, 200 with the run when it has ended.
+func submit(c *call, request func() (controller.Ticket, error)) error {
+	wait, err := c.flag("wait")
+	if err != nil {
+		return err
+	}
+	ticket, err := request()
+	if err != nil {
+		return err
+	}
+	if !wait {
+		return c.reply(http.StatusAccepted, Reply{})
+	}
+	c.takeTime()
+	run, err := ticket.Wait(c.Context())
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, Reply{Event: new(eventOf(run))})
+}

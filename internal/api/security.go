@@ -1,0 +1,161 @@
+package api
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"crypto/subtle"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-rootcerts"
+
+	"github.com/lockstep-sync/lockstep/config"
+)
+
+// access is what a route gives away.
+type access int
+
+const (
+	anyone access = iota // health: Consul's check has neither a token nor a certificate
+	static               // files that are the same in every installation
+	status               // how tasks stand
+	full                 // their variables, their output, and the running of code
+)
+
+const (
+	// byHeader names the person behind a request, on their own word.
+	byHeader = "X-Lockstep-By"
+	// forwardedHeader marks a request from another member, and names its first caller.
+	forwardedHeader = "X-Lockstep-Forwarded"
+	maxCaller       = 200
+)
+
+// Security is who may call the API, and how members call each other.
+type Security struct {
+	cfg       *config.Config
+	token     string
+	serverTLS *tls.Config
+	peerReads *http.Transport // gives up soon: a read has the store to fall back on
+	peerCalls *http.Transport
+}
+
+// LoadSecurity reads the token and the certificates that cfg names.
+func LoadSecurity(cfg *config.Config) (*Security, error) {
+	s := &Security{cfg: cfg}
+	if cfg.APITokenFile != "" {
+		content, err := os.ReadFile(cfg.APITokenFile)
+		if err != nil {
+			return nil, fmt.Errorf("api_token_file: %w", err)
+		}
+		if s.token = strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff")); s.token == "" {
+			return nil, fmt.Errorf("api_token_file: %s is empty", cfg.APITokenFile)
+		}
+	}
+	s.peerCalls = &http.Transport{DialContext: (&net.Dialer{Timeout: peerLimit}).DialContext, TLSHandshakeTimeout: peerLimit, IdleConnTimeout: time.Minute}
+	if cfg.TLS.Enabled {
+		if err := s.loadTLS(cfg.TLS); err != nil {
+			return nil, fmt.Errorf("tls: %w", err)
+		}
+	}
+	s.peerReads = s.peerCalls.Clone()
+	s.peerReads.ResponseHeaderTimeout = peerLimit
+	return s, nil
+}
+
+func (s *Security) loadTLS(cfg config.ServerTLS) error {
+	certificate, err := tls.LoadX509KeyPair(cfg.Cert, cfg.Key)
+	if err != nil {
+		return err
+	}
+	authorities, err := rootcerts.LoadCACerts(&rootcerts.Config{CAFile: cfg.CACert, CAPath: cfg.CAPath})
+	if err != nil {
+		return err
+	}
+	s.serverTLS = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+	if cfg.VerifyIncoming {
+		// admit insists on one, for every route but health.
+		s.serverTLS.ClientAuth, s.serverTLS.ClientCAs = tls.VerifyClientCertIfGiven, authorities
+	}
+
+	// Members that share one self-signed certificate trust each other by it.
+	roots, err := x509.SystemCertPool()
+	if authorities != nil {
+		roots = authorities.Clone()
+	} else if err != nil {
+		roots = x509.NewCertPool()
+	}
+	roots.AddCert(certificate.Leaf)
+	s.peerCalls.TLSClientConfig = &tls.Config{Certificates: []tls.Certificate{certificate}, RootCAs: roots, MinVersion: tls.VersionTLS12}
+	return nil
+}
+
+var sameOrigin http.CrossOriginProtection
+
+// admit decides whether a request may go on, and notes who made it.
+func (s *Security) admit(c *call, needed access) error {
+	c.caller = caller(c.Request)
+	switch {
+	case needed == anyone:
+		return nil
+	case s.cfg.OnLoopback() && !s.ownHost(c.Host):
+		// A web page can point a name of its own at 127.0.0.1.
+		return statusError{http.StatusForbidden, "on loopback, the Host header must be localhost or a loopback address"}
+	case !s.cfg.OnLoopback() && !s.cfg.Authenticates() && needed != status:
+		return statusError{http.StatusForbidden, "beyond loopback, only health, status and metrics are served unless api_token_file or tls.verify_incoming is set"}
+	case s.serverTLS != nil && s.cfg.TLS.VerifyIncoming && (c.TLS == nil || len(c.TLS.VerifiedChains) == 0):
+		return statusError{http.StatusUnauthorized, "a client certificate is required"}
+	case needed != static && !s.hasToken(c.Request):
+		c.setHeader("WWW-Authenticate", "Bearer")
+		return statusError{http.StatusUnauthorized, "a valid bearer token is required; commands read it from LOCKSTEP_TOKEN"}
+	case sameOrigin.Check(c.Request) != nil:
+		return statusError{http.StatusForbidden, "a page from another origin may not make changes"}
+	}
+	return nil
+}
+
+func (s *Security) ownHost(header string) bool {
+	host := hostOf(header)
+	if ha := s.cfg.HighAvailability; ha != nil && ha.Address != "" && host == hostOf(ha.Address) {
+		return true
+	}
+	return host == "localhost" || net.ParseIP(host).IsLoopback()
+}
+
+func hostOf(address string) string {
+	if _, rest, isURL := strings.Cut(address, "://"); isURL {
+		address = rest
+	}
+	if host, _, err := net.SplitHostPort(address); err == nil {
+		address = host
+	}
+	return strings.ToLower(strings.Trim(address, "[]"))
+}
+
+func (s *Security) hasToken(r *http.Request) bool {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	// Digests have one length, so the comparison gives not even that away.
+	given, wanted := sha256.Sum256([]byte(strings.TrimSpace(token))), sha256.Sum256([]byte(s.token))
+	return s.token == "" || strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(given[:], wanted[:]) == 1
+}
+
+// caller gives the name that a request claims, and then what is known of it.
+func caller(r *http.Request) string {
+	clip := func(text string) string { return strings.ToValidUTF8(text[:min(len(text), maxCaller)], "") }
+	known := hostOf(r.RemoteAddr)
+	if r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
+		known = cmp.Or(r.TLS.PeerCertificates[0].Subject.CommonName, "a certificate") + " at " + known
+	}
+	if first := r.Header.Get(forwardedHeader); first != "" {
+		return clip(first) + " through " + known
+	}
+	if claimed := r.Header.Get(byHeader); claimed != "" {
+		return clip(claimed) + " (" + known + ")"
+	}
+	return known
+}

@@ -1,0 +1,155 @@
+package api
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"strconv"
+
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// eventsShown is how many events CTS's status has.
+const eventsShown = 5
+
+func (s *Server) health(c *call) error {
+	err := s.Redactor.Error(s.Health())
+	if err == nil {
+		return c.send(http.StatusOK, struct{}{})
+	}
+	return c.send(http.StatusServiceUnavailable, errorReply{Error: errorBody{Message: err.Message, Code: err.Code, Advice: err.Advice}, RequestID: c.id})
+}
+
+func (s *Server) overall(c *call) error {
+	o := Overall{Version: s.Version, Engine: s.Engine, ConsulError: s.Redactor.Error(s.Health())}
+	summary := &o.TaskSummary
+	summary.Status = map[controller.Health]int{controller.Successful: 0, controller.Errored: 0, controller.Critical: 0, controller.Unknown: 0}
+	summary.Enabled, summary.Phase = map[string]int{"true": 0, "false": 0}, map[controller.Phase]int{}
+	for _, task := range s.gather(c, false) {
+		summary.Status[task.Status]++
+		summary.Enabled[strconv.FormatBool(task.Enabled)]++
+		summary.Phase[task.Phase]++
+	}
+	return c.send(http.StatusOK, o)
+}
+
+func statusOptions(c *call) (withEvents bool, only controller.Health, err error) {
+	include, err := c.option("include", "events")
+	if err != nil {
+		return false, "", err
+	}
+	filter, err := c.option("status", "successful", "errored", "critical", "unknown")
+	return include != "", controller.Health(filter), err
+}
+
+func (s *Server) taskStatuses(c *call) error {
+	withEvents, only, err := statusOptions(c)
+	if err != nil {
+		return err
+	}
+	statuses := s.gather(c, withEvents)
+	for name, task := range statuses {
+		if only != "" && task.Status != only {
+			delete(statuses, name)
+		}
+	}
+	return c.send(http.StatusOK, statuses)
+}
+
+func (s *Server) taskStatus(c *call) error {
+	withEvents, only, err := statusOptions(c)
+	if err != nil {
+		return err
+	}
+	task, err := s.Controller.Task(c.PathValue("name"))
+	if err != nil {
+		return err
+	}
+	task = s.orStored(c.Context(), task)
+	statuses := map[string]TaskStatus{}
+	if only == "" || task.Health() == only {
+		// A plan shows a task's variables, so it is for those who may write.
+		cfg := s.security.Load().cfg
+		statuses[task.Task.Name] = s.describe(task, withEvents, cfg.OnLoopback() || cfg.Authenticates())
+	}
+	return c.send(http.StatusOK, statuses)
+}
+
+// orStored falls back on the store for a task whose owner has not answered.
+func (s *Server) orStored(ctx context.Context, task controller.Status) controller.Status {
+	if !task.Remote {
+		return task
+	}
+	ctx, cancel := context.WithTimeout(ctx, peerLimit)
+	defer cancel()
+	task, _ = s.Controller.Stored(ctx, task) // what it has is better than nothing
+	if task.Task.Enabled {
+		task.Phase, task.Detail = controller.Waiting, "for a member to take it, or for its owner to answer"
+	}
+	return task
+}
+
+func (s *Server) describe(task controller.Status, withEvents, withPlans bool) TaskStatus {
+	t := TaskStatus{
+		TaskName: task.Task.Name, Status: task.Health(), Enabled: task.Task.Enabled,
+		Providers: append([]string{}, task.Task.Providers...), Services: task.Task.ServiceNames(),
+		Description: task.Task.Description, Phase: task.Phase, Detail: task.Detail, Origin: task.Origin,
+		Error: task.Error, Hold: task.Hold, Drift: task.Drift,
+		LastSuccess: task.LastSuccess, NextRetry: task.NextRetry, OutOfStepSince: task.OutOfStep,
+		RecentResults: make([]state.Result, len(task.Recent)),
+	}
+	if task.Current != nil {
+		t.CurrentRun = task.Current.ID
+	}
+	for i, run := range task.Recent {
+		if t.RecentResults[i] = run.Result; withEvents && i < eventsShown {
+			t.Events = append(t.Events, eventOf(run))
+		}
+	}
+	if len(task.Recent) > 0 {
+		t.EventsURL, t.LastRun = "/v1/status/tasks/"+t.TaskName+"?include=events", task.Recent[0].End
+	}
+	if !withPlans {
+		if t.Drift = outline(t.Drift); t.Hold != nil {
+			t.Hold = new(*t.Hold)
+			t.Hold.Plan = outline(t.Hold.Plan)
+		}
+	}
+	if s.Cluster != nil && !task.Remote {
+		t.Owner = s.ID
+	} else if s.Cluster != nil {
+		owner, _ := s.Cluster.Owner(t.TaskName)
+		t.Owner = owner.ID
+	}
+	return t
+}
+
+func outline(plan *state.Plan) *state.Plan {
+	if plan == nil {
+		return nil
+	}
+	return &state.Plan{ID: plan.ID, Counts: plan.Counts, Resources: plan.Resources}
+}
+
+func (s *Server) clusterStatus(c *call) error {
+	cfg, tasks := s.Controller.Config(), s.Controller.Tasks()
+	if s.Cluster == nil {
+		return c.send(http.StatusOK, Cluster{RequestID: c.id, Members: []Member{{
+			ID: s.ID, ServiceName: cfg.Consul.Registration.ServiceName, Healthy: s.Health() == nil, Leader: true,
+			Address: net.JoinHostPort(cfg.BindAddress, strconv.Itoa(s.Port())), ConfigDigest: cfg.Digest(), Tasks: len(tasks),
+		}}})
+	}
+
+	peers := s.Cluster.Peers()
+	answer := Cluster{Name: s.Cluster.Name(), Members: make([]Member, len(peers)), RequestID: c.id}
+	healthy := s.peersHealth(c, peers)
+	for i, peer := range peers {
+		answer.Members[i] = Member{
+			ID: peer.ID, ServiceName: peer.ServiceName, Healthy: healthy[i] && !peer.Draining, Leader: i == 0,
+			Address: peer.Address, ConfigDigest: peer.ConfigDigest, Tasks: s.Cluster.Owned(peer),
+		}
+		answer.ConfigsDiffer = answer.ConfigsDiffer || peer.ConfigDigest != peers[0].ConfigDigest
+	}
+	return c.send(http.StatusOK, answer)
+}

@@ -1,0 +1,242 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// The values of the run parameter.
+const (
+	runNow     = "now"
+	runInspect = "inspect"
+)
+
+func (s *Server) encodeTask(task config.Task) json.RawMessage {
+	task.Module = s.Redactor.String(task.Module) // a source may hold a password
+	encoded, _ := json.Marshal(task)             // a task always encodes
+	return encoded
+}
+
+func (s *Server) listTasks(c *call) error {
+	tasks := []json.RawMessage{}
+	for _, status := range s.Controller.Tasks() {
+		tasks = append(tasks, s.encodeTask(status.Task))
+	}
+	return c.reply(http.StatusOK, Reply{Tasks: tasks})
+}
+
+func (s *Server) getTask(c *call) error {
+	if _, err := s.owner(c, c.PathValue("name"), 0); err != nil && !errors.Is(err, errNoOwner) {
+		return err
+	}
+	status, err := s.Controller.Task(c.PathValue("name"))
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, Reply{Task: s.encodeTask(status.Task), Origin: status.Origin})
+}
+
+// taskRequest reads the body and the run parameter of a create or an update.
+func (s *Server) taskRequest(c *call) (body json.RawMessage, task config.Task, run string, err error) {
+	if run, err = c.option("run", runNow, runInspect); err != nil {
+		return nil, task, "", err
+	}
+	var request struct {
+		Task json.RawMessage `json:"task"`
+		// These are in the answer to a GET, which may be sent back as it is.
+		Origin    string `json:"origin"`
+		RequestID string `json:"request_id"`
+	}
+	if err := c.decode(&request); err != nil {
+		return nil, task, "", err
+	}
+	if request.Task == nil {
+		return nil, task, "", badRequest(`the request's body needs "task"`)
+	}
+	task, err = s.Controller.Decode(request.Task)
+	return request.Task, task, run, err
+}
+
+func (s *Server) createTask(c *call) error {
+	body, task, run, err := s.taskRequest(c)
+	if err != nil {
+		return err
+	}
+	if run == runInspect {
+		if err := s.Controller.CheckFree(task.Name); err != nil {
+			return err
+		}
+		return s.inspectRequested(c, task)
+	}
+	if task, err = s.Controller.Create(c.Context(), body); err != nil {
+		return err
+	}
+	reply := Reply{Task: s.encodeTask(task)}
+	if run != runNow || !task.Enabled {
+		return c.reply(http.StatusCreated, reply)
+	}
+
+	if reply.Event, err = s.runToSuccess(c, task.Name); err == nil {
+		return c.reply(http.StatusCreated, reply)
+	}
+	// As in CTS, a task that can't run is not created; unless it has made
+	// something by now, which must not be left without its task.
+	if e := reply.Event; e != nil && !e.Counts.Any() && !slices.ContainsFunc(e.Attempts, mayHaveCreated) {
+		if s.Controller.Delete(context.WithoutCancel(c.Context()), task.Name) == nil {
+			return fmt.Errorf("the task was not created: %w", err)
+		}
+	}
+	return fmt.Errorf("the task was created, and will be retried: %w", err)
+}
+
+func mayHaveCreated(attempt state.Attempt) bool {
+	return attempt.Error != nil && attempt.Error.Code.Class() == failure.Transient
+}
+
+func (s *Server) updateTask(c *call) error {
+	if _, err := s.Controller.Task(c.PathValue("name")); err != nil && s.Cluster == nil {
+		return err
+	}
+	body, task, run, err := s.taskRequest(c)
+	if err != nil {
+		return err
+	}
+	if run == runInspect {
+		if _, err := s.Controller.Task(c.PathValue("name")); err != nil {
+			return err
+		}
+		return s.inspectRequested(c, task)
+	}
+	if task, err = s.Controller.Update(c.Context(), c.PathValue("name"), body); err != nil {
+		return err
+	}
+	reply := Reply{Task: s.encodeTask(task)}
+	if run == runNow && task.Enabled {
+		if reply.Event, err = s.runToSuccess(c, task.Name); err != nil {
+			return fmt.Errorf("the task was updated, and will be retried: %w", err)
+		}
+	}
+	return c.reply(http.StatusOK, reply)
+}
+
+func (s *Server) patchTask(c *call) error {
+	name := c.PathValue("name")
+	run, err := c.option("run", runNow, runInspect)
+	if err != nil {
+		return err
+	}
+	var request struct {
+		Enabled *bool `json:"enabled"`
+	}
+	if err := c.decode(&request); err != nil {
+		return err
+	}
+	if request.Enabled == nil {
+		return badRequest(`the request's body needs "enabled"`)
+	}
+
+	if run == runInspect {
+		reply := Reply{Inspect: &Inspection{}} // disabling changes nothing
+		if _, err = s.Controller.Task(name); err == nil && *request.Enabled {
+			reply.Inspect, err = s.inspectExisting(c, false)
+		}
+		if err != nil {
+			return err
+		}
+		return c.send(http.StatusOK, reply)
+	}
+	if err := s.Controller.SetEnabled(c.Context(), name, *request.Enabled); err != nil {
+		return err
+	}
+	if run == runNow && *request.Enabled {
+		if _, err := s.runToSuccess(c, name); err != nil {
+			return fmt.Errorf("the task was enabled, and will be retried: %w", err)
+		}
+	}
+	return c.send(http.StatusOK, struct{}{})
+}
+
+func (s *Server) deleteTask(c *call) error {
+	destroy, err := c.flag("destroy")
+	if err != nil {
+		return err
+	}
+	run, err := c.option("run", runInspect)
+	switch {
+	case err != nil:
+		return err
+	case run != "" && !destroy:
+		return badRequest("run=inspect goes with destroy=true")
+	case run != "":
+		inspection, err := s.inspectExisting(c, true)
+		if err != nil {
+			return err
+		}
+		return c.reply(http.StatusOK, Reply{Inspect: inspection})
+	case destroy:
+		return s.atOwner(s.destroyTask)(c)
+	}
+	if err := s.Controller.Delete(c.Context(), c.PathValue("name")); err != nil {
+		return err
+	}
+	return c.reply(http.StatusAccepted, Reply{})
+}
+
+// runToSuccess runs a task, and fails unless that succeeds or is held: a guard
+// that holds a task is doing its job.
+func (s *Server) runToSuccess(c *call, name string) (*Event, error) {
+	run, err := s.runAndWait(c, name)
+	if err != nil {
+		return nil, err
+	}
+	if run.Error != nil && run.Result != state.Held {
+		err = run.Error
+	}
+	return new(eventOf(run)), err
+}
+
+func (s *Server) inspectRequested(c *call, task config.Task) error {
+	inspection, err := s.inspect(c, task, false)
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, Reply{Task: s.encodeTask(task), Inspection: inspection})
+}
+
+func (s *Server) inspectExisting(c *call, destroy bool) (*Inspection, error) {
+	status, err := s.Controller.Task(c.PathValue("name"))
+	if err != nil {
+		return nil, err
+	}
+	return s.inspect(c, status.Task, destroy)
+}
+
+func (s *Server) inspect(c *call, task config.Task, destroy bool) (*Inspection, error) {
+	c.takeTime()
+	plan, err := s.Controller.Preview(c.Context(), task, destroy)
+	if err != nil {
+		return nil, err
+	}
+	return &Inspection{ChangesPresent: plan.HasChanges(), Plan: plan.Text, PlanID: plan.ID, Counts: plan.Counts}, nil
+}
+
+func (s *Server) inputs(c *call) error {
+	inputs, err := s.Controller.Inputs(c.Context(), c.PathValue("name"))
+	if err != nil {
+		return err
+	}
+	inputs.KV = maps.Clone(inputs.KV)
+	for key, value := range inputs.KV {
+		inputs.KV[key] = s.Redactor.String(value) // a provider's template may read the same key
+	}
+	return c.reply(http.StatusOK, Reply{Inputs: &inputs})
+}

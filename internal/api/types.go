@@ -1,0 +1,128 @@
+package api
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Overall is the answer of /v1/status.
+type Overall struct {
+	TaskSummary struct {
+		Status  map[controller.Health]int `json:"status"`
+		Enabled map[string]int            `json:"enabled"`
+		Phase   map[controller.Phase]int  `json:"phase"`
+	} `json:"task_summary"`
+	Version     string         `json:"version"`
+	Engine      string         `json:"engine"`
+	ConsulError *failure.Error `json:"consul_error,omitempty"`
+}
+
+// TaskStatus is a task as it stands. It never holds the task's variables.
+type TaskStatus struct {
+	TaskName  string            `json:"task_name"`
+	Status    controller.Health `json:"status"`
+	Enabled   bool              `json:"enabled"`
+	Providers []string          `json:"providers"`
+	Services  []string          `json:"services"`
+	EventsURL string            `json:"events_url"`
+	Events    []Event           `json:"events,omitempty"`
+
+	Description    string            `json:"description,omitempty"`
+	Phase          controller.Phase  `json:"phase"`
+	Detail         string            `json:"detail,omitempty"`
+	Origin         controller.Origin `json:"origin"`
+	Owner          string            `json:"owner,omitempty"`
+	Error          *failure.Error    `json:"error,omitempty"`
+	Hold           *state.Hold       `json:"hold,omitempty"`
+	Drift          *state.Plan       `json:"drift,omitempty"`
+	CurrentRun     string            `json:"current_run,omitempty"`
+	LastRun        time.Time         `json:"last_run,omitzero"`
+	LastSuccess    time.Time         `json:"last_success,omitzero"`
+	NextRetry      time.Time         `json:"next_retry,omitzero"`
+	OutOfStepSince time.Time         `json:"out_of_step_since,omitzero"`
+	RecentResults  []state.Result    `json:"recent_results"` // newest first
+}
+
+// Event is a run, with the fields that CTS's clients read as well.
+type Event struct {
+	state.Run
+	Success  bool           `json:"success"`
+	TaskName string         `json:"task_name"`
+	Error    *failure.Error `json:"error"` // null on success
+	Config   struct {
+		Providers []string `json:"providers"`
+		Services  []string `json:"services"`
+		Source    string   `json:"source"`
+	} `json:"config"`
+}
+
+func eventOf(run state.Run) Event {
+	e := Event{Run: run, Success: run.Result == state.Succeeded, TaskName: run.Task, Error: run.Error}
+	e.Config.Providers, e.Config.Services, e.Config.Source = run.Providers, run.Services, run.Module
+	return e
+}
+
+// Cluster is the answer of /v1/status/cluster.
+type Cluster struct {
+	Name          string   `json:"cluster_name"`
+	Members       []Member `json:"members"`
+	ConfigsDiffer bool     `json:"configs_differ"`
+	RequestID     string   `json:"request_id"`
+}
+
+// Member is one daemon of a cluster.
+type Member struct {
+	ID           string `json:"id"`
+	ServiceName  string `json:"service_name"`
+	Healthy      bool   `json:"healthy"`
+	Leader       bool   `json:"leader"`
+	Address      string `json:"address"`
+	ConfigDigest string `json:"config_digest"`
+	Tasks        int    `json:"tasks"` // that it owns
+}
+
+// Inspection is a plan that was made and not applied.
+type Inspection struct {
+	ChangesPresent bool         `json:"changes_present"`
+	Plan           string       `json:"plan"`
+	PlanID         string       `json:"plan_id,omitempty"`
+	Counts         state.Counts `json:"counts"`
+}
+
+// Reply is the answer of the routes about tasks. Each fills in a few fields.
+type Reply struct {
+	Task       json.RawMessage    `json:"task,omitempty"`
+	Tasks      []json.RawMessage  `json:"tasks,omitzero"`
+	Origin     controller.Origin  `json:"origin,omitempty"`
+	Inspection *Inspection        `json:"run,omitempty"`     // for a task in the request
+	Inspect    *Inspection        `json:"inspect,omitempty"` // for a task that exists
+	Event      *Event             `json:"event,omitempty"`   // the run that was waited for
+	Runs       []Event            `json:"runs,omitzero"`
+	Inputs     *snapshot.Snapshot `json:"inputs,omitempty"`
+	// NeedRestart names the changed settings that a reload could not take up.
+	NeedRestart []string `json:"need_restart,omitzero"`
+	RequestID   string   `json:"request_id,omitempty"`
+}
+
+// Decision is the body of an approval or a rejection.
+type Decision struct {
+	Plan  string            `json:"plan,omitempty"`
+	State state.StateChoice `json:"state,omitempty"`
+}
+
+type errorReply struct {
+	Error     errorBody `json:"error"`
+	RequestID string    `json:"request_id"`
+}
+
+type errorBody struct {
+	Message  string       `json:"message"`
+	Code     failure.Code `json:"code,omitempty"`
+	Evidence []string     `json:"evidence,omitempty"`
+	Advice   string       `json:"advice,omitempty"`
+}

@@ -1,0 +1,72 @@
+package cluster
+
+import (
+	"context"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/lease"
+)
+
+// Claim is a member's ownership of a task. Its Context ends when that is lost.
+type Claim struct {
+	*lease.Lock
+	// Keep also ends when another member should have the task. The owner then
+	// finishes the run that it is in, and calls Release.
+	Keep context.Context
+}
+
+// Claim waits until a task is this member's to run, and takes it.
+func (m *Member) Claim(ctx context.Context, task string) (*Claim, error) {
+	id := idOf(task)
+	for warned := false; ctx.Err() == nil; {
+		m.mu.Lock()
+		session, changed, self := m.session, m.changed, m.self.ID
+		// The view may still show a claim that this session has just released.
+		ours := session != nil && m.assigned[id] == session.ID && (m.owners[id] == "" || m.owners[id] == session.ID)
+		m.mu.Unlock()
+		if !ours {
+			select {
+			case <-ctx.Done():
+			case <-changed:
+			}
+			continue
+		}
+
+		if err := m.pace.Wait(ctx); err != nil {
+			break
+		}
+		lock, err := session.Acquire(ctx, lease.Request{
+			Base: m.prefix + "claims/" + task, Info: lease.Info{Operation: "owner", Who: self}, Unwatched: true,
+		})
+		if err == nil {
+			keep, yield := context.WithCancel(lock.Context())
+			go m.awaitMove(keep, yield, id, session.ID)
+			return &Claim{Lock: lock, Keep: keep}, nil
+		}
+		if code := failure.CodeOf(err); code.Class() == failure.Permanent && !warned {
+			warned = true
+			m.log.Error("a task can't be claimed", "task", task, "code", code, "error", err)
+		}
+		sleep(ctx, retryPause)
+	}
+	return nil, context.Cause(ctx)
+}
+
+func (m *Member) awaitMove(keep context.Context, yield context.CancelFunc, id taskID, session string) {
+	defer yield()
+	for confirmed := false; ; {
+		m.mu.Lock()
+		assigned, owner, changed := m.assigned[id], m.owners[id], m.changed
+		m.mu.Unlock()
+		// Until the view shows this claim, it may give the task to another in error.
+		// A task that no member offers any more is being deleted, which its owner does.
+		if confirmed = confirmed || owner == session; confirmed && (owner != session || assigned != session && assigned != "") {
+			return
+		}
+		select {
+		case <-keep.Done():
+			return
+		case <-changed:
+		}
+	}
+}

@@ -1,0 +1,220 @@
+// Package cluster shares tasks among several daemons. A member is a Consul
+// session, and a task's owner is the member that holds its claim. There is no
+// other coordination.
+//
+// Under the cluster's prefix:
+//
+//	members/SESSION/.lock    held while the member lives
+//	members/SESSION/about    its ID, address, tasks and configuration digest
+//	claims/TASK/.lock        held by the task's owner
+//	store/                   see package state
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"path"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/lease"
+)
+
+const (
+	aboutVersion = 1
+	retryPause   = 250 * time.Millisecond
+)
+
+// Peer is a member, as it describes itself.
+type Peer struct {
+	Version      int      `json:"version"`
+	ID           string   `json:"id"`
+	Address      string   `json:"address"` // of its API
+	ServiceName  string   `json:"service_name"`
+	ConfigDigest string   `json:"config_digest"`
+	Tasks        []taskID `json:"tasks"`
+	Draining     bool     `json:"draining,omitempty"` // it is stopping, and takes no task
+
+	session string
+	joined  uint64 // Consul's index
+}
+
+// Member is this daemon's place in a cluster.
+type Member struct {
+	name   string
+	scope  lease.Scope
+	prefix string
+	ttl    time.Duration
+	log    hclog.Logger
+	pace   *rate.Limiter // of attempts to claim
+	edited chan struct{} // self has changed
+
+	mu       sync.Mutex
+	self     Peer
+	session  *lease.Session // nil between sessions
+	peers    []Peer         // oldest first
+	owners   map[taskID]string
+	assigned map[taskID]string
+	changed  chan struct{} // closed when any of the above changes
+}
+
+// Prefix is the folder of a cluster's keys.
+func Prefix(ha *config.HighAvailability) string {
+	return path.Join(ha.ParentPath, "clusters", ha.ClusterName) + "/"
+}
+
+// New prepares a member, which joins in Run.
+func New(client *consul.Client, cfg *config.Config, id, address string, log hclog.Logger) *Member {
+	ha := cfg.HighAvailability
+	return &Member{
+		name: ha.ClusterName, scope: lease.Scope{Client: client, Namespace: ha.Namespace}, prefix: Prefix(ha), ttl: ha.SessionTTL, log: log,
+		pace: rate.NewLimiter(200, 8), edited: make(chan struct{}, 1), changed: make(chan struct{}),
+		self: Peer{Version: aboutVersion, ID: id, Address: address, ServiceName: cfg.Consul.Registration.ServiceName},
+	}
+}
+
+// Name is the cluster's name.
+func (m *Member) Name() string { return m.name }
+
+// Offer says which tasks this member can run, and under which configuration.
+func (m *Member) Offer(tasks []string, configDigest string) {
+	ids := make([]taskID, len(tasks))
+	for i, task := range tasks {
+		ids[i] = idOf(task)
+	}
+	slices.Sort(ids)
+	m.edit(func(self *Peer) { self.Tasks, self.ConfigDigest = ids, configDigest })
+}
+
+// Drain tells the others to take over this member's tasks as it releases them.
+func (m *Member) Drain() { m.edit(func(self *Peer) { self.Draining = true }) }
+
+func (m *Member) edit(change func(*Peer)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	change(&m.self)
+	select {
+	case m.edited <- struct{}{}:
+	default:
+	}
+}
+
+// Run keeps the member in the cluster, with a new session whenever one is lost,
+// until ctx ends. Claims must be released before then, or they incur a lock-delay.
+func (m *Member) Run(ctx context.Context) {
+	var following sync.WaitGroup
+	defer following.Wait()
+	following.Go(func() { m.follow(ctx, "members/", m.readMembers) })
+	following.Go(func() { m.follow(ctx, "claims/", m.readClaims) })
+	for reported := ""; ctx.Err() == nil; sleep(ctx, time.Second) {
+		if err := m.serve(ctx); ctx.Err() == nil && err.Error() != reported {
+			reported = err.Error()
+			m.log.Warn("this member is out of the cluster, and will join again", "error", err)
+		}
+	}
+}
+
+// serve is the life of one session.
+func (m *Member) serve(ctx context.Context) error {
+	self := m.Self()
+	session, err := lease.NewSession(ctx, m.scope, "lockstep: member "+self.ID, m.ttl)
+	if err != nil {
+		return err
+	}
+	defer session.Close()
+	base := m.prefix + "members/" + session.ID
+	lock, err := session.Acquire(ctx, lease.Request{Base: base, Info: lease.Info{Operation: "member", Who: self.ID}})
+	if err != nil {
+		return err
+	}
+	defer func() {
+		m.update(func() { m.session = nil })
+		parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		_, _ = m.scope.Txn(parting, &api.KVTxnOp{Verb: api.KVDeleteTree, Key: base + "/"}) // or else the others sweep it
+		_ = lock.Release()
+	}()
+	m.update(func() { m.session = session })
+	m.log.Info("joined the cluster", "cluster", m.name, "id", self.ID, "session", session.ID)
+
+	for {
+		about, err := json.Marshal(m.Self())
+		if err != nil {
+			return err
+		}
+		var again <-chan time.Time
+		if _, err := lock.Fenced(ctx, &api.KVTxnOp{Verb: api.KVSet, Key: base + "/about", Value: about}); err != nil {
+			again = time.After(retryPause)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-lock.Context().Done():
+			session.Abandon(context.Cause(lock.Context()))
+			return context.Cause(lock.Context())
+		case <-m.edited:
+		case <-again:
+		}
+	}
+}
+
+// Self describes this member.
+func (m *Member) Self() Peer {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.self
+}
+
+// Peers lists the members, oldest first. The first is called the leader, though
+// it has no more to do than the rest.
+func (m *Member) Peers() []Peer {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.peers
+}
+
+// Agreed reports whether every member has this one's configuration.
+func (m *Member) Agreed() bool {
+	digest, peers := m.Self().ConfigDigest, m.Peers()
+	return len(peers) > 0 && !slices.ContainsFunc(peers, func(p Peer) bool { return p.ConfigDigest != digest })
+}
+
+// Owner returns the member that holds a task's claim.
+func (m *Member) Owner(task string) (Peer, bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	session := m.owners[idOf(task)]
+	if i := slices.IndexFunc(m.peers, func(p Peer) bool { return p.session == session }); i >= 0 {
+		return m.peers[i], true
+	}
+	return Peer{}, false
+}
+
+// Is reports whether two records are of one daemon, perhaps from different sessions.
+func (p Peer) Is(other Peer) bool { return p.ID == other.ID && p.Address == other.Address }
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+// Owned counts the tasks whose claims a member holds.
+func (m *Member) Owned(p Peer) (count int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, session := range m.owners {
+		if session == p.session {
+			count++
+		}
+	}
+	return count
+}

@@ -1,0 +1,87 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+)
+
+// follow hands read every version of the keys in one of the cluster's folders.
+func (m *Member) follow(ctx context.Context, folder string, read func(context.Context, api.KVPairs)) {
+	const wait = 30 * time.Second
+	for index := uint64(0); ctx.Err() == nil; sleep(ctx, 20*time.Millisecond) {
+		query, cancel := context.WithTimeout(ctx, wait+wait/16+5*time.Second)
+		options := m.scope.Query(query)
+		options.WaitIndex, options.WaitTime = index, wait
+		pairs, meta, err := m.scope.Client.KV().List(m.prefix+folder, options)
+		cancel()
+		if err != nil {
+			index = 0
+			sleep(ctx, retryPause)
+			continue
+		}
+		index = max(meta.LastIndex, 1)
+		for _, pair := range pairs {
+			pair.Key = strings.TrimPrefix(pair.Key, m.prefix+folder)
+		}
+		read(ctx, pairs)
+	}
+}
+
+func (m *Member) readMembers(ctx context.Context, pairs api.KVPairs) {
+	joined := map[string]uint64{}
+	var peers []Peer
+	for _, pair := range pairs { // in order, so each lock comes before its record
+		session, file, _ := strings.Cut(pair.Key, "/")
+		switch {
+		case file == ".lock" && pair.Session != "":
+			joined[session] = pair.CreateIndex
+		case file == ".lock":
+			// That session has ended, and none takes its key again.
+			_, _ = m.scope.Txn(ctx, &api.KVTxnOp{Verb: api.KVDeleteTree, Key: m.prefix + "members/" + session + "/"})
+		case file == "about" && joined[session] > 0:
+			peer := Peer{session: session, joined: joined[session]}
+			if err := json.Unmarshal(pair.Value, &peer); err == nil {
+				peers = append(peers, peer)
+			}
+		}
+	}
+	slices.SortFunc(peers, func(a, b Peer) int { return cmp.Compare(a.joined, b.joined) })
+	// A daemon that was killed and started again has two sessions for a while.
+	all := slices.Clone(peers)
+	peers = slices.DeleteFunc(peers, func(p Peer) bool {
+		return slices.ContainsFunc(all, func(later Peer) bool { return later.Is(p) && later.joined > p.joined })
+	})
+
+	agreed := m.Agreed()
+	m.update(func() { m.peers = peers })
+	if agreed && !m.Agreed() && len(peers) > 1 {
+		m.log.Warn("the members' configurations differ; each task runs with its owner's", "see", "/v1/status/cluster")
+	}
+}
+
+func (m *Member) readClaims(_ context.Context, pairs api.KVPairs) {
+	owners := map[taskID]string{}
+	for _, pair := range pairs {
+		if task, isLock := strings.CutSuffix(pair.Key, "/.lock"); isLock && pair.Session != "" {
+			owners[idOf(task)] = pair.Session
+		}
+	}
+	m.update(func() { m.owners = owners })
+}
+
+// update changes the view, and wakes whoever waits on it.
+func (m *Member) update(change func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	change()
+	working := slices.DeleteFunc(slices.Clone(m.peers), func(p Peer) bool { return p.Draining })
+	m.assigned = assign(working, m.owners)
+	close(m.changed)
+	m.changed = make(chan struct{})
+}

@@ -1,0 +1,101 @@
+package doctor
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/cluster"
+)
+
+// rules maps a rule's kind and name to its policy.
+type rules map[[2]string]string
+
+func (r rules) allow(kind, name, policy string) {
+	if key := [2]string{kind, name}; r[key] != "write" {
+		r[key] = policy
+	}
+}
+
+var templateKey = regexp.MustCompile("\\bkey(?:OrDefault)?\\s+[\"`]([^\"`@]+)")
+
+// Policy returns the least Consul ACL policy under which cfg works.
+func Policy(cfg *config.Config) string {
+	r := rules{}
+	r.allow("session_prefix", "", "write")
+	r.allow("key_prefix", cfg.Consul.OwnPath()+"/", "write")
+	if backend := cfg.Driver.Backend.Consul; backend != nil {
+		r.allow("key_prefix", backend.Path, "write")
+	}
+	if ha := cfg.HighAvailability; ha != nil {
+		r.allow("key_prefix", cluster.Prefix(ha), "write")
+	}
+	if registration := cfg.Consul.Registration; registration.Enabled {
+		r.allow("service", registration.ServiceName, "write")
+	}
+	for _, task := range cfg.Tasks {
+		r.allowTask(task)
+	}
+	for _, p := range cfg.Providers {
+		texts := slices.Collect(maps.Values(p.TaskEnv))
+		for _, value := range cty.DeepValues(cty.ObjectVal(p.Args)) {
+			if value.Type() == cty.String && !value.IsNull() {
+				texts = append(texts, value.AsString())
+			}
+		}
+		for _, match := range templateKey.FindAllStringSubmatch(strings.Join(texts, "\n"), -1) {
+			r.allow("key", strings.TrimPrefix(match[1], "/"), "read")
+		}
+	}
+
+	var lines []string
+	for key, policy := range r {
+		lines = append(lines, fmt.Sprintf("%s %q { policy = %q }\n", key[0], key[1], policy))
+	}
+	slices.Sort(lines)
+	return strings.Join(lines, "")
+}
+
+func (r rules) allowTask(task config.Task) {
+	var patterns []string
+	for _, services := range []*config.Services{task.Condition.Services, task.ModuleInput.Services} {
+		if services != nil && services.Regexp != nil {
+			patterns = append(patterns, *services.Regexp)
+		}
+	}
+	if catalog := task.Condition.CatalogServices; catalog != nil {
+		patterns = append(patterns, catalog.Regexp)
+	}
+	for _, pattern := range patterns {
+		r.allow("service_prefix", anchoredPrefix(pattern), "read")
+	}
+	for _, name := range task.ServiceNames() {
+		r.allow("service", name, "read")
+	}
+	if len(patterns)+len(task.ServiceNames()) > 0 {
+		r.allow("node_prefix", "", "read")
+	}
+	for _, kv := range []*config.ConsulKV{task.Condition.ConsulKV, task.ModuleInput.ConsulKV} {
+		if kv != nil && kv.Recurse {
+			r.allow("key_prefix", strings.TrimPrefix(kv.Path, "/"), "read")
+		} else if kv != nil {
+			r.allow("key", strings.TrimPrefix(kv.Path, "/"), "read")
+		}
+	}
+}
+
+// anchoredPrefix returns what every name that matches pattern starts with.
+func anchoredPrefix(pattern string) string {
+	rest, anchored := strings.CutPrefix(pattern, "^")
+	expression, err := regexp.Compile(rest)
+	if !anchored || err != nil || strings.Contains(rest, "|") {
+		return ""
+	}
+	prefix, _ := expression.LiteralPrefix()
+	return prefix
+}

@@ -1,0 +1,118 @@
+package failure
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Diagnostic is one error that Terraform reported.
+type Diagnostic struct {
+	Summary string
+	Detail  string
+	Address string // of the resource, if it concerns one
+	Place   string // file and line
+}
+
+// Classifier sorts diagnostics into codes, by the operator's rules and then by
+// the built-in ones.
+type Classifier struct{ own []rule }
+
+// NewClassifier takes retry.on and retry.never, which must be valid. Where
+// both match, never wins.
+func NewClassifier(on, never []string) Classifier {
+	var c Classifier
+	for _, expression := range never {
+		c.own = append(c.own, newRule(RetryNeverMatched, anywhere, expression))
+	}
+	for _, expression := range on {
+		c.own = append(c.own, newRule(RetryOnMatched, anywhere, expression))
+	}
+	return c
+}
+
+// maxEvidence bounds both the lines of evidence and the length of each.
+const (
+	maxEvidence     = 12
+	maxEvidenceLine = 2000
+)
+
+// Classify gives one diagnostic its code.
+func (c Classifier) Classify(d Diagnostic) *Error {
+	text := strings.Join(strings.Fields(d.Summary+": "+d.Detail), " ")
+	code := ApplyFailed
+	for _, r := range slices.Concat(c.own, rules) {
+		if r.matches(d, text) {
+			code = r.code
+			break
+		}
+	}
+	e := New(code, "%s", clip(d.Summary))
+	e.Address = d.Address
+	if d.Address != "" {
+		e.Message = d.Address + ": " + e.Message
+	}
+	for _, line := range []string{d.Detail, d.Place} {
+		if line = strings.TrimSpace(line); line != "" {
+			e.Evidence = append(e.Evidence, clip(line))
+		}
+	}
+	return e
+}
+
+func clip(text string) string {
+	if len(text) <= maxEvidenceLine {
+		return text
+	}
+	return strings.ToValidUTF8(text[:maxEvidenceLine], "") + "..."
+}
+
+// Combine chooses the failure that decides what happens next, and lists the
+// others as its evidence. The class that allows the fewest retries wins: no
+// retry can succeed while that error stands.
+func Combine(failures []*Error) *Error {
+	order := []Class{Held, Permanent, Unknown, Transient}
+	failures = slices.Clone(failures)
+	slices.SortStableFunc(failures, func(a, b *Error) int {
+		return cmp.Compare(slices.Index(order, a.Code.Class()), slices.Index(order, b.Code.Class()))
+	})
+	worst := failures[0]
+	for i, other := range failures[1:] {
+		if i == maxEvidence {
+			return worst.With("and %d more errors", len(failures)-1-i)
+		}
+		worst = worst.With("also %v", other)
+	}
+	return worst
+}
+
+type rule struct {
+	code    Code
+	where   scope
+	pattern *regexp.Regexp
+}
+
+// scope is the part of a diagnostic that a rule looks at.
+type scope int
+
+const (
+	anywhere   scope = iota
+	inSummary        // Terraform's own headline, which no provider's text can imitate from within
+	onResource       // anywhere, where a provider was at work on a resource
+)
+
+func newRule(code Code, where scope, alternatives ...string) rule {
+	return rule{code, where, regexp.MustCompile(`(?i)` + strings.Join(alternatives, "|"))}
+}
+
+func (r rule) matches(d Diagnostic, text string) bool {
+	switch r.where {
+	case inSummary:
+		return r.pattern.MatchString(d.Summary)
+	case onResource:
+		return d.Address != "" && r.pattern.MatchString(text)
+	default:
+		return r.pattern.MatchString(text)
+	}
+}

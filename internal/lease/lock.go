@@ -1,0 +1,174 @@
+package lease
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
+
+var errReleased = errors.New("the lock was released")
+
+// ErrRefused is matched by the error of a transaction that Consul rolled back.
+var ErrRefused = errors.New("transaction refused")
+
+// Lock is a held lock, in the form that Terraform's Consul backend uses: the
+// key BASE/.lock, and BASE/.lockinfo to say who holds it.
+type Lock struct {
+	*Session
+	base     string
+	ctx      context.Context
+	end      context.CancelCauseFunc
+	watching sync.WaitGroup
+}
+
+func lockKey(base string) string { return base + "/.lock" }
+func infoKey(base string) string { return base + "/.lockinfo" }
+func keyRule(base string) string { return fmt.Sprintf(`key_prefix %q { policy = "write" }`, base) }
+
+// Context ends when the lock is lost, in doubt, or released.
+func (l *Lock) Context() context.Context { return l.ctx }
+
+// Err returns why the lock can't be relied on, without a request; or nil.
+func (l *Lock) Err() error {
+	if err := l.check(); err != nil {
+		return err
+	}
+	return context.Cause(l.ctx)
+}
+
+// Fenced carries out operations only if Consul still has the lock as ours.
+func (l *Lock) Fenced(ctx context.Context, ops ...*api.KVTxnOp) ([]*api.KVPair, error) {
+	if err := l.Err(); err != nil {
+		return nil, err
+	}
+	results, err := l.Txn(ctx, append([]*api.KVTxnOp{{Verb: api.KVCheckSession, Key: lockKey(l.base), Session: l.ID}}, ops...)...)
+	if errors.Is(err, ErrRefused) && strings.Contains(err.Error(), lockKey(l.base)) {
+		l.end(l.lost("the lock is no longer held by its session").With("%v", err))
+		return nil, context.Cause(l.ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(results, func(pair *api.KVPair) bool { return pair == nil || pair.Key == lockKey(l.base) }), nil
+}
+
+// Release frees the lock at once, with no lock-delay, and leaves no key behind.
+func (l *Lock) Release() error {
+	l.end(errReleased)
+	l.watching.Wait()
+	ctx, cancel := context.WithTimeout(context.Background(), partingLimit)
+	defer cancel()
+	return l.clear(ctx, l.base, l.ID)
+}
+
+// clear deletes a lock, provided that session still holds it.
+func (s Scope) clear(ctx context.Context, base, session string) error {
+	_, err := s.Txn(ctx,
+		&api.KVTxnOp{Verb: api.KVCheckSession, Key: lockKey(base), Session: session},
+		&api.KVTxnOp{Verb: api.KVDelete, Key: infoKey(base)},
+		&api.KVTxnOp{Verb: api.KVDelete, Key: lockKey(base)})
+	if err == nil || errors.Is(err, ErrRefused) {
+		return nil
+	}
+	return consul.Explain(err, "releasing the lock", keyRule(base))
+}
+
+// Txn carries out key operations, all or none.
+func (s Scope) Txn(ctx context.Context, ops ...*api.KVTxnOp) ([]*api.KVPair, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	defer cancel()
+	txn := make(api.TxnOps, len(ops))
+	for i, op := range ops {
+		op.Namespace = s.Namespace
+		txn[i] = &api.TxnOp{KV: op}
+	}
+	ok, response, _, err := s.Client.Txn().Txn(txn, s.Query(ctx))
+	if err != nil {
+		return nil, err
+	}
+	if !ok {
+		var reasons []string
+		for _, e := range response.Errors {
+			reasons = append(reasons, e.What)
+		}
+		return nil, fmt.Errorf("%w: %s", ErrRefused, strings.Join(reasons, "; "))
+	}
+	pairs := make([]*api.KVPair, len(response.Results))
+	for i, result := range response.Results {
+		pairs[i] = result.KV
+	}
+	return pairs, nil
+}
+
+// watch ends the lock's context as soon as the key stops being ours. Errors are
+// left to the session: it ends if Consul stays away.
+func (l *Lock) watch(index uint64) {
+	for pause := 100 * time.Millisecond; ; {
+		select {
+		case <-l.ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+		pair, next, err := l.await(l.ctx, lockKey(l.base), index, time.Minute)
+		if index = next; err == nil && (pair == nil || pair.Session != l.ID) {
+			l.end(l.lost("the lock was taken from its session").With("%s no longer names the session", lockKey(l.base)))
+		}
+	}
+}
+
+// await reads a key once it has changed from index, or after wait.
+func (s Scope) await(ctx context.Context, key string, index uint64, wait time.Duration) (*api.KVPair, uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, wait+requestLimit)
+	defer cancel()
+	options := s.Query(ctx)
+	options.WaitIndex, options.WaitTime = index, wait
+	pair, meta, err := s.Client.KV().Get(key, options)
+	if err != nil {
+		return nil, 0, consul.Explain(err, "reading "+key, keyRule(key))
+	}
+	return pair, max(meta.LastIndex, 1), nil
+}
+
+// Diagnose looks into a lost session, and adds what it finds to the failure.
+func (s *Session) Diagnose(ctx context.Context, lost *failure.Error) *failure.Error {
+	ctx, cancel := context.WithTimeout(ctx, 2*partingLimit)
+	defer cancel()
+	if err := s.Client.CheckLeader(ctx, partingLimit); err != nil {
+		cause := failure.From(err, failure.ConsulUnreachable)
+		cause.Evidence = append(cause.Evidence, lost.Evidence...)
+		return cause.With("%s", lost.Message)
+	}
+	if split := s.Client.CheckSplit(ctx); split != nil {
+		return failure.From(split, failure.ConsulSplitCluster).With("%s (session %s)", lost.Message, s.ID)
+	}
+	if leader, err := s.Client.Status().LeaderWithQueryOptions(s.Query(ctx)); err == nil {
+		lost = lost.With("Consul answers now, as one cluster whose leader is %s", leader)
+	}
+	if entry, _, err := s.Client.Session().Info(s.ID, s.Query(ctx)); err == nil && entry != nil {
+		return lost.With("the session still exists, on node %s", entry.Node)
+	}
+
+	// A session ends with its node, and a new one shows whether that was why.
+	probe, err := NewSession(ctx, s.Scope, "lockstep diagnosis", s.ttl)
+	if err != nil {
+		cause := failure.From(err, failure.ConsulUnreachable)
+		cause.Evidence = append(cause.Evidence, lost.Evidence...)
+		return cause.With("before that: %s", lost.Message)
+	}
+	defer probe.Close()
+	node := "unknown"
+	if entry, _, err := s.Client.Session().Info(probe.ID, s.Query(ctx)); err == nil && entry != nil {
+		node = entry.Node
+	}
+	return lost.With("a new session works, on node %s. Consul keeps no record of why the old one ended: "+
+		"it was destroyed, it expired, or its node left for a time", node)
+}

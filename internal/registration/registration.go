@@ -1,0 +1,123 @@
+// Package registration keeps the daemon registered as a service with its Consul agent.
+package registration
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
+
+const (
+	checkEvery   = 10 * time.Second
+	requestLimit = 3 * time.Second
+)
+
+// Run registers the daemon, again whenever the agent has forgotten it, and
+// deregisters it when ctx ends. A failure is only a warning.
+func Run(ctx context.Context, client *consul.Client, cfg *config.Config, id string, port int, log hclog.Logger) {
+	if !cfg.Consul.Registration.Enabled {
+		return
+	}
+	service := describe(cfg, id, port)
+	if service.Check != nil {
+		if problem := unreachable(service.Check.HTTP, client.Address(), cfg); problem != "" {
+			log.Warn("the registered health check will not pass: "+problem, "check", service.Check.HTTP, "bind_address", cfg.BindAddress,
+				"advice", "set bind_address, or service_registration.default_check.address")
+		}
+	}
+
+	registered, warned := false, false
+	for ctx.Err() == nil {
+		pause := checkEvery
+		if err := ensure(ctx, client, service, registered); err == nil {
+			registered, warned = true, false
+		} else if pause = requestLimit; !warned && ctx.Err() == nil {
+			warned = true
+			log.Warn("the daemon could not register in Consul", "error", err, "advice", err.Advice)
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
+	}
+
+	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestLimit)
+	defer cancel()
+	err := client.Agent().ServiceDeregisterOpts(id, (&api.QueryOptions{Namespace: service.Namespace}).WithContext(parting))
+	if err != nil && registered {
+		log.Warn("the daemon could not deregister from Consul", "error", err)
+	}
+}
+
+func ensure(ctx context.Context, client *consul.Client, service *api.AgentServiceRegistration, registered bool) *failure.Error {
+	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	defer cancel()
+	if registered {
+		// Registering again would reset the check to critical.
+		_, _, err := client.Agent().Service(service.ID, (&api.QueryOptions{Namespace: service.Namespace}).WithContext(ctx))
+		if answer, ok := errors.AsType[api.StatusError](err); !ok || answer.Code != http.StatusNotFound {
+			return nil
+		}
+	}
+	err := client.Agent().ServiceRegisterOpts(service, api.ServiceRegisterOpts{}.WithContext(ctx))
+	return consul.Explain(err, "registering the service", fmt.Sprintf(`service %q { policy = "write" }`, service.Name))
+}
+
+func describe(cfg *config.Config, id string, port int) *api.AgentServiceRegistration {
+	settings := cfg.Consul.Registration
+	service := &api.AgentServiceRegistration{
+		ID: id, Name: settings.ServiceName, Tags: []string{"cts"}, Address: settings.Address, Port: port, Namespace: settings.Namespace,
+	}
+	if !settings.CheckEnabled {
+		return service
+	}
+	scheme := "http://"
+	if cfg.TLS.Enabled {
+		scheme = "https://"
+	}
+	host := cfg.BindAddress
+	if net.ParseIP(host).IsUnspecified() {
+		host = "localhost"
+	}
+	base := cmp.Or(settings.CheckAddress, net.JoinHostPort(cmp.Or(settings.Address, host), strconv.Itoa(port)))
+	if !strings.Contains(base, "://") {
+		base = scheme + base
+	}
+	service.Check = &api.AgentServiceCheck{
+		CheckID: id + "-health", Name: "CTS Health Status", Notes: "Lockstep's /v1/health",
+		HTTP: strings.TrimSuffix(strings.TrimRight(base, "/"), "/v1/health") + "/v1/health", Method: "GET", TLSSkipVerify: true,
+		Interval: "10s", Timeout: "2s", Status: api.HealthCritical, DeregisterCriticalServiceAfter: "30m",
+	}
+	return service
+}
+
+// unreachable says why the agent can't get from the check's URL to the API, or "".
+func unreachable(check, agent string, cfg *config.Config) string {
+	local := func(address string) bool {
+		u, err := url.Parse(address)
+		return err == nil && (u.Scheme == "unix" || u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback())
+	}
+	switch {
+	case cfg.OnLoopback() && !local(check):
+		return "the API listens only on loopback"
+	case local(check) && !local(agent):
+		return "it names loopback, and the agent may be on another host"
+	case local(check) && !cfg.OnLoopback() && !net.ParseIP(cfg.BindAddress).IsUnspecified():
+		return "it names loopback, where the API does not listen"
+	}
+	return ""
+}

@@ -1,0 +1,180 @@
+// Package secrets fills in the templates in providers' arguments, from the
+// environment, Consul's keys and Vault. They are read afresh for each run, so a
+// rotated secret needs no restart.
+package secrets
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"strings"
+	"text/template"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/hcat"
+	"github.com/hashicorp/hcat/tfunc"
+	vaultapi "github.com/hashicorp/vault/api"
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/redact"
+)
+
+const resolveLimit = 30 * time.Second
+
+// Resolver evaluates templates. It is safe for concurrent use.
+type Resolver struct {
+	consul    *consul.Client
+	namespace string
+	vault     *vault // nil where Vault is not configured
+	redactor  *redact.Redactor
+}
+
+// New returns a Resolver. It sends nothing until it is used.
+func New(cfg *config.Config, client *consul.Client, redactor *redact.Redactor, log hclog.Logger) (*Resolver, error) {
+	r := &Resolver{consul: client, namespace: cfg.Consul.KVNamespace, redactor: redactor}
+	if cfg.Vault.Enabled {
+		var err error
+		if r.vault, err = newVault(cfg.Vault, redactor, log); err != nil {
+			return nil, fmt.Errorf("vault: %w", err)
+		}
+	}
+	return r, nil
+}
+
+// Run keeps Vault's token alive until ctx ends.
+func (r *Resolver) Run(ctx context.Context) {
+	if r.vault != nil && r.vault.cfg.RenewToken {
+		r.vault.keepRenewing(ctx)
+	}
+}
+
+// Validate reports every template that can't be parsed, or that calls an unknown function.
+func Validate(providers []config.Provider) error {
+	var problems []error
+	functions := (&lookup{}).functions()
+	for _, p := range providers {
+		_, _ = transform(p, func(_, text string) (string, error) {
+			if _, err := template.New("value").Funcs(functions).Parse(text); err != nil {
+				problems = append(problems, fmt.Errorf("%s: terraform_provider %q: %w", p.Place, p.Name, err))
+			}
+			return text, nil
+		})
+	}
+	return errors.Join(problems...)
+}
+
+// Resolve returns the providers with every template replaced by its result.
+// Whatever a template fetches or yields is masked from then on.
+func (r *Resolver) Resolve(ctx context.Context, providers []config.Provider) ([]config.Provider, error) {
+	ctx, cancel := context.WithTimeout(ctx, resolveLimit)
+	defer cancel()
+	r.redactor.Rotate("Consul's token", r.consul.Token())
+	functions := (&lookup{Resolver: r, ctx: ctx, secrets: map[string]*vaultapi.Secret{}}).functions()
+	resolved := make([]config.Provider, len(providers))
+	for i, p := range providers {
+		var err error
+		resolved[i], err = transform(p, func(name, text string) (string, error) {
+			result, err := hcat.NewTemplate(hcat.TemplateInput{Contents: text, FuncMapMerge: functions, ErrMissingKey: true}).Execute(nil)
+			if err != nil {
+				return "", failure.From(err, failure.SecretUnavailable).With("in %s of terraform_provider %q", name, p.ID())
+			}
+			r.redactor.Rotate(text, string(result))
+			return string(result), nil
+		})
+		if err != nil {
+			return nil, r.redactor.Error(failure.From(err, failure.SecretUnavailable))
+		}
+	}
+	return resolved, nil
+}
+
+// transform returns a copy of p in which each template has been through replace.
+func transform(p config.Provider, replace func(name, text string) (string, error)) (config.Provider, error) {
+	isTemplate := func(text string) bool {
+		_, rest, opened := strings.Cut(text, "{{")
+		return opened && strings.Contains(rest, "}}")
+	}
+	p.Args, p.TaskEnv = maps.Clone(p.Args), maps.Clone(p.TaskEnv)
+	var err error
+	for name, text := range p.TaskEnv {
+		if isTemplate(text) {
+			if p.TaskEnv[name], err = replace(name, text); err != nil {
+				return p, err
+			}
+		}
+	}
+	for name, value := range p.Args {
+		p.Args[name], err = cty.Transform(value, func(_ cty.Path, v cty.Value) (cty.Value, error) {
+			if v.IsNull() || v.Type() != cty.String || !isTemplate(v.AsString()) {
+				return v, nil
+			}
+			text, err := replace(name, v.AsString())
+			return cty.StringVal(text), err
+		})
+		if err != nil {
+			return p, err
+		}
+	}
+	return p, nil
+}
+
+// lookup serves the templates of one run.
+type lookup struct {
+	*Resolver
+	ctx     context.Context
+	secrets map[string]*vaultapi.Secret // so that a name and its password come from one version
+}
+
+func (l *lookup) functions() template.FuncMap {
+	functions := tfunc.Helpers()
+	delete(functions, "writeToFile")
+	functions["env"] = os.Getenv
+	functions["secret"] = l.secret
+	functions["key"] = func(path string) (string, error) {
+		value, found, err := l.key(path)
+		if err == nil && !found {
+			err = failure.New(failure.SecretUnavailable, "Consul has no key %q, or the token may not read it", path)
+		}
+		return value, err
+	}
+	functions["keyOrDefault"] = func(path, fallback string) (string, error) {
+		value, _, err := l.key(path)
+		if value == "" {
+			value = fallback
+		}
+		return value, err
+	}
+	return functions
+}
+
+// key takes "path" or "path@datacenter".
+func (l *lookup) key(name string) (value string, found bool, err error) {
+	path, datacenter, _ := strings.Cut(strings.TrimPrefix(name, "/"), "@")
+	pair, _, err := l.consul.KV().Get(path, (&api.QueryOptions{Datacenter: datacenter, Namespace: l.namespace}).WithContext(l.ctx))
+	if err != nil {
+		return "", false, consul.Explain(err, "reading key "+path, fmt.Sprintf(`key %q { policy = "read" }`, path))
+	}
+	if pair == nil {
+		return "", false, nil
+	}
+	l.redactor.Rotate("key "+name, string(pair.Value))
+	return string(pair.Value), true, nil
+}
+
+func (l *lookup) secret(path string) (secret *vaultapi.Secret, err error) {
+	if l.vault == nil {
+		return nil, failure.New(failure.SecretUnavailable, "a template reads %q from Vault, and Vault is not configured", path).
+			Advise("Set address in the vault block, or VAULT_ADDR.")
+	}
+	if l.secrets[path] == nil {
+		l.secrets[path], err = l.vault.read(l.ctx, path)
+	}
+	return l.secrets[path], err
+}

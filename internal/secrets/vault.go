@@ -1,0 +1,215 @@
+package secrets
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	vaultapi "github.com/hashicorp/vault/api"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/redact"
+)
+
+// renewAgain is the pause after a renewal that failed.
+const renewAgain = 5 * time.Second
+
+type vault struct {
+	cfg      config.Vault
+	client   *vaultapi.Client
+	redactor *redact.Redactor
+	log      hclog.Logger
+
+	mu        sync.Mutex
+	presented string // the token as configured, which may be a wrapping one
+	leased    map[string]leasedSecret
+}
+
+// leasedSecret is a dynamic secret. Each read would make another, so one is
+// used until half of its lease is gone.
+type leasedSecret struct {
+	*vaultapi.Secret
+	until time.Time
+}
+
+func newVault(cfg config.Vault, redactor *redact.Redactor, log hclog.Logger) (*vault, error) {
+	settings := vaultapi.DefaultConfig()
+	if settings.Error != nil {
+		return nil, settings.Error
+	}
+	if cfg.Address != "" {
+		settings.Address = cfg.Address
+	}
+	if !strings.Contains(settings.Address, "://") {
+		settings.Address = "https://" + settings.Address
+	}
+	settings.MaxRetries = 0 // the controller retries
+	if transport, ok := settings.HttpClient.Transport.(*http.Transport); ok {
+		t := cfg.Transport
+		transport.DialContext = (&net.Dialer{Timeout: t.DialTimeout, KeepAlive: t.DialKeepAlive}).DialContext
+		transport.DisableKeepAlives, transport.IdleConnTimeout, transport.TLSHandshakeTimeout = t.DisableKeepAlives, t.IdleConnTimeout, t.TLSHandshakeTimeout
+		transport.MaxIdleConns, transport.MaxIdleConnsPerHost = t.MaxIdleConns, t.MaxIdleConnsPerHost
+	}
+	if t := cfg.TLS; t.Enabled {
+		err := settings.ConfigureTLS(&vaultapi.TLSConfig{
+			CACert: t.CACert, CAPath: t.CAPath, ClientCert: t.Cert, ClientKey: t.Key, TLSServerName: t.ServerName, Insecure: !t.Verify,
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	client, err := vaultapi.NewClient(settings)
+	if err != nil {
+		return nil, err
+	}
+	if cfg.Namespace != "" {
+		client.SetNamespace(cfg.Namespace)
+	}
+	return &vault{cfg: cfg, client: client, redactor: redactor, log: log, leased: map[string]leasedSecret{}}, nil
+}
+
+// login gives the client its token, again whenever the agent's file changes.
+func (v *vault) login(ctx context.Context) error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	presented := v.cfg.Token
+	if v.cfg.AgentTokenFile != "" {
+		content, err := os.ReadFile(v.cfg.AgentTokenFile)
+		if presented = strings.TrimSpace(string(content)); presented == "" && v.presented != "" {
+			return nil // it is being rewritten
+		} else if presented == "" {
+			return failure.New(failure.VaultUnreachable, "vault_agent_token_file holds no token yet").With("%v", err).
+				Advise("Check that the Vault agent is running and has logged in.")
+		}
+	}
+	if presented == v.presented {
+		return nil
+	}
+
+	token := presented
+	v.redactor.Rotate("Vault's token", token)
+	if v.cfg.UnwrapToken {
+		v.client.SetToken(presented)
+		wrapped, err := v.client.Logical().UnwrapWithContext(ctx, "")
+		if err != nil {
+			return explain(err, "unwrapping the token")
+		}
+		if wrapped == nil || wrapped.Auth == nil {
+			return failure.New(failure.SecretUnavailable, "the wrapped token holds no token")
+		}
+		token = wrapped.Auth.ClientToken
+		v.redactor.Rotate("Vault's token", token)
+	}
+	v.client.SetToken(token)
+	v.presented = presented
+	return nil
+}
+
+func (v *vault) keepRenewing(ctx context.Context) {
+	for failing := false; ; {
+		pause, err := v.renew(ctx)
+		if err != nil && !failing && ctx.Err() == nil {
+			v.log.Warn("Vault's token could not be renewed", "error", err)
+		}
+		failing = err != nil
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+// renew returns how long to wait until the next renewal.
+func (v *vault) renew(ctx context.Context) (time.Duration, error) {
+	if err := v.login(ctx); err != nil {
+		return renewAgain, err
+	}
+	token, err := v.client.Auth().Token().LookupSelfWithContext(ctx)
+	if err != nil {
+		return renewAgain, explain(err, "looking the token up")
+	}
+	if renewable, _ := token.TokenIsRenewable(); !renewable {
+		return time.Hour, nil // by then, the agent's file may hold one that is
+	}
+	if token, err = v.client.Auth().Token().RenewSelfWithContext(ctx, 0); err != nil {
+		return renewAgain, explain(err, "renewing the token")
+	}
+	ttl, _ := token.TokenTTL()
+	return max(ttl/3, 500*time.Millisecond), nil
+}
+
+func (v *vault) read(ctx context.Context, name string) (*vaultapi.Secret, error) {
+	v.mu.Lock()
+	leased := v.leased[name]
+	v.mu.Unlock()
+	if time.Now().Before(leased.until) {
+		return leased.Secret, nil
+	}
+	if err := v.login(ctx); err != nil {
+		return nil, err
+	}
+
+	path, query, _ := strings.Cut(strings.Trim(name, "/"), "?")
+	parameters, _ := url.ParseQuery(query) // such as version=2; Vault judges them
+	secret, err := v.client.Logical().ReadWithDataWithContext(ctx, v.dataPath(ctx, path), parameters)
+	if err != nil {
+		return nil, explain(err, "reading "+path)
+	}
+	if secret == nil || secret.Data == nil || secret.Data["metadata"] != nil && secret.Data["data"] == nil {
+		return nil, failure.New(failure.SecretUnavailable, "Vault has no secret at %q", path)
+	}
+	v.mask(name, secret.Data)
+	if secret.LeaseID != "" {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		v.leased[name] = leasedSecret{secret, time.Now().Add(time.Duration(secret.LeaseDuration) * time.Second / 2)}
+	}
+	return secret, nil
+}
+
+// dataPath adds the "data/" that version 2 of the KV engine needs, if it is missing.
+func (v *vault) dataPath(ctx context.Context, path string) string {
+	mount, err := v.client.Logical().ReadWithContext(ctx, "sys/internal/ui/mounts/"+path)
+	if err != nil || mount == nil {
+		return path // the read itself reports what is wrong
+	}
+	options, _ := mount.Data["options"].(map[string]any)
+	root, _ := mount.Data["path"].(string)
+	rest, inMount := strings.CutPrefix(path, root)
+	if options["version"] != "2" || !inMount || strings.HasPrefix(rest, "data/") || strings.HasPrefix(rest, "metadata/") {
+		return path
+	}
+	return root + "data/" + rest
+}
+
+// mask covers each field, since a template may use one as a part of its result.
+func (v *vault) mask(source string, data map[string]any) {
+	for name, value := range data {
+		switch value := value.(type) {
+		case string:
+			v.redactor.Rotate("vault "+source+"/"+name, value)
+		case map[string]any:
+			if name != "metadata" {
+				v.mask(source+"/"+name, value)
+			}
+		}
+	}
+}
+
+func explain(err error, doing string) error {
+	text := strings.Join(strings.Fields(fmt.Sprint(err)), " ")
+	if answer, ok := errors.AsType[*vaultapi.ResponseError](err); ok && answer.StatusCode < http.StatusInternalServerError && answer.StatusCode != http.StatusTooManyRequests {
+		return failure.New(failure.SecretUnavailable, "Vault refused, while %s", doing).With("%s", text)
+	}
+	return failure.New(failure.VaultUnreachable, "Vault is not available, while %s", doing).With("%s", text)
+}

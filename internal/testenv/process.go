@@ -1,0 +1,182 @@
+// Package testenv starts real servers on loopback for tests, and injects faults
+// between them and Lockstep.
+package testenv
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// patience bounds every wait. It is long, since a passing test never uses it up.
+const patience = 2 * time.Minute
+
+// Root is the folder of the checkout.
+func Root() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..")
+}
+
+// Program finds a program on PATH, or else among those that `make tools` installs.
+func Program(t testing.TB, name string) string {
+	t.Helper()
+	for _, candidate := range []string{name, filepath.Join(Root(), ".tools", "bin", name)} {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return path
+		}
+	}
+	t.Fatalf("%s is not installed; run `make tools`", name)
+	return ""
+}
+
+// Eventually waits until check returns nil.
+func Eventually(t testing.TB, check func() error) {
+	t.Helper()
+	Within(t, patience, check)
+}
+
+// Within waits until check returns nil, for no longer than limit.
+func Within(t testing.TB, limit time.Duration, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(limit)
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("still, after %s: %v", limit, err)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// Port reserves a port for a test. It lies below the range that the kernel
+// hands out, and a file lock keeps other test processes off it.
+func Port(t testing.TB) int {
+	t.Helper()
+	dir := filepath.Join(os.TempDir(), fmt.Sprint("lockstep-test-ports-", os.Getuid()))
+	Must(t, os.MkdirAll(dir, 0o700))
+	for {
+		port := 20000 + rand.N(4000)
+		file, err := os.Create(filepath.Join(dir, fmt.Sprint(port)))
+		Must(t, err)
+		if syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil {
+			// A process that is forked just now would keep a listener open, so this only dials.
+			conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", Address(port))
+			if err != nil {
+				t.Cleanup(func() { _ = file.Close() })
+				return port
+			}
+			_ = conn.Close()
+		}
+		_ = file.Close()
+	}
+}
+
+// Address is a port on loopback.
+func Address(port int) string { return fmt.Sprint("127.0.0.1:", port) }
+
+// Must ends the test on an error.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Buffer is a bytes.Buffer that may be read while it is written.
+type Buffer struct {
+	mu     sync.Mutex
+	buffer bytes.Buffer
+}
+
+func (b *Buffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.buffer.Write(p)
+}
+
+func (b *Buffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.buffer.String()
+}
+
+// Process is a program that ends with its test at the latest.
+type Process struct {
+	Cmd            *exec.Cmd
+	Stdout, Stderr Buffer
+	t              testing.TB
+	done           chan struct{}
+}
+
+// Start starts cmd in a process group of its own. If the test fails, the end of
+// what the program printed is logged.
+func Start(t testing.TB, cmd *exec.Cmd) *Process {
+	t.Helper()
+	p := &Process{Cmd: cmd, t: t, done: make(chan struct{})}
+	if cmd.Stdout == nil {
+		cmd.Stdout = &p.Stdout
+	}
+	if cmd.Stderr == nil {
+		cmd.Stderr = &p.Stderr
+	}
+	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, time.Second
+	Must(t, cmd.Start())
+	go func() {
+		_ = cmd.Wait() // ProcessState has the result
+		close(p.done)
+	}()
+	t.Cleanup(func() {
+		p.Kill()
+		if output := p.Output(); t.Failed() && output != "" {
+			t.Logf("%.200s:\n%s", cmd, output[max(len(output)-6000, 0):])
+		}
+	})
+	return p
+}
+
+// Output is all that the program has printed so far.
+func (p *Process) Output() string { return p.Stdout.String() + p.Stderr.String() }
+
+// Exited reports whether the program has ended.
+func (p *Process) Exited() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// Signal sends a signal to the program alone.
+func (p *Process) Signal(signal syscall.Signal) { _ = p.Cmd.Process.Signal(signal) }
+
+// Kill kills the program's process group, and waits.
+func (p *Process) Kill() {
+	if !p.Exited() {
+		_ = syscall.Kill(-p.Cmd.Process.Pid, syscall.SIGKILL)
+	}
+	<-p.done
+}
+
+// Wait returns the program's exit code.
+func (p *Process) Wait() int {
+	p.t.Helper()
+	select {
+	case <-p.done:
+	case <-time.After(3 * patience):
+		p.t.Fatalf("%s has not exited", p.Cmd)
+	}
+	return p.Cmd.ProcessState.ExitCode()
+}

@@ -1,0 +1,54 @@
+package state
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"fmt"
+	"io"
+)
+
+const (
+	// formatVersion is in every record. A release that changes what a stored
+	// field means raises it, and migrates older records in decode.
+	formatVersion = 1
+	compressAbove = 4 << 10
+)
+
+// record is the stored form of a value: JSON, gzipped when it is large.
+type record[T any] struct {
+	Version int `json:"version"`
+	Value   T   `json:"value"`
+}
+
+func encode[T any](value T) []byte {
+	plain, err := json.Marshal(record[T]{formatVersion, value})
+	if err != nil {
+		panic(err) // this package's types all encode
+	}
+	if len(plain) <= compressAbove {
+		return plain
+	}
+	var packed bytes.Buffer
+	zip, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
+	_, _ = zip.Write(plain) // a buffer can't fail
+	_ = zip.Close()
+	return packed.Bytes()
+}
+
+func decode[T any](stored []byte) (value T, err error) {
+	if zip, err := gzip.NewReader(bytes.NewReader(stored)); err == nil {
+		if stored, err = io.ReadAll(zip); err != nil {
+			return value, err
+		}
+	}
+	var r record[json.RawMessage]
+	if err := json.Unmarshal(stored, &r); err != nil {
+		return value, err
+	}
+	if r.Version != formatVersion {
+		return value, fmt.Errorf("the record has format %d, and this release of Lockstep reads format %d", r.Version, formatVersion)
+	}
+	err = json.Unmarshal(r.Value, &value)
+	return value, err
+}

@@ -1,0 +1,93 @@
+package state
+
+import (
+	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+)
+
+// Run is one event in a task's history: a trigger and up to three attempts.
+type Run struct {
+	ID      string    `json:"id"` // a version 7 UUID, so IDs sort by time
+	Task    string    `json:"task"`
+	Trigger Trigger   `json:"trigger"`
+	Start   time.Time `json:"start_time"`
+	End     time.Time `json:"end_time,omitzero"`
+	Result  Result    `json:"result"`
+
+	Error    *failure.Error `json:"error,omitempty"`
+	Attempts []Attempt      `json:"attempts"`
+	Counts   Counts         `json:"counts"`
+	Changes  []Change       `json:"changes,omitempty"` // the first few hundred; Counts covers all
+	Adopted  []string       `json:"adopted,omitempty"` // tainted objects that were kept
+	InDoubt  []Doubt        `json:"in_doubt,omitempty"`
+	Drifted  bool           `json:"drifted,omitempty"`
+
+	Checkpoint string `json:"checkpoint,omitempty"` // resource, interval or end: the mode in force
+	ApprovedBy string `json:"approved_by,omitempty"`
+	Member     string `json:"member,omitempty"` // who ran it, in a cluster
+
+	Module    string   `json:"module"`
+	Providers []string `json:"providers"`
+	Services  []string `json:"services"`
+}
+
+// Result is how a run ended.
+type Result string
+
+// The results of a run.
+const (
+	Running     Result = "running"
+	Succeeded   Result = "succeeded"
+	Failed      Result = "failed"
+	Held        Result = "held"
+	Interrupted Result = "interrupted"
+)
+
+// Trigger says why a run started.
+type Trigger struct {
+	Kind   TriggerKind      `json:"kind"`
+	At     time.Time        `json:"at,omitzero"`  // when the oldest change that the run covers was seen
+	By     string           `json:"by,omitempty"` // who asked for it, through the API
+	Deltas []snapshot.Delta `json:"deltas,omitempty"`
+}
+
+// TriggerKind is the kind of thing that starts a run.
+type TriggerKind string
+
+// The kinds of trigger.
+const (
+	TriggerStart    TriggerKind = "start"
+	TriggerChange   TriggerKind = "change"
+	TriggerSchedule TriggerKind = "schedule"
+	TriggerConfig   TriggerKind = "config"
+	TriggerManual   TriggerKind = "manual"
+	TriggerApproval TriggerKind = "approval"
+	TriggerRetry    TriggerKind = "retry"
+	TriggerDrift    TriggerKind = "drift"
+	TriggerDestroy  TriggerKind = "destroy"
+	// TriggerRecovered marks a run that is known only from its journal.
+	TriggerRecovered TriggerKind = "recovered"
+)
+
+// Attempt is one try within a run.
+type Attempt struct {
+	Start       time.Time      `json:"start_time"`
+	End         time.Time      `json:"end_time,omitzero"`
+	LockWait    float64        `json:"lock_wait_seconds,omitempty"`
+	Engine      float64        `json:"engine_seconds,omitempty"` // spent inside Terraform
+	Parallelism int            `json:"parallelism,omitempty"`    // set where it was lowered
+	NoRefresh   bool           `json:"no_refresh,omitempty"`
+	Error       *failure.Error `json:"error,omitempty"`
+}
+
+// Doubt is an object that an interrupted run may have made or changed, and
+// that the state does not show.
+type Doubt struct {
+	Address string `json:"address"`
+	Action  Action `json:"action"`
+	ID      string `json:"id,omitempty"`
+	Reason  string `json:"reason"`
+	Command string `json:"command,omitempty"` // would import it
+}

@@ -1,0 +1,217 @@
+// Package state is what Lockstep remembers: changes made through the API, each
+// task's runs and holds, and the journal of the run in progress. A single daemon
+// keeps most of it in a bbolt file, and a cluster keeps all of it in Consul.
+package state
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+)
+
+// ErrNotFound means that there is no such run.
+var ErrNotFound = errors.New("not found")
+
+// logChunk keeps a value, in Base64, well within Consul's limit of 512 KiB.
+const logChunk = 256 << 10
+
+// keyValues is what a Store needs of a database.
+type keyValues interface {
+	get(ctx context.Context, key string) ([]byte, error) // nil if absent
+	keys(ctx context.Context, prefix string) ([]string, error)
+	list(ctx context.Context, prefix string) ([][]byte, error)
+	commit(ctx context.Context, writes []write) error // in order
+	close() error
+}
+
+// write sets a key or, with no value, deletes every key that starts with it.
+type write struct {
+	key   string
+	value []byte
+}
+
+// Store holds tasks' overrides, memories and runs. It is safe for concurrent use.
+type Store struct {
+	db      keyValues
+	history int
+}
+
+// Task names and run IDs hold no slash, and each key ends in one or in a fixed
+// word, so no key is the start of another's.
+func overrideKey(task string) string { return "overrides/" + task + "/override" }
+func taskKey(task string) string     { return "tasks/" + task + "/" }
+func memoryKey(task string) string   { return taskKey(task) + "memory" }
+func runKey(task, id string) string  { return taskKey(task) + "runs/" + id }
+func logKey(task, id string) string  { return taskKey(task) + "logs/" + id + "/" }
+
+// Close releases the database.
+func (s *Store) Close() error { return s.db.close() }
+
+// InstanceID returns an ID that stays the same for the life of the store.
+func (s *Store) InstanceID(ctx context.Context) (string, error) {
+	id, err := load[string](ctx, s.db, "instance")
+	if !errors.Is(err, ErrNotFound) {
+		return id, err
+	}
+	id = "lockstep-" + uuid.NewString()
+	return id, s.db.commit(ctx, []write{{"instance", encode(id)}})
+}
+
+// Overrides returns what the API has done to tasks, by name.
+func (s *Store) Overrides(ctx context.Context) (map[string]Override, error) {
+	values, err := s.db.list(ctx, "overrides/")
+	if err != nil {
+		return nil, err
+	}
+	overrides := make(map[string]Override, len(values))
+	for _, value := range values {
+		o, err := decode[Override](value)
+		if err != nil {
+			return nil, fmt.Errorf("reading a stored task: %w", err)
+		}
+		overrides[o.Name] = o
+	}
+	return overrides, nil
+}
+
+// SaveOverride stores an override.
+func (s *Store) SaveOverride(ctx context.Context, o Override) error {
+	return s.db.commit(ctx, []write{{overrideKey(o.Name), encode(o)}})
+}
+
+// DropOverride returns a task to what the files say.
+func (s *Store) DropOverride(ctx context.Context, task string) error {
+	return s.db.commit(ctx, []write{{key: overrideKey(task)}})
+}
+
+// Memory returns a task's memory, which is empty at first.
+func (s *Store) Memory(ctx context.Context, task string) (Memory, error) {
+	memory, err := load[Memory](ctx, s.db, memoryKey(task))
+	if errors.Is(err, ErrNotFound) {
+		err = nil
+	}
+	return memory, err
+}
+
+// SaveMemory stores a task's memory.
+func (s *Store) SaveMemory(ctx context.Context, task string, memory Memory) error {
+	return s.db.commit(ctx, []write{{memoryKey(task), encode(memory)}})
+}
+
+// SaveRun stores a run with its output and the memory that results from it,
+// and drops the task's oldest runs.
+func (s *Store) SaveRun(ctx context.Context, run Run, output []byte, memory Memory) error {
+	kept, err := s.db.keys(ctx, runKey(run.Task, ""))
+	if err != nil {
+		return err
+	}
+	// The output goes last: where a commit takes several transactions, a crash
+	// then leaves no output without a run through which to prune it.
+	writes := []write{{runKey(run.Task, run.ID), encode(run)}, {memoryKey(run.Task), encode(memory)}}
+	kept = slices.DeleteFunc(kept, func(key string) bool { return key == writes[0].key })
+	for _, key := range kept[:max(len(kept)+1-s.history, 0)] {
+		writes = append(writes, write{key: logKey(run.Task, strings.TrimPrefix(key, runKey(run.Task, "")))}, write{key: key})
+	}
+	for i, chunk := range slices.Collect(slices.Chunk(output, logChunk)) {
+		writes = append(writes, write{fmt.Sprintf("%s%02d", logKey(run.Task, run.ID), i), encode(chunk)})
+	}
+	return s.db.commit(ctx, writes)
+}
+
+// Runs returns up to limit of a task's runs, newest first.
+func (s *Store) Runs(ctx context.Context, task string, limit int) ([]Run, error) {
+	values, err := s.db.list(ctx, runKey(task, ""))
+	if err != nil {
+		return nil, err
+	}
+	slices.Reverse(values)
+	runs := make([]Run, min(len(values), limit))
+	for i := range runs {
+		if runs[i], err = decode[Run](values[i]); err != nil {
+			return nil, fmt.Errorf("reading a run of task %s: %w", task, err)
+		}
+	}
+	return runs, nil
+}
+
+// Run returns one run.
+func (s *Store) Run(ctx context.Context, task, id string) (Run, error) {
+	if uuid.Validate(id) != nil {
+		return Run{}, ErrNotFound
+	}
+	return load[Run](ctx, s.db, runKey(task, id))
+}
+
+// Output returns what Terraform printed during a run.
+func (s *Store) Output(ctx context.Context, task, id string) ([]byte, error) {
+	if _, err := s.Run(ctx, task, id); err != nil {
+		return nil, err
+	}
+	values, err := s.db.list(ctx, logKey(task, id))
+	if err != nil {
+		return nil, err
+	}
+	var output []byte
+	for _, value := range values {
+		chunk, err := decode[[]byte](value)
+		if err != nil {
+			return nil, fmt.Errorf("reading the output of run %s: %w", id, err)
+		}
+		output = append(output, chunk...)
+	}
+	return output, nil
+}
+
+// Forget drops a task's memory and runs.
+func (s *Store) Forget(ctx context.Context, task string) error {
+	return s.db.commit(ctx, []write{{key: taskKey(task)}})
+}
+
+// CarryOver copies a single daemon's records into a cluster's store, once. A
+// task that the cluster already knows is left as the cluster has it.
+func (s *Store) CarryOver(ctx context.Context, cluster *Store) error {
+	if _, err := load[bool](ctx, s.db, "carried-over"); !errors.Is(err, ErrNotFound) {
+		return err
+	}
+	for _, prefix := range []string{"overrides/", "tasks/"} {
+		ours, err := s.db.keys(ctx, prefix)
+		if err != nil {
+			return err
+		}
+		for _, key := range ours {
+			theirs, err := cluster.db.get(ctx, key)
+			if err != nil {
+				return err
+			}
+			if theirs != nil {
+				continue
+			}
+			value, err := s.db.get(ctx, key)
+			if err != nil {
+				return err
+			}
+			if err := cluster.db.commit(ctx, []write{{key, value}}); err != nil {
+				return err
+			}
+		}
+	}
+	return s.db.commit(ctx, []write{{"carried-over", encode(true)}})
+}
+
+func load[T any](ctx context.Context, db keyValues, key string) (value T, err error) {
+	stored, err := db.get(ctx, key)
+	if err != nil {
+		return value, err
+	}
+	if stored == nil {
+		return value, ErrNotFound
+	}
+	if value, err = decode[T](stored); err != nil {
+		return value, fmt.Errorf("reading %s: %w", key, err)
+	}
+	return value, nil
+}

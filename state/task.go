@@ -1,0 +1,61 @@
+package state
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+)
+
+// Override is what the API has done to a task. It stands until the task's
+// block in the configuration files changes.
+type Override struct {
+	Name        string          `json:"name"`
+	BlockDigest string          `json:"block_digest,omitempty"` // of the file's block at the time; empty if there was none
+	Task        json.RawMessage `json:"task,omitempty"`         // as the API received it
+	Enabled     *bool           `json:"enabled,omitempty"`
+	Deleted     bool            `json:"deleted,omitempty"`
+}
+
+// Memory is what a task carries from one run to the next.
+type Memory struct {
+	Applied     snapshot.Summary `json:"applied,omitzero"` // the input of the last successful run
+	LastSuccess time.Time        `json:"last_success,omitzero"`
+	OutOfStep   time.Time        `json:"out_of_step,omitzero"` // since when
+	Hold        *Hold            `json:"hold,omitempty"`
+	Approval    *Approval        `json:"approval,omitempty"`
+	Drift       *Plan            `json:"drift,omitempty"`     // found and not repaired
+	HooksDue    *Run             `json:"hooks_due,omitempty"` // the run whose after-apply steps have not succeeded yet
+	Announced   string           `json:"announced,omitempty"` // the condition in the last notification
+}
+
+// Hold is why nothing is applied for a task.
+type Hold struct {
+	Reason     *failure.Error `json:"reason"`
+	Since      time.Time      `json:"since"`
+	Plan       *Plan          `json:"plan,omitempty"`
+	Input      string         `json:"input,omitempty"` // the digest of the data that was held
+	RejectedBy string         `json:"rejected_by,omitempty"`
+}
+
+// Approval is an operator's decision to let a held run go ahead.
+type Approval struct {
+	By    string       `json:"by"`
+	Code  failure.Code `json:"code"`            // of the hold that it lifts
+	Plan  string       `json:"plan,omitempty"`  // the ID of the plan that was approved
+	Input string       `json:"input,omitempty"` // the digest of the data that was approved
+	State StateChoice  `json:"state,omitempty"`
+}
+
+// StateChoice settles a state_conflict.
+type StateChoice string
+
+// The ways to settle a state_conflict.
+const (
+	// Restore writes Lockstep's copy to the backend: errored.tfstate if there
+	// is one, or else the private copy of the last state.
+	Restore StateChoice = "restore"
+	// Fresh goes on with whatever the backend holds, and archives the copy.
+	Fresh StateChoice = "fresh"
+)

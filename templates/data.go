@@ -1,0 +1,117 @@
+package templates
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/hashicorp/hcl/v2/hclwrite"
+	"github.com/zclconf/go-cty/cty"
+	ctyjson "github.com/zclconf/go-cty/cty/json"
+
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+)
+
+// Terraform takes quadratic time to convert a map of objects to its declared
+// type. So a large one is passed in parts, and merged in the root module.
+const (
+	maxWhole = 256
+	partSize = 64
+)
+
+var variableTypes = map[string]string{
+	"catalog_services": "map(list(string))",
+	"consul_kv":        "map(string)",
+	"services": `map(object({
+    id        = string
+    name      = string
+    kind      = string
+    address   = string
+    port      = number
+    meta      = map(string)
+    tags      = list(string)
+    namespace = string
+    status    = string
+
+    node                  = string
+    node_id               = string
+    node_address          = string
+    node_datacenter       = string
+    node_tagged_addresses = map(string)
+    node_meta             = map(string)
+
+    cts_user_defined_meta = map(string)
+  }))`,
+}
+
+// VariableBlock is the declaration that a module needs to receive a variable.
+func VariableBlock(name string) string {
+	kind, known := variableTypes[name]
+	if !known {
+		kind = "any"
+	}
+	return fmt.Sprintf("variable %q {\n  type = %s\n}\n", name, kind)
+}
+
+// writeData declares, fills and passes Consul's variables. It returns the file
+// of parts, if the services need one.
+func writeData(files map[string]*hclwrite.Body, module *hclwrite.Body, s snapshot.Snapshot) (parts []byte, err error) {
+	data := map[string]any{}
+	if len(s.Services) <= maxWhole {
+		data["services"] = s.Services
+	} else {
+		kind := "list(" + variableTypes["services"] + ")"
+		setCode(newBlock(files[variablesFile], "variable", "services_parts"), "type", kind)
+		setCode(module, "services", "merge(var.services_parts...)")
+		if parts, err = json.Marshal(map[string]any{"services_parts": split(s.Services)}); err != nil {
+			return nil, err
+		}
+	}
+	if s.Catalog != nil {
+		data["catalog_services"] = s.Catalog
+	}
+	if s.KV != nil {
+		data["consul_kv"] = s.KV
+	}
+
+	for _, name := range slices.Sorted(maps.Keys(data)) {
+		value, err := toValue(data[name])
+		if err != nil {
+			return nil, fmt.Errorf("rendering %s: %w", name, err)
+		}
+		setCode(newBlock(files[variablesFile], "variable", name), "type", variableTypes[name])
+		setValue(files[dataFile], name, value)
+		setCode(module, name, "var."+name)
+	}
+	return parts, nil
+}
+
+func split(services map[string]snapshot.Instance) []map[string]snapshot.Instance {
+	var parts []map[string]snapshot.Instance
+	for keys := range slices.Chunk(slices.Sorted(maps.Keys(services)), partSize) {
+		part := make(map[string]snapshot.Instance, len(keys))
+		for _, key := range keys {
+			part[key] = services[key]
+		}
+		parts = append(parts, part)
+	}
+	return parts
+}
+
+// toValue goes by way of JSON, so that both forms of the services variable
+// take their attributes from the same tags.
+func toValue(data any) (cty.Value, error) {
+	encoded, err := json.Marshal(data)
+	if err != nil {
+		return cty.NilVal, err
+	}
+	var value ctyjson.SimpleJSONValue
+	if err := value.UnmarshalJSON(encoded); err != nil {
+		return cty.NilVal, err
+	}
+	if value.IsNull() {
+		return cty.EmptyObjectVal, nil
+	}
+	return value.Value, nil
+}

@@ -1,0 +1,148 @@
+// Package templates renders a task's root module. It is a pure function from a
+// task and a snapshot to files, which are laid out as Consul-Terraform-Sync
+// lays them out: existing states depend on that.
+package templates
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/hashicorp/hcl/v2/hclwrite"
+	tfjson "github.com/hashicorp/terraform-json"
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/hcltext"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+)
+
+const (
+	mainFile            = "main.tf"
+	variablesFile       = "variables.tf"
+	dataFile            = "terraform.tfvars"
+	partsFile           = "services.auto.tfvars.json"
+	providerValuesFile  = "providers.auto.tfvars"
+	moduleVariablesFile = "variables.module.tf"
+	moduleValuesFile    = "variables.auto.tfvars"
+
+	header = "# Lockstep writes this file before each run. Changes to it are lost.\n\n"
+)
+
+// FileNames lists every file that Render may return. One that it does not
+// return is left from an earlier run, and must go.
+func FileNames() []string {
+	return []string{mainFile, variablesFile, dataFile, partsFile, providerValuesFile, moduleVariablesFile, moduleValuesFile}
+}
+
+// Input is all that a root module is made from.
+type Input struct {
+	Task      config.Task
+	Source    string // of the module, as Terraform should see it
+	Backend   config.Backend
+	Providers []config.Provider // with their templates resolved
+	// Schemas has the providers' own, by name. Without one, a provider's
+	// arguments keep the shape in which they were written.
+	Schemas   map[string]*tfjson.SchemaBlock
+	Sensitive bool // the engine knows sensitive variables
+	Snapshot  snapshot.Snapshot
+}
+
+// Render returns the root module's files, by name.
+func Render(in Input) (map[string][]byte, error) {
+	files := map[string]*hclwrite.Body{}
+	written := map[string]*hclwrite.File{}
+	for _, name := range []string{mainFile, variablesFile, dataFile, providerValuesFile, moduleVariablesFile, moduleValuesFile} {
+		written[name] = hclwrite.NewEmptyFile()
+		files[name] = written[name].Body()
+	}
+	if len(in.Task.Variables) == 0 {
+		delete(written, moduleVariablesFile)
+		delete(written, moduleValuesFile)
+	}
+
+	writeSettings(files[mainFile], in)
+	for _, p := range in.Providers {
+		writeProvider(files, p, in.Schemas[p.Name], in.Sensitive)
+	}
+
+	module := newBlock(files[mainFile], "module", in.Task.Name)
+	setValue(module, "source", cty.StringVal(in.Source))
+	if in.Task.Version != "" && in.Task.LocalModule() == "" {
+		setValue(module, "version", cty.StringVal(in.Task.Version))
+	}
+	parts, err := writeData(files, module, in.Snapshot)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(in.Task.Variables)) {
+		value, err := config.ParseValue(in.Task.Variables[name])
+		if err != nil {
+			return nil, fmt.Errorf("variable %q: %w", name, err)
+		}
+		setCode(newBlock(files[moduleVariablesFile], "variable", name), "type", "any")
+		setValue(files[moduleValuesFile], name, value)
+		setCode(module, name, "var."+name)
+	}
+
+	rendered := map[string][]byte{}
+	for name, file := range written {
+		rendered[name] = append([]byte(header), hclwrite.Format(file.Bytes())...)
+	}
+	if parts != nil {
+		rendered[partsFile] = parts
+	}
+	return rendered, nil
+}
+
+func writeSettings(main *hclwrite.Body, in Input) {
+	settings := newBlock(main, "terraform")
+	setValue(settings, "required_version", cty.StringVal(">= 0.13.0"))
+
+	var required *hclwrite.Body
+	for _, p := range in.Providers {
+		if p.Required == (config.RequiredProvider{}) {
+			continue
+		}
+		if required == nil {
+			required = newBlock(settings, "required_providers")
+		}
+		entry := "source = " + hcltext.Quote(cmp.Or(p.Required.Source, "hashicorp/"+p.Name))
+		if p.Required.Version != "" {
+			entry += ", version = " + hcltext.Quote(p.Required.Version)
+		}
+		setCode(required, p.Name, "{ "+entry+" }")
+	}
+
+	backend := newBlock(settings, "backend", in.Backend.Type)
+	for _, name := range slices.Sorted(maps.Keys(in.Backend.Args)) {
+		value := in.Backend.Args[name]
+		if in.Backend.Type == "kubernetes" && name == "exec" && isObject(single(value)) { // the backends' only nested block
+			exec := newBlock(backend, name)
+			for key, argument := range single(value).Elements() {
+				if hclsyntax.ValidIdentifier(key.AsString()) {
+					setValue(exec, key.AsString(), argument)
+				}
+			}
+			continue
+		}
+		setValue(backend, name, value)
+	}
+}
+
+func newBlock(parent *hclwrite.Body, kind string, labels ...string) *hclwrite.Body {
+	if len(parent.Blocks())+len(parent.Attributes()) > 0 {
+		parent.AppendNewline()
+	}
+	return parent.AppendNewBlock(kind, labels).Body()
+}
+
+func setValue(body *hclwrite.Body, name string, value cty.Value) {
+	setCode(body, name, hcltext.Value(value))
+}
+
+func setCode(body *hclwrite.Body, name, code string) {
+	body.SetAttributeRaw(name, hclwrite.Tokens{{Type: hclsyntax.TokenIdent, Bytes: []byte(code)}})
+}
