@@ -8,6 +8,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/afterapply"
+	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/watch"
@@ -85,11 +86,13 @@ func (a *attempt) read(ctx context.Context) error {
 	defer cancel()
 	for {
 		reading, err := a.watches.Read()
-		if errors.Is(err, watch.ErrPending) {
-			if a.wait(ctx, time.Time{}); ctx.Err() != nil {
+		if errors.Is(err, watch.ErrPending) || consul.Outage(err) {
+			if a.wait(ctx, time.Time{}); ctx.Err() == nil {
+				continue
+			}
+			if errors.Is(err, watch.ErrPending) || failure.CodeOf(context.Cause(ctx)) == failure.Interrupted {
 				return context.Cause(ctx)
 			}
-			continue
 		}
 		if err != nil || reading.Digest == a.reading.Digest {
 			return err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
@@ -106,6 +107,9 @@ func (l *loop) attempts(ctx context.Context, e *event) *failure.Error {
 		l.show(func(s *Status) { s.Phase, s.Detail, s.Error, s.NextRetry = Retrying, "", err, time.Now().Add(pause) })
 		if !sleep(ctx, pause, l.nudge) {
 			return err
+		}
+		if consul.Outage(err) { // an election must not use up the attempts
+			l.c.o.Watcher.AwaitService(ctx, min(electionLimit, policy.Timeout))
 		}
 	}
 }

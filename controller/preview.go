@@ -14,7 +14,7 @@ import (
 )
 
 // readLimit is how long a run or a preview waits for a complete answer.
-const readLimit = 45 * time.Second
+const readLimit = 30 * time.Second
 
 var errSlowRead = failure.New(failure.ConsulUnreachable, "Consul gave no complete answer within %s", readLimit)
 

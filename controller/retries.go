@@ -13,6 +13,8 @@ const (
 	maxAttempts = 3 // in one event
 	// unknownPause is the first pause after an event has failed for no known reason.
 	unknownPause = 5 * time.Second
+	// electionLimit is how long an event waits for Consul between two attempts.
+	electionLimit = 20 * time.Second
 	// heldPause is how often a hold whose cause can go away unseen is looked at.
 	heldPause = 5 * time.Second
 	// lagAllowance is how long after its create an object may not be readable yet.

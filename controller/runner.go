@@ -7,6 +7,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/state"
@@ -140,9 +141,7 @@ func (r *runner) ownWhenClaimed(ctx context.Context) {
 
 	r.show(func(s *Status) { *s = Status{Task: s.Task, Origin: s.Origin, Phase: Waiting, Remote: true} })
 	r.failRequests(failure.New(failure.Interrupted, "the task has moved to another member; try again"))
-	for claim.Release() != nil && claim.Session.Context().Err() == nil && sleep(ctx, time.Second, nil) {
-		// Nobody else can take the task until this succeeds.
-	}
+	_ = consul.Persist(claim.Session.Context(), claim.Release) // or else it ends with the session
 }
 
 // own reconciles the task until ctx ends or the task is deleted.

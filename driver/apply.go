@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -211,9 +212,9 @@ func (l *Locked) conclude(r Request, journal *recorder, report *report, result e
 	ctx, cancel := context.WithTimeout(l.alive, stateLimit)
 	defer cancel()
 	before := l.current
-	err := l.rereadState(ctx)
+	err := consul.Persist(ctx, func() error { return l.rereadState(ctx) })
 	if err == nil && result == nil {
-		err = l.confirmState(ctx, before, out.Counts.Any())
+		err = consul.Persist(ctx, func() error { return l.confirmState(ctx, before, out.Counts.Any()) })
 	}
 	if err != nil || l.killed {
 		// The next run clears up, as it would after a crash.
@@ -241,9 +242,9 @@ func (l *Locked) closeJournal(result error) {
 	if l.ledger.Journal.Reported = l.ledger.Journal.Reported || l.killed || mentions(result, unlockFailed); !l.ledger.Journal.Reported {
 		l.ledger.Journal = nil
 	}
-	ctx, cancel := context.WithTimeout(l.alive, saveLimit)
+	ctx, cancel := context.WithTimeout(l.alive, stateLimit)
 	defer cancel()
-	if err := l.saveLedger(ctx); err != nil {
+	if err := consul.Persist(ctx, func() error { return l.saveLedger(ctx) }); err != nil {
 		l.logger().Warn("the end of the journal did not reach Consul", "error", err)
 	}
 }

@@ -20,10 +20,9 @@ import (
 // erroredFile is where Terraform leaves a state that the backend did not take.
 const erroredFile = "errored.tfstate"
 
-// copyFile is a private copy of the state as it was last seen.
-func (l *Locked) copyFile() string {
-	return l.path(privateDir, "last."+l.location(l.task)+".tfstate")
-}
+// copyFile is a private copy of the state as it was last seen. It also stands
+// in the way when the backend's settings are changed to point at nothing.
+func (l *Locked) copyFile() string { return l.path(privateDir, "last.tfstate") }
 
 func readStateFile(path string) (stateFile, error) {
 	raw, err := os.ReadFile(path)

@@ -13,6 +13,9 @@ import (
 	"time"
 
 	"github.com/hashicorp/terraform-exec/tfexec"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/templates"
 )
 
 // cacheWait is how long one task's slow download may hold up another's init.
@@ -26,15 +29,21 @@ func (f *folder) init(ctx context.Context) error {
 	if err := f.layOut(); err != nil {
 		return err
 	}
+	args := []string{"init", "-input=false", "-no-color"}
+	if f.backend.Type == "local" && f.hasLocalState() {
+		if err := f.recordLocalBackend(ctx); err != nil {
+			return err
+		}
+	} else if f.hasLocalState() {
+		return failure.New(failure.StateConflict, "the backend is %s, and %s holds a state of the local backend", f.backend.Type, f.dir).
+			Advise("Move terraform.tfstate.d and terraform.tfstate out of that folder. Lockstep then offers to restore its own copy to the new backend.")
+	}
 	// These two backends need nothing made before a workspace is selected.
-	direct := f.backend.Type == "consul" || f.backend.Type == "local"
-	if direct {
+	if f.readsDirectly() {
 		if err := f.selectDirectly(); err != nil {
 			return err
 		}
 	}
-
-	args := []string{"init", "-input=false", "-no-color", "-reconfigure"}
 	if f.backend.Consul != nil {
 		// The backend takes a lock of its own that -lock=false does not turn off.
 		args = append(args, "-backend-config=lock=false")
@@ -48,7 +57,7 @@ func (f *folder) init(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if !direct && f.dir == f.task.WorkingDir {
+	if !f.readsDirectly() && f.dir == f.task.WorkingDir {
 		if err := f.selectWorkspace(ctx); err != nil {
 			return err
 		}
@@ -73,6 +82,30 @@ func (f *folder) layOut() error {
 		err = os.RemoveAll(f.path(".terraform", "modules", f.task.Name))
 	}
 	return err
+}
+
+func (f *folder) hasLocalState() bool {
+	for _, path := range []string{f.path("terraform.tfstate"), f.path("terraform.tfstate.d", f.task.Name, "terraform.tfstate")} {
+		if s, err := readStateFile(path); err == nil && s.exists() {
+			return true
+		}
+	}
+	return false
+}
+
+// recordLocalBackend has the backend initialised in an empty folder. Beside a
+// local state, a first init insists on migrating it, even onto itself.
+func (f *folder) recordLocalBackend(ctx context.Context) error {
+	empty := *f
+	empty.dir = f.path(privateDir, "backend")
+	defer os.RemoveAll(empty.dir)
+	if err := errors.Join(os.MkdirAll(empty.dir, 0o700), writeFile(empty.path("main.tf"), templates.Backend(f.backend))); err != nil {
+		return err
+	}
+	if _, err := empty.run(ctx, nil, "init", "-input=false", "-no-color"); err != nil {
+		return err
+	}
+	return os.Rename(empty.path(dataDir, "terraform.tfstate"), f.path(dataDir, "terraform.tfstate"))
 }
 
 func (f *folder) selectDirectly() error {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/state"
@@ -124,7 +125,11 @@ func (l *Locked) acquire(ctx context.Context, o LockOptions) (err error) {
 		return err
 	}
 	l.cleanup = append(l.cleanup, func() {
-		if err := l.lock.Release(); err != nil {
+		// A session that outlives an outage would keep the lock from everyone.
+		trying, giveUp := context.WithCancel(session.Context())
+		defer giveUp()
+		defer context.AfterFunc(o.Abort, giveUp)()
+		if err := consul.Persist(trying, l.lock.Release); err != nil {
 			released = false
 			l.logger().Warn("the lock could not be released, and will expire", "error", err)
 		}

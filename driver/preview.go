@@ -39,16 +39,13 @@ func (d *Driver) preview(ctx context.Context, in Input, destroy bool) (*state.Pl
 		return nil, err
 	}
 	f.backend = config.Backend{Type: "local"}
-	if err := os.MkdirAll(f.localWorkspace(), 0o700); err != nil {
+	if _, err := f.prepare(ctx, in); err != nil {
 		return nil, err
 	}
 	if current.exists() {
 		if err := writeFile(f.localStateFile(), current.raw); err != nil {
 			return nil, err
 		}
-	}
-	if _, err := f.prepare(ctx, in); err != nil {
-		return nil, err
 	}
 	plan, err := f.plan(ctx, Request{Destroy: destroy}, &Outcome{})
 	if err != nil {

@@ -20,8 +20,8 @@ type report struct {
 	journal *recorder // may be nil
 	isJSON  bool
 
-	reads       int // of resources, that succeeded
-	found []string // addresses whose read gave an ID, so the object is there
+	reads       int      // of resources, that succeeded
+	found       []string // addresses whose read gave an ID, so the object is there
 	interrupted bool
 	diagnostics []failure.Diagnostic
 	stderr      strings.Builder

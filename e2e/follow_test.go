@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode"
 
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/api"
@@ -105,7 +106,7 @@ func TestTextArrivesAsWritten(t *testing.T) {
 		t := s.t
 		want := map[string]string{}
 		for i, text := range []string{`{"a": "b\n"}`, "${1+1}", "$${x}", "%{if true}", `back\slash"`, "two\r\nlines\n", "EOT\n\x00\x1b", "日本 🙂", "for"} {
-			want[fmt.Sprint("k/", i)], want["k/"+strings.ReplaceAll(text, "\x00", "")] = text, "key"
+			want[fmt.Sprint("k/", i)], want["k/"+strings.Map(printable, text)] = text, "key"
 		}
 		for key, value := range want {
 			s.consul.Put(key, value)
@@ -123,6 +124,14 @@ func TestTextArrivesAsWritten(t *testing.T) {
 		report := s.once(11)
 		contains(t, report.Error, "input_invalid", "k/binary")
 	})
+}
+
+// printable drops what Consul does not take in a key.
+func printable(r rune) rune {
+	if unicode.IsPrint(r) {
+		return r
+	}
+	return -1
 }
 
 func TestLargeServicesArriveTheSameInParts(t *testing.T) {
@@ -247,6 +256,10 @@ func TestConsulComesAndGoes(t *testing.T) {
 	s.awaitMembers("a", "b")
 	equal(t, "deletes", s.device.Done("delete"), 0)
 	contains(t, s.read("sync-tasks/web/terraform.tfstate.d/web/terraform.tfstate"), `"name": "a"`)
+
+	d.stop()
+	s.write("pool/more.tf", "# needs another init, beside a local state")
+	equal(t, "changes", s.once(0).Counts, state.Counts{})
 }
 
 func TestExitCodes(t *testing.T) {
@@ -341,7 +354,7 @@ func TestInitIsSkippedUntilItIsNeeded(t *testing.T) {
 	inits := func() int {
 		p := s.startOnce()
 		s.reports(p, 0)
-		return strings.Count(p.Stderr.String(), `args=["init"`)
+		return strings.Count(p.Stderr.String(), `task=web args=["init"`)
 	}
 	equal(t, "at first", inits(), 1)
 	equal(t, "again", inits(), 0)

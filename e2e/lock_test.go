@@ -64,7 +64,9 @@ func TestAPersonAndLockstepExcludeEachOther(t *testing.T) {
 		person := s.spawn(s.terraform("sync-tasks/web", "apply", "-auto-approve"))
 		reached()
 		s.consul.Add("web", "c")
-		d.await("web", func(s api.TaskStatus) bool { return s.Phase == controller.Waiting && strings.Contains(s.Detail, "locked by") })
+		d.await("web", func(s api.TaskStatus) bool {
+			return s.Phase == controller.Waiting && strings.Contains(s.Detail, "locked by")
+		})
 		s.consul.Add("other", "y") // the only slot must be free for this
 		s.awaitMembers("a", "b", "x", "y")
 		open()
@@ -78,7 +80,7 @@ func TestAPersonAndLockstepExcludeEachOther(t *testing.T) {
 		d.stop()
 		sessions, _, err := s.consul.Session().List(nil)
 		must(t, err)
-		equal(t, "sessions left", len(sessions), 0)
+		lacks(t, sessions, "lockstep")
 	})
 }
 

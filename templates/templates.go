@@ -115,11 +115,21 @@ func writeSettings(main *hclwrite.Body, in Input) {
 		}
 		setCode(required, p.Name, "{ "+entry+" }")
 	}
+	writeBackend(settings, in.Backend)
+}
 
-	backend := newBlock(settings, "backend", in.Backend.Type)
-	for _, name := range slices.Sorted(maps.Keys(in.Backend.Args)) {
-		value := in.Backend.Args[name]
-		if in.Backend.Type == "kubernetes" && name == "exec" && isObject(single(value)) { // the backends' only nested block
+// Backend returns a root module that has nothing but a backend.
+func Backend(b config.Backend) []byte {
+	file := hclwrite.NewEmptyFile()
+	writeBackend(newBlock(file.Body(), "terraform"), b)
+	return file.Bytes()
+}
+
+func writeBackend(settings *hclwrite.Body, b config.Backend) {
+	backend := newBlock(settings, "backend", b.Type)
+	for _, name := range slices.Sorted(maps.Keys(b.Args)) {
+		value := b.Args[name]
+		if b.Type == "kubernetes" && name == "exec" && isObject(single(value)) { // the backends' only nested block
 			exec := newBlock(backend, name)
 			for key, argument := range single(value).Elements() {
 				if hclsyntax.ValidIdentifier(key.AsString()) {

@@ -80,6 +80,17 @@ func (w *Watcher) Run(ctx context.Context) {
 	}
 }
 
+// AwaitService returns once Consul serves a consistent read, or after limit. An
+// agent goes on naming a dead leader for a while, so asking for that won't do.
+func (w *Watcher) AwaitService(ctx context.Context, limit time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	_ = consul.Persist(ctx, func() error {
+		_, err := query{kind: kindKey, name: "lockstep-probe"}.ask(w.client, (&api.QueryOptions{RequireConsistent: true}).WithContext(ctx))
+		return err
+	})
+}
+
 // Health returns why Consul has been unreachable or refusing for 10 s, or nil.
 func (w *Watcher) Health() *failure.Error {
 	w.mu.Lock()

@@ -1,0 +1,347 @@
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	consulapi "github.com/hashicorp/consul/api"
+
+	"github.com/lockstep-sync/lockstep/e2e/device"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// useObjects makes the pool's module create n objects, r0 and up, in sequence or all at once.
+func (s *site) useObjects(n int, inSequence bool) {
+	module := deviceProvider
+	for i := range n {
+		after := ""
+		if inSequence && i > 0 {
+			after = fmt.Sprintf("depends_on = [device_object.r%d]", i-1)
+		}
+		module += fmt.Sprintf("resource \"device_object\" \"r%d\" {\nname = \"r%[1]d\"\nvalue = \"v\"\n%s\n}\n", i, after)
+	}
+	s.write("pool/main.tf", module)
+}
+
+// killFigures is what one killed run lost.
+type killFigures struct{ finished, inFlight, unnamed int }
+
+// killMidApply ends a -once at a seeded moment, deletes its folder, and sees
+// what the next run makes of it.
+func (s *site) killMidApply(seed uint64, inSequence bool, signal syscall.Signal) killFigures {
+	const objects = 12
+	random := rand.New(rand.NewPCG(seed, 0))
+	name := fmt.Sprint("kill", seed)
+	s.device = device.Start(s.t)
+	s.device.Inject(func(r device.Request) device.Fault {
+		if r.Op == "create" {
+			return device.Fault{Delay: time.Duration(50+random.IntN(100)) * time.Millisecond}
+		}
+		return device.Fault{}
+	})
+	s.useObjects(objects, inSequence)
+	s.configure(pool(name), `shutdown_timeout = "20s"`)
+
+	moment := rand.New(rand.NewPCG(seed, 1))
+	after := 2 + moment.IntN(objects/2)
+	p := s.startOnce()
+	eventually(s.t, func() error { return holds(len(s.device.Calls("create")) > 0, "no create yet") })
+	tree := s.tree(p)
+	for len(s.device.Calls("wait")) < after {
+		time.Sleep(time.Millisecond)
+	}
+	time.Sleep(time.Duration(moment.IntN(60)) * time.Millisecond)
+	if signal == syscall.SIGKILL {
+		for _, pid := range tree {
+			_ = syscall.Kill(pid, signal)
+		}
+	} else {
+		p.Signal(signal)
+		p.Signal(syscall.SIGINT) // a second signal interrupts at once
+	}
+	s.awaitGone(tree)
+	must(s.t, os.RemoveAll(s.path("sync-tasks")))
+	s.consul.Delete(lockKey(name)) // to save waiting for the session and the lock-delay
+
+	recorded, made, waits := s.state(name), s.members(), s.device.Calls("wait")
+	next := s.startOnce()
+	next.Wait()
+	var figures killFigures
+	for _, object := range made {
+		if _, known := recorded[object]; known {
+			continue
+		}
+		if slices.ContainsFunc(waits, func(c device.Call) bool { return c.Name == object }) {
+			figures.finished++
+		} else {
+			figures.inFlight++
+		}
+		if !regexp.MustCompile(`(?m)(in doubt after|earlier run was interrupted).*device_object\.` + object + `\b`).MatchString(next.Stderr.String()) {
+			figures.unnamed++
+		}
+	}
+	return figures
+}
+
+func TestAKillLosesAtMostOneFinishedResource(t *testing.T) {
+	onEngines(t, func(s *site) {
+		for seed := range uint64(2) {
+			if lost := s.killMidApply(seed, true, syscall.SIGKILL); lost.finished > 1 || lost.unnamed > 0 {
+				s.t.Errorf("seed %d: %+v", seed, lost)
+			}
+		}
+		if lost := s.killMidApply(2, true, syscall.SIGTERM); lost.finished > 0 || lost.unnamed > 0 {
+			s.t.Errorf("SIGTERM: %+v", lost)
+		}
+	})
+}
+
+func (s *site) awaitJournal(text string) {
+	s.t.Helper()
+	eventually(s.t, func() error {
+		pairs, _, err := s.consul.KV().List("consul-terraform-sync/lockstep/states/", nil)
+		must(s.t, err)
+		return holds(slices.ContainsFunc(pairs, func(p *consulapi.KVPair) bool { return strings.Contains(string(p.Value), text) }), "the journal lacks %s", text)
+	})
+}
+
+func TestAnotherHostRecoversAndTheImportCommandWorks(t *testing.T) {
+	s := newSite(t)
+	s.useObjects(3, true)
+	s.configure(pool("web", `lock { session_ttl = "10s" }`))
+	reached, open := s.gate("create", "r1")
+	p := s.startOnce()
+	reached()
+	s.awaitJournal(`r1","action":"create","step":"started"`)
+	s.killTree(p)
+	open()
+	must(t, os.RemoveAll(s.path("sync-tasks")))
+
+	d := s.start()
+	status := d.awaitError("web", failure.AlreadyExists)
+	dead := d.runs("web")[1]
+	equal(t, "the dead run", dead.Result, state.Interrupted)
+	equal(t, "in doubt", dead.InDoubt, []state.Doubt{{
+		Address: "module.web.device_object.r1", Action: state.Create, Reason: "it was being created, and may exist",
+		Command: "lockstep terraform -config-dir conf web import module.web.device_object.r1 ID",
+	}})
+	contains(t, status.Error, "probably made by run "+dead.ID)
+
+	words := strings.Fields(dead.InDoubt[0].Command)
+	s.run(0, append(words[1:len(words)-1], s.device.ID("r1"))...)
+	contains(t, s.run(0, "task", "run", "web"), "1 added")
+	equal(t, "creates", s.device.Done("create"), 3)
+}
+
+func TestAnUnfinishedProvisionerIsNotLeftLookingComplete(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", deviceProvider+`
+resource "terraform_data" "setup" {
+  provisioner "local-exec" { command = "echo >> ${path.cwd}/../../runs; test -e ${path.cwd}/../../quick || sleep 600" }
+}
+resource "device_object" "late" {
+  name  = "late"
+  value = "v"
+}`)
+	s.configure(pool("web"))
+	reached, open := s.gate("create", "late")
+	p := s.startOnce()
+	reached()
+	s.awaitJournal(`"step":"provisioning"`)
+	open()
+	eventually(t, func() error { return differ(len(s.state("web")), 2) })
+	s.killTree(p)
+
+	s.write("quick", "")
+	contains(t, s.once(0).InDoubt, "terraform_data.setup", "provisioner never finished")
+	equal(t, "times that the provisioner ran", len(s.read("runs")), 2)
+}
+
+// refuseStateWrites lets the seed through, which is a transaction, and none of Terraform's writes.
+func refuseStateWrites(w http.ResponseWriter, r *http.Request) bool {
+	body, _ := io.ReadAll(r.Body)
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	refused := strings.Contains(string(body), `"Key":"`+stateKey("web")+`"`) && strings.Contains(string(body), `"Verb":"cas"`) && !strings.Contains(string(body), "check-session")
+	if refused {
+		http.Error(w, "injected", http.StatusInternalServerError)
+	}
+	return refused
+}
+
+func TestErroredStateIsPushedUnlessSomebodyElseWrote(t *testing.T) {
+	onEngines(t, func(s *site) {
+		t := s.t
+		proxy := s.proxied()
+		s.configure(pool("web", `retry { timeout = "0s" }`))
+		s.consul.Add("web", "a")
+		s.once(0)
+		strand := func(member string) {
+			s.consul.Add("web", member)
+			proxy.Intercept(refuseStateWrites)
+			equal(t, "code", s.once(11).Error.Code, failure.BackendUnreachable)
+			info, err := os.Stat(s.path("sync-tasks/web/errored.tfstate"))
+			must(t, err)
+			equal(t, "mode", info.Mode().Perm(), 0o600)
+			proxy.Restore()
+		}
+
+		strand("b")
+		equal(t, "changes", s.once(0).Counts, state.Counts{})
+		equal(t, "the file", s.read("sync-tasks/web/errored.tfstate"), "")
+
+		strand("c")
+		s.expect(0, s.terraform("sync-tasks/web", "state", "rm", `module.web.device_object.member["a"]`))
+		report := s.once(11)
+		equal(t, "result", report.Result, state.Held)
+		contains(t, report.Error, "state_conflict", "both are kept")
+		equal(t, "changes", s.once(0, "-on-state-conflict=restore").Counts, state.Counts{})
+		equal(t, "calls to create", len(s.device.Calls("create")), 3)
+	})
+}
+
+func TestAStopLetsAShortRunFinishAndInterruptsALongOne(t *testing.T) {
+	onEngines(t, func(s *site) {
+		t := s.t
+		s.useObjects(3, true)
+		s.configure(pool("web"))
+		reached, _ := s.gate("wait", "r1")
+		p := s.startOnce()
+		reached()
+		tree := s.tree(p)
+		p.Signal(syscall.SIGTERM)
+		equal(t, "result", s.reports(p, 12)[0].Result, state.Interrupted)
+		s.awaitGone(tree)
+		equal(t, "the lock is free", s.consul.Get(lockKey("web")), nil)
+		equal(t, "finished work", s.state("web")["r0"].Attributes.Name, "r0")
+
+		reached, open := s.gate("create", "r2")
+		s.configure(pool("web"), `shutdown_timeout = "5m"`)
+		d := s.start()
+		reached()
+		d.Signal(syscall.SIGTERM)
+		s.awaitOutput(d.Process, "stopping")
+		open()
+		equal(t, "exit code", d.Wait(), 0)
+		equal(t, "objects in the state", len(s.state("web")), 3)
+		equal(t, "creates", s.device.Done("create"), 3)
+	}, "terraform-0.13.7")
+}
+
+func TestShutdownTimeoutKillsWhatWillNotStop(t *testing.T) {
+	s := newSite(t)
+	s.write("stubborn", fmt.Sprintf("#!/bin/sh\ncase $1 in apply) test -e ../../conf && { trap '' INT; touch ../../applying; sleep 600; };; esac\nexec %s \"$@\"\n", testenv.Program(t, "terraform")))
+	s.configure(pool("web"), `shutdown_timeout = "4s"`, `driver "terraform" { binary = "./stubborn" }`, `checkpoint = "interval"`)
+	d := s.start()
+	eventually(t, func() error { _, err := os.Stat(s.path("applying")); return err })
+	tree := s.tree(d.Process)
+	d.Signal(syscall.SIGTERM)
+	equal(t, "exit code", d.Wait(), 12)
+	s.awaitGone(tree)
+}
+
+func TestATimeoutInterruptsAndTheRetryAdopts(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("web", "a")
+	s.configure(pool("web"))
+	s.once(0)
+	s.consul.Add("web", "b")
+	s.configure(pool("web", `timeout = "20s"`))
+	s.gate("wait", "b")
+	report := s.once(0)
+	equal(t, "codes", report.Codes, []failure.Code{failure.TimedOut})
+	equal(t, "creates and deletes", []int{s.device.Done("create"), s.device.Done("delete")}, []int{2, 0})
+}
+
+func TestClosedOutputStopsNothing(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("web", "a")
+	s.configure(pool("web"), `driver "terraform" { log = true }`)
+	reader, writer, err := os.Pipe()
+	must(t, err)
+	must(t, reader.Close())
+	defer writer.Close()
+	cmd := s.lockstep("start", "-config-dir=conf", "-once")
+	cmd.Stdout, cmd.Stderr = writer, writer
+	s.expect(0, cmd)
+	equal(t, "members", s.members(), []string{"a"})
+}
+
+// startS3 starts SeaweedFS with a bucket called states, and returns its URL.
+func startS3(t *testing.T) string {
+	args := []string{"server", "-dir=" + t.TempDir(), "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-s3.port.iceberg=0",
+		"-master.telemetry=false", "-master.volumeSizeLimitMB=8", "-volume.max=50", "-volume.minFreeSpace=0"}
+	var url string
+	for _, server := range []string{"master", "volume", "filer", "s3"} {
+		port := testenv.Port(t)
+		args = append(args, fmt.Sprintf("-%s.port=%d", server, port), fmt.Sprintf("-%s.port.grpc=%d", server, testenv.Port(t)))
+		url = "http://" + testenv.Address(port)
+	}
+	cmd := exec.Command(testenv.Program(t, "weed"), args...) //nolint:noctx // Start ends it
+	cmd.Dir, cmd.Env = t.TempDir(), []string{}
+	testenv.Start(t, cmd)
+	for _, path := range []string{"/states", "/states/ready"} {
+		eventually(t, func() error {
+			req, err := http.NewRequestWithContext(t.Context(), http.MethodPut, url+path, strings.NewReader(strings.TrimPrefix(path, "/states")))
+			must(t, err)
+			resp, err := http.DefaultClient.Do(req)
+			if err != nil {
+				return err
+			}
+			defer resp.Body.Close()
+			return holds(resp.StatusCode == http.StatusOK || resp.StatusCode == http.StatusConflict, "PUT %s: %s", path, resp.Status)
+		})
+	}
+	return url
+}
+
+func TestADeadRunsS3LockIsReleasedAndAPersonsIsNot(t *testing.T) {
+	s := newSite(t)
+	s.engine = "tofu" // every version of it that has use_lockfile is new enough
+	s.consul.Add("web", "a")
+	backend := fmt.Sprintf(`driver "terraform" { backend "s3" {
+  bucket = "states", key = "tfstate", region = "local", access_key = "any", secret_key = "any-secret"
+  endpoints { s3 = %q }
+  use_lockfile = true, use_path_style = true, skip_s3_checksum = true
+  skip_credentials_validation = true, skip_region_validation = true, skip_metadata_api_check = true, skip_requesting_account_id = true
+} }`, startS3(t))
+	s.env = []string{"AWS_EC2_METADATA_DISABLED=true"}
+	s.configure(pool("web", `lock { session_ttl = "10s" }`), backend)
+	s.once(0)
+
+	reached, open := s.gate("read", "a")
+	p := s.startOnce()
+	reached()
+	s.killTree(p)
+	open()
+	must(t, os.RemoveAll(s.path("sync-tasks")))
+	s.consul.Add("web", "b")
+	p = s.startOnce()
+	equal(t, "changes", s.reports(p, 0)[0].Counts, state.Counts{Add: 1})
+	contains(t, p.Stderr.String(), "releasing the s3 lock")
+	contains(t, s.run(0, "start", "-config-dir=conf", "-inspect"), "No changes")
+
+	reached, open = s.gate("read", "a")
+	person := s.spawn(s.terraform("sync-tasks/web", "apply", "-auto-approve"))
+	reached()
+	s.killTree(person)
+	open()
+	s.configure(pool("web", `lock { timeout = "1s" }`, `retry { timeout = "0s" }`), backend)
+	held := s.once(11).Error
+	equal(t, "code", held.Code, failure.LockHeld)
+	_, command, _ := strings.Cut(held.Advice, "run: lockstep ")
+	s.run(0, strings.Fields(command)...)
+	equal(t, "result", s.once(0).Result, state.Succeeded)
+}

@@ -1,0 +1,129 @@
+package e2e
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/e2e/device"
+	"github.com/lockstep-sync/lockstep/internal/api"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+const (
+	stillPending = "unexpected state 'Pending', wanted target 'replicating'"
+	endedBadly   = "unexpected state 'failed', wanted target 'available'"
+)
+
+var passingErrors = []string{
+	"ThrottlingException: Rate exceeded", "read tcp 10.0.0.1:443: connection reset by peer",
+	"InvalidInternetGatewayID.NotFound", "StatusCode: 503, service unavailable",
+}
+
+func TestFiftyResourcesConvergeThroughAFlakyDevice(t *testing.T) {
+	onEngines(t, func(s *site) {
+		random := rand.New(rand.NewPCG(1, 2))
+		s.device.Lag(2 * time.Second)
+		s.device.Inject(func(r device.Request) device.Fault {
+			if r.Op != "configure" && random.IntN(100) < 30 {
+				return device.Fault{Error: passingErrors[random.IntN(len(passingErrors))]}
+			}
+			return device.Fault{}
+		})
+		for i := range 50 {
+			s.consul.Add("web", fmt.Sprint("m", i))
+		}
+		s.configure(pool("web", `retry { max = "2s" }`))
+		report := s.once(0)
+		s.t.Logf("%d attempts, %d adopted, %.0f s", len(report.Attempts), len(report.Adopted), report.Seconds)
+		equal(s.t, "creates, deletes, objects, state", []int{s.device.Done("create"), s.device.Done("delete"), len(s.members()), len(s.state("web"))}, []int{50, 0, 50, 50})
+		lacks(s.t, s.state("web"), "tainted")
+	})
+}
+
+func TestWhatWasOnlySlowIsAdoptedEvenAfterARestart(t *testing.T) {
+	onEngines(t, func(s *site) {
+		t := s.t
+		s.consul.Add("web", "db")
+		s.device.Lag(time.Hour)
+		s.failing("wait", 1, stillPending)
+		s.configure(pool("web", `retry { timeout = "0s" }`))
+		equal(t, "code", s.once(11).Error.Code, failure.ResourceSettling)
+		contains(t, s.once(11).Error, "can't be read yet")
+		equal(t, "it stays in the state while it is invisible", s.state("web")["db"].Status, "tainted")
+
+		s.device.Lag(0)
+		equal(t, "adopted", s.once(0).Adopted, []string{`module.web.device_object.member["db"]`})
+		equal(t, "creates and deletes", []int{len(s.device.Calls("create")), len(s.device.Calls("delete"))}, []int{1, 0})
+	}, "terraform-0.13.7")
+}
+
+func TestWhatEndedBadlyIsReplacedThreeTimesAndThenHeld(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("web", "db")
+	s.failing("wait", -1, endedBadly)
+	s.configure(pool("web"))
+	d := s.start()
+	hold := d.awaitHold("web", failure.ResourceTainted)
+	contains(t, hold.Reason, "replaced 3 times", "failed")
+	equal(t, "creates and deletes", []int{s.device.Done("create"), s.device.Done("delete")}, []int{4, 3})
+
+	s.device.Inject(nil)
+	s.run(0, "task", "approve", "-auto-approve", "web")
+	equal(t, "creates", s.device.Done("create"), 5)
+}
+
+func TestOnTainted(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("web", "db")
+	s.failing("wait", 1, stillPending)
+	s.configure(pool("web", `on_tainted = "hold"`))
+	equal(t, "codes", s.once(11).Codes, []failure.Code{failure.ResourceSettling, failure.ResourceTainted})
+	s.configure(pool("web", `on_tainted = "replace"`))
+	equal(t, "changes", s.once(0).Changes, []state.Change{{Address: `module.web.device_object.member["db"]`, Action: state.Replace}})
+}
+
+func TestEachClassGetsItsAttempts(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("web", "a")
+	for _, c := range []struct {
+		message, settings string
+		code              failure.Code
+		attempts          int
+	}{
+		{"the flux capacitor is sad", "", failure.ApplyFailed, 3},
+		{"401 Unauthorized", "", failure.ProviderAuth, 1},
+		{"Rate exceeded", `retry { never = ["RATE"] }`, failure.RetryNeverMatched, 1},
+	} {
+		s.failing("create", -1, c.message)
+		s.configure(pool("web", c.settings))
+		report := s.once(11)
+		equal(t, c.message, fmt.Sprint(report.Error.Code, len(report.Attempts), report.Error.Address),
+			fmt.Sprint(c.code, c.attempts, `module.web.device_object.member["a"]`))
+	}
+	s.failing("create", 4, "the flux capacitor is sad")
+	s.configure(pool("web", `retry { on = ["flux"] }`))
+	equal(t, "attempts", len(s.once(0).Attempts), 5)
+}
+
+func TestTheDaemonHealsWithNoNewChange(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("web", "a")
+	s.failing("create", -1, "429 Too Many Requests")
+	s.configure(pool("web", `retry { min = "500ms", max = "3s" }`))
+	d := s.start()
+	status := d.await("web", func(s api.TaskStatus) bool { return s.Phase == controller.Retrying && len(s.Events) > 0 })
+	first := status.Events[len(status.Events)-1]
+	equal(t, "attempts, and the last one's parallelism", []int{len(first.Attempts), first.Attempts[2].Parallelism}, []int{3, 5})
+	if status.NextRetry.IsZero() || status.OutOfStepSince.IsZero() {
+		t.Errorf("status: %s", spell(status))
+	}
+	d.await("web", func(status api.TaskStatus) bool {
+		return status.Status == controller.Critical && status.Phase == controller.Retrying && s.consul.Get(lockKey("web")) == nil
+	})
+	s.device.Inject(nil)
+	equal(t, "trigger", d.awaitRuns("web", 3).Trigger.Kind, state.TriggerRetry)
+}

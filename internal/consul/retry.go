@@ -1,0 +1,30 @@
+package consul
+
+import (
+	"context"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
+
+// Outage reports whether an error means that Consul is away, as in an election.
+func Outage(err error) bool {
+	code := failure.CodeOf(err)
+	return code == failure.ConsulUnreachable || code == failure.ConsulNoLeader
+}
+
+// Persist repeats a request through an outage, until ctx ends. It makes the
+// request at least once, and returns its last error.
+func Persist(ctx context.Context, request func() error) error {
+	for {
+		err := request()
+		if !Outage(err) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(250 * time.Millisecond):
+		}
+	}
+}
