@@ -89,7 +89,7 @@ func (f *folder) run(ctx context.Context, journal *recorder, args ...string) (*r
 	stdout.flush()
 	stderr.flush()
 	f.killed = f.killed || errors.Is(err, errKilled)
-	if err == nil {
+	if err == nil && !r.interrupted {
 		return r, nil
 	}
 
@@ -99,6 +99,8 @@ func (f *folder) run(ctx context.Context, journal *recorder, args ...string) (*r
 	case ctx.Err() != nil:
 		r.interrupted = true
 		return r, failure.From(context.Cause(ctx), failure.Interrupted)
+	case r.interrupted:
+		return r, failure.New(failure.Interrupted, "%s was interrupted from outside", f.engine.Name)
 	case errors.Is(err, errKilled):
 		return r, failure.New(failure.Interrupted, "%s was killed from outside, perhaps for lack of memory", f.engine.Name).With("%v", cmd.ProcessState)
 	case !exited:

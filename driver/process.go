@@ -74,10 +74,11 @@ func supervise(ctx context.Context, cmd *exec.Cmd, kill <-chan struct{}, held *o
 			if status, ok := cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
 				return errors.Join(err, errKilled)
 			}
-			if interrupt != nil {
-				// It ended by itself. A server that a provisioner started may stay.
-				_, _ = lifeline.Write([]byte("\n"))
+			if interrupt == nil && ctx.Err() != nil {
+				return errors.Join(err, context.Cause(ctx)) // 0.13 exits 0 with its work half done
 			}
+			// It ended by itself. A server that a provisioner started may stay.
+			_, _ = lifeline.Write([]byte("\n"))
 			if errors.Is(err, exec.ErrWaitDelay) {
 				return nil
 			}

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -59,7 +60,9 @@ var steps = map[string]state.Step{
 
 func (r *report) stdoutLine(line string) {
 	var e event
-	if !r.isJSON || json.Unmarshal([]byte(line), &e) != nil {
+	isEvent := r.isJSON && json.Unmarshal([]byte(line), &e) == nil
+	r.interrupted = r.interrupted || strings.HasPrefix(strings.TrimSpace(cmp.Or(e.Message, line)), "Interrupt received")
+	if !isEvent {
 		fmt.Fprintln(r.output, line)
 		r.textLine(line)
 		return

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -281,7 +282,12 @@ func TestClosedOutputStopsNothing(t *testing.T) {
 
 // startS3 starts SeaweedFS with a bucket called states, and returns its URL.
 func startS3(t *testing.T) string {
-	args := []string{"server", "-dir=" + t.TempDir(), "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-s3.port.iceberg=0",
+	identities := filepath.Join(t.TempDir(), "identities.json")
+	must(t, os.WriteFile(identities, []byte(`{"identities": [
+  {"name": "anonymous", "actions": ["Admin", "Read", "Write", "List"]},
+  {"name": "test", "actions": ["Admin", "Read", "Write", "List"], "credentials": [{"accessKey": "any", "secretKey": "any-secret"}]}
+]}`), 0o600))
+	args := []string{"server", "-s3.config=" + identities, "-dir=" + t.TempDir(), "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-s3.port.iceberg=0",
 		"-master.telemetry=false", "-master.volumeSizeLimitMB=8", "-volume.max=50", "-volume.minFreeSpace=0"}
 	var url string
 	for _, server := range []string{"master", "volume", "filer", "s3"} {

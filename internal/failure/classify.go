@@ -32,10 +32,10 @@ func NewClassifier(on, never []string) Classifier {
 	return c
 }
 
-// maxEvidence bounds both the lines of evidence and the length of each.
 const (
-	maxEvidence     = 12
+	maxEvidence     = 12 // other errors that a failure lists
 	maxEvidenceLine = 2000
+	maxInline       = 200 // a detail up to this long is part of the message
 )
 
 // Classify gives one diagnostic its code.
@@ -52,6 +52,10 @@ func (c Classifier) Classify(d Diagnostic) *Error {
 	e.Address = d.Address
 	if d.Address != "" {
 		e.Message = d.Address + ": " + e.Message
+	}
+	// A provider's summary often says only what it was doing.
+	if detail := strings.TrimSpace(d.Detail); d.Address != "" && detail != "" && len(detail) <= maxInline && !strings.Contains(detail, "\n") {
+		e.Message, d.Detail = e.Message+": "+detail, ""
 	}
 	for _, line := range []string{d.Detail, d.Place} {
 		if line = strings.TrimSpace(line); line != "" {

@@ -1,0 +1,112 @@
+package e2e
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/e2e/device"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+)
+
+// useExample copies an example into the site, and sets the environment that its reader would have.
+func (s *site) useExample(name string) {
+	if name != "" {
+		must(s.t, os.CopyFS(s.dir, os.DirFS(filepath.Join("../examples", name))))
+		s.write("conf/example.hcl", s.read("lockstep.hcl"))
+		s.write("conf/port.hcl", fmt.Sprint("port = ", s.port))
+	}
+	s.env = append(s.env, "CONSUL_HTTP_ADDR="+s.address,
+		"PATH="+strings.Join([]string{built, os.Getenv("PATH"), filepath.Join(testenv.Root(), ".tools", "bin")}, ":"))
+}
+
+func fetch(t *testing.T, url string) (string, error) {
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
+	must(t, err)
+	req.Close = true
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	return string(body), err
+}
+
+func TestExampleNginxTrafficFollowsConsul(t *testing.T) {
+	s := newSite(t)
+	s.useExample("nginx")
+	front := testenv.Address(testenv.Port(t))
+	s.write("nginx.conf", strings.Replace(s.read("nginx.conf"), "127.0.0.1:8080", front, 1))
+	s.spawn(s.command(testenv.Program(t, "nginx"), "-p", s.dir, "-e", "stderr", "-c", "nginx.conf"))
+
+	instances := map[string]testenv.Instance{}
+	for _, name := range []string{"blue", "green"} {
+		backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, name) }))
+		t.Cleanup(backend.Close)
+		instances[name] = testenv.Instance{Service: "web", ID: name, Address: "127.0.0.1", Port: backend.Listener.Addr().(*net.TCPAddr).Port}
+		s.consul.Register(instances[name])
+	}
+	awaitTraffic := func(want map[string]bool) {
+		eventually(t, func() error {
+			answers := map[string]bool{}
+			for range 8 {
+				answer, err := fetch(t, "http://"+front)
+				if err != nil {
+					return err
+				}
+				answers[answer] = true
+			}
+			return differ(answers, want)
+		})
+	}
+	s.start()
+	awaitTraffic(map[string]bool{"blue": true, "green": true})
+	failed := instances["blue"]
+	failed.Status = "critical"
+	s.consul.Register(failed)
+	awaitTraffic(map[string]bool{"green": true})
+}
+
+func TestExampleFirewall(t *testing.T) {
+	s := newSite(t)
+	s.useExample("firewall")
+	s.consul.Put("firewall/groups/app-billing", `["10.1.0.0/16"]`)
+	for _, name := range []string{"app-billing", "app-shop", "app-mail", "other"} {
+		s.consul.Add(name, name)
+	}
+	d := s.start()
+	equal(t, "groups", d.awaitRuns("address-groups", 1).Counts.Add, 3)
+	contains(t, s.run(0, "terraform", "-config-dir=conf", "address-groups", "show", "-no-color"), "app-billing", "10.1.0.0/16")
+	s.consul.Remove("app-billing", "app-shop", "app-mail")
+	d.awaitHold("address-groups", failure.GuardTripped)
+}
+
+func TestExamplePipelineOnTheStarter(t *testing.T) {
+	s := newSite(t)
+	s.useExample("")
+	s.run(0, "init")
+	contains(t, s.run(11, "init"), "already exists")
+	pipeline := filepath.Join(testenv.Root(), "examples/ci/pipeline")
+	contains(t, s.expect(0, s.command(pipeline, "plan")).Output(), "will be created", "changes the infrastructure")
+	s.expect(0, s.command(pipeline, "apply"))
+	contains(t, s.read("result.json"), `"success": true`, `"add": 1`)
+	must(t, os.RemoveAll(s.path("sync-tasks")))
+	contains(t, s.expect(0, s.command(pipeline, "plan")).Output(), "Nothing would change")
+}
+
+func TestDemo(t *testing.T) {
+	t.Parallel()
+	s := siteOn(t, &testenv.Consul{}, &device.Device{})
+	s.useExample("")
+	s.env = append(s.env, fmt.Sprint("DEMO_PORTS=", s.port, testenv.Port(t), testenv.Port(t), testenv.Port(t)))
+	output := s.expect(0, s.command(filepath.Join(testenv.Root(), "examples/demo/run"), filepath.Join(built, "lockstep"))).Output()
+	contains(t, output, "/ui/", "server web-3 10.0.0.3:8080", "guard_tripped", `changes="web: -1"`)
+}

@@ -1,0 +1,27 @@
+# Gives each service whose name starts with "app-" an address group. The key
+# firewall/groups/SERVICE lists the networks that may reach it:
+#
+#   consul kv put firewall/groups/app-billing '["10.1.0.0/16"]'
+
+task {
+  name   = "address-groups"
+  module = "./module"
+
+  condition "catalog-services" {
+    regexp = "^app-"
+  }
+
+  # An input never triggers a run. After changing a key, use `lockstep task run`.
+  module_input "consul-kv" {
+    path    = "firewall/groups/"
+    recurse = true
+  }
+
+  guard {
+    max_destroy = 2
+  }
+
+  drift {
+    interval = "10m"
+  }
+}

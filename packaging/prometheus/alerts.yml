@@ -1,0 +1,60 @@
+groups:
+  - name: lockstep
+    rules:
+      - alert: LockstepDown
+        expr: absent(lockstep_build_info)
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: No Lockstep is being scraped, so nothing follows Consul.
+
+      - alert: LockstepCannotUseConsul
+        expr: lockstep_consul_up == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Consul is unreachable from {{ $labels.instance }}, or refuses its token."
+          description: "/v1/health gives the reason, and `lockstep doctor` the fix."
+
+      - alert: LockstepTaskOutOfStep
+        expr: lockstep_task_out_of_step_seconds > 900
+        labels: { severity: critical }
+        annotations:
+          summary: "Task {{ $labels.task }} has been out of step with Consul for over 15 minutes."
+          description: "See `lockstep task show {{ $labels.task }}`."
+
+      - alert: LockstepTaskFailing
+        expr: lockstep_task_failing == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Task {{ $labels.task }} has been failing for 5 minutes."
+          description: "See `lockstep task show {{ $labels.task }}`."
+
+      - alert: LockstepTaskHeld
+        expr: lockstep_task_held == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "Task {{ $labels.task }} is held, and may need a decision."
+          description: "See `lockstep task show {{ $labels.task }}`."
+
+      - alert: LockstepTaskDrifted
+        expr: lockstep_task_drifted == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The infrastructure of task {{ $labels.task }} was changed outside Terraform."
+
+      - alert: LockstepSessionsLost
+        expr: sum by (instance) (increase(lockstep_sessions_invalidated_total[1h])) > 2
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} keeps losing its Consul sessions."
+
+      - alert: LockstepQueueBacklog
+        expr: min_over_time(lockstep_queue_depth[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Tasks on {{ $labels.instance }} have been queueing for 15 minutes."
+          description: Raise max_parallel_tasks or the buffer period, or add a member.
