@@ -54,6 +54,7 @@ func (l *loop) runEvent(ctx context.Context, trigger state.Trigger, requests []r
 	}
 	l.mu.Unlock()
 
+	trigger.At = earliest(trigger.At, l.memory.OutOfStep)
 	e := l.newEvent(trigger)
 	e.quiet = trigger.Kind == state.TriggerRetry && l.memory.Hold != nil && l.once == nil
 	if e.run.Drifted = trigger.Kind == state.TriggerDrift; e.run.Drifted {

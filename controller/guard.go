@@ -46,10 +46,10 @@ func judge(guard config.Guard, plan *state.Plan, instances int) error {
 	var tripped []string
 	destroys := plan.Counts.Destroy
 	if instances < guard.MinInstances {
-		tripped = append(tripped, fmt.Sprintf("there are %d instances, and min_instances is %d", instances, guard.MinInstances))
+		tripped = append(tripped, fmt.Sprintf("the number of instances is %d, and min_instances is %d", instances, guard.MinInstances))
 	}
 	if limit := guard.MaxDestroy; limit != nil && destroys > *limit {
-		tripped = append(tripped, fmt.Sprintf("the plan destroys %d resources, and max_destroy is %d", destroys, *limit))
+		tripped = append(tripped, fmt.Sprintf("the plan has %d to destroy, and max_destroy is %d", destroys, *limit))
 	}
 	if limit := guard.MaxDestroyPercent; limit != nil && destroys*100 > *limit*plan.Resources {
 		tripped = append(tripped, fmt.Sprintf("the plan destroys %d of %d resources, and max_destroy_percent is %d", destroys, plan.Resources, *limit))

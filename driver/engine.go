@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -127,7 +128,10 @@ func (d *Driver) download(ctx context.Context, site releaseSite, v *version.Vers
 		Product: product.Terraform, Version: v, InstallDir: scratch, Timeout: 10 * time.Minute,
 		ApiBaseURL: site.url, ArmoredPublicKey: site.publicKey,
 	}
-	if _, err := release.Install(ctx); err != nil {
+	if _, err := release.Install(ctx); errors.Is(err, fs.ErrNotExist) {
+		// The library loses the real error, and then misses the file that it did not unpack.
+		return Engine{}, errors.New("the archive was cut short, or did not match its signed checksum")
+	} else if err != nil {
 		return Engine{}, err
 	}
 	dir := d.downloadDir(v)

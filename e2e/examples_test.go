@@ -45,6 +45,9 @@ func TestExampleNginxTrafficFollowsConsul(t *testing.T) {
 	s.useExample("nginx")
 	front := testenv.Address(testenv.Port(t))
 	s.write("nginx.conf", strings.Replace(s.read("nginx.conf"), "127.0.0.1:8080", front, 1))
+	if os.Geteuid() == 0 { // nginx would switch to a user that may not exist
+		s.write("nginx.conf", "user root;\n"+s.read("nginx.conf"))
+	}
 	s.spawn(s.command(testenv.Program(t, "nginx"), "-p", s.dir, "-e", "stderr", "-c", "nginx.conf"))
 
 	instances := map[string]testenv.Instance{}

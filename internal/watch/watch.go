@@ -2,6 +2,7 @@ package watch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -42,8 +43,10 @@ type watch struct {
 	answer       *answer // the latest; stale while err is set
 	err          *failure.Error
 	failingSince time.Time
-	rewinds      int      // how often the index has gone backwards
-	wakers       []*watch // set while it is polled
+	rewinds      int                     // how often the index has gone backwards
+	epoch        int                     // the Watcher's, when the index was last read afresh
+	unblock      context.CancelCauseFunc // of the latest blocking query
+	wakers       []*watch                // set while it is polled
 }
 
 func newWatch(owner *Watcher, q query, generation int) *watch {
@@ -88,7 +91,11 @@ func (w *watch) next() (*answer, error) {
 		case <-time.After(pause/2 + rand.N(pause/2)):
 		}
 	}
-	if w.index == 0 {
+	w.owner.mu.Lock()
+	rewound := w.epoch != w.owner.epoch
+	w.epoch = w.owner.epoch
+	w.owner.mu.Unlock()
+	if w.index == 0 || rewound {
 		return w.read(w.ctx, false)
 	}
 
@@ -96,21 +103,28 @@ func (w *watch) next() (*answer, error) {
 	if !granted {
 		return w.poll()
 	}
-	w.owner.mu.Lock()
-	w.stopPolling()
-	w.owner.mu.Unlock()
-
 	ctx, cancel := context.WithTimeout(w.ctx, blockLimit)
 	defer cancel()
 	deadline, _ := ctx.Deadline()
+	ctx, unblock := context.WithCancelCause(ctx)
+	defer unblock(nil)
+	w.owner.mu.Lock()
+	w.stopPolling()
+	if w.unblock = unblock; w.epoch != w.owner.epoch {
+		unblock(errRewound)
+	}
+	w.owner.mu.Unlock()
+
 	options := w.options(ctx)
 	options.WaitIndex, options.WaitTime = w.index, blockFor
 	a, err := w.ask(w.owner.client, options)
-	if w.ctx.Err() != nil {
-		// The agent counts a cancelled query until its wait is over.
-		time.AfterFunc(time.Until(deadline), release)
-	} else {
+	if ctx.Err() == nil {
 		release()
+		return a, err
+	}
+	// The agent counts a cancelled query until its wait is over.
+	if time.AfterFunc(time.Until(deadline), release); errors.Is(context.Cause(ctx), errRewound) {
+		return w.read(w.ctx, false)
 	}
 	return a, err
 }

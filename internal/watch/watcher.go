@@ -3,7 +3,6 @@
 package watch
 
 import (
-	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,12 +14,6 @@ import (
 
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
-)
-
-const (
-	// unhealthyAfter is how long Consul may fail before Health says so.
-	unhealthyAfter = 10 * time.Second
-	probeInterval  = time.Second
 )
 
 // Watcher owns the watches.
@@ -36,6 +29,7 @@ type Watcher struct {
 	mu         sync.Mutex
 	watches    map[query]*watch
 	generation int
+	epoch      int            // rises when Consul is found to have gone back in time
 	lastAnswer time.Time      // to a probe
 	probeError *failure.Error // of the latest probe
 }
@@ -51,66 +45,6 @@ func New(client *consul.Client, kvNamespace string, log hclog.Logger) *Watcher {
 		watches:     map[query]*watch{},
 		lastAnswer:  time.Now(),
 	}
-}
-
-// Run probes Consul for Health until ctx ends. A blocking query can't do that:
-// it looks the same whether Consul has hung or has nothing new.
-func (w *Watcher) Run(ctx context.Context) {
-	for {
-		err := w.client.CheckLeader(ctx, unhealthyAfter/2)
-		if ctx.Err() != nil {
-			return
-		}
-		w.mu.Lock()
-		switch {
-		case err != nil && w.probeError == nil:
-			w.log.Warn("Consul is not available", "code", failure.CodeOf(err), "error", err)
-		case err == nil && w.probeError != nil:
-			w.log.Info("Consul is available again")
-		}
-		if w.probeError = failure.From(err, failure.ConsulUnreachable); err == nil {
-			w.lastAnswer = time.Now()
-		}
-		w.mu.Unlock()
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(probeInterval):
-		}
-	}
-}
-
-// AwaitService returns once Consul serves a consistent read, or after limit. An
-// agent goes on naming a dead leader for a while, so asking for that won't do.
-func (w *Watcher) AwaitService(ctx context.Context, limit time.Duration) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	_ = consul.Persist(ctx, func() error {
-		_, err := query{kind: kindKey, name: "lockstep-probe"}.ask(w.client, (&api.QueryOptions{RequireConsistent: true}).WithContext(ctx))
-		return err
-	})
-}
-
-// Health returns why Consul has been unreachable or refusing for 10 s, or nil.
-func (w *Watcher) Health() *failure.Error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.probeError != nil && time.Since(w.lastAnswer) >= unhealthyAfter {
-		return w.probeError
-	}
-	// A bad filter or one forbidden key is a task's trouble, and not Consul's.
-	var refusal *failure.Error
-	refused := 0
-	for _, watch := range w.watches {
-		if watch.err != nil && watch.err.Code != failure.InputInvalid && time.Since(watch.failingSince) >= unhealthyAfter {
-			refusal = watch.err
-			refused++
-		}
-	}
-	if refused == len(w.watches) || refusal != nil && consul.UnknownToken(refusal) {
-		return refusal
-	}
-	return nil
 }
 
 // Stats returns the number of watches, and of requests that have failed.

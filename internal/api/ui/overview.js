@@ -64,7 +64,7 @@ function cells(task) {
   return [
     h("th", { scope: "row" },
       h("a", { id: `task-${task.task_name}`, href: taskLink(task.task_name) }, task.task_name),
-      task.error && task.enabled && h("div", { class: "why" }, h("code", null, task.error.code), " ", task.error.message)),
+      task.error && task.enabled && h("div", { class: "why" }, h("code", null, task.error.code), " ", task.error.message.replace(`${task.error.address}: `, ""))),
     h("td", null, conditionBadge(task)),
     h("td", { "data-label": "Phase" }, task.phase, task.owner && h("div", { class: "why" }, task.owner)),
     h("td", { "data-label": "Last run" }, time(task.last_run)),

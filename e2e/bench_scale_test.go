@@ -1,0 +1,206 @@
+//go:build bench
+
+package e2e
+
+import (
+	"fmt"
+	"maps"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/e2e/device"
+	"github.com/lockstep-sync/lockstep/internal/api"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+func numbered(i int) (service, id string) { return fmt.Sprint("s", i), fmt.Sprint("s", i, "-a") }
+
+// spread configures tasks that share the services s0 and up evenly.
+func (b *bench) spread(tasks, services int, settings ...string) {
+	b.write("pool/main.tf", countModule)
+	b.register(services, numbered)
+	for i := range tasks {
+		var names []string
+		for j := i; j < services; j += tasks {
+			names = append(names, strconv.Quote(fmt.Sprint("s", j)))
+		}
+		settings = append(settings, task(fmt.Sprint("t", i), "./pool", `condition "services" { names = [`+strings.Join(names, ",")+`] }`))
+	}
+	b.configure(append(settings, defaults)...)
+}
+
+func (d *daemon) awaitRest(tasks int) {
+	d.t.Helper()
+	testenv.Within(d.t, 20*time.Minute, func() error {
+		summary := get[api.Overall](d, "/v1/status").TaskSummary
+		return holds(summary.Phase[controller.Idle] == tasks && summary.Status[controller.Successful] == tasks, "%s", spell(summary))
+	})
+}
+
+func (b *bench) manyWatches() {
+	b.spread(1, 1000)
+	d := b.start()
+	d.awaitRest(1)
+	var samples []time.Duration
+	for i := range 15 {
+		service, id := numbered(i * 66)
+		changed := time.Now()
+		b.consul.Register(testenv.Instance{Service: service, ID: id, Port: 81}) // with no check, which is the slow case
+		run := d.await("t0", func(s api.TaskStatus) bool { return s.Events[0].Trigger.At.After(changed) }).Events[0]
+		samples = append(samples, run.Trigger.At.Sub(changed))
+		d.awaitRest(1)
+	}
+	b.doctor(0)
+	b.report("%.0f watches; a change noticed in %s, at worst %s (target 2s); another client's session and lock got through",
+		d.metric("lockstep_watches"), median(samples), slices.Max(samples).Round(time.Millisecond))
+}
+
+func (b *bench) idle() {
+	b.spread(500, 1000)
+	d := b.start()
+	d.awaitRest(500)
+	time.Sleep(10 * time.Second)
+	const span = 65 * time.Second // every blocking query comes round once
+	before := d.metric("process_cpu_seconds_total")
+	time.Sleep(span)
+	resident, err := exec.CommandContext(b.t.Context(), "ps", "-o", "rss=", "-p", strconv.Itoa(d.Cmd.Process.Pid)).Output()
+	must(b.t, err)
+	kilobytes, err := strconv.Atoi(strings.TrimSpace(string(resident)))
+	must(b.t, err)
+	b.report("%d MB resident (target 100), %.2f%% of a core (target 1)", kilobytes>>10, 100*(d.metric("process_cpu_seconds_total")-before)/span.Seconds())
+}
+
+func (b *bench) churn() {
+	const tasks = 10
+	b.spread(tasks, tasks)
+	d := b.start()
+	d.awaitRest(tasks)
+	var resident []string
+	tick := time.NewTicker(10 * time.Millisecond)
+	defer tick.Stop()
+	for i := range 6000 {
+		<-tick.C
+		service, id := numbered(i % tasks)
+		if b.consul.Register(testenv.Instance{Service: service, ID: id, Port: 100 + i}); i%1000 == 999 {
+			resident = append(resident, fmt.Sprintf("%.0f", d.residentMB()))
+		}
+	}
+	ended := time.Now()
+	time.Sleep(time.Second)
+	d.awaitRest(tasks)
+	var runs, late []int
+	for i := range tasks {
+		all := d.runs(fmt.Sprint("t", i))
+		runs = append(runs, len(all))
+		late = append(late, len(slices.DeleteFunc(all, func(e api.Event) bool { return e.End.Before(ended) })))
+		contains(b.t, b.read(fmt.Sprint("sync-tasks/t", i, "/terraform.tfvars")), fmt.Sprint(100+6000-tasks+i))
+	}
+	b.report("MB resident every 10 s: %s; %d to %d runs a task; at most %d runs ended after the last change (target 2)",
+		strings.Join(resident, ", "), slices.Min(runs), slices.Max(runs), slices.Max(late))
+}
+
+func (b *bench) statusAPI() {
+	b.spread(1000, 1000)
+	d := b.start()
+	d.await("t0", func(s api.TaskStatus) bool { return s.Phase != controller.Idle })
+	time.Sleep(5 * time.Second)
+	for _, path := range []string{"/v1/status", "/v1/status/tasks", "/v1/status/tasks/t500?include=events"} {
+		var samples []time.Duration
+		for range 300 {
+			samples = append(samples, timed(func() {
+				_, err := fetch(b.t, d.url+path)
+				must(b.t, err)
+			}))
+			time.Sleep(20 * time.Millisecond)
+		}
+		slices.Sort(samples)
+		b.report("%s: median %s, p99 %s (target 50ms)", path, median(samples), samples[len(samples)*99/100-1].Round(100*time.Microsecond))
+	}
+}
+
+func (b *bench) checkpoints() {
+	b.write("pool/main.tf", `variable "services" { type = any }
+resource "terraform_data" "each" {
+  for_each = var.services
+  input    = each.value.address
+}`)
+	for _, n := range []int{50, 250, 1000} {
+		b.register(n, web)
+		line := fmt.Sprint(n, " instant creates:")
+		for _, mode := range []string{"interval", "resource", "auto"} {
+			b.configure(task(fmt.Sprint(mode, n), "./pool", `condition "services" { names = ["web"] }`, fmt.Sprintf("checkpoint = %q", mode)))
+			line += fmt.Sprintf(" %s %.1fs", mode, b.once(0).Attempts[0].Engine)
+		}
+		b.report("%s", line)
+	}
+}
+
+func (b *bench) kills() {
+	seed := uint64(0)
+	for _, b.engine = range []string{"terraform", "tofu"} {
+		for _, c := range []struct {
+			name       string
+			signal     syscall.Signal
+			inSequence bool
+			times      int
+		}{{"SIGKILL, in sequence", syscall.SIGKILL, true, 20}, {"SIGKILL, in parallel", syscall.SIGKILL, false, 20}, {"SIGTERM, in parallel", syscall.SIGTERM, false, 5}} {
+			var sum killFigures
+			worst := 0
+			for range c.times {
+				seed++
+				lost := b.killMidApply(seed, c.inSequence, c.signal)
+				sum = killFigures{sum.finished + lost.finished, sum.inFlight + lost.inFlight, sum.unnamed + lost.unnamed}
+				worst = max(worst, lost.finished)
+			}
+			b.report("%s, %d x %s: finished and not in the state %d, at worst %d; in flight %d; unnamed %d", b.engine, c.times, c.name, sum.finished, worst, sum.inFlight, sum.unnamed)
+		}
+	}
+}
+
+// cluster counts the runs that one, two and three members get through, each
+// with two slots, while every task always has a change waiting.
+func (b *bench) cluster() {
+	const tasks, span = 12, 30 * time.Second
+	b.register(tasks, numbered)
+	settings := []string{"max_parallel_tasks = 2", "history = 1000"}
+	for i := range tasks {
+		settings = append(settings, pool(fmt.Sprint("s", i)))
+	}
+	b.device.Inject(func(r device.Request) (fault device.Fault) {
+		if r.Op == "update" {
+			fault.Delay = 3 * time.Second
+		}
+		return fault
+	})
+	shares, port := map[string]int{}, 100
+	for n := 1; n <= 3; n++ {
+		d := b.join(fmt.Sprint("m", n), b.address, settings...)
+		shares[fmt.Sprint("m", n)] = 0
+		for id := range maps.Keys(shares) {
+			shares[id] = tasks / n
+		}
+		d.awaitShares(shares)
+		begun, done := time.Now(), 0
+		for ; time.Since(begun) < span; time.Sleep(time.Second) {
+			port++
+			for i := range tasks {
+				service, id := numbered(i)
+				b.consul.Register(testenv.Instance{Service: service, ID: id, Port: port})
+			}
+		}
+		for i := range tasks {
+			for _, run := range d.runs(fmt.Sprint("s", i)) {
+				if run.Result == state.Succeeded && run.End.After(begun) {
+					done++
+				}
+			}
+		}
+		b.report("%d members: %.0f runs a minute", n, float64(done)/time.Since(begun).Minutes())
+	}
+}

@@ -1,0 +1,81 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// newServer has a real controller and store, and runs no task.
+func newServer(t testing.TB, bindAddress string) *Server {
+	cfg, err := config.Load(nil)
+	testenv.Must(t, err)
+	cfg.BindAddress, cfg.WorkingDir = bindAddress, t.TempDir()
+	store, err := state.Open(cfg.WorkingDir, 1)
+	testenv.Must(t, err)
+	t.Cleanup(func() { _ = store.Close() })
+	log := hclog.NewNullLogger()
+	s := &Server{Options: Options{
+		Controller: controller.New(controller.Options{Config: cfg, Store: store, Log: log}),
+		Health:     func() *failure.Error { return nil }, Metrics: http.NotFoundHandler(), Log: log,
+	}}
+	testenv.Must(t, s.Controller.Load(context.Background()))
+	security, err := LoadSecurity(cfg)
+	testenv.Must(t, err)
+	s.Secure(security)
+	return s
+}
+
+func TestBeyondLoopbackOnlyStatusIsServedWithoutAuthentication(t *testing.T) {
+	routes := newServer(t, "0.0.0.0").routes()
+	for request, want := range map[string]int{
+		"GET /v1/health": 200, "GET /v1/status": 200, "GET /v1/status/tasks": 200,
+		"GET /v1/tasks": 403, "POST /v1/tasks": 403, "GET /v1/tasks/x/runs": 403, "POST /v1/reload": 403, "GET /ui/": 403,
+	} {
+		method, path, _ := strings.Cut(request, " ")
+		answer := httptest.NewRecorder()
+		if routes.ServeHTTP(answer, httptest.NewRequestWithContext(t.Context(), method, path, nil)); answer.Code != want {
+			t.Errorf("%s: got %d, want %d", request, answer.Code, want)
+		}
+	}
+}
+
+// FuzzTaskRequest checks that a body is refused as a bad request, or else gives
+// a task that stays in its own folder and whose variables are plain values.
+func FuzzTaskRequest(f *testing.F) {
+	f.Add(`{"task": {"name": "a", "module": "m", "condition": {"services": {"regexp": ".*"}}, "variables": {"a": "{b = [1, \"c\"]}"}}}`)
+	f.Add(`{"task": {"name": "a", "module": "m", "condition": {"schedule": {"cron": "0 0 L * *"}}, "module_input": {"consul_kv": {"path": "p"}}}}`)
+	f.Add(`{"task": {"name": "../a", "retry": {"min": "1s", "on": ["x"]}, "guard": {"max_destroy": 1}}} {}`)
+	s := newServer(f, "127.0.0.1")
+	f.Fuzz(func(t *testing.T, body string) {
+		answer := httptest.NewRecorder()
+		c := &call{ResponseWriter: answer, Request: httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/v1/tasks", strings.NewReader(body))}
+		_, task, _, err := s.taskRequest(c)
+		if err != nil {
+			if s.fail(c, err); answer.Code >= http.StatusInternalServerError || !json.Valid(answer.Body.Bytes()) {
+				t.Fatal(answer.Code, answer.Body)
+			}
+			return
+		}
+		if filepath.Dir(task.WorkingDir) != s.Controller.Config().WorkingDir {
+			t.Fatal("the task works in", task.WorkingDir)
+		}
+		for name, text := range task.Variables {
+			if _, err := config.ParseValue(text); err != nil {
+				t.Fatal(name, text, err)
+			}
+		}
+	})
+}

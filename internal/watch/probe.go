@@ -1,0 +1,122 @@
+package watch
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
+
+const (
+	// unhealthyAfter is how long Consul may fail before Health says so.
+	unhealthyAfter = 10 * time.Second
+	probeInterval  = 2 * time.Second
+	// absent names neither a key nor a node, so that asking for it costs nothing.
+	absent = "lockstep-probe"
+)
+
+var errRewound = errors.New("the index went backwards")
+
+// Run probes Consul until ctx ends, for two things that a blocking query can't
+// show. It looks the same whether Consul has hung or has nothing new. And one
+// that reaches a rebuilt Consul with no error in between waits for an index
+// that may be far in the future.
+func (w *Watcher) Run(ctx context.Context) {
+	var last [2]uint64
+	for {
+		err := w.client.CheckLeader(ctx, unhealthyAfter/2)
+		if ctx.Err() != nil {
+			return
+		}
+		w.noteProbe(err)
+		for i, index := range w.indexes(ctx) {
+			if index > 0 && index < last[i] {
+				w.rewind()
+				last = [2]uint64{}
+			}
+			last[i] = max(last[i], index)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(probeInterval):
+		}
+	}
+}
+
+func (w *Watcher) noteProbe(err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch {
+	case err != nil && w.probeError == nil:
+		w.log.Warn("Consul is not available", "code", failure.CodeOf(err), "error", err)
+	case err == nil && w.probeError != nil:
+		w.log.Info("Consul is available again")
+	}
+	if w.probeError = failure.From(err, failure.ConsulUnreachable); err == nil {
+		w.lastAnswer = time.Now()
+	}
+}
+
+// indexes returns those of all keys and of all nodes, or 0 for one that is unknown.
+func (w *Watcher) indexes(ctx context.Context) (indexes [2]uint64) {
+	ctx, cancel := context.WithTimeout(ctx, probeInterval)
+	defer cancel()
+	if _, meta, err := w.client.KV().Keys(absent+"/", "", scope{}.options(ctx)); err == nil {
+		indexes[0] = meta.LastIndex
+	}
+	if _, meta, err := w.client.Catalog().Node(absent, scope{}.options(ctx)); err == nil {
+		indexes[1] = meta.LastIndex
+	}
+	return indexes
+}
+
+// rewind makes every watch read again.
+func (w *Watcher) rewind() {
+	w.log.Warn("Consul's index went backwards: it was rebuilt or restored")
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.epoch++
+	for _, watch := range w.watches {
+		if watch.wake(); watch.unblock != nil {
+			watch.unblock(errRewound)
+		}
+	}
+}
+
+// AwaitService returns once Consul serves a consistent read, or after limit. An
+// agent goes on naming a dead leader for a while, so asking for that won't do.
+func (w *Watcher) AwaitService(ctx context.Context, limit time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	_ = consul.Persist(ctx, func() error {
+		_, _, err := w.client.Catalog().Node(absent, (&api.QueryOptions{RequireConsistent: true}).WithContext(ctx))
+		return consul.Explain(err, "waiting for it", "")
+	})
+}
+
+// Health returns why Consul has been unreachable or refusing for 10 s, or nil.
+func (w *Watcher) Health() *failure.Error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.probeError != nil && time.Since(w.lastAnswer) >= unhealthyAfter {
+		return w.probeError
+	}
+	// A bad filter or one forbidden key is a task's trouble, and not Consul's.
+	var refusal *failure.Error
+	refused := 0
+	for _, watch := range w.watches {
+		if watch.err != nil && watch.err.Code != failure.InputInvalid && time.Since(watch.failingSince) >= unhealthyAfter {
+			refusal = watch.err
+			refused++
+		}
+	}
+	if refused == len(w.watches) || refusal != nil && consul.UnknownToken(refusal) {
+		return refusal
+	}
+	return nil
+}

@@ -1,0 +1,171 @@
+package watch
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+)
+
+func newWatcher(t *testing.T, address string) *Watcher {
+	client, err := consul.New(config.Consul{Address: address, Transport: config.Transport{MaxIdleConnsPerHost: 100}})
+	testenv.Must(t, err)
+	return New(client, "", hclog.NewNullLogger())
+}
+
+func subscribe(t *testing.T, w *Watcher, condition config.Condition) *Subscription {
+	condition.UseAsModuleInput = true
+	s := w.Subscribe(config.Task{Condition: condition}, func() {})
+	t.Cleanup(s.Close)
+	return s
+}
+
+func named(names ...string) config.Condition {
+	return config.Condition{Services: &config.Services{Names: names}}
+}
+
+// sees checks the subscription's instances, as "ID@ADDRESS:PORT", and its keys.
+func sees(s *Subscription, want string) func() error {
+	return func() error {
+		reading, err := s.Read()
+		if err != nil {
+			return err
+		}
+		data, err := reading.Snapshot()
+		got := ""
+		for _, i := range data.Services {
+			got += fmt.Sprintf("%s@%s:%d", i.ID, i.Address, i.Port)
+		}
+		for key, value := range data.KV {
+			got += key + "=" + value
+		}
+		if err == nil && got != want {
+			err = fmt.Errorf("it sees %q, want %q", got, want)
+		}
+		return err
+	}
+}
+
+func TestTasksShareAWatchUntilTheLastLeaves(t *testing.T) {
+	t.Parallel()
+	c := testenv.StartConsul(t)
+	c.Add("web", "a")
+	w := newWatcher(t, c.Address)
+	first, second := subscribe(t, w, named("web")), subscribe(t, w, config.Condition{Services: &config.Services{Regexp: new("^web")}})
+	testenv.Eventually(t, sees(second, "a@10.0.0.1:80"))
+	counts := ""
+	for _, s := range []*Subscription{first, second, second} {
+		watches, _ := w.Stats()
+		counts += fmt.Sprint(watches)
+		s.Close()
+	}
+	if counts != "220" {
+		t.Errorf("the numbers of watches were %s", counts)
+	}
+	testenv.Eventually(t, sees(subscribe(t, w, named("web")), "a@10.0.0.1:80"))
+}
+
+func TestAFailingQueryIsNotAnEmptyAnswer(t *testing.T) {
+	t.Parallel()
+	c := testenv.StartConsul(t)
+	proxy := testenv.StartProxy(t, c.Address)
+	proxy.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path == "/v1/health/service/db" {
+			w.WriteHeader(http.StatusTooManyRequests)
+		}
+		return r.URL.Path == "/v1/health/service/db"
+	})
+	s := subscribe(t, newWatcher(t, proxy.Address), named("web", "db"))
+	testenv.Eventually(t, func() error {
+		if _, err := s.Read(); err == nil {
+			t.Fatal("a partial answer was read")
+		} else if failure.CodeOf(err) != failure.ConsulUnreachable {
+			return err
+		}
+		return nil
+	})
+	proxy.Restore()
+	testenv.Eventually(t, sees(s, ""))
+}
+
+func TestAChangeIsNoticedAfterConsulLosesItsData(t *testing.T) {
+	t.Parallel()
+	c := testenv.StartConsul(t)
+	for i := range 50 {
+		c.Put("k", fmt.Sprint(i))
+	}
+	c.Add("web", "a")
+
+	// A proxy swaps the server, so that the watch sees no error.
+	rebuilt, proxy := testenv.StartConsul(t), testenv.StartProxy(t, c.Address)
+	rebuilt.Put("k", "new")
+	var probed, swapped atomic.Bool
+	other := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: rebuilt.Address})
+	other.ErrorLog = log.New(io.Discard, "", 0)
+	proxy.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+		if !swapped.Load() {
+			probed.CompareAndSwap(false, strings.HasPrefix(r.URL.Path, "/v1/catalog/node/"))
+			return false
+		}
+		other.ServeHTTP(w, r)
+		return true
+	})
+	w := newWatcher(t, proxy.Address)
+	go w.Run(t.Context())
+	s := subscribe(t, w, config.Condition{ConsulKV: &config.ConsulKV{Path: "k"}})
+	testenv.Eventually(t, func() error {
+		if !probed.Load() {
+			return errors.New("no probe yet")
+		}
+		return sees(s, "k=49")()
+	})
+	swapped.Store(true)
+	testenv.Within(t, 5*time.Second, sees(s, "k=new"))
+}
+
+func TestWatchesBeyondTheBudgetSeeEveryKindOfChange(t *testing.T) {
+	t.Parallel()
+	c := testenv.StartConsul(t)
+	w := newWatcher(t, c.Address)
+	var names []string
+	for i := range 300 { // more than the agent has connections for
+		names = append(names, fmt.Sprint("s", i))
+	}
+	testenv.Eventually(t, sees(subscribe(t, w, named(names...)), ""))
+	testenv.Eventually(t, func() error {
+		if watches, _ := w.Stats(); watches != len(names)+3 {
+			return fmt.Errorf("%d watches, so nothing is polled yet", watches)
+		}
+		return nil
+	})
+
+	s, key := subscribe(t, w, named("web")), subscribe(t, w, config.Condition{ConsulKV: &config.ConsulKV{Path: "a/b"}})
+	web := testenv.Instance{Service: "web", ID: "a", Port: 1}
+	for _, step := range []struct {
+		port         int
+		status, want string
+	}{{1, "", "a@10.0.0.1:1"}, {2, "", "a@10.0.0.1:2"}, {2, "critical", ""}, {2, "passing", "a@10.0.0.1:2"}} {
+		web.Port, web.Status = step.port, step.status
+		c.Register(web)
+		c.Put("a/b", fmt.Sprint(step))
+		testenv.Within(t, 30*time.Second, sees(s, step.want))
+		testenv.Within(t, 30*time.Second, sees(key, fmt.Sprint("a/b=", step)))
+	}
+	if _, failed := w.Stats(); failed > 0 {
+		t.Errorf("%d requests failed", failed)
+	}
+}
