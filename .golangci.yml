@@ -32,7 +32,7 @@ linters:
     presets: [std-error-handling]
     rules:
       - path: _test\.go|internal/testenv|e2e/
-        linters: [gosec]
+        linters: [gosec, unparam]
   settings:
     nolintlint:
       require-explanation: true

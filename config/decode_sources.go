@@ -100,7 +100,7 @@ func decodeServices(b *block) *Services {
 	case slices.Contains(s.Names, ""):
 		b.errorf(b.where("names"), "names holds an empty name")
 	}
-	s.ServiceScope.decode(b)
+	s.decode(b)
 	return s
 }
 

@@ -63,7 +63,7 @@ func (c *Config) decodeTask(b *block, legacy map[string]NamedService) Task {
 	})
 	t.decodeSources(b, legacy)
 	c.decodeVariables(b, &t)
-	t.Policy.decode(b)
+	t.decode(b)
 	if t.Refresh == "drift" && t.Drift.Interval == 0 {
 		b.errorf(b.where("refresh"), `refresh = "drift" needs a drift interval, or nothing would ever refresh`)
 	}

@@ -57,17 +57,15 @@ func labelled(body *node, labels []string, at []hcl.Range) *node {
 	return body
 }
 
-// grouped returns an object's values by name, and the names in order. Repeated
+// grouped returns an object's values by name. Repeated
 // blocks become a list; of repeated attributes the last stands.
-func (n *node) grouped() ([]string, map[string]*node) {
-	var names []string
+func (n *node) grouped() map[string]*node {
 	values := map[string]*node{}
 	repeated := map[string]bool{}
 	for _, f := range n.fields {
 		earlier, seen := values[f.name]
 		switch {
 		case !seen:
-			names = append(names, f.name)
 			values[f.name] = f.value
 		case f.value.kind == objectNode && repeated[f.name]:
 			earlier.items = append(earlier.items, f.value)
@@ -78,7 +76,7 @@ func (n *node) grouped() ([]string, map[string]*node) {
 			values[f.name], repeated[f.name] = f.value, false
 		}
 	}
-	return names, values
+	return values
 }
 
 // value converts a node whose shape Lockstep does not know.
@@ -100,7 +98,7 @@ func (n *node) value() cty.Value {
 		}
 		return cty.TupleVal(items)
 	case objectNode:
-		_, nodes := n.grouped()
+		nodes := n.grouped()
 		attributes := make(map[string]cty.Value, len(nodes))
 		for name, value := range nodes {
 			attributes[name] = value.value()
@@ -122,8 +120,7 @@ func (n *node) MarshalJSON() ([]byte, error) {
 	case listNode:
 		return json.Marshal(append([]*node{}, n.items...))
 	case objectNode:
-		_, values := n.grouped()
-		return json.Marshal(values)
+		return json.Marshal(n.grouped())
 	default:
 		return []byte("null"), nil
 	}

@@ -220,8 +220,8 @@ func (a *attempt) request(ctx context.Context) (r driver.Request, err error) {
 	}
 
 	// With refresh = "drift", a check that changes keep putting off is made up for here.
-	routine := (run.Trigger.Kind == state.TriggerChange || run.Trigger.Kind == state.TriggerSchedule) && !a.retries.failing() &&
-		!(task.Drift.Action == "repair" && reached(a.nextDrift.Add(task.Drift.Interval), time.Now()))
+	overdue := task.Drift.Action == "repair" && reached(a.nextDrift.Add(task.Drift.Interval), time.Now())
+	routine := (run.Trigger.Kind == state.TriggerChange || run.Trigger.Kind == state.TriggerSchedule) && !a.retries.failing() && !overdue
 	a.record.NoRefresh = task.Refresh == "drift" && routine || a.retries.skipRefresh(hasChanges)
 	a.record.Parallelism = a.retries.parallelism()
 

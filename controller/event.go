@@ -133,7 +133,7 @@ func (l *loop) publish(e *event) {
 	run.Attempts = slices.Clone(run.Attempts)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.status.Current, l.runner.output, l.status.OutOfStep, l.status.NextRetry = &run, e.output, l.memory.OutOfStep, time.Time{}
+	l.status.Current, l.output, l.status.OutOfStep, l.status.NextRetry = &run, e.output, l.memory.OutOfStep, time.Time{}
 }
 
 // announce logs why a run has begun, once.

@@ -62,7 +62,7 @@ func (r *Report) add(run state.Run) {
 
 // Once runs the named tasks, or all, until each has succeeded or is not worth
 // another try. onConflict, if set, is the answer to any state_conflict.
-func (c *Controller) Once(ctx context.Context, names []string, onConflict state.StateChoice) ([]Report, error) {
+func (c *Controller) Once(ctx context.Context, names []string, onConflict state.Choice) ([]Report, error) {
 	if len(names) == 0 {
 		for _, status := range c.Tasks() {
 			names = append(names, status.Task.Name)
@@ -97,7 +97,7 @@ func (c *Controller) Once(ctx context.Context, names []string, onConflict state.
 }
 
 // converge returns an error only where no run has said what went wrong.
-func (l *loop) converge(ctx context.Context, onConflict state.StateChoice) error {
+func (l *loop) converge(ctx context.Context, onConflict state.Choice) error {
 	task := l.definition().task
 	if !task.Enabled {
 		l.once.Result = Skipped

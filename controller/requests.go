@@ -42,8 +42,8 @@ func (t Ticket) Wait(ctx context.Context) (state.Run, error) {
 // Decision is an operator's answer to a hold.
 type Decision struct {
 	By    string
-	Plan  string            // if set, it must be the held plan's ID
-	State state.StateChoice // for a state_conflict
+	Plan  string       // if set, it must be the held plan's ID
+	State state.Choice // for a state_conflict
 }
 
 // RunNow runs a task with no buffer period, even if nothing has changed.
@@ -67,7 +67,7 @@ func (c *Controller) Approve(name string, d Decision) (Ticket, error) {
 		if s.Hold.Plan != nil {
 			approval.Plan = s.Hold.Plan.ID
 		}
-		if (approval.Code == failure.StateConflict) != slices.Contains([]state.StateChoice{state.Restore, state.Fresh}, d.State) {
+		if (approval.Code == failure.StateConflict) != slices.Contains([]state.Choice{state.Restore, state.Fresh}, d.State) {
 			return request{}, refuse("task %q is held for %s; a state_conflict, and nothing else, is approved with the state restore or fresh", name, approval.Code)
 		}
 		return request{kind: state.TriggerApproval, by: d.By, approval: approval}, nil

@@ -32,7 +32,7 @@ type Request struct {
 	// plan is applied only if Review returns nil.
 	Review func(*state.Plan) error
 	// An operator's answers to state_conflict and resource_tainted.
-	State          state.StateChoice
+	State          state.Choice
 	ReplaceTainted bool
 
 	// Recovered stores the record of a run that died. Applying is told when

@@ -36,7 +36,7 @@ func readStateFile(path string) (stateFile, error) {
 }
 
 // loadState reads the backend's state, and refuses to go on if it is lost.
-func (l *Locked) loadState(ctx context.Context, choice state.StateChoice) (err error) {
+func (l *Locked) loadState(ctx context.Context, choice state.Choice) (err error) {
 	if l.current, err = l.readState(ctx); err != nil {
 		return err
 	}
@@ -86,7 +86,7 @@ func markOf(s stateFile) *state.Mark {
 }
 
 // settleState makes the backend's state the one to go on from.
-func (l *Locked) settleState(ctx context.Context, choice state.StateChoice) error {
+func (l *Locked) settleState(ctx context.Context, choice state.Choice) error {
 	var err error
 	if l.secureErrored() {
 		err = l.settleErrored(ctx, choice)
@@ -99,7 +99,7 @@ func (l *Locked) settleState(ctx context.Context, choice state.StateChoice) erro
 	return l.rememberState(ctx)
 }
 
-func (l *Locked) settleLost(ctx context.Context, choice state.StateChoice, lost error) error {
+func (l *Locked) settleLost(ctx context.Context, choice state.Choice, lost error) error {
 	switch hasCopy := exists(l.copyFile()); {
 	case choice == state.Restore && hasCopy:
 		l.note(hclog.Warn, "restoring the lost state from %s", l.copyFile())
@@ -117,7 +117,7 @@ func (l *Locked) secureErrored() bool {
 	return !errors.Is(os.Chmod(l.path(erroredFile), 0o600), fs.ErrNotExist)
 }
 
-func (l *Locked) settleErrored(ctx context.Context, choice state.StateChoice) error {
+func (l *Locked) settleErrored(ctx context.Context, choice state.Choice) error {
 	path := l.path(erroredFile)
 	errored, err := readStateFile(path)
 	base, _ := readStateFile(l.copyFile()) // without it, nothing can be shown
@@ -188,7 +188,7 @@ func (l *Locked) rereadState(ctx context.Context) error {
 		return err
 	}
 	if l.current = written; l.lostState() != nil {
-		return nil // the next run says so; the copy must not be overwritten
+		return nil //nolint:nilerr // the next run says so; the copy must not be overwritten
 	}
 	if err := l.rememberState(ctx); err != nil {
 		l.logger().Warn("the private copy of the state could not be written", "error", err)

@@ -117,7 +117,6 @@ func (f *folder) fingerprint(in Input) string {
 	if root := f.task.LocalModule(); root != "" {
 		root, _ = filepath.EvalSymlinks(root)
 		fmt.Fprintln(sum, root)
-		// An error is Terraform's to report.
 		_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 			switch {
 			case err != nil:
@@ -128,7 +127,7 @@ func (f *folder) fingerprint(in Input) string {
 					fmt.Fprintln(sum, path, info.Size(), info.ModTime().UnixNano())
 				}
 			}
-			return nil
+			return nil //nolint:nilerr // an unreadable file is Terraform's to report
 		})
 	}
 	return fmt.Sprintf("%x", sum.Sum(nil))

@@ -22,7 +22,8 @@ import (
 func numbered(i int) (service, id string) { return fmt.Sprint("s", i), fmt.Sprint("s", i, "-a") }
 
 // spread configures tasks that share the services s0 and up evenly.
-func (b *bench) spread(tasks, services int, settings ...string) {
+func (b *bench) spread(tasks, services int) {
+	var settings []string
 	b.write("pool/main.tf", countModule)
 	b.register(services, numbered)
 	for i := range tasks {

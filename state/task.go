@@ -45,17 +45,17 @@ type Approval struct {
 	Code  failure.Code `json:"code"`            // of the hold that it lifts
 	Plan  string       `json:"plan,omitempty"`  // the ID of the plan that was approved
 	Input string       `json:"input,omitempty"` // the digest of the data that was approved
-	State StateChoice  `json:"state,omitempty"`
+	State Choice       `json:"state,omitempty"`
 }
 
-// StateChoice settles a state_conflict.
-type StateChoice string
+// Choice settles a state_conflict.
+type Choice string
 
 // The ways to settle a state_conflict.
 const (
 	// Restore writes Lockstep's copy to the backend: errored.tfstate if there
 	// is one, or else the private copy of the last state.
-	Restore StateChoice = "restore"
+	Restore Choice = "restore"
 	// Fresh goes on with whatever the backend holds, and archives the copy.
-	Fresh StateChoice = "fresh"
+	Fresh Choice = "fresh"
 )

@@ -14,7 +14,7 @@ type batchFlags struct {
 	tasks        []string
 	asJSON       bool
 	detailedExit bool
-	onConflict   state.StateChoice
+	onConflict   state.Choice
 }
 
 func startCommand(term *terminal, flags *flag.FlagSet) command {
@@ -61,9 +61,9 @@ func startCommand(term *terminal, flags *flag.FlagSet) command {
 	}
 }
 
-func stateChoiceFlag(flags *flag.FlagSet, choice *state.StateChoice, name, usage string) {
+func stateChoiceFlag(flags *flag.FlagSet, choice *state.Choice, name, usage string) {
 	flags.Func(name, usage, func(value string) error {
-		if *choice = state.StateChoice(value); *choice != state.Restore && *choice != state.Fresh {
+		if *choice = state.Choice(value); *choice != state.Restore && *choice != state.Fresh {
 			return fmt.Errorf("it is %s or %s", state.Restore, state.Fresh)
 		}
 		return nil

@@ -106,7 +106,7 @@ func commit(ctx context.Context, p config.Provider, task string, output io.Write
 	job, err := strconv.Atoi(strings.TrimSpace(queued.Result.Job.ID))
 	if err != nil {
 		fmt.Fprintln(output, "PAN-OS: nothing to commit")
-		return nil //nolint:nilerr // no job is how the API says so
+		return nil // no job is how the API says so
 	}
 	fmt.Fprintf(output, "PAN-OS: waiting for commit job %d\n", job)
 	return f.await(ctx, job)

@@ -47,7 +47,7 @@ func (s *Server) routes() http.Handler {
 		{"/v1/status/tasks/{$}", status, methods{"GET": s.taskStatuses}},
 		{"/v1/status/tasks/{name}", status, methods{"GET": s.atOwner(s.taskStatus)}},
 		{"/v1/status/cluster", status, methods{"GET": s.clusterStatus}},
-		{"/metrics", status, methods{"GET": s.metrics}},
+		{"/metrics", status, methods{"GET": plain(s.Metrics.ServeHTTP)}},
 
 		{"/v1/tasks", full, methods{"GET": s.listTasks, "POST": s.createTask}},
 		{"/v1/tasks/{name}", full, methods{"GET": s.getTask, "PUT": s.updateTask, "PATCH": s.patchTask, "DELETE": s.deleteTask}},
@@ -60,9 +60,9 @@ func (s *Server) routes() http.Handler {
 		{"/v1/tasks/{name}/reject", full, methods{"POST": s.atOwner(s.reject)}},
 		{"/v1/reload", full, methods{"POST": s.reload}},
 
-		{"/v1/openapi.yaml", static, methods{"GET": serveOpenAPI}},
-		{"/ui/", static, methods{"GET": serveDashboard}},
-		{"/{$}", static, methods{"GET": toDashboard}},
+		{"/v1/openapi.yaml", static, methods{"GET": plain(serveOpenAPI)}},
+		{"/ui/", static, methods{"GET": plain(serveDashboard)}},
+		{"/{$}", static, methods{"GET": plain(toDashboard)}},
 		{"/", anyone, nil},
 	} {
 		mux.Handle(route.pattern, s.handler(route.access, route.methods))
@@ -186,11 +186,6 @@ func (c *call) flag(name string) (bool, error) {
 	return value == "true", err
 }
 
-func (s *Server) metrics(c *call) error {
-	s.Metrics.ServeHTTP(c.ResponseWriter, c.Request)
-	return nil
-}
-
 func (s *Server) reload(c *call) error {
 	needRestart, err := s.Reload(c.Context())
 	if err != nil {
@@ -199,21 +194,26 @@ func (s *Server) reload(c *call) error {
 	return c.reply(http.StatusOK, Reply{NeedRestart: append([]string{}, needRestart...)})
 }
 
-func serveOpenAPI(c *call) error {
-	c.setHeader("Content-Type", "application/yaml")
-	http.ServeFileFS(c.ResponseWriter, c.Request, files, "openapi.yaml")
-	return nil
+// plain adapts a handler that reports its own errors.
+func plain(handler http.HandlerFunc) func(*call) error {
+	return func(c *call) error {
+		handler(c.ResponseWriter, c.Request)
+		return nil
+	}
 }
 
-func serveDashboard(c *call) error {
-	c.setHeader("Content-Security-Policy", "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "+
+func serveOpenAPI(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/yaml")
+	http.ServeFileFS(w, r, files, "openapi.yaml")
+}
+
+func serveDashboard(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Security-Policy", "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "+
 		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'")
-	c.setHeader("Referrer-Policy", "no-referrer")
-	http.FileServerFS(files).ServeHTTP(c.ResponseWriter, c.Request)
-	return nil
+	w.Header().Set("Referrer-Policy", "no-referrer")
+	http.FileServerFS(files).ServeHTTP(w, r)
 }
 
-func toDashboard(c *call) error {
-	http.Redirect(c.ResponseWriter, c.Request, "/ui/", http.StatusFound)
-	return nil
+func toDashboard(w http.ResponseWriter, r *http.Request) {
+	http.Redirect(w, r, "/ui/", http.StatusFound)
 }

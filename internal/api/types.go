@@ -111,8 +111,8 @@ type Reply struct {
 
 // Decision is the body of an approval or a rejection.
 type Decision struct {
-	Plan  string            `json:"plan,omitempty"`
-	State state.StateChoice `json:"state,omitempty"`
+	Plan  string       `json:"plan,omitempty"`
+	State state.Choice `json:"state,omitempty"`
 }
 
 type errorReply struct {

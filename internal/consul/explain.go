@@ -86,7 +86,7 @@ func Explain(err error, doing, neededRule string) *failure.Error {
 	}
 	answer, answered := errors.AsType[api.StatusError](err)
 	for _, cause := range causes {
-		if !(answered && answer.Code == cause.status) && !containsAny(err.Error(), cause.phrases) {
+		if (!answered || answer.Code != cause.status) && !containsAny(err.Error(), cause.phrases) {
 			continue
 		}
 		explained := failure.New(cause.code, "%s, while %s", cause.meaning, doing).With("%s", quote(err))

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	tokenHeader = "X-Consul-Token"
+	tokenHeader = "X-Consul-Token" //nolint:gosec // the name of a header
 	// tokenPlaceholder stands in api.Config.Token, which the library would
 	// otherwise fill from the environment. It never leaves the process.
 	tokenPlaceholder = "lockstep-placeholder"
@@ -139,7 +139,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	resp, err := pool.RoundTrip(req)
 	if err == nil {
-		t.protocol.Store(int32(resp.ProtoMajor)) //nolint:gosec // 1 or 2
+		t.protocol.Store(int32(resp.ProtoMajor))
 	}
 	return resp, err
 }

@@ -5,6 +5,7 @@ package failure
 import (
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // Error is a failure that explains itself. It is stored with runs and served
@@ -47,7 +48,7 @@ func (e *Error) Error() string { return string(e.Code) + ": " + e.Message }
 // With returns a copy of e with one more line of evidence.
 func (e *Error) With(format string, args ...any) *Error {
 	more := *e
-	more.Evidence = append(e.Evidence[:len(e.Evidence):len(e.Evidence)], fmt.Sprintf(format, args...))
+	more.Evidence = slices.Concat(e.Evidence, []string{fmt.Sprintf(format, args...)})
 	return &more
 }
 

@@ -155,7 +155,7 @@ func (p part) key() string {
 	if p.kind == kindCatalog {
 		return fmt.Sprintf("%s matching %q", p.query, p.source.pattern)
 	}
-	return p.query.String()
+	return p.String()
 }
 
 func (p part) count() int { return len(p.answer.instances) + len(p.answer.keys) + len(p.names) }

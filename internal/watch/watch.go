@@ -149,7 +149,7 @@ func (w *watch) publish(now *answer, err *failure.Error) {
 	if w.err = err; err != nil {
 		if failed == nil {
 			w.failingSince = time.Now()
-			w.owner.log.Debug("a watch failed", "query", w.query.String(), "code", err.Code, "error", err.Message)
+			w.owner.log.Debug("a watch failed", "query", w.String(), "code", err.Code, "error", err.Message)
 		}
 		if failed == nil || failed.Code != err.Code {
 			w.tell(before, nil)
