@@ -1,7 +1,6 @@
 package driver
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -209,8 +208,5 @@ func (l *Locked) rememberState(ctx context.Context) error {
 	if l.ledger.Mark = markOf(l.current); !l.current.exists() {
 		return nil
 	}
-	if saved, err := os.ReadFile(l.copyFile()); err == nil && bytes.Equal(saved, l.current.raw) {
-		return nil
-	}
-	return renameio.WriteFile(l.copyFile(), l.current.raw, 0o600)
+	return writeFile(l.copyFile(), l.current.raw)
 }

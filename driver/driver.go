@@ -50,6 +50,7 @@ type Driver struct {
 	configFlags []string
 	socketDir   string // for plugins that talk without TLS
 
+	closing     sync.WaitGroup // sessions
 	probing     sync.Mutex
 	perResource *bool // nil until probed
 	localLedger sync.Once
@@ -94,6 +95,7 @@ func (d *Driver) Run(ctx context.Context) { d.states.Client.WatchSplit(ctx) }
 
 // Close removes what New made.
 func (d *Driver) Close() {
+	d.closing.Wait()
 	if d.socketDir != "" {
 		_ = os.RemoveAll(d.socketDir)
 	}

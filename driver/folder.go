@@ -55,7 +55,8 @@ func (f *folder) note(level hclog.Level, format string, args ...any) {
 // setEnv gives Terraform the daemon's environment, Consul's settings and each
 // provider's task_env. Of two values for a name, the later counts.
 func (f *folder) setEnv(providers []config.Provider) {
-	f.env = slices.Concat(os.Environ(), f.own.Client.Env())
+	// Terraform is short-lived, and spends much of that life collecting garbage.
+	f.env = slices.Concat([]string{"GOGC=300"}, os.Environ(), f.own.Client.Env())
 	for _, p := range providers {
 		for _, name := range slices.Sorted(maps.Keys(p.TaskEnv)) {
 			f.env = append(f.env, name+"="+p.TaskEnv[name])

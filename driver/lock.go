@@ -94,7 +94,7 @@ func (l *Locked) acquire(ctx context.Context, o LockOptions) (err error) {
 		if session, err = lease.NewSession(ctx, scope, "lockstep: task "+l.task.Name+", "+who(), l.task.Lock.SessionTTL); err != nil {
 			return err
 		}
-		l.cleanup = append(l.cleanup, session.Close)
+		l.cleanup = append(l.cleanup, func() { l.closing.Go(session.Close) }) // no run need wait for that
 	}
 
 	if l.held, err = l.hold(session.ID); err != nil {

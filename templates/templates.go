@@ -89,7 +89,7 @@ func Render(in Input) (map[string][]byte, error) {
 
 	rendered := map[string][]byte{}
 	for name, file := range written {
-		rendered[name] = append([]byte(header), hclwrite.Format(file.Bytes())...)
+		rendered[name] = append([]byte(header), file.Bytes()...)
 	}
 	if parts != nil {
 		rendered[partsFile] = parts

@@ -10,10 +10,11 @@ import (
 )
 
 // An agent gives one address 200 connections. Over HTTP/1.1 each blocking query
-// takes one, and sessions, Terraform and this host's other programs need theirs.
+// takes one, for up to a minute after it is cancelled. So the budget leaves room
+// for a restart and a `-once` beside it, and for sessions and other programs.
 // Watches beyond the budget are polled, when an index of the whole catalog moves.
 const (
-	maxBlocking     = 96
+	maxBlocking     = 48
 	maxReads        = 8
 	readsPerSecond  = 1000
 	pollEvenIfQuiet = 5 * time.Minute // a change of ACLs moves no index
