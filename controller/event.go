@@ -82,7 +82,7 @@ func (l *loop) runEvent(ctx context.Context, trigger state.Trigger, requests []r
 		// It was called off while it waited, so there is nothing to record.
 		l.show(func(s *Status) { s.Current, s.Queued = nil, false })
 		e.output.Close()
-		answer(requests, state.Run{}, err)
+		l.requeue(requests)
 		return
 	}
 	l.closeEvent(ctx, e, err)

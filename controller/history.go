@@ -99,10 +99,12 @@ func (c *Controller) Stored(ctx context.Context, status Status) (Status, error) 
 
 // addRun puts a finished run into Recent, which others may be reading.
 func (s *Status) addRun(run state.Run) {
-	run.Changes, run.Trigger.Deltas = nil, nil
 	recent := append(slices.DeleteFunc(slices.Clone(s.Recent), func(other state.Run) bool { return other.ID == run.ID }), run)
 	slices.SortFunc(recent, func(a, b state.Run) int { return cmp.Compare(b.ID, a.ID) })
 	s.Recent = recent[:min(len(recent), recentRuns)]
+	for i := JudgedRuns; i < len(s.Recent); i++ {
+		s.Recent[i] = state.Run{ID: s.Recent[i].ID, Result: s.Recent[i].Result}
+	}
 }
 
 func (s *Status) remember(memory state.Memory) {

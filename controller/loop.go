@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/cronexpr"
@@ -82,11 +83,17 @@ func (l *loop) wait(ctx context.Context, until time.Time) {
 // step looks at the task once, and runs it if a run is due. It returns when to
 // look again, or the zero time if only a wake-up can make a difference.
 func (l *loop) step(ctx context.Context) time.Time {
-	l.takeDefinition()
+	if l.takeDefinition(); l.current == nil {
+		return time.Now() // it was deleted before its first look
+	}
 	task := l.current.task
 	if !task.Enabled && !l.wantsDestroy() {
 		l.close()
-		l.failRequests(refuse("task %q is disabled", l.name))
+		if requests := l.takeRequests(); l.definition() == l.current && !slices.ContainsFunc(requests, isDestroy) {
+			answer(requests, state.Run{}, refuse("task %q is disabled", l.name))
+		} else {
+			l.requeue(requests) // it has only just been enabled, or asked to destroy
+		}
 		l.showPhase(Disabled, "")
 		return time.Time{}
 	}

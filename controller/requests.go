@@ -145,6 +145,14 @@ func (r *runner) takeRequests() []request {
 	return taken
 }
 
+// requeue leaves requests for the next look.
+func (r *runner) requeue(requests []request) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.requests = append(requests, r.requests...)
+	r.wakeLocked()
+}
+
 func isDestroy(req request) bool { return req.kind == state.TriggerDestroy }
 
 func (r *runner) wantsDestroy() bool {

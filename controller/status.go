@@ -19,7 +19,7 @@ type Status struct {
 	Remote bool
 
 	Current     *state.Run     // the run in progress
-	Recent      []state.Run    // finished runs, newest first, without their Changes and Deltas; at most 20
+	Recent      []state.Run    // finished runs, newest first; past JudgedRuns, only their IDs and results
 	Error       *failure.Error // why the task is failing or held
 	Hold        *state.Hold
 	Drift       *state.Plan // found and not repaired
@@ -53,6 +53,9 @@ const (
 	Disabled  Phase = "disabled"
 )
 
+// JudgedRuns is how many runs CTS's status goes by, and shows.
+const JudgedRuns = 5
+
 // Health is CTS's verdict on a task's last five runs.
 type Health string
 
@@ -72,7 +75,7 @@ func (s Status) Health() Health {
 	if s.Recent[0].Result == state.Succeeded {
 		return Successful
 	}
-	for _, run := range s.Recent[1:min(5, len(s.Recent))] {
+	for _, run := range s.Recent[1:min(JudgedRuns, len(s.Recent))] {
 		if run.Result != state.Succeeded {
 			return Critical
 		}

@@ -203,6 +203,11 @@ func (l *Locked) conclude(r Request, journal *recorder, report *report, result e
 	out.tally(entries, l.redactor.String)
 	out.FlakyReads = result != nil && !out.Started && report.reads > 0
 	result = l.explainExisting(result, report)
+	for i, entry := range l.ledger.Journal.Entries { // in case it falls to the next run to note the taints
+		l.ledger.Journal.Entries[i].EndedBadly = entry.Step == state.StepErrored && slices.ContainsFunc(report.failures, func(e *failure.Error) bool {
+			return concerns(e, entry.Address) && e.Code.Class() != failure.Transient
+		})
+	}
 
 	if l.secureErrored() {
 		l.ledger.Journal.Reported = true

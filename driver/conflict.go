@@ -49,12 +49,17 @@ func (l *Locked) loadState(ctx context.Context, choice state.Choice) (err error)
 }
 
 // lostState returns state_conflict if the backend no longer has a state that
-// held resources. Any Terraform command may have put an empty one in its place.
+// held resources. Any Terraform command may have put an empty one in its place,
+// and a restore of the backend an older one.
 func (l *Locked) lostState() *failure.Error {
-	if len(l.current.objects) > 0 || l.current.opaque {
-		return nil
-	}
 	saved, _ := readStateFile(l.copyFile()) // a damaged copy is as good as none
+	if len(l.current.objects) > 0 || l.current.opaque {
+		if saved.lineage != l.current.lineage || saved.serial <= l.current.serial || !saved.opaque && saved.sameObjects(l.current) {
+			return nil
+		}
+		return failure.New(failure.StateConflict, "the backend's state has gone back from serial %d to %d, and applying would repeat finished work", saved.serial, l.current.serial).
+			With("the later one is in %s", l.copyFile()).Advise("%s", l.choices("Lockstep's copy", "the older state"))
+	}
 	mark := l.ledger.Mark
 	if mark == nil && saved.exists() {
 		mark = markOf(saved)
@@ -102,6 +107,9 @@ func (l *Locked) settleLost(ctx context.Context, choice state.Choice, lost error
 	switch hasCopy := exists(l.copyFile()); {
 	case choice == state.Restore && hasCopy:
 		l.note(hclog.Warn, "restoring the lost state from %s", l.copyFile())
+		if err := l.keepReplaced(); err != nil {
+			return err
+		}
 		return l.push(ctx, l.copyFile())
 	case choice != state.Fresh:
 		return lost
@@ -131,8 +139,8 @@ func (l *Locked) settleErrored(ctx context.Context, choice state.Choice) error {
 	case choice == state.Fresh:
 		l.note(hclog.Warn, "going on with the backend's state, as the operator chose")
 	case obstacle == "" || choice == state.Restore && errored.exists():
-		if obstacle != "" && l.current.exists() {
-			if err := renameio.WriteFile(l.archivePath("replaced"), l.current.raw, 0o600); err != nil {
+		if obstacle != "" {
+			if err := l.keepReplaced(); err != nil {
 				return err
 			}
 		}
@@ -145,7 +153,10 @@ func (l *Locked) settleErrored(ctx context.Context, choice state.Choice) error {
 			With("%s", obstacle).With("the file has %d resources, and the backend %d; both are kept", len(errored.objects), len(l.current.objects)).
 			Advise("%s", l.choices(erroredFile, "the backend's state"))
 	}
-	return l.archive(path, "errored")
+	if err := l.archive(path, "errored"); err != nil {
+		return err
+	}
+	return l.pruneArchive("errored")
 }
 
 // push writes a state file to the backend, and checks that it arrived.
@@ -170,6 +181,14 @@ func (l *Locked) push(ctx context.Context, path string) error {
 	return nil
 }
 
+// keepReplaced saves the backend's state before an operator's choice overwrites it.
+func (l *Locked) keepReplaced() error {
+	if !l.current.exists() {
+		return nil
+	}
+	return renameio.WriteFile(l.archivePath("replaced"), l.current.raw, 0o600)
+}
+
 func (l *Locked) archivePath(kind string) string {
 	return l.path(privateDir, kind+"."+time.Now().UTC().Format("20060102T150405.000")+".tfstate")
 }
@@ -178,6 +197,16 @@ func (l *Locked) archive(path, kind string) error {
 	to := l.archivePath(kind)
 	l.note(hclog.Info, "keeping %s as %s", path, to)
 	return os.Rename(path, to)
+}
+
+// pruneArchive keeps the latest files of a kind that comes with every outage.
+func (l *Locked) pruneArchive(kind string) error {
+	const kept = 10
+	names, err := fs.Glob(os.DirFS(l.path(privateDir)), kind+".*.tfstate")
+	for _, name := range names[:max(len(names)-kept, 0)] {
+		err = errors.Join(err, os.Remove(l.path(privateDir, name)))
+	}
+	return err
 }
 
 // rereadState takes note of the state after Terraform has written it.

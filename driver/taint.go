@@ -46,7 +46,7 @@ func (l *Locked) noteTaints(entries []state.JournalEntry, provisioning map[strin
 			if taint.Summary = worst.Message; worst.Code.Class() == failure.Transient {
 				taint.Cause = state.TaintSettling
 			}
-		} else if report.interrupted {
+		} else if report.interrupted && !entry.EndedBadly {
 			taint.Cause, taint.Summary = state.TaintSettling, "its create was interrupted"
 		}
 		// Adopted, it would never be provisioned.

@@ -128,8 +128,8 @@ func (b *bench) statusAPI() {
 func (b *bench) checkpoints() {
 	b.write("pool/main.tf", `variable "services" { type = any }
 resource "terraform_data" "each" {
-  for_each = var.services
-  input    = each.value.address
+  count = length(var.services)
+  input = count.index
 }`)
 	for _, n := range []int{50, 250, 1000} {
 		b.register(n, web)

@@ -241,7 +241,13 @@ func (b *bench) large(n, rounds int, target string) {
 }
 
 func (b *bench) slowReads() {
-	b.write("pool/main.tf", typed(poolModule))
+	b.write("pool/main.tf", typed(deviceProvider+`
+locals { members = { for s in var.services : s.id => "${s.address}:${s.port}" } }
+resource "device_object" "member" {
+  for_each = local.members
+  name     = each.key
+  value    = each.value
+}`))
 	b.register(500, web)
 	other := device.Start(b.t)
 	baseline := b.baseline(other)

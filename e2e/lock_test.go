@@ -3,7 +3,6 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -218,22 +217,24 @@ func TestTheLeastPolicyIsEnoughAndEachMissingRuleIsNamed(t *testing.T) {
 
 func TestObstaclesToTheLockAreNamed(t *testing.T) {
 	s := newSite(t)
-	proxy := s.proxied()
 	s.configure(pool("web", `lock { timeout = "0s" }`, `retry { timeout = "0s" }`))
 
 	s.consul.Put(lockKey("web"), "not a lock")
 	contains(t, s.once(11).Error, "lock_key_invalid", lockKey("web"))
 	s.consul.Delete(lockKey("web"))
 
-	// Consul says this of an agent that it has dropped from the catalog.
-	proxy.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
-		if r.URL.Path == "/v1/session/create" {
-			http.Error(w, "rpc error making call: Missing node registration", http.StatusInternalServerError)
-		}
-		return r.URL.Path == "/v1/session/create"
+	node, err := s.consul.Agent().NodeName()
+	must(t, err)
+	eventually(t, func() error { // the agent may register itself again at any time
+		_, err := s.consul.Catalog().Deregister(&consulapi.CatalogDeregistration{Node: node}, nil)
+		must(t, err)
+		p := s.startOnce()
+		p.Wait()
+		return holds(strings.Contains(p.Stdout.String(), `"code": "node_unhealthy"`), "%s", p.Stdout.String())
 	})
-	equal(t, "code", s.once(11).Error.Code, failure.NodeUnhealthy)
-	proxy.Restore()
+	s.consul.Kill()
+	s.consul.Start()
+	s.consul.AwaitReady()
 
 	session, _, err := s.consul.Session().Create(&consulapi.SessionEntry{LockDelay: time.Minute}, nil)
 	must(t, err)

@@ -121,12 +121,17 @@ func TestALostStateIsNotCreatedAgain(t *testing.T) {
 	s := newSite(t)
 	s.configure(pool("web"))
 	d := s.inStep("a")
+	older := s.consul.Get(stateKey("web"))
 	s.consul.Delete(stateKey("web"))
 	s.consul.Add("web", "b")
 	d.awaitHold("web", failure.StateConflict)
 	s.run(13, "task", "approve", "-auto-approve", "web")
 	contains(t, s.run(0, "task", "approve", "-auto-approve", "-state=restore", "web"), "1 added")
 	d.stop()
+
+	s.consul.Put(stateKey("web"), string(older.Value))
+	contains(t, s.once(11).Error, "state_conflict", "gone back")
+	equal(t, "changes", s.once(0, "-on-state-conflict=restore").Counts, state.Counts{})
 
 	// A new host has no copy, and knows of the state from Consul.
 	s.consul.Delete(stateKey("web"))

@@ -27,6 +27,8 @@ type JournalEntry struct {
 	Action  Action `json:"action"`
 	Step    Step   `json:"step"`
 	ID      string `json:"id,omitempty"`
+	// EndedBadly marks an error that was not a passing one.
+	EndedBadly bool `json:"ended_badly,omitempty"`
 }
 
 // Step is how far an action got.

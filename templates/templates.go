@@ -129,9 +129,12 @@ func writeBackend(settings *hclwrite.Body, b config.Backend) {
 	backend := newBlock(settings, "backend", b.Type)
 	for _, name := range slices.Sorted(maps.Keys(b.Args)) {
 		value := b.Args[name]
-		if b.Type == "kubernetes" && name == "exec" && isObject(single(value)) { // the backends' only nested block
+		if items := list(value); len(items) > 0 && isObject(items[0]) {
+			value = single(value) // JSON may have a list for a block, and no backend takes a list of objects
+		}
+		if b.Type == "kubernetes" && name == "exec" && isObject(value) { // the backends' only nested block
 			exec := newBlock(backend, name)
-			for key, argument := range single(value).Elements() {
+			for key, argument := range value.Elements() {
 				if hclsyntax.ValidIdentifier(key.AsString()) {
 					setValue(exec, key.AsString(), argument)
 				}

@@ -10,9 +10,6 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// eventsShown is how many events CTS's status has.
-const eventsShown = 5
-
 func (s *Server) health(c *call) error {
 	err := s.Redactor.Error(s.Health())
 	if err == nil {
@@ -103,7 +100,7 @@ func (s *Server) describe(task controller.Status, withEvents, withPlans bool) Ta
 		t.CurrentRun = task.Current.ID
 	}
 	for i, run := range task.Recent {
-		if t.RecentResults[i] = run.Result; withEvents && i < eventsShown {
+		if t.RecentResults[i] = run.Result; withEvents && i < controller.JudgedRuns {
 			t.Events = append(t.Events, eventOf(run))
 		}
 	}

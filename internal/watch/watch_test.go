@@ -169,3 +169,23 @@ func TestWatchesBeyondTheBudgetSeeEveryKindOfChange(t *testing.T) {
 		t.Errorf("%d requests failed", failed)
 	}
 }
+
+func TestOverTLSEveryWatchBlocks(t *testing.T) {
+	t.Parallel()
+	certificate, port := testenv.NewCertificate(t, t.TempDir(), "consul"), testenv.Port(t)
+	c := testenv.StartConsul(t, fmt.Sprintf(`ports { https = %d } cert_file = %q key_file = %q`, port, certificate.CertFile, certificate.KeyFile))
+	client, err := consul.New(config.Consul{Address: testenv.Address(port), TLS: config.ClientTLS{Enabled: true, Verify: true, CACert: certificate.CertFile}})
+	testenv.Must(t, err)
+	w := New(client, "", hclog.NewNullLogger())
+	var names []string
+	for i := range 1000 {
+		names = append(names, fmt.Sprint("s", i))
+	}
+	s := subscribe(t, w, named(names...))
+	testenv.Eventually(t, sees(s, ""))
+	c.Add("s999", "a")
+	testenv.Eventually(t, sees(s, "a@10.0.0.1:80"))
+	if watches, failed := w.Stats(); watches != len(names) || failed > 0 {
+		t.Errorf("%d watches, and %d requests failed", watches, failed)
+	}
+}
