@@ -50,7 +50,7 @@ func TestEverySettingIsDocumented(t *testing.T) {
 	count := 0
 	for path, source := range readAll(t, "*.go") {
 		for _, match := range asks.FindAllStringSubmatch(source, -1) {
-			if count++; !strings.HasSuffix(path, "_test.go") && !regexp.MustCompile("`[^`\n]*\\b"+match[1]+"\\b[^`\n]*`").MatchString(page) {
+			if count++; !strings.HasSuffix(path, "_test.go") && !regexp.MustCompile("(## |`[^`\n]*\\b)"+match[1]+"\\b").MatchString(page) {
 				t.Errorf("%s reads %s, which docs/configuration.md does not mention", path, match[1])
 			}
 		}

@@ -244,6 +244,9 @@ func (l *loop) record(ctx context.Context, e *event) {
 }
 
 func (l *loop) observe(run state.Run) {
+	for _, doubt := range run.InDoubt {
+		l.log.Warn("in doubt after an interrupted run", "run", run.ID, "address", doubt.Address, "id", doubt.ID, "reason", doubt.Reason, "command", doubt.Command)
+	}
 	if l.once != nil {
 		l.once.add(run)
 	}

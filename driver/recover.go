@@ -32,10 +32,6 @@ func (l *Locked) recoverRun(ctx context.Context, r Request, out *Outcome) error 
 	l.noteTaints(journal.Entries, nil, &report{interrupted: true}, r.InputDigest)
 	l.noteOrphans(journal, nil)
 
-	for _, doubt := range doubts {
-		l.logger().Warn("in doubt after an interrupted run", "run", journal.RunID, "address", doubt.Address,
-			"id", doubt.ID, "reason", doubt.Reason, "command", doubt.Command)
-	}
 	if journal.Reported {
 		out.InDoubt = append(out.InDoubt, doubts...)
 	} else if err := r.Recovered(l.deadRun(journal, doubts)); err != nil {

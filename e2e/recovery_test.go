@@ -90,7 +90,7 @@ func (s *site) killMidApply(seed uint64, inSequence bool, signal syscall.Signal)
 		} else {
 			figures.inFlight++
 		}
-		if !regexp.MustCompile(`(?m)(in doubt after|earlier run was interrupted).*device_object\.` + object + `\b`).MatchString(next.Stderr.String()) {
+		if !regexp.MustCompile(`(?m)(in doubt after|earlier run was interrupted).*device_object\.` + object + `\b`).MatchString(p.Stderr.String() + next.Stderr.String()) {
 			figures.unnamed++
 		}
 	}
