@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -31,7 +32,8 @@ func (c *Config) Reloaded(next *Config) (merged *Config, needRestart []string) {
 	keep(&needRestart, "vault", c.Vault, &m.Vault)
 	keep(&needRestart, "high_availability", c.HighAvailability, &m.HighAvailability)
 	if c.TLS.Enabled != next.TLS.Enabled {
-		m.TLS = c.TLS
+		// Client certificates that must wait for a restart can't stand in for the token yet.
+		m.TLS, m.APITokenFile = c.TLS, cmp.Or(next.APITokenFile, c.APITokenFile)
 	}
 	// A provider that is added comes with its entry in required_providers.
 	driver := c.Driver

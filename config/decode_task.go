@@ -24,7 +24,7 @@ func (c *Config) decodeTasks(top *block) {
 
 	names, folders := map[string]string{}, map[string]string{}
 	top.each("task", func(b *block) {
-		blockDigest := digest(&node{kind: objectNode, fields: b.fields})
+		blockDigest := digest((&node{kind: objectNode, fields: b.fields}).asWritten())
 		t := c.decodeTask(b, legacy)
 		t.BlockDigest = blockDigest
 		c.checkProviders(b, t)

@@ -295,3 +295,27 @@ func FuzzLoad(f *testing.F) {
 		}
 	})
 }
+
+func TestAReloadNeverDropsTheOnlyAuthentication(t *testing.T) {
+	merged, _ := mustLoad(t, "a.hcl", `api_token_file = "t"`).Reloaded(mustLoad(t, "a.hcl", `tls { cert = "c", ca_cert = "c", verify_incoming = true }`))
+	same(t, "it authenticates", merged.Authenticates(), true)
+}
+
+func TestARotatedSecretLeavesTheBlockUnchanged(t *testing.T) {
+	digests := map[string]bool{}
+	for _, value := range []string{"first", "second"} {
+		t.Setenv("LOCKSTEP_TEST", value)
+		digests[mustLoad(t, "a.hcl", taskWith(`variables = { a = env("LOCKSTEP_TEST") }`)).Tasks[0].BlockDigest] = true
+	}
+	same(t, "digests", len(digests), 1)
+}
+
+func TestCredentialsInAModulesSource(t *testing.T) {
+	for source, want := range map[string][]string{
+		"git::https://ann:secret@git.test/m?ref=v1": {"secret"},
+		"git::https://a-token@git.test/m":           {"a-token"},
+		"git@git.test:m.git?sshkey=a%2Bb":           {"a%2Bb", "a+b"},
+	} {
+		same(t, source, Task{Module: source}.Secrets(), want)
+	}
+}

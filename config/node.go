@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
 	"strings"
 
@@ -16,7 +17,7 @@ type node struct {
 	text   string // of a scalar, as written: 1.0 stays "1.0"
 	items  []*node
 	fields []field // in order, repeats included
-	called bool    // the result of env() or file()
+	call   string  // the env() or file() of which this is the result
 }
 
 type nodeKind int
@@ -124,6 +125,19 @@ func (n *node) MarshalJSON() ([]byte, error) {
 	default:
 		return []byte("null"), nil
 	}
+}
+
+// asWritten returns a copy in which each call stands for itself, and not for
+// what it gave this time.
+func (n *node) asWritten() *node {
+	written := &node{kind: n.kind, text: cmp.Or(n.call, n.text)}
+	for _, item := range n.items {
+		written.items = append(written.items, item.asWritten())
+	}
+	for _, f := range n.fields {
+		written.add(f.name, f.at, f.value.asWritten())
+	}
+	return written
 }
 
 // walk visits every scalar below n, with the name of the nearest field.

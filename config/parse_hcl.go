@@ -176,7 +176,7 @@ func (r *report) call(expr *hclsyntax.FunctionCallExpr, result *node) {
 		r.errorf(expr.NameRange, "%s takes one string", expr.Name)
 		return
 	}
-	result.kind, result.called = stringNode, true
+	result.kind, result.call = stringNode, expr.Name+"("+argument.text+")"
 	if expr.Name == "env" {
 		var set bool
 		if result.text, set = os.LookupEnv(argument.text); !set {

@@ -84,6 +84,8 @@ func place(at hcl.Range) string {
 	return fmt.Sprintf("%s:%d: ", at.Filename, at.Start.Line)
 }
 
+var userInfo = regexp.MustCompile(`://[^/@\s"]+@`)
+
 var secretAssignment = regexp.MustCompile(`(?i)((?:` + secretWords + `|url|key)[\w-]*"?\s*[=:]?\s*)("(?:[^"\\]|\\.)*"?|[^\s=:"{][^\s,}]*)`)
 
 // quote returns the source line. Errors reach logs and the API, so whatever
@@ -95,7 +97,7 @@ func (r *report) quote(at hcl.Range) string {
 	}
 	offset := min(at.Start.Byte, len(src))
 	line, _, _ := bytes.Cut(src[bytes.LastIndexByte(src[:offset], '\n')+1:], []byte("\n"))
-	text := string(line[:min(len(line), 4*maxQuotedLine)])
+	text := userInfo.ReplaceAllString(string(line[:min(len(line), 4*maxQuotedLine)]), "://(redacted)@")
 	text = strings.TrimSpace(secretAssignment.ReplaceAllStringFunc(text, func(match string) string {
 		name := secretAssignment.FindStringSubmatch(match)[1]
 		if !strings.ContainsAny(name, "=:") && !strings.HasSuffix(name, " ") {

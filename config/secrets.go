@@ -9,7 +9,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
-const secretWords = `token|passw|passphrase|secret|credential|private|(?:api|access|client|encryption)_?key|http_auth|conn_str`
+const secretWords = `token|passw|passphrase|secret|credential|private|(?:api|access|client|encryption)_?key|sshkey|signature|http_auth|conn_str`
 
 var secretName = regexp.MustCompile(`(?i)` + secretWords)
 
@@ -17,20 +17,33 @@ var secretName = regexp.MustCompile(`(?i)` + secretWords)
 // kept out of the file with env() or file().
 func (c *Config) noteSecrets(n *node) {
 	n.walk("", func(name string, scalar *node) {
-		if scalar.kind != boolNode && (scalar.called || secretName.MatchString(name)) && !strings.Contains(scalar.text, "{{") {
+		if scalar.kind != boolNode && (scalar.call != "" || secretName.MatchString(name)) && !strings.Contains(scalar.text, "{{") {
 			c.secrets = append(c.secrets, scalar.text)
 		}
-		c.secrets = append(c.secrets, urlPassword(scalar.text)...)
+		c.secrets = append(c.secrets, urlSecrets(scalar.text)...)
 	})
 }
 
-func urlPassword(text string) []string {
-	if u, err := url.Parse(strings.TrimPrefix(text, "git::")); err == nil {
+// urlSecrets finds the credentials in a URL or a module's source.
+func urlSecrets(text string) (secrets []string) {
+	if _, rest, hasGetter := strings.Cut(text, "::"); hasGetter && strings.Contains(rest, "://") {
+		text = rest
+	}
+	address, query, _ := strings.Cut(text, "?")
+	if u, err := url.Parse(address); err == nil {
 		if password, ok := u.User.Password(); ok {
-			return []string{password}
+			secrets = append(secrets, password)
+		} else if strings.HasPrefix(u.Scheme, "http") {
+			secrets = append(secrets, u.User.Username()) // a token
 		}
 	}
-	return nil
+	for parameter := range strings.SplitSeq(query, "&") {
+		if name, value, _ := strings.Cut(parameter, "="); secretName.MatchString(name) {
+			decoded, _ := url.QueryUnescape(value)
+			secrets = append(secrets, value, decoded)
+		}
+	}
+	return slices.DeleteFunc(secrets, func(secret string) bool { return secret == "" })
 }
 
 // Secrets lists the values that must never be shown, but for those of tasks
@@ -40,23 +53,29 @@ func (c *Config) Secrets() []string {
 }
 
 // Secrets lists the strings in variables that are named like credentials, and
-// a password in the module's source.
+// the credentials in the module's source.
 func (t Task) Secrets() []string {
-	secrets := urlPassword(t.Module)
+	return append(urlSecrets(t.Module), t.variableStrings(secretName.MatchString)...)
+}
+
+// VariableStrings lists every string in the task's variables.
+func (t Task) VariableStrings() []string { return t.variableStrings(func(string) bool { return true }) }
+
+func (t Task) variableStrings(wanted func(name string) bool) (found []string) {
 	for name, text := range t.Variables {
 		value, err := ParseValue(text)
 		if err != nil {
 			continue
 		}
 		for path, v := range cty.DeepValues(value) {
-			named := secretName.MatchString(name) || slices.ContainsFunc(path, func(step cty.PathStep) bool {
+			named := wanted(name) || slices.ContainsFunc(path, func(step cty.PathStep) bool {
 				attribute, ok := step.(cty.GetAttrStep)
-				return ok && secretName.MatchString(attribute.Name)
+				return ok && wanted(attribute.Name)
 			})
 			if named && v.Type() == cty.String && !v.IsNull() {
-				secrets = append(secrets, v.AsString())
+				found = append(found, v.AsString())
 			}
 		}
 	}
-	return secrets
+	return found
 }

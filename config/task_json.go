@@ -3,6 +3,7 @@ package config
 import (
 	"encoding/json"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -11,7 +12,8 @@ import (
 )
 
 // DecodeTask reads a task in the API's form, over c's defaults. Unlike a task
-// in a file, it can't name the daemon's files or choose its own folder.
+// in a file, it can't name the daemon's files or choose its own folder. With an
+// error, the task has whatever could be read.
 func (c *Config) DecodeTask(data []byte) (Task, error) {
 	r := newReport()
 	var t Task
@@ -31,7 +33,7 @@ func (c *Config) DecodeTask(data []byte) (Task, error) {
 	for i, p := range r.problems {
 		messages[i] = p.message
 	}
-	return Task{}, fmt.Errorf("invalid task: %s", strings.Join(messages, "; "))
+	return t, fmt.Errorf("invalid task: %s", strings.Join(messages, "; "))
 }
 
 // ReadTaskFile turns a file with one task block into the API's form. Settings
@@ -141,8 +143,13 @@ type servicesJSON struct {
 
 func (s *Services) json() servicesJSON {
 	out := servicesJSON{Regexp: s.Regexp, ServiceScope: s.ServiceScope}
-	for _, service := range s.Named() {
+	named := s.Named()
+	for _, service := range named {
 		out.Names = append(out.Names, service.Name)
+	}
+	// Older service blocks fit this form only where they all agree.
+	if len(named) > 0 && !slices.ContainsFunc(named, func(n NamedService) bool { return !reflect.DeepEqual(n.ServiceScope, named[0].ServiceScope) }) {
+		out.ServiceScope = named[0].ServiceScope
 	}
 	return out
 }

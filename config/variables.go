@@ -43,7 +43,7 @@ func (c *Config) decodeVariables(b *block, t *Task) {
 			value := f.value.value()
 			// A string holds an HCL value, as in the API. One that makes no attempt
 			// at that, such as an address, is taken as text.
-			if f.value.kind == stringNode && !f.value.called {
+			if f.value.kind == stringNode && f.value.call == "" {
 				parsed, err := ParseValue(f.value.text)
 				if err == nil {
 					value = parsed

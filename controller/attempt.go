@@ -54,6 +54,9 @@ func (a *attempt) run(ctx context.Context) error {
 	if err := a.read(ctx); err != nil {
 		return err
 	}
+	if a.current.broken != nil {
+		return a.current.broken
+	}
 	onlyHooksFailed := a.retries.failing() && a.retries.last.Code == failure.AfterApplyFailed && a.reading.Digest == a.memory.Applied.Digest
 	if onlyHooksFailed && (len(a.e.run.Attempts) > 0 || a.e.run.Trigger.Kind == state.TriggerRetry) && !a.destroying() {
 		return a.afterApply(ctx)

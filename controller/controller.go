@@ -107,6 +107,9 @@ func (c *Controller) Run(ctx context.Context) {
 	}
 	c.mu.Unlock()
 
+	if c.o.Cluster != nil {
+		running.Go(func() { c.settleOverrides(ctx) })
+	}
 	c.followOverrides(ctx)
 
 	c.mu.Lock()

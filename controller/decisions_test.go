@@ -96,17 +96,19 @@ func TestGuardsTripOnlyPastTheirLimits(t *testing.T) {
 func TestAnOverrideStandsUntilItsBlockChanges(t *testing.T) {
 	cfg := &config.Config{Tasks: []config.Task{
 		{Name: "kept", Enabled: true, BlockDigest: "same"}, {Name: "edited", Enabled: true, BlockDigest: "new"},
+		{Name: "rolling", Enabled: true, BlockDigest: "this member's"},
 		{Name: "deleted", BlockDigest: "same"}, {Name: "adopted", Enabled: true, BlockDigest: "new"},
 	}}
-	defs, lapsed, err := define(cfg, map[string]state.Override{
+	defs, lapsed := define(cfg, map[string]state.Override{
 		"kept": {BlockDigest: "same", Enabled: new(false)}, "edited": {BlockDigest: "old", Deleted: true},
+		"rolling": {BlockDigest: "another's", Configs: []string{cfg.Digest()}, Enabled: new(false)},
 		"deleted": {BlockDigest: "same", Deleted: true}, "adopted": {Task: []byte("{}")}, "removed": {BlockDigest: "old", Enabled: new(true)},
 	})
-	got := map[string]string{"lapsed": fmt.Sprint(lapsed, err)}
+	got := map[string]string{"lapsed": fmt.Sprint(lapsed)}
 	for name, d := range defs {
 		got[name] = fmt.Sprintln(d.origin, d.task.Enabled)
 	}
-	want := map[string]string{"kept": "file+api false\n", "edited": "file true\n", "adopted": "file true\n", "lapsed": "[adopted edited removed] <nil>"}
+	want := map[string]string{"kept": "file+api false\n", "edited": "file true\n", "adopted": "file true\n", "lapsed": "[adopted edited removed]", "rolling": "file+api false\n"}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}

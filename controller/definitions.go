@@ -1,14 +1,16 @@
 package controller
 
 import (
+	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -17,19 +19,20 @@ type definition struct {
 	task      config.Task
 	providers []config.Provider // with their templates unresolved
 	origin    Origin
+	broken    *failure.Error // why a stored task no longer fits the configuration
 }
 
 // sameWork reports whether the two would run alike, wherever they come from.
 func (d *definition) sameWork(other *definition) bool {
 	a, b := d.task, other.task
 	a.BlockDigest, b.BlockDigest = "", ""
-	return reflect.DeepEqual(a, b) && reflect.DeepEqual(d.providers, other.providers)
+	return reflect.DeepEqual(a, b) && reflect.DeepEqual(d.broken, other.broken) && reflect.DeepEqual(d.providers, other.providers)
 }
 
 // define lays overrides over the files. The one rule: what the API has done to
 // a task stands until that task's block in the files changes. It also returns
-// the overrides that no longer stand, and an error for each that can't be used.
-func define(cfg *config.Config, overrides map[string]state.Override) (defs map[string]*definition, lapsed []string, err error) {
+// the overrides that no longer stand.
+func define(cfg *config.Config, overrides map[string]state.Override) (defs map[string]*definition, lapsed []string) {
 	defs = map[string]*definition{}
 	folders := map[string]string{}
 	for _, task := range cfg.Tasks {
@@ -42,7 +45,7 @@ func define(cfg *config.Config, overrides map[string]state.Override) (defs map[s
 		if inFile := defs[name]; inFile != nil {
 			d = &definition{task: inFile.task, origin: Overridden}
 		}
-		if o.BlockDigest != d.task.BlockDigest {
+		if !stands(o, cfg, d.task.BlockDigest) {
 			lapsed = append(lapsed, name)
 			continue
 		}
@@ -57,9 +60,9 @@ func define(cfg *config.Config, overrides map[string]state.Override) (defs map[s
 			if other, taken := folders[task.WorkingDir]; problem == nil && taken && other != name {
 				problem = fmt.Errorf("task %q already works in its folder", other)
 			}
-			if d.task = task; problem != nil {
-				err = errors.Join(err, fmt.Errorf("task %q, as set through the API: %w", name, problem))
-				continue
+			if d.task, d.task.Name = task, name; problem != nil {
+				d.broken = failure.New(failure.ModuleInvalid, "task %q, as set through the API, does not fit the configuration: %v", name, problem).
+					Advise("Mend the configuration, or update or delete the task.")
 			}
 		}
 		if o.Enabled != nil {
@@ -70,7 +73,19 @@ func define(cfg *config.Config, overrides map[string]state.Override) (defs map[s
 	for _, d := range defs {
 		d.providers = cfg.ProvidersOf(d.task)
 	}
-	return defs, lapsed, err
+	return defs, lapsed
+}
+
+// stands reports whether an override applies to a task whose block has this digest.
+func stands(o state.Override, cfg *config.Config, block string) bool {
+	return o.BlockDigest == block || len(o.Configs) > 0 && (block != "" || o.Task != nil) && slices.Contains(o.Configs, cfg.Digest())
+}
+
+func blockDigest(cfg *config.Config, name string) string {
+	if i := slices.IndexFunc(cfg.Tasks, func(t config.Task) bool { return t.Name == name }); i >= 0 {
+		return cfg.Tasks[i].BlockDigest
+	}
+	return ""
 }
 
 // Reload takes up a new configuration, whole or not at all. Tasks that it
@@ -78,9 +93,12 @@ func define(cfg *config.Config, overrides map[string]state.Override) (defs map[s
 func (c *Controller) Reload(ctx context.Context, cfg *config.Config) error {
 	c.editing.Lock()
 	defer c.editing.Unlock()
-	defs, _, err := define(cfg, c.overrides)
-	if _, _, already := define(c.Config(), c.overrides); err != nil && (already == nil || already.Error() != err.Error()) {
-		return refuse("%v", err)
+	defs, _ := define(cfg, c.overrides)
+	before, _ := define(c.Config(), c.overrides)
+	for name, d := range defs {
+		if d.broken != nil && (before[name] == nil || before[name].broken == nil) {
+			return refuse("%s", d.broken.Message)
+		}
 	}
 	if len(defs) > config.MaxTasks {
 		return refuse("there would be %d tasks, and the limit is %d", len(defs), config.MaxTasks)
@@ -111,21 +129,11 @@ func (c *Controller) loadOverrides(ctx context.Context) error {
 // new or changed waits out its buffer period first.
 func (c *Controller) redefine(ctx context.Context, buffered bool) {
 	cfg := c.Config()
-	defs, lapsed, err := define(cfg, c.overrides)
-	if err != nil {
-		c.o.Log.Error("a stored task can't be run", "error", err)
-	}
+	defs, lapsed := define(cfg, c.overrides)
 	if c.o.Cluster != nil {
 		c.o.Cluster.Offer(slices.Collect(maps.Keys(defs)), cfg.Digest())
-	}
-	// During a rolling change, an override may still stand for other members.
-	if c.o.Cluster == nil || c.o.Cluster.Agreed() {
-		for _, name := range lapsed {
-			c.o.Log.Info("the task's block in the files has changed, and replaces what was set through the API", "task", name)
-			if err := c.o.Store.DropOverride(ctx, name); err == nil {
-				delete(c.overrides, name)
-			}
-		}
+	} else {
+		c.dropLapsed(ctx, lapsed)
 	}
 
 	c.mu.Lock()
@@ -145,22 +153,58 @@ func (c *Controller) redefine(ctx context.Context, buffered bool) {
 	}
 }
 
+func (c *Controller) dropLapsed(ctx context.Context, names []string) {
+	for _, name := range names {
+		c.o.Log.Info("the task's block in the files has changed, and replaces what was set through the API", "task", name)
+		if err := c.o.Store.DropOverride(ctx, name); err == nil {
+			delete(c.overrides, name)
+		}
+	}
+}
+
+// settleOverrides waits for each rolling change to end, until ctx does. During
+// one, an override that has lapsed here may still stand for another member.
+func (c *Controller) settleOverrides(ctx context.Context) {
+	unsettled := func(o state.Override) bool {
+		return len(o.Configs) > 0 || o.BlockDigest != blockDigest(c.Config(), o.Name)
+	}
+	for sleep(ctx, time.Second, nil) {
+		c.editing.Lock()
+		due := c.o.Cluster.Agreed() && slices.ContainsFunc(slices.Collect(maps.Values(c.overrides)), unsettled)
+		c.editing.Unlock()
+		if !due {
+			continue
+		}
+		_ = c.edit(ctx, func() error { // it is tried again in a second
+			_, lapsed := define(c.Config(), c.overrides)
+			c.dropLapsed(ctx, lapsed)
+			for name, o := range c.overrides {
+				if unsettled(o) && !slices.Contains(lapsed, name) {
+					_ = c.override(ctx, name, func(*state.Override) {})
+				}
+			}
+			return nil
+		})
+	}
+}
+
 // override changes what the API has done to a task, durably.
 func (c *Controller) override(ctx context.Context, name string, change func(*state.Override)) error {
-	o := state.Override{Name: name}
 	cfg := c.Config()
-	if i := slices.IndexFunc(cfg.Tasks, func(t config.Task) bool { return t.Name == name }); i >= 0 {
-		o.BlockDigest = cfg.Tasks[i].BlockDigest
+	o, known := c.overrides[name]
+	if !known || !stands(o, cfg, blockDigest(cfg, name)) {
+		o = state.Override{Name: name}
 	}
-	if earlier, known := c.overrides[name]; known && earlier.BlockDigest == o.BlockDigest {
-		o = earlier
+	if o.BlockDigest, o.Configs = blockDigest(cfg, name), nil; c.o.Cluster != nil && !c.o.Cluster.Agreed() {
+		o.Configs = c.o.Cluster.Configs()
 	}
+	earlier := o.Task
 	change(&o)
 
 	next := maps.Clone(c.overrides)
 	next[name] = o
-	if defs, _, err := define(cfg, next); defs[name] == nil && !o.Deleted {
-		return refuse("%v", err)
+	if defs, _ := define(cfg, next); !o.Deleted && defs[name].broken != nil && !bytes.Equal(o.Task, earlier) {
+		return refuse("%s", defs[name].broken.Message)
 	}
 	// A request that is cut off must not leave the store and the tasks at odds.
 	ctx = context.WithoutCancel(ctx)

@@ -90,12 +90,15 @@ func (c *Controller) change(ctx context.Context, name string, change func(config
 func (c *Controller) edit(ctx context.Context, edit func() error) error {
 	c.editing.Lock()
 	defer c.editing.Unlock()
-	if c.o.Cluster != nil {
+	if c.o.Cluster == nil {
+		return edit()
+	}
+	return c.o.Cluster.Exclusively(ctx, func() error {
 		if err := c.loadOverrides(ctx); err != nil {
 			return err
 		}
-	}
-	return edit()
+		return edit()
+	})
 }
 
 // defined finds a task that is not being deleted.

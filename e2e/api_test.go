@@ -128,7 +128,18 @@ func TestChangesThroughTheAPILastUntilTheFileChanges(t *testing.T) {
 	contains(t, s.run(0, "status"), "Consul is healthy", "file+api")
 	contains(t, s.run(0, "task", "show", "web"), "updated", "succeeded")
 	d.awaitRuns("web", 3)
-	contains(t, s.run(0, "task", "logs", "web"), "Apply complete")
+	contains(t, s.run(0, "task", "logs", "-ssl-verify", "false", "web"), "Apply complete")
+
+	// A stored task whose provider has gone is refused at a reload, and shown after a restart.
+	s.configure(`terraform_provider "device" { alias = "b" }`)
+	s.run(0, "reload")
+	d.ask(201, "POST", "/v1/tasks", strings.Replace(poolRequest("needy", ""), `"device"`, `"device.b"`, 1))
+	s.configure()
+	contains(t, s.run(11, "reload"), "needy", "device.b")
+	d.stop()
+	d = s.start()
+	d.await("needy", func(s api.TaskStatus) bool { return s.Error != nil && strings.Contains(s.Error.Message, "device.b") })
+	d.ask(202, "DELETE", "/v1/tasks/needy", "")
 }
 
 func TestDisableAndDeleteWaitForTheRun(t *testing.T) {

@@ -82,6 +82,16 @@ func TestAnyMemberAnswersForEveryTask(t *testing.T) {
 	equal(t, "the owner of a task that one member has", two.await("newer", func(s api.TaskStatus) bool { return len(s.Events) > 0 }).Owner, "two")
 	contains(t, one.run(0, "status"), "configurations differ")
 
+	// A change through one member holds for another whose block differs.
+	two.configure(append(tasks, `id = "two"`, inCluster)...)
+	two.write("conf/2-test.hcl", strings.Replace(two.read("conf/2-test.hcl"), `name = "other"`, `name = "other", description = "new"`, 1))
+	two.run(0, "reload")
+	two.run(0, "task", "disable", "other")
+	eventually(t, func() error {
+		return holds(strings.Contains(one.ask(200, "GET", "/v1/tasks/other", ""), `"enabled":false,"guard"`), "it is still enabled")
+	})
+	two.run(0, "task", "enable", "-auto-approve", "other")
+
 	two.stop()
 	testenv.Within(t, 2*time.Second, func() error { return differ(get[api.Cluster](one, "/v1/status/cluster").Members[0].Tasks, 4) })
 	one.awaitShares(map[string]int{"one": 4})

@@ -269,6 +269,7 @@ func TestExitCodes(t *testing.T) {
 	s.run(13, "start")
 	s.run(14, "start", "-nonsense")
 	s.run(14, "task", "nonsense")
+	s.run(14, "nonsense")
 	s.run(11, "task", "list")
 	contains(t, s.run(0, "-version"), "lockstep ")
 	contains(t, s.run(0, "task", "create", "-help"), "-task-file")

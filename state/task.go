@@ -16,6 +16,9 @@ type Override struct {
 	Task        json.RawMessage `json:"task,omitempty"`         // as the API received it
 	Enabled     *bool           `json:"enabled,omitempty"`
 	Deleted     bool            `json:"deleted,omitempty"`
+	// Configs holds the digest of each member's configuration, where they
+	// differed at the time. The override stands for all of them.
+	Configs []string `json:"configs,omitempty"`
 }
 
 // Memory is what a task carries from one run to the next.

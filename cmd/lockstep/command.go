@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/mitchellh/go-wordwrap"
@@ -58,6 +59,12 @@ func (c *boundCommand) Run(line []string) int {
 
 // parse reads flags, which may also follow arguments, and returns the arguments.
 func (c *boundCommand) parse(line []string) ([]string, error) {
+	// Package flag would take the value in "-ssl-verify false" for an argument.
+	for i := 0; i+1 < len(line) && !c.verbatim; i++ {
+		if strings.HasPrefix(line[i], "-") && c.flags.Lookup(strings.TrimLeft(line[i], "-")) != nil && (line[i+1] == "true" || line[i+1] == "false") {
+			line = slices.Concat(line[:i], []string{line[i] + "=" + line[i+1]}, line[i+2:])
+		}
+	}
 	var args []string
 	for len(line) > 0 {
 		if err := c.flags.Parse(line); err != nil {

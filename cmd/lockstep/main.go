@@ -16,6 +16,9 @@ import (
 	"github.com/hashicorp/cli"
 )
 
+// exitUnknownCommand is what the CLI library returns for one.
+const exitUnknownCommand = 127
+
 // version is set with -ldflags "-X main.version=...".
 var version string
 
@@ -78,6 +81,9 @@ func execute(ctx context.Context, term *terminal, args []string) int {
 	code, err := app.Run()
 	if err != nil {
 		return term.exit(err)
+	}
+	if code == exitUnknownCommand {
+		return exitBadFlag
 	}
 	return code
 }

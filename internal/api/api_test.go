@@ -52,6 +52,18 @@ func TestBeyondLoopbackOnlyStatusIsServedWithoutAuthentication(t *testing.T) {
 	}
 }
 
+func TestAnOpenStatusShowsNoVariable(t *testing.T) {
+	quoted := failure.New(failure.ApplyFailed, "bad key shared-key").With("var.psk is shared-key")
+	status, err := json.Marshal(newServer(t, "0.0.0.0").describe(controller.Status{
+		Task:  config.Task{Variables: map[string]string{"psk": `"shared-key"`}},
+		Error: quoted, Hold: &state.Hold{Reason: quoted, Plan: &state.Plan{Text: "shared-key"}},
+		Recent: []state.Run{{Error: quoted, Attempts: []state.Attempt{{Error: quoted}}}},
+	}, true, true))
+	if testenv.Must(t, err); strings.Contains(string(status), "shared-key") || !strings.Contains(string(status), "bad key") {
+		t.Errorf("%s", status)
+	}
+}
+
 // FuzzTaskRequest checks that a body is refused as a bad request, or else gives
 // a task that stays in its own folder and whose variables are plain values.
 func FuzzTaskRequest(f *testing.F) {

@@ -4,9 +4,13 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
+	"sync"
 
 	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -66,9 +70,7 @@ func (s *Server) taskStatus(c *call) error {
 	task = s.orStored(c.Context(), task)
 	statuses := map[string]TaskStatus{}
 	if only == "" || task.Health() == only {
-		// A plan shows a task's variables, so it is for those who may write.
-		cfg := s.security.Load().cfg
-		statuses[task.Task.Name] = s.describe(task, withEvents, cfg.OnLoopback() || cfg.Authenticates())
+		statuses[task.Task.Name] = s.describe(task, withEvents, true)
 	}
 	return c.send(http.StatusOK, statuses)
 }
@@ -88,6 +90,9 @@ func (s *Server) orStored(ctx context.Context, task controller.Status) controlle
 }
 
 func (s *Server) describe(task controller.Status, withEvents, withPlans bool) TaskStatus {
+	if cfg := s.security.Load().cfg; !cfg.OnLoopback() && !cfg.Authenticates() {
+		task, withPlans = withoutVariables(task), false
+	}
 	t := TaskStatus{
 		TaskName: task.Task.Name, Status: task.Health(), Enabled: task.Task.Enabled,
 		Providers: append([]string{}, task.Task.Providers...), Services: task.Task.ServiceNames(),
@@ -120,6 +125,35 @@ func (s *Server) describe(task controller.Status, withEvents, withPlans bool) Ta
 		t.Owner = owner.ID
 	}
 	return t
+}
+
+// withoutVariables is for callers who may not write: Terraform quotes values in
+// its errors and addresses.
+func withoutVariables(task controller.Status) controller.Status {
+	variables := sync.OnceValue(func() *redact.Redactor {
+		r := redact.New()
+		r.Add(task.Task.VariableStrings()...)
+		return r
+	})
+	brief := func(e *failure.Error) *failure.Error {
+		if e == nil {
+			return nil
+		}
+		return variables().Error(&failure.Error{Code: e.Code, Message: e.Message, Advice: e.Advice})
+	}
+	if task.Error = brief(task.Error); task.Hold != nil {
+		task.Hold = new(*task.Hold)
+		task.Hold.Reason = brief(task.Hold.Reason)
+	}
+	task.Recent = slices.Clone(task.Recent)
+	for i := range task.Recent {
+		run := &task.Recent[i]
+		run.Error, run.Attempts, run.Changes, run.Adopted, run.InDoubt = brief(run.Error), slices.Clone(run.Attempts), nil, nil, nil
+		for j := range run.Attempts {
+			run.Attempts[j].Error = brief(run.Attempts[j].Error)
+		}
+	}
+	return task
 }
 
 func outline(plan *state.Plan) *state.Plan {

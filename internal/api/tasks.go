@@ -8,9 +8,11 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -62,7 +64,9 @@ func (s *Server) taskRequest(c *call) (body json.RawMessage, task config.Task, r
 	if request.Task == nil {
 		return nil, task, "", badRequest(`the request's body needs "task"`)
 	}
-	task, err = s.Controller.Decode(request.Task)
+	if task, err = s.Controller.Decode(request.Task); err == nil && strings.Contains(task.Module, redact.Mask) {
+		err = badRequest("module holds %s where a credential was masked; send the real source", redact.Mask)
+	}
 	return request.Task, task, run, err
 }
 

@@ -2,7 +2,9 @@ package cluster
 
 import (
 	"context"
+	"time"
 
+	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 )
@@ -69,4 +71,22 @@ func (m *Member) awaitMove(keep context.Context, yield context.CancelFunc, id ta
 		case <-changed:
 		}
 	}
+}
+
+// Exclusively does work while no other member does. Calls on one member must not overlap.
+func (m *Member) Exclusively(ctx context.Context, work func() error) error {
+	m.mu.Lock()
+	session, self := m.session, m.self.ID
+	m.mu.Unlock()
+	if session == nil {
+		return failure.New(failure.ConsulUnreachable, "this member is not in the cluster just now")
+	}
+	lock, err := session.Acquire(ctx, lease.Request{
+		Base: m.prefix + "editing", Info: lease.Info{Operation: "changing a task", Who: self}, Timeout: 20 * time.Second, Unwatched: true,
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = consul.Persist(session.Context(), lock.Release) }() // or else it ends with the session
+	return work()
 }

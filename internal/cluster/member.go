@@ -7,6 +7,7 @@
 //	members/SESSION/.lock    held while the member lives
 //	members/SESSION/about    its ID, address, tasks and configuration digest
 //	claims/TASK/.lock        held by the task's owner
+//	editing/.lock            held while a member changes a task
 //	store/                   see package state
 package cluster
 
@@ -180,11 +181,18 @@ func (m *Member) Peers() []Peer {
 	return m.peers
 }
 
-// Agreed reports whether every member has this one's configuration.
-func (m *Member) Agreed() bool {
-	digest, peers := m.Self().ConfigDigest, m.Peers()
-	return len(peers) > 0 && !slices.ContainsFunc(peers, func(p Peer) bool { return p.ConfigDigest != digest })
+// Configs lists the digests of the members' configurations, without repeats.
+func (m *Member) Configs() []string {
+	digests := []string{m.Self().ConfigDigest}
+	for _, peer := range m.Peers() {
+		digests = append(digests, peer.ConfigDigest)
+	}
+	slices.Sort(digests)
+	return slices.Compact(digests)
 }
+
+// Agreed reports whether every member has this one's configuration.
+func (m *Member) Agreed() bool { return len(m.Peers()) > 0 && len(m.Configs()) == 1 }
 
 // Owner returns the member that holds a task's claim.
 func (m *Member) Owner(task string) (Peer, bool) {
