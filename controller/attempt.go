@@ -2,13 +2,10 @@ package controller
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/driver"
-	"github.com/lockstep-sync/lockstep/internal/afterapply"
-	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/watch"
@@ -44,7 +41,7 @@ func (l *loop) attempt(ctx context.Context, e *event) *failure.Error {
 	if ctx.Err() == nil {
 		l.announce(e)
 	}
-	if err != nil {
+	if l.lag.note(err, out); err != nil {
 		l.retries.note(err, out, a.record.NoRefresh)
 	}
 	return err
@@ -82,49 +79,6 @@ func (a *attempt) run(ctx context.Context) error {
 }
 
 func (a *attempt) destroying() bool { return a.e.run.Trigger.Kind == state.TriggerDestroy }
-
-// read takes the newest data that can be trusted.
-func (a *attempt) read(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, readLimit, errSlowRead)
-	defer cancel()
-	for {
-		reading, err := a.watches.Read()
-		if errors.Is(err, watch.ErrPending) || consul.Outage(err) {
-			if a.wait(ctx, time.Time{}); ctx.Err() == nil {
-				continue
-			}
-			if errors.Is(err, watch.ErrPending) || failure.CodeOf(context.Cause(ctx)) == failure.Interrupted {
-				return context.Cause(ctx)
-			}
-		}
-		if err != nil || reading.Digest == a.reading.Digest {
-			return err
-		}
-		if a.tried = reading; !a.destroying() {
-			if err := a.verify(ctx, reading); errors.Is(err, watch.ErrStale) {
-				continue
-			} else if err != nil {
-				return err
-			}
-		}
-		a.reading = reading
-		return nil
-	}
-}
-
-func (a *attempt) verify(ctx context.Context, reading watch.Reading) error {
-	if approval := a.memory.Approval; approval != nil && approval.Code == failure.InputsUntrusted && approval.Input == reading.Digest {
-		a.e.run.ApprovedBy = approval.By
-		a.memory.Applied.Sources, a.memory.Applied.Rewind = reading.Summary().Sources, nil
-	}
-	if hold := a.memory.Hold; hold != nil && hold.Reason.Code == failure.InputsUntrusted {
-		a.watches.Refresh(ctx, reading)
-		if fresh, err := a.watches.Read(); err != nil || fresh.Digest != reading.Digest {
-			return watch.ErrStale
-		}
-	}
-	return a.watches.Verify(ctx, reading, &a.memory.Applied)
-}
 
 func (a *attempt) phase(phase Phase, detail string) {
 	if !a.e.quiet {
@@ -185,13 +139,15 @@ func (a *attempt) applyLocked(ctx context.Context) error {
 	a.outcome, err = locked.Apply(a.c.o.Interrupt, request)
 	a.absorb()
 	if err != nil {
+		if a.outcome.Started && !a.destroying() {
+			a.memory.Applied.Cover(a.reading.Summary())
+		}
 		return err
 	}
 	if a.destroying() {
 		return a.finishDestroy(ctx, locked)
 	}
 	a.applied, a.memory.Applied = &a.input.Snapshot, a.reading.Summary()
-	a.watches.Trust()
 	if !request.SkipRefresh || a.nextDrift.IsZero() {
 		a.scheduleDrift()
 	}
@@ -225,7 +181,7 @@ func (a *attempt) request(ctx context.Context) (r driver.Request, err error) {
 	// With refresh = "drift", a check that changes keep putting off is made up for here.
 	overdue := task.Drift.Action == "repair" && reached(a.nextDrift.Add(task.Drift.Interval), time.Now())
 	routine := (run.Trigger.Kind == state.TriggerChange || run.Trigger.Kind == state.TriggerSchedule) && !a.retries.failing() && !overdue
-	a.record.NoRefresh = task.Refresh == "drift" && routine || a.retries.skipRefresh(hasChanges)
+	a.record.NoRefresh = task.Refresh == "drift" && routine || a.lag.hidesObjects() && routine || a.retries.skipRefresh(hasChanges)
 	a.record.Parallelism = a.retries.parallelism()
 
 	r = driver.Request{
@@ -241,8 +197,9 @@ func (a *attempt) request(ctx context.Context) (r driver.Request, err error) {
 		},
 	}
 	if approval := a.memory.Approval; approval != nil && approval.Plan == "" && approval.Code != failure.InputsUntrusted {
-		r.State, r.ReplaceTainted, run.ApprovedBy = approval.State, approval.Code == failure.ResourceTainted, approval.By
+		r.State, run.ApprovedBy = approval.State, approval.By
 	}
+	r.ReplaceTainted = a.memory.MayReplaceTainted()
 	return r, nil
 }
 
@@ -264,51 +221,4 @@ func (a *attempt) absorb() {
 	if out.Started {
 		a.memory.Approval = nil // it is spent
 	}
-}
-
-// afterApply runs the steps that follow an apply. Until they succeed they stay
-// due, in the store, and the changes of later runs are added to theirs.
-func (a *attempt) afterApply(ctx context.Context) error {
-	if !afterapply.Needed(a.current.task, a.current.providers) {
-		a.memory.HooksDue = nil
-		return nil
-	}
-	if a.input.Task.Name != "" { // this attempt has applied
-		due := a.e.run
-		due.End, due.Result = time.Now(), state.Succeeded
-		if earlier := a.memory.HooksDue; earlier != nil && earlier.ID != due.ID {
-			due.Counts = due.Counts.Plus(earlier.Counts)
-			due.Changes = slices.Concat(earlier.Changes[:min(len(earlier.Changes), state.MaxChanges)], due.Changes)
-		}
-		a.memory.HooksDue = &due
-		a.saveMemory(ctx)
-	}
-	if a.memory.HooksDue == nil {
-		return nil
-	}
-	// A stop does not call these off: the work that they follow is done.
-	ctx = a.c.o.Interrupt
-	providers, err := a.c.o.Secrets.Resolve(ctx, a.current.providers)
-	if err != nil {
-		return err
-	}
-	a.announce(a.e)
-	a.phase(Running, "after apply")
-	output := a.c.o.Redactor.Writer(a.e.output)
-	defer output.Close()
-	if err := afterapply.Run(ctx, a.current.task, providers, *a.memory.HooksDue, output); err != nil {
-		return err
-	}
-	a.memory.HooksDue = nil
-	return nil
-}
-
-func (a *attempt) finishDestroy(ctx context.Context, locked *driver.Locked) error {
-	if err := a.afterApply(ctx); err != nil {
-		return err
-	}
-	if err := locked.Remove(a.c.o.Interrupt); err != nil {
-		return err
-	}
-	return a.c.Delete(context.WithoutCancel(ctx), a.name)
 }

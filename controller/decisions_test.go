@@ -73,6 +73,22 @@ func TestARetrySkipsItsRefreshButNotForGood(t *testing.T) {
 	})
 }
 
+func TestARefreshWaitsOutALagThatHasBeenSeen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		created := driver.Outcome{Started: true, Counts: state.Counts{Add: 1}, Changes: []state.Change{{Address: "a"}}}
+		var l lag
+		var r retries
+		l.note(nil, created)
+		before := l.hidesObjects()
+		l.note(failure.New(failure.EventualConsistency, "x"), created)
+		r.note(failure.New(failure.RateLimited, "x"), created, true)
+		during := l.hidesObjects() && r.skipRefresh(true)
+		if time.Sleep(lagAllowance); before || !during || l.hidesObjects() || r.skipRefresh(true) {
+			t.Error(before, during, l, r)
+		}
+	})
+}
+
 func TestGuardsTripOnlyPastTheirLimits(t *testing.T) {
 	destroyTwo := &state.Plan{Counts: state.Counts{Add: 1, Destroy: 2}, Resources: 4}
 	for i, c := range []struct {

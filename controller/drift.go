@@ -81,7 +81,7 @@ func (l *loop) planDrift(ctx context.Context, e *event) (*state.Plan, error) {
 	yielded := failure.New(failure.Interrupted, "the drift check yielded")
 
 	slot := &slot{of: l.c.slots}
-	if !slot.borrow(yield) {
+	if l.lag.hidesObjects() || !slot.borrow(yield) {
 		return nil, yielded
 	}
 	defer slot.free()

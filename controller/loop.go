@@ -32,6 +32,7 @@ type loop struct {
 	applied *snapshot.Snapshot // by the latest run that succeeded
 	buffer  buffer
 	retries retries
+	lag     lag
 	blocked *failure.Error // why Consul's data can't be read
 	since   time.Time      // when that began
 
@@ -246,12 +247,13 @@ func (l *loop) noteIndexes(ctx context.Context, reading watch.Reading) {
 	}
 	l.watches.Trust()
 	summary := reading.Summary()
+	behind := summary.Behind(l.memory.Applied) || l.memory.Applied.Rewind != nil
 	for key, source := range summary.Sources {
-		if source.Index < l.memory.Applied.Sources[key].Index {
-			l.memory.Applied = summary
-			l.saveMemory(ctx)
-			return
-		}
+		behind = behind || source.Index < l.memory.Applied.Sources[key].Index
+	}
+	if behind {
+		l.memory.Applied = summary
+		l.saveMemory(ctx)
 	}
 }
 

@@ -173,3 +173,24 @@ func answer(requests []request, run state.Run, err error) {
 		req.done <- result{run, err}
 	}
 }
+
+// settleRejections answers the requests that need no run, and returns the rest.
+func (l *loop) settleRejections(ctx context.Context, requests []request) []request {
+	return slices.DeleteFunc(requests, func(req request) bool {
+		if req.kind != "" {
+			return false
+		}
+		if l.memory.Hold == nil || planID(l.memory.Hold.Plan) != req.plan {
+			req.done <- result{err: refuse("task %q is no longer held for plan %s", l.name, req.plan)}
+			return true
+		}
+		hold := *l.memory.Hold
+		hold.RejectedBy = req.by
+		l.memory.Hold, l.memory.Approval = &hold, nil
+		l.saveMemory(ctx)
+		l.showRest()
+		l.log.Info("the held plan was rejected", "plan", req.plan, "by", req.by)
+		req.done <- result{}
+		return true
+	})
+}

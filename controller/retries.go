@@ -134,8 +134,24 @@ func (r *retries) skipRefresh(hasChanges bool) bool {
 	if !r.failing() {
 		return false
 	}
-	if time.Since(r.progressed) < lagAllowance && r.refreshed {
+	if time.Since(r.progressed) < lagAllowance {
 		return true
 	}
 	return r.last.Code.Class() == failure.Transient && (r.refreshed || r.flakyReads >= 2 && hasChanges) && r.stalled%4 != 0
 }
+
+// lag remembers that a task's API has been seen to trail behind its own creates.
+// A refresh is then no safer just after a run that succeeded.
+type lag struct {
+	seen       bool
+	lastCreate time.Time
+}
+
+func (l *lag) note(err *failure.Error, out driver.Outcome) {
+	l.seen = l.seen || err != nil && (err.Code == failure.EventualConsistency || err.Code == failure.ResourceSettling)
+	if out.Counts.Add > 0 {
+		l.lastCreate = time.Now()
+	}
+}
+
+func (l *lag) hidesObjects() bool { return l.seen && time.Since(l.lastCreate) < lagAllowance }

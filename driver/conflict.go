@@ -53,27 +53,29 @@ func (l *Locked) loadState(ctx context.Context, choice state.Choice) (err error)
 // and a restore of the backend an older one.
 func (l *Locked) lostState() *failure.Error {
 	saved, _ := readStateFile(l.copyFile()) // a damaged copy is as good as none
-	if len(l.current.objects) > 0 || l.current.opaque {
-		if saved.lineage != l.current.lineage || saved.serial <= l.current.serial || !saved.opaque && saved.sameObjects(l.current) {
-			return nil
-		}
-		return failure.New(failure.StateConflict, "the backend's state has gone back from serial %d to %d, and applying would repeat finished work", saved.serial, l.current.serial).
-			With("the later one is in %s", l.copyFile()).Advise("%s", l.choices("Lockstep's copy", "the older state"))
-	}
 	mark := l.ledger.Mark
-	if mark == nil && saved.exists() {
+	if saved.exists() && (mark == nil || mark.Lineage == saved.lineage && mark.Serial < saved.serial) {
 		mark = markOf(saved)
 	}
-	if mark == nil || mark.Resources == 0 || mark.Lineage == l.current.lineage && mark.Serial <= l.current.serial {
+	if mark == nil {
 		return nil
 	}
-	lost := failure.New(failure.StateConflict, "the state is gone from the backend, and applying would create everything again").
+	older := mark.Lineage == l.current.lineage && mark.Serial > l.current.serial
+	emptied := mark.Lineage != l.current.lineage && mark.Resources > 0 && len(l.current.objects) == 0 && !l.current.opaque
+	if !older && !emptied {
+		return nil
+	}
+	what := "the state is gone from the backend, and applying would create everything again"
+	if older {
+		what = fmt.Sprintf("the backend's state has gone back to serial %d, and applying would repeat finished work", l.current.serial)
+	}
+	lost := failure.New(failure.StateConflict, "%s", what).
 		With("it last had %d resources, at serial %d of lineage %s", mark.Resources, mark.Serial, mark.Lineage)
 	if !saved.exists() {
 		return lost.With("this host has no copy of it").
 			Advise("Restore the backend, or start afresh with `lockstep task approve -state fresh %s` (for -once: -on-state-conflict fresh).", l.task.Name)
 	}
-	return lost.With("a copy at serial %d is in %s", saved.serial, l.copyFile()).Advise("%s", l.choices("Lockstep's copy", "an empty state"))
+	return lost.With("a copy at serial %d is in %s", saved.serial, l.copyFile()).Advise("%s", l.choices("Lockstep's copy", "what the backend has"))
 }
 
 func (l *Locked) choices(restored, fresh string) string {
@@ -100,7 +102,10 @@ func (l *Locked) settleState(ctx context.Context, choice state.Choice) error {
 	if err != nil {
 		return err
 	}
-	return l.rememberState(ctx)
+	if err := l.rememberState(ctx); err != nil || choice == "" {
+		return err
+	}
+	return l.saveLedger(ctx) // or the old mark would raise the same question again
 }
 
 func (l *Locked) settleLost(ctx context.Context, choice state.Choice, lost error) error {

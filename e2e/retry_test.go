@@ -82,8 +82,15 @@ func TestOnTainted(t *testing.T) {
 	s.failing("wait", 1, stillPending)
 	s.configure(pool("web", `on_tainted = "hold"`))
 	equal(t, "codes", s.once(11).Codes, []failure.Code{failure.ResourceSettling, failure.ResourceTainted})
-	s.configure(pool("web", `on_tainted = "replace"`))
-	equal(t, "changes", s.once(0).Changes, []state.Change{{Address: `module.web.device_object.member["db"]`, Action: state.Replace}})
+	s.failing("wait", 1, stillPending)
+	s.configure(pool("web", `on_tainted = "replace"`, `retry { timeout = "0s" }`))
+	equal(t, "changes", s.once(11).Counts, state.Counts{Destroy: 1})
+
+	// Two holds in a row take two approvals.
+	s.configure(pool("web", `on_tainted = "hold"`, `guard { max_destroy = 0 }`))
+	s.start().awaitHold("web", failure.ResourceTainted)
+	contains(t, s.run(11, "task", "approve", "-auto-approve", "web"), "guard_tripped")
+	contains(t, s.run(0, "task", "approve", "-auto-approve", "web"), "1 added, 0 changed, 1 destroyed")
 }
 
 func TestEachClassGetsItsAttempts(t *testing.T) {

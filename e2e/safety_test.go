@@ -117,6 +117,29 @@ func TestAfterConsulLosesItsDataAShrunkenAnswerMustSettle(t *testing.T) {
 	equal(t, "deletes", s.device.Done("delete"), 1)
 }
 
+func TestWhatAFailedRunMadeOutlivesARebuiltConsulWithHigherIndexes(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web", `retry { timeout = "0s" }`), `driver "terraform" { backend "local" {} }`)
+	s.consul.Add("web", "a")
+	s.once(0)
+	s.consul.Add("web", "b", "c")
+	for i := range 200 {
+		s.consul.Put("index", fmt.Sprint(i))
+	}
+	s.failing("create", 1, "403 Forbidden")
+	equal(t, "changes", s.once(11).Counts, state.Counts{Add: 1})
+
+	s.consul.Kill()
+	s.consul.Start()
+	s.consul.AwaitReady()
+	for i := range 40 { // the service's own index passes what it was
+		s.consul.Add("other", fmt.Sprint(i))
+	}
+	s.consul.Add("web", "a")
+	equal(t, "code", s.once(11).Error.Code, failure.InputsUntrusted)
+	equal(t, "deletes", s.device.Done("delete"), 0)
+}
+
 func TestALostStateIsNotCreatedAgain(t *testing.T) {
 	s := newSite(t)
 	s.configure(pool("web"))
@@ -134,8 +157,10 @@ func TestALostStateIsNotCreatedAgain(t *testing.T) {
 	equal(t, "changes", s.once(0, "-on-state-conflict=restore").Counts, state.Counts{})
 
 	// A new host has no copy, and knows of the state from Consul.
-	s.consul.Delete(stateKey("web"))
 	must(t, os.RemoveAll(s.path("sync-tasks")))
+	s.consul.Put(stateKey("web"), string(older.Value))
+	contains(t, s.once(11).Error, "gone back", "no copy")
+	s.consul.Delete(stateKey("web"))
 	contains(t, s.once(11).Error, "state_conflict", "no copy")
 	equal(t, "calls to create", len(s.device.Calls("create")), 2)
 	s.device.Remove("a")
@@ -227,11 +252,13 @@ func TestDriftIsReportedOrRepaired(t *testing.T) {
 
 func TestDeleteWithDestroy(t *testing.T) {
 	s := newSite(t)
-	s.configure(pool("web"))
+	s.configure(pool("web", `buffer_period { min = "10s" }`))
 	d := s.inStep("a", "b")
 	s.failing("delete", -1, "403 Forbidden")
+	s.consul.Add("web", "c")
 	contains(t, s.run(11, "task", "delete", "-destroy", "-auto-approve", "web"), "will be destroyed", "provider_auth")
-	equal(t, "the state", len(s.state("web")), 2)
+	s.awaitMembers("a", "b", "c") // the change that was pending is not forgotten
+	d.awaitRuns("web", 3)
 
 	s.device.Inject(nil)
 	s.run(0, "task", "disable", "web")

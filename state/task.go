@@ -33,13 +33,20 @@ type Memory struct {
 	Announced   string           `json:"announced,omitempty"` // the condition in the last notification
 }
 
+// MayReplaceTainted reports whether an operator has agreed to that.
+func (m Memory) MayReplaceTainted() bool {
+	return m.Approval != nil && m.Approval.Code == failure.ResourceTainted || m.Hold != nil && m.Hold.ReplaceTainted
+}
+
 // Hold is why nothing is applied for a task.
 type Hold struct {
-	Reason     *failure.Error `json:"reason"`
-	Since      time.Time      `json:"since"`
-	Plan       *Plan          `json:"plan,omitempty"`
-	Input      string         `json:"input,omitempty"` // the digest of the data that was held
-	RejectedBy string         `json:"rejected_by,omitempty"`
+	Reason *failure.Error `json:"reason"`
+	Since  time.Time      `json:"since"`
+	Plan   *Plan          `json:"plan,omitempty"`
+	Input  string         `json:"input,omitempty"` // the digest of the data that was held
+	// ReplaceTainted carries an approval over to the guard that then held its plan.
+	ReplaceTainted bool   `json:"replace_tainted,omitempty"`
+	RejectedBy     string `json:"rejected_by,omitempty"`
 }
 
 // Approval is an operator's decision to let a held run go ahead.

@@ -47,7 +47,6 @@ func runDaemon(s *stack, stop *shutdown) error {
 			return err
 		}
 	}
-	s.background(s.watcher.Run)
 	s.background(func(ctx context.Context) {
 		if err := d.server.Serve(ctx); err != nil {
 			s.log.Error("the API has stopped", "error", err)

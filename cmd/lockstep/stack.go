@@ -133,6 +133,7 @@ func (s *stack) openStore() (*state.Store, error) {
 
 // controllerOptions starts what runs need beside them, and gathers the parts.
 func (s *stack) controllerOptions(store *state.Store, stop *shutdown, dashboard string) controller.Options {
+	s.background(s.watcher.Run)
 	s.background(s.secrets.Run)
 	s.background(s.driver.Run)
 	notifier := notify.New(dashboard, s.log)

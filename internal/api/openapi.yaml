@@ -356,6 +356,7 @@ components:
             since: { $ref: "#/components/schemas/Time" }
             plan: { $ref: "#/components/schemas/Plan" }
             input: { type: string, description: A digest of the data that is held. }
+            replace_tainted: { type: boolean }
             rejected_by: { type: string }
 
     Counts:

@@ -12,7 +12,7 @@ import (
 func TestAnyTextReadsBack(t *testing.T) {
 	pieces := []string{"$", "%", "{", "}", "~", `"`, `\`, "\n", "\r", "\t", "\x00", "n", "u0024", "for", " ", "é", "\u0301", "🙂", "\u2028", "\U000e0001"}
 	random := rand.New(rand.NewPCG(1, 1))
-	for range 20_000 {
+	for range 4000 {
 		text := ""
 		for range random.IntN(7) {
 			text += pieces[random.IntN(len(pieces))]

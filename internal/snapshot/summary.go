@@ -1,6 +1,9 @@
 package snapshot
 
-import "time"
+import (
+	"maps"
+	"time"
+)
 
 // Summary is what is remembered of a snapshot: enough to tell that a later one
 // differs, and to judge one that is smaller.
@@ -8,6 +11,8 @@ type Summary struct {
 	Digest  string            `json:"digest"`  // of all that the task watches
 	Trigger string            `json:"trigger"` // of the part that triggers a run
 	Sources map[string]Source `json:"sources"` // by query
+	// Indexes are those of all Consul's keys and of all its nodes; 0 if unknown.
+	Indexes [2]uint64 `json:"indexes"`
 	// Rewind is set once Consul's index is seen behind this summary's.
 	Rewind *Rewind `json:"rewind,omitempty"`
 }
@@ -25,4 +30,26 @@ type Source struct {
 type Rewind struct {
 	Digest string    `json:"digest"`
 	Since  time.Time `json:"since"`
+}
+
+// Behind reports whether Consul as a whole was further on at other than at s.
+func (s Summary) Behind(other Summary) bool {
+	for i, index := range s.Indexes {
+		if index > 0 && index < other.Indexes[i] {
+			return true
+		}
+	}
+	return false
+}
+
+// Cover raises s to a summary that was applied in part, so that what that run
+// made is protected too.
+func (s *Summary) Cover(partly Summary) {
+	sources := maps.Clone(partly.Sources)
+	for key, source := range s.Sources {
+		if source.Count > sources[key].Count {
+			sources[key] = source
+		}
+	}
+	s.Sources, s.Indexes = sources, partly.Indexes
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
 )
 
 const (
@@ -26,20 +27,13 @@ var errRewound = errors.New("the index went backwards")
 // that reaches a rebuilt Consul with no error in between waits for an index
 // that may be far in the future.
 func (w *Watcher) Run(ctx context.Context) {
-	var last [2]uint64
 	for {
 		err := w.client.CheckLeader(ctx, unhealthyAfter/2)
 		if ctx.Err() != nil {
 			return
 		}
 		w.noteProbe(err)
-		for i, index := range w.indexes(ctx) {
-			if index > 0 && index < last[i] {
-				w.rewind()
-				last = [2]uint64{}
-			}
-			last[i] = max(last[i], index)
-		}
+		w.noteIndexes(w.indexes(ctx))
 		select {
 		case <-ctx.Done():
 			return
@@ -75,13 +69,20 @@ func (w *Watcher) indexes(ctx context.Context) (indexes [2]uint64) {
 	return indexes
 }
 
-// rewind makes every watch read again.
-func (w *Watcher) rewind() {
-	w.log.Warn("Consul's index went backwards: it was rebuilt or restored")
+// noteIndexes makes every watch read again if Consul has gone back in time.
+// Until one has, its answer is unknown.
+func (w *Watcher) noteIndexes(indexes [2]uint64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if !(snapshot.Summary{Indexes: indexes}).Behind(snapshot.Summary{Indexes: w.reached}) {
+		w.reached = [2]uint64{max(w.reached[0], indexes[0]), max(w.reached[1], indexes[1])}
+		return
+	}
+	w.log.Warn("Consul's index went backwards: it was rebuilt or restored")
+	w.reached = indexes
 	w.epoch++
 	for _, watch := range w.watches {
+		watch.answer = nil
 		if watch.wake(); watch.unblock != nil {
 			watch.unblock(errRewound)
 		}

@@ -29,6 +29,7 @@ type Reading struct {
 	Digest  string // of all that the task watches
 	Trigger string // of the part that triggers a run
 	parts   []part
+	watcher *Watcher
 }
 
 // Read returns the newest answers. While any is pending or failing it returns
@@ -68,7 +69,7 @@ func (s *Subscription) Read() (Reading, error) {
 			trigger.Write(triggering)
 		}
 	}
-	return Reading{Digest: hex.EncodeToString(all.Sum(nil)[:16]), Trigger: hex.EncodeToString(trigger.Sum(nil)[:16]), parts: parts}, nil
+	return Reading{Digest: hex.EncodeToString(all.Sum(nil)[:16]), Trigger: hex.EncodeToString(trigger.Sum(nil)[:16]), parts: parts, watcher: s.watcher}, nil
 }
 
 // Once reads a task's data for a caller that does not go on watching. With
@@ -139,6 +140,9 @@ func (r Reading) Instances() (count int, watched bool) {
 // Summary is what to remember of the reading, once it has been applied.
 func (r Reading) Summary() snapshot.Summary {
 	summary := snapshot.Summary{Digest: r.Digest, Trigger: r.Trigger, Sources: map[string]snapshot.Source{}}
+	r.watcher.mu.Lock()
+	summary.Indexes = r.watcher.reached
+	r.watcher.mu.Unlock()
 	size := min(sampleSize, max(2, allSamples/max(len(r.parts), 1)))
 	for _, p := range r.parts {
 		members := p.members()

@@ -12,6 +12,7 @@ type Subscription struct {
 	wake    func()
 	sources []source
 	watches map[query]*watch
+	epoch   int           // the Watcher's, when the task last trusted its data
 	rewinds map[query]int // of each watch, when the task last trusted it
 }
 
@@ -57,6 +58,7 @@ func (w *Watcher) Subscribe(task config.Task, wake func()) *Subscription {
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	s.epoch = w.epoch
 	s.follow()
 	return s
 }

@@ -90,7 +90,7 @@ func (s *Subscription) checkRewind(ctx context.Context, r Reading, shrunk []part
 	}
 	if applied.Rewind == nil {
 		i := slices.IndexFunc(shrunk, func(p part) bool { return s.rewound(ctx, p, applied.Sources[p.key()]) })
-		if i < 0 {
+		if i < 0 && !(snapshot.Summary{Indexes: s.watcher.indexes(ctx)}).Behind(*applied) {
 			return nil
 		}
 	}
@@ -121,13 +121,14 @@ func (s *Subscription) rewound(ctx context.Context, p part, was snapshot.Source)
 	s.watcher.mu.Lock()
 	defer s.watcher.mu.Unlock()
 	shared := s.watches[p.query]
-	return p.answer.index < was.Index || shared != nil && shared.rewinds > s.rewinds[p.query]
+	return s.epoch != s.watcher.epoch || p.answer.index < was.Index || shared != nil && shared.rewinds > s.rewinds[p.query]
 }
 
 // Trust forgets that indexes have gone backwards, once the data has been accepted.
 func (s *Subscription) Trust() {
 	s.watcher.mu.Lock()
 	defer s.watcher.mu.Unlock()
+	s.epoch = s.watcher.epoch
 	for q, shared := range s.watches {
 		s.rewinds[q] = shared.rewinds
 	}

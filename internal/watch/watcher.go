@@ -30,6 +30,7 @@ type Watcher struct {
 	watches    map[query]*watch
 	generation int
 	epoch      int            // rises when Consul is found to have gone back in time
+	reached    [2]uint64      // the highest indexes that probes have seen in this epoch
 	lastAnswer time.Time      // to a probe
 	probeError *failure.Error // of the latest probe
 }
