@@ -137,7 +137,7 @@ func TestFilesMergeOverTheEnvironment(t *testing.T) {
 	t.Setenv("CONSUL_HTTP_TOKEN", "second")
 	t.Setenv("VAULT_ADDR", "")
 	cfg := mustLoad(t,
-		"1.hcl", "port = 1\nport = 2\nsyslog {}\nvault {}\nconsul { kv_path = \"x/terraform\" }\nbuffer_period { min = \"2s\" }\nguard { max_destroy = 0 }\n"+taskWith(`guard { min_instances = 3 }`),
+		"1.hcl", "port = 1\nport = 2\nid = env(\"CONSUL_TOKEN\")\nsyslog {}\nvault {}\nconsul { kv_path = \"x/terraform\" }\nbuffer_period { min = \"2s\" }\nguard { max_destroy = 0 }\n"+taskWith(`guard { min_instances = 3 }`),
 		"2.json", `{"consul": {"tls": {"server_name": "c"}}, "driver": {"terraform": {"backend": {"consul": {"gzip": false}}}}}`,
 		"notes.txt", "not read")
 	same(t, "port", cfg.Port, 2)

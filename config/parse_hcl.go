@@ -28,7 +28,7 @@ func (r *report) parseHCL(name string, src []byte) *node {
 	if !r.checkDepth(name, plain) {
 		return nil
 	}
-	file, diags := hclsyntax.ParseConfig(plain, name, hcl.InitialPos)
+	file, diags := parseAllowingRepeats(name, plain)
 	if !diags.HasErrors() {
 		return r.fromBody(file.Body.(*hclsyntax.Body))
 	}
@@ -47,6 +47,22 @@ func (r *report) parseHCL(name string, src []byte) *node {
 	}
 	r.errorf(worst.at, "%s", worst.message)
 	return nil
+}
+
+// parseAllowingRepeats parses HCL 2, which would drop an attribute that is set
+// again. So each repeat gets another first letter in src, and fromBody reads the
+// names from the original.
+func parseAllowingRepeats(name string, src []byte) (*hcl.File, hcl.Diagnostics) {
+	for letter := byte('A'); ; letter++ {
+		file, diags := hclsyntax.ParseConfig(src, name, hcl.InitialPos)
+		other := func(d *hcl.Diagnostic) bool { return d.Summary != "Attribute redefined" }
+		if len(diags) == 0 || slices.ContainsFunc(diags, other) || letter > 'D' {
+			return file, diags
+		}
+		for _, d := range diags {
+			src[d.Subject.Start.Byte] = letter
+		}
+	}
 }
 
 var bareQuotes = regexp.MustCompile(`\{\{-?\s*([a-zA-Z ]*[a-zA-Z]) +"`)
@@ -100,7 +116,8 @@ func withinDepth(name string, src []byte) (hcl.Range, bool) {
 func (r *report) fromBody(body *hclsyntax.Body) *node {
 	object := &node{kind: objectNode, at: body.SrcRange}
 	for _, attribute := range body.Attributes {
-		object.add(attribute.Name, attribute.NameRange, r.fromExpression(attribute.Expr))
+		name := string(attribute.NameRange.SliceBytes(r.sources[attribute.NameRange.Filename]))
+		object.add(name, attribute.NameRange, r.fromExpression(attribute.Expr))
 	}
 	for _, block := range body.Blocks {
 		for i, label := range block.Labels {

@@ -159,6 +159,21 @@ func TestDashboard(t *testing.T) {
 	b.await("2 disabled")
 	equal(t, "it fits a phone", b.eval("document.documentElement.scrollWidth <= 375"), "true")
 	b.screenshot("dashboard-phone")
+
+	var many []string
+	for i := range 1000 {
+		many = append(many, pool(fmt.Sprint("t", i), "enabled = false"))
+	}
+	s.configure(append(many, `api_token_file = "token"`)...)
+	d.ask(200, "POST", "/v1/reload", "")
+	b.await("1000 disabled", "800 more tasks")
+	t.Log("filtering 1,000 tasks took", b.eval(`(f => {
+		const begun = performance.now();
+		f.value = "t999";
+		f.dispatchEvent(new Event("input"));
+		return document.body.offsetHeight && performance.now() - begun;
+	})(document.getElementById("filter"))`), "ms")
+	equal(t, "filtered", b.eval(order), "t999")
 	d.stop()
 	b.await("Lost the daemon")
 }

@@ -252,7 +252,7 @@ func TestDriftIsReportedOrRepaired(t *testing.T) {
 
 func TestDeleteWithDestroy(t *testing.T) {
 	s := newSite(t)
-	s.configure(pool("web", `buffer_period { min = "10s" }`))
+	s.configure(pool("web", `buffer_period { min = "40s" }`))
 	d := s.inStep("a", "b")
 	s.failing("delete", -1, "403 Forbidden")
 	s.consul.Add("web", "c")
