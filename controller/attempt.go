@@ -219,6 +219,10 @@ func (a *attempt) absorb() {
 		run.Checkpoint = out.Checkpoint
 	}
 	if out.Started {
-		a.memory.Approval = nil // it is spent
+		a.memory.Approval = nil // it is spent, and so is one that a hold has carried
+		if hold := a.memory.Hold; hold != nil {
+			a.memory.Hold = new(*hold)
+			a.memory.Hold.ReplaceTainted = false
+		}
 	}
 }
