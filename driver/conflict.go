@@ -141,6 +141,8 @@ func (l *Locked) settleErrored(ctx context.Context, choice state.Choice) error {
 	switch {
 	case errored.exists() && !errored.opaque && errored.lineage == l.current.lineage && errored.sameObjects(l.current):
 		l.note(hclog.Info, "the backend already has all that is in %s", erroredFile)
+	case obstacle != "" && l.carriedOnElsewhere(base) && l.current.knowsAllMadeBy(base, errored):
+		l.note(hclog.Info, "another host has run the task since, and %s has no object that the backend lacks", erroredFile)
 	case choice == state.Fresh:
 		l.note(hclog.Warn, "going on with the backend's state, as the operator chose")
 	case obstacle == "" || choice == state.Restore && errored.exists():
@@ -162,6 +164,13 @@ func (l *Locked) settleErrored(ctx context.Context, choice state.Choice) error {
 		return err
 	}
 	return l.pruneArchive("errored")
+}
+
+// carriedOnElsewhere reports whether Lockstep has recorded a later state than
+// this folder has seen.
+func (l *Locked) carriedOnElsewhere(lastSeen stateFile) bool {
+	mark := l.ledger.Mark
+	return lastSeen.exists() && mark != nil && mark.Lineage == l.current.lineage && mark.Serial > lastSeen.serial
 }
 
 // push writes a state file to the backend, and checks that it arrived.

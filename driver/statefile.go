@@ -146,3 +146,17 @@ func (s stateFile) foreignWrite(base, final stateFile) string {
 	}
 	return ""
 }
+
+// knowsAllMadeBy reports whether s has every object that the run from base to
+// final created. Its updates and deletes can be found again by a refresh.
+func (s stateFile) knowsAllMadeBy(base, final stateFile) bool {
+	for address, made := range final.objects {
+		same := func(other object) bool {
+			return sameJSON(made.attributes, other.attributes) || made.id() != "" && made.id() == other.id()
+		}
+		if !same(base.objects[address]) && !same(s.objects[address]) {
+			return false
+		}
+	}
+	return final.exists() && !final.opaque && s.lineage == final.lineage
+}

@@ -44,6 +44,15 @@ func TestOnlyARunsOwnWritesMayBeOverwritten(t *testing.T) {
 	}
 }
 
+func TestAFileWithAnUnknownObjectIsNeverSetAside(t *testing.T) {
+	base, final := stateOf(t, "L", 1, "a=1"), stateOf(t, "L", 2, "a=1 b=2")
+	for backend, want := range map[string]bool{"a=1 b=2 c=3": true, "b=2": true, "a=1": false, "a=1 b=9": false} {
+		if got := stateOf(t, "L", 9, backend).knowsAllMadeBy(base, final); got != want {
+			t.Errorf("%s: got %v", backend, got)
+		}
+	}
+}
+
 func TestAddressesAreSpeltAsTerraformSpellsThem(t *testing.T) {
 	if s := stateOf(t, "L", 1, `${"}=7`); s.objects[`module.m.t.n["$${\"}"]`].id() != "7" {
 		t.Error(s.objects)

@@ -210,6 +210,16 @@ func TestErroredStateIsPushedUnlessSomebodyElseWrote(t *testing.T) {
 		contains(t, report.Error, "state_conflict", "both are kept")
 		equal(t, "changes", s.once(0, "-on-state-conflict=restore").Counts, state.Counts{})
 		equal(t, "calls to create", len(s.device.Calls("create")), 3)
+
+		// A file with only an update in it gives way once another host has carried on.
+		s.consul.Register(testenv.Instance{Service: "web", ID: "a", Port: 81})
+		strand("b")
+		s.consul.Add("web", "d")
+		other := siteOn(t, s.consul, s.device)
+		other.engine = s.engine
+		other.configure(pool("web"))
+		other.once(0)
+		equal(t, "changes", s.once(0).Counts, state.Counts{})
 	})
 }
 
