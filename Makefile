@@ -15,8 +15,9 @@ demo: build ## a pool that follows a dev Consul; KEEP=1 leaves it running
 	examples/demo/run bin/lockstep
 
 # Most of an end-to-end test is waiting, so more run at once than there are cores.
+# Go's cache can't see the binary that those tests build, so it is turned off.
 test: tools ## unit and end-to-end tests
-	go test -race -parallel 8 -timeout 20m ./...
+	go test -race -count 1 -parallel 8 -timeout 20m ./...
 
 lint:
 	.ci/tools golangci-lint
