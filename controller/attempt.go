@@ -86,6 +86,12 @@ func (a *attempt) phase(phase Phase, detail string) {
 	}
 }
 
+func (a *attempt) showRunning() {
+	a.announce(a.e)
+	a.publish(a.e)
+	a.phase(Running, "")
+}
+
 func (a *attempt) takeSlot(ctx context.Context) error {
 	return a.slot.take(ctx, func() {
 		a.phase(Waiting, "for one of max_parallel_tasks")
@@ -132,9 +138,7 @@ func (a *attempt) applyLocked(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	a.announce(a.e)
-	a.publish(a.e)
-	a.phase(Running, "")
+	a.showRunning()
 
 	a.outcome, err = locked.Apply(a.c.o.Interrupt, request)
 	a.absorb()
@@ -181,7 +185,7 @@ func (a *attempt) request(ctx context.Context) (r driver.Request, err error) {
 	// With refresh = "drift", a check that changes keep putting off is made up for here.
 	overdue := task.Drift.Action == "repair" && reached(a.nextDrift.Add(task.Drift.Interval), time.Now())
 	routine := (run.Trigger.Kind == state.TriggerChange || run.Trigger.Kind == state.TriggerSchedule) && !a.retries.failing() && !overdue
-	a.record.NoRefresh = task.Refresh == "drift" && routine || a.lag.hidesObjects() && routine || a.retries.skipRefresh(hasChanges)
+	a.record.NoRefresh = routine && (task.Refresh == "drift" || a.lag.hidesObjects()) || a.retries.skipRefresh(hasChanges)
 	a.record.Parallelism = a.retries.parallelism()
 
 	r = driver.Request{
@@ -191,9 +195,7 @@ func (a *attempt) request(ctx context.Context) (r driver.Request, err error) {
 		Recovered: func(dead state.Run) error { return a.recovered(a.c.o.Interrupt, dead) },
 		Applying: func() {
 			a.e.quiet = false
-			a.announce(a.e)
-			a.publish(a.e)
-			a.phase(Running, "")
+			a.showRunning()
 		},
 	}
 	if approval := a.memory.Approval; approval != nil && approval.Plan == "" && approval.Code != failure.InputsUntrusted {

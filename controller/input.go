@@ -33,10 +33,9 @@ func (a *attempt) read(ctx context.Context) error {
 			} else if err != nil {
 				return err
 			}
-		}
-		if a.reading = reading; !a.destroying() {
 			a.watches.Trust()
 		}
+		a.reading = reading
 		return nil
 	}
 }

@@ -247,7 +247,7 @@ func (l *loop) noteIndexes(ctx context.Context, reading watch.Reading) {
 	}
 	l.watches.Trust()
 	summary := reading.Summary()
-	behind := summary.Behind(l.memory.Applied) || l.memory.Applied.Rewind != nil
+	behind := summary.Indexes.Behind(l.memory.Applied.Indexes) || l.memory.Applied.Rewind != nil
 	for key, source := range summary.Sources {
 		behind = behind || source.Index < l.memory.Applied.Sources[key].Index
 	}

@@ -33,8 +33,6 @@ func stateKey(backend *config.ConsulBackend, task string) string {
 	return backend.Path + "-env:" + task
 }
 
-func stateRule(key string) string { return fmt.Sprintf(`key_prefix %q { policy = "write" }`, key) }
-
 // locationArguments are those of any backend that say where a state is, and
 // not how to get at it.
 var locationArguments = []string{
@@ -122,7 +120,7 @@ func (f *folder) readConsulState(ctx context.Context) ([]byte, error) {
 	get := func(key string) ([]byte, error) {
 		pair, _, err := f.states.Client.KV().Get(key, f.states.Query(ctx))
 		if err != nil {
-			return nil, consul.Explain(err, "reading the state", stateRule(key))
+			return nil, consul.Explain(err, "reading the state", consul.WriteRule(key))
 		}
 		if pair == nil {
 			return nil, nil
@@ -161,7 +159,7 @@ func (l *Locked) seed(ctx context.Context) (stateFile, error) {
 
 	key := stateKey(l.backend.Consul, l.task.Name)
 	if _, err := l.stateTxn(ctx, &api.KVTxnOp{Verb: api.KVCAS, Key: key, Value: packed.Bytes()}); err != nil {
-		return stateFile{}, consul.Explain(err, "creating the state", stateRule(key))
+		return stateFile{}, consul.Explain(err, "creating the state", consul.WriteRule(key))
 	}
 	return parseState(raw)
 }
@@ -193,5 +191,5 @@ func (l *Locked) confirmState(ctx context.Context, before stateFile, changed boo
 	if split := l.states.Client.CheckSplit(ctx); split != nil {
 		return failure.From(split, failure.ConsulSplitCluster).With("after the apply: %v", err)
 	}
-	return consul.Explain(err, "confirming that the state was saved", stateRule(key))
+	return consul.Explain(err, "confirming that the state was saved", consul.WriteRule(key))
 }

@@ -45,7 +45,7 @@ func (l *Locked) removeState(ctx context.Context) error {
 	case l.backend.Consul != nil:
 		key := stateKey(l.backend.Consul, l.task.Name)
 		if _, err := l.stateTxn(ctx, &api.KVTxnOp{Verb: api.KVDelete, Key: key}); err != nil {
-			return consul.Explain(err, "deleting the state", stateRule(key))
+			return consul.Explain(err, "deleting the state", consul.WriteRule(key))
 		}
 		return nil
 	case l.task.Name == "default":

@@ -2,7 +2,6 @@ package state
 
 import (
 	"context"
-	"fmt"
 	"strings"
 	"time"
 
@@ -66,7 +65,7 @@ func (c consulDB) explain(err error, doing string) error {
 	if err == nil {
 		return nil
 	}
-	return consul.Explain(err, doing+" "+c.prefix, fmt.Sprintf(`key_prefix %q { policy = "write" }`, c.prefix))
+	return consul.Explain(err, doing+" "+c.prefix, consul.WriteRule(c.prefix))
 }
 
 func (c consulDB) get(ctx context.Context, key string) ([]byte, error) {

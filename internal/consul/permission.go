@@ -21,7 +21,7 @@ var (
 
 // Permission is one thing that a token may be allowed to do.
 type Permission struct {
-	Resource string // node, service, key or session
+	Resource string // such as node, service or key
 	Segment  string // its name
 	Access   string // read or write
 }
@@ -30,6 +30,9 @@ type Permission struct {
 func (p Permission) String() string {
 	return fmt.Sprintf("%s %q { policy = %q }", p.Resource, p.Segment, p.Access)
 }
+
+// WriteRule is the rule that lets a token write every key with a prefix.
+func WriteRule(prefix string) string { return Permission{"key_prefix", prefix, "write"}.String() }
 
 // Denied returns those of up to 64 permissions that the token lacks. It asks
 // the endpoint that Consul's own UI asks. That one is not documented, so

@@ -175,7 +175,7 @@ func (d Doctor) tryLock(ctx context.Context, scope lease.Scope, base string) err
 		// The rule for the scratch key itself would be of no use.
 		prefix, _, _ := strings.Cut(base, ".doctor-")
 		return failure.New(failure.ACLDenied, "Consul refused the token a lock under %s", prefix).
-			Advise("Give the token this rule: key_prefix %q { policy = \"write\" }. `lockstep doctor -policy` prints all that it needs.", prefix)
+			Advise("Give the token this rule: %s. `lockstep doctor -policy` prints all that it needs.", consul.WriteRule(prefix))
 	}
 	if err != nil {
 		return err

@@ -132,7 +132,7 @@ func (s *Session) try(ctx context.Context, r Request, pair *api.KVPair) (*Lock, 
 		defer cancel()
 		_ = s.clear(parting, r.Base, s.ID)
 	}
-	return nil, nil, consul.Explain(err, "acquiring "+key, keyRule(r.Base))
+	return nil, nil, consul.Explain(err, "acquiring "+key, consul.WriteRule(r.Base))
 }
 
 func foreignKey(pair *api.KVPair) error {

@@ -32,7 +32,6 @@ type Lock struct {
 
 func lockKey(base string) string { return base + "/.lock" }
 func infoKey(base string) string { return base + "/.lockinfo" }
-func keyRule(base string) string { return fmt.Sprintf(`key_prefix %q { policy = "write" }`, base) }
 
 // Context ends when the lock is lost, in doubt, or released.
 func (l *Lock) Context() context.Context { return l.ctx }
@@ -79,7 +78,7 @@ func (s Scope) clear(ctx context.Context, base, session string) error {
 	if err == nil || errors.Is(err, ErrRefused) {
 		return nil
 	}
-	return consul.Explain(err, "releasing the lock", keyRule(base))
+	return consul.Explain(err, "releasing the lock", consul.WriteRule(base))
 }
 
 // Txn carries out key operations, all or none.
@@ -133,7 +132,7 @@ func (s Scope) await(ctx context.Context, key string, index uint64, wait time.Du
 	options.WaitIndex, options.WaitTime = index, wait
 	pair, meta, err := s.Client.KV().Get(key, options)
 	if err != nil {
-		return nil, 0, consul.Explain(err, "reading "+key, keyRule(key))
+		return nil, 0, consul.Explain(err, "reading "+key, consul.WriteRule(key))
 	}
 	return pair, max(meta.LastIndex, 1), nil
 }

@@ -9,10 +9,8 @@ import (
 // differs, and to judge one that is smaller.
 type Summary struct {
 	Digest  string            `json:"digest"`  // of all that the task watches
-	Trigger string            `json:"trigger"` // of the part that triggers a run
 	Sources map[string]Source `json:"sources"` // by query
-	// Indexes are those of all Consul's keys and of all its nodes; 0 if unknown.
-	Indexes [2]uint64 `json:"indexes"`
+	Indexes Indexes           `json:"indexes"`
 	// Rewind is set once Consul's index is seen behind this summary's.
 	Rewind *Rewind `json:"rewind,omitempty"`
 }
@@ -32,10 +30,13 @@ type Rewind struct {
 	Since  time.Time `json:"since"`
 }
 
-// Behind reports whether Consul as a whole was further on at other than at s.
-func (s Summary) Behind(other Summary) bool {
-	for i, index := range s.Indexes {
-		if index > 0 && index < other.Indexes[i] {
+// Indexes are those of all Consul's keys and of all its nodes; 0 if unknown.
+type Indexes [2]uint64
+
+// Behind reports whether Consul as a whole was further on at other.
+func (now Indexes) Behind(other Indexes) bool {
+	for i, index := range now {
+		if index > 0 && index < other[i] {
 			return true
 		}
 	}

@@ -57,7 +57,7 @@ func (w *Watcher) noteProbe(err error) {
 }
 
 // indexes returns those of all keys and of all nodes, or 0 for one that is unknown.
-func (w *Watcher) indexes(ctx context.Context) (indexes [2]uint64) {
+func (w *Watcher) indexes(ctx context.Context) (indexes snapshot.Indexes) {
 	ctx, cancel := context.WithTimeout(ctx, probeInterval)
 	defer cancel()
 	if _, meta, err := w.client.KV().Keys(absent+"/", "", scope{}.options(ctx)); err == nil {
@@ -71,11 +71,11 @@ func (w *Watcher) indexes(ctx context.Context) (indexes [2]uint64) {
 
 // noteIndexes makes every watch read again if Consul has gone back in time.
 // Until one has, its answer is unknown.
-func (w *Watcher) noteIndexes(indexes [2]uint64) {
+func (w *Watcher) noteIndexes(indexes snapshot.Indexes) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !(snapshot.Summary{Indexes: indexes}).Behind(snapshot.Summary{Indexes: w.reached}) {
-		w.reached = [2]uint64{max(w.reached[0], indexes[0]), max(w.reached[1], indexes[1])}
+	if !indexes.Behind(w.reached) {
+		w.reached = snapshot.Indexes{max(w.reached[0], indexes[0]), max(w.reached[1], indexes[1])}
 		return
 	}
 	w.log.Warn("Consul's index went backwards: it was rebuilt or restored")

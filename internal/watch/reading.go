@@ -139,7 +139,7 @@ func (r Reading) Instances() (count int, watched bool) {
 
 // Summary is what to remember of the reading, once it has been applied.
 func (r Reading) Summary() snapshot.Summary {
-	summary := snapshot.Summary{Digest: r.Digest, Trigger: r.Trigger, Sources: map[string]snapshot.Source{}}
+	summary := snapshot.Summary{Digest: r.Digest, Sources: map[string]snapshot.Source{}}
 	r.watcher.mu.Lock()
 	summary.Indexes = r.watcher.reached
 	r.watcher.mu.Unlock()

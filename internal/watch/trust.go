@@ -90,7 +90,7 @@ func (s *Subscription) checkRewind(ctx context.Context, r Reading, shrunk []part
 	}
 	if applied.Rewind == nil {
 		i := slices.IndexFunc(shrunk, func(p part) bool { return s.rewound(ctx, p, applied.Sources[p.key()]) })
-		if i < 0 && !(snapshot.Summary{Indexes: s.watcher.indexes(ctx)}).Behind(*applied) {
+		if i < 0 && !s.watcher.indexes(ctx).Behind(applied.Indexes) {
 			return nil
 		}
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
 )
 
 // Watcher owns the watches.
@@ -29,10 +30,10 @@ type Watcher struct {
 	mu         sync.Mutex
 	watches    map[query]*watch
 	generation int
-	epoch      int            // rises when Consul is found to have gone back in time
-	reached    [2]uint64      // the highest indexes that probes have seen in this epoch
-	lastAnswer time.Time      // to a probe
-	probeError *failure.Error // of the latest probe
+	epoch      int              // rises when Consul is found to have gone back in time
+	reached    snapshot.Indexes // the highest indexes that probes have seen in this epoch
+	lastAnswer time.Time        // to a probe
+	probeError *failure.Error   // of the latest probe
 }
 
 // New returns a Watcher. kvNamespace is for key queries that name none.
