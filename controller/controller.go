@@ -30,6 +30,8 @@ import (
 var (
 	ErrNotFound = errors.New("not found")
 	ErrRefused  = errors.New("refused")
+	// ErrMoved means that the request is for the task's next owner in the cluster.
+	ErrMoved = errors.New("the task has moved to another member")
 )
 
 type requestError struct {

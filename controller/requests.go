@@ -103,7 +103,11 @@ func (c *Controller) ask(name string, build func(Status) (request, error)) (Tick
 	if err != nil {
 		return Ticket{}, err
 	}
-	req, err := build(r.snapshotStatus())
+	status := r.snapshotStatus()
+	if status.Remote {
+		return Ticket{}, ErrMoved
+	}
+	req, err := build(status)
 	if err != nil {
 		return Ticket{}, err
 	}
@@ -115,8 +119,10 @@ func (c *Controller) ask(name string, build func(Status) (request, error)) (Tick
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case r.status.Remote || r.stopped:
-		return Ticket{}, failure.New(failure.Interrupted, "task %q is not running here just now; try again", name)
+	case r.status.Remote:
+		return Ticket{}, ErrMoved
+	case r.stopped:
+		return Ticket{}, errStopped
 	case len(r.requests) >= maxRequests:
 		return Ticket{}, refuse("%d requests are already waiting for task %q", maxRequests, name)
 	}

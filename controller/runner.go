@@ -13,7 +13,10 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-var errRedefined = failure.New(failure.Interrupted, "the task was changed, disabled or deleted")
+var (
+	errRedefined = failure.New(failure.Interrupted, "the task was changed, disabled or deleted")
+	errStopped   = failure.New(failure.Interrupted, "the task was deleted, or the daemon is stopping")
+)
 
 // runner is a task's mailbox: what others tell its goroutine, and what that
 // goroutine shows them. The goroutine's own state is in its loop.
@@ -106,7 +109,7 @@ func (r *runner) run(ctx context.Context) {
 		r.mu.Lock()
 		r.stopped = true
 		r.mu.Unlock()
-		r.failRequests(failure.New(failure.Interrupted, "the task was deleted, or the daemon is stopping"))
+		r.failRequests(errStopped)
 	}()
 	for ctx.Err() == nil && !r.c.retire(r) {
 		if r.c.o.Cluster == nil {
@@ -140,7 +143,7 @@ func (r *runner) ownWhenClaimed(ctx context.Context) {
 	r.own(keeping, claim.Lock)
 
 	r.show(func(s *Status) { *s = Status{Task: s.Task, Origin: s.Origin, Phase: Waiting, Remote: true} })
-	r.failRequests(failure.New(failure.Interrupted, "the task has moved to another member; try again"))
+	r.failRequests(ErrMoved)
 	_ = consul.Persist(claim.Session.Context(), claim.Release) // or else it ends with the session
 }
 

@@ -100,6 +100,31 @@ func TestAnyMemberAnswersForEveryTask(t *testing.T) {
 	contains(t, s.run(15, "validate", "-config-dir=conf"), "can't use the local backend", "shared api_token_file")
 }
 
+func TestARequestFollowsATaskThatMoves(t *testing.T) {
+	s := newSite(t)
+	owner := s.join("one", s.address, pool("web"))
+	owner.awaitShares(map[string]int{"one": 1})
+	stranger := s.join("two", s.address, pool("web"))
+	stranger.awaitShares(map[string]int{"one": 1})
+
+	lock, err := s.consul.LockKey(lockKey("web"))
+	must(t, err)
+	_, err = lock.Lock(nil)
+	must(t, err)
+	run := s.spawn(stranger.lockstep("task", "run", "web"))
+	s.awaitOutput(owner.Process, "waiting for the lock")
+	owner.stop()
+	s.awaitOutput(stranger.Process, "waiting for the lock")
+	must(t, lock.Unlock())
+	equal(t, "exit code", run.Wait(), 0)
+
+	// A new task may be claimed by its maker before the others have heard of it.
+	s.join("three", s.address, pool("web"))
+	for i := range 4 {
+		stranger.ask(201, "POST", "/v1/tasks?run=now", poolRequest(fmt.Sprint("new", i), ""))
+	}
+}
+
 // overlaps finds calls for one task from two Terraform processes whose spans of
 // work overlap. An object's name starts with its task's, and a dash.
 func overlaps(calls []device.Call) (found []string) {
@@ -131,9 +156,6 @@ func overlaps(calls []device.Call) (found []string) {
 func TestAClusterSurvivesTheLossOfMembersAndOfConsulsLeader(t *testing.T) {
 	t.Parallel()
 	servers := testenv.StartCluster(t, 3)
-	leader, err := servers[0].Status().Leader()
-	must(t, err)
-	slices.SortFunc(servers, func(a, b *testenv.Consul) int { return strings.Count(a.Raft, leader) - strings.Count(b.Raft, leader) })
 	s := siteOn(t, servers[0], device.Start(t))
 	s.device.Inject(func(r device.Request) device.Fault {
 		if r.Op == "update" {

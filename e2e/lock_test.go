@@ -145,9 +145,6 @@ func TestACutOffRunStopsBeforeItsLockCanPass(t *testing.T) {
 func TestAnElectionIsNeitherAFailureNorASplit(t *testing.T) {
 	t.Parallel()
 	servers := testenv.StartCluster(t, 3)
-	leader, err := servers[0].Status().Leader()
-	must(t, err)
-	slices.SortFunc(servers, func(a, b *testenv.Consul) int { return strings.Count(a.Raft, leader) - strings.Count(b.Raft, leader) })
 	s := siteOn(t, servers[0], device.Start(t))
 	s.address = testenv.StartProxy(t, servers[0].Address, servers[1].Address).Address
 	s.configure(pool("web"))

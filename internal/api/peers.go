@@ -2,30 +2,21 @@ package api
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"net/http"
-	"net/http/httputil"
-	"net/url"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
-	"github.com/lockstep-sync/lockstep/state"
 )
 
-const (
-	// peerLimit is how long another member may take over a read.
-	peerLimit = 2 * time.Second
-	// ownerLimit is how long a request waits for a task that is between owners.
-	ownerLimit = 5 * time.Second
-)
+// peerLimit is how long another member may take over a read.
+const peerLimit = 2 * time.Second
 
 func (c *call) forwarded() bool { return c.Request.Header.Get(forwardedHeader) != "" }
 
@@ -45,99 +36,6 @@ func (s *Server) peerClient(c *call, peer cluster.Peer) *Client {
 		base: s.peerURL(peer), token: security.token, http: &http.Client{Transport: security.peerCalls},
 		header: http.Header{forwardedHeader: {c.caller}},
 	}
-}
-
-// owner returns the other member that runs a task, or nil if this one does. It
-// waits a little for a task that has just been made, or is moving.
-func (s *Server) owner(c *call, name string, patience time.Duration) (*cluster.Peer, error) {
-	if s.Cluster == nil {
-		return nil, nil
-	}
-	if _, err := s.Controller.Task(name); err != nil || c.Method != http.MethodGet {
-		// Another member may have changed the task a moment ago.
-		ctx, cancel := context.WithTimeout(c.Context(), peerLimit)
-		defer cancel()
-		_ = s.Controller.Load(ctx)
-	}
-	for deadline := time.Now().Add(patience); ; {
-		task, err := s.Controller.Task(name)
-		if err == nil && !task.Remote {
-			return nil, nil
-		}
-		if peer, owned := s.Cluster.Owner(name); owned && !peer.Is(s.Cluster.Self()) && !c.forwarded() {
-			return &peer, nil
-		}
-		if err != nil {
-			return nil, err
-		}
-		if time.Now().After(deadline) || c.Context().Err() != nil {
-			return nil, errNoOwner
-		}
-		time.Sleep(50 * time.Millisecond)
-	}
-}
-
-var errNoOwner = statusError{http.StatusServiceUnavailable, "the task is between two members of the cluster; try again shortly"}
-
-// atOwner has the member that runs a task answer for it. If that one can't, a
-// read is answered here, from the store.
-func (s *Server) atOwner(handle func(*call) error) func(*call) error {
-	return func(c *call) error {
-		security, isRead := s.security.Load(), c.Method == http.MethodGet
-		transport, patience := security.peerCalls, ownerLimit
-		if isRead {
-			transport, patience = security.peerReads, 0
-		}
-		peer, err := s.owner(c, c.PathValue("name"), patience)
-		if peer != nil {
-			if err = s.forward(c, *peer, transport); err == nil {
-				return nil
-			}
-		}
-		if err != nil && (!isRead || errors.Is(err, controller.ErrNotFound)) {
-			return err
-		}
-		return handle(c)
-	}
-}
-
-func (s *Server) forward(c *call, peer cluster.Peer, transport http.RoundTripper) (failed error) {
-	target, err := url.Parse(s.peerURL(peer))
-	if err != nil {
-		return err
-	}
-	c.takeTime()
-	proxy := &httputil.ReverseProxy{
-		Transport: transport, FlushInterval: -1,
-		ErrorLog: s.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
-		Rewrite: func(r *httputil.ProxyRequest) {
-			r.SetURL(target)
-			// The origin was checked against the name by which this member was called.
-			r.Out.Header = http.Header{forwardedHeader: {c.caller}, "Authorization": r.In.Header["Authorization"]}
-		},
-		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
-			failed = statusError{http.StatusServiceUnavailable, "the task's owner, " + peer.ID + ", did not answer: " + err.Error()}
-		},
-	}
-	proxy.ServeHTTP(c.ResponseWriter, c.Request)
-	return failed
-}
-
-// runAndWait runs a task, wherever it is, and returns the run.
-func (s *Server) runAndWait(c *call, name string) (state.Run, error) {
-	c.takeTime()
-	peer, err := s.owner(c, name, ownerLimit)
-	if err != nil {
-		return state.Run{}, err
-	}
-	if peer != nil {
-		return s.peerClient(c, *peer).Run(c.Context(), name)
-	}
-	ticket, err := s.Controller.RunNow(name, c.caller)
-	if err != nil {
-		return state.Run{}, err
-	}
-	return ticket.Wait(c.Context())
 }
 
 // gather returns the status of every task, each from its owner. For another

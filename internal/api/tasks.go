@@ -3,7 +3,6 @@ package api
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -37,9 +36,7 @@ func (s *Server) listTasks(c *call) error {
 }
 
 func (s *Server) getTask(c *call) error {
-	if _, err := s.owner(c, c.PathValue("name"), 0); err != nil && !errors.Is(err, errNoOwner) {
-		return err
-	}
+	s.catchUp(c, c.PathValue("name"))
 	status, err := s.Controller.Task(c.PathValue("name"))
 	if err != nil {
 		return err

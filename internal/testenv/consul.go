@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -43,7 +44,7 @@ func StartConsul(t testing.TB, config ...string) *Consul {
 	return c
 }
 
-// StartCluster starts n servers that keep their data, as one cluster.
+// StartCluster starts n servers that keep their data, as one cluster. Its leader comes last.
 func StartCluster(t testing.TB, n int, config ...string) []*Consul {
 	t.Helper()
 	servers := make([]*Consul, n)
@@ -57,6 +58,11 @@ func StartCluster(t testing.TB, n int, config ...string) []*Consul {
 	}
 	for _, server := range servers {
 		server.AwaitReady()
+	}
+	leader, err := servers[0].Status().Leader()
+	Must(t, err)
+	if i := slices.IndexFunc(servers, func(c *Consul) bool { return c.Raft == leader }); i >= 0 {
+		servers[i], servers[n-1] = servers[n-1], servers[i]
 	}
 	return servers
 }

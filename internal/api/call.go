@@ -1,0 +1,117 @@
+package api
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
+
+const maxBody = 1 << 20
+
+// call is one request, and the means to answer it.
+type call struct {
+	http.ResponseWriter
+	*http.Request
+	id     string
+	caller string // who is asking, for the record
+	body   []byte // kept, since a request may be made of one member after another
+}
+
+// statusError is a refusal with its HTTP status.
+type statusError struct {
+	status  int
+	message string
+}
+
+func (e statusError) Error() string { return e.message }
+
+func badRequest(format string, args ...any) error {
+	return statusError{http.StatusBadRequest, fmt.Sprintf(format, args...)}
+}
+
+func (s *Server) fail(c *call, err error) {
+	code := http.StatusInternalServerError
+	if refusal, ok := errors.AsType[statusError](err); ok {
+		code = refusal.status
+	} else if errors.Is(err, controller.ErrNotFound) {
+		code = http.StatusNotFound
+	} else if errors.Is(err, controller.ErrRefused) {
+		code = http.StatusBadRequest
+	}
+	body := errorBody{Message: s.Redactor.String(err.Error())}
+	if known, ok := errors.AsType[*failure.Error](err); ok {
+		known = s.Redactor.Error(known)
+		body.Code, body.Evidence, body.Advice = known.Code, known.Evidence, known.Advice
+	}
+	_ = c.send(code, errorReply{Error: body, RequestID: c.id})
+}
+
+func (c *call) send(code int, body any) error {
+	encoded, err := json.Marshal(body)
+	if err != nil {
+		return err
+	}
+	c.setHeader("Content-Type", "application/json")
+	c.WriteHeader(code)
+	_, _ = c.ResponseWriter.Write(append(encoded, '\n')) // the caller has gone
+	return nil
+}
+
+func (c *call) reply(code int, r Reply) error {
+	r.RequestID = c.id
+	return c.send(code, r)
+}
+
+func (c *call) setHeader(name, value string) { c.ResponseWriter.Header().Set(name, value) }
+
+// takeTime lifts the limit on how long an answer may take.
+func (c *call) takeTime() {
+	_ = http.NewResponseController(c.ResponseWriter).SetWriteDeadline(time.Time{})
+}
+
+func (c *call) readBody() (err error) {
+	c.body, err = io.ReadAll(http.MaxBytesReader(c.ResponseWriter, c.Body, maxBody))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return statusError{http.StatusRequestEntityTooLarge, "the request's body is larger than the limit of 1 MiB"}
+	}
+	if err != nil {
+		return badRequest("reading the request: %v", err)
+	}
+	return nil
+}
+
+// decode reads a JSON body strictly. An empty one leaves into as it is.
+func (c *call) decode(into any) error {
+	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(c.body, []byte("\ufeff"))))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(into); err != nil && !errors.Is(err, io.EOF) {
+		return badRequest("the request's body is not the JSON that this route takes: %v", err)
+	}
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return badRequest("the request's body goes on after its JSON value")
+	}
+	return nil
+}
+
+// option returns a query parameter that is empty or one of choices.
+func (c *call) option(name string, choices ...string) (string, error) {
+	value := strings.ToLower(c.URL.Query().Get(name))
+	if value != "" && !slices.Contains(choices, value) {
+		return "", badRequest("the parameter %s is one of %s, not %q", name, strings.Join(choices, ", "), value)
+	}
+	return value, nil
+}
+
+func (c *call) flag(name string) (bool, error) {
+	value, err := c.option(name, "true", "false")
+	return value == "true", err
+}

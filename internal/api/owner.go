@@ -1,0 +1,143 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/internal/cluster"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// ownerLimit is how long a request waits for a task that is between owners.
+const ownerLimit = 5 * time.Second
+
+// errNoOwner is the only 503 that a forwarded request can get.
+var errNoOwner = statusError{http.StatusServiceUnavailable, "the task is between two members of the cluster; try again shortly"}
+
+// catchUp takes up what another member may have done to a task a moment ago.
+func (s *Server) catchUp(c *call, name string) {
+	if _, err := s.Controller.Task(name); s.Cluster != nil && (err != nil || c.Method != http.MethodGet) {
+		ctx, cancel := context.WithTimeout(c.Context(), peerLimit)
+		defer cancel()
+		_ = s.Controller.Load(ctx) // or else what is known here will do
+	}
+}
+
+// owner returns the other member that runs a task, or nil if this one does.
+func (s *Server) owner(c *call, name string) (*cluster.Peer, error) {
+	task, err := s.Controller.Task(name)
+	if s.Cluster == nil || err == nil && !task.Remote {
+		return nil, nil
+	}
+	if peer, owned := s.Cluster.Owner(name); owned && !peer.Is(s.Cluster.Self()) && !c.forwarded() {
+		return &peer, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return nil, errNoOwner
+}
+
+// follow makes a request of a task's owner, here or there, and makes it again if
+// the task moves before that is answered. Only the member that was called first
+// does so, which keeps a request from going round in circles.
+func (s *Server) follow(c *call, name string, here func() error, there func(cluster.Peer) error) error {
+	s.catchUp(c, name)
+	for deadline := (time.Time{}); ; time.Sleep(50 * time.Millisecond) {
+		peer, err := s.owner(c, name)
+		if peer != nil {
+			err = there(*peer)
+		} else if err == nil {
+			err = here()
+		}
+		if !errors.Is(err, errNoOwner) && !errors.Is(err, controller.ErrMoved) {
+			return err
+		}
+		if deadline.IsZero() {
+			deadline = time.Now().Add(ownerLimit)
+		}
+		if c.forwarded() || time.Now().After(deadline) || c.Context().Err() != nil {
+			return errNoOwner
+		}
+	}
+}
+
+// atOwner has the member that runs a task carry out a request.
+func (s *Server) atOwner(handle func(*call) error) func(*call) error {
+	return func(c *call) error {
+		return s.follow(c, c.PathValue("name"),
+			func() error { return handle(c) },
+			func(peer cluster.Peer) error { return s.forward(c, peer, s.security.Load().peerCalls) })
+	}
+}
+
+// fromOwner has the member that runs a task answer a read. If that one can't,
+// the read is answered here, from the store.
+func (s *Server) fromOwner(handle func(*call) error) func(*call) error {
+	return func(c *call) error {
+		s.catchUp(c, c.PathValue("name"))
+		if peer, _ := s.owner(c, c.PathValue("name")); peer != nil && s.forward(c, *peer, s.security.Load().peerReads) == nil {
+			return nil
+		}
+		return handle(c)
+	}
+}
+
+// forward passes a request on, and the answer back. If it fails, nothing has been written.
+func (s *Server) forward(c *call, peer cluster.Peer, transport http.RoundTripper) (failed error) {
+	target, err := url.Parse(s.peerURL(peer))
+	if err != nil {
+		return err
+	}
+	c.takeTime()
+	c.Body = io.NopCloser(bytes.NewReader(c.body))
+	proxy := &httputil.ReverseProxy{
+		Transport: transport, FlushInterval: -1,
+		ErrorLog: s.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.SetURL(target)
+			// The origin was checked against the name by which this member was called.
+			r.Out.Header = http.Header{forwardedHeader: {c.caller}, "Authorization": r.In.Header["Authorization"]}
+		},
+		ModifyResponse: func(answer *http.Response) error {
+			if answer.StatusCode == errNoOwner.status {
+				return errNoOwner
+			}
+			return nil
+		},
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
+			if failed = err; !errors.Is(err, errNoOwner) {
+				failed = statusError{http.StatusServiceUnavailable, "the task's owner, " + peer.ID + ", did not answer: " + err.Error()}
+			}
+		},
+	}
+	proxy.ServeHTTP(c.ResponseWriter, c.Request)
+	return failed
+}
+
+// runAndWait runs a task, wherever it is, and returns the run.
+func (s *Server) runAndWait(c *call, name string) (run state.Run, err error) {
+	c.takeTime()
+	here := func() error {
+		ticket, err := s.Controller.RunNow(name, c.caller)
+		if err == nil {
+			run, err = ticket.Wait(c.Context())
+		}
+		return err
+	}
+	there := func(peer cluster.Peer) (err error) {
+		run, err = s.peerClient(c, peer).Run(c.Context(), name)
+		return err
+	}
+	err = s.follow(c, name, here, there)
+	return run, err
+}
