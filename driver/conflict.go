@@ -39,6 +39,10 @@ func (l *Locked) loadState(ctx context.Context, choice state.Choice) (err error)
 	if l.current, err = l.readState(ctx); err != nil {
 		return err
 	}
+	l.copied = nil
+	if saved, _ := readStateFile(l.copyFile()); saved.exists() { // a damaged copy is as good as none
+		l.copied = markOf(saved)
+	}
 	if lost := l.lostState(); lost != nil && choice == "" && !l.secureErrored() {
 		return lost
 	}
@@ -52,10 +56,9 @@ func (l *Locked) loadState(ctx context.Context, choice state.Choice) (err error)
 // held resources. Any Terraform command may have put an empty one in its place,
 // and a restore of the backend an older one.
 func (l *Locked) lostState() *failure.Error {
-	saved, _ := readStateFile(l.copyFile()) // a damaged copy is as good as none
 	mark := l.ledger.Mark
-	if saved.exists() && (mark == nil || mark.Lineage == saved.lineage && mark.Serial < saved.serial) {
-		mark = markOf(saved)
+	if l.copied != nil && (mark == nil || mark.Lineage == l.copied.Lineage && mark.Serial < l.copied.Serial) {
+		mark = l.copied
 	}
 	if mark == nil {
 		return nil
@@ -71,11 +74,11 @@ func (l *Locked) lostState() *failure.Error {
 	}
 	lost := failure.New(failure.StateConflict, "%s", what).
 		With("it last had %d resources, at serial %d of lineage %s", mark.Resources, mark.Serial, mark.Lineage)
-	if !saved.exists() {
+	if l.copied == nil {
 		return lost.With("this host has no copy of it").
 			Advise("Restore the backend, or start afresh with `lockstep task approve -state fresh %s` (for -once: -on-state-conflict fresh).", l.task.Name)
 	}
-	return lost.With("a copy at serial %d is in %s", saved.serial, l.copyFile()).Advise("%s", l.choices("Lockstep's copy", "what the backend has"))
+	return lost.With("a copy at serial %d is in %s", l.copied.Serial, l.copyFile()).Advise("%s", l.choices("Lockstep's copy", "what the backend has"))
 }
 
 func (l *Locked) choices(restored, fresh string) string {
@@ -119,6 +122,7 @@ func (l *Locked) settleLost(ctx context.Context, choice state.Choice, lost error
 	case choice != state.Fresh:
 		return lost
 	case hasCopy:
+		l.copied = nil
 		return l.archive(l.copyFile(), "lost")
 	}
 	return nil
@@ -251,5 +255,9 @@ func (l *Locked) rememberState(ctx context.Context) error {
 	if l.ledger.Mark = markOf(l.current); !l.current.exists() {
 		return nil
 	}
-	return writeFile(l.copyFile(), l.current.raw)
+	if err := writeFile(l.copyFile(), l.current.raw); err != nil {
+		return err
+	}
+	l.copied = markOf(l.current)
+	return nil
 }

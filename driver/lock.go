@@ -39,6 +39,7 @@ type Locked struct {
 	ledgers state.LedgerStore
 	ledger  state.Ledger
 	current stateFile
+	copied  *state.Mark // of the private copy; nil if there is none
 
 	alive   context.Context // ends when the lock is lost, or on Abort
 	cleanup []func()        // in reverse
