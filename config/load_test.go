@@ -212,6 +212,9 @@ func TestLimits(t *testing.T) {
 	nested := func(depth int) string {
 		return `terraform_provider "x" { a = ` + strings.Repeat("[", depth-1) + strings.Repeat("]", depth-1) + " }"
 	}
+	nestedJSON := func(depth int) string {
+		return `{"terraform_provider":{"x":{"a":` + strings.Repeat("[", depth-3) + strings.Repeat("]", depth-3) + "}}}"
+	}
 	tasks := func(n int) string {
 		var list []string
 		for i := range n {
@@ -221,6 +224,7 @@ func TestLimits(t *testing.T) {
 	}
 	for _, c := range []struct{ name, within, beyond string }{
 		{"a.hcl", nested(maxDepth), nested(maxDepth + 1)},
+		{"a.json", nestedJSON(maxDepth), nestedJSON(maxDepth + 1)},
 		{"a.hcl", "", "a = " + strings.Repeat("!", 1<<20) + "true"},
 		{"a.json", "", strings.Repeat("[", 1<<20)},
 		{"a.json", strings.Repeat(" ", maxFileSize), strings.Repeat(" ", maxFileSize+1)},

@@ -201,11 +201,13 @@ func (c *Controller) override(ctx context.Context, name string, change func(*sta
 	earlier := o.Task
 	change(&o)
 
+	if !o.Deleted && !bytes.Equal(o.Task, earlier) {
+		if defs, _ := define(cfg, map[string]state.Override{name: o}); defs[name].broken != nil {
+			return refuse("%s", defs[name].broken.Message)
+		}
+	}
 	next := maps.Clone(c.overrides)
 	next[name] = o
-	if defs, _ := define(cfg, next); !o.Deleted && defs[name].broken != nil && !bytes.Equal(o.Task, earlier) {
-		return refuse("%s", defs[name].broken.Message)
-	}
 	// A request that is cut off must not leave the store and the tasks at odds.
 	ctx = context.WithoutCancel(ctx)
 	save := func() error { return c.o.Store.SaveOverride(ctx, o) }
