@@ -17,17 +17,14 @@ func (c *Controller) Decode(body json.RawMessage) (config.Task, error) {
 	return task, nil
 }
 
-// Create adds a task, which then runs after its buffer period.
-func (c *Controller) Create(ctx context.Context, body json.RawMessage) (config.Task, error) {
-	task, err := c.Decode(body)
-	if err != nil {
-		return task, err
-	}
-	return task, c.edit(ctx, func() error {
-		if err := c.CheckFree(task.Name); err != nil {
+// Create adds a task, which then runs after its buffer period. Decode must have
+// accepted body, as a task of this name.
+func (c *Controller) Create(ctx context.Context, name string, body json.RawMessage) error {
+	return c.edit(ctx, func() error {
+		if err := c.CheckFree(name); err != nil {
 			return err
 		}
-		return c.override(ctx, task.Name, func(o *state.Override) { o.Task, o.Enabled, o.Deleted = body, nil, false })
+		return c.override(ctx, name, func(o *state.Override) { o.Task, o.Enabled, o.Deleted = body, nil, false })
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -49,6 +50,21 @@ func TestBeyondLoopbackOnlyStatusIsServedWithoutAuthentication(t *testing.T) {
 		if routes.ServeHTTP(answer, httptest.NewRequestWithContext(t.Context(), method, path, nil)); answer.Code != want {
 			t.Errorf("%s: got %d, want %d", request, answer.Code, want)
 		}
+	}
+}
+
+func TestASlowChangeIsStillAnswered(t *testing.T) {
+	s := newServer(t, "127.0.0.1")
+	server := httptest.NewUnstartedServer(s.routes())
+	server.Config.WriteTimeout = 50 * time.Millisecond
+	s.Reload = func(context.Context) ([]string, error) {
+		time.Sleep(2 * server.Config.WriteTimeout)
+		return []string{"port"}, nil
+	}
+	server.Start()
+	defer server.Close()
+	if settings, err := NewClient(server.URL, "", "", nil).Reload(t.Context()); err != nil || len(settings) != 1 {
+		t.Errorf("got %v, %v", settings, err)
 	}
 }
 

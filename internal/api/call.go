@@ -15,7 +15,11 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
-const maxBody = 1 << 20
+const (
+	maxBody = 1 << 20
+	// writeLimit is how long a caller may take to read an answer.
+	writeLimit = time.Minute
+)
 
 // call is one request, and the means to answer it.
 type call struct {
@@ -61,6 +65,7 @@ func (c *call) send(code int, body any) error {
 		return err
 	}
 	c.setHeader("Content-Type", "application/json")
+	_ = http.NewResponseController(c.ResponseWriter).SetWriteDeadline(time.Now().Add(writeLimit))
 	c.WriteHeader(code)
 	_, _ = c.ResponseWriter.Write(append(encoded, '\n')) // the caller has gone
 	return nil

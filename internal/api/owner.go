@@ -126,7 +126,6 @@ func (s *Server) forward(c *call, peer cluster.Peer, transport http.RoundTripper
 
 // runAndWait runs a task, wherever it is, and returns the run.
 func (s *Server) runAndWait(c *call, name string) (run state.Run, err error) {
-	c.takeTime()
 	here := func() error {
 		ticket, err := s.Controller.RunNow(name, c.caller)
 		if err == nil {

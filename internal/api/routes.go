@@ -61,6 +61,10 @@ func (s *Server) handler(needed access, handlers methods) http.HandlerFunc {
 			method = http.MethodGet
 		}
 
+		if method != http.MethodGet {
+			c.takeTime() // a change that is made must be answered, however long it took
+		}
+
 		err := s.security.Load().admit(c, needed)
 		switch {
 		case err != nil:

@@ -54,7 +54,7 @@ type streamWriter struct {
 func (w *streamWriter) Write(p []byte) (int, error) {
 	w.begun = true
 	control := http.NewResponseController(w.to)
-	_ = control.SetWriteDeadline(time.Now().Add(time.Minute))
+	_ = control.SetWriteDeadline(time.Now().Add(writeLimit))
 	defer control.SetWriteDeadline(time.Time{}) //nolint:errcheck // a writer without deadlines needs none lifted
 	n, err := w.to.Write(p)
 	if err != nil {
@@ -115,7 +115,6 @@ func submit(c *call, request func() (controller.Ticket, error)) error {
 	if !wait {
 		return c.reply(http.StatusAccepted, Reply{})
 	}
-	c.takeTime()
 	run, err := ticket.Wait(c.Context())
 	if err != nil {
 		return err

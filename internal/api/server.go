@@ -80,7 +80,7 @@ func (s *Server) Serve(ctx context.Context) error {
 		ErrorLog:          s.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 		ReadHeaderTimeout: 10 * time.Second,
 		ReadTimeout:       30 * time.Second,
-		WriteTimeout:      time.Minute, // lifted for requests that wait for Terraform
+		WriteTimeout:      writeLimit, // lifted for requests that wait
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    64 << 10,
 	}

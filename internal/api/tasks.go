@@ -78,7 +78,7 @@ func (s *Server) createTask(c *call) error {
 		}
 		return s.inspectRequested(c, task)
 	}
-	if task, err = s.Controller.Create(c.Context(), body); err != nil {
+	if err := s.Controller.Create(c.Context(), task.Name, body); err != nil {
 		return err
 	}
 	reply := Reply{Task: s.encodeTask(task)}
@@ -222,7 +222,6 @@ func (s *Server) inspectExisting(c *call, destroy bool) (*Inspection, error) {
 }
 
 func (s *Server) inspect(c *call, task config.Task, destroy bool) (*Inspection, error) {
-	c.takeTime()
 	plan, err := s.Controller.Preview(c.Context(), task, destroy)
 	if err != nil {
 		return nil, err
