@@ -254,6 +254,7 @@ func TestConsulComesAndGoes(t *testing.T) {
 	s.consul.AwaitReady()
 	s.consul.Add("web", "a", "b")
 	s.awaitMembers("a", "b")
+	d.awaitRuns("web", 2)
 	equal(t, "deletes", s.device.Done("delete"), 0)
 	contains(t, s.read("sync-tasks/web/terraform.tfstate.d/web/terraform.tfstate"), `"name": "a"`)
 
