@@ -8,6 +8,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/internal/watch"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -65,7 +66,7 @@ func (a *attempt) run(ctx context.Context) error {
 	for failure.CodeOf(err) == failure.LockHeld && time.Now().Before(deadline) {
 		begun := time.Now()
 		a.waitingForLock(failure.From(err, failure.LockHeld))
-		if !sleep(ctx, min(lockPoll, time.Until(deadline)), nil) {
+		if !wait.Sleep(ctx, min(lockPoll, time.Until(deadline))) {
 			break
 		}
 		a.record.LockWait += time.Since(begun).Seconds()

@@ -22,6 +22,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/internal/secrets"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/internal/watch"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -129,7 +130,7 @@ func (c *Controller) followOverrides(ctx context.Context) {
 		}
 		if index = next; err != nil {
 			index = 0
-			sleep(ctx, time.Second, nil)
+			wait.Sleep(ctx, time.Second)
 		}
 	}
 }
@@ -170,22 +171,4 @@ func (c *Controller) runner(name string) (*runner, error) {
 		return r, nil
 	}
 	return nil, requestError{ErrNotFound, fmt.Sprintf("there is no task %q", name)}
-}
-
-// sleep reports whether it lasted: ctx or a nudge may cut it short.
-func sleep(ctx context.Context, d time.Duration, nudge <-chan struct{}) bool {
-	select {
-	case <-ctx.Done():
-	case <-nudge:
-	case <-time.After(d):
-		return true
-	}
-	return false
-}
-
-func signal(ch chan struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -168,7 +169,7 @@ func (c *Controller) settleOverrides(ctx context.Context) {
 	unsettled := func(o state.Override) bool {
 		return len(o.Configs) > 0 || o.BlockDigest != blockDigest(c.Config(), o.Name)
 	}
-	for sleep(ctx, time.Second, nil) {
+	for wait.Sleep(ctx, time.Second) {
 		c.editing.Lock()
 		due := c.o.Cluster.Agreed() && slices.ContainsFunc(slices.Collect(maps.Values(c.overrides)), unsettled)
 		c.editing.Unlock()

@@ -120,8 +120,12 @@ func (l *loop) attempts(ctx context.Context, e *event) *failure.Error {
 		fmt.Fprintf(e.output, "Lockstep: attempt %d failed: %v\n", len(e.run.Attempts), err)
 		l.publish(e)
 		l.show(func(s *Status) { s.Phase, s.Detail, s.Error, s.NextRetry = Retrying, "", err, time.Now().Add(pause) })
-		if !sleep(ctx, pause, l.nudge) {
+		select {
+		case <-ctx.Done():
 			return err
+		case <-l.nudge:
+			return err
+		case <-time.After(pause):
 		}
 		if consul.Outage(err) { // an election must not use up the attempts
 			l.c.o.Watcher.AwaitService(ctx, min(electionLimit, policy.Timeout))

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -127,7 +128,7 @@ func (c *Controller) ask(name string, build func(Status) (request, error)) (Tick
 		return Ticket{}, refuse("%d requests are already waiting for task %q", maxRequests, name)
 	}
 	r.requests = append(r.requests, req)
-	signal(r.nudge)
+	wait.Wake(r.nudge)
 	r.wakeLocked()
 	return Ticket{req.done}, nil
 }

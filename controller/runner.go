@@ -10,6 +10,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/lease"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -55,7 +56,7 @@ func (r *runner) wake() {
 }
 
 func (r *runner) wakeLocked() {
-	signal(r.woken)
+	wait.Wake(r.woken)
 	if r.yield != nil {
 		r.yield()
 	}
@@ -157,7 +158,7 @@ func (r *runner) own(ctx context.Context, claim *lease.Lock) {
 			break
 		}
 		r.show(func(s *Status) { s.Error = failure.From(err, failure.HostError) })
-		if r.log.Error("the task's records can't be read", "error", err); !sleep(ctx, 5*time.Second, nil) || r.definition() == nil {
+		if r.log.Error("the task's records can't be read", "error", err); !wait.Sleep(ctx, 5*time.Second) || r.definition() == nil {
 			return
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -60,10 +61,7 @@ func (r *recorder) record(address string, action state.Action, step state.Step, 
 		r.entries = append(r.entries, state.JournalEntry{Address: address, Action: action})
 	}
 	r.entries[i].Step, r.entries[i].ID = step, cmp.Or(r.mask(id), r.entries[i].ID)
-	select {
-	case r.dirty <- struct{}{}:
-	default:
-	}
+	wait.Wake(r.dirty)
 }
 
 // all returns every entry so far.

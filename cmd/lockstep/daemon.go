@@ -22,6 +22,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/metrics"
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/internal/registration"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -144,10 +145,8 @@ func (d *daemon) join(ctx context.Context) bool {
 		if !warned {
 			d.log.Warn("waiting for the cluster's store in Consul", "error", err)
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, time.Second) {
 			return false
-		case <-time.After(time.Second):
 		}
 	}
 	context.AfterFunc(ctx, d.member.Drain)

@@ -22,6 +22,7 @@ import (
 	"github.com/zclconf/go-cty/cty/convert"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 const jobPoll = 500 * time.Millisecond
@@ -124,10 +125,8 @@ func (f *firewall) await(ctx context.Context, id int) error {
 		case job.Status == "FIN":
 			return fmt.Errorf("job %d ended as %s: %s", id, job.Result, job.Details)
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, jobPoll) {
 			return ctx.Err()
-		case <-time.After(jobPoll):
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/lease"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 // Claim is a member's ownership of a task. Its Context ends when that is lost.
@@ -49,7 +50,7 @@ func (m *Member) Claim(ctx context.Context, task string) (*Claim, error) {
 			warned = true
 			m.log.Error("a task can't be claimed", "task", task, "code", code, "error", err)
 		}
-		sleep(ctx, retryPause)
+		wait.Sleep(ctx, retryPause)
 	}
 	return nil, context.Cause(ctx)
 }

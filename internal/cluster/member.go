@@ -26,6 +26,7 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/lease"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 const (
@@ -101,10 +102,7 @@ func (m *Member) edit(change func(*Peer)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	change(&m.self)
-	select {
-	case m.edited <- struct{}{}:
-	default:
-	}
+	wait.Wake(m.edited)
 }
 
 // Run keeps the member in the cluster, with a new session whenever one is lost,
@@ -114,7 +112,7 @@ func (m *Member) Run(ctx context.Context) {
 	defer following.Wait()
 	following.Go(func() { m.follow(ctx, "members/", m.readMembers) })
 	following.Go(func() { m.follow(ctx, "claims/", m.readClaims) })
-	for reported := ""; ctx.Err() == nil; sleep(ctx, time.Second) {
+	for reported := ""; ctx.Err() == nil; wait.Sleep(ctx, time.Second) {
 		if err := m.serve(ctx); ctx.Err() == nil && err.Error() != reported {
 			reported = err.Error()
 			m.log.Warn("this member is out of the cluster, and will join again", "error", err)
@@ -207,13 +205,6 @@ func (m *Member) Owner(task string) (Peer, bool) {
 
 // Is reports whether two records are of one daemon, perhaps from different sessions.
 func (p Peer) Is(other Peer) bool { return p.ID == other.ID && p.Address == other.Address }
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-}
 
 // Owned counts the tasks whose claims a member holds.
 func (m *Member) Owned(p Peer) (count int) {

@@ -9,20 +9,22 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 // follow hands read every version of the keys in one of the cluster's folders.
 func (m *Member) follow(ctx context.Context, folder string, read func(context.Context, api.KVPairs)) {
-	const wait = 30 * time.Second
-	for index := uint64(0); ctx.Err() == nil; sleep(ctx, 20*time.Millisecond) {
-		query, cancel := context.WithTimeout(ctx, wait+wait/16+5*time.Second)
+	const blockFor = 30 * time.Second
+	for index := uint64(0); ctx.Err() == nil; wait.Sleep(ctx, 20*time.Millisecond) {
+		query, cancel := context.WithTimeout(ctx, blockFor+blockFor/16+5*time.Second)
 		options := m.scope.Query(query)
-		options.WaitIndex, options.WaitTime = index, wait
+		options.WaitIndex, options.WaitTime = index, blockFor
 		pairs, meta, err := m.scope.Client.KV().List(m.prefix+folder, options)
 		cancel()
 		if err != nil {
 			index = 0
-			sleep(ctx, retryPause)
+			wait.Sleep(ctx, retryPause)
 			continue
 		}
 		index = max(meta.LastIndex, 1)

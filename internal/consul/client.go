@@ -14,6 +14,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 // Client is Consul's own client over Lockstep's transport. Requests have no
@@ -114,10 +115,8 @@ func (c *Client) AwaitLeader(ctx context.Context) error {
 		if last == nil || ctx.Err() == nil {
 			last = err
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, pause) {
 			return last
-		case <-time.After(pause):
 		}
 	}
 }

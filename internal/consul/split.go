@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 const (
@@ -53,10 +54,8 @@ func (d *splitDetector) result() error {
 func (c *Client) WatchSplit(ctx context.Context) {
 	for {
 		c.split.look(ctx, time.Now().Add(-c.split.interval/2))
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, c.split.interval) {
 			return
-		case <-time.After(c.split.interval):
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 var errReleased = errors.New("the lock was released")
@@ -111,12 +112,7 @@ func (s Scope) Txn(ctx context.Context, ops ...*api.KVTxnOp) ([]*api.KVPair, err
 // watch ends the lock's context as soon as the key stops being ours. Errors are
 // left to the session: it ends if Consul stays away.
 func (l *Lock) watch(index uint64) {
-	for pause := 100 * time.Millisecond; ; {
-		select {
-		case <-l.ctx.Done():
-			return
-		case <-time.After(pause):
-		}
+	for wait.Sleep(l.ctx, 100*time.Millisecond) {
 		pair, next, err := l.await(l.ctx, lockKey(l.base), index, time.Minute)
 		if index = next; err == nil && (pair == nil || pair.Session != l.ID) {
 			l.end(l.lost("the lock was taken from its session").With("%s no longer names the session", lockKey(l.base)))
@@ -124,12 +120,12 @@ func (l *Lock) watch(index uint64) {
 	}
 }
 
-// await reads a key once it has changed from index, or after wait.
-func (s Scope) await(ctx context.Context, key string, index uint64, wait time.Duration) (*api.KVPair, uint64, error) {
-	ctx, cancel := context.WithTimeout(ctx, wait+requestLimit)
+// await reads a key once it has changed from index, or after patience.
+func (s Scope) await(ctx context.Context, key string, index uint64, patience time.Duration) (*api.KVPair, uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience+requestLimit)
 	defer cancel()
 	options := s.Query(ctx)
-	options.WaitIndex, options.WaitTime = index, wait
+	options.WaitIndex, options.WaitTime = index, patience
 	pair, meta, err := s.Client.KV().Get(key, options)
 	if err != nil {
 		return nil, 0, consul.Explain(err, "reading "+key, consul.WriteRule(key))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 const (
@@ -141,10 +142,7 @@ func (s *Session) renew() {
 		if err == nil {
 			return
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(s.ttl / 30):
-		}
+		wait.Sleep(ctx, s.ttl/30)
 	}
 }
 

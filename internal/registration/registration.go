@@ -19,6 +19,7 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 const (
@@ -49,10 +50,7 @@ func Run(ctx context.Context, client *consul.Client, cfg *config.Config, id stri
 			warned = true
 			log.Warn("the daemon could not register in Consul", "error", err, "advice", err.Advice)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
+		wait.Sleep(ctx, pause)
 	}
 
 	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestLimit)

@@ -18,6 +18,7 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/redact"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 // renewAgain is the pause after a renewal that failed.
@@ -121,10 +122,8 @@ func (v *vault) keepRenewing(ctx context.Context) {
 			v.log.Warn("Vault's token could not be renewed", "error", err)
 		}
 		failing = err != nil
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, pause) {
 			return
-		case <-time.After(pause):
 		}
 	}
 }

@@ -7,6 +7,8 @@ import (
 
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
+
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 // An agent gives one address 200 connections. Over HTTP/1.1 each blocking query
@@ -111,12 +113,7 @@ func (w *watch) changed(waker query, before, now *answer) {
 	}
 }
 
-func (w *watch) wake() {
-	select {
-	case w.poke <- struct{}{}:
-	default:
-	}
-}
+func (w *watch) wake() { wait.Wake(w.poke) }
 
 // touchedSince returns the services whose checks differ, with "" for a node's
 // own checks. It is worked out once, since every polled watch asks.

@@ -10,6 +10,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 const (
@@ -34,10 +35,8 @@ func (w *Watcher) Run(ctx context.Context) {
 		}
 		w.noteProbe(err)
 		w.noteIndexes(w.indexes(ctx))
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, probeInterval) {
 			return
-		case <-time.After(probeInterval):
 		}
 	}
 }

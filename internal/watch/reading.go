@@ -11,6 +11,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 // ErrPending means that some query has not been answered yet.
@@ -76,12 +77,7 @@ func (s *Subscription) Read() (Reading, error) {
 // applied set, it also verifies the data against that.
 func (w *Watcher) Once(ctx context.Context, task config.Task, applied *snapshot.Summary) (Reading, error) {
 	woken := make(chan struct{}, 1)
-	s := w.Subscribe(task, func() {
-		select {
-		case woken <- struct{}{}:
-		default:
-		}
-	})
+	s := w.Subscribe(task, func() { wait.Wake(woken) })
 	defer s.Close()
 	for {
 		reading, err := s.Read()

@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/hcat/dep"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 const (
@@ -86,10 +87,7 @@ func (w *watch) Fetch(dep.Clients) (any, *dep.ResponseMetadata, error) {
 func (w *watch) next() (*answer, error) {
 	if w.failures > 0 {
 		pause := min(50*time.Millisecond<<min(w.failures, 8), maxPause)
-		select {
-		case <-w.ctx.Done():
-		case <-time.After(pause/2 + rand.N(pause/2)):
-		}
+		wait.Sleep(w.ctx, pause/2+rand.N(pause/2))
 	}
 	w.owner.mu.Lock()
 	rewound := w.epoch != w.owner.epoch
