@@ -27,12 +27,15 @@ type Permission struct {
 }
 
 // String is the permission as a rule in a policy.
-func (p Permission) String() string {
-	return fmt.Sprintf("%s %q { policy = %q }", p.Resource, p.Segment, p.Access)
+func (p Permission) String() string { return Rule(p.Resource, p.Segment, p.Access) }
+
+// Rule spells a rule of an ACL policy.
+func Rule(resource, segment, access string) string {
+	return fmt.Sprintf("%s %q { policy = %q }", resource, segment, access)
 }
 
 // WriteRule is the rule that lets a token write every key with a prefix.
-func WriteRule(prefix string) string { return Permission{"key_prefix", prefix, "write"}.String() }
+func WriteRule(prefix string) string { return Rule("key_prefix", prefix, "write") }
 
 // Denied returns those of up to 64 permissions that the token lacks. It asks
 // the endpoint that Consul's own UI asks. That one is not documented, so

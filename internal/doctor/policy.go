@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"fmt"
 	"maps"
 	"regexp"
 	"slices"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
+	"github.com/lockstep-sync/lockstep/internal/consul"
 )
 
 // rules maps a rule's kind and name to its policy.
@@ -55,7 +55,7 @@ func Policy(cfg *config.Config) string {
 
 	var lines []string
 	for key, policy := range r {
-		lines = append(lines, fmt.Sprintf("%s %q { policy = %q }\n", key[0], key[1], policy))
+		lines = append(lines, consul.Rule(key[0], key[1], policy)+"\n")
 	}
 	slices.Sort(lines)
 	return strings.Join(lines, "")

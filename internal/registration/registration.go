@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"net/url"
@@ -72,7 +71,7 @@ func ensure(ctx context.Context, client *consul.Client, service *api.AgentServic
 		}
 	}
 	err := client.Agent().ServiceRegisterOpts(service, api.ServiceRegisterOpts{}.WithContext(ctx))
-	return consul.Explain(err, "registering the service", fmt.Sprintf(`service %q { policy = "write" }`, service.Name))
+	return consul.Explain(err, "registering the service", consul.Rule("service", service.Name, "write"))
 }
 
 func describe(cfg *config.Config, id string, port int) *api.AgentServiceRegistration {

@@ -159,7 +159,7 @@ func (l *lookup) key(name string) (value string, found bool, err error) {
 	path, datacenter, _ := strings.Cut(strings.TrimPrefix(name, "/"), "@")
 	pair, _, err := l.consul.KV().Get(path, (&api.QueryOptions{Datacenter: datacenter, Namespace: l.namespace}).WithContext(l.ctx))
 	if err != nil {
-		return "", false, consul.Explain(err, "reading key "+path, fmt.Sprintf(`key %q { policy = "read" }`, path))
+		return "", false, consul.Explain(err, "reading key "+path, consul.Rule("key", path, "read"))
 	}
 	if pair == nil {
 		return "", false, nil

@@ -79,15 +79,16 @@ func (q query) String() string {
 
 // rule is the ACL policy that the query needs.
 func (q query) rule() string {
+	andNodes := " and " + consul.Rule("node_prefix", "", "read")
 	switch q.kind {
 	case kindService:
-		return fmt.Sprintf(`service %q { policy = "read" } and node_prefix "" { policy = "read" }`, q.name)
+		return consul.Rule("service", q.name, "read") + andNodes
 	case kindKey:
-		return fmt.Sprintf(`key %q { policy = "read" }`, q.name)
+		return consul.Rule("key", q.name, "read")
 	case kindPrefix, kindAllKeys:
-		return fmt.Sprintf(`key_prefix %q { policy = "read" }`, q.name)
+		return consul.Rule("key_prefix", q.name, "read")
 	default:
-		return `service_prefix "" { policy = "read" } and node_prefix "" { policy = "read" }`
+		return consul.Rule("service_prefix", "", "read") + andNodes
 	}
 }
 
