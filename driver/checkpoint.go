@@ -35,14 +35,18 @@ const (
 
 // Checkpoints returns the finest mode that the engine has: resource, interval or end.
 func (d *Driver) Checkpoints(ctx context.Context) string {
-	switch {
-	case d.writesPerResource(ctx):
+	if d.writesPerResource(ctx) {
 		return afterEachResource
-	case d.engine.atLeast("1.5.0"):
-		return atIntervals
-	default:
-		return atTheEnd
 	}
+	return d.engine.documentedCheckpoints()
+}
+
+// documentedCheckpoints returns the finest mode that needs no probe.
+func (e Engine) documentedCheckpoints() string {
+	if e.atLeast("1.5.0") {
+		return atIntervals
+	}
+	return atTheEnd
 }
 
 // checkpointMode chooses the mode for one run.
@@ -52,10 +56,7 @@ func (d *Driver) checkpointMode(ctx context.Context, setting string, changes, st
 	if setting == afterEachResource || setting == "auto" && (changes <= 1 || burden <= checkpointBudget) {
 		return d.Checkpoints(ctx)
 	}
-	if d.engine.atLeast("1.5.0") {
-		return atIntervals
-	}
-	return atTheEnd
+	return d.engine.documentedCheckpoints()
 }
 
 func checkpointEnv(mode string) string {
