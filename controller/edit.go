@@ -42,18 +42,14 @@ func (c *Controller) CheckFree(name string) error {
 }
 
 // Update replaces a task's definition. A disabled task stays so, unless the new
-// definition says otherwise.
-func (c *Controller) Update(ctx context.Context, name string, body json.RawMessage) (config.Task, error) {
-	task, err := c.Decode(body)
-	if err != nil {
-		return task, err
-	}
+// definition says otherwise. task is what Decode made of body.
+func (c *Controller) Update(ctx context.Context, name string, task config.Task, body json.RawMessage) (config.Task, error) {
 	if task.Name != name {
 		return task, refuse("the task is called %q, and can't be renamed to %q: its state goes by its name", name, task.Name)
 	}
 	var said struct{ Enabled json.RawMessage }
 	_ = json.Unmarshal(body, &said) // Decode has accepted it
-	err = c.change(ctx, name, func(was config.Task, o *state.Override) {
+	err := c.change(ctx, name, func(was config.Task, o *state.Override) {
 		if o.Task, o.Enabled = body, nil; said.Enabled == nil {
 			task.Enabled, o.Enabled = was.Enabled, &was.Enabled
 		}

@@ -181,7 +181,7 @@ func (l *Locked) confirmState(ctx context.Context, before stateFile, changed boo
 	key := stateKey(l.backend.Consul, l.task.Name)
 	results, err := l.stateTxn(ctx, &api.KVTxnOp{Verb: api.KVGet, Key: key})
 	if err == nil && len(results) == 1 && changed {
-		if written, _ := parseState(results[0].Value); written.exists() && bytes.Equal(written.raw, before.raw) {
+		if written, zipErr := unzip(results[0].Value); zipErr == nil && before.exists() && bytes.Equal(written, before.raw) {
 			err = errors.New("resources changed, and the state beside the lock did not")
 		}
 	}

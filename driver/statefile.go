@@ -40,12 +40,19 @@ func (o object) id() string {
 
 func (s stateFile) exists() bool { return len(s.raw) > 0 }
 
+// unzip returns a state's JSON, which may be stored gzipped.
+func unzip(stored []byte) ([]byte, error) {
+	if zip, err := gzip.NewReader(bytes.NewReader(stored)); err == nil {
+		return io.ReadAll(zip)
+	}
+	return stored, nil
+}
+
 // parseState reads a state, which may be gzipped.
-func parseState(raw []byte) (stateFile, error) {
-	if zip, err := gzip.NewReader(bytes.NewReader(raw)); err == nil {
-		if raw, err = io.ReadAll(zip); err != nil {
-			return stateFile{}, err
-		}
+func parseState(stored []byte) (stateFile, error) {
+	raw, err := unzip(stored)
+	if err != nil {
+		return stateFile{}, err
 	}
 	if len(bytes.TrimSpace(raw)) == 0 {
 		return stateFile{}, nil

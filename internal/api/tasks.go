@@ -117,7 +117,7 @@ func (s *Server) updateTask(c *call) error {
 		}
 		return s.inspectRequested(c, task)
 	}
-	if task, err = s.Controller.Update(c.Context(), c.PathValue("name"), body); err != nil {
+	if task, err = s.Controller.Update(c.Context(), c.PathValue("name"), task, body); err != nil {
 		return err
 	}
 	reply := Reply{Task: s.encodeTask(task)}
