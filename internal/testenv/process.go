@@ -4,10 +4,6 @@ package testenv
 
 import (
 	"bytes"
-	"fmt"
-	"math/rand/v2"
-	"net"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
@@ -59,32 +55,6 @@ func Within(t testing.TB, limit time.Duration, check func() error) {
 		time.Sleep(pause)
 	}
 }
-
-// Port reserves a port for a test. It lies below the range that the kernel
-// hands out, and a file lock keeps other test processes off it.
-func Port(t testing.TB) int {
-	t.Helper()
-	dir := filepath.Join(os.TempDir(), fmt.Sprint("lockstep-test-ports-", os.Getuid()))
-	Must(t, os.MkdirAll(dir, 0o700))
-	for {
-		port := 20000 + rand.N(4000)
-		file, err := os.Create(filepath.Join(dir, fmt.Sprint(port)))
-		Must(t, err)
-		if syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil {
-			// A process that is forked just now would keep a listener open, so this only dials.
-			conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", Address(port))
-			if err != nil {
-				t.Cleanup(func() { _ = file.Close() })
-				return port
-			}
-			_ = conn.Close()
-		}
-		_ = file.Close()
-	}
-}
-
-// Address is a port on loopback.
-func Address(port int) string { return fmt.Sprint("127.0.0.1:", port) }
 
 // Must ends the test on an error.
 func Must(t testing.TB, err error) {
