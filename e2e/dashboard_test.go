@@ -129,7 +129,7 @@ func TestDashboard(t *testing.T) {
 	equal(t, "filtered", b.eval(order+" + location.hash"), "web#/?q=held")
 
 	b.press("#task-web")
-	b.await("guard_tripped", `member["b"] will be destroyed`, markup)
+	b.await("guard_tripped", `member["b"] will be destroyed`, markup, "The pool behind the shop's load balancer")
 	equal(t, "images in the page", b.eval(`document.querySelectorAll("main img").length`), "0")
 	b.screenshot("task")
 	b.do(chromedp.EmulateViewport(375, 700))

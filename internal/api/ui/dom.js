@@ -45,6 +45,9 @@ export function table(headings, rows) {
       h("tbody", null, rows.map((cells) => h("tr", null, cells.map((cell) => h("td", null, cell)))))));
 }
 
+// terms fills a description list, and leaves out the terms that have no value.
+export const terms = (pairs) => pairs.filter(([, value]) => value).map(([term, value]) => h("div", null, h("dt", null, term), h("dd", null, value)));
+
 export const badge = (text, tone) => h("span", { class: `badge ${tone}` }, text);
 
 export function span(seconds) {

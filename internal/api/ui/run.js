@@ -1,5 +1,5 @@
 import { get, open, taskPath } from "./api.js";
-import { badge, h, live, table, time } from "./dom.js";
+import { badge, h, live, table, terms, time } from "./dom.js";
 import { counts, diagnosis, taskLink, tones, took } from "./parts.js";
 
 export function runPage(name, id) {
@@ -43,11 +43,11 @@ function describe(run) {
   const section = (title, headings, items, row) => items?.length > 0 && [h("h2", null, title), table(headings, items.map(row))];
   return [
     h("div", { class: "title" }, h("h1", null, `Run of ${run.task}`), badge(run.result, tones[run.result])),
-    h("dl", { class: "facts" }, [
+    h("dl", { class: "facts" }, terms([
       ["Started", time(run.start_time)], ["Took", run.end_time && took(run)],
       ["Trigger", run.trigger.kind + (run.trigger.by ? ` by ${run.trigger.by}` : "")], ["Changes", counts(run.counts)],
       ["Approved by", run.approved_by], ["Checkpoints", run.checkpoint], ["Member", run.member],
-    ].filter(([, value]) => value).map(([term, value]) => h("div", null, h("dt", null, term), h("dd", null, value)))),
+    ])),
     run.error && diagnosis(run.error, tones[run.result]),
     section("In doubt", ["Address", "Why", "If it exists"], run.in_doubt, (d) => [h("code", null, d.address), d.reason, h("code", null, d.command)]),
     section("What changed in Consul", ["Where", "Added", "Removed", "Changed"], run.trigger.deltas, (d) => [d.name, listed(d.added), listed(d.removed), listed(d.changed)]),

@@ -1,5 +1,5 @@
 import { get, send, taskPath } from "./api.js";
-import { badge, h, live, svg, table, time } from "./dom.js";
+import { badge, h, live, svg, table, terms, time } from "./dom.js";
 import { conditionBadge, counts, diagnosis, seconds, taskLink, tones, took } from "./parts.js";
 
 const maxInputs = 300;
@@ -61,7 +61,7 @@ export function taskPage(name, refresh) {
 }
 
 function describe(task) {
-  return [
+  return terms([
     ["Description", task.description],
     ["Phase", `${task.phase} ${task.detail ?? ""}`],
     ["Last success", time(task.last_success)],
@@ -69,7 +69,7 @@ function describe(task) {
     ["Next retry", task.next_retry && time(task.next_retry, "in %")],
     ["Defined by", task.origin],
     ["Owner", task.owner],
-  ].filter(([, value]) => value).map(([term, value]) => h("div", null, h("dt", null, term), h("dd", null, value)));
+  ]);
 }
 
 const plan = (title, p) => [h("h2", null, `${title}: ${counts(p.counts)}`), h("pre", { tabindex: 0 }, p.text)];
