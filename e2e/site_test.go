@@ -328,6 +328,16 @@ func (s *site) gate(op, name string) (reached, open func()) {
 	}, func() { close(opened) }
 }
 
+// holdRunAt adds an instance of web, and holds the run that follows at one kind
+// of call for it, until open is called.
+func (s *site) holdRunAt(op, id string) (open func()) {
+	s.t.Helper()
+	reached, open := s.gate(op, id)
+	s.consul.Add("web", id)
+	reached()
+	return open
+}
+
 // failing makes the device answer the next n calls of one kind with an error; all, if n is negative.
 func (s *site) failing(op string, n int, message string) {
 	s.device.Inject(func(r device.Request) device.Fault {
