@@ -12,6 +12,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 // Info says who holds a lock. Terraform shows it to whoever is kept waiting.
@@ -47,7 +48,8 @@ type Request struct {
 	Unwatched bool
 }
 
-// Acquire takes a lock, waiting for its holder or for a lock-delay.
+// Acquire takes a lock, waiting for its holder or for a lock-delay. It may
+// return one although ctx has just ended.
 func (s *Session) Acquire(ctx context.Context, r Request) (*Lock, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -56,8 +58,8 @@ func (s *Session) Acquire(ctx context.Context, r Request) (*Lock, error) {
 	deadline := time.Now().Add(r.Timeout)
 	var index uint64
 	var told string
-	for wait := time.Duration(0); ; {
-		pair, next, err := s.await(ctx, lockKey(r.Base), index, wait)
+	for patience := time.Duration(0); ; {
+		pair, next, err := s.await(ctx, lockKey(r.Base), index, patience)
 		var obstacle *failure.Error
 		if err == nil {
 			var lock *Lock
@@ -80,9 +82,9 @@ func (s *Session) Acquire(ctx context.Context, r Request) (*Lock, error) {
 			r.Waiting(obstacle)
 		}
 		// The end of a lock-delay changes no key, nor does a predecessor's death.
-		index, wait = next, max(min(time.Until(deadline), 2*time.Second), time.Millisecond)
+		index, patience = next, max(min(time.Until(deadline), 2*time.Second), time.Millisecond)
 		if obstacle.Code == failure.LockDelay {
-			wait = min(wait, 250*time.Millisecond)
+			patience = min(patience, 250*time.Millisecond)
 		}
 	}
 }
@@ -107,7 +109,15 @@ func (s *Session) try(ctx context.Context, r Request, pair *api.KVPair) (*Lock, 
 	if err != nil {
 		return nil, nil, err
 	}
-	results, err := s.Txn(ctx,
+	// A request that is cut off may be granted after the attempt to undo it, so
+	// its answer is awaited a little past ctx.
+	asking, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	defer context.AfterFunc(ctx, func() {
+		wait.Sleep(asking, partingLimit)
+		stop()
+	})()
+	results, err := s.Txn(asking,
 		&api.KVTxnOp{Verb: api.KVLock, Key: key, Session: s.ID, Flags: api.LockFlagValue},
 		&api.KVTxnOp{Verb: api.KVSet, Key: infoKey(r.Base), Value: info})
 	switch {
