@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"runtime"
 	"slices"
 	"sync"
@@ -91,6 +92,23 @@ func New(o Options) *Controller {
 func (c *Controller) Load(ctx context.Context) error {
 	c.editing.Lock()
 	defer c.editing.Unlock()
+	return c.loadOverrides(ctx)
+}
+
+// catchUp loads the tasks if another member has changed this one.
+func (c *Controller) catchUp(ctx context.Context, name string) error {
+	if c.o.Cluster == nil {
+		return nil
+	}
+	stored, err := c.o.Store.Override(ctx, name)
+	if err != nil {
+		return err
+	}
+	c.editing.Lock()
+	defer c.editing.Unlock()
+	if reflect.DeepEqual(stored, c.overrides[name]) {
+		return nil
+	}
 	return c.loadOverrides(ctx)
 }
 

@@ -64,10 +64,18 @@ func (c *Controller) SetEnabled(ctx context.Context, name string, enabled bool) 
 
 // Delete removes a task once it is not running. Its state and infrastructure stay.
 func (c *Controller) Delete(ctx context.Context, name string) error {
-	if r, err := c.runner(name); err != nil || r.definition() == nil {
+	return c.edit(ctx, func() error {
+		if r, err := c.runner(name); err != nil || r.definition() == nil {
+			return err
+		}
+		err := c.override(ctx, name, func(o *state.Override) { o.Task, o.Enabled, o.Deleted = nil, nil, true })
+		if err == nil && c.o.Cluster != nil {
+			if _, owned := c.o.Cluster.Owner(name); !owned { // or else its owner does this
+				_ = c.o.Store.Forget(ctx, name)
+			}
+		}
 		return err
-	}
-	return c.change(ctx, name, func(_ config.Task, o *state.Override) { o.Task, o.Enabled, o.Deleted = nil, nil, true })
+	})
 }
 
 func (c *Controller) change(ctx context.Context, name string, change func(config.Task, *state.Override)) error {

@@ -56,7 +56,6 @@ func (l *loop) load(ctx context.Context) (err error) {
 			s.addRun(run)
 		}
 		s.remember(l.memory)
-		s.Remote = false
 	})
 	return nil
 }

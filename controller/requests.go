@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -21,13 +22,20 @@ type request struct {
 	done     chan result
 }
 
+func (req request) name() string { return cmp.Or(string(req.kind), "rejection") }
+
 type result struct {
 	run state.Run
 	err error
 }
 
 // Ticket is a request that has been accepted.
-type Ticket struct{ done <-chan result }
+type Ticket struct {
+	done <-chan result
+	// Doomed marks a destroy that came while the task was on its way to another
+	// member, or the daemon was stopping. Wait says which, once the run in progress ends.
+	Doomed bool
+}
 
 // Wait returns the run that the request caused, whatever its result. Giving up
 // does not withdraw the request.
@@ -120,84 +128,19 @@ func (c *Controller) ask(name string, build func(Status) (request, error)) (Tick
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case r.status.Remote:
-		return Ticket{}, ErrMoved
-	case r.stopped:
-		return Ticket{}, errStopped
+	case r.closed:
+		return Ticket{}, r.errGone()
 	case len(r.requests) >= maxRequests:
 		return Ticket{}, refuse("%d requests are already waiting for task %q", maxRequests, name)
 	}
 	r.requests = append(r.requests, req)
+	r.log.Debug("a request is waiting", "kind", req.name(), "by", req.by)
 	wait.Wake(r.nudge)
 	r.wakeLocked()
-	return Ticket{req.done}, nil
-}
-
-// takeRequests removes and returns the requests that the next run will answer:
-// a destroy by itself, or else all of them.
-func (r *runner) takeRequests() []request {
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	select {
-	case <-r.nudge:
+	case <-r.leaving:
+		return Ticket{done: req.done, Doomed: isDestroy(req)}, nil
 	default:
+		return Ticket{done: req.done}, nil
 	}
-	taken := r.requests
-	if i := slices.IndexFunc(taken, isDestroy); i >= 0 {
-		destroy := taken[i]
-		r.requests = slices.Delete(taken, i, i+1)
-		return []request{destroy}
-	}
-	r.requests = nil
-	return taken
-}
-
-// requeue leaves requests for the next look.
-func (r *runner) requeue(requests []request) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.requests = append(requests, r.requests...)
-	r.wakeLocked()
-}
-
-func isDestroy(req request) bool { return req.kind == state.TriggerDestroy }
-
-func (r *runner) wantsDestroy() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.ContainsFunc(r.requests, isDestroy)
-}
-
-func (r *runner) failRequests(err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	answer(r.requests, state.Run{}, err)
-	r.requests = nil
-}
-
-func answer(requests []request, run state.Run, err error) {
-	for _, req := range requests {
-		req.done <- result{run, err}
-	}
-}
-
-// settleRejections answers the requests that need no run, and returns the rest.
-func (l *loop) settleRejections(ctx context.Context, requests []request) []request {
-	return slices.DeleteFunc(requests, func(req request) bool {
-		if req.kind != "" {
-			return false
-		}
-		if l.memory.Hold == nil || planID(l.memory.Hold.Plan) != req.plan {
-			req.done <- result{err: refuse("task %q is no longer held for plan %s", l.name, req.plan)}
-			return true
-		}
-		hold := *l.memory.Hold
-		hold.RejectedBy = req.by
-		l.memory.Hold, l.memory.Approval = &hold, nil
-		l.saveMemory(ctx)
-		l.showRest()
-		l.log.Info("the held plan was rejected", "plan", req.plan, "by", req.by)
-		req.done <- result{}
-		return true
-	})
 }

@@ -33,7 +33,8 @@ type runner struct {
 	added    bool        // after the daemon's start
 	buffered bool        // the run for a new definition waits out the buffer period
 	requests []request
-	stopped  bool
+	closed   bool            // to requests: the task is not run here
+	leaving  <-chan struct{} // closed once no further run will start here
 	status   Status
 	output   *state.Output           // of status.Current
 	giveUp   context.CancelCauseFunc // ends the waits of the run in progress
@@ -44,7 +45,7 @@ func newRunner(c *Controller, d *definition, added, buffered bool) *runner {
 	return &runner{
 		c: c, name: d.task.Name, log: c.o.Log.With("task", d.task.Name),
 		woken: make(chan struct{}, 1), nudge: make(chan struct{}, 1),
-		def: d, added: added, buffered: buffered,
+		def: d, added: added, buffered: buffered, closed: c.o.Cluster != nil,
 		status: Status{Task: d.task, Origin: d.origin, Phase: Waiting, Remote: c.o.Cluster != nil},
 	}
 }
@@ -106,12 +107,7 @@ func (r *runner) snapshotStatus() Status {
 
 // run is the task's goroutine.
 func (r *runner) run(ctx context.Context) {
-	defer func() {
-		r.mu.Lock()
-		r.stopped = true
-		r.mu.Unlock()
-		r.failRequests(errStopped)
-	}()
+	defer func() { answer(r.closeQueue(), state.Run{}, r.errGone()) }()
 	for ctx.Err() == nil && !r.c.retire(r) {
 		if r.c.o.Cluster == nil {
 			r.own(ctx, nil)
@@ -144,7 +140,6 @@ func (r *runner) ownWhenClaimed(ctx context.Context) {
 	r.own(keeping, claim.Lock)
 
 	r.show(func(s *Status) { *s = Status{Task: s.Task, Origin: s.Origin, Phase: Waiting, Remote: true} })
-	r.failRequests(ErrMoved)
 	_ = consul.Persist(claim.Session.Context(), claim.Release) // or else it ends with the session
 }
 
@@ -152,25 +147,10 @@ func (r *runner) ownWhenClaimed(ctx context.Context) {
 func (r *runner) own(ctx context.Context, claim *lease.Lock) {
 	l := newLoop(r, claim)
 	defer l.close()
-	for {
-		err := l.load(ctx)
-		if err == nil {
-			break
-		}
-		r.show(func(s *Status) { s.Error = failure.From(err, failure.HostError) })
-		if r.log.Error("the task's records can't be read", "error", err); !wait.Sleep(ctx, 5*time.Second) || r.definition() == nil {
-			return
+	if l.takeOver(ctx) {
+		for ctx.Err() == nil && r.definition() != nil {
+			l.wait(ctx, l.step(ctx))
 		}
 	}
-
-	for ctx.Err() == nil {
-		if r.definition() == nil {
-			r.log.Info("the task is deleted")
-			if err := l.store.Forget(ctx, r.name); err != nil {
-				r.log.Warn("the task's history could not be removed", "error", err)
-			}
-			return
-		}
-		l.wait(ctx, l.step(ctx))
-	}
+	l.handOver(context.WithoutCancel(ctx))
 }

@@ -100,31 +100,6 @@ func TestAnyMemberAnswersForEveryTask(t *testing.T) {
 	contains(t, s.run(15, "validate", "-config-dir=conf"), "can't use the local backend", "shared api_token_file")
 }
 
-func TestARequestFollowsATaskThatMoves(t *testing.T) {
-	s := newSite(t)
-	owner := s.join("one", s.address, pool("web"))
-	owner.awaitShares(map[string]int{"one": 1})
-	stranger := s.join("two", s.address, pool("web"))
-	stranger.awaitShares(map[string]int{"one": 1})
-
-	lock, err := s.consul.LockKey(lockKey("web"))
-	must(t, err)
-	_, err = lock.Lock(nil)
-	must(t, err)
-	run := s.spawn(stranger.lockstep("task", "run", "web"))
-	s.awaitOutput(owner.Process, "waiting for the lock")
-	owner.stop()
-	s.awaitOutput(stranger.Process, "waiting for the lock")
-	must(t, lock.Unlock())
-	equal(t, "exit code", run.Wait(), 0)
-
-	// A new task may be claimed by its maker before the others have heard of it.
-	s.join("three", s.address, pool("web"))
-	for i := range 4 {
-		stranger.ask(201, "POST", "/v1/tasks?run=now", poolRequest(fmt.Sprint("new", i), ""))
-	}
-}
-
 // overlaps finds calls for one task from two Terraform processes whose spans of
 // work overlap. An object's name starts with its task's, and a dash.
 func overlaps(calls []device.Call) (found []string) {
@@ -237,12 +212,14 @@ func TestAClusterSurvivesTheLossOfMembersAndOfConsulsLeader(t *testing.T) {
 		statuses := slices.Collect(maps.Values(a.statuses()))
 		return holds(!slices.ContainsFunc(statuses, func(s api.TaskStatus) bool { return s.Phase != controller.Idle }), "not at rest: %s", spell(statuses))
 	})
+	frozen := names[slices.IndexFunc(names, func(name string) bool { return a.status(name).Owner == "b" })]
 	b.Signal(syscall.SIGSTOP)
 	want := map[string]string{}
 	for _, name := range names {
 		s.consul.Register(testenv.Instance{Service: name, ID: name + "-a", Port: 9})
 		want[name+"-a"] = "10.0.0.1:9"
 	}
+	contains(t, a.ask(503, "POST", "/v1/tasks/"+frozen+"/run", ""), "no longer owns")
 	owns(map[string]int{"a": 3})
 	b.Signal(syscall.SIGCONT)
 	eventually(t, func() error { return differ(s.device.Objects(), want) })

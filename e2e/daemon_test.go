@@ -56,11 +56,28 @@ func (d *daemon) stop() {
 
 func (d *daemon) call(method, path, body string) (int, string) {
 	d.t.Helper()
+	return d.begin(method, path, body)()
+}
+
+// begin sends a request, and returns a function that waits for its answer.
+func (d *daemon) begin(method, path, body string) func() (int, string) {
+	d.t.Helper()
 	req, err := http.NewRequestWithContext(d.t.Context(), method, d.url+path, strings.NewReader(body))
 	must(d.t, err)
 	req.Header, req.Host, req.Close = d.header.Clone(), d.header.Get("Host"), true
-	resp, err := d.client.Do(req)
-	must(d.t, err)
+	var resp *http.Response
+	var sending sync.WaitGroup
+	sending.Go(func() { resp, err = d.client.Do(req) }) //nolint:bodyclose // answerOf closes it
+	return func() (int, string) {
+		d.t.Helper()
+		sending.Wait()
+		must(d.t, err)
+		return d.answerOf(req, resp)
+	}
+}
+
+func (d *daemon) answerOf(req *http.Request, resp *http.Response) (int, string) {
+	d.t.Helper()
 	defer resp.Body.Close()
 	answer, err := io.ReadAll(resp.Body)
 	must(d.t, err)
@@ -70,7 +87,7 @@ func (d *daemon) call(method, path, body string) (int, string) {
 	route, parameters, err := router.FindRoute(req)
 	switch {
 	case err != nil && resp.StatusCode < http.StatusBadRequest:
-		d.t.Fatalf("%s %s is not in the OpenAPI file: %v", method, path, err)
+		d.t.Fatalf("%s %s is not in the OpenAPI file: %v", req.Method, req.URL.Path, err)
 	case err == nil && resp.Header.Get("Content-Type") == "application/json":
 		must(d.t, openapi3filter.ValidateResponse(d.t.Context(), &openapi3filter.ResponseValidationInput{
 			RequestValidationInput: &openapi3filter.RequestValidationInput{Request: req, PathParams: parameters, Route: route},

@@ -78,6 +78,11 @@ func (s *Store) Overrides(ctx context.Context) (map[string]Override, error) {
 	return overrides, nil
 }
 
+// Override returns what the API has done to one task, which is empty if nothing.
+func (s *Store) Override(ctx context.Context, task string) (Override, error) {
+	return loadOrZero[Override](ctx, s.db, overrideKey(task))
+}
+
 // SaveOverride stores an override.
 func (s *Store) SaveOverride(ctx context.Context, o Override) error {
 	return s.db.commit(ctx, []write{{overrideKey(o.Name), encode(o)}})
@@ -90,11 +95,7 @@ func (s *Store) DropOverride(ctx context.Context, task string) error {
 
 // Memory returns a task's memory, which is empty at first.
 func (s *Store) Memory(ctx context.Context, task string) (Memory, error) {
-	memory, err := load[Memory](ctx, s.db, memoryKey(task))
-	if errors.Is(err, ErrNotFound) {
-		err = nil
-	}
-	return memory, err
+	return loadOrZero[Memory](ctx, s.db, memoryKey(task))
 }
 
 // SaveMemory stores a task's memory.
@@ -214,4 +215,12 @@ func load[T any](ctx context.Context, db keyValues, key string) (value T, err er
 		return value, fmt.Errorf("reading %s: %w", key, err)
 	}
 	return value, nil
+}
+
+func loadOrZero[T any](ctx context.Context, db keyValues, key string) (T, error) {
+	value, err := load[T](ctx, db, key)
+	if errors.Is(err, ErrNotFound) {
+		err = nil
+	}
+	return value, err
 }

@@ -3,11 +3,13 @@ package api
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -104,6 +106,30 @@ func FuzzTaskRequest(f *testing.F) {
 			if _, err := config.ParseValue(text); err != nil {
 				t.Fatal(name, text, err)
 			}
+		}
+	})
+}
+
+func TestARequestWaitsForOwnersButNotLongForNone(t *testing.T) {
+	s := newServer(t, "127.0.0.1")
+	synctest.Test(t, func(t *testing.T) {
+		c := &call{Request: httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", nil)}
+		owners := 0
+		err := s.follow(c, "web", func() error {
+			if owners++; owners == 3 {
+				return nil
+			}
+			time.Sleep(2 * ownerLimit)
+			return controller.ErrMoved
+		}, nil)
+		if err != nil {
+			t.Errorf("after %d slow owners: %v", owners, err)
+		}
+
+		begun := time.Now()
+		err = s.follow(c, "web", func() error { return controller.ErrMoved }, nil)
+		if waited := time.Since(begun); !errors.Is(err, errNoOwner) || waited != ownerLimit {
+			t.Errorf("with no owner: %v after %s", err, waited)
 		}
 	})
 }

@@ -2,8 +2,10 @@ package api
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httputil"
@@ -14,11 +16,16 @@ import (
 
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// ownerLimit is how long a request waits for a task that is between owners.
-const ownerLimit = 5 * time.Second
+const (
+	// ownerLimit is how long a request waits for a task that is between owners,
+	// and for the answer of a member that has lost the task.
+	ownerLimit = 5 * time.Second
+	ownerPoll  = 50 * time.Millisecond
+)
 
 // errNoOwner is the only 503 that a forwarded request can get.
 var errNoOwner = statusError{http.StatusServiceUnavailable, "the task is between two members of the cluster; try again shortly"}
@@ -30,6 +37,12 @@ func (s *Server) catchUp(c *call, name string) {
 		defer cancel()
 		_ = s.Controller.Load(ctx) // or else what is known here will do
 	}
+}
+
+// task returns the task that the path names.
+func (s *Server) task(c *call) (controller.Status, error) {
+	s.catchUp(c, c.PathValue("name"))
+	return s.Controller.Task(c.PathValue("name"))
 }
 
 // owner returns the other member that runs a task, or nil if this one does.
@@ -50,25 +63,35 @@ func (s *Server) owner(c *call, name string) (*cluster.Peer, error) {
 // follow makes a request of a task's owner, here or there, and makes it again if
 // the task moves before that is answered. Only the member that was called first
 // does so, which keeps a request from going round in circles.
-func (s *Server) follow(c *call, name string, here func() error, there func(cluster.Peer) error) error {
+func (s *Server) follow(c *call, name string, here func() error, there func(context.Context, cluster.Peer) error) error {
 	s.catchUp(c, name)
-	for deadline := (time.Time{}); ; time.Sleep(50 * time.Millisecond) {
+	// The time for which an owner had the request does not count.
+	for waited := time.Duration(0); ; waited += ownerPoll {
 		peer, err := s.owner(c, name)
 		if peer != nil {
-			err = there(*peer)
+			err = s.whileOwner(c.Context(), name, *peer, there)
 		} else if err == nil {
 			err = here()
 		}
 		if !errors.Is(err, errNoOwner) && !errors.Is(err, controller.ErrMoved) {
 			return err
 		}
-		if deadline.IsZero() {
-			deadline = time.Now().Add(ownerLimit)
-		}
-		if c.forwarded() || time.Now().After(deadline) || c.Context().Err() != nil {
+		if c.forwarded() || waited >= ownerLimit || !wait.Sleep(c.Context(), ownerPoll) {
 			return errNoOwner
 		}
 	}
+}
+
+// whileOwner gives up on a member that has lost the task and stays silent, as a frozen one does.
+func (s *Server) whileOwner(ctx context.Context, name string, peer cluster.Peer, ask func(context.Context, cluster.Peer) error) error {
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	go func() {
+		if s.Cluster.AwaitLoss(ctx, name, peer) && wait.Sleep(ctx, ownerLimit) {
+			giveUp(errors.New("it no longer owns the task"))
+		}
+	}()
+	return ask(ctx, peer)
 }
 
 // atOwner has the member that runs a task carry out a request.
@@ -76,7 +99,9 @@ func (s *Server) atOwner(handle func(*call) error) func(*call) error {
 	return func(c *call) error {
 		return s.follow(c, c.PathValue("name"),
 			func() error { return handle(c) },
-			func(peer cluster.Peer) error { return s.forward(c, peer, s.security.Load().peerCalls) })
+			func(ctx context.Context, peer cluster.Peer) error {
+				return s.forward(ctx, c, peer, s.security.Load().peerCalls)
+			})
 	}
 }
 
@@ -85,7 +110,7 @@ func (s *Server) atOwner(handle func(*call) error) func(*call) error {
 func (s *Server) fromOwner(handle func(*call) error) func(*call) error {
 	return func(c *call) error {
 		s.catchUp(c, c.PathValue("name"))
-		if peer, _ := s.owner(c, c.PathValue("name")); peer != nil && s.forward(c, *peer, s.security.Load().peerReads) == nil {
+		if peer, _ := s.owner(c, c.PathValue("name")); peer != nil && s.forward(c.Context(), c, *peer, s.security.Load().peerReads) == nil {
 			return nil
 		}
 		return handle(c)
@@ -93,7 +118,7 @@ func (s *Server) fromOwner(handle func(*call) error) func(*call) error {
 }
 
 // forward passes a request on, and the answer back. If it fails, nothing has been written.
-func (s *Server) forward(c *call, peer cluster.Peer, transport http.RoundTripper) (failed error) {
+func (s *Server) forward(ctx context.Context, c *call, peer cluster.Peer, transport http.RoundTripper) (failed error) {
 	target, err := url.Parse(s.peerURL(peer))
 	if err != nil {
 		return err
@@ -116,11 +141,12 @@ func (s *Server) forward(c *call, peer cluster.Peer, transport http.RoundTripper
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
 			if failed = err; !errors.Is(err, errNoOwner) {
-				failed = statusError{http.StatusServiceUnavailable, "the task's owner, " + peer.ID + ", did not answer: " + err.Error()}
+				failed = statusError{http.StatusServiceUnavailable, fmt.Sprintf(
+					"no answer came from member %s, which may have carried the request out: %v", peer.ID, cmp.Or(context.Cause(ctx), err))}
 			}
 		},
 	}
-	proxy.ServeHTTP(c.ResponseWriter, c.Request)
+	proxy.ServeHTTP(c.ResponseWriter, c.WithContext(ctx))
 	return failed
 }
 
@@ -133,8 +159,8 @@ func (s *Server) runAndWait(c *call, name string) (run state.Run, err error) {
 		}
 		return err
 	}
-	there := func(peer cluster.Peer) (err error) {
-		run, err = s.peerClient(c, peer).Run(c.Context(), name)
+	there := func(ctx context.Context, peer cluster.Peer) (err error) {
+		run, err = s.peerClient(c, peer).Run(ctx, name)
 		return err
 	}
 	err = s.follow(c, name, here, there)

@@ -103,6 +103,7 @@ func decisionOf(c *call) (controller.Decision, error) {
 }
 
 // submit answers 202 at once or, with wait=true, 200 with the run when it has ended.
+// A request that is known to be in vain is not answered with 202.
 func submit(c *call, request func() (controller.Ticket, error)) error {
 	wait, err := c.flag("wait")
 	if err != nil {
@@ -112,7 +113,7 @@ func submit(c *call, request func() (controller.Ticket, error)) error {
 	if err != nil {
 		return err
 	}
-	if !wait {
+	if !wait && !ticket.Doomed {
 		return c.reply(http.StatusAccepted, Reply{})
 	}
 	run, err := ticket.Wait(c.Context())

@@ -36,8 +36,7 @@ func (s *Server) listTasks(c *call) error {
 }
 
 func (s *Server) getTask(c *call) error {
-	s.catchUp(c, c.PathValue("name"))
-	status, err := s.Controller.Task(c.PathValue("name"))
+	status, err := s.task(c)
 	if err != nil {
 		return err
 	}
@@ -104,7 +103,7 @@ func mayHaveCreated(attempt state.Attempt) bool {
 }
 
 func (s *Server) updateTask(c *call) error {
-	if _, err := s.Controller.Task(c.PathValue("name")); err != nil && s.Cluster == nil {
+	if _, err := s.task(c); err != nil {
 		return err
 	}
 	body, task, run, err := s.taskRequest(c)
@@ -112,9 +111,6 @@ func (s *Server) updateTask(c *call) error {
 		return err
 	}
 	if run == runInspect {
-		if _, err := s.Controller.Task(c.PathValue("name")); err != nil {
-			return err
-		}
 		return s.inspectRequested(c, task)
 	}
 	if task, err = s.Controller.Update(c.Context(), c.PathValue("name"), task, body); err != nil {
@@ -147,8 +143,10 @@ func (s *Server) patchTask(c *call) error {
 
 	if run == runInspect {
 		reply := Reply{Inspect: &Inspection{}} // disabling changes nothing
-		if _, err = s.Controller.Task(name); err == nil && *request.Enabled {
+		if *request.Enabled {
 			reply.Inspect, err = s.inspectExisting(c, false)
+		} else {
+			_, err = s.task(c)
 		}
 		if err != nil {
 			return err
@@ -214,7 +212,7 @@ func (s *Server) inspectRequested(c *call, task config.Task) error {
 }
 
 func (s *Server) inspectExisting(c *call, destroy bool) (*Inspection, error) {
-	status, err := s.Controller.Task(c.PathValue("name"))
+	status, err := s.task(c)
 	if err != nil {
 		return nil, err
 	}

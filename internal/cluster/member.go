@@ -192,6 +192,14 @@ func (m *Member) Configs() []string {
 // Agreed reports whether every member has this one's configuration.
 func (m *Member) Agreed() bool { return len(m.Peers()) > 0 && len(m.Configs()) == 1 }
 
+// InAnotherConfig reports whether a member whose configuration differs has a task.
+func (m *Member) InAnotherConfig(task string) bool {
+	self := m.Self()
+	return slices.ContainsFunc(m.Peers(), func(p Peer) bool {
+		return !p.Is(self) && p.ConfigDigest != self.ConfigDigest && slices.Contains(p.Tasks, idOf(task))
+	})
+}
+
 // Owner returns the member that holds a task's claim.
 func (m *Member) Owner(task string) (Peer, bool) {
 	m.mu.Lock()
@@ -201,6 +209,23 @@ func (m *Member) Owner(task string) (Peer, bool) {
 		return m.peers[i], true
 	}
 	return Peer{}, false
+}
+
+// AwaitLoss reports, unless ctx ends first, that a member does not hold a task's claim.
+func (m *Member) AwaitLoss(ctx context.Context, task string, p Peer) bool {
+	for {
+		m.mu.Lock()
+		owner, changed := m.owners[idOf(task)], m.changed
+		m.mu.Unlock()
+		if owner != p.session {
+			return true
+		}
+		select {
+		case <-ctx.Done():
+			return false
+		case <-changed:
+		}
+	}
 }
 
 // Is reports whether two records are of one daemon, perhaps from different sessions.
