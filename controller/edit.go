@@ -24,6 +24,12 @@ func (c *Controller) Create(ctx context.Context, name string, body json.RawMessa
 		if err := c.CheckFree(name); err != nil {
 			return err
 		}
+		// A new task must not find the hold or the approval of an earlier one of its name.
+		if c.o.Cluster == nil || !c.o.Cluster.InAnotherConfig(name) {
+			if err := c.o.Store.Forget(ctx, name); err != nil {
+				return err
+			}
+		}
 		return c.override(ctx, name, func(o *state.Override) { o.Task, o.Enabled, o.Deleted = body, nil, false })
 	})
 }
@@ -70,9 +76,8 @@ func (c *Controller) Delete(ctx context.Context, name string) error {
 		}
 		err := c.override(ctx, name, func(o *state.Override) { o.Task, o.Enabled, o.Deleted = nil, nil, true })
 		if err == nil && c.o.Cluster != nil {
-			if _, owned := c.o.Cluster.Owner(name); !owned { // or else its owner does this
-				_ = c.o.Store.Forget(ctx, name)
-			}
+			// The owner does this after its last run, but there may be none alive.
+			_ = c.o.Store.Forget(context.WithoutCancel(ctx), name)
 		}
 		return err
 	})

@@ -9,9 +9,8 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// lastLookLimit bounds the read with which a task's owner learns whether it is
-// handing over a task that has been deleted.
-const lastLookLimit = 3 * time.Second
+// handOverLimit bounds all that an owner reads and writes as it leaves a task.
+const handOverLimit = 5 * time.Second
 
 var (
 	errApprovalStands = failure.New(failure.Interrupted, "the task moved or the daemon stopped before the run began; the approval stands for the task's next run").
@@ -49,12 +48,15 @@ func (l *loop) takeOver(ctx context.Context) bool {
 // handOver leaves the task to its next owner, or to the daemon's next start.
 func (l *loop) handOver(ctx context.Context) {
 	requests := l.closeQueue()
-	look, cancel := context.WithTimeout(ctx, lastLookLimit)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), handOverLimit)
 	defer cancel()
-	_ = l.c.catchUp(look, l.name) // or else what is known here will do
-	if l.definition() == nil {
-		l.forget(ctx)
-		answer(requests, state.Run{}, l.errGone())
+	_ = l.c.catchUp(ctx, l.name) // or else what is known here will do
+	if l.deleted() {
+		l.log.Info("the task is deleted")
+		if err := l.store.Forget(ctx, l.name); err != nil {
+			l.log.Warn("the task's history could not be removed", "error", err)
+		}
+		answer(requests, state.Run{}, errStopped)
 		return
 	}
 
@@ -88,28 +90,26 @@ func (l *loop) keepApproval(ctx context.Context, approval *state.Approval) error
 // callOffDestroy puts in the history a destroy that never began. None is left
 // pending, to strike at some later start.
 func (l *loop) callOffDestroy(ctx context.Context, by string) {
-	if l.current == nil { // so the task's memory may not have been read, and must not be written
-		l.log.Warn("a destroy was called off", "by", by)
-		return
+	l.log.Warn("a destroy was called off before it began", "by", by)
+	if l.current == nil {
+		return // the task's memory may not have been read, and must not be written
 	}
-	e := l.newEvent(state.Trigger{Kind: state.TriggerDestroy, By: by})
-	e.run.End, e.run.Result, e.run.Error = e.run.Start, state.Interrupted, errDestroyCalledOff
-	l.record(ctx, e)
-}
-
-// forget drops the records of a deleted task, unless it lives on in another
-// member's configuration.
-func (l *loop) forget(ctx context.Context) {
-	l.log.Info("the task is deleted")
-	if cluster := l.c.o.Cluster; cluster != nil && cluster.InAnotherConfig(l.name) && !l.deletedThroughAPI() {
-		return
-	}
-	if err := l.store.Forget(ctx, l.name); err != nil {
-		l.log.Warn("the task's history could not be removed", "error", err)
+	run := l.newEvent(state.Trigger{Kind: state.TriggerDestroy, By: by}).run
+	run.End, run.Result, run.Error = run.Start, state.Interrupted, errDestroyCalledOff
+	if err := l.store.SaveRun(ctx, run, nil, l.memory); err != nil {
+		l.log.Error("the run could not be saved", "run", run.ID, "error", err)
 	}
 }
 
-func (r *runner) deletedThroughAPI() bool {
+// deleted reports whether the task is gone for good. One that has left only
+// this member's files moves to a member that still has it.
+func (r *runner) deleted() bool {
+	if r.definition() != nil {
+		return false
+	}
+	if cluster := r.c.o.Cluster; cluster == nil || !cluster.InAnotherConfig(r.name) {
+		return true
+	}
 	r.c.editing.Lock()
 	defer r.c.editing.Unlock()
 	return r.c.overrides[r.name].Deleted || r.snapshotStatus().Origin == FromAPI

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/lockstep-sync/lockstep/state"
@@ -105,8 +106,11 @@ func (l *loop) reject(ctx context.Context, req request) error {
 	hold := *l.memory.Hold
 	hold.RejectedBy = req.by
 	l.memory.Hold, l.memory.Approval = &hold, nil
-	l.saveMemory(ctx)
+	err := l.store.SaveMemory(ctx, l.name, l.memory)
 	l.showRest()
 	l.log.Info("the held plan was rejected", "plan", req.plan, "by", req.by)
+	if err != nil {
+		return fmt.Errorf("the rejection could not be saved: %w", err)
+	}
 	return nil
 }

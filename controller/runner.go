@@ -152,5 +152,5 @@ func (r *runner) own(ctx context.Context, claim *lease.Lock) {
 			l.wait(ctx, l.step(ctx))
 		}
 	}
-	l.handOver(context.WithoutCancel(ctx))
+	l.handOver(ctx)
 }

@@ -60,16 +60,24 @@ func (d *daemon) beginStop() {
 	})
 }
 
-func (s *site) records(task string) []string {
+// dropTasks takes the tasks out of the files of the first of a pair.
+func (d *daemon) dropTasks() {
+	d.t.Helper()
+	d.configure(inCluster, `id = "one"`, logRequests)
+	d.run(0, "reload")
+}
+
+// records lists a task's keys in the cluster's store.
+func (s *site) records(task string) string {
 	s.t.Helper()
 	keys, _, err := s.consul.KV().Keys("", "", nil)
 	must(s.t, err)
-	return slices.DeleteFunc(keys, func(key string) bool { return !strings.Contains(key, "/store/tasks/"+task+"/") })
+	return strings.Join(slices.DeleteFunc(keys, func(key string) bool { return !strings.Contains(key, "/store/tasks/"+task+"/") }), " ")
 }
 
 func (s *site) awaitForgotten(task string) {
 	s.t.Helper()
-	eventually(s.t, func() error { return differ(strings.Join(s.records(task), " "), "") })
+	eventually(s.t, func() error { return differ(s.records(task), "") })
 }
 
 func TestARequestFollowsATaskThatMoves(t *testing.T) {
@@ -113,25 +121,32 @@ func TestAnApprovalOutlivesAMove(t *testing.T) {
 }
 
 func TestAnApprovalDoesNotPassToAnotherPlanOnAMove(t *testing.T) {
-	s := newSite(t)
-	s.consul.Add("web", "a", "b", "c")
-	owner, stranger := s.pair(noDestroys)
-	s.consul.Remove("a")
-	stranger.awaitHold("web", failure.GuardTripped)
+	t.Parallel()
+	for name, leave := range map[string]func(*daemon){"stop": (*daemon).beginStop, "reload": (*daemon).dropTasks} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			s.consul.Add("web", "a", "b", "c")
+			owner, stranger := s.pair(noDestroys)
+			first := owner.runs("web")[0].ID
+			s.consul.Remove("a")
+			stranger.awaitHold("web", failure.GuardTripped)
 
-	reached, open := s.gate("read", "c")
-	s.consul.Remove("b")
-	reached()
-	approval := stranger.begin("POST", "/v1/tasks/web/approve?wait=true", "")
-	owner.awaitRequests(1)
-	owner.beginStop()
-	open()
-	status, answer := approval()
-	equal(t, "status", status, 400)
-	contains(t, answer, "no longer held for what was approved")
+			reached, open := s.gate("read", "c")
+			s.consul.Remove("b")
+			reached()
+			approval := stranger.begin("POST", "/v1/tasks/web/approve?wait=true", "")
+			owner.awaitRequests(1)
+			leave(owner)
+			open()
+			status, answer := approval()
+			equal(t, "status", status, 400)
+			contains(t, answer, "no longer held for what was approved")
 
-	s.awaitOutput(stranger.Process, "run held")
-	equal(t, "members", s.members(), []string{"a", "b", "c"})
+			s.awaitOutput(stranger.Process, "run held")
+			equal(t, "members", s.members(), []string{"a", "b", "c"})
+			contains(t, s.records("web"), first)
+		})
+	}
 }
 
 func TestARejectionWithdrawsAnApprovalThatIsWaiting(t *testing.T) {
@@ -211,12 +226,30 @@ func TestAMemberThatIsBehindBringsNoTaskBack(t *testing.T) {
 	s.awaitForgotten("new")
 }
 
-func TestRecordsStayWithATaskThatAnotherMemberStillHas(t *testing.T) {
+func TestATaskThatIsDeletedWhileItsOwnerIsDeadLeavesNoRecords(t *testing.T) {
 	s := newSite(t)
 	owner, stranger := s.pair()
-	first := owner.runs("web")[0].ID
-	owner.configure(inCluster, `id = "one"`, logRequests)
-	owner.run(0, "reload")
-	s.awaitOutput(stranger.Process, "run succeeded")
-	contains(t, strings.Join(s.records("web"), " "), first)
+	owner.killTree(owner.Process)
+	stranger.ask(202, "DELETE", "/v1/tasks/web", "")
+	equal(t, "records", s.records("web"), "")
+}
+
+func TestANewTaskInheritsNoApproval(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("web", "a")
+	const guard = `guard { require_approval = true }`
+	s.configure(guard, pool("web"))
+	d := s.start()
+	d.awaitHold("web", failure.ApprovalRequired)
+	unlock := s.lockState()
+	d.ask(202, "POST", "/v1/tasks/web/approve", "")
+	s.awaitOutput(d.Process, "waiting for the lock")
+	d.stop()
+	unlock()
+
+	s.configure(guard)
+	d = s.start()
+	d.ask(201, "POST", "/v1/tasks?run=now", poolRequest("web", ""))
+	d.awaitHold("web", failure.ApprovalRequired)
+	equal(t, "creates", s.device.Done("create"), 0)
 }

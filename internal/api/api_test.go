@@ -127,8 +127,11 @@ func TestARequestWaitsForOwnersButNotLongForNone(t *testing.T) {
 		}
 
 		begun := time.Now()
-		err = s.follow(c, "web", func() error { return controller.ErrMoved }, nil)
-		if waited := time.Since(begun); !errors.Is(err, errNoOwner) || waited != ownerLimit {
+		err = s.follow(c, "web", func() error {
+			time.Sleep(peerLimit) // as a member does whose Consul hangs
+			return errNoOwner
+		}, nil)
+		if waited := time.Since(begun); !errors.Is(err, errNoOwner) || waited < ownerLimit || waited > ownerLimit+peerLimit {
 			t.Errorf("with no owner: %v after %s", err, waited)
 		}
 	})

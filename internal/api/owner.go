@@ -20,15 +20,16 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-const (
-	// ownerLimit is how long a request waits for a task that is between owners,
-	// and for the answer of a member that has lost the task.
-	ownerLimit = 5 * time.Second
-	ownerPoll  = 50 * time.Millisecond
-)
+// ownerLimit is how long a request waits for a task that is between owners,
+// and for the answer of a member that has lost the task.
+const ownerLimit = 5 * time.Second
 
-// errNoOwner is the only 503 that a forwarded request can get.
-var errNoOwner = statusError{http.StatusServiceUnavailable, "the task is between two members of the cluster; try again shortly"}
+// A forwarded request gets these statuses for no other reason.
+var (
+	errNoOwner = statusError{http.StatusServiceUnavailable, "the task is between two members of the cluster; try again shortly"}
+	// errMoved tells the member that was called first that the owner is only now letting go.
+	errMoved = statusError{http.StatusMisdirectedRequest, controller.ErrMoved.Error()}
+)
 
 // catchUp takes up what another member may have done to a task a moment ago.
 func (s *Server) catchUp(c *call, name string) {
@@ -65,18 +66,23 @@ func (s *Server) owner(c *call, name string) (*cluster.Peer, error) {
 // does so, which keeps a request from going round in circles.
 func (s *Server) follow(c *call, name string, here func() error, there func(context.Context, cluster.Peer) error) error {
 	s.catchUp(c, name)
-	// The time for which an owner had the request does not count.
-	for waited := time.Duration(0); ; waited += ownerPoll {
+	for deadline := time.Now().Add(ownerLimit); ; {
 		peer, err := s.owner(c, name)
 		if peer != nil {
 			err = s.whileOwner(c.Context(), name, *peer, there)
 		} else if err == nil {
 			err = here()
 		}
-		if !errors.Is(err, errNoOwner) && !errors.Is(err, controller.ErrMoved) {
+		switch {
+		case errors.Is(err, controller.ErrMoved), errors.Is(err, errMoved):
+			err, deadline = errMoved, time.Now().Add(ownerLimit)
+		case !errors.Is(err, errNoOwner):
 			return err
 		}
-		if c.forwarded() || waited >= ownerLimit || !wait.Sleep(c.Context(), ownerPoll) {
+		if c.forwarded() {
+			return err
+		}
+		if !wait.Sleep(c.Context(), 50*time.Millisecond) || !time.Now().Before(deadline) {
 			return errNoOwner
 		}
 	}
@@ -134,13 +140,16 @@ func (s *Server) forward(ctx context.Context, c *call, peer cluster.Peer, transp
 			r.Out.Header = http.Header{forwardedHeader: {c.caller}, "Authorization": r.In.Header["Authorization"]}
 		},
 		ModifyResponse: func(answer *http.Response) error {
-			if answer.StatusCode == errNoOwner.status {
+			switch answer.StatusCode {
+			case errNoOwner.status:
 				return errNoOwner
+			case errMoved.status:
+				return errMoved
 			}
 			return nil
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
-			if failed = err; !errors.Is(err, errNoOwner) {
+			if failed = err; !errors.Is(err, errNoOwner) && !errors.Is(err, errMoved) {
 				failed = statusError{http.StatusServiceUnavailable, fmt.Sprintf(
 					"no answer came from member %s, which may have carried the request out: %v", peer.ID, cmp.Or(context.Cause(ctx), err))}
 			}
