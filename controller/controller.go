@@ -95,8 +95,8 @@ func (c *Controller) Load(ctx context.Context) error {
 	return c.loadOverrides(ctx)
 }
 
-// catchUp loads the tasks if another member has changed this one.
-func (c *Controller) catchUp(ctx context.Context, name string) error {
+// CatchUp loads the tasks if another member has changed this one.
+func (c *Controller) CatchUp(ctx context.Context, name string) error {
 	if c.o.Cluster == nil {
 		return nil
 	}
@@ -106,7 +106,7 @@ func (c *Controller) catchUp(ctx context.Context, name string) error {
 	}
 	c.editing.Lock()
 	defer c.editing.Unlock()
-	if reflect.DeepEqual(stored, c.overrides[name]) {
+	if c.overrides != nil && reflect.DeepEqual(stored, c.overrides[name]) {
 		return nil
 	}
 	return c.loadOverrides(ctx)

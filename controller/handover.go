@@ -24,7 +24,7 @@ var (
 func (l *loop) takeOver(ctx context.Context) bool {
 	for {
 		// The last owner may have destroyed the task, which must not be built again.
-		err := l.c.catchUp(ctx, l.name)
+		err := l.c.CatchUp(ctx, l.name)
 		if err == nil {
 			err = l.load(ctx)
 		}
@@ -50,7 +50,7 @@ func (l *loop) handOver(ctx context.Context) {
 	requests := l.closeQueue()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), handOverLimit)
 	defer cancel()
-	_ = l.c.catchUp(ctx, l.name) // or else what is known here will do
+	_ = l.c.CatchUp(ctx, l.name) // or else what is known here will do
 	if l.deleted() {
 		l.log.Info("the task is deleted")
 		if err := l.store.Forget(ctx, l.name); err != nil {

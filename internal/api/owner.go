@@ -33,10 +33,10 @@ var (
 
 // catchUp takes up what another member may have done to a task a moment ago.
 func (s *Server) catchUp(c *call, name string) {
-	if _, err := s.Controller.Task(name); s.Cluster != nil && (err != nil || c.Method != http.MethodGet) {
+	if _, err := s.Controller.Task(name); err != nil || c.Method != http.MethodGet {
 		ctx, cancel := context.WithTimeout(c.Context(), peerLimit)
 		defer cancel()
-		_ = s.Controller.Load(ctx) // or else what is known here will do
+		_ = s.Controller.CatchUp(ctx, name) // or else what is known here will do
 	}
 }
 
