@@ -46,6 +46,17 @@ func (d *daemon) awaitRequests(n int) {
 	eventually(d.t, func() error { return differ(strings.Count(d.Output(), "a request is waiting"), n) })
 }
 
+// queueApproval approves "web" behind a run that waits for the lock until unlock is called.
+func (d *daemon) queueApproval(owner *daemon) (answer func() (int, string), unlock func()) {
+	d.t.Helper()
+	unlock = d.lockState()
+	d.ask(202, "POST", "/v1/tasks/web/run", "")
+	d.awaitOutput(owner.Process, "waiting for the lock")
+	answer = d.begin("POST", "/v1/tasks/web/approve?wait=true", "")
+	owner.awaitRequests(2)
+	return answer, unlock
+}
+
 // beginStop returns once the daemon is waiting for its runs to end.
 func (d *daemon) beginStop() {
 	d.t.Helper()
@@ -105,12 +116,7 @@ func TestAnApprovalOutlivesAMove(t *testing.T) {
 	s.consul.Remove("a")
 	stranger.awaitHold("web", failure.GuardTripped)
 
-	// The approval is still queued, behind a run that waits for the lock.
-	unlock := s.lockState()
-	stranger.ask(202, "POST", "/v1/tasks/web/run", "")
-	s.awaitOutput(owner.Process, "waiting for the lock")
-	approval := stranger.begin("POST", "/v1/tasks/web/approve?wait=true", "")
-	owner.awaitRequests(2)
+	approval, unlock := stranger.queueApproval(owner)
 	owner.stop()
 	_, answer := approval()
 	contains(t, answer, string(failure.Interrupted), "the approval stands")
@@ -156,11 +162,7 @@ func TestARejectionWithdrawsAnApprovalThatIsWaiting(t *testing.T) {
 	s.consul.Remove("a")
 	d.awaitHold("web", failure.GuardTripped)
 
-	unlock := s.lockState()
-	d.ask(202, "POST", "/v1/tasks/web/run", "")
-	s.awaitOutput(d.Process, "waiting for the lock")
-	approval := d.begin("POST", "/v1/tasks/web/approve?wait=true", "")
-	d.awaitRequests(2)
+	approval, unlock := d.queueApproval(d)
 	rejection := d.begin("POST", "/v1/tasks/web/reject", "")
 	d.awaitRequests(3)
 	unlock()
