@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"github.com/hashicorp/terraform-exec/tfexec"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -128,47 +127,6 @@ func (f *folder) limited(ctx context.Context) (_ context.Context, kill <-chan st
 		}
 	}()
 	return ctx, over.Done(), func() { cancel(); end() }
-}
-
-// call runs a short command through terraform-exec.
-func call[T any](ctx context.Context, f *folder, do func(context.Context, *tfexec.Terraform) (T, error)) (result T, err error) {
-	ctx, _, stop := f.limited(ctx)
-	defer stop()
-	tf, err := tfexec.NewTerraform(f.dir, f.engine.Path)
-	if err != nil {
-		return result, err
-	}
-	env := map[string]string{}
-	for _, entry := range f.env {
-		name, value, _ := strings.Cut(entry, "=")
-		env[name] = value
-	}
-	// It refuses TF_VAR_ and the like, which these commands have no use for.
-	if err := errors.Join(tf.SetEnv(tfexec.CleanEnv(env)), tf.SetWaitDelay(2*time.Second)); err != nil {
-		return result, err
-	}
-
-	begun := time.Now()
-	result, err = do(ctx, tf)
-	f.spent += time.Since(begun)
-	switch {
-	case err == nil:
-		return result, nil
-	case ctx.Err() != nil:
-		return result, failure.From(context.Cause(ctx), failure.Interrupted)
-	}
-	r := &report{}
-	r.stderr.WriteString(ansiColour.ReplaceAllString(strings.Replace(err.Error(), "Error: ", "\nError: ", 1), ""))
-	r.classify(failure.NewClassifier(f.task.Retry.On, f.task.Retry.Never), f.redactor)
-	return result, failure.Combine(r.failures)
-}
-
-// do is call for a command with no result.
-func (f *folder) do(ctx context.Context, command func(context.Context, *tfexec.Terraform) error) error {
-	_, err := call(ctx, f, func(ctx context.Context, tf *tfexec.Terraform) (struct{}, error) {
-		return struct{}{}, command(ctx, tf)
-	})
-	return err
 }
 
 // lineWriter hands on whole lines. It never fails, since Terraform would hang.

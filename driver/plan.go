@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/terraform-exec/tfexec"
 	tfjson "github.com/hashicorp/terraform-json"
 
 	"github.com/lockstep-sync/lockstep/state"
@@ -59,10 +58,9 @@ func (f *folder) plan(ctx context.Context, r Request, out *Outcome, extra ...str
 		out.FlakyReads, out.found = report.reads > 0, report.found
 		return nil, err
 	}
-	shown, err := call(ctx, f, func(ctx context.Context, tf *tfexec.Terraform) (*tfjson.Plan, error) {
-		return tf.ShowPlanFile(ctx, planFile, tfexec.JSONNumber(true))
-	})
-	if err != nil {
+	var shown tfjson.Plan
+	shown.UseJSONNumber(true)
+	if err := f.captureJSON(ctx, &shown, "show", "-json", "-no-color", planFile); err != nil {
 		return nil, err
 	}
 
@@ -116,9 +114,7 @@ func actionOf(actions tfjson.Actions) state.Action {
 // describe fills in a plan's text. That costs a process, so it is done only for
 // a plan that somebody will read.
 func (f *folder) describe(ctx context.Context, plan *savedPlan) error {
-	text, err := call(ctx, f, func(ctx context.Context, tf *tfexec.Terraform) (string, error) {
-		return tf.ShowPlanFileRaw(ctx, planFile)
-	})
+	text, err := f.capture(ctx, "show", "-no-color", planFile)
 	plan.Text = cmp.Or(strings.TrimSpace(f.redactor.String(text)), "No changes.") + "\n"
 	if len(plan.Text) > maxPlanText {
 		plan.Text = strings.ToValidUTF8(plan.Text[:maxPlanText], "") + fmt.Sprintf("\n[cut short; in all, %s]\n", plan.Counts)

@@ -14,7 +14,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/terraform-exec/tfexec"
 	tfjson "github.com/hashicorp/terraform-json"
 	"github.com/zclconf/go-cty/cty"
 
@@ -134,10 +133,8 @@ func (f *folder) fingerprint(in Input) string {
 }
 
 func (f *folder) schemas(ctx context.Context, providers []config.Provider) (map[string]*tfjson.SchemaBlock, error) {
-	all, err := call(ctx, f, func(ctx context.Context, tf *tfexec.Terraform) (*tfjson.ProviderSchemas, error) {
-		return tf.ProvidersSchema(ctx)
-	})
-	if err != nil {
+	var all tfjson.ProviderSchemas
+	if err := f.captureJSON(ctx, &all, "providers", "schema", "-json", "-no-color"); err != nil {
 		return nil, err
 	}
 	schemas := map[string]*tfjson.SchemaBlock{}

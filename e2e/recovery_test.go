@@ -251,6 +251,33 @@ func TestAStopLetsAShortRunFinishAndInterruptsALongOne(t *testing.T) {
 	}, "terraform-0.13.7")
 }
 
+func TestNoProviderOutlivesACommandThatOnlyReads(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		args   string
+		signal syscall.Signal
+	}{
+		"schema":      {"providers schema", syscall.SIGKILL},
+		"plan":        {"show -json", syscall.SIGKILL},
+		"text":        {"show -no-color", syscall.SIGKILL},
+		"interrupted": {"show -json", syscall.SIGTERM},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			s.consul.Add("web", "a")
+			// Like a provider, the child takes no notice of an interrupt or of its parent's death.
+			s.write("engine", fmt.Sprintf("#!/bin/sh\nif [ \"$1 $2\" = %q ]; then trap '' INT; sleep 200 & touch ../../reading; wait; fi\nexec %s \"$@\"\n",
+				c.args, testenv.Program(t, "terraform")))
+			s.configure(pool("web", `guard { require_approval = true }`), `driver "terraform" { binary = "./engine" }`)
+			p := s.startOnce()
+			eventually(t, func() error { _, err := os.Stat(s.path("reading")); return err })
+			tree := s.tree(p)
+			p.Signal(c.signal)
+			s.awaitGone(tree)
+		})
+	}
+}
+
 func TestShutdownTimeoutKillsWhatWillNotStop(t *testing.T) {
 	s := newSite(t)
 	s.write("stubborn", fmt.Sprintf("#!/bin/sh\ncase $1 in apply) test -e ../../conf && { trap '' INT; touch ../../applying; sleep 600; };; esac\nexec %s \"$@\"\n", testenv.Program(t, "terraform")))

@@ -111,12 +111,8 @@ func (s *Session) try(ctx context.Context, r Request, pair *api.KVPair) (*Lock, 
 	}
 	// A request that is cut off may be granted after the attempt to undo it, so
 	// its answer is awaited a little past ctx.
-	asking, stop := context.WithCancel(context.WithoutCancel(ctx))
+	asking, stop := wait.Linger(ctx, partingLimit)
 	defer stop()
-	defer context.AfterFunc(ctx, func() {
-		wait.Sleep(asking, partingLimit)
-		stop()
-	})()
 	results, err := s.Txn(asking,
 		&api.KVTxnOp{Verb: api.KVLock, Key: key, Session: s.ID, Flags: api.LockFlagValue},
 		&api.KVTxnOp{Verb: api.KVSet, Key: infoKey(r.Base), Value: info})

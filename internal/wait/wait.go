@@ -1,4 +1,4 @@
-// Package wait holds the two ways in which Lockstep's loops pause and are woken.
+// Package wait holds the ways in which Lockstep's loops pause and are woken.
 package wait
 
 import (
@@ -23,4 +23,14 @@ func Wake(ch chan<- struct{}) {
 	case ch <- struct{}{}:
 	default:
 	}
+}
+
+// Linger returns a context that ends d after ctx does, or at stop.
+func Linger(ctx context.Context, d time.Duration) (_ context.Context, stop func()) {
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	unhook := context.AfterFunc(ctx, func() {
+		Sleep(longer, d)
+		cancel()
+	})
+	return longer, func() { unhook(); cancel() }
 }
