@@ -107,9 +107,9 @@ func overlaps(calls []device.Call) (found []string) {
 		task       string
 		start, end time.Time
 	}
-	spans := map[int]span{}
+	spans := map[string]span{}
 	for _, c := range calls {
-		s, seen := spans[c.PID]
+		s, seen := spans[c.Process]
 		if !seen {
 			s.task, _, _ = strings.Cut(c.Name, "-")
 			s.start = c.Start
@@ -117,7 +117,7 @@ func overlaps(calls []device.Call) (found []string) {
 		if c.End.After(s.end) {
 			s.end = c.End
 		}
-		spans[c.PID] = s
+		spans[c.Process] = s
 	}
 	sorted := slices.SortedFunc(maps.Values(spans), func(a, b span) int { return cmp.Or(cmp.Compare(a.task, b.task), a.start.Compare(b.start)) })
 	for i := 1; i < len(sorted); i++ {

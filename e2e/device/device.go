@@ -16,11 +16,11 @@ import (
 
 // Request is what the provider sends.
 type Request struct {
-	Op    string // configure, create, wait, read, update or delete; wait is the read that ends a create
-	ID    string
-	Name  string
-	Value string
-	PID   int // of the provider, which tells one Terraform from another
+	Op      string // configure, create, wait, read, update or delete; wait is the read that ends a create
+	ID      string
+	Name    string
+	Value   string
+	Process string // of the provider, which tells one Terraform from another
 }
 
 // Response is what the provider gets.

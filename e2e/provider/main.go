@@ -5,6 +5,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"log"
@@ -20,6 +21,9 @@ import (
 
 	"github.com/lockstep-sync/lockstep/e2e/device"
 )
+
+// process is random, since a busy host reuses a process ID within minutes.
+var process = rand.Text()
 
 func main() {
 	// Protocol 5, so that Terraform 0.13 can use it too.
@@ -85,7 +89,7 @@ func (p *plugin) Resources(context.Context) []func() resource.Resource {
 func (*plugin) DataSources(context.Context) []func() datasource.DataSource { return nil }
 
 func (p *plugin) call(ctx context.Context, request device.Request) (response device.Response, err error) {
-	request.PID = os.Getpid()
+	request.Process = process
 	body, err := json.Marshal(request)
 	if err != nil {
 		return response, err
