@@ -63,16 +63,16 @@ linters:
     depguard:
       rules:
         below-api:
-          files: ["!**/cmd/**", "!**/internal/api/**", "!**/e2e/**"]
+          files: ["!**/cmd/**", "!**/internal/app/api/**", "!**/e2e/**"]
           deny:
-            - pkg: github.com/lockstep-sync/lockstep/internal/api
+            - pkg: github.com/lockstep-sync/lockstep/internal/app/api
             - pkg: github.com/hashicorp/cli
         below-controller:
-          files: ["!**/cmd/**", "!**/internal/api/**", "!**/internal/metrics/**", "!**/e2e/**"]
+          files: ["!**/cmd/**", "!**/internal/app/api/**", "!**/internal/app/metrics/**", "!**/e2e/**"]
           deny:
             - pkg: github.com/lockstep-sync/lockstep/controller
         below-driver:
-          files: ["!**/cmd/**", "!**/controller/**", "!**/internal/doctor/**"]
+          files: ["!**/cmd/**", "!**/controller/**", "!**/internal/app/doctor/**"]
           deny:
             - pkg: github.com/lockstep-sync/lockstep/driver
             - pkg: github.com/lockstep-sync/lockstep/internal/watch

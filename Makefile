@@ -26,7 +26,7 @@ lint:
 
 fuzz:
 	go test ./config -run '^$$' -fuzz FuzzLoad -fuzztime 1m -fuzzminimizetime 10x
-	go test ./internal/api -run '^$$' -fuzz FuzzTaskRequest -fuzztime 1m -fuzzminimizetime 10x
+	go test ./internal/app/api -run '^$$' -fuzz FuzzTaskRequest -fuzztime 1m -fuzzminimizetime 10x
 
 bench: ## BENCH='-bench.compare=PROGRAM', or '-run TestBench/NAME'
 	.ci/tools $(ENGINES)

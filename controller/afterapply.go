@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/controller/internal/afterapply"
 	"github.com/lockstep-sync/lockstep/driver"
-	"github.com/lockstep-sync/lockstep/internal/afterapply"
 	"github.com/lockstep-sync/lockstep/state"
 )
 

@@ -16,12 +16,12 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
-	"github.com/lockstep-sync/lockstep/internal/api"
+	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/internal/app/metrics"
+	"github.com/lockstep-sync/lockstep/internal/app/registration"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
 	"github.com/lockstep-sync/lockstep/internal/lease"
-	"github.com/lockstep-sync/lockstep/internal/metrics"
 	"github.com/lockstep-sync/lockstep/internal/notify"
-	"github.com/lockstep-sync/lockstep/internal/registration"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep-sync/lockstep/internal/api"
-	"github.com/lockstep-sync/lockstep/internal/doctor"
+	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/internal/app/doctor"
 )
 
 func doctorCommand(term *terminal, flags *flag.FlagSet) command {

@@ -8,7 +8,7 @@ import (
 	"strconv"
 
 	"github.com/lockstep-sync/lockstep/controller"
-	"github.com/lockstep-sync/lockstep/internal/api"
+	"github.com/lockstep-sync/lockstep/internal/app/api"
 )
 
 func statusCommand(term *terminal, flags *flag.FlagSet) command {

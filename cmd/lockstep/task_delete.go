@@ -5,7 +5,7 @@ import (
 	"flag"
 	"fmt"
 
-	"github.com/lockstep-sync/lockstep/internal/api"
+	"github.com/lockstep-sync/lockstep/internal/app/api"
 )
 
 func taskDeleteCommand(term *terminal, flags *flag.FlagSet) command {

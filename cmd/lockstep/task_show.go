@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lockstep-sync/lockstep/internal/api"
+	"github.com/lockstep-sync/lockstep/internal/app/api"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 )
 

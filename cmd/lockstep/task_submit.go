@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"github.com/lockstep-sync/lockstep/config"
-	"github.com/lockstep-sync/lockstep/internal/api"
+	"github.com/lockstep-sync/lockstep/internal/app/api"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
