@@ -8,7 +8,7 @@ build: ## bin/lockstep
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/lockstep ./cmd/lockstep
 
 tools: ## the real programs that the tests run
-	.ci/tools $(ENGINES) terraform-0.13.7 vault weed nginx promtool chromium
+	.ci/tools $(ENGINES) terraform-0.13.7 vault weed nginx promtool chromium ps
 
 demo: build ## a pool that follows a dev Consul; KEEP=1 leaves it running
 	.ci/tools consul terraform
