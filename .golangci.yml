@@ -19,6 +19,7 @@ linters:
     - copyloopvar
     - depguard
     - errorlint
+    - forbidigo
     - gocritic
     - gosec
     - nilerr
@@ -33,10 +34,24 @@ linters:
     rules:
       - path: _test\.go|internal/testenv|e2e/
         linters: [gosec, unparam]
+      # forbidigo is for the pure packages alone; see the depguard rule "pure".
+      - path-except: ^(controller/internal/(machine|taskset)|driver/internal/recovery)/
+        linters: [forbidigo]
+      - path: _test\.go
+        linters: [forbidigo]
   settings:
     nolintlint:
       require-explanation: true
       require-specific: true
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^time\.(Now|Since|Until|Sleep|After|AfterFunc|Tick|NewTimer|NewTicker|Timer|Ticker)$
+          msg: a pure package is given the time, and returns a deadline
+        - pattern: ^rand\.(N|Int\w*|Uint\w*|\w*Float\w*|Perm|Shuffle|Read|Seed)$
+          msg: a pure package is given its random numbers, or a seeded source
+        - pattern: ^(fmt\.(Print|Scan)\w*|print|println)$
+          msg: a pure package does no I/O
     gosec:
       excludes:
         - G115 # file descriptors and ports fit their types
@@ -58,29 +73,56 @@ linters:
         - name: receiver-naming
         - name: var-naming
         - name: unreachable-code
-    # Imports point one way: cmd, api, controller, then driver, templates, state
-    # and watch, then the leaves. Each heavy library has one importer.
+    # Imports point one way: cmd; internal/app; its subpackages; controller; driver
+    # and watch; their parts; the leaves. Each heavy library has one importer.
+    # A pkg stands for all below it too, unless it ends in $.
     depguard:
       rules:
-        below-api:
-          files: ["!**/cmd/**", "!**/internal/app/api/**", "!**/e2e/**"]
+        below-cmd:
+          files: ["!**/cmd/**", "!**/internal/app/*_test.go"]
           deny:
-            - pkg: github.com/lockstep-sync/lockstep/internal/app/api
+            - pkg: github.com/lockstep-sync/lockstep/internal/app$
             - pkg: github.com/hashicorp/cli
+        app-leaves-signals-to-cmd:
+          files: ["**/internal/app/**"]
+          deny:
+            - pkg: os/signal
+        below-app:
+          files: ["!**/cmd/**", "!**/internal/app/**", "!**/e2e/**", "!**/controller/*_test.go"]
+          deny:
+            - pkg: github.com/lockstep-sync/lockstep/internal/app/
+            - pkg: github.com/lockstep-sync/lockstep/controller$
         below-controller:
-          files: ["!**/cmd/**", "!**/internal/app/api/**", "!**/internal/app/metrics/**", "!**/e2e/**"]
+          files: ["!**/cmd/**", "!**/internal/app/**", "!**/controller/**", "!**/e2e/**", "!**/driver/*_test.go", "!**/internal/watch/*_test.go"]
           deny:
-            - pkg: github.com/lockstep-sync/lockstep/controller
-        below-driver:
-          files: ["!**/cmd/**", "!**/controller/**", "!**/internal/app/doctor/**"]
-          deny:
-            - pkg: github.com/lockstep-sync/lockstep/driver
+            - pkg: github.com/lockstep-sync/lockstep/driver$
             - pkg: github.com/lockstep-sync/lockstep/internal/watch
+        sources:
+          files: ["!**/internal/watch/**", "!**/internal/source/**"]
+          deny:
+            - pkg: github.com/lockstep-sync/lockstep/internal/source
+              desc: read Consul through internal/watch
         leaves:
-          files: ["**/config/**", "**/internal/consul/**", "**/internal/failure/**", "**/internal/lease/**", "**/internal/snapshot/**"]
+          files: ["**/config/**", "**/internal/consul/**", "**/internal/failure/**", "**/internal/lease/**", "**/internal/snapshot/**", "**/internal/source/**"]
           deny:
             - pkg: github.com/lockstep-sync/lockstep/state
             - pkg: github.com/lockstep-sync/lockstep/templates
+        # These decide and never act, so that a seed replays them exactly.
+        pure:
+          files: ["**/controller/internal/machine/**", "**/controller/internal/taskset/**", "**/driver/internal/recovery/**", "!$test"]
+          deny:
+            - { pkg: context, desc: &pure "a pure package has no context, lock, I/O or chance" }
+            - { pkg: sync, desc: *pure }
+            - { pkg: os, desc: *pure }
+            - { pkg: io, desc: *pure }
+            - { pkg: net, desc: *pure }
+            - { pkg: log, desc: *pure }
+            - { pkg: syscall, desc: *pure }
+            - { pkg: crypto/rand, desc: *pure }
+            - { pkg: golang.org/x/sync, desc: *pure }
+            - { pkg: github.com/google/uuid, desc: *pure }
+            - { pkg: github.com/hashicorp/go-hclog, desc: *pure }
+            - { pkg: github.com/lockstep-sync/lockstep/internal/wait, desc: *pure }
         terraform-exec:
           files: ["!**/driver/**"]
           deny:
@@ -91,7 +133,7 @@ linters:
           deny:
             - pkg: go.etcd.io/bbolt
         hcat:
-          files: ["!**/internal/watch/**", "!**/internal/secrets/**"]
+          files: ["!**/internal/watch/**", "!**/internal/source/**", "!**/internal/secrets/**"]
           deny:
             - pkg: github.com/hashicorp/hcat
         hclwrite:

@@ -1,5 +1,7 @@
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo v0.0.0+$$(git rev-parse --short HEAD 2>/dev/null || echo source))
 ENGINES := consul terraform tofu
+# The packages in which an `if` header may only set what its condition tests.
+PLAIN_IFS := controller/... driver/... internal/watch internal/secrets internal/app $(wildcard internal/source)
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: build tools demo test lint fuzz bench soak dist clean
@@ -22,7 +24,9 @@ test: tools ## unit and end-to-end tests
 lint:
 	.ci/tools golangci-lint
 	go vet -tags bench,soak ./...
-	env golangci-lint run ./...
+	env golangci-lint run ./... ./.ci/ifheader
+	go test ./.ci/ifheader
+	go run ./.ci/ifheader $(PLAIN_IFS)
 
 fuzz:
 	go test ./config -run '^$$' -fuzz FuzzLoad -fuzztime 1m -fuzzminimizetime 10x
