@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [bench, soak]
+  build-tags: [bench, pin, soak]
 
 formatters:
   enable: [gofmt, goimports]

@@ -23,7 +23,7 @@ test: tools ## unit and end-to-end tests
 
 lint:
 	.ci/tools golangci-lint
-	go vet -tags bench,soak ./...
+	go vet -tags bench,pin,soak ./...
 	env golangci-lint run ./... ./.ci/ifheader
 	go test ./.ci/ifheader
 	go run ./.ci/ifheader $(PLAIN_IFS)

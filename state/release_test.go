@@ -1,0 +1,144 @@
+package state
+
+import (
+	"encoding/json"
+	"path"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/lease"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+)
+
+// These tests open what each release's own binary stored. If one fails, mend the
+// code: operators have such stores.
+
+func TestAReleasesStoreOpensWhole(t *testing.T) {
+	testenv.OnReleases(t, "daemon", func(t *testing.T, recording testenv.Recording) {
+		dir := t.TempDir()
+		recording.Unpack(t, dir)
+		store, err := Open(filepath.Join(dir, "sync-tasks"), 100)
+		must(t, err)
+		defer store.Close()
+
+		records := map[string][]byte{}
+		must(t, store.db.(boltDB).scan("", func(key, value []byte) { records[string(key)] = append([]byte{}, value...) }))
+		checkRecords(t, store, records)
+		checkMeaning(t, store)
+
+		overrides, err := store.Overrides(t.Context())
+		must(t, err)
+		same(t, len(overrides), 3)
+		same(t, overrides["off"].Enabled, new(false))
+		same(t, overrides["gone"].Deleted, true)
+	})
+}
+
+func TestAReleasesClusterStoreOpensWhole(t *testing.T) {
+	testenv.OnReleases(t, "cluster", func(t *testing.T, recording testenv.Recording) {
+		const prefix = "consul-terraform-sync/lockstep/clusters/test/store/"
+		scope, dump := restoreConsul(t, recording)
+		records := map[string][]byte{}
+		for _, key := range dump.Keys {
+			if name, found := strings.CutPrefix(key.Key, prefix); found {
+				records[name] = key.Value()
+			}
+		}
+		store := OpenConsul(scope, prefix, 100)
+		checkRecords(t, store, records)
+		checkMeaning(t, store)
+	})
+}
+
+func TestAReleasesLedgersOpenWhole(t *testing.T) {
+	testenv.OnReleases(t, "daemon", func(t *testing.T, recording testenv.Recording) {
+		scope, dump := restoreConsul(t, recording)
+		ledgers := map[string]Ledger{} // by task
+		for _, key := range dump.Keys {
+			if prefix, found := strings.CutSuffix(key.Key, "/ledger"); found {
+				ledger, err := NewLedgerStore(scope, prefix+"/", nil, filepath.Join(t.TempDir(), "absent")).Load(t.Context())
+				must(t, err)
+				testenv.Keeps(t, key.Key, storedValue(t, key.Value()), ledger)
+				task, _, _ := strings.Cut(path.Base(prefix), ".")
+				ledgers[task] = ledger
+			}
+		}
+		same(t, ledgers["web"].Mark.Resources, 2)
+		same(t, ledgers["web"].Journal, nil)
+		same(t, ledgers["killed"].Journal.Entries, []JournalEntry{
+			{Address: `module.killed.device_object.member["killed-2"]`, Action: Create, Step: StepStarted},
+		})
+	})
+}
+
+func restoreConsul(t *testing.T, recording testenv.Recording) (lease.Scope, testenv.Dump) {
+	var dump testenv.Dump
+	recording.Decode(t, testenv.RecordedConsul, &dump)
+	server := testenv.StartConsul(t)
+	server.Restore(dump)
+	client, err := consul.New(config.Consul{Address: server.Address})
+	must(t, err)
+	return lease.Scope{Client: client}, dump
+}
+
+// storedValue is a record's value as it was written, untouched by today's types.
+func storedValue(t *testing.T, stored []byte) json.RawMessage {
+	value, err := decode[json.RawMessage](stored)
+	must(t, err)
+	return value
+}
+
+// checkRecords reads each stored record through the Store, and checks that no field is lost or changed.
+func checkRecords(t *testing.T, store *Store, records map[string][]byte) {
+	ctx := t.Context()
+	for key, stored := range records {
+		var value any
+		var err error
+		switch parts := strings.Split(key, "/"); {
+		case key == "instance":
+			value, err = store.InstanceID(ctx)
+		case parts[0] == "overrides":
+			value, err = store.Override(ctx, parts[1])
+		case parts[0] == "tasks" && parts[2] == "memory":
+			value, err = store.Memory(ctx, parts[1])
+		case parts[0] == "tasks" && parts[2] == "runs":
+			value, err = store.Run(ctx, parts[1], parts[3])
+		case parts[0] == "tasks" && parts[2] == "logs":
+			value, err = store.Output(ctx, parts[1], parts[3])
+		default:
+			t.Fatalf("nothing reads %s", key)
+		}
+		must(t, err)
+		testenv.Keeps(t, key, storedValue(t, stored), value)
+	}
+}
+
+// checkMeaning checks that the fields still mean what happened at the site.
+func checkMeaning(t *testing.T, store *Store) {
+	runs, err := store.Runs(t.Context(), "web", 100)
+	must(t, err)
+	if len(runs) != 3 {
+		t.Fatalf("task web has %d runs, want 3", len(runs))
+	}
+	mended, failed, first := runs[0], runs[1], runs[2]
+	same(t, []Result{first.Result, failed.Result, mended.Result}, []Result{Succeeded, Failed, Succeeded})
+	same(t, []TriggerKind{first.Trigger.Kind, failed.Trigger.Kind, mended.Trigger.Kind}, []TriggerKind{TriggerStart, TriggerChange, TriggerManual})
+	same(t, strings.Contains(failed.Error.Error(), "the API key has expired"), true)
+	same(t, mended.Counts, Counts{Add: 1})
+	same(t, mended.Changes, []Change{{Address: `module.web.device_object.member["web-2"]`, Action: Create}})
+
+	held, err := store.Memory(t.Context(), "held")
+	must(t, err)
+	same(t, held.Applied.Sources[`service "held"`].Count, 2)
+	same(t, held.Hold.Reason.Code, failure.GuardTripped)
+	same(t, held.Hold.Plan.Counts, Counts{Destroy: 1})
+	same(t, strings.Contains(held.Hold.Plan.Text, `["held-2"] will be destroyed`), true)
+
+	made, err := store.Override(t.Context(), "made")
+	must(t, err)
+	same(t, strings.Contains(string(made.Task), "through the API"), true)
+}
