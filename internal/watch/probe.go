@@ -2,7 +2,6 @@ package watch
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -20,8 +19,6 @@ const (
 	// absent names neither a key nor a node, so that asking for it costs nothing.
 	absent = "lockstep-probe"
 )
-
-var errRewound = errors.New("the index went backwards")
 
 // Run probes Consul until ctx ends, for two things that a blocking query can't
 // show. It looks the same whether Consul has hung or has nothing new. And one
@@ -50,7 +47,8 @@ func (w *Watcher) noteProbe(err error) {
 	case err == nil && w.probeError != nil:
 		w.log.Info("Consul is available again")
 	}
-	if w.probeError = failure.From(err, failure.ConsulUnreachable); err == nil {
+	w.probeError = failure.From(err, failure.ConsulUnreachable)
+	if err == nil {
 		w.lastAnswer = time.Now()
 	}
 }
@@ -59,17 +57,17 @@ func (w *Watcher) noteProbe(err error) {
 func (w *Watcher) indexes(ctx context.Context) (indexes snapshot.Indexes) {
 	ctx, cancel := context.WithTimeout(ctx, probeInterval)
 	defer cancel()
-	if _, meta, err := w.client.KV().Keys(absent+"/", "", scope{}.options(ctx)); err == nil {
+	options := new(api.QueryOptions).WithContext(ctx)
+	if _, meta, err := w.client.KV().Keys(absent+"/", "", options); err == nil {
 		indexes[0] = meta.LastIndex
 	}
-	if _, meta, err := w.client.Catalog().Node(absent, scope{}.options(ctx)); err == nil {
+	if _, meta, err := w.client.Catalog().Node(absent, options); err == nil {
 		indexes[1] = meta.LastIndex
 	}
 	return indexes
 }
 
-// noteIndexes makes every watch read again if Consul has gone back in time.
-// Until one has, its answer is unknown.
+// noteIndexes starts a new epoch if Consul has gone back in time.
 func (w *Watcher) noteIndexes(indexes snapshot.Indexes) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -79,13 +77,7 @@ func (w *Watcher) noteIndexes(indexes snapshot.Indexes) {
 	}
 	w.log.Warn("Consul's index went backwards: it was rebuilt or restored")
 	w.reached = indexes
-	w.epoch++
-	for _, watch := range w.watches {
-		watch.answer = nil
-		if watch.wake(); watch.unblock != nil {
-			watch.unblock(errRewound)
-		}
-	}
+	w.startEpoch()
 }
 
 // AwaitService returns once Consul serves a consistent read, or after limit. An

@@ -5,12 +5,10 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/source"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
@@ -33,44 +31,58 @@ type Reading struct {
 	watcher *Watcher
 }
 
+// part is one input, with its answer.
+type part struct {
+	input  source.Input
+	source *source.Source
+	answer *source.Answer
+	view   source.View
+}
+
 // Read returns the newest answers. While any is pending or failing it returns
 // only an error, since unknown is not empty.
 func (s *Subscription) Read() (Reading, error) {
-	s.watcher.mu.Lock()
-	parts := s.parts()
-	var err error
-	for i, p := range parts {
-		shared := s.watches[p.query]
-		if parts[i].answer = shared.answer; shared.err != nil {
-			err = shared.err
-			break
-		} else if shared.answer == nil {
-			err = ErrPending
-		}
-	}
-	s.watcher.mu.Unlock()
+	parts, err := s.answers()
 	if err != nil {
 		return Reading{}, err
 	}
-
 	all, trigger := sha256.New(), sha256.New()
-	for _, p := range parts {
-		var sum, triggering []byte
-		switch {
-		case p.kind == kindCatalog && p.source.instances == nil:
-			for _, name := range p.names {
-				triggering = fmt.Appendf(triggering, "%q", name)
-				sum = fmt.Appendf(sum, "%q%q", name, p.answer.catalog[name])
-			}
-		case p.kind != kindCatalog && p.count() > 0: // a module can't see a service with no instance
-			sum, triggering = p.answer.digest[:], p.answer.digest[:]
-		}
-		all.Write(sum)
-		if p.source.triggers {
-			trigger.Write(triggering)
+	for i, p := range parts {
+		view := p.input.View(p.answer)
+		parts[i].view = view
+		all.Write(view.Content)
+		if p.source.Triggers {
+			trigger.Write(view.Trigger)
 		}
 	}
-	return Reading{Digest: hex.EncodeToString(all.Sum(nil)[:16]), Trigger: hex.EncodeToString(trigger.Sum(nil)[:16]), parts: parts, watcher: s.watcher}, nil
+	return Reading{
+		Digest:  hex.EncodeToString(all.Sum(nil)[:16]),
+		Trigger: hex.EncodeToString(trigger.Sum(nil)[:16]),
+		parts:   parts,
+		watcher: s.watcher,
+	}, nil
+}
+
+// answers returns the parts without their views. A failure outranks ErrPending.
+func (s *Subscription) answers() ([]part, error) {
+	s.watcher.mu.Lock()
+	defer s.watcher.mu.Unlock()
+	pending := s.closed
+	for _, in := range s.inputs {
+		shared := s.watches[in.Query()]
+		if shared.err != nil {
+			return nil, shared.err
+		}
+		pending = pending || shared.answer == nil
+	}
+	if pending {
+		return nil, ErrPending
+	}
+	parts := make([]part, len(s.inputs))
+	for i, in := range s.inputs {
+		parts[i] = part{input: in.Input, source: in.source, answer: s.watches[in.Query()].answer}
+	}
+	return parts, nil
 }
 
 // Once reads a task's data for a caller that does not go on watching. With
@@ -82,9 +94,10 @@ func (w *Watcher) Once(ctx context.Context, task config.Task, applied *snapshot.
 	for {
 		reading, err := s.Read()
 		if err == nil && applied != nil {
-			if err = s.Verify(ctx, reading, applied); errors.Is(err, ErrStale) {
-				continue
-			}
+			err = s.Verify(ctx, reading, applied)
+		}
+		if errors.Is(err, ErrStale) {
+			continue
 		}
 		if !errors.Is(err, ErrPending) {
 			return reading, err
@@ -101,23 +114,11 @@ func (w *Watcher) Once(ctx context.Context, task config.Task, applied *snapshot.
 func (r Reading) Snapshot() (snapshot.Snapshot, error) {
 	s := snapshot.Snapshot{Services: map[string]snapshot.Instance{}}
 	for _, p := range r.parts {
-		switch {
-		case !p.source.visible:
-		case p.kind == kindService:
-			meta := orEmpty(p.meta)
-			for _, instance := range p.answer.instances {
-				instance.UserDefinedMeta = meta
-				if err := s.Add(instance); err != nil {
-					return snapshot.Snapshot{}, err
-				}
-			}
-		case p.kind != kindCatalog:
-			s.KV = p.answer.keys
-		case p.source.instances == nil:
-			s.Catalog = make(map[string][]string, len(p.names))
-			for _, name := range p.names {
-				s.Catalog[name] = p.answer.catalog[name]
-			}
+		if !p.source.Visible {
+			continue
+		}
+		if err := p.view.AddTo(&s); err != nil {
+			return snapshot.Snapshot{}, err
 		}
 	}
 	return s, s.Check()
@@ -127,8 +128,8 @@ func (r Reading) Snapshot() (snapshot.Snapshot, error) {
 // watches services at all.
 func (r Reading) Instances() (count int, watched bool) {
 	for _, p := range r.parts {
-		count += len(p.answer.instances)
-		watched = watched || p.kind == kindService || p.source.instances != nil
+		count += p.view.Instances
+		watched = watched || p.view.OfServices
 	}
 	return count, watched
 }
@@ -141,38 +142,16 @@ func (r Reading) Summary() snapshot.Summary {
 	r.watcher.mu.Unlock()
 	size := min(sampleSize, max(2, allSamples/max(len(r.parts), 1)))
 	for _, p := range r.parts {
-		members := p.members()
-		sample := make([]string, min(len(members), size))
-		for i := range sample {
-			sample[i] = members[i*len(members)/len(sample)]
-		}
-		summary.Sources[p.key()] = snapshot.Source{Count: p.count(), Index: p.answer.index, Sample: sample}
+		summary.Sources[p.view.Key] = snapshot.Source{Count: p.view.Count, Index: p.answer.Index, Sample: sample(p.view.Members, size)}
 	}
 	return summary
 }
 
-func (p part) key() string {
-	if p.kind == kindCatalog {
-		return fmt.Sprintf("%s matching %q", p.query, p.source.pattern)
+// sample picks up to size members, evenly spread.
+func sample(members []string, size int) []string {
+	picked := make([]string, min(len(members), size))
+	for i := range picked {
+		picked[i] = members[i*len(members)/len(picked)]
 	}
-	return p.String()
-}
-
-func (p part) count() int { return len(p.answer.instances) + len(p.answer.keys) + len(p.names) }
-
-// members lists, sorted, the things in an answer that ACLs could hide: nodes,
-// services or keys.
-func (p part) members() []string {
-	switch p.kind {
-	case kindService:
-		var nodes []string
-		for _, instance := range p.answer.instances {
-			nodes = append(nodes, instance.Node)
-		}
-		return slices.Compact(nodes)
-	case kindCatalog:
-		return p.names
-	default:
-		return slices.Sorted(maps.Keys(p.answer.keys))
-	}
+	return picked
 }

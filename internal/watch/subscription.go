@@ -1,139 +1,77 @@
 package watch
 
 import (
-	"regexp"
-
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/source"
 )
 
-// Subscription is one task's share of the watches.
+// Subscription is one task's share of the watches. Watcher.mu guards it.
 type Subscription struct {
-	watcher *Watcher
-	wake    func()
-	sources []source
-	watches map[query]*watch
-	epoch   int           // the Watcher's, when the task last trusted its data
-	rewinds map[query]int // of each watch, when the task last trusted it
+	watcher  *Watcher
+	wake     func()
+	sources  []source.Source
+	listings map[source.Query]bool // whose answers decide what else is watched
+	closed   bool
+
+	inputs  []input // all that the sources need, as far as the listings are known
+	watches map[source.Query]*watch
+
+	// As they were when the task last trusted its data.
+	epoch   *epoch
+	rewinds map[source.Query]int
 }
 
-// source is a condition or a module input.
-type source struct {
-	triggers bool
-	visible  bool // to the module
-
-	// Either these give the queries...
-	named []config.NamedService
-	keys  *query
-	// ...or the names that match in a catalog listing do.
-	catalog   *query
-	pattern   *regexp.Regexp
-	instances *config.ServiceScope // nil where the names themselves are wanted
+// input is one input of one of a task's sources.
+type input struct {
+	source.Input
+	source *source.Source
 }
 
 // Subscribe starts watching for a task. wake is called whenever Read may have
 // something new to say; it must not block, nor call the Watcher.
 func (w *Watcher) Subscribe(task config.Task, wake func()) *Subscription {
-	s := &Subscription{watcher: w, wake: wake, watches: map[query]*watch{}, rewinds: map[query]int{}}
-	add := func(src source, services *config.Services, catalog *config.CatalogServices, kv *config.ConsulKV) {
-		switch {
-		case services != nil && services.Regexp != nil:
-			src.catalog = new(catalogQuery(services.Datacenter, services.Namespace, nil))
-			src.pattern, src.instances = regexp.MustCompile(*services.Regexp), &services.ServiceScope
-		case services != nil:
-			src.named = services.Named()
-		case catalog != nil:
-			src.catalog = new(catalogQuery(catalog.Datacenter, catalog.Namespace, catalog.NodeMeta))
-			src.pattern = regexp.MustCompile(catalog.Regexp)
-		case kv != nil:
-			src.keys = new(keyQuery(kv, w.kvNamespace))
-		default:
-			return
-		}
-		s.sources = append(s.sources, src)
+	s := &Subscription{
+		watcher:  w,
+		wake:     wake,
+		sources:  source.ForTask(task, w.kvNamespace),
+		listings: map[source.Query]bool{},
+		watches:  map[source.Query]*watch{},
+		rewinds:  map[source.Query]int{},
 	}
-	condition := task.Condition
-	add(source{triggers: true, visible: condition.UseAsModuleInput}, condition.Services, condition.CatalogServices, condition.ConsulKV)
-	add(source{visible: true}, task.ModuleInput.Services, nil, nil)
-	add(source{visible: true}, nil, nil, task.ModuleInput.ConsulKV)
-
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	s.epoch = w.epoch
-	s.follow()
+	s.updateWatches()
 	return s
 }
 
-// Close ends the watches that no other task needs.
+// Close ends the watches that no other task needs. From then on, Read returns ErrPending.
 func (s *Subscription) Close() {
 	s.watcher.mu.Lock()
 	defer s.watcher.mu.Unlock()
-	s.sources = nil
-	s.follow()
+	s.sources, s.closed = nil, true
+	s.updateWatches()
 }
 
-func (s *Subscription) changed(q query, before, now *answer) {
-	if before != nil && now != nil && before.digest == now.digest {
+func (s *Subscription) changed(q source.Query, n news) {
+	if n.onlyIndex {
 		return
 	}
-	if q.kind == kindCatalog {
-		s.follow()
+	if n.answered && s.listings[q] {
+		s.updateWatches()
 	}
 	s.wake()
 }
 
-// part is one query that a source needs.
-type part struct {
-	query
-	source *source
-	meta   map[string]string // cts_user_defined_meta
-	answer *answer           // filled in for a Reading
-	names  []string          // of a catalog listing: those that match, sorted
-}
-
-// parts lists the queries that the sources need, as far as the catalog is known.
-func (s *Subscription) parts() []part {
-	var parts []part
+// updateWatches works out the inputs, and watches their queries and no others.
+func (s *Subscription) updateWatches() {
+	s.inputs = nil
 	for i := range s.sources {
-		src := &s.sources[i]
-		for _, service := range src.named {
-			parts = append(parts, part{query: serviceQuery(service.Name, service.ServiceScope), source: src, meta: service.UserDefinedMeta})
-		}
-		if src.keys != nil {
-			parts = append(parts, part{query: *src.keys, source: src})
-		}
-		if src.catalog == nil {
-			continue
-		}
-		var names []string
-		if listing := s.watches[*src.catalog]; listing != nil && listing.answer != nil {
-			for name := range listing.answer.catalog {
-				if src.pattern.MatchString(name) {
-					names = append(names, name)
-				}
-			}
-		}
-		names = sorted(names)
-		parts = append(parts, part{query: *src.catalog, source: src, names: names})
-		if src.instances != nil {
-			for _, name := range names {
-				parts = append(parts, part{query: serviceQuery(name, *src.instances), source: src, meta: src.instances.UserDefinedMeta})
-			}
-		}
+		s.addInputs(&s.sources[i], s.sources[i].Inputs)
 	}
-	return parts
-}
-
-// follow brings the subscription's watches in line with its parts.
-func (s *Subscription) follow() {
-	for _, src := range s.sources {
-		if src.catalog != nil {
-			s.need(*src.catalog) // first, since another task may have its answer already
-		}
-	}
-	needed := map[query]bool{}
-	for _, p := range s.parts() {
-		needed[p.query] = true
-		s.need(p.query)
+	needed := make(map[source.Query]bool, len(s.inputs))
+	for _, in := range s.inputs {
+		needed[in.Query()] = true
 	}
 	for q, shared := range s.watches {
 		if !needed[q] {
@@ -144,9 +82,26 @@ func (s *Subscription) follow() {
 	}
 }
 
-func (s *Subscription) need(q query) {
+// addInputs adds inputs, each followed by those that it lists.
+func (s *Subscription) addInputs(from *source.Source, inputs []source.Input) {
+	for _, in := range inputs {
+		s.inputs = append(s.inputs, input{Input: in, source: from})
+		shared := s.attach(in.Query())
+		listing, isListing := in.(source.Listing)
+		if !isListing {
+			continue
+		}
+		s.listings[in.Query()] = true
+		if shared.answer != nil {
+			s.addInputs(from, listing.Inputs(shared.answer))
+		}
+	}
+}
+
+func (s *Subscription) attach(q source.Query) *watch {
 	if s.watches[q] == nil {
 		s.watches[q] = s.watcher.attach(q, s)
 		s.rewinds[q] = s.watches[q].rewinds
 	}
+	return s.watches[q]
 }

@@ -1,174 +1,173 @@
 package watch
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
-	"github.com/hashicorp/hcat/dep"
-
 	"github.com/lockstep-sync/lockstep/internal/failure"
-	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/internal/source"
 )
 
-const (
-	blockFor = time.Minute
-	// blockLimit allows for the sixteenth that Consul adds, and for the network.
-	blockLimit = blockFor + blockFor/16 + 5*time.Second
-	readLimit  = 30 * time.Second
-	// maxPause keeps the first change after a restart of Consul within 5 s.
-	maxPause = 2 * time.Second
-)
-
-// watch keeps the answer to one query fresh.
-//
-// hcat runs its loop and spaces its requests 100 ms apart. All else is done in
-// Fetch, which hands hcat neither data nor errors: hcat would hold a quick
-// answer back, keep a stale index after most errors, and stop at others.
+// watch holds the latest answer to one query, and tells its listeners of
+// changes. It is an hcat.Notifier. Watcher.mu guards all that changes in it.
 type watch struct {
-	query
-	owner  *Watcher
-	id     string
-	ctx    context.Context
-	cancel context.CancelFunc
-	poke   chan struct{} // asks a polled watch to read again
+	owner   *Watcher
+	query   source.Query
+	id      string
+	fetcher *fetcher
 
-	// Only the loop uses these.
-	index    uint64
-	failures int
-
-	// Watcher.mu guards these.
 	listeners    map[listener]bool
-	answer       *answer // the latest; stale while err is set
+	answer       *source.Answer // nil while unknown; out of date while err is set
 	err          *failure.Error
 	failingSince time.Time
-	rewinds      int                     // how often the index has gone backwards
-	epoch        int                     // the Watcher's, when the index was last read afresh
-	unblock      context.CancelCauseFunc // of the latest blocking query
-	wakers       []*watch                // set while it is polled
+	rewinds      int // how often the index has gone backwards
+
+	// The serial numbers of the newest result, and of the one that answer and
+	// err show. They differ while hcat has a result on its way.
+	received, published uint64
 }
 
-func newWatch(owner *Watcher, q query, generation int) *watch {
-	ctx, cancel := context.WithCancel(context.Background())
-	return &watch{
-		query: q, owner: owner, ctx: ctx, cancel: cancel,
-		id:        fmt.Sprintf("%s #%d", q, generation),
-		poke:      make(chan struct{}, 1),
-		listeners: map[listener]bool{},
-	}
+// result is what came of one request: an answer or an error.
+type result struct {
+	serial uint64 // first, so that hcat's comparison of two results ends here
+	epoch  *epoch // in which the request was sent
+	answer *source.Answer
+	err    *failure.Error
 }
 
-// These make a watch both a dependency and its own notifier, to hcat.
-func (w *watch) ID() string      { return w.id }
-func (w *watch) Stop()           { w.cancel() }
-func (w *watch) Notify(any) bool { return false }
+// listener is told, with Watcher.mu held, that a watch has news. It must not block.
+type listener interface {
+	changed(source.Query, news)
+}
 
-// Fetch makes one request and publishes its result.
-func (w *watch) Fetch(dep.Clients) (any, *dep.ResponseMetadata, error) {
-	a, err := w.next()
-	if w.ctx.Err() != nil {
-		return nil, nil, dep.ErrStopped
-	}
-	if err != nil {
-		// A Consul that comes back may be behind the old index.
-		w.index, w.failures = 0, w.failures+1
-		w.owner.errors.Add(1)
-	} else {
-		w.index, w.failures = a.index, 0
-	}
+// news says how a watch has changed.
+type news struct {
+	answered  bool // it has an answer now, and no error
+	onlyIndex bool // the data is as it was
+	change    source.Change
+}
+
+// newWatch takes a number that no other watch has had. With the ID of one that
+// has ended, a watch could be given that one's last result.
+func newWatch(owner *Watcher, q source.Query, number int) *watch {
+	w := &watch{owner: owner, query: q, id: fmt.Sprintf("%d %s", number, q), listeners: map[listener]bool{}}
+	w.fetcher = newFetcher(w)
+	return w
+}
+
+func (w *watch) ID() string { return w.id }
+
+// Notify takes a result from hcat. It returns false, for there is no template
+// that hcat should have rendered.
+func (w *watch) Notify(carried any) bool {
 	w.owner.mu.Lock()
 	defer w.owner.mu.Unlock()
-	w.publish(a, failure.From(err, failure.ConsulUnreachable))
-	return nil, &dep.ResponseMetadata{}, nil
+	w.publish(carried.(result))
+	return false
 }
 
-func (w *watch) next() (*answer, error) {
-	if w.failures > 0 {
-		pause := min(50*time.Millisecond<<min(w.failures, 8), maxPause)
-		wait.Sleep(w.ctx, pause/2+rand.N(pause/2))
-	}
+// receive numbers a result that the fetcher is about to give to hcat. It
+// reports false for one that would change nothing.
+//
+// hcat holds a result back until its request is 100 ms old. A blocking query
+// is older than that, unless changes come thick and fast. A first read is not,
+// and a task would wait twice: for a listing, and then for its services. So a
+// watch that has no answer publishes the result here, and ignores hcat's copy.
+func (w *watch) receive(r result) (numbered result, isNew bool) {
 	w.owner.mu.Lock()
-	rewound := w.epoch != w.owner.epoch
-	w.epoch = w.owner.epoch
-	w.owner.mu.Unlock()
-	if w.index == 0 || rewound {
-		return w.read(w.ctx, false)
+	defer w.owner.mu.Unlock()
+	if w.published == w.received && w.shows(r) {
+		return result{}, false
 	}
-
-	release, granted := w.owner.budget.connection(w.query, w.owner.client.Multiplexed())
-	if !granted {
-		return w.poll()
+	r = w.number(r)
+	if w.answer == nil {
+		w.publish(r)
 	}
-	ctx, cancel := context.WithTimeout(w.ctx, blockLimit)
-	defer cancel()
-	deadline, _ := ctx.Deadline()
-	ctx, unblock := context.WithCancelCause(ctx)
-	defer unblock(nil)
-	w.owner.mu.Lock()
-	w.stopPolling()
-	if w.unblock = unblock; w.epoch != w.owner.epoch {
-		unblock(errRewound)
-	}
-	w.owner.mu.Unlock()
-
-	options := w.options(ctx)
-	options.WaitIndex, options.WaitTime = w.index, blockFor
-	a, err := w.ask(w.owner.client, options)
-	if ctx.Err() == nil {
-		release()
-		return a, err
-	}
-	// The agent counts a cancelled query until its wait is over.
-	if time.AfterFunc(time.Until(deadline), release); errors.Is(context.Cause(ctx), errRewound) {
-		return w.read(w.ctx, false)
-	}
-	return a, err
+	return r, true
 }
 
-// read asks without blocking, within the budget for such requests.
-func (w *watch) read(ctx context.Context, consistent bool) (*answer, error) {
-	release, err := w.owner.budget.request(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer release()
-	ctx, cancel := context.WithTimeout(ctx, readLimit)
-	defer cancel()
-	options := w.options(ctx)
-	options.RequireConsistent = consistent
-	return w.ask(w.owner.client, options)
+func (w *watch) number(r result) result {
+	w.received++
+	r.serial = w.received
+	return r
 }
 
-// publish records a result and tells the listeners if it is news.
-func (w *watch) publish(now *answer, err *failure.Error) {
-	before, failed := w.answer, w.err
-	if w.err = err; err != nil {
-		if failed == nil {
-			w.failingSince = time.Now()
-			w.owner.log.Debug("a watch failed", "query", w.String(), "code", err.Code, "error", err.Message)
-		}
-		if failed == nil || failed.Code != err.Code {
-			w.tell(before, nil)
-		}
+// shows reports whether r is the very answer that the watch has.
+func (w *watch) shows(r result) bool {
+	return w.err == nil && w.answer != nil && r.answer != nil && sameData(w.answer, r.answer) && w.answer.Index == r.answer.Index
+}
+
+func sameData(a, b *source.Answer) bool { return a.Digest == b.Digest && a.Filtered == b.Filtered }
+
+// correct publishes the answer to a consistent read, which has shown that an
+// earlier one is out of date. It does nothing if the watch has moved on by itself.
+func (w *watch) correct(outdated, fresh *source.Answer) {
+	stillShown := w.answer == outdated ||
+		w.answer != nil && sameData(w.answer, outdated) && w.answer.Index <= fresh.Index
+	if stillShown {
+		w.publish(w.number(result{epoch: w.owner.epoch, answer: fresh}))
+	}
+}
+
+// superseded reports whether r has lost its worth on the way.
+func (w *watch) superseded(r result) bool {
+	switch {
+	case r.epoch != w.owner.epoch, r.serial == w.published:
+		return true
+	case r.serial < w.published: // a correction has overtaken it
+		return r.answer == nil || r.answer.Index <= w.answer.Index
+	default:
+		return false
+	}
+}
+
+// publish makes a result what tasks read.
+func (w *watch) publish(r result) {
+	if w.superseded(r) {
 		return
 	}
-
-	// The index of a list of keys also drops when Consul collects tombstones.
-	if before != nil && now.index < before.index && w.kind != kindPrefix {
-		w.rewinds++
-	}
-	if w.answer = now; failed != nil {
-		before = nil
-	}
-	if before == nil || before.digest != now.digest || before.index != now.index {
-		w.tell(before, now)
+	w.published = r.serial
+	if r.err != nil {
+		w.setError(r.err)
+	} else {
+		w.setAnswer(r.answer)
 	}
 }
 
-func (w *watch) tell(before, now *answer) {
+func (w *watch) setError(err *failure.Error) {
+	before := w.err
+	w.err = err
+	if before == nil {
+		w.failingSince = time.Now()
+		w.owner.log.Debug("a watch failed", "query", w.query.String(), "code", err.Code, "error", err.Message)
+	}
+	if before == nil || before.Code != err.Code {
+		w.announce(news{})
+	}
+}
+
+func (w *watch) setAnswer(now *source.Answer) {
+	before, wasFailing := w.answer, w.err != nil
+	w.answer, w.err = now, nil
+	if before != nil && now.Index < before.Index && w.query.Facts().IndexWitness == nil {
+		w.rewinds++
+	}
+	switch {
+	case before == nil || wasFailing:
+		w.announce(news{answered: true})
+	case before.Digest != now.Digest || before.Index != now.Index:
+		w.announce(news{answered: true, onlyIndex: before.Digest == now.Digest, change: source.Compare(before, now)})
+	}
+}
+
+// forget makes the answer unknown, until the fetcher has read it again.
+func (w *watch) forget() {
+	w.answer = nil
+	w.announce(news{})
+}
+
+func (w *watch) announce(n news) {
 	for l := range w.listeners {
-		l.changed(w.query, before, now)
+		l.changed(w.query, n)
 	}
 }

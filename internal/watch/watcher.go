@@ -1,5 +1,8 @@
 // Package watch follows Consul for tasks. Each distinct query has one watch,
 // however many tasks share it, and a task reads only complete answers.
+//
+// An answer goes from Consul to a [fetcher], through hcat to a [watch], which
+// wakes each [Subscription]. What the queries are is left to package source.
 package watch
 
 import (
@@ -7,30 +10,29 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-hclog"
-	"github.com/hashicorp/hcat"
-	vault "github.com/hashicorp/vault/api"
 
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/source"
 )
 
-// Watcher owns the watches.
+// Watcher owns the watches. They work whether or not Run is called, and their
+// goroutines end when the last subscription is closed.
 type Watcher struct {
 	client      *consul.Client
 	kvNamespace string
 	log         hclog.Logger
-	loops       *hcat.Watcher
 	budget      *budget
 	errors      atomic.Uint64
 
 	// mu guards the fields below, and those of every watch and subscription.
 	mu         sync.Mutex
-	watches    map[query]*watch
-	generation int
-	epoch      int              // rises when Consul is found to have gone back in time
+	loops      *loops
+	watches    map[source.Query]*watch
+	started    int // watches so far
+	epoch      *epoch
 	reached    snapshot.Indexes // the highest indexes that probes have seen in this epoch
 	lastAnswer time.Time        // to a probe
 	probeError *failure.Error   // of the latest probe
@@ -42,9 +44,10 @@ func New(client *consul.Client, kvNamespace string, log hclog.Logger) *Watcher {
 		client:      client,
 		kvNamespace: kvNamespace,
 		log:         log,
-		loops:       hcat.NewWatcher(hcat.WatcherInput{Clients: noClients{}}),
 		budget:      newBudget(),
-		watches:     map[query]*watch{},
+		loops:       newLoops(),
+		watches:     map[source.Query]*watch{},
+		epoch:       newEpoch(),
 		lastAnswer:  time.Now(),
 	}
 }
@@ -56,41 +59,27 @@ func (w *Watcher) Stats() (watches int, errors uint64) {
 	return len(w.watches), w.errors.Load()
 }
 
-// listener is told, with Watcher.mu held, that a watch has news. It must not block.
-type listener interface {
-	changed(q query, before, now *answer)
-}
-
 // attach returns the watch of q, which it starts if l is the first to ask.
-func (w *Watcher) attach(q query, l listener) *watch {
+// The caller holds w.mu.
+func (w *Watcher) attach(q source.Query, l listener) *watch {
 	shared := w.watches[q]
 	if shared == nil {
-		w.generation++
-		shared = newWatch(w, q, w.generation)
+		w.started++
+		shared = newWatch(w, q, w.started)
 		w.watches[q] = shared
-		w.loops.Track(shared, shared)
-		w.loops.Poll(shared)
+		w.loops.start(shared.fetcher, shared)
 	}
 	shared.listeners[l] = true
 	return shared
 }
 
+// detach ends a watch if l was its last listener. The caller holds w.mu.
 func (w *Watcher) detach(shared *watch, l listener) {
-	if delete(shared.listeners, l); len(shared.listeners) > 0 || w.watches[shared.query] != shared {
+	delete(shared.listeners, l)
+	if len(shared.listeners) > 0 {
 		return
 	}
 	delete(w.watches, shared.query)
-	shared.stopPolling()
-	// In any other order, hcat can panic.
-	w.loops.MarkForSweep(shared)
-	w.loops.Sweep(shared)
-	w.loops.Deregister(shared)
+	w.loops.stop(shared)
+	shared.fetcher.poller.stop()
 }
-
-// noClients stands in for hcat's own client set, which skips TLS verification.
-type noClients struct{}
-
-func (noClients) Consul() *api.Client  { return nil }
-func (noClients) Vault() *vault.Client { return nil }
-func (noClients) Env() []string        { return nil }
-func (noClients) Stop()                {}

@@ -1,0 +1,62 @@
+package source
+
+import (
+	"context"
+	"slices"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/lockstep-sync/lockstep/internal/consul"
+)
+
+// The ACL rules and the signs of blindness that several kinds share.
+
+// andNodes adds to a service's rule. Consul hides an instance whose node the
+// token may not read.
+func andNodes(serviceRule string) string {
+	return serviceRule + " and " + consul.Rule("node_prefix", "", "read")
+}
+
+func wholeCatalogRule() string { return andNodes(consul.Rule("service_prefix", "", "read")) }
+
+// toRead returns the permission to read each named thing.
+func toRead(resource string, names ...string) []consul.Permission {
+	var needs []consul.Permission
+	for _, name := range names {
+		needs = append(needs, consul.Permission{Resource: resource, Segment: name, Access: "read"})
+	}
+	return needs
+}
+
+// missing returns the names in sample that are not among the sorted members.
+func missing(sample, members []string) []string {
+	return slices.DeleteFunc(slices.Clone(sample), func(name string) bool {
+		_, found := slices.BinarySearch(members, name)
+		return found
+	})
+}
+
+// signOfHiddenNodes relies on every datacenter having a node: its server.
+func signOfHiddenNodes(ctx context.Context, client *consul.Client, where scope) (string, error) {
+	nodes, _, err := client.Catalog().Nodes(where.Options(ctx))
+	if err != nil || len(nodes) > 0 {
+		return "", err
+	}
+	return "the token sees no node at all: it lacks node:read", nil
+}
+
+// signOfPowerlessToken finds a token that may do nothing. It assumes that ACLs are on.
+func signOfPowerlessToken(ctx context.Context, client *consul.Client) (string, error) {
+	if client.Token() == "" {
+		return "ACLs are on, and there is no token", nil
+	}
+	token, _, err := client.ACL().TokenReadSelf(new(api.QueryOptions).WithContext(ctx))
+	if err != nil {
+		return "", err
+	}
+	grants := len(token.Policies) + len(token.Roles) + len(token.ServiceIdentities) + len(token.NodeIdentities) + len(token.TemplatedPolicies)
+	if grants == 0 {
+		return "the token has no policy", nil
+	}
+	return "", nil
+}

@@ -1,0 +1,152 @@
+package source
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"regexp"
+	"slices"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+)
+
+// catalogQuery asks for the names and tags of all services.
+type catalogQuery struct {
+	scope
+	nodeMeta string // URL-encoded, which keeps the type comparable
+}
+
+func (q catalogQuery) String() string {
+	return q.describe("catalog", "") + setting("node_meta", q.nodeMeta)
+}
+
+func (q catalogQuery) Facts() Facts {
+	return Facts{Rule: wholeCatalogRule(), FilteringIsNormal: true}
+}
+
+func (q catalogQuery) fetch(client *consul.Client, options *api.QueryOptions) (Answer, *api.QueryMeta, error) {
+	nodeMeta, _ := url.ParseQuery(q.nodeMeta) // newCatalogNames encoded it
+	options.NodeMeta = map[string]string{}
+	for key := range nodeMeta {
+		options.NodeMeta[key] = nodeMeta.Get(key)
+	}
+	catalog, meta, err := client.Catalog().Services(options)
+	if err != nil {
+		return Answer{}, nil, err
+	}
+	for name, tags := range catalog {
+		catalog[name] = slices.Compact(sorted(tags))
+	}
+	encoded, _ := json.Marshal(catalog) // strings always encode
+	return Answer{catalog: catalog, Digest: sha256.Sum256(encoded)}, meta, nil
+}
+
+// catalogNames puts the names that match, with their tags, into the
+// catalog_services variable. Only the names trigger a run.
+type catalogNames struct {
+	query   catalogQuery
+	pattern *regexp.Regexp
+}
+
+func newCatalogNames(c *config.CatalogServices) catalogNames {
+	nodeMeta := url.Values{}
+	for key, value := range c.NodeMeta {
+		nodeMeta.Set(key, value)
+	}
+	return catalogNames{
+		query:   catalogQuery{scope: scope{c.Datacenter, c.Namespace}, nodeMeta: nodeMeta.Encode()},
+		pattern: regexp.MustCompile(c.Regexp), // config has checked it
+	}
+}
+
+func (in catalogNames) Query() Query { return in.query }
+
+func (in catalogNames) key() string { return fmt.Sprintf("%s matching %q", in.query, in.pattern) }
+
+// matches returns the names that match, sorted.
+func (in catalogNames) matches(answer *Answer) []string {
+	var names []string
+	for name := range answer.catalog {
+		if in.pattern.MatchString(name) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func (in catalogNames) View(answer *Answer) View {
+	names := in.matches(answer)
+	view := View{Key: in.key(), Count: len(names), Members: names}
+	for _, name := range names {
+		view.Content = fmt.Appendf(view.Content, "%q%q", name, answer.catalog[name])
+		view.Trigger = fmt.Appendf(view.Trigger, "%q", name)
+	}
+	view.AddTo = func(s *snapshot.Snapshot) error {
+		s.Catalog = make(map[string][]string, len(names))
+		for _, name := range names {
+			s.Catalog[name] = answer.catalog[name]
+		}
+		return nil
+	}
+	return view
+}
+
+func (in catalogNames) Needs(now View, was snapshot.Source) (needs []consul.Permission, proof bool) {
+	gone := missing(was.Sample, now.Members)
+	return toRead("service", gone...), len(gone) > 0
+}
+
+func (in catalogNames) SignOfBlindness(ctx context.Context, client *consul.Client, answer *Answer) (string, error) {
+	if len(answer.catalog) > 0 { // the token sees services, though none that match
+		return "", nil
+	}
+	return signOfPowerlessToken(ctx, client)
+}
+
+// serviceListing finds the services whose names match, for a task that wants
+// their instances.
+type serviceListing struct {
+	names    catalogNames
+	services config.ServiceScope
+}
+
+func newServiceListing(pattern string, services config.ServiceScope) Listing {
+	names := newCatalogNames(&config.CatalogServices{Regexp: pattern, Datacenter: services.Datacenter, Namespace: services.Namespace})
+	return serviceListing{names: names, services: services}
+}
+
+func (in serviceListing) Query() Query { return in.names.query }
+
+func (in serviceListing) Inputs(answer *Answer) []Input {
+	var inputs []Input
+	for _, name := range in.names.matches(answer) {
+		inputs = append(inputs, newServiceInput(name, in.services))
+	}
+	return inputs
+}
+
+func (in serviceListing) View(answer *Answer) View {
+	names := in.names.matches(answer)
+	return View{
+		Key: in.names.key(), Count: len(names), Members: names, OfServices: true,
+		AddTo: func(*snapshot.Snapshot) error { return nil },
+	}
+}
+
+func (in serviceListing) Needs(now View, was snapshot.Source) (needs []consul.Permission, proof bool) {
+	return in.names.Needs(now, was)
+}
+
+func (in serviceListing) SignOfBlindness(ctx context.Context, client *consul.Client, answer *Answer) (string, error) {
+	if sign, err := signOfHiddenNodes(ctx, client, in.names.query.scope); sign != "" || err != nil {
+		return sign, err
+	}
+	return in.names.SignOfBlindness(ctx, client, answer)
+}

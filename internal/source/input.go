@@ -1,0 +1,101 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+)
+
+// Input is one task's use of a query. Tasks that share a query may take
+// different things from its answer.
+type Input interface {
+	Query() Query
+	// View returns what the task takes from an answer to the query.
+	View(*Answer) View
+	// Needs returns permissions to ask Consul about, now that the view is smaller
+	// than when it was last applied. If proof is set, a token that holds them
+	// all could still see what has gone, so it is really gone.
+	Needs(now View, was snapshot.Source) (needs []consul.Permission, proof bool)
+	// SignOfBlindness looks for indirect evidence that ACLs made the view of an
+	// answer empty. It returns "" if it finds none.
+	SignOfBlindness(context.Context, *consul.Client, *Answer) (string, error)
+}
+
+// Listing is an Input that holds no data for the module. Its answer names
+// further inputs, which do.
+type Listing interface {
+	Input
+	Inputs(*Answer) []Input
+}
+
+// View is what a task takes from one answer.
+type View struct {
+	// Key is the view's name in a stored summary.
+	Key string
+	// Count is the number of instances, names or keys.
+	Count int
+	// Members are what an ACL rule could hide: nodes, services or keys. They are sorted.
+	Members []string
+	// Instances is the number of service instances, if OfServices is set.
+	Instances  int
+	OfServices bool
+	// Content goes into the digest of all that a task watches, and Trigger into
+	// that of what triggers it. Those are stored, so these must never change.
+	Content, Trigger []byte
+	// AddTo puts the data into the module's variables.
+	AddTo func(*snapshot.Snapshot) error
+}
+
+// Source is a task's condition, or one of its module inputs.
+type Source struct {
+	Inputs   []Input
+	Triggers bool // a change causes a run
+	Visible  bool // the module gets the data
+}
+
+// ForTask returns a task's sources, in the order that its digests take them.
+// kvNamespace is for key queries that name none.
+func ForTask(task config.Task, kvNamespace string) []Source {
+	condition := Source{Triggers: true, Visible: task.Condition.UseAsModuleInput}
+	switch c := task.Condition; {
+	case c.Services != nil:
+		condition.Inputs = serviceInputs(c.Services)
+	case c.CatalogServices != nil:
+		condition.Inputs = []Input{newCatalogNames(c.CatalogServices)}
+	case c.ConsulKV != nil:
+		condition.Inputs = []Input{kvInput(c.ConsulKV, kvNamespace)}
+	}
+
+	sources := []Source{condition}
+	if services := task.ModuleInput.Services; services != nil {
+		sources = append(sources, Source{Visible: true, Inputs: serviceInputs(services)})
+	}
+	if kv := task.ModuleInput.ConsulKV; kv != nil {
+		sources = append(sources, Source{Visible: true, Inputs: []Input{kvInput(kv, kvNamespace)}})
+	}
+	return sources
+}
+
+func serviceInputs(services *config.Services) []Input {
+	if services.Regexp != nil {
+		return []Input{newServiceListing(*services.Regexp, services.ServiceScope)}
+	}
+	var inputs []Input
+	for _, named := range services.Named() {
+		inputs = append(inputs, newServiceInput(named.Name, named.ServiceScope))
+	}
+	return inputs
+}
+
+func kvInput(kv *config.ConsulKV, defaultNamespace string) Input {
+	where := scope{kv.Datacenter, cmp.Or(kv.Namespace, defaultNamespace)}
+	path := strings.TrimPrefix(kv.Path, "/")
+	if kv.Recurse {
+		return keysInput{query: prefixQuery{where, path}, path: path}
+	}
+	return keysInput{query: keyQuery{where, path}, path: path}
+}

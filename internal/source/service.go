@@ -1,0 +1,164 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+)
+
+// serviceQuery asks for the instances of one service: those that pass their
+// checks, unless the filter chooses by status itself.
+type serviceQuery struct {
+	scope
+	name, filter string
+}
+
+func (q serviceQuery) String() string {
+	return q.describe("service", q.name) + setting("filter", q.filter)
+}
+
+func (q serviceQuery) Facts() Facts {
+	return Facts{
+		Rule: andNodes(consul.Rule("service", q.name, "read")),
+		Wakers: []Waker{
+			{Query: checksQuery{q.scope}, service: q.name}, // for a status
+			{Query: catalogQuery{scope: q.scope}},          // for a new instance, or a port
+			{Query: nodesQuery{q.scope}},                   // for a node's address
+		},
+	}
+}
+
+func (q serviceQuery) fetch(client *consul.Client, options *api.QueryOptions) (Answer, *api.QueryMeta, error) {
+	options.Filter = q.filter
+	passingOnly := !strings.Contains(q.filter, "Checks.Status")
+	entries, meta, err := client.Health().Service(q.name, "", passingOnly, options)
+	if err != nil {
+		return Answer{}, nil, err
+	}
+	answer := Answer{instances: instancesOf(entries)}
+	sum := sha256.New()
+	_ = json.NewEncoder(sum).Encode([]any{answer.instances, nil}) // the stored form; strings and numbers always encode
+	sum.Sum(answer.Digest[:0])
+	return answer, meta, nil
+}
+
+// instancesOf keeps what a module sees. A check's output, for one, changes all
+// the time and must cause no run.
+func instancesOf(entries []*api.ServiceEntry) []snapshot.Instance {
+	instances := make([]snapshot.Instance, 0, len(entries))
+	for _, entry := range entries {
+		service, node := entry.Service, entry.Node
+		if service == nil || node == nil {
+			continue
+		}
+		instances = append(instances, snapshot.Instance{
+			ID:                  service.ID,
+			Name:                service.Service,
+			Kind:                string(service.Kind),
+			Address:             cmp.Or(service.Address, node.Address),
+			Port:                service.Port,
+			Meta:                orEmpty(service.Meta),
+			Tags:                sorted(service.Tags),
+			Namespace:           service.Namespace,
+			Status:              entry.Checks.AggregatedStatus(),
+			Node:                node.Node,
+			NodeID:              node.ID,
+			NodeAddress:         node.Address,
+			NodeDatacenter:      node.Datacenter,
+			NodeTaggedAddresses: orEmpty(node.TaggedAddresses),
+			NodeMeta:            orEmpty(node.Meta),
+		})
+	}
+	slices.SortFunc(instances, func(a, b snapshot.Instance) int {
+		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.ID, b.ID))
+	})
+	return instances
+}
+
+// serviceInput puts a service's instances into the services variable.
+type serviceInput struct {
+	query serviceQuery
+	meta  map[string]string // cts_user_defined_meta
+}
+
+func newServiceInput(name string, s config.ServiceScope) serviceInput {
+	return serviceInput{
+		query: serviceQuery{scope: scope{s.Datacenter, s.Namespace}, name: name, filter: s.Filter},
+		meta:  orEmpty(s.UserDefinedMeta),
+	}
+}
+
+func (in serviceInput) Query() Query { return in.query }
+
+func (in serviceInput) View(answer *Answer) View {
+	view := View{Key: in.query.String(), Count: len(answer.instances), Instances: len(answer.instances), OfServices: true}
+	for _, instance := range answer.instances {
+		view.Members = append(view.Members, instance.Node)
+	}
+	view.Members = slices.Compact(view.Members)
+	if view.Count > 0 { // a module can't see a service with no instance
+		view.Content, view.Trigger = answer.Digest[:], answer.Digest[:]
+	}
+	view.AddTo = func(s *snapshot.Snapshot) error {
+		for _, instance := range answer.instances {
+			instance.UserDefinedMeta = in.meta
+			if err := s.Add(instance); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return view
+}
+
+func (in serviceInput) Needs(_ View, was snapshot.Source) (needs []consul.Permission, proof bool) {
+	return append(toRead("node", was.Sample...), toRead("service", in.query.name)...), len(was.Sample) > 0
+}
+
+func (in serviceInput) SignOfBlindness(ctx context.Context, client *consul.Client, _ *Answer) (string, error) {
+	q := in.query
+	hasInstances := func() (bool, error) { // in any state, and whatever the filter says
+		entries, _, err := client.Health().Service(q.name, "", false, q.Options(ctx))
+		return len(entries) > 0, err
+	}
+
+	// The catalog is read between two looks at the health, so that an instance
+	// that comes or goes just now is not taken for a hidden one.
+	if found, err := hasInstances(); found || err != nil {
+		return "", err
+	}
+	catalog, _, err := client.Catalog().Services(q.Options(ctx))
+	if err != nil {
+		return "", err
+	}
+	if _, listed := catalog[q.name]; !listed {
+		return signOfHiddenNodes(ctx, client, q.scope)
+	}
+	if found, err := hasInstances(); found || err != nil {
+		return "", err
+	}
+	return "the catalog lists the service, and its health shows no instance in any state: the token lacks node:read", nil
+}
+
+// sorted and orEmpty never return nil: no value that a module gets is null.
+func sorted(list []string) []string {
+	list = append([]string{}, list...)
+	slices.Sort(list)
+	return list
+}
+
+func orEmpty(entries map[string]string) map[string]string {
+	if entries == nil {
+		return map[string]string{}
+	}
+	return entries
+}

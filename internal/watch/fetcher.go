@@ -1,0 +1,149 @@
+package watch
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"github.com/hashicorp/hcat/dep"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/source"
+	"github.com/lockstep-sync/lockstep/internal/wait"
+)
+
+const (
+	blockFor = time.Minute
+	// blockLimit allows for the sixteenth that Consul adds, and for the network.
+	blockLimit = blockFor + blockFor/16 + 5*time.Second
+	readLimit  = 30 * time.Second
+	// maxPause keeps the first change after a restart of Consul within 5 s.
+	maxPause = 2 * time.Second
+)
+
+// fetcher makes the requests of one watch. It is a dep.Dependency, which hcat
+// calls from one goroutine at a time.
+//
+// hcat never sees Consul's index or an error. It would keep a stale index after
+// most errors, and end the loop for good at others. So the fetcher keeps the
+// index and gives hcat a serial number in its place, and errors are results.
+type fetcher struct {
+	watch  *watch
+	poller *poller
+	ctx    context.Context // ends with the watch
+	cancel context.CancelFunc
+
+	epoch    *epoch // to which index belongs
+	index    uint64 // to wait for a change from; 0 to read at once
+	failures int    // in a row
+	latest   result // that hcat was given
+}
+
+func newFetcher(w *watch) *fetcher {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &fetcher{watch: w, poller: newPoller(w.owner, w.query), ctx: ctx, cancel: cancel}
+}
+
+func (f *fetcher) ID() string     { return f.watch.id }
+func (f *fetcher) String() string { return f.watch.id }
+func (f *fetcher) Stop()          { f.cancel() }
+
+// Fetch makes one request. With nothing new it returns the latest result again,
+// which hcat knows by its number and does not carry twice.
+func (f *fetcher) Fetch(dep.Clients) (any, *dep.ResponseMetadata, error) {
+	if now := f.watch.owner.currentEpoch(); now != f.epoch {
+		f.epoch, f.index = now, 0
+	}
+	ctx, cancel := f.epoch.bound(f.ctx)
+	defer cancel()
+
+	answer, err := f.request(ctx)
+	if f.ctx.Err() != nil {
+		return nil, nil, dep.ErrStopped
+	}
+	if ctx.Err() == nil {
+		f.record(answer, err)
+	}
+	return f.latest, &dep.ResponseMetadata{LastIndex: f.latest.serial}, nil
+}
+
+func (f *fetcher) record(answer *source.Answer, err error) {
+	if err != nil {
+		f.index = 0 // a Consul that comes back may be behind the old index
+		f.failures++
+		f.watch.owner.errors.Add(1)
+	} else {
+		f.index, f.failures = answer.Index, 0
+	}
+	r := result{epoch: f.epoch, answer: answer, err: failure.From(err, failure.ConsulUnreachable)}
+	if numbered, isNew := f.watch.receive(r); isNew {
+		f.latest = numbered
+	}
+}
+
+// request returns the first answer at once, and a later one when it may have changed.
+func (f *fetcher) request(ctx context.Context) (*source.Answer, error) {
+	owner, q := f.watch.owner, f.watch.query
+	if f.failures > 0 {
+		wait.Sleep(ctx, backoff(f.failures))
+	}
+	if f.index == 0 {
+		return owner.read(ctx, q, defaultConsistency)
+	}
+	if release, granted := owner.budget.connection(q, owner.client.Multiplexed()); granted {
+		return f.block(ctx, release)
+	}
+	f.poller.wait(ctx)
+	return owner.read(ctx, q, defaultConsistency)
+}
+
+func backoff(failures int) time.Duration {
+	return jitter(min(50*time.Millisecond<<min(failures, 8), maxPause))
+}
+
+// jitter returns from half of d to all of it.
+func jitter(d time.Duration) time.Duration { return d/2 + rand.N(d/2) }
+
+// block sends a blocking query. It calls release once the agent has let go of
+// the connection.
+func (f *fetcher) block(ctx context.Context, release func()) (*source.Answer, error) {
+	owner, q := f.watch.owner, f.watch.query
+	owner.mu.Lock()
+	f.poller.stop()
+	owner.mu.Unlock()
+
+	deadline := time.Now().Add(blockLimit)
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	options := q.Options(ctx)
+	options.WaitIndex, options.WaitTime = f.index, blockFor
+	answer, err := source.Ask(owner.client, q, options)
+	if ctx.Err() == nil {
+		release()
+	} else {
+		time.AfterFunc(time.Until(deadline), release) // the agent counts a cancelled query until its wait is over
+	}
+	return answer, err
+}
+
+// consistency says whether the leader must check with a quorum before it answers.
+type consistency bool
+
+const (
+	defaultConsistency consistency = false
+	consistent         consistency = true
+)
+
+// read asks without blocking, within the budget for such requests.
+func (w *Watcher) read(ctx context.Context, q source.Query, mode consistency) (*source.Answer, error) {
+	release, err := w.budget.request(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	ctx, cancel := context.WithTimeout(ctx, readLimit)
+	defer cancel()
+	options := q.Options(ctx)
+	options.RequireConsistent = mode == consistent
+	return source.Ask(w.client, q, options)
+}
