@@ -45,6 +45,7 @@ func (s *site) configureWithSecrets(settings ...string) {
     "{{ with secret \"old/device\" }}{{ .Data.zone }}{{ end }}",
     "{{ with secret \"secret/data/device\" }}{{ .Data.data.password | toUpper }}{{ end }}",
     "{{ keyOrDefault \"absent\" \"the-fallback\" }}",
+    "{{ if keyExists \"creds/key\" }}port-{{ (index (service \"web\") 0).Port }}{{ end }}",
   ]
   labels { key = "{{ key \"creds/key\" }}" }
   task_env { DEVICE_ENV = "{{ env \"FROM_ENV\" }}" }
@@ -68,7 +69,7 @@ func TestSecretsReachTheProviderAndNothingElse(t *testing.T) {
 		`log_level = "trace"`, `log_format = "json"`, `driver "terraform" { log = true, persist_log = true }`)
 	d := s.inStep("a")
 	equal(t, "arguments", s.providerSaw(),
-		`{"secret":"first-from-vault","zones":["zone-from-kv1","FIRST-FROM-VAULT","the-fallback"],"labels":{"key":"value-from-consul"},"env":"value-from-env"}`)
+		`{"secret":"first-from-vault","zones":["zone-from-kv1","FIRST-FROM-VAULT","the-fallback","port-80"],"labels":{"key":"value-from-consul"},"env":"value-from-env"}`)
 
 	time.Sleep(time.Until(expiry)) // only a renewal keeps the token alive past this
 	must(t, s.setSecret(vault, `second"from-vault`))
@@ -118,8 +119,8 @@ func TestVaultTokensThatAreWrappedOrInAFile(t *testing.T) {
 	s.configureWithSecrets(fmt.Sprintf(`vault { address = %q, token = %q, unwrap_token = true }`, vault.Address(), newToken().WrapInfo.Token))
 	s.once(0)
 
-	s.configure(`terraform_provider "x" { a = "{{ service \"web\" }}" }`)
-	contains(t, s.run(15, "validate", "-config-dir=conf"), "2-test.hcl:1", `function "service" not defined`)
+	s.configure(`terraform_provider "x" { a = "{{ file \"password\" }}" }`)
+	contains(t, s.run(15, "validate", "-config-dir=conf"), "2-test.hcl:1", `function "file" not defined`)
 }
 
 func TestConsulsTokenFileIsReadAgain(t *testing.T) {

@@ -1,6 +1,6 @@
 // Package secrets fills in the templates in providers' arguments, from the
-// environment, Consul's keys and Vault. They are read afresh for each run, so a
-// rotated secret needs no restart.
+// environment, Consul and Vault. They are hcat templates, read afresh for each
+// run, so a rotated secret needs no restart.
 package secrets
 
 import (
@@ -8,16 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"strings"
 	"text/template"
 	"time"
 
-	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-hclog"
-	"github.com/hashicorp/hcat"
-	"github.com/hashicorp/hcat/tfunc"
-	vaultapi "github.com/hashicorp/vault/api"
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/lockstep-sync/lockstep/config"
@@ -58,7 +53,7 @@ func (r *Resolver) Run(ctx context.Context) {
 // Validate reports every template that can't be parsed, or that calls an unknown function.
 func Validate(providers []config.Provider) error {
 	var problems []error
-	functions := (&lookup{}).functions()
+	functions := new(renderer).functions()
 	for _, p := range providers {
 		_, _ = transform(p, func(_, text string) (string, error) {
 			if _, err := template.New("value").Funcs(functions).Parse(text); err != nil {
@@ -71,22 +66,22 @@ func Validate(providers []config.Provider) error {
 }
 
 // Resolve returns the providers with every template replaced by its result.
-// Whatever a template fetches or yields is masked from then on.
+// What a template yields is masked from then on, and so are the values that it fetched.
 func (r *Resolver) Resolve(ctx context.Context, providers []config.Provider) ([]config.Provider, error) {
 	ctx, cancel := context.WithTimeout(ctx, resolveLimit)
 	defer cancel()
 	r.redactor.Rotate("Consul's token", r.consul.Token())
-	functions := (&lookup{Resolver: r, ctx: ctx, secrets: map[string]*vaultapi.Secret{}}).functions()
+	renderer := newRenderer(ctx, r)
 	resolved := make([]config.Provider, len(providers))
 	for i, p := range providers {
 		var err error
 		resolved[i], err = transform(p, func(name, text string) (string, error) {
-			result, err := hcat.NewTemplate(hcat.TemplateInput{Contents: text, FuncMapMerge: functions, ErrMissingKey: true}).Execute(nil)
+			result, err := renderer.render(text)
 			if err != nil {
 				return "", failure.From(err, failure.SecretUnavailable).With("in %s of terraform_provider %q", name, p.ID())
 			}
-			r.redactor.Rotate(text, string(result))
-			return string(result), nil
+			r.redactor.Rotate(text, result)
+			return result, nil
 		})
 		if err != nil {
 			return nil, r.redactor.Error(failure.From(err, failure.SecretUnavailable))
@@ -95,12 +90,13 @@ func (r *Resolver) Resolve(ctx context.Context, providers []config.Provider) ([]
 	return resolved, nil
 }
 
+func isTemplate(text string) bool {
+	_, rest, opened := strings.Cut(text, "{{")
+	return opened && strings.Contains(rest, "}}")
+}
+
 // transform returns a copy of p in which each template has been through replace.
 func transform(p config.Provider, replace func(name, text string) (string, error)) (config.Provider, error) {
-	isTemplate := func(text string) bool {
-		_, rest, opened := strings.Cut(text, "{{")
-		return opened && strings.Contains(rest, "}}")
-	}
 	p.Args, p.TaskEnv = maps.Clone(p.Args), maps.Clone(p.TaskEnv)
 	var err error
 	for name, text := range p.TaskEnv {
@@ -123,58 +119,4 @@ func transform(p config.Provider, replace func(name, text string) (string, error
 		}
 	}
 	return p, nil
-}
-
-// lookup serves the templates of one run.
-type lookup struct {
-	*Resolver
-	ctx     context.Context
-	secrets map[string]*vaultapi.Secret // so that a name and its password come from one version
-}
-
-func (l *lookup) functions() template.FuncMap {
-	functions := tfunc.Helpers()
-	delete(functions, "writeToFile")
-	functions["env"] = os.Getenv
-	functions["secret"] = l.secret
-	functions["key"] = func(path string) (string, error) {
-		value, found, err := l.key(path)
-		if err == nil && !found {
-			err = failure.New(failure.SecretUnavailable, "Consul has no key %q, or the token may not read it", path)
-		}
-		return value, err
-	}
-	functions["keyOrDefault"] = func(path, fallback string) (string, error) {
-		value, _, err := l.key(path)
-		if value == "" {
-			value = fallback
-		}
-		return value, err
-	}
-	return functions
-}
-
-// key takes "path" or "path@datacenter".
-func (l *lookup) key(name string) (value string, found bool, err error) {
-	path, datacenter, _ := strings.Cut(strings.TrimPrefix(name, "/"), "@")
-	pair, _, err := l.consul.KV().Get(path, (&api.QueryOptions{Datacenter: datacenter, Namespace: l.namespace}).WithContext(l.ctx))
-	if err != nil {
-		return "", false, consul.Explain(err, "reading key "+path, consul.Rule("key", path, "read"))
-	}
-	if pair == nil {
-		return "", false, nil
-	}
-	l.redactor.Rotate("key "+name, string(pair.Value))
-	return string(pair.Value), true, nil
-}
-
-func (l *lookup) secret(path string) (secret *vaultapi.Secret, err error) {
-	if l.vault == nil {
-		return nil, failure.New(failure.SecretUnavailable, "a template reads %q from Vault, and Vault is not configured", path).
-			Advise("Set address in the vault block, or VAULT_ADDR.")
-	}
-	if l.secrets[path] == nil {
-		l.secrets[path], err = l.vault.read(l.ctx, path)
-	}
-	return l.secrets[path], err
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/hcat/dep"
 	vaultapi "github.com/hashicorp/vault/api"
 
 	"github.com/lockstep-sync/lockstep/config"
@@ -32,14 +33,9 @@ type vault struct {
 
 	mu        sync.Mutex
 	presented string // the token as configured, which may be a wrapping one
-	leased    map[string]leasedSecret
-}
 
-// leasedSecret is a dynamic secret. Each read would make another, so one is
-// used until half of its lease is gone.
-type leasedSecret struct {
-	*vaultapi.Secret
-	until time.Time
+	leasedReads  leases[*vaultapi.Secret]
+	leasedWrites leases[*dep.Secret]
 }
 
 func newVault(cfg config.Vault, redactor *redact.Redactor, log hclog.Logger) (*vault, error) {
@@ -75,7 +71,7 @@ func newVault(cfg config.Vault, redactor *redact.Redactor, log hclog.Logger) (*v
 	if cfg.Namespace != "" {
 		client.SetNamespace(cfg.Namespace)
 	}
-	return &vault{cfg: cfg, client: client, redactor: redactor, log: log, leased: map[string]leasedSecret{}}, nil
+	return &vault{cfg: cfg, client: client, redactor: redactor, log: log}, nil
 }
 
 // login gives the client its token, again whenever the agent's file changes.
@@ -85,9 +81,11 @@ func (v *vault) login(ctx context.Context) error {
 	presented := v.cfg.Token
 	if v.cfg.AgentTokenFile != "" {
 		content, err := os.ReadFile(v.cfg.AgentTokenFile)
-		if presented = strings.TrimSpace(string(content)); presented == "" && v.presented != "" {
+		presented = strings.TrimSpace(string(content))
+		if presented == "" && v.presented != "" {
 			return nil // it is being rewritten
-		} else if presented == "" {
+		}
+		if presented == "" {
 			return failure.New(failure.VaultUnreachable, "vault_agent_token_file holds no token yet").With("%v", err).
 				Advise("Check that the Vault agent is running and has logged in.")
 		}
@@ -147,12 +145,12 @@ func (v *vault) renew(ctx context.Context) (time.Duration, error) {
 	return max(ttl/3, 500*time.Millisecond), nil
 }
 
+// read is ours, where writing and listing are hcat's. hcat's read takes a KV 2
+// secret that is due for deletion for one that has been deleted, and panics on
+// one that has a "certificate" and, as text, an "expiration".
 func (v *vault) read(ctx context.Context, name string) (*vaultapi.Secret, error) {
-	v.mu.Lock()
-	leased := v.leased[name]
-	v.mu.Unlock()
-	if time.Now().Before(leased.until) {
-		return leased.Secret, nil
+	if secret, found := v.leasedReads.get(name); found {
+		return secret, nil
 	}
 	if err := v.login(ctx); err != nil {
 		return nil, err
@@ -167,13 +165,32 @@ func (v *vault) read(ctx context.Context, name string) (*vaultapi.Secret, error)
 	if secret == nil || secret.Data == nil || secret.Data["metadata"] != nil && secret.Data["data"] == nil {
 		return nil, failure.New(failure.SecretUnavailable, "Vault has no secret at %q", path)
 	}
-	v.mask(name, secret.Data)
 	if secret.LeaseID != "" {
-		v.mu.Lock()
-		defer v.mu.Unlock()
-		v.leased[name] = leasedSecret{secret, time.Now().Add(time.Duration(secret.LeaseDuration) * time.Second / 2)}
+		v.leasedReads.put(name, secret, secret.LeaseDuration)
 	}
 	return secret, nil
+}
+
+// fetch makes one of hcat's requests: a write or a listing.
+func (v *vault) fetch(ctx context.Context, d dep.Dependency) (any, error) {
+	if secret, found := v.leasedWrites.get(d.ID()); found {
+		return secret, nil
+	}
+	if err := v.login(ctx); err != nil {
+		return nil, err
+	}
+	value, err := fetch(ctx, d, clients{vault: v.client})
+	if err != nil {
+		kind, path := parseID(d)
+		if kind == "vault.list" {
+			return nil, explain(err, "listing "+path)
+		}
+		return nil, explain(err, "writing to "+path)
+	}
+	if secret, _ := value.(*dep.Secret); secret != nil && secret.LeaseID != "" {
+		v.leasedWrites.put(d.ID(), secret, secret.LeaseDuration)
+	}
+	return value, nil
 }
 
 // dataPath adds the "data/" that version 2 of the KV engine needs, if it is missing.
@@ -191,23 +208,10 @@ func (v *vault) dataPath(ctx context.Context, path string) string {
 	return root + "data/" + rest
 }
 
-// mask covers each field, since a template may use one as a part of its result.
-func (v *vault) mask(source string, data map[string]any) {
-	for name, value := range data {
-		switch value := value.(type) {
-		case string:
-			v.redactor.Rotate("vault "+source+"/"+name, value)
-		case map[string]any:
-			if name != "metadata" {
-				v.mask(source+"/"+name, value)
-			}
-		}
-	}
-}
-
 func explain(err error, doing string) error {
 	text := strings.Join(strings.Fields(fmt.Sprint(err)), " ")
-	if answer, ok := errors.AsType[*vaultapi.ResponseError](err); ok && answer.StatusCode < http.StatusInternalServerError && answer.StatusCode != http.StatusTooManyRequests {
+	answer, answered := errors.AsType[*vaultapi.ResponseError](err)
+	if answered && answer.StatusCode < http.StatusInternalServerError && answer.StatusCode != http.StatusTooManyRequests {
 		return failure.New(failure.SecretUnavailable, "Vault refused, while %s", doing).With("%s", text)
 	}
 	return failure.New(failure.VaultUnreachable, "Vault is not available, while %s", doing).With("%s", text)
