@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
+	"github.com/google/uuid"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/lease"
@@ -33,11 +34,62 @@ type Mark struct {
 
 const ledgerKey = "ledger"
 
+// storedLedger is a ledger with what it takes to tell which of two copies was
+// written later, whatever the clocks of their hosts said. A release that does not
+// know these fields leaves them out, and every release gives each write a new Updated.
+type storedLedger struct {
+	Ledger
+	// Writer names the LedgerStore that wrote this copy. A writer that names
+	// itself never sets Updated before that of a copy which it has seen.
+	Writer string `json:"writer,omitempty"`
+	// Follows, in the file, is the Updated of the last copy that the writer knew
+	// to be in Consul: zero if there was none, and nil if it could not look.
+	Follows *time.Time `json:"follows,omitempty"`
+}
+
+// supersedes reports whether the copy in the file was written after the one in Consul.
+func (file storedLedger) supersedes(shared storedLedger) bool {
+	switch {
+	case shared.Updated.IsZero(): // Consul has none, or does not show it
+		return true
+	case file.Follows == nil: // nothing links the two, so only the clocks are left
+		return file.Updated.After(shared.Updated)
+	case shared.Updated.Equal(*file.Follows): // nobody has written to Consul since
+		return true
+	case shared.Writer == file.Writer: // a write may arrive though its answer does not
+		return file.Updated.After(shared.Updated)
+	}
+	// Another has written since, unless Consul was restored to an earlier time.
+	return shared.Writer != "" && shared.Updated.Before(*file.Follows)
+}
+
 // LedgerStore keeps a ledger in Consul, where it outlives the host. What Consul
-// refuses or does not receive goes to a file instead.
+// refuses or does not receive goes to a file instead. One goroutine uses it at a time.
 type LedgerStore struct {
-	db   consulDB
-	file string
+	db     consulDB
+	file   string
+	writer *ledgerWriter
+}
+
+// ledgerWriter is what a LedgerStore remembers between its calls.
+type ledgerWriter struct {
+	name    string
+	now     func() time.Time
+	latest  time.Time  // the highest Updated that it has read or written
+	follows *time.Time // as in storedLedger
+}
+
+func (w *ledgerWriter) saw(updated time.Time) {
+	if updated.After(w.latest) {
+		w.latest = updated
+	}
+}
+
+// next returns the time, or else the first moment after every copy seen.
+func (w *ledgerWriter) next() time.Time {
+	w.latest = w.latest.Add(time.Nanosecond)
+	w.saw(w.now().Round(0)) // as it is stored, with no monotonic reading
+	return w.latest
 }
 
 // NewLedgerStore keeps a ledger under prefix. If fence is set, nothing is
@@ -47,41 +99,59 @@ func NewLedgerStore(scope lease.Scope, prefix string, fence *lease.Lock, file st
 	if fence != nil {
 		db.txn = fence.Fenced
 	}
-	return LedgerStore{db: db, file: file}
+	return LedgerStore{db: db, file: file, writer: &ledgerWriter{name: uuid.NewString(), now: time.Now}}
 }
 
 // Load returns the newer of the two copies.
 func (s LedgerStore) Load(ctx context.Context) (Ledger, error) {
-	shared, err := load[Ledger](ctx, s.db, ledgerKey)
-	if err != nil && !errors.Is(err, ErrNotFound) && failure.CodeOf(err) != failure.ACLDenied {
+	shared, err := load[storedLedger](ctx, s.db, ledgerKey)
+	denied := failure.CodeOf(err) == failure.ACLDenied
+	if err != nil && !errors.Is(err, ErrNotFound) && !denied {
 		return Ledger{}, err
 	}
+	local, found, err := s.readFile()
+	if err != nil {
+		return Ledger{}, err
+	}
+	s.writer.saw(shared.Updated)
+	s.writer.saw(local.Updated)
+	s.writer.follows = &shared.Updated
+	if denied {
+		s.writer.follows = local.Follows
+	}
+	if found && local.supersedes(shared) {
+		return local.Ledger, nil
+	}
+	return shared.Ledger, nil
+}
+
+func (s LedgerStore) readFile() (_ storedLedger, found bool, err error) {
 	stored, err := os.ReadFile(s.file)
 	if errors.Is(err, fs.ErrNotExist) {
-		return shared, nil
+		return storedLedger{}, false, nil
 	}
 	if err != nil {
-		return Ledger{}, err
+		return storedLedger{}, false, err
 	}
-	local, err := decode[Ledger](stored)
+	local, err := decode[storedLedger](stored)
 	if err != nil {
-		return Ledger{}, fmt.Errorf("reading %s: %w", s.file, err)
+		return storedLedger{}, false, fmt.Errorf("reading %s: %w", s.file, err)
 	}
-	if local.Updated.After(shared.Updated) {
-		return local, nil
-	}
-	return shared, nil
+	return local, true, nil
 }
 
 // Save writes the ledger and returns its size. If Consul did not take it, the
 // error says why, even though the file did.
 func (s LedgerStore) Save(ctx context.Context, ledger Ledger) (size int, err error) {
-	ledger.Updated = time.Now()
-	value := encode(ledger)
+	updated := s.writer.next()
+	ledger.Updated = updated
+	value := encode(storedLedger{Ledger: ledger, Writer: s.writer.name})
 	if err = s.db.commit(ctx, []write{{ledgerKey, value}}); err == nil {
+		s.writer.follows = &updated
 		_ = os.Remove(s.file) // it is older now, so it does no harm if it stays
 		return len(value), nil
 	}
+	value = encode(storedLedger{Ledger: ledger, Writer: s.writer.name, Follows: s.writer.follows})
 	if fileErr := renameio.WriteFile(s.file, value, 0o600); fileErr != nil {
 		return len(value), failure.New(failure.HostError, "the journal can be written neither to Consul nor to disk").With("%v", err).With("%v", fileErr)
 	}

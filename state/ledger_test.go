@@ -1,0 +1,113 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/lockstep-sync/lockstep/internal/lease"
+)
+
+// host keeps one ledger, by a clock of its own.
+type host struct {
+	t      *testing.T
+	scope  lease.Scope
+	prefix string
+	file   string
+	skew   time.Duration
+}
+
+// open begins a run, and returns the name of the ledger that it finds.
+func (h host) open() (LedgerStore, string) {
+	s := NewLedgerStore(h.scope, h.prefix, nil, h.file)
+	s.writer.now = func() time.Time { return time.Now().Add(h.skew) }
+	ledger, err := s.Load(h.t.Context())
+	must(h.t, err)
+	if ledger.Mark == nil {
+		return s, ""
+	}
+	return s, ledger.Mark.Lineage
+}
+
+// run saves a ledger for each word. A word that starts with "unsent" does not
+// reach Consul, and one that starts with "unanswered" does, and seems not to.
+func (h host) run(names string) {
+	s, _ := h.open()
+	away := errors.New("Consul is away")
+	for name := range strings.FieldsSeq(names) {
+		s.db.txn = func(ctx context.Context, ops ...*api.KVTxnOp) ([]*api.KVPair, error) {
+			if strings.HasPrefix(name, "unsent") {
+				return nil, away
+			}
+			_, err := h.scope.Txn(ctx, ops...)
+			if strings.HasPrefix(name, "unanswered") {
+				err = away
+			}
+			return nil, err
+		}
+		if _, err := s.Save(h.t.Context(), Ledger{Mark: &Mark{Lineage: name}}); (err != nil) != strings.HasPrefix(name, "un") {
+			h.t.Fatalf("saving %s: %v", name, err)
+		}
+	}
+}
+
+// plain is a ledger as a release stores it that knows of no writers.
+func (h host) plain(name string) []byte {
+	return encode(Ledger{Updated: time.Now().Add(h.skew), Mark: &Mark{Lineage: name}})
+}
+
+func (h host) put(value []byte) {
+	_, err := h.scope.Txn(h.t.Context(), &api.KVTxnOp{Verb: api.KVSet, Key: h.prefix + ledgerKey, Value: value})
+	must(h.t, err)
+}
+
+func (h host) get() []byte {
+	pairs, err := h.scope.Txn(h.t.Context(), &api.KVTxnOp{Verb: api.KVGet, Key: h.prefix + ledgerKey})
+	must(h.t, err)
+	return pairs[0].Value
+}
+
+func TestTheLaterLedgerIsChosenWhateverTheClocksSay(t *testing.T) {
+	scope := consulScope(t)
+	for name, c := range map[string]struct {
+		history func(here, there host)
+		want    string
+	}{
+		"only the file":              {func(here, _ host) { here.run("unsent") }, "unsent"},
+		"the file follows another":   {func(here, there host) { there.run("theirs"); here.run("unsent") }, "unsent"},
+		"the file follows its own":   {func(here, _ host) { here.run("ours unsent") }, "unsent"},
+		"the file follows a file":    {func(here, there host) { there.run("theirs"); here.run("unsent1"); here.run("unsent2") }, "unsent2"},
+		"an answer was lost":         {func(here, _ host) { here.run("ours unanswered unsent") }, "unsent"},
+		"Consul came back":           {func(here, _ host) { here.run("unsent ours") }, "ours"},
+		"another has run since":      {func(here, there host) { here.run("ours unsent"); there.run("theirs") }, "theirs"},
+		"another made the first":     {func(here, there host) { here.run("unsent"); there.run("theirs") }, "theirs"},
+		"an older release ran since": {func(here, there host) { here.run("ours unsent"); there.put(there.plain("theirs")) }, "theirs"},
+		"an older release ran first": {func(here, there host) { there.put(there.plain("theirs")); here.run("unsent") }, "unsent"},
+		"Consul was restored": {func(here, there host) {
+			there.run("theirs")
+			backup := there.get()
+			here.run("ours unsent")
+			there.put(backup)
+		}, "unsent"},
+		"an older release left the file": {func(here, _ host) {
+			here.put(here.plain("ours"))
+			must(here.t, os.WriteFile(here.file, here.plain("unsent"), 0o600))
+		}, "unsent"},
+	} {
+		for _, skew := range []time.Duration{-time.Hour, time.Hour} {
+			t.Run(name+"/"+skew.String(), func(t *testing.T) {
+				here := host{t: t, scope: scope, prefix: t.Name() + "/", file: filepath.Join(t.TempDir(), "ledger"), skew: skew}
+				there := host{t: t, scope: scope, prefix: here.prefix, file: filepath.Join(t.TempDir(), "ledger")}
+				c.history(here, there)
+				_, got := here.open()
+				same(t, got, c.want)
+			})
+		}
+	}
+}
