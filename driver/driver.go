@@ -1,25 +1,44 @@
 // Package driver carries out one Terraform run safely: it takes the state's
 // lock, prepares the folder, recovers from a run that died, applies, and keeps
 // a journal as it goes.
+//
+// run.go tells one run from top to bottom. It calls on the packages under
+// internal: engine starts Terraform, workdir keeps the task's folder, backend
+// reaches the state, and recovery judges what earlier runs left behind.
 package driver
 
 import (
 	"context"
+	"io"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/go-version"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/redact"
-	"github.com/lockstep-sync/lockstep/internal/snapshot"
 )
 
-// privateDir holds Lockstep's own files, in the working folder and in each task's.
-const privateDir = ".lockstep"
+// ErrEngine means that Terraform is missing or unusable.
+var ErrEngine = engine.ErrUnusable
+
+// Engine is a Terraform or OpenTofu binary.
+type Engine struct {
+	Path    string
+	Name    string // Terraform or OpenTofu
+	Version *version.Version
+}
+
+func (e Engine) String() string { return engine.Binary(e).String() }
 
 // Options are what a Driver is made from.
 type Options struct {
@@ -32,17 +51,10 @@ type Options struct {
 	ConfigFlags []string
 }
 
-// Input is what a task's root module is rendered from.
-type Input struct {
-	Task      config.Task
-	Providers []config.Provider // with their templates resolved
-	Snapshot  snapshot.Snapshot
-}
-
 // Driver runs Terraform or OpenTofu for every task. It is safe for concurrent use.
 type Driver struct {
 	cfg         *config.Config
-	engine      Engine
+	engine      *engine.Engine
 	own         lease.Scope // where Lockstep's own keys are
 	states      lease.Scope // where the Consul backend is; own for any other backend
 	redactor    *redact.Redactor
@@ -51,9 +63,7 @@ type Driver struct {
 	socketDir   string // for plugins that talk without TLS
 
 	closing     sync.WaitGroup // sessions
-	probing     sync.Mutex
-	perResource *bool // nil until probed
-	localLedger sync.Once
+	localLedger sync.Once      // the warning that ledgers are kept on disk
 }
 
 // New finds the engine, or downloads it. Its error matches ErrEngine if there
@@ -64,7 +74,8 @@ func New(ctx context.Context, o Options) (*Driver, error) {
 	d.states = d.own
 
 	var err error
-	if d.engine, err = d.findEngine(ctx, hashicorpReleases); err != nil {
+	d.engine, err = engine.Find(ctx, engine.Options{Settings: o.Config.Driver, Dir: workdir.SharedDir(o.Config), Log: o.Log, Redactor: o.Redactor})
+	if err != nil {
 		return nil, err
 	}
 	if backend := o.Config.Driver.Backend.Consul; backend != nil {
@@ -85,7 +96,10 @@ func New(ctx context.Context, o Options) (*Driver, error) {
 }
 
 // Engine describes the binary in use.
-func (d *Driver) Engine() Engine { return d.engine }
+func (d *Driver) Engine() Engine { return Engine(d.engine.Binary) }
+
+// Checkpoints returns the finest mode that the engine has: resource, interval or end.
+func (d *Driver) Checkpoints(ctx context.Context) string { return d.engine.Checkpoints(ctx) }
 
 // States is where the state locks are.
 func (d *Driver) States() lease.Scope { return d.states }
@@ -102,5 +116,42 @@ func (d *Driver) Close() {
 	d.states.Client.Close()
 }
 
-// shared returns a path among the files that all tasks share.
-func (d *Driver) shared(name string) string { return filepath.Join(d.cfg.WorkingDir, privateDir, name) }
+// TaskOnDisk returns the task that last ran in a folder of the working folder.
+// That is how a task made through the API is found without the daemon.
+func TaskOnDisk(cfg *config.Config, name string) (config.Task, bool) {
+	if !filepath.IsLocal(name) {
+		return config.Task{}, false
+	}
+	task, err := cfg.DecodeTask(workdir.LastTask(filepath.Join(cfg.WorkingDir, name)))
+	return task, err == nil && task.Name == name
+}
+
+// terraform returns a task's Terraform in a folder. Its Env is still to be set.
+func (d *Driver) terraform(task config.Task, dir workdir.Dir, output io.Writer, kill <-chan struct{}) *engine.Terraform {
+	return &engine.Terraform{
+		Engine: d.engine, Dir: dir.Path(), Output: output, Log: d.log.With("task", task.Name),
+		Retry: task.Retry, Timeout: task.Timeout, Grace: d.cfg.ShutdownTimeout, Kill: kill,
+	}
+}
+
+// environment is Terraform's in a folder: the daemon's own, Consul's settings
+// and each provider's task_env. Of two values for a name, the later counts.
+func (d *Driver) environment(dir workdir.Dir, providers []config.Provider) []string {
+	// Terraform is short-lived, and spends much of that life collecting garbage.
+	env := slices.Concat([]string{"GOGC=300"}, os.Environ(), d.own.Client.Env())
+	for _, p := range providers {
+		for _, name := range slices.Sorted(maps.Keys(p.TaskEnv)) {
+			env = append(env, name+"="+p.TaskEnv[name])
+		}
+	}
+	env = slices.DeleteFunc(env, func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return name == "TF_WORKSPACE" || name == "NOTIFY_SOCKET" || name == engine.PersistVariable
+	})
+	env = append(env, "TF_DATA_DIR="+workdir.DataDir, "TF_IN_AUTOMATION=1", "CHECKPOINT_DISABLE=1", "PWD="+dir.Path())
+	if d.socketDir != "" {
+		// Older plugins make their sockets in TMPDIR.
+		env = append(env, "TF_DISABLE_PLUGIN_TLS=1", "PLUGIN_UNIX_SOCKET_DIR="+d.socketDir, "TMPDIR="+d.socketDir)
+	}
+	return env
+}

@@ -5,53 +5,60 @@ import (
 	"io"
 	"os"
 	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/internal/redact"
 )
 
-const (
-	logFile    = "terraform.log"
-	maxLogFile = 10 << 20
-)
+// output takes what Terraform prints, between open and close. It masks the
+// secrets, and passes the rest on to wherever the driver's settings ask.
+type output struct {
+	log      hclog.Logger
+	redactor *redact.Redactor
+	toLog    bool                     // the log setting
+	openFile func() (*os.File, error) // nil without persist_log
 
-// openOutput sends what Terraform prints, masked, to the run and to wherever
-// the driver's log and persist_log settings ask. The result closes it.
-func (f *folder) openOutput(run io.Writer) func() {
-	writers := []io.Writer{run}
-	if run == nil {
-		writers = nil
+	masked io.WriteCloser
+	file   *os.File
+}
+
+// open also sends the output to w, if that is set.
+func (o *output) open(w io.Writer) {
+	var writers []io.Writer
+	if w != nil {
+		writers = append(writers, w)
 	}
-	if f.cfg.Driver.Log {
-		log := f.logger().Named("terraform")
-		writers = append(writers, &lineWriter{line: func(line string) { log.Info(line) }})
+	if o.toLog {
+		log := o.log.Named("terraform")
+		writers = append(writers, &engine.LineWriter{Line: func(line string) { log.Info(line) }})
 	}
-	var file *os.File
-	if f.cfg.Driver.PersistLog && f.dir == f.task.WorkingDir {
+	if o.openFile != nil {
 		var err error
-		if file, err = openLogFile(f.path(logFile)); err != nil {
-			f.logger().Warn("persist_log can't write", "error", err)
+		if o.file, err = o.openFile(); err != nil {
+			o.log.Warn("persist_log can't write", "error", err)
 		} else {
-			// A full disk must not stop the run.
-			writers = append(writers, &lineWriter{line: func(line string) {
-				fmt.Fprintln(file, time.Now().UTC().Format(time.RFC3339), line)
+			writers = append(writers, &engine.LineWriter{Line: func(line string) {
+				fmt.Fprintln(o.file, time.Now().UTC().Format(time.RFC3339), line) // a full disk must not stop the run
 			}})
 		}
 	}
-	masked := f.redactor.Writer(io.MultiWriter(writers...))
-	f.output = masked
-	return func() {
-		_ = masked.Close()
-		if file != nil {
-			_ = file.Close()
-		}
-	}
+	o.masked = o.redactor.Writer(io.MultiWriter(writers...))
 }
 
-// openLogFile keeps one older file, so that the two stay bounded.
-func openLogFile(path string) (*os.File, error) {
-	if info, err := os.Stat(path); err == nil && info.Size() > maxLogFile {
-		if err := os.Rename(path, path+".1"); err != nil {
-			return nil, err
-		}
+func (o *output) Write(p []byte) (int, error) { return o.masked.Write(p) }
+
+// note tells the operator something, in the log and in the run's output.
+func (o *output) note(level hclog.Level, format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
+	o.log.Log(level, text)
+	fmt.Fprintln(o, "Lockstep:", text)
+}
+
+func (o *output) close() {
+	_ = o.masked.Close()
+	if o.file != nil {
+		_ = o.file.Close()
 	}
-	_ = os.Chmod(path, 0o600) // CTS may have left one that others can read
-	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }

@@ -6,64 +6,53 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
 	tfjson "github.com/hashicorp/terraform-json"
 
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
+	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-const (
-	// planFile holds secrets, so it lives in the private folder and only for one run.
-	planFile    = privateDir + "/plan"
-	maxPlanText = 256 << 10
-)
+const maxPlanText = 256 << 10
 
-// savedPlan is the plan in planFile.
+// savedPlan is the plan in workdir.PlanFile.
 type savedPlan struct {
 	state.Plan
 	actions map[string]state.Action // of every current object that changes
 }
 
-// Plan compares the infrastructure with an input, and changes neither.
-func (l *Locked) Plan(ctx context.Context, r Request) (*state.Plan, error) {
-	var plan *savedPlan
-	err := l.under(ctx, r.Output, func(ctx context.Context) error {
-		defer os.Remove(l.path(planFile))
-		return l.prepared(ctx, r, &Outcome{}, func() (err error) {
-			// Terraform takes the backend's lock even to plan, and may die with it.
-			if !l.readsDirectly() {
-				if err := l.openJournal(ctx, atTheEnd); err != nil {
-					return err
-				}
-				defer func() { l.closeJournal(err) }()
-			}
-			if plan, err = l.plan(ctx, r, &Outcome{}); err != nil || !plan.Counts.Any() {
-				return err
-			}
-			return l.describe(ctx, plan)
-		})
-	})
-	if err != nil {
-		return nil, err
-	}
-	return &plan.Plan, nil
+// planner makes and reads the one saved plan of a folder.
+type planner struct {
+	terraform *engine.Terraform
+	redactor  *redact.Redactor
 }
 
-func (f *folder) plan(ctx context.Context, r Request, out *Outcome, extra ...string) (*savedPlan, error) {
-	report, err := f.run(ctx, nil, slices.Concat([]string{"plan", "-out=" + planFile}, f.planArgs(r), extra)...)
+// save makes a plan. If Terraform fails to, the report says what it did read.
+func (p planner) save(ctx context.Context, options engine.PlanOptions) (*savedPlan, engine.Report, error) {
+	if report, err := p.terraform.Plan(ctx, workdir.PlanFile, options); err != nil {
+		return nil, report, err
+	}
+	shown, err := p.terraform.ShowPlan(ctx, workdir.PlanFile)
 	if err != nil {
-		out.FlakyReads, out.found = report.reads > 0, report.found
-		return nil, err
+		return nil, engine.Report{}, err
 	}
-	var shown tfjson.Plan
-	shown.UseJSONNumber(true)
-	if err := f.captureJSON(ctx, &shown, "show", "-json", "-no-color", planFile); err != nil {
-		return nil, err
-	}
+	return summarize(shown, p.redactor.String), engine.Report{}, nil
+}
 
+// saveFor makes the plan of an apply, whose outcome tells of flaky reads.
+func (p planner) saveFor(ctx context.Context, options engine.PlanOptions, out *Outcome) (*savedPlan, error) {
+	plan, report, err := p.save(ctx, options)
+	out.FlakyReads = report.Reads > 0
+	return plan, err
+}
+
+// summarize keeps what may be stored of a plan. The ID is a stored format: an
+// approval names its plan by it.
+func summarize(shown *tfjson.Plan, mask func(string) string) *savedPlan {
 	plan := &savedPlan{actions: map[string]state.Action{}}
 	sum := sha256.New()
 	digest := json.NewEncoder(sum) // what it is given came from JSON, and can't fail
@@ -87,14 +76,14 @@ func (f *folder) plan(ctx context.Context, r Request, out *Outcome, extra ...str
 			plan.actions[rc.Address] = action
 		}
 		if len(plan.Changes) < state.MaxChanges {
-			plan.Changes = append(plan.Changes, state.Change{Address: f.redactor.String(rc.Address), Action: action})
+			plan.Changes = append(plan.Changes, state.Change{Address: mask(rc.Address), Action: action})
 		}
 	}
 	for _, change := range shown.OutputChanges {
 		plan.Outputs = plan.Outputs || !change.Actions.NoOp()
 	}
 	plan.ID = fmt.Sprintf("%x", sum.Sum(nil)[:8])
-	return plan, nil
+	return plan
 }
 
 func actionOf(actions tfjson.Actions) state.Action {
@@ -113,9 +102,9 @@ func actionOf(actions tfjson.Actions) state.Action {
 
 // describe fills in a plan's text. That costs a process, so it is done only for
 // a plan that somebody will read.
-func (f *folder) describe(ctx context.Context, plan *savedPlan) error {
-	text, err := f.capture(ctx, "show", "-no-color", planFile)
-	plan.Text = cmp.Or(strings.TrimSpace(f.redactor.String(text)), "No changes.") + "\n"
+func (p planner) describe(ctx context.Context, plan *savedPlan) error {
+	text, err := p.terraform.ShowPlanText(ctx, workdir.PlanFile)
+	plan.Text = cmp.Or(strings.TrimSpace(p.redactor.String(text)), "No changes.") + "\n"
 	if len(plan.Text) > maxPlanText {
 		plan.Text = strings.ToValidUTF8(plan.Text[:maxPlanText], "") + fmt.Sprintf("\n[cut short; in all, %s]\n", plan.Counts)
 	}

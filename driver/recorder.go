@@ -2,73 +2,74 @@ package driver
 
 import (
 	"cmp"
-	"context"
 	"slices"
 	"sync"
-	"time"
 
-	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-const (
-	// maxEntries keeps a journal within one Consul value.
-	maxEntries = 4000
-	// journalRate, in bytes a second, and journalGap bound the writes.
-	journalRate = 512 << 10
-	journalGap  = 5 * time.Millisecond
-	saveLimit   = 5 * time.Second
-)
+// maxEntries keeps a journal within one Consul value.
+const maxEntries = 4000
 
-// recorder keeps a run's journal. Terraform's output never waits for a write:
-// each write carries all that has happened since the last.
+// recorder gathers the steps of an apply, and keeps the latest of each action on
+// each resource.
 type recorder struct {
-	mask  func(string) string
-	dirty chan struct{}
+	mask    func(string) string
+	changed chan struct{} // woken by each step
 
-	mu          sync.Mutex
-	entries     []state.JournalEntry
-	index       map[state.Change]int
-	provisioned map[string]bool // addresses at which a provisioner began
+	mu           sync.Mutex
+	latest       []state.JournalEntry
+	index        map[state.Change]int // into latest
+	provisioning map[string]bool      // the addresses at which a create's provisioner began
 }
 
-// record notes one step. A nil recorder notes nothing.
-func (r *recorder) record(address string, action state.Action, step state.Step, id string) {
-	if r == nil {
-		return
+// newRecorder starts with the actions of a saved plan, which an apply does not announce again.
+func newRecorder(mask func(string) string, planned map[string]state.Action) *recorder {
+	r := &recorder{mask: mask, changed: make(chan struct{}, 1), index: map[state.Change]int{}, provisioning: map[string]bool{}}
+	for address, action := range planned {
+		r.record(state.JournalEntry{Address: address, Action: action, Step: state.StepPlanned})
 	}
-	if action == state.Replace {
-		r.record(address, state.Delete, step, id)
-		action = state.Create
-	}
+	return r
+}
+
+// record notes one step. A replacement is kept as a delete and a create.
+func (r *recorder) record(step state.JournalEntry) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if step == state.StepProvisioning {
-		i, known := r.index[state.Change{Address: address, Action: state.Create}]
-		if !known || r.entries[i].Step == state.StepPlanned || r.entries[i].Step == state.StepDone {
+	switch {
+	case step.Step == state.StepProvisioning:
+		i, known := r.index[state.Change{Address: step.Address, Action: state.Create}]
+		if !known || r.latest[i].Step == state.StepPlanned || r.latest[i].Step == state.StepDone {
 			return // it belongs to a destroy
 		}
-		action, r.provisioned[address] = state.Create, true
+		r.provisioning[step.Address] = true
+		r.set(state.Create, step)
+	case step.Action == state.Replace:
+		r.set(state.Delete, step)
+		r.set(state.Create, step)
+	case step.Action == state.Create || step.Action == state.Update || step.Action == state.Delete:
+		r.set(step.Action, step)
 	}
-	if action != state.Create && action != state.Update && action != state.Delete {
-		return
-	}
-	key := state.Change{Address: address, Action: action}
-	i, known := r.index[key]
-	if !known {
-		i, r.index[key] = len(r.entries), len(r.entries)
-		r.entries = append(r.entries, state.JournalEntry{Address: address, Action: action})
-	}
-	r.entries[i].Step, r.entries[i].ID = step, cmp.Or(r.mask(id), r.entries[i].ID)
-	wait.Wake(r.dirty)
 }
 
-// all returns every entry so far.
-func (r *recorder) all() []state.JournalEntry {
+func (r *recorder) set(action state.Action, step state.JournalEntry) {
+	key := state.Change{Address: step.Address, Action: action}
+	i, known := r.index[key]
+	if !known {
+		i = len(r.latest)
+		r.index[key] = i
+		r.latest = append(r.latest, state.JournalEntry{Address: step.Address, Action: action})
+	}
+	r.latest[i].Step, r.latest[i].ID = step.Step, cmp.Or(r.mask(step.ID), r.latest[i].ID)
+	wait.Wake(r.changed)
+}
+
+// entries returns a copy of all so far.
+func (r *recorder) entries() []state.JournalEntry {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.Clone(r.entries)
+	return slices.Clone(r.latest)
 }
 
 // bounded keeps the entries that a recovery needs most: those in flight, then
@@ -83,69 +84,4 @@ func bounded(entries []state.JournalEntry) (kept []state.JournalEntry, omitted i
 		return cmp.Compare(slices.Index(order, a.Step), slices.Index(order, b.Step))
 	})
 	return entries[:maxEntries], len(entries) - maxEntries
-}
-
-// openJournal records that a run has begun. Where the write is fenced, it also
-// confirms the lock just before Terraform starts.
-func (l *Locked) openJournal(ctx context.Context, checkpoint string) error {
-	if l.lock != nil {
-		if err := l.lock.Err(); err != nil {
-			return err
-		}
-	}
-	if l.ledger.Journal == nil {
-		l.ledger.Journal = &state.Journal{RunID: l.runID, Who: who(), Checkpoint: checkpoint, Start: time.Now()}
-		if l.lock != nil {
-			l.ledger.Journal.Session = l.lock.ID
-		}
-	}
-	l.ledger.Journal.Updated = time.Now()
-	return l.saveLedger(ctx)
-}
-
-// keepJournal writes down each step until stop is called. The ledger is the
-// recorder's until then.
-func (l *Locked) keepJournal() (r *recorder, stop func()) {
-	r = &recorder{mask: l.redactor.String, dirty: make(chan struct{}, 1), index: map[state.Change]int{}, provisioned: map[string]bool{}}
-	update := func() {
-		journal := l.ledger.Journal
-		journal.Entries, journal.Omitted = bounded(r.all())
-		journal.Updated = time.Now()
-	}
-	stopped := make(chan struct{})
-	var writing sync.WaitGroup
-	writing.Go(func() {
-		for {
-			select {
-			case <-stopped:
-				return
-			case <-r.dirty:
-			}
-			update()
-			// Terraform goes on whatever happens here, so all there is to do about
-			// a failure is to write again after the next step.
-			ctx, cancel := context.WithTimeout(l.alive, saveLimit)
-			size, _ := l.ledgers.Save(ctx, l.ledger)
-			cancel()
-			select {
-			case <-stopped:
-				return
-			case <-time.After(max(journalGap, time.Duration(size)*time.Second/journalRate)):
-			}
-		}
-	})
-	return r, func() {
-		close(stopped)
-		writing.Wait()
-		update()
-	}
-}
-
-func (l *Locked) saveLedger(ctx context.Context) error {
-	_, err := l.ledgers.Save(ctx, l.ledger)
-	if failure.CodeOf(err) == failure.ACLDenied {
-		l.warnOfLocalLedger(err)
-		return nil
-	}
-	return err
 }

@@ -1,0 +1,114 @@
+// Package backend reaches a task's Terraform state. Each kind of backend is one
+// file, and all of them pass one contract test.
+package backend
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"os"
+
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/lease"
+)
+
+// Backend is where one task's state is kept: a workspace named after the task.
+// It has no way to write a state, since that is left to Terraform.
+type Backend interface {
+	// Direct reports whether the backend is reached with no Terraform process.
+	// One that is not works only in an initialised folder, and there Read needs
+	// the workspace to be selected. Terraform also locks it, with a lock that
+	// a killed run leaves behind.
+	Direct() bool
+	// InitSettings are the backend's settings that hold for Lockstep's runs
+	// alone, each as NAME=VALUE.
+	InitSettings() []string
+
+	HasWorkspace(context.Context) (bool, error)
+	// CreateWorkspace makes the workspace exist, with no objects. It may fail if
+	// there is one already, and never harms that.
+	CreateWorkspace(context.Context) error
+	// DeleteWorkspace deletes a state that holds no objects.
+	DeleteWorkspace(context.Context) error
+
+	// Read returns the state, which may not exist.
+	Read(context.Context) (statefile.State, error)
+	// ConfirmSaved checks, after an apply that began with the state before,
+	// that Terraform saved its state where Lockstep looks for it.
+	ConfirmSaved(ctx context.Context, before statefile.State, changed bool) error
+}
+
+// Options are what a Backend is made from.
+type Options struct {
+	Settings  config.Backend
+	Workspace string
+	Dir       string            // the task's folder, in which a local state is kept
+	Consul    lease.Scope       // where a Consul backend is
+	Lock      *lease.Lock       // fences the writes to that Consul, if it is held there; may be nil
+	Terraform *engine.Terraform // reaches any other backend
+}
+
+// New returns the backend of the kind that the settings name.
+func New(o Options) Backend {
+	switch {
+	case o.Settings.Consul != nil:
+		return newConsul(o)
+	case o.Settings.Type == "local":
+		return NewLocal(o)
+	}
+	return other{workspace: o.Workspace, terraform: o.Terraform}
+}
+
+// EnsureWorkspace creates the workspace unless it exists.
+func EnsureWorkspace(ctx context.Context, b Backend) error {
+	if exists, err := b.HasWorkspace(ctx); err != nil || exists {
+		return err
+	}
+	return b.CreateWorkspace(ctx)
+}
+
+// defaultWorkspace is the one that every backend has, and keeps in a place of its own.
+const defaultWorkspace = "default"
+
+// locationArguments are those of any backend that say where a state is, and
+// not how to get at it.
+var locationArguments = []string{
+	"path", "datacenter", "workspace_dir", "bucket", "key", "prefix", "workspace_key_prefix",
+	"storage_account_name", "container_name", "secret_suffix", "namespace", "schema_name", "object_name",
+}
+
+// Location identifies where the task in dir keeps its state, the same on every
+// host that shares it. It is a stored format: ledgers and locks are named by it.
+func Location(settings config.Backend, dir string) string {
+	sum := sha256.New()
+	fmt.Fprintln(sum, settings.Type)
+	for _, name := range locationArguments {
+		fmt.Fprintf(sum, "%q\n", argument(settings, name, ""))
+	}
+	if settings.Type == "local" {
+		host, _ := os.Hostname()
+		fmt.Fprintln(sum, host, dir)
+	}
+	return fmt.Sprintf("%x", sum.Sum(nil)[:6])
+}
+
+func argument(settings config.Backend, name, fallback string) string {
+	if value, set := settings.Args[name]; set && value.Type() == cty.String && !value.IsNull() {
+		return value.AsString()
+	}
+	return fallback
+}
+
+func parse(stored []byte) (statefile.State, error) {
+	s, err := statefile.Parse(stored)
+	if err != nil {
+		return s, failure.New(failure.StateConflict, "what the backend holds is not a Terraform state").With("%v", err).
+			Advise("Move it out of the way. Lockstep then offers to restore its own copy.")
+	}
+	return s, nil
+}

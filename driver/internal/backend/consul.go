@@ -1,0 +1,143 @@
+package backend
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/hashicorp/consul/api"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/lease"
+)
+
+const consulReadLimit = 30 * time.Second
+
+// ConsulKey is where the Consul backend keeps a workspace's state.
+func ConsulKey(settings *config.ConsulBackend, workspace string) string {
+	if workspace == defaultWorkspace {
+		return settings.Path
+	}
+	return settings.Path + "-env:" + workspace
+}
+
+// consulKV is Terraform's consul backend.
+type consulKV struct {
+	scope lease.Scope
+	key   string
+	txn   func(context.Context, ...*api.KVTxnOp) ([]*api.KVPair, error)
+}
+
+func newConsul(o Options) consulKV {
+	c := consulKV{scope: o.Consul, key: ConsulKey(o.Settings.Consul, o.Workspace), txn: o.Consul.Txn}
+	if o.Lock != nil && o.Lock.Scope == o.Consul {
+		c.txn = o.Lock.Fenced
+	}
+	return c
+}
+
+func (consulKV) Direct() bool { return true }
+
+// InitSettings turns off the backend's own lock, which Lockstep holds in its
+// place. In a named workspace, -lock=false is not enough for that.
+func (consulKV) InitSettings() []string { return []string{"lock=false"} }
+
+func (c consulKV) HasWorkspace(ctx context.Context) (bool, error) {
+	stored, err := c.get(ctx, c.key)
+	return len(stored) > 0, err
+}
+
+// CreateWorkspace stores an empty state. Without one, an interrupted first apply
+// can fail to save what it made.
+func (c consulKV) CreateWorkspace(ctx context.Context) error {
+	var packed bytes.Buffer
+	zip := gzip.NewWriter(&packed)
+	fmt.Fprintf(zip, `{"version":4,"terraform_version":"0.13.0","serial":0,"lineage":%q,"outputs":{},"resources":[]}`, uuid.NewString())
+	_ = zip.Close() // a buffer can't fail
+	_, err := c.txn(ctx, &api.KVTxnOp{Verb: api.KVCAS, Key: c.key, Value: packed.Bytes()})
+	return c.explain(err, "creating the state")
+}
+
+func (c consulKV) DeleteWorkspace(ctx context.Context) error {
+	_, err := c.txn(ctx, &api.KVTxnOp{Verb: api.KVDelete, Key: c.key})
+	return c.explain(err, "deleting the state")
+}
+
+func (c consulKV) Read(ctx context.Context) (statefile.State, error) {
+	stored, err := c.get(ctx, c.key)
+	if err != nil {
+		return statefile.State{}, err
+	}
+	chunks, chunked := chunksOf(stored)
+	if !chunked {
+		return parse(stored)
+	}
+	var whole []byte
+	for _, key := range chunks {
+		chunk, err := c.get(ctx, key)
+		if err != nil {
+			return statefile.State{}, err
+		}
+		whole = append(whole, chunk...)
+	}
+	return parse(whole)
+}
+
+// chunksOf returns the keys among which a state is split, if it is beyond
+// Consul's limit for one value.
+func chunksOf(stored []byte) (keys []string, chunked bool) {
+	var pointer struct {
+		Hash   string `json:"current-hash"`
+		Chunks []string
+	}
+	if !bytes.Contains(stored, []byte(`"current-hash"`)) || json.Unmarshal(stored, &pointer) != nil {
+		return nil, false
+	}
+	return pointer.Chunks, pointer.Hash != ""
+}
+
+// ConfirmSaved checks that the state is where the lock is. Behind one address
+// for two clusters, Terraform may have written it to the other.
+func (c consulKV) ConfirmSaved(ctx context.Context, before statefile.State, changed bool) error {
+	results, err := c.txn(ctx, &api.KVTxnOp{Verb: api.KVGet, Key: c.key})
+	if err == nil && len(results) == 1 && changed && before.Exists() {
+		if written, zipErr := statefile.Unzip(results[0].Value); zipErr == nil && bytes.Equal(written, before.Raw) {
+			err = errors.New("resources changed, and the state beside the lock did not")
+		}
+	}
+	if err == nil {
+		return nil
+	}
+	if split := c.scope.Client.CheckSplit(ctx); split != nil {
+		return failure.From(split, failure.ConsulSplitCluster).With("after the apply: %v", err)
+	}
+	return c.explain(err, "confirming that the state was saved")
+}
+
+func (c consulKV) get(ctx context.Context, key string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, consulReadLimit)
+	defer cancel()
+	pair, _, err := c.scope.Client.KV().Get(key, c.scope.Query(ctx))
+	if err != nil {
+		return nil, consul.Explain(err, "reading the state", consul.WriteRule(key))
+	}
+	if pair == nil {
+		return nil, nil
+	}
+	return pair.Value, nil
+}
+
+func (c consulKV) explain(err error, doing string) error {
+	if err == nil {
+		return nil
+	}
+	return consul.Explain(err, doing, consul.WriteRule(c.key))
+}

@@ -1,0 +1,50 @@
+package backend
+
+import (
+	"context"
+	"slices"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+)
+
+// other is any backend but consul and local, such as s3. It is reached through Terraform.
+type other struct {
+	workspace string
+	terraform *engine.Terraform
+}
+
+func (other) Direct() bool { return false }
+
+func (other) InitSettings() []string { return nil }
+
+func (o other) HasWorkspace(ctx context.Context) (bool, error) {
+	names, err := o.terraform.Workspaces(ctx)
+	return slices.Contains(names, o.workspace), err
+}
+
+func (o other) CreateWorkspace(ctx context.Context) error {
+	return o.terraform.NewWorkspace(ctx, o.workspace)
+}
+
+// DeleteWorkspace leaves the default workspace selected.
+func (o other) DeleteWorkspace(ctx context.Context) error {
+	if o.workspace == defaultWorkspace {
+		return nil // Terraform can't delete that one
+	}
+	if err := o.terraform.SelectWorkspace(ctx, defaultWorkspace); err != nil {
+		return err
+	}
+	return o.terraform.DeleteWorkspace(ctx, o.workspace)
+}
+
+func (o other) Read(ctx context.Context) (statefile.State, error) {
+	stored, err := o.terraform.PullState(ctx)
+	if err != nil {
+		return statefile.State{}, err
+	}
+	return parse(stored)
+}
+
+// ConfirmSaved has nothing to check: Lockstep sees the backend only as Terraform does.
+func (other) ConfirmSaved(context.Context, statefile.State, bool) error { return nil }

@@ -1,0 +1,207 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"slices"
+
+	"github.com/hashicorp/terraform-exec/tfexec"
+	tfjson "github.com/hashicorp/terraform-json"
+
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// unaskedFlags are those that terraform-exec adds to init, plan and apply by
+// itself. Most spell out a default, and would override what the operator has put
+// in TF_CLI_ARGS. -detailed-exitcode makes a plan with changes look like a crash.
+var unaskedFlags = []string{
+	"-backend=true", "-get=true", "-get-plugins=true", "-verify-plugins=true", "-upgrade=false",
+	"-lock=true", "-lock-timeout=0s", "-refresh=true", "-detailed-exitcode",
+}
+
+// unaskedFlagsAt adds terraform-exec's own parallelism, unless one is asked for.
+func unaskedFlagsAt(parallelism int) []string {
+	if parallelism > 0 {
+		return unaskedFlags
+	}
+	return append(slices.Clip(unaskedFlags), "-parallelism=10")
+}
+
+// InitOptions vary an init.
+type InitOptions struct {
+	Dir           string   // in place of Terraform.Dir
+	Env           []string // on top of Terraform.Env
+	BackendConfig []string // each NAME=VALUE
+	Upgrade       bool
+}
+
+// Init runs `init`.
+func (t *Terraform) Init(ctx context.Context, o InitOptions) error {
+	options := []tfexec.InitOption{tfexec.Upgrade(o.Upgrade)}
+	for _, setting := range o.BackendConfig {
+		options = append(options, tfexec.BackendConfig(setting))
+	}
+	_, err := t.runLong(ctx, longCommand{
+		name: "init", dir: cmp.Or(o.Dir, t.Dir), env: o.Env, omit: unaskedFlags,
+		call: func(ctx context.Context, tf *tfexec.Terraform, _ io.Writer) error { return tf.Init(ctx, options...) },
+	})
+	return err
+}
+
+// PlanOptions vary a plan.
+type PlanOptions struct {
+	Destroy     bool
+	SkipRefresh bool
+	Parallelism int // 0 leaves it to TF_CLI_ARGS, or to the engine
+	Targets     []string
+}
+
+// Plan runs `plan`, and saves the plan in a file.
+func (t *Terraform) Plan(ctx context.Context, file string, o PlanOptions) (Report, error) {
+	options := []tfexec.PlanOption{tfexec.Out(file), tfexec.Destroy(o.Destroy), tfexec.Refresh(!o.SkipRefresh), tfexec.Reattach(t.Reattach)}
+	if o.Parallelism > 0 {
+		options = append(options, tfexec.Parallelism(o.Parallelism))
+	}
+	for _, address := range o.Targets {
+		options = append(options, tfexec.Target(address))
+	}
+	isJSON := t.Engine.Binary.streamsJSON()
+	return t.runLong(ctx, longCommand{
+		name: "plan", dir: t.Dir, omit: unaskedFlagsAt(o.Parallelism), isJSON: isJSON,
+		call: func(ctx context.Context, tf *tfexec.Terraform, stdout io.Writer) (err error) {
+			if isJSON {
+				_, err = tf.PlanJSON(ctx, stdout, options...)
+			} else {
+				_, err = tf.Plan(ctx, options...)
+			}
+			return err
+		},
+	})
+}
+
+// ApplyOptions vary an apply.
+type ApplyOptions struct {
+	PlanFile    string // a saved plan; without one, the apply makes its own
+	SkipRefresh bool   // for a plan of its own
+	Parallelism int    // as in PlanOptions
+	Checkpoint  string // a mode from Engine.CheckpointMode
+
+	// OnStep, if set, is told of each resource's progress. Terraform's output waits for it.
+	OnStep func(state.JournalEntry)
+}
+
+// Apply runs `apply`.
+func (t *Terraform) Apply(ctx context.Context, o ApplyOptions) (Report, error) {
+	options := []tfexec.ApplyOption{tfexec.Reattach(t.Reattach)}
+	if o.PlanFile != "" {
+		options = append(options, tfexec.DirOrPlan(o.PlanFile))
+	} else {
+		options = append(options, tfexec.Refresh(!o.SkipRefresh))
+	}
+	if o.Parallelism > 0 {
+		options = append(options, tfexec.Parallelism(o.Parallelism))
+	}
+	isJSON := t.Engine.Binary.streamsJSON()
+	return t.runLong(ctx, longCommand{
+		name: "apply", dir: t.Dir, env: []string{checkpointEnv(o.Checkpoint)}, omit: unaskedFlagsAt(o.Parallelism), isJSON: isJSON, onStep: o.OnStep,
+		call: func(ctx context.Context, tf *tfexec.Terraform, stdout io.Writer) error {
+			if isJSON {
+				return tf.ApplyJSON(ctx, stdout, options...)
+			}
+			return tf.Apply(ctx, options...)
+		},
+	})
+}
+
+// ShowPlan reads a saved plan. Its numbers are kept as they are written.
+func (t *Terraform) ShowPlan(ctx context.Context, file string) (plan *tfjson.Plan, err error) {
+	err = t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) (err error) {
+		plan, err = tf.ShowPlanFile(ctx, file, tfexec.JSONNumber(true), tfexec.Reattach(t.Reattach))
+		return err
+	})
+	return plan, err
+}
+
+// ShowPlanText returns a saved plan as a person would see it, secrets included.
+func (t *Terraform) ShowPlanText(ctx context.Context, file string) (text string, err error) {
+	err = t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) (err error) {
+		text, err = tf.ShowPlanFileRaw(ctx, file, tfexec.Reattach(t.Reattach))
+		return err
+	})
+	return text, err
+}
+
+// ProviderSchemas runs `providers schema`.
+func (t *Terraform) ProviderSchemas(ctx context.Context) (schemas *tfjson.ProviderSchemas, err error) {
+	err = t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) (err error) {
+		schemas, err = tf.ProvidersSchema(ctx)
+		return err
+	})
+	return schemas, err
+}
+
+// PullState runs `state pull`.
+func (t *Terraform) PullState(ctx context.Context) ([]byte, error) {
+	var text string
+	err := t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) (err error) {
+		text, err = tf.StatePull(ctx)
+		return err
+	})
+	return []byte(text), err
+}
+
+// PushState overwrites the backend's state with a file. Terraform's own checks
+// are too weak to be of use, so they are off, and the caller makes its own.
+func (t *Terraform) PushState(ctx context.Context, file string) error {
+	return t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) error {
+		return tf.StatePush(ctx, file, tfexec.Force(true), tfexec.Lock(true))
+	})
+}
+
+// SetTainted runs `taint` or `untaint`.
+func (t *Terraform) SetTainted(ctx context.Context, address string, tainted bool) error {
+	return t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) error {
+		if tainted {
+			return tf.Taint(ctx, address)
+		}
+		return tf.Untaint(ctx, address)
+	})
+}
+
+// TryLock takes the backend's lock, changes nothing, and gives it back. Its
+// error is the only way to see who holds that lock.
+func (t *Terraform) TryLock(ctx context.Context) error {
+	return t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) error {
+		return tf.Untaint(ctx, "lockstep_probe.absent", tfexec.AllowMissing(true))
+	})
+}
+
+// ForceUnlock runs `force-unlock`.
+func (t *Terraform) ForceUnlock(ctx context.Context, id string) error {
+	return t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) error { return tf.ForceUnlock(ctx, id) })
+}
+
+// Workspaces runs `workspace list`.
+func (t *Terraform) Workspaces(ctx context.Context) (names []string, err error) {
+	err = t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) (err error) {
+		names, _, err = tf.WorkspaceList(ctx)
+		return err
+	})
+	return names, err
+}
+
+// NewWorkspace runs `workspace new`, which also selects it.
+func (t *Terraform) NewWorkspace(ctx context.Context, name string) error {
+	return t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) error { return tf.WorkspaceNew(ctx, name) })
+}
+
+// SelectWorkspace runs `workspace select`.
+func (t *Terraform) SelectWorkspace(ctx context.Context, name string) error {
+	return t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) error { return tf.WorkspaceSelect(ctx, name) })
+}
+
+// DeleteWorkspace runs `workspace delete`.
+func (t *Terraform) DeleteWorkspace(ctx context.Context, name string) error {
+	return t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) error { return tf.WorkspaceDelete(ctx, name) })
+}

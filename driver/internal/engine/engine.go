@@ -1,0 +1,67 @@
+// Package engine finds Terraform or OpenTofu, and runs its commands.
+//
+// A command takes one path. A method in commands.go calls terraform-exec, which
+// starts the launcher, which starts Terraform in the process group of a
+// watchdog. terraform.go gives the command its environment, its limits and its
+// failure; supervise.go signals the group; report.go reads what Terraform prints.
+package engine
+
+import (
+	"context"
+	"path/filepath"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/go-version"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/redact"
+)
+
+// Binary is a Terraform or OpenTofu binary.
+type Binary struct {
+	Path    string
+	Name    string // Terraform or OpenTofu
+	Version *version.Version
+}
+
+func (b Binary) String() string { return b.Name + " " + b.Version.String() }
+
+// AtLeast compares the binary's version with v, which must be a valid one.
+func (b Binary) AtLeast(v string) bool {
+	return b.Version.Core().GreaterThanOrEqual(version.Must(version.NewVersion(v)))
+}
+
+// streamsJSON reports whether plan and apply take -json.
+func (b Binary) streamsJSON() bool { return b.AtLeast("0.15.3") }
+
+// Options are what an Engine is found with.
+type Options struct {
+	Settings config.Driver
+	Dir      string // for downloads, and for what is known of the binary
+	Log      hclog.Logger
+	Redactor *redact.Redactor
+
+	site releaseSite
+}
+
+func (o Options) recordFile() string { return filepath.Join(o.Dir, "engine.json") }
+
+// Engine is the binary that all tasks use. It is safe for concurrent use.
+type Engine struct {
+	Binary  Binary
+	options Options
+	clients clients
+
+	probing     sync.Mutex
+	perResource *bool // nil until probed
+}
+
+// Find finds the engine, or downloads it. Its error matches ErrUnusable.
+func Find(ctx context.Context, o Options) (*Engine, error) {
+	binary, err := find(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	return &Engine{Binary: binary, options: o, clients: clients{version: binary.Version.String()}}, nil
+}

@@ -1,0 +1,181 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/terraform-exec/tfexec"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/engine/launcher"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// shortGrace is how long a short command has to end once it is interrupted.
+const shortGrace = 2 * time.Second
+
+// Terraform runs commands in one folder, one at a time. When a command's context
+// ends, it is interrupted and waited for. Its error is a *failure.Error.
+type Terraform struct {
+	Engine *Engine
+	Dir    string
+	Env    []string  // of two values for a name, the later counts
+	Output io.Writer // takes text that may hold secrets, from two goroutines
+	Log    hclog.Logger
+	Retry  config.Retry // for its rules on which errors pass
+
+	Timeout time.Duration   // interrupts a command; 0 is none
+	Grace   time.Duration   // from that interrupt to the kill
+	Kill    <-chan struct{} // closed when an interrupted Terraform has had its time
+	Holder  *os.File        // if set, every process inherits a flock on it
+
+	// Reattach names providers that are already running. Plan, Apply and the two
+	// Show commands use them. Init never does: it would not install them.
+	Reattach tfexec.ReattachInfo
+
+	spent  time.Duration
+	killed bool
+}
+
+// Spent is the time that the commands have taken so far.
+func (t *Terraform) Spent() time.Duration { return t.spent }
+
+// Killed reports whether an init, plan or apply died with no chance to clear up.
+func (t *Terraform) Killed() bool { return t.killed }
+
+// libraryCall is one call of terraform-exec, which starts one process.
+type libraryCall func(context.Context, *tfexec.Terraform) error
+
+// longCommand is init, plan or apply: it may take long, its output is the run's,
+// and the operator's TF_VAR_*, TF_LOG* and TF_CLI_ARGS* are meant for it.
+type longCommand struct {
+	name   string
+	dir    string
+	env    []string // on top of Terraform.Env
+	omit   []string // flags that terraform-exec adds unasked
+	isJSON bool
+	onStep func(state.JournalEntry) // may be nil
+	call   func(ctx context.Context, tf *tfexec.Terraform, stdout io.Writer) error
+}
+
+// runLong returns what the command reported, and a failure unless it succeeded.
+func (t *Terraform) runLong(ctx context.Context, c longCommand) (Report, error) {
+	ctx, kill, stop := t.withTimeout(ctx)
+	defer stop()
+	output := &outputParser{output: t.Output, isJSON: c.isJSON, onStep: c.onStep}
+	stdout := &LineWriter{Line: output.stdoutLine}
+	p := t.process(launcher.Spec{Dir: c.dir, Env: slices.Concat(t.Env, c.env), Omit: c.omit}, kill, output.stderrLine)
+	err := t.run(ctx, p, stdout, func(ctx context.Context, tf *tfexec.Terraform) error { return c.call(ctx, tf, stdout) })
+	stdout.Flush()
+
+	report := output.report
+	exit, exited := errors.AsType[*exitError](err)
+	t.killed = t.killed || exited && exit.killed
+	if err == nil && !report.Interrupted {
+		return report, nil
+	}
+	report.Failures = t.classify(output.diagnostics, output.stderr.String())
+	name := t.Engine.Binary.Name
+	switch {
+	case ctx.Err() != nil:
+		report.Interrupted = true
+		return report, failure.From(context.Cause(ctx), failure.Interrupted)
+	case report.Interrupted:
+		return report, failure.New(failure.Interrupted, "%s was interrupted from outside", name)
+	case !exited:
+		return report, failure.New(failure.HostError, "starting %s: %v", name, err)
+	case exit.killed:
+		return report, failure.New(failure.Interrupted, "%s was killed from outside, perhaps for lack of memory", name).With("%v", exit)
+	case len(report.Failures) == 0:
+		return report, failure.New(failure.ApplyFailed, "%s %s failed without saying why: %v", name, c.name, err)
+	}
+	return report, failure.Combine(report.Failures)
+}
+
+// runShort runs any other command. What that prints may be a whole state or
+// plan, and goes only to the caller.
+func (t *Terraform) runShort(ctx context.Context, call libraryCall) error {
+	ctx, _, stop := t.withTimeout(ctx)
+	defer stop()
+	graceOver, endGrace := wait.Linger(ctx, shortGrace)
+	defer endGrace()
+	output := &outputParser{output: io.Discard}
+	p := t.process(launcher.Spec{Dir: t.Dir, Env: slices.DeleteFunc(slices.Clone(t.Env), onlyForLongCommands)}, graceOver.Done(), output.stderrLine)
+	err := t.run(ctx, p, nil, call)
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return failure.From(context.Cause(ctx), failure.Interrupted)
+	}
+	text := fmt.Sprintf("%v\n%s", err, output.stderr.String())
+	return failure.Combine(t.classify(nil, strings.Replace(text, "Error: ", "\nError: ", 1)))
+}
+
+// onlyForLongCommands reports whether an entry of the environment is one that a
+// short command has no use for, or would be upset by: `show` takes no -parallelism.
+func onlyForLongCommands(entry string) bool {
+	name, _, _ := strings.Cut(entry, "=")
+	if name == "TF_IN_AUTOMATION" || name == "TF_DISABLE_PLUGIN_TLS" {
+		return false
+	}
+	return len(tfexec.ProhibitedEnv(map[string]string{name: ""})) > 0
+}
+
+func (t *Terraform) process(spec launcher.Spec, kill <-chan struct{}, stderr func(string)) process {
+	spec.Binary = t.Engine.Binary.Path
+	return process{spec: spec, holder: t.Holder, kill: kill, stderr: stderr, log: t.Log, name: t.Engine.Binary.Name}
+}
+
+func (t *Terraform) run(ctx context.Context, p process, stdout io.Writer, call libraryCall) error {
+	begun := time.Now()
+	defer func() { t.spent += time.Since(begun) }()
+	return p.supervise(ctx, func(env map[string]string, stderr io.Writer) error {
+		return t.Engine.clients.use(env, stdout, stderr, call)
+	})
+}
+
+// withTimeout applies Timeout, which interrupts and then kills as a stop does.
+func (t *Terraform) withTimeout(ctx context.Context) (_ context.Context, kill <-chan struct{}, stop func()) {
+	if t.Timeout == 0 {
+		return ctx, t.Kill, func() {}
+	}
+	late := failure.New(failure.TimedOut, "%s ran for longer than the task's timeout of %s", t.Engine.Binary.Name, t.Timeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, t.Timeout, late)
+	over, end := context.WithTimeout(context.Background(), t.Timeout+t.Grace)
+	go func() {
+		defer end()
+		select {
+		case <-t.Kill:
+		case <-over.Done():
+		}
+	}()
+	return ctx, over.Done(), func() { cancel(); end() }
+}
+
+// classify turns every error that was reported into a failure. Secrets are
+// masked first, since one that is cut short could not be found afterwards.
+func (t *Terraform) classify(diagnostics []failure.Diagnostic, stderr string) []*failure.Error {
+	stderr = strings.TrimSpace(stderr)
+	diagnostics = slices.Concat(diagnostics, failure.ParseText(stderr))
+	if len(diagnostics) == 0 && stderr != "" {
+		summary, detail, _ := strings.Cut(strings.TrimPrefix(stderr, "exit status 1\n"), "\n")
+		diagnostics = append(diagnostics, failure.Diagnostic{Summary: summary, Detail: detail})
+	}
+	classifier, redactor := failure.NewClassifier(t.Retry.On, t.Retry.Never), t.Engine.options.Redactor
+	var failures []*failure.Error
+	for _, d := range diagnostics {
+		d.Summary, d.Detail = redactor.String(d.Summary), redactor.String(d.Detail)
+		failures = append(failures, classifier.Classify(d))
+	}
+	return failures
+}

@@ -1,0 +1,49 @@
+package recovery
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+func stepsOf(s Settlement) string {
+	var steps []string
+	for i, taken := range []bool{s.Conflict != nil, s.KeepBackend, s.Push, s.Archive} {
+		if taken {
+			steps = append(steps, []string{"conflict", "keep", "push", "archive"}[i])
+		}
+	}
+	return strings.Join(steps, " ")
+}
+
+func TestSettleLost(t *testing.T) {
+	last, older := stateOf(t, "L", 5, "a=1"), stateOf(t, "L", 4, "a=1")
+	seen, encrypted := MarkOf(last), statefile.State{Raw: []byte("{}"), Lineage: "M", Encrypted: true}
+	for name, c := range map[string]struct {
+		states States
+		choice state.Choice
+		want   string
+	}{
+		"a first run":                      {States{}, "", ""},
+		"as it was left":                   {States{Backend: last, Mark: seen, Copy: seen}, "", ""},
+		"a choice that is not needed":      {States{Backend: last, Mark: seen, Copy: seen}, state.Fresh, ""},
+		"emptied by a later write":         {States{Backend: stateOf(t, "L", 6, ""), Mark: seen}, "", ""},
+		"another lineage with objects":     {States{Backend: stateOf(t, "M", 1, "b=1"), Mark: seen}, "", ""},
+		"another lineage, encrypted":       {States{Backend: encrypted, Mark: seen}, "", ""},
+		"gone, but it held nothing":        {States{Mark: MarkOf(stateOf(t, "L", 5, ""))}, "", ""},
+		"another host started afresh":      {States{Backend: stateOf(t, "M", 0, ""), Mark: MarkOf(stateOf(t, "M", 0, "")), Copy: seen}, "", ""},
+		"gone":                             {States{Mark: seen}, "", "conflict"},
+		"gone, and it was encrypted":       {States{Mark: MarkOf(encrypted)}, "", "conflict"},
+		"gone with its ledger":             {States{Copy: seen}, "", "conflict"},
+		"an empty one in its place":        {States{Backend: stateOf(t, "M", 0, ""), Mark: seen}, "", "conflict"},
+		"rolled back with its ledger":      {States{Backend: older, Mark: MarkOf(older), Copy: seen}, "", "conflict"},
+		"gone; restore":                    {States{Mark: seen, Copy: seen}, state.Restore, "push"},
+		"rolled back; restore":             {States{Backend: older, Mark: seen, Copy: seen}, state.Restore, "keep push"},
+		"gone; restore with no sound copy": {States{Mark: seen}, state.Restore, "conflict"},
+		"gone; fresh":                      {States{Mark: seen, Copy: seen}, state.Fresh, "archive"},
+	} {
+		same(t, name, stepsOf(SettleLost(web, c.states, c.choice)), c.want)
+	}
+}

@@ -1,0 +1,124 @@
+package recovery
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Progress is how far a run got.
+type Progress struct {
+	Started bool // it began to change resources
+	Counts  state.Counts
+	Changes []state.Change // the first of those that it finished
+}
+
+// Tally sums up a journal.
+func Tally(task Task, entries []state.JournalEntry) Progress {
+	var p Progress
+	listed := map[string]int{}
+	for _, entry := range entries {
+		p.Started = p.Started || entry.Step != state.StepPlanned
+		if entry.Step != state.StepDone {
+			continue
+		}
+		p.Counts.Count(entry.Action)
+		if i, twice := listed[entry.Address]; twice {
+			p.Changes[i].Action = state.Replace
+		} else if len(p.Changes) < state.MaxChanges {
+			listed[entry.Address] = len(p.Changes)
+			p.Changes = append(p.Changes, state.Change{Address: task.Mask(entry.Address), Action: entry.Action})
+		}
+	}
+	return p
+}
+
+// Doubts lists what a run that was cut short may have done, and the state does
+// not show. It suggests an import and never makes one: that could plan a replacement.
+func Doubts(task Task, entries []state.JournalEntry, current statefile.State) []state.Doubt {
+	var doubts []state.Doubt
+	for _, entry := range entries {
+		doubt := state.Doubt{Address: task.Mask(entry.Address), Action: entry.Action, ID: entry.ID}
+		recorded, inState := current.Objects[entry.Address]
+		switch {
+		case entry.Step == state.StepPlanned:
+			continue
+		case entry.Action != state.Create && entry.Step == state.StepStarted && inState:
+			doubt.Reason = "the " + string(entry.Action) + " was under way; the next refresh shows how far it got"
+		case entry.Action != state.Create:
+			continue
+		case entry.Step == state.StepDone && (!inState || entry.ID != "" && recorded.ID() != "" && task.Mask(recorded.ID()) != entry.ID):
+			doubt.Reason, doubt.Command = "it was created, and the state does not have it", task.importCommand(doubt.Address, entry.ID)
+		case !inState:
+			doubt.Reason, doubt.Command = "it was being created, and may exist", task.importCommand(doubt.Address, entry.ID)
+		default:
+			continue
+		}
+		doubts = append(doubts, doubt)
+	}
+	return doubts
+}
+
+// Unprovisioned finds the objects that a checkpoint recorded as complete while
+// their provisioners were still running. It returns the addresses to taint, and
+// a doubt for each. provisioned holds each "type.name" that has a provisioner.
+func Unprovisioned(task Task, entries []state.JournalEntry, current statefile.State, provisioned map[string]bool) (addresses []string, doubts []state.Doubt) {
+	for _, entry := range entries {
+		recorded, inState := current.Objects[entry.Address]
+		if entry.Action != state.Create || entry.Step == state.StepDone || entry.Step == state.StepPlanned || !inState || recorded.Tainted {
+			continue
+		}
+		// The run may have died before it could record that the provisioner began.
+		if entry.Step != state.StepProvisioning && !provisioned[recorded.Block] {
+			continue
+		}
+		addresses = append(addresses, entry.Address)
+		doubts = append(doubts, state.Doubt{
+			Address: task.Mask(entry.Address), Action: state.Create, ID: task.Mask(recorded.ID()),
+			Reason: "its provisioner never finished, so it is marked as tainted",
+		})
+	}
+	return addresses, doubts
+}
+
+// DeadRun returns the record of a run that died, for the task's history. The
+// secrets in its Error are still to be masked.
+func DeadRun(task Task, journal state.Journal, current statefile.State, doubts []state.Doubt) state.Run {
+	died := failure.New(failure.Interrupted, "the run on %s ended without a word, and %d objects are in doubt", journal.Who, len(doubts)).
+		With("its journal was last written at %s", journal.Updated.UTC().Format(time.RFC3339))
+	var unstarted []string
+	for _, entry := range journal.Entries {
+		if _, recorded := current.Objects[entry.Address]; entry.Step == state.StepPlanned && entry.Action == state.Create && !recorded {
+			unstarted = append(unstarted, entry.Address)
+		}
+	}
+	if len(unstarted) > 0 {
+		died = died.With("%d more creates were planned, of which one may have begun in its last moment: %s",
+			len(unstarted), strings.Join(unstarted[:min(len(unstarted), state.MaxChanges)], ", "))
+	}
+	if journal.Omitted > 0 {
+		died = died.With("%d steps did not fit in the journal", journal.Omitted)
+	}
+	done := Tally(task, journal.Entries)
+	return state.Run{
+		ID: journal.RunID, Task: task.Name, Start: journal.Start, End: journal.Updated,
+		Result: state.Interrupted, Error: died, Checkpoint: journal.Checkpoint,
+		Counts: done.Counts, Changes: done.Changes, InDoubt: doubts,
+	}
+}
+
+// WithEndings marks the steps whose error was not a passing one, in case it
+// falls to the next run to explain the taints.
+func WithEndings(entries []state.JournalEntry, failures []*failure.Error) []state.JournalEntry {
+	entries = slices.Clone(entries)
+	for i, entry := range entries {
+		entries[i].EndedBadly = entry.Step == state.StepErrored && slices.ContainsFunc(failures, func(e *failure.Error) bool {
+			return concerns(e, entry.Address) && e.Code.Class() != failure.Transient
+		})
+	}
+	return entries
+}

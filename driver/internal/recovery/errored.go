@@ -1,0 +1,86 @@
+package recovery
+
+import (
+	"fmt"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Errored is an errored.tfstate: the state of a run that could not save it.
+type Errored struct {
+	Path  string
+	Final statefile.State // what the file holds; none if it is damaged
+	Base  statefile.State // the private copy, which that run began with; may be none
+}
+
+// SettleErrored says what to do with an errored.tfstate, given the operator's choice if any.
+func SettleErrored(task Task, s States, e Errored, choice state.Choice) Settlement {
+	obstacle := "the file is damaged"
+	if e.Final.Exists() {
+		obstacle = foreignWrite(s.Backend, e.Base, e.Final)
+	}
+	// Lockstep has recorded a later state than this folder has seen.
+	ranElsewhere := e.Base.Exists() && s.Mark != nil && s.Mark.Lineage == s.Backend.Lineage && s.Mark.Serial > e.Base.Serial
+
+	switch {
+	case e.Final.Exists() && !e.Final.Encrypted && e.Final.Lineage == s.Backend.Lineage && e.Final.SameObjects(s.Backend):
+		return Settlement{Note: "the backend already has all that is in errored.tfstate", Archive: true}
+	case obstacle != "" && ranElsewhere && knowsAllCreated(s.Backend, e.Base, e.Final):
+		return Settlement{Note: "another host has run the task since, and errored.tfstate has no object that the backend lacks", Archive: true}
+	case choice == state.Fresh:
+		return Settlement{Warning: "going on with the backend's state, as the operator chose", Archive: true}
+	case obstacle == "" || choice == state.Restore && e.Final.Exists():
+		return Settlement{KeepBackend: obstacle != "" && s.Backend.Exists(), Push: true, Note: "pushed errored.tfstate to the backend", Archive: true}
+	}
+	conflict := failure.New(failure.StateConflict, "%s holds work that the backend lacks, and somebody else may have written to the backend since", e.Path).
+		With("%s", obstacle).With("the file has %d resources, and the backend %d; both are kept", len(e.Final.Objects), len(s.Backend.Objects)).
+		Advise("%s", choices(task, "errored.tfstate", "the backend's state"))
+	return Settlement{Conflict: conflict}
+}
+
+// foreignWrite looks for a sign that the backend was written by someone other
+// than the run that began with base and ended with final. That run's own
+// checkpoints lie between the two: each object is as it was in one or in the other.
+func foreignWrite(backend, base, final statefile.State) string {
+	switch {
+	case final.Encrypted || backend.Encrypted:
+		return "the states are encrypted, and can't be compared"
+	case !backend.Exists():
+		return ""
+	case backend.Lineage != final.Lineage:
+		return fmt.Sprintf("the backend's lineage is %q, and the file's is %q", backend.Lineage, final.Lineage)
+	case !base.Exists():
+		return "there is no copy of the state from before that run to compare with"
+	case backend.Serial == base.Serial && backend.SameObjects(base) && backend.Serial <= final.Serial:
+		return ""
+	case backend.Serial >= final.Serial || backend.Serial <= base.Serial || backend.SameObjects(base):
+		return fmt.Sprintf("the backend's serial is %d; that run began at %d and ended at %d", backend.Serial, base.Serial, final.Serial)
+	case !statefile.SameJSON(backend.Outputs, base.Outputs) && !statefile.SameJSON(backend.Outputs, final.Outputs):
+		return "the backend has outputs that the run did not write"
+	}
+	for _, objects := range []map[string]statefile.Object{backend.Objects, base.Objects} {
+		for address := range objects {
+			found := backend.Objects[address].Attributes
+			if !statefile.SameJSON(found, base.Objects[address].Attributes) && !statefile.SameJSON(found, final.Objects[address].Attributes) {
+				return "the backend's record of " + address + " is not one that the run wrote"
+			}
+		}
+	}
+	return ""
+}
+
+// knowsAllCreated reports whether the backend has every object that the run from
+// base to final created. Its updates and deletes can be found again by a refresh.
+func knowsAllCreated(backend, base, final statefile.State) bool {
+	for address, created := range final.Objects {
+		same := func(other statefile.Object) bool {
+			return statefile.SameJSON(created.Attributes, other.Attributes) || created.ID() != "" && created.ID() == other.ID()
+		}
+		if !same(base.Objects[address]) && !same(backend.Objects[address]) {
+			return false
+		}
+	}
+	return final.Exists() && !final.Encrypted && backend.Lineage == final.Lineage
+}

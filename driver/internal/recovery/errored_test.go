@@ -1,0 +1,70 @@
+package recovery
+
+import (
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+func TestOnlyARunsOwnWritesMayBeOverwritten(t *testing.T) {
+	base, final := stateOf(t, "L", 5, "a=1 b=1 c=1"), stateOf(t, "L", 9, "a=1 b=2 d=1 e=1")
+	for what, c := range map[string]struct {
+		backend statefile.State
+		foreign bool
+	}{
+		"untouched":               {base, false},
+		"gone":                    {statefile.State{}, false},
+		"one of its checkpoints":  {stateOf(t, "L", 7, "a=1 b=2 d=1"), false},
+		"another lineage":         {stateOf(t, "M", 5, "a=1 b=1 c=1"), true},
+		"only the serial rose":    {stateOf(t, "L", 6, "a=1 b=1 c=1"), true},
+		"a later serial":          {stateOf(t, "L", 9, "a=1 b=2 d=1"), true},
+		"an object was added":     {stateOf(t, "L", 6, "a=1 b=1 c=1 x=1"), true},
+		"an object was removed":   {stateOf(t, "L", 6, "b=1 c=1"), true},
+		"an object was made anew": {stateOf(t, "L", 6, "a=1 b=1 c=1 d=7"), true},
+	} {
+		if sign := foreignWrite(c.backend, base, final); (sign != "") != c.foreign {
+			t.Errorf("%s: %q", what, sign)
+		}
+	}
+	if foreignWrite(base, statefile.State{}, final) == "" {
+		t.Error("nothing can be shown without the earlier state")
+	}
+}
+
+func TestAFileWithAnUnknownObjectIsNeverSetAside(t *testing.T) {
+	base, final := stateOf(t, "L", 1, "a=1"), stateOf(t, "L", 2, "a=1 b=2")
+	for backend, want := range map[string]bool{"a=1 b=2 c=3": true, "b=2": true, "a=1": false, "a=1 b=9": false} {
+		if got := knowsAllCreated(stateOf(t, "L", 9, backend), base, final); got != want {
+			t.Errorf("%s: got %v", backend, got)
+		}
+	}
+}
+
+func TestSettleErrored(t *testing.T) {
+	base, final := stateOf(t, "L", 5, "a=1"), stateOf(t, "L", 7, "a=1 b=2")
+	foreign, overtaken := stateOf(t, "L", 6, "a=1 x=1"), stateOf(t, "L", 9, "a=1 b=2 c=3")
+	var none statefile.State
+	for name, c := range map[string]struct {
+		backend, file statefile.State
+		mark          *state.Mark
+		choice        state.Choice
+		want          string
+	}{
+		"nobody else wrote":              {backend: base, file: final, want: "push archive"},
+		"the backend is gone":            {backend: none, file: final, want: "push archive"},
+		"it arrived after all":           {backend: stateOf(t, "L", 8, "a=1 b=2"), file: final, want: "archive"},
+		"somebody wrote":                 {backend: foreign, file: final, want: "conflict"},
+		"somebody wrote; restore":        {backend: foreign, file: final, choice: state.Restore, want: "keep push archive"},
+		"somebody wrote; fresh":          {backend: foreign, file: final, choice: state.Fresh, want: "archive"},
+		"another host caught up":         {backend: overtaken, file: final, mark: MarkOf(overtaken), want: "archive"},
+		"a person caught up":             {backend: overtaken, file: final, mark: MarkOf(base), want: "conflict"},
+		"another host missed an object":  {backend: foreign, file: final, mark: MarkOf(foreign), want: "conflict"},
+		"damaged":                        {backend: base, file: none, want: "conflict"},
+		"damaged, and is never restored": {backend: base, file: none, choice: state.Restore, want: "conflict"},
+		"damaged; fresh":                 {backend: base, file: none, choice: state.Fresh, want: "archive"},
+	} {
+		got := SettleErrored(web, States{Backend: c.backend, Mark: c.mark}, Errored{Final: c.file, Base: base}, c.choice)
+		same(t, name, stepsOf(got), c.want)
+	}
+}

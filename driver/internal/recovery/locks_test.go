@@ -1,0 +1,43 @@
+package recovery
+
+import (
+	"testing"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+func TestALockIsReadFromTerraformsError(t *testing.T) {
+	err := failure.New(failure.LockHeld, "Error acquiring the state lock").
+		With("Lock Info:\n  ID:        abc\n  Path:      states/x\n  Who:       me@here\n  Version:   1.11.5\n  Created:   2030-01-01 12:00:00 +0000 UTC")
+	lock, _ := LockIn(err)
+	same(t, "lock", lock, BackendLock{ID: "abc", Who: "me@here", Created: noon})
+	same(t, "message", failure.From(ExplainLock(web, "s3", err), "").Message, "the state is locked by me@here since 2030-01-01T12:00:00Z")
+	same(t, "no error", ExplainLock(web, "s3", nil), nil)
+}
+
+func TestOnlyADeadRunsLockIsReleased(t *testing.T) {
+	starting := state.Journal{Who: "me@here", Session: "s", Start: noon, Updated: noon}
+	working, unguarded := starting, starting
+	working.Updated, working.Entries = noon.Add(5*time.Second), step(state.Create, state.StepStarted, "")
+	unguarded.Session = ""
+	for name, c := range map[string]struct {
+		journal      state.Journal
+		who          string
+		after        time.Duration
+		holdsOwnLock bool
+		want         bool
+	}{
+		"taken during the run":       {working, "me@here", time.Second, true, true},
+		"taken as Terraform started": {starting, "me@here", 10 * time.Second, true, true},
+		"taken after the last step":  {working, "me@here", 10 * time.Second, true, false},
+		"taken long after the start": {starting, "me@here", time.Minute, true, false},
+		"taken before the run":       {working, "me@here", -time.Second, true, false},
+		"another's":                  {working, "you@there", time.Second, true, false},
+		"we hold no lock":            {working, "me@here", time.Second, false, false},
+		"that run held no lock":      {unguarded, "me@here", time.Second, true, false},
+	} {
+		same(t, name, BackendLock{Who: c.who, Created: noon.Add(c.after)}.IsDead(c.journal, c.holdsOwnLock), c.want)
+	}
+}

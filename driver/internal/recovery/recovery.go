@@ -1,0 +1,48 @@
+// Package recovery decides what to do about what earlier runs left behind: a
+// lost state, an errored.tfstate, a journal that was not ended, a dead run's
+// lock, and tainted objects.
+//
+// It is pure. Each function takes facts and returns a verdict, and changes none
+// of its arguments. It has no context, clock, lock or I/O; the driver acts.
+package recovery
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
+
+// Task is what every verdict needs to know, to be put into words.
+type Task struct {
+	Name        string
+	ConfigFlags []string            // that name the configuration, in a suggested command
+	Mask        func(string) string // hides secrets
+}
+
+var shellSafe = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// command spells out a call of `lockstep terraform` for a shell.
+func (t Task) command(args ...string) string {
+	words := slices.Concat([]string{"lockstep", "terraform"}, t.ConfigFlags, []string{t.Name}, args)
+	for i, word := range words {
+		if !shellSafe.MatchString(word) {
+			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+func (t Task) importCommand(address, id string) string {
+	if id == "" {
+		id = "ID"
+	}
+	return t.command("import", address, id)
+}
+
+// concerns reports whether a failure is about an address. An old engine names
+// only the resource's block.
+func concerns(e *failure.Error, address string) bool {
+	return e.Address != "" && (e.Address == address || strings.HasSuffix(address, "."+e.Address) || strings.Contains(address, "."+e.Address+"["))
+}

@@ -1,0 +1,35 @@
+package recovery
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
+
+// These are the faults that show only in the wording of Terraform's errors.
+var (
+	wantsInit = regexp.MustCompile(`(?i)(?:terraform|tofu) init|module not installed|module (?:source|version requirements) ha(?:s|ve) changed|` +
+		`required plugins are not installed|inconsistent dependency lock file|could not load plugin|initialization required|` +
+		`failed to (?:load plugin schemas|instantiate provider)|unreadable module directory|missing required provider`)
+	wantsUpgrade = regexp.MustCompile(`(?i)init -upgrade|locked provider .* does not match`)
+	unlockFailed = regexp.MustCompile(`(?i)releasing the state lock`)
+)
+
+// NeedsInit reports whether an error shows that a skipped init was needed.
+func NeedsInit(err error) bool { return wantsInit.MatchString(flatten(err)) }
+
+// NeedsUpgrade reports whether an init failed on an outdated .terraform.lock.hcl.
+func NeedsUpgrade(err error) bool { return wantsUpgrade.MatchString(flatten(err)) }
+
+// LeftLock reports whether Terraform failed to release the backend's lock.
+func LeftLock(err error) bool { return unlockFailed.MatchString(flatten(err)) }
+
+// flatten puts a failure on one line, undoing Terraform's wrapping.
+func flatten(err error) string {
+	if err == nil {
+		return ""
+	}
+	e := failure.From(err, failure.HostError)
+	return strings.Join(strings.Fields(e.Message+" "+strings.Join(e.Evidence, " ")), " ")
+}

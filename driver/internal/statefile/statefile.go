@@ -1,0 +1,124 @@
+// Package statefile parses Terraform's state, as far as Lockstep needs to understand it.
+package statefile
+
+import (
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"fmt"
+	"io"
+	"reflect"
+	"strconv"
+	"strings"
+)
+
+// State is a Terraform state. The zero value is a state that does not exist.
+type State struct {
+	Raw       []byte // its JSON
+	Lineage   string
+	Serial    uint64
+	Objects   map[string]Object // managed ones, by address
+	Outputs   json.RawMessage
+	Encrypted bool // by OpenTofu, so that Objects says nothing
+}
+
+// Object is one instance of a resource.
+type Object struct {
+	Block      string // "type.name"
+	Tainted    bool
+	Attributes json.RawMessage
+}
+
+// ID returns the object's id attribute, or "" if it has none.
+func (o Object) ID() string {
+	var attributes struct {
+		ID any `json:"id"`
+	}
+	if json.Unmarshal(o.Attributes, &attributes) != nil || attributes.ID == nil {
+		return ""
+	}
+	return fmt.Sprint(attributes.ID)
+}
+
+// Exists tells a state, even one with no objects, from none.
+func (s State) Exists() bool { return len(s.Raw) > 0 }
+
+// Unzip returns a state's JSON, which may be stored gzipped.
+func Unzip(stored []byte) ([]byte, error) {
+	if zip, err := gzip.NewReader(bytes.NewReader(stored)); err == nil {
+		return io.ReadAll(zip)
+	}
+	return stored, nil
+}
+
+// Parse reads a state, which may be gzipped. Blank input is no state.
+func Parse(stored []byte) (State, error) {
+	raw, err := Unzip(stored)
+	if err != nil || len(bytes.TrimSpace(raw)) == 0 {
+		return State{}, err
+	}
+	var file struct {
+		Lineage    string
+		Serial     uint64
+		Outputs    json.RawMessage
+		Encryption string `json:"encryption_version"`
+		Resources  []struct {
+			Module, Mode, Type, Name string
+			Instances                []struct {
+				Key             any `json:"index_key"`
+				Status, Deposed string
+				Attributes      json.RawMessage
+			}
+		}
+	}
+	if err := json.Unmarshal(raw, &file); err != nil {
+		return State{}, err
+	}
+	s := State{Raw: raw, Lineage: file.Lineage, Serial: file.Serial, Outputs: file.Outputs, Encrypted: file.Encryption != "", Objects: map[string]Object{}}
+	for _, r := range file.Resources {
+		if r.Mode != "managed" {
+			continue
+		}
+		block := r.Type + "." + r.Name
+		for _, instance := range r.Instances {
+			address := strings.TrimPrefix(r.Module+"."+block, ".") + indexOf(instance.Key)
+			if instance.Deposed != "" {
+				address += " (deposed " + instance.Deposed + ")"
+			}
+			s.Objects[address] = Object{Block: block, Tainted: instance.Status == "tainted" && instance.Deposed == "", Attributes: instance.Attributes}
+		}
+	}
+	return s, nil
+}
+
+var escapeTemplates = strings.NewReplacer("${", "$${", "%{", "%%{")
+
+// indexOf spells an instance's key as Terraform does in an address.
+func indexOf(key any) string {
+	switch key := key.(type) {
+	case string:
+		return "[" + escapeTemplates.Replace(strconv.Quote(key)) + "]"
+	case float64:
+		return fmt.Sprintf("[%d]", int(key))
+	}
+	return ""
+}
+
+// SameJSON ignores layout. Absent is the same only as absent.
+func SameJSON(a, b json.RawMessage) bool {
+	if bytes.Equal(a, b) {
+		return true
+	}
+	var x, y any
+	return json.Unmarshal(a, &x) == nil && json.Unmarshal(b, &y) == nil && reflect.DeepEqual(x, y)
+}
+
+// SameObjects reports whether two states record the same infrastructure.
+func (s State) SameObjects(other State) bool {
+	for address, o := range s.Objects {
+		if !SameJSON(o.Attributes, other.Objects[address].Attributes) {
+			return false
+		}
+	}
+	return len(s.Objects) == len(other.Objects)
+}

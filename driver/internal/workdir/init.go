@@ -1,0 +1,148 @@
+package workdir
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/backend"
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/internal/files"
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/templates"
+)
+
+// init initialises the private data folder, selects the task's workspace, and
+// leaves a .terraform that a person can use. The workspace of a direct backend
+// must exist already.
+func (d Dir) init(ctx context.Context, tf *engine.Terraform, b backend.Backend) error {
+	if err := d.layOut(); err != nil {
+		return err
+	}
+	if err := d.admitLocalState(ctx, tf); err != nil {
+		return err
+	}
+	if b.Direct() {
+		if err := d.SelectWorkspace(); err != nil {
+			return err
+		}
+	}
+	if err := d.install(ctx, tf, b); err != nil {
+		return err
+	}
+	// Any other backend can be asked only now, and a preview must not write to it.
+	if !b.Direct() && !d.isScratch() {
+		if err := backend.EnsureWorkspace(ctx, b); err != nil {
+			return err
+		}
+		if err := d.SelectWorkspace(); err != nil {
+			return err
+		}
+	}
+	return d.publish()
+}
+
+// install runs init, and again with -upgrade if the providers' lock file is out of date.
+func (d Dir) install(ctx context.Context, tf *engine.Terraform, b backend.Backend) error {
+	env, unlock := d.lockPluginCache(ctx)
+	defer unlock()
+	options := engine.InitOptions{Env: env, BackendConfig: b.InitSettings()}
+	if err := tf.Init(ctx, options); !recovery.NeedsUpgrade(err) {
+		return err
+	}
+	options.Upgrade = true
+	return tf.Init(ctx, options)
+}
+
+// SelectWorkspace does what `terraform workspace select` does for the task's, with no process.
+func (d Dir) SelectWorkspace() error {
+	return files.Write(d.Path(DataDir, "environment"), []byte(d.task.Name))
+}
+
+// layOut makes the private data folder share its modules and providers with
+// .terraform, and forget its backend: the settings decide where the state is,
+// and init must never offer to move it.
+func (d Dir) layOut() error {
+	err := errors.Join(os.MkdirAll(d.Path(DataDir), 0o700),
+		files.Remove(d.Path(DataDir, "environment")), files.Remove(d.Path(DataDir, "terraform.tfstate")))
+	for _, name := range []string{"modules", "providers", "plugins"} {
+		err = errors.Join(err, os.MkdirAll(d.Path(".terraform", name), 0o750))
+		if linkErr := os.Symlink("../../.terraform/"+name, d.Path(DataDir, name)); !errors.Is(linkErr, fs.ErrExist) {
+			err = errors.Join(err, linkErr)
+		}
+	}
+	if d.task.LocalModule() != "" && err == nil {
+		// Init does not notice that a local module's folder has moved or gone.
+		err = os.RemoveAll(d.Path(".terraform", "modules", d.task.Name))
+	}
+	return err
+}
+
+// admitLocalState readies a folder that holds a state of the local backend.
+// Beside one, a first init insists on migrating it, even onto itself. So the
+// backend is initialised in an empty folder, and its record is moved here.
+func (d Dir) admitLocalState(ctx context.Context, tf *engine.Terraform) error {
+	if !ReadState(d.Path("terraform.tfstate")).Exists() && !ReadState(d.Path("terraform.tfstate.d", d.task.Name, "terraform.tfstate")).Exists() {
+		return nil
+	}
+	if d.backend.Type != "local" {
+		return failure.New(failure.StateConflict, "the backend is %s, and %s holds a state of the local backend", d.backend.Type, d.root).
+			Advise("Move terraform.tfstate.d and terraform.tfstate out of that folder. Lockstep then offers to restore its own copy to the new backend.")
+	}
+	empty := d.Path(privateDir, "backend")
+	defer os.RemoveAll(empty)
+	if err := errors.Join(os.MkdirAll(empty, 0o700), files.Write(filepath.Join(empty, "main.tf"), templates.Backend(d.backend))); err != nil {
+		return err
+	}
+	if err := tf.Init(ctx, engine.InitOptions{Dir: empty}); err != nil {
+		return err
+	}
+	return os.Rename(filepath.Join(empty, DataDir, "terraform.tfstate"), d.Path(DataDir, "terraform.tfstate"))
+}
+
+// publish makes .terraform what a plain init in the task's workspace would have left.
+func (d Dir) publish() error {
+	// path.module comes from this manifest, and may be stored in the state.
+	manifest := d.Path(".terraform", "modules", "modules.json")
+	modules, err := os.ReadFile(manifest)
+	if err != nil {
+		return err
+	}
+	modules = bytes.ReplaceAll(modules, []byte(`"Dir":"`+DataDir+`/`), []byte(`"Dir":".terraform/`))
+
+	settings, err := os.ReadFile(d.Path(DataDir, "terraform.tfstate"))
+	if err != nil {
+		return err
+	}
+	if d.backend.Consul != nil && d.backend.Consul.Lock {
+		if settings, err = withLock(settings); err != nil {
+			return err
+		}
+	}
+	return errors.Join(
+		files.Write(manifest, modules),
+		files.Write(d.Path(".terraform", "environment"), []byte(d.task.Name)),
+		files.Write(d.Path(".terraform", "terraform.tfstate"), settings))
+}
+
+// withLock turns the lock back on in Terraform's record of a Consul backend.
+func withLock(settings []byte) ([]byte, error) {
+	var record map[string]any
+	decoder := json.NewDecoder(bytes.NewReader(settings))
+	decoder.UseNumber()
+	if err := decoder.Decode(&record); err != nil {
+		return nil, err
+	}
+	block, _ := record["backend"].(map[string]any)
+	config, ok := block["config"].(map[string]any)
+	if !ok {
+		return nil, errors.New("the engine's record of its backend has an unknown form")
+	}
+	config["lock"] = true
+	return json.MarshalIndent(record, "", "  ")
+}

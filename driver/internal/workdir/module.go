@@ -1,0 +1,113 @@
+package workdir
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclparse"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/templates"
+)
+
+func isModuleFile(name string) bool {
+	name = strings.TrimSuffix(filepath.Base(name), ".json")
+	return (strings.HasSuffix(name, ".tf") || strings.HasSuffix(name, ".tofu")) && !strings.HasPrefix(name, ".")
+}
+
+// moduleDirs returns the folder of each installed module, by its key.
+func (d Dir) moduleDirs() map[string]string {
+	var manifest struct{ Modules []struct{ Key, Dir string } }
+	if content, err := os.ReadFile(d.Path(".terraform", "modules", "modules.json")); err == nil {
+		_ = json.Unmarshal(content, &manifest) // without it there is just less to say
+	}
+	dirs := map[string]string{}
+	for _, module := range manifest.Modules {
+		dirs[module.Key] = module.Dir
+		if !filepath.IsAbs(module.Dir) {
+			dirs[module.Key] = d.Path(module.Dir)
+		}
+	}
+	if local := d.task.LocalModule(); local != "" {
+		dirs[d.task.Name] = local
+	}
+	return dirs
+}
+
+// blocks returns a module's top-level blocks of one kind, and whether it has
+// files and all of them could be read.
+func blocks(dir string, kind hcl.BlockHeaderSchema) (found hcl.Blocks, complete bool) {
+	entries, _ := os.ReadDir(dir)
+	parser := hclparse.NewParser()
+	for _, entry := range entries {
+		if !isModuleFile(entry.Name()) {
+			continue
+		}
+		parse := parser.ParseHCLFile
+		if strings.HasSuffix(entry.Name(), ".json") {
+			parse = parser.ParseJSONFile
+		}
+		file, diags := parse(filepath.Join(dir, entry.Name()))
+		if diags.HasErrors() {
+			return found, false
+		}
+		content, _, _ := file.Body.PartialContent(&hcl.BodySchema{Blocks: []hcl.BlockHeaderSchema{kind}})
+		found, complete = append(found, content.Blocks...), true
+	}
+	return found, complete
+}
+
+// ExplainModule replaces Terraform's complaint about a file that Lockstep wrote
+// with one about the module, where that lacks a variable.
+func (d Dir) ExplainModule(err error, in Input) error {
+	if failure.CodeOf(err) != failure.ModuleInvalid {
+		return err
+	}
+	declared, complete := blocks(d.moduleDirs()[d.task.Name], hcl.BlockHeaderSchema{Type: "variable", LabelNames: []string{"name"}})
+	passed := append([]string{"services"}, slices.Sorted(maps.Keys(in.Task.Variables))...)
+	if in.Snapshot.Catalog != nil {
+		passed = append(passed, "catalog_services")
+	}
+	if in.Snapshot.KV != nil {
+		passed = append(passed, "consul_kv")
+	}
+	missing := slices.DeleteFunc(passed, func(name string) bool {
+		return slices.ContainsFunc(declared, func(b *hcl.Block) bool { return b.Labels[0] == name })
+	})
+	if !complete || len(missing) == 0 {
+		return err
+	}
+	var declarations strings.Builder
+	for _, name := range missing {
+		declarations.WriteString("\n" + templates.VariableBlock(name))
+	}
+	return failure.New(failure.ModuleInvalid, `the module %s does not declare the variable "%s", which the task passes to it`, d.task.Module, strings.Join(missing, `", "`)).
+		Advise("Add this to the module:\n%s", declarations.String())
+}
+
+// Provisioned returns the "type.name" of every resource that has a provisioner
+// for its creation, in any module.
+func (d Dir) Provisioned() map[string]bool {
+	names := map[string]bool{}
+	for _, dir := range d.moduleDirs() {
+		resources, _ := blocks(dir, hcl.BlockHeaderSchema{Type: "resource", LabelNames: []string{"type", "name"}})
+		for _, resource := range resources {
+			content, _, _ := resource.Body.PartialContent(&hcl.BodySchema{Blocks: []hcl.BlockHeaderSchema{{Type: "provisioner", LabelNames: []string{"type"}}}})
+			if slices.ContainsFunc(content.Blocks, runsOnCreate) {
+				names[strings.Join(resource.Labels, ".")] = true
+			}
+		}
+	}
+	return names
+}
+
+func runsOnCreate(provisioner *hcl.Block) bool {
+	content, _, _ := provisioner.Body.PartialContent(&hcl.BodySchema{Attributes: []hcl.AttributeSchema{{Name: "when"}}})
+	when := content.Attributes["when"]
+	return when == nil || hcl.ExprAsKeyword(when.Expr) != "destroy"
+}

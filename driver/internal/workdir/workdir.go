@@ -1,0 +1,99 @@
+// Package workdir keeps a task's folder: the root module and its init, and the
+// files that Lockstep keeps there. Their names and contents are a stored format.
+package workdir
+
+import (
+	"encoding/json"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/internal/files"
+	"github.com/lockstep-sync/lockstep/templates"
+)
+
+// The names in a task's folder.
+const (
+	// privateDir holds Lockstep's own files, in the working folder and in each task's.
+	privateDir = ".lockstep"
+	// DataDir is Terraform's data folder in Lockstep's runs. It is not .terraform,
+	// because there the backend's own lock is off, and a person must not inherit that.
+	DataDir = privateDir + "/data"
+	// PlanFile holds secrets, so it lives in the private folder and only for one run.
+	PlanFile = privateDir + "/plan"
+
+	initRecordFile = DataDir + "/lockstep-init.json"
+	taskFile       = privateDir + "/task.json"
+	copyFile       = privateDir + "/last.tfstate"
+	erroredFile    = "errored.tfstate"
+	logFile        = "terraform.log"
+	providerLock   = ".terraform.lock.hcl"
+)
+
+// SharedDir holds the files that all tasks share.
+func SharedDir(cfg *config.Config) string { return filepath.Join(cfg.WorkingDir, privateDir) }
+
+// Dir is a folder in which Terraform is run for a task.
+type Dir struct {
+	root    string
+	task    config.Task
+	backend config.Backend
+	engine  engine.Binary
+	shared  string
+}
+
+// Of returns a task's folder, which may not exist yet.
+func Of(cfg *config.Config, task config.Task, binary engine.Binary) Dir {
+	return Dir{root: task.WorkingDir, task: task, backend: cfg.Driver.Backend, engine: binary, shared: SharedDir(cfg)}
+}
+
+// Path returns the path of a file in the folder, or with no parts the folder's own.
+func (d Dir) Path(parts ...string) string {
+	return filepath.Join(append([]string{d.root}, parts...)...)
+}
+
+// LedgerFile takes what Consul does not, of the ledger of the state at a location.
+func (d Dir) LedgerFile(location string) string { return d.Path(privateDir, "ledger."+location) }
+
+// Create makes the folder, unless it exists.
+func (d Dir) Create() error {
+	return errors.Join(os.MkdirAll(d.root, 0o750), os.MkdirAll(d.Path(privateDir), 0o700))
+}
+
+// RemovePlan removes PlanFile.
+func (d Dir) RemovePlan() { _ = os.Remove(d.Path(PlanFile)) }
+
+// Remove deletes the folder. One that the operator chose may hold files of
+// theirs, and those stay.
+func (d Dir) Remove() error {
+	if filepath.Dir(d.root) == filepath.Dir(d.shared) {
+		return os.RemoveAll(d.root)
+	}
+	var err error
+	for _, name := range append(templates.FileNames(), privateDir, ".terraform", providerLock, logFile, logFile+".1") {
+		err = errors.Join(err, os.RemoveAll(d.Path(name)))
+	}
+	_, _ = os.Remove(d.Path("terraform.tfstate.d")), os.Remove(d.root) // if they are empty
+	return err
+}
+
+// LastTask returns the JSON of the task that last ran in a folder, or nil.
+func LastTask(dir string) json.RawMessage {
+	return files.ReadCache[json.RawMessage](filepath.Join(dir, taskFile))
+}
+
+const maxLogFile = 10 << 20
+
+// OpenLog opens the file of persist_log. It keeps one older file, so that the two stay bounded.
+func (d Dir) OpenLog() (*os.File, error) {
+	path := d.Path(logFile)
+	if info, err := os.Stat(path); err == nil && info.Size() > maxLogFile {
+		if err := os.Rename(path, path+".1"); err != nil {
+			return nil, err
+		}
+	}
+	_ = os.Chmod(path, 0o600) // CTS may have left one that others can read
+	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+}

@@ -1,0 +1,121 @@
+package driver
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+const (
+	// journalRate, in bytes a second, and journalGap bound the writes during an apply.
+	journalRate = 512 << 10
+	journalGap  = 5 * time.Millisecond
+	saveLimit   = 5 * time.Second
+)
+
+// ledger is the task's ledger while its lock is held, with this run's journal in it.
+type ledger struct {
+	state.Ledger
+	store  state.LedgerStore
+	runID  string
+	lock   *taskLock
+	log    hclog.Logger
+	denied func(why error) // told when the token may not write the ledger to Consul
+}
+
+func (l *ledger) load(ctx context.Context) (err error) {
+	l.Ledger, err = l.store.Load(ctx)
+	return err
+}
+
+func (l *ledger) save(ctx context.Context) error {
+	_, err := l.store.Save(ctx, l.Ledger)
+	if failure.CodeOf(err) == failure.ACLDenied {
+		l.denied(err)
+		return nil
+	}
+	return err
+}
+
+// openJournal records that a run has begun. Where the write is fenced, it also
+// confirms the lock just before Terraform starts.
+func (l *ledger) openJournal(ctx context.Context, checkpoint string) error {
+	session := ""
+	if l.lock.lease != nil {
+		if err := l.lock.lease.Err(); err != nil {
+			return err
+		}
+		session = l.lock.lease.ID
+	}
+	if l.Journal == nil {
+		l.Journal = &state.Journal{RunID: l.runID, Who: who(), Session: session, Checkpoint: checkpoint, Start: time.Now()}
+	}
+	l.Journal.Updated = time.Now()
+	return l.save(ctx)
+}
+
+// keepJournal saves the steps as they come, and nothing else may use the ledger
+// until stop has returned. Terraform's output never waits for a write: each one
+// carries all that has happened since the last.
+func (l *ledger) keepJournal(steps *recorder) (stop func()) {
+	update := func() {
+		l.Journal.Entries, l.Journal.Omitted = bounded(steps.entries())
+		l.Journal.Updated = time.Now()
+	}
+	stopped := make(chan struct{})
+	var writing sync.WaitGroup
+	writing.Go(func() {
+		for {
+			select {
+			case <-stopped:
+				return
+			case <-steps.changed:
+			}
+			update()
+			// Terraform goes on whatever happens here, so all there is to do about
+			// a failure is to write again after the next step.
+			ctx, cancel := context.WithTimeout(l.lock.alive, saveLimit)
+			size, _ := l.store.Save(ctx, l.Ledger)
+			cancel()
+			select {
+			case <-stopped:
+				return
+			case <-time.After(max(journalGap, time.Duration(size)*time.Second/journalRate)):
+			}
+		}
+	})
+	return func() {
+		close(stopped)
+		writing.Wait()
+		update()
+	}
+}
+
+// closeJournal ends the journal, unless the next run has to go through it: because
+// it is marked as Reported, or because Terraform may have left its lock behind.
+func (l *ledger) closeJournal(mayHaveLeftLock bool) {
+	if l.Journal.Reported || mayHaveLeftLock {
+		l.Journal.Reported = true
+	} else {
+		l.Journal = nil
+	}
+	ctx, cancel := context.WithTimeout(l.lock.alive, concludeLimit)
+	defer cancel()
+	if err := consul.Persist(ctx, func() error { return l.save(ctx) }); err != nil {
+		l.log.Warn("the end of the journal did not reach Consul", "error", err)
+	}
+}
+
+func (l *ledger) updateTaints(addresses []string, update func(*state.Taint)) {
+	for _, address := range addresses {
+		taint := l.Taints[address]
+		update(&taint)
+		l.Taints[address] = taint
+	}
+}

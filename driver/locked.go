@@ -1,0 +1,173 @@
+package driver
+
+import (
+	"context"
+	"io"
+	"path"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/backend"
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/lease"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// LockOptions say who wants a task's lock.
+type LockOptions struct {
+	RunID     string
+	Operation string // what a person who is kept waiting is told
+	// Waiting, if set, is told each new reason for a wait.
+	Waiting func(*failure.Error)
+	// Claim, in a cluster, is the member's claim on the task. The state is
+	// locked under its session, and losing it is losing the lock.
+	Claim *lease.Lock
+	// Abort ends when an interrupted Terraform may not be waited for any longer.
+	Abort context.Context
+}
+
+// Locked is a task whose state is locked. One goroutine uses it at a time.
+type Locked struct {
+	*Driver
+	lock *taskLock
+	run  *run
+}
+
+// LockBase returns the key under which a task's lock is kept, and whether that
+// is Terraform's own lock. For any other backend, Terraform locks the state and
+// this lock only keeps Lockstep's runs, and their journals, apart.
+func (d *Driver) LockBase(task config.Task) (scope lease.Scope, base string, ofState bool) {
+	if settings := d.cfg.Driver.Backend.Consul; settings != nil && settings.Lock {
+		return d.states, backend.ConsulKey(settings, task.Name), true
+	}
+	return d.own, d.ledgerBase(task), false
+}
+
+func (d *Driver) location(task config.Task) string {
+	return backend.Location(d.cfg.Driver.Backend, task.WorkingDir)
+}
+
+func (d *Driver) ledgerBase(task config.Task) string {
+	return path.Join(d.cfg.Consul.OwnPath(), "states", task.Name+"."+d.location(task))
+}
+
+// Lock takes a task's lock, waiting up to its lock.timeout.
+func (d *Driver) Lock(ctx context.Context, task config.Task, o LockOptions) (*Locked, error) {
+	dir := workdir.Of(d.cfg, task, d.engine.Binary)
+	if err := dir.Create(); err != nil {
+		return nil, failure.From(err, failure.HostError)
+	}
+	if err := d.states.Client.Split(ctx); err != nil {
+		return nil, err
+	}
+	lock, err := d.lockTask(ctx, task, dir, o)
+	if err != nil {
+		return nil, err
+	}
+	return &Locked{Driver: d, lock: lock, run: d.newRun(task, dir, lock, o.RunID)}, nil
+}
+
+// newRun wires the parts of a run together.
+func (d *Driver) newRun(task config.Task, dir workdir.Dir, lock *taskLock, id string) *run {
+	log := d.log.With("task", task.Name)
+	subject := recovery.Task{Name: task.Name, ConfigFlags: d.configFlags, Mask: d.redactor.String}
+	out := &output{log: log, redactor: d.redactor, toLog: d.cfg.Driver.Log}
+	if d.cfg.Driver.PersistLog {
+		out.openFile = dir.OpenLog
+	}
+	tf := d.terraform(task, dir, out, lock.kill)
+	tf.Holder = lock.holder
+
+	var fence *lease.Lock
+	if lock.lease != nil && lock.lease.Scope == d.own {
+		fence = lock.lease
+	}
+	store := state.NewLedgerStore(d.own, d.ledgerBase(task)+"/", fence, dir.LedgerFile(d.location(task)))
+	ledger := &ledger{store: store, runID: id, lock: lock, log: log, denied: d.warnOfLocalLedger}
+	settings := d.cfg.Driver.Backend
+	b := backend.New(backend.Options{Settings: settings, Workspace: task.Name, Dir: dir.Path(), Consul: d.states, Lock: lock.lease, Terraform: tf})
+
+	return &run{
+		task: task, subject: subject, backendType: settings.Type, redactor: d.redactor,
+		lock: lock, dir: dir, terraform: tf, backend: b, ledger: ledger, output: out,
+		state:   &trackedState{subject: subject, backend: b, dir: dir, terraform: tf, ledger: ledger, output: out},
+		planner: planner{terraform: tf, redactor: d.redactor},
+	}
+}
+
+func (d *Driver) warnOfLocalLedger(why error) {
+	d.localLedger.Do(func() {
+		d.log.Warn("the token may not keep journals in Consul, so they are kept in each task's folder and are lost with it",
+			"error", why, "advice", failure.From(why, failure.ACLDenied).Advice)
+	})
+}
+
+// Apply runs Terraform. When ctx ends, Terraform is interrupted and waited for.
+// The error is a *failure.Error.
+func (l *Locked) Apply(ctx context.Context, r Request) (Outcome, error) {
+	var out Outcome
+	l.setEnvironment(r.Providers)
+	err := l.whileLocked(ctx, r.Output, func(ctx context.Context) error {
+		return l.run.whenReady(ctx, r, &out, func() error { return l.run.apply(ctx, r, &out) })
+	})
+	out.Engine = l.run.terraform.Spent()
+	return out, err
+}
+
+// Plan compares the infrastructure with an input, and changes neither.
+func (l *Locked) Plan(ctx context.Context, r Request) (plan *state.Plan, err error) {
+	l.setEnvironment(r.Providers)
+	err = l.whileLocked(ctx, r.Output, func(ctx context.Context) error {
+		return l.run.whenReady(ctx, r, &Outcome{}, func() (err error) {
+			plan, err = l.run.planOnly(ctx, r)
+			return err
+		})
+	})
+	return plan, err
+}
+
+// Exec runs a command in the task's folder, and returns its exit code. Terraform
+// stays in the caller's process group, so that it can use the terminal.
+func (l *Locked) Exec(ctx context.Context, c Command) (code int, err error) {
+	l.setEnvironment(c.Providers)
+	err = l.whileLocked(ctx, nil, func(ctx context.Context) (err error) {
+		code, err = l.run.exec(ctx, c)
+		return err
+	})
+	return code, err
+}
+
+// Remove deletes the state, the ledger and the folder of a task whose
+// infrastructure Apply has just destroyed.
+func (l *Locked) Remove(ctx context.Context) error { return l.whileLocked(ctx, nil, l.run.remove) }
+
+// Unlock releases the lock, then ends its session: in that order there is no lock-delay.
+func (l *Locked) Unlock() { l.lock.release() }
+
+func (l *Locked) setEnvironment(providers []config.Provider) {
+	l.run.terraform.Env = l.environment(l.run.dir, providers)
+}
+
+// whileLocked runs work with a context that also ends when the lock is lost, and
+// gives its error a code and no secrets. What Terraform prints goes to w, if that is set.
+func (l *Locked) whileLocked(ctx context.Context, w io.Writer, work func(context.Context) error) error {
+	l.run.output.open(w)
+	defer l.run.output.close()
+	locked, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(l.lock.alive, func() { cancel(context.Cause(l.lock.alive)) })()
+
+	err := work(locked)
+	if err == nil {
+		return nil
+	}
+	failed := failure.From(err, failure.HostError)
+	if locked.Err() != nil && failed.Code.Class() != failure.Held {
+		failed = failure.From(context.Cause(locked), failure.Interrupted)
+	}
+	if failed.Code == failure.SessionInvalidated && l.lock.lease != nil {
+		failed = l.lock.lease.Diagnose(ctx, failed)
+	}
+	return l.redactor.Error(failed)
+}

@@ -1,0 +1,84 @@
+package driver
+
+import (
+	"context"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/backend"
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// This file has what else is done under a task's lock, besides an apply.
+
+// planOnly takes the place of apply in a check for drift.
+func (r *run) planOnly(ctx context.Context, req Request) (_ *state.Plan, err error) {
+	// Terraform takes such a backend's lock even to plan, and may die with it.
+	if !r.backend.Direct() {
+		if err := r.ledger.openJournal(ctx, engine.AtTheEnd); err != nil {
+			return nil, err
+		}
+		defer func() { r.ledger.closeJournal(r.terraform.Killed() || recovery.LeftLock(err)) }()
+	}
+	defer r.dir.RemovePlan()
+	plan, _, err := r.planner.save(ctx, req.planOptions())
+	if err != nil {
+		return nil, err
+	}
+	if plan.Counts.Any() {
+		if err := r.planner.describe(ctx, plan); err != nil {
+			return nil, err
+		}
+	}
+	return &plan.Plan, nil
+}
+
+// exec runs a person's command. It recovers nothing: they may be here to do that.
+func (r *run) exec(ctx context.Context, c Command) (code int, err error) {
+	if err := r.initForExec(ctx, c); err != nil {
+		return 0, err
+	}
+	code, err = r.terraform.Interactive(ctx, c.Args, c.Stdin, c.Stdout, c.Stderr)
+	r.dir.SecureErrored()
+	if len(c.Args) > 0 && (c.Args[0] == "init" || c.Args[0] == "workspace") {
+		_ = r.dir.ForgetInit() // it may have undone Lockstep's own
+	}
+	return code, err
+}
+
+func (r *run) initForExec(ctx context.Context, c Command) (err error) {
+	in := workdir.Input{Task: r.task, Providers: c.Providers}
+	if r.dir.Initialised(in) {
+		return nil
+	}
+	if in.Snapshot, err = c.Snapshot(); err != nil {
+		return err
+	}
+	if r.backend.Direct() {
+		if err := backend.EnsureWorkspace(ctx, r.backend); err != nil {
+			return err
+		}
+	}
+	_, err = r.dir.Prepare(ctx, r.terraform, r.backend, in)
+	return err
+}
+
+// remove follows an apply that has destroyed everything.
+func (r *run) remove(ctx context.Context) error {
+	if n := len(r.state.current.Objects); n > 0 {
+		return failure.New(failure.ApplyFailed, "the state still holds %d resources, so it is kept", n)
+	}
+	// If this stops half way, the workspace has to be made and selected again.
+	if err := r.dir.ForgetInit(); err != nil {
+		return err
+	}
+	if err := r.backend.DeleteWorkspace(ctx); err != nil {
+		return err
+	}
+	if err := r.ledger.store.Delete(ctx); err != nil {
+		return err
+	}
+	return r.dir.Remove()
+}

@@ -1,0 +1,40 @@
+package driver
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+func TestTheRecorderKeepsTheLatestStepOfEachAction(t *testing.T) {
+	r := newRecorder(strings.NewReplacer("secret", "***").Replace, map[string]state.Action{"a": state.Replace})
+	for _, step := range []state.JournalEntry{
+		{Address: "a", Action: state.Delete, Step: state.StepStarted, ID: "secret"},
+		{Address: "a", Step: state.StepProvisioning}, // of the destroy
+		{Address: "a", Action: state.Delete, Step: state.StepDone},
+		{Address: "data.x", Action: "read", Step: state.StepDone},
+		{Address: "b", Action: state.Create, Step: state.StepStarted},
+		{Address: "b", Step: state.StepProvisioning},
+	} {
+		r.record(step)
+	}
+	want := []state.JournalEntry{
+		{Address: "a", Action: state.Delete, Step: state.StepDone, ID: "***"},
+		{Address: "a", Action: state.Create, Step: state.StepPlanned},
+		{Address: "b", Action: state.Create, Step: state.StepProvisioning},
+	}
+	if got := r.entries(); !slices.Equal(got, want) || r.provisioning["a"] || !r.provisioning["b"] {
+		t.Errorf("got %+v, with provisioners at %v", got, r.provisioning)
+	}
+}
+
+func TestAFullJournalKeepsWhatIsInFlight(t *testing.T) {
+	entries := slices.Repeat([]state.JournalEntry{{Step: state.StepDone}}, maxEntries+2)
+	entries[0].Step, entries[maxEntries].Step = state.StepStarted, state.StepPlanned
+	kept, omitted := bounded(entries)
+	if omitted != 2 || kept[0].Step != state.StepStarted || kept[len(kept)-1].Step != state.StepDone {
+		t.Errorf("kept %v to %v, and omitted %d", kept[0], kept[len(kept)-1], omitted)
+	}
+}

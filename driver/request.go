@@ -1,0 +1,70 @@
+package driver
+
+import (
+	"io"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Input is what a task's root module is rendered from.
+type Input struct {
+	Task      config.Task
+	Providers []config.Provider // with their templates resolved
+	Snapshot  snapshot.Snapshot
+}
+
+// Request asks for a task's infrastructure to be brought in step with its input.
+type Request struct {
+	Input
+	InputDigest string
+	Output      io.Writer // gets what Terraform prints, with secrets masked
+
+	Destroy         bool
+	SkipRefresh     bool
+	Parallelism     int // 0 for the engine's default
+	ExpectedChanges int // a guess, for checkpoint = "auto"
+
+	// Review, if set, judges a saved plan, whose Text is not filled in yet. That
+	// plan is applied only if Review returns nil.
+	Review func(*state.Plan) error
+	// An operator's answers to state_conflict and resource_tainted.
+	State          state.Choice
+	ReplaceTainted bool
+
+	// Recovered stores the record of a run that died. Applying is told when
+	// Terraform is about to change things. Both must be set.
+	Recovered func(state.Run) error
+	Applying  func()
+}
+
+func (r Request) planOptions() engine.PlanOptions {
+	return engine.PlanOptions{Destroy: r.Destroy, SkipRefresh: r.SkipRefresh, Parallelism: r.Parallelism}
+}
+
+// Outcome is what an apply did, whether or not it succeeded.
+type Outcome struct {
+	Counts     state.Counts
+	Changes    []state.Change
+	Adopted    []string
+	InDoubt    []state.Doubt
+	Checkpoint string
+	Plan       *state.Plan   // the one that Review refused
+	Engine     time.Duration // spent inside Terraform
+
+	Started    bool // Terraform got as far as changing resources
+	FlakyReads bool // it did not, because some reads failed while others worked
+}
+
+// Command is a person's own Terraform command.
+type Command struct {
+	Args      []string
+	Providers []config.Provider
+	// Snapshot is asked only if the folder has to be rendered first.
+	Snapshot       func() (snapshot.Snapshot, error)
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+}
