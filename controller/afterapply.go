@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/afterapply"
-	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -32,7 +31,7 @@ func (a *attempt) afterApply(ctx context.Context) error {
 	}
 	// A stop does not call these off: the work that they follow is done.
 	ctx = a.c.o.Interrupt
-	providers, err := a.c.o.Secrets.Resolve(ctx, a.current.providers)
+	providers, err := a.c.ports.resolve(ctx, a.current.providers)
 	if err != nil {
 		return err
 	}
@@ -40,14 +39,14 @@ func (a *attempt) afterApply(ctx context.Context) error {
 	a.phase(Running, "after apply")
 	output := a.c.o.Redactor.Writer(a.e.output)
 	defer output.Close()
-	if err := afterapply.Run(ctx, a.current.task, providers, *a.memory.HooksDue, output); err != nil {
+	if err := a.c.ports.afterApply(ctx, a.current.task, providers, *a.memory.HooksDue, output); err != nil {
 		return err
 	}
 	a.memory.HooksDue = nil
 	return nil
 }
 
-func (a *attempt) finishDestroy(ctx context.Context, locked *driver.Locked) error {
+func (a *attempt) finishDestroy(ctx context.Context, locked lockedState) error {
 	if err := a.afterApply(ctx); err != nil {
 		return err
 	}

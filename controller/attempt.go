@@ -9,7 +9,6 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/wait"
-	"github.com/lockstep-sync/lockstep/internal/watch"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -23,7 +22,7 @@ type attempt struct {
 	e       *event
 	record  state.Attempt
 	slot    slot
-	reading watch.Reading
+	reading digested
 	input   driver.Input
 	outcome driver.Outcome
 
@@ -114,7 +113,7 @@ func (a *attempt) applyLocked(ctx context.Context) error {
 		return err
 	}
 	begun := time.Now()
-	locked, err := a.c.o.Driver.Lock(ctx, a.current.task, driver.LockOptions{
+	locked, err := a.c.ports.terraform.Lock(ctx, a.current.task, driver.LockOptions{
 		RunID: a.e.run.ID, Operation: "OperationTypeApply", Waiting: a.waitingForLock, Claim: a.claim, Abort: a.c.o.Abort,
 	})
 	if !a.slot.held {
@@ -165,7 +164,7 @@ func (a *attempt) request(ctx context.Context) (r driver.Request, err error) {
 	if a.input.Snapshot, err = a.reading.Snapshot(); err != nil {
 		return r, err
 	}
-	if a.input.Providers, err = a.c.o.Secrets.Resolve(ctx, a.current.providers); err != nil {
+	if a.input.Providers, err = a.c.ports.resolve(ctx, a.current.providers); err != nil {
 		return r, err
 	}
 	hasChanges := a.reading.Digest != a.memory.Applied.Digest

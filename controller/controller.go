@@ -70,6 +70,7 @@ type Options struct {
 // Controller runs the tasks.
 type Controller struct {
 	o     Options
+	ports ports
 	slots *slots
 
 	// editing orders changes to the set of tasks. It is held while the store is
@@ -85,7 +86,7 @@ type Controller struct {
 
 // New returns a Controller that has no tasks until Load.
 func New(o Options) *Controller {
-	return &Controller{o: o, cfg: o.Config, runners: map[string]*runner{}, slots: newSlots(Parallelism(o.Config))}
+	return &Controller{o: o, ports: realPorts(o), cfg: o.Config, runners: map[string]*runner{}, slots: newSlots(Parallelism(o.Config))}
 }
 
 // Load takes up the tasks, with all that the API has done to them on any member.

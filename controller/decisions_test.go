@@ -2,6 +2,7 @@ package controller
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -39,7 +40,7 @@ func TestPausesGrowByClass(t *testing.T) {
 		var r retries
 		for i, least := range seconds {
 			r.note(failure.New(code, "x"), driver.Outcome{}, false)
-			if got := r.pause(policy).Seconds(); got < least || got > min(least*1.34, 60) {
+			if got := r.pause(policy, rand.N[time.Duration]).Seconds(); got < least || got > min(least*1.34, 60) {
 				t.Errorf("%s: pause %d is %v s, want about %v", code, i+1, got, least)
 			}
 		}

@@ -3,7 +3,6 @@ package controller
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/driver"
@@ -20,7 +19,7 @@ const driftPostponement = 10 * time.Second
 func (l *loop) scheduleDrift() {
 	interval := l.current.task.Drift.Interval
 	if l.nextDrift = (time.Time{}); interval > 0 && l.once == nil {
-		l.nextDrift = time.Now().Add(interval - interval/10 + rand.N(interval/5+1))
+		l.nextDrift = time.Now().Add(interval - interval/10 + l.c.ports.jitter(interval/5+1))
 	}
 }
 
@@ -96,10 +95,10 @@ func (l *loop) planApplied(ctx context.Context, e *event) (*state.Plan, error) {
 	in := driver.Input{Task: l.current.task, Snapshot: *l.applied}
 	in.Task.Lock.Timeout = 0
 	var err error
-	if in.Providers, err = l.c.o.Secrets.Resolve(ctx, l.current.providers); err != nil {
+	if in.Providers, err = l.c.ports.resolve(ctx, l.current.providers); err != nil {
 		return nil, err
 	}
-	locked, err := l.c.o.Driver.Lock(ctx, in.Task, driver.LockOptions{RunID: e.run.ID, Operation: "OperationTypePlan", Claim: l.claim, Abort: l.c.o.Abort})
+	locked, err := l.c.ports.terraform.Lock(ctx, in.Task, driver.LockOptions{RunID: e.run.ID, Operation: "OperationTypePlan", Claim: l.claim, Abort: l.c.o.Abort})
 	if err != nil {
 		return nil, err
 	}

@@ -128,7 +128,7 @@ func (l *loop) attempts(ctx context.Context, e *event) *failure.Error {
 		case <-time.After(pause):
 		}
 		if consul.Outage(err) { // an election must not use up the attempts
-			l.c.o.Watcher.AwaitService(ctx, min(electionLimit, policy.Timeout))
+			l.c.ports.watches.AwaitService(ctx, min(electionLimit, policy.Timeout))
 		}
 	}
 }
@@ -137,9 +137,9 @@ func (l *loop) attempts(ctx context.Context, e *event) *failure.Error {
 func (l *loop) pause() time.Duration {
 	policy := l.current.task.Retry
 	if l.once != nil {
-		return max(min(l.retries.pause(policy), time.Until(l.retries.since.Add(policy.Timeout))), 0)
+		return max(min(l.retries.pause(policy, l.c.ports.jitter), time.Until(l.retries.since.Add(policy.Timeout))), 0)
 	}
-	return l.retries.pause(policy)
+	return l.retries.pause(policy, l.c.ports.jitter)
 }
 
 // publish shows the run as it stands.

@@ -15,7 +15,7 @@ func (a *attempt) read(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, readLimit, errSlowRead)
 	defer cancel()
 	for {
-		reading, err := a.watches.Read()
+		reading, err := a.readWatches()
 		if errors.Is(err, watch.ErrPending) || consul.Outage(err) {
 			if a.wait(ctx, time.Time{}); ctx.Err() == nil {
 				continue
@@ -40,17 +40,32 @@ func (a *attempt) read(ctx context.Context) error {
 	}
 }
 
-func (a *attempt) verify(ctx context.Context, reading watch.Reading) error {
+func (a *attempt) verify(ctx context.Context, reading digested) error {
 	if approval := a.memory.Approval; approval != nil && approval.Code == failure.InputsUntrusted && approval.Input == reading.Digest {
 		a.e.run.ApprovedBy = approval.By
 		accepted := reading.Summary()
 		a.memory.Applied.Sources, a.memory.Applied.Indexes, a.memory.Applied.Rewind = accepted.Sources, accepted.Indexes, nil
 	}
 	if hold := a.memory.Hold; hold != nil && hold.Reason.Code == failure.InputsUntrusted {
-		a.watches.Refresh(ctx, reading)
-		if fresh, err := a.watches.Read(); err != nil || fresh.Digest != reading.Digest {
+		reading.Refresh(ctx)
+		if fresh, err := a.readWatches(); err != nil || fresh.Digest != reading.Digest {
 			return watch.ErrStale
 		}
 	}
-	return a.watches.Verify(ctx, reading, &a.memory.Applied)
+	return reading.Verify(ctx, &a.memory.Applied)
+}
+
+// digested is a reading with its digests.
+type digested struct {
+	reading
+	Digest, Trigger string
+}
+
+func (l *loop) readWatches() (digested, error) {
+	r, err := l.watches.Read()
+	if err != nil {
+		return digested{}, err
+	}
+	all, trigger := r.Digests()
+	return digested{r, all, trigger}, nil
 }

@@ -24,11 +24,11 @@ type loop struct {
 	once  *Report // set in -once
 
 	current *definition
-	watches *watch.Subscription // nil while the task is disabled
+	watches subscription // nil while the task is disabled
 	memory  state.Memory
 
 	due     state.TriggerKind  // a run that is owed whatever the data
-	tried   watch.Reading      // by the latest run, whatever came of it
+	tried   digested           // by the latest run, whatever came of it
 	applied *snapshot.Snapshot // by the latest run that succeeded
 	buffer  buffer
 	retries retries
@@ -98,10 +98,10 @@ func (l *loop) step(ctx context.Context) time.Time {
 		return time.Time{}
 	}
 	if l.watches == nil {
-		l.watches = l.c.o.Watcher.Subscribe(task, l.wake)
+		l.watches = l.c.ports.watches.Subscribe(task, l.wake)
 	}
 
-	reading, err := l.watches.Read()
+	reading, err := l.readWatches()
 	if err != nil {
 		return l.blockedBy(ctx, err)
 	}
@@ -173,7 +173,7 @@ func (l *loop) takeDefinition() {
 	// The new watches start before the old ones end, so that those in common stay up.
 	old := l.watches
 	if l.watches = nil; d.task.Enabled {
-		l.watches = l.c.o.Watcher.Subscribe(d.task, l.wake)
+		l.watches = l.c.ports.watches.Subscribe(d.task, l.wake)
 	}
 	if old != nil {
 		old.Close()
@@ -240,7 +240,7 @@ func (l *loop) unblock() {
 // noteIndexes keeps the memory of what was applied in step with a Consul that
 // was rebuilt with the same data. Its lower indexes would otherwise cast doubt
 // on the next instance that leaves.
-func (l *loop) noteIndexes(ctx context.Context, reading watch.Reading) {
+func (l *loop) noteIndexes(ctx context.Context, reading digested) {
 	if reading.Digest != l.memory.Applied.Digest {
 		return
 	}

@@ -147,5 +147,5 @@ func (l *loop) tell(condition string, run state.Run) {
 			e.Advice = "Lockstep is repairing it. Find out what made the change."
 		}
 	}
-	l.c.o.Notifier.Send(e)
+	l.c.ports.notify(e)
 }

@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"math/rand/v2"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
@@ -79,26 +78,26 @@ func (r *retries) exhausted(policy config.Retry) bool {
 }
 
 // pause is the time until the next attempt.
-func (r *retries) pause(policy config.Retry) time.Duration {
+func (r *retries) pause(policy config.Retry, jitter func(time.Duration) time.Duration) time.Duration {
 	switch {
 	case r.last.Code.Class() == failure.Permanent:
 		return policy.Max
 	case r.last.Code.Class() == failure.Unknown && r.unknown >= maxAttempts:
-		return backoff(unknownPause, policy.Max, r.unknown-maxAttempts)
+		return backoff(unknownPause, policy.Max, r.unknown-maxAttempts, jitter)
 	}
-	return backoff(policy.Min, policy.Max, r.stalled-1)
+	return backoff(policy.Min, policy.Max, r.stalled-1, jitter)
 }
 
 // backoff doubles from least, with up to a quarter of jitter, and never passes most.
-func backoff(least, most time.Duration, doublings int) time.Duration {
+func backoff(least, most time.Duration, doublings int, jitter func(time.Duration) time.Duration) time.Duration {
 	pause := least
 	for ; doublings > 0 && pause < most; doublings-- {
 		pause *= 2
 	}
 	if pause >= most {
-		return most - rand.N(most/4+1)
+		return most - jitter(most/4+1)
 	}
-	return min(pause+rand.N(pause/4+1), most)
+	return min(pause+jitter(pause/4+1), most)
 }
 
 // holdPause is the time until a held task is looked at again with no change of data.

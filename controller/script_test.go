@@ -1,0 +1,369 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	diff "github.com/google/go-cmp/cmp"
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/redact"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+var update = flag.Bool("update", false, "write what each script does back into its file")
+
+// TestScripts runs each file of testdata against the stand-ins, on a simulated
+// clock. A line at the margin is a command, and the indented lines after it are
+// what must follow from it.
+func TestScripts(t *testing.T) {
+	files, err := filepath.Glob("testdata/*.txt")
+	testenv.Must(t, err)
+	for _, file := range files {
+		t.Run(strings.TrimSuffix(filepath.Base(file), ".txt"), func(t *testing.T) {
+			t.Parallel()
+			want, err := os.ReadFile(file)
+			testenv.Must(t, err)
+			var got string
+			synctest.Test(t, func(t *testing.T) { got = newScript(t).play(string(want)) })
+			if *update {
+				testenv.Must(t, os.WriteFile(file, []byte(got), 0o644))
+			} else if difference := diff.Diff(string(want), got); difference != "" {
+				t.Errorf("%s (-want +got):\n%s", file, difference)
+			}
+		})
+	}
+}
+
+// The kinds of line in a trace. Those of one instant come from several
+// goroutines, and are put in this order.
+const (
+	recorded = iota
+	notified
+	answered
+	called
+	shown
+)
+
+type traceLine struct {
+	at   time.Duration
+	kind int
+	text string
+}
+
+type trace struct {
+	begun time.Time
+	mu    sync.Mutex
+	lines []traceLine
+}
+
+func (t *trace) add(kind int, format string, args ...any) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.lines = append(t.lines, traceLine{time.Since(t.begun), kind, strings.TrimSpace(fmt.Sprintf(format, args...))})
+}
+
+func (t *trace) flush(to *strings.Builder) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	slices.SortStableFunc(t.lines, func(a, b traceLine) int {
+		order := cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.kind, b.kind))
+		if a.kind == answered {
+			return cmp.Or(order, cmp.Compare(a.text, b.text))
+		}
+		return order
+	})
+	for _, line := range t.lines {
+		fmt.Fprintf(to, "    %-7s %s\n", line.at, line.text)
+	}
+	t.lines = nil
+}
+
+// script is an operator with one task, which is called web.
+type script struct {
+	t          *testing.T
+	dir        string
+	trace      *trace
+	world      *world
+	store      *state.Store
+	cfg        *config.Config
+	controller *Controller
+	stop       func() // no run starts
+	interrupt  func() // Terraform is interrupted too
+	stopped    context.Context
+	running    sync.WaitGroup
+	lastStatus string
+}
+
+func newScript(t *testing.T) *script {
+	s := &script{t: t, dir: t.TempDir(), trace: &trace{begun: time.Now()}, interrupt: func() {}}
+	s.world = &world{trace: s.trace, wakers: map[*fakeSubscription]func(){}}
+	var err error
+	s.store, err = state.Open(s.dir, 50)
+	testenv.Must(t, err)
+	return s
+}
+
+func (s *script) play(text string) string {
+	var played strings.Builder
+	for line := range strings.Lines(text) {
+		if strings.HasPrefix(line, " ") {
+			continue
+		}
+		played.WriteString(line)
+		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+			continue
+		}
+		command, rest, _ := strings.Cut(line, " ")
+		s.do(command, rest)
+		synctest.Wait()
+		s.showStatus()
+		s.trace.flush(&played)
+	}
+	s.interrupt()
+	s.running.Wait()
+	testenv.Must(s.t, s.store.Close())
+	return played.String()
+}
+
+func (s *script) do(command, rest string) {
+	ctx, c := s.t.Context(), s.controller
+	switch command {
+	case "task":
+		s.configure(rest)
+	case "start":
+		ctx := s.build()
+		s.running.Go(func() { s.controller.Run(ctx) })
+	case "once":
+		s.once(state.Choice(rest))
+	case "reload":
+		s.refused(c.Reload(ctx, s.cfg))
+	case "stop":
+		s.stop()
+	case "interrupt":
+		s.interrupt()
+	case "wait":
+		pause, err := time.ParseDuration(rest)
+		testenv.Must(s.t, err)
+		time.Sleep(pause)
+
+	case "run":
+		s.await(command)(c.RunNow("web", "ops"))
+	case "approve":
+		s.await(command)(c.Approve("web", Decision{By: "ops", Plan: rest}))
+	case "choose":
+		s.await(command)(c.Approve("web", Decision{By: "ops", State: state.Choice(rest)}))
+	case "reject":
+		s.await(command)(c.Reject("web", Decision{By: "ops", Plan: rest}))
+	case "destroy":
+		s.await(command)(c.Destroy("web", "ops", rest))
+	case "enable", "disable":
+		s.refused(c.SetEnabled(ctx, "web", command == "enable"))
+	case "delete":
+		s.refused(c.Delete(ctx, "web"))
+	case "history":
+		runs, err := s.store.Runs(ctx, "web", 50)
+		testenv.Must(s.t, err)
+		for _, run := range slices.Backward(runs) {
+			s.trace.add(recorded, "%s", describeRun(run))
+		}
+	default:
+		s.changeWorld(command, strings.Fields(rest))
+	}
+}
+
+func (s *script) changeWorld(command string, args []string) {
+	w := s.world
+	codes := make([]failure.Code, len(args)+1) // the last is empty
+	for i, arg := range args {
+		codes[i] = failure.Code(arg)
+	}
+	switch command {
+	case "instances":
+		w.changeConsul(func() { w.instances = args })
+	case "input":
+		w.changeConsul(func() { w.input = args[0] })
+	case "consul-fails", "consul-answers":
+		w.changeConsul(func() { w.outage = codes[0] })
+	case "acls-hide", "acls-show":
+		w.change(func() { w.hides = command == "acls-hide" })
+	case "device":
+		w.change(func() { w.device = args })
+	case "lock":
+		w.change(func() { w.lockFreed = make(chan struct{}) })
+	case "unlock":
+		w.change(func() {
+			close(w.lockFreed)
+			w.lockFreed = nil
+		})
+	case "driver-holds":
+		w.change(func() { w.hold = codes[0] })
+	case "driver-panics":
+		w.change(func() { w.panics = true })
+	case "dead-run":
+		w.change(func() { w.deadRun = true })
+	case "plans-fail":
+		w.change(func() { w.planFaults = codes[:len(args)] })
+	case "applies-fail":
+		w.change(func() { w.faults = codes[:len(args)] })
+	case "hooks-fail":
+		count, err := strconv.Atoi(args[0])
+		testenv.Must(s.t, err)
+		w.change(func() { w.hookFaults = count })
+	default:
+		s.t.Fatalf("there is no command %q", command)
+	}
+}
+
+// configure takes the task's settings, with ";" for a new line.
+func (s *script) configure(settings string) {
+	if !strings.Contains(settings, "condition") {
+		settings += `; condition "services" { names = ["web"] }`
+	}
+	file := filepath.Join(s.dir, "lockstep.hcl")
+	text := `buffer_period { enabled = false }; task {; name = "web"; module = "./web"; ` + settings + "; }"
+	testenv.Must(s.t, os.WriteFile(file, []byte(strings.ReplaceAll(text, ";", "\n")), 0o600))
+	var err error
+	s.cfg, err = config.Load([]config.Source{{Path: file}})
+	testenv.Must(s.t, err)
+}
+
+// build makes a new controller, and returns the context to run it with.
+func (s *script) build() context.Context {
+	s.running.Wait()
+	stopping := failure.New(failure.Interrupted, "Lockstep was told to stop")
+	interrupt, cut := context.WithCancelCause(s.t.Context())
+	stop, halt := context.WithCancelCause(interrupt)
+	s.stopped, s.lastStatus = stop, ""
+	s.stop, s.interrupt = func() { halt(stopping) }, func() { cut(stopping) }
+	s.controller = New(Options{
+		Config: s.cfg, Store: s.store, Redactor: redact.New(), Log: hclog.NewNullLogger(), Interrupt: interrupt, Abort: s.t.Context(),
+		RunEnded: func(run state.Run) { s.trace.add(recorded, "%s", describeRun(run)) },
+	})
+	s.controller.ports = s.world.ports()
+	testenv.Must(s.t, s.controller.Load(stop))
+	return stop
+}
+
+func (s *script) once(onConflict state.Choice) {
+	ctx := s.build()
+	c := s.controller
+	s.controller = nil // -once has no status
+	s.running.Go(func() {
+		reports, err := c.Once(ctx, nil, onConflict)
+		s.refused(err)
+		for _, r := range reports {
+			text := fmt.Sprintf("once: %s after %d attempts, codes %v", r.Result, len(r.Attempts), r.Codes)
+			if r.Plan != nil {
+				text += ", plan " + r.Plan.ID
+			}
+			s.trace.add(answered, "%s", text)
+		}
+	})
+}
+
+func (s *script) refused(err error) {
+	if err != nil {
+		s.trace.add(answered, "refused: %v", err)
+	}
+}
+
+func (s *script) await(request string) func(Ticket, error) {
+	return func(ticket Ticket, err error) {
+		if err != nil {
+			s.refused(err)
+			return
+		}
+		s.running.Go(func() {
+			run, err := ticket.Wait(context.Background())
+			if err != nil {
+				s.trace.add(answered, "answer to %s: %v", request, err)
+				return
+			}
+			s.trace.add(answered, "answer to %s: %s", request, cmp.Or(run.Result, "done"))
+		})
+	}
+}
+
+func describeRun(run state.Run) string {
+	text := fmt.Sprintf("%s run %s", run.Trigger.Kind, run.Result)
+	for _, part := range []struct {
+		set  bool
+		text string
+	}{
+		{run.Error != nil, string(codeOf(run.Error))},
+		{len(run.Attempts) > 1, fmt.Sprint(len(run.Attempts), " attempts")},
+		{len(run.Trigger.Deltas) > 0, snapshot.Describe(run.Trigger.Deltas)},
+		{run.Counts.Any(), run.Counts.String()},
+		{run.ApprovedBy != "", "approved by " + run.ApprovedBy},
+		{run.Drifted, "drifted"},
+	} {
+		if part.set {
+			text += "; " + part.text
+		}
+	}
+	return text
+}
+
+func codeOf(err *failure.Error) failure.Code {
+	if err == nil {
+		return ""
+	}
+	return err.Code
+}
+
+// showStatus adds the task's status to the trace, if it has changed.
+func (s *script) showStatus() {
+	if s.controller == nil || s.stopped.Err() != nil {
+		return
+	}
+	text := "gone"
+	if status, err := s.controller.Task("web"); err == nil {
+		text = s.describeStatus(status)
+	}
+	if text != s.lastStatus {
+		s.lastStatus = text
+		s.trace.add(shown, "is %s", text)
+	}
+}
+
+func (s *script) describeStatus(status Status) string {
+	parts := []string{strings.TrimSpace(string(status.Phase) + " " + status.Detail)}
+	if status.Error != nil {
+		parts = append(parts, string(status.Error.Code))
+	}
+	if hold := status.Hold; hold != nil {
+		parts = append(parts, "hold since "+hold.Since.Sub(s.trace.begun).String())
+		if hold.Plan != nil {
+			parts = append(parts, "plan "+hold.Plan.ID)
+		}
+		if hold.RejectedBy != "" {
+			parts = append(parts, "rejected")
+		}
+	}
+	if status.Drift != nil {
+		parts = append(parts, "drift "+status.Drift.ID)
+	}
+	if status.Phase == Retrying {
+		parts = append(parts, "next at "+status.NextRetry.Sub(s.trace.begun).String())
+	}
+	if !status.OutOfStep.IsZero() {
+		parts = append(parts, "out of step since "+status.OutOfStep.Sub(s.trace.begun).String())
+	}
+	return strings.Join(parts, "; ")
+}

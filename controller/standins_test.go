@@ -1,0 +1,280 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/notify"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// world stands in for Consul, Terraform and the device, and writes down what is
+// asked of them. Terraform and an after_apply command take a second each.
+type world struct {
+	trace *trace
+
+	mu        sync.Mutex
+	instances []string
+	input     string       // a module input, which triggers nothing
+	outage    failure.Code // of every read
+	hides     bool         // ACLs cut the answer down
+	wakers    map[*fakeSubscription]func()
+
+	device     []string
+	lockFreed  chan struct{} // set while a person has the state's lock
+	locked     bool          // by a job
+	hold       failure.Code  // state_conflict or resource_tainted, until it is approved
+	deadRun    bool
+	planFaults []failure.Code
+	faults     []failure.Code // of the next applies
+	hookFaults int
+	panics     bool
+}
+
+func (w *world) ports() ports {
+	return ports{
+		terraform: w, watches: w, afterApply: w.afterApply,
+		resolve: func(_ context.Context, providers []config.Provider) ([]config.Provider, error) { return providers, nil },
+		notify:  func(e notify.Event) { w.trace.add(notified, "notify %s %s", e.Kind, e.Code) },
+		jitter:  func(time.Duration) time.Duration { return 0 },
+	}
+}
+
+func (w *world) change(change func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	change()
+}
+
+// changeConsul also wakes the tasks.
+func (w *world) changeConsul(change func()) {
+	w.change(func() {
+		change()
+		for _, wake := range w.wakers {
+			wake()
+		}
+	})
+}
+
+type fakeSubscription struct{ *world }
+
+func (w *world) Subscribe(_ config.Task, wake func()) subscription {
+	s := &fakeSubscription{w}
+	w.change(func() { w.wakers[s] = wake })
+	return s
+}
+
+func (w *world) AwaitService(context.Context, time.Duration) { w.trace.add(called, "await Consul") }
+
+func (s *fakeSubscription) Trust() {}
+func (s *fakeSubscription) Close() { s.change(func() { delete(s.wakers, s) }) }
+
+func (s *fakeSubscription) Read() (reading, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.outage != "" {
+		return nil, failure.New(s.outage, "no answer")
+	}
+	return fakeReading{s.world, s.instances, s.input}, nil
+}
+
+type fakeReading struct {
+	from      *world
+	instances []string
+	input     string
+}
+
+func (r fakeReading) Digests() (all, trigger string) {
+	return fmt.Sprint(r.instances, r.input), fmt.Sprint(r.instances)
+}
+
+func (r fakeReading) Snapshot() (snapshot.Snapshot, error) {
+	s := snapshot.Snapshot{Services: map[string]snapshot.Instance{}}
+	for _, id := range r.instances {
+		s.Services[id] = snapshot.Instance{ID: id, Name: "web"}
+	}
+	return s, nil
+}
+
+func (r fakeReading) Summary() snapshot.Summary {
+	digest, _ := r.Digests()
+	return snapshot.Summary{Digest: digest, Sources: map[string]snapshot.Source{"web": {Count: len(r.instances)}}}
+}
+
+func (r fakeReading) Instances() (int, bool)  { return len(r.instances), true }
+func (r fakeReading) Refresh(context.Context) {}
+
+func (r fakeReading) Verify(_ context.Context, applied *snapshot.Summary) error {
+	r.from.mu.Lock()
+	defer r.from.mu.Unlock()
+	if r.from.hides && len(r.instances) < applied.Sources["web"].Count {
+		return failure.New(failure.InputsUntrusted, "ACLs may be hiding some")
+	}
+	return nil
+}
+
+func (w *world) Lock(ctx context.Context, task config.Task, o driver.LockOptions) (lockedState, error) {
+	var freed chan struct{}
+	w.change(func() { freed = w.lockFreed })
+	if freed != nil {
+		held := failure.New(failure.LockHeld, "a person has it")
+		if o.Waiting != nil {
+			o.Waiting(held)
+		}
+		select {
+		case <-freed:
+		case <-time.After(task.Lock.Timeout):
+			return nil, held
+		case <-ctx.Done():
+			return nil, failure.From(context.Cause(ctx), failure.Interrupted)
+		}
+	}
+	w.change(func() { w.locked = true })
+	return w, nil
+}
+
+func (w *world) Unlock() { w.change(func() { w.locked = false }) }
+
+func (w *world) Remove(context.Context) error {
+	w.trace.add(called, "remove the state")
+	return nil
+}
+
+// plan is named by its changes, as in "+a-b".
+func (w *world) plan(r driver.Request) (plan *state.Plan, wanted []string) {
+	for id := range r.Snapshot.Services {
+		if !r.Destroy {
+			wanted = append(wanted, id)
+		}
+	}
+	slices.Sort(wanted)
+	plan = &state.Plan{Resources: len(w.device)}
+	note := func(sign string, action state.Action, these, butNot []string) {
+		for _, id := range these {
+			if !slices.Contains(butNot, id) {
+				plan.ID += sign + id
+				plan.Counts.Count(action)
+				plan.Changes = append(plan.Changes, state.Change{Address: id, Action: action})
+			}
+		}
+	}
+	note("+", state.Create, wanted, w.device)
+	note("-", state.Delete, w.device, wanted)
+	return plan, wanted
+}
+
+// begin is what a plan and an apply have in common.
+func (w *world) begin(ctx context.Context, r driver.Request) error {
+	var died bool
+	w.change(func() { died, w.deadRun = w.deadRun, false })
+	if died {
+		dead := state.Run{ID: uuid.Nil.String(), Task: r.Task.Name, Result: state.Interrupted, Error: failure.New(failure.Interrupted, "it died")}
+		if err := r.Recovered(dead); err != nil {
+			return err
+		}
+	}
+	if !wait.Sleep(ctx, time.Second) {
+		return failure.From(context.Cause(ctx), failure.Interrupted)
+	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.panics {
+		w.panics = false
+		panic("the driver has a bug")
+	}
+	if w.hold == failure.StateConflict && r.State != "" || w.hold == failure.ResourceTainted && r.ReplaceTainted {
+		w.hold = ""
+	}
+	if w.hold != "" {
+		return failure.New(w.hold, "a person must decide")
+	}
+	return next(&w.planFaults)
+}
+
+func next(faults *[]failure.Code) error {
+	if len(*faults) == 0 {
+		return nil
+	}
+	code := (*faults)[0]
+	*faults = (*faults)[1:]
+	return failure.New(code, "it failed")
+}
+
+func (w *world) Plan(ctx context.Context, r driver.Request) (plan *state.Plan, err error) {
+	if !r.Destroy {
+		w.trace.add(called, "plan")
+		err = w.begin(ctx, r)
+	}
+	if err == nil {
+		w.change(func() { plan, _ = w.plan(r) })
+	}
+	return plan, err
+}
+
+func (w *world) Apply(ctx context.Context, r driver.Request) (out driver.Outcome, err error) {
+	var plan *state.Plan
+	var wanted []string
+	w.change(func() { plan, wanted = w.plan(r) })
+	w.trace.add(called, "apply %v%s", wanted, flagsOf(r))
+	if err := w.begin(ctx, r); err != nil {
+		return out, err
+	}
+	if r.Review != nil {
+		if err := r.Review(plan); err != nil {
+			return driver.Outcome{Plan: plan}, err
+		}
+	}
+	r.Applying()
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err := next(&w.faults); err != nil {
+		return driver.Outcome{Started: true}, err
+	}
+	w.device = wanted
+	return driver.Outcome{Started: plan.Counts.Any(), Counts: plan.Counts, Changes: plan.Changes}, nil
+}
+
+func flagsOf(r driver.Request) string {
+	var flags strings.Builder
+	for _, flag := range []struct {
+		set  bool
+		text string
+	}{
+		{r.Destroy, "destroy"}, {r.SkipRefresh, "no-refresh"}, {r.Parallelism > 0, fmt.Sprint("parallelism=", r.Parallelism)},
+		{r.State != "", "state=" + string(r.State)}, {r.ReplaceTainted, "replace-tainted"}, {r.Review != nil, "reviewed"},
+	} {
+		if flag.set {
+			flags.WriteString(" " + flag.text)
+		}
+	}
+	return flags.String()
+}
+
+func (w *world) afterApply(_ context.Context, _ config.Task, _ []config.Provider, run state.Run, _ io.Writer) (err error) {
+	w.change(func() {
+		if w.locked {
+			w.trace.add(called, "after_apply is under the lock")
+		}
+		if w.hookFaults > 0 {
+			w.hookFaults--
+			err = failure.New(failure.AfterApplyFailed, "it failed")
+		}
+	})
+	w.trace.add(called, "after_apply for %s", run.Counts)
+	time.Sleep(time.Second)
+	return err
+}
