@@ -1,6 +1,7 @@
-// Package controller decides when each task runs. One goroutine owns each task:
-// it is woken to look again, reconciles from the newest data, and retries or
-// holds by the class of what went wrong.
+// Package controller runs the tasks. Each has a worker, which feeds what happens
+// to a pure machine and does what that says: see internal/machine/next.go for
+// the rules. Terraform and the hooks run as jobs, beside the worker, so that a
+// task always hears requests.
 package controller
 
 import (
@@ -9,21 +10,20 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"runtime"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/internal/secrets"
-	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/internal/watch"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -31,22 +31,15 @@ import (
 // The errors of requests that can't be met. Others mean that something failed.
 var (
 	ErrNotFound = errors.New("not found")
-	ErrRefused  = errors.New("refused")
+	ErrRefused  = machine.ErrRefused
 	// ErrMoved means that the request is for the task's next owner in the cluster.
 	ErrMoved = errors.New("the task has moved to another member")
 )
 
-type requestError struct {
-	kind    error
-	message string
-}
+type notFound string
 
-func (e requestError) Error() string { return e.message }
-func (e requestError) Unwrap() error { return e.kind }
-
-func refuse(format string, args ...any) error {
-	return requestError{ErrRefused, fmt.Sprintf(format, args...)}
-}
+func (e notFound) Error() string { return string(e) }
+func (e notFound) Unwrap() error { return ErrNotFound }
 
 // Options are what a Controller is made from.
 type Options struct {
@@ -69,48 +62,26 @@ type Options struct {
 
 // Controller runs the tasks.
 type Controller struct {
-	o     Options
-	ports ports
-	slots *slots
-
-	// editing orders changes to the set of tasks. It is held while the store is
-	// written, so readers don't take it.
-	editing   sync.Mutex
-	overrides map[string]state.Override
+	o           Options
+	ports       ports
+	owners      ownership
+	slots       *slots
+	definitions *definitions
 
 	mu      sync.Mutex
 	cfg     *config.Config
-	runners map[string]*runner
-	start   func(*runner) // nil unless Run is running
+	workers map[string]*worker
+	start   func(*worker) // nil unless Run is running
 }
 
 // New returns a Controller that has no tasks until Load.
 func New(o Options) *Controller {
-	return &Controller{o: o, ports: realPorts(o), cfg: o.Config, runners: map[string]*runner{}, slots: newSlots(Parallelism(o.Config))}
-}
-
-// Load takes up the tasks, with all that the API has done to them on any member.
-func (c *Controller) Load(ctx context.Context) error {
-	c.editing.Lock()
-	defer c.editing.Unlock()
-	return c.loadOverrides(ctx)
-}
-
-// CatchUp loads the tasks if another member has changed this one.
-func (c *Controller) CatchUp(ctx context.Context, name string) error {
-	if c.o.Cluster == nil {
-		return nil
+	c := &Controller{
+		o: o, ports: realPorts(o), owners: newOwnership(o), slots: newSlots(Parallelism(o.Config)),
+		cfg: o.Config, workers: map[string]*worker{},
 	}
-	stored, err := c.o.Store.Override(ctx, name)
-	if err != nil {
-		return err
-	}
-	c.editing.Lock()
-	defer c.editing.Unlock()
-	if c.overrides != nil && reflect.DeepEqual(stored, c.overrides[name]) {
-		return nil
-	}
-	return c.loadOverrides(ctx)
+	c.definitions = &definitions{store: o.Store, owners: c.owners, log: o.Log, define: c.define, set: taskset.New(o.Config, nil)}
+	return c
 }
 
 // Parallelism is how many tasks run at once. Terraform mostly waits for its
@@ -119,39 +90,44 @@ func Parallelism(cfg *config.Config) int {
 	return cmp.Or(cfg.MaxParallelTasks, min(max(4, 2*runtime.GOMAXPROCS(0)), 16))
 }
 
+// Load takes up the tasks, with all that the API has done to them on any member.
+func (c *Controller) Load(ctx context.Context) error { return c.definitions.load(ctx) }
+
+// CatchUp takes up what another member may just have done to one task.
+func (c *Controller) CatchUp(ctx context.Context, name string) error {
+	return c.definitions.catchUp(ctx, name)
+}
+
+// Reload takes up a new configuration, whole or not at all. Tasks that it
+// leaves as they were are not disturbed.
+func (c *Controller) Reload(ctx context.Context, cfg *config.Config) error {
+	return c.definitions.reload(ctx, cfg, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.cfg = cfg
+	})
+}
+
 // Run runs every task until ctx ends, and returns when the last run has.
 func (c *Controller) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	c.mu.Lock()
-	c.start = func(r *runner) { running.Go(func() { r.run(ctx) }) }
-	for _, r := range c.runners {
-		c.start(r)
+	c.start = func(w *worker) { running.Go(func() { w.run(ctx) }) }
+	for _, w := range c.workers {
+		c.start(w)
 	}
 	c.mu.Unlock()
 
-	if c.o.Cluster != nil {
-		running.Go(func() { c.settleOverrides(ctx) })
+	if c.owners.shared() {
+		running.Go(func() { c.definitions.follow(ctx) })
+		running.Go(func() { c.definitions.settleWhenAgreed(ctx) })
 	}
-	c.followOverrides(ctx)
+	<-ctx.Done()
 
 	c.mu.Lock()
 	c.start = nil
 	c.mu.Unlock()
 	running.Wait()
-}
-
-// followOverrides takes up what other members' APIs do, until ctx ends.
-func (c *Controller) followOverrides(ctx context.Context) {
-	for index := uint64(0); ctx.Err() == nil; {
-		next, err := c.o.Store.AwaitOverrides(ctx, index)
-		if err == nil {
-			err = c.Load(ctx)
-		}
-		if index = next; err != nil {
-			index = 0
-			wait.Sleep(ctx, time.Second)
-		}
-	}
 }
 
 // Config returns the configuration in force.
@@ -164,30 +140,79 @@ func (c *Controller) Config() *config.Config {
 // Tasks returns every task's status, by name.
 func (c *Controller) Tasks() []Status {
 	c.mu.Lock()
-	runners := slices.Collect(maps.Values(c.runners))
+	workers := slices.Collect(maps.Values(c.workers))
 	c.mu.Unlock()
-	slices.SortFunc(runners, func(a, b *runner) int { return cmp.Compare(a.name, b.name) })
-	statuses := make([]Status, len(runners))
-	for i, r := range runners {
-		statuses[i] = r.snapshotStatus()
+	slices.SortFunc(workers, func(a, b *worker) int { return cmp.Compare(a.name, b.name) })
+	statuses := make([]Status, len(workers))
+	for i, w := range workers {
+		statuses[i] = w.mailbox.status()
 	}
 	return statuses
 }
 
 // Task returns one task's status.
 func (c *Controller) Task(name string) (Status, error) {
-	r, err := c.runner(name)
+	w, err := c.worker(name)
 	if err != nil {
 		return Status{}, err
 	}
-	return r.snapshotStatus(), nil
+	return w.mailbox.status(), nil
 }
 
-func (c *Controller) runner(name string) (*runner, error) {
+func (c *Controller) worker(name string) (*worker, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if r := c.runners[name]; r != nil {
-		return r, nil
+	if w := c.workers[name]; w != nil {
+		return w, nil
 	}
-	return nil, requestError{ErrNotFound, fmt.Sprintf("there is no task %q", name)}
+	return nil, notFound(fmt.Sprintf("there is no task %q", name))
+}
+
+// defined returns a task that is not being deleted.
+func (c *Controller) defined(name string) (config.Task, error) {
+	w, err := c.worker(name)
+	if err != nil {
+		return config.Task{}, err
+	}
+	d := w.mailbox.latest().Definition
+	if d == nil {
+		return config.Task{}, errBeingDeleted(name)
+	}
+	return d.Task, nil
+}
+
+func errBeingDeleted(name string) error { return machine.Refuse("task %q is being deleted", name) }
+
+// define hands a task's worker its definition, which is nil if the task is
+// gone. With buffered set, a task that is new or changed waits out its buffer period.
+func (c *Controller) define(name string, d *taskset.Definition, buffered bool) {
+	if d != nil {
+		c.o.Redactor.Add(d.Task.Secrets()...)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if w := c.workers[name]; w != nil {
+		w.define(d, buffered)
+		return
+	}
+	if d == nil {
+		return
+	}
+	w := newWorker(c, name, c.start != nil)
+	w.define(d, buffered)
+	c.workers[name] = w
+	if c.start != nil {
+		c.start(w)
+	}
+}
+
+// retire removes a worker whose task is gone, unless the task has come back.
+func (c *Controller) retire(w *worker) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !w.mailbox.deleted() {
+		return false
+	}
+	delete(c.workers, w.name)
+	return true
 }

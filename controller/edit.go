@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -12,7 +13,7 @@ import (
 func (c *Controller) Decode(body json.RawMessage) (config.Task, error) {
 	task, err := c.Config().DecodeTask(body)
 	if err != nil {
-		return task, refuse("%v", err)
+		return task, machine.Refuse("%v", err)
 	}
 	return task, nil
 }
@@ -20,17 +21,17 @@ func (c *Controller) Decode(body json.RawMessage) (config.Task, error) {
 // Create adds a task, which then runs after its buffer period. Decode must have
 // accepted body, as a task of this name.
 func (c *Controller) Create(ctx context.Context, name string, body json.RawMessage) error {
-	return c.edit(ctx, func() error {
+	return c.definitions.edit(ctx, name, func(store *state.Store) error {
 		if err := c.CheckFree(name); err != nil {
 			return err
 		}
 		// A new task must not find the hold or the approval of an earlier one of its name.
-		if c.o.Cluster == nil || !c.o.Cluster.InAnotherConfig(name) {
-			if err := c.o.Store.Forget(ctx, name); err != nil {
+		if !c.owners.inAnotherConfig(name) {
+			if err := store.Forget(ctx, name); err != nil {
 				return err
 			}
 		}
-		return c.override(ctx, name, func(o *state.Override) { o.Task, o.Enabled, o.Deleted = body, nil, false })
+		return c.definitions.override(ctx, store, name, func(o *state.Override) { o.Task, o.Enabled, o.Deleted = body, nil, false })
 	})
 }
 
@@ -38,11 +39,11 @@ func (c *Controller) Create(ctx context.Context, name string, body json.RawMessa
 func (c *Controller) CheckFree(name string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.runners[name] != nil {
-		return refuse("a task with the name %q already exists", name)
+	if c.workers[name] != nil {
+		return machine.Refuse("a task with the name %q already exists", name)
 	}
-	if len(c.runners) >= config.MaxTasks {
-		return refuse("there are already %d tasks, which is the limit", config.MaxTasks)
+	if len(c.workers) >= config.MaxTasks {
+		return machine.Refuse("there are already %d tasks, which is the limit", config.MaxTasks)
 	}
 	return nil
 }
@@ -51,12 +52,13 @@ func (c *Controller) CheckFree(name string) error {
 // definition says otherwise. task is what Decode made of body.
 func (c *Controller) Update(ctx context.Context, name string, task config.Task, body json.RawMessage) (config.Task, error) {
 	if task.Name != name {
-		return task, refuse("the task is called %q, and can't be renamed to %q: its state goes by its name", name, task.Name)
+		return task, machine.Refuse("the task is called %q, and can't be renamed to %q: its state goes by its name", name, task.Name)
 	}
 	var said struct{ Enabled json.RawMessage }
 	_ = json.Unmarshal(body, &said) // Decode has accepted it
 	err := c.change(ctx, name, func(was config.Task, o *state.Override) {
-		if o.Task, o.Enabled = body, nil; said.Enabled == nil {
+		o.Task, o.Enabled = body, nil
+		if said.Enabled == nil {
 			task.Enabled, o.Enabled = was.Enabled, &was.Enabled
 		}
 	})
@@ -70,52 +72,25 @@ func (c *Controller) SetEnabled(ctx context.Context, name string, enabled bool) 
 
 // Delete removes a task once it is not running. Its state and infrastructure stay.
 func (c *Controller) Delete(ctx context.Context, name string) error {
-	return c.edit(ctx, func() error {
-		if r, err := c.runner(name); err != nil || r.definition() == nil {
+	return c.definitions.edit(ctx, name, func(store *state.Store) error {
+		if w, err := c.worker(name); err != nil || w.mailbox.deleted() {
 			return err
 		}
-		err := c.override(ctx, name, func(o *state.Override) { o.Task, o.Enabled, o.Deleted = nil, nil, true })
-		if err == nil && c.o.Cluster != nil {
+		err := c.definitions.override(ctx, store, name, func(o *state.Override) { o.Task, o.Enabled, o.Deleted = nil, nil, true })
+		if err == nil && c.owners.shared() {
 			// The owner does this after its last run, but there may be none alive.
-			_ = c.o.Store.Forget(context.WithoutCancel(ctx), name)
+			_ = store.Forget(context.WithoutCancel(ctx), name)
 		}
 		return err
 	})
 }
 
 func (c *Controller) change(ctx context.Context, name string, change func(config.Task, *state.Override)) error {
-	return c.edit(ctx, func() error {
-		_, d, err := c.defined(name)
+	return c.definitions.edit(ctx, name, func(store *state.Store) error {
+		task, err := c.defined(name)
 		if err != nil {
 			return err
 		}
-		return c.override(ctx, name, func(o *state.Override) { change(d.task, o) })
+		return c.definitions.override(ctx, store, name, func(o *state.Override) { change(task, o) })
 	})
-}
-
-func (c *Controller) edit(ctx context.Context, edit func() error) error {
-	c.editing.Lock()
-	defer c.editing.Unlock()
-	if c.o.Cluster == nil {
-		return edit()
-	}
-	return c.o.Cluster.Exclusively(ctx, func() error {
-		if err := c.loadOverrides(ctx); err != nil {
-			return err
-		}
-		return edit()
-	})
-}
-
-// defined finds a task that is not being deleted.
-func (c *Controller) defined(name string) (*runner, *definition, error) {
-	r, err := c.runner(name)
-	if err != nil {
-		return nil, nil, err
-	}
-	d := r.definition()
-	if d == nil {
-		return nil, nil, refuse("task %q is being deleted", name)
-	}
-	return r, d, nil
 }

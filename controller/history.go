@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,12 +8,10 @@ import (
 	"math"
 	"slices"
 
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
-
-// recentRuns is how many runs a Status has.
-const recentRuns = 20
 
 // Runs returns a task's runs, newest first, with any that is in progress.
 func (c *Controller) Runs(ctx context.Context, name string) ([]state.Run, error) {
@@ -40,24 +37,21 @@ func (c *Controller) RunByID(ctx context.Context, name, id string) (state.Run, e
 	}
 	run, err := c.o.Store.Run(ctx, name, id)
 	if errors.Is(err, state.ErrNotFound) {
-		err = requestError{ErrNotFound, fmt.Sprintf("task %q has no run %q", name, id)}
+		err = notFound(fmt.Sprintf("task %q has no run %q", name, id))
 	}
 	return run, err
 }
 
 // Output writes what a run has printed. With follow, it goes on until the run ends.
 func (c *Controller) Output(ctx context.Context, name, id string, follow bool, w io.Writer) error {
-	r, err := c.runner(name)
+	worker, err := c.worker(name)
 	if err != nil {
 		return err
 	}
-	r.mu.Lock()
-	current, live := r.status.Current, r.output
-	r.mu.Unlock()
 
 	var text []byte
-	switch {
-	case current == nil || current.ID != id:
+	switch live := worker.mailbox.liveOutput(id); {
+	case live == nil:
 		if text, err = c.o.Store.Output(ctx, name, id); err != nil {
 			return err
 		}
@@ -72,11 +66,11 @@ func (c *Controller) Output(ctx context.Context, name, id string, follow bool, w
 
 // Inputs returns what a task's module would be given now.
 func (c *Controller) Inputs(ctx context.Context, name string) (snapshot.Snapshot, error) {
-	_, d, err := c.defined(name)
+	task, err := c.defined(name)
 	if err != nil {
 		return snapshot.Snapshot{}, err
 	}
-	reading, err := c.o.Watcher.Once(ctx, d.task, nil)
+	reading, err := c.o.Watcher.Once(ctx, task, nil)
 	if err != nil {
 		return snapshot.Snapshot{}, err
 	}
@@ -89,29 +83,7 @@ func (c *Controller) Stored(ctx context.Context, status Status) (Status, error) 
 	if err != nil {
 		return status, err
 	}
-	runs, err := c.o.Store.Runs(ctx, status.Task.Name, recentRuns)
-	for _, run := range runs {
-		status.addRun(run)
-	}
-	status.remember(memory)
+	runs, err := c.o.Store.Runs(ctx, status.Task.Name, machine.RecentRuns)
+	status.showRecords(machine.Stored(memory, runs))
 	return status, err
-}
-
-// addRun puts a finished run into Recent, which others may be reading.
-func (s *Status) addRun(run state.Run) {
-	recent := append(slices.DeleteFunc(slices.Clone(s.Recent), func(other state.Run) bool { return other.ID == run.ID }), run)
-	slices.SortFunc(recent, func(a, b state.Run) int { return cmp.Compare(b.ID, a.ID) })
-	s.Recent = recent[:min(len(recent), recentRuns)]
-	for i := JudgedRuns; i < len(s.Recent); i++ {
-		s.Recent[i] = state.Run{ID: s.Recent[i].ID, Result: s.Recent[i].Result}
-	}
-}
-
-func (s *Status) remember(memory state.Memory) {
-	s.Hold, s.Drift, s.LastSuccess, s.OutOfStep, s.Error = memory.Hold, memory.Drift, memory.LastSuccess, memory.OutOfStep, nil
-	if memory.Hold != nil {
-		s.Error = memory.Hold.Reason
-	} else if len(s.Recent) > 0 {
-		s.Error = s.Recent[0].Error
-	}
 }

@@ -68,70 +68,46 @@ func (c *Controller) Once(ctx context.Context, names []string, onConflict state.
 			names = append(names, status.Task.Name)
 		}
 	}
-	var runners []*runner
+	var workers []*worker
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		r, err := c.runner(name)
+		w, err := c.worker(name)
 		if err != nil {
 			return nil, err
 		}
-		runners = append(runners, r)
+		workers = append(workers, w)
 	}
 
-	reports := make([]Report, len(runners))
+	reports := make([]Report, len(workers))
 	var running sync.WaitGroup
-	for i, r := range runners {
-		running.Go(func() {
-			begun := time.Now()
-			reports[i] = NewReport(r.name)
-			l := newLoop(r, nil)
-			defer l.close()
-			l.once = &reports[i]
-			if err := l.converge(ctx, onConflict); err != nil {
-				l.once.Fail(failure.From(err, failure.HostError))
-			}
-			l.once.Seconds = time.Since(begun).Seconds()
-		})
+	for i, w := range workers {
+		running.Go(func() { reports[i] = w.once(ctx, onConflict) })
 	}
 	running.Wait()
 	return reports, nil
 }
 
-// converge returns an error only where no run has said what went wrong.
-func (l *loop) converge(ctx context.Context, onConflict state.Choice) error {
-	task := l.definition().task
-	if !task.Enabled {
-		l.once.Result = Skipped
-		return nil
-	}
-	if err := l.load(ctx); err != nil {
-		return err
-	}
-	if onConflict != "" {
-		l.memory.Approval = &state.Approval{By: "-on-state-conflict", Code: failure.StateConflict, State: onConflict}
-		defer func() { // it is for this once
-			l.memory.Approval = nil
-			l.saveMemory(ctx)
-		}()
+// once owns the task until its machine has had enough, or ctx ends.
+func (w *worker) once(ctx context.Context, onConflict state.Choice) Report {
+	begun := time.Now()
+	report := NewReport(w.name)
+	if !w.mailbox.status().Task.Enabled {
+		report.Result = Skipped
+		return report
 	}
 
-	for {
-		next := l.step(ctx)
-		switch {
-		case l.once.Result == state.Succeeded, l.once.Result == state.Interrupted:
-			return nil
-		case ctx.Err() != nil:
-			return failure.New(failure.Interrupted, "stopped before the task had converged")
-		case l.blocked != nil:
-			next = earliest(l.since, l.retries.since).Add(task.Retry.Timeout)
-			if l.blocked.Code.Class() == failure.Permanent || reached(next, time.Now()) {
-				return l.blocked
-			}
-		case l.retries.failing() && l.retries.exhausted(task.Retry):
-			if hold := l.memory.Hold; hold != nil {
-				l.once.Plan = hold.Plan
-			}
-			return nil
-		}
-		l.wait(ctx, next)
+	options := w.machineOptions()
+	options.Once, options.OnConflict = true, onConflict
+	t := newTenure(w, claim{ctx: ctx, store: w.controller.o.Store}, options)
+	t.report = &report
+	switch err := t.run(); {
+	case err != nil:
+		report.Fail(err)
+	case report.Result == state.Succeeded, report.Result == state.Interrupted:
+	case ctx.Err() != nil:
+		report.Fail(failure.New(failure.Interrupted, "stopped before the task had converged"))
+	case report.Result == state.Held:
+		report.Plan = t.task.View().Hold.Plan
 	}
+	report.Seconds = time.Since(begun).Seconds()
+	return report
 }

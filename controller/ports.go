@@ -8,6 +8,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/afterapply"
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
@@ -79,6 +80,11 @@ type reading interface {
 	Instances() (count int, watched bool)
 	Verify(ctx context.Context, applied *snapshot.Summary) error
 	Refresh(ctx context.Context)
+}
+
+func digestsOf(r reading) machine.Digests {
+	all, trigger := r.Digests()
+	return machine.Digests{All: all, Trigger: trigger}
 }
 
 type realWatcher struct{ *watch.Watcher }

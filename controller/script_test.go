@@ -164,6 +164,8 @@ func (s *script) do(command, rest string) {
 
 	case "run":
 		s.await(command)(c.RunNow("web", "ops"))
+	case "join":
+		s.await(command)(c.JoinRun("web", "ops"))
 	case "approve":
 		s.await(command)(c.Approve("web", Decision{By: "ops", Plan: rest}))
 	case "choose":
@@ -213,8 +215,8 @@ func (s *script) changeWorld(command string, args []string) {
 		})
 	case "driver-holds":
 		w.change(func() { w.hold = codes[0] })
-	case "driver-panics":
-		w.change(func() { w.panics = true })
+	case "driver-panics", "notifier-panics":
+		w.change(func() { w.panics = strings.TrimSuffix(command, "-panics") })
 	case "dead-run":
 		w.change(func() { w.deadRun = true })
 	case "plans-fail":

@@ -20,7 +20,7 @@ func newSlots(n int) *slots {
 	return &slots{free: semaphore.NewWeighted(int64(n)), borrowed: map[*slot]context.CancelFunc{}}
 }
 
-// slot is one goroutine's hold on a slot. Taking or freeing it twice does nothing.
+// slot is one task's hold on a slot. Taking or freeing it twice does nothing.
 type slot struct {
 	of   *slots
 	held bool
@@ -28,7 +28,8 @@ type slot struct {
 
 // take calls queued if it has to wait.
 func (s *slot) take(ctx context.Context, queued func()) error {
-	if s.held = s.held || s.of.free.TryAcquire(1); s.held {
+	s.held = s.held || s.of.free.TryAcquire(1)
+	if s.held {
 		return nil
 	}
 	queued()

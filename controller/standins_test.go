@@ -40,16 +40,27 @@ type world struct {
 	planFaults []failure.Code
 	faults     []failure.Code // of the next applies
 	hookFaults int
-	panics     bool
+	panics     string // the part that does, once
 }
 
 func (w *world) ports() ports {
 	return ports{
-		terraform: w, watches: w, afterApply: w.afterApply,
+		terraform: w, watches: w, afterApply: w.afterApply, notify: w.notify,
 		resolve: func(_ context.Context, providers []config.Provider) ([]config.Provider, error) { return providers, nil },
-		notify:  func(e notify.Event) { w.trace.add(notified, "notify %s %s", e.Kind, e.Code) },
 		jitter:  func(time.Duration) time.Duration { return 0 },
 	}
+}
+
+func (w *world) panicIf(part string) {
+	if w.panics == part {
+		w.panics = ""
+		panic("the " + part + " has a bug")
+	}
+}
+
+func (w *world) notify(e notify.Event) {
+	w.change(func() { w.panicIf("notifier") })
+	w.trace.add(notified, "notify %s %s", e.Kind, e.Code)
 }
 
 func (w *world) change(change func()) {
@@ -191,10 +202,7 @@ func (w *world) begin(ctx context.Context, r driver.Request) error {
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.panics {
-		w.panics = false
-		panic("the driver has a bug")
-	}
+	w.panicIf("driver")
 	if w.hold == failure.StateConflict && r.State != "" || w.hold == failure.ResourceTainted && r.ReplaceTainted {
 		w.hold = ""
 	}

@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -39,6 +41,16 @@ const (
 	Overridden Origin = "file+api" // in a file, and changed through the API since
 )
 
+func originOf(d *taskset.Definition) Origin {
+	switch {
+	case !d.InFile:
+		return FromAPI
+	case d.Overridden:
+		return Overridden
+	}
+	return FromFile
+}
+
 // Phase says what a task is doing now.
 type Phase string
 
@@ -53,8 +65,54 @@ const (
 	Disabled  Phase = "disabled"
 )
 
+// statusOf puts a view into the API's terms. The definition may be newer than the view.
+func statusOf(d *taskset.Definition, v machine.View) Status {
+	s := Status{Task: d.Task, Origin: originOf(d), Current: v.Current, NextRetry: v.NextRetry}
+	s.showRecords(v)
+	s.Phase, s.Detail = phaseOf(v)
+	s.Queued = v.Waiting != nil && v.Waiting.Lock == nil
+	if !d.Task.Enabled && s.Phase != Running {
+		s.Phase, s.Detail, s.NextRetry = Disabled, "", time.Time{}
+	}
+	return s
+}
+
+func (s *Status) showRecords(v machine.View) {
+	s.Recent, s.Error, s.Hold, s.Drift, s.LastSuccess, s.OutOfStep = v.Recent, v.Error, v.Hold, v.Drift, v.LastSuccess, v.OutOfStep
+}
+
+func phaseOf(v machine.View) (phase Phase, detail string) {
+	switch {
+	case v.Waiting != nil && v.Waiting.Lock != nil:
+		return Waiting, "for the lock: " + v.Waiting.Lock.Message
+	case v.Waiting != nil:
+		return Waiting, "for one of max_parallel_tasks"
+	case v.Job == machine.Hooks:
+		return Running, "after apply"
+	case v.State == machine.Blind && v.InOutage():
+		return Waiting, "for Consul"
+	case v.State == machine.Blind:
+		return Waiting, "for Consul's first answer"
+	}
+	switch v.State {
+	case machine.Idle, machine.Checking:
+		return Idle, ""
+	case machine.Held, machine.Rechecking:
+		return Held, ""
+	case machine.Buffering:
+		return Buffering, ""
+	case machine.Running:
+		return Running, ""
+	case machine.Backoff:
+		return Retrying, ""
+	case machine.Disabled:
+		return Disabled, ""
+	}
+	return Waiting, ""
+}
+
 // JudgedRuns is how many runs CTS's status goes by, and shows.
-const JudgedRuns = 5
+const JudgedRuns = machine.WholeRuns
 
 // Health is CTS's verdict on a task's last five runs.
 type Health string

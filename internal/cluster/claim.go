@@ -74,8 +74,9 @@ func (m *Member) awaitMove(keep context.Context, yield context.CancelFunc, id ta
 	}
 }
 
-// Exclusively does work while no other member does. Calls on one member must not overlap.
-func (m *Member) Exclusively(ctx context.Context, work func() error) error {
+// Exclusively does work while no other member does, provided that work fences
+// its writes with the lock. Calls on one member must not overlap.
+func (m *Member) Exclusively(ctx context.Context, work func(*lease.Lock) error) error {
 	m.mu.Lock()
 	session, self := m.session, m.self.ID
 	m.mu.Unlock()
@@ -89,5 +90,5 @@ func (m *Member) Exclusively(ctx context.Context, work func() error) error {
 		return err
 	}
 	defer func() { _ = consul.Persist(session.Context(), lock.Release) }() // or else it ends with the session
-	return work()
+	return work(lock)
 }

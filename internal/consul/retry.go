@@ -9,10 +9,7 @@ import (
 )
 
 // Outage reports whether an error means that Consul is away, as in an election.
-func Outage(err error) bool {
-	code := failure.CodeOf(err)
-	return code == failure.ConsulUnreachable || code == failure.ConsulNoLeader
-}
+func Outage(err error) bool { return failure.CodeOf(err).IsOutage() }
 
 // Persist repeats a request through an outage, until ctx ends. It makes the
 // request at least once, and returns its last error.

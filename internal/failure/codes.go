@@ -67,6 +67,9 @@ func (c Code) Class() Class {
 	return Unknown
 }
 
+// IsOutage reports whether the code means that Consul is away, as in an election.
+func (c Code) IsOutage() bool { return c == ConsulUnreachable || c == ConsulNoLeader }
+
 // Codes lists every code, sorted.
 func Codes() []Code { return slices.Sorted(maps.Keys(codes)) }
 

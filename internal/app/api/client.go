@@ -180,6 +180,11 @@ func (c *Client) Run(ctx context.Context, name string) (state.Run, error) {
 	return c.await(ctx, http.MethodPost, taskPath(name, "run?wait=true"), nil)
 }
 
+// joinRun is Run for a task that has just been created or changed.
+func (c *Client) joinRun(ctx context.Context, name string) (state.Run, error) {
+	return c.await(ctx, http.MethodPost, taskPath(name, "run?wait=true&join=true"), nil)
+}
+
 // Approve lifts a hold, and waits for the run.
 func (c *Client) Approve(ctx context.Context, name string, d Decision) (state.Run, error) {
 	return c.await(ctx, http.MethodPost, taskPath(name, "approve?wait=true"), d)

@@ -139,7 +139,12 @@ paths:
     parameters: [{ $ref: "#/components/parameters/name" }]
     post:
       summary: Run the task now.
-      parameters: [{ $ref: "#/components/parameters/wait" }]
+      parameters:
+        - $ref: "#/components/parameters/wait"
+        - name: join
+          in: query
+          description: Take the run in progress instead, if it is the first since the task was started, created or changed.
+          schema: { type: boolean }
       responses: *submitted
 
   /v1/tasks/{name}/approve:

@@ -159,17 +159,18 @@ func (s *Server) forward(ctx context.Context, c *call, peer cluster.Peer, transp
 	return failed
 }
 
-// runAndWait runs a task, wherever it is, and returns the run.
+// runAndWait runs a task that has just been created or changed, wherever it is,
+// and returns the run.
 func (s *Server) runAndWait(c *call, name string) (run state.Run, err error) {
 	here := func() error {
-		ticket, err := s.Controller.RunNow(name, c.caller)
+		ticket, err := s.Controller.JoinRun(name, c.caller)
 		if err == nil {
 			run, err = ticket.Wait(c.Context())
 		}
 		return err
 	}
 	there := func(ctx context.Context, peer cluster.Peer) (err error) {
-		run, err = s.peerClient(c, peer).Run(ctx, name)
+		run, err = s.peerClient(c, peer).joinRun(ctx, name)
 		return err
 	}
 	err = s.follow(c, name, here, there)

@@ -64,7 +64,15 @@ func (w *streamWriter) Write(p []byte) (int, error) {
 }
 
 func (s *Server) runTask(c *call) error {
-	return submit(c, func() (controller.Ticket, error) { return s.Controller.RunNow(c.PathValue("name"), c.caller) })
+	join, err := c.flag("join")
+	if err != nil {
+		return err
+	}
+	run := s.Controller.RunNow
+	if join {
+		run = s.Controller.JoinRun
+	}
+	return submit(c, func() (controller.Ticket, error) { return run(c.PathValue("name"), c.caller) })
 }
 
 func (s *Server) destroyTask(c *call) error {

@@ -1,4 +1,4 @@
-package controller
+package machine
 
 import (
 	"time"
@@ -10,7 +10,6 @@ import (
 type buffer struct {
 	first, last time.Time
 	seen        string // the digest at last
-	applies     bool   // even to a run that is owed anyway
 }
 
 func (b *buffer) note(digest string, now time.Time) {
@@ -28,4 +27,19 @@ func (b *buffer) end(period config.BufferPeriod) time.Time {
 		return b.first
 	}
 	return earliest(b.last.Add(period.Min), b.first.Add(period.Max))
+}
+
+// bufferUntil brings the buffer up to date with the data, and returns its end.
+// With no work pending, the data is back to what it was, and the buffer is dropped.
+func (t *Task) bufferUntil(workPending bool) time.Time {
+	b := &t.backlog.buffer
+	if !workPending {
+		*b = buffer{}
+		return never
+	}
+	b.note(t.consul.digests.Trigger, t.now)
+	if t.options.Once {
+		return b.first
+	}
+	return b.end(t.policy().BufferPeriod)
 }

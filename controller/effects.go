@@ -1,0 +1,152 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// step gives the machine one event, and does what it says. What is to be stored
+// is stored before it is shown or told. The error is that of storing it.
+func (t *tenure) step(event machine.Event) (unsaved error) {
+	effects := t.task.Step(time.Now(), event)
+	for _, effect := range effects {
+		unsaved = errors.Join(unsaved, t.store(effect))
+	}
+	t.show(t.task.View())
+	for _, effect := range effects {
+		t.perform(effect, unsaved)
+	}
+	return unsaved
+}
+
+// show publishes a view, with an output for the run in progress.
+func (t *tenure) show(view machine.View) {
+	if view.RunID != t.outputRun {
+		defer t.output.Close() // last, so that whoever follows it finds the run ended
+		t.outputRun, t.output = view.RunID, &state.Output{}
+	}
+	t.mailbox.show(view, t.output)
+}
+
+func (t *tenure) store(effect machine.Effect) (err error) {
+	switch e := effect.(type) {
+	case machine.Save:
+		if e.Run == nil {
+			err = t.claim.store.SaveMemory(t.saving, t.mailbox.name, e.Memory)
+		} else {
+			err = t.claim.store.SaveRun(t.saving, *e.Run, t.finalOutput(*e.Run), e.Memory)
+		}
+		if err != nil {
+			t.log.Error("the task's records could not be saved", "error", err)
+		}
+	case machine.Forget:
+		t.log.Info("the task is deleted")
+		if err = t.claim.store.Forget(t.saving, t.mailbox.name); err != nil {
+			t.log.Warn("the task's history could not be removed", "error", err)
+		}
+	}
+	return err
+}
+
+// finalOutput is what is kept of a run's output, ending with its failure.
+func (t *tenure) finalOutput(run state.Run) []byte {
+	output := t.output
+	if run.ID != t.outputRun { // it had no job here
+		output = &state.Output{}
+	}
+	if run.Error != nil {
+		fmt.Fprintf(output, "Lockstep: %v\n", run.Error)
+	}
+	return output.Bytes()
+}
+
+func (t *tenure) perform(effect machine.Effect, unsaved error) {
+	switch e := effect.(type) {
+	case machine.Watch:
+		t.watch(&e.Task)
+	case machine.Unwatch:
+		t.watch(nil)
+	case machine.Trust:
+		t.watches.Trust()
+	case machine.Start:
+		t.start(e.Job)
+	case machine.CallOff:
+		t.callOff(e.Cause)
+	case machine.Reply:
+		if unsaved != nil && e.IfUnsaved != nil {
+			e.Err = e.IfUnsaved.With("%v", unsaved)
+		}
+		t.mailbox.answer(e.To, result{e.Run, e.Err})
+	case machine.Notify:
+		t.controller.ports.notify(e.Event)
+	case machine.Began:
+		logStart(t.log, e.Run)
+	case machine.Retrying:
+		logRetry(t.log, t.output, e.Run, e.Pause)
+	case machine.Ended:
+		t.reportEnd(e.Run)
+	case machine.GiveUp:
+		t.report.Fail(e.Err)
+	case machine.Log:
+		logLine(t.log, e)
+	}
+}
+
+// watch starts the new watches before it ends the old, so that those in common stay up.
+func (t *tenure) watch(task *config.Task) {
+	old := t.watches
+	t.watches = nil
+	if task != nil {
+		t.watches = t.controller.ports.watches.Subscribe(*task, func() {
+			t.mailbox.wake()
+			wait.Wake(t.newData)
+		})
+		t.mailbox.wake() // another task's watches may have every answer already
+	}
+	if old != nil {
+		old.Close()
+	}
+}
+
+func (t *tenure) start(work machine.Job) {
+	t.callOff(nil) // the last job has ended, and this frees its context
+	ctx, callOff := context.WithCancelCause(t.claim.ctx)
+	t.callOff = callOff
+	c := t.controller
+	j := &job{
+		Job: work, ports: &c.ports, log: t.log, redactor: c.o.Redactor, interrupt: c.o.Interrupt, abort: c.o.Abort,
+		claim: t.claim, watches: t.watches, newData: t.newData, slot: &t.slot, output: t.output,
+		tell: t.tell, deleteTask: c.Delete,
+	}
+	t.jobs.Go(func() { t.mailbox.post(letter{event: j.run(ctx)}) })
+}
+
+// tell is how a job reports its progress. It returns once that has had its
+// effects, so the job then knows whether it has been called off.
+func (t *tenure) tell(event machine.Event) (unsaved error) {
+	heard := make(chan error, 1)
+	t.mailbox.post(letter{event, heard})
+	select {
+	case err := <-heard:
+		return err
+	case <-t.ended:
+		return machine.ErrStopped
+	}
+}
+
+func (t *tenure) reportEnd(run state.Run) {
+	if t.report != nil {
+		t.report.add(run)
+	}
+	if ended := t.controller.o.RunEnded; ended != nil {
+		ended(run)
+	}
+	logEnd(t.log, run)
+}

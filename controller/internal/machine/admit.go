@@ -1,0 +1,96 @@
+package machine
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// ErrRefused is matched by the error of a request that can't be met.
+var ErrRefused = errors.New("refused")
+
+// ErrStopped answers a request for a task that will not be run again.
+var ErrStopped = failure.New(failure.Interrupted, "the task was deleted, or the daemon is stopping")
+
+type refusal string
+
+func (r refusal) Error() string { return string(r) }
+func (r refusal) Unwrap() error { return ErrRefused }
+
+// Refuse returns an error that matches ErrRefused.
+func Refuse(format string, args ...any) error { return refusal(fmt.Sprintf(format, args...)) }
+
+// RequestID ties a Reply to its Request.
+type RequestID uint64
+
+// RequestKind is what an operator wants.
+type RequestKind string
+
+// The kinds of request. All but a rejection cause a run, with the trigger of the same name.
+const (
+	AskRun     = RequestKind(state.TriggerManual)
+	AskApprove = RequestKind(state.TriggerApproval)
+	AskDestroy = RequestKind(state.TriggerDestroy)
+	AskReject  = RequestKind("rejection")
+)
+
+// Request is something that an operator wants of a task.
+type Request struct {
+	ID   RequestID
+	Kind RequestKind
+	By   string
+	// Plan is the ID of the plan that was shown. An approval, a rejection or a
+	// destroy that names one is for no other.
+	Plan  string
+	State state.Choice // approves a state_conflict
+	// Join lets a request for a run be met by the run in progress, if the task's
+	// newest definition has caused that.
+	Join bool
+
+	grant *state.Approval // what an approval allows, as Admit found the hold
+}
+
+// Admit decides at once whether a request is accepted, and ties an approval or
+// a rejection to the hold that the operator can see. latest is the task's newest
+// definition, which the View may not have caught up with.
+//
+// A request that is accepted is never just dropped.
+func (v View) Admit(latest *Definition, r Request) (Request, error) {
+	name := latest.Task.Name
+	if r.Kind == AskApprove || r.Kind == AskReject {
+		if err := fitsHold(name, r, v.Hold); err != nil {
+			return r, err
+		}
+		r.Plan = planID(v.Hold.Plan)
+	}
+	if r.Kind == AskApprove {
+		r.grant = &state.Approval{By: r.By, Code: v.Hold.Reason.Code, Plan: r.Plan, Input: v.Hold.Input, State: r.State}
+	}
+
+	switch {
+	case !latest.Task.Enabled && r.Kind != AskDestroy:
+		return r, errDisabled(name)
+	case v.outage != nil && v.definition == latest && r.Kind != AskReject:
+		return r, v.outage.With("the request was not accepted; ask again once Consul answers")
+	}
+	return r, nil
+}
+
+func fitsHold(task string, r Request, hold *state.Hold) error {
+	isChoice := r.State == state.Restore || r.State == state.Fresh
+	switch {
+	case hold == nil:
+		return Refuse("task %q is not held", task)
+	case r.Plan != "" && r.Plan != planID(hold.Plan):
+		return Refuse("%s is not the plan that task %q is held for; look at it again", r.Plan, task)
+	case r.Kind == AskReject && hold.Plan == nil:
+		return Refuse("task %q is held for %s, and has no plan to reject", task, hold.Reason.Code)
+	case r.Kind == AskApprove && isChoice != (hold.Reason.Code == failure.StateConflict):
+		return Refuse("task %q is held for %s; a state_conflict, and nothing else, is approved with the state restore or fresh", task, hold.Reason.Code)
+	}
+	return nil
+}
+
+func errDisabled(task string) error { return Refuse("task %q is disabled", task) }

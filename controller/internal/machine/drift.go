@@ -1,0 +1,96 @@
+package machine
+
+import (
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/notify"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// A drift check plans the data last applied against the real infrastructure, so
+// that whatever the plan shows is drift. It yields to any real work, and leaves
+// no trace in the history unless it finds something new.
+
+// driftPostponement is the longest pause before a check that had to yield is tried again.
+const driftPostponement = 10 * time.Second
+
+// ErrYielded is why a drift check was cut short.
+var ErrYielded = failure.New(failure.Interrupted, "the drift check yielded")
+
+func (t *Task) repairsDrift() bool { return t.policy().Drift.Action == "repair" }
+
+// scheduleDriftCheck sets the next check, a tenth either side of the interval,
+// so that tasks that started together drift apart.
+func (t *Task) scheduleDriftCheck() {
+	t.nextDrift = never
+	if interval := t.policy().Drift.Interval; interval > 0 && !t.options.Once {
+		t.nextDrift = t.now.Add(interval - interval/10 + t.options.Jitter(interval/5+1))
+	}
+}
+
+func (t *Task) postponeDriftCheck() {
+	t.nextDrift = never
+	if interval := t.policy().Drift.Interval; interval > 0 {
+		t.nextDrift = t.now.Add(min(interval, driftPostponement))
+	}
+}
+
+func (t *Task) beginDriftCheck() {
+	t.run = &run{state: Checking, record: t.newRecord(state.Trigger{Kind: state.TriggerDrift})}
+	t.beginAttempt(t.run)
+}
+
+func (t *Task) yieldDriftCheck() {
+	if t.run != nil && t.run.state == Checking {
+		t.callOff(ErrYielded)
+	}
+}
+
+func (t *Task) endDriftCheck(r *run) {
+	t.run = nil
+	err, record := r.lastError(), r.record
+	if r.calledOff || err != nil && (err.Code == failure.Interrupted || err.Code == failure.LockHeld) {
+		t.postponeDriftCheck()
+		return
+	}
+	t.scheduleDriftCheck()
+
+	record.End, record.Error, record.Result = t.now, err, state.Succeeded
+	wasFailing := t.memory.Announced == notify.Failed
+	switch plan := r.outcome.Plan; {
+	case err != nil && err.Code.Class() == failure.Held:
+		t.backlog.due = due{kind: state.TriggerRetry} // a run finds the same, and knows how to hold
+	case err != nil && wasFailing:
+		t.emit(Log{Level: hclog.Warn, Message: "the drift check failed again", Err: err})
+	case err != nil:
+		record.Result = state.Failed
+		t.notifyOfFailure(record)
+		t.record(record)
+	case plan.Counts.Any():
+		if t.repairsDrift() || planID(t.memory.Drift) != plan.ID || wasFailing {
+			t.noteDrift(record, plan)
+		}
+	case t.memory.Drift != nil || wasFailing:
+		t.memory.Drift, t.memory.OutOfStep = nil, never
+		t.notifyOfRecovery(record)
+		t.record(record)
+	default:
+		t.log(hclog.Debug, "no drift")
+	}
+}
+
+func (t *Task) noteDrift(record state.Run, plan *state.Plan) {
+	t.log(hclog.Warn, "the infrastructure has drifted", "plan", plan.ID, "repair", plan.Counts.String(), "action", t.policy().Drift.Action)
+	t.memory.Drift = plan
+	t.markOutOfStep(record)
+	if t.repairsDrift() {
+		t.backlog.due = due{kind: state.TriggerDrift}
+		return
+	}
+	record.Drifted = true
+	t.notifyOfDrift(record)
+	t.record(record)
+}

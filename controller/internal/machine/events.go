@@ -1,0 +1,171 @@
+package machine
+
+import (
+	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Event is something that has happened to a task. Its errors have their secrets masked.
+type Event interface{ happen(*Task) }
+
+// Owned gives the task to this owner, with what the last one left.
+type Owned struct {
+	Memory state.Memory
+	Runs   []state.Run
+}
+
+func (e Owned) happen(t *Task) {
+	t.tenure, t.memory, t.recent = owned, e.Memory, withRuns(nil, e.Runs...)
+}
+
+// Defined says what the task is to be from now on.
+type Defined struct {
+	Definition *Definition // nil if the task is deleted
+	Buffered   bool        // its first run waits out the buffer period
+}
+
+var errRedefined = failure.New(failure.Interrupted, "the task was changed, disabled or deleted")
+
+func (e Defined) happen(t *Task) {
+	t.latest = e
+	if e.Definition != t.current {
+		t.callOff(errRedefined)
+	}
+}
+
+// Observed is what Consul says now. With neither Digests nor Err, some answer is pending.
+type Observed struct {
+	Digests Digests
+	Summary snapshot.Summary
+	Err     *failure.Error
+}
+
+// Digests identify a task's data.
+type Digests struct {
+	All     string // of all that the task watches
+	Trigger string // of the part that triggers a run
+}
+
+func (e Observed) happen(t *Task) {
+	if !t.consul.watching {
+		return
+	}
+	t.consul.note(t.now, e)
+	if e.Digests.Trigger != t.backlog.tried.Trigger {
+		t.yieldDriftCheck()
+	}
+}
+
+// Asked is an operator's request, which View.Admit has let in. It gets exactly one Reply.
+type Asked struct{ Request Request }
+
+func (e Asked) happen(t *Task) {
+	if e.Request.Join && t.run != nil && t.run.isFirstOfDefinition() {
+		t.run.requests = append(t.run.requests, e.Request)
+		return
+	}
+	t.requests = append(t.requests, e.Request)
+	t.yieldDriftCheck()
+}
+
+// Tick says that the deadline has come.
+type Tick struct{}
+
+func (Tick) happen(*Task) {}
+
+// Leave says that the daemon is stopping, or that the task is to move. The task
+// ends its run, and then waits in Leaving.
+type Leave struct{ Cause *failure.Error }
+
+func (e Leave) happen(t *Task) {
+	t.tenure = max(t.tenure, ending)
+	t.callOff(e.Cause)
+}
+
+// HandOver is the last event. It comes in Leaving, once no further request can.
+type HandOver struct {
+	Deleted bool  // for good, and not only from this member's files
+	Answer  error // for requests that the next owner can be asked instead
+}
+
+func (e HandOver) happen(t *Task) {
+	if !e.Deleted {
+		t.tenure = handedOver
+		t.handOverRequests(e.Answer)
+		return
+	}
+	t.tenure = deleted
+	t.emit(Forget{})
+	for _, request := range t.takeRequests() {
+		t.emit(Reply{To: request.ID, Err: ErrStopped})
+	}
+}
+
+// The events below come from the job in progress.
+
+// Waiting says that the job can't go on yet.
+type Waiting struct {
+	Lock *failure.Error // why the state's lock can't be had; nil if it waits for a slot
+}
+
+func (e Waiting) happen(t *Task) { t.noteWait(t.run, e) }
+
+// Prepared says that the job has its lock and its input, and will start
+// Terraform unless it has been called off by the time that this is heard.
+type Prepared struct {
+	Digest      string
+	Deltas      []snapshot.Delta
+	SkipRefresh bool
+}
+
+func (e Prepared) happen(t *Task) { t.notePrepared(t.run, e) }
+
+// Changing says that Terraform is about to change things.
+type Changing struct{}
+
+func (Changing) happen(t *Task) {
+	t.run.state, t.run.stage = Running, changing
+	t.announce(t.run)
+}
+
+// Recovered is a run that died, which the job has found in a journal.
+type Recovered struct{ Run state.Run }
+
+func (e Recovered) happen(t *Task) {
+	record := t.describe(e.Run)
+	record.Member, record.Trigger = "", state.Trigger{Kind: state.TriggerRecovered}
+	t.record(record)
+}
+
+// Finished is the end of the job. Hooks and Remove fill in only Err and LockWait.
+type Finished struct {
+	Err        *failure.Error
+	LockWait   time.Duration
+	Tried      Digests          // of the data that it read last; zero if it read none
+	Baseline   snapshot.Summary // the Job's, with what was learnt in verifying that data
+	ApprovedBy string           // if it used the Job's grant
+
+	// Snapshot and Summary describe what Terraform was given, if it was started.
+	Snapshot *snapshot.Snapshot
+	Summary  snapshot.Summary
+	Outcome  Outcome
+}
+
+// Outcome is what Terraform did, whether or not it succeeded.
+type Outcome struct {
+	Counts     state.Counts
+	Changes    []state.Change
+	Adopted    []string
+	InDoubt    []state.Doubt
+	Checkpoint string
+	Plan       *state.Plan // the one that was held, or that a drift check made
+	Engine     time.Duration
+
+	Started    bool // it got as far as changing resources
+	FlakyReads bool // it did not, because some reads failed while others worked
+}
+
+func (e Finished) happen(t *Task) { t.endJob(t.run, e) }

@@ -1,0 +1,165 @@
+// Package machine holds the rules of one task: when it runs, retries, holds and
+// notifies. Events go in and effects come out. There is no context, clock, lock
+// or I/O here, so that any sequence of events can be replayed.
+//
+// An event only records what has happened. What the task does about it is
+// decided in next.go, and nowhere else.
+//
+// A run is one entry in the task's history. It has up to three attempts, and an
+// attempt is a short list of jobs, which the worker carries out one at a time.
+package machine
+
+import (
+	"time"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// State is what a task is doing.
+type State string
+
+// The states of a task.
+const (
+	Standby    State = "standby"    // another member has it, or its records are still to be read
+	Disabled   State = "disabled"   // it watches nothing
+	Blind      State = "blind"      // Consul has not answered, or fails
+	Idle       State = "idle"       // it is in step
+	Buffering  State = "buffering"  // it gathers changes for a run
+	Running    State = "running"    // a job of a run is in progress
+	Backoff    State = "backoff"    // it waits to try again
+	Held       State = "held"       // it waits for a person, or for the cause to go
+	Rechecking State = "rechecking" // a job looks whether the hold still stands
+	Checking   State = "checking"   // a job looks for drift
+	Leaving    State = "leaving"    // it will start nothing more, and waits for HandOver
+	Gone       State = "gone"       // it is deleted
+)
+
+// Options are what a Task is made from.
+type Options struct {
+	Name   string
+	Member string // of the cluster; empty for a single daemon
+	// Added marks a task that was made after the daemon had started.
+	Added bool
+
+	// Once has the task leave when it has succeeded or is not worth another try.
+	// It then has no buffer period, schedule or drift check.
+	Once bool
+	// OnConflict is Once's answer to a state conflict.
+	OnConflict state.Choice
+
+	NewRunID func() string                           // IDs must sort by time
+	Jitter   func(limit time.Duration) time.Duration // from 0 to just under limit
+}
+
+// Definition is what a task is to be. It never changes: a new one replaces it.
+type Definition struct {
+	Task      config.Task
+	Providers []config.Provider // with their templates unresolved
+	Broken    *failure.Error    // why a stored task no longer fits the configuration
+	HasHooks  bool              // something follows each apply
+	Module    string            // with any credential masked
+}
+
+// Task is the machine of one task, for as long as one owner has it.
+type Task struct {
+	options  Options
+	state    State
+	deadline time.Time
+	tenure   tenure
+
+	current *Definition // that runs are made from
+	latest  Defined     // replaces current between two runs
+	consul  sight
+
+	memory  state.Memory
+	recent  []state.Run
+	applied *snapshot.Snapshot // by the latest apply that succeeded here
+	lag     lag
+	// onConflict is Options.OnConflict, until it is spent. It is never stored.
+	onConflict *state.Approval
+
+	backlog   backlog
+	requests  []Request // that wait for a run
+	nextTick  time.Time // of the schedule
+	nextDrift time.Time
+	run       *run // nil between runs
+
+	// These last for one Step.
+	now     time.Time
+	effects []Effect
+}
+
+// tenure is how far the ownership of a task has got.
+type tenure int
+
+const (
+	unowned tenure = iota
+	owned
+	ending
+	handedOver
+	deleted
+)
+
+// backlog is the work that a task still has to do.
+type backlog struct {
+	due       due
+	tried     Digests // by the latest run, whatever came of it
+	buffer    buffer
+	retries   retries
+	nextRetry time.Time // or the next recheck of a hold
+}
+
+// due is a run that is owed whatever the data. The zero value is none.
+type due struct {
+	kind     state.TriggerKind
+	by       string
+	buffered bool // it waits out the buffer period first
+}
+
+// New returns a task in Standby. Its first event must be Defined.
+func New(o Options) *Task {
+	t := &Task{options: o, state: Standby}
+	if o.OnConflict != "" {
+		t.onConflict = &state.Approval{By: "-on-state-conflict", Code: failure.StateConflict, State: o.OnConflict}
+	}
+	return t
+}
+
+// Step takes one event, and returns what is to be done, in order.
+func (t *Task) Step(now time.Time, e Event) []Effect {
+	t.now, t.effects = now, nil
+	e.happen(t)
+	for t.next() == lookAgain {
+		continue
+	}
+	return t.effects
+}
+
+// State returns what the task is doing.
+func (t *Task) State() State { return t.state }
+
+// Deadline is when the task needs a Tick. It is zero if only another event can
+// make a difference.
+func (t *Task) Deadline() time.Time { return t.deadline }
+
+func (t *Task) emit(e Effect) { t.effects = append(t.effects, e) }
+
+func (t *Task) saveMemory() { t.emit(Save{Memory: t.memory}) }
+
+func (t *Task) policy() *config.Policy { return &t.current.Task.Policy }
+
+// reached reports whether a time is set and has come.
+func (t *Task) reached(when time.Time) bool { return !when.IsZero() && !t.now.Before(when) }
+
+// earliest ignores zero times.
+func earliest(times ...time.Time) (first time.Time) {
+	for _, t := range times {
+		if first.IsZero() || !t.IsZero() && t.Before(first) {
+			first = t
+		}
+	}
+	return first
+}

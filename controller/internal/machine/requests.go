@@ -1,0 +1,168 @@
+package machine
+
+import (
+	"slices"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+func (t *Task) takeRequests() []Request {
+	taken := t.requests
+	t.requests = nil
+	return taken
+}
+
+// runRequests begins a run for a destroy by itself, or else for all that is waiting.
+func (t *Task) runRequests() {
+	requests := t.takeRequests()
+	if i := slices.IndexFunc(requests, func(r Request) bool { return r.Kind == AskDestroy }); i >= 0 {
+		t.requests = slices.Concat(requests[:i], requests[i+1:])
+		requests = requests[i : i+1]
+	}
+	for _, request := range requests {
+		if request.grant != nil {
+			t.storeGrant(request)
+		}
+	}
+	first := requests[0]
+	t.beginRun(state.TriggerKind(first.Kind), first.By)
+	t.run.requests = requests
+	if first.Kind == AskDestroy {
+		t.run.shownPlan = first.Plan
+	}
+}
+
+func (t *Task) storeGrant(approval Request) {
+	t.memory.Approval = approval.grant
+	t.saveMemory()
+}
+
+// obstacle returns why a request that has waited can no longer be met, or nil.
+func (t *Task) obstacle(r Request) error {
+	hold, name := t.memory.Hold, t.options.Name
+	switch {
+	case r.Kind == AskReject && (hold == nil || planID(hold.Plan) != r.Plan):
+		return Refuse("task %q is no longer held for plan %s", name, r.Plan)
+	case r.Kind == AskApprove && (hold == nil || planID(hold.Plan) != r.Plan || hold.Reason.Code != r.grant.Code):
+		return Refuse("task %q is no longer held for what was approved; look at it again", name)
+	case (r.Kind == AskRun || r.Kind == AskApprove) && t.latest.Definition != nil && !t.latest.Definition.Task.Enabled:
+		return errDisabled(name)
+	}
+	return nil
+}
+
+func (t *Task) hasRequestsThatNeedNoRun() bool {
+	return slices.ContainsFunc(t.requests, func(r Request) bool { return r.Kind == AskReject || t.obstacle(r) != nil })
+}
+
+// answerRequestsThatNeedNoRun carries out the rejections, and refuses what can no longer be met.
+func (t *Task) answerRequestsThatNeedNoRun() {
+	for _, request := range t.takeRequests() {
+		switch err := t.obstacle(request); {
+		case err != nil:
+			t.refuse(request, err)
+		case request.Kind == AskReject:
+			t.reject(request)
+		default:
+			t.requests = append(t.requests, request)
+		}
+	}
+}
+
+// refuse is logged, since a caller who did not wait has been told that the request was accepted.
+func (t *Task) refuse(request Request, err error) {
+	if request.grant != nil && request.grant == t.memory.Approval { // its run was called off
+		t.memory.Approval = nil
+		t.saveMemory()
+	}
+	t.log(hclog.Warn, "a request was refused", "kind", string(request.Kind), "by", request.By, "error", err.Error())
+	t.emit(Reply{To: request.ID, Err: err})
+}
+
+var errRejectionUnsaved = failure.New(failure.HostError, "the rejection could not be saved").Advise("Reject the plan again.")
+
+// reject also withdraws the approvals that came before it.
+func (t *Task) reject(rejection Request) {
+	t.memory.Hold, t.memory.Approval = new(*t.memory.Hold), nil
+	t.memory.Hold.RejectedBy = rejection.By
+	t.saveMemory()
+	t.log(hclog.Info, "the held plan was rejected", "plan", rejection.Plan, "by", rejection.By)
+
+	for _, earlier := range t.takeRequests() {
+		if earlier.Kind == AskApprove {
+			t.refuse(earlier, Refuse("plan %s was rejected by %s before it was applied", rejection.Plan, rejection.By))
+		} else {
+			t.requests = append(t.requests, earlier)
+		}
+	}
+	t.emit(Reply{To: rejection.ID, IfUnsaved: errRejectionUnsaved})
+}
+
+const (
+	adviceApprovalStands = "Don't approve again. `lockstep task show` has the result once that run has ended."
+	adviceNotDestroyed   = "Nothing was destroyed. Ask for the destroy again."
+)
+
+var (
+	errApprovalStands = failure.New(failure.Interrupted, "the task moved or the daemon stopped before the run began; the approval stands for the task's next run").
+				Advise(adviceApprovalStands)
+	errApprovalUnsaved = failure.New(failure.Interrupted, "the run had not begun, and the approval could not be saved for the next").
+				Advise("If the task is still held, approve it again.")
+	errDestroyCalledOff = failure.New(failure.Interrupted, "the task moved or the daemon stopped before the destroy began").
+				Advise(adviceNotDestroyed)
+)
+
+// postponeRequests settles what was accepted just before Consul went away. A
+// run or an approval is carried out once it is back. Nobody is kept waiting for that.
+func (t *Task) postponeRequests(cause *failure.Error) {
+	for _, request := range t.takeRequests() {
+		reply := Reply{To: request.ID, Err: cause.With("the run has not begun, and will once Consul answers")}
+		switch request.Kind {
+		case AskDestroy:
+			calledOff := cause.With("the destroy had not begun").Advise(adviceNotDestroyed)
+			t.callOffDestroy(request, calledOff)
+			t.emit(Reply{To: request.ID, Err: calledOff})
+			continue
+		case AskApprove:
+			t.storeGrant(request)
+			reply.Err = cause.With("the approval stands for the run that begins once Consul answers").Advise(adviceApprovalStands)
+		}
+		t.backlog.due = due{kind: state.TriggerKind(request.Kind), by: request.By}
+		t.emit(reply)
+	}
+}
+
+// handOverRequests settles what is waiting as the task leaves. The next owner
+// starts with a run, so a request for one loses nothing.
+func (t *Task) handOverRequests(askNextOwner error) {
+	t.answerRequestsThatNeedNoRun()
+	for _, request := range t.takeRequests() {
+		reply := Reply{To: request.ID, Err: askNextOwner}
+		switch request.Kind {
+		case AskDestroy:
+			t.callOffDestroy(request, errDestroyCalledOff)
+		case AskApprove:
+			// It is not for the next owner to be asked: made again, an approval
+			// could meet a hold that nobody has seen.
+			t.storeGrant(request)
+			reply.Err, reply.IfUnsaved = errApprovalStands, errApprovalUnsaved
+		}
+		t.emit(reply)
+	}
+}
+
+// callOffDestroy puts in the history a destroy that never began. None is left
+// pending, to strike at a time that nobody chose.
+func (t *Task) callOffDestroy(request Request, why *failure.Error) {
+	t.log(hclog.Warn, "a destroy was called off before it began", "by", request.By)
+	if t.current == nil {
+		return // the task's memory may not have been read, and must not be written
+	}
+	record := t.newRecord(state.Trigger{Kind: state.TriggerDestroy, By: request.By})
+	record.End, record.Result, record.Error = t.now, state.Interrupted, why
+	t.recent = withRuns(t.recent, record)
+	t.emit(Save{Memory: t.memory, Run: &record})
+}

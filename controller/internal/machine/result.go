@@ -1,0 +1,156 @@
+package machine
+
+import (
+	"slices"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/notify"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// endRun closes a run that will have no further attempt, and answers its requests.
+func (t *Task) endRun(r *run) {
+	t.run = nil
+	if r.calledOff && !r.announced && r.lastError() != nil {
+		// It never began, so there is nothing to record, and its requests wait on.
+		t.requests = slices.Concat(r.requests, t.requests)
+		t.restoreBacklog(r)
+		return
+	}
+	t.conclude(r)
+	for _, request := range r.requests {
+		t.emit(Reply{To: request.ID, Run: r.record})
+	}
+	if t.endsOnce(r.record.Result) {
+		t.tenure = ending
+	}
+}
+
+// conclude gives a run its result, and the task what follows from that.
+func (t *Task) conclude(r *run) {
+	err := r.lastError()
+	r.record.End, r.record.Error = t.now, err
+	switch {
+	case err == nil:
+		t.succeed(r)
+	case r.destroys():
+		t.failToDestroy(r)
+	case err.Code.Class() == failure.Held:
+		t.hold(r)
+	default:
+		t.fail(r)
+	}
+}
+
+func (t *Task) succeed(r *run) {
+	r.record.Result = state.Succeeded
+	t.spendGrant()
+	t.memory.LastSuccess, t.memory.OutOfStep, t.memory.Hold, t.memory.Drift = t.now, never, nil, nil
+	t.backlog.retries, t.backlog.nextRetry = retries{}, never
+	t.notifyOfRecovery(r.record)
+	t.record(r.record)
+}
+
+// failToDestroy schedules no retry: neither destroying nor building again is
+// for Lockstep to decide.
+func (t *Task) failToDestroy(r *run) {
+	r.record.Result = state.Failed
+	t.backlog.retries, t.backlog.nextRetry = retries{}, never
+	t.restoreBacklog(r)
+	if r.record.Counts.Any() {
+		t.memory.OutOfStep = earliest(t.memory.OutOfStep, r.record.Start)
+	}
+	t.notifyOfFailure(r.record)
+	t.record(r.record)
+}
+
+// restoreBacklog gives a task its work back, after a destroy that destroyed nothing.
+func (t *Task) restoreBacklog(r *run) {
+	if r.setAside != nil && !r.record.Counts.Any() {
+		t.backlog = *r.setAside
+	}
+}
+
+func (t *Task) hold(r *run) {
+	r.record.Result = state.Held
+	reason, was := r.record.Error, t.memory.Hold
+	hold := &state.Hold{
+		Reason: reason, Since: t.now, Plan: r.outcome.Plan, Input: t.backlog.tried.All,
+		ReplaceTainted: t.memory.MayReplaceTainted(),
+	}
+	sameReason := was != nil && was.Reason.Code == reason.Code
+	samePlan := sameReason && planID(was.Plan) == planID(hold.Plan)
+	if sameReason {
+		hold.Since = was.Since
+	}
+	if samePlan {
+		hold.RejectedBy = was.RejectedBy
+	}
+	t.memory.Hold, t.memory.Approval = hold, nil
+	t.backlog.nextRetry = t.now.Add(holdPause(reason.Code, t.policy()))
+
+	// Whoever was told of a hold will see its newest plan, unless they have
+	// rejected it and stopped looking.
+	news := t.memory.Announced != notify.Held || !sameReason || !samePlan && was.RejectedBy != ""
+	if r.state == Rechecking && samePlan && !news {
+		t.saveMemory()
+		return
+	}
+	if news {
+		t.notify(notify.Held, r.record)
+	}
+	t.markOutOfStep(r.record)
+	t.record(r.record)
+}
+
+func (t *Task) fail(r *run) {
+	if t.backlog.retries.failing() {
+		t.backlog.nextRetry = t.now.Add(t.retryPause())
+	}
+	if r.state == Rechecking {
+		return // the hold stands until a recheck gets far enough to say otherwise
+	}
+	if r.gotPastHold() {
+		t.memory.Hold = nil
+	}
+	if r.calledOff && r.record.Error.Code == failure.Interrupted {
+		r.record.Result = state.Interrupted
+	} else {
+		r.record.Result = state.Failed
+		t.notifyOfFailure(r.record)
+	}
+	t.markOutOfStep(r.record)
+	t.record(r.record)
+}
+
+// gotPastHold reports whether a run that failed shows a hold to be out of date.
+// One that was kept from looking shows nothing, and must not erase a rejection.
+func (r *run) gotPastHold() bool {
+	code := r.record.Error.Code
+	keptFromLooking := code.IsOutage() || code == failure.ACLDenied || code == failure.SessionInvalidated ||
+		code == failure.LockHeld || code == failure.Interrupted
+	return r.stage == changing || r.stage == planning && !keptFromLooking
+}
+
+// spendGrant uses up an operator's approval, also one that a hold has carried over.
+func (t *Task) spendGrant() {
+	t.memory.Approval, t.onConflict = nil, nil
+	if hold := t.memory.Hold; hold != nil && hold.ReplaceTainted {
+		t.memory.Hold = new(*hold)
+		t.memory.Hold.ReplaceTainted = false
+	}
+}
+
+// record puts a run that has ended into the history.
+func (t *Task) record(record state.Run) {
+	t.recent = withRuns(t.recent, record)
+	t.emit(Save{Memory: t.memory, Run: &record})
+	t.emit(Ended{record})
+}
+
+func planID(plan *state.Plan) string {
+	if plan == nil {
+		return ""
+	}
+	return plan.ID
+}

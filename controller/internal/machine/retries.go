@@ -1,0 +1,123 @@
+package machine
+
+import (
+	"time"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
+
+const (
+	maxAttempts = 3 // in one run
+	// unknownPause is the first pause after a run has failed for no known reason.
+	unknownPause = 5 * time.Second
+	// heldPause is how often a hold whose cause can go away unseen is rechecked.
+	heldPause = 5 * time.Second
+)
+
+// retries is what has been learnt from the attempts since the last success.
+type retries struct {
+	since    time.Time // of the first failure
+	last     *failure.Error
+	stalled  int // failures in a row that got nothing new done
+	unknown  int // failures of the unknown class
+	pressure int // failures that less parallelism may cure
+
+	done       map[string]bool // addresses that some attempt has changed
+	progressed time.Time       // when that last grew
+	refreshed  bool            // some attempt got through its refresh
+	flakyReads int             // attempts whose refresh failed in part
+}
+
+func (r *retries) failing() bool { return r.last != nil }
+
+func (r *retries) failedWith(code failure.Code) bool { return r.last != nil && r.last.Code == code }
+
+// startCounting makes the next failure the first, as far as pauses and attempts go.
+func (r *retries) startCounting() { r.stalled, r.unknown = 0, 0 }
+
+func (r *retries) note(now time.Time, err *failure.Error, out Outcome, skippedRefresh bool) {
+	if r.last == nil {
+		r.since, r.done = now, map[string]bool{}
+	}
+	r.last = err
+	r.stalled++
+	for _, address := range out.Adopted {
+		r.noteDone(now, address)
+	}
+	for _, change := range out.Changes {
+		r.noteDone(now, change.Address)
+	}
+
+	r.refreshed = r.refreshed || out.Started && !skippedRefresh
+	if out.FlakyReads {
+		r.flakyReads++
+	}
+	switch {
+	case err.Code.Class() == failure.Held: // a hold is no failure, however often it is met
+		r.startCounting()
+	case err.Code.Class() == failure.Unknown:
+		r.unknown++
+	case err.Code == failure.RateLimited, err.Code == failure.EventualConsistency:
+		r.pressure++
+	}
+}
+
+func (r *retries) noteDone(now time.Time, address string) {
+	if !r.done[address] {
+		r.done[address], r.stalled, r.progressed = true, 1, now
+	}
+}
+
+// worthAnother reports whether the last failure is of a kind to try again within its run.
+func (r *retries) worthAnother(attempts int) bool {
+	class := r.last.Code.Class()
+	return attempts < maxAttempts && (class == failure.Transient || class == failure.Unknown && r.unknown < maxAttempts)
+}
+
+// exhausted reports whether -once should give up.
+func (r *retries) exhausted(now time.Time, policy config.Retry) bool {
+	class := r.last.Code.Class()
+	return class == failure.Permanent || class == failure.Held || r.unknown >= maxAttempts || now.Sub(r.since) >= policy.Timeout
+}
+
+// pause is the time until the next attempt.
+func (r *retries) pause(policy config.Retry, jitter func(time.Duration) time.Duration) time.Duration {
+	pause, doublings := policy.Min, r.stalled-1
+	switch class := r.last.Code.Class(); {
+	case class == failure.Permanent:
+		return policy.Max
+	case class == failure.Unknown && r.unknown >= maxAttempts:
+		pause, doublings = unknownPause, r.unknown-maxAttempts
+	}
+	for ; doublings > 0 && pause < policy.Max; doublings-- {
+		pause *= 2
+	}
+	// There is up to a quarter of jitter, and it never passes the maximum.
+	if pause >= policy.Max {
+		return policy.Max - jitter(policy.Max/4+1)
+	}
+	return min(pause+jitter(pause/4+1), policy.Max)
+}
+
+// holdPause is the time until a held task is rechecked, if its data stays as it is.
+func holdPause(code failure.Code, policy *config.Policy) time.Duration {
+	switch {
+	case code == failure.InputsUntrusted: // a mended ACL policy moves no index
+		return heldPause
+	case code == failure.StateConflict || code == failure.ResourceTainted: // an operator may have used Terraform
+		return min(2*heldPause, policy.Retry.Max)
+	case policy.Drift.Interval > 0:
+		return min(policy.Drift.Interval, max(policy.Retry.Max, time.Minute))
+	}
+	return max(policy.Retry.Max, time.Minute)
+}
+
+// parallelism halves Terraform's default of 10 for each repeat of throttling or
+// lag. Zero leaves the default.
+func (r *retries) parallelism() int {
+	if r.pressure < 2 {
+		return 0
+	}
+	return max(10>>min(r.pressure-1, 4), 1)
+}

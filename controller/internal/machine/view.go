@@ -1,0 +1,98 @@
+package machine
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+const (
+	// RecentRuns is how many runs a View has.
+	RecentRuns = 20
+	// WholeRuns is how many of those have more than their IDs and results.
+	WholeRuns = 5
+)
+
+// View is a task as others see it. It shares nothing that changes.
+type View struct {
+	State   State
+	Job     JobKind  // in progress
+	Waiting *Waiting // what the job of a run that is shown waits for
+	RunID   string   // of the run in progress, even if it is not shown
+
+	Current     *state.Run     // the run in progress
+	Recent      []state.Run    // finished runs, newest first
+	Error       *failure.Error // why the task is blind, failing or held
+	Hold        *state.Hold
+	Drift       *state.Plan // found and not repaired
+	NextRetry   time.Time
+	LastSuccess time.Time
+	OutOfStep   time.Time // since when the infrastructure may differ from Consul
+
+	definition *Definition
+	outage     *failure.Error
+}
+
+// InOutage reports whether Consul fails or refuses the task's queries.
+func (v View) InOutage() bool { return v.outage != nil }
+
+// View is the only source of a task's status.
+func (t *Task) View() View {
+	v := viewOf(t.memory, t.recent)
+	v.State, v.definition = t.state, t.current
+	if t.consul.outage != nil {
+		v.outage = t.consul.outage.cause
+	}
+
+	switch t.state {
+	case Blind:
+		v.Error = cmp.Or(v.outage, v.Error)
+	case Buffering:
+		v.OutOfStep = earliest(v.OutOfStep, t.backlog.buffer.first)
+	case Backoff:
+		v.NextRetry = t.backlog.nextRetry
+	}
+
+	if r := t.run; r != nil {
+		v.RunID, v.Job = r.record.ID, r.job
+		if r.state == Running {
+			v.Current, v.Waiting = new(r.record), r.waiting
+			v.Error, v.NextRetry = cmp.Or(r.lastError(), v.Error), r.resume
+		}
+	}
+	return v
+}
+
+// Stored is the view of a task from its records alone.
+func Stored(memory state.Memory, runs []state.Run) View {
+	v := viewOf(memory, withRuns(nil, runs...))
+	v.State = Standby
+	return v
+}
+
+func viewOf(memory state.Memory, recent []state.Run) View {
+	v := View{Recent: recent, Hold: memory.Hold, Drift: memory.Drift, LastSuccess: memory.LastSuccess, OutOfStep: memory.OutOfStep}
+	if len(recent) > 0 {
+		v.Error = recent[0].Error
+	}
+	// A failure that left a hold standing is the newer news.
+	if memory.Hold != nil && (len(recent) == 0 || recent[0].Result != state.Failed) {
+		v.Error = memory.Hold.Reason
+	}
+	return v
+}
+
+// withRuns adds finished runs to a copy of recent, which others may be reading.
+func withRuns(recent []state.Run, runs ...state.Run) []state.Run {
+	recent = slices.Concat(runs, recent)
+	slices.SortStableFunc(recent, func(a, b state.Run) int { return cmp.Compare(b.ID, a.ID) })
+	recent = slices.CompactFunc(recent, func(a, b state.Run) bool { return a.ID == b.ID })
+	recent = recent[:min(len(recent), RecentRuns)]
+	for i := WholeRuns; i < len(recent); i++ {
+		recent[i] = state.Run{ID: recent[i].ID, Result: recent[i].Result}
+	}
+	return recent
+}

@@ -1,0 +1,207 @@
+// Package taskset works out what each task is to be, from the configuration
+// files and from what the API has done. It has no clock, lock or I/O.
+//
+// There is one rule: what the API has done to a task stands until that task's
+// block in the files changes.
+package taskset
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Definition is what a task is to be. It never changes: a new one replaces it.
+type Definition struct {
+	Task       config.Task
+	Providers  []config.Provider // with their templates unresolved
+	InFile     bool
+	Overridden bool           // through the API
+	Broken     *failure.Error // why a stored task no longer fits the configuration
+}
+
+// SameWork reports whether the two would run alike, wherever they come from.
+func (d *Definition) SameWork(other *Definition) bool {
+	a, b := d.Task, other.Task
+	a.BlockDigest, b.BlockDigest = "", ""
+	return reflect.DeepEqual(a, b) && reflect.DeepEqual(d.Broken, other.Broken) && reflect.DeepEqual(d.Providers, other.Providers)
+}
+
+// Set is the tasks of one configuration. A change to one task costs the same
+// however many there are.
+type Set struct {
+	cfg         *config.Config
+	digest      string
+	files       map[string]config.Task
+	folders     map[string]string // the task of the files that works in each
+	overrides   map[string]state.Override
+	definitions map[string]*Definition
+}
+
+// New lays overrides over the files.
+func New(cfg *config.Config, overrides map[string]state.Override) *Set {
+	s := &Set{
+		cfg: cfg, digest: cfg.Digest(), files: map[string]config.Task{}, folders: map[string]string{},
+		overrides: map[string]state.Override{}, definitions: map[string]*Definition{},
+	}
+	for _, task := range cfg.Tasks {
+		s.files[task.Name], s.folders[task.WorkingDir] = task, task.Name
+		s.Drop(task.Name)
+	}
+	for _, o := range overrides {
+		s.Put(o)
+	}
+	return s
+}
+
+// Reloaded returns the same overrides over another configuration. It fails if
+// that would break a task of the API's, or pass the limit.
+func (s *Set) Reloaded(cfg *config.Config) (*Set, error) {
+	next := New(cfg, s.overrides)
+	for _, name := range next.Names() {
+		was, broken := s.definitions[name], next.definitions[name].Broken
+		if broken != nil && (was == nil || was.Broken == nil) {
+			return nil, errors.New(broken.Message)
+		}
+	}
+	if count := len(next.definitions); count > config.MaxTasks {
+		return nil, fmt.Errorf("there would be %d tasks, and the limit is %d", count, config.MaxTasks)
+	}
+	return next, nil
+}
+
+// Digest is that of the configuration.
+func (s *Set) Digest() string { return s.digest }
+
+// Names lists the tasks, sorted.
+func (s *Set) Names() []string { return slices.Sorted(maps.Keys(s.definitions)) }
+
+// Definition returns a task, or nil if there is none of that name.
+func (s *Set) Definition(name string) *Definition { return s.definitions[name] }
+
+// Override returns what the API has done to a task, which is empty if nothing.
+func (s *Set) Override(name string) state.Override { return s.overrides[name] }
+
+// Differences names the tasks whose overrides are not as in stored.
+func (s *Set) Differences(stored map[string]state.Override) (names []string) {
+	for name, o := range stored {
+		if !reflect.DeepEqual(o, s.overrides[name]) {
+			names = append(names, name)
+		}
+	}
+	for name := range s.overrides {
+		if _, kept := stored[name]; !kept {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// Put takes up an override.
+func (s *Set) Put(o state.Override) {
+	s.overrides[o.Name] = o
+	s.set(o.Name, s.define(o))
+}
+
+// Drop returns a task to what the files say.
+func (s *Set) Drop(name string) {
+	delete(s.overrides, name)
+	s.set(name, s.fromFile(name))
+}
+
+func (s *Set) set(name string, d *Definition) {
+	if d == nil {
+		delete(s.definitions, name)
+		return
+	}
+	d.Providers = s.cfg.ProvidersOf(d.Task)
+	s.definitions[name] = d
+}
+
+func (s *Set) fromFile(name string) *Definition {
+	task, inFile := s.files[name]
+	if !inFile {
+		return nil
+	}
+	return &Definition{Task: task, InFile: true}
+}
+
+// define returns what an override makes of its task, or nil if there is then no such task.
+func (s *Set) define(o state.Override) *Definition {
+	if !s.stands(o) {
+		return s.fromFile(o.Name)
+	}
+	if o.Deleted {
+		return nil
+	}
+	block, inFile := s.files[o.Name]
+	d := &Definition{Task: block, InFile: inFile, Overridden: true}
+	if o.Task != nil {
+		task, problem := s.cfg.DecodeTask(o.Task)
+		task.Name = o.Name
+		if inFile {
+			task.WorkingDir, task.BlockDigest = block.WorkingDir, block.BlockDigest
+		}
+		if other, taken := s.folders[task.WorkingDir]; problem == nil && taken && other != o.Name {
+			problem = fmt.Errorf("task %q already works in its folder", other)
+		}
+		d.Task = task
+		if problem != nil {
+			d.Broken = failure.New(failure.ModuleInvalid, "task %q, as set through the API, does not fit the configuration: %v", o.Name, problem).
+				Advise("Mend the configuration, or update or delete the task.")
+		}
+	}
+	if o.Enabled != nil {
+		d.Task.Enabled = *o.Enabled
+	}
+	return d
+}
+
+// stands reports whether an override still applies. One that was made while the
+// members' configurations differed stands for all of those.
+func (s *Set) stands(o state.Override) bool {
+	block := s.files[o.Name].BlockDigest
+	return o.BlockDigest == block || (block != "" || o.Task != nil) && slices.Contains(o.Configs, s.digest)
+}
+
+// Edited returns a task's override with a change made to it, and leaves the Set
+// as it is. configs has the digests of the members' configurations, if they differ.
+func (s *Set) Edited(name string, configs []string, change func(*state.Override)) (state.Override, error) {
+	o, known := s.overrides[name]
+	if !known || !s.stands(o) {
+		o = state.Override{Name: name}
+	}
+	o.BlockDigest, o.Configs = s.files[name].BlockDigest, configs
+	earlier := o.Task
+	change(&o)
+	if o.Deleted || bytes.Equal(o.Task, earlier) {
+		return o, nil
+	}
+	if broken := s.define(o).Broken; broken != nil {
+		return o, errors.New(broken.Message)
+	}
+	return o, nil
+}
+
+// Unsettled names the overrides that are to be dropped, and those that are to
+// be tied to this configuration alone, once every member has it.
+func (s *Set) Unsettled() (lapsed, shared []string) {
+	for name, o := range s.overrides {
+		switch {
+		case !s.stands(o):
+			lapsed = append(lapsed, name)
+		case len(o.Configs) > 0:
+			shared = append(shared, name)
+		}
+	}
+	slices.Sort(lapsed)
+	slices.Sort(shared)
+	return lapsed, shared
+}

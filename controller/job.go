@@ -1,0 +1,357 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/driver"
+	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/redact"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/internal/watch"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// lockPoll is how often a backend that has no way to wait for its lock is tried.
+const lockPoll = 2 * time.Second
+
+// job carries out one machine.Job, in a goroutine of its own.
+//
+// The context that its methods take bounds its waits, and ends when it is called
+// off. An apply that has begun, and whatever follows one, answer only to interrupt.
+type job struct {
+	machine.Job
+	ports            *ports
+	log              hclog.Logger
+	redactor         *redact.Redactor
+	interrupt, abort context.Context
+
+	claim      claim
+	watches    subscription
+	newData    <-chan struct{}
+	slot       *slot
+	output     *state.Output
+	tell       func(machine.Event) (unsaved error)
+	deleteTask func(ctx context.Context, name string) error
+
+	reading reading // the newest that can be trusted
+	result  machine.Finished
+}
+
+func (j *job) run(ctx context.Context) machine.Finished {
+	j.result.Err = j.redactor.Error(failure.From(j.work(ctx), failure.HostError))
+	j.result.Baseline = j.Baseline
+	if j.result.Err != nil || !j.HasSequel {
+		j.slot.free()
+	}
+	return j.result
+}
+
+func (j *job) work(ctx context.Context) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			err = panicked(j.log, p)
+		}
+	}()
+	switch j.Kind {
+	case machine.Hooks:
+		return j.runHooks(j.interrupt)
+	case machine.Remove:
+		return j.removeIfEmpty(j.interrupt)
+	case machine.DriftCheck:
+		return j.checkDrift(ctx)
+	}
+	return j.apply(ctx)
+}
+
+// apply is an Apply or a Destroy.
+func (j *job) apply(ctx context.Context) error {
+	if j.AwaitConsul > 0 {
+		j.ports.watches.AwaitService(ctx, j.AwaitConsul)
+	}
+	if err := j.read(ctx); err != nil {
+		return err
+	}
+	if j.Definition.Broken != nil {
+		return j.Definition.Broken
+	}
+
+	// A backend other than Consul is locked by Terraform, which can only be tried again.
+	deadline := time.Now().Add(j.Definition.Task.Lock.Timeout)
+	for {
+		err := j.applyUnderLock(ctx)
+		if failure.CodeOf(err) != failure.LockHeld || !time.Now().Before(deadline) {
+			return err
+		}
+		begun := time.Now()
+		j.waitForLock(failure.From(err, failure.LockHeld))
+		if !wait.Sleep(ctx, min(lockPoll, time.Until(deadline))) {
+			return err
+		}
+		j.result.LockWait += time.Since(begun)
+	}
+}
+
+func (j *job) applyUnderLock(ctx context.Context) error {
+	locked, err := j.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer locked.Unlock()
+
+	// The waits may have been long.
+	if err := j.read(ctx); err != nil {
+		return err
+	}
+	request, err := j.prepare(ctx)
+	if err != nil {
+		return err
+	}
+	outcome, err := locked.Apply(j.interrupt, request)
+	j.addOutcome(outcome)
+	if err == nil && request.Destroy && !j.HasSequel {
+		return j.remove(j.interrupt, locked)
+	}
+	return err
+}
+
+// lock takes a slot and the state's lock. It holds no slot while it waits for the lock.
+func (j *job) lock(ctx context.Context) (lockedState, error) {
+	if err := j.takeSlot(ctx); err != nil {
+		return nil, err
+	}
+	begun := time.Now()
+	locked, err := j.ports.terraform.Lock(ctx, j.Definition.Task, driver.LockOptions{
+		RunID: j.RunID, Operation: "OperationTypeApply", Waiting: j.waitForLock, Claim: j.claim.lock, Abort: j.abort,
+	})
+	if !j.slot.held {
+		j.result.LockWait += time.Since(begun)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := j.takeSlot(ctx); err != nil {
+		locked.Unlock()
+		return nil, err
+	}
+	return locked, nil
+}
+
+func (j *job) takeSlot(ctx context.Context) error {
+	return j.slot.take(ctx, func() { _ = j.tell(machine.Waiting{}) }) // a wait is not stored
+}
+
+func (j *job) waitForLock(why *failure.Error) {
+	j.slot.free()
+	_ = j.tell(machine.Waiting{Lock: j.redactor.Error(why)})
+}
+
+// read takes the newest data that can be trusted, waiting out a short outage.
+func (j *job) read(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, readLimit, errSlowRead)
+	defer cancel()
+	for {
+		reading, err := j.awaitAnswer(ctx)
+		if err != nil || j.reading != nil && digestsOf(reading) == digestsOf(j.reading) {
+			return err
+		}
+		j.result.Tried = digestsOf(reading)
+		if j.Kind == machine.Apply { // to a destroy, the data makes no difference
+			err = j.verify(ctx, reading)
+		}
+		if err == nil {
+			j.reading = reading
+		}
+		if !errors.Is(err, watch.ErrStale) {
+			return err
+		}
+	}
+}
+
+func (j *job) awaitAnswer(ctx context.Context) (reading, error) {
+	for {
+		reading, err := j.watches.Read()
+		if !errors.Is(err, watch.ErrPending) && !consul.Outage(err) {
+			return reading, err
+		}
+		select {
+		case <-j.newData:
+		case <-ctx.Done():
+			if consul.Outage(err) && errors.Is(context.Cause(ctx), errSlowRead) {
+				return nil, err // it says more
+			}
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// verify returns watch.ErrStale if Consul turns out to have newer data.
+func (j *job) verify(ctx context.Context, reading reading) error {
+	digests := digestsOf(reading)
+	if by, accepted := j.Accepts(digests.All); accepted {
+		j.result.ApprovedBy = by
+		summary := reading.Summary()
+		j.Baseline.Sources, j.Baseline.Indexes, j.Baseline.Rewind = summary.Sources, summary.Indexes, nil
+	}
+	if j.Reread {
+		reading.Refresh(ctx)
+		if fresh, err := j.watches.Read(); err != nil || digestsOf(fresh) != digests {
+			return watch.ErrStale
+		}
+	}
+	if err := reading.Verify(ctx, &j.Baseline); err != nil {
+		return err
+	}
+	j.watches.Trust()
+	return nil
+}
+
+// prepare builds the driver's request, and is the last point at which the job can be called off.
+func (j *job) prepare(ctx context.Context) (driver.Request, error) {
+	data, err := j.reading.Snapshot()
+	if err != nil {
+		return driver.Request{}, err
+	}
+	request, err := j.request(ctx, data)
+	if err != nil {
+		return request, err
+	}
+	digest, recovery := digestsOf(j.reading).All, j.Recovery()
+	deltas, expected := j.Changes(data, digest)
+	request.InputDigest, request.ExpectedChanges = digest, expected
+	request.Destroy, request.SkipRefresh, request.Parallelism = j.Kind == machine.Destroy, j.SkipsRefresh(time.Now(), digest), j.Parallelism
+	request.State, request.ReplaceTainted = recovery.State, recovery.ReplaceTainted
+	request.Review = j.reviewer()
+	request.Applying = func() { _ = j.tell(machine.Changing{}) }
+
+	_ = j.tell(machine.Prepared{Digest: digest, Deltas: deltas, SkipRefresh: request.SkipRefresh})
+	if ctx.Err() != nil {
+		return request, context.Cause(ctx)
+	}
+	j.result.Snapshot, j.result.Summary = &data, j.reading.Summary()
+	j.result.ApprovedBy = cmp.Or(recovery.By, j.result.ApprovedBy)
+	return request, nil
+}
+
+// request has what every plan and apply needs.
+func (j *job) request(ctx context.Context, data snapshot.Snapshot) (driver.Request, error) {
+	providers, err := j.ports.resolve(ctx, j.Definition.Providers)
+	return driver.Request{
+		Input:  driver.Input{Task: j.Definition.Task, Providers: providers, Snapshot: data},
+		Output: j.output, Recovered: j.recovered,
+	}, err
+}
+
+// reviewer returns the judge of the job's plan, or nil if it needs none.
+func (j *job) reviewer() func(*state.Plan) error {
+	var population machine.Population
+	population.Instances, population.Watched = j.reading.Instances()
+	if !j.NeedsReview(population) {
+		return nil
+	}
+	return func(plan *state.Plan) error {
+		approvedBy, held := j.Review(plan, population)
+		if held != nil {
+			return held
+		}
+		j.result.ApprovedBy = cmp.Or(approvedBy, j.result.ApprovedBy)
+		return nil
+	}
+}
+
+// recovered puts on record a run that died, which the driver has found.
+func (j *job) recovered(dead state.Run) error {
+	if _, err := j.claim.store.Run(j.interrupt, dead.Task, dead.ID); err == nil && len(dead.InDoubt) == 0 {
+		return nil // it did end; only the last line of its journal was lost
+	}
+	return j.tell(machine.Recovered{Run: dead})
+}
+
+// addOutcome keeps what earlier tries found, which met the backend's lock and changed nothing.
+func (j *job) addOutcome(out driver.Outcome) {
+	earlier := j.result.Outcome
+	j.result.Outcome = machine.Outcome{
+		Counts: out.Counts, Changes: out.Changes, Checkpoint: out.Checkpoint, Plan: out.Plan, Started: out.Started, FlakyReads: out.FlakyReads,
+		Adopted: slices.Concat(earlier.Adopted, out.Adopted), InDoubt: slices.Concat(earlier.InDoubt, out.InDoubt), Engine: earlier.Engine + out.Engine,
+	}
+}
+
+// runHooks comes after the unlock, so that a command may use `lockstep terraform`.
+func (j *job) runHooks(ctx context.Context) error {
+	providers, err := j.ports.resolve(ctx, j.Definition.Providers)
+	if err != nil {
+		return err
+	}
+	output := j.redactor.Writer(j.output)
+	defer output.Close()
+	return j.ports.afterApply(ctx, j.Definition.Task, providers, j.HooksFor, output)
+}
+
+// removeIfEmpty ends a destroy that let go of the lock for its hooks.
+func (j *job) removeIfEmpty(ctx context.Context) error {
+	locked, err := j.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer locked.Unlock()
+	request, err := j.request(ctx, *j.Previous)
+	if err != nil {
+		return err
+	}
+	// This reads the state afresh, so that Remove refuses one that has gained a resource.
+	request.Destroy, request.SkipRefresh = true, true
+	if _, err := locked.Plan(ctx, request); err != nil {
+		return err
+	}
+	return j.remove(ctx, locked)
+}
+
+func (j *job) remove(ctx context.Context, locked lockedState) error {
+	if err := locked.Remove(ctx); err != nil {
+		return err
+	}
+	return j.deleteTask(context.WithoutCancel(ctx), j.Definition.Task.Name)
+}
+
+// checkDrift waits for nothing: it only borrows a slot, and tries the lock once.
+func (j *job) checkDrift(ctx context.Context) error {
+	ctx, yield := context.WithCancel(ctx)
+	defer yield()
+	if !j.slot.borrow(yield) {
+		return machine.ErrYielded
+	}
+	plan, err := j.planPrevious(ctx)
+	if ctx.Err() != nil {
+		return machine.ErrYielded
+	}
+	if err == nil {
+		j.result.Outcome.Plan = plan
+		fmt.Fprint(j.output, plan.Text)
+	}
+	return err
+}
+
+func (j *job) planPrevious(ctx context.Context) (*state.Plan, error) {
+	request, err := j.request(ctx, *j.Previous)
+	if err != nil {
+		return nil, err
+	}
+	request.Task.Lock.Timeout = 0
+	locked, err := j.ports.terraform.Lock(ctx, request.Task, driver.LockOptions{
+		RunID: j.RunID, Operation: "OperationTypePlan", Claim: j.claim.lock, Abort: j.abort,
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer locked.Unlock()
+	return locked.Plan(ctx, request)
+}

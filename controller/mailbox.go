@@ -1,0 +1,197 @@
+package controller
+
+import (
+	"context"
+	"sync"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
+	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// maxRequests bounds what may wait for one task.
+const maxRequests = 100
+
+// mailbox is all that a task's worker shares with other goroutines: what they
+// tell it, and what it shows them. Nobody ever waits for the worker here.
+type mailbox struct {
+	name   string
+	owners ownership
+	woken  chan struct{} // there is something to look at
+
+	mu       sync.Mutex
+	shown    *taskset.Definition // the newest; it stays while the task is being deleted
+	defined  machine.Defined
+	onDelete context.CancelFunc
+
+	letters []letter
+	tickets map[machine.RequestID]chan result // of the requests that have no answer yet
+	lastID  machine.RequestID
+	closed  error           // the answer to any request; nil while they are accepted
+	leaving <-chan struct{} // closed once no further run will start here
+
+	view   machine.View
+	output *state.Output // of view.Current
+}
+
+// letter is an event on its way to the machine.
+type letter struct {
+	event machine.Event
+	heard chan<- error // if set, is told when the event has had its effects, and whether they were saved
+}
+
+func newMailbox(name string, owners ownership) *mailbox {
+	return &mailbox{
+		name: name, owners: owners, woken: make(chan struct{}, 1), tickets: map[machine.RequestID]chan result{},
+		view: machine.View{State: machine.Standby},
+	}
+}
+
+func (m *mailbox) wake() { wait.Wake(m.woken) }
+
+// define takes a new definition, and work, which is the same for the machine.
+// Both are nil for a task that is gone. One that would run alike is only shown.
+func (m *mailbox) define(d *taskset.Definition, work machine.Defined) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	unchanged := d != nil && m.defined.Definition != nil && (d == m.shown || d.SameWork(m.shown))
+	if d != nil {
+		m.shown = d
+	} else if m.onDelete != nil {
+		m.onDelete()
+	}
+	if !unchanged {
+		m.defined = work
+		m.wake()
+	}
+}
+
+func (m *mailbox) latest() machine.Defined {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.defined
+}
+
+func (m *mailbox) deleted() bool { return m.latest().Definition == nil }
+
+// untilDeleted returns a context that also ends when the task is deleted. Only
+// the latest such context does.
+func (m *mailbox) untilDeleted(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.onDelete = cancel
+	if m.defined.Definition == nil {
+		cancel()
+	}
+	return ctx, cancel
+}
+
+func (m *mailbox) post(l letter) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.letters = append(m.letters, l)
+	m.wake()
+}
+
+// take empties the mailbox. The definition is to be heard before the letters.
+func (m *mailbox) take() (machine.Defined, []letter) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	letters := m.letters
+	m.letters = nil
+	return m.defined, letters
+}
+
+// ask accepts a request, or says why not.
+func (m *mailbox) ask(request machine.Request) (Ticket, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch {
+	case m.defined.Definition == nil:
+		return Ticket{}, errBeingDeleted(m.name)
+	case m.remote():
+		return Ticket{}, ErrMoved
+	case m.closed != nil:
+		return Ticket{}, m.closed
+	}
+	request, err := m.view.Admit(m.defined.Definition, request)
+	if err != nil {
+		return Ticket{}, err
+	}
+	if len(m.tickets) >= maxRequests {
+		return Ticket{}, machine.Refuse("%d requests are already waiting for task %q", maxRequests, m.name)
+	}
+
+	m.lastID++
+	request.ID = m.lastID
+	done := make(chan result, 1)
+	m.tickets[request.ID] = done
+	m.letters = append(m.letters, letter{event: machine.Asked{Request: request}})
+	m.wake()
+	select {
+	case <-m.leaving:
+		return Ticket{done: done, Doomed: request.Kind == machine.AskDestroy}, nil
+	default:
+		return Ticket{done: done}, nil
+	}
+}
+
+func (m *mailbox) answer(id machine.RequestID, r result) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.tickets[id] <- r
+	delete(m.tickets, id)
+}
+
+// openUntil accepts requests for an owner that starts no run once leaving is closed.
+func (m *mailbox) openUntil(leaving <-chan struct{}) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.closed, m.leaving = nil, leaving
+}
+
+// close refuses further requests.
+func (m *mailbox) close() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.closed = m.owners.elsewhere()
+}
+
+// abandon closes the mailbox, and answers every request that no machine will.
+func (m *mailbox) abandon(err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.closed, m.letters = err, nil
+	for _, done := range m.tickets {
+		done <- result{err: err}
+	}
+	clear(m.tickets)
+}
+
+func (m *mailbox) show(view machine.View, output *state.Output) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.view, m.output = view, output
+}
+
+func (m *mailbox) remote() bool { return m.view.State == machine.Standby && m.owners.shared() }
+
+func (m *mailbox) status() Status {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	status := statusOf(m.shown, m.view)
+	status.Remote = m.remote()
+	return status
+}
+
+// liveOutput returns the output of a run, if that is the one in progress.
+func (m *mailbox) liveOutput(runID string) *state.Output {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if current := m.view.Current; current == nil || current.ID != runID {
+		return nil
+	}
+	return m.output
+}

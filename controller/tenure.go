@@ -1,0 +1,188 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/watch"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// handOverLimit bounds all that an owner reads and writes as it leaves a task.
+const handOverLimit = 5 * time.Second
+
+// tenure is one stretch of owning a task, with one machine. It turns what
+// happens into events, and decides nothing. Only the worker's goroutine uses it.
+type tenure struct {
+	controller *Controller
+	mailbox    *mailbox
+	log        hclog.Logger
+	claim      claim
+	task       *machine.Task
+	report     *Report // set in -once
+
+	definition *machine.Definition // the last that the machine has heard of
+	saving     context.Context     // for writes to the store, which a stop does not call off
+	watches    subscription        // nil while the machine wants none
+	newData    chan struct{}       // wakes a job that waits for Consul
+
+	outputRun string // the run that output belongs to
+	output    *state.Output
+	slot      slot
+	callOff   context.CancelCauseFunc // of the latest job
+	jobs      sync.WaitGroup
+	ended     chan struct{} // closed when nobody hears a job any more
+}
+
+func newTenure(w *worker, claim claim, options machine.Options) *tenure {
+	return &tenure{
+		controller: w.controller, mailbox: w.mailbox, log: w.log, claim: claim, task: machine.New(options),
+		saving: context.WithoutCancel(claim.ctx), newData: make(chan struct{}, 1), output: &state.Output{},
+		slot: slot{of: w.controller.slots}, callOff: func(error) {}, ended: make(chan struct{}),
+	}
+}
+
+// run returns nil once the task has been handed over.
+func (t *tenure) run() (err *failure.Error) {
+	defer t.close()
+	defer func() {
+		if p := recover(); p != nil {
+			err = panicked(t.log, p)
+		}
+	}()
+	if err := t.takeOver(); err != nil {
+		return err
+	}
+	for leave := t.claim.ctx.Done(); t.task.State() != machine.Leaving; {
+		select {
+		case <-leave:
+			leave = nil
+		case <-t.mailbox.woken:
+		case <-timerFor(t.task.Deadline()):
+		}
+		t.look()
+	}
+	t.handOver()
+	return nil
+}
+
+func timerFor(deadline time.Time) <-chan time.Time {
+	if deadline.IsZero() {
+		return nil
+	}
+	return time.After(time.Until(deadline))
+}
+
+// panicked makes a bug the failure of one task.
+func panicked(log hclog.Logger, value any) *failure.Error {
+	log.Error("a bug in Lockstep has stopped this task's work", "error", value, "stack", string(debug.Stack()))
+	return failure.New(failure.HostError, "Lockstep has a bug, whose details are in the daemon's log").
+		Advise("The task is retried. Please report the bug, with that part of the log.")
+}
+
+// takeOver reads what the task's last owner left, and then accepts requests.
+func (t *tenure) takeOver() *failure.Error {
+	ctx, name := t.claim.ctx, t.mailbox.name
+	var owned machine.Owned
+	// The last owner may have destroyed the task, which must not be built again.
+	err := t.controller.CatchUp(ctx, name)
+	if err == nil {
+		owned.Memory, err = t.claim.store.Memory(ctx, name)
+	}
+	if err == nil {
+		owned.Runs, err = t.claim.store.Runs(ctx, name, machine.RecentRuns)
+	}
+	if err != nil && ctx.Err() == nil && !t.mailbox.deleted() {
+		return t.masked(err).With("the task's records can't be read")
+	}
+
+	t.hearDefinition(t.mailbox.latest())
+	if err == nil {
+		t.mailbox.openUntil(ctx.Done())
+		t.step(owned)
+	} else {
+		t.step(machine.Leave{Cause: machine.ErrStopped})
+	}
+	t.mailbox.wake()
+	return nil
+}
+
+// look tells the machine all that has happened. The order matters: a task
+// starts nothing under a claim, a definition or data that is already out of date.
+func (t *tenure) look() {
+	defined, letters := t.mailbox.take()
+	if cause := context.Cause(t.claim.ctx); cause != nil {
+		t.step(machine.Leave{Cause: failure.From(cause, failure.Interrupted)})
+	}
+	t.hearDefinition(defined)
+	t.step(t.observe())
+	t.hear(letters)
+}
+
+func (t *tenure) hearDefinition(defined machine.Defined) {
+	if defined.Definition != t.definition {
+		t.definition = defined.Definition
+		t.step(defined)
+	}
+}
+
+func (t *tenure) hear(letters []letter) {
+	for _, letter := range letters {
+		err := t.step(letter.event)
+		if letter.heard != nil {
+			letter.heard <- err
+		}
+	}
+}
+
+func (t *tenure) observe() machine.Event {
+	if t.watches == nil {
+		return machine.Tick{}
+	}
+	reading, err := t.watches.Read()
+	switch {
+	case errors.Is(err, watch.ErrPending):
+		return machine.Observed{}
+	case err != nil:
+		return machine.Observed{Err: t.controller.o.Redactor.Error(failure.From(err, failure.ConsulUnreachable))}
+	}
+	return machine.Observed{Digests: digestsOf(reading), Summary: reading.Summary()}
+}
+
+// handOver leaves the task to its next owner, or to the daemon's next start.
+func (t *tenure) handOver() {
+	ctx, cancel := context.WithTimeout(t.saving, handOverLimit)
+	defer cancel()
+	t.saving = ctx
+	t.mailbox.close()
+	_ = t.controller.CatchUp(ctx, t.mailbox.name) // or else what is known here will do
+
+	defined, letters := t.mailbox.take()
+	t.hearDefinition(defined)
+	t.hear(letters)
+	t.step(machine.HandOver{
+		Deleted: defined.Definition == nil && t.controller.definitions.deletedForGood(t.mailbox.name, t.mailbox.status().Origin),
+		Answer:  t.controller.owners.elsewhere(),
+	})
+}
+
+// close waits for a job only after a panic: otherwise there is none by now.
+func (t *tenure) close() {
+	t.callOff(machine.ErrStopped)
+	close(t.ended)
+	t.jobs.Wait()
+	t.slot.free()
+	t.watch(nil)
+	t.output.Close()
+}
+
+func (t *tenure) masked(err error) *failure.Error {
+	return t.controller.o.Redactor.Error(failure.From(err, failure.HostError))
+}
