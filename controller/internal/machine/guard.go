@@ -40,10 +40,10 @@ func (j *Job) Review(plan *state.Plan, p Population) (approvedBy string, held *f
 	case j.grant != nil && j.grant.Plan != "" && j.grant.Plan == plan.ID:
 		return j.grant.By, nil
 	}
-	return "", judge(j.guard(p), plan, p.Instances)
+	return "", checkGuard(j.guard(p), plan, p.Instances)
 }
 
-func judge(guard config.Guard, plan *state.Plan, instances int) *failure.Error {
+func checkGuard(guard config.Guard, plan *state.Plan, instances int) *failure.Error {
 	if !plan.Counts.Any() {
 		return nil
 	}

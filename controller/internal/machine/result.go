@@ -59,6 +59,8 @@ func (t *Task) failToDestroy(r *run) {
 	t.restoreBacklog(r)
 	if r.record.Counts.Any() {
 		t.memory.OutOfStep = earliest(t.memory.OutOfStep, r.record.Start)
+		// A hold, and the input that a drift check would restore, are about what no longer stands.
+		t.memory.Hold, t.memory.Drift, t.applied, t.nextDrift = nil, nil, nil, never
 	}
 	t.notifyOfFailure(r.record)
 	t.record(r.record)
@@ -130,6 +132,10 @@ func (r *run) gotPastHold() bool {
 	keptFromLooking := code.IsOutage() || code == failure.ACLDenied || code == failure.SessionInvalidated ||
 		code == failure.LockHeld || code == failure.Interrupted
 	return r.stage == changing || r.stage == planning && !keptFromLooking
+}
+
+func (t *Task) hasGrant() bool {
+	return t.memory.Approval != nil || t.memory.MayReplaceTainted() || t.onConflict != nil
 }
 
 // spendGrant uses up an operator's approval, also one that a hold has carried over.

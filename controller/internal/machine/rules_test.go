@@ -101,7 +101,7 @@ func TestGuardsTripOnlyPastTheirLimits(t *testing.T) {
 		{config.Guard{RequireApproval: true}, destroyTwo, failure.ApprovalRequired},
 		{config.Guard{MinInstances: 4, RequireApproval: true}, &state.Plan{}, ""},
 	} {
-		if got := failure.CodeOf(judge(c.guard, c.plan, 3)); got != c.want {
+		if got := failure.CodeOf(checkGuard(c.guard, c.plan, 3)); got != c.want {
 			t.Errorf("case %d: got %q, want %q", i, got, c.want)
 		}
 	}

@@ -197,8 +197,9 @@ func (t *Task) noteOutcome(r *run, f Finished) {
 	r.record.ApprovedBy = cmp.Or(f.ApprovedBy, r.record.ApprovedBy)
 	t.backlog.tried = cmp.Or(f.Tried, t.backlog.tried)
 	t.memory.Applied = f.Baseline
-	if f.Outcome.Started {
+	if f.Outcome.Started && t.hasGrant() {
 		t.spendGrant()
+		t.saveMemory() // or a kill before the run's end would bring it back
 	}
 
 	switch {

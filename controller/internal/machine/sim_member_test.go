@@ -1,0 +1,397 @@
+package machine
+
+import (
+	"fmt"
+	"math/bits"
+	"strconv"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+const (
+	// lockDelay keeps a lost claim from others, while its Terraform is stopped.
+	lockDelay = 15 * time.Second
+	// longestStep is the most that one stage of a job takes.
+	longestStep = 4 * time.Second
+)
+
+var (
+	errMoving      = failure.New(failure.Interrupted, "the task is moving")
+	errSessionLost = failure.New(failure.SessionInvalidated, "the session is gone")
+	errUntrusted   = failure.New(failure.InputsUntrusted, "ACLs may be hiding some")
+	errConflict    = failure.New(failure.StateConflict, "the state is gone")
+	errLocked      = failure.New(failure.LockHeld, "a person has it")
+	errHook        = failure.New(failure.AfterApplyFailed, "the commit failed")
+	faults         = []*failure.Error{
+		failure.New(failure.ProviderUnreachable, "passing"), failure.New(failure.RateLimited, "passing"),
+		failure.New(failure.EventualConsistency, "passing"), failure.New(failure.ApplyFailed, "unknown"),
+		failure.New(failure.ProviderAuth, "lasting"), errDenied,
+	}
+)
+
+// member is a daemon, with a stand-in for its worker.
+type member struct {
+	sim  *simulation
+	name string
+
+	task     *Task // nil unless it has the task, or is still letting go of it
+	heard    *Definition
+	watching bool
+	seen     pool
+	job      *simJob
+}
+
+func (m *member) hasClaim() bool { return m.sim.owner == m }
+
+// soon does something a moment later, unless this tenure is over by then.
+func (m *member) soon(do func()) {
+	task := m.task
+	m.sim.after(m.sim.upTo(200*time.Millisecond), func() {
+		if m.task == task {
+			do()
+		}
+	})
+}
+
+func (m *member) takeOver() {
+	s := m.sim
+	m.heard, m.watching = nil, false
+	m.task = New(Options{
+		Name: "web", Member: m.name, Jitter: s.upTo,
+		NewRunID: func() string { return strconv.Itoa(1_000_000 + s.nextID()) },
+	})
+	s.judge.tookOver()
+	m.hearDefinition()
+	m.step(Owned{Memory: s.memory})
+}
+
+func (m *member) hearDefinition() {
+	if d := m.sim.definition; d != m.heard {
+		m.heard = d
+		m.step(Defined{Definition: d, Buffered: m.sim.oneIn(2)})
+	}
+}
+
+// look tells the machine what the real worker would, in the same order.
+func (m *member) look(e Event) {
+	m.hearDefinition()
+	if m.watching {
+		m.step(m.observe())
+	}
+	if _, onlyTime := e.(Tick); !onlyTime || !m.watching {
+		m.step(e)
+	}
+}
+
+func (m *member) observe() Observed {
+	if m.sim.outage != nil {
+		return Observed{Err: m.sim.outage}
+	}
+	var digests Digests
+	m.seen, digests = m.sim.read()
+	return Observed{Digests: digests}
+}
+
+func (s *simulation) read() (visible pool, digests Digests) {
+	visible = s.registered &^ s.hidden
+	return visible, Digests{All: strconv.Itoa(int(visible) + 16*s.input), Trigger: strconv.Itoa(int(visible))}
+}
+
+func (m *member) step(e Event) {
+	s := m.sim
+	if _, ends := e.(Finished); ends {
+		m.job = nil
+	}
+	before, wasLeaving := m.task.memory, m.task.State() == Leaving
+	effects := m.task.Step(s.now, e)
+	if s.bug != nil {
+		effects = s.bug(m.task, before, effects)
+	}
+	if s.trace != nil {
+		s.note(m.name, fmt.Sprintf("%s -> %s%s", describe(e), m.task.State(), describeAll(effects)))
+	}
+	for _, effect := range effects {
+		m.perform(effect)
+	}
+	s.judge.stepped(m, e, before, effects)
+	if m.task.State() == Leaving && !wasLeaving {
+		m.soon(m.handOver)
+	}
+}
+
+func (m *member) perform(effect Effect) {
+	s := m.sim
+	switch e := effect.(type) {
+	case Watch:
+		m.watching = true
+		m.soon(func() { m.look(Tick{}) })
+	case Unwatch:
+		m.watching = false
+	case Start:
+		s.judge.started(m, e.Job)
+		m.job = &simJob{Job: e.Job, member: m}
+		m.job.then(m.job.begin)
+	case CallOff:
+		m.job.calledOff = e.Cause
+	case Save:
+		if m.hasClaim() {
+			s.memory = e.Memory
+		}
+	case Forget:
+		if m.hasClaim() {
+			s.memory = state.Memory{}
+		}
+	case Reply:
+		s.judge.answered(m, e)
+	}
+}
+
+func (m *member) ask(request Request) {
+	s := m.sim
+	m.hearDefinition()
+	if m.heard == nil {
+		return
+	}
+	id := s.nextID()
+	request.ID, request.By = RequestID(id), strconv.Itoa(id)
+	view := m.task.View()
+	if admitted, err := view.Admit(m.heard, request); err == nil {
+		s.judge.asked(m, request, view.Hold)
+		m.look(Asked{admitted})
+	}
+}
+
+func (m *member) leave(cause *failure.Error) { m.step(Leave{cause}) }
+
+func (m *member) handOver() {
+	m.hearDefinition()
+	m.step(HandOver{Deleted: m.heard == nil, Answer: errMoving})
+	m.sim.judge.handedOver(m)
+	m.task = nil
+	if m.hasClaim() {
+		m.sim.owner = nil
+	}
+	m.sim.offer()
+}
+
+func (m *member) loseClaim() {
+	s := m.sim
+	if len(s.members) > 1 {
+		s.owner, s.claimable, s.assigned = nil, s.now.Add(lockDelay), pick(s, s.members...)
+		m.leave(errSessionLost)
+		s.offer()
+	}
+}
+
+func (m *member) kill() {
+	s := m.sim
+	s.judge.killed(m)
+	m.task, m.job = nil, nil
+	s.owner, s.claimable = nil, s.now.Add(lockDelay)
+	s.offer()
+}
+
+// simJob goes through the stages of a real job, and takes time between them.
+type simJob struct {
+	Job
+	member    *member
+	calledOff *failure.Error
+	data      pool
+	digest    string
+	result    Finished
+}
+
+// then takes the job to its next stage, unless its daemon dies or loses the task first.
+func (j *simJob) then(stage func()) {
+	m := j.member
+	m.sim.after(m.sim.upTo(pick(m.sim, 50*time.Millisecond, longestStep/4, longestStep)), func() {
+		switch {
+		case m.job != j:
+		case !m.hasClaim() && j.Kind != Hooks:
+			j.finish(errSessionLost)
+		default:
+			stage()
+		}
+	})
+}
+
+func (j *simJob) finish(err *failure.Error) {
+	j.result.Err, j.result.Baseline = err, j.Baseline
+	j.member.sim.judge.finished(j)
+	j.member.look(j.result)
+}
+
+// fault is a failure now and then, for as long as the world is flaky.
+func (j *simJob) fault(choices ...*failure.Error) *failure.Error {
+	if s := j.member.sim; s.flaky && s.oneIn(5) {
+		return pick(s, choices...)
+	}
+	return nil
+}
+
+func (j *simJob) begin() {
+	s := j.member.sim
+	switch j.Kind {
+	case Hooks:
+		j.finish(j.fault(errHook))
+	case Remove:
+		j.remove()
+	case DriftCheck:
+		j.checkDrift()
+	default:
+		if j.fault(errLocked) != nil {
+			j.member.look(Waiting{Lock: errLocked})
+			j.then(pick(s, j.prepare, func() { j.finish(errLocked) }))
+		} else {
+			j.prepare()
+		}
+	}
+}
+
+func (j *simJob) prepare() {
+	s := j.member.sim
+	if s.outage != nil {
+		j.finish(s.outage)
+		return
+	}
+	j.data, j.result.Tried = s.read()
+	j.digest = j.result.Tried.All
+	by, accepted := j.Accepts(j.digest)
+	if j.Kind == Apply && s.wouldDestroyHidden() && !accepted {
+		j.finish(errUntrusted)
+		return
+	}
+	j.result.ApprovedBy = by
+
+	j.member.look(Prepared{Digest: j.digest, SkipRefresh: j.SkipsRefresh(s.now, j.digest)})
+	if j.calledOff != nil {
+		j.finish(j.calledOff)
+		return
+	}
+	s.judge.beganTerraform(j)
+	j.result.Snapshot, j.result.Summary = &inputs[j.data], snapshot.Summary{Digest: j.digest}
+	if j.Kind == Destroy {
+		j.data = 0
+	}
+	j.then(j.plan)
+}
+
+// inputs stands for each pool's snapshot, by its address.
+var inputs [everyInstance + 1]snapshot.Snapshot
+
+func (s *simulation) wouldDestroyHidden() bool { return s.registered&s.hidden&s.device != 0 }
+
+func planFor(device, wanted pool) *state.Plan {
+	add, destroy := wanted&^device, device&^wanted
+	return &state.Plan{
+		ID:     strconv.Itoa(int(add)<<4 | int(destroy)),
+		Counts: state.Counts{Add: bits.OnesCount8(uint8(add)), Destroy: bits.OnesCount8(uint8(destroy))},
+	}
+}
+
+func (j *simJob) plan() {
+	s := j.member.sim
+	if recovery := j.Recovery(); s.conflict && recovery.State == "" {
+		j.finish(errConflict)
+		return
+	} else if s.conflict {
+		s.judge.settledConflict(recovery.By)
+		s.conflict = false
+	}
+	if err := j.fault(faults...); err != nil {
+		j.finish(err)
+		return
+	}
+
+	plan, population := planFor(s.device, j.data), Population{Instances: bits.OnesCount8(uint8(j.data)), Watched: true}
+	var approvedBy string
+	if j.NeedsReview(population) {
+		var held *failure.Error
+		if approvedBy, held = j.Review(plan, population); held != nil {
+			j.result.Outcome.Plan = plan
+			j.finish(held)
+			return
+		}
+	}
+	s.judge.aboutToChange(j, plan, approvedBy)
+	j.member.look(Changing{})
+	j.change()
+}
+
+// change acts on the device at once, in full or in part, and reports that later.
+func (j *simJob) change() {
+	s := j.member.sim
+	err, reached := j.fault(faults...), j.data
+	if err != nil {
+		done := s.somePool()
+		reached = j.data&done | s.device&^done
+	}
+	j.result.Outcome = Outcome{Started: s.device != j.data, Counts: planFor(s.device, reached).Counts}
+	s.judge.changed(j, reached)
+	s.device = reached
+	j.then(func() {
+		if err == nil && j.Kind == Destroy && !j.HasSequel {
+			j.remove()
+		} else {
+			j.finish(err)
+		}
+	})
+}
+
+func (j *simJob) remove() {
+	err := j.fault(errUnreachable)
+	if err == nil {
+		j.member.sim.delete()
+	}
+	j.finish(err)
+}
+
+func (j *simJob) checkDrift() {
+	s := j.member.sim
+	err := j.fault(faults...)
+	switch {
+	case j.calledOff != nil:
+		err = ErrYielded
+	case s.conflict:
+		err = errConflict
+	case err == nil:
+		for applied := range inputs {
+			if j.Previous == &inputs[applied] {
+				j.result.Outcome.Plan = planFor(s.device, pool(applied))
+			}
+		}
+	}
+	j.finish(err)
+}
+
+func describe(e any) string {
+	switch e := e.(type) {
+	case Observed:
+		return fmt.Sprint("Observed ", e.Digests, e.Err)
+	case Defined:
+		return fmt.Sprint("Defined exists=", e.Definition != nil, " enabled=", e.Definition != nil && e.Definition.Task.Enabled)
+	case Asked:
+		return fmt.Sprint("Asked ", e.Request.ID, " ", e.Request.Kind, " ", e.Request.Plan)
+	case Finished:
+		return fmt.Sprint("Finished ", e.Outcome.Counts, " ", e.Err)
+	case Start:
+		return "Start " + string(e.Job.Kind)
+	case Reply:
+		return fmt.Sprint("Reply ", e.To, " ", e.Run.Result, " ", e.Err)
+	case Notify:
+		return "Notify " + e.Event.Kind
+	case Ended:
+		return fmt.Sprint("Ended ", e.Run.Trigger.Kind, " ", e.Run.Result)
+	}
+	return fmt.Sprintf("%T", e)[len("machine."):]
+}
+
+func describeAll(effects []Effect) (text string) {
+	for _, effect := range effects {
+		text += "; " + describe(effect)
+	}
+	return text
+}
