@@ -75,7 +75,7 @@ func (t *Task) newJob(r *run) Job {
 	case Hooks:
 		job.HooksFor = *t.memory.HooksDue
 	case Remove:
-		job.Previous = r.input
+		job.Previous = r.destroyed
 	}
 	return job
 }

@@ -172,6 +172,10 @@ func (t *Task) jobsOf(r *run) []JobKind {
 	switch {
 	case r.state == Checking:
 		return []JobKind{DriftCheck}
+	case r.destroyed != nil && t.memory.HooksDue != nil:
+		return []JobKind{Hooks, Remove}
+	case r.destroyed != nil: // what has been made since is not for this run to destroy
+		return []JobKind{Remove}
 	case r.destroys() && t.current.HasHooks: // which need the folder, and may need the lock
 		return []JobKind{Destroy, Hooks, Remove}
 	case r.destroys():

@@ -26,7 +26,7 @@ type run struct {
 	// A destroy has these.
 	shownPlan string             // the only plan that may be applied; empty for any
 	setAside  *backlog           // what the task had to do before
-	input     *snapshot.Snapshot // that the destroy was rendered from
+	destroyed *snapshot.Snapshot // the input that it was rendered from, once it has succeeded
 
 	// The rest is about the latest attempt.
 	attempt  state.Attempt
@@ -203,8 +203,9 @@ func (t *Task) noteOutcome(r *run, f Finished) {
 	}
 
 	switch {
+	case r.destroys() && f.Err == nil:
+		r.destroyed = f.Snapshot
 	case r.destroys():
-		r.input = f.Snapshot
 	case f.Err == nil:
 		t.applied, t.memory.Applied = f.Snapshot, f.Summary
 		if !r.attempt.NoRefresh || t.nextDrift.IsZero() {

@@ -208,6 +208,9 @@ func (j *judge) stepped(m *member, e Event, before state.Memory, effects []Effec
 		j.sawPastHold = false
 	}
 
+	if task.State() == Idle && j.runOwed && !j.destroyFailed {
+		j.complain("the task is idle, and a run that was accepted has not come")
+	}
 	if task.State() == Idle && m.seen != j.sim.device && !j.tampered {
 		if view := task.View(); view.Error == nil && view.OutOfStep.IsZero() {
 			j.complain("the status is green, and the device has %04b where Consul has %04b", j.sim.device, m.seen)
