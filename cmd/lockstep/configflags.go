@@ -5,7 +5,7 @@ import (
 	"flag"
 
 	"github.com/lockstep-sync/lockstep/config"
-	"github.com/lockstep-sync/lockstep/internal/secrets"
+	"github.com/lockstep-sync/lockstep/internal/app"
 )
 
 // configFlags are -config-file and -config-dir, in the order given.
@@ -26,30 +26,25 @@ func addConfigFlags(flags *flag.FlagSet) *configFlags {
 	return c
 }
 
-// load reads and checks the configuration afresh. The caller reports its Warnings.
+// load reads and checks the configuration. The caller reports its Warnings.
 func (c *configFlags) load() (*config.Config, error) {
-	if len(c.sources) == 0 {
-		return nil, exitWith(exitMissingFlag, errors.New("no configuration: pass -config-file or -config-dir, or see `lockstep -help`"))
+	if err := c.require(); err != nil {
+		return nil, err
 	}
-	cfg, err := config.Load(c.sources)
-	if err != nil {
-		return nil, exitWith(exitBadConfig, err)
-	}
-	if err := secrets.Validate(cfg.Providers); err != nil {
-		return nil, exitWith(exitBadConfig, err)
-	}
-	return cfg, nil
+	return app.LoadConfig(c.sources)
 }
 
-// spelled gives the flags back, for a command that is suggested to the operator.
-func (c *configFlags) spelled() []string {
-	var flags []string
-	for _, source := range c.sources {
-		name := "-config-file"
-		if source.Dir {
-			name = "-config-dir"
-		}
-		flags = append(flags, name, source.Path)
+// newApp builds Lockstep from the configuration. The caller closes it.
+func (c *configFlags) newApp(term *terminal) (*app.App, error) {
+	if err := c.require(); err != nil {
+		return nil, err
 	}
-	return flags
+	return app.New(app.Options{Sources: c.sources, Version: buildVersion(), Log: term.stderr})
+}
+
+func (c *configFlags) require() error {
+	if len(c.sources) == 0 {
+		return exitWith(exitMissingFlag, errors.New("no configuration: pass -config-file or -config-dir, or see `lockstep -help`"))
+	}
+	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep-sync/lockstep/internal/app/api"
 	"github.com/lockstep-sync/lockstep/internal/app/doctor"
 )
 
@@ -19,30 +18,19 @@ func doctorCommand(term *terminal, flags *flag.FlagSet) command {
 		help: "Checks the configuration, the engine, the folders, Consul, a real session and lock on a scratch key, " +
 			"each task's reads under this token, and who holds each task's lock. It applies nothing.",
 		run: func(ctx context.Context, _ []string) error {
-			s, err := newStack(term, files)
+			a, err := files.newApp(term)
 			if err != nil {
 				if *asJSON {
 					_ = printChecks(term, true, []doctor.Check{doctor.Result("config", "", err)})
 				}
 				return err
 			}
-			defer s.close()
+			defer a.Close()
 			if *policy {
-				term.printf("%s", doctor.Policy(s.cfg))
+				term.printf("%s", a.Policy())
 				return nil
 			}
-
-			_, err = api.LoadSecurity(s.cfg)
-			d := doctor.Doctor{Config: s.cfg, Consul: s.consul, Watcher: s.watcher, Secrets: s.secrets, DriverError: s.findEngine(ctx)}
-			d.Driver = s.driver
-			checks := append([]doctor.Check{doctor.Result("config", "valid, with "+plural(len(s.cfg.Tasks), "task"), err)}, d.Examine(ctx)...)
-			for i, check := range checks {
-				checks[i].Message = s.redactor.String(check.Message)
-				for j, line := range check.Evidence {
-					check.Evidence[j] = s.redactor.String(line)
-				}
-			}
-			return printChecks(term, *asJSON, checks)
+			return printChecks(term, *asJSON, a.Examine(ctx))
 		},
 	}
 }

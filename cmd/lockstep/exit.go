@@ -3,13 +3,15 @@ package main
 import (
 	"errors"
 	"fmt"
+
+	"github.com/lockstep-sync/lockstep/internal/app"
 )
 
 // The exit codes. Those from 11 up are Consul-Terraform-Sync's.
 const (
 	exitOK           = 0
 	exitChanges      = 2  // -inspect -detailed-exitcode found changes
-	exitFailed       = 11 // a task or an API call failed
+	exitFailed       = 11 // a task, an API call or the daemon's API failed
 	exitInterrupted  = 12 // shutdown ran out of time, or -once was cut short
 	exitMissingFlag  = 13
 	exitBadFlag      = 14
@@ -40,12 +42,27 @@ func (t *terminal) exit(err error) int {
 	if err == nil {
 		return exitOK
 	}
-	code := exitFailed
+	if exit, ok := errors.AsType[*exitError](err); !ok || exit.err != nil {
+		explain(t.stderr, err)
+	}
+	return exitCode(err)
+}
+
+func exitCode(err error) int {
 	if exit, ok := errors.AsType[*exitError](err); ok {
-		if code = exit.code; exit.err == nil {
-			return code
+		return exit.code
+	}
+	if known, ok := errors.AsType[*app.Error](err); ok {
+		switch known.Kind {
+		case app.BadSetup:
+			return exitBadConfig
+		case app.NoEngine:
+			return exitBadTerraform
+		case app.NoSuchTask:
+			return exitBadFlag
+		case app.Interrupted:
+			return exitInterrupted
 		}
 	}
-	explain(t.stderr, err)
-	return code
+	return exitFailed
 }

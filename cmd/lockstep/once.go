@@ -1,38 +1,21 @@
 package main
 
 import (
-	"errors"
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
 
 	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/internal/app"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-func runOnce(term *terminal, s *stack, stop *shutdown, flags batchFlags) error {
-	store, err := s.openStore()
+func runOnce(ctx context.Context, term *terminal, a *app.App, flags batchFlags) error {
+	reports, err := a.Once(ctx, flags.tasks, flags.onConflict)
 	if err != nil {
 		return err
 	}
-	if err := s.findEngine(stop.stop); err != nil {
-		return err
-	}
-	if err := s.awaitConsul(stop.stop); err != nil {
-		return err
-	}
-	c := controller.New(s.controllerOptions(store, stop, ""))
-	if err := c.Load(stop.stop); err != nil {
-		return err
-	}
-	reports, err := c.Once(stop.stop, flags.tasks, flags.onConflict)
-	if errors.Is(err, controller.ErrNotFound) {
-		return exitWith(exitBadFlag, err)
-	}
-	if err != nil {
-		return err
-	}
-
 	if !flags.asJSON {
 		rows := [][]string{{"TASK", "RESULT", "CHANGES", "ATTEMPTS", "TIME", "CODE"}}
 		for _, r := range reports {
@@ -41,7 +24,7 @@ func runOnce(term *terminal, s *stack, stop *shutdown, flags batchFlags) error {
 		}
 		_ = term.table(rows) // a closed stdout does not undo the work
 	}
-	return conclude(term, stop, flags, reports)
+	return conclude(ctx, term, flags, reports)
 }
 
 // printDetails prints what does not fit into a row of the table.
@@ -57,7 +40,7 @@ func printDetails(term *terminal, r controller.Report) {
 }
 
 // conclude prints the JSON document if it is wanted, and chooses the exit code.
-func conclude(term *terminal, stop *shutdown, flags batchFlags, reports []controller.Report) error {
+func conclude(ctx context.Context, term *terminal, flags batchFlags, reports []controller.Report) error {
 	failed := slices.ContainsFunc(reports, func(r controller.Report) bool { return r.Result != state.Succeeded && r.Result != controller.Skipped })
 	changes := slices.ContainsFunc(reports, func(r controller.Report) bool { return r.Counts.Any() || r.Plan != nil && r.Plan.HasChanges() })
 	if flags.asJSON {
@@ -65,10 +48,10 @@ func conclude(term *terminal, stop *shutdown, flags batchFlags, reports []contro
 			Success bool                `json:"success"`
 			Changes bool                `json:"changes_present"`
 			Tasks   []controller.Report `json:"tasks"`
-		}{!failed && stop.stop.Err() == nil, changes, reports})
+		}{!failed && ctx.Err() == nil, changes, reports})
 	}
 	switch {
-	case stop.stop.Err() != nil:
+	case ctx.Err() != nil:
 		return exitWith(exitInterrupted, nil)
 	case failed:
 		return exitWith(exitFailed, nil)

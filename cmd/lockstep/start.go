@@ -5,7 +5,9 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"os"
 
+	"github.com/lockstep-sync/lockstep/internal/app"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -44,21 +46,32 @@ func startCommand(term *terminal, flags *flag.FlagSet) command {
 				return exitWith(exitBadFlag, errors.New("-on-state-conflict goes with -once"))
 			}
 
-			s, err := newStack(term, files)
+			a, err := files.newApp(term)
 			if err != nil {
 				return err
 			}
-			defer s.close()
-			stop := s.onSignals(ctx)
+			defer a.Close()
+			hangups := catchHangups() // -once and -inspect ignore them
+			ctx = stopOnSignals(ctx, a)
 			switch {
 			case inspecting:
-				return runInspect(term, s, stop, batch)
+				return runInspect(ctx, term, a, batch)
 			case *once:
-				return runOnce(term, s, stop, batch)
+				return runOnce(ctx, term, a, batch)
 			}
-			return runDaemon(s, stop)
+			return runDaemon(ctx, a, hangups)
 		},
 	}
+}
+
+func runDaemon(ctx context.Context, a *app.App, hangups <-chan os.Signal) error {
+	daemon, err := a.NewDaemon(ctx)
+	if err != nil {
+		return err
+	}
+	stopReloading := reloadOn(hangups, daemon)
+	defer stopReloading()
+	return daemon.Run(ctx)
 }
 
 func stateChoiceFlag(flags *flag.FlagSet, choice *state.Choice, name, usage string) {

@@ -3,20 +3,15 @@ package main
 import (
 	"context"
 	"flag"
-	"fmt"
 	"os"
 	"os/signal"
-	"slices"
 	"sync/atomic"
 	"syscall"
 
-	"github.com/google/uuid"
 	"github.com/mattn/go-isatty"
 
-	"github.com/lockstep-sync/lockstep/config"
-	"github.com/lockstep-sync/lockstep/driver"
+	"github.com/lockstep-sync/lockstep/internal/app"
 	"github.com/lockstep-sync/lockstep/internal/failure"
-	"github.com/lockstep-sync/lockstep/internal/snapshot"
 )
 
 func terraformCommand(term *terminal, flags *flag.FlagSet) command {
@@ -29,68 +24,38 @@ func terraformCommand(term *terminal, flags *flag.FlagSet) command {
 		args:     "TASK ARGS...",
 		verbatim: true,
 		run: func(ctx context.Context, args []string) error {
-			s, err := newStack(term, files)
+			a, err := files.newApp(term)
 			if err != nil {
 				return err
 			}
-			defer s.close()
-			task, found := driver.TaskOnDisk(s.cfg, args[0])
-			if i := slices.IndexFunc(s.cfg.Tasks, func(t config.Task) bool { return t.Name == args[0] }); i >= 0 {
-				task, found = s.cfg.Tasks[i], true
-			}
-			if !found {
-				return exitWith(exitBadFlag, fmt.Errorf("there is no task %q in the configuration or in %s", args[0], s.cfg.WorkingDir))
-			}
-			if err := s.findEngine(ctx); err != nil {
+			defer a.Close()
+
+			var locked atomic.Bool
+			code, err := a.Terraform(interruptOnSignals(ctx, locked.Load), app.TerraformCommand{
+				Task: args[0], Args: args[1:], Stdin: term.stdin, Stdout: term.stdout, Stderr: term.stderr,
+				Locked: func() { locked.Store(true) },
+			})
+			if err != nil || code == 0 {
 				return err
 			}
-			return passThrough(ctx, term, s, task, args[1:])
+			return exitWith(code, nil)
 		},
 	}
 }
 
-func passThrough(ctx context.Context, term *terminal, s *stack, task config.Task, args []string) error {
-	// A terminal sends its interrupt to Terraform as well, and a second one
-	// would make that exit without saving its state.
-	var running atomic.Bool
-	stop, interrupt := context.WithCancelCause(ctx)
-	defer interrupt(nil)
+// interruptOnSignals returns a context that a signal ends, but for Ctrl-C while
+// Terraform is running. A terminal sends that to Terraform as well, and a second
+// interrupt would make it exit without saving its state.
+func interruptOnSignals(ctx context.Context, running func() bool) context.Context {
+	ctx, interrupt := context.WithCancelCause(ctx)
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	go func() {
 		for received := range signals {
-			if received != syscall.SIGINT || !running.Load() || !isatty.IsTerminal(os.Stdin.Fd()) {
+			if received != syscall.SIGINT || !running() || !isatty.IsTerminal(os.Stdin.Fd()) {
 				interrupt(failure.New(failure.Interrupted, "stopped by a signal"))
 			}
 		}
 	}()
-
-	providers, err := s.secrets.Resolve(stop, s.cfg.ProvidersOf(task))
-	if err != nil {
-		return err
-	}
-	locked, err := s.driver.Lock(stop, task, driver.LockOptions{
-		RunID: uuid.NewString(), Operation: "lockstep terraform " + args[0], Abort: ctx,
-		Waiting: func(why *failure.Error) { s.log.Info("waiting for the lock", "code", why.Code, "reason", why.Message) },
-	})
-	if err != nil {
-		return err
-	}
-	defer locked.Unlock()
-
-	running.Store(true)
-	code, err := locked.Exec(stop, driver.Command{
-		Args: args, Providers: providers, Stdin: term.stdin, Stdout: term.stdout, Stderr: term.stderr,
-		Snapshot: func() (snapshot.Snapshot, error) {
-			reading, err := s.watcher.Once(stop, task, &snapshot.Summary{})
-			if err != nil {
-				return snapshot.Snapshot{}, err
-			}
-			return reading.Snapshot()
-		},
-	})
-	if err != nil || code == 0 {
-		return err
-	}
-	return exitWith(code, nil)
+	return ctx
 }

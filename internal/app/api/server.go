@@ -8,7 +8,6 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -37,21 +36,28 @@ type Options struct {
 // Server serves the API.
 type Server struct {
 	Options
-	listener net.Listener
-	security atomic.Pointer[Security]
+	listener       net.Listener
+	security       atomic.Pointer[Security]
+	http           *http.Server
+	cancelRequests context.CancelFunc
 }
 
-// Listen takes the API's port. Requests wait there until Serve.
-func Listen(ctx context.Context, cfg *config.Config) (*Server, error) {
+// NewServer returns a server for a TCP listener. Requests wait there until Serve.
+func NewServer(listener net.Listener, cfg *config.Config) (*Server, error) {
 	security, err := LoadSecurity(cfg)
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{}
+	requests, cancel := context.WithCancel(context.Background())
+	s := &Server{listener: listener, cancelRequests: cancel, http: &http.Server{
+		BaseContext:       func(net.Listener) context.Context { return requests },
+		ReadHeaderTimeout: 10 * time.Second,
+		ReadTimeout:       30 * time.Second,
+		WriteTimeout:      writeLimit, // lifted for requests that wait
+		IdleTimeout:       2 * time.Minute,
+		MaxHeaderBytes:    64 << 10,
+	}}
 	s.security.Store(security)
-	if s.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(cfg.BindAddress, strconv.Itoa(cfg.Port))); err != nil {
-		return nil, err
-	}
 	if cfg.TLS.Enabled {
 		s.listener = tls.NewListener(s.listener, &tls.Config{
 			GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return s.security.Load().serverTLS, nil },
@@ -69,35 +75,26 @@ func (s *Server) Secure(security *Security) {
 	s.security.Store(security)
 }
 
-// Serve answers requests until ctx ends. Options must be set by then.
-func (s *Server) Serve(ctx context.Context) error {
-	s.Secure(s.security.Load())
-	requests, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	server := &http.Server{
-		Handler:           s.routes(),
-		BaseContext:       func(net.Listener) context.Context { return requests },
-		ErrorLog:          s.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
-		ReadHeaderTimeout: 10 * time.Second,
-		ReadTimeout:       30 * time.Second,
-		WriteTimeout:      writeLimit, // lifted for requests that wait
-		IdleTimeout:       2 * time.Minute,
-		MaxHeaderBytes:    64 << 10,
-	}
-	served := make(chan error, 1)
-	go func() { served <- server.Serve(s.listener) }()
-	select {
-	case err := <-served:
+// Serve accepts connections until Close, and returns an error if the listener
+// fails before that. Those that it has accepted are answered until Close either
+// way. Options must be set first.
+func (s *Server) Serve() error {
+	s.Redactor.Add(s.security.Load().token)
+	s.http.Handler = s.routes()
+	s.http.ErrorLog = s.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug})
+	if err := s.http.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {
 		return err
-	case <-ctx.Done():
-	}
-
-	// Every run has ended by now. What is left, such as a preview, is called off.
-	cancel()
-	parting, stop := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-	defer stop()
-	if err := server.Shutdown(parting); errors.Is(err, context.DeadlineExceeded) {
-		return server.Close()
 	}
 	return nil
+}
+
+// Close calls off the requests that are still open, such as previews, and gives
+// them a second to answer.
+func (s *Server) Close() {
+	s.cancelRequests()
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	if err := s.http.Shutdown(ctx); err != nil {
+		_ = s.http.Close() // nothing more can be done for them
+	}
 }

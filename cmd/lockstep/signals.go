@@ -1,0 +1,61 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+
+	"github.com/lockstep-sync/lockstep/internal/app"
+)
+
+// stopOnSignals returns a context that ends at the first SIGTERM or SIGINT. A
+// second one interrupts Terraform at once. If a stop hangs, the process exits.
+func stopOnSignals(ctx context.Context, a *app.App) context.Context {
+	// Unless this is asked for, a closed stdout or stderr kills a Go program.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
+	ctx, stop := context.WithCancelCause(ctx)
+	go func() {
+		first := <-signals
+		stop(errors.New("signal: " + first.String()))
+		<-signals
+		a.Interrupt()
+	}()
+	go func() {
+		<-a.Overdue()
+		os.Exit(exitInterrupted)
+	}()
+	return ctx
+}
+
+// catchHangups keeps SIGHUP from ending the process, and returns where it arrives instead.
+func catchHangups() <-chan os.Signal {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	return hangups
+}
+
+// reloadOn reloads the daemon at each hangup, until stop is called.
+func reloadOn(hangups <-chan os.Signal, daemon *app.Daemon) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var reloading sync.WaitGroup
+	reloading.Go(func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-hangups:
+				_, _ = daemon.Reload(ctx) // it logs how it went
+			}
+		}
+	})
+	return func() {
+		cancel()
+		reloading.Wait()
+	}
+}

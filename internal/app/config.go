@@ -1,0 +1,53 @@
+package app
+
+import (
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/secrets"
+)
+
+// LoadConfig reads and checks a configuration, with its providers' templates.
+// The caller reports its Warnings.
+func LoadConfig(sources []config.Source) (*config.Config, error) {
+	cfg, err := config.Load(sources)
+	if err != nil {
+		return nil, &Error{Kind: BadSetup, Err: err}
+	}
+	if err := secrets.Validate(cfg.Providers); err != nil {
+		return nil, &Error{Kind: BadSetup, Err: err}
+	}
+	return cfg, nil
+}
+
+// maskSecretsAndWarn logs a configuration's warnings. They may quote its secrets, so those are masked first.
+func (a *App) maskSecretsAndWarn(cfg *config.Config) {
+	a.redactor.Add(cfg.Secrets()...)
+	for _, task := range cfg.Tasks {
+		a.redactor.Add(task.Secrets()...)
+	}
+	for _, warning := range cfg.Warnings {
+		a.log.Warn(warning)
+	}
+}
+
+// configuredTask finds a task among those in the files.
+func (a *App) configuredTask(name string) (config.Task, bool) {
+	for _, task := range a.cfg.Tasks {
+		if task.Name == name {
+			return task, true
+		}
+	}
+	return config.Task{}, false
+}
+
+// configFlags spells sources as flags, for the commands that a failure suggests.
+func configFlags(sources []config.Source) []string {
+	var flags []string
+	for _, source := range sources {
+		name := "-config-file"
+		if source.Dir {
+			name = "-config-dir"
+		}
+		flags = append(flags, name, source.Path)
+	}
+	return flags
+}

@@ -1,0 +1,226 @@
+package app
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	systemd "github.com/coreos/go-systemd/v22/daemon"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/internal/app/metrics"
+	"github.com/lockstep-sync/lockstep/internal/app/registration"
+	"github.com/lockstep-sync/lockstep/internal/cluster"
+	"github.com/lockstep-sync/lockstep/internal/lease"
+	"github.com/lockstep-sync/lockstep/internal/notify"
+	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Daemon keeps every task in step, and serves the API.
+type Daemon struct {
+	app        *App
+	id         string
+	engine     string // its name and version
+	url        string // of the API
+	server     *api.Server
+	controller *controller.Controller
+	notifier   *notify.Notifier
+
+	local  *state.Store    // in the working folder
+	store  *state.Store    // the one in use: local, or the cluster's
+	member *cluster.Member // nil for a single daemon
+
+	reloading sync.Mutex
+}
+
+// NewDaemon takes the working folder and the API's port, and builds a daemon.
+// It does not need Consul to be up. As in Run, the end of ctx begins a stop.
+func (a *App) NewDaemon(ctx context.Context) (*Daemon, error) {
+	ctx = a.stopWith(ctx)
+	local, err := a.openStore()
+	if err != nil {
+		return nil, err
+	}
+	terraform, err := a.openDriver(ctx)
+	if err != nil {
+		return nil, err
+	}
+	id, err := a.daemonID(ctx, local)
+	if err != nil {
+		return nil, err
+	}
+	server, err := a.listen(ctx)
+	if err != nil {
+		return nil, &Error{Kind: BadSetup, Err: err}
+	}
+	address := advertisedAddress(a.cfg, server.Port())
+	d := &Daemon{app: a, id: id, engine: terraform.Engine().String(), url: urlOf(a.cfg, address), server: server, local: local, store: local}
+	if ha := a.cfg.HighAvailability; ha != nil {
+		d.member = cluster.New(a.consul, a.cfg, id, address, a.log)
+		d.store = state.OpenConsul(lease.Scope{Client: a.consul, Namespace: ha.Namespace}, cluster.Prefix(ha)+"store/", a.cfg.History)
+	}
+	d.connect(a.startControllerParts(d.store, terraform, d.url))
+
+	// A member's tasks are in Consul, so it loads them in Run, which can wait for that.
+	if d.member == nil {
+		if err := d.controller.Load(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return d, nil
+}
+
+func (a *App) daemonID(ctx context.Context, local *state.Store) (string, error) {
+	if a.cfg.ID != "" {
+		return a.cfg.ID, nil
+	}
+	return local.InstanceID(ctx)
+}
+
+// listen takes the API's port. Requests wait there until Run.
+func (a *App) listen(ctx context.Context) (server *api.Server, err error) {
+	listener := a.options.Listener
+	if listener == nil {
+		address := net.JoinHostPort(a.cfg.BindAddress, strconv.Itoa(a.cfg.Port))
+		if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", address); err != nil {
+			return nil, err
+		}
+	}
+	a.onClose(func() { _ = listener.Close() }) // for a daemon that never runs
+	return api.NewServer(listener, a.cfg)
+}
+
+// connect makes the controller, and gives it to the metrics and the API.
+func (d *Daemon) connect(parts controller.Options) {
+	a := d.app
+	counters := metrics.New(metrics.Sources{
+		Tasks:   func() []controller.Status { return d.controller.Tasks() },
+		Watches: a.watcher.Stats, Health: a.watcher.Health, Version: a.options.Version,
+	})
+	parts.Cluster, parts.RunEnded = d.member, counters.RunEnded
+	d.controller, d.notifier = controller.New(parts), parts.Notifier
+	d.server.Options = api.Options{
+		Controller: d.controller, Cluster: d.member, Health: a.watcher.Health, Reload: d.Reload, Metrics: counters.Handler(),
+		Redactor: a.redactor, Log: a.log, ID: d.id, Version: a.options.Version, Engine: d.engine,
+	}
+}
+
+// URL is where others reach the API.
+func (d *Daemon) URL() string { return d.url }
+
+// Run works until ctx ends or the API fails, and then stops in stages. It
+// returns nil if it was asked to stop, and Terraform did not have to be killed.
+func (d *Daemon) Run(ctx context.Context) error {
+	a := d.app
+	ctx = a.stopWith(ctx)
+
+	// The API answers until the last run has ended, so that a stop can be watched.
+	var serving errgroup.Group
+	serving.Go(d.serveAPI)
+	deregister := inBackground(func(ctx context.Context) { registration.Run(ctx, a.consul, a.cfg, d.id, d.server.Port(), a.log) })
+	d.announce(ctx)
+
+	if d.member == nil {
+		d.controller.Run(ctx)
+	} else {
+		d.runAsMember(ctx)
+	}
+	killed := a.shutdown.kill.ctx.Err() != nil
+
+	deregister()
+	d.server.Close()
+	err := serving.Wait()
+	if killed {
+		late := errors.New("shutdown_timeout ran out, and Terraform was killed; the next run recovers from its journal")
+		return &Error{Kind: Interrupted, Err: errors.Join(err, late)}
+	}
+	a.log.Info("every run has ended")
+	return err
+}
+
+// serveAPI stops the daemon if the API fails. Without it nobody could see a
+// task's status or approve a plan, and only a restart brings it back.
+func (d *Daemon) serveAPI() error {
+	err := d.server.Serve()
+	if err == nil {
+		return nil
+	}
+	err = fmt.Errorf("the API can no longer accept connections: %w", err)
+	d.app.log.Error("the API has failed, so Lockstep stops; start it again", "error", err)
+	d.app.shutdown.begin(err)
+	return err
+}
+
+// announce tells the log and systemd that the daemon is up, and systemd when ctx ends.
+func (d *Daemon) announce(ctx context.Context) {
+	a := d.app
+	a.log.Info("Lockstep has started", "version", a.options.Version, "id", d.id, "engine", d.engine,
+		"consul", a.consul.Address(), "api", d.url, "dashboard", d.url+"/ui/")
+	if !a.cfg.OnLoopback() && !a.cfg.Authenticates() {
+		a.log.Warn("the API is not on loopback and has no authentication, so it serves only health, status and metrics")
+	}
+	// These fail only where systemd is not listening.
+	_, _ = systemd.SdNotify(false, systemd.SdNotifyReady)
+	context.AfterFunc(ctx, func() { _, _ = systemd.SdNotify(false, systemd.SdNotifyStopping) })
+}
+
+// runAsMember runs this member's share of a cluster's tasks. When ctx ends it
+// takes no more, and it leaves the cluster once its runs have ended.
+func (d *Daemon) runAsMember(ctx context.Context) {
+	if err := d.loadFromCluster(ctx); err != nil {
+		d.app.log.Warn("waiting for the cluster's store in Consul", "error", err)
+		for ; err != nil; err = d.loadFromCluster(ctx) {
+			if !wait.Sleep(ctx, time.Second) {
+				return
+			}
+		}
+	}
+	context.AfterFunc(ctx, d.member.Drain)
+	leave := inBackground(d.member.Run)
+	defer leave()
+	d.controller.Run(ctx)
+}
+
+// loadFromCluster loads the tasks, having first copied to the cluster what this
+// host may remember from its time as a single daemon.
+func (d *Daemon) loadFromCluster(ctx context.Context) error {
+	if err := d.local.CarryOver(ctx, d.store); err != nil {
+		return err
+	}
+	return d.controller.Load(ctx)
+}
+
+// advertisedAddress is where others reach an API that listens on port.
+func advertisedAddress(cfg *config.Config, port int) string {
+	if ha := cfg.HighAvailability; ha != nil && ha.Address != "" {
+		return ha.Address
+	}
+	host := cfg.BindAddress
+	if net.ParseIP(host).IsUnspecified() {
+		name, _ := os.Hostname()
+		host = cmp.Or(cfg.Consul.Registration.Address, name)
+	}
+	return net.JoinHostPort(host, strconv.Itoa(port))
+}
+
+func urlOf(cfg *config.Config, address string) string {
+	switch {
+	case strings.Contains(address, "://"):
+		return address
+	case cfg.TLS.Enabled:
+		return "https://" + address
+	default:
+		return "http://" + address
+	}
+}

@@ -1,0 +1,36 @@
+package app
+
+import (
+	"context"
+	"errors"
+
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Once brings the named tasks in step, or all if none is named. A task that
+// fails says so in its report. onConflict, if set, settles a state_conflict.
+// If ctx ends, Once stops in stages and reports how far it got.
+func (a *App) Once(ctx context.Context, tasks []string, onConflict state.Choice) ([]controller.Report, error) {
+	ctx = a.stopWith(ctx)
+	store, err := a.openStore()
+	if err != nil {
+		return nil, err
+	}
+	terraform, err := a.openDriver(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := a.awaitConsul(ctx); err != nil {
+		return nil, err
+	}
+	c := controller.New(a.startControllerParts(store, terraform, ""))
+	if err := c.Load(ctx); err != nil {
+		return nil, err
+	}
+	reports, err := c.Once(ctx, tasks, onConflict)
+	if errors.Is(err, controller.ErrNotFound) {
+		return nil, &Error{Kind: NoSuchTask, Err: err}
+	}
+	return reports, err
+}

@@ -1,0 +1,54 @@
+package app
+
+import (
+	"context"
+	"errors"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/lockstep-sync/lockstep/internal/app/api"
+)
+
+// Reload takes up the configuration files again, whole or not at all, and logs
+// how that went. It names the changed settings that need a restart.
+func (d *Daemon) Reload(ctx context.Context) (needRestart []string, err error) {
+	d.reloading.Lock()
+	defer d.reloading.Unlock()
+	log := d.app.log
+
+	needRestart, err = d.reload(ctx)
+	if err != nil {
+		log.Error("the configuration was refused, and the old one goes on", "error", err)
+		return nil, err
+	}
+	if len(needRestart) > 0 {
+		log.Warn("these settings have changed, and need a restart", "settings", needRestart)
+	}
+	log.Info("the configuration was reloaded", "tasks", len(d.controller.Config().Tasks))
+	return needRestart, nil
+}
+
+func (d *Daemon) reload(ctx context.Context) (needRestart []string, err error) {
+	loaded, err := LoadConfig(d.app.options.Sources)
+	if err != nil {
+		return nil, err
+	}
+	d.app.maskSecretsAndWarn(loaded)
+	cfg, needRestart := d.controller.Config().Reloaded(loaded)
+	if cfg.HighAvailability != nil && !cfg.OnLoopback() && !cfg.Authenticates() {
+		return nil, errors.New("a member that is not on loopback needs api_token_file or tls.verify_incoming")
+	}
+	security, err := api.LoadSecurity(cfg)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.controller.Reload(ctx, cfg); err != nil {
+		return nil, err
+	}
+
+	// The controller has taken it, so nothing from here on may fail.
+	d.server.Secure(security)
+	d.notifier.Configure(cfg.Notify)
+	d.app.log.SetLevel(hclog.LevelFromString(cfg.LogLevel))
+	return needRestart, nil
+}
