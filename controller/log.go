@@ -58,7 +58,7 @@ func logLine(log hclog.Logger, line machine.Log) {
 	for _, field := range line.Fields {
 		args = append(args, field)
 	}
-	log.Log(line.Level, line.Message, append(args, errorFields(line.Err)...)...)
+	log.Log(hclog.LevelFromString(string(line.Level)), line.Message, append(args, errorFields(line.Err)...)...)
 }
 
 func errorFields(err *failure.Error) []any {

@@ -3,8 +3,6 @@ package machine
 import (
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/state"
@@ -64,7 +62,7 @@ func (t *Task) endDriftCheck(r *run) {
 	case err != nil && err.Code.Class() == failure.Held:
 		t.backlog.due = due{kind: state.TriggerRetry} // a run finds the same, and knows how to hold
 	case err != nil && wasFailing:
-		t.emit(Log{Level: hclog.Warn, Message: "the drift check failed again", Err: err})
+		t.emit(Log{Level: Warn, Message: "the drift check failed again", Err: err})
 	case err != nil:
 		record.Result = state.Failed
 		t.notifyOfFailure(record)
@@ -78,12 +76,12 @@ func (t *Task) endDriftCheck(r *run) {
 		t.notifyOfRecovery(record)
 		t.record(record)
 	default:
-		t.log(hclog.Debug, "no drift")
+		t.log(Debug, "no drift")
 	}
 }
 
 func (t *Task) noteDrift(record state.Run, plan *state.Plan) {
-	t.log(hclog.Warn, "the infrastructure has drifted", "plan", plan.ID, "repair", plan.Counts.String(), "action", t.policy().Drift.Action)
+	t.log(Warn, "the infrastructure has drifted", "plan", plan.ID, "repair", plan.Counts.String(), "action", t.policy().Drift.Action)
 	t.memory.Drift = plan
 	t.markOutOfStep(record)
 	if t.repairsDrift() {

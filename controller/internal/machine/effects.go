@@ -3,8 +3,6 @@ package machine
 import (
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/notify"
@@ -70,11 +68,21 @@ type (
 
 	// Log is any other line for the log.
 	Log struct {
-		Level   hclog.Level
+		Level   Level
 		Message string
 		Fields  []string // names and values in turn
 		Err     *failure.Error
 	}
+)
+
+// Level is how much a Log matters.
+type Level string
+
+// The levels, by their names in the log.
+const (
+	Debug Level = "debug"
+	Info  Level = "info"
+	Warn  Level = "warn"
 )
 
 func (Watch) effect()    {}
@@ -92,6 +100,6 @@ func (Ended) effect()    {}
 func (GiveUp) effect()   {}
 func (Log) effect()      {}
 
-func (t *Task) log(level hclog.Level, message string, fields ...string) {
+func (t *Task) log(level Level, message string, fields ...string) {
 	t.emit(Log{Level: level, Message: message, Fields: fields})
 }

@@ -3,8 +3,6 @@ package machine
 import (
 	"slices"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -78,7 +76,7 @@ func (t *Task) refuse(request Request, err error) {
 		t.memory.Approval = nil
 		t.saveMemory()
 	}
-	t.log(hclog.Warn, "a request was refused", "kind", string(request.Kind), "by", request.By, "error", err.Error())
+	t.log(Warn, "a request was refused", "kind", string(request.Kind), "by", request.By, "error", err.Error())
 	t.emit(Reply{To: request.ID, Err: err})
 }
 
@@ -89,7 +87,7 @@ func (t *Task) reject(rejection Request) {
 	t.memory.Hold, t.memory.Approval = new(*t.memory.Hold), nil
 	t.memory.Hold.RejectedBy = rejection.By
 	t.saveMemory()
-	t.log(hclog.Info, "the held plan was rejected", "plan", rejection.Plan, "by", rejection.By)
+	t.log(Info, "the held plan was rejected", "plan", rejection.Plan, "by", rejection.By)
 
 	for _, earlier := range t.takeRequests() {
 		if earlier.Kind == AskApprove {
@@ -157,7 +155,7 @@ func (t *Task) handOverRequests(askNextOwner error) {
 // callOffDestroy puts in the history a destroy that never began. None is left
 // pending, to strike at a time that nobody chose.
 func (t *Task) callOffDestroy(request Request, why *failure.Error) {
-	t.log(hclog.Warn, "a destroy was called off before it began", "by", request.By)
+	t.log(Warn, "a destroy was called off before it began", "by", request.By)
 	if t.current == nil {
 		return // the task's memory may not have been read, and must not be written
 	}

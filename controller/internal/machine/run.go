@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
@@ -143,7 +141,7 @@ func (t *Task) announce(r *run) {
 
 func (t *Task) noteWait(r *run, w Waiting) {
 	if w.Lock != nil && r.state != Checking && (r.waiting == nil || r.waiting.Lock == nil || r.waiting.Lock.Message != w.Lock.Message) {
-		t.log(hclog.Info, "waiting for the lock", "run", r.record.ID, "code", string(w.Lock.Code), "reason", w.Lock.Message)
+		t.log(Info, "waiting for the lock", "run", r.record.ID, "code", string(w.Lock.Code), "reason", w.Lock.Message)
 	}
 	r.waiting = &w
 }

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
@@ -55,7 +53,7 @@ func (t *Task) unwatch() {
 
 func (t *Task) reportOutage(o *outage) {
 	o.reported = true
-	t.emit(Log{Level: hclog.Warn, Message: "waiting for Consul", Err: o.cause})
+	t.emit(Log{Level: Warn, Message: "waiting for Consul", Err: o.cause})
 	if !o.isRefusal() {
 		return
 	}
