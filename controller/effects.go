@@ -12,10 +12,16 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// step gives the machine one event, and does what it says. What is to be stored
-// is stored before it is shown or told. The error is that of storing it.
-func (t *tenure) step(event machine.Event) (unsaved error) {
-	effects := t.task.Step(time.Now(), event)
+// step gives the machine an event whose sender awaits no answer.
+func (t *tenure) step(event machine.Event) {
+	t.deliver(letter{event: event})
+}
+
+// deliver gives the machine one event, and does what it says. What is to be stored
+// is stored before it is shown or told. The sender learns whether storing it failed.
+func (t *tenure) deliver(letter letter) {
+	effects := t.task.Step(time.Now(), letter.event)
+	var unsaved error
 	for _, effect := range effects {
 		unsaved = errors.Join(unsaved, t.store(effect))
 	}
@@ -23,7 +29,9 @@ func (t *tenure) step(event machine.Event) (unsaved error) {
 	for _, effect := range effects {
 		t.perform(effect, unsaved)
 	}
-	return unsaved
+	if letter.heard != nil {
+		letter.heard <- unsaved
+	}
 }
 
 // show publishes a view, with an output for the run in progress.

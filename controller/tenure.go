@@ -135,10 +135,7 @@ func (t *tenure) hearDefinition(defined machine.Defined) {
 
 func (t *tenure) hear(letters []letter) {
 	for _, letter := range letters {
-		err := t.step(letter.event)
-		if letter.heard != nil {
-			letter.heard <- err
-		}
+		t.deliver(letter)
 	}
 }
 
