@@ -161,10 +161,13 @@ func (j *job) read(ctx context.Context) error {
 	defer cancel()
 	for {
 		reading, err := j.awaitAnswer(ctx)
-		if err != nil || j.reading != nil && digestsOf(reading) == digestsOf(j.reading) {
+		if err != nil {
 			return err
 		}
 		j.result.Tried = digestsOf(reading)
+		if j.reading != nil && digestsOf(reading) == digestsOf(j.reading) {
+			return nil // it has been verified
+		}
 		if j.Kind == machine.Apply { // to a destroy, the data makes no difference
 			err = j.verify(ctx, reading)
 		}

@@ -202,6 +202,8 @@ func (s *script) changeWorld(command string, args []string) {
 		w.changeConsul(func() { w.input = args[0] })
 	case "consul-fails", "consul-answers":
 		w.changeConsul(func() { w.outage = codes[0] })
+	case "check-finds":
+		w.change(func() { w.newer = args })
 	case "acls-hide", "acls-show":
 		w.change(func() { w.hides = command == "acls-hide" })
 	case "device":

@@ -17,6 +17,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/internal/watch"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -30,6 +31,7 @@ type world struct {
 	input     string       // a module input, which triggers nothing
 	outage    failure.Code // of every read
 	hides     bool         // ACLs cut the answer down
+	newer     []string     // what the next check of an answer finds in Consul instead
 	wakers    map[*fakeSubscription]func()
 
 	device     []string
@@ -130,6 +132,10 @@ func (r fakeReading) Refresh(context.Context) {}
 func (r fakeReading) Verify(_ context.Context, applied *snapshot.Summary) error {
 	r.from.mu.Lock()
 	defer r.from.mu.Unlock()
+	if r.from.newer != nil {
+		r.from.instances, r.from.newer = r.from.newer, nil
+		return watch.ErrStale
+	}
 	if r.from.hides && len(r.instances) < applied.Sources["web"].Count {
 		return failure.New(failure.InputsUntrusted, "ACLs may be hiding some")
 	}

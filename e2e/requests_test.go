@@ -47,7 +47,7 @@ func TestADestroysHookMayUseTheState(t *testing.T) {
 
 	// What is made between the destroy and the removal keeps its state.
 	s.write("regret", "")
-	contains(t, s.run(11, "task", "delete", "-destroy", "-auto-approve", "web"), "still holds 1 resources")
+	contains(t, s.run(11, "task", "delete", "-destroy", "-auto-approve", "web"), "still holds 1 resources", "The task is not deleted")
 	equal(t, "objects in the state", len(s.state("web")), 1)
 
 	must(t, os.Remove(s.path("regret")))

@@ -2,8 +2,9 @@
 // notifies. Events go in and effects come out. There is no context, clock, lock
 // or I/O here, so that any sequence of events can be replayed.
 //
-// An event only records what has happened. What the task does about it is
-// decided in next.go, and nowhere else.
+// An event only records what has happened. What the task does next is decided in
+// next.go. What a run leaves behind as it ends, such as a hold or the time of a
+// retry, is in result.go.
 //
 // A run is one entry in the task's history. It has up to three attempts, and an
 // attempt is a short list of jobs, which the worker carries out one at a time.

@@ -55,6 +55,10 @@ func (t *Task) succeed(r *run) {
 // for Lockstep to decide.
 func (t *Task) failToDestroy(r *run) {
 	r.record.Result = state.Failed
+	if r.destroyed != nil { // the usual advice promises a retry
+		r.record.Error = r.record.Error.Advise("The task is not deleted, and its next run builds again what was destroyed. " +
+			"Mend the cause and ask for the destroy again, or delete the task without -destroy.")
+	}
 	t.backlog.retries, t.backlog.nextRetry = retries{}, never
 	t.restoreBacklog(r)
 	if r.record.Counts.Any() {
@@ -112,7 +116,7 @@ func (t *Task) fail(r *run) {
 	if r.state == Rechecking {
 		return // the hold stands until a recheck gets far enough to say otherwise
 	}
-	if r.gotPastHold() {
+	if t.memory.Hold != nil && r.gotPast(t.memory.Hold) {
 		t.memory.Hold = nil
 	}
 	if r.calledOff && r.record.Error.Code == failure.Interrupted {
@@ -125,13 +129,21 @@ func (t *Task) fail(r *run) {
 	t.record(r.record)
 }
 
-// gotPastHold reports whether a run that failed shows a hold to be out of date.
-// One that was kept from looking shows nothing, and must not erase a rejection.
-func (r *run) gotPastHold() bool {
+// gotPast reports whether a run that failed shows a hold to be out of date. One
+// that was kept from looking shows nothing, and must not erase a rejection.
+func (r *run) gotPast(hold *state.Hold) bool {
 	code := r.record.Error.Code
+	switch {
+	case r.stage == changing:
+		return true
+	case r.stage == waitingToBegin:
+		return false
+	case hold.Plan != nil: // only a plan that passes its review shows that
+		return false
+	}
 	keptFromLooking := code.IsOutage() || code == failure.ACLDenied || code == failure.SessionInvalidated ||
 		code == failure.LockHeld || code == failure.Interrupted
-	return r.stage == changing || r.stage == planning && !keptFromLooking
+	return !keptFromLooking
 }
 
 func (t *Task) hasGrant() bool {
