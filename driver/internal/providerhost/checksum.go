@@ -1,0 +1,149 @@
+package providerhost
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/mod/sumdb/dirhash"
+	"golang.org/x/sync/singleflight"
+	"golang.org/x/sys/unix"
+)
+
+// DamagedError says that a provider is missing, or is not what init installed.
+// To mend it, remove Dir, and Target if that is in a cache of yours, and init again.
+type DamagedError struct {
+	Address, Version string
+	Dir              string // the package's place in the folder
+	Target           string // where its files are, behind any links: perhaps in the user's own mirror
+	Problem          string
+	// Checksum is set if init has recorded that of the damaged files. It has
+	// to leave the lock file too, or the whole package will be refused.
+	Checksum string
+}
+
+func (e *DamagedError) Error() string {
+	return fmt.Sprintf("the provider %s %s in %s %s", e.Address, e.Version, e.Target, e.Problem)
+}
+
+// checksums checks packages as Terraform would, which it does not do for a
+// reattached provider. A package is read once, and again only if a file changes.
+type checksums struct {
+	cache   *cache
+	hashing singleflight.Group
+}
+
+// verified is a package that matches the lock file.
+type verified struct {
+	executable string
+	checksum   string // of the package's contents
+	stamp      string // of its files' identities
+}
+
+// verify returns a [*DamagedError] if installing the package again would help.
+func (c *checksums) verify(pkg providerPackage) (verified, error) {
+	damaged := func(target, problem string) (verified, error) {
+		return verified{}, &DamagedError{Address: pkg.address, Version: pkg.version, Dir: pkg.dir, Target: target, Problem: problem}
+	}
+	target, err := filepath.EvalSymlinks(pkg.dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		if others, _ := os.ReadDir(filepath.Dir(pkg.dir)); slices.ContainsFunc(others, isOtherPlatform) {
+			return verified{}, errors.New("it is not installed for " + platform)
+		}
+		return damaged(pkg.dir, "is missing")
+	} else if err != nil {
+		return verified{}, err
+	}
+
+	checksum, stamp, err := c.hash(target)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return damaged(target, "has lost a file")
+	case err != nil:
+		return verified{}, err
+	case len(pkg.hashes) == 0 || slices.Contains(pkg.hashes, checksum):
+	case slices.ContainsFunc(pkg.hashes, func(hash string) bool { return strings.HasPrefix(hash, "h1:") }):
+		return damaged(target, "does not match its checksum")
+	default:
+		return verified{}, errors.New("the lock file has no h1 checksum for it")
+	}
+
+	executable, err := findExecutable(pkg)
+	if err != nil {
+		return verified{}, err
+	}
+	if executable == "" || isCutShort(executable) {
+		return verified{}, &DamagedError{Address: pkg.address, Version: pkg.version, Dir: pkg.dir, Target: target, Problem: "is incomplete", Checksum: checksum}
+	}
+	return verified{executable: executable, checksum: checksum, stamp: stamp}, nil
+}
+
+// findExecutable picks the file that Terraform would, or none.
+func findExecutable(pkg providerPackage) (string, error) {
+	entries, err := os.ReadDir(pkg.dir)
+	for _, entry := range entries {
+		rest, ok := strings.CutPrefix(entry.Name(), "terraform-provider-"+path.Base(pkg.address))
+		if ok && !entry.IsDir() && (rest == "" || rest[0] == '_' || rest[0] == '.') {
+			return filepath.Join(pkg.dir, entry.Name()), nil
+		}
+	}
+	return "", err
+}
+
+func isOtherPlatform(entry fs.DirEntry) bool {
+	return !strings.HasPrefix(entry.Name(), platform)
+}
+
+func (c *checksums) hash(dir string) (checksum, stamp string, err error) {
+	if stamp, err = stampPackage(dir); err != nil {
+		return "", "", err
+	}
+	result, err, _ := c.hashing.Do(stamp, func() (any, error) {
+		key := digest("checksum", stamp)
+		if kept, ok := c.cache.get(key); ok {
+			return string(kept), nil
+		}
+		checksum, err := dirhash.HashDir(dir, "", dirhash.Hash1)
+		if err != nil {
+			return "", err
+		}
+		if after, err := stampPackage(dir); err != nil || after != stamp {
+			return "", errors.New("its files changed while they were being checked")
+		}
+		c.cache.put(key, []byte(checksum))
+		return checksum, nil
+	})
+	checksum, _ = result.(string)
+	return checksum, stamp, err
+}
+
+func stampPackage(dir string) (string, error) {
+	files, err := dirhash.DirFiles(dir, "")
+	if err != nil {
+		return "", err
+	}
+	stamps := []string{dir}
+	for _, name := range files {
+		stamp, err := stampFile(filepath.Join(dir, name))
+		if err != nil {
+			return "", err
+		}
+		stamps = append(stamps, stamp)
+	}
+	return digest(stamps...), nil
+}
+
+// stampFile returns a text that changes when the file does. It includes the
+// time of the inode's last change, which no program can set back.
+func stampFile(path string) (string, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(path, &stat); err != nil {
+		return "", &fs.PathError{Op: "stat", Path: path, Err: err}
+	}
+	return fmt.Sprintln(path, stat.Ino, stat.Size, stat.Mtim.Nano(), stat.Ctim.Nano()), nil
+}

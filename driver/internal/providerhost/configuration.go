@@ -1,0 +1,243 @@
+package providerhost
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"math"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	hcljson "github.com/hashicorp/hcl/v2/json"
+	"github.com/zclconf/go-cty/cty"
+)
+
+// unbounded is the count of a provider block with for_each.
+const unbounded = math.MaxInt32
+
+// configuration is what the host must know of a root module and all below it.
+type configuration struct {
+	words words
+	// extraBlocks counts, by the provider's type, the configurations besides
+	// the root module's default one.
+	extraBlocks map[string]int64
+	rootSources map[string]string // by local name
+	provisioner string            // the place of one that would inherit ReattachVariable
+}
+
+// configurations is the most that a provider can have in one phase of a command.
+func (c configuration) configurations(address string) int {
+	return int(min(1+c.extraBlocks[path.Base(address)], unbounded))
+}
+
+// localName is what the root module calls a provider.
+func (c configuration) localName(address string) string {
+	for _, name := range slices.Sorted(maps.Keys(c.rootSources)) {
+		if anyNames([]string{c.rootSources[name]}, address) {
+			return name
+		}
+	}
+	return path.Base(address)
+}
+
+// provisionerObstacle says why an apply can't be hosted. A Terraform that a
+// provisioner ran would install no providers, and use this run's instead, with
+// their versions, folder and environment.
+func (c configuration) provisionerObstacle() error {
+	if c.provisioner == "" {
+		return nil
+	}
+	return fmt.Errorf(`the provisioner at %s would inherit %s, and may run Terraform; to allow hosting, give it environment = { %[2]s = "" }`,
+		c.provisioner, ReattachVariable)
+}
+
+func readConfiguration(folder Folder) (configuration, error) {
+	c := configuration{words: words{}, extraBlocks: map[string]int64{}}
+	children, err := childModules(folder)
+	if err != nil {
+		return c, err
+	}
+	for i, dir := range append([]string{folder.Dir}, children...) {
+		m, err := readModule(dir, c.words)
+		if err != nil {
+			return c, fmt.Errorf("reading the configuration: %w", err)
+		}
+		isRoot := i == 0
+		if isRoot {
+			c.rootSources = m.sources
+		}
+		for _, block := range m.providers {
+			switch {
+			case block.repeated:
+				c.extraBlocks[m.typeOf(block.name)] += unbounded
+			case block.aliased || !isRoot:
+				c.extraBlocks[m.typeOf(block.name)]++
+			}
+		}
+		if m.provisioner != "" {
+			c.provisioner = m.provisioner
+		}
+	}
+	return c, nil
+}
+
+// childModules lists a folder for each module call, from the manifest by which
+// Terraform itself finds them.
+func childModules(folder Folder) ([]string, error) {
+	manifestPath := folder.dataPath("modules", "modules.json")
+	text, err := os.ReadFile(manifestPath)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var manifest struct{ Modules []struct{ Key, Dir string } }
+	if err := json.Unmarshal(text, &manifest); err != nil {
+		return nil, fmt.Errorf("reading %s: %w", manifestPath, err)
+	}
+	var dirs []string
+	for _, record := range manifest.Modules {
+		if record.Key != "" {
+			dirs = append(dirs, folder.resolve(record.Dir))
+		}
+	}
+	return dirs, nil
+}
+
+type module struct {
+	sources     map[string]string // by local name
+	providers   []providerBlock
+	provisioner string
+}
+
+type providerBlock struct {
+	name              string
+	aliased, repeated bool
+}
+
+func (m *module) typeOf(localName string) string {
+	if source, ok := m.sources[localName]; ok {
+		return strings.ToLower(path.Base(source))
+	}
+	return localName
+}
+
+// readModule reads the files of both engines, and adds their words to all.
+func readModule(dir string, all words) (*module, error) {
+	m := &module{sources: map[string]string{}}
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) { // the manifest keeps modules that are no longer called
+		return nil, err
+	}
+	for _, entry := range entries {
+		name := entry.Name()
+		if entry.IsDir() || name[0] == '.' || !hasSuffix(strings.TrimSuffix(name, ".json"), ".tf", ".tofu", ".tfquery.hcl", ".tfquery") {
+			continue
+		}
+		text, err := os.ReadFile(filepath.Join(dir, name))
+		if err != nil {
+			return nil, err
+		}
+		own := words{}
+		own.add(text)
+		maps.Copy(all, own)
+		// Parsing is slow, and most files have nothing more to tell.
+		if own["provider"] || own["required_providers"] || own["provisioner"] {
+			if err := m.parse(filepath.Join(dir, name), text); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return m, nil
+}
+
+func hasSuffix(name string, suffixes ...string) bool {
+	return slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(name, suffix) })
+}
+
+func (m *module) parse(filename string, text []byte) error {
+	var file *hcl.File
+	var diagnostics hcl.Diagnostics
+	if strings.HasSuffix(filename, ".json") {
+		file, diagnostics = hcljson.Parse(text, filename)
+	} else {
+		file, diagnostics = hclsyntax.ParseConfig(text, filename, hcl.InitialPos)
+	}
+	if diagnostics.HasErrors() {
+		return diagnostics
+	}
+	for _, settings := range blocks(file.Body, "terraform") {
+		for _, required := range blocks(settings.Body, "required_providers") {
+			entries, _ := required.Body.JustAttributes()
+			for name, entry := range entries {
+				if source, ok := stringAt(entry.Expr, "source"); ok {
+					m.sources[name] = source
+				}
+			}
+		}
+	}
+	for _, block := range blocks(file.Body, "provider", "name") {
+		m.providers = append(m.providers, providerBlock{
+			name:     block.Labels[0],
+			aliased:  attribute(block.Body, "alias") != nil,
+			repeated: attribute(block.Body, "for_each") != nil,
+		})
+	}
+	for _, owner := range append(blocks(file.Body, "resource", "type", "name"), blocks(file.Body, "removed")...) {
+		for _, provisioner := range blocks(owner.Body, "provisioner", "type") {
+			if inheritsReattach(provisioner) {
+				m.provisioner = fmt.Sprintf("%s:%d", filename, provisioner.DefRange.Start.Line)
+			}
+		}
+	}
+	return nil
+}
+
+func inheritsReattach(provisioner *hcl.Block) bool {
+	if kind := provisioner.Labels[0]; kind == "file" || kind == "remote-exec" {
+		return false
+	}
+	environment := attribute(provisioner.Body, "environment")
+	if environment == nil {
+		return true
+	}
+	_, replaced := stringAt(environment.Expr, ReattachVariable)
+	return !replaced
+}
+
+// blocks returns a body's blocks of one kind. Terraform refuses malformed ones.
+func blocks(body hcl.Body, kind string, labels ...string) hcl.Blocks {
+	content, _, _ := body.PartialContent(&hcl.BodySchema{Blocks: []hcl.BlockHeaderSchema{{Type: kind, LabelNames: labels}}})
+	return content.Blocks
+}
+
+func attribute(body hcl.Body, name string) *hcl.Attribute {
+	content, _, _ := body.PartialContent(&hcl.BodySchema{Attributes: []hcl.AttributeSchema{{Name: name}}})
+	return content.Attributes[name]
+}
+
+// stringAt returns the constant string that an object expression has for a key.
+func stringAt(object hcl.Expression, key string) (string, bool) {
+	pairs, _ := hcl.ExprMap(object)
+	for _, pair := range pairs {
+		if name, ok := constantString(pair.Key); ok && name == key {
+			return constantString(pair.Value)
+		}
+	}
+	return "", false
+}
+
+func constantString(expression hcl.Expression) (string, bool) {
+	value, diagnostics := expression.Value(nil)
+	if diagnostics.HasErrors() || !value.IsKnown() || value.IsNull() || value.Type() != cty.String {
+		return "", false
+	}
+	return value.AsString(), true
+}
