@@ -1,7 +1,8 @@
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo v0.0.0+$$(git rev-parse --short HEAD 2>/dev/null || echo source))
 ENGINES := consul terraform tofu
+PROVIDERS := $(addprefix terraform-provider-,local_v2.9.0 dns_v3.5.0 consul_v2.23.0 aws_v4.23.0)
 # The packages in which an `if` header may only set what its condition tests.
-PLAIN_IFS := controller/... driver/... internal/watch internal/secrets internal/app $(wildcard internal/source)
+PLAIN_IFS := controller/... driver/... internal/watch internal/secrets internal/app internal/source internal/limit
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: build tools demo test lint fuzz bench soak dist clean
@@ -10,7 +11,7 @@ build: ## bin/lockstep
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/lockstep ./cmd/lockstep
 
 tools: ## the real programs that the tests run
-	.ci/tools $(ENGINES) terraform-0.13.7 vault weed nginx promtool chromium ps
+	.ci/tools $(ENGINES) $(PROVIDERS) terraform-0.13.7 terraform-1.5.7 vault weed nginx named promtool chromium ps
 
 demo: build ## a pool that follows a dev Consul; KEEP=1 leaves it running
 	.ci/tools consul terraform
@@ -33,7 +34,7 @@ fuzz:
 	go test ./internal/app/api -run '^$$' -fuzz FuzzTaskRequest -fuzztime 1m -fuzzminimizetime 10x
 
 bench: ## BENCH='-bench.compare=PROGRAM', or '-run TestBench/NAME'
-	.ci/tools $(ENGINES)
+	.ci/tools $(ENGINES) $(PROVIDERS) terraform-provider-aws_v6.46.0 ps
 	go test ./e2e -tags bench -count 1 -timeout 2h -v -run TestBench $(BENCH)
 
 soak: ## SOAK='-soak.seed=N -soak.faults=N -soak.time=D'

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/hashicorp/hcl/v2"
 )
 
@@ -267,6 +268,25 @@ func (b *block) duration(name string, to *time.Duration, least time.Duration) bo
 		return true
 	}
 	return false
+}
+
+// size reads a number of bytes.
+func (b *block) size(name string, to *int64) {
+	text, ok := b.scalar(name)
+	if !ok {
+		return
+	}
+	const most = 1 << 50
+	value, err := humanize.ParseBytes(text)
+	_, notNumber := strconv.ParseFloat(text, 64)
+	switch {
+	case err != nil || value > most:
+		b.errorf(b.where(name), `%s is a size such as "512MiB" or "2GB", not %q`, name, text)
+	case value > 0 && notNumber == nil:
+		b.errorf(b.where(name), `%s needs a unit, as in "%sMiB"`, name, text)
+	default:
+		*to = int64(value)
+	}
 }
 
 // list also takes one value for a list of one.

@@ -57,7 +57,7 @@ func keep[T any](changed *[]string, name string, present T, next *T) {
 }
 
 // Digest sums up what the members of a cluster should agree on: the tasks, the
-// providers and the backend. It leaves out what differs by host.
+// providers, their limits and the backend. It leaves out what differs by host.
 func (c *Config) Digest() string {
 	providers := map[string]string{}
 	for _, p := range c.Providers {
@@ -71,7 +71,11 @@ func (c *Config) Digest() string {
 	if c.Driver.Backend.Consul != nil {
 		backend = map[string]cty.Value{"path": backend["path"]}
 	}
-	return digest([]any{tasks, providers, c.Driver.RequiredProviders, c.Driver.Backend.Type, hcltext.Value(cty.ObjectVal(backend))})
+	parts := []any{tasks, providers, c.Driver.RequiredProviders, c.Driver.Backend.Type, hcltext.Value(cty.ObjectVal(backend))}
+	if len(c.ProviderLimits) > 0 { // or else members of an older release would disagree
+		parts = append(parts, c.ProviderLimits)
+	}
+	return digest(parts)
 }
 
 func digest(value any) string {

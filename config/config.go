@@ -32,6 +32,7 @@ type Config struct {
 	Vault            Vault
 	Driver           Driver
 	Providers        []Provider
+	ProviderLimits   []ProviderLimit // sorted by label
 	Notify           []Notify
 	HighAvailability *HighAvailability // nil for a single daemon
 
@@ -61,7 +62,7 @@ func (c *Config) ProvidersOf(t Task) []Provider {
 		if i := slices.IndexFunc(c.Providers, func(p Provider) bool { return p.ID() == id }); i >= 0 {
 			p = c.Providers[i]
 		}
-		p.Place, p.Required = "", c.Driver.RequiredProviders[p.Name]
+		p.Place, p.Required, p.Limits = "", c.Driver.RequiredProviders[p.Name], c.limitsOf(p)
 		providers = append(providers, p)
 	}
 	return providers
@@ -164,6 +165,8 @@ type Driver struct {
 	PluginTLS         bool
 	Backend           Backend
 	RequiredProviders map[string]RequiredProvider
+	// WarmProviderMemory, in bytes, is for providers that are started ahead of their runs.
+	WarmProviderMemory int64
 }
 
 // RequiredProvider is one entry of Terraform's required_providers.
@@ -200,6 +203,7 @@ type Provider struct {
 	TaskEnv    map[string]string
 	Place      string           // file:line, for messages
 	Required   RequiredProvider // filled in by ProvidersOf
+	Limits     []ProviderLimit  // likewise
 	// Args leaves out alias, task_env and auto_commit. A map or a nested block
 	// is an object, and a list or a repeated block is a tuple: only the
 	// provider's schema can tell which was meant.

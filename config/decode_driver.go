@@ -21,7 +21,7 @@ func (c *Config) decodeDriver(top *block) {
 	defer b.finish()
 
 	d := &c.Driver
-	d.PluginTLS = true
+	d.PluginTLS, d.WarmProviderMemory = true, 1<<30
 	b.text("binary", &d.Binary)
 	if b.text("version", &d.Version) && d.Version != "" {
 		if v, err := version.NewVersion(d.Version); err != nil {
@@ -35,6 +35,7 @@ func (c *Config) decodeDriver(top *block) {
 	b.boolean("log", &d.Log)
 	b.boolean("persist_log", &d.PersistLog)
 	b.boolean("plugin_tls", &d.PluginTLS)
+	b.size("warm_provider_memory", &d.WarmProviderMemory)
 	b.child("required_providers", d.decodeRequiredProviders)
 
 	d.Backend.Type = "consul"

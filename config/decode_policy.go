@@ -29,6 +29,11 @@ func (p *Policy) decode(b *block) {
 	b.choice("on_tainted", &p.OnTainted, "auto", "replace", "hold")
 	b.duration("timeout", &p.Timeout, 0)
 	b.choice("refresh", &p.Refresh, "always", "drift")
+	if b.has("provider_host") {
+		p.ProviderHost = new(bool)
+		b.boolean("provider_host", p.ProviderHost)
+	}
+	b.integer("parallelism", &p.Parallelism, 1, maxLimit)
 	b.child("guard", p.Guard.decode)
 	b.child("drift", func(b *block) {
 		if !b.duration("interval", &p.Drift.Interval, 0) && len(b.fields) > 0 && p.Drift.Interval == 0 {

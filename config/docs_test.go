@@ -46,7 +46,7 @@ func TestEveryConfigInTheDocsLoads(t *testing.T) {
 
 func TestEverySettingIsDocumented(t *testing.T) {
 	page := readAll(t, "../docs/configuration.md")["../docs/configuration.md"]
-	asks := regexp.MustCompile(`\.(?:text|scalar|required|choice|boolean|integer|duration|list|dictionary|child|each|eachLabelled|rename)\("(\w+)"`)
+	asks := regexp.MustCompile(`\.(?:text|scalar|required|choice|boolean|integer|duration|size|list|dictionary|child|each|eachLabelled|rename)\("(\w+)"`)
 	count := 0
 	for path, source := range readAll(t, "*.go") {
 		for _, match := range asks.FindAllStringSubmatch(source, -1) {

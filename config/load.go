@@ -85,6 +85,7 @@ func decodeConfig(b *block) *Config {
 	c.decodeHighAvailability(b)
 	c.Defaults.decode(b)
 	c.decodeTasks(b)
+	c.decodeProviderLimits(b)
 	b.finish()
 	return c
 }

@@ -168,6 +168,20 @@ func TestVariables(t *testing.T) {
 	same(t, "secrets", cfg.Tasks[0].Secrets(), []string{"hidden"})
 }
 
+const limited = `
+terraform_provider "panos" { alias = "edge" }
+terraform_provider "panos" { alias = "core" }
+`
+
+func TestALimitCoversAnAliasOrAllOfThem(t *testing.T) {
+	cfg := mustLoad(t, "a.hcl", limited+`
+provider_limit "panos.edge" { calls = 2 }
+provider_limit "panos" { per_second = 0.5 }`)
+	all, edge := ProviderLimit{Provider: "panos", PerSecond: 0.5}, ProviderLimit{Provider: "panos.edge", Tasks: 2, Calls: 2}
+	same(t, "edge", cfg.ProvidersOf(Task{Providers: []string{"panos.edge"}})[0].Limits, []ProviderLimit{all, edge})
+	same(t, "core", cfg.ProvidersOf(Task{Providers: []string{"panos.core"}})[0].Limits, []ProviderLimit{all})
+}
+
 func TestErrorsNameThePlaceAndTheCause(t *testing.T) {
 	for text, want := range map[string]string{
 		"\nbuffer_period { min = 5 }":                             `a.hcl:2: min needs a unit, as in "5s"`,
@@ -185,6 +199,11 @@ func TestErrorsNameThePlaceAndTheCause(t *testing.T) {
 		`id = file("absent")`:                                     "no such file",
 		"id = \"caf\xe9\"":                                        "line 1 is not UTF-8",
 		`tls { cert = "c", verify_incoming = true }`:              "needs ca_cert",
+		limited + `provider_limit "pano" { tasks = 1 }`:           `did you mean "panos"?`,
+		limited + `provider_limit "panos" {}`:                     "needs tasks, calls or per_second",
+		limited + `provider_limit "panos" { calls = 0 }`:          "from 1 to 1000",
+		limited + `provider_limit "panos" { per_second = "NaN" }`: "per_second is a number",
+		`driver "terraform" { warm_provider_memory = "lots" }`:    "warm_provider_memory",
 		taskWith("") + taskWith(""):                               `already a task "t"`,
 		taskWith(`providers = ["aws.east"]`):                      `no terraform_provider "aws.east"`,
 		taskWith(`refresh = "drift"`):                             "needs a drift interval",

@@ -142,7 +142,12 @@ type Policy struct {
 	Refresh      string        // always or drift
 	Guard        Guard
 	Drift        Drift
+	ProviderHost *bool // nil if it is not set; see HostsProviders
+	Parallelism  int   // the most operations at once; 0 leaves it to Terraform
 }
+
+// HostsProviders reports whether Lockstep starts the providers itself.
+func (p Policy) HostsProviders() bool { return p.ProviderHost == nil || *p.ProviderHost }
 
 // BufferPeriod delays a run until Min of quiet, and at most Max after the first change.
 type BufferPeriod struct {

@@ -132,6 +132,13 @@ func (t Task) MarshalJSON() ([]byte, error) {
 	if len(t.AfterApply) > 0 {
 		out["after_apply"] = object{"command": t.AfterApply}
 	}
+	// Unset, these are left out, so that members of an older release get the same digest.
+	if t.ProviderHost != nil {
+		out["provider_host"] = *t.ProviderHost
+	}
+	if t.Parallelism > 0 {
+		out["parallelism"] = t.Parallelism
+	}
 	return json.Marshal(out)
 }
 

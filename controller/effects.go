@@ -80,7 +80,9 @@ func (t *tenure) perform(effect machine.Effect, unsaved error) {
 	case machine.Watch:
 		t.watch(&e.Task)
 	case machine.Unwatch:
-		t.watch(nil)
+		t.standDown()
+	case machine.Expect:
+		t.controller.ports.terraform.Expect(t.mailbox.name)
 	case machine.Trust:
 		t.watches.Trust()
 	case machine.Start:
@@ -123,6 +125,12 @@ func (t *tenure) watch(task *config.Task) {
 	}
 }
 
+// standDown lets go of what is kept ready for the task's next run.
+func (t *tenure) standDown() {
+	t.watch(nil)
+	t.controller.ports.terraform.Dismiss(t.mailbox.name)
+}
+
 func (t *tenure) start(work machine.Job) {
 	t.callOff(nil) // the last job has ended, and this frees its context
 	ctx, callOff := context.WithCancelCause(t.claim.ctx)
@@ -130,7 +138,7 @@ func (t *tenure) start(work machine.Job) {
 	c := t.controller
 	j := &job{
 		Job: work, ports: &c.ports, log: t.log, redactor: c.o.Redactor, interrupt: c.o.Interrupt, abort: c.o.Abort,
-		claim: t.claim, watches: t.watches, newData: t.newData, slot: &t.slot, output: t.output,
+		claim: t.claim, watches: t.watches, newData: t.newData, turn: &t.turn, slot: &t.slot, output: t.output,
 		tell: t.tell, deleteTask: c.Delete,
 	}
 	t.jobs.Go(func() { t.mailbox.post(letter{event: j.run(ctx)}) })

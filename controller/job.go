@@ -14,6 +14,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/limit"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/wait"
@@ -38,6 +39,7 @@ type job struct {
 	claim      claim
 	watches    subscription
 	newData    <-chan struct{}
+	turn       *turn
 	slot       *slot
 	output     *state.Output
 	tell       func(machine.Event) (unsaved error)
@@ -51,7 +53,7 @@ func (j *job) run(ctx context.Context) machine.Finished {
 	j.result.Err = j.redactor.Error(failure.From(j.work(ctx), failure.HostError))
 	j.result.Baseline = j.Baseline
 	if j.result.Err != nil || !j.HasSequel {
-		j.slot.free()
+		j.makeWay()
 	}
 	return j.result
 }
@@ -64,7 +66,7 @@ func (j *job) work(ctx context.Context) (err error) {
 	}()
 	switch j.Kind {
 	case machine.Hooks:
-		return j.runHooks(j.interrupt)
+		return j.runHooks(ctx)
 	case machine.Remove:
 		return j.removeIfEmpty(j.interrupt)
 	case machine.DriftCheck:
@@ -124,9 +126,10 @@ func (j *job) applyUnderLock(ctx context.Context) error {
 	return err
 }
 
-// lock takes a slot and the state's lock. It holds no slot while it waits for the lock.
+// lock takes a turn, a slot and the state's lock. It holds neither of the first
+// two while it waits for the lock.
 func (j *job) lock(ctx context.Context) (lockedState, error) {
-	if err := j.takeSlot(ctx); err != nil {
+	if err := j.queue(ctx); err != nil {
 		return nil, err
 	}
 	begun := time.Now()
@@ -139,19 +142,49 @@ func (j *job) lock(ctx context.Context) (lockedState, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := j.takeSlot(ctx); err != nil {
+	if err := j.queue(ctx); err != nil {
 		locked.Unlock()
 		return nil, err
 	}
 	return locked, nil
 }
 
-func (j *job) takeSlot(ctx context.Context) error {
-	return j.slot.take(ctx, func() { _ = j.tell(machine.Waiting{}) }) // a wait is not stored
+// queue waits for the task's turn at its devices, and then for a slot.
+func (j *job) queue(ctx context.Context) error {
+	return j.timeWait(func(waiting func(machine.Waiting)) error {
+		if err := j.takeTurn(ctx, waiting); err != nil {
+			return err
+		}
+		return j.slot.take(ctx, func() { waiting(machine.Waiting{}) })
+	})
+}
+
+func (j *job) takeTurn(ctx context.Context, waiting func(machine.Waiting)) error {
+	return j.turn.take(ctx, j.Definition.Task, j.Definition.Providers, limit.Wish{Waiting: func(label string) { waiting(machine.Waiting{Limit: label}) }})
+}
+
+// timeWait shows and times a wait, if take says that there is one.
+func (j *job) timeWait(take func(waiting func(machine.Waiting)) error) error {
+	begun, waited := time.Now(), false
+	err := take(func(why machine.Waiting) {
+		waited = true
+		_ = j.tell(why) // a wait is not stored
+	})
+	if waited {
+		j.result.QueueWait += time.Since(begun)
+		_ = j.tell(machine.Resumed{})
+	}
+	return err
+}
+
+// makeWay lets other tasks run.
+func (j *job) makeWay() {
+	j.slot.free()
+	j.turn.free()
 }
 
 func (j *job) waitForLock(why *failure.Error) {
-	j.slot.free()
+	j.makeWay()
 	_ = j.tell(machine.Waiting{Lock: j.redactor.Error(why)})
 }
 
@@ -285,18 +318,23 @@ func (j *job) addOutcome(out driver.Outcome) {
 	j.result.Outcome = machine.Outcome{
 		Counts: out.Counts, Changes: out.Changes, Checkpoint: out.Checkpoint, Plan: out.Plan, Started: out.Started, FlakyReads: out.FlakyReads,
 		Adopted: slices.Concat(earlier.Adopted, out.Adopted), InDoubt: slices.Concat(earlier.InDoubt, out.InDoubt), Engine: earlier.Engine + out.Engine,
+		Timing: earlier.Timing.Plus(out.Timing), ProviderUse: out.ProviderUse, Parallelism: out.Parallelism,
 	}
 }
 
 // runHooks comes after the unlock, so that a command may use `lockstep terraform`.
+// It is still the task's turn at the device, on which a hook may commit.
 func (j *job) runHooks(ctx context.Context) error {
-	providers, err := j.ports.resolve(ctx, j.Definition.Providers)
+	if err := j.timeWait(func(waiting func(machine.Waiting)) error { return j.takeTurn(ctx, waiting) }); err != nil {
+		return err
+	}
+	providers, err := j.ports.resolve(j.interrupt, j.Definition.Providers)
 	if err != nil {
 		return err
 	}
 	output := j.redactor.Writer(j.output)
 	defer output.Close()
-	return j.ports.afterApply(ctx, j.Definition.Task, providers, j.HooksFor, output)
+	return j.ports.afterApply(j.interrupt, j.Definition.Task, providers, j.HooksFor, output)
 }
 
 // removeIfEmpty ends a destroy that let go of the lock for its hooks.
@@ -325,11 +363,11 @@ func (j *job) remove(ctx context.Context, locked lockedState) error {
 	return j.deleteTask(context.WithoutCancel(ctx), j.Definition.Task.Name)
 }
 
-// checkDrift waits for nothing: it only borrows a slot, and tries the lock once.
+// checkDrift waits for nothing: it only borrows a turn and a slot, and tries the lock once.
 func (j *job) checkDrift(ctx context.Context) error {
 	ctx, yield := context.WithCancel(ctx)
 	defer yield()
-	if !j.slot.borrow(yield) {
+	if j.turn.take(ctx, j.Definition.Task, j.Definition.Providers, limit.Wish{Yield: yield}) != nil || !j.slot.borrow(yield) {
 		return machine.ErrYielded
 	}
 	plan, err := j.planPrevious(ctx)

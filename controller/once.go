@@ -26,6 +26,8 @@ type Report struct {
 	InDoubt  []state.Doubt   `json:"in_doubt,omitempty"`
 	Plan     *state.Plan     `json:"plan,omitempty"` // that is held, or that was previewed
 	Seconds  float64         `json:"seconds"`
+
+	ProviderUse []state.ProviderUse `json:"provider_use,omitempty"` // of the last run
 }
 
 // NewReport returns the report of a task that has yet to do anything.
@@ -55,6 +57,7 @@ func (r *Report) add(run state.Run) {
 	}
 	r.Result, r.Error, r.Counts = run.Result, run.Error, r.Counts.Plus(run.Counts)
 	r.Changes, r.Attempts, r.Adopted = append(r.Changes, run.Changes...), append(r.Attempts, run.Attempts...), append(r.Adopted, run.Adopted...)
+	r.ProviderUse = run.ProviderUse
 	for _, attempt := range run.Attempts {
 		r.addCode(attempt.Error)
 	}

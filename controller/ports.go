@@ -10,6 +10,7 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/afterapply"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/driver"
+	"github.com/lockstep-sync/lockstep/internal/limit"
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/watch"
@@ -41,6 +42,9 @@ func realPorts(o Options) ports {
 // terraform is what a job needs of package driver.
 type terraform interface {
 	Lock(context.Context, config.Task, driver.LockOptions) (lockedState, error)
+	Limiter() *limit.Limiter
+	Expect(task string)
+	Dismiss(task string)
 }
 
 type lockedState interface {

@@ -7,6 +7,7 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/limit"
 	"github.com/lockstep-sync/lockstep/internal/secrets"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/watch"
@@ -28,6 +29,19 @@ type Previewer struct {
 
 // Preview plans a task against Consul's present data, or plans its destruction.
 func (p Previewer) Preview(ctx context.Context, cfg *config.Config, task config.Task, destroy bool) (*state.Plan, error) {
+	release, err := p.awaitTurn(ctx, cfg, task)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	return p.plan(ctx, cfg, task, destroy)
+}
+
+func (p Previewer) awaitTurn(ctx context.Context, cfg *config.Config, task config.Task) (release func(), err error) {
+	return p.Driver.Limiter().Run(ctx, limit.Of(cfg.ProvidersOf(task)...), limit.Wish{})
+}
+
+func (p Previewer) plan(ctx context.Context, cfg *config.Config, task config.Task, destroy bool) (*state.Plan, error) {
 	applied := &snapshot.Summary{}
 	if destroy {
 		applied = nil // the data makes no difference
@@ -48,8 +62,14 @@ func (p Previewer) Preview(ctx context.Context, cfg *config.Config, task config.
 	return p.Driver.Preview(ctx, in, destroy)
 }
 
-// Preview plans a task, which need not exist, within max_parallel_tasks.
+// Preview plans a task, which need not exist, within provider_limit and max_parallel_tasks.
 func (c *Controller) Preview(ctx context.Context, task config.Task, destroy bool) (*state.Plan, error) {
+	previewer, cfg := Previewer{c.o.Driver, c.o.Watcher, c.o.Secrets}, c.Config()
+	release, err := previewer.awaitTurn(ctx, cfg, task)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	slot := &slot{of: c.slots}
 	if err := slot.take(ctx, func() {}); err != nil {
 		return nil, err
@@ -59,5 +79,5 @@ func (c *Controller) Preview(ctx context.Context, task config.Task, destroy bool
 	if existing, err := c.Task(task.Name); err == nil {
 		task.WorkingDir = existing.Task.WorkingDir
 	}
-	return Previewer{c.o.Driver, c.o.Watcher, c.o.Secrets}.Preview(ctx, c.Config(), task, destroy)
+	return previewer.plan(ctx, cfg, task, destroy)
 }

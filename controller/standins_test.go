@@ -14,6 +14,7 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/limit"
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/wait"
@@ -24,7 +25,8 @@ import (
 // world stands in for Consul, Terraform and the device, and writes down what is
 // asked of them. Terraform and an after_apply command take a second each.
 type world struct {
-	trace *trace
+	trace   *trace
+	limiter limit.Limiter
 
 	mu        sync.Mutex
 	instances []string
@@ -161,6 +163,10 @@ func (w *world) Lock(ctx context.Context, task config.Task, o driver.LockOptions
 	w.change(func() { w.locked = true })
 	return w, nil
 }
+
+func (w *world) Limiter() *limit.Limiter { return &w.limiter }
+func (w *world) Expect(string)           {}
+func (w *world) Dismiss(string)          {}
 
 func (w *world) Unlock() { w.change(func() { w.locked = false }) }
 

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
@@ -58,7 +59,7 @@ type Phase string
 const (
 	Idle      Phase = "idle"
 	Buffering Phase = "buffering"
-	Waiting   Phase = "waiting" // for Consul, a lock or a slot
+	Waiting   Phase = "waiting" // for Consul, a lock, a provider's limit or a slot
 	Running   Phase = "running"
 	Retrying  Phase = "retrying"
 	Held      Phase = "held"
@@ -70,7 +71,7 @@ func statusOf(d *taskset.Definition, v machine.View) Status {
 	s := Status{Task: d.Task, Origin: originOf(d), Current: v.Current, NextRetry: v.NextRetry}
 	s.showRecords(v)
 	s.Phase, s.Detail = phaseOf(v)
-	s.Queued = v.Waiting != nil && v.Waiting.Lock == nil
+	s.Queued = v.Waiting != nil && *v.Waiting == machine.Waiting{}
 	if !d.Task.Enabled && s.Phase != Running {
 		s.Phase, s.Detail, s.NextRetry = Disabled, "", time.Time{}
 	}
@@ -85,6 +86,8 @@ func phaseOf(v machine.View) (phase Phase, detail string) {
 	switch {
 	case v.Waiting != nil && v.Waiting.Lock != nil:
 		return Waiting, "for the lock: " + v.Waiting.Lock.Message
+	case v.Waiting != nil && v.Waiting.Limit != "":
+		return Waiting, fmt.Sprintf("for provider_limit %q", v.Waiting.Limit)
 	case v.Waiting != nil:
 		return Waiting, "for one of max_parallel_tasks"
 	case v.Job == machine.Hooks:

@@ -35,6 +35,7 @@ type tenure struct {
 
 	outputRun string // the run that output belongs to
 	output    *state.Output
+	turn      turn
 	slot      slot
 	callOff   context.CancelCauseFunc // of the latest job
 	jobs      sync.WaitGroup
@@ -45,7 +46,8 @@ func newTenure(w *worker, claim claim, options machine.Options) *tenure {
 	return &tenure{
 		controller: w.controller, mailbox: w.mailbox, log: w.log, claim: claim, task: machine.New(options),
 		saving: context.WithoutCancel(claim.ctx), newData: make(chan struct{}, 1), output: &state.Output{},
-		slot: slot{of: w.controller.slots}, callOff: func(error) {}, ended: make(chan struct{}),
+		turn: turn{of: w.controller.ports.terraform.Limiter()}, slot: slot{of: w.controller.slots},
+		callOff: func(error) {}, ended: make(chan struct{}),
 	}
 }
 
@@ -176,7 +178,8 @@ func (t *tenure) close() {
 	close(t.ended)
 	t.jobs.Wait()
 	t.slot.free()
-	t.watch(nil)
+	t.turn.free()
+	t.standDown()
 	t.output.Close()
 }
 

@@ -4,7 +4,8 @@
 //
 // run.go tells one run from top to bottom. It calls on the packages under
 // internal: engine starts Terraform, workdir keeps the task's folder, backend
-// reaches the state, and recovery judges what earlier runs left behind.
+// reaches the state, providerhost runs the providers, and recovery judges what
+// earlier runs left behind.
 package driver
 
 import (
@@ -16,6 +17,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/go-version"
@@ -49,6 +51,10 @@ type Options struct {
 	// ConfigFlags are the flags that name the configuration, for the commands
 	// that failures suggest.
 	ConfigFlags []string
+	// KeepWarm has providers started ahead of their runs, which only a daemon gains from.
+	KeepWarm bool
+	// CallEnded, if set, is told of each call to a hosted provider. It must not block.
+	CallEnded func(provider, method string, took time.Duration)
 }
 
 // Driver runs Terraform or OpenTofu for every task. It is safe for concurrent use.
@@ -60,7 +66,7 @@ type Driver struct {
 	redactor    *redact.Redactor
 	log         hclog.Logger
 	configFlags []string
-	socketDir   string // for plugins that talk without TLS
+	providers   *providers
 
 	closing     sync.WaitGroup // sessions
 	localLedger sync.Once      // the warning that ledgers are kept on disk
@@ -86,12 +92,7 @@ func New(ctx context.Context, o Options) (*Driver, error) {
 			}
 		}
 	}
-	if !o.Config.Driver.PluginTLS {
-		// Not under the working folder: a socket's path is limited to about 100 bytes.
-		if d.socketDir, err = os.MkdirTemp("", "lockstep-"); err != nil {
-			return nil, err
-		}
-	}
+	d.providers = newProviders(o)
 	return d, nil
 }
 
@@ -110,9 +111,7 @@ func (d *Driver) Run(ctx context.Context) { d.states.Client.WatchSplit(ctx) }
 // Close removes what New made.
 func (d *Driver) Close() {
 	d.closing.Wait()
-	if d.socketDir != "" {
-		_ = os.RemoveAll(d.socketDir)
-	}
+	d.providers.close()
 	d.states.Client.Close()
 }
 
@@ -149,9 +148,13 @@ func (d *Driver) environment(dir workdir.Dir, providers []config.Provider) []str
 		return name == "TF_WORKSPACE" || name == "NOTIFY_SOCKET" || name == engine.PersistVariable
 	})
 	env = append(env, "TF_DATA_DIR="+workdir.DataDir, "TF_IN_AUTOMATION=1", "CHECKPOINT_DISABLE=1", "PWD="+dir.Path())
-	if d.socketDir != "" {
+	if d.cfg.Driver.PluginTLS {
+		return env
+	}
+	// Without a private folder for the sockets, TLS stays on.
+	if sockets, err := d.providers.host.SocketDir(); err == nil {
 		// Older plugins make their sockets in TMPDIR.
-		env = append(env, "TF_DISABLE_PLUGIN_TLS=1", "PLUGIN_UNIX_SOCKET_DIR="+d.socketDir, "TMPDIR="+d.socketDir)
+		env = append(env, "TF_DISABLE_PLUGIN_TLS=1", "PLUGIN_UNIX_SOCKET_DIR="+sockets, "TMPDIR="+sockets)
 	}
 	return env
 }

@@ -4,10 +4,12 @@ import (
 	"context"
 	"io"
 	"path"
+	"slices"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/lease"
@@ -52,6 +54,10 @@ func (d *Driver) ledgerBase(task config.Task) string {
 	return path.Join(d.cfg.Consul.OwnPath(), "states", task.Name+"."+d.location(task))
 }
 
+func (d *Driver) ledgerStore(task config.Task, dir workdir.Dir, fence *lease.Lock) state.LedgerStore {
+	return state.NewLedgerStore(d.own, d.ledgerBase(task)+"/", fence, dir.LedgerFile(d.location(task)))
+}
+
 // Lock takes a task's lock, waiting up to its lock.timeout.
 func (d *Driver) Lock(ctx context.Context, task config.Task, o LockOptions) (*Locked, error) {
 	dir := workdir.Of(d.cfg, task, d.engine.Binary)
@@ -83,7 +89,7 @@ func (d *Driver) newRun(task config.Task, dir workdir.Dir, lock *taskLock, id st
 	if lock.lease != nil && lock.lease.Scope == d.own {
 		fence = lock.lease
 	}
-	store := state.NewLedgerStore(d.own, d.ledgerBase(task)+"/", fence, dir.LedgerFile(d.location(task)))
+	store := d.ledgerStore(task, dir, fence)
 	ledger := &ledger{store: store, runID: id, lock: lock, log: log, denied: d.warnOfLocalLedger}
 	settings := d.cfg.Driver.Backend
 	b := backend.New(backend.Options{Settings: settings, Workspace: task.Name, Dir: dir.Path(), Consul: d.states, Lock: lock.lease, Terraform: tf})
@@ -107,17 +113,17 @@ func (d *Driver) warnOfLocalLedger(why error) {
 // The error is a *failure.Error.
 func (l *Locked) Apply(ctx context.Context, r Request) (Outcome, error) {
 	var out Outcome
-	l.setEnvironment(r.Providers)
+	l.useProviders(r.Providers, false)
 	err := l.whileLocked(ctx, r.Output, func(ctx context.Context) error {
 		return l.run.whenReady(ctx, r, &out, func() error { return l.run.apply(ctx, r, &out) })
 	})
-	out.Engine = l.run.terraform.Spent()
+	out.Engine, out.ProviderUse, out.Timing.ProviderCalls = l.run.terraform.Spent(), l.run.hosting.use, l.run.hosting.busy
 	return out, err
 }
 
 // Plan compares the infrastructure with an input, and changes neither.
 func (l *Locked) Plan(ctx context.Context, r Request) (plan *state.Plan, err error) {
-	l.setEnvironment(r.Providers)
+	l.useProviders(r.Providers, true)
 	err = l.whileLocked(ctx, r.Output, func(ctx context.Context) error {
 		return l.run.whenReady(ctx, r, &Outcome{}, func() (err error) {
 			plan, err = l.run.planOnly(ctx, r)
@@ -130,7 +136,7 @@ func (l *Locked) Plan(ctx context.Context, r Request) (plan *state.Plan, err err
 // Exec runs a command in the task's folder, and returns its exit code. Terraform
 // stays in the caller's process group, so that it can use the terminal.
 func (l *Locked) Exec(ctx context.Context, c Command) (code int, err error) {
-	l.setEnvironment(c.Providers)
+	l.run.terraform.Env = l.environment(l.run.dir, c.Providers)
 	err = l.whileLocked(ctx, nil, func(ctx context.Context) (err error) {
 		code, err = l.run.exec(ctx, c)
 		return err
@@ -140,13 +146,32 @@ func (l *Locked) Exec(ctx context.Context, c Command) (code int, err error) {
 
 // Remove deletes the state, the ledger and the folder of a task whose
 // infrastructure Apply has just destroyed.
-func (l *Locked) Remove(ctx context.Context) error { return l.whileLocked(ctx, nil, l.run.remove) }
+func (l *Locked) Remove(ctx context.Context) error {
+	l.run.hosting = nil // there will be no next run
+	l.Dismiss(l.run.task.Name)
+	return l.whileLocked(ctx, nil, l.run.remove)
+}
 
 // Unlock releases the lock, then ends its session: in that order there is no lock-delay.
-func (l *Locked) Unlock() { l.lock.release() }
+func (l *Locked) Unlock() {
+	l.lock.release()
+	switch h := l.run.hosting; {
+	case h == nil || len(h.use) == 0: // no provider was looked at
+	case slices.ContainsFunc(h.use, func(used state.ProviderUse) bool { return used.Hosted }):
+		l.providers.keepWarm(h.task.Name, h.folder())
+	default:
+		l.providers.letCool(h.task.Name)
+	}
+}
 
-func (l *Locked) setEnvironment(providers []config.Provider) {
-	l.run.terraform.Env = l.environment(l.run.dir, providers)
+// useProviders readies the run for a plan or an apply.
+func (l *Locked) useProviders(blocks []config.Provider, planOnly bool) {
+	r := l.run
+	r.hosting = &hosting{
+		shared: l.providers, task: r.task, blocks: blocks, dir: r.dir, terraform: r.terraform, output: r.output,
+		holder: r.lock.holder, planOnly: planOnly, state: func() statefile.State { return r.state.current },
+	}
+	r.terraform.Env, r.terraform.Providers = l.environment(r.dir, blocks), r.hosting.forCommand
 }
 
 // whileLocked runs work with a context that also ends when the lock is lost, and

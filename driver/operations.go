@@ -37,18 +37,30 @@ func (r *run) planOnly(ctx context.Context, req Request) (_ *state.Plan, err err
 
 // exec runs a person's command. It recovers nothing: they may be here to do that.
 func (r *run) exec(ctx context.Context, c Command) (code int, err error) {
-	if err := r.initForExec(ctx, c); err != nil {
+	unread := r.ledger.load(ctx) // a person is not kept out for that
+	command := ""
+	if len(c.Args) > 0 {
+		command = c.Args[0]
+	}
+	// A person's own init may be just what mends Lockstep's.
+	if err := r.initForExec(ctx, c); err != nil && (command != "init" || !r.dir.Rendered()) {
 		return 0, err
 	}
 	code, err = r.terraform.Interactive(ctx, c.Args, c.Stdin, c.Stdout, c.Stderr)
 	r.dir.SecureErrored()
-	if len(c.Args) > 0 && (c.Args[0] == "init" || c.Args[0] == "workspace") {
+	if command == "init" || command == "workspace" {
 		_ = r.dir.ForgetInit() // it may have undone Lockstep's own
+	}
+	if command == "init" && code == 0 && err == nil && unread == nil {
+		err = r.noteVersions(ctx) // or the next run on another host would undo an upgrade
 	}
 	return code, err
 }
 
 func (r *run) initForExec(ctx context.Context, c Command) (err error) {
+	if err := r.dir.KeepVersions(r.ledger.Providers); err != nil {
+		return err
+	}
 	in := workdir.Input{Task: r.task, Providers: c.Providers}
 	if r.dir.Initialised(in) {
 		return nil

@@ -24,30 +24,58 @@ func (d *Driver) Preview(ctx context.Context, in Input, destroy bool) (*state.Pl
 }
 
 func (d *Driver) preview(ctx context.Context, in workdir.Input, destroy bool) (*state.Plan, error) {
-	scratch, remove, err := workdir.Of(d.cfg, in.Task, d.engine.Binary).Scratch()
+	dir := workdir.Of(d.cfg, in.Task, d.engine.Binary)
+	ledger, err := d.ledgerStore(in.Task, dir, nil).Load(ctx)
+	if err != nil {
+		return nil, err
+	}
+	scratch, remove, err := dir.Scratch()
 	if err != nil {
 		return nil, err
 	}
 	defer remove()
+	if err := scratch.KeepVersions(ledger.Providers); err != nil {
+		return nil, err
+	}
 	out := &output{log: d.log.With("task", in.Task.Name), redactor: d.redactor, toLog: d.cfg.Driver.Log}
 	out.open(nil)
 	defer out.close()
+
+	var current statefile.State
 	tf := d.terraform(in.Task, scratch, out, ctx.Done())
-	tf.Env = d.environment(scratch, in.Providers)
-
-	actual := backend.New(backend.Options{Settings: d.cfg.Driver.Backend, Workspace: in.Task.Name, Dir: in.Task.WorkingDir, Consul: d.states, Terraform: tf})
-	current, err := readForPreview(ctx, actual, scratch, tf, in)
-	if err != nil {
-		return nil, err
+	providers := &hosting{
+		shared: d.providers, task: in.Task, blocks: in.Providers, dir: scratch, terraform: tf, output: out,
+		planOnly: true, state: func() statefile.State { return current },
 	}
+	tf.Env, tf.Providers = d.environment(scratch, in.Providers), providers.forCommand
+	actual := backend.New(backend.Options{Settings: d.cfg.Driver.Backend, Workspace: in.Task.Name, Dir: in.Task.WorkingDir, Consul: d.states, Terraform: tf})
 
+	attempt := func() (_ *state.Plan, err error) {
+		defer providers.end()
+		if current, err = readForPreview(ctx, actual, scratch, tf, in); err != nil {
+			return nil, err
+		}
+		return planAgainst(ctx, current, scratch, planner{terraform: tf, redactor: d.redactor}, in, destroy)
+	}
+	plan, err := attempt()
+	if len(providers.damaged) > 0 {
+		if err := providers.reinstall(ctx); err != nil {
+			return nil, err
+		}
+		plan, err = attempt()
+	}
+	return plan, providers.explain(err)
+}
+
+// planAgainst gives a scratch folder a local copy of a state, and plans there.
+func planAgainst(ctx context.Context, current statefile.State, scratch workdir.Dir, planner planner, in workdir.Input, destroy bool) (*state.Plan, error) {
 	settings := config.Backend{Type: "local"}
 	scratch = scratch.WithBackend(settings)
 	local := backend.NewLocal(backend.Options{Settings: settings, Workspace: in.Task.Name, Dir: scratch.Path()})
 	if err := local.CreateWorkspace(ctx); err != nil {
 		return nil, err
 	}
-	if _, err := scratch.Prepare(ctx, tf, local, in); err != nil {
+	if _, err := scratch.Prepare(ctx, planner.terraform, local, in); err != nil {
 		return nil, err
 	}
 	if current.Exists() {
@@ -55,8 +83,6 @@ func (d *Driver) preview(ctx context.Context, in workdir.Input, destroy bool) (*
 			return nil, err
 		}
 	}
-
-	planner := planner{terraform: tf, redactor: d.redactor}
 	plan, _, err := planner.save(ctx, engine.PlanOptions{Destroy: destroy})
 	if err != nil {
 		return nil, scratch.ExplainModule(err, in)

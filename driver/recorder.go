@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
@@ -22,6 +23,7 @@ type recorder struct {
 	latest       []state.JournalEntry
 	index        map[state.Change]int // into latest
 	provisioning map[string]bool      // the addresses at which a create's provisioner began
+	firstChange  time.Time
 }
 
 // newRecorder starts with the actions of a saved plan, which an apply does not announce again.
@@ -62,7 +64,20 @@ func (r *recorder) set(action state.Action, step state.JournalEntry) {
 		r.latest = append(r.latest, state.JournalEntry{Address: step.Address, Action: action})
 	}
 	r.latest[i].Step, r.latest[i].ID = step.Step, cmp.Or(r.mask(step.ID), r.latest[i].ID)
+	if step.Step != state.StepPlanned && r.firstChange.IsZero() {
+		r.firstChange = time.Now()
+	}
 	wait.Wake(r.changed)
+}
+
+// sinceFirstChange is zero if none has begun.
+func (r *recorder) sinceFirstChange() time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.firstChange.IsZero() {
+		return 0
+	}
+	return time.Since(r.firstChange)
 }
 
 // entries returns a copy of all so far.

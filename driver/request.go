@@ -25,7 +25,7 @@ type Request struct {
 
 	Destroy         bool
 	SkipRefresh     bool
-	Parallelism     int // 0 for the engine's default
+	Parallelism     int // lowers the task's own, unless it is 0
 	ExpectedChanges int // a guess, for checkpoint = "auto"
 
 	// Review, if set, judges a saved plan, whose Text is not filled in yet. That
@@ -47,13 +47,16 @@ func (r Request) planOptions() engine.PlanOptions {
 
 // Outcome is what an apply did, whether or not it succeeded.
 type Outcome struct {
-	Counts     state.Counts
-	Changes    []state.Change
-	Adopted    []string
-	InDoubt    []state.Doubt
-	Checkpoint string
-	Plan       *state.Plan   // the one that Review refused
-	Engine     time.Duration // spent inside Terraform
+	Counts      state.Counts
+	Changes     []state.Change
+	Adopted     []string
+	InDoubt     []state.Doubt
+	Checkpoint  string
+	Plan        *state.Plan   // the one that Review refused
+	Engine      time.Duration // spent inside Terraform
+	Timing      state.Timing
+	ProviderUse []state.ProviderUse
+	Parallelism int // that Terraform was given; 0 for its default
 
 	Started    bool // Terraform got as far as changing resources
 	FlakyReads bool // it did not, because some reads failed while others worked

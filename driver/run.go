@@ -25,7 +25,7 @@ const concludeLimit = 30 * time.Second
 //
 //	open      read the ledger and the state; render the root module; init if need be
 //	recover   clear up after earlier runs: a dead lock, a state conflict, an open journal
-//	apply     judge the taints; plan and review if need be; apply, keeping a journal
+//	apply     judge the taints; start the providers; plan and review if need be; apply, keeping a journal
 //	conclude  read the state back, and note in the ledger what went wrong
 type run struct {
 	task        config.Task
@@ -40,14 +40,16 @@ type run struct {
 	state     *trackedState
 	ledger    *ledger
 	planner   planner
+	hosting   *hosting // nil for a person's command
 	output    *output
 }
 
-// whenReady opens and recovers, and then does work. If the guess that init could
-// be skipped proves wrong before anything has changed, it starts again, once.
+// whenReady opens and recovers, and then does work. If the folder proves to need
+// another init before anything has changed, it starts again, once.
 func (r *run) whenReady(ctx context.Context, req Request, out *Outcome, work func() error) error {
 	attempt := func() (skippedInit bool, err error) {
-		if skippedInit, err = r.open(ctx, req); err != nil {
+		defer r.hosting.end()
+		if skippedInit, err = r.open(ctx, req, out); err != nil {
 			return skippedInit, err
 		}
 		if err := r.recover(ctx, req, out); err != nil {
@@ -56,18 +58,25 @@ func (r *run) whenReady(ctx context.Context, req Request, out *Outcome, work fun
 		return skippedInit, work()
 	}
 	skippedInit, err := attempt()
-	if skippedInit && !out.Started && recovery.NeedsInit(err) {
+	switch {
+	case len(r.hosting.damaged) > 0:
+		if err := r.hosting.reinstall(ctx); err != nil {
+			return err
+		}
+		_, err = attempt()
+	case skippedInit && !out.Started && recovery.NeedsInit(err):
 		r.output.note(hclog.Info, "the folder needs another init")
 		if err := r.dir.ForgetInit(); err != nil {
 			return err
 		}
 		_, err = attempt()
 	}
-	return recovery.ExplainLock(r.subject, r.backendType, r.dir.ExplainModule(err, workdir.Input(req.Input)))
+	err = r.dir.ExplainModule(r.hosting.explain(err), workdir.Input(req.Input))
+	return recovery.ExplainLock(r.subject, r.backendType, recovery.ExplainVersion(r.subject, err))
 }
 
 // open reads the ledger and the state, and readies the folder.
-func (r *run) open(ctx context.Context, req Request) (skippedInit bool, err error) {
+func (r *run) open(ctx context.Context, req Request, out *Outcome) (skippedInit bool, err error) {
 	if err := r.ledger.load(ctx); err != nil {
 		return false, err
 	}
@@ -78,14 +87,30 @@ func (r *run) open(ctx context.Context, req Request) (skippedInit bool, err erro
 			return false, err
 		}
 	}
-	skippedInit, err = r.dir.Prepare(ctx, r.terraform, r.backend, workdir.Input(req.Input))
-	if err != nil {
-		return false, err
-	}
-	if !r.backend.Direct() {
+	stopTiming := timeIn(&out.Timing.Init)
+	skippedInit, err = r.prepare(ctx, workdir.Input(req.Input))
+	stopTiming()
+	if err == nil && !r.backend.Direct() {
 		err = r.state.load(ctx, req.State)
 	}
 	return skippedInit, err
+}
+
+// prepare renders and initialises the folder, with the provider versions of the task's last run.
+func (r *run) prepare(ctx context.Context, in workdir.Input) (skippedInit bool, err error) {
+	if err := r.dir.KeepVersions(r.ledger.Providers); err != nil {
+		return false, err
+	}
+	if skippedInit, err = r.dir.Prepare(ctx, r.terraform, r.backend, in); err != nil {
+		return false, err
+	}
+	return skippedInit, r.noteVersions(ctx)
+}
+
+// timeIn adds to seconds the time until stop is called.
+func timeIn(seconds *float64) (stop func()) {
+	begun := time.Now()
+	return func() { *seconds += time.Since(begun).Seconds() }
 }
 
 // recover clears up what earlier runs left behind. A journal in the ledger is
@@ -147,6 +172,12 @@ func (r *run) apply(ctx context.Context, req Request, out *Outcome) (err error) 
 	if err != nil {
 		return err
 	}
+	stopTiming := timeIn(&out.Timing.Init)
+	err = r.hosting.start(ctx)
+	stopTiming()
+	if err != nil {
+		return err
+	}
 	if err := r.ledger.openJournal(ctx, out.Checkpoint); err != nil {
 		return err
 	}
@@ -171,8 +202,13 @@ func (r *run) apply(ctx context.Context, req Request, out *Outcome) (err error) 
 	steps := newRecorder(r.redactor.String, planned)
 	options.OnStep = steps.record
 	stopJournal := r.ledger.keepJournal(steps)
+	begun := time.Now()
 	report, result := r.terraform.Apply(ctx, options)
+	r.hosting.end() // some providers commit as they end
 	stopJournal()
+	changing := steps.sinceFirstChange()
+	out.Timing.Plan += (time.Since(begun) - changing).Seconds()
+	out.Timing.Apply, out.Parallelism = changing.Seconds(), report.Parallelism
 	return r.conclude(req, steps, report, result, out)
 }
 
@@ -198,6 +234,7 @@ func (r *run) judgeTaints(req Request) (adoptable []string, err error) {
 
 // reviewedPlan saves a plan, and returns it if it may be applied.
 func (r *run) reviewedPlan(ctx context.Context, req Request, adoptable []string, out *Outcome) (plan *savedPlan, err error) {
+	defer timeIn(&out.Timing.Plan)()
 	if len(adoptable) > 0 {
 		a := adoption{planner: r.planner, state: r.state, ledger: r.ledger, output: r.output, retryMax: r.task.Retry.Max}
 		plan, err = a.adopt(ctx, adoptable, req.planOptions(), out)

@@ -33,15 +33,24 @@ func TestBench(t *testing.T) {
 		name string
 		run  func(*bench)
 	}{
+		{"aws4", func(b *bench) { b.aws(aws4, "0.1") }},
+		{"aws6", func(b *bench) { b.aws(aws6, "0.05") }},
+		{"cold4", func(b *bench) { b.aws(aws4, "0.3", noSpares) }},
+		{"cold6", func(b *bench) { b.aws(aws6, "0.3", noSpares) }},
+		{"again6", (*bench).awsOnce},
+		{"local", (*bench).local},
 		{"names", func(b *bench) { b.small(`names = ["web"]`) }},
 		{"regexp", func(b *bench) { b.small(`regexp = "^web$"`) }},
+		{"unhosted", func(b *bench) { b.small(`names = ["web"]`, "provider_host = false") }},
 		{"1000", func(b *bench) { b.large(1000, 5, "") }},
-		{"5000", func(b *bench) { b.large(5000, 3, "0.5") }},
+		{"5000", func(b *bench) { b.large(5000, 3, "0.3") }},
 		{"10000", func(b *bench) { b.large(10000, 3, "0.3") }},
 		{"once", (*bench).once16},
 		{"refresh", (*bench).slowReads},
 		{"watches", (*bench).manyWatches},
 		{"idle", (*bench).idle},
+		{"spares", (*bench).idleAWS},
+		{"runs", (*bench).thousandRuns},
 		{"churn", (*bench).churn},
 		{"api", (*bench).statusAPI},
 		{"checkpoints", (*bench).checkpoints},
@@ -49,7 +58,7 @@ func TestBench(t *testing.T) {
 		{"cluster", (*bench).cluster},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			b := &bench{site: siteOn(t, testenv.StartConsul(t), device.Start(t))}
+			b := &bench{site: siteOn(t, testenv.StartConsul(t), device.Start(t)), rest: 100 * time.Millisecond}
 			b.engine = *benchEngine
 			c.run(b)
 		})
@@ -59,6 +68,7 @@ func TestBench(t *testing.T) {
 type bench struct {
 	*site
 	instances map[string]snapshot.Instance // as the baseline is given them
+	rest      time.Duration                // after each run, for the next one's providers to start
 }
 
 // defaults undoes the settings that keep the tests quick.
@@ -118,7 +128,7 @@ resource "terraform_data" "count" { input = length(var.services) }`
 
 // baseline initialises a plain root module on the Consul backend, and returns a
 // function that times a bare apply of the present instances.
-func (b *bench) baseline(provider *device.Device) func() time.Duration {
+func (b *bench) baseline(providers string) func() time.Duration {
 	root := fmt.Sprintf(`
 terraform {
   backend "consul" {
@@ -131,10 +141,7 @@ module "web" {
   source   = "../pool"
   services = var.services
 }
-`, b.address) + templates.VariableBlock("services")
-	if provider != nil {
-		root += strings.Replace(deviceProvider, `variable "services" { type = any }`, fmt.Sprintf(`provider "device" { url = %q }`, provider.URL), 1)
-	}
+`, b.address) + templates.VariableBlock("services") + providers
 	b.write("baseline/main.tf", root)
 	b.expect(0, b.terraform("baseline", "init"))
 	return func() time.Duration {
@@ -143,6 +150,11 @@ module "web" {
 		b.write("baseline/terraform.tfvars.json", string(variables))
 		return timed(func() { b.expect(0, b.terraform("baseline", "apply", "-auto-approve", "-input=false")) })
 	}
+}
+
+// rootFor is what a plain root module needs to use a device.
+func rootFor(d *device.Device) string {
+	return strings.Replace(deviceProvider, `variable "services" { type = any }`, fmt.Sprintf(`provider "device" { url = %q }`, d.URL), 1)
 }
 
 // lastEvent uses only what CTS's API has too.
@@ -179,12 +191,15 @@ func (b *bench) race(rounds int, baseline func() time.Duration, target string) {
 	d := b.start()
 	testenv.Within(b.t, 10*time.Minute, func() error { return holds(b.lastEvent(b.port).Success, "no run yet") })
 	var ours, own, theirs []time.Duration
+	time.Sleep(b.rest)
 	for i := range rounds {
 		total, share := b.change(b.port, fmt.Sprint("extra-", i))
+		time.Sleep(b.rest)
 		ours, own, theirs = append(ours, total), append(own, share), append(theirs, baseline())
 	}
 	b.report("Lockstep %s, baseline %s: %.2f x (target %s); own share %s; %.0f MB resident",
 		median(ours), median(theirs), float64(median(ours))/float64(median(theirs)), target, median(own), d.residentMB())
+	b.report("its last run: %s", spell(b.lastEvent(b.port).Attempts[0].Timing))
 	d.stop()
 }
 
@@ -222,13 +237,13 @@ terraform_provider "device" { url = %q }
 	b.report("%s %s", *benchCompare, median(samples))
 }
 
-func (b *bench) small(condition string) {
+func (b *bench) small(condition string, settings ...string) {
 	b.write("pool/main.tf", typed(poolModule))
 	b.register(3, web) // which grows to 18, and is 10 at the median
-	baseline := b.baseline(device.Start(b.t))
+	baseline := b.baseline(rootFor(device.Start(b.t)))
 	baseline()
-	b.configure(defaults, task("web", "./pool", `providers = ["device"]`, `condition "services" { `+condition+` }`))
-	b.race(15, baseline, "1.0, and 20ms of its own")
+	b.configure(append(settings, defaults, task("web", "./pool", `providers = ["device"]`, `condition "services" { `+condition+` }`))...)
+	b.race(15, baseline, "30ms of its own")
 	b.compare(15, condition, true)
 }
 
@@ -236,7 +251,7 @@ func (b *bench) large(n, rounds int, target string) {
 	b.write("pool/main.tf", typed(countModule))
 	b.register(n, web)
 	b.configure(defaults, task("web", "./pool", `condition "services" { names = ["web"] }`))
-	b.race(rounds, b.baseline(nil), cmp.Or(target, "none"))
+	b.race(rounds, b.baseline(""), cmp.Or(target, "none"))
 	b.compare(rounds, `names = ["web"]`, false)
 }
 
@@ -250,7 +265,7 @@ resource "device_object" "member" {
 }`))
 	b.register(500, web)
 	other := device.Start(b.t)
-	baseline := b.baseline(other)
+	baseline := b.baseline(rootFor(other))
 	baseline()
 	b.configure(defaults, pool("web", `refresh = "drift"`, `drift { interval = "1h" }`))
 	for _, d := range []*device.Device{b.device, other} {
@@ -267,7 +282,7 @@ resource "device_object" "member" {
 func (b *bench) once16() {
 	b.write("pool/main.tf", typed(poolModule))
 	b.register(10, web)
-	baseline := b.baseline(device.Start(b.t))
+	baseline := b.baseline(rootFor(device.Start(b.t)))
 	baseline()
 	b.register(160, func(i int) (string, string) { return fmt.Sprint("s", i/10), fmt.Sprint("i", i) })
 	b.register(10, web)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	"maps"
@@ -25,6 +26,8 @@ var (
 	must       = testenv.Must
 	eventually = testenv.Eventually
 )
+
+var unhosted = flag.Bool("unhosted", false, "run every test with provider_host = false")
 
 const deviceProvider = `
 terraform {
@@ -58,14 +61,15 @@ resource "terraform_data" "echo" {
 // site is an operator's host: a folder with configuration and modules, and the
 // Consul and the device that it talks to.
 type site struct {
-	t       *testing.T
-	dir     string
-	consul  *testenv.Consul
-	device  *device.Device
-	address string // of Consul, as configured
-	engine  string
-	port    int
-	env     []string
+	t        *testing.T
+	dir      string
+	consul   *testenv.Consul
+	device   *device.Device
+	address  string // of Consul, as configured
+	engine   string
+	unhosted bool // provider_host is false
+	port     int
+	env      []string
 }
 
 // newSite starts a parallel test with a Consul of its own.
@@ -75,12 +79,13 @@ func newSite(t *testing.T, consulConfig ...string) *site {
 }
 
 func siteOn(t *testing.T, consul *testenv.Consul, d *device.Device) *site {
-	s := &site{t: t, dir: t.TempDir(), consul: consul, device: d, address: consul.Address, engine: "terraform", port: testenv.Port(t)}
+	s := &site{t: t, dir: t.TempDir(), consul: consul, device: d, address: consul.Address, engine: "terraform", unhosted: *unhosted, port: testenv.Port(t)}
 	s.write("pool/main.tf", poolModule)
 	s.write("echo/main.tf", echoModule)
 	return s
 }
 
+// onEngines runs a test on each engine, and once more with the provider host off.
 func onEngines(t *testing.T, test func(*site), engines ...string) {
 	t.Parallel()
 	for _, engine := range append([]string{"terraform", "tofu"}, engines...) {
@@ -90,6 +95,11 @@ func onEngines(t *testing.T, test func(*site), engines ...string) {
 			test(s)
 		})
 	}
+	t.Run("unhosted", func(t *testing.T) {
+		s := newSite(t)
+		s.unhosted = true
+		test(s)
+	})
 }
 
 // proxied puts a proxy between Lockstep and Consul.
@@ -129,6 +139,9 @@ driver "terraform" {
 }
 terraform_provider "device" { url = %q }
 `, s.port, s.address, testenv.Program(s.t, s.engine), s.device.URL))
+	if s.unhosted {
+		parts = append(parts, "provider_host = false")
+	}
 	s.write("conf/2-test.hcl", strings.Join(parts, "\n"))
 }
 

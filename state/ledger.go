@@ -23,6 +23,8 @@ type Ledger struct {
 	Orphans map[string]Orphan `json:"orphans,omitempty"` // by address
 	Taints  Taints            `json:"taints,omitempty"`
 	Mark    *Mark             `json:"mark,omitempty"`
+	// Providers has the version of each provider that the task last ran with, by address.
+	Providers map[string]string `json:"providers,omitempty"`
 }
 
 // Mark describes the state as Lockstep last saw it, so that its loss is noticed.

@@ -28,6 +28,8 @@ type Run struct {
 	ApprovedBy string `json:"approved_by,omitempty"`
 	Member     string `json:"member,omitempty"` // who ran it, in a cluster
 
+	ProviderUse []ProviderUse `json:"provider_use,omitempty"` // by the last attempt that got so far
+
 	Module    string   `json:"module"`
 	Providers []string `json:"providers"`
 	Services  []string `json:"services"`
@@ -80,6 +82,7 @@ type Attempt struct {
 	Parallelism int            `json:"parallelism,omitempty"`    // set where it was lowered
 	NoRefresh   bool           `json:"no_refresh,omitempty"`
 	Error       *failure.Error `json:"error,omitempty"`
+	Timing
 }
 
 // Doubt is an object that an interrupted run may have made or changed, and

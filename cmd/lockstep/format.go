@@ -43,6 +43,24 @@ func printDoubts(term *terminal, doubts []state.Doubt) {
 	}
 }
 
+// printTiming says where a run's time went, and how it used its providers.
+func printTiming(term *terminal, run state.Run) {
+	var sum state.Timing
+	lockWait := 0.0
+	for _, attempt := range run.Attempts {
+		sum, lockWait = sum.Plus(attempt.Timing), lockWait+attempt.LockWait
+	}
+	term.printf("\nThe last run: waiting %.2fs, init %.2fs, plan %.2fs, apply %.2fs; %.2fs of that in provider calls.\n",
+		lockWait+sum.QueueWait, sum.Init, sum.Plan, sum.Apply, sum.ProviderCalls)
+	for _, p := range run.ProviderUse {
+		if p.Hosted {
+			term.printf("  %s %s: hosted, %d calls\n", p.Address, p.Version, p.Calls)
+		} else {
+			term.printf("  %s %s: left to Terraform: %s\n", p.Address, p.Version, p.Reason)
+		}
+	}
+}
+
 // printRun says how a run that was waited for ended. Anything but a success is an error.
 func printRun(term *terminal, run state.Run) error {
 	printDoubts(term, run.InDoubt)

@@ -85,6 +85,9 @@ func printRuns(term *terminal, runs []api.Event) error {
 	if err := term.table(rows); err != nil {
 		return err
 	}
+	if i := slices.IndexFunc(runs, func(run api.Event) bool { return !run.End.IsZero() && len(run.Attempts) > 0 }); i >= 0 {
+		printTiming(term, runs[i].Run)
+	}
 	for _, run := range runs {
 		printDoubts(term, run.InDoubt)
 	}

@@ -182,3 +182,19 @@ func (d *Device) Calls(ops ...string) []Call {
 func (d *Device) Done(op string) int {
 	return len(slices.DeleteFunc(d.Calls(op), func(c Call) bool { return !c.Done }))
 }
+
+// Peak is the most calls that have been under way at once, leaving out the
+// configure that an unhosted provider makes when it likes.
+func (d *Device) Peak() (peak int) {
+	calls := d.Calls("create", "wait", "read", "update", "delete")
+	for i, call := range calls {
+		underWay := 1
+		for _, earlier := range calls[:i] {
+			if earlier.End.IsZero() || earlier.End.After(call.Start) {
+				underWay++
+			}
+		}
+		peak = max(peak, underWay)
+	}
+	return peak
+}

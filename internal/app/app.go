@@ -113,10 +113,10 @@ func (a *App) openStore() (*state.Store, error) {
 }
 
 // openDriver finds Terraform or OpenTofu, or downloads it.
-func (a *App) openDriver(ctx context.Context) (*driver.Driver, error) {
-	d, err := driver.New(ctx, driver.Options{
-		Config: a.cfg, Consul: a.consul, Redactor: a.redactor, Log: a.log, ConfigFlags: configFlags(a.options.Sources),
-	})
+// It fills in the options that every command has.
+func (a *App) openDriver(ctx context.Context, o driver.Options) (*driver.Driver, error) {
+	o.Config, o.Consul, o.Redactor, o.Log, o.ConfigFlags = a.cfg, a.consul, a.redactor, a.log, configFlags(a.options.Sources)
+	d, err := driver.New(ctx, o)
 	if errors.Is(err, driver.ErrEngine) {
 		return nil, &Error{Kind: NoEngine, Err: err}
 	}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/app/api"
 	"github.com/lockstep-sync/lockstep/internal/app/metrics"
 	"github.com/lockstep-sync/lockstep/internal/app/registration"
@@ -52,7 +53,8 @@ func (a *App) NewDaemon(ctx context.Context) (*Daemon, error) {
 	if err != nil {
 		return nil, err
 	}
-	terraform, err := a.openDriver(ctx)
+	calls := metrics.NewProviderCalls()
+	terraform, err := a.openDriver(ctx, driver.Options{KeepWarm: true, CallEnded: calls.Ended})
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +72,7 @@ func (a *App) NewDaemon(ctx context.Context) (*Daemon, error) {
 		d.member = cluster.New(a.consul, a.cfg, id, address, a.log)
 		d.store = state.OpenConsul(lease.Scope{Client: a.consul, Namespace: ha.Namespace}, cluster.Prefix(ha)+"store/", a.cfg.History)
 	}
-	d.connect(a.startControllerParts(d.store, terraform, d.url))
+	d.connect(a.startControllerParts(d.store, terraform, d.url), calls)
 
 	// A member's tasks are in Consul, so it loads them in Run, which can wait for that.
 	if d.member == nil {
@@ -102,11 +104,11 @@ func (a *App) listen(ctx context.Context) (server *api.Server, err error) {
 }
 
 // connect makes the controller, and gives it to the metrics and the API.
-func (d *Daemon) connect(parts controller.Options) {
+func (d *Daemon) connect(parts controller.Options, calls metrics.ProviderCalls) {
 	a := d.app
 	counters := metrics.New(metrics.Sources{
 		Tasks:   func() []controller.Status { return d.controller.Tasks() },
-		Watches: a.watcher.Stats, Health: a.watcher.Health, Version: a.options.Version,
+		Watches: a.watcher.Stats, Health: a.watcher.Health, Version: a.options.Version, Calls: calls,
 	})
 	parts.Cluster, parts.RunEnded = d.member, counters.RunEnded
 	d.controller, d.notifier = controller.New(parts), parts.Notifier

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/app/api"
 	"github.com/lockstep-sync/lockstep/internal/app/doctor"
 )
@@ -11,7 +12,7 @@ import (
 // Examine checks all that a run needs, and applies nothing. Secrets are masked in what it returns.
 func (a *App) Examine(ctx context.Context) []doctor.Check {
 	examiner := doctor.Doctor{Config: a.cfg, Consul: a.consul, Watcher: a.watcher, Secrets: a.secrets}
-	examiner.Driver, examiner.DriverError = a.openDriver(ctx)
+	examiner.Driver, examiner.DriverError = a.openDriver(ctx, driver.Options{})
 
 	checks := append([]doctor.Check{a.checkConfig()}, examiner.Examine(ctx)...)
 	for i, check := range checks {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -22,7 +23,7 @@ func (a *App) Inspect(ctx context.Context, names []string) ([]controller.Report,
 	if err != nil {
 		return nil, err
 	}
-	terraform, err := a.openDriver(ctx)
+	terraform, err := a.openDriver(ctx, driver.Options{})
 	if err != nil {
 		return nil, err
 	}

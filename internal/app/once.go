@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -17,7 +18,7 @@ func (a *App) Once(ctx context.Context, tasks []string, onConflict state.Choice)
 	if err != nil {
 		return nil, err
 	}
-	terraform, err := a.openDriver(ctx)
+	terraform, err := a.openDriver(ctx, driver.Options{})
 	if err != nil {
 		return nil, err
 	}

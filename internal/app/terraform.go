@@ -31,7 +31,7 @@ func (a *App) Terraform(ctx context.Context, command TerraformCommand) (exitCode
 	if !found {
 		return 0, &Error{Kind: NoSuchTask, Err: fmt.Errorf("there is no task %q in the configuration or in %s", command.Task, a.cfg.WorkingDir)}
 	}
-	terraform, err := a.openDriver(ctx)
+	terraform, err := a.openDriver(ctx, driver.Options{})
 	if err != nil {
 		return 0, err
 	}

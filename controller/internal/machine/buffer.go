@@ -37,9 +37,14 @@ func (t *Task) bufferUntil(workPending bool) time.Time {
 		*b = buffer{}
 		return never
 	}
+	opens := b.first.IsZero()
 	b.note(t.consul.digests.Trigger, t.now)
 	if t.options.Once {
 		return b.first
 	}
-	return b.end(t.policy().BufferPeriod)
+	end := b.end(t.policy().BufferPeriod)
+	if opens && !t.reached(end) {
+		t.emit(Expect{})
+	}
+	return end
 }

@@ -24,6 +24,9 @@ type (
 	// Trust tells the watches that their data is accepted, even if its indexes went backwards.
 	Trust struct{}
 
+	// Expect says that a run is near, so that its providers can be started meanwhile.
+	Expect struct{}
+
 	// Start begins a job, which must end with Finished.
 	Start struct{ Job Job }
 
@@ -88,6 +91,7 @@ const (
 func (Watch) effect()    {}
 func (Unwatch) effect()  {}
 func (Trust) effect()    {}
+func (Expect) effect()   {}
 func (Start) effect()    {}
 func (CallOff) effect()  {}
 func (Save) effect()     {}

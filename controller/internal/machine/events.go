@@ -106,12 +106,18 @@ func (e HandOver) happen(t *Task) {
 
 // The events below come from the job in progress.
 
-// Waiting says that the job can't go on yet.
+// Waiting says that the job can't go on yet. With neither field, it waits for a slot.
 type Waiting struct {
-	Lock *failure.Error // why the state's lock can't be had; nil if it waits for a slot
+	Lock  *failure.Error // why the state's lock can't be had
+	Limit string         // the label of the provider_limit that is reached
 }
 
 func (e Waiting) happen(t *Task) { t.noteWait(t.run, e) }
+
+// Resumed says that a wait for a limit or a slot is over.
+type Resumed struct{}
+
+func (Resumed) happen(t *Task) { t.run.waiting = nil }
 
 // Prepared says that the job has its lock and its input, and will start
 // Terraform unless it has been called off by the time that this is heard.
@@ -140,10 +146,11 @@ func (e Recovered) happen(t *Task) {
 	t.record(record)
 }
 
-// Finished is the end of the job. Hooks and Remove fill in only Err and LockWait.
+// Finished is the end of the job. Hooks and Remove fill in only Err and the waits.
 type Finished struct {
 	Err        *failure.Error
 	LockWait   time.Duration
+	QueueWait  time.Duration    // for a provider_limit or a slot
 	Tried      Digests          // of the data that it read last; zero if it read none
 	Baseline   snapshot.Summary // the Job's, with what was learnt in verifying that data
 	ApprovedBy string           // if it used the Job's grant
@@ -156,13 +163,16 @@ type Finished struct {
 
 // Outcome is what Terraform did, whether or not it succeeded.
 type Outcome struct {
-	Counts     state.Counts
-	Changes    []state.Change
-	Adopted    []string
-	InDoubt    []state.Doubt
-	Checkpoint string
-	Plan       *state.Plan // the one that was held, or that a drift check made
-	Engine     time.Duration
+	Counts      state.Counts
+	Changes     []state.Change
+	Adopted     []string
+	InDoubt     []state.Doubt
+	Checkpoint  string
+	Plan        *state.Plan // the one that was held, or that a drift check made
+	Engine      time.Duration
+	Timing      state.Timing
+	ProviderUse []state.ProviderUse
+	Parallelism int // that Terraform was given; 0 for its default
 
 	Started    bool // it got as far as changing resources
 	FlakyReads bool // it did not, because some reads failed while others worked

@@ -40,7 +40,7 @@ type Job struct {
 	Previous *snapshot.Snapshot // what Terraform last applied or destroyed; nil after a restart
 	// Reread asks for every query to be made again: a mended ACL policy moves no index.
 	Reread      bool
-	Parallelism int       // 0 for the engine's default
+	Parallelism int       // lowered from the task's own, or else 0
 	HooksFor    state.Run // what a Hooks job tells of
 
 	grant          *state.Approval
@@ -56,7 +56,7 @@ func (t *Task) newJob(r *run) Job {
 		Baseline:    t.memory.Applied,
 		Previous:    t.applied,
 		Reread:      t.memory.Hold != nil && t.memory.Hold.Reason.Code == failure.InputsUntrusted,
-		Parallelism: t.backlog.retries.parallelism(),
+		Parallelism: t.backlog.retries.parallelism(t.policy()),
 
 		grant:          t.memory.Approval,
 		replaceTainted: t.memory.MayReplaceTainted(),

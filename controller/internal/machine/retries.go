@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
@@ -113,11 +114,11 @@ func holdPause(code failure.Code, policy *config.Policy) time.Duration {
 	return max(policy.Retry.Max, time.Minute)
 }
 
-// parallelism halves Terraform's default of 10 for each repeat of throttling or
-// lag. Zero leaves the default.
-func (r *retries) parallelism() int {
+// parallelism halves the task's own for each repeat of throttling or lag. Zero leaves it as it is.
+func (r *retries) parallelism(policy *config.Policy) int {
+	const terraformDefault = 10
 	if r.pressure < 2 {
 		return 0
 	}
-	return max(10>>min(r.pressure-1, 4), 1)
+	return max(cmp.Or(policy.Parallelism, terraformDefault)>>(r.pressure-1), 1)
 }

@@ -47,6 +47,18 @@ func TestPausesGrowByClass(t *testing.T) {
 	}
 }
 
+func TestThrottlingHalvesTheTasksOwnParallelism(t *testing.T) {
+	for own, want := range map[int][]int{0: {0, 5, 2, 1, 1}, 1: {0, 1, 1}, 4: {0, 2, 1}, 40: {0, 20, 10, 5, 2, 1, 1}} {
+		var r retries
+		for i, parallelism := range want {
+			r.note(epoch, failure.New(failure.RateLimited, "x"), Outcome{}, false)
+			if got := r.parallelism(&config.Policy{Parallelism: own}); got != parallelism {
+				t.Errorf("with %d of its own, after %d failures: %d, want %d", own, i+1, got, parallelism)
+			}
+		}
+	}
+}
+
 func TestARetrySkipsItsRefreshButNotForGood(t *testing.T) {
 	now, lag := epoch, failure.New(failure.EventualConsistency, "x")
 	var r retries

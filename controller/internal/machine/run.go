@@ -151,7 +151,7 @@ func (t *Task) notePrepared(r *run, p Prepared) {
 		return
 	}
 	r.waiting, r.stage, r.record.Trigger.Deltas = nil, max(r.stage, planning), p.Deltas
-	r.attempt.NoRefresh, r.attempt.Parallelism = p.SkipRefresh, t.backlog.retries.parallelism()
+	r.attempt.NoRefresh, r.attempt.Parallelism = p.SkipRefresh, t.backlog.retries.parallelism(t.policy())
 	if p.Digest != t.memory.Applied.Digest {
 		t.markOutOfStep(r.record)
 	}
@@ -163,6 +163,7 @@ func (t *Task) endJob(r *run, f Finished) {
 	job := r.job
 	r.job, r.waiting = noJob, nil
 	r.attempt.LockWait += f.LockWait.Seconds()
+	r.attempt.QueueWait += f.QueueWait.Seconds()
 	switch {
 	case job == Apply, job == Destroy:
 		t.noteOutcome(r, f)
@@ -221,6 +222,13 @@ func (r *run) addOutcome(out Outcome) {
 	record := &r.record
 	r.outcome = out
 	r.attempt.Engine += out.Engine.Seconds()
+	r.attempt.Timing = r.attempt.Plus(out.Timing)
+	if r.attempt.Parallelism > 0 { // the operator's own limit may be lower still
+		r.attempt.Parallelism = cmp.Or(out.Parallelism, r.attempt.Parallelism)
+	}
+	if len(out.ProviderUse) > 0 {
+		record.ProviderUse = out.ProviderUse
+	}
 	record.Checkpoint = cmp.Or(out.Checkpoint, record.Checkpoint)
 	record.Counts = record.Counts.Plus(out.Counts)
 	record.Changes = slices.Concat(record.Changes, out.Changes[:min(len(out.Changes), state.MaxChanges-len(record.Changes))])

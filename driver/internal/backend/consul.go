@@ -2,6 +2,7 @@ package backend
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"encoding/json"
@@ -108,19 +109,23 @@ func chunksOf(stored []byte) (keys []string, chunked bool) {
 // for two clusters, Terraform may have written it to the other.
 func (c consulKV) ConfirmSaved(ctx context.Context, before statefile.State, changed bool) error {
 	results, err := c.txn(ctx, &api.KVTxnOp{Verb: api.KVGet, Key: c.key})
+	// Resources can change and leave the state as it was, as when drift is
+	// repaired. So that is only a reason to look for a second cluster.
+	unchanged := false
 	if err == nil && len(results) == 1 && changed && before.Exists() {
-		if written, zipErr := statefile.Unzip(results[0].Value); zipErr == nil && bytes.Equal(written, before.Raw) {
-			err = errors.New("resources changed, and the state beside the lock did not")
-		}
+		written, zipErr := statefile.Unzip(results[0].Value)
+		unchanged = zipErr == nil && bytes.Equal(written, before.Raw)
 	}
-	if err == nil {
+	if err == nil && !unchanged {
 		return nil
 	}
 	if split := c.scope.Client.CheckSplit(ctx); split != nil {
-		return failure.From(split, failure.ConsulSplitCluster).With("after the apply: %v", err)
+		return failure.From(split, failure.ConsulSplitCluster).With("after the apply: %v", cmp.Or(err, errUnchanged))
 	}
 	return c.explain(err, "confirming that the state was saved")
 }
+
+var errUnchanged = errors.New("resources changed, and the state beside the lock did not")
 
 func (c consulKV) get(ctx context.Context, key string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, consulReadLimit)

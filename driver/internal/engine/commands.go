@@ -33,17 +33,16 @@ type InitOptions struct {
 	Dir           string   // in place of Terraform.Dir
 	Env           []string // on top of Terraform.Env
 	BackendConfig []string // each NAME=VALUE
-	Upgrade       bool
 }
 
 // Init runs `init`.
 func (t *Terraform) Init(ctx context.Context, o InitOptions) error {
-	options := []tfexec.InitOption{tfexec.Upgrade(o.Upgrade)}
+	var options []tfexec.InitOption
 	for _, setting := range o.BackendConfig {
 		options = append(options, tfexec.BackendConfig(setting))
 	}
 	_, err := t.runLong(ctx, longCommand{
-		name: "init", dir: cmp.Or(o.Dir, t.Dir), env: o.Env, omit: unaskedFlags,
+		name: "init", dir: cmp.Or(o.Dir, t.Dir), env: o.Env,
 		call: func(ctx context.Context, tf *tfexec.Terraform, _ io.Writer) error { return tf.Init(ctx, options...) },
 	})
 	return err
@@ -53,22 +52,27 @@ func (t *Terraform) Init(ctx context.Context, o InitOptions) error {
 type PlanOptions struct {
 	Destroy     bool
 	SkipRefresh bool
-	Parallelism int // 0 leaves it to TF_CLI_ARGS, or to the engine
+	Parallelism int // the most that is wanted; 0 for no limit of the caller's
 	Targets     []string
 }
 
 // Plan runs `plan`, and saves the plan in a file.
 func (t *Terraform) Plan(ctx context.Context, file string, o PlanOptions) (Report, error) {
-	options := []tfexec.PlanOption{tfexec.Out(file), tfexec.Destroy(o.Destroy), tfexec.Refresh(!o.SkipRefresh), tfexec.Reattach(t.Reattach)}
-	if o.Parallelism > 0 {
-		options = append(options, tfexec.Parallelism(o.Parallelism))
+	providers, err := t.providers(ctx)
+	if err != nil {
+		return Report{}, err
+	}
+	options := []tfexec.PlanOption{tfexec.Out(file), tfexec.Destroy(o.Destroy), tfexec.Refresh(!o.SkipRefresh)}
+	parallelism := t.parallelism("plan", o.Parallelism, providers.Parallelism)
+	if parallelism > 0 {
+		options = append(options, tfexec.Parallelism(parallelism))
 	}
 	for _, address := range o.Targets {
 		options = append(options, tfexec.Target(address))
 	}
 	isJSON := t.Engine.Binary.streamsJSON()
 	return t.runLong(ctx, longCommand{
-		name: "plan", dir: t.Dir, omit: unaskedFlagsAt(o.Parallelism), isJSON: isJSON,
+		name: "plan", dir: t.Dir, env: providers.Env, parallelism: parallelism, isJSON: isJSON,
 		call: func(ctx context.Context, tf *tfexec.Terraform, stdout io.Writer) (err error) {
 			if isJSON {
 				_, err = tf.PlanJSON(ctx, stdout, options...)
@@ -93,18 +97,23 @@ type ApplyOptions struct {
 
 // Apply runs `apply`.
 func (t *Terraform) Apply(ctx context.Context, o ApplyOptions) (Report, error) {
-	options := []tfexec.ApplyOption{tfexec.Reattach(t.Reattach)}
+	providers, err := t.providers(ctx)
+	if err != nil {
+		return Report{}, err
+	}
+	var options []tfexec.ApplyOption
 	if o.PlanFile != "" {
 		options = append(options, tfexec.DirOrPlan(o.PlanFile))
 	} else {
 		options = append(options, tfexec.Refresh(!o.SkipRefresh))
 	}
-	if o.Parallelism > 0 {
-		options = append(options, tfexec.Parallelism(o.Parallelism))
+	parallelism := t.parallelism("apply", o.Parallelism, providers.Parallelism)
+	if parallelism > 0 {
+		options = append(options, tfexec.Parallelism(parallelism))
 	}
 	isJSON := t.Engine.Binary.streamsJSON()
 	return t.runLong(ctx, longCommand{
-		name: "apply", dir: t.Dir, env: []string{checkpointEnv(o.Checkpoint)}, omit: unaskedFlagsAt(o.Parallelism), isJSON: isJSON, onStep: o.OnStep,
+		name: "apply", dir: t.Dir, env: append(providers.Env, checkpointEnv(o.Checkpoint)), parallelism: parallelism, isJSON: isJSON, onStep: o.OnStep,
 		call: func(ctx context.Context, tf *tfexec.Terraform, stdout io.Writer) error {
 			if isJSON {
 				return tf.ApplyJSON(ctx, stdout, options...)
@@ -116,8 +125,8 @@ func (t *Terraform) Apply(ctx context.Context, o ApplyOptions) (Report, error) {
 
 // ShowPlan reads a saved plan. Its numbers are kept as they are written.
 func (t *Terraform) ShowPlan(ctx context.Context, file string) (plan *tfjson.Plan, err error) {
-	err = t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) (err error) {
-		plan, err = tf.ShowPlanFile(ctx, file, tfexec.JSONNumber(true), tfexec.Reattach(t.Reattach))
+	err = t.runWithProviders(ctx, func(ctx context.Context, tf *tfexec.Terraform) (err error) {
+		plan, err = tf.ShowPlanFile(ctx, file, tfexec.JSONNumber(true))
 		return err
 	})
 	return plan, err
@@ -125,8 +134,8 @@ func (t *Terraform) ShowPlan(ctx context.Context, file string) (plan *tfjson.Pla
 
 // ShowPlanText returns a saved plan as a person would see it, secrets included.
 func (t *Terraform) ShowPlanText(ctx context.Context, file string) (text string, err error) {
-	err = t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) (err error) {
-		text, err = tf.ShowPlanFileRaw(ctx, file, tfexec.Reattach(t.Reattach))
+	err = t.runWithProviders(ctx, func(ctx context.Context, tf *tfexec.Terraform) (err error) {
+		text, err = tf.ShowPlanFileRaw(ctx, file)
 		return err
 	})
 	return text, err
@@ -134,7 +143,7 @@ func (t *Terraform) ShowPlanText(ctx context.Context, file string) (text string,
 
 // ProviderSchemas runs `providers schema`.
 func (t *Terraform) ProviderSchemas(ctx context.Context) (schemas *tfjson.ProviderSchemas, err error) {
-	err = t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) (err error) {
+	err = t.runWithProviders(ctx, func(ctx context.Context, tf *tfexec.Terraform) (err error) {
 		schemas, err = tf.ProvidersSchema(ctx)
 		return err
 	})

@@ -18,6 +18,7 @@ const maxStderr = 1 << 20
 type Report struct {
 	Reads       int      // of resources, that succeeded
 	Found       []string // addresses whose read gave an ID, so the object is there
+	Parallelism int      // that it was given; 0 for the engine's default
 	Interrupted bool
 	Failures    []*failure.Error // every error, if the command failed
 }

@@ -38,12 +38,18 @@ type Terraform struct {
 	Kill    <-chan struct{} // closed when an interrupted Terraform has had its time
 	Holder  *os.File        // if set, every process inherits a flock on it
 
-	// Reattach names providers that are already running. Plan, Apply and the two
-	// Show commands use them. Init never does: it would not install them.
-	Reattach tfexec.ReattachInfo
+	// Providers, if set, is asked before each command that would start providers.
+	// Init is not such a command: told of running providers, it would install nothing.
+	Providers func(context.Context) (Providers, error)
 
 	spent  time.Duration
 	killed bool
+}
+
+// Providers says how a command is to use its providers.
+type Providers struct {
+	Env         []string // tells it of those that are running already
+	Parallelism int      // the most that they may be given; 0 for no limit
 }
 
 // Spent is the time that the commands have taken so far.
@@ -58,13 +64,13 @@ type libraryCall func(context.Context, *tfexec.Terraform) error
 // longCommand is init, plan or apply: it may take long, its output is the run's,
 // and the operator's TF_VAR_*, TF_LOG* and TF_CLI_ARGS* are meant for it.
 type longCommand struct {
-	name   string
-	dir    string
-	env    []string // on top of Terraform.Env
-	omit   []string // flags that terraform-exec adds unasked
-	isJSON bool
-	onStep func(state.JournalEntry) // may be nil
-	call   func(ctx context.Context, tf *tfexec.Terraform, stdout io.Writer) error
+	name        string
+	dir         string
+	env         []string // on top of Terraform.Env
+	parallelism int      // as its flag says; 0 if it has none
+	isJSON      bool
+	onStep      func(state.JournalEntry) // may be nil
+	call        func(ctx context.Context, tf *tfexec.Terraform, stdout io.Writer) error
 }
 
 // runLong returns what the command reported, and a failure unless it succeeded.
@@ -73,11 +79,12 @@ func (t *Terraform) runLong(ctx context.Context, c longCommand) (Report, error) 
 	defer stop()
 	output := &outputParser{output: t.Output, isJSON: c.isJSON, onStep: c.onStep}
 	stdout := &LineWriter{Line: output.stdoutLine}
-	p := t.process(launcher.Spec{Dir: c.dir, Env: slices.Concat(t.Env, c.env), Omit: c.omit}, kill, output.stderrLine)
+	p := t.process(launcher.Spec{Dir: c.dir, Env: slices.Concat(t.Env, c.env), Omit: unaskedFlagsAt(c.parallelism)}, kill, output.stderrLine)
 	err := t.run(ctx, p, stdout, func(ctx context.Context, tf *tfexec.Terraform) error { return c.call(ctx, tf, stdout) })
 	stdout.Flush()
 
 	report := output.report
+	report.Parallelism = c.parallelism
 	exit, exited := errors.AsType[*exitError](err)
 	t.killed = t.killed || exited && exit.killed
 	if err == nil && !report.Interrupted {
@@ -101,15 +108,32 @@ func (t *Terraform) runLong(ctx context.Context, c longCommand) (Report, error) 
 	return report, failure.Combine(report.Failures)
 }
 
+// runWithProviders is runShort for a command that would start providers.
+func (t *Terraform) runWithProviders(ctx context.Context, call libraryCall) error {
+	providers, err := t.providers(ctx)
+	if err != nil {
+		return err
+	}
+	return t.runShort(ctx, call, providers.Env...)
+}
+
+func (t *Terraform) providers(ctx context.Context) (Providers, error) {
+	if t.Providers == nil {
+		return Providers{}, nil
+	}
+	return t.Providers(ctx)
+}
+
 // runShort runs any other command. What that prints may be a whole state or
 // plan, and goes only to the caller.
-func (t *Terraform) runShort(ctx context.Context, call libraryCall) error {
+func (t *Terraform) runShort(ctx context.Context, call libraryCall, moreEnv ...string) error {
 	ctx, _, stop := t.withTimeout(ctx)
 	defer stop()
 	graceOver, endGrace := wait.Linger(ctx, shortGrace)
 	defer endGrace()
 	output := &outputParser{output: io.Discard}
-	p := t.process(launcher.Spec{Dir: t.Dir, Env: slices.DeleteFunc(slices.Clone(t.Env), onlyForLongCommands)}, graceOver.Done(), output.stderrLine)
+	env := append(slices.DeleteFunc(slices.Clone(t.Env), onlyForLongCommands), moreEnv...)
+	p := t.process(launcher.Spec{Dir: t.Dir, Env: env}, graceOver.Done(), output.stderrLine)
 	err := t.run(ctx, p, nil, call)
 	switch {
 	case err == nil:

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"github.com/hashicorp/terraform-exec/tfexec"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -90,7 +89,7 @@ func TestTerraformGetsOnlyTheFlagsThatWereAskedFor(t *testing.T) {
 	for version, json := range map[string]string{"0.13.7": "", "1.11.4": " -json"} {
 		b, ctx := scripted(t, version, `echo "$*" >> calls`), t.Context()
 		must(t, b.Init(ctx, InitOptions{}))
-		must(t, b.Init(ctx, InitOptions{Upgrade: true, BackendConfig: []string{"lock=false"}}))
+		must(t, b.Init(ctx, InitOptions{BackendConfig: []string{"lock=false"}}))
 		for _, o := range []PlanOptions{{}, {Parallelism: 10, SkipRefresh: true, Destroy: true, Targets: []string{"a.b"}}} {
 			_, err := b.Plan(ctx, "plan", o)
 			must(t, err)
@@ -101,7 +100,7 @@ func TestTerraformGetsOnlyTheFlagsThatWereAskedFor(t *testing.T) {
 		}
 		// Nor is it asked for its version again.
 		want := strings.ReplaceAll(`init -no-color -input=false
-init -no-color -input=false -upgrade=true -backend-config=lock=false
+init -no-color -input=false -backend-config=lock=false
 plan -no-color -input=false -out=plan JSON
 plan -no-color -input=false -out=plan -parallelism=10 -refresh=false -destroy -target=a.b JSON
 apply -no-color -auto-approve -input=false JSON
@@ -117,7 +116,9 @@ func TestEachCommandGetsItsEnvironment(t *testing.T) {
 	t.Setenv("TF_DAEMONS_OWN", "unseen")
 	b := scripted(t, "1.11.4", `env | grep -E '^(TF_|LOCKSTEP)' | cut -d'{' -f1 | LC_ALL=C sort | xargs > "$1"`,
 		"TF_VAR_x=early", "TF_VAR_x=a=b", "TF_LOG=debug", "TF_LOG_PATH=log", "TF_CLI_ARGS=-x", "TF_DATA_DIR=data")
-	b.Reattach = tfexec.ReattachInfo{"example.test/a/b": {Protocol: "grpc"}}
+	b.Providers = func(context.Context) (Providers, error) {
+		return Providers{Env: []string{"TF_REATTACH_PROVIDERS={}"}}, nil
+	}
 	must(t, b.Init(t.Context(), InitOptions{}))
 	_, planErr := b.Plan(t.Context(), "file", PlanOptions{})
 	_, applyErr := b.Apply(t.Context(), ApplyOptions{})

@@ -29,16 +29,18 @@ const (
 // is damaged counts as absent, and is replaced by the next put.
 type cache struct {
 	dir    string // empty for none
+	parent string // of Options.CacheDir
 	memory *lru.Cache
 	logger hclog.Logger
 }
 
 func newCache(dir string, logger hclog.Logger) *cache {
-	if dir != "" {
-		dir = filepath.Join(dir, cacheVersion)
-	}
 	memory, _ := lru.New(maxMemoryValues) // fails only for a size below 1
-	return &cache{dir: dir, memory: memory, logger: logger}
+	c := &cache{memory: memory, logger: logger}
+	if dir != "" {
+		c.dir, c.parent = filepath.Join(dir, cacheVersion), filepath.Dir(dir)
+	}
+	return c
 }
 
 // digest makes a key of its parts.
@@ -82,7 +84,7 @@ func (c *cache) remember(key string, value []byte) {
 // put keeps a value on disk, so it must hold no secret.
 func (c *cache) put(key string, value []byte) {
 	c.remember(key, value)
-	if c.dir == "" {
+	if _, err := os.Stat(c.parent); err != nil {
 		return
 	}
 	err := os.MkdirAll(c.dir, 0o700)

@@ -22,13 +22,11 @@ const (
 // Call is one call from Terraform to a provider.
 //
 // It has no alias, because the wire has none: a provider is never told which
-// block configured it. But a task's root module has one block for each name,
-// rendered from one terraform_provider, so Name and the task's list of providers
-// give the alias. The calls of a provider block in the task's own module can't
-// be told from those, and count against the same limit.
+// block configured it. But a task's root module has one block for each provider,
+// so the task's list of providers gives the alias. The calls of a provider block
+// in the task's own module can't be told from those, and count against the same limit.
 type Call struct {
 	Provider string // its address, such as registry.terraform.io/hashicorp/aws
-	Name     string // its local name in the root module, or else its type
 	Method   string // as protocol 6 names it, whichever is spoken
 	Effect   Effect
 }

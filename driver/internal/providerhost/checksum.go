@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -29,6 +28,23 @@ type DamagedError struct {
 
 func (e *DamagedError) Error() string {
 	return fmt.Sprintf("the provider %s %s in %s %s", e.Address, e.Version, e.Target, e.Problem)
+}
+
+// Damage returns every [*DamagedError] in an error of Open or Check.
+func Damage(err error) (damaged []*DamagedError) {
+	if joined, ok := errors.AsType[joinedError](err); ok {
+		for _, part := range joined.Unwrap() {
+			damaged = append(damaged, Damage(part)...)
+		}
+	} else if one, ok := errors.AsType[*DamagedError](err); ok {
+		damaged = append(damaged, one)
+	}
+	return damaged
+}
+
+type joinedError interface {
+	error
+	Unwrap() []error
 }
 
 // checksums checks packages as Terraform would, which it does not do for a
@@ -73,23 +89,37 @@ func (c *checksums) verify(pkg providerPackage) (verified, error) {
 		return verified{}, errors.New("the lock file has no h1 checksum for it")
 	}
 
-	executable, err := findExecutable(pkg)
+	executable, err := findExecutable(pkg.dir)
 	if err != nil {
 		return verified{}, err
 	}
-	if executable == "" || isCutShort(executable) {
+	if !isWhole(executable) {
 		return verified{}, &DamagedError{Address: pkg.address, Version: pkg.version, Dir: pkg.dir, Target: target, Problem: "is incomplete", Checksum: checksum}
 	}
 	return verified{executable: executable, checksum: checksum, stamp: stamp}, nil
 }
 
-// findExecutable picks the file that Terraform would, or none.
-func findExecutable(pkg providerPackage) (string, error) {
-	entries, err := os.ReadDir(pkg.dir)
+// IsIncomplete reports whether the package in a folder, which ends in
+// TYPE/VERSION/PLATFORM, has no executable or only the start of one.
+func IsIncomplete(dir string) bool {
+	executable, err := findExecutable(dir)
+	return err == nil && !isWhole(executable)
+}
+
+// isWhole reports whether an executable was installed to the end, which is when it gets its mode.
+func isWhole(executable string) bool {
+	info, err := os.Stat(executable)
+	return err == nil && info.Mode()&0o111 != 0 && !isCutShort(executable)
+}
+
+// findExecutable picks the file of a package that Terraform would, or none.
+func findExecutable(dir string) (string, error) {
+	providerType := filepath.Base(filepath.Dir(filepath.Dir(dir)))
+	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
-		rest, ok := strings.CutPrefix(entry.Name(), "terraform-provider-"+path.Base(pkg.address))
+		rest, ok := strings.CutPrefix(entry.Name(), "terraform-provider-"+providerType)
 		if ok && !entry.IsDir() && (rest == "" || rest[0] == '_' || rest[0] == '.') {
-			return filepath.Join(pkg.dir, entry.Name()), nil
+			return filepath.Join(dir, entry.Name()), nil
 		}
 	}
 	return "", err

@@ -28,23 +28,12 @@ type configuration struct {
 	// extraBlocks counts, by the provider's type, the configurations besides
 	// the root module's default one.
 	extraBlocks map[string]int64
-	rootSources map[string]string // by local name
-	provisioner string            // the place of one that would inherit ReattachVariable
+	provisioner string // the place of one that would inherit ReattachVariable
 }
 
 // configurations is the most that a provider can have in one phase of a command.
 func (c configuration) configurations(address string) int {
 	return int(min(1+c.extraBlocks[path.Base(address)], unbounded))
-}
-
-// localName is what the root module calls a provider.
-func (c configuration) localName(address string) string {
-	for _, name := range slices.Sorted(maps.Keys(c.rootSources)) {
-		if anyNames([]string{c.rootSources[name]}, address) {
-			return name
-		}
-	}
-	return path.Base(address)
 }
 
 // provisionerObstacle says why an apply can't be hosted. A Terraform that a
@@ -70,9 +59,6 @@ func readConfiguration(folder Folder) (configuration, error) {
 			return c, fmt.Errorf("reading the configuration: %w", err)
 		}
 		isRoot := i == 0
-		if isRoot {
-			c.rootSources = m.sources
-		}
 		for _, block := range m.providers {
 			switch {
 			case block.repeated:

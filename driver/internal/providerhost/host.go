@@ -8,7 +8,7 @@
 // schemas and spare processes. A [Session] serves one run:
 //
 //	session, err := host.Open(ctx, run) // after init
-//	extra, err := session.Env()         // for each plan or apply
+//	extra, err := session.Env(types)    // for each plan or apply
 //	report := session.Close()           // before the state lock is released
 //	host.Warm(run.Folder)               // for the next run
 //
@@ -28,8 +28,8 @@ import (
 
 // Options are a Host's settings.
 type Options struct {
-	// CacheDir keeps checksums and schemas. Programs may share it. If it is
-	// empty or can't be written, runs are only slower.
+	// CacheDir keeps checksums and schemas. Programs may share it. It is made
+	// only where its parent exists. Without it, runs are only slower.
 	CacheDir string
 	// WarmMemory bounds the resident memory of all spare processes, in bytes.
 	// With 0 there are none.
@@ -83,6 +83,10 @@ func (h *Host) Warm(folder Folder) { h.spares.request(folder) }
 
 // Forget ends the spares of a folder that will not run again.
 func (h *Host) Forget(dir string) { h.spares.forget(dir) }
+
+// SocketDir returns a folder that only this user can enter, with a short path.
+// Ask each time: it is made again if it has been cleaned away.
+func (h *Host) SocketDir() (string, error) { return h.sockets.path() }
 
 // Close ends the spares and removes the sockets' folder. Close every Session first.
 func (h *Host) Close() {

@@ -1,16 +1,14 @@
 package providerhost
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 
-	"github.com/hashicorp/hcl/v2"
-	"github.com/hashicorp/hcl/v2/gohcl"
-	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/lockstep-sync/lockstep/driver/internal/lockfile"
 )
 
 const platform = runtime.GOOS + "_" + runtime.GOARCH
@@ -26,50 +24,30 @@ type providerPackage struct {
 // installedPackages lists a folder's providers. A folder that needs none has no
 // record of them.
 func installedPackages(folder Folder) ([]providerPackage, error) {
-	record, root, parse := folder.resolve(".terraform.lock.hcl"), folder.dataPath("providers"), parseLockFile
+	root, read := folder.dataPath("providers"), readLockFile
 	if folder.hasSelections() {
-		record, root, parse = folder.dataPath("plugins", selectionsFile), folder.dataPath("plugins"), parseSelections
+		root, read = folder.dataPath("plugins"), readSelections
 	}
-	text, err := os.ReadFile(record)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	packages, err := parse(text)
+	packages, err := read(folder)
 	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", record, err)
+		return nil, fmt.Errorf("reading the list of providers: %w", err)
 	}
 	for i, pkg := range packages {
 		// A damaged package is removed, so its path must not lead elsewhere.
 		if path := pkg.address + "/" + pkg.version; !fs.ValidPath(path) {
-			return nil, fmt.Errorf("reading %s: %q is not a provider and its version", record, path)
+			return nil, fmt.Errorf("reading the list of providers: %q is not a provider and its version", path)
 		}
 		packages[i].dir = filepath.Join(root, pkg.address, pkg.version, platform)
 	}
+	slices.SortFunc(packages, func(a, b providerPackage) int { return cmp.Compare(a.address, b.address) })
 	return packages, nil
 }
 
-func parseLockFile(text []byte) ([]providerPackage, error) {
-	file, diagnostics := hclsyntax.ParseConfig(text, "", hcl.InitialPos)
-	if diagnostics.HasErrors() {
-		return nil, diagnostics
-	}
-	var locks struct {
-		Providers []struct {
-			Address string   `hcl:"address,label"`
-			Version string   `hcl:"version"`
-			Hashes  []string `hcl:"hashes,optional"`
-			Rest    hcl.Body `hcl:",remain"`
-		} `hcl:"provider,block"`
-		Rest hcl.Body `hcl:",remain"`
-	}
-	if diagnostics := gohcl.DecodeBody(file.Body, nil, &locks); diagnostics.HasErrors() {
-		return nil, diagnostics
-	}
+func readLockFile(folder Folder) ([]providerPackage, error) {
+	locks, err := lockfile.Read(folder.resolve(lockfile.Name))
 	var packages []providerPackage
-	for _, lock := range locks.Providers {
-		packages = append(packages, providerPackage{address: lock.Address, version: lock.Version, hashes: lock.Hashes})
+	for address, lock := range locks {
+		packages = append(packages, providerPackage{address: address, version: lock.Version, hashes: lock.Hashes})
 	}
-	return packages, nil
+	return packages, err
 }

@@ -42,7 +42,7 @@ func TestMain(m *testing.M) {
 var buildProviders = sync.OnceValue(func() error {
 	for name, source := range map[string]string{"probe": "./probe", "device": filepath.Join(testenv.Root(), "e2e/provider")} {
 		executable := filepath.Join(mirror, "lockstep.test/test", name, "1.0.0", platform, "terraform-provider-"+name+"_v1.0.0")
-		if output, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", executable, source).CombinedOutput(); err != nil { //nolint:noctx // shared by all tests
+		if output, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", executable, source).CombinedOutput(); err != nil {
 			return fmt.Errorf("building %s: %w\n%s", source, err, output)
 		}
 	}
@@ -99,7 +99,7 @@ func probeWorkspace(t *testing.T, name string) *workspace {
 
 // localMirror holds the real local provider, under both engines' registries.
 func localMirror(t *testing.T) string {
-	executable, err := filepath.EvalSymlinks(testenv.Program(t, "terraform-provider-local"))
+	executable, err := filepath.EvalSymlinks(testenv.Program(t, "terraform-provider-local_v2.9.0"))
 	must(t, err)
 	dir := t.TempDir()
 	for _, registry := range []string{"registry.terraform.io", "registry.opentofu.org"} {
@@ -132,7 +132,7 @@ func (w *workspace) command(s *Session, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(w.t.Context(), w.engine, args...)
 	cmd.Dir, cmd.Env = w.folder.Dir, slices.Clone(w.folder.Env)
 	if s != nil {
-		extra, err := s.Env()
+		extra, err := s.Env(w.types())
 		must(w.t, err)
 		cmd.Env = append(cmd.Env, extra...)
 	}
@@ -160,14 +160,18 @@ func (w *workspace) plain(args ...string) string {
 
 var apply = []string{"apply", "-auto-approve", "-no-color"}
 
-// open opens a session for the workspace as it is now.
-func (w *workspace) open(h *Host, run Run) *Session {
-	w.t.Helper()
+func (w *workspace) types() StateTypes {
 	var types []string
 	for _, r := range w.resources() {
 		types = append(types, r.Type)
 	}
-	run.Folder, run.State, run.Output = w.folder, TypesInState(types...), &w.output
+	return TypesInState(types...)
+}
+
+// open opens a session for the workspace as it is now.
+func (w *workspace) open(h *Host, run Run) *Session {
+	w.t.Helper()
+	run.Folder, run.Output = w.folder, &w.output
 	s, err := h.Open(w.t.Context(), run)
 	must(w.t, err)
 	w.t.Cleanup(func() { s.Close() })

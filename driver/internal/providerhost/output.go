@@ -34,8 +34,8 @@ func requestedLogLevel(folder Folder) hclog.Level {
 }
 
 // output passes what a process prints to its run, line by line. Providers log
-// at every level, secrets included, and leave the choice to the reader: lines
-// below a warning are dropped unless TF_LOG asks for them.
+// secrets at every level, and leave the choice to the reader. So the run gets only
+// the text of a crash, as from Terraform, unless TF_LOG asks for more.
 type output struct {
 	prefix string
 	least  hclog.Level
@@ -44,11 +44,12 @@ type output struct {
 	streams []*outputStream
 	run     io.Writer // nil until the process has a run
 	backlog []byte    // the first of what it printed until then
+	first   []byte    // what it said before it had a run, outside its log: why it would not start
 	panic   string    // the first line of its crash text
 }
 
 func newOutput(prog program) *output {
-	return &output{prefix: "provider " + path.Base(prog.pkg.address) + ": ", least: cmp.Or(requestedLogLevel(prog.folder), hclog.Warn)}
+	return &output{prefix: "provider " + path.Base(prog.pkg.address) + ": ", least: cmp.Or(requestedLogLevel(prog.folder), crashLevel)}
 }
 
 // stream returns a writer for one of the process's streams.
@@ -66,7 +67,7 @@ func (o *output) attach(run io.Writer) {
 	if len(o.backlog) > 0 {
 		_, _ = run.Write(o.backlog)
 	}
-	o.run, o.backlog = run, nil
+	o.run, o.backlog, o.first = run, nil, nil
 }
 
 // flush writes the lines that never ended, and lets go of the run's writer.
@@ -79,10 +80,10 @@ func (o *output) flush() {
 	o.run = nil
 }
 
-func (o *output) backlogText() string {
+func (o *output) firstWords() string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return string(o.backlog)
+	return cmp.Or(o.panic, string(o.first))
 }
 
 func (o *output) panicLine() string {
@@ -127,7 +128,11 @@ func (s *outputStream) endLine() {
 	if s.level != crashLevel && crashStart.Match(s.line) {
 		s.level, s.output.panic = crashLevel, string(s.line)
 	}
-	if level := s.readLevel(); level == hclog.NoLevel || level >= s.output.least {
+	level := s.readLevel()
+	if level == hclog.NoLevel && s.output.run == nil && len(s.output.first) < maxBacklog {
+		s.output.first = append(append(s.output.first, s.line...), '\n')
+	}
+	if cmp.Or(level, hclog.Debug) >= s.output.least {
 		s.output.print(s.line)
 	}
 	s.line = s.line[:0]

@@ -64,7 +64,7 @@ func (h *Host) start(ctx context.Context, prog program) (*process, error) {
 		group.kill()
 		p.stop()
 		reason, _, _ := strings.Cut(err.Error(), "\n") // go-plugin goes on to advise the provider's author
-		return nil, fmt.Errorf("it did not start: %s", strings.TrimSpace(reason+"\n"+p.output.backlogText()))
+		return nil, fmt.Errorf("it did not start: %s", strings.TrimSpace(reason+"\n"+p.output.firstWords()))
 	}
 	return p, nil
 }

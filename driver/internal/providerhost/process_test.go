@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -58,7 +59,7 @@ func TestProvidersAndTheirChildrenDieWithTheDaemon(t *testing.T) {
 	t.Parallel()
 	w := probeWorkspace(t, "a")
 	cmd := exec.CommandContext(t.Context(), os.Args[0])
-	cmd.Env = append(w.folder.Env, daemonVariable+"="+w.folder.Dir, "PROBE_CHILD=1", "TMPDIR="+shortTempDir(t))
+	cmd.Env = append(slices.Clone(w.folder.Env), daemonVariable+"="+w.folder.Dir, "PROBE_CHILD=1", "TMPDIR="+shortTempDir(t))
 	daemon := testenv.Start(t, cmd)
 	expect := func(ok func() bool, otherwise string) {
 		testenv.Eventually(t, func() error {
@@ -227,7 +228,7 @@ func TestRunsLeaveNothingBehind(t *testing.T) {
 	defer holder.Close()
 	runs := func(n int) {
 		for range n {
-			s, err := h.Open(t.Context(), Run{Folder: w.folder, State: TypesInState(), Holder: holder})
+			s, err := h.Open(t.Context(), Run{Folder: w.folder, Holder: holder})
 			must(t, err)
 			conn, err := connect(socketOf(t, s))
 			must(t, err)

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -25,7 +26,6 @@ type relay struct {
 	host      *Host
 	call      Call // without a method
 	processes *pool
-	inUse     words
 	limit     Limit
 	tally     *tally
 	server    *grpc.Server
@@ -34,16 +34,23 @@ type relay struct {
 	listening sync.Mutex
 	socket    string
 
-	schemas sync.Map // the answers as cut, by method
+	schemas atomic.Pointer[cutSchemas]
 }
 
-func (h *Host) openRelay(ctx context.Context, prog program, run Run, config configuration, inUse words, calls *tally) (*relay, error) {
+// cutSchemas are a provider's schemas, cut to the types in use.
+type cutSchemas struct {
+	inUse   words
+	answers sync.Map // by method
+}
+
+func (h *Host) openRelay(ctx context.Context, prog program, run Run, config configuration, calls *tally) (*relay, error) {
 	address := prog.pkg.address
 	processes, err := newPool(ctx, h, prog, run, config.configurations(address))
 	if err != nil {
 		return nil, err
 	}
-	r := &relay{host: h, call: Call{Provider: address, Name: config.localName(address)}, processes: processes, inUse: inUse, limit: run.Limit, tally: calls}
+	r := &relay{host: h, call: Call{Provider: address}, processes: processes, limit: run.Limit, tally: calls}
+	r.schemas.Store(&cutSchemas{})
 	r.server = grpc.NewServer(
 		grpc.UnknownServiceHandler(r.serve), grpc.ForceServerCodec(rawCodec{}), grpc.StatsHandler(connectionTracker{}),
 		grpc.MaxRecvMsgSize(math.MaxInt32), grpc.InitialWindowSize(window), grpc.InitialConnWindowSize(window),
@@ -182,7 +189,8 @@ func (r *relay) answer(ctx context.Context, conn *connection, m method, request 
 }
 
 func (r *relay) schema(layout schemaLayout, ask func() ([]byte, error)) ([]byte, error) {
-	if cut, ok := r.schemas.Load(layout.method); ok {
+	schemas := r.schemas.Load()
+	if cut, ok := schemas.answers.Load(layout.method); ok {
 		return cut.([]byte), nil
 	}
 	answer, ok := r.host.cache.loadSchema(r.processes.first, layout)
@@ -193,8 +201,8 @@ func (r *relay) schema(layout schemaLayout, ask func() ([]byte, error)) ([]byte,
 		}
 		r.host.cache.storeSchema(r.processes.first, layout, answer)
 	}
-	answer = layout.cut(answer, r.inUse)
-	r.schemas.Store(layout.method, answer)
+	answer = layout.cut(answer, schemas.inUse)
+	schemas.answers.Store(layout.method, answer)
 	return answer, nil
 }
 

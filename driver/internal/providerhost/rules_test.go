@@ -90,7 +90,7 @@ func TestWhatIsLeftToTerraform(t *testing.T) {
 }
 
 func TestAnExecutableThatIsCutShortIsDamagedWhateverTheLockFileSays(t *testing.T) {
-	whole, err := os.ReadFile(testenv.Program(t, "terraform-provider-local"))
+	whole, err := os.ReadFile(testenv.Program(t, "terraform-provider-local_v2.9.0"))
 	must(t, err)
 	for _, size := range []int{0, 20, 4096, len(whole) / 2, len(whole)} {
 		_, err := newHost(t, Options{}).Check(fakeFolder(t, map[string]string{fakeExecutable: string(whole[:size])}))
@@ -233,9 +233,10 @@ func TestStringsAreFoundAtAnyDepth(t *testing.T) {
 
 func TestWhichLinesReachTheRun(t *testing.T) {
 	for _, c := range []struct{ env, printed, want string }{
-		{printed: "plain\nunfinished", want: "plain|unfinished"},
-		{printed: `{"@caller":"x","@level":"debug","@message":"secret"}` + "\n" + `{"@level":"warn"}` + "\nplain", want: `{"@level":"warn"}|plain`},
-		{printed: "2026/01/02 03:04:05 [DEBUG] request: {\n  Password: secret\n}\n[ERROR] a\nb", want: "[ERROR] a|b"},
+		{printed: "plain\n[WARN] secret\n[ERROR] secret"},
+		{env: "TF_LOG=debug", printed: "plain\nunfinished", want: "plain|unfinished"},
+		{env: "TF_LOG=warn", printed: `{"@caller":"x","@level":"debug","@message":"secret"}` + "\n" + `{"@level":"warn"}` + "\nplain", want: `{"@level":"warn"}`},
+		{env: "TF_LOG=error", printed: "2026/01/02 03:04:05 [DEBUG] request: {\n  Password: secret\n}\n[ERROR] a\nb", want: "[ERROR] a|b"},
 		{printed: "2026/01/02 03:04:05 no level: secret"},
 		{printed: "[DEBUG] a\npanic: b\n\ngoroutine 1", want: "panic: b|goroutine 1"},
 		{printed: "[DEBUG] a body:\nfatal error: quoted\n[DEBUG] secret", want: "fatal error: quoted"},

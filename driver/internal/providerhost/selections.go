@@ -3,6 +3,7 @@ package providerhost
 import (
 	"encoding/json"
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,7 +24,13 @@ type selection struct {
 
 func (f Folder) hasSelections() bool { return f.engineBefore(0, 14) }
 
-func parseSelections(text []byte) ([]providerPackage, error) {
+func readSelections(folder Folder) ([]providerPackage, error) {
+	text, err := os.ReadFile(folder.dataPath("plugins", selectionsFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
 	var selections map[string]selection
 	if err := json.Unmarshal(text, &selections); err != nil {
 		return nil, err

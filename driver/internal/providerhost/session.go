@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"slices"
 	"sync"
@@ -16,8 +17,6 @@ import (
 // one configuration and one environment.
 type Run struct {
 	Folder Folder
-	// State says which types the state has. Unset, schemas are not cut.
-	State StateTypes
 	// PlanOnly promises that nothing is applied, so that no provisioner runs.
 	PlanOnly bool
 	// Output gets what providers print, in whole lines, from other goroutines,
@@ -31,7 +30,7 @@ type Run struct {
 }
 
 // StateTypes are the types of a state's resources and data sources. The zero
-// value means that they are not known.
+// value means that they are not known, so that schemas are not cut.
 type StateTypes struct {
 	known bool
 	names []string
@@ -76,6 +75,8 @@ func (c Crash) String() string {
 // Session hosts the providers of one run.
 type Session struct {
 	folder     Folder
+	words      words       // of the configuration
+	state      *StateTypes // that the schemas are cut for
 	providers  []Provider
 	relays     []*relay
 	reattached map[string]json.RawMessage // by the user
@@ -92,16 +93,15 @@ func (h *Host) Open(ctx context.Context, run Run) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{folder: run.Folder, providers: found.left, tally: &tally{observe: h.observe, totals: map[Call]CallTotal{}}}
+	s := &Session{folder: run.Folder, words: found.config.words, providers: found.left, tally: &tally{observe: h.observe, totals: map[Call]CallTotal{}}}
 	s.reattached, _ = run.Folder.userReattached() // after an error nothing is hosted
 	s.close = sync.OnceValue(s.shutDown)
 	run.Output = &syncWriter{writer: cmp.Or(run.Output, io.Discard)}
-	inUse := typesInUse(found.config, run.State)
 
 	relays, errs := make([]*relay, len(found.programs)), make([]error, len(found.programs))
 	var starting sync.WaitGroup
 	for i, prog := range found.programs {
-		starting.Go(func() { relays[i], errs[i] = h.openRelay(ctx, prog, run, found.config, inUse, s.tally) })
+		starting.Go(func() { relays[i], errs[i] = h.openRelay(ctx, prog, run, found.config, s.tally) })
 	}
 	starting.Wait()
 	for i, prog := range found.programs {
@@ -122,15 +122,22 @@ func (h *Host) Open(ctx context.Context, run Run) (*Session, error) {
 	return s, nil
 }
 
-// typesInUse returns nil if any type may be.
-func typesInUse(config configuration, state StateTypes) words {
-	if !state.known {
-		return nil
+// cutSchemas leaves in the schemas only the types of the configuration and the state.
+func (s *Session) cutSchemas(state StateTypes) {
+	if s.state != nil && s.state.known == state.known && slices.Equal(s.state.names, state.names) {
+		return
 	}
-	for _, name := range state.names {
-		config.words[name] = true
+	s.state = &state
+	var inUse words // nil if any type may be
+	if state.known {
+		inUse = maps.Clone(s.words)
+		for _, name := range state.names {
+			inUse[name] = true
+		}
 	}
-	return config.words
+	for _, r := range s.relays {
+		r.schemas.Store(&cutSchemas{inUse: inUse})
+	}
 }
 
 // Providers lists the folder's providers, hosted or not.
@@ -140,10 +147,11 @@ func (s *Session) Providers() []Provider { return slices.Clone(s.providers) }
 // [ReattachVariable], with the user's own providers in it, and for Terraform 0.13
 // TF_DATA_DIR. There are none if nothing is hosted. Never give them to init,
 // which would install nothing.
-func (s *Session) Env() ([]string, error) {
+func (s *Session) Env(state StateTypes) ([]string, error) {
 	if len(s.relays) == 0 {
 		return nil, nil
 	}
+	s.cutSchemas(state)
 	reattach, err := s.reattach()
 	if err != nil {
 		return nil, err

@@ -116,7 +116,7 @@ resource "device_object" "o" {
 }`, fake.URL)})
 		var observed atomic.Int64
 		s := w.open(newHost(t, Options{Observe: func(call Call, _ time.Duration) {
-			if call == (Call{Provider: "lockstep.test/test/device", Name: "edge", Method: "ApplyResourceChange", Effect: Changes}) {
+			if call == (Call{Provider: "lockstep.test/test/device", Method: "ApplyResourceChange", Effect: Changes}) {
 				observed.Add(1)
 			}
 		}}), Run{})
@@ -239,14 +239,23 @@ func TestStreamsAndUnknownMethodsAreRelayed(t *testing.T) {
 func TestTheSchemaIsCutOnlyWhenTheStateIsKnown(t *testing.T) {
 	t.Parallel()
 	w, h := probeWorkspace(t, "a"), newHost(t, Options{})
-	output, _ := w.hosted(h, "providers", "schema", "-json")
-	if !strings.Contains(output, "probe_thing") || strings.Contains(output, "probe_unused") {
-		t.Errorf("not cut to the type in use: %s", output)
+	s := w.open(h, Run{})
+	schema := func(state StateTypes) string {
+		env, err := s.Env(state)
+		must(t, err)
+		cmd := w.command(nil, "providers", "schema", "-json")
+		cmd.Env = append(cmd.Env, env...)
+		output, err := cmd.Output()
+		must(t, err)
+		return string(output)
 	}
-	s, err := h.Open(t.Context(), Run{Folder: w.folder})
-	must(t, err)
-	defer s.Close()
-	equal(t, w.plain("providers", "schema", "-json"), w.run(s, "providers", "schema", "-json"))
+	if cut := schema(TypesInState()); !strings.Contains(cut, "probe_thing") || strings.Contains(cut, "probe_unused") {
+		t.Errorf("not cut to the type in use: %s", cut)
+	}
+	if cut := schema(TypesInState("probe_unused")); !strings.Contains(cut, "probe_unused") || strings.Contains(cut, "probe_other") {
+		t.Errorf("not cut to the types of the configuration and the state: %s", cut)
+	}
+	equal(t, w.plain("providers", "schema", "-json"), schema(StateTypes{}))
 }
 
 func TestAKeptSchemaFollowsTheEnvironmentAndHeals(t *testing.T) {
@@ -332,7 +341,9 @@ func TestACrashIsToldToTerraformAndToTheRun(t *testing.T) {
 		writeFiles(t, w.folder.Dir, map[string]string{"main.tf": requireProbe + `resource "probe_thing" "a" { name = "print" }`})
 		w.run(s, apply...)
 		equal(t, []Crash{{Provider: probeAddress, Exit: "exit status 2", Panic: "panic: the probe was told to crash"}}, s.Close().Crashes)
-		contains(t, w.output.String(), "provider probe: a word from the probe")
+		if strings.Contains(w.output.String(), "a word from the probe") {
+			t.Error("what the provider printed reached the run, without TF_LOG")
+		}
 	})
 }
 
@@ -386,7 +397,7 @@ func TestTheUsersOwnReattachedProviderStays(t *testing.T) {
 	t.Parallel()
 	h, debugged := newHost(t, Options{}), probeWorkspace(t, "a")
 	debugged.setenv("PROBE_VALUE=debugged")
-	own, err := debugged.open(h, Run{}).Env()
+	own, err := debugged.open(h, Run{}).Env(StateTypes{})
 	must(t, err)
 
 	w := newWorkspace(t, "terraform", map[string]string{"main.tf": requireProbe + `

@@ -12,15 +12,21 @@ var (
 	wantsInit = regexp.MustCompile(`(?i)(?:terraform|tofu) init|module not installed|module (?:source|version requirements) ha(?:s|ve) changed|` +
 		`required plugins are not installed|inconsistent dependency lock file|could not load plugin|initialization required|` +
 		`failed to (?:load plugin schemas|instantiate provider)|unreadable module directory|missing required provider`)
-	wantsUpgrade = regexp.MustCompile(`(?i)init -upgrade|locked provider .* does not match`)
+	outdatedLock = regexp.MustCompile(`(?i)locked provider (\S+) \S+ does not match`)
 	unlockFailed = regexp.MustCompile(`(?i)releasing the state lock`)
 )
 
 // NeedsInit reports whether an error shows that a skipped init was needed.
 func NeedsInit(err error) bool { return wantsInit.MatchString(flatten(err)) }
 
-// NeedsUpgrade reports whether an init failed on an outdated .terraform.lock.hcl.
-func NeedsUpgrade(err error) bool { return wantsUpgrade.MatchString(flatten(err)) }
+// Outdated returns the providers on which an init failed because the
+// configuration no longer allows the version in the lock file.
+func Outdated(err error) (addresses []string) {
+	for _, match := range outdatedLock.FindAllStringSubmatch(flatten(err), -1) {
+		addresses = append(addresses, match[1])
+	}
+	return addresses
+}
 
 // LeftLock reports whether Terraform failed to release the backend's lock.
 func LeftLock(err error) bool { return unlockFailed.MatchString(flatten(err)) }

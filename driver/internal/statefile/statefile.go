@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -18,8 +19,9 @@ type State struct {
 	Lineage   string
 	Serial    uint64
 	Objects   map[string]Object // managed ones, by address
+	Types     []string          // of all its resources and data sources, sorted
 	Outputs   json.RawMessage
-	Encrypted bool // by OpenTofu, so that Objects says nothing
+	Encrypted bool // by OpenTofu, so that Objects and Types say nothing
 }
 
 // Object is one instance of a resource.
@@ -76,6 +78,7 @@ func Parse(stored []byte) (State, error) {
 	}
 	s := State{Raw: raw, Lineage: file.Lineage, Serial: file.Serial, Outputs: file.Outputs, Encrypted: file.Encryption != "", Objects: map[string]Object{}}
 	for _, r := range file.Resources {
+		s.Types = append(s.Types, r.Type)
 		if r.Mode != "managed" {
 			continue
 		}
@@ -88,6 +91,8 @@ func Parse(stored []byte) (State, error) {
 			s.Objects[address] = Object{Block: block, Tainted: instance.Status == "tainted" && instance.Deposed == "", Attributes: instance.Attributes}
 		}
 	}
+	slices.Sort(s.Types)
+	s.Types = slices.Compact(s.Types)
 	return s, nil
 }
 

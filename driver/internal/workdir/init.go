@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
+	"github.com/lockstep-sync/lockstep/driver/internal/lockfile"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/templates"
@@ -47,16 +48,29 @@ func (d Dir) init(ctx context.Context, tf *engine.Terraform, b backend.Backend) 
 	return d.publish()
 }
 
-// install runs init, and again with -upgrade if the providers' lock file is out of date.
+// install runs init. If the configuration no longer allows a provider's version,
+// that provider alone is selected anew.
 func (d Dir) install(ctx context.Context, tf *engine.Terraform, b backend.Backend) error {
-	env, unlock := d.lockPluginCache(ctx)
-	defer unlock()
-	options := engine.InitOptions{Env: env, BackendConfig: b.InitSettings()}
-	if err := tf.Init(ctx, options); !recovery.NeedsUpgrade(err) {
-		return err
+	cache := d.lockPluginCache(ctx)
+	defer cache.unlock()
+	cache.sweep()
+	defer cache.seal(d.Path(lockfile.Name))
+	options := engine.InitOptions{Env: cache.env(), BackendConfig: b.InitSettings()}
+	err := tf.Init(ctx, options)
+	for outdated := recovery.Outdated(err); len(outdated) > 0; outdated = recovery.Outdated(err) {
+		dropped := false
+		editErr := d.editLocks(func(locks lockfile.File) {
+			for _, address := range outdated {
+				dropped = dropped || locks[address].Version != ""
+				delete(locks, address)
+			}
+		})
+		if editErr != nil || !dropped {
+			return errors.Join(editErr, err)
+		}
+		err = tf.Init(ctx, options)
 	}
-	options.Upgrade = true
-	return tf.Init(ctx, options)
+	return err
 }
 
 // SelectWorkspace does what `terraform workspace select` does for the task's, with no process.

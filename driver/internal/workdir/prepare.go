@@ -1,12 +1,15 @@
 package workdir
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -33,8 +36,10 @@ type Input struct {
 
 // initRecord says what the folder was last initialised for.
 type initRecord struct {
-	Fingerprint string                         `json:"fingerprint"`
-	Schemas     map[string]*tfjson.SchemaBlock `json:"schemas"`
+	Fingerprint string `json:"fingerprint"`
+	// Outside sums up the modules that init found in other folders of this host.
+	Outside string                         `json:"outside,omitempty"`
+	Schemas map[string]*tfjson.SchemaBlock `json:"schemas"`
 }
 
 // Prepare renders the root module, and initialises it unless nothing that init
@@ -42,7 +47,7 @@ type initRecord struct {
 func (d Dir) Prepare(ctx context.Context, tf *engine.Terraform, b backend.Backend, in Input) (skipped bool, err error) {
 	record := files.ReadCache[initRecord](d.Path(initRecordFile))
 	fingerprint := d.fingerprint(in)
-	if record.Fingerprint == fingerprint && files.Exists(d.Path(".terraform", "terraform.tfstate")) {
+	if record.Fingerprint == fingerprint && record.Outside == d.outsideModules() && files.Exists(d.Path(".terraform", "terraform.tfstate")) {
 		return true, d.render(in, record.Schemas)
 	}
 
@@ -60,7 +65,7 @@ func (d Dir) Prepare(ctx context.Context, tf *engine.Terraform, b backend.Backen
 	if err := d.init(ctx, tf, b); err != nil {
 		return false, d.ExplainModule(err, in)
 	}
-	record = initRecord{Fingerprint: fingerprint}
+	record = initRecord{Fingerprint: fingerprint, Outside: d.outsideModules()}
 	if needSchemas {
 		if record.Schemas, err = providerSchemas(ctx, tf, in.Providers); err != nil {
 			return false, d.ExplainModule(err, in)
@@ -74,6 +79,9 @@ func (d Dir) Prepare(ctx context.Context, tf *engine.Terraform, b backend.Backen
 func (d Dir) Initialised(in Input) bool {
 	return files.ReadCache[initRecord](d.Path(initRecordFile)).Fingerprint == d.fingerprint(in)
 }
+
+// Rendered reports whether the folder has a root module.
+func (d Dir) Rendered() bool { return files.Exists(d.Path(taskFile)) }
 
 // ForgetInit makes the next Prepare run init.
 func (d Dir) ForgetInit() error { return files.Remove(d.Path(initRecordFile)) }
@@ -117,15 +125,49 @@ func (d Dir) fingerprint(in Input) string {
 			case err != nil:
 			case entry.IsDir() && path != root && (strings.HasPrefix(entry.Name(), ".") || files.Exists(filepath.Join(path, privateDir))):
 				return filepath.SkipDir
-			case isModuleFile(path):
-				if info, err := os.Stat(path); err == nil {
-					fmt.Fprintln(sum, path, info.Size(), info.ModTime().UnixNano())
-				}
+			default:
+				stampModuleFile(sum, path)
 			}
 			return nil //nolint:nilerr // an unreadable file is Terraform's to report
 		})
 	}
 	return fmt.Sprintf("%x", sum.Sum(nil))
+}
+
+// outsideModules sums up the files of the installed modules that are neither
+// downloaded nor below the task's own. A provider's constraint may change in any
+// of them, and Terraform does not check that of a hosted provider.
+func (d Dir) outsideModules() string {
+	downloads, _ := filepath.EvalSymlinks(d.Path(".terraform"))
+	own, _ := filepath.EvalSymlinks(cmp.Or(d.task.LocalModule(), downloads))
+	isBelow := func(dir, parent string) bool { return strings.HasPrefix(dir+"/", parent+"/") }
+
+	var stamps bytes.Buffer
+	dirs := d.moduleDirs()
+	delete(dirs, "") // the root module
+	for _, key := range slices.Sorted(maps.Keys(dirs)) {
+		dir, err := filepath.EvalSymlinks(dirs[key])
+		if err != nil || isBelow(dir, downloads) || isBelow(dir, own) {
+			continue
+		}
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			stampModuleFile(&stamps, filepath.Join(dir, entry.Name()))
+		}
+	}
+	if stamps.Len() == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%x", sha256.Sum256(stamps.Bytes()))
+}
+
+func stampModuleFile(w io.Writer, path string) {
+	if !isModuleFile(path) {
+		return
+	}
+	if info, err := os.Stat(path); err == nil {
+		fmt.Fprintln(w, path, info.Size(), info.ModTime().UnixNano())
+	}
 }
 
 func providerSchemas(ctx context.Context, tf *engine.Terraform, providers []config.Provider) (map[string]*tfjson.SchemaBlock, error) {
@@ -135,15 +177,20 @@ func providerSchemas(ctx context.Context, tf *engine.Terraform, providers []conf
 	}
 	schemas := map[string]*tfjson.SchemaBlock{}
 	for _, p := range providers {
-		source := strings.ToLower(p.Required.Source)
-		if !strings.Contains(source, "/") {
-			source = "hashicorp/" + cmp.Or(source, p.Name)
-		}
 		for address, schema := range all.Schemas {
-			if strings.HasSuffix("/"+address, "/"+source) && schema.ConfigSchema != nil {
+			if Configures(p, address) && schema.ConfigSchema != nil {
 				schemas[p.Name] = schema.ConfigSchema.Block
 			}
 		}
 	}
 	return schemas, nil
+}
+
+// Configures reports whether a block of the root module is for the provider at an address.
+func Configures(block config.Provider, address string) bool {
+	source := strings.ToLower(block.Required.Source)
+	if !strings.Contains(source, "/") {
+		source = "hashicorp/" + cmp.Or(source, block.Name)
+	}
+	return strings.HasSuffix("/"+address, "/"+source)
 }

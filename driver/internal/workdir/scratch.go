@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
+	"github.com/lockstep-sync/lockstep/driver/internal/lockfile"
 	"github.com/lockstep-sync/lockstep/templates"
 )
 
@@ -32,7 +33,7 @@ func (d Dir) Scratch() (scratch Dir, remove func(), err error) {
 		name := entry.Name()
 		switch {
 		case slices.Contains(own, name) || strings.HasPrefix(name, "terraform.tfstate") || strings.HasSuffix(name, ".new"):
-		case name == providerLock: // init may change it
+		case name == lockfile.Name: // init may change it
 			content, readErr := os.ReadFile(d.Path(name))
 			err = errors.Join(err, readErr, files.Write(scratch.Path(name), content))
 		default:

@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
+	"github.com/lockstep-sync/lockstep/driver/internal/lockfile"
 	"github.com/lockstep-sync/lockstep/templates"
 )
 
@@ -29,7 +30,7 @@ const (
 	copyFile       = privateDir + "/last.tfstate"
 	erroredFile    = "errored.tfstate"
 	logFile        = "terraform.log"
-	providerLock   = ".terraform.lock.hcl"
+	agreedFile     = privateDir + "/providers.json"
 )
 
 // SharedDir holds the files that all tasks share.
@@ -72,7 +73,7 @@ func (d Dir) Remove() error {
 		return os.RemoveAll(d.root)
 	}
 	var err error
-	for _, name := range append(templates.FileNames(), privateDir, ".terraform", providerLock, logFile, logFile+".1") {
+	for _, name := range append(templates.FileNames(), privateDir, ".terraform", lockfile.Name, logFile, logFile+".1") {
 		err = errors.Join(err, os.RemoveAll(d.Path(name)))
 	}
 	_, _ = os.Remove(d.Path("terraform.tfstate.d")), os.Remove(d.root) // if they are empty

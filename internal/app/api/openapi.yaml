@@ -454,9 +454,28 @@ components:
               end_time: { $ref: "#/components/schemas/Time" }
               lock_wait_seconds: { type: number }
               engine_seconds: { type: number }
+              queue_wait_seconds: { type: number, description: For a provider_limit or one of max_parallel_tasks. }
+              init_seconds: { type: number, description: Readying the folder and starting the providers. }
+              plan_seconds: { type: number }
+              apply_seconds: { type: number, description: From the first change on. }
+              provider_call_seconds: { type: number, description: The part of the attempt in which a hosted provider was answering. }
               parallelism: { type: integer }
               no_refresh: { type: boolean }
               error: { $ref: "#/components/schemas/Failure" }
+        provider_use:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            properties:
+              address: { type: string }
+              version: { type: string }
+              hosted: { type: boolean }
+              warm: { type: boolean, description: It had been started ahead of the run. }
+              reason: { type: string, description: Why it was left to Terraform. }
+              calls: { type: integer }
+              call_seconds: { type: number }
+              limit_wait_seconds: { type: number }
         in_doubt:
           type: array
           items:
@@ -544,6 +563,8 @@ components:
             "on": { $ref: "#/components/schemas/Strings" }
             never: { $ref: "#/components/schemas/Strings" }
         checkpoint: { type: string, enum: [auto, resource, interval] }
+        provider_host: { type: boolean }
+        parallelism: { type: integer }
         on_tainted: { type: string, enum: [auto, replace, hold] }
         timeout: { $ref: "#/components/schemas/Duration" }
         refresh: { type: string, enum: [always, drift] }

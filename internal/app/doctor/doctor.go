@@ -2,6 +2,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,7 +27,11 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/watch"
 )
 
-const checkLimit = 15 * time.Second
+const (
+	checkLimit = 15 * time.Second
+	// hostingLimit leaves time to read and start a provider of a gigabyte.
+	hostingLimit = 2 * time.Minute
+)
 
 // Verdict is how a check came out.
 type Verdict string
@@ -184,6 +189,8 @@ func (d Doctor) tryLock(ctx context.Context, scope lease.Scope, base string) err
 }
 
 func (d Doctor) task(ctx context.Context, task config.Task) []Check {
+	hosting, cancelHosting := context.WithTimeout(ctx, hostingLimit)
+	defer cancelHosting()
 	ctx, cancel := context.WithTimeout(ctx, checkLimit)
 	defer cancel()
 	name := "task " + task.Name + ": "
@@ -198,12 +205,15 @@ func (d Doctor) task(ctx context.Context, task config.Task) []Check {
 		checks = append(checks, Result(name+"folder", "", err))
 	}
 	checks = append(checks, d.reads(ctx, name+"reads", task))
+	providers, err := d.Secrets.Resolve(ctx, d.Config.ProvidersOf(task))
 	if len(task.Providers) > 0 {
-		_, err := d.Secrets.Resolve(ctx, d.Config.ProvidersOf(task))
 		checks = append(checks, Result(name+"providers", "their arguments can be read", err))
 	}
 	if d.Driver != nil {
 		checks = append(checks, d.holder(ctx, name+"lock", task))
+	}
+	if d.Driver != nil && err == nil && task.HostsProviders() {
+		checks = append(checks, d.hosting(hosting, name+"provider host", task, providers))
 	}
 	for i := range checks {
 		if !task.Enabled && checks[i].Status == Fail {
@@ -235,4 +245,27 @@ func (d Doctor) holder(ctx context.Context, name string, task config.Task) Check
 	held := Result(name, "", failure.New(failure.LockHeld, "held by %s", holder).With("session %s", holder.ID))
 	held.Status = Warn
 	return held
+}
+
+// hosting only warns: a run mends a damaged provider, and leaves any other trouble to Terraform.
+func (d Doctor) hosting(ctx context.Context, name string, task config.Task, providers []config.Provider) Check {
+	found, err := d.Driver.TryProviders(ctx, task, providers)
+	if err != nil {
+		return Check{Name: name, Status: Warn, Message: err.Error(), Advice: "The next run installs a damaged provider again."}
+	}
+	var hosted, left []string
+	for _, p := range found {
+		if p.Hosted {
+			hosted = append(hosted, p.Address+" "+p.Version)
+		} else {
+			left = append(left, cmp.Or(p.Address, "each provider")+": "+p.Reason)
+		}
+	}
+	switch {
+	case len(left) > 0:
+		return Check{Name: name, Status: Warn, Message: "some providers are left to Terraform, which is slower", Evidence: left}
+	case len(hosted) == 0:
+		return Result(name, "no provider is installed for it yet", nil)
+	}
+	return Result(name, "can host "+strings.Join(hosted, ", "), nil)
 }

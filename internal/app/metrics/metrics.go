@@ -1,5 +1,5 @@
 // Package metrics serves Prometheus metrics. Labels hold only task names,
-// results, phases and failure codes, so their number is bounded.
+// results, phases, failure codes, providers and their methods, so their number is bounded.
 package metrics
 
 import (
@@ -23,6 +23,7 @@ type Sources struct {
 	Watches func() (watches int, errors uint64)
 	Health  func() *failure.Error
 	Version string
+	Calls   ProviderCalls
 }
 
 // Metrics counts runs as they end, and reads everything else when it is scraped.
@@ -73,7 +74,7 @@ func New(sources Sources) *Metrics {
 	m.drifts = counter("drift_detected_total", "Times that drift was found.")
 	m.duration = histogram("run_duration_seconds", "Time from the start of a run to its end.")
 	m.latency = histogram("change_to_applied_seconds", "Time from a change in Consul to the end of the run that applied it.")
-	m.registry.MustRegister(m, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.registry.MustRegister(m, sources.Calls.seconds, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }
 

@@ -43,9 +43,6 @@ const (
 	envPrefix       = "LOCKSTEP_LAUNCHER_ENV_" // hides each of Env from terraform-exec
 
 	format = "1"
-
-	// reattachVariable is the one setting that terraform-exec passes by the environment.
-	reattachVariable = "TF_REATTACH_PROVIDERS"
 )
 
 // Environ returns the environment in which the running program becomes the launcher.
@@ -80,9 +77,6 @@ func readSpec() Spec {
 		Version: os.Getenv(versionVariable),
 	}
 	s.Group, _ = strconv.Atoi(os.Getenv(groupVariable)) // Environ wrote a number
-	if providers := os.Getenv(reattachVariable); providers != "" {
-		_ = os.Setenv(envPrefix+reattachVariable, providers) // it came from the environment, so it fits
-	}
 	for _, entry := range os.Environ() {
 		if hidden, ok := strings.CutPrefix(entry, envPrefix); ok {
 			s.Env = append(s.Env, hidden)

@@ -40,6 +40,7 @@ export function runPage(name, id) {
 
 function describe(run) {
   const listed = (names) => names && names.first.join(", ") + (names.count > names.first.length ? ` and ${names.count - names.first.length} more` : "");
+  const seconds = (n = 0) => `${n.toFixed(2)} s`;
   const section = (title, headings, items, row) => items?.length > 0 && [h("h2", null, title), table(headings, items.map(row))];
   return [
     h("div", { class: "title" }, h("h1", null, `Run of ${run.task}`), badge(run.result, tones[run.result])),
@@ -53,8 +54,13 @@ function describe(run) {
     section("What changed in Consul", ["Where", "Added", "Removed", "Changed"], run.trigger.deltas, (d) => [d.name, listed(d.added), listed(d.removed), listed(d.changed)]),
     section("Resources", ["Action", "Address"], run.changes, (c) => [c.action, h("code", null, c.address)]),
     section("Adopted", ["Address"], run.adopted, (address) => [h("code", null, address)]),
-    section("Attempts", ["", "Took", "Waited for the lock", "Result"], run.attempts, (a, i) => [
-      i + 1, took(a), `${(a.lock_wait_seconds ?? 0).toFixed(1)} s`, a.error ? [h("code", null, a.error.code), " ", a.error.message] : "succeeded",
+    section("Attempts", ["", "Took", "Waiting", "Init", "Plan", "Apply", "In provider calls", "Result"], run.attempts, (a, i) => [
+      i + 1, took(a), seconds((a.lock_wait_seconds ?? 0) + (a.queue_wait_seconds ?? 0)),
+      seconds(a.init_seconds), seconds(a.plan_seconds), seconds(a.apply_seconds), seconds(a.provider_call_seconds),
+      a.error ? [h("code", null, a.error.code), " ", a.error.message] : "succeeded",
+    ]),
+    section("Providers", ["Provider", "Version", "Hosted", "Calls", "Waited for a limit"], run.provider_use, (p) => [
+      h("code", null, p.address), p.version, p.hosted ? "yes" : `no: ${p.reason}`, p.hosted && `${p.calls ?? 0}`, p.hosted && seconds(p.limit_wait_seconds),
     ]),
   ];
 }

@@ -1,0 +1,132 @@
+package lease
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/hashicorp/consul/api"
+
+	"github.com/lockstep-sync/lockstep/internal/consul"
+)
+
+// deadPlacePoll is how often the place of a dead session is tried: the end of
+// its lock-delay changes no key.
+const deadPlacePoll = time.Second
+
+// Place is a key in a queue, held by a session. A queue is a folder of such
+// keys, in the order in which Consul created them. A dead session's place stays
+// taken for LockDelay, as its locks do.
+type Place struct {
+	session *Session
+	queue   string
+	key     string
+}
+
+// NewPlace names a place in the queue under a prefix, without a request.
+func (s *Session) NewPlace(prefix string) Place {
+	return Place{session: s, queue: prefix, key: prefix + uuid.NewString()}
+}
+
+// Await joins the queue, and returns once fewer than size places are ahead. It
+// calls waiting, once, if that is not so at once. It outlasts an outage for as
+// long as the session does. Leave must follow, whatever it returns.
+func (p Place) Await(ctx context.Context, size int, waiting func()) error {
+	s := p.session
+	// A request that is cut off may arrive after Leave, so this one is not.
+	err := consul.Persist(s.ctx, func() error {
+		_, err := s.Txn(s.ctx, &api.KVTxnOp{Verb: api.KVLock, Key: p.key, Session: s.ID})
+		if errors.Is(err, ErrRefused) {
+			s.end(s.lost("Consul refused the session a place in a queue").With("%v", err))
+		}
+		return p.explain(err, "joining")
+	})
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(s.ctx, func() { cancel(context.Cause(s.ctx)) })()
+	var index uint64
+	for patience, told := time.Duration(0), false; err == nil; told = true {
+		var ahead api.KVPairs
+		err = consul.Persist(ctx, func() (err error) {
+			ahead, index, err = p.ahead(ctx, index, patience)
+			return err
+		})
+		if err != nil {
+			break
+		}
+		if len(ahead) < size {
+			return nil
+		}
+		patience = time.Minute
+		for _, pair := range ahead {
+			if pair.Session == "" {
+				patience = deadPlacePoll
+				// Consul refuses this until the lock-delay is over.
+				_, _ = s.Txn(ctx, &api.KVTxnOp{Verb: api.KVLock, Key: pair.Key, Session: s.ID}, &api.KVTxnOp{Verb: api.KVDelete, Key: pair.Key})
+			}
+		}
+		if !told {
+			waiting()
+		}
+	}
+	return cmp.Or(context.Cause(s.ctx), context.Cause(ctx), err)
+}
+
+// ahead lists the places before this one, once the queue has changed from index or after patience.
+func (p Place) ahead(ctx context.Context, index uint64, patience time.Duration) (api.KVPairs, uint64, error) {
+	s := p.session
+	pairs, index, err := s.list(ctx, p.queue, index, patience)
+	if err != nil {
+		return nil, 0, err
+	}
+	slices.SortFunc(pairs, func(a, b *api.KVPair) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) })
+	own := slices.IndexFunc(pairs, func(pair *api.KVPair) bool { return pair.Key == p.key && pair.Session == s.ID })
+	if own < 0 {
+		return nil, 0, s.lost("a place in a queue was taken from its session").With("%s no longer names the session", p.key)
+	}
+	return pairs[:own], index, nil
+}
+
+// Leave gives the place up.
+func (p Place) Leave() error {
+	ctx, cancel := context.WithTimeout(context.Background(), partingLimit)
+	defer cancel()
+	_, err := p.session.Txn(ctx, &api.KVTxnOp{Verb: api.KVDelete, Key: p.key})
+	return p.explain(err, "leaving")
+}
+
+func (p Place) explain(err error, doing string) error {
+	if err == nil {
+		return nil
+	}
+	return consul.Explain(err, doing+" "+p.queue, consul.WriteRule(p.queue))
+}
+
+// LeaveAll gives up the session's places in every queue under a prefix.
+func (s *Session) LeaveAll(prefix string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), partingLimit)
+	defer cancel()
+	pairs, _, err := s.list(ctx, prefix, 0, 0)
+	for _, pair := range pairs {
+		if pair.Session == s.ID {
+			err = errors.Join(err, Place{session: s, queue: prefix, key: pair.Key}.Leave())
+		}
+	}
+	return err
+}
+
+func (s Scope) list(ctx context.Context, prefix string, index uint64, patience time.Duration) (api.KVPairs, uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience+requestLimit)
+	defer cancel()
+	options := s.Query(ctx)
+	options.WaitIndex, options.WaitTime = index, patience
+	pairs, meta, err := s.Client.KV().List(prefix, options)
+	if err != nil {
+		return nil, 0, consul.Explain(err, "reading "+prefix, consul.WriteRule(prefix))
+	}
+	return pairs, max(meta.LastIndex, 1), nil
+}
