@@ -16,7 +16,7 @@ import (
 // reservedVariables are those that Lockstep fills, and those that a module
 // block reads as its own settings.
 var reservedVariables = []string{
-	"services", "services_parts", "catalog_services", "consul_kv",
+	"services", "catalog_services", "consul_kv",
 	"source", "version", "providers", "count", "for_each", "depends_on", "lifecycle", "locals",
 }
 
@@ -24,7 +24,7 @@ var reservedVariables = []string{
 func (c *Config) decodeVariables(b *block, t *Task) {
 	set := func(at hcl.Range, name string, value cty.Value) {
 		b.checkIdentifier(at, name)
-		if slices.Contains(reservedVariables, name) {
+		if slices.Contains(reservedVariables, name) || strings.HasPrefix(name, "services_parts_") {
 			b.errorf(at, "a task's variable can't be called %q", name)
 		}
 		if t.Variables == nil {

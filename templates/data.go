@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/hcl/v2/hclwrite"
 	"github.com/zclconf/go-cty/cty"
@@ -14,7 +15,7 @@ import (
 )
 
 // Terraform takes quadratic time to convert a map of objects to its declared
-// type. So a large one is passed in parts, and merged in the root module.
+// type. So a large one is passed in many variables, and merged in the root module.
 const (
 	maxWhole = 256
 	partSize = 64
@@ -61,10 +62,15 @@ func writeData(files map[string]*hclwrite.Body, module *hclwrite.Body, s snapsho
 	if len(s.Services) <= maxWhole {
 		data["services"] = s.Services
 	} else {
-		kind := "list(" + variableTypes["services"] + ")"
-		setCode(newBlock(files[variablesFile], "variable", "services_parts"), "type", kind)
-		setCode(module, "services", "merge(var.services_parts...)")
-		if parts, err = json.Marshal(map[string]any{"services_parts": split(s.Services)}); err != nil {
+		var references []string
+		values := map[string]map[string]snapshot.Instance{}
+		for i, part := range split(s.Services) {
+			name := fmt.Sprint("services_parts_", i)
+			setCode(newBlock(files[variablesFile], "variable", name), "type", variableTypes["services"])
+			values[name], references = part, append(references, "var."+name)
+		}
+		setCode(module, "services", "merge("+strings.Join(references, ", ")+")")
+		if parts, err = json.Marshal(values); err != nil {
 			return nil, err
 		}
 	}
