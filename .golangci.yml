@@ -96,7 +96,7 @@ linters:
           files: ["!**/cmd/**", "!**/internal/app/**", "!**/controller/**", "!**/e2e/**", "!**/driver/*_test.go", "!**/internal/watch/*_test.go"]
           deny:
             - pkg: github.com/lockstep-sync/lockstep/driver$
-            - pkg: github.com/lockstep-sync/lockstep/internal/watch
+            - pkg: github.com/lockstep-sync/lockstep/internal/watch$
         sources:
           files: ["!**/internal/watch/**", "!**/internal/source/**"]
           deny:

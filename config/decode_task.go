@@ -61,6 +61,7 @@ func (c *Config) decodeTask(b *block, legacy map[string]NamedService) Task {
 			b.errorf(b.at, "after_apply needs command: a list of the program and its arguments")
 		}
 	})
+	t.decodeAdopt(b)
 	t.decodeSources(b, legacy)
 	c.decodeVariables(b, &t)
 	t.decode(b)

@@ -24,6 +24,8 @@ type Task struct {
 	Condition   Condition
 	ModuleInput ModuleInput
 	AfterApply  []string // a command and its arguments
+	// Adopt has, by resource type, a template that gives an object's ID from its planned attributes.
+	Adopt map[string]string
 
 	// BlockDigest changes when the task's block in a file does. It is empty for
 	// a task from the API.

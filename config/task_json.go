@@ -136,6 +136,13 @@ func (t Task) MarshalJSON() ([]byte, error) {
 	if t.ProviderHost != nil {
 		out["provider_host"] = *t.ProviderHost
 	}
+	if len(t.Adopt) > 0 {
+		rules := object{}
+		for resourceType, id := range t.Adopt {
+			rules[resourceType] = object{"id": id}
+		}
+		out["adopt"] = rules
+	}
 	if t.Parallelism > 0 {
 		out["parallelism"] = t.Parallelism
 	}

@@ -89,6 +89,8 @@ func (t *tenure) perform(effect machine.Effect, unsaved error) {
 		t.start(e.Job)
 	case machine.CallOff:
 		t.callOff(e.Cause)
+	case machine.Interrupt:
+		t.interrupt(e.Cause)
 	case machine.Reply:
 		if unsaved != nil && e.IfUnsaved != nil {
 			e.Err = e.IfUnsaved.With("%v", unsaved)
@@ -137,11 +139,40 @@ func (t *tenure) start(work machine.Job) {
 	t.callOff = callOff
 	c := t.controller
 	j := &job{
-		Job: work, ports: &c.ports, log: t.log, redactor: c.o.Redactor, interrupt: c.o.Interrupt, abort: c.o.Abort,
+		Job: work, ports: &c.ports, log: t.log, redactor: c.o.Redactor,
 		claim: t.claim, watches: t.watches, newData: t.newData, turn: &t.turn, slot: &t.slot, output: t.output,
 		tell: t.tell, deleteTask: c.Delete,
 	}
-	t.jobs.Go(func() { t.mailbox.post(letter{event: j.run(ctx)}) })
+	release := t.makeInterruptible(j)
+	t.jobs.Go(func() {
+		defer release()
+		t.mailbox.post(letter{event: j.run(ctx)})
+	})
+}
+
+// The stages of a cancelled run, from the interrupt on. They are short, since
+// whoever cancels a run has waited for it long enough.
+const (
+	hurryAfter = 5 * time.Second  // its providers are told to stop
+	abortAfter = 20 * time.Second // it is killed
+)
+
+// makeInterruptible gives a job the stages of the daemon's stop, which t.interrupt also sets off.
+func (t *tenure) makeInterruptible(j *job) (release func()) {
+	abort, reachAbort := context.WithCancelCause(t.controller.o.Abort)
+	hurry, reachHurry := context.WithCancel(abort)
+	interrupt, reachInterrupt := context.WithCancelCause(t.controller.o.Interrupt)
+	j.interrupt, j.hurry, j.abort = interrupt, hurry, abort
+	t.interrupt = func(cause error) {
+		reachInterrupt(cause)
+		time.AfterFunc(hurryAfter, reachHurry)
+		time.AfterFunc(abortAfter, func() { reachAbort(cause) })
+	}
+	return func() {
+		reachInterrupt(nil)
+		reachHurry()
+		reachAbort(nil)
+	}
 }
 
 // tell is how a job reports its progress. It returns once that has had its

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"time"
 
@@ -31,10 +32,10 @@ const lockPoll = 2 * time.Second
 // off. An apply that has begun, and whatever follows one, answer only to interrupt.
 type job struct {
 	machine.Job
-	ports            *ports
-	log              hclog.Logger
-	redactor         *redact.Redactor
-	interrupt, abort context.Context
+	ports                   *ports
+	log                     hclog.Logger
+	redactor                *redact.Redactor
+	interrupt, hurry, abort context.Context
 
 	claim      claim
 	watches    subscription
@@ -118,8 +119,12 @@ func (j *job) applyUnderLock(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	outcome, err := locked.Apply(j.interrupt, request)
-	j.addOutcome(outcome)
+	j.watchProgress(func(output io.Writer) {
+		var outcome driver.Outcome
+		request.Output = output
+		outcome, err = locked.Apply(j.interrupt, request)
+		j.addOutcome(outcome)
+	})
 	if err == nil && request.Destroy && !j.HasSequel {
 		return j.remove(j.interrupt, locked)
 	}
@@ -134,9 +139,9 @@ func (j *job) lock(ctx context.Context) (lockedState, error) {
 	}
 	begun := time.Now()
 	locked, err := j.ports.terraform.Lock(ctx, j.Definition.Task, driver.LockOptions{
-		RunID: j.RunID, Operation: "OperationTypeApply", Waiting: j.waitForLock, Claim: j.claim.lock, Abort: j.abort,
+		RunID: j.RunID, Operation: "OperationTypeApply", Waiting: j.waitForLock, Claim: j.claim.lock, Hurry: j.hurry, Abort: j.abort,
 	})
-	if !j.slot.held {
+	if !j.slot.held() {
 		j.result.LockWait += time.Since(begun)
 	}
 	if err != nil {
@@ -155,7 +160,7 @@ func (j *job) queue(ctx context.Context) error {
 		if err := j.takeTurn(ctx, waiting); err != nil {
 			return err
 		}
-		return j.slot.take(ctx, func() { waiting(machine.Waiting{}) })
+		return j.slot.take(ctx, j.Definition.Task, limit.Wish{Waiting: func(string) { waiting(machine.Waiting{}) }})
 	})
 }
 
@@ -318,7 +323,7 @@ func (j *job) addOutcome(out driver.Outcome) {
 	j.result.Outcome = machine.Outcome{
 		Counts: out.Counts, Changes: out.Changes, Checkpoint: out.Checkpoint, Plan: out.Plan, Started: out.Started, FlakyReads: out.FlakyReads,
 		Adopted: slices.Concat(earlier.Adopted, out.Adopted), InDoubt: slices.Concat(earlier.InDoubt, out.InDoubt), Engine: earlier.Engine + out.Engine,
-		Timing: earlier.Timing.Plus(out.Timing), ProviderUse: out.ProviderUse, Parallelism: out.Parallelism,
+		Settled: slices.Concat(earlier.Settled, out.Settled), Timing: earlier.Timing.Plus(out.Timing), ProviderUse: out.ProviderUse, Parallelism: out.Parallelism,
 	}
 }
 
@@ -332,9 +337,12 @@ func (j *job) runHooks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	output := j.redactor.Writer(j.output)
-	defer output.Close()
-	return j.ports.afterApply(j.interrupt, j.Definition.Task, providers, j.HooksFor, output)
+	j.watchProgress(func(output io.Writer) {
+		masked := j.redactor.Writer(output)
+		defer masked.Close()
+		err = j.ports.afterApply(j.interrupt, j.Definition.Task, providers, j.HooksFor, masked)
+	})
+	return err
 }
 
 // removeIfEmpty ends a destroy that let go of the lock for its hooks.
@@ -367,7 +375,8 @@ func (j *job) remove(ctx context.Context, locked lockedState) error {
 func (j *job) checkDrift(ctx context.Context) error {
 	ctx, yield := context.WithCancel(ctx)
 	defer yield()
-	if j.turn.take(ctx, j.Definition.Task, j.Definition.Providers, limit.Wish{Yield: yield}) != nil || !j.slot.borrow(yield) {
+	borrow := limit.Wish{Yield: yield}
+	if j.turn.take(ctx, j.Definition.Task, j.Definition.Providers, borrow) != nil || j.slot.take(ctx, j.Definition.Task, borrow) != nil {
 		return machine.ErrYielded
 	}
 	plan, err := j.planPrevious(ctx)
@@ -388,7 +397,7 @@ func (j *job) planPrevious(ctx context.Context) (*state.Plan, error) {
 	}
 	request.Task.Lock.Timeout = 0
 	locked, err := j.ports.terraform.Lock(ctx, request.Task, driver.LockOptions{
-		RunID: j.RunID, Operation: "OperationTypePlan", Claim: j.claim.lock, Abort: j.abort,
+		RunID: j.RunID, Operation: "OperationTypePlan", Claim: j.claim.lock, Hurry: j.hurry, Abort: j.abort,
 	})
 	if err != nil {
 		return nil, err

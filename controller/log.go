@@ -34,6 +34,9 @@ func logEnd(log hclog.Logger, run state.Run) {
 	for _, doubt := range run.InDoubt {
 		log.Warn("in doubt after an interrupted run", "run", run.ID, "address", doubt.Address, "id", doubt.ID, "reason", doubt.Reason, "command", doubt.Command)
 	}
+	for _, address := range run.Settled {
+		log.Info("no longer in doubt", "run", run.ID, "address", address)
+	}
 	if run.Trigger.Kind == state.TriggerRecovered {
 		log.Warn("an earlier run was interrupted", append([]any{"run", run.ID}, errorFields(run.Error)...)...)
 		return

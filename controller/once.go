@@ -51,6 +51,7 @@ func (r *Report) addCode(err *failure.Error) {
 }
 
 func (r *Report) add(run state.Run) {
+	r.InDoubt = slices.DeleteFunc(r.InDoubt, func(doubt state.Doubt) bool { return slices.Contains(run.Settled, doubt.Address) })
 	r.InDoubt = append(r.InDoubt, run.InDoubt...)
 	if run.Trigger.Kind == state.TriggerRecovered {
 		return

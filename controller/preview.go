@@ -71,7 +71,7 @@ func (c *Controller) Preview(ctx context.Context, task config.Task, destroy bool
 	}
 	defer release()
 	slot := &slot{of: c.slots}
-	if err := slot.take(ctx, func() {}); err != nil {
+	if err := slot.take(ctx, task, limit.Wish{}); err != nil {
 		return nil, err
 	}
 	defer slot.free()

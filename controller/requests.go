@@ -49,8 +49,8 @@ func (c *Controller) JoinRun(name, by string) (Ticket, error) {
 	return c.ask(name, machine.Request{Kind: machine.AskRun, By: by, Join: true})
 }
 
-// Destroy destroys a task's infrastructure, and then deletes the task, its
-// state and its folder. If plan is set, it does so only if that is still the plan.
+// Destroy interrupts a task's run, destroys its infrastructure, and then deletes the
+// task, its state and its folder. If plan is set, it does so only if that is still the plan.
 func (c *Controller) Destroy(name, by, plan string) (Ticket, error) {
 	return c.ask(name, machine.Request{Kind: machine.AskDestroy, By: by, Plan: plan})
 }
@@ -64,6 +64,11 @@ func (c *Controller) Approve(name string, d Decision) (Ticket, error) {
 // until newer data gives another plan.
 func (c *Controller) Reject(name string, d Decision) (Ticket, error) {
 	return c.ask(name, machine.Request{Kind: machine.AskReject, By: d.By, Plan: d.Plan})
+}
+
+// Cancel interrupts a task's run. Its ticket does not wait for that run's end.
+func (c *Controller) Cancel(name, by string) (Ticket, error) {
+	return c.ask(name, machine.Request{Kind: machine.AskCancel, By: by})
 }
 
 func (c *Controller) ask(name string, request machine.Request) (Ticket, error) {

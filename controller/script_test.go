@@ -172,6 +172,8 @@ func (s *script) do(command, rest string) {
 		s.await(command)(c.Approve("web", Decision{By: "ops", State: state.Choice(rest)}))
 	case "reject":
 		s.await(command)(c.Reject("web", Decision{By: "ops", Plan: rest}))
+	case "cancel":
+		s.await(command)(c.Cancel("web", "ops"))
 	case "destroy":
 		s.await(command)(c.Destroy("web", "ops", rest))
 	case "enable", "disable":
@@ -208,6 +210,8 @@ func (s *script) changeWorld(command string, args []string) {
 		w.change(func() { w.hides = command == "acls-hide" })
 	case "device":
 		w.change(func() { w.device = args })
+	case "device-hangs", "device-answers":
+		w.change(func() { w.hangs = command == "device-hangs" })
 	case "lock":
 		w.change(func() { w.lockFreed = make(chan struct{}) })
 	case "unlock":

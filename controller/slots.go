@@ -2,66 +2,67 @@ package controller
 
 import (
 	"context"
-	"sync"
+	"slices"
+	"strings"
 
-	"golang.org/x/sync/semaphore"
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/limit"
 )
 
 // slots enforces max_parallel_tasks, first come first served. A drift check
 // only borrows a slot, and is cancelled when a run needs it.
+//
+// A run that hangs stands aside, and then counts only against the tasks of its
+// own kind. So a dead device neither stops the others, nor gathers ever more runs.
 type slots struct {
-	free *semaphore.Weighted
-
-	mu       sync.Mutex
-	borrowed map[*slot]context.CancelFunc
+	size   int
+	queues *limit.Limiter
 }
 
-func newSlots(n int) *slots {
-	return &slots{free: semaphore.NewWeighted(int64(n)), borrowed: map[*slot]context.CancelFunc{}}
+func newSlots(n int) *slots { return &slots{size: n, queues: limit.New()} }
+
+// kindOf is equal for tasks that are likely to use the same device.
+func kindOf(task config.Task) string {
+	if len(task.Providers) == 0 {
+		return "module " + task.Module
+	}
+	return "providers " + strings.Join(slices.Sorted(slices.Values(task.Providers)), " ")
 }
 
 // slot is one task's hold on a slot. Taking or freeing it twice does nothing.
 type slot struct {
-	of   *slots
-	held bool
+	of *slots
+	// These release its place among all tasks, and among those of its kind. Each is nil unless that is held.
+	amongAll, amongKind func()
 }
 
-// take calls queued if it has to wait.
-func (s *slot) take(ctx context.Context, queued func()) error {
-	s.held = s.held || s.of.free.TryAcquire(1)
-	if s.held {
+func (s *slot) held() bool { return s.amongKind != nil }
+
+func (s *slot) take(ctx context.Context, task config.Task, wish limit.Wish) (err error) {
+	if s.held() {
 		return nil
 	}
-	queued()
-	s.of.mu.Lock()
-	for borrower, cancel := range s.of.borrowed {
-		delete(s.of.borrowed, borrower)
-		cancel()
-		break
+	if s.amongKind, err = s.of.queues.Run(ctx, limit.Limits{{Provider: kindOf(task), Tasks: s.of.size}}, wish); err != nil {
+		return err
 	}
-	s.of.mu.Unlock()
-	if s.held = s.of.free.Acquire(ctx, 1) == nil; !s.held {
-		return context.Cause(ctx)
+	if s.amongAll, err = s.of.queues.Run(ctx, limit.Limits{{Provider: "all", Tasks: s.of.size}}, wish); err != nil {
+		s.free()
 	}
-	return nil
+	return err
 }
 
-// borrow takes a slot that nobody is waiting for.
-func (s *slot) borrow(cancel context.CancelFunc) bool {
-	s.of.mu.Lock()
-	defer s.of.mu.Unlock()
-	if s.held = s.of.free.TryAcquire(1); s.held {
-		s.of.borrowed[s] = cancel
+// standAside lets a task of another kind run, unless the operator has asked for one at a time.
+func (s *slot) standAside() {
+	if s.amongAll != nil && s.of.size > 1 {
+		s.amongAll()
 	}
-	return s.held
 }
 
 func (s *slot) free() {
-	if s.held {
-		s.of.mu.Lock()
-		defer s.of.mu.Unlock()
-		delete(s.of.borrowed, s)
-		s.of.free.Release(1)
-		s.held = false
+	for _, release := range []func(){s.amongAll, s.amongKind} {
+		if release != nil {
+			release()
+		}
 	}
+	s.amongAll, s.amongKind = nil, nil
 }

@@ -41,6 +41,7 @@ type world struct {
 	locked     bool          // by a job
 	hold       failure.Code  // state_conflict or resource_tainted, until it is approved
 	deadRun    bool
+	hangs      bool // applies that begin now never end by themselves
 	planFaults []failure.Code
 	faults     []failure.Code // of the next applies
 	hookFaults int
@@ -247,7 +248,8 @@ func (w *world) Plan(ctx context.Context, r driver.Request) (plan *state.Plan, e
 func (w *world) Apply(ctx context.Context, r driver.Request) (out driver.Outcome, err error) {
 	var plan *state.Plan
 	var wanted []string
-	w.change(func() { plan, wanted = w.plan(r) })
+	var hangs bool
+	w.change(func() { plan, wanted = w.plan(r); hangs = w.hangs })
 	w.trace.add(called, "apply %v%s", wanted, flagsOf(r))
 	if err := w.begin(ctx, r); err != nil {
 		return out, err
@@ -258,6 +260,12 @@ func (w *world) Apply(ctx context.Context, r driver.Request) (out driver.Outcome
 		}
 	}
 	r.Applying()
+	for hangs {
+		fmt.Fprintln(r.Output, "a: Still creating...")
+		if !wait.Sleep(ctx, 10*time.Second) {
+			return driver.Outcome{Started: true}, context.Cause(ctx)
+		}
+	}
 
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -90,6 +90,8 @@ func phaseOf(v machine.View) (phase Phase, detail string) {
 		return Waiting, fmt.Sprintf("for provider_limit %q", v.Waiting.Limit)
 	case v.Waiting != nil:
 		return Waiting, "for one of max_parallel_tasks"
+	case v.Stalled:
+		return Running, "with no progress"
 	case v.Job == machine.Hooks:
 		return Running, "after apply"
 	case v.State == machine.Blind && v.InOutage():

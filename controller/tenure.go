@@ -38,6 +38,7 @@ type tenure struct {
 	turn      turn
 	slot      slot
 	callOff   context.CancelCauseFunc // of the latest job
+	interrupt context.CancelCauseFunc // likewise
 	jobs      sync.WaitGroup
 	ended     chan struct{} // closed when nobody hears a job any more
 }

@@ -4,11 +4,12 @@
 //
 // run.go tells one run from top to bottom. It calls on the packages under
 // internal: engine starts Terraform, workdir keeps the task's folder, backend
-// reaches the state, providerhost runs the providers, and recovery judges what
-// earlier runs left behind.
+// reaches the state, providerhost runs the providers, answers keeps what they
+// say, and recovery judges what earlier runs left behind.
 package driver
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"maps"
@@ -53,6 +54,8 @@ type Options struct {
 	ConfigFlags []string
 	// KeepWarm has providers started ahead of their runs, which only a daemon gains from.
 	KeepWarm bool
+	// Stopping, if set, ends when the program begins to stop. No hosted provider is then given a new change.
+	Stopping context.Context
 	// CallEnded, if set, is told of each call to a hosted provider. It must not block.
 	CallEnded func(provider, method string, took time.Duration)
 }
@@ -67,6 +70,7 @@ type Driver struct {
 	log         hclog.Logger
 	configFlags []string
 	providers   *providers
+	stopping    context.Context
 
 	closing     sync.WaitGroup // sessions
 	localLedger sync.Once      // the warning that ledgers are kept on disk
@@ -75,7 +79,7 @@ type Driver struct {
 // New finds the engine, or downloads it. Its error matches ErrEngine if there
 // is none that works.
 func New(ctx context.Context, o Options) (*Driver, error) {
-	d := &Driver{cfg: o.Config, redactor: o.Redactor, log: o.Log, configFlags: o.ConfigFlags}
+	d := &Driver{cfg: o.Config, redactor: o.Redactor, log: o.Log, configFlags: o.ConfigFlags, stopping: cmp.Or(o.Stopping, context.Background())}
 	d.own = lease.Scope{Client: o.Consul, Namespace: o.Config.Consul.KVNamespace}
 	d.states = d.own
 
@@ -93,6 +97,7 @@ func New(ctx context.Context, o Options) (*Driver, error) {
 		}
 	}
 	d.providers = newProviders(o)
+	workdir.SweepScratches(o.Config.WorkingDir)
 	return d, nil
 }
 

@@ -3,15 +3,18 @@ package driver
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/answers"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/providerhost"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
@@ -33,6 +36,10 @@ type hosting struct {
 	holder    *os.File
 	planOnly  bool
 	state     func() statefile.State
+	calls     *calls                                          // nil for a preview
+	patience  time.Duration                                   // with the calls in flight, after an interrupt
+	hurry     context.Context                                 // ends it early
+	kept      func(providerhost.Exchange) providerhost.Answer // set during a replay
 
 	// These are set from start to end.
 	started bool
@@ -111,7 +118,13 @@ func (h *hosting) open(ctx context.Context) (found []providerhost.Provider, err 
 	if !h.task.HostsProviders() {
 		return h.shared.host.Check(h.folder())
 	}
-	session, err := h.shared.host.Open(ctx, providerhost.Run{Folder: h.folder(), PlanOnly: h.planOnly, Output: h.output, Holder: h.holder, Limit: h.awaitTurn})
+	run := providerhost.Run{
+		Folder: h.folder(), PlanOnly: h.planOnly, Output: h.output, Holder: h.holder, Limit: h.awaitTurn, Kept: h.kept, Patience: h.patience,
+	}
+	if h.calls != nil {
+		run.Pass = h.calls.pass
+	}
+	session, err := h.shared.host.Open(ctx, run)
 	if err != nil {
 		return nil, err
 	}
@@ -127,8 +140,34 @@ func (h *hosting) open(ctx context.Context) (found []providerhost.Provider, err 
 		case <-ended:
 		}
 	})
-	h.cleanup = append(h.cleanup, watching.Wait, func() { close(ended) })
+	forgetInterrupt, forgetHurry := context.AfterFunc(ctx, session.Interrupt), context.AfterFunc(h.hurry, session.Hurry)
+	h.cleanup = append(h.cleanup, func() {
+		forgetInterrupt()
+		forgetHurry()
+		close(ended)
+		watching.Wait()
+	})
 	return session.Providers(), nil
+}
+
+// replayable reports whether an apply could be repeated with no effect on any device.
+func (h *hosting) replayable() bool { return h.session != nil && h.session.SeesAll() }
+
+// startReplay has kept stand in for the providers' reads and changes, until end is called.
+func (h *hosting) startReplay(ctx context.Context, kept func(providerhost.Exchange) providerhost.Answer) (end func(), err error) {
+	h.end()
+	h.kept = kept
+	end = func() {
+		h.end()
+		h.kept = nil
+	}
+	if err = h.start(ctx); err == nil && !h.replayable() {
+		err = errors.New("the task now has a provisioner, or a provider that is not hosted")
+	}
+	if err != nil {
+		end()
+	}
+	return end, err
 }
 
 // keepLimits sees to the limits on calls that the host can't count. Terraform
@@ -176,10 +215,22 @@ func (h *hosting) blocksOf(address string) []config.Provider {
 // awaitTurn is asked before each call that reads or changes a device.
 func (h *hosting) awaitTurn(ctx context.Context, call providerhost.Call) (release func(), err error) {
 	limits := limit.Of(h.blocksOf(call.Provider)...)
-	if h.serial {
-		return func() {}, h.shared.limiter.Pace(ctx, limits)
+	switch {
+	case h.kept != nil && call.Effect == providerhost.Changes:
+		return nil, fmt.Errorf("an action is not replayed: %s", answers.NotMade)
+	case h.serial:
+		release, err = func() {}, h.shared.limiter.Pace(ctx, limits)
+	default:
+		release, err = h.shared.limiter.Call(ctx, limits)
 	}
-	return h.shared.limiter.Call(ctx, limits)
+	if err != nil || h.calls == nil {
+		return release, err
+	}
+	if err := h.calls.admit(call.Effect); err != nil {
+		release()
+		return nil, err
+	}
+	return release, nil
 }
 
 // end shuts the providers down, and adds up what they did. It may be called at any time.

@@ -45,7 +45,7 @@ func (l *ledger) save(ctx context.Context) error {
 
 // openJournal records that a run has begun. Where the write is fenced, it also
 // confirms the lock just before Terraform starts.
-func (l *ledger) openJournal(ctx context.Context, checkpoint string) error {
+func (l *ledger) openJournal(ctx context.Context, checkpoint, answers string) error {
 	session := ""
 	if l.lock.lease != nil {
 		if err := l.lock.lease.Err(); err != nil {
@@ -54,7 +54,7 @@ func (l *ledger) openJournal(ctx context.Context, checkpoint string) error {
 		session = l.lock.lease.ID
 	}
 	if l.Journal == nil {
-		l.Journal = &state.Journal{RunID: l.runID, Who: who(), Session: session, Checkpoint: checkpoint, Start: time.Now()}
+		l.Journal = &state.Journal{RunID: l.runID, Who: who(), Session: session, Checkpoint: checkpoint, Answers: answers, Start: time.Now()}
 	}
 	l.Journal.Updated = time.Now()
 	return l.save(ctx)
@@ -65,8 +65,7 @@ func (l *ledger) openJournal(ctx context.Context, checkpoint string) error {
 // carries all that has happened since the last.
 func (l *ledger) keepJournal(steps *recorder) (stop func()) {
 	update := func() {
-		l.Journal.Entries, l.Journal.Omitted = bounded(steps.entries())
-		l.Journal.Updated = time.Now()
+		l.Journal.Entries, l.Journal.Updated = steps.entries(), time.Now()
 	}
 	stopped := make(chan struct{})
 	var writing sync.WaitGroup

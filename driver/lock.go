@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -10,17 +11,24 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/engine/launcher"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/lease"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
+
+// savingTime is what providers and Terraform need, once they are told to stop, to save how far they got.
+const savingTime = 4 * time.Second
 
 // taskLock is a task's lock in Consul, with all that lives as long as it does.
 type taskLock struct {
 	lease  *lease.Lock     // nil where the token may not take even Lockstep's own
 	holder *os.File        // see workdir.Dir.Hold; nil if there is no session
 	alive  context.Context // ends when the lock is lost, or on Abort
+	hurry  context.Context // ends when providers must be told to stop
+	all    []*lease.Lock   // the lease and the claim, where they exist
 	kill   <-chan struct{} // closed when Terraform must be dead
 
 	cleanup []func() // run in reverse
@@ -36,7 +44,9 @@ func (d *Driver) lockTask(ctx context.Context, task config.Task, dir workdir.Dir
 		l.release()
 		return nil, err
 	}
-	l.watchForLoss(o.Abort, l.lease, o.Claim)
+	l.all = slices.DeleteFunc([]*lease.Lock{l.lease, o.Claim}, func(lock *lease.Lock) bool { return lock == nil })
+	l.watchForLoss(o)
+	l.keepDeadline()
 	return l, nil
 }
 
@@ -95,17 +105,25 @@ func (d *Driver) acquire(ctx context.Context, l *taskLock, task config.Task, dir
 	return nil
 }
 
-// watchForLoss arranges that losing a lock interrupts Terraform at once, and
-// kills it before the lock can pass to another. Any of the locks may be nil.
-func (l *taskLock) watchForLoss(abort context.Context, locks ...*lease.Lock) {
-	alive, lose := context.WithCancelCause(abort)
-	dead, kill := context.WithCancel(abort)
-	l.alive, l.kill = alive, dead.Done()
-	var watching sync.WaitGroup
-	for _, lock := range locks {
-		if lock == nil {
-			continue
+// err returns why the lock can't be relied on, or nil.
+func (l *taskLock) err() error {
+	for _, lock := range l.all {
+		if err := lock.Err(); err != nil {
+			return err
 		}
+	}
+	return context.Cause(l.alive)
+}
+
+// watchForLoss arranges that losing a lock interrupts Terraform at once, and
+// kills it before the lock can pass to another.
+func (l *taskLock) watchForLoss(o LockOptions) {
+	alive, lose := context.WithCancelCause(o.Abort)
+	dead, kill := context.WithCancel(o.Abort)
+	hurried, hurry := context.WithCancel(cmp.Or(o.Hurry, o.Abort))
+	l.alive, l.hurry, l.kill = alive, hurried, dead.Done()
+	var watching sync.WaitGroup
+	for _, lock := range l.all {
 		watching.Go(func() {
 			select {
 			case <-dead.Done():
@@ -113,17 +131,41 @@ func (l *taskLock) watchForLoss(abort context.Context, locks ...*lease.Lock) {
 			case <-lock.Context().Done():
 			}
 			lose(context.Cause(lock.Context()))
-			select {
-			case <-dead.Done():
-			case <-time.After(time.Until(lock.KillBy())):
-				kill()
-			}
+			killBy := lock.KillBy()
+			wait.Sleep(dead, time.Until(killBy)-savingTime)
+			hurry()
+			wait.Sleep(dead, time.Until(killBy))
+			kill()
 		})
 	}
 	l.onRelease(func() {
 		kill()
+		hurry()
 		lose(nil)
 		watching.Wait()
+	})
+}
+
+// keepDeadline has Terraform killed before the lock can pass to another, even if the daemon is frozen.
+func (l *taskLock) keepDeadline() {
+	if l.holder == nil || len(l.all) == 0 {
+		return
+	}
+	putOff := func() {
+		first := slices.MinFunc(l.all, func(a, b *lease.Lock) int { return a.Deadline().Compare(b.Deadline()) })
+		_ = launcher.SetDeadline(l.holder, first.Deadline().Add(time.Second)) // where that fails, there is none
+	}
+	putOff()
+	held, release := context.WithCancel(context.Background())
+	var keeping sync.WaitGroup
+	keeping.Go(func() {
+		for wait.Sleep(held, time.Second) {
+			putOff()
+		}
+	})
+	l.onRelease(func() {
+		release()
+		keeping.Wait()
 	})
 }
 

@@ -5,8 +5,10 @@ import (
 	"io"
 	"path"
 	"slices"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/answers"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
@@ -27,6 +29,8 @@ type LockOptions struct {
 	Claim *lease.Lock
 	// Abort ends when an interrupted Terraform may not be waited for any longer.
 	Abort context.Context
+	// Hurry, if set, ends when the calls in flight may not be waited for any longer.
+	Hurry context.Context
 }
 
 // Locked is a task whose state is locked. One goroutine uses it at a time.
@@ -98,8 +102,22 @@ func (d *Driver) newRun(task config.Task, dir workdir.Dir, lock *taskLock, id st
 		task: task, subject: subject, backendType: settings.Type, redactor: d.redactor,
 		lock: lock, dir: dir, terraform: tf, backend: b, ledger: ledger, output: out,
 		state:   &trackedState{subject: subject, backend: b, dir: dir, terraform: tf, ledger: ledger, output: out},
-		planner: planner{terraform: tf, redactor: d.redactor},
+		planner: planner{terraform: tf, redactor: d.redactor}, shelf: d.shelf(task, lock),
+		calls: &calls{lock: lock, stopping: d.stopping, unread: map[string]time.Time{}},
 	}
+}
+
+// shelf returns the place for a task's answers beside its state, if that is in Consul.
+func (d *Driver) shelf(task config.Task, lock *taskLock) *answers.Shelf {
+	settings := d.cfg.Driver.Backend.Consul
+	if settings == nil {
+		return nil
+	}
+	shelf := &answers.Shelf{Scope: d.states, Prefix: backend.ConsulKey(settings, task.Name) + "/.answers/", Txn: d.states.Txn}
+	if lock.lease != nil && lock.lease.Scope == d.states {
+		shelf.Txn = lock.lease.Fenced
+	}
+	return shelf
 }
 
 func (d *Driver) warnOfLocalLedger(why error) {
@@ -164,11 +182,19 @@ func (l *Locked) Unlock() {
 	}
 }
 
+// patienceWithin is how long calls may go on after an interrupt. It leaves the
+// rest of a shutdown_timeout for the other stages of a stop, and to save the state.
+func patienceWithin(timeout time.Duration) time.Duration {
+	const otherStages = 8 * time.Second
+	return max(timeout-otherStages-savingTime, timeout/4)
+}
+
 // useProviders readies the run for a plan or an apply.
 func (l *Locked) useProviders(blocks []config.Provider, planOnly bool) {
 	r := l.run
 	r.hosting = &hosting{
 		shared: l.providers, task: r.task, blocks: blocks, dir: r.dir, terraform: r.terraform, output: r.output,
+		calls: r.calls, patience: patienceWithin(l.cfg.ShutdownTimeout), hurry: r.lock.hurry,
 		holder: r.lock.holder, planOnly: planOnly, state: func() statefile.State { return r.state.current },
 	}
 	r.terraform.Env, r.terraform.Providers = l.environment(r.dir, blocks), r.hosting.forCommand

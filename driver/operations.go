@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"errors"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
@@ -17,12 +18,12 @@ import (
 func (r *run) planOnly(ctx context.Context, req Request) (_ *state.Plan, err error) {
 	// Terraform takes such a backend's lock even to plan, and may die with it.
 	if !r.backend.Direct() {
-		if err := r.ledger.openJournal(ctx, engine.AtTheEnd); err != nil {
+		if err := r.ledger.openJournal(ctx, engine.AtTheEnd, ""); err != nil {
 			return nil, err
 		}
 		defer func() { r.ledger.closeJournal(r.terraform.Killed() || recovery.LeftLock(err)) }()
 	}
-	defer r.dir.RemovePlan()
+	defer r.dir.RemovePlans()
 	plan, _, err := r.planner.save(ctx, req.planOptions())
 	if err != nil {
 		return nil, err
@@ -89,7 +90,7 @@ func (r *run) remove(ctx context.Context) error {
 	if err := r.backend.DeleteWorkspace(ctx); err != nil {
 		return err
 	}
-	if err := r.ledger.store.Delete(ctx); err != nil {
+	if err := errors.Join(r.answers().Delete(ctx), r.ledger.store.Delete(ctx)); err != nil {
 		return err
 	}
 	return r.dir.Remove()

@@ -12,6 +12,7 @@ import (
 	tfjson "github.com/hashicorp/terraform-json"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/state"
@@ -19,13 +20,20 @@ import (
 
 const maxPlanText = 256 << 10
 
-// savedPlan is the plan in workdir.PlanFile.
+// savedPlan is a plan in a file.
 type savedPlan struct {
 	state.Plan
+	file    string
+	options engine.PlanOptions
 	actions map[string]state.Action // of every current object that changes
+	changes []recovery.Change       // with values only for the creates and imports
 }
 
-// planner makes and reads the one saved plan of a folder.
+func (p *savedPlan) applyOptions() engine.ApplyOptions {
+	return engine.ApplyOptions{PlanFile: p.file, SkipRefresh: p.options.SkipRefresh, Parallelism: p.options.Parallelism}
+}
+
+// planner makes and reads a folder's saved plans.
 type planner struct {
 	terraform *engine.Terraform
 	redactor  *redact.Redactor
@@ -33,14 +41,20 @@ type planner struct {
 
 // save makes a plan. If Terraform fails to, the report says what it did read.
 func (p planner) save(ctx context.Context, options engine.PlanOptions) (*savedPlan, engine.Report, error) {
-	if report, err := p.terraform.Plan(ctx, workdir.PlanFile, options); err != nil {
+	return p.saveAs(ctx, workdir.PlanFile, options)
+}
+
+func (p planner) saveAs(ctx context.Context, file string, options engine.PlanOptions) (*savedPlan, engine.Report, error) {
+	if report, err := p.terraform.Plan(ctx, file, options); err != nil {
 		return nil, report, err
 	}
-	shown, err := p.terraform.ShowPlan(ctx, workdir.PlanFile)
+	shown, err := p.terraform.ShowPlan(ctx, file)
 	if err != nil {
 		return nil, engine.Report{}, err
 	}
-	return summarize(shown, p.redactor.String), engine.Report{}, nil
+	plan := summarize(shown, p.redactor.String)
+	plan.file, plan.options = file, options
+	return plan, engine.Report{}, nil
 }
 
 // saveFor makes the plan of an apply, whose outcome tells of flaky reads.
@@ -67,6 +81,14 @@ func summarize(shown *tfjson.Plan, mask func(string) string) *savedPlan {
 		if action != state.Create {
 			plan.Resources++
 		}
+		imports := rc.Change.Importing != nil
+		if action != "" || imports {
+			plan.changes = append(plan.changes, changeOf(rc, action))
+		}
+		if imports {
+			plan.Adopts = append(plan.Adopts, mask(rc.Address))
+			_ = digest.Encode([]any{rc.Address, "import", rc.Change.Importing.ID})
+		}
 		if action == "" {
 			continue
 		}
@@ -82,8 +104,19 @@ func summarize(shown *tfjson.Plan, mask func(string) string) *savedPlan {
 	for _, change := range shown.OutputChanges {
 		plan.Outputs = plan.Outputs || !change.Actions.NoOp()
 	}
+	plan.Adopts = plan.Adopts[:min(len(plan.Adopts), state.MaxChanges)]
 	plan.ID = fmt.Sprintf("%x", sum.Sum(nil)[:8])
 	return plan
+}
+
+func changeOf(rc *tfjson.ResourceChange, action state.Action) recovery.Change {
+	change := recovery.Change{Address: rc.Address, Type: rc.Type, Action: action, Deposed: rc.DeposedKey != "", Imports: rc.Change.Importing != nil}
+	if change.Imports || action == state.Create {
+		change.Before, _ = rc.Change.Before.(map[string]any)
+		change.After, _ = rc.Change.After.(map[string]any)
+		change.Unknown, _ = rc.Change.AfterUnknown.(map[string]any)
+	}
+	return change
 }
 
 func actionOf(actions tfjson.Actions) state.Action {
@@ -103,7 +136,7 @@ func actionOf(actions tfjson.Actions) state.Action {
 // describe fills in a plan's text. That costs a process, so it is done only for
 // a plan that somebody will read.
 func (p planner) describe(ctx context.Context, plan *savedPlan) error {
-	text, err := p.terraform.ShowPlanText(ctx, workdir.PlanFile)
+	text, err := p.terraform.ShowPlanText(ctx, plan.file)
 	plan.Text = cmp.Or(strings.TrimSpace(p.redactor.String(text)), "No changes.") + "\n"
 	if len(plan.Text) > maxPlanText {
 		plan.Text = strings.ToValidUTF8(plan.Text[:maxPlanText], "") + fmt.Sprintf("\n[cut short; in all, %s]\n", plan.Counts)

@@ -7,6 +7,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -45,7 +46,7 @@ func (d *Driver) preview(ctx context.Context, in workdir.Input, destroy bool) (*
 	tf := d.terraform(in.Task, scratch, out, ctx.Done())
 	providers := &hosting{
 		shared: d.providers, task: in.Task, blocks: in.Providers, dir: scratch, terraform: tf, output: out,
-		planOnly: true, state: func() statefile.State { return current },
+		planOnly: true, hurry: ctx, state: func() statefile.State { return current },
 	}
 	tf.Env, tf.Providers = d.environment(scratch, in.Providers), providers.forCommand
 	actual := backend.New(backend.Options{Settings: d.cfg.Driver.Backend, Workspace: in.Task.Name, Dir: in.Task.WorkingDir, Consul: d.states, Terraform: tf})
@@ -55,7 +56,7 @@ func (d *Driver) preview(ctx context.Context, in workdir.Input, destroy bool) (*
 		if current, err = readForPreview(ctx, actual, scratch, tf, in); err != nil {
 			return nil, err
 		}
-		return planAgainst(ctx, current, scratch, planner{terraform: tf, redactor: d.redactor}, in, destroy)
+		return planAgainst(ctx, current, scratch, planner{terraform: tf, redactor: d.redactor}, out, in, destroy)
 	}
 	plan, err := attempt()
 	if len(providers.damaged) > 0 {
@@ -68,7 +69,7 @@ func (d *Driver) preview(ctx context.Context, in workdir.Input, destroy bool) (*
 }
 
 // planAgainst gives a scratch folder a local copy of a state, and plans there.
-func planAgainst(ctx context.Context, current statefile.State, scratch workdir.Dir, planner planner, in workdir.Input, destroy bool) (*state.Plan, error) {
+func planAgainst(ctx context.Context, current statefile.State, scratch workdir.Dir, planner planner, out *output, in workdir.Input, destroy bool) (*state.Plan, error) {
 	settings := config.Backend{Type: "local"}
 	scratch = scratch.WithBackend(settings)
 	local := backend.NewLocal(backend.Options{Settings: settings, Workspace: in.Task.Name, Dir: scratch.Path()})
@@ -84,6 +85,10 @@ func planAgainst(ctx context.Context, current statefile.State, scratch workdir.D
 		}
 	}
 	plan, _, err := planner.save(ctx, engine.PlanOptions{Destroy: destroy})
+	im := importer{seeker: recovery.Seeker{Rules: in.Task.Adopt, State: current}, planner: planner, dir: scratch, output: out}
+	if err == nil && im.seeker.Seeks() {
+		plan, err = im.extend(ctx, plan)
+	}
 	if err != nil {
 		return nil, scratch.ExplainModule(err, in)
 	}

@@ -10,9 +10,6 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// maxEntries keeps a journal within one Consul value.
-const maxEntries = 4000
-
 // recorder gathers the steps of an apply, and keeps the latest of each action on
 // each resource.
 type recorder struct {
@@ -85,18 +82,4 @@ func (r *recorder) entries() []state.JournalEntry {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Clone(r.latest)
-}
-
-// bounded keeps the entries that a recovery needs most: those in flight, then
-// the latest finished, then the planned.
-func bounded(entries []state.JournalEntry) (kept []state.JournalEntry, omitted int) {
-	if len(entries) <= maxEntries {
-		return entries, 0
-	}
-	order := []state.Step{state.StepProvisioning, state.StepStarted, state.StepErrored, state.StepDone, state.StepPlanned}
-	slices.Reverse(entries)
-	slices.SortStableFunc(entries, func(a, b state.JournalEntry) int {
-		return cmp.Compare(slices.Index(order, a.Step), slices.Index(order, b.Step))
-	})
-	return entries[:maxEntries], len(entries) - maxEntries
 }

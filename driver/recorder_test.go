@@ -29,12 +29,3 @@ func TestTheRecorderKeepsTheLatestStepOfEachAction(t *testing.T) {
 		t.Errorf("got %+v, with provisioners at %v", got, r.provisioning)
 	}
 }
-
-func TestAFullJournalKeepsWhatIsInFlight(t *testing.T) {
-	entries := slices.Repeat([]state.JournalEntry{{Step: state.StepDone}}, maxEntries+2)
-	entries[0].Step, entries[maxEntries].Step = state.StepStarted, state.StepPlanned
-	kept, omitted := bounded(entries)
-	if omitted != 2 || kept[0].Step != state.StepStarted || kept[len(kept)-1].Step != state.StepDone {
-		t.Errorf("kept %v to %v, and omitted %d", kept[0], kept[len(kept)-1], omitted)
-	}
-}

@@ -51,6 +51,7 @@ type Outcome struct {
 	Changes     []state.Change
 	Adopted     []string
 	InDoubt     []state.Doubt
+	Settled     []string // addresses that were in doubt, and no longer are
 	Checkpoint  string
 	Plan        *state.Plan   // the one that Review refused
 	Engine      time.Duration // spent inside Terraform

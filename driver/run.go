@@ -2,29 +2,23 @@ package driver
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/answers"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
-	"github.com/lockstep-sync/lockstep/internal/consul"
-	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/redact"
-	"github.com/lockstep-sync/lockstep/state"
 )
 
-// concludeLimit bounds each wait for Consul once Terraform has ended.
-const concludeLimit = 30 * time.Second
-
-// run is what happens under a task's lock. This file has its steps in order:
+// run is what happens under a task's lock. These are its steps:
 //
 //	open      read the ledger and the state; render the root module; init if need be
-//	recover   clear up after earlier runs: a dead lock, a state conflict, an open journal
+//	recover   clear up after earlier runs: a dead lock, a state conflict, a dead run's work
 //	apply     judge the taints; start the providers; plan and review if need be; apply, keeping a journal
 //	conclude  read the state back, and note in the ledger what went wrong
 type run struct {
@@ -40,7 +34,9 @@ type run struct {
 	state     *trackedState
 	ledger    *ledger
 	planner   planner
-	hosting   *hosting // nil for a person's command
+	calls     *calls
+	shelf     *answers.Shelf // nil unless the state is in Consul
+	hosting   *hosting       // nil for a person's command
 	output    *output
 }
 
@@ -80,6 +76,7 @@ func (r *run) open(ctx context.Context, req Request, out *Outcome) (skippedInit 
 	if err := r.ledger.load(ctx); err != nil {
 		return false, err
 	}
+	r.calls.remember(r.ledger.Unread)
 	// Init would make a missing state and hide that it was lost, so the state is
 	// read first wherever that can be done.
 	if r.backend.Direct() {
@@ -113,60 +110,9 @@ func timeIn(seconds *float64) (stop func()) {
 	return func() { *seconds += time.Since(begun).Seconds() }
 }
 
-// recover clears up what earlier runs left behind. A journal in the ledger is
-// that of a run that died, or that could not clear up after its Terraform.
-func (r *run) recover(ctx context.Context, req Request, out *Outcome) error {
-	journal := r.ledger.Journal
-	if journal != nil && !r.backend.Direct() {
-		if err := r.releaseDeadLock(ctx, *journal); err != nil {
-			return err
-		}
-	}
-	if err := r.state.settle(ctx, req.State); err != nil {
-		return err
-	}
-	if journal == nil {
-		return nil
-	}
-
-	provisioned := r.dir.Provisioned()
-	doubts := recovery.Doubts(r.subject, journal.Entries, r.state.current)
-	if addresses, more := recovery.Unprovisioned(r.subject, journal.Entries, r.state.current, provisioned); len(addresses) > 0 {
-		if err := r.state.setTainted(ctx, addresses, true); err != nil {
-			return err
-		}
-		doubts = append(doubts, more...)
-	}
-	dead := recovery.FailedRun{Journal: *journal, State: r.state.current, InputDigest: req.InputDigest, Provisioned: provisioned, Died: true}
-	r.ledger.Taints = recovery.Taints(r.subject, r.ledger.Taints, dead, time.Now())
-	r.ledger.Orphans = recovery.Orphans(r.ledger.Orphans, dead, r.ledger.runID)
-
-	if journal.Reported {
-		out.InDoubt = append(out.InDoubt, doubts...)
-	} else {
-		record := recovery.DeadRun(r.subject, *journal, r.state.current, doubts)
-		record.Error = r.redactor.Error(record.Error)
-		if err := req.Recovered(record); err != nil {
-			return err
-		}
-	}
-	r.ledger.Journal = nil
-	return r.ledger.save(ctx)
-}
-
-// releaseDeadLock frees the backend's own lock, if the journal's run left it.
-func (r *run) releaseDeadLock(ctx context.Context, journal state.Journal) error {
-	err := r.terraform.TryLock(ctx)
-	held, locked := recovery.LockIn(err)
-	if !locked || !held.IsDead(journal, r.lock.lease != nil) {
-		return err
-	}
-	r.output.note(hclog.Warn, "releasing the %s lock %s, which the dead run %s left", r.backendType, held.ID, journal.RunID)
-	return r.terraform.ForceUnlock(ctx, held.ID)
-}
-
 // apply changes the infrastructure. With nothing to adopt or review, that is one process.
 func (r *run) apply(ctx context.Context, req Request, out *Outcome) (err error) {
+	req.SkipRefresh = req.SkipRefresh && !r.ledger.Stale
 	out.Checkpoint = r.terraform.Engine.CheckpointMode(ctx, r.task.Checkpoint, req.ExpectedChanges, len(r.state.current.Raw))
 	adoptable, err := r.judgeTaints(req)
 	if err != nil {
@@ -178,38 +124,41 @@ func (r *run) apply(ctx context.Context, req Request, out *Outcome) (err error) 
 	if err != nil {
 		return err
 	}
-	if err := r.ledger.openJournal(ctx, out.Checkpoint); err != nil {
+	kept := r.keepAnswers(req)
+	if err := r.ledger.openJournal(ctx, out.Checkpoint, kept); err != nil {
 		return err
 	}
-	defer func() { r.ledger.closeJournal(r.terraform.Killed() || recovery.LeftLock(err)) }()
-	defer r.dir.RemovePlan()
+	defer func() { r.closeJournal(err) }()
+	defer r.dir.RemovePlans()
 
-	options := engine.ApplyOptions{SkipRefresh: req.SkipRefresh, Parallelism: req.Parallelism, Checkpoint: out.Checkpoint}
-	var planned map[string]state.Action
-	if len(adoptable) > 0 || req.Review != nil || req.Destroy {
-		plan, err := r.reviewedPlan(ctx, req, adoptable, out)
-		if err != nil {
+	plan := &savedPlan{options: req.planOptions()} // with no file, the apply makes its own
+	if len(adoptable) > 0 || req.Review != nil || req.Destroy || r.seeker().Seeks() {
+		if plan, err = r.reviewedPlan(ctx, req, adoptable, out); err != nil {
 			return err
 		}
 		// Planning may have taken long, and this confirms the lock again.
-		if err := r.ledger.openJournal(ctx, out.Checkpoint); err != nil {
+		if err := r.ledger.openJournal(ctx, out.Checkpoint, kept); err != nil {
 			return err
 		}
-		options.PlanFile, planned = workdir.PlanFile, plan.actions
 	}
 
 	req.Applying()
-	steps := newRecorder(r.redactor.String, planned)
-	options.OnStep = steps.record
+	steps, options := newRecorder(r.redactor.String, plan.actions), plan.applyOptions()
+	options.Checkpoint, options.OnStep = out.Checkpoint, steps.record
 	stopJournal := r.ledger.keepJournal(steps)
 	begun := time.Now()
 	report, result := r.terraform.Apply(ctx, options)
-	r.hosting.end() // some providers commit as they end
+	r.hosting.end() // it waits for the calls in flight, and some providers commit as they end
 	stopJournal()
 	changing := steps.sinceFirstChange()
 	out.Timing.Plan += (time.Since(begun) - changing).Seconds()
 	out.Timing.Apply, out.Parallelism = changing.Seconds(), report.Parallelism
-	return r.conclude(req, steps, report, result, out)
+	defer r.noteAdopted(plan, r.ledger.Orphans, out)
+	return r.conclude(req, steps, report, r.calls.explain(result), out)
+}
+
+func (r *run) seeker() recovery.Seeker {
+	return recovery.Seeker{Rules: r.task.Adopt, Orphans: r.ledger.Orphans, State: r.state.current}
 }
 
 // judgeTaints returns the addresses of the tainted objects to adopt, or a hold.
@@ -241,6 +190,9 @@ func (r *run) reviewedPlan(ctx context.Context, req Request, adoptable []string,
 	} else {
 		plan, err = r.planner.saveFor(ctx, req.planOptions(), out)
 	}
+	if err == nil && r.seeker().Seeks() {
+		plan, err = r.importer(r.seeker()).extend(ctx, plan)
+	}
 	if err != nil || req.Review == nil {
 		return plan, err
 	}
@@ -253,52 +205,4 @@ func (r *run) reviewedPlan(ctx context.Context, req Request, adoptable []string,
 	}
 	out.Plan = &plan.Plan
 	return nil, refusal
-}
-
-// conclude learns what it can from an apply that has ended with result. That
-// goes on during a stop, so it is bound only by the lock. Where it can't finish,
-// it marks the journal as Reported, and the next run recovers as after a crash.
-func (r *run) conclude(req Request, steps *recorder, report engine.Report, result error, out *Outcome) error {
-	entries, journal := steps.entries(), r.ledger.Journal
-	progress := recovery.Tally(r.subject, entries)
-	out.Started, out.Counts, out.Changes = progress.Started, progress.Counts, progress.Changes
-	out.FlakyReads = result != nil && !out.Started && report.Reads > 0
-	result = recovery.ExplainExisting(r.subject, result, report.Failures, r.ledger.Orphans)
-	journal.Entries = recovery.WithEndings(journal.Entries, report.Failures)
-
-	if r.dir.SecureErrored() {
-		journal.Reported = true
-		return failure.New(failure.BackendUnreachable, "%s could not save its state, and left it in %s", r.terraform.Engine.Binary.Name, r.dir.ErroredFile()).
-			With("%v", result).Advise("Nothing is applied until that file is in the backend. Lockstep pushes it if nobody else has written.")
-	}
-	ctx, cancel := context.WithTimeout(r.lock.alive, concludeLimit)
-	defer cancel()
-	before, killed := r.state.current, r.terraform.Killed()
-	err := consul.Persist(ctx, func() error { return r.state.reread(ctx) })
-	if err == nil && result == nil {
-		err = consul.Persist(ctx, func() error { return r.backend.ConfirmSaved(ctx, before, out.Counts.Any()) })
-	}
-	if err != nil {
-		journal.Reported = out.Started || killed
-		return errors.Join(result, err)
-	}
-	if killed || report.Interrupted {
-		out.InDoubt = append(out.InDoubt, recovery.Doubts(r.subject, entries, r.state.current)...)
-	}
-
-	switch {
-	case killed:
-		journal.Reported = true
-	case result == nil:
-		r.ledger.Taints, r.ledger.Orphans = nil, nil
-	default:
-		failed := recovery.FailedRun{
-			Journal: *journal, State: r.state.current, InputDigest: req.InputDigest, Provisioned: r.dir.Provisioned(),
-			Interrupted: report.Interrupted, Failures: report.Failures, Provisioning: steps.provisioning,
-		}
-		failed.Journal.Entries = entries // the ledger may not have had room for all
-		r.ledger.Taints = recovery.Taints(r.subject, r.ledger.Taints, failed, time.Now())
-		r.ledger.Orphans = recovery.Orphans(r.ledger.Orphans, failed, r.ledger.runID)
-	}
-	return result
 }

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
+	"testing"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/controller"
@@ -142,30 +142,59 @@ resource "terraform_data" "each" {
 	}
 }
 
+// kills has a row for each engine and kind of kill. The provider and the host take turns in theirs.
 func (b *bench) kills() {
-	seed := uint64(0)
-	for _, b.engine = range []string{"terraform", "tofu"} {
-		for _, c := range []struct {
-			name       string
-			signal     syscall.Signal
-			inSequence bool
-			times      int
-		}{{"SIGKILL, in sequence", syscall.SIGKILL, true, 20}, {"SIGKILL, in parallel", syscall.SIGKILL, false, 20}, {"SIGTERM, in parallel", syscall.SIGTERM, false, 5}} {
-			var sum killFigures
-			worst := 0
-			for range c.times {
-				seed++
-				lost := b.killMidApply(seed, c.inSequence, c.signal)
-				sum = killFigures{sum.finished + lost.finished, sum.inFlight + lost.inFlight, sum.unnamed + lost.unnamed}
-				worst = max(worst, lost.finished)
-			}
-			b.report("%s, %d x %s: finished and not in the state %d, at worst %d; in flight %d; unnamed %d", b.engine, c.times, c.name, sum.finished, worst, sum.inFlight, sum.unnamed)
+	for _, engine := range []string{"terraform", "tofu"} {
+		for name, row := range map[string]struct {
+			victims []victim
+			nameIDs bool
+		}{
+			"engine":  {victims: []victim{theEngine}},
+			"sigterm": {victims: []victim{theDaemon}},
+			"names":   {victims: []victim{theProvider, theHost}, nameIDs: true},
+			"ids":     {victims: []victim{theProvider, theHost}},
+		} {
+			b.t.Run(engine+"/"+name, func(t *testing.T) {
+				s := &bench{site: newSite(t)}
+				s.engine = engine
+				series := func(kills, objects int, firstSeed uint64) {
+					var sum killFigures
+					for i := range kills {
+						k := kill{victim: row.victims[i%len(row.victims)], seed: firstSeed + uint64(i), objects: objects, nameIDs: row.nameIDs}
+						lost := s.killMidApply(k)
+						if lost.twice+lost.finished+lost.unnamed > 0 || lost.failed > lost.left || lost.left > 0 && name != "ids" {
+							s.report("%+v: %+v", k, lost)
+						}
+						sum = sum.plus(lost)
+					}
+					s.report("%d kills in %d creates: %+v", kills, objects, sum)
+				}
+				series(*benchKills, 40, 0)
+				series(2, 1000, 1e6)
+			})
 		}
 	}
 }
 
-// cluster counts the runs that one, two and three members get through, each
-// with two slots, while every task always has a change waiting.
+// keepingAnswers compares 1,000 instant creates with the same through the host
+// alone. A provisioner, even on a resource that has no instance, turns the keeping off.
+func (b *bench) keepingAnswers() {
+	const objects = deviceProvider + "resource \"device_object\" \"r\" {\ncount = 1000\nname = \"r${count.index}\"\nvalue = \"v\"\n}\n"
+	const provisioner = "resource \"terraform_data\" \"none\" {\ncount = 0\nprovisioner \"local-exec\" {\ncommand = \"true\"\nenvironment = { TF_REATTACH_PROVIDERS = \"\" }\n}\n}"
+	took := map[string][]time.Duration{}
+	for i := range 14 {
+		module := []string{objects, objects + provisioner}[i%2]
+		b.device = device.Start(b.t)
+		b.write("pool/main.tf", module)
+		b.configure(defaults, pool(fmt.Sprint("t", i), `checkpoint = "interval"`))
+		report := b.once(0)
+		equal(b.t, "hosted", report.ProviderUse[0].Hosted, true)
+		took[module] = append(took[module], time.Duration((report.Attempts[0].Plan+report.Attempts[0].Apply)*float64(time.Second)))
+	}
+	with, without := median(took[objects]), median(took[objects+provisioner])
+	b.report("%s with kept answers, %s without: %.2f x (target 1.2)", with, without, float64(with)/float64(without))
+}
+
 func (b *bench) cluster() {
 	const tasks, span = 12, 30 * time.Second
 	b.register(tasks, numbered)

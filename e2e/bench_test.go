@@ -25,6 +25,7 @@ import (
 var (
 	benchCompare = flag.String("bench.compare", "", "the absolute path of a program with CTS's command line, to measure as well")
 	benchEngine  = flag.String("bench.engine", "terraform", "terraform or tofu")
+	benchKills   = flag.Int("bench.kills", 100, "the kills in each row of that benchmark")
 )
 
 // TestBench prints figures beside their targets. A missed target fails nothing.
@@ -55,6 +56,7 @@ func TestBench(t *testing.T) {
 		{"api", (*bench).statusAPI},
 		{"checkpoints", (*bench).checkpoints},
 		{"kills", (*bench).kills},
+		{"answers", (*bench).keepingAnswers},
 		{"cluster", (*bench).cluster},
 	} {
 		t.Run(c.name, func(t *testing.T) {

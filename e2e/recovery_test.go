@@ -4,21 +4,17 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	consulapi "github.com/hashicorp/consul/api"
 
-	"github.com/lockstep-sync/lockstep/e2e/device"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
@@ -37,77 +33,27 @@ func (s *site) useObjects(n int, inSequence bool) {
 	s.write("pool/main.tf", module)
 }
 
-// killFigures is what one killed run lost.
-type killFigures struct{ finished, inFlight, unnamed int }
-
-// killMidApply ends a -once at a seeded moment, deletes its folder, and sees
-// what the next run makes of it.
-func (s *site) killMidApply(seed uint64, inSequence bool, signal syscall.Signal) killFigures {
-	const objects = 12
-	random := rand.New(rand.NewPCG(seed, 0))
-	name := fmt.Sprint("kill", seed)
-	s.device = device.Start(s.t)
-	s.device.Inject(func(r device.Request) device.Fault {
-		if r.Op == "create" {
-			return device.Fault{Delay: time.Duration(50+random.IntN(100)) * time.Millisecond}
-		}
-		return device.Fault{}
-	})
-	s.useObjects(objects, inSequence)
-	s.configure(pool(name), `shutdown_timeout = "20s"`)
-
-	moment := rand.New(rand.NewPCG(seed, 1))
-	after := 2 + moment.IntN(objects/2)
-	p := s.startOnce()
-	eventually(s.t, func() error { return holds(len(s.device.Calls("create")) > 0, "no create yet") })
-	tree := s.tree(p)
-	for len(s.device.Calls("wait")) < after {
-		time.Sleep(time.Millisecond)
+func TestWithoutTheHostCheckpointsKeepWhatWasFinished(t *testing.T) {
+	t.Parallel()
+	for _, engine := range []string{"terraform", "tofu"} {
+		t.Run(engine, func(t *testing.T) {
+			s := newSite(t)
+			s.engine, s.unhosted = engine, true
+			s.useObjects(4, true)
+			s.configure(pool("web"))
+			reached, open := s.gate("create", "r2")
+			p := s.startOnce()
+			reached()
+			s.awaitJournal(`r2","action":"create","step":"started"`)
+			eventually(t, func() error { return differ(len(s.state("web")), 2) })
+			dead := s.tree(p)
+			sigkill(dead)
+			open()
+			s.replaceHost("web", dead)
+			doubts := s.once(11).InDoubt
+			must(t, holds(len(doubts) == 1 && doubts[0].Address == "module.web.device_object.r2", "%s", spell(doubts)))
+		})
 	}
-	time.Sleep(time.Duration(moment.IntN(60)) * time.Millisecond)
-	if signal == syscall.SIGKILL {
-		for _, pid := range tree {
-			_ = syscall.Kill(pid, signal)
-		}
-	} else {
-		p.Signal(signal)
-		p.Signal(syscall.SIGINT) // a second signal interrupts at once
-	}
-	s.awaitGone(tree)
-	must(s.t, os.RemoveAll(s.path("sync-tasks")))
-	s.consul.Delete(lockKey(name)) // to save waiting for the session and the lock-delay
-
-	recorded, made, waits := s.state(name), s.members(), s.device.Calls("wait")
-	next := s.startOnce()
-	next.Wait()
-	var figures killFigures
-	for _, object := range made {
-		if _, known := recorded[object]; known {
-			continue
-		}
-		if slices.ContainsFunc(waits, func(c device.Call) bool { return c.Name == object }) {
-			figures.finished++
-		} else {
-			figures.inFlight++
-		}
-		if !regexp.MustCompile(`(?m)(in doubt after|earlier run was interrupted).*device_object\.` + object + `\b`).MatchString(p.Stderr.String() + next.Stderr.String()) {
-			figures.unnamed++
-		}
-	}
-	return figures
-}
-
-func TestAKillLosesAtMostOneFinishedResource(t *testing.T) {
-	onEngines(t, func(s *site) {
-		for seed := range uint64(2) {
-			if lost := s.killMidApply(seed, true, syscall.SIGKILL); lost.finished > 1 || lost.unnamed > 0 {
-				s.t.Errorf("seed %d: %+v", seed, lost)
-			}
-		}
-		if lost := s.killMidApply(2, true, syscall.SIGTERM); lost.finished > 0 || lost.unnamed > 0 {
-			s.t.Errorf("SIGTERM: %+v", lost)
-		}
-	})
 }
 
 func (s *site) awaitJournal(text string) {
@@ -145,6 +91,8 @@ func TestAnotherHostRecoversAndTheImportCommandWorks(t *testing.T) {
 	s.run(0, append(words[1:len(words)-1], s.device.ID("r1"))...)
 	contains(t, s.run(0, "task", "run", "web"), "1 added")
 	equal(t, "creates", s.device.Done("create"), 3)
+	equal(t, "settled", d.runs("web")[0].Settled, []string{"module.web.device_object.r1"})
+	lacks(t, s.run(0, "task", "show", "web"), "may exist")
 }
 
 func TestAnUnfinishedProvisionerIsNotLeftLookingComplete(t *testing.T) {
@@ -227,12 +175,13 @@ func TestAStopLetsAShortRunFinishAndInterruptsALongOne(t *testing.T) {
 	onEngines(t, func(s *site) {
 		t := s.t
 		s.useObjects(3, true)
-		s.configure(pool("web"))
+		s.configure(pool("web"), `shutdown_timeout = "16s"`)
 		reached, _ := s.gate("wait", "r1")
 		p := s.startOnce()
 		reached()
 		tree := s.tree(p)
 		p.Signal(syscall.SIGTERM)
+		p.Signal(syscall.SIGINT) // a second signal interrupts at once
 		equal(t, "result", s.reports(p, 12)[0].Result, state.Interrupted)
 		s.awaitGone(tree)
 		equal(t, "the lock is free", s.consul.Get(lockKey("web")), nil)
@@ -296,7 +245,7 @@ func TestATimeoutInterruptsAndTheRetryAdopts(t *testing.T) {
 	s.configure(pool("web"))
 	s.once(0)
 	s.consul.Add("web", "b")
-	s.configure(pool("web", `timeout = "20s"`))
+	s.configure(pool("web", `timeout = "20s"`), `shutdown_timeout = "16s"`)
 	s.gate("wait", "b")
 	report := s.once(0)
 	equal(t, "codes", report.Codes, []failure.Code{failure.TimedOut})

@@ -14,7 +14,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/controller"
@@ -224,9 +223,7 @@ func (s *site) terraform(dir string, args ...string) *exec.Cmd {
 
 // killTree kills a process and all that descends from it, as the death of a container does.
 func (s *site) killTree(p *testenv.Process) {
-	for _, pid := range s.tree(p) {
-		_ = syscall.Kill(pid, syscall.SIGKILL)
-	}
+	sigkill(s.tree(p))
 	p.Kill()
 }
 

@@ -16,6 +16,14 @@ type Journal struct {
 	Entries []JournalEntry `json:"entries,omitempty"`
 	Omitted int            `json:"omitted,omitempty"` // entries left out to bound the size
 
+	// Answers is the name under which the run keeps its providers' answers, if it does.
+	Answers string `json:"answers,omitempty"`
+	// Resumed is when a later run last began a command to recover from this one.
+	Resumed   time.Time `json:"resumed,omitzero"`
+	ResumedBy string    `json:"resumed_by,omitempty"` // as Who
+
+	Setbacks int `json:"setbacks,omitempty"` // passing errors that its recovery has met
+
 	// Reported marks a run that outlived its Terraform and is in the history.
 	// What Terraform left behind is still to be cleared up.
 	Reported bool `json:"reported,omitempty"`
@@ -29,6 +37,8 @@ type JournalEntry struct {
 	ID      string `json:"id,omitempty"`
 	// EndedBadly marks an error that was not a passing one.
 	EndedBadly bool `json:"ended_badly,omitempty"`
+	// Unanswered marks a create that the provider host is known to have sent.
+	Unanswered bool `json:"unanswered,omitempty"`
 }
 
 // Step is how far an action got.
@@ -48,6 +58,10 @@ type Orphan struct {
 	ID    string    `json:"id,omitempty"`
 	RunID string    `json:"run_id"`
 	At    time.Time `json:"at"`
+	// Guess is an ID under which it was looked for. Sure means that it could have no other.
+	Guess string `json:"guess,omitempty"`
+	Sure  bool   `json:"sure,omitempty"`
+	Ours  bool   `json:"ours,omitempty"` // it was found, and is certainly that run's
 }
 
 // Taints says why objects are tainted, by address: Terraform's state keeps no

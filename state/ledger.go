@@ -25,6 +25,10 @@ type Ledger struct {
 	Mark    *Mark             `json:"mark,omitempty"`
 	// Providers has the version of each provider that the task last ran with, by address.
 	Providers map[string]string `json:"providers,omitempty"`
+	// Stale means that a device may differ from the state, so no apply may leave out its refresh.
+	Stale bool `json:"stale,omitempty"`
+	// Unread says when each object was made that is new and has not been read yet, by a digest of its ID.
+	Unread map[string]time.Time `json:"unread,omitempty"`
 }
 
 // Mark describes the state as Lockstep last saw it, so that its loss is noticed.
@@ -147,7 +151,10 @@ func (s LedgerStore) readFile() (_ storedLedger, found bool, err error) {
 func (s LedgerStore) Save(ctx context.Context, ledger Ledger) (size int, err error) {
 	updated := s.writer.next()
 	ledger.Updated = updated
-	value := encode(storedLedger{Ledger: ledger, Writer: s.writer.name})
+	if ledger.Journal != nil {
+		ledger.Journal = new(ledger.Journal.cutTo(maxEntries))
+	}
+	value := encodeToFit(storedLedger{Ledger: ledger, Writer: s.writer.name})
 	if err = s.db.commit(ctx, []write{{ledgerKey, value}}); err == nil {
 		s.writer.follows = &updated
 		_ = os.Remove(s.file) // it is older now, so it does no harm if it stays

@@ -11,12 +11,13 @@ type Plan struct {
 	Text      string   `json:"text"` // with secrets masked
 	Counts    Counts   `json:"counts"`
 	Changes   []Change `json:"changes,omitempty"`
+	Adopts    []string `json:"adopts,omitempty"` // the first of the existing objects that it imports
 	Outputs   bool     `json:"outputs_change,omitempty"`
 	Resources int      `json:"resources"` // managed objects in the state before it
 }
 
 // HasChanges reports what `terraform plan -detailed-exitcode` would: outputs count.
-func (p *Plan) HasChanges() bool { return p.Counts.Any() || p.Outputs }
+func (p *Plan) HasChanges() bool { return p.Counts.Any() || p.Outputs || len(p.Adopts) > 0 }
 
 // Change is one action on one resource.
 type Change struct {

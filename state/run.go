@@ -20,9 +20,12 @@ type Run struct {
 	Attempts []Attempt      `json:"attempts"`
 	Counts   Counts         `json:"counts"`
 	Changes  []Change       `json:"changes,omitempty"` // the first few hundred; Counts covers all
-	Adopted  []string       `json:"adopted,omitempty"` // tainted objects that were kept
+	Adopted  []string       `json:"adopted,omitempty"` // tainted objects that were kept, and existing ones that were imported
 	InDoubt  []Doubt        `json:"in_doubt,omitempty"`
 	Drifted  bool           `json:"drifted,omitempty"`
+
+	Settled       []string `json:"settled,omitempty"`          // addresses that an earlier run left in doubt, and no longer are
+	DoubtsOmitted int      `json:"in_doubt_omitted,omitempty"` // for lack of room; the log has them all
 
 	Checkpoint string `json:"checkpoint,omitempty"` // resource, interval or end: the mode in force
 	ApprovedBy string `json:"approved_by,omitempty"`

@@ -100,7 +100,7 @@ func (s *Store) Memory(ctx context.Context, task string) (Memory, error) {
 
 // SaveMemory stores a task's memory.
 func (s *Store) SaveMemory(ctx context.Context, task string, memory Memory) error {
-	return s.db.commit(ctx, []write{{memoryKey(task), encode(memory)}})
+	return s.db.commit(ctx, []write{{memoryKey(task), encodeToFit(memory)}})
 }
 
 // SaveRun stores a run with its output and the memory that results from it,
@@ -112,7 +112,7 @@ func (s *Store) SaveRun(ctx context.Context, run Run, output []byte, memory Memo
 	}
 	// The output goes last: where a commit takes several transactions, a crash
 	// then leaves no output without a run through which to prune it.
-	writes := []write{{runKey(run.Task, run.ID), encode(run)}, {memoryKey(run.Task), encode(memory)}}
+	writes := []write{{runKey(run.Task, run.ID), encodeToFit(run)}, {memoryKey(run.Task), encodeToFit(memory)}}
 	kept = slices.DeleteFunc(kept, func(key string) bool { return key == writes[0].key })
 	for _, key := range kept[:max(len(kept)+1-s.history, 0)] {
 		writes = append(writes, write{key: logKey(run.Task, strings.TrimPrefix(key, runKey(run.Task, "")))}, write{key: key})

@@ -43,6 +43,7 @@ func commands() map[string]declaration {
 		"task disable": taskDisableCommand,
 		"task delete":  taskDeleteCommand,
 		"task approve": taskApproveCommand,
+		"task cancel":  taskCancelCommand,
 		"task reject":  taskRejectCommand,
 	}
 }

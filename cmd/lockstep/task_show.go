@@ -11,6 +11,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/internal/app/api"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 func taskShowCommand(term *terminal, flags *flag.FlagSet) command {
@@ -88,8 +89,10 @@ func printRuns(term *terminal, runs []api.Event) error {
 	if i := slices.IndexFunc(runs, func(run api.Event) bool { return !run.End.IsZero() && len(run.Attempts) > 0 }); i >= 0 {
 		printTiming(term, runs[i].Run)
 	}
+	var settled []string // by newer runs
 	for _, run := range runs {
-		printDoubts(term, run.InDoubt)
+		printDoubts(term, slices.DeleteFunc(run.InDoubt, func(doubt state.Doubt) bool { return slices.Contains(settled, doubt.Address) }))
+		settled = append(settled, run.Settled...)
 	}
 	return nil
 }

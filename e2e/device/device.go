@@ -4,6 +4,7 @@
 package device
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -12,6 +13,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 // Request is what the provider sends.
@@ -32,9 +35,10 @@ type Response struct {
 
 // Fault is what the device does to one call.
 type Fault struct {
-	Error string        // answer with this, and do nothing
-	Delay time.Duration // before the answer, after the work
+	Error string // answer with this, and do nothing
+	// The answer comes after the work, and after these in turn.
 	Until <-chan struct{}
+	Delay time.Duration
 }
 
 // Call is one request that the device has received.
@@ -47,6 +51,8 @@ type Call struct {
 type object struct {
 	name, value string
 	created     time.Time
+	hidden      time.Duration // from the next read on
+	shown       time.Time
 }
 
 // Device holds named objects.
@@ -57,6 +63,7 @@ type Device struct {
 	objects map[string]object // by ID
 	calls   []Call
 	lag     time.Duration
+	nameIDs bool
 	fault   func(Request) Fault
 }
 
@@ -83,6 +90,30 @@ func (d *Device) Lag(lag time.Duration) {
 	d.lag = lag
 }
 
+// Hide hides one object for a time, which begins when it is next read.
+func (d *Device) Hide(name string, span time.Duration) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	id := d.idOf(name)
+	o := d.objects[id]
+	o.hidden = span
+	d.objects[id] = o
+}
+
+// NameIDs says whether a new object's ID is its name, or one that the device makes up.
+func (d *Device) NameIDs(on bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.nameIDs = on
+}
+
+// Put makes or changes an object behind Terraform's back. A new one has its name for its ID.
+func (d *Device) Put(name, value string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.objects[cmp.Or(d.idOf(name), name)] = object{name: name, value: value}
+}
+
 func (d *Device) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var request Request
 	if err := json.NewDecoder(r.Body).Decode(&request); err != nil {
@@ -102,15 +133,13 @@ func (d *Device) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	d.calls = append(d.calls, Call{Request: request, Start: time.Now(), Done: response.Error == "" && !response.Missing})
 	d.mu.Unlock()
 
-	over := time.After(fault.Delay)
 	if fault.Until != nil {
-		over = nil
+		select {
+		case <-fault.Until:
+		case <-r.Context().Done():
+		}
 	}
-	select {
-	case <-over:
-	case <-fault.Until:
-	case <-r.Context().Done():
-	}
+	wait.Sleep(r.Context(), fault.Delay)
 	d.mu.Lock()
 	d.calls[call].End = time.Now()
 	d.mu.Unlock()
@@ -119,14 +148,21 @@ func (d *Device) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (d *Device) carryOut(r Request) Response {
 	o, known := d.objects[r.ID]
+	if o.hidden > 0 {
+		o.hidden, o.shown = 0, time.Now().Add(o.hidden)
+		d.objects[r.ID] = o
+	}
 	switch {
 	case r.Op == "configure":
 	case r.Op == "create" && d.idOf(r.Name) != "":
 		return Response{Error: fmt.Sprintf("an object named %s already exists", r.Name)}
 	case r.Op == "create":
-		r.ID, o = fmt.Sprint("obj-", len(d.calls)), object{r.Name, r.Value, time.Now()}
+		r.ID, o = fmt.Sprint("obj-", len(d.calls)), object{name: r.Name, value: r.Value, created: time.Now()}
+		if d.nameIDs {
+			r.ID = r.Name
+		}
 		d.objects[r.ID] = o
-	case !known || time.Since(o.created) < d.lag:
+	case !known || time.Since(o.created) < d.lag || time.Now().Before(o.shown):
 		return Response{Missing: true}
 	case r.Op == "update":
 		o.value = r.Value

@@ -116,6 +116,7 @@ func (a *App) openStore() (*state.Store, error) {
 // It fills in the options that every command has.
 func (a *App) openDriver(ctx context.Context, o driver.Options) (*driver.Driver, error) {
 	o.Config, o.Consul, o.Redactor, o.Log, o.ConfigFlags = a.cfg, a.consul, a.redactor, a.log, configFlags(a.options.Sources)
+	o.Stopping = a.shutdown.stop.ctx
 	d, err := driver.New(ctx, o)
 	if errors.Is(err, driver.ErrEngine) {
 		return nil, &Error{Kind: NoEngine, Err: err}

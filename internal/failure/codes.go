@@ -22,6 +22,7 @@ const (
 	ResourceSettling    Code = "resource_settling"
 	Interrupted         Code = "interrupted"
 	TimedOut            Code = "timed_out"
+	NoProgress          Code = "no_progress"
 	DownloadFailed      Code = "download_failed"
 	BackendUnreachable  Code = "backend_unreachable"
 	VaultUnreachable    Code = "vault_unreachable"
@@ -89,6 +90,7 @@ var codes = map[Code]struct {
 	ResourceSettling:    {Transient, "Usually nothing: the object is still being made or changed, and the run is retried."},
 	Interrupted:         {Transient, "The next run finishes the work. Check any address that is named as in doubt."},
 	TimedOut:            {Transient, "If the work really takes this long, raise the task's timeout or the resource's own."},
+	NoProgress:          {Transient, "See what it waits for with `lockstep task logs`. Interrupt it with `lockstep task cancel`, or give the task a timeout."},
 	DownloadFailed:      {Transient, "Check that this host can reach the module's and the providers' sources."},
 	BackendUnreachable:  {Transient, "Check that this host can reach the state backend, and its credentials."},
 	VaultUnreachable:    {Transient, "Check vault.address, and that Vault is running and unsealed."},
@@ -100,7 +102,7 @@ var codes = map[Code]struct {
 	LockKeyInvalid:     {Permanent, "Something other than Terraform wrote the lock key. Find out what, then delete the key."},
 	ModuleInvalid:      {Permanent, "Mend the module, or the task's variables and providers."},
 	ProviderAuth:       {Permanent, "Check the provider's credentials and what they are allowed to do."},
-	AlreadyExists:      {Permanent, "Import the object with `lockstep terraform TASK import ADDRESS ID`, or delete it."},
+	AlreadyExists:      {Permanent, "Import the object with `lockstep terraform TASK import ADDRESS ID`, give the task an adopt rule, or delete the object."},
 	InputInvalid:       {Permanent, "Mend the named key, service or query."},
 	SecretUnavailable:  {Permanent, "Check that the secret or key exists, and that the token may read it."},
 	RetryNeverMatched:  {Permanent, "The error matches retry.never, so it waits for you to mend its cause."},

@@ -170,6 +170,9 @@ func (s *Session) lost(how string) *failure.Error {
 			time.Since(s.created).Round(time.Millisecond), time.Since(s.lastRenewal()).Round(time.Millisecond), s.ttl)
 }
 
+// Deadline is what KillBy comes to if the session is never renewed again.
+func (s *Session) Deadline() time.Time { return s.lastRenewal().Add(s.ttl + LockDelay - killMargin) }
+
 // KillBy is the time by which work under a lost lock must be dead. The session
 // was alive at its last renewal, so its locks are kept from others until at
 // least LockDelay after that; or after the TTL, if it merely went unrenewed.

@@ -20,6 +20,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/watchdog"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -61,17 +62,27 @@ func runCommand(ctx context.Context, task config.Task, run state.Run, output io.
 	if strings.ContainsRune(program, filepath.Separator) {
 		program, _ = filepath.Abs(program) // as with a module, from the daemon's folder
 	}
+	dog, err := watchdog.Start(nil)
+	if err != nil {
+		return err
+	}
+	defer dog.Close()
 	var printed state.Output
 	cmd := exec.CommandContext(ctx, program, task.AfterApply[1:]...)
 	cmd.Dir, cmd.Stdin = task.WorkingDir, bytes.NewReader(append(document, '\n'))
 	cmd.Env = append(os.Environ(), "LOCKSTEP_TASK="+task.Name, "LOCKSTEP_RUN="+run.ID)
 	cmd.Stdout = io.MultiWriter(output, &printed)
 	cmd.Stderr = cmd.Stdout
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: dog.Group()}
+	cmd.Cancel = func() error {
+		dog.Kill()
+		return nil
+	}
 	cmd.WaitDelay = time.Second // it may leave a server running that has its pipes
 
-	if err = cmd.Run(); err == nil || errors.Is(err, exec.ErrWaitDelay) {
+	err = cmd.Run()
+	dog.Spare()
+	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
 		return nil
 	}
 	failed := failure.New(failure.AfterApplyFailed, "the after_apply command %s failed: %v", task.AfterApply[0], cmp.Or(context.Cause(ctx), err))

@@ -28,12 +28,13 @@ type RequestID uint64
 // RequestKind is what an operator wants.
 type RequestKind string
 
-// The kinds of request. All but a rejection cause a run, with the trigger of the same name.
+// The kinds of request. All but the last two cause a run, with the trigger of the same name.
 const (
 	AskRun     = RequestKind(state.TriggerManual)
 	AskApprove = RequestKind(state.TriggerApproval)
 	AskDestroy = RequestKind(state.TriggerDestroy)
 	AskReject  = RequestKind("rejection")
+	AskCancel  = RequestKind("cancellation")
 )
 
 // Request is something that an operator wants of a task.
@@ -50,6 +51,7 @@ type Request struct {
 	Join bool
 
 	grant *state.Approval // what an approval allows, as Admit found the hold
+	runID string          // what a cancellation is for, likewise
 }
 
 // Admit decides at once whether a request is accepted, and ties an approval or
@@ -59,6 +61,13 @@ type Request struct {
 // A request that is accepted is never just dropped.
 func (v View) Admit(latest *Definition, r Request) (Request, error) {
 	name := latest.Task.Name
+	if r.Kind == AskCancel {
+		if v.RunID == "" {
+			return r, Refuse("task %q has no run in progress", name)
+		}
+		r.runID = v.RunID
+		return r, nil
+	}
 	if r.Kind == AskApprove || r.Kind == AskReject {
 		if err := fitsHold(name, r, v.Hold); err != nil {
 			return r, err

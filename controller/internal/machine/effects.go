@@ -33,6 +33,9 @@ type (
 	// CallOff ends the job's waits. An apply that has begun is left to finish.
 	CallOff struct{ Cause *failure.Error }
 
+	// Interrupt ends the job, even if its apply has begun.
+	Interrupt struct{ Cause *failure.Error }
+
 	// Save stores the task's memory and, if it is set, a run that has ended.
 	Save struct {
 		Memory state.Memory
@@ -88,21 +91,22 @@ const (
 	Warn  Level = "warn"
 )
 
-func (Watch) effect()    {}
-func (Unwatch) effect()  {}
-func (Trust) effect()    {}
-func (Expect) effect()   {}
-func (Start) effect()    {}
-func (CallOff) effect()  {}
-func (Save) effect()     {}
-func (Forget) effect()   {}
-func (Reply) effect()    {}
-func (Notify) effect()   {}
-func (Began) effect()    {}
-func (Retrying) effect() {}
-func (Ended) effect()    {}
-func (GiveUp) effect()   {}
-func (Log) effect()      {}
+func (Watch) effect()     {}
+func (Unwatch) effect()   {}
+func (Trust) effect()     {}
+func (Expect) effect()    {}
+func (Start) effect()     {}
+func (CallOff) effect()   {}
+func (Interrupt) effect() {}
+func (Save) effect()      {}
+func (Forget) effect()    {}
+func (Reply) effect()     {}
+func (Notify) effect()    {}
+func (Began) effect()     {}
+func (Retrying) effect()  {}
+func (Ended) effect()     {}
+func (GiveUp) effect()    {}
+func (Log) effect()       {}
 
 func (t *Task) log(level Level, message string, fields ...string) {
 	t.emit(Log{Level: level, Message: message, Fields: fields})

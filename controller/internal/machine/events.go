@@ -63,12 +63,19 @@ func (e Observed) happen(t *Task) {
 type Asked struct{ Request Request }
 
 func (e Asked) happen(t *Task) {
-	if e.Request.Join && t.run != nil && t.run.isFirstOfDefinition() {
-		t.run.requests = append(t.run.requests, e.Request)
-		return
+	request, r := e.Request, t.run
+	switch {
+	case request.Kind == AskCancel:
+		t.cancel(request)
+	case request.Join && r != nil && r.isFirstOfDefinition():
+		r.requests = append(r.requests, request)
+	default:
+		t.requests = append(t.requests, request)
+		t.yieldDriftCheck()
 	}
-	t.requests = append(t.requests, e.Request)
-	t.yieldDriftCheck()
+	if request.Kind == AskDestroy && r != nil && !r.destroys() && r.state != Checking {
+		t.interrupt(r, failure.New(failure.Interrupted, "%s asked for the task to be destroyed", request.By))
+	}
 }
 
 // Tick says that the deadline has come.
@@ -114,10 +121,15 @@ type Waiting struct {
 
 func (e Waiting) happen(t *Task) { t.noteWait(t.run, e) }
 
-// Resumed says that a wait for a limit or a slot is over.
+// Stalled says that the job has made no progress for long.
+type Stalled struct{ For time.Duration }
+
+func (e Stalled) happen(t *Task) { t.noteStall(t.run, e.For) }
+
+// Resumed says that a wait for a limit or a slot is over, or a stall.
 type Resumed struct{}
 
-func (Resumed) happen(t *Task) { t.run.waiting = nil }
+func (Resumed) happen(t *Task) { t.run.waiting, t.run.stall = nil, nil }
 
 // Prepared says that the job has its lock and its input, and will start
 // Terraform unless it has been called off by the time that this is heard.
@@ -167,6 +179,7 @@ type Outcome struct {
 	Changes     []state.Change
 	Adopted     []string
 	InDoubt     []state.Doubt
+	Settled     []string // addresses that were in doubt, and no longer are
 	Checkpoint  string
 	Plan        *state.Plan // the one that was held, or that a drift check made
 	Engine      time.Duration

@@ -44,7 +44,7 @@ func (j *Job) Review(plan *state.Plan, p Population) (approvedBy string, held *f
 }
 
 func checkGuard(guard config.Guard, plan *state.Plan, instances int) *failure.Error {
-	if !plan.Counts.Any() {
+	if !plan.Counts.Any() && len(plan.Adopts) == 0 {
 		return nil
 	}
 	var tripped []string
@@ -69,5 +69,9 @@ func checkGuard(guard config.Guard, plan *state.Plan, instances int) *failure.Er
 	default:
 		return nil
 	}
-	return held.With("plan %s: %d to add, %d to change, %d to destroy", plan.ID, plan.Counts.Add, plan.Counts.Change, destroys)
+	held = held.With("plan %s: %d to add, %d to change, %d to destroy", plan.ID, plan.Counts.Add, plan.Counts.Change, destroys)
+	if len(plan.Adopts) > 0 {
+		held = held.With("it adopts objects that exist already, such as %s", plan.Adopts[0])
+	}
+	return held
 }

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"slices"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -39,7 +40,7 @@ func (t *Task) refreshRule(r *run) refreshRule {
 func (j *Job) SkipsRefresh(now time.Time, digest string) bool {
 	rule := &j.refresh
 	if !rule.routine {
-		return rule.retries.skipRefresh(now, digest != j.Baseline.Digest)
+		return rule.retries.skipRefresh(digest != j.Baseline.Digest) || rule.retries.justCreated(now) && !rule.lag.awaited
 	}
 	overdue := !rule.overdue.IsZero() && !now.Before(rule.overdue)
 	return !overdue && (rule.onlyDrift || rule.lag.hidesObjects(now))
@@ -52,14 +53,16 @@ func (j *Job) SkipsRefresh(now time.Time, digest string) bool {
 // needs every read to succeed at once, which a flaky API may never allow. So it
 // is left out once this series has had one, or has tried twice and seen only
 // some reads fail; but not for good, in case it is the state that is stale.
-func (r *retries) skipRefresh(now time.Time, hasChanges bool) bool {
+func (r *retries) skipRefresh(hasChanges bool) bool {
 	if !r.failing() {
 		return false
 	}
-	if now.Sub(r.progressed) < lagAllowance {
-		return true
-	}
 	return r.last.Code.Class() == failure.Transient && (r.refreshed || r.flakyReads >= 2 && hasChanges) && r.stalled%4 != 0
+}
+
+// justCreated reports whether a failed attempt may have made an object that can't be read yet.
+func (r *retries) justCreated(now time.Time) bool {
+	return r.failing() && now.Sub(r.progressed) < lagAllowance
 }
 
 // lag remembers that a task's API has been seen to trail behind its own creates.
@@ -67,13 +70,21 @@ func (r *retries) skipRefresh(now time.Time, hasChanges bool) bool {
 type lag struct {
 	seen       bool
 	lastCreate time.Time
+	// awaited means that all providers are hosted. The host knows what they have
+	// just made, and a read waits for that, so no refresh need be left out for it.
+	awaited bool
 }
 
 func (l *lag) note(now time.Time, err *failure.Error, out Outcome) {
 	l.seen = l.seen || err != nil && (err.Code == failure.EventualConsistency || err.Code == failure.ResourceSettling)
+	if len(out.ProviderUse) > 0 {
+		l.awaited = !slices.ContainsFunc(out.ProviderUse, func(p state.ProviderUse) bool { return !p.Hosted })
+	}
 	if out.Counts.Add > 0 {
 		l.lastCreate = now
 	}
 }
 
-func (l *lag) hidesObjects(now time.Time) bool { return l.seen && now.Sub(l.lastCreate) < lagAllowance }
+func (l *lag) hidesObjects(now time.Time) bool {
+	return l.seen && !l.awaited && now.Sub(l.lastCreate) < lagAllowance
+}

@@ -110,7 +110,10 @@ func (t *Task) hold(r *run) {
 }
 
 func (t *Task) fail(r *run) {
-	if t.backlog.retries.failing() {
+	switch {
+	case r.cancelled: // whoever did that does not want the same again at once
+		t.backlog.nextRetry = t.now.Add(t.policy().Retry.Max)
+	case t.backlog.retries.failing():
 		t.backlog.nextRetry = t.now.Add(t.retryPause())
 	}
 	if r.state == Rechecking {

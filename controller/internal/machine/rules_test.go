@@ -65,7 +65,7 @@ func TestARetrySkipsItsRefreshButNotForGood(t *testing.T) {
 	r.note(now, lag, Outcome{Started: true, Changes: []state.Change{{Address: "a"}}}, false)
 	var skips []bool
 	for range 8 {
-		skips = append(skips, r.skipRefresh(now, true))
+		skips = append(skips, r.skipRefresh(true) || r.justCreated(now))
 		r.note(now, lag, Outcome{Started: true}, skips[len(skips)-1])
 		now = now.Add(lagAllowance / 4)
 	}
@@ -79,7 +79,7 @@ func TestARetrySkipsItsRefreshButNotForGood(t *testing.T) {
 		down.note(now, lag, Outcome{}, false)
 		flaky.note(now, lag, Outcome{FlakyReads: true}, false)
 	}
-	if down.skipRefresh(now, true) || flaky.skipRefresh(now, false) || !flaky.skipRefresh(now, true) {
+	if down.skipRefresh(true) || flaky.skipRefresh(false) || !flaky.skipRefresh(true) {
 		t.Error(down, flaky)
 	}
 }
@@ -92,10 +92,15 @@ func TestARefreshWaitsOutALagThatHasBeenSeen(t *testing.T) {
 	before := l.hidesObjects(epoch)
 	l.note(epoch, failure.New(failure.EventualConsistency, "x"), created)
 	r.note(epoch, failure.New(failure.RateLimited, "x"), created, true)
-	during := l.hidesObjects(epoch) && r.skipRefresh(epoch, true)
+	during := l.hidesObjects(epoch) && r.justCreated(epoch)
 	later := epoch.Add(lagAllowance)
-	if before || !during || l.hidesObjects(later) || r.skipRefresh(later, true) {
+	if before || !during || l.hidesObjects(later) || r.justCreated(later) {
 		t.Error(before, during, l, r)
+	}
+	created.ProviderUse = []state.ProviderUse{{Hosted: true}}
+	l.note(epoch, nil, created)
+	if l.hidesObjects(epoch) {
+		t.Error("a refresh is left out, though the host waits for what it has made")
 	}
 }
 
@@ -112,6 +117,7 @@ func TestGuardsTripOnlyPastTheirLimits(t *testing.T) {
 		{config.Guard{MinInstances: 4, RequireApproval: true}, destroyTwo, failure.GuardTripped},
 		{config.Guard{RequireApproval: true}, destroyTwo, failure.ApprovalRequired},
 		{config.Guard{MinInstances: 4, RequireApproval: true}, &state.Plan{}, ""},
+		{config.Guard{RequireApproval: true}, &state.Plan{Adopts: []string{"a"}}, failure.ApprovalRequired},
 	} {
 		if got := failure.CodeOf(checkGuard(c.guard, c.plan, 3)); got != c.want {
 			t.Errorf("case %d: got %q, want %q", i, got, c.want)

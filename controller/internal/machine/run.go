@@ -19,6 +19,7 @@ type run struct {
 	stage     stage // the furthest that any attempt has got
 	announced bool
 	calledOff bool
+	cancelled bool      // by an operator, so that it is interrupted too
 	requests  []Request // that its end answers
 
 	// A destroy has these.
@@ -31,6 +32,7 @@ type run struct {
 	job      JobKind // in progress
 	jobsLeft []JobKind
 	waiting  *Waiting
+	stall    *failure.Error // set while the job makes no progress
 	outcome  Outcome
 	resume   time.Time // when the next attempt begins
 }
@@ -161,7 +163,7 @@ func (t *Task) notePrepared(r *run, p Prepared) {
 // endJob takes in what a job did. The attempt ends with its last job, or with one that failed.
 func (t *Task) endJob(r *run, f Finished) {
 	job := r.job
-	r.job, r.waiting = noJob, nil
+	r.job, r.waiting, r.stall = noJob, nil, nil
 	r.attempt.LockWait += f.LockWait.Seconds()
 	r.attempt.QueueWait += f.QueueWait.Seconds()
 	switch {
@@ -233,6 +235,13 @@ func (r *run) addOutcome(out Outcome) {
 	record.Counts = record.Counts.Plus(out.Counts)
 	record.Changes = slices.Concat(record.Changes, out.Changes[:min(len(out.Changes), state.MaxChanges-len(record.Changes))])
 	record.Adopted = slices.Concat(record.Adopted, out.Adopted)
+	for _, address := range out.Settled {
+		own := len(record.InDoubt)
+		record.InDoubt = slices.DeleteFunc(slices.Clone(record.InDoubt), func(doubt state.Doubt) bool { return doubt.Address == address })
+		if len(record.InDoubt) == own && !slices.Contains(record.Settled, address) {
+			record.Settled = append(slices.Clip(record.Settled), address)
+		}
+	}
 	for _, doubt := range out.InDoubt {
 		if !slices.Contains(record.InDoubt, doubt) {
 			record.InDoubt = append(slices.Clip(record.InDoubt), doubt)

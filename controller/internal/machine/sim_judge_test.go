@@ -27,6 +27,7 @@ type judge struct {
 	tampered      bool // the device was changed by hand since it was last applied in full
 	hooksOwed     bool
 	destroyFailed bool
+	cancelled     bool // the latest job, which is then retried late
 }
 
 // grant is what an operator said yes to.
@@ -68,6 +69,10 @@ func (j *judge) answered(m *member, reply Reply) {
 			if g.id < request.ID && g.hold.Plan != nil {
 				g.void = "rejected"
 			}
+		}
+	case request.Kind == AskCancel:
+		if !refused && reply.Err == nil && m.job != nil && m.job.RunID == reply.Run.ID && m.job.interrupted == nil {
+			j.complain("a cancellation was accepted, and its run goes on")
 		}
 	case request.Kind != AskDestroy && !refused && reply.Err != nil:
 		j.runOwed = true
@@ -170,6 +175,7 @@ func (j *judge) changed(job *simJob, reached pool) {
 
 func (j *judge) finished(job *simJob) {
 	err := job.result.Err
+	j.cancelled = job.interrupted != nil
 	if g := j.grants[job.result.ApprovedBy]; g != nil && job.result.Outcome.Started && job.member.hasClaim() {
 		g.void = "spent"
 	}
@@ -201,8 +207,11 @@ func (j *judge) stepped(m *member, e Event, before state.Memory, effects []Effec
 	if _, tookOver := e.(Owned); !tookOver && task.memory.Hold != before.Hold {
 		j.holdChanged(before.Hold, task.memory.Hold, effects)
 	}
-	if f, ended := e.(Finished); ended && f.Err != nil && f.Err.Code.Class() == failure.Transient {
+	if f, ended := e.(Finished); ended && f.Err != nil && f.Err.Code.Class() == failure.Transient && !j.cancelled {
 		j.failedInPassing(m)
+	}
+	if _, hangs := e.(Stalled); hangs && (task.View().Error == nil || task.memory.Announced != notify.Failed) {
+		j.complain("a run hangs, and nobody has been told")
 	}
 	if task.run == nil {
 		j.sawPastHold = false

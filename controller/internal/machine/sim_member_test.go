@@ -136,6 +136,8 @@ func (m *member) perform(effect Effect) {
 		m.job.then(m.job.begin)
 	case CallOff:
 		m.job.calledOff = e.Cause
+	case Interrupt:
+		m.job.interrupted = e.Cause
 	case Save:
 		if m.hasClaim() {
 			s.memory = e.Memory
@@ -197,11 +199,12 @@ func (m *member) kill() {
 // simJob goes through the stages of a real job, and takes time between them.
 type simJob struct {
 	Job
-	member    *member
-	calledOff *failure.Error
-	data      pool
-	digest    string
-	result    Finished
+	member      *member
+	calledOff   *failure.Error
+	interrupted *failure.Error
+	data        pool
+	digest      string
+	result      Finished
 }
 
 // then takes the job to its next stage, unless its daemon dies or loses the task first.
@@ -212,6 +215,8 @@ func (j *simJob) then(stage func()) {
 		case m.job != j:
 		case !m.hasClaim() && j.Kind != Hooks:
 			j.finish(errSessionLost)
+		case j.interrupted != nil:
+			j.finish(j.interrupted)
 		default:
 			stage()
 		}
@@ -332,6 +337,11 @@ func (j *simJob) change() {
 	j.result.Outcome = Outcome{Started: s.device != j.data, Counts: planFor(s.device, reached).Counts}
 	s.judge.changed(j, reached)
 	s.device = reached
+	if s.flaky && s.oneIn(30) {
+		j.member.look(Stalled{})
+		j.hang()
+		return
+	}
 	j.then(func() {
 		if err == nil && j.Kind == Destroy && !j.HasSequel {
 			j.remove()
@@ -339,6 +349,14 @@ func (j *simJob) change() {
 			j.finish(err)
 		}
 	})
+}
+
+// hang goes on until the job is interrupted, or its task is taken away.
+func (j *simJob) hang() {
+	if j.calledOff != nil && j.member.task.tenure != owned && j.interrupted == nil {
+		j.interrupted = j.calledOff // as a stopping daemon does
+	}
+	j.then(j.hang)
 }
 
 func (j *simJob) remove() {

@@ -255,7 +255,7 @@ var disturbances = []struct {
 	name   string
 	happen func(*simulation)
 }{
-	{22, "instances change", func(s *simulation) { s.changeConsul(func() { s.registered = s.somePool() }) }},
+	{19, "instances change", func(s *simulation) { s.changeConsul(func() { s.registered = s.somePool() }) }},
 	{3, "an input changes", func(s *simulation) { s.changeConsul(func() { s.input = 1 - s.input }) }},
 	{4, "ACLs hide instances", func(s *simulation) { s.changeConsul(func() { s.hidden = s.somePool() }) }},
 	{4, "ACLs are mended", func(s *simulation) { s.changeConsul(func() { s.hidden = 0 }) }},
@@ -268,6 +268,7 @@ var disturbances = []struct {
 	{7, "run", func(s *simulation) { s.ask(Request{Kind: AskRun, Join: s.oneIn(3)}) }},
 	{12, "approve", func(s *simulation) { s.ask(Request{Kind: AskApprove, State: pick(s, "", "", state.Fresh)}) }},
 	{7, "reject", func(s *simulation) { s.ask(Request{Kind: AskReject}) }},
+	{3, "cancel", func(s *simulation) { s.ask(Request{Kind: AskCancel}) }},
 	{2, "destroy", func(s *simulation) { s.ask(Request{Kind: AskDestroy}) }},
 
 	{5, "the task is changed", func(s *simulation) { s.define(true) }},
@@ -292,8 +293,8 @@ func (s *simulation) disturb() {
 }
 
 // operate does the little that is left to a person: to say yes to a hold, to
-// want the task enabled, to repair drift that is only reported, and to decide
-// after a destroy has failed.
+// want the task enabled, to repair drift that is only reported, to decide
+// after a destroy has failed, and to cancel a run that is reported to hang.
 func (s *simulation) operate() {
 	if s.definition == nil || !s.definition.Task.Enabled {
 		s.define(true)
@@ -302,6 +303,8 @@ func (s *simulation) operate() {
 		return
 	}
 	switch view := s.owner.task.View(); {
+	case view.Stalled:
+		s.ask(Request{Kind: AskCancel})
 	case view.State == Held && view.Hold.Reason.Code == failure.StateConflict:
 		s.ask(Request{Kind: AskApprove, State: state.Restore})
 	case view.State == Held && view.Hold.Plan != nil:

@@ -21,6 +21,7 @@ type View struct {
 	State   State
 	Job     JobKind  // in progress
 	Waiting *Waiting // what the job of a run that is shown waits for
+	Stalled bool     // the job makes no progress
 	RunID   string   // of the run in progress, even if it is not shown
 
 	Current     *state.Run     // the run in progress
@@ -62,6 +63,7 @@ func (t *Task) View() View {
 			v.Current, v.Waiting = new(r.record), r.waiting
 			v.Error, v.NextRetry = cmp.Or(r.lastError(), v.Error), r.resume
 		}
+		v.Error, v.Stalled = cmp.Or(r.stall, v.Error), r.stall != nil
 	}
 	return v
 }

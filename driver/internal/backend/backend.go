@@ -41,6 +41,8 @@ type Backend interface {
 	// ConfirmSaved checks, after an apply that began with the state before,
 	// that Terraform saved its state where Lockstep looks for it.
 	ConfirmSaved(ctx context.Context, before statefile.State, changed bool) error
+	// Sweep deletes what a killed Terraform has left of a state that it was writing.
+	Sweep(context.Context) error
 }
 
 // Options are what a Backend is made from.

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -32,15 +33,16 @@ func ConsulKey(settings *config.ConsulBackend, workspace string) string {
 
 // consulKV is Terraform's consul backend.
 type consulKV struct {
-	scope lease.Scope
-	key   string
-	txn   func(context.Context, ...*api.KVTxnOp) ([]*api.KVPair, error)
+	scope  lease.Scope
+	key    string
+	locked bool // Lockstep holds the backend's own lock
+	txn    func(context.Context, ...*api.KVTxnOp) ([]*api.KVPair, error)
 }
 
 func newConsul(o Options) consulKV {
 	c := consulKV{scope: o.Consul, key: ConsulKey(o.Settings.Consul, o.Workspace), txn: o.Consul.Txn}
 	if o.Lock != nil && o.Lock.Scope == o.Consul {
-		c.txn = o.Lock.Fenced
+		c.txn, c.locked = o.Lock.Fenced, o.Settings.Consul.Lock
 	}
 	return c
 }
@@ -68,7 +70,7 @@ func (c consulKV) CreateWorkspace(ctx context.Context) error {
 }
 
 func (c consulKV) DeleteWorkspace(ctx context.Context) error {
-	_, err := c.txn(ctx, &api.KVTxnOp{Verb: api.KVDelete, Key: c.key})
+	_, err := c.txn(ctx, &api.KVTxnOp{Verb: api.KVDelete, Key: c.key}, &api.KVTxnOp{Verb: api.KVDeleteTree, Key: c.chunksPrefix()})
 	return c.explain(err, "deleting the state")
 }
 
@@ -103,6 +105,30 @@ func chunksOf(stored []byte) (keys []string, chunked bool) {
 		return nil, false
 	}
 	return pointer.Chunks, pointer.Hash != ""
+}
+
+func (c consulKV) chunksPrefix() string { return c.key + "/tfstate." }
+
+// Sweep deletes the chunks that the state does not point to. Without the state's
+// lock, they could be those that somebody else is writing.
+func (c consulKV) Sweep(ctx context.Context) error {
+	if !c.locked {
+		return nil
+	}
+	stored, err := c.get(ctx, c.key)
+	if err != nil {
+		return err
+	}
+	inUse, _ := chunksOf(stored)
+	ctx, cancel := context.WithTimeout(ctx, consulReadLimit)
+	defer cancel()
+	keys, _, err := c.scope.Client.KV().Keys(c.chunksPrefix(), "", c.scope.Query(ctx))
+	for _, key := range keys {
+		if err == nil && !slices.Contains(inUse, key) {
+			_, err = c.txn(ctx, &api.KVTxnOp{Verb: api.KVDelete, Key: key})
+		}
+	}
+	return c.explain(err, "deleting old chunks of the state")
 }
 
 // ConfirmSaved checks that the state is where the lock is. Behind one address

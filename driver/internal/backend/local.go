@@ -65,3 +65,5 @@ func (l Local) Read(context.Context) (statefile.State, error) {
 
 // ConfirmSaved has nothing to check: Terraform and Lockstep see one disk.
 func (Local) ConfirmSaved(context.Context, statefile.State, bool) error { return nil }
+
+func (Local) Sweep(context.Context) error { return nil }

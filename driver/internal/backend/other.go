@@ -48,3 +48,5 @@ func (o other) Read(ctx context.Context) (statefile.State, error) {
 
 // ConfirmSaved has nothing to check: Lockstep sees the backend only as Terraform does.
 func (other) ConfirmSaved(context.Context, statefile.State, bool) error { return nil }
+
+func (other) Sweep(context.Context) error { return nil }

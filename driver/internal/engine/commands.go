@@ -54,6 +54,7 @@ type PlanOptions struct {
 	SkipRefresh bool
 	Parallelism int // the most that is wanted; 0 for no limit of the caller's
 	Targets     []string
+	Quiet       bool // what it prints is dropped
 }
 
 // Plan runs `plan`, and saves the plan in a file.
@@ -72,7 +73,7 @@ func (t *Terraform) Plan(ctx context.Context, file string, o PlanOptions) (Repor
 	}
 	isJSON := t.Engine.Binary.streamsJSON()
 	return t.runLong(ctx, longCommand{
-		name: "plan", dir: t.Dir, env: providers.Env, parallelism: parallelism, isJSON: isJSON,
+		name: "plan", dir: t.Dir, env: providers.Env, parallelism: parallelism, isJSON: isJSON, quiet: o.Quiet,
 		call: func(ctx context.Context, tf *tfexec.Terraform, stdout io.Writer) (err error) {
 			if isJSON {
 				_, err = tf.PlanJSON(ctx, stdout, options...)
@@ -90,6 +91,7 @@ type ApplyOptions struct {
 	SkipRefresh bool   // for a plan of its own
 	Parallelism int    // as in PlanOptions
 	Checkpoint  string // a mode from Engine.CheckpointMode
+	Quiet       bool   // as in PlanOptions
 
 	// OnStep, if set, is told of each resource's progress. Terraform's output waits for it.
 	OnStep func(state.JournalEntry)
@@ -113,7 +115,7 @@ func (t *Terraform) Apply(ctx context.Context, o ApplyOptions) (Report, error) {
 	}
 	isJSON := t.Engine.Binary.streamsJSON()
 	return t.runLong(ctx, longCommand{
-		name: "apply", dir: t.Dir, env: append(providers.Env, checkpointEnv(o.Checkpoint)), parallelism: parallelism, isJSON: isJSON, onStep: o.OnStep,
+		name: "apply", dir: t.Dir, env: append(providers.Env, checkpointEnv(o.Checkpoint)), parallelism: parallelism, isJSON: isJSON, quiet: o.Quiet, onStep: o.OnStep,
 		call: func(ctx context.Context, tf *tfexec.Terraform, stdout io.Writer) error {
 			if isJSON {
 				return tf.ApplyJSON(ctx, stdout, options...)

@@ -18,8 +18,10 @@ const maxStderr = 1 << 20
 type Report struct {
 	Reads       int      // of resources, that succeeded
 	Found       []string // addresses whose read gave an ID, so the object is there
+	Triggered   []string // addresses that replace_triggered_by has planned to replace
 	Parallelism int      // that it was given; 0 for the engine's default
 	Interrupted bool
+	Killed      bool             // or it crashed
 	Failures    []*failure.Error // every error, if the command failed
 }
 
@@ -54,6 +56,7 @@ type event struct {
 type action struct {
 	Resource struct{ Addr string }
 	Action   state.Action
+	Reason   string
 	ID       string `json:"id_value"`
 }
 
@@ -85,6 +88,9 @@ func (p *outputParser) stdoutLine(line string) {
 			p.report.Found = append(p.report.Found, e.Hook.Resource.Addr)
 		}
 	case "planned_change":
+		if e.Change.Reason == "replace_triggered_by" {
+			p.report.Triggered = append(p.report.Triggered, e.Change.Resource.Addr)
+		}
 		p.step(state.JournalEntry{Address: e.Change.Resource.Addr, Action: e.Change.Action, Step: state.StepPlanned})
 	case "diagnostic":
 		p.diagnostic(e)

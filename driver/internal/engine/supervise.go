@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/engine/launcher"
+	"github.com/lockstep-sync/lockstep/internal/watchdog"
 )
 
 // process is one start of Terraform, through the launcher and under a watchdog.
@@ -29,7 +30,7 @@ type process struct {
 // exitError is a Terraform that started, and did not succeed.
 type exitError struct {
 	status string // such as "exit status 1"
-	killed bool   // by a signal, so that it had no chance to save its state
+	killed bool   // by a signal or a crash, so that it had no chance to save its state
 }
 
 func (e *exitError) Error() string { return e.status }
@@ -41,12 +42,12 @@ func (p process) supervise(ctx context.Context, run func(env map[string]string, 
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	dog, err := startWatchdog(p.holder)
+	dog, err := watchdog.Start(p.holder)
 	if err != nil {
 		return err
 	}
-	defer dog.close()
-	p.spec.Group = dog.group()
+	defer dog.Close()
+	p.spec.Group = dog.Group()
 	if p.holder != nil {
 		p.spec.Holder = p.holder.Name()
 	}
@@ -91,7 +92,7 @@ func (p process) supervise(ctx context.Context, run func(env map[string]string, 
 	if interrupted {
 		return errors.Join(err, context.Cause(ctx)) // 0.13 exits 0 with its work half done
 	}
-	dog.spare() // it ended by itself, so a server that a provisioner started may stay
+	dog.Spare() // it ended by itself, so a server that a provisioner started may stay
 	return err
 }
 
@@ -110,17 +111,17 @@ type signaller struct {
 	interrupted bool
 }
 
-func startSignaller(dog *watchdog, interrupt, kill <-chan struct{}) *signaller {
+func startSignaller(dog *watchdog.Watchdog, interrupt, kill <-chan struct{}) *signaller {
 	s := &signaller{stopped: make(chan struct{})}
 	s.running.Go(func() {
 		for {
 			select {
 			case <-interrupt:
 				interrupt, s.interrupted = nil, true
-				dog.interrupt()
+				dog.Interrupt()
 			case <-kill:
 				kill = nil
-				dog.kill()
+				dog.Kill()
 			case <-s.stopped:
 				return
 			}

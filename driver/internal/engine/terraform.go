@@ -69,6 +69,7 @@ type longCommand struct {
 	env         []string // on top of Terraform.Env
 	parallelism int      // as its flag says; 0 if it has none
 	isJSON      bool
+	quiet       bool                     // its output is not the run's
 	onStep      func(state.JournalEntry) // may be nil
 	call        func(ctx context.Context, tf *tfexec.Terraform, stdout io.Writer) error
 }
@@ -78,6 +79,9 @@ func (t *Terraform) runLong(ctx context.Context, c longCommand) (Report, error) 
 	ctx, kill, stop := t.withTimeout(ctx)
 	defer stop()
 	output := &outputParser{output: t.Output, isJSON: c.isJSON, onStep: c.onStep}
+	if c.quiet {
+		output.output = io.Discard
+	}
 	stdout := &LineWriter{Line: output.stdoutLine}
 	p := t.process(launcher.Spec{Dir: c.dir, Env: slices.Concat(t.Env, c.env), Omit: unaskedFlagsAt(c.parallelism)}, kill, output.stderrLine)
 	err := t.run(ctx, p, stdout, func(ctx context.Context, tf *tfexec.Terraform) error { return c.call(ctx, tf, stdout) })
@@ -86,7 +90,8 @@ func (t *Terraform) runLong(ctx context.Context, c longCommand) (Report, error) 
 	report := output.report
 	report.Parallelism = c.parallelism
 	exit, exited := errors.AsType[*exitError](err)
-	t.killed = t.killed || exited && exit.killed
+	report.Killed = exited && exit.killed
+	t.killed = t.killed || report.Killed
 	if err == nil && !report.Interrupted {
 		return report, nil
 	}
@@ -101,7 +106,7 @@ func (t *Terraform) runLong(ctx context.Context, c longCommand) (Report, error) 
 	case !exited:
 		return report, failure.New(failure.HostError, "starting %s: %v", name, err)
 	case exit.killed:
-		return report, failure.New(failure.Interrupted, "%s was killed from outside, perhaps for lack of memory", name).With("%v", exit)
+		return report, failure.New(failure.Interrupted, "%s crashed or was killed from outside, perhaps for lack of memory", name).With("%v", exit)
 	case len(report.Failures) == 0:
 		return report, failure.New(failure.ApplyFailed, "%s %s failed without saying why: %v", name, c.name, err)
 	}

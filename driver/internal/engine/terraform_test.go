@@ -166,12 +166,13 @@ func TestEachEndingIsExplained(t *testing.T) {
 		want   string
 		killed bool
 	}{
-		"exit 2":                          {"apply_failed: Terraform plan failed without saying why: exit status 2", false},
+		"exit 1":                          {"apply_failed: Terraform plan failed without saying why: exit status 1", false},
+		"exit 2":                          {"interrupted: Terraform crashed or was killed from outside, perhaps for lack of memory", true},
 		"printf 'Error: odd' >&2; exit 1": {"apply_failed: odd", false},
 		"echo Interrupt received.":        {"interrupted: Terraform was interrupted from outside", false},
-		"sleep 600 & kill -KILL $$":       {"interrupted: Terraform was killed from outside, perhaps for lack of memory", true},
+		"sleep 600 & kill -KILL $$":       {"interrupted: Terraform crashed or was killed from outside, perhaps for lack of memory", true},
 		// The parent is the launcher, which says that Terraform has started before it passes any output on.
-		"sleep 600 & head -c 200000 /dev/zero; kill -KILL $PPID; wait": {"interrupted: Terraform was killed from outside, perhaps for lack of memory", true},
+		"sleep 600 & head -c 200000 /dev/zero; kill -KILL $PPID; wait": {"interrupted: Terraform crashed or was killed from outside, perhaps for lack of memory", true},
 	} {
 		b := scripted(t, "1.11.4", script)
 		if _, err := b.Plan(t.Context(), "plan", PlanOptions{}); fmt.Sprint(err) != c.want || b.Killed() != c.killed {

@@ -1,7 +1,6 @@
 package providerhost
 
 import (
-	"context"
 	"slices"
 	"sync/atomic"
 )
@@ -11,15 +10,6 @@ import (
 type connection struct {
 	binding atomic.Pointer[binding] // nil until it is configured
 	closed  atomic.Bool
-
-	interrupted context.Context // ends when Terraform tells the provider to stop
-	interrupt   context.CancelFunc
-}
-
-func newConnection() *connection {
-	conn := &connection{}
-	conn.interrupted, conn.interrupt = context.WithCancel(context.Background())
-	return conn
 }
 
 // binding ties a process to the one configuration that it serves.

@@ -29,6 +29,7 @@ type configuration struct {
 	// the root module's default one.
 	extraBlocks map[string]int64
 	provisioner string // the place of one that would inherit ReattachVariable
+	provisions  bool   // it has any provisioner
 }
 
 // configurations is the most that a provider can have in one phase of a command.
@@ -67,6 +68,7 @@ func readConfiguration(folder Folder) (configuration, error) {
 				c.extraBlocks[m.typeOf(block.name)]++
 			}
 		}
+		c.provisions = c.provisions || m.provisions
 		if m.provisioner != "" {
 			c.provisioner = m.provisioner
 		}
@@ -101,6 +103,7 @@ type module struct {
 	sources     map[string]string // by local name
 	providers   []providerBlock
 	provisioner string
+	provisions  bool
 }
 
 type providerBlock struct {
@@ -178,6 +181,7 @@ func (m *module) parse(filename string, text []byte) error {
 	}
 	for _, owner := range append(blocks(file.Body, "resource", "type", "name"), blocks(file.Body, "removed")...) {
 		for _, provisioner := range blocks(owner.Body, "provisioner", "type") {
+			m.provisions = true
 			if inheritsReattach(provisioner) {
 				m.provisioner = fmt.Sprintf("%s:%d", filename, provisioner.DefRange.Start.Line)
 			}

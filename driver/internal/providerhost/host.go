@@ -12,6 +12,9 @@
 //	report := session.Close()           // before the state lock is released
 //	host.Warm(run.Folder)               // for the next run
 //
+// A change that has begun does not depend on Terraform, and runs to its end if
+// that dies.
+//
 // Hosting must never change a result. So a process serves one run and one
 // provider configuration, every call that can reach a device is passed on, and
 // whatever is in doubt is left to Terraform.

@@ -131,6 +131,16 @@ func (p *pool) configure(conn *connection, config string) (*process, error) {
 	return b.process, nil
 }
 
+// stop tells each process to give up its calls.
+func (p *pool) stop(ctx context.Context) {
+	p.mu.Lock()
+	all := slices.Clone(p.all)
+	p.mu.Unlock()
+	for _, proc := range all {
+		_, _ = proc.invoke(ctx, stopPath(proc.protocol), nil) // it is shut down next, whatever it says
+	}
+}
+
 func (p *pool) kill() {
 	for _, proc := range p.end() {
 		proc.kill()

@@ -26,7 +26,8 @@ type relay struct {
 	host      *Host
 	call      Call // without a method
 	processes *pool
-	limit     Limit
+	run       Run
+	flight    *flight
 	tally     *tally
 	server    *grpc.Server
 	serving   sync.WaitGroup
@@ -43,13 +44,13 @@ type cutSchemas struct {
 	answers sync.Map // by method
 }
 
-func (h *Host) openRelay(ctx context.Context, prog program, run Run, config configuration, calls *tally) (*relay, error) {
+func (h *Host) openRelay(ctx context.Context, prog program, run Run, config configuration, s *Session) (*relay, error) {
 	address := prog.pkg.address
 	processes, err := newPool(ctx, h, prog, run, config.configurations(address))
 	if err != nil {
 		return nil, err
 	}
-	r := &relay{host: h, call: Call{Provider: address}, processes: processes, limit: run.Limit, tally: calls}
+	r := &relay{host: h, call: Call{Provider: address}, processes: processes, run: run, flight: s.flight, tally: s.tally}
 	r.schemas.Store(&cutSchemas{})
 	r.server = grpc.NewServer(
 		grpc.UnknownServiceHandler(r.serve), grpc.ForceServerCodec(rawCodec{}), grpc.StatsHandler(connectionTracker{}),
@@ -104,7 +105,7 @@ func (r *relay) serve(_ any, stream grpc.ServerStream) error {
 
 	conn, m := ctx.Value(connectionKey{}).(*connection), parseMethod(path)
 	if !m.unary {
-		return r.pass(ctx, conn, m, func(ctx context.Context) error {
+		return r.pass(ctx, m, func(ctx context.Context) error {
 			return r.forward(conn, m, nil, func(p *process) error { return pipe(ctx, p, m, stream) })
 		})
 	}
@@ -112,53 +113,96 @@ func (r *relay) serve(_ any, stream grpc.ServerStream) error {
 	if err := stream.RecvMsg(&request); err != nil {
 		return err
 	}
-	err := r.pass(ctx, conn, m, func(ctx context.Context) (err error) {
+	do := func(ctx context.Context) (err error) {
 		answer, err = r.answer(ctx, conn, m, request)
 		return err
-	})
-	if err != nil {
+	}
+	if m.name == methodRead || m.name == methodApply {
+		e := parseExchange(m, r.describe(conn), request)
+		if r.run.Kept != nil {
+			return stream.SendMsg(r.run.Kept(e).Message)
+		}
+		do = func(ctx context.Context) (err error) {
+			answer, err = r.exchange(ctx, conn, m, e)
+			return err
+		}
+	}
+	if err := r.pass(ctx, m, do); err != nil {
 		return err
 	}
 	return stream.SendMsg(answer)
 }
 
-// pass is the one place through which each of Terraform's calls goes. It admits
+// pass is the one place through which each call to a provider goes. It admits
 // the call, gives it its context, and counts it. Terraform sees a unary call's
 // answer only after pass has returned.
-func (r *relay) pass(ctx context.Context, conn *connection, m method, do func(context.Context) error) error {
+func (r *relay) pass(ctx context.Context, m method, do func(context.Context) error) error {
 	call := r.call
 	call.Method, call.Effect = m.name, m.effect
-	var waited time.Duration
-	if r.limit != nil && m.effect != NoEffect {
-		asked := time.Now()
-		release, err := r.awaitTurn(ctx, conn, call)
-		if err != nil {
-			return status.Errorf(codes.Aborted, "the call was not made: %v", err)
-		}
-		defer release()
-		waited = time.Since(asked)
+	asked := time.Now()
+	end, err := r.admit(ctx, call)
+	if err != nil {
+		return status.Errorf(codes.Aborted, "the call was not made: %v", err)
 	}
-	defer r.tally.begin(call, waited)()
+	defer end()
+	count := r.tally.begin(call, time.Since(asked))
+	defer count()
+	if m.name == methodApply {
+		ctx = r.flight.calls // so that it outlives Terraform
+	}
 	return do(ctx)
 }
 
-// awaitTurn gives up on a change once Terraform is interrupted. The provider has
-// not seen the call, so telling it to stop would not prevent the change.
-func (r *relay) awaitTurn(ctx context.Context, conn *connection, call Call) (release func(), err error) {
-	if call.Effect != Changes {
-		return r.limit(ctx, call)
-	}
+// admit waits for a call's turn, and gives up on a change once the run is interrupted.
+func (r *relay) admit(ctx context.Context, call Call) (end func(), err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(conn.interrupted, cancel)()
-	release, err = r.limit(ctx, call)
-	if conn.interrupted.Err() == nil {
-		return release, err
+	if call.Effect == Changes {
+		defer context.AfterFunc(r.flight.closed, cancel)()
 	}
-	if err == nil {
+	release := func() {}
+	if r.run.Limit != nil && call.Effect != NoEffect {
+		if release, err = r.run.Limit(ctx, call); err != nil {
+			return nil, err
+		}
+	}
+	if call.Effect != Changes {
+		return release, nil
+	}
+	land, err := r.flight.begin()
+	if err != nil {
 		release()
+		return nil, err
 	}
-	return nil, errors.New("the run was interrupted while it waited for the provider's limit")
+	return func() {
+		release()
+		land()
+	}, nil
+}
+
+// describe says which provider a connection's calls are for. Its arguments count
+// only where they tell it from another, since a secret among them may be rotated.
+func (r *relay) describe(conn *connection) string {
+	provider := r.call.Provider + " " + r.processes.program.pkg.version
+	if bound := conn.binding.Load(); bound != nil && r.processes.bindings.declared > 1 {
+		return provider + " " + digest(bound.config)
+	}
+	return provider
+}
+
+func (r *relay) exchange(ctx context.Context, conn *connection, m method, e Exchange) ([]byte, error) {
+	ask := func() (Answer, error) {
+		message, err := r.answer(ctx, conn, m, e.request)
+		answer := ParseAnswer(e.Action, message)
+		answer.Stopped = r.flight.hurried.Err() != nil
+		return answer, err
+	}
+	pass := r.run.Pass
+	if pass == nil {
+		pass = func(context.Context, Exchange, func() (Answer, error)) (Answer, error) { return ask() }
+	}
+	answer, err := pass(ctx, e, ask)
+	return answer.Message, err
 }
 
 // answer answers a unary call, from what is kept or else from a process.
@@ -178,7 +222,8 @@ func (r *relay) answer(ctx context.Context, conn *connection, m method, request 
 	case methodCheck:
 		return r.check(request, ask)
 	case methodStop:
-		conn.interrupt()
+		r.flight.interrupt()
+		r.flight.await(r.flight.hurried) // a provider that is told to stop drops what it is doing
 		bound := conn.binding.Load()
 		if bound == nil {
 			return nil, nil // it has no process of its own, and nothing under way on a device
@@ -281,7 +326,7 @@ type connectionKey struct{}
 type connectionTracker struct{}
 
 func (connectionTracker) TagConn(ctx context.Context, _ *stats.ConnTagInfo) context.Context {
-	return context.WithValue(ctx, connectionKey{}, newConnection())
+	return context.WithValue(ctx, connectionKey{}, &connection{})
 }
 
 func (connectionTracker) HandleConn(ctx context.Context, event stats.ConnStats) {

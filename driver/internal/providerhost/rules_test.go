@@ -184,7 +184,7 @@ func TestWhichConfigureMayHaveAProcessAgain(t *testing.T) {
 				got += config
 				continue
 			}
-			conn := newConnection()
+			conn := &connection{}
 			b := bs.reuse(conn, config)
 			if b == nil {
 				b = bs.add(conn, config, &process{runner: &groupRunner{}})

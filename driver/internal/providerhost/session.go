@@ -27,6 +27,13 @@ type Run struct {
 	Holder *os.File
 	// Limit, if set, is asked before each call that reads or changes a device.
 	Limit Limit
+	// Pass, if set, stands around each read or change of an object.
+	Pass Pass
+	// Kept, if set, answers those calls in the providers' place.
+	Kept func(Exchange) Answer
+	// Patience is how long the changes under way may go on after an interrupt,
+	// before their providers are told to stop.
+	Patience time.Duration
 }
 
 // StateTypes are the types of a state's resources and data sources. The zero
@@ -80,6 +87,8 @@ type Session struct {
 	providers  []Provider
 	relays     []*relay
 	reattached map[string]json.RawMessage // by the user
+	provisions bool
+	flight     *flight
 	tally      *tally
 	close      func() Report
 }
@@ -94,6 +103,7 @@ func (h *Host) Open(ctx context.Context, run Run) (*Session, error) {
 		return nil, err
 	}
 	s := &Session{folder: run.Folder, words: found.config.words, providers: found.left, tally: &tally{observe: h.observe, totals: map[Call]CallTotal{}}}
+	s.provisions, s.flight = found.config.provisions, newFlight(run.Patience)
 	s.reattached, _ = run.Folder.userReattached() // after an error nothing is hosted
 	s.close = sync.OnceValue(s.shutDown)
 	run.Output = &syncWriter{writer: cmp.Or(run.Output, io.Discard)}
@@ -101,7 +111,7 @@ func (h *Host) Open(ctx context.Context, run Run) (*Session, error) {
 	relays, errs := make([]*relay, len(found.programs)), make([]error, len(found.programs))
 	var starting sync.WaitGroup
 	for i, prog := range found.programs {
-		starting.Go(func() { relays[i], errs[i] = h.openRelay(ctx, prog, run, found.config, s.tally) })
+		starting.Go(func() { relays[i], errs[i] = h.openRelay(ctx, prog, run, found.config, s) })
 	}
 	starting.Wait()
 	for i, prog := range found.programs {
@@ -193,6 +203,18 @@ func (s *Session) reattach() (string, error) {
 	return string(text), err
 }
 
+// SeesAll reports whether Terraform can reach a device only through the session.
+func (s *Session) SeesAll() bool {
+	return !s.provisions && len(s.relays) > 0 && len(s.relays) == len(s.providers) && len(s.reattached) == 0
+}
+
+// Interrupt lets no more changes begin, and starts the clock for Run.Patience.
+// An interrupt that reaches Terraform does the same.
+func (s *Session) Interrupt() { s.flight.interrupt() }
+
+// Hurry ends that patience.
+func (s *Session) Hurry() { s.flight.hurry() }
+
 // Kill kills the providers at once, as when the state lock is lost, and lets no
 // more start. It may be called at any time. Close must still follow.
 func (s *Session) Kill() {
@@ -201,11 +223,17 @@ func (s *Session) Kill() {
 	}
 }
 
-// Close asks the providers to shut down, and returns when they have, or have
-// been killed for taking some seconds. It may be called again.
+// Close waits for the changes that a dead Terraform has left under way. It then
+// asks the providers to shut down, and returns when they have, or have been
+// killed for taking some seconds. It may be called again.
 func (s *Session) Close() Report { return s.close() }
 
 func (s *Session) shutDown() Report {
+	s.flight.land(func(ctx context.Context) {
+		for _, r := range s.relays {
+			r.processes.stop(ctx)
+		}
+	})
 	var closing sync.WaitGroup
 	for _, r := range s.relays {
 		closing.Go(r.close)

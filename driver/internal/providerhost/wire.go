@@ -96,6 +96,8 @@ const (
 	methodConfigure  = "ConfigureProvider"
 	methodFunction   = "CallFunction"
 	methodStop       = "StopProvider"
+	methodRead       = "ReadResource"
+	methodApply      = "ApplyResourceChange"
 )
 
 // protocol6Names has the methods that protocol 6 renamed.
@@ -127,12 +129,12 @@ func parseMethod(path string) method {
 		"ValidateListResourceConfig", "ValidateActionConfig", "UpgradeResourceState", "UpgradeResourceIdentity",
 		"MoveResourceState", "PlanResourceChange", "PlanAction", "GenerateResourceConfig":
 		m.effect = NoEffect
-	case methodConfigure, "ReadResource", "ReadDataSource", "ImportResourceState",
+	case methodConfigure, methodRead, "ReadDataSource", "ImportResourceState",
 		"OpenEphemeralResource", "RenewEphemeralResource", "CloseEphemeralResource":
 		m.effect = Reads
 	case "ListResource":
 		m.effect, m.unary = Reads, false
-	case "ApplyResourceChange":
+	case methodApply:
 		m.effect = Changes
 	default: // InvokeAction, and whatever is newer than this list
 		m.effect, m.unary = Changes, false
@@ -145,4 +147,11 @@ func schemaPath(protocol int) string {
 		return "/tfplugin5.Provider/GetSchema"
 	}
 	return "/tfplugin6.Provider/" + methodSchema
+}
+
+func stopPath(protocol int) string {
+	if protocol == 5 {
+		return "/tfplugin5.Provider/Stop"
+	}
+	return "/tfplugin6.Provider/" + methodStop
 }

@@ -38,7 +38,7 @@ func Tally(task Task, entries []state.JournalEntry) Progress {
 }
 
 // Doubts lists what a run that was cut short may have done, and the state does
-// not show. It suggests an import and never makes one: that could plan a replacement.
+// not show.
 func Doubts(task Task, entries []state.JournalEntry, current statefile.State) []state.Doubt {
 	var doubts []state.Doubt
 	for _, entry := range entries {
@@ -53,6 +53,8 @@ func Doubts(task Task, entries []state.JournalEntry, current statefile.State) []
 			continue
 		case entry.Step == state.StepDone && (!inState || entry.ID != "" && recorded.ID() != "" && task.Mask(recorded.ID()) != entry.ID):
 			doubt.Reason, doubt.Command = "it was created, and the state does not have it", task.importCommand(doubt.Address, entry.ID)
+		case inState && entry.Unanswered: // so it can't be imported
+			doubt.Reason = "its replacement was being created; if that exists, delete it from the device"
 		case !inState:
 			doubt.Reason, doubt.Command = "it was being created, and may exist", task.importCommand(doubt.Address, entry.ID)
 		default:
@@ -111,14 +113,39 @@ func DeadRun(task Task, journal state.Journal, current statefile.State, doubts [
 	}
 }
 
-// WithEndings marks the steps whose error was not a passing one, in case it
-// falls to the next run to explain the taints.
-func WithEndings(entries []state.JournalEntry, failures []*failure.Error) []state.JournalEntry {
+// WithEndings says what each error means for its step, in case it falls to the
+// next run to go on from the journal.
+func WithEndings(entries []state.JournalEntry, failures []*failure.Error, interrupted bool) []state.JournalEntry {
 	entries = slices.Clone(entries)
 	for i, entry := range entries {
-		entries[i].EndedBadly = entry.Step == state.StepErrored && slices.ContainsFunc(failures, func(e *failure.Error) bool {
-			return concerns(e, entry.Address) && e.Code.Class() != failure.Transient
-		})
+		if entry.Step != state.StepErrored {
+			continue
+		}
+		own := failuresAt(failures, entry.Address)
+		says := func(words string) bool {
+			return slices.ContainsFunc(own, func(e *failure.Error) bool { return Says(e, words) })
+		}
+		switch {
+		case says(NotSent):
+			entries[i].Step = state.StepPlanned
+		case ProviderDied(own), interrupted && says("context canceled"): // the device gave no answer
+			entries[i].Step = state.StepStarted
+		default:
+			entries[i].EndedBadly = slices.ContainsFunc(own, func(e *failure.Error) bool { return e.Code.Class() != failure.Transient })
+		}
 	}
 	return entries
+}
+
+// Unsaved reports whether Terraform has finished a create that the state lacks.
+func Unsaved(entries []state.JournalEntry, current statefile.State) bool {
+	return slices.ContainsFunc(entries, func(entry state.JournalEntry) bool {
+		_, inState := current.Objects[entry.Address]
+		return entry.Action == state.Create && entry.Step == state.StepDone && !inState
+	})
+}
+
+// Unanswered reports whether an update or a delete was begun and never ended. Only a refresh shows how far it got.
+func Unanswered(entries []state.JournalEntry) bool {
+	return slices.ContainsFunc(entries, func(e state.JournalEntry) bool { return e.Action != state.Create && e.Step == state.StepStarted })
 }

@@ -90,6 +90,6 @@ func TestOrphans(t *testing.T) {
 	}
 
 	failures := failedAt("t.n", failure.AlreadyExists) // as an old engine names it
-	advice := failure.From(ExplainExisting(web, failures[0], failures, known), "").Advice
+	advice := failure.From(ExplainExisting(web, failures[0], failures, known, noon), "").Advice
 	same(t, "advice", advice, `Check that the object is that run's, then import it: lockstep terraform '-config-dir=my conf' web import 'module.m.t.n["a"]' 1`)
 }

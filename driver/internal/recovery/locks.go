@@ -41,7 +41,8 @@ func (l BackendLock) IsDead(journal state.Journal, holdsOwnLock bool) bool {
 		latest = latest.Add(startupTime)
 	}
 	thatRuns := l.Who == journal.Who && !l.Created.Before(journal.Start) && !l.Created.After(latest)
-	return thatRuns && holdsOwnLock && journal.Session != ""
+	ofItsRecovery := l.Who == journal.ResumedBy && !l.Created.Before(journal.Resumed) && !l.Created.After(journal.Resumed.Add(startupTime))
+	return (thatRuns || ofItsRecovery) && holdsOwnLock && journal.Session != ""
 }
 
 // ExplainLock names the holder, if err is about a backend's lock.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -36,7 +37,7 @@ func Orphans(earlier map[string]state.Orphan, run FailedRun, currentRunID string
 
 // ExplainExisting points an "already exists" at the run that probably made the
 // object. failures are all those that err sums up.
-func ExplainExisting(task Task, err error, failures []*failure.Error, orphans map[string]state.Orphan) error {
+func ExplainExisting(task Task, err error, failures []*failure.Error, orphans map[string]state.Orphan, now time.Time) error {
 	if failure.CodeOf(err) != failure.AlreadyExists {
 		return err
 	}
@@ -46,6 +47,9 @@ func ExplainExisting(task Task, err error, failures []*failure.Error, orphans ma
 			continue
 		}
 		orphan := orphans[address]
+		if orphan.Sure && now.Sub(orphan.At) < leastPatience {
+			return settling([]string{address}, "can't be read yet") // the next attempt looks for it again
+		}
 		command := task.importCommand(address, orphan.ID)
 		failed = failed.With("%s was probably made by run %s, at %s: %s", address, orphan.RunID, orphan.At.UTC().Format(time.RFC3339), command)
 		if concerns(failed, address) {
@@ -53,6 +57,28 @@ func ExplainExisting(task Task, err error, failures []*failure.Error, orphans ma
 		}
 	}
 	return failed
+}
+
+// Imported returns the orphans that the state has gained between two runs, which a person has seen to.
+func Imported(task Task, orphans map[string]state.Orphan, current statefile.State) []string {
+	return orphansIn(task, orphans, current, func(state.Orphan, statefile.Object) bool { return true })
+}
+
+// Recreated returns the orphans whose objects now have the ID that was guessed.
+// Nothing had that ID before, so none was made twice.
+func Recreated(task Task, orphans map[string]state.Orphan, current statefile.State) []string {
+	return orphansIn(task, orphans, current, func(orphan state.Orphan, o statefile.Object) bool {
+		return orphan.Guess != "" && orphan.Guess == o.ID() && !orphan.Sure // a sure one was never named
+	})
+}
+
+func orphansIn(task Task, orphans map[string]state.Orphan, current statefile.State, wanted func(state.Orphan, statefile.Object) bool) (addresses []string) {
+	for _, address := range slices.Sorted(maps.Keys(orphans)) {
+		if o, inState := current.Objects[address]; inState && wanted(orphans[address], o) {
+			addresses = append(addresses, task.Mask(address))
+		}
+	}
+	return addresses
 }
 
 func foundExisting(failures []*failure.Error, address string) bool {

@@ -46,3 +46,7 @@ func (t Task) importCommand(address, id string) string {
 func concerns(e *failure.Error, address string) bool {
 	return e.Address != "" && (e.Address == address || strings.HasSuffix(address, "."+e.Address) || strings.Contains(address, "."+e.Address+"["))
 }
+
+func failuresAt(failures []*failure.Error, address string) []*failure.Error {
+	return slices.DeleteFunc(slices.Clone(failures), func(e *failure.Error) bool { return !concerns(e, address) })
+}

@@ -2,6 +2,7 @@ package recovery
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -13,8 +14,20 @@ var (
 		`required plugins are not installed|inconsistent dependency lock file|could not load plugin|initialization required|` +
 		`failed to (?:load plugin schemas|instantiate provider)|unreadable module directory|missing required provider`)
 	outdatedLock = regexp.MustCompile(`(?i)locked provider (\S+) \S+ does not match`)
+	noAnswer     = regexp.MustCompile(`(?i)plugin did not respond|request cancelled|transport is closing|rpc error: code = Unavailable`)
 	unlockFailed = regexp.MustCompile(`(?i)releasing the state lock`)
 )
+
+// NotSent is in the error of each call that the provider host has refused.
+const NotSent = "the call was not made"
+
+// Says reports whether a failure has some words in it.
+func Says(e *failure.Error, words string) bool { return strings.Contains(flatten(e), words) }
+
+// ProviderDied reports whether Terraform lost a provider in the middle of a call.
+func ProviderDied(failures []*failure.Error) bool {
+	return slices.ContainsFunc(failures, func(e *failure.Error) bool { return noAnswer.MatchString(flatten(e)) })
+}
 
 // NeedsInit reports whether an error shows that a skipped init was needed.
 func NeedsInit(err error) bool { return wantsInit.MatchString(flatten(err)) }

@@ -54,7 +54,7 @@ func Taints(task Task, earlier state.Taints, run FailedRun, now time.Time) state
 }
 
 func causeOf(create state.JournalEntry, run FailedRun) (_ state.TaintCause, summary string) {
-	own := slices.DeleteFunc(slices.Clone(run.Failures), func(e *failure.Error) bool { return !concerns(e, create.Address) })
+	own := failuresAt(run.Failures, create.Address)
 	if len(own) == 0 {
 		if (run.Died || run.Interrupted) && !create.EndedBadly {
 			return state.TaintSettling, "its create was interrupted"

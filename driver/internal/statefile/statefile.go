@@ -31,6 +31,12 @@ type Object struct {
 	Attributes json.RawMessage
 }
 
+// Type returns the type of the object's resource.
+func (o Object) Type() string {
+	resourceType, _, _ := strings.Cut(o.Block, ".")
+	return resourceType
+}
+
 // ID returns the object's id attribute, or "" if it has none.
 func (o Object) ID() string {
 	var attributes struct {

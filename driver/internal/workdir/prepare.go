@@ -106,7 +106,7 @@ func (d Dir) render(in Input, schemas map[string]*tfjson.SchemaBlock) error {
 			err = errors.Join(err, files.Remove(d.Path(name)))
 		}
 	}
-	return errors.Join(err, files.WriteCache(d.Path(taskFile), in.Task))
+	return errors.Join(err, files.Remove(d.Path(importsFile)), files.WriteCache(d.Path(taskFile), in.Task))
 }
 
 // fingerprint sums up what init depends on.

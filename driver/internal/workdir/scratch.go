@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
@@ -13,21 +14,31 @@ import (
 	"github.com/lockstep-sync/lockstep/templates"
 )
 
+const siblingPrefix, tempPrefix = ".preview-", "lockstep-preview-"
+
 // Scratch makes a folder in which a module's relative paths lead where they do
 // from d: it is d's sibling, and links to the operator's files in d.
 func (d Dir) Scratch() (scratch Dir, remove func(), err error) {
 	scratch = d
-	if scratch.root, err = os.MkdirTemp(filepath.Dir(d.root), ".preview-"); err != nil {
+	SweepScratches(filepath.Dir(d.root))
+	if scratch.root, err = os.MkdirTemp(filepath.Dir(d.root), siblingPrefix); err != nil {
 		// The working folder may not exist yet, and a preview leaves nothing behind.
-		if scratch.root, err = os.MkdirTemp("", "lockstep-preview-"); err != nil {
+		if scratch.root, err = os.MkdirTemp("", tempPrefix); err != nil {
 			return Dir{}, nil, err
 		}
 	}
-	root := scratch.root
-	remove = func() { _ = os.RemoveAll(root) }
+	inUse, err := os.Open(scratch.root)
+	if err != nil {
+		return Dir{}, nil, err
+	}
+	_ = syscall.Flock(int(inUse.Fd()), syscall.LOCK_SH) // where this fails, so does a sweep's
+	remove = func() {
+		_ = os.RemoveAll(inUse.Name())
+		_ = inUse.Close()
+	}
 
 	entries, _ := os.ReadDir(d.root) // none before the first run
-	own := append(templates.FileNames(), privateDir, ".terraform", erroredFile, logFile)
+	own := append(templates.FileNames(), privateDir, ".terraform", erroredFile, logFile, importsFile)
 	err = scratch.Create()
 	for _, entry := range entries {
 		name := entry.Name()
@@ -45,6 +56,32 @@ func (d Dir) Scratch() (scratch Dir, remove func(), err error) {
 		return Dir{}, nil, err
 	}
 	return scratch, remove, nil
+}
+
+// SweepScratches removes the scratch folders of killed previews, which hold
+// secrets and a copy of the state, from beside the tasks' folders in parent.
+func SweepScratches(parent string) {
+	for _, place := range [][2]string{{parent, siblingPrefix}, {os.TempDir(), tempPrefix}} {
+		dir, prefix := place[0], place[1]
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			if entry.IsDir() && strings.HasPrefix(entry.Name(), prefix) {
+				removeIfAbandoned(filepath.Join(dir, entry.Name()))
+			}
+		}
+	}
+}
+
+// removeIfAbandoned spares a folder that is still empty, since its maker is about to lock it.
+func removeIfAbandoned(scratch string) {
+	folder, err := os.Open(scratch)
+	if err != nil {
+		return
+	}
+	defer folder.Close()
+	if files.Exists(filepath.Join(scratch, privateDir)) && syscall.Flock(int(folder.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil {
+		_ = os.RemoveAll(scratch)
+	}
 }
 
 // WithBackend returns the same folder, to be prepared for another backend.

@@ -24,11 +24,14 @@ const (
 	DataDir = privateDir + "/data"
 	// PlanFile holds secrets, so it lives in the private folder and only for one run.
 	PlanFile = privateDir + "/plan"
+	// ImportPlanFile is for a plan that is tried in PlanFile's place.
+	ImportPlanFile = privateDir + "/import.plan"
 
 	initRecordFile = DataDir + "/lockstep-init.json"
 	taskFile       = privateDir + "/task.json"
 	copyFile       = privateDir + "/last.tfstate"
 	erroredFile    = "errored.tfstate"
+	importsFile    = "lockstep_imports.tf"
 	logFile        = "terraform.log"
 	agreedFile     = privateDir + "/providers.json"
 )
@@ -63,8 +66,11 @@ func (d Dir) Create() error {
 	return errors.Join(os.MkdirAll(d.root, 0o750), os.MkdirAll(d.Path(privateDir), 0o700))
 }
 
-// RemovePlan removes PlanFile.
-func (d Dir) RemovePlan() { _ = os.Remove(d.Path(PlanFile)) }
+// AnswersDir takes the providers' answers that do not go to Consul.
+func (d Dir) AnswersDir() string { return d.Path(privateDir, "answers") }
+
+// RemovePlans removes the saved plans.
+func (d Dir) RemovePlans() { _, _ = os.Remove(d.Path(PlanFile)), os.Remove(d.Path(ImportPlanFile)) }
 
 // Remove deletes the folder. One that the operator chose may hold files of
 // theirs, and those stay.

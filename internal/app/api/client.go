@@ -208,6 +208,12 @@ func (c *Client) Reject(ctx context.Context, name string, d Decision) error {
 	return err
 }
 
+// Cancel interrupts a task's run.
+func (c *Client) Cancel(ctx context.Context, name string) error {
+	_, err := request[Reply](ctx, c, http.MethodPost, taskPath(name, "cancel"), nil)
+	return err
+}
+
 // Runs returns a task's runs, newest first.
 func (c *Client) Runs(ctx context.Context, name string) ([]Event, error) {
 	reply, err := request[Reply](ctx, c, http.MethodGet, taskPath(name, "runs"), nil)

@@ -164,6 +164,14 @@ paths:
         "200": { $ref: "#/components/responses/Reply" }
         default: { $ref: "#/components/responses/Error" }
 
+  /v1/tasks/{name}/cancel:
+    parameters: [{ $ref: "#/components/parameters/name" }]
+    post:
+      summary: Interrupt the run in progress. Answers 400 if there is none.
+      responses:
+        "202": { $ref: "#/components/responses/Reply" }
+        default: { $ref: "#/components/responses/Error" }
+
   /v1/reload:
     post:
       summary: Read the configuration again. Answers `need_restart`, or 400 if it is refused.
@@ -387,6 +395,7 @@ components:
         text: { type: string }
         counts: { $ref: "#/components/schemas/Counts" }
         changes: { $ref: "#/components/schemas/Changes" }
+        adopts: { $ref: "#/components/schemas/Strings" }
         outputs_change: { type: boolean }
         resources: { type: integer }
 
@@ -476,6 +485,8 @@ components:
               calls: { type: integer }
               call_seconds: { type: number }
               limit_wait_seconds: { type: number }
+        settled: { $ref: "#/components/schemas/Strings" }
+        in_doubt_omitted: { type: integer }
         in_doubt:
           type: array
           items:
@@ -578,6 +589,9 @@ components:
         drift:
           type: object
           properties: { interval: { $ref: "#/components/schemas/Duration" }, action: { type: string, enum: [repair, report] } }
+        adopt:
+          type: object
+          additionalProperties: { type: object, properties: { id: { type: string } } }
         after_apply:
           type: object
           properties: { command: { $ref: "#/components/schemas/Strings" } }

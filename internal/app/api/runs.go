@@ -104,6 +104,17 @@ func (s *Server) reject(c *call) error {
 	return c.reply(http.StatusOK, Reply{})
 }
 
+func (s *Server) cancel(c *call) error {
+	ticket, err := s.Controller.Cancel(c.PathValue("name"), c.caller)
+	if err != nil {
+		return err
+	}
+	if _, err := ticket.Wait(c.Context()); err != nil {
+		return err
+	}
+	return c.reply(http.StatusAccepted, Reply{})
+}
+
 func decisionOf(c *call) (controller.Decision, error) {
 	d := Decision{Plan: c.URL.Query().Get("plan")}
 	err := c.decode(&d)

@@ -42,7 +42,7 @@ func launch(spec Spec, args []string) int {
 	case ended.Success():
 		send(Succeeded, "")
 		return 0
-	case ended.Exited():
+	case ended.ExitCode() == 1: // Terraform has no other code for an error that it has handled
 		send(Failed, ended.String())
 	default:
 		send(Killed, ended.String())
@@ -70,6 +70,7 @@ func run(spec Spec, args []string) (*os.ProcessState, error) {
 	case err == nil:
 		_ = syscall.Flock(int(holder.Fd()), syscall.LOCK_SH) // where flock fails, the file was left empty, and proves nothing
 		inherited = append(inherited, holder)
+		go enforceDeadline(holder)
 	case !errors.Is(err, os.ErrNotExist):
 		return nil, err
 	}

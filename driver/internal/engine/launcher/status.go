@@ -23,7 +23,7 @@ const (
 	Started    Kind = "started"     // Text is the arguments, with NUL between them
 	Succeeded  Kind = "succeeded"
 	Failed     Kind = "failed" // Text is such as "exit status 1"
-	Killed     Kind = "killed" // Text is such as "signal: killed"
+	Killed     Kind = "killed" // Text is such as "signal: killed", or "exit status 2" for a crash
 )
 
 const statusMark = "\x00lockstep-launcher "

@@ -54,6 +54,7 @@ function describe(run) {
     section("What changed in Consul", ["Where", "Added", "Removed", "Changed"], run.trigger.deltas, (d) => [d.name, listed(d.added), listed(d.removed), listed(d.changed)]),
     section("Resources", ["Action", "Address"], run.changes, (c) => [c.action, h("code", null, c.address)]),
     section("Adopted", ["Address"], run.adopted, (address) => [h("code", null, address)]),
+    section("No longer in doubt", ["Address"], run.settled, (address) => [h("code", null, address)]),
     section("Attempts", ["", "Took", "Waiting", "Init", "Plan", "Apply", "In provider calls", "Result"], run.attempts, (a, i) => [
       i + 1, took(a), seconds((a.lock_wait_seconds ?? 0) + (a.queue_wait_seconds ?? 0)),
       seconds(a.init_seconds), seconds(a.plan_seconds), seconds(a.apply_seconds), seconds(a.provider_call_seconds),

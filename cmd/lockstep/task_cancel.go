@@ -1,0 +1,23 @@
+package main
+
+import (
+	"context"
+	"flag"
+
+	"github.com/lockstep-sync/lockstep/internal/app/api"
+)
+
+func taskCancelCommand(term *terminal, flags *flag.FlagSet) command {
+	return calling(flags, command{
+		synopsis: "Interrupt a task's run",
+		help: "Interrupts the run in progress, and does not wait for its end. What it has finished is kept. " +
+			"The task runs again on a change, or at retry.max.",
+		args: "NAME",
+	}, func(ctx context.Context, client *api.Client, args []string) error {
+		if err := client.Cancel(ctx, args[0]); err != nil {
+			return err
+		}
+		term.printf("The run of task %q is being interrupted.\n", args[0])
+		return nil
+	})
+}

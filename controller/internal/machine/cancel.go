@@ -1,0 +1,43 @@
+package machine
+
+import (
+	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
+
+// cancel carries out a request to interrupt the run in progress.
+func (t *Task) cancel(request Request) {
+	r := t.run
+	if r == nil || r.record.ID != request.runID {
+		t.refuse(request, Refuse("the run of task %q has ended", t.options.Name))
+		return
+	}
+	t.interrupt(r, failure.New(failure.Interrupted, "the run was cancelled by %s", request.By).
+		Advise("The task runs again on a change, or at retry.max. Use `lockstep task run` to hurry that, or `lockstep task disable` to prevent it."))
+	t.emit(Reply{To: request.ID, Run: r.record})
+}
+
+// interrupt ends a run, even one whose Terraform has begun.
+func (t *Task) interrupt(r *run, cause *failure.Error) {
+	if r.cancelled {
+		return
+	}
+	r.cancelled = true
+	t.log(Warn, "the run is being interrupted", "run", r.record.ID, "reason", cause.Message)
+	t.announce(r) // so that it is put on record, and its data tried again
+	t.callOff(cause)
+	if r.job != noJob {
+		t.emit(Interrupt{cause})
+	}
+}
+
+// noteStall reports a run that hangs, as a failure that has not ended yet.
+func (t *Task) noteStall(r *run, quiet time.Duration) {
+	r.stall = failure.New(failure.NoProgress, "the run has made no progress for %s", quiet)
+	t.emit(Log{Level: Warn, Message: "the run seems to hang", Fields: []string{"run", r.record.ID}, Err: r.stall})
+	record := r.record
+	record.Error = r.stall
+	t.notifyOfFailure(record)
+	t.saveMemory()
+}

@@ -1,0 +1,283 @@
+package recovery
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/object"
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Change is what a plan says of one object that it changes or imports.
+type Change struct {
+	Address, Type string
+	Action        state.Action // empty for none
+	Imports       bool
+	Deposed       bool // it is to an old object, which a replacement has pushed aside
+	// These are as in the plan's JSON.
+	Before, After, Unknown map[string]any
+}
+
+func (c Change) isUnknown(attribute string) bool {
+	return len(object.FromAttributes(map[string]any{attribute: c.Unknown[attribute]}).Facts) > 0
+}
+
+// differences lists the attributes that an update really changes. An import
+// often leaves null what the configuration has as empty or false.
+func (c Change) differences() (attributes []string) {
+	for _, name := range slices.Sorted(maps.Keys(c.After)) {
+		if !c.isUnknown(name) && !reflect.DeepEqual(pruned(c.Before[name]), pruned(c.After[name])) {
+			attributes = append(attributes, name)
+		}
+	}
+	return attributes
+}
+
+// pruned returns a JSON value with nil for, or without, all that is empty, zero or false.
+func pruned(value any) any {
+	if len(object.FromAttributes(map[string]any{"": value}).Facts) == 0 {
+		return nil
+	}
+	switch value := value.(type) {
+	case []any:
+		items := make([]any, len(value))
+		for i, item := range value {
+			items[i] = pruned(item)
+		}
+		return items
+	case map[string]any:
+		fields := map[string]any{}
+		for name, field := range value {
+			if field = pruned(field); field != nil {
+				fields[name] = field
+			}
+		}
+		return fields
+	}
+	return value
+}
+
+// Identity names an object, as far as its ID does.
+type Identity struct{ Type, ID string }
+
+// Import is an attempt to take over an object in place of creating it.
+type Import struct {
+	Address, Type, ID string
+	ByRule, ByName    bool
+	Sure              bool // if the object exists, it has this ID
+	Ours              bool // and Lockstep has made it, so it may differ from the plan
+
+	// These say why it was missed.
+	Absent  bool   // nothing has this ID
+	Refusal string // something has, or it could not be told
+	Later   bool   // it was found, and is left to a plan that the guards see
+}
+
+// Seeker decides which objects to look for, and whether to take what is found.
+type Seeker struct {
+	Rules    map[string]string       // the task's adopt rules, by type
+	InFlight map[string]string       // a dead run's creates, with any ID that its journal has. If set, no other is sought
+	Made     map[Identity]bool       // the objects that its answers show
+	Orphans  map[string]state.Orphan // objects that were looked for before, and may have appeared since
+	State    statefile.State
+}
+
+// Seeks reports whether any create could become an import.
+func (s Seeker) Seeks() bool {
+	return len(s.Rules) > 0 || slices.ContainsFunc(slices.Collect(maps.Values(s.Orphans)), func(o state.Orphan) bool { return o.Sure })
+}
+
+// Candidates returns an import for each create whose ID can be worked out, and that has not been tried.
+func (s Seeker) Candidates(changes []Change, tried []Import) (imports []Import, warnings []string) {
+	skip, taken := map[string]bool{}, s.idsInState()
+	for _, i := range tried {
+		skip[i.Address] = true
+	}
+	for _, change := range changes {
+		if change.Imports {
+			taken[Identity{change.Type, idOf(change.Before)}] = true
+		}
+	}
+	for _, change := range changes {
+		if change.Action != state.Create || skip[change.Address] {
+			continue
+		}
+		i, err := s.importFor(change)
+		if warning := fmt.Sprintf("the adopt rule for %s gives no ID: %v", change.Type, err); err != nil && !slices.Contains(warnings, warning) {
+			warnings = append(warnings, warning)
+		}
+		// An object at two addresses would be destroyed with either.
+		id := Identity{change.Type, i.ID}
+		if i.ID != "" && !taken[id] {
+			imports, taken[id] = append(imports, i), true
+		}
+	}
+	return imports, warnings
+}
+
+func (s Seeker) idsInState() map[Identity]bool {
+	ids := map[Identity]bool{}
+	for _, o := range s.State.Objects {
+		ids[Identity{o.Type(), o.ID()}] = true
+	}
+	return ids
+}
+
+func (s Seeker) importFor(create Change) (i Import, err error) {
+	i = Import{Address: create.Address, Type: create.Type, Sure: true}
+	known, inFlight := s.InFlight[create.Address]
+	rule, hasRule := s.Rules[create.Type]
+	switch {
+	case s.InFlight != nil && !inFlight:
+	case hasRule:
+		i.ByRule = true
+		i.ID, err = idByRule(rule, create)
+	case known != "":
+		i.ID, i.Sure, i.Ours = known, false, true // an import may want it in another form
+	case inFlight:
+		if i.ID = idBySiblings(create, s.State); i.ID == "" {
+			i.ID, _ = object.Text(create.After["name"])
+			i.ByName, i.Sure = true, false
+		}
+	case s.Orphans[create.Address].Sure:
+		i.ID, i.Ours = s.Orphans[create.Address].Guess, s.Orphans[create.Address].Ours
+	}
+	return i, err
+}
+
+// ImportVerdict says what a plan with some imports has shown. With nothing set, all are good.
+type ImportVerdict struct {
+	Missed []Import
+	Split  bool  // one of them is at fault, and it is not known which
+	Err    error // the plan failed for a reason that may pass
+}
+
+// Judge looks at a plan that has succeeded. If it is to be applied alone, with
+// no guard, it may change nothing.
+func (s Seeker) Judge(imports []Import, changes []Change, alone bool) (v ImportVerdict) {
+	planned, taken := map[string]Change{}, s.idsInState()
+	others := false
+	for _, change := range changes {
+		others = others || !change.Imports
+		if !change.Deposed {
+			planned[change.Address] = change
+		}
+	}
+	if alone && others && len(imports) > 1 {
+		return ImportVerdict{Split: true}
+	}
+	for _, i := range imports {
+		change := planned[i.Address]
+		id, differences := Identity{change.Type, idOf(change.Before)}, change.differences()
+		i.Ours = i.Ours || s.Made[id]
+		switch {
+		case !change.Imports:
+			i.Refusal = "the plan does not import it"
+		case change.Action != "" && change.Action != state.Update:
+			i.Refusal = "the object that exists would be replaced"
+		case id.ID != "" && taken[id]:
+			i.Refusal = "the object that exists belongs to another address"
+		case len(differences) > 0 && !i.ByRule && !i.Ours:
+			i.Refusal = fmt.Sprintf("the object that exists is not as it was planned: it differs in %v", differences)
+		case alone && (others || len(differences) > 0):
+			i.Refusal, i.Later = "its import comes with other changes", true
+		default:
+			taken[id] = true
+			continue
+		}
+		v.Missed = append(v.Missed, i)
+	}
+	return v
+}
+
+// BlameImports looks at a plan that has failed with err, which sums up failures.
+func BlameImports(imports []Import, err error, failures []*failure.Error) (v ImportVerdict) {
+	const absent = "non-existent remote object"
+	mayPass := func(e *failure.Error) bool {
+		return e.Code.Class() == failure.Transient && e.Code != failure.EventualConsistency && !Says(e, absent)
+	}
+	if len(failures) == 0 || slices.ContainsFunc(failures, mayPass) {
+		return ImportVerdict{Err: err}
+	}
+	for _, i := range imports {
+		own := slices.IndexFunc(failures, func(e *failure.Error) bool {
+			return len(imports) == 1 || e.Address == i.Address || Says(e, strconv.Quote(i.Address))
+		})
+		if own < 0 {
+			continue
+		}
+		if i.Absent = Says(failures[own], absent); !i.Absent {
+			i.Refusal = "its import fails: " + failures[own].Message
+		}
+		v.Missed = append(v.Missed, i)
+	}
+	v.Split = len(v.Missed) == 0
+	return v
+}
+
+// InFlight returns the creates that a journal shows as sent, and that the state lacks. Each has its ID, if known.
+func InFlight(entries []state.JournalEntry, current statefile.State) map[string]string {
+	ids := map[string]string{}
+	for _, entry := range entries {
+		_, inState := current.Objects[entry.Address]
+		if entry.Action == state.Create && !inState && (entry.Step == state.StepStarted || entry.Step == state.StepDone) {
+			ids[entry.Address] = entry.ID
+		}
+	}
+	return ids
+}
+
+// Confirm makes sure of the names that were missed, where others of their type were found by theirs.
+func Confirm(found, missed []Import) []Import {
+	missed = slices.Clone(missed)
+	for n, i := range missed {
+		missed[n].Sure = i.Sure || i.ByName && slices.ContainsFunc(found, func(other Import) bool { return other.ByName && other.Type == i.Type })
+	}
+	return missed
+}
+
+// AsSureAs carries over to a second search what the first has made sure of.
+func AsSureAs(first, second []Import) []Import {
+	second = slices.Clone(second)
+	for n, i := range second {
+		second[n].Sure = i.Sure || slices.ContainsFunc(first, func(was Import) bool { return was.Sure && was.Address == i.Address && was.ID == i.ID })
+	}
+	return second
+}
+
+// AfterSearch brings a journal up to date: a create whose object was adopted is
+// done, and one whose object surely does not exist never reached the device.
+func AfterSearch(task Task, entries []state.JournalEntry, missed []Import, before, after statefile.State) (updated []state.JournalEntry) {
+	for _, entry := range entries {
+		_, wasThere := before.Objects[entry.Address]
+		_, isThere := after.Objects[entry.Address]
+		switch n := slices.IndexFunc(missed, func(i Import) bool { return i.Address == entry.Address }); {
+		case entry.Action != state.Create:
+		case isThere && !wasThere:
+			entry = state.JournalEntry{Address: entry.Address, Action: state.Create, Step: state.StepDone}
+		case n >= 0 && missed[n].Absent && missed[n].Sure:
+			continue
+		case n >= 0 && missed[n].Later:
+			entry.ID = task.Mask(missed[n].ID)
+		}
+		updated = append(updated, entry)
+	}
+	return updated
+}
+
+// WithGuesses notes the IDs of the objects that were not imported, for the plans that follow.
+func WithGuesses(task Task, orphans map[string]state.Orphan, missed []Import, runID string, now time.Time) map[string]state.Orphan {
+	orphans = maps.Clone(orphans)
+	for _, i := range missed {
+		if _, known := orphans[i.Address]; (i.Absent || i.Later) && task.Mask(i.ID) == i.ID && (known || len(orphans) < maxOrphans) {
+			orphans[i.Address] = state.Orphan{RunID: runID, At: now, Guess: i.ID, Sure: i.Sure || i.Later, Ours: i.Later && i.Ours}
+		}
+	}
+	return orphans
+}

@@ -1,0 +1,262 @@
+package e2e
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/e2e/device"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+)
+
+// victim is what a kill ends.
+type victim string
+
+const (
+	theEngine   victim = "Terraform"
+	theProvider victim = "the provider"
+	theDaemon   victim = "the daemon, by SIGTERM"
+	theHost     victim = "the host, with its folder"
+)
+
+// processesOf returns those of a Lockstep's processes that a kill of the victim ends.
+func (s *site) processesOf(p *testenv.Process, v victim) []int {
+	tree := s.tree(p)
+	pattern, partly := map[victim]string{
+		theEngine:   `^` + regexp.QuoteMeta(testenv.Program(s.t, s.engine)) + ` apply `,
+		theProvider: `^\S*/terraform-provider-\S*$`,
+	}[v]
+	if !partly {
+		return tree
+	}
+	pids := slices.DeleteFunc(tree, func(pid int) bool {
+		command, _ := exec.CommandContext(s.t.Context(), "ps", "-ww", "-o", "args=", "-p", strconv.Itoa(pid)).Output() // it fails for one that is gone
+		return !regexp.MustCompile(pattern).MatchString(strings.TrimSpace(string(command)))
+	})
+	must(s.t, holds(len(pids) > 0, "%s is not running", v))
+	return pids
+}
+
+func sigkill(pids []int) {
+	for _, pid := range pids {
+		_ = syscall.Kill(pid, syscall.SIGKILL) // it may have ended
+	}
+}
+
+// replaceHost has the site go on as a new host would, without the wait for a dead one's session.
+func (s *site) replaceHost(task string, dead []int) {
+	s.awaitGone(dead)
+	must(s.t, os.RemoveAll(s.path("sync-tasks")))
+	s.consul.Delete(lockKey(task))
+}
+
+// kill is one seeded kill in the middle of an apply.
+type kill struct {
+	victim  victim
+	seed    uint64
+	objects int
+	nameIDs bool // or else the device makes them
+}
+
+// killFigures count objects, once Lockstep has done all that it can by itself.
+type killFigures struct {
+	inFlight int // being created at the kill
+	twice    int // asked for again, though the device had made them
+	left     int // on the device and not in the state, so that a person must see to them
+	finished int // left, though they were not in flight
+	unnamed  int // left, and not named as in doubt
+	failed   int // 1 if the task did not converge
+}
+
+func (f killFigures) plus(g killFigures) killFigures {
+	return killFigures{f.inFlight + g.inFlight, f.twice + g.twice, f.left + g.left, f.finished + g.finished, f.unnamed + g.unnamed, f.failed + g.failed}
+}
+
+// killMidApply makes a kill among ten creates at a time, and lets Lockstep recover.
+func (s *site) killMidApply(k kill) (figures killFigures) {
+	// The host has to write down an answer that the provider has just given.
+	const keepingTime = 250 * time.Millisecond
+	name := fmt.Sprint("kill", k.seed)
+	found, moment := s.slowCreates(k)
+	s.write("pool/main.tf", deviceProvider+fmt.Sprintf("resource \"device_object\" \"r\" {\ncount = %d\nname = \"r${count.index}\"\nvalue = \"v\"\n}", k.objects))
+	s.configure(pool(name))
+
+	p := s.startOnce()
+	eventually(s.t, func() error { return holds(len(s.device.Calls("create")) > 0, "no create yet") })
+	pids := s.processesOf(p, k.victim)
+	close(found)
+	select {
+	case <-moment:
+	case <-time.After(5 * time.Minute):
+		s.t.Fatal("the apply did not get far enough")
+	}
+	killed := time.Now()
+	if k.victim == theDaemon {
+		p.Signal(syscall.SIGTERM)
+	} else {
+		sigkill(pids)
+	}
+	if k.victim == theHost {
+		s.replaceHost(name, pids)
+	}
+	last, log := p, ""
+	if p.Wait(); k.victim == theHost || k.victim == theDaemon {
+		last, log = s.startOnce(), p.Stderr.String()
+	}
+	if last.Wait() != 0 {
+		figures.failed = 1
+	}
+	log += last.Stderr.String()
+
+	ended := map[string]time.Time{}
+	for _, wait := range s.device.Calls("wait") {
+		ended[wait.Name] = wait.End
+	}
+	recorded, asked := s.state(name), map[string]int{}
+	for _, create := range s.device.Calls("create") {
+		asked[create.Name]++
+		if end := ended[create.Name]; create.Start.Before(killed) && (end.IsZero() || end.After(killed)) {
+			figures.inFlight++
+		}
+	}
+	for _, object := range s.members() {
+		if recorded[object].Attributes.ID == s.device.ID(object) {
+			figures.twice += asked[object] - 1
+			continue
+		}
+		figures.left++
+		if end := ended[object]; !end.IsZero() && killed.Sub(end) > keepingTime {
+			figures.finished++
+		}
+		if !regexp.MustCompile(`in doubt after.*device_object\.r\[` + object[1:] + `\]`).MatchString(log) {
+			figures.unnamed++
+		}
+	}
+	return figures
+}
+
+// slowCreates gives the site a new device. It holds its first answers until
+// found is closed, and closes moment when the time for the kill has come.
+func (s *site) slowCreates(k kill) (found, moment chan struct{}) {
+	random := rand.New(rand.NewPCG(k.seed, 0))
+	found, moment = make(chan struct{}), make(chan struct{})
+	creates, fatal, jitter := 0, 11+random.IntN(k.objects-20), time.Duration(random.IntN(40))*time.Millisecond
+	s.device = device.Start(s.t)
+	s.device.NameIDs(k.nameIDs)
+	s.device.Inject(func(r device.Request) device.Fault {
+		if r.Op != "create" {
+			return device.Fault{}
+		}
+		creates++
+		if creates == fatal {
+			time.AfterFunc(jitter, func() { close(moment) })
+		}
+		return device.Fault{Until: found, Delay: time.Duration(50+random.IntN(100)) * time.Millisecond}
+	})
+	return found, moment
+}
+
+func TestAKillLosesNothing(t *testing.T) {
+	t.Parallel()
+	for i, k := range []kill{{victim: theEngine}, {victim: theDaemon}, {victim: theProvider, nameIDs: true}, {victim: theHost, nameIDs: true}} {
+		for _, engine := range []string{"terraform", "tofu"} {
+			t.Run(string(k.victim)+"/"+engine, func(t *testing.T) {
+				s := newSite(t)
+				s.engine, s.unhosted = engine, false
+				lost := s.killMidApply(kill{victim: k.victim, nameIDs: k.nameIDs, seed: uint64(i), objects: 40})
+				equal(t, "figures", fmt.Sprintf("%+v", lost), fmt.Sprintf("%+v", killFigures{inFlight: lost.inFlight}))
+				equal(t, "objects", len(s.members()), 40)
+				keys, _, err := s.consul.KV().Keys("", "", nil)
+				must(t, err)
+				lacks(t, keys, ".answers")
+			})
+		}
+	}
+}
+
+func TestWhatCannotBeFoundAfterAKillIsNamed(t *testing.T) {
+	t.Parallel()
+	for _, v := range []victim{theProvider, theHost} {
+		t.Run(string(v), func(t *testing.T) {
+			s := newSite(t)
+			s.unhosted = false
+			lost := s.killMidApply(kill{victim: v, objects: 40})
+			must(t, holds(lost.left <= 10 && lost.twice+lost.unnamed == 0, "%+v", lost))
+		})
+	}
+}
+
+func TestKeptAnswersReachTheStateThoughTheInputHasChanged(t *testing.T) {
+	t.Parallel()
+	for _, engine := range []string{"terraform", "tofu", "terraform-1.5.7", "terraform-0.13.7"} {
+		t.Run(engine, func(t *testing.T) {
+			s := newSite(t)
+			s.engine, s.unhosted = engine, false
+			s.consul.Add("web", "a", "b", "c")
+			s.configure(pool("web", `checkpoint = "interval"`))
+			reached, open := s.gate("create", "c")
+			p := s.startOnce()
+			reached()
+			sigkill(s.processesOf(p, theEngine))
+			p.Signal(syscall.SIGTERM)
+			s.awaitOutput(p, "stopping")
+			open()
+			p.Wait()
+			made := s.members()
+			equal(t, "the state after the kill", len(s.state("web")), 0)
+
+			s.replaceHost("web", nil)
+			s.consul.Remove("c")
+			s.consul.Add("web", "d")
+			equal(t, "in doubt", s.once(0).InDoubt, nil)
+			equal(t, fmt.Sprint("members, after ", made), s.members(), []string{"a", "b", "d"})
+			equal(t, "creates and deletes", []int{len(s.device.Calls("create")), s.device.Done("delete")}, []int{4, 1})
+		})
+	}
+}
+
+func TestAStateThatCanBeSavedNowhereLosesNothing(t *testing.T) {
+	s := newSite(t)
+	s.unhosted = false
+	proxy := s.proxied()
+	s.configure(pool("web", noRetries))
+	s.consul.Add("web", "a")
+	s.once(0)
+	s.consul.Add("web", "b", "c")
+	proxy.Intercept(refuseStateWrites)
+	s.once(11)
+	proxy.Restore()
+
+	s.replaceHost("web", nil) // which takes errored.tfstate with it
+	s.once(0)
+	equal(t, "objects in the state, and creates", []int{len(s.state("web")), len(s.device.Calls("create"))}, []int{3, 3})
+}
+
+func TestAFrozenDaemonsTerraformMakesNoMoreChanges(t *testing.T) {
+	s := newSite(t)
+	s.unhosted = false
+	s.useObjects(3, true)
+	s.configure(pool("web", `lock { session_ttl = "10s" }`, noRetries))
+	reached, open := s.gate("wait", "r0")
+	p := s.startOnce()
+	reached()
+	engine := s.processesOf(p, theEngine)
+	p.Signal(syscall.SIGSTOP)
+	open()
+	s.awaitGone(engine)
+	equal(t, "members", s.members(), []string{"r0"})
+
+	p.Signal(syscall.SIGCONT)
+	p.Wait()
+	s.configure(pool("web"))
+	s.once(0)
+	equal(t, "creates", len(s.device.Calls("create")), 3)
+}
