@@ -246,6 +246,7 @@ func TestRunsLeaveNothingBehind(t *testing.T) {
 	}
 	runs(2)
 	before := usage()
+	before[3] += 4 // a spare may still be starting some of its goroutines; a leak has one for each run
 	runs(*leakRuns)
 	testenv.Within(t, 20*time.Second, func() error {
 		after := usage()

@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"runtime"
 	"strconv"
-	"strings"
 	"time"
 )
 
@@ -20,6 +19,8 @@ type groupRunner struct {
 	group  *group
 	stdout *os.File
 	exited chan struct{} // closed once the group is dead, and its output is read
+
+	endStderr io.Closer
 }
 
 func (r *groupRunner) Start(context.Context) error {
@@ -68,10 +69,19 @@ func (r *groupRunner) ID() string {
 
 func (r *groupRunner) Name() string                    { return r.cmd.Path }
 func (r *groupRunner) Diagnose(context.Context) string { return "" }
-func (r *groupRunner) Stdout() io.ReadCloser           { return r.stdout }
 
-// Stderr is empty: the host reads it, and spares go-plugin parsing every line.
-func (r *groupRunner) Stderr() io.ReadCloser { return io.NopCloser(strings.NewReader("")) }
+func (r *groupRunner) Stdout() io.ReadCloser {
+	_ = r.endStderr.Close()
+	return r.stdout
+}
+
+// Stderr is empty: the host reads it, and spares go-plugin parsing every line. It ends
+// only once Stdout is asked for, or go-plugin would add to a WaitGroup that has run out.
+func (r *groupRunner) Stderr() io.ReadCloser {
+	empty, end := io.Pipe()
+	r.endStderr = end
+	return empty
+}
 
 func (r *groupRunner) PluginToHost(network, address string) (string, string, error) {
 	return network, address, nil
