@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -28,6 +29,7 @@ func (c *Config) decodeTasks(top *block) {
 		t := c.decodeTask(b, legacy)
 		t.BlockDigest = blockDigest
 		c.checkProviders(b, t)
+		c.noteTaskSecrets(b)
 		if first, taken := names[t.Name]; taken && t.Name != "" {
 			b.errorf(b.where("name"), "there is already a task %q, at %s", t.Name, first)
 		} else if other, taken := folders[t.WorkingDir]; taken && t.Name != "" {
@@ -36,6 +38,30 @@ func (c *Config) decodeTasks(top *block) {
 		names[t.Name], folders[t.WorkingDir] = strings.TrimSuffix(place(b.at), ": "), t.Name
 		c.Tasks = append(c.Tasks, t)
 	})
+	c.checkFolders(top)
+}
+
+// checkFolders keeps one task from working in another's module.
+func (c *Config) checkFolders(top *block) {
+	modules := map[string]string{}
+	for _, t := range c.Tasks {
+		if module := t.LocalModule(); module != "" {
+			modules[realPath(module)] = t.Name
+		}
+	}
+	for _, t := range c.Tasks {
+		if other, taken := modules[realPath(t.WorkingDir)]; taken && other != t.Name {
+			top.errorf(top.where("task"), "the folder of task %q is %s, and the files that Lockstep writes there would replace the module of task %q", t.Name, t.WorkingDir, other)
+		}
+	}
+}
+
+// realPath follows the links in a path, if it exists.
+func realPath(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	return path
 }
 
 func (c *Config) decodeTask(b *block, legacy map[string]NamedService) Task {
@@ -61,6 +87,9 @@ func (c *Config) decodeTask(b *block, legacy map[string]NamedService) Task {
 			b.errorf(b.at, "after_apply needs command: a list of the program and its arguments")
 		}
 	})
+	if module := t.LocalModule(); module != "" && realPath(module) == realPath(t.WorkingDir) {
+		b.errorf(b.where("module"), "the task's folder is %s, and the files that Lockstep writes there would replace its module's; set another working_dir", t.WorkingDir)
+	}
 	t.decodeAdopt(b)
 	t.decodeSources(b, legacy)
 	c.decodeVariables(b, &t)

@@ -208,6 +208,7 @@ func TestErrorsNameThePlaceAndTheCause(t *testing.T) {
 		taskWith(`adopt "a" { id = "name" }`):                     "made from the resource's attributes",
 		taskWith(`adopt "a" { id = "${name + }" }`):               "not a valid template",
 		taskWith(`adopt "a" { id = "${upper(name)}" }`):           "can't call a function",
+		`task { name = "t", module = "./t", working_dir = "t", condition "schedule" { cron = "* * * * *" } }`: "would replace its module's",
 		taskWith("") + taskWith(""):                               `already a task "t"`,
 		taskWith(`providers = ["aws.east"]`):                      `no terraform_provider "aws.east"`,
 		taskWith(`refresh = "drift"`):                             "needs a drift interval",

@@ -24,6 +24,19 @@ func (c *Config) noteSecrets(n *node) {
 	})
 }
 
+// noteTaskSecrets takes for secret what a task's command and variables get from env() or file().
+func (c *Config) noteTaskSecrets(task *block) {
+	for _, f := range task.fields {
+		if sameName(f.name, "after_apply") || sameName(f.name, "variables") {
+			f.value.walk("", func(_ string, scalar *node) {
+				if scalar.call != "" {
+					c.secrets = append(c.secrets, scalar.text)
+				}
+			})
+		}
+	}
+}
+
 // urlSecrets finds the credentials in a URL or a module's source.
 func urlSecrets(text string) (secrets []string) {
 	if _, rest, hasGetter := strings.Cut(text, "::"); hasGetter && strings.Contains(rest, "://") {

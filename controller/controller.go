@@ -118,6 +118,7 @@ func (c *Controller) Run(ctx context.Context) {
 	}
 	c.mu.Unlock()
 
+	running.Go(func() { c.definitions.sweepAbsent(ctx) })
 	if c.owners.shared() {
 		running.Go(func() { c.definitions.follow(ctx) })
 		running.Go(func() { c.definitions.settleWhenAgreed(ctx) })
@@ -187,7 +188,7 @@ func errBeingDeleted(name string) error { return machine.Refuse("task %q is bein
 // gone. With buffered set, a task that is new or changed waits out its buffer period.
 func (c *Controller) define(name string, d *taskset.Definition, buffered bool) {
 	if d != nil {
-		c.o.Redactor.Add(d.Task.Secrets()...)
+		c.maskSecrets(d.Task)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -204,6 +205,11 @@ func (c *Controller) define(name string, d *taskset.Definition, buffered bool) {
 	if c.start != nil {
 		c.start(w)
 	}
+}
+
+func (c *Controller) maskSecrets(task config.Task) {
+	c.o.Redactor.Add(task.Secrets()...)
+	c.o.Redactor.Add(config.Task{Variables: driver.SensitiveVariables(c.o.Config, task)}.VariableStrings()...)
 }
 
 // retire removes a worker whose task is gone, unless the task has come back.

@@ -87,15 +87,16 @@ func (d *definitions) edit(ctx context.Context, name string, work func(*state.St
 	})
 }
 
-// deletedForGood reports whether a task that has no definition here is gone.
-// One that has left only this member's files moves to a member that still has it.
-func (d *definitions) deletedForGood(name string, was Origin) bool {
-	if was == FromAPI || !d.owners.inAnotherConfig(name) {
-		return true
-	}
+// deletion reports whether a task that has no definition here is gone, and if so,
+// whether it has only left the files. One that has left only this member's files
+// moves to a member that still has it.
+func (d *definitions) deletion(name string, was Origin) (gone, fromFiles bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.set.Override(name).Deleted
+	if was == FromAPI || d.set.Override(name).Deleted {
+		return true, false
+	}
+	return !d.owners.inAnotherConfig(name), true
 }
 
 // follow takes up what other members' APIs do, until ctx ends.
@@ -211,6 +212,9 @@ func (d *definitions) settle(ctx context.Context, store *state.Store) error {
 	lapsed, shared := d.set.Unsettled()
 	for _, name := range lapsed {
 		d.log.Info("the task's block in the files has changed, and replaces what was set through the API", "task", name)
+		if enabled, now := d.set.Override(name).Enabled, d.set.Definition(name); enabled != nil && !*enabled && now != nil && now.Task.Enabled {
+			d.log.Warn("the task had been disabled through the API, and is enabled again", "task", name)
+		}
 		if err := store.DropOverride(ctx, name); err != nil {
 			return err
 		}

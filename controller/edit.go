@@ -15,6 +15,7 @@ func (c *Controller) Decode(body json.RawMessage) (config.Task, error) {
 	if err != nil {
 		return task, machine.Refuse("%v", err)
 	}
+	c.maskSecrets(task)
 	return task, nil
 }
 

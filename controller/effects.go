@@ -46,21 +46,37 @@ func (t *tenure) show(view machine.View) {
 func (t *tenure) store(effect machine.Effect) (err error) {
 	switch e := effect.(type) {
 	case machine.Save:
-		if e.Run == nil {
-			err = t.claim.store.SaveMemory(t.saving, t.mailbox.name, e.Memory)
-		} else {
-			err = t.claim.store.SaveRun(t.saving, *e.Run, t.finalOutput(*e.Run), e.Memory)
-		}
-		if err != nil {
+		if err = t.save(e); err != nil {
 			t.log.Error("the task's records could not be saved", "error", err)
 		}
 	case machine.Forget:
-		t.log.Info("the task is deleted")
-		if err = t.claim.store.Forget(t.saving, t.mailbox.name); err != nil {
+		if err = t.forget(e); err != nil {
 			t.log.Warn("the task's history could not be removed", "error", err)
 		}
 	}
 	return err
+}
+
+func (t *tenure) save(e machine.Save) (err error) {
+	store, name := t.claim.store, t.mailbox.name
+	if whole := e.Memory.Applied.Whole; whole != t.saved {
+		if err = store.SaveApplied(t.saving, name, e.Memory); err == nil {
+			t.saved = whole
+		}
+	}
+	if e.Run == nil {
+		return errors.Join(err, store.SaveMemory(t.saving, name, e.Memory))
+	}
+	return errors.Join(err, store.SaveRun(t.saving, *e.Run, t.finalOutput(*e.Run), e.Memory))
+}
+
+func (t *tenure) forget(e machine.Forget) error {
+	if e.Later {
+		t.log.Info("the task has left the files; its hold and history are kept in case it comes back", "for", keptAbsent)
+		return t.claim.store.SaveAbsence(t.saving, state.Absence{Task: t.mailbox.name, Since: time.Now()})
+	}
+	t.log.Info("the task is deleted")
+	return t.claim.store.Forget(t.saving, t.mailbox.name)
 }
 
 // finalOutput is what is kept of a run's output, ending with its failure.
@@ -140,7 +156,7 @@ func (t *tenure) start(work machine.Job) {
 	c := t.controller
 	j := &job{
 		Job: work, ports: &c.ports, log: t.log, redactor: c.o.Redactor,
-		claim: t.claim, watches: t.watches, newData: t.newData, turn: &t.turn, slot: &t.slot, output: t.output,
+		claim: t.claim, shared: c.owners.shared(), watches: t.watches, newData: t.newData, turn: &t.turn, slot: &t.slot, output: t.output,
 		tell: t.tell, deleteTask: c.Delete,
 	}
 	release := t.makeInterruptible(j)

@@ -38,6 +38,7 @@ type job struct {
 	interrupt, hurry, abort context.Context
 
 	claim      claim
+	shared     bool // other members may have run the task
 	watches    subscription
 	newData    <-chan struct{}
 	turn       *turn
@@ -47,12 +48,17 @@ type job struct {
 	deleteTask func(ctx context.Context, name string) error
 
 	reading reading // the newest that can be trusted
-	result  machine.Finished
+	// unvouched is the Baseline as it was before an approval replaced it, if one has.
+	unvouched *snapshot.Summary
+	result    machine.Finished
 }
 
 func (j *job) run(ctx context.Context) machine.Finished {
 	j.result.Err = j.redactor.Error(failure.From(j.work(ctx), failure.HostError))
 	j.result.Baseline = j.Baseline
+	if j.unvouched != nil && !j.result.Outcome.Started { // the approval may yet be withdrawn
+		j.result.Baseline = *j.unvouched
+	}
 	if j.result.Err != nil || !j.HasSequel {
 		j.makeWay()
 	}
@@ -119,16 +125,27 @@ func (j *job) applyUnderLock(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	var outcome driver.Outcome
 	j.watchProgress(func(output io.Writer) {
-		var outcome driver.Outcome
 		request.Output = output
 		outcome, err = locked.Apply(j.interrupt, request)
-		j.addOutcome(outcome)
 	})
+	j.addOutcome(outcome)
+	j.shareMark(request.Known, outcome.Mark)
 	if err == nil && request.Destroy && !j.HasSequel {
 		return j.remove(j.interrupt, locked)
 	}
 	return err
+}
+
+// shareMark tells the other members how far the state has got.
+func (j *job) shareMark(was, is *state.Mark) {
+	if !j.shared || is == nil || was != nil && *was == *is {
+		return
+	}
+	if err := j.claim.store.SaveMark(j.abort, j.Definition.Task.Name, *is); err != nil {
+		j.log.Warn("the other members could not be told of the new state", "error", err)
+	}
 }
 
 // lock takes a turn, a slot and the state's lock. It holds neither of the first
@@ -239,9 +256,8 @@ func (j *job) awaitAnswer(ctx context.Context) (reading, error) {
 func (j *job) verify(ctx context.Context, reading reading) error {
 	digests := digestsOf(reading)
 	if by, accepted := j.Accepts(digests.All); accepted {
-		j.result.ApprovedBy = by
-		summary := reading.Summary()
-		j.Baseline.Sources, j.Baseline.Indexes, j.Baseline.Rewind = summary.Sources, summary.Indexes, nil
+		j.result.ApprovedBy, j.unvouched = by, cmp.Or(j.unvouched, new(j.Baseline))
+		j.Baseline.Accept(reading.Summary())
 	}
 	if j.Reread {
 		reading.Refresh(ctx)
@@ -271,7 +287,8 @@ func (j *job) prepare(ctx context.Context) (driver.Request, error) {
 	request.InputDigest, request.ExpectedChanges = digest, expected
 	request.Destroy, request.SkipRefresh, request.Parallelism = j.Kind == machine.Destroy, j.SkipsRefresh(time.Now(), digest), j.Parallelism
 	request.State, request.ReplaceTainted = recovery.State, recovery.ReplaceTainted
-	request.Review = j.reviewer()
+	request.Conflict, request.Taints = recovery.Conflict, recovery.Taints
+	request.Review, request.Approved = j.reviewer(), j.TakesOver
 	request.Applying = func() { _ = j.tell(machine.Changing{}) }
 
 	_ = j.tell(machine.Prepared{Digest: digest, Deltas: deltas, SkipRefresh: request.SkipRefresh})
@@ -286,10 +303,14 @@ func (j *job) prepare(ctx context.Context) (driver.Request, error) {
 // request has what every plan and apply needs.
 func (j *job) request(ctx context.Context, data snapshot.Snapshot) (driver.Request, error) {
 	providers, err := j.ports.resolve(ctx, j.Definition.Providers)
-	return driver.Request{
+	request := driver.Request{
 		Input:  driver.Input{Task: j.Definition.Task, Providers: providers, Snapshot: data},
 		Output: j.output, Recovered: j.recovered,
-	}, err
+	}
+	if j.shared && err == nil {
+		request.Known, err = j.claim.store.Mark(ctx, j.Definition.Task.Name)
+	}
+	return request, err
 }
 
 // reviewer returns the judge of the job's plan, or nil if it needs none.
@@ -323,7 +344,8 @@ func (j *job) addOutcome(out driver.Outcome) {
 	j.result.Outcome = machine.Outcome{
 		Counts: out.Counts, Changes: out.Changes, Checkpoint: out.Checkpoint, Plan: out.Plan, Started: out.Started, FlakyReads: out.FlakyReads,
 		Adopted: slices.Concat(earlier.Adopted, out.Adopted), InDoubt: slices.Concat(earlier.InDoubt, out.InDoubt), Engine: earlier.Engine + out.Engine,
-		Settled: slices.Concat(earlier.Settled, out.Settled), Timing: earlier.Timing.Plus(out.Timing), ProviderUse: out.ProviderUse, Parallelism: out.Parallelism,
+		ConflictSettled: earlier.ConflictSettled || out.ConflictSettled,
+		Settled:         slices.Concat(earlier.Settled, out.Settled), Timing: earlier.Timing.Plus(out.Timing), ProviderUse: out.ProviderUse, Parallelism: out.Parallelism,
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/limit"
@@ -59,7 +60,13 @@ func (p Previewer) plan(ctx context.Context, cfg *config.Config, task config.Tas
 	if in.Providers, err = p.Secrets.Resolve(ctx, cfg.ProvidersOf(task)); err != nil {
 		return nil, err
 	}
-	return p.Driver.Preview(ctx, in, destroy)
+	plan, err := p.Driver.Preview(ctx, in, destroy)
+	if err == nil && !destroy {
+		var population machine.Population
+		population.Instances, population.Watched = data.Instances()
+		plan.WouldHold = machine.CheckGuard(task.Guard, plan, population)
+	}
+	return plan, err
 }
 
 // Preview plans a task, which need not exist, within provider_limit and max_parallel_tasks.
@@ -75,7 +82,7 @@ func (c *Controller) Preview(ctx context.Context, task config.Task, destroy bool
 		return nil, err
 	}
 	defer slot.free()
-	c.o.Redactor.Add(task.Secrets()...)
+	c.maskSecrets(task)
 	if existing, err := c.Task(task.Name); err == nil {
 		task.WorkingDir = existing.Task.WorkingDir
 	}

@@ -34,6 +34,7 @@ func (t Ticket) Wait(ctx context.Context) (state.Run, error) {
 // Decision is an operator's answer to a hold.
 type Decision struct {
 	By    string
+	Hold  string       // if set, it must be the hold's ID
 	Plan  string       // if set, it must be the held plan's ID
 	State state.Choice // for a state_conflict
 }
@@ -57,13 +58,13 @@ func (c *Controller) Destroy(name, by, plan string) (Ticket, error) {
 
 // Approve lets a held task go ahead with just what it is held for.
 func (c *Controller) Approve(name string, d Decision) (Ticket, error) {
-	return c.ask(name, machine.Request{Kind: machine.AskApprove, By: d.By, Plan: d.Plan, State: d.State})
+	return c.ask(name, machine.Request{Kind: machine.AskApprove, By: d.By, Hold: d.Hold, Plan: d.Plan, State: d.State})
 }
 
 // Reject records that a held plan is not to be applied. The task stays held
-// until newer data gives another plan.
+// until newer data gives another plan. It also withdraws an approval that has not been used.
 func (c *Controller) Reject(name string, d Decision) (Ticket, error) {
-	return c.ask(name, machine.Request{Kind: machine.AskReject, By: d.By, Plan: d.Plan})
+	return c.ask(name, machine.Request{Kind: machine.AskReject, By: d.By, Hold: d.Hold, Plan: d.Plan})
 }
 
 // Cancel interrupts a task's run. Its ticket does not wait for that run's end.

@@ -146,6 +146,9 @@ func (s *script) do(command, rest string) {
 	switch command {
 	case "task":
 		s.configure(rest)
+	case "no-task":
+		s.cfg = new(*s.cfg)
+		s.cfg.Tasks = nil
 	case "start":
 		ctx := s.build()
 		s.running.Go(func() { s.controller.Run(ctx) })
@@ -363,6 +366,9 @@ func (s *script) describeStatus(status Status) string {
 		if hold.RejectedBy != "" {
 			parts = append(parts, "rejected")
 		}
+	}
+	if status.Approval != nil && status.Phase == Waiting {
+		parts = append(parts, "approved")
 	}
 	if status.Drift != nil {
 		parts = append(parts, "drift "+status.Drift.ID)

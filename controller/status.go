@@ -25,7 +25,8 @@ type Status struct {
 	Recent      []state.Run    // finished runs, newest first; past JudgedRuns, only their IDs and results
 	Error       *failure.Error // why the task is failing or held
 	Hold        *state.Hold
-	Drift       *state.Plan // found and not repaired
+	Approval    *state.Approval // given, and not used yet
+	Drift       *state.Plan     // found and not repaired
 	NextRetry   time.Time
 	LastSuccess time.Time
 	OutOfStep   time.Time // since when the infrastructure may differ from Consul; zero if it does not
@@ -80,6 +81,7 @@ func statusOf(d *taskset.Definition, v machine.View) Status {
 
 func (s *Status) showRecords(v machine.View) {
 	s.Recent, s.Error, s.Hold, s.Drift, s.LastSuccess, s.OutOfStep = v.Recent, v.Error, v.Hold, v.Drift, v.LastSuccess, v.OutOfStep
+	s.Approval = v.Approval
 }
 
 func phaseOf(v machine.View) (phase Phase, detail string) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/watch"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -30,6 +31,7 @@ type tenure struct {
 
 	definition *machine.Definition // the last that the machine has heard of
 	saving     context.Context     // for writes to the store, which a stop does not call off
+	saved      *snapshot.Whole     // what the store has of the last applied input
 	watches    subscription        // nil while the machine wants none
 	newData    chan struct{}       // wakes a job that waits for Consul
 
@@ -108,6 +110,7 @@ func (t *tenure) takeOver() *failure.Error {
 
 	t.hearDefinition(t.mailbox.latest())
 	if err == nil {
+		t.saved = owned.Memory.Applied.Whole
 		t.mailbox.openUntil(ctx.Done())
 		t.step(owned)
 	} else {
@@ -167,10 +170,11 @@ func (t *tenure) handOver() {
 	defined, letters := t.mailbox.take()
 	t.hearDefinition(defined)
 	t.hear(letters)
-	t.step(machine.HandOver{
-		Deleted: defined.Definition == nil && t.controller.definitions.deletedForGood(t.mailbox.name, t.mailbox.status().Origin),
-		Answer:  t.controller.owners.elsewhere(),
-	})
+	handOver := machine.HandOver{Answer: t.controller.owners.elsewhere()}
+	if defined.Definition == nil {
+		handOver.Deleted, handOver.FromFiles = t.controller.definitions.deletion(t.mailbox.name, t.mailbox.status().Origin)
+	}
+	t.step(handOver)
 }
 
 // close waits for a job only after a panic: otherwise there is none by now.

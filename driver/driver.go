@@ -71,6 +71,7 @@ type Driver struct {
 	configFlags []string
 	providers   *providers
 	stopping    context.Context
+	presence    *presence
 
 	closing     sync.WaitGroup // sessions
 	localLedger sync.Once      // the warning that ledgers are kept on disk
@@ -81,7 +82,7 @@ type Driver struct {
 func New(ctx context.Context, o Options) (*Driver, error) {
 	d := &Driver{cfg: o.Config, redactor: o.Redactor, log: o.Log, configFlags: o.ConfigFlags, stopping: cmp.Or(o.Stopping, context.Background())}
 	d.own = lease.Scope{Client: o.Consul, Namespace: o.Config.Consul.KVNamespace}
-	d.states = d.own
+	d.states, d.presence = d.own, &presence{scope: d.own}
 
 	var err error
 	d.engine, err = engine.Find(ctx, engine.Options{Settings: o.Config.Driver, Dir: workdir.SharedDir(o.Config), Log: o.Log, Redactor: o.Redactor})
@@ -106,6 +107,12 @@ func (d *Driver) Engine() Engine { return Engine(d.engine.Binary) }
 
 // Checkpoints returns the finest mode that the engine has: resource, interval or end.
 func (d *Driver) Checkpoints(ctx context.Context) string { return d.engine.Checkpoints(ctx) }
+
+// SensitiveVariables returns those of a task's variables that its module marks as
+// sensitive. A module that is downloaded says so only once it has been.
+func SensitiveVariables(cfg *config.Config, task config.Task) map[string]string {
+	return workdir.Of(cfg, task, engine.Binary{}).Sensitive().Variables
+}
 
 // States is where the state locks are.
 func (d *Driver) States() lease.Scope { return d.states }

@@ -102,7 +102,7 @@ func (d *Driver) newRun(task config.Task, dir workdir.Dir, lock *taskLock, id st
 		task: task, subject: subject, backendType: settings.Type, redactor: d.redactor,
 		lock: lock, dir: dir, terraform: tf, backend: b, ledger: ledger, output: out,
 		state:   &trackedState{subject: subject, backend: b, dir: dir, terraform: tf, ledger: ledger, output: out},
-		planner: planner{terraform: tf, redactor: d.redactor}, shelf: d.shelf(task, lock),
+		planner: planner{terraform: tf, redactor: d.redactor}, shelf: d.shelf(task, lock), presence: d.presence,
 		calls: &calls{lock: lock, stopping: d.stopping, unread: map[string]time.Time{}},
 	}
 }
@@ -135,6 +135,7 @@ func (l *Locked) Apply(ctx context.Context, r Request) (Outcome, error) {
 	err := l.whileLocked(ctx, r.Output, func(ctx context.Context) error {
 		return l.run.whenReady(ctx, r, &out, func() error { return l.run.apply(ctx, r, &out) })
 	})
+	out.Mark = l.run.state.seen
 	out.Engine, out.ProviderUse, out.Timing.ProviderCalls = l.run.terraform.Spent(), l.run.hosting.use, l.run.hosting.busy
 	return out, err
 }

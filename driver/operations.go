@@ -47,15 +47,32 @@ func (r *run) exec(ctx context.Context, c Command) (code int, err error) {
 	if err := r.initForExec(ctx, c); err != nil && (command != "init" || !r.dir.Rendered()) {
 		return 0, err
 	}
+	setsUp := command == "init" || command == "workspace"
+	if !setsUp {
+		r.state.keepAsItIs(ctx)
+	}
 	code, err = r.terraform.Interactive(ctx, c.Args, c.Stdin, c.Stdout, c.Stderr)
 	r.dir.SecureErrored()
-	if command == "init" || command == "workspace" {
+	if setsUp {
 		_ = r.dir.ForgetInit() // it may have undone Lockstep's own
+	} else {
+		r.noteResult(context.WithoutCancel(ctx), unread == nil)
 	}
 	if command == "init" && code == 0 && err == nil && unread == nil {
 		err = r.noteVersions(ctx) // or the next run on another host would undo an upgrade
 	}
 	return code, err
+}
+
+// noteResult keeps the state that a person's command has left.
+func (r *run) noteResult(ctx context.Context, hasLedger bool) {
+	r.state.keepAsItIs(ctx)
+	if !hasLedger {
+		return
+	}
+	if err := r.state.follow(ctx); err != nil {
+		r.output.log.Warn("the private copy of the state could not be brought up to date", "error", err)
+	}
 }
 
 func (r *run) initForExec(ctx context.Context, c Command) (err error) {

@@ -79,6 +79,7 @@ func planAgainst(ctx context.Context, current statefile.State, scratch workdir.D
 	if _, err := scratch.Prepare(ctx, planner.terraform, local, in); err != nil {
 		return nil, err
 	}
+	planner.redactor.Add(scratch.Sensitive().VariableStrings()...)
 	if current.Exists() {
 		if err := files.Write(local.File, current.Raw); err != nil {
 			return nil, err

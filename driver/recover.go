@@ -23,7 +23,9 @@ func (r *run) recover(ctx context.Context, req Request, out *Outcome) error {
 			return err
 		}
 	}
-	if err := r.state.settle(ctx, req.State); err != nil {
+	chosen, err := r.state.settle(ctx)
+	out.ConflictSettled = out.ConflictSettled || chosen
+	if err != nil {
 		return err
 	}
 	out.Settled = append(out.Settled, recovery.Imported(r.subject, r.ledger.Orphans, r.state.current)...)

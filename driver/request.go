@@ -34,6 +34,12 @@ type Request struct {
 	// An operator's answers to state_conflict and resource_tainted.
 	State          state.Choice
 	ReplaceTainted bool
+	// Conflict and Taints, if set, are the Subjects of the only holds that those answer.
+	Conflict, Taints string
+	// Approved, if set, reports whether an operator has agreed to a plan that state_shared held.
+	Approved func(*state.Plan) bool
+	// Known is what a cluster last saw of the state. It may be nil.
+	Known *state.Mark
 
 	// Recovered stores the record of a run that died. Applying is told when
 	// Terraform is about to change things. Both must be set.
@@ -59,8 +65,11 @@ type Outcome struct {
 	ProviderUse []state.ProviderUse
 	Parallelism int // that Terraform was given; 0 for its default
 
-	Started    bool // Terraform got as far as changing resources
-	FlakyReads bool // it did not, because some reads failed while others worked
+	Mark *state.Mark // of the state that it has left; nil if that was not read, or is lost
+
+	ConflictSettled bool // by the request's State
+	Started         bool // Terraform got as far as changing resources
+	FlakyReads      bool // it did not, because some reads failed while others worked
 }
 
 // Command is a person's own Terraform command.

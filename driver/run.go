@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/internal/redact"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // run is what happens under a task's lock. These are its steps:
@@ -35,6 +36,7 @@ type run struct {
 	ledger    *ledger
 	planner   planner
 	calls     *calls
+	presence  *presence
 	shelf     *answers.Shelf // nil unless the state is in Consul
 	hosting   *hosting       // nil for a person's command
 	output    *output
@@ -80,7 +82,7 @@ func (r *run) open(ctx context.Context, req Request, out *Outcome) (skippedInit 
 	// Init would make a missing state and hide that it was lost, so the state is
 	// read first wherever that can be done.
 	if r.backend.Direct() {
-		if err := r.state.load(ctx, req.State); err != nil {
+		if err := r.state.load(ctx, req); err != nil {
 			return false, err
 		}
 	}
@@ -88,7 +90,7 @@ func (r *run) open(ctx context.Context, req Request, out *Outcome) (skippedInit 
 	skippedInit, err = r.prepare(ctx, workdir.Input(req.Input))
 	stopTiming()
 	if err == nil && !r.backend.Direct() {
-		err = r.state.load(ctx, req.State)
+		err = r.state.load(ctx, req)
 	}
 	return skippedInit, err
 }
@@ -100,6 +102,9 @@ func (r *run) prepare(ctx context.Context, in workdir.Input) (skippedInit bool, 
 	}
 	if skippedInit, err = r.dir.Prepare(ctx, r.terraform, r.backend, in); err != nil {
 		return false, err
+	}
+	if !skippedInit {
+		r.redactor.Add(r.dir.Sensitive().VariableStrings()...) // the module may have changed
 	}
 	return skippedInit, r.noteVersions(ctx)
 }
@@ -118,6 +123,10 @@ func (r *run) apply(ctx context.Context, req Request, out *Outcome) (err error) 
 	if err != nil {
 		return err
 	}
+	rival, err := r.rival(ctx)
+	if err != nil {
+		return err
+	}
 	stopTiming := timeIn(&out.Timing.Init)
 	err = r.hosting.start(ctx)
 	stopTiming()
@@ -132,8 +141,8 @@ func (r *run) apply(ctx context.Context, req Request, out *Outcome) (err error) 
 	defer r.dir.RemovePlans()
 
 	plan := &savedPlan{options: req.planOptions()} // with no file, the apply makes its own
-	if len(adoptable) > 0 || req.Review != nil || req.Destroy || r.seeker().Seeks() {
-		if plan, err = r.reviewedPlan(ctx, req, adoptable, out); err != nil {
+	if len(adoptable) > 0 || req.Review != nil || req.Destroy || r.seeker().Seeks() || rival != nil {
+		if plan, err = r.reviewedPlan(ctx, req, adoptable, rival, out); err != nil {
 			return err
 		}
 		// Planning may have taken long, and this confirms the lock again.
@@ -166,12 +175,12 @@ func (r *run) judgeTaints(req Request) (adoptable []string, err error) {
 	if req.Destroy {
 		return nil, nil
 	}
-	if req.ReplaceTainted {
+	policy := recovery.TaintPolicy{OnTainted: r.task.OnTainted, RetryMax: r.task.Retry.Max, InputDigest: req.InputDigest}
+	verdict := recovery.JudgeTaints(r.subject, policy, r.ledger.Taints, r.state.current, time.Now())
+	if req.ReplaceTainted && (verdict.Hold == nil || req.Taints == "" || req.Taints == verdict.Hold.Subject) {
 		r.ledger.Taints = nil
 		return nil, nil
 	}
-	policy := recovery.TaintPolicy{OnTainted: r.task.OnTainted, RetryMax: r.task.Retry.Max, InputDigest: req.InputDigest}
-	verdict := recovery.JudgeTaints(r.subject, policy, r.ledger.Taints, r.state.current, time.Now())
 	if verdict.Hold != nil {
 		return nil, verdict.Hold
 	}
@@ -182,7 +191,7 @@ func (r *run) judgeTaints(req Request) (adoptable []string, err error) {
 }
 
 // reviewedPlan saves a plan, and returns it if it may be applied.
-func (r *run) reviewedPlan(ctx context.Context, req Request, adoptable []string, out *Outcome) (plan *savedPlan, err error) {
+func (r *run) reviewedPlan(ctx context.Context, req Request, adoptable []string, rival *state.Owner, out *Outcome) (plan *savedPlan, err error) {
 	defer timeIn(&out.Timing.Plan)()
 	if len(adoptable) > 0 {
 		a := adoption{planner: r.planner, state: r.state, ledger: r.ledger, output: r.output, retryMax: r.task.Retry.Max}
@@ -193,10 +202,13 @@ func (r *run) reviewedPlan(ctx context.Context, req Request, adoptable []string,
 	if err == nil && r.seeker().Seeks() {
 		plan, err = r.importer(r.seeker()).extend(ctx, plan)
 	}
-	if err != nil || req.Review == nil {
-		return plan, err
+	if err != nil {
+		return nil, err
 	}
-	refusal := req.Review(&plan.Plan)
+	refusal := r.spareRival(rival, &plan.Plan, req)
+	if refusal == nil && req.Review != nil {
+		refusal = req.Review(&plan.Plan)
+	}
 	if refusal == nil {
 		return plan, nil
 	}

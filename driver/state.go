@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"errors"
 	"os"
 
 	"github.com/hashicorp/go-hclog"
@@ -28,25 +29,63 @@ type trackedState struct {
 	output    *output
 
 	current statefile.State
-	copied  *state.Mark // of the private copy; nil if there is none
+	damage  *backend.DamagedError // why there is none, if the backend has something else
+	copied  *state.Mark           // of the private copy; nil if there is none
+	known   *state.Mark           // by a cluster
+	seen    *state.Mark           // of the latest state that this run has gone on from, or written
+
+	conflict string       // the Subject of any conflict, as the run found it
+	choice   state.Choice // the operator's, if it answers that
 }
 
 func (s *trackedState) facts() recovery.States {
-	return recovery.States{Backend: s.current, Mark: s.ledger.Mark, Copy: s.copied, CopyPath: s.dir.CopyFile()}
+	facts := recovery.States{Backend: s.current, Known: s.known, Mark: s.ledger.Mark, Copy: s.copied, CopyPath: s.dir.CopyFile()}
+	if s.damage != nil {
+		facts.Damage = s.damage.Error()
+	}
+	return facts
+}
+
+// read takes what is no state for a fact, and not for an error.
+func (s *trackedState) read(ctx context.Context) (err error) {
+	s.current, err = s.backend.Read(ctx)
+	s.damage, _ = errors.AsType[*backend.DamagedError](err)
+	if s.damage != nil {
+		return nil //nolint:nilerr // damage has it
+	}
+	return err
 }
 
 // load reads the state. It refuses to go on if that is lost, unless an operator's
 // choice or an errored.tfstate may yet settle the matter.
-func (s *trackedState) load(ctx context.Context, choice state.Choice) (err error) {
-	if s.current, err = s.backend.Read(ctx); err != nil {
+func (s *trackedState) load(ctx context.Context, req Request) (err error) {
+	if err := s.read(ctx); err != nil {
 		return err
 	}
 	s.copied = nil
 	if saved := workdir.ReadState(s.dir.CopyFile()); saved.Exists() {
 		s.copied = recovery.MarkOf(saved)
 	}
-	if lost := recovery.LostState(s.subject, s.facts()); lost != nil && choice == "" && !s.dir.SecureErrored() {
-		return lost
+	if s.conflict == "" { // or else this run has read it before, and may have settled it
+		s.known = req.Known
+		if mark := s.ledger.Mark; s.known != nil && mark != nil && mark.Replaces == s.known.Lineage {
+			s.known = nil // the cluster has not heard of a rollback
+		}
+		errored, _ := os.ReadFile(s.dir.ErroredFile())
+		s.conflict = s.facts().Subject(errored)
+		if req.Conflict == "" || req.Conflict == s.conflict {
+			s.choice = req.State
+		}
+	}
+
+	hasErrored := s.dir.SecureErrored()
+	verdict := recovery.SettleLost(s.subject, s.facts(), s.choice)
+	canPush := hasErrored && (s.damage == nil || workdir.ReadState(s.dir.ErroredFile()).Exists())
+	if verdict.Conflict != nil && !canPush {
+		return s.held(verdict.Conflict)
+	}
+	if err := s.clearDamage(ctx); err != nil {
+		return err
 	}
 	if s.current.Exists() || !s.backend.Direct() { // init has made any other's workspace
 		return nil
@@ -58,27 +97,56 @@ func (s *trackedState) load(ctx context.Context, choice state.Choice) (err error
 	return err
 }
 
-// settle makes the backend's state the one to go on from, or returns state_conflict.
-func (s *trackedState) settle(ctx context.Context, choice state.Choice) (err error) {
+func (s *trackedState) held(conflict *failure.Error) error {
+	conflict.Subject = s.conflict
+	return conflict
+}
+
+// clearDamage moves what is no state into the archive. Terraform would not write over it.
+func (s *trackedState) clearDamage(ctx context.Context) error {
+	if s.damage == nil {
+		return nil
+	}
+	archived := s.dir.ArchiveFile(workdir.Replaced)
+	s.output.note(hclog.Warn, "keeping what the backend held as %s", archived)
+	if err := files.WriteSynced(archived, s.damage.Stored); err != nil {
+		return err
+	}
+	s.damage = nil
+	return s.backend.Discard(ctx)
+}
+
+// settle makes the backend's state the one to go on from, or returns
+// state_conflict. It reports whether that took the operator's choice.
+func (s *trackedState) settle(ctx context.Context) (chosen bool, err error) {
+	choice := s.choice
 	if s.dir.SecureErrored() {
-		err = s.settleErrored(ctx, choice)
-	} else {
-		err = s.carryOut(ctx, recovery.SettleLost(s.subject, s.facts(), choice), s.dir.CopyFile(), workdir.Lost)
+		if err := s.settleErrored(ctx, choice); err != nil {
+			return false, err
+		}
 	}
-	if err != nil {
-		return err
+	if err := s.carryOut(ctx, recovery.SettleLost(s.subject, s.facts(), choice), s.dir.CopyFile(), workdir.Lost); err != nil {
+		return false, err
 	}
+	s.choice = ""
 	if err := s.remember(ctx); err != nil || choice == "" {
-		return err
+		return false, err
 	}
-	return s.ledger.save(ctx) // or the old mark would raise the same question again
+	s.ledger.Stale = true
+	return true, s.ledger.save(ctx) // or the old mark would raise the same question again
 }
 
 func (s *trackedState) settleErrored(ctx context.Context, choice state.Choice) error {
 	path := s.dir.ErroredFile()
 	errored := recovery.Errored{Path: path, Final: workdir.ReadState(path), Base: workdir.ReadState(s.dir.CopyFile())}
-	if err := s.carryOut(ctx, recovery.SettleErrored(s.subject, s.facts(), errored, choice), path, workdir.Errored); err != nil {
+	verdict := recovery.SettleErrored(s.subject, s.facts(), errored, choice)
+	if err := s.carryOut(ctx, verdict, path, workdir.Errored); err != nil {
 		return err
+	}
+	if verdict.Push { // it is the newest, whatever serial the backend has given it
+		if err := s.remember(ctx); err != nil {
+			return err
+		}
 	}
 	return s.dir.PruneArchive()
 }
@@ -86,7 +154,7 @@ func (s *trackedState) settleErrored(ctx context.Context, choice state.Choice) e
 // carryOut acts on the verdict about the state file at path.
 func (s *trackedState) carryOut(ctx context.Context, verdict recovery.Settlement, path string, kind workdir.Archive) error {
 	if verdict.Conflict != nil {
-		return verdict.Conflict
+		return s.held(verdict.Conflict)
 	}
 	if verdict.Warning != "" {
 		s.output.note(hclog.Warn, "%s", verdict.Warning)
@@ -104,9 +172,18 @@ func (s *trackedState) carryOut(ctx context.Context, verdict recovery.Settlement
 	if verdict.Note != "" {
 		s.output.note(hclog.Info, "%s", verdict.Note)
 	}
-	if !verdict.Archive || !files.Exists(path) {
+	if verdict.Archive && files.Exists(path) {
+		if err := s.archive(path, kind); err != nil {
+			return err
+		}
+	}
+	if verdict.Renumber == 0 {
 		return nil
 	}
+	return s.replace(ctx, s.current, verdict.Renumber)
+}
+
+func (s *trackedState) archive(path string, kind workdir.Archive) error {
 	if path == s.dir.CopyFile() {
 		s.copied = nil
 	}
@@ -127,6 +204,50 @@ func (s *trackedState) push(ctx context.Context, path string) (err error) {
 		return failure.New(failure.BackendUnreachable, "the backend does not hold what was pushed from %s", path)
 	}
 	return nil
+}
+
+// replace writes another state to the backend, under a new serial, and keeps the present one.
+func (s *trackedState) replace(ctx context.Context, wanted statefile.State, serial uint64) error {
+	renumbered, err := wanted.WithSerial(serial)
+	if err != nil {
+		return err
+	}
+	defer s.dir.RemovePlans()
+	path := s.dir.Path(workdir.PlanFile) // a private file, which lasts for one run
+	if err := errors.Join(s.dir.Keep(s.current), files.Write(path, renumbered)); err != nil {
+		return err
+	}
+	if err := s.push(ctx, path); err != nil {
+		return err
+	}
+	return s.remember(ctx)
+}
+
+// keepAsItIs adds the backend's state to the history, and judges nothing.
+func (s *trackedState) keepAsItIs(ctx context.Context) {
+	present, err := s.backend.Read(ctx)
+	if err == nil {
+		err = s.dir.Keep(present)
+	}
+	if err != nil {
+		s.output.log.Warn("the state could not be added to its history", "error", err)
+	}
+}
+
+// follow takes note of what a person's command has written, if that goes on from the last state seen.
+func (s *trackedState) follow(ctx context.Context) error {
+	was := s.ledger.Mark
+	if err := s.read(ctx); err != nil {
+		return err
+	}
+	if was == nil || s.current.Lineage != was.Lineage || s.current.Serial <= was.Serial || s.dir.SecureErrored() {
+		return nil
+	}
+	if err := s.remember(ctx); err != nil {
+		return err
+	}
+	s.ledger.Stale, s.ledger.Mark.Replaces = true, was.Replaces
+	return s.ledger.save(ctx)
 }
 
 // setTainted taints or untaints objects, unless they are so already.
@@ -168,7 +289,9 @@ func (s *trackedState) remember(ctx context.Context) error {
 			}
 		}
 	}
-	s.ledger.Mark = recovery.MarkOf(s.current)
+	s.seen = recovery.MarkOf(s.current)
+	s.seen.Host = who()
+	s.ledger.Mark, s.known = s.seen, nil
 	if !s.current.Exists() {
 		return nil
 	}

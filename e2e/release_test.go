@@ -21,6 +21,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/redact"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -164,8 +165,8 @@ func TestTheSameDataIsRememberedAsAReleaseRememberedIt(t *testing.T) {
 			equal(t, "digest of "+name, today.Applied.Digest, want.Digest)
 			equal(t, "queries of "+name, slices.Sorted(maps.Keys(today.Applied.Sources)), slices.Sorted(maps.Keys(want.Sources)))
 			for query, source := range today.Applied.Sources {
-				source.Index = want.Sources[query].Index // this is another Consul
-				equal(t, query, source, want.Sources[query])
+				entries, _ := today.Applied.Entries(query)
+				equal(t, query, fmt.Sprint(source.Count, snapshot.Subjects(entries)), fmt.Sprint(want.Sources[query].Count, want.Sources[query].Sample))
 			}
 		}
 	})

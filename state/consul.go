@@ -15,7 +15,7 @@ import (
 // Consul takes 64 operations in a transaction, and 512 KiB of JSON, in which
 // values are a third longer.
 const (
-	maxTxnOps   = 60
+	maxTxnOps   = 58
 	maxTxnBytes = 360 << 10
 	readLimit   = 20 * time.Second
 )
@@ -28,18 +28,29 @@ func OpenConsul(scope lease.Scope, prefix string, history int) *Store {
 // Fenced returns a view of a cluster's store whose writes fail once lock is
 // lost. A single daemon's store needs no fence, and is returned as it is.
 func (s *Store) Fenced(lock *lease.Lock) *Store {
-	db, shared := s.db.(consulDB)
+	db, shared := s.inConsul()
 	if !shared || lock == nil {
 		return s
 	}
 	db.txn = lock.Fenced
+	if mirrored, ok := s.db.(mirroredDB); ok {
+		return &Store{db: mirroredDB{db, mirrored.mirror}, history: s.history}
+	}
 	return &Store{db: db, history: s.history}
+}
+
+func (s *Store) inConsul() (db consulDB, shared bool) {
+	if mirrored, ok := s.db.(mirroredDB); ok {
+		return mirrored.consulDB, true
+	}
+	db, shared = s.db.(consulDB)
+	return db, shared
 }
 
 // AwaitOverrides returns a new index once another member may have changed the
 // overrides since index. On a single daemon's store it waits for ctx.
 func (s *Store) AwaitOverrides(ctx context.Context, index uint64) (uint64, error) {
-	db, shared := s.db.(consulDB)
+	db, shared := s.inConsul()
 	if !shared {
 		<-ctx.Done()
 		return 0, ctx.Err()
@@ -48,7 +59,7 @@ func (s *Store) AwaitOverrides(ctx context.Context, index uint64) (uint64, error
 	defer cancel()
 	options := db.scope.Query(ctx)
 	options.WaitIndex, options.WaitTime = index, time.Minute
-	_, meta, err := db.scope.Client.KV().Keys(db.prefix+"overrides/", "", options)
+	_, meta, err := db.scope.Client.KV().Keys(db.prefix+overridesPrefix, "", options)
 	if err != nil {
 		return 0, db.explain(err, "watching")
 	}
@@ -107,7 +118,8 @@ func (c consulDB) commit(ctx context.Context, writes []write) error {
 		if len(w.value) > maxTxnBytes {
 			return failure.New(failure.InputInvalid, "%s would take %d KiB, and Consul has room for %d", w.key, len(w.value)>>10, maxTxnBytes>>10)
 		}
-		if len(batch) == maxTxnOps || size+len(w.value) > maxTxnBytes {
+		isVersion := strings.HasPrefix(w.key, versionsPrefix) // which is small, and goes with its record
+		if !isVersion && (len(batch) >= maxTxnOps || size+len(w.value) > maxTxnBytes) {
 			if _, err := c.txn(ctx, batch...); err != nil {
 				return c.explain(err, "writing")
 			}

@@ -27,6 +27,8 @@ type Ledger struct {
 	Providers map[string]string `json:"providers,omitempty"`
 	// Stale means that a device may differ from the state, so no apply may leave out its refresh.
 	Stale bool `json:"stale,omitempty"`
+	// Owner is the daemon that last ran the task, if one has.
+	Owner *Owner `json:"owner,omitempty"`
 	// Unread says when each object was made that is new and has not been read yet, by a digest of its ID.
 	Unread map[string]time.Time `json:"unread,omitempty"`
 }
@@ -36,6 +38,18 @@ type Mark struct {
 	Lineage   string `json:"lineage"`
 	Serial    uint64 `json:"serial"`
 	Resources int    `json:"resources"`
+	Host      string `json:"host,omitempty"` // that has a copy of it
+	// Replaces is the lineage that an operator has rolled back from, until the next run.
+	Replaces string `json:"replaces,omitempty"`
+}
+
+// Owner is a daemon or a cluster that keeps a state in step.
+type Owner struct {
+	ID     string `json:"id"`
+	Who    string `json:"who"`    // user@host
+	Module string `json:"module"` // a digest
+	// Seen is when a Lockstep with another module last found it running.
+	Seen time.Time `json:"seen,omitzero"`
 }
 
 const ledgerKey = "ledger"

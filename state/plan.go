@@ -1,23 +1,32 @@
 package state
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
 
 // MaxChanges is how many changes a plan or a run lists. Its Counts cover all.
 const MaxChanges = 500
 
 // Plan is what may be kept of a Terraform plan: the saved file holds secrets.
 type Plan struct {
-	ID        string   `json:"id"`   // a digest of the changes: equal plans have equal IDs
+	ID string `json:"id"` // a digest of the changes: equal plans have equal IDs
+	// Essence is an ID that leaves out the values which the plan does not change.
+	// Some move by themselves, as a counter does.
+	Essence   string   `json:"essence,omitempty"`
 	Text      string   `json:"text"` // with secrets masked
 	Counts    Counts   `json:"counts"`
 	Changes   []Change `json:"changes,omitempty"`
 	Adopts    []string `json:"adopts,omitempty"` // the first of the existing objects that it imports
 	Outputs   bool     `json:"outputs_change,omitempty"`
 	Resources int      `json:"resources"` // managed objects in the state before it
+	// WouldHold, in a preview, says why the task's guard would not let a run apply it.
+	WouldHold *failure.Error `json:"would_hold,omitempty"`
 }
 
 // HasChanges reports what `terraform plan -detailed-exitcode` would: outputs count.
-func (p *Plan) HasChanges() bool { return p.Counts.Any() || p.Outputs || len(p.Adopts) > 0 }
+func (p *Plan) HasChanges() bool { return p.Counts.Any() || p.Outputs }
 
 // Change is one action on one resource.
 type Change struct {
@@ -34,6 +43,12 @@ const (
 	Update  Action = "update"
 	Delete  Action = "delete"
 	Replace Action = "replace"
+
+	// Only a plan lists these.
+	Forget Action = "forget" // it leaves the state, and stays on the device
+	Import Action = "import"
+	Move   Action = "move"   // to another address
+	Invoke Action = "invoke" // a provider's action
 )
 
 // Counts sums up changes as Terraform does: a replacement adds one and destroys one.
@@ -41,28 +56,42 @@ type Counts struct {
 	Add     int `json:"add"`
 	Change  int `json:"change"`
 	Destroy int `json:"destroy"`
+
+	Forget int `json:"forget,omitempty"`
+	Import int `json:"import,omitempty"`
+	Move   int `json:"move,omitempty"`
+	Invoke int `json:"invoke,omitempty"`
 }
 
 // Plus adds two counts.
 func (c Counts) Plus(more Counts) Counts {
-	return Counts{Add: c.Add + more.Add, Change: c.Change + more.Change, Destroy: c.Destroy + more.Destroy}
+	return Counts{
+		Add: c.Add + more.Add, Change: c.Change + more.Change, Destroy: c.Destroy + more.Destroy,
+		Forget: c.Forget + more.Forget, Import: c.Import + more.Import, Move: c.Move + more.Move, Invoke: c.Invoke + more.Invoke,
+	}
 }
 
 // Count counts one action.
 func (c *Counts) Count(action Action) {
-	if action == Create || action == Replace {
-		c.Add++
-	}
-	if action == Delete || action == Replace {
-		c.Destroy++
-	}
-	if action == Update {
-		c.Change++
-	}
+	*c = c.Plus(countsOf[action])
+}
+
+var countsOf = map[Action]Counts{
+	Create: {Add: 1}, Update: {Change: 1}, Delete: {Destroy: 1}, Replace: {Add: 1, Destroy: 1},
+	Forget: {Forget: 1}, Import: {Import: 1}, Move: {Move: 1}, Invoke: {Invoke: 1},
 }
 
 func (c Counts) String() string {
-	return fmt.Sprintf("%d added, %d changed, %d destroyed", c.Add, c.Change, c.Destroy)
+	text := fmt.Sprintf("%d added, %d changed, %d destroyed", c.Add, c.Change, c.Destroy)
+	for _, rare := range []struct {
+		count int
+		word  string
+	}{{c.Forget, "forgotten"}, {c.Import, "imported"}, {c.Move, "moved"}, {c.Invoke, "invoked"}} {
+		if rare.count > 0 {
+			text += fmt.Sprintf(", %d %s", rare.count, rare.word)
+		}
+	}
+	return text
 }
 
 // Any reports whether anything changes.

@@ -40,11 +40,14 @@ type Store struct {
 	history int
 }
 
+const overridesPrefix = "overrides/"
+
 // Task names and run IDs hold no slash, and each key ends in one or in a fixed
 // word, so no key is the start of another's.
-func overrideKey(task string) string { return "overrides/" + task + "/override" }
+func overrideKey(task string) string { return overridesPrefix + task + "/override" }
 func taskKey(task string) string     { return "tasks/" + task + "/" }
 func memoryKey(task string) string   { return taskKey(task) + "memory" }
+func markKey(task string) string     { return taskKey(task) + "mark" }
 func runKey(task, id string) string  { return taskKey(task) + "runs/" + id }
 func logKey(task, id string) string  { return taskKey(task) + "logs/" + id + "/" }
 
@@ -63,7 +66,7 @@ func (s *Store) InstanceID(ctx context.Context) (string, error) {
 
 // Overrides returns what the API has done to tasks, by name.
 func (s *Store) Overrides(ctx context.Context) (map[string]Override, error) {
-	values, err := s.db.list(ctx, "overrides/")
+	values, err := s.db.list(ctx, overridesPrefix)
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +98,22 @@ func (s *Store) DropOverride(ctx context.Context, task string) error {
 
 // Memory returns a task's memory, which is empty at first.
 func (s *Store) Memory(ctx context.Context, task string) (Memory, error) {
-	return loadOrZero[Memory](ctx, s.db, memoryKey(task))
+	memory, err := loadOrZero[Memory](ctx, s.db, memoryKey(task))
+	if err == nil && len(memory.Applied.Sources) > 0 {
+		memory.Applied.Whole, err = s.loadApplied(ctx, task, memory.Applied.Digest)
+	}
+	return memory, err
+}
+
+// Mark returns what a cluster's members last saw of a task's state, wherever
+// their backends keep it. It is nil at first.
+func (s *Store) Mark(ctx context.Context, task string) (*Mark, error) {
+	return loadOrZero[*Mark](ctx, s.db, markKey(task))
+}
+
+// SaveMark stores that.
+func (s *Store) SaveMark(ctx context.Context, task string, mark Mark) error {
+	return s.db.commit(ctx, []write{{markKey(task), encode(mark)}})
 }
 
 // SaveMemory stores a task's memory.
@@ -169,7 +187,7 @@ func (s *Store) Output(ctx context.Context, task, id string) ([]byte, error) {
 
 // Forget drops a task's memory and runs.
 func (s *Store) Forget(ctx context.Context, task string) error {
-	return s.db.commit(ctx, []write{{key: taskKey(task)}})
+	return s.db.commit(ctx, []write{{key: taskKey(task)}, {key: absenceKey(task)}})
 }
 
 // CarryOver copies a single daemon's records into a cluster's store, once. A
@@ -178,7 +196,7 @@ func (s *Store) CarryOver(ctx context.Context, cluster *Store) error {
 	if _, err := load[bool](ctx, s.db, "carried-over"); !errors.Is(err, ErrNotFound) {
 		return err
 	}
-	for _, prefix := range []string{"overrides/", "tasks/"} {
+	for _, prefix := range []string{overridesPrefix, "tasks/"} {
 		ours, err := s.db.keys(ctx, prefix)
 		if err != nil {
 			return err

@@ -40,12 +40,15 @@ func (m Memory) MayReplaceTainted() bool {
 
 // Hold is why nothing is applied for a task.
 type Hold struct {
+	// ID changes with whatever an approval would answer: the code, the plan, the data or the conflict.
+	ID     string         `json:"id,omitempty"`
 	Reason *failure.Error `json:"reason"`
 	Since  time.Time      `json:"since"`
 	Plan   *Plan          `json:"plan,omitempty"`
 	Input  string         `json:"input,omitempty"` // the digest of the data that was held
 	// ReplaceTainted carries an approval over to the guard that then held its plan.
 	ReplaceTainted bool   `json:"replace_tainted,omitempty"`
+	Taints         string `json:"taints,omitempty"` // that approval's Subject
 	RejectedBy     string `json:"rejected_by,omitempty"`
 }
 
@@ -56,6 +59,12 @@ type Approval struct {
 	Plan  string       `json:"plan,omitempty"`  // the ID of the plan that was approved
 	Input string       `json:"input,omitempty"` // the digest of the data that was approved
 	State Choice       `json:"state,omitempty"`
+
+	// The first release has none of these.
+	Hold    string    `json:"hold,omitempty"`    // the ID of the hold that it answers
+	Essence string    `json:"essence,omitempty"` // of the plan
+	Subject string    `json:"subject,omitempty"` // of the hold's reason
+	Expires time.Time `json:"expires,omitzero"`
 }
 
 // Choice settles a state_conflict.

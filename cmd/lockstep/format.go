@@ -12,7 +12,11 @@ func brief(c state.Counts) string {
 	if !c.Any() {
 		return "none"
 	}
-	return fmt.Sprintf("+%d ~%d -%d", c.Add, c.Change, c.Destroy)
+	text := fmt.Sprintf("+%d ~%d -%d", c.Add, c.Change, c.Destroy)
+	if others := c.Forget + c.Import + c.Move + c.Invoke; others > 0 {
+		text += fmt.Sprintf(" and %d more", others)
+	}
+	return text
 }
 
 func codeOf(err *failure.Error) string {

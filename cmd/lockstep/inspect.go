@@ -15,7 +15,11 @@ func runInspect(ctx context.Context, term *terminal, a *app.App, flags batchFlag
 		rows := [][]string{{"TASK", "RESULT", "WOULD CHANGE", "CODE"}}
 		for _, r := range reports {
 			printDetails(term, r)
-			rows = append(rows, []string{r.Task, string(r.Result), brief(r.Counts), codeOf(r.Error)})
+			code := codeOf(r.Error)
+			if r.Plan != nil && r.Plan.WouldHold != nil {
+				code = "would be held: " + codeOf(r.Plan.WouldHold)
+			}
+			rows = append(rows, []string{r.Task, string(r.Result), brief(r.Counts), code})
 		}
 		if err := term.table(rows); err != nil {
 			return err

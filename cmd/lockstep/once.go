@@ -31,6 +31,7 @@ func runOnce(ctx context.Context, term *terminal, a *app.App, flags batchFlags) 
 func printDetails(term *terminal, r controller.Report) {
 	if r.Plan != nil {
 		term.printf("Plan for task %s:\n\n%s\n", r.Task, r.Plan.Text)
+		printWouldHold(term, r.Plan.WouldHold)
 	}
 	if r.Error != nil {
 		explain(term.stdout, fmt.Errorf("task %s: %w", r.Task, r.Error))

@@ -14,13 +14,16 @@ func reloadCommand(term *terminal, flags *flag.FlagSet) command {
 		help: "Does what SIGHUP does, and reports the result. A configuration with any error is refused whole, " +
 			"and the old one goes on. In a cluster, only the member that is called reloads.",
 	}, func(ctx context.Context, client *api.Client, _ []string) error {
-		needRestart, err := client.Reload(ctx)
+		needRestart, enabledAgain, err := client.Reload(ctx)
 		if err != nil {
 			return err
 		}
 		term.printf("The configuration is reloaded.\n")
 		if len(needRestart) > 0 {
 			term.printf("These settings have changed, and need a restart: %s.\n", strings.Join(needRestart, ", "))
+		}
+		for _, name := range enabledAgain {
+			term.printf("Task %q had been disabled, and is enabled again because its block has changed.\n", name)
 		}
 		return nil
 	})

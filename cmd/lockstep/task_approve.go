@@ -13,7 +13,7 @@ import (
 
 func taskApproveCommand(term *terminal, flags *flag.FlagSet) command {
 	var decision api.Decision
-	planFlag(flags, &decision)
+	holdFlags(flags, &decision)
 	stateChoiceFlag(flags, &decision.State, "state", "Settle a state_conflict by this `CHOICE`: restore or fresh.")
 	ask := consent(term, flags)
 	return calling(flags, command{
@@ -31,6 +31,7 @@ func taskApproveCommand(term *terminal, flags *flag.FlagSet) command {
 		if hold == nil {
 			return fmt.Errorf("task %q is not held", name)
 		}
+		decision.Hold = cmp.Or(decision.Hold, hold.ID)
 		if hold.Plan != nil {
 			decision.Plan = cmp.Or(decision.Plan, hold.Plan.ID)
 		}
@@ -50,22 +51,32 @@ func taskApproveCommand(term *terminal, flags *flag.FlagSet) command {
 
 func taskRejectCommand(term *terminal, flags *flag.FlagSet) command {
 	var decision api.Decision
-	planFlag(flags, &decision)
+	holdFlags(flags, &decision)
 	flags.Bool("auto-approve", false, "Has no effect: rejecting never asks.")
 	return calling(flags, command{
-		synopsis: "Turn a held plan down",
-		help:     "Records that the held plan is not to be applied. The task stays held until newer data gives another plan.",
-		args:     "NAME",
+		synopsis: "Turn a held plan down, or withdraw an approval",
+		help: "Records that the held plan is not to be applied. The task stays held until newer data gives another plan. " +
+			"It also withdraws an approval that has not been used yet, for any kind of hold.",
+		args: "NAME",
 	}, func(ctx context.Context, client *api.Client, args []string) error {
+		status, err := client.Status(ctx, args[0])
+		if err != nil {
+			return err
+		}
 		if err := client.Reject(ctx, args[0], decision); err != nil {
 			return err
+		}
+		if status.Hold == nil || status.Hold.Plan == nil {
+			term.printf("The approval for task %q is withdrawn.\n", args[0])
+			return nil
 		}
 		term.printf("The plan of task %q is rejected.\n", args[0])
 		return nil
 	})
 }
 
-func planFlag(flags *flag.FlagSet, decision *api.Decision) {
+func holdFlags(flags *flag.FlagSet, decision *api.Decision) {
+	flags.StringVar(&decision.Hold, "hold", "", "Act only if the hold has this `ID`.")
 	flags.StringVar(&decision.Plan, "plan", "", "Act only if the held plan has this `ID`.")
 }
 
@@ -77,6 +88,9 @@ func printHold(term *terminal, status api.TaskStatus) {
 	term.printf("Held since %s: %v\n", relative(hold.Since), hold.Reason)
 	for _, line := range hold.Reason.Evidence {
 		term.printf("  - %s\n", line)
+	}
+	if hold.ID != "" {
+		term.printf("The hold's ID is %s.\n", hold.ID)
 	}
 	if hold.RejectedBy != "" {
 		term.printf("Rejected by %s.\n", hold.RejectedBy)

@@ -49,6 +49,7 @@ func taskShowCommand(term *terminal, flags *flag.FlagSet) command {
 			{"Origin", string(status.Origin)}, {"Owner", status.Owner}, {"Status", string(status.Status)},
 			{"Phase", strings.TrimSpace(string(status.Phase) + " " + status.Detail)}, {"Last success", relative(status.LastSuccess)},
 			{"Out of step since", relative(status.OutOfStepSince)}, {"Next retry", relative(status.NextRetry)},
+			{"Approval", describeApproval(status.Approval)},
 		}, func(row []string) bool { return row[1] == "" })
 		if err := term.table(rows); err != nil {
 			return err
@@ -69,6 +70,16 @@ func taskShowCommand(term *terminal, flags *flag.FlagSet) command {
 		}
 		return printRuns(term, runs[:min(len(runs), 10)])
 	})
+}
+
+func describeApproval(approval *state.Approval) string {
+	switch {
+	case approval == nil:
+		return ""
+	case approval.Expires.IsZero():
+		return "by " + approval.By + ", behind another run"
+	}
+	return "by " + approval.By + ", not used yet; it expires " + relative(approval.Expires)
 }
 
 func printRuns(term *terminal, runs []api.Event) error {

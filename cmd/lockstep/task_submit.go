@@ -8,6 +8,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -63,5 +64,12 @@ func submitCommand(term *terminal, flags *flag.FlagSet, verb string, cmd command
 func printPlan(term *terminal, inspection *api.Inspection) {
 	if inspection != nil {
 		term.printf("%s\n", inspection.Plan)
+		printWouldHold(term, inspection.WouldHold)
+	}
+}
+
+func printWouldHold(term *terminal, why *failure.Error) {
+	if why != nil {
+		term.printf("The task's guard would hold this plan: %v\n\n", why)
 	}
 }

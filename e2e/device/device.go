@@ -36,6 +36,7 @@ type Response struct {
 // Fault is what the device does to one call.
 type Fault struct {
 	Error string // answer with this, and do nothing
+	Value string // show this in place of the object's own
 	// The answer comes after the work, and after these in turn.
 	Until <-chan struct{}
 	Delay time.Duration
@@ -128,6 +129,7 @@ func (d *Device) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	response := Response{Error: fault.Error}
 	if fault.Error == "" {
 		response = d.carryOut(request)
+		response.Value = cmp.Or(fault.Value, response.Value)
 	}
 	call := len(d.calls)
 	d.calls = append(d.calls, Call{Request: request, Start: time.Now(), Done: response.Error == "" && !response.Missing})

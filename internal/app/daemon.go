@@ -68,10 +68,15 @@ func (a *App) NewDaemon(ctx context.Context) (*Daemon, error) {
 	}
 	address := advertisedAddress(a.cfg, server.Port())
 	d := &Daemon{app: a, id: id, engine: terraform.Engine().String(), url: urlOf(a.cfg, address), server: server, local: local, store: local}
+	owner := id
 	if ha := a.cfg.HighAvailability; ha != nil {
-		d.member = cluster.New(a.consul, a.cfg, id, address, a.log)
-		d.store = state.OpenConsul(lease.Scope{Client: a.consul, Namespace: ha.Namespace}, cluster.Prefix(ha)+"store/", a.cfg.History)
+		d.member, owner = cluster.New(a.consul, a.cfg, id, address, a.log), cluster.Prefix(ha)
+		shared := state.OpenConsul(lease.Scope{Client: a.consul, Namespace: ha.Namespace}, cluster.Prefix(ha)+"store/", a.cfg.History)
+		if d.store, err = shared.Mirrored(ctx, local); err != nil {
+			return nil, &Error{Kind: BadSetup, Err: err}
+		}
 	}
+	a.onClose(inBackground(terraform.StayPresent(owner)))
 	d.connect(a.startControllerParts(d.store, terraform, d.url), calls)
 
 	// A member's tasks are in Consul, so it loads them in Run, which can wait for that.
@@ -189,9 +194,29 @@ func (d *Daemon) runAsMember(ctx context.Context) {
 		}
 	}
 	context.AfterFunc(ctx, d.member.Drain)
-	leave := inBackground(d.member.Run)
+	leave, stopMirroring := inBackground(d.member.Run), inBackground(d.mirror)
 	defer leave()
+	defer stopMirroring()
 	d.controller.Run(ctx)
+}
+
+// mirror keeps this member's copies of the cluster's records, and gives Consul back what it loses.
+func (d *Daemon) mirror(ctx context.Context) {
+	// Each look reads a version for every task, so many tasks get fewer looks.
+	pause := func() time.Duration {
+		return 100*time.Millisecond + time.Duration(len(d.controller.Config().Tasks))*time.Millisecond
+	}
+	for index := uint64(0); ctx.Err() == nil; wait.Sleep(ctx, pause()) {
+		var restored int
+		var err error
+		if index, restored, err = d.store.Reconcile(ctx, index); err != nil {
+			index = 0
+			wait.Sleep(ctx, time.Second/4) // the watches report a Consul that is away
+		}
+		if restored > 0 {
+			d.app.log.Warn("Consul had lost some of the cluster's records, and this member has restored them", "records", restored)
+		}
+	}
 }
 
 // loadFromCluster loads the tasks, having first copied to the cluster what this

@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
@@ -24,40 +25,69 @@ type TerraformCommand struct {
 // Terraform runs a command under its task's lock, and returns its exit code. If
 // ctx ends the command is interrupted. It is never killed, since a person is there to do that.
 func (a *App) Terraform(ctx context.Context, command TerraformCommand) (exitCode int, err error) {
-	task, found := a.configuredTask(command.Task)
-	if !found {
-		task, found = driver.TaskOnDisk(a.cfg, command.Task) // it may have been made through the API
-	}
-	if !found {
-		return 0, &Error{Kind: NoSuchTask, Err: fmt.Errorf("there is no task %q in the configuration or in %s", command.Task, a.cfg.WorkingDir)}
-	}
-	terraform, err := a.openDriver(ctx, driver.Options{})
-	if err != nil {
-		return 0, err
-	}
-	providers, err := a.secrets.Resolve(ctx, a.cfg.ProvidersOf(task))
-	if err != nil {
-		return 0, err
-	}
-
-	locked, err := terraform.Lock(ctx, task, driver.LockOptions{
-		RunID: uuid.NewString(), Operation: "lockstep terraform " + command.Args[0], Abort: context.WithoutCancel(ctx),
-		Waiting: func(why *failure.Error) { a.log.Info("waiting for the lock", "code", why.Code, "reason", why.Message) },
-	})
+	locked, c, err := a.lockForPerson(ctx, command.Task, "lockstep terraform "+command.Args[0])
 	if err != nil {
 		return 0, err
 	}
 	defer locked.Unlock()
 	command.Locked()
+	c.Args, c.Stdin, c.Stdout, c.Stderr = command.Args, command.Stdin, command.Stdout, command.Stderr
+	return locked.Exec(ctx, c)
+}
 
-	return locked.Exec(ctx, driver.Command{
-		Args: command.Args, Providers: providers, Stdin: command.Stdin, Stdout: command.Stdout, Stderr: command.Stderr,
-		Snapshot: func() (snapshot.Snapshot, error) {
-			reading, err := a.watcher.Once(ctx, task, &snapshot.Summary{})
-			if err != nil {
-				return snapshot.Snapshot{}, err
-			}
-			return reading.Snapshot()
-		},
+// StateHistory lists the states that this host has kept of a task.
+func (a *App) StateHistory(name string) ([]driver.KeptState, error) {
+	task, err := a.findTask(name)
+	if err != nil {
+		return nil, err
+	}
+	return driver.History(a.cfg, task), nil
+}
+
+// Rollback puts one of those back, as in driver.Rollback.
+func (a *App) Rollback(ctx context.Context, name, lineage string, serial uint64, confirm func(leaving, returning []string) (bool, error)) (written uint64, err error) {
+	locked, c, err := a.lockForPerson(ctx, name, "lockstep state rollback")
+	if err != nil {
+		return 0, err
+	}
+	defer locked.Unlock()
+	return locked.Rollback(ctx, driver.Rollback{Command: c, Serial: serial, Lineage: lineage, Confirm: confirm})
+}
+
+func (a *App) findTask(name string) (config.Task, error) {
+	task, found := a.configuredTask(name)
+	if !found {
+		task, found = driver.TaskOnDisk(a.cfg, name) // it may have been made through the API
+	}
+	if !found {
+		return task, &Error{Kind: NoSuchTask, Err: fmt.Errorf("there is no task %q in the configuration or in %s", name, a.cfg.WorkingDir)}
+	}
+	return task, nil
+}
+
+// lockForPerson takes a task's lock, and returns what any command needs to work in its folder.
+func (a *App) lockForPerson(ctx context.Context, name, operation string) (_ *driver.Locked, c driver.Command, err error) {
+	task, err := a.findTask(name)
+	if err != nil {
+		return nil, c, err
+	}
+	terraform, err := a.openDriver(ctx, driver.Options{})
+	if err != nil {
+		return nil, c, err
+	}
+	if c.Providers, err = a.secrets.Resolve(ctx, a.cfg.ProvidersOf(task)); err != nil {
+		return nil, c, err
+	}
+	c.Snapshot = func() (snapshot.Snapshot, error) {
+		reading, err := a.watcher.Once(ctx, task, &snapshot.Summary{})
+		if err != nil {
+			return snapshot.Snapshot{}, err
+		}
+		return reading.Snapshot()
+	}
+	locked, err := terraform.Lock(ctx, task, driver.LockOptions{
+		RunID: uuid.NewString(), Operation: operation, Abort: context.WithoutCancel(ctx),
+		Waiting: func(why *failure.Error) { a.log.Info("waiting for the lock", "code", why.Code, "reason", why.Message) },
 	})
+	return locked, c, err
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -37,7 +38,7 @@ func Rule(resource, segment, access string) string {
 // WriteRule is the rule that lets a token write every key with a prefix.
 func WriteRule(prefix string) string { return Rule("key_prefix", prefix, "write") }
 
-// Denied returns those of up to 64 permissions that the token lacks. It asks
+// Denied returns those of some permissions that the token lacks. It asks
 // the endpoint that Consul's own UI asks. That one is not documented, so
 // callers must be able to do without it.
 func (c *Client) Denied(scope *api.QueryOptions, wanted []Permission) ([]Permission, error) {
@@ -56,16 +57,18 @@ func (c *Client) Denied(scope *api.QueryOptions, wanted []Permission) ([]Permiss
 	if err != nil && strings.Contains(err.Error(), "ACL support disabled") {
 		return nil, ErrNoACLs
 	}
-	if len(wanted) == 0 {
-		return nil, nil
-	}
+	const mostAtOnce = 64
 	var answers []question
-	err = c.post(scope, "/v1/internal/acl/authorize", questions, &answers)
-	if status, answered := errors.AsType[api.StatusError](err); answered && status.Code < http.StatusInternalServerError && status.Code != http.StatusTooManyRequests {
-		return nil, ErrCannotTell
-	}
-	if err != nil {
-		return nil, Explain(err, "asking what the token may read", "")
+	for batch := range slices.Chunk(questions, mostAtOnce) {
+		var more []question
+		err = c.post(scope, "/v1/internal/acl/authorize", batch, &more)
+		if status, answered := errors.AsType[api.StatusError](err); answered && status.Code < http.StatusInternalServerError && status.Code != http.StatusTooManyRequests {
+			return nil, ErrCannotTell
+		}
+		if err != nil {
+			return nil, Explain(err, "asking what the token may read", "")
+		}
+		answers = append(answers, more...)
 	}
 	var denied []Permission
 	for _, answer := range answers {

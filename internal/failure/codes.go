@@ -43,6 +43,7 @@ const (
 	GuardTripped     Code = "guard_tripped"
 	ApprovalRequired Code = "approval_required"
 	StateConflict    Code = "state_conflict"
+	StateShared      Code = "state_shared"
 	ResourceTainted  Code = "resource_tainted"
 
 	ApplyFailed Code = "apply_failed"
@@ -111,6 +112,7 @@ var codes = map[Code]struct {
 	GuardTripped:     {Held, "Read the plan, then run `lockstep task approve` or `lockstep task reject`."},
 	ApprovalRequired: {Held, "Read the plan, then run `lockstep task approve` or `lockstep task reject`."},
 	StateConflict:    {Held, "Decide which state is right; see state_conflict in the troubleshooting page."},
+	StateShared:      {Held, "Give one of the two tasks another name. To take the state over, stop the other daemon, or run `lockstep task approve`."},
 	ResourceTainted:  {Held, "Look at the object. Run `lockstep task approve` to replace it, or untaint it to keep it."},
 
 	ApplyFailed: {Unknown, "Read the run's output with `lockstep task logs`. Add the error to retry.on if it passes by itself."},

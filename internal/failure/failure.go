@@ -16,6 +16,8 @@ type Error struct {
 	Address  string   `json:"address,omitempty"` // the Terraform resource concerned
 	Evidence []string `json:"evidence,omitempty"`
 	Advice   string   `json:"advice,omitempty"`
+	// Subject, in the reason for a hold, is a digest of the facts that an approval answers.
+	Subject string `json:"subject,omitempty"`
 }
 
 // New returns a failure with the code's standard advice.

@@ -1,27 +1,70 @@
 package snapshot
 
 import (
+	"cmp"
 	"maps"
+	"slices"
 	"time"
 )
 
 // Summary is what is remembered of a snapshot: enough to tell that a later one
-// differs, and to judge one that is smaller.
+// differs, and to judge one from which something has gone.
 type Summary struct {
 	Digest  string            `json:"digest"`  // of all that the task watches
 	Sources map[string]Source `json:"sources"` // by query
 	Indexes Indexes           `json:"indexes"`
 	// Rewind is set once Consul's index is seen behind this summary's.
 	Rewind *Rewind `json:"rewind,omitempty"`
+	// Marked is when entries were first missed from an answer that Consul had
+	// newly marked as filtered by ACLs.
+	Marked time.Time `json:"marked,omitzero"`
+
+	// Whole is large, and has a record of its own. It is nil where the first
+	// release wrote the summary, or that record is lost.
+	Whole *Whole `json:"-"`
 }
 
 // Source describes the answer to one query.
 type Source struct {
-	Count int    `json:"count"`
-	Index uint64 `json:"index"`
-	// Sample holds some of the nodes, services or keys that the token could
-	// read, to ask later whether it still can.
+	Count    int    `json:"count"`
+	Index    uint64 `json:"index"`
+	Filtered bool   `json:"filtered,omitempty"` // Consul marked it as filtered by ACLs
+	// Sample holds some of its subjects. Only the first release writes it.
 	Sample []string `json:"sample,omitempty"`
+}
+
+// Whole is exactly what was applied. It never changes: a new one replaces it.
+type Whole struct {
+	Entries map[string][]Entry `json:"entries"`        // by query, sorted
+	Data    *Snapshot          `json:"data,omitempty"` // what the module was given, if that still stands
+}
+
+// Entry is one instance, service or key in an answer.
+type Entry struct {
+	Subject string `json:"s"`            // the node, service or key that an ACL rule could hide
+	ID      string `json:"id,omitempty"` // of an instance on that node
+}
+
+func compareEntries(a, b Entry) int {
+	return cmp.Or(cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.ID, b.ID))
+}
+
+// Missing returns those of some entries that a sorted list lacks.
+func Missing(entries, from []Entry) (missing []Entry) {
+	for _, entry := range entries {
+		if _, found := slices.BinarySearchFunc(from, entry, compareEntries); !found {
+			missing = append(missing, entry)
+		}
+	}
+	return missing
+}
+
+// Subjects lists the subjects of sorted entries, each once.
+func Subjects(entries []Entry) (subjects []string) {
+	for _, entry := range entries {
+		subjects = append(subjects, entry.Subject)
+	}
+	return slices.Compact(subjects)
 }
 
 // Rewind tracks how long the data has stood still since Consul lost some of it.
@@ -43,14 +86,57 @@ func (now Indexes) Behind(other Indexes) bool {
 	return false
 }
 
-// Cover raises s to a summary that was applied in part, so that what that run
-// made is protected too.
+// Entries returns those of one query, and whether they are known.
+func (s Summary) Entries(query string) (entries []Entry, known bool) {
+	if s.Whole != nil {
+		entries, known = s.Whole.Entries[query]
+	}
+	return entries, known
+}
+
+// Data returns what the module was given, or nil if that is not known.
+func (s Summary) Data() *Snapshot {
+	if s.Whole == nil {
+		return nil
+	}
+	return s.Whole.Data
+}
+
+// WithData returns the summary with other data, which may be nil.
+func (s Summary) WithData(data *Snapshot) Summary {
+	whole := Whole{Data: data}
+	if s.Whole != nil {
+		whole.Entries = s.Whole.Entries
+	}
+	s.Whole = &whole
+	return s
+}
+
+// Accept has later answers compared with one that an operator has vouched for.
+func (s *Summary) Accept(vouched Summary) {
+	vouched.Digest = s.Digest // it has not been applied yet
+	*s = vouched.WithData(s.Data())
+}
+
+// Cover adds a summary that was applied in part, so that what that run made is
+// protected too.
 func (s *Summary) Cover(partly Summary) {
-	sources := maps.Clone(partly.Sources)
-	for key, source := range s.Sources {
-		if source.Count > sources[key].Count {
-			sources[key] = source
+	sources, whole := maps.Clone(partly.Sources), Whole{Entries: map[string][]Entry{}, Data: s.Data()}
+	for query, source := range s.Sources {
+		if source.Count > sources[query].Count {
+			sources[query] = source
 		}
 	}
-	s.Sources, s.Indexes = sources, partly.Indexes
+	for query, source := range sources {
+		was, known := s.Entries(query)
+		if !known && s.Sources[query].Count > 0 {
+			continue
+		}
+		now, _ := partly.Entries(query)
+		both := slices.Concat(was, Missing(now, was))
+		slices.SortFunc(both, compareEntries)
+		source.Count = max(source.Count, len(both))
+		sources[query], whole.Entries[query] = source, both
+	}
+	s.Sources, s.Indexes, s.Whole = sources, partly.Indexes, &whole
 }

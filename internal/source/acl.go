@@ -2,11 +2,11 @@ package source
 
 import (
 	"context"
-	"slices"
 
 	"github.com/hashicorp/consul/api"
 
 	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
 )
 
 // The ACL rules and the signs of blindness that several kinds share.
@@ -28,12 +28,13 @@ func toRead(resource string, names ...string) []consul.Permission {
 	return needs
 }
 
-// missing returns the names in sample that are not among the sorted members.
-func missing(sample, members []string) []string {
-	return slices.DeleteFunc(slices.Clone(sample), func(name string) bool {
-		_, found := slices.BinarySearch(members, name)
-		return found
-	})
+// entriesOf is for names that are their own subjects.
+func entriesOf(names []string) []snapshot.Entry {
+	entries := make([]snapshot.Entry, len(names))
+	for i, name := range names {
+		entries[i].Subject = name
+	}
+	return entries
 }
 
 // signOfHiddenNodes relies on every datacenter having a node: its server.

@@ -83,7 +83,7 @@ func (in catalogNames) matches(answer *Answer) []string {
 
 func (in catalogNames) View(answer *Answer) View {
 	names := in.matches(answer)
-	view := View{Key: in.key(), Count: len(names), Members: names}
+	view := View{Key: in.key(), Count: len(names), Entries: entriesOf(names)}
 	for _, name := range names {
 		view.Content = fmt.Appendf(view.Content, "%q%q", name, answer.catalog[name])
 		view.Trigger = fmt.Appendf(view.Trigger, "%q", name)
@@ -98,10 +98,9 @@ func (in catalogNames) View(answer *Answer) View {
 	return view
 }
 
-func (in catalogNames) Needs(now View, was snapshot.Source) (needs []consul.Permission, proof bool) {
-	gone := missing(was.Sample, now.Members)
-	return toRead("service", gone...), len(gone) > 0
-}
+func (catalogNames) Needs(names []string) []consul.Permission { return toRead("service", names...) }
+
+func (catalogNames) NeedsSuffice() bool { return false }
 
 func (in catalogNames) SignOfBlindness(ctx context.Context, client *consul.Client, answer *Answer) (string, error) {
 	if len(answer.catalog) > 0 { // the token sees services, though none that match
@@ -127,22 +126,24 @@ func (in serviceListing) Query() Query { return in.names.query }
 func (in serviceListing) Inputs(answer *Answer) []Input {
 	var inputs []Input
 	for _, name := range in.names.matches(answer) {
-		inputs = append(inputs, newServiceInput(name, in.services))
+		inputs = append(inputs, in.InputFor(name))
 	}
 	return inputs
 }
 
+func (in serviceListing) InputFor(name string) Input { return newServiceInput(name, in.services) }
+
 func (in serviceListing) View(answer *Answer) View {
 	names := in.names.matches(answer)
 	return View{
-		Key: in.names.key(), Count: len(names), Members: names, OfServices: true,
+		Key: in.names.key(), Count: len(names), Entries: entriesOf(names), OfServices: true,
 		AddTo: func(*snapshot.Snapshot) error { return nil },
 	}
 }
 
-func (in serviceListing) Needs(now View, was snapshot.Source) (needs []consul.Permission, proof bool) {
-	return in.names.Needs(now, was)
-}
+func (in serviceListing) Needs(names []string) []consul.Permission { return in.names.Needs(names) }
+
+func (serviceListing) NeedsSuffice() bool { return false }
 
 func (in serviceListing) SignOfBlindness(ctx context.Context, client *consul.Client, answer *Answer) (string, error) {
 	if sign, err := signOfHiddenNodes(ctx, client, in.names.query.scope); sign != "" || err != nil {

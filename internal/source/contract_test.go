@@ -152,7 +152,7 @@ func (c contract) viewFollowsData(t *testing.T) {
 	c.write(c.consul, 5)
 	answer := ask(t, c.client, c.query)
 	full := c.input.View(answer)
-	if full.Count != 1 || len(full.Members) != 1 {
+	if full.Count != 1 || len(full.Entries) != 1 {
 		t.Fatalf("the view of one entry is %+v", full)
 	}
 	data := snapshot.Snapshot{Services: map[string]snapshot.Instance{}}
@@ -169,7 +169,7 @@ func (c contract) viewFollowsData(t *testing.T) {
 
 	c.remove(c.consul)
 	empty := c.input.View(ask(t, c.client, c.query))
-	if empty.Key != full.Key || empty.Count+len(empty.Members)+len(empty.Content)+len(empty.Trigger) > 0 {
+	if empty.Key != full.Key || empty.Count+len(empty.Entries)+len(empty.Content)+len(empty.Trigger) > 0 {
 		t.Errorf("the view of nothing is %+v", empty)
 	}
 }
@@ -177,12 +177,8 @@ func (c contract) viewFollowsData(t *testing.T) {
 func (c contract) tellsHiddenFromGone(t *testing.T) {
 	c.write(c.consul, 6)
 	full := c.input.View(ask(t, c.client, c.query))
-	was := snapshot.Source{Count: full.Count, Sample: full.Members}
 	doubts := func(client *consul.Client, answer *Answer) (denied []consul.Permission, sign string) {
-		needs, proof := c.input.Needs(c.input.View(answer), was)
-		if !proof {
-			t.Errorf("%v would prove nothing", needs)
-		}
+		needs := c.input.Needs(snapshot.Subjects(snapshot.Missing(full.Entries, c.input.View(answer).Entries)))
 		denied, err := client.Denied(c.query.Options(t.Context()), needs)
 		testenv.Must(t, err)
 		sign, err = c.input.SignOfBlindness(t.Context(), client, answer)

@@ -16,10 +16,11 @@ type Input interface {
 	Query() Query
 	// View returns what the task takes from an answer to the query.
 	View(*Answer) View
-	// Needs returns permissions to ask Consul about, now that the view is smaller
-	// than when it was last applied. If proof is set, a token that holds them
-	// all could still see what has gone, so it is really gone.
-	Needs(now View, was snapshot.Source) (needs []consul.Permission, proof bool)
+	// Needs returns the permissions that it takes to see the entries of some subjects.
+	Needs(subjects []string) []consul.Permission
+	// NeedsSuffice reports whether a token with the Needs of no subject would see
+	// some entry, if there were one.
+	NeedsSuffice() bool
 	// SignOfBlindness looks for indirect evidence that ACLs made the view of an
 	// answer empty. It returns "" if it finds none.
 	SignOfBlindness(context.Context, *consul.Client, *Answer) (string, error)
@@ -30,6 +31,8 @@ type Input interface {
 type Listing interface {
 	Input
 	Inputs(*Answer) []Input
+	// InputFor returns the one that an entry of its view stands for.
+	InputFor(subject string) Input
 }
 
 // View is what a task takes from one answer.
@@ -38,8 +41,8 @@ type View struct {
 	Key string
 	// Count is the number of instances, names or keys.
 	Count int
-	// Members are what an ACL rule could hide: nodes, services or keys. They are sorted.
-	Members []string
+	// Entries names each of them. They are sorted.
+	Entries []snapshot.Entry
 	// Instances is the number of service instances, if OfServices is set.
 	Instances  int
 	OfServices bool

@@ -56,7 +56,7 @@ type keysInput struct {
 func (in keysInput) Query() Query { return in.query }
 
 func (in keysInput) View(answer *Answer) View {
-	view := View{Key: in.query.String(), Count: len(answer.keys), Members: slices.Sorted(maps.Keys(answer.keys))}
+	view := View{Key: in.query.String(), Count: len(answer.keys), Entries: entriesOf(slices.Sorted(maps.Keys(answer.keys)))}
 	if view.Count > 0 {
 		view.Content, view.Trigger = answer.Digest[:], answer.Digest[:]
 	}
@@ -67,13 +67,14 @@ func (in keysInput) View(answer *Answer) View {
 	return view
 }
 
-func (in keysInput) Needs(now View, was snapshot.Source) (needs []consul.Permission, proof bool) {
-	gone := missing(was.Sample, now.Members)
-	if len(gone) == 0 && now.Count == 0 { // no key is remembered, so the path stands for them
-		gone = []string{in.path}
+func (in keysInput) Needs(keys []string) []consul.Permission {
+	if len(keys) == 0 { // the path stands for them
+		return toRead("key", in.path)
 	}
-	return toRead("key", gone...), len(gone) > 0
+	return toRead("key", keys...)
 }
+
+func (keysInput) NeedsSuffice() bool { return true }
 
 func (in keysInput) SignOfBlindness(ctx context.Context, client *consul.Client, _ *Answer) (string, error) {
 	return signOfPowerlessToken(ctx, client)

@@ -101,10 +101,10 @@ func (in serviceInput) Query() Query { return in.query }
 
 func (in serviceInput) View(answer *Answer) View {
 	view := View{Key: in.query.String(), Count: len(answer.instances), Instances: len(answer.instances), OfServices: true}
-	for _, instance := range answer.instances {
-		view.Members = append(view.Members, instance.Node)
+	view.Entries = make([]snapshot.Entry, len(answer.instances))
+	for i := range answer.instances {
+		view.Entries[i] = snapshot.Entry{Subject: answer.instances[i].Node, ID: answer.instances[i].ID}
 	}
-	view.Members = slices.Compact(view.Members)
 	if view.Count > 0 { // a module can't see a service with no instance
 		view.Content, view.Trigger = answer.Digest[:], answer.Digest[:]
 	}
@@ -120,9 +120,11 @@ func (in serviceInput) View(answer *Answer) View {
 	return view
 }
 
-func (in serviceInput) Needs(_ View, was snapshot.Source) (needs []consul.Permission, proof bool) {
-	return append(toRead("node", was.Sample...), toRead("service", in.query.name)...), len(was.Sample) > 0
+func (in serviceInput) Needs(nodes []string) []consul.Permission {
+	return append(toRead("node", nodes...), toRead("service", in.query.name)...)
 }
+
+func (serviceInput) NeedsSuffice() bool { return false }
 
 func (in serviceInput) SignOfBlindness(ctx context.Context, client *consul.Client, _ *Answer) (string, error) {
 	q := in.query

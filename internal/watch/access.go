@@ -3,35 +3,45 @@ package watch
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 )
 
-// accessCheck asks whether ACLs explain the small answers in one reading.
+// policyLag is how long an agent may go on allowing what its servers already
+// hide. It keeps a policy for 30 s by default.
+const policyLag = time.Minute
+
+const markedAsFiltered = "Consul marks the answer as filtered by ACLs"
+
+// accessCheck asks whether ACLs explain the losses in one reading.
 type accessCheck struct {
-	client *consul.Client
-	noACLs bool // learnt from an earlier part
+	subscription *Subscription
+	applied      *snapshot.Summary
+	noACLs       bool // learnt from an earlier part
 }
 
-// check returns inputs_untrusted if the token can't see all that p should hold.
-func (a *accessCheck) check(ctx context.Context, p part, was snapshot.Source) error {
-	evidence, err := a.evidenceOfHiding(ctx, p, was)
+// check returns inputs_untrusted if the token can't see all that an answer should hold.
+func (a *accessCheck) check(ctx context.Context, l loss) error {
+	evidence, err := a.evidenceOfHiding(ctx, l)
 	if err != nil || evidence == "" {
 		return err
 	}
-	return failure.New(failure.InputsUntrusted, "%s has %d entries where %d were last applied, and ACLs may be hiding some", p.view.Key, p.view.Count, was.Count).
-		With("%s", evidence).
-		With("the query needs: %s", p.input.Query().Facts().Rule)
+	held := failure.New(failure.InputsUntrusted, "%s has %d entries where %d were last applied, and ACLs may be hiding some", l.view.Key, l.view.Count, l.was.Count)
+	if len(l.gone) > 0 {
+		held = held.With("%d of those have gone; the first is on or called %q", l.count(), l.gone[0].Subject)
+	}
+	return held.With("%s", evidence).With("the query needs: %s", l.input.Query().Facts().Rule)
 }
 
 // evidenceOfHiding tries the surest evidence first, and returns "" if there is none.
-func (a *accessCheck) evidenceOfHiding(ctx context.Context, p part, was snapshot.Source) (string, error) {
-	q := p.input.Query()
+func (a *accessCheck) evidenceOfHiding(ctx context.Context, l loss) (string, error) {
+	q, client := l.input.Query(), a.subscription.watcher.client
+	canRead := false // what has gone
 	if !a.noACLs {
-		needs, proof := p.input.Needs(p.view, was)
-		denied, err := a.client.Denied(q.Options(ctx), needs)
+		denied, err := client.Denied(q.Options(ctx), l.needs)
 		switch {
 		case errors.Is(err, consul.ErrNoACLs):
 			a.noACLs = true
@@ -40,19 +50,41 @@ func (a *accessCheck) evidenceOfHiding(ctx context.Context, p part, was snapshot
 			return "", err
 		case len(denied) > 0:
 			return "the token lacks " + denied[0].String(), nil
-		case proof:
-			return "", nil // it can still read what has gone, so a narrow token is no cause for doubt
+		default:
+			canRead = len(l.gone) > 0 || !l.certain() && l.input.NeedsSuffice()
 		}
 	}
-	if p.answer.Filtered && !q.Facts().FilteringIsNormal {
-		return "Consul marks the answer as filtered by ACLs", nil
+	// A blocking query that is served by streaming never carries the mark.
+	if l.certain() && (!a.noACLs || l.view.Count == 0 || l.answer.Filtered) {
+		if err := a.subscription.confirm(ctx, l); err != nil {
+			return "", err
+		}
 	}
-	if a.noACLs || p.view.Count > 0 {
+
+	switch marked := l.answer.Filtered && !q.Facts().FilteringIsNormal; {
+	case marked && (!canRead || !l.exact && l.certain()): // the mark outranks a sample
+		return markedAsFiltered, nil
+	case marked && l.certain() && !l.was.Filtered:
+		return a.evidenceOfNewMark(time.Now()), nil
+	case canRead, a.noACLs, l.view.Count > 0: // a narrow token is no cause for doubt
 		return "", nil
 	}
-	sign, err := p.input.SignOfBlindness(ctx, a.client, p.answer)
+	sign, err := l.input.SignOfBlindness(ctx, client, l.answer)
 	if err != nil {
 		return "", explainConfirming(err, q)
 	}
 	return sign, nil
+}
+
+// evidenceOfNewMark believes the agent that the token may read what has gone,
+// once the agent must have heard of whatever has caused the mark.
+func (a *accessCheck) evidenceOfNewMark(now time.Time) string {
+	if a.applied.Marked.IsZero() {
+		a.applied.Marked = now
+	}
+	if now.Sub(a.applied.Marked) >= policyLag {
+		return ""
+	}
+	return markedAsFiltered + ", and did not before; it is applied if the token can still read what has gone at " +
+		a.applied.Marked.Add(policyLag).UTC().Format(time.RFC3339)
 }

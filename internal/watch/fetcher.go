@@ -118,6 +118,9 @@ func (f *fetcher) block(ctx context.Context, release func()) (*source.Answer, er
 	options := q.Options(ctx)
 	options.WaitIndex, options.WaitTime = f.index, blockFor
 	answer, err := source.Ask(owner.client, q, options)
+	if err == nil {
+		f.watch.keepMark(answer)
+	}
 	if ctx.Err() == nil {
 		release()
 	} else {

@@ -15,14 +15,6 @@ import (
 // ErrPending means that some query has not been answered yet.
 var ErrPending = errors.New("waiting for Consul's first answer")
 
-const (
-	// sampleSize is what one request can ask Consul's ACL system about, less
-	// room for the service itself.
-	sampleSize = 60
-	// allSamples keeps a summary within the size of one Consul value.
-	allSamples = 6000
-)
-
 // Reading is a complete set of answers for a task.
 type Reading struct {
 	Digest  string // of all that the task watches
@@ -136,22 +128,14 @@ func (r Reading) Instances() (count int, watched bool) {
 
 // Summary is what to remember of the reading, once it has been applied.
 func (r Reading) Summary() snapshot.Summary {
-	summary := snapshot.Summary{Digest: r.Digest, Sources: map[string]snapshot.Source{}}
+	whole := &snapshot.Whole{Entries: make(map[string][]snapshot.Entry, len(r.parts))}
+	summary := snapshot.Summary{Digest: r.Digest, Sources: make(map[string]snapshot.Source, len(r.parts)), Whole: whole}
 	r.watcher.mu.Lock()
 	summary.Indexes = r.watcher.reached
 	r.watcher.mu.Unlock()
-	size := min(sampleSize, max(2, allSamples/max(len(r.parts), 1)))
 	for _, p := range r.parts {
-		summary.Sources[p.view.Key] = snapshot.Source{Count: p.view.Count, Index: p.answer.Index, Sample: sample(p.view.Members, size)}
+		summary.Sources[p.view.Key] = snapshot.Source{Count: p.view.Count, Index: p.answer.Index, Filtered: p.answer.Filtered}
+		whole.Entries[p.view.Key] = p.view.Entries
 	}
 	return summary
-}
-
-// sample picks up to size members, evenly spread.
-func sample(members []string, size int) []string {
-	picked := make([]string, min(len(members), size))
-	for i := range picked {
-		picked[i] = members[i*len(members)/len(picked)]
-	}
-	return picked
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
@@ -113,7 +114,8 @@ func TestDigestsAndSummariesAreAsReleased(t *testing.T) {
 			got := []string{reading.Digest, reading.Trigger}
 			sources := reading.Summary().Sources
 			for _, key := range slices.Sorted(maps.Keys(sources)) {
-				got = append(got, fmt.Sprintf("%s: %d %v", key, sources[key].Count, sources[key].Sample))
+				entries, _ := reading.Summary().Entries(key)
+				got = append(got, fmt.Sprintf("%s: %d %v", key, sources[key].Count, snapshot.Subjects(entries)))
 			}
 			if diff := cmp.Diff(test.want, got); diff != "" {
 				t.Errorf("(-released +now):\n%s", diff)

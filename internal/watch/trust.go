@@ -19,95 +19,90 @@ var ErrStale = errors.New("the data changed while it was being confirmed")
 // it. Agents register their services again one by one.
 const settleTime = time.Minute
 
-// Verify decides whether a reading that is smaller than the one last applied
-// tells the truth: ACLs cut an answer down without any error, and a Consul that
-// has lost its data answers with none. It returns inputs_untrusted if not.
+// Verify decides whether a reading from which something has gone tells the
+// truth: ACLs cut an answer down without any error, and a Consul that has lost
+// its data answers with none, or with older data. It returns inputs_untrusted if not.
 //
-// It notes in applied that Consul's index went backwards, and the caller
-// stores that.
+// It notes in applied since when it has had its doubts, and the caller stores that.
 func (s *Subscription) Verify(ctx context.Context, r Reading, applied *snapshot.Summary) error {
 	ctx, cancel := context.WithTimeout(ctx, readLimit)
 	defer cancel()
-	access := accessCheck{client: s.watcher.client}
-	var shrunk []part
+	access := accessCheck{subscription: s, applied: applied}
+	var losses []loss
 	for _, p := range r.parts {
-		was, known := applied.Sources[p.view.Key]
-		hasShrunk := p.view.Count < was.Count
+		l := lossOf(p, applied)
+		_, remembered := applied.Sources[p.view.Key]
 		// With no memory, as in a fresh folder, any empty answer may be a loss.
-		mayBeLoss := !known && p.view.Count == 0
-		if !hasShrunk && !mayBeLoss {
-			continue
-		}
-		if hasShrunk {
-			shrunk = append(shrunk, p)
-		}
-		if hasShrunk && (p.view.Count == 0 || p.answer.Filtered) {
-			if err := s.confirm(ctx, p); err != nil {
+		if l.certain() || !remembered && p.view.Count == 0 {
+			if err := access.check(ctx, l); err != nil {
 				return err
 			}
 		}
-		if err := access.check(ctx, p, was); err != nil {
-			return err
+		// Where only a count is known, new entries may have taken the place of lost ones.
+		if l.certain() || !l.exact && l.was.Count > 0 && r.Digest != applied.Digest {
+			losses = append(losses, l)
 		}
 	}
-	if len(shrunk) == 0 {
+	if len(losses) == 0 {
 		s.Trust()
 		return nil
 	}
-	if applied.Rewind == nil && !s.rewound(ctx, shrunk, applied) {
+	if applied.Rewind == nil && !s.rewound(ctx, losses, applied) {
 		return nil
 	}
 	if applied.Rewind == nil || applied.Rewind.Digest != r.Digest {
 		applied.Rewind = &snapshot.Rewind{Digest: r.Digest, Since: time.Now()}
 	}
-	return checkSettled(r, shrunk, applied, time.Now())
+	return checkSettled(r, losses, applied, time.Now())
 }
 
-// confirm repeats a query as a consistent read. That also finds what a mended
-// policy shows, which moves no index. If the answer differs, confirm publishes
-// it and returns ErrStale. It does not wait for hcat: the next Read must show it.
-func (s *Subscription) confirm(ctx context.Context, p part) error {
-	q := p.input.Query()
-	s.watcher.mu.Lock()
-	shared := s.watches[q]
-	s.watcher.mu.Unlock()
-	if shared == nil {
-		return ErrStale
-	}
-	fresh, err := s.watcher.read(ctx, q, consistent)
+// confirm repeats a query as a consistent read. If that does not bear a loss out,
+// or has another mark, confirm publishes it and returns ErrStale. Other changes
+// are left to the watch, or a busy service would never get its turn.
+func (s *Subscription) confirm(ctx context.Context, l loss) error {
+	fresh, err := s.watcher.read(ctx, l.input.Query(), consistent)
 	if err != nil {
-		return explainConfirming(err, q)
+		return explainConfirming(err, l.input.Query())
 	}
-	if sameData(fresh, p.answer) {
+	stillGone := l.exact && l.view.Count > 0 && len(snapshot.Missing(l.gone, l.input.View(fresh).Entries)) == len(l.gone)
+	if fresh.Filtered == l.answer.Filtered && (stillGone || fresh.Digest == l.answer.Digest) {
 		return nil
 	}
+	s.correct(l.part, fresh)
+	return ErrStale
+}
+
+// correct does not wait for hcat: the next Read must show the fresh answer.
+func (s *Subscription) correct(p part, fresh *source.Answer) {
 	s.watcher.mu.Lock()
 	defer s.watcher.mu.Unlock()
-	shared.correct(p.answer, fresh)
-	return ErrStale
+	if shared := s.watches[p.input.Query()]; shared != nil {
+		shared.correct(p.answer, fresh)
+	}
 }
 
 func explainConfirming(err error, q source.Query) error {
 	return consul.Explain(err, "confirming "+q.String(), q.Facts().Rule)
 }
 
-// Refresh reads everything again, for a task that is held for its inputs.
+// Refresh reads everything again, for a task that is held for its inputs. That
+// finds what a mended policy shows, which moves no index.
 func (s *Subscription) Refresh(ctx context.Context, r Reading) {
 	for _, p := range r.parts {
-		if err := s.confirm(ctx, p); err != nil && !errors.Is(err, ErrStale) {
+		fresh, err := s.watcher.read(ctx, p.input.Query(), consistent)
+		if err != nil {
 			return // Verify will meet the same error, and report it
+		}
+		if !sameData(fresh, p.answer) {
+			s.correct(p, fresh)
 		}
 	}
 }
 
 // rewound reports whether Consul has gone back in time since applied.
-func (s *Subscription) rewound(ctx context.Context, shrunk []part, applied *snapshot.Summary) bool {
-	for _, p := range shrunk {
-		if s.partRewound(ctx, p, applied.Sources[p.view.Key]) {
-			return true
-		}
-	}
-	return s.watcher.indexes(ctx).Behind(applied.Indexes)
+func (s *Subscription) rewound(ctx context.Context, losses []loss, applied *snapshot.Summary) bool {
+	return slices.ContainsFunc(losses, func(l loss) bool { return s.partRewound(ctx, l.part, l.was) }) ||
+		s.watcher.indexes(ctx).Behind(applied.Indexes)
 }
 
 func (s *Subscription) partRewound(ctx context.Context, p part, was snapshot.Source) bool {
@@ -129,7 +124,7 @@ func (s *Subscription) partRewound(ctx context.Context, p part, was snapshot.Sou
 
 // checkSettled returns inputs_untrusted until data that shrank in a rewind has
 // stood still for settleTime. A source that is left empty never settles.
-func checkSettled(r Reading, shrunk []part, applied *snapshot.Summary, now time.Time) error {
+func checkSettled(r Reading, losses []loss, applied *snapshot.Summary, now time.Time) error {
 	// One service may be gone for good, so it is a whole source that must not be empty.
 	hasData := map[*source.Source]bool{}
 	for _, p := range r.parts {
@@ -137,14 +132,13 @@ func checkSettled(r Reading, shrunk []part, applied *snapshot.Summary, now time.
 			hasData[p.source] = true
 		}
 	}
-	emptied := slices.ContainsFunc(shrunk, func(p part) bool { return !hasData[p.source] })
+	emptied := slices.ContainsFunc(losses, func(l loss) bool { return !hasData[l.source] })
 	if !emptied && now.Sub(applied.Rewind.Since) >= settleTime {
 		return nil
 	}
-	p := shrunk[0]
-	was := applied.Sources[p.view.Key]
-	return failure.New(failure.InputsUntrusted, "Consul's index went backwards and %s has shrunk, so Consul may have lost data", p.view.Key).
-		With("last applied: %d entries at index %d; now: %d at index %d", was.Count, was.Index, p.view.Count, p.answer.Index).
+	l := slices.MaxFunc(losses, func(a, b loss) int { return a.count() - b.count() })
+	return failure.New(failure.InputsUntrusted, "Consul's index went backwards and %s lacks entries that were applied, so Consul may have lost data", l.view.Key).
+		With("last applied: %d entries at index %d; now: %d at index %d", l.was.Count, l.was.Index, l.view.Count, l.answer.Index).
 		With("unchanged since %s; it is applied once it has been stable and not empty for %s", applied.Rewind.Since.UTC().Format(time.RFC3339), settleTime)
 }
 

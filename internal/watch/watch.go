@@ -100,13 +100,25 @@ func (w *watch) shows(r result) bool {
 func sameData(a, b *source.Answer) bool { return a.Digest == b.Digest && a.Filtered == b.Filtered }
 
 // correct publishes the answer to a consistent read, which has shown that an
-// earlier one is out of date. It does nothing if the watch has moved on by itself.
+// earlier one is out of date. If the watch has moved on by itself, it takes only the mark.
 func (w *watch) correct(outdated, fresh *source.Answer) {
 	stillShown := w.answer == outdated ||
 		w.answer != nil && sameData(w.answer, outdated) && w.answer.Index <= fresh.Index
-	if stillShown {
+	switch {
+	case stillShown:
 		w.publish(w.number(result{epoch: w.owner.epoch, answer: fresh}))
+	case w.answer != nil:
+		w.answer = new(*w.answer)
+		w.answer.Filtered = fresh.Filtered
 	}
+}
+
+// keepMark gives the answer to a blocking query the mark of the one before it.
+// Where streaming serves such a query, it never has its own.
+func (w *watch) keepMark(blocked *source.Answer) {
+	w.owner.mu.Lock()
+	defer w.owner.mu.Unlock()
+	blocked.Filtered = blocked.Filtered || w.answer != nil && w.answer.Filtered
 }
 
 // superseded reports whether r has lost its worth on the way.
@@ -149,7 +161,8 @@ func (w *watch) setError(err *failure.Error) {
 func (w *watch) setAnswer(now *source.Answer) {
 	before, wasFailing := w.answer, w.err != nil
 	w.answer, w.err = now, nil
-	if before != nil && now.Index < before.Index && w.query.Facts().IndexWitness == nil {
+	// A streaming view's index can trail the leader's, so with the same data it means nothing.
+	if before != nil && now.Index < before.Index && now.Digest != before.Digest && w.query.Facts().IndexWitness == nil {
 		w.rewinds++
 	}
 	switch {

@@ -3,6 +3,7 @@ package machine
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
@@ -45,11 +46,13 @@ type Request struct {
 	// Plan is the ID of the plan that was shown. An approval, a rejection or a
 	// destroy that names one is for no other.
 	Plan  string
+	Hold  string       // likewise, the ID of the hold that was shown
 	State state.Choice // approves a state_conflict
 	// Join lets a request for a run be met by the run in progress, if the task's
 	// newest definition has caused that.
 	Join bool
 
+	asked time.Time
 	grant *state.Approval // what an approval allows, as Admit found the hold
 	runID string          // what a cancellation is for, likewise
 }
@@ -68,6 +71,11 @@ func (v View) Admit(latest *Definition, r Request) (Request, error) {
 		r.runID = v.RunID
 		return r, nil
 	}
+	withdraws := r.Kind == AskReject && v.Approval != nil && (r.Hold == "" || r.Hold == v.Approval.Hold)
+	if withdraws && (v.Hold == nil || v.Hold.Plan == nil) {
+		r.Plan = "" // there is nothing to reject, but the approval is withdrawn
+		return r, nil
+	}
 	if r.Kind == AskApprove || r.Kind == AskReject {
 		if err := fitsHold(name, r, v.Hold); err != nil {
 			return r, err
@@ -75,7 +83,7 @@ func (v View) Admit(latest *Definition, r Request) (Request, error) {
 		r.Plan = planID(v.Hold.Plan)
 	}
 	if r.Kind == AskApprove {
-		r.grant = &state.Approval{By: r.By, Code: v.Hold.Reason.Code, Plan: r.Plan, Input: v.Hold.Input, State: r.State}
+		r.grant = grantFor(v.Hold, r)
 	}
 
 	switch {
@@ -92,6 +100,8 @@ func fitsHold(task string, r Request, hold *state.Hold) error {
 	switch {
 	case hold == nil:
 		return Refuse("task %q is not held", task)
+	case r.Hold != "" && r.Hold != hold.ID:
+		return Refuse("task %q is no longer held for what was shown; look at it again", task)
 	case r.Plan != "" && r.Plan != planID(hold.Plan):
 		return Refuse("%s is not the plan that task %q is held for; look at it again", r.Plan, task)
 	case r.Kind == AskReject && hold.Plan == nil:

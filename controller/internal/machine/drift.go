@@ -68,7 +68,7 @@ func (t *Task) endDriftCheck(r *run) {
 		t.notifyOfFailure(record)
 		t.record(record)
 	case plan.Counts.Any():
-		if t.repairsDrift() || planID(t.memory.Drift) != plan.ID || wasFailing {
+		if t.repairsDrift() || !samePlan(t.memory.Drift, plan) || wasFailing {
 			t.noteDrift(record, plan)
 		}
 	case t.memory.Drift != nil || wasFailing:

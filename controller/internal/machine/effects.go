@@ -42,8 +42,8 @@ type (
 		Run    *state.Run
 	}
 
-	// Forget removes the records of a deleted task.
-	Forget struct{}
+	// Forget removes the records of a deleted task. With Later, they are kept for a time.
+	Forget struct{ Later bool }
 
 	// Reply answers a request, with its run or else an error.
 	Reply struct {

@@ -19,6 +19,7 @@ type Owned struct {
 
 func (e Owned) happen(t *Task) {
 	t.tenure, t.memory, t.recent = owned, e.Memory, withRuns(nil, e.Runs...)
+	t.takeUpRelease()
 }
 
 // Defined says what the task is to be from now on.
@@ -64,6 +65,7 @@ type Asked struct{ Request Request }
 
 func (e Asked) happen(t *Task) {
 	request, r := e.Request, t.run
+	request.asked = t.now
 	switch {
 	case request.Kind == AskCancel:
 		t.cancel(request)
@@ -73,8 +75,11 @@ func (e Asked) happen(t *Task) {
 		t.requests = append(t.requests, request)
 		t.yieldDriftCheck()
 	}
-	if request.Kind == AskDestroy && r != nil && !r.destroys() && r.state != Checking {
+	switch {
+	case request.Kind == AskDestroy && r != nil && !r.destroys() && r.state != Checking:
 		t.interrupt(r, failure.New(failure.Interrupted, "%s asked for the task to be destroyed", request.By))
+	case request.Kind == AskReject:
+		t.withdrawGrant(failure.New(failure.Interrupted, "%s has withdrawn the approval", request.By))
 	}
 }
 
@@ -94,8 +99,9 @@ func (e Leave) happen(t *Task) {
 
 // HandOver is the last event. It comes in Leaving, once no further request can.
 type HandOver struct {
-	Deleted bool  // for good, and not only from this member's files
-	Answer  error // for requests that the next owner can be asked instead
+	Deleted   bool  // for good, and not only from this member's files
+	FromFiles bool  // by a reload, which may be a slip
+	Answer    error // for requests that the next owner can be asked instead
 }
 
 func (e HandOver) happen(t *Task) {
@@ -105,7 +111,7 @@ func (e HandOver) happen(t *Task) {
 		return
 	}
 	t.tenure = deleted
-	t.emit(Forget{})
+	t.emit(Forget{Later: e.FromFiles})
 	for _, request := range t.takeRequests() {
 		t.emit(Reply{To: request.ID, Err: ErrStopped})
 	}
@@ -145,7 +151,7 @@ func (e Prepared) happen(t *Task) { t.notePrepared(t.run, e) }
 type Changing struct{}
 
 func (Changing) happen(t *Task) {
-	t.run.state, t.run.stage = Running, changing
+	t.run.state, t.run.stage, t.run.changing = Running, changing, true
 	t.announce(t.run)
 }
 
@@ -187,8 +193,9 @@ type Outcome struct {
 	ProviderUse []state.ProviderUse
 	Parallelism int // that Terraform was given; 0 for its default
 
-	Started    bool // it got as far as changing resources
-	FlakyReads bool // it did not, because some reads failed while others worked
+	ConflictSettled bool // by the operator's choice
+	Started         bool // it got as far as changing resources
+	FlakyReads      bool // it did not, because some reads failed while others worked
 }
 
 func (e Finished) happen(t *Task) { t.endJob(t.run, e) }

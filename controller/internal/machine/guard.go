@@ -14,9 +14,8 @@ type Population struct {
 	Watched   bool // false for a task that watches no services
 }
 
-// guard returns the task's guards, less one that this population has already passed.
-func (j *Job) guard(p Population) config.Guard {
-	guard := j.Definition.Task.Guard
+// guardFor returns a task's guards, less one that its population has already passed.
+func guardFor(guard config.Guard, p Population) config.Guard {
 	if !p.Watched || p.Instances >= guard.MinInstances {
 		guard.MinInstances = 0
 	}
@@ -26,7 +25,7 @@ func (j *Job) guard(p Population) config.Guard {
 // NeedsReview reports whether anything could stop the job's plan. If not, the
 // run pays for no separate plan.
 func (j *Job) NeedsReview(p Population) bool {
-	return j.Kind == Destroy || j.guard(p) != config.Guard{}
+	return j.Kind == Destroy || j.grant != nil && j.grant.Plan != "" || guardFor(j.Definition.Task.Guard, p) != config.Guard{}
 }
 
 // Review judges the job's plan. It returns who approved it, if that is why it may be applied.
@@ -37,26 +36,42 @@ func (j *Job) Review(plan *state.Plan, p Population) (approvedBy string, held *f
 			Advise("Ask for the destroy again, and read the new plan.")
 	case j.Kind == Destroy:
 		return "", nil
-	case j.grant != nil && j.grant.Plan != "" && j.grant.Plan == plan.ID:
+	case j.approves(plan) && j.grant.Code != failure.StateShared:
 		return j.grant.By, nil
 	}
-	return "", checkGuard(j.guard(p), plan, p.Instances)
+	return "", CheckGuard(j.Definition.Task.Guard, plan, p)
 }
 
-func checkGuard(guard config.Guard, plan *state.Plan, instances int) *failure.Error {
-	if !plan.Counts.Any() && len(plan.Adopts) == 0 {
+// TakesOver reports whether an operator has agreed that this plan may undo another daemon's work.
+func (j *Job) TakesOver(plan *state.Plan) bool {
+	return j.approves(plan) && j.grant.Code == failure.StateShared
+}
+
+// approves reports whether an operator has said yes to this very plan.
+func (j *Job) approves(plan *state.Plan) bool {
+	return j.Kind == Apply && j.grant != nil && j.grant.Plan != "" && samePlan(&state.Plan{ID: j.grant.Plan, Essence: j.grant.Essence}, plan)
+}
+
+// CheckGuard returns why a guard holds a plan, or nil. An object that is
+// forgotten counts as destroyed: nothing will keep it in step, or remove it.
+func CheckGuard(guard config.Guard, plan *state.Plan, p Population) *failure.Error {
+	if !plan.Counts.Any() {
 		return nil
 	}
+	guard = guardFor(guard, p)
+	destroys, verb := plan.Counts.Destroy+plan.Counts.Forget, "destroy"
+	if plan.Counts.Forget > 0 {
+		verb = "destroy or forget"
+	}
 	var tripped []string
-	destroys := plan.Counts.Destroy
-	if instances < guard.MinInstances {
-		tripped = append(tripped, fmt.Sprintf("the number of instances is %d, and min_instances is %d", instances, guard.MinInstances))
+	if p.Instances < guard.MinInstances {
+		tripped = append(tripped, fmt.Sprintf("the number of instances is %d, and min_instances is %d", p.Instances, guard.MinInstances))
 	}
 	if limit := guard.MaxDestroy; limit != nil && destroys > *limit {
-		tripped = append(tripped, fmt.Sprintf("the plan has %d to destroy, and max_destroy is %d", destroys, *limit))
+		tripped = append(tripped, fmt.Sprintf("the plan has %d to %s, and max_destroy is %d", destroys, verb, *limit))
 	}
 	if limit := guard.MaxDestroyPercent; limit != nil && destroys*100 > *limit*plan.Resources {
-		tripped = append(tripped, fmt.Sprintf("the plan destroys %d of %d resources, and max_destroy_percent is %d", destroys, plan.Resources, *limit))
+		tripped = append(tripped, fmt.Sprintf("the plan would %s %d of %d resources, and max_destroy_percent is %d", verb, destroys, plan.Resources, *limit))
 	}
 
 	var held *failure.Error
@@ -69,7 +84,10 @@ func checkGuard(guard config.Guard, plan *state.Plan, instances int) *failure.Er
 	default:
 		return nil
 	}
-	held = held.With("plan %s: %d to add, %d to change, %d to destroy", plan.ID, plan.Counts.Add, plan.Counts.Change, destroys)
+	held = held.With("plan %s: %d to add, %d to change, %d to %s", plan.ID, plan.Counts.Add, plan.Counts.Change, destroys, verb)
+	if others := plan.Counts.Move + plan.Counts.Invoke; others > 0 {
+		held = held.With("it also has %d to move, and %d actions to invoke", plan.Counts.Move, plan.Counts.Invoke)
+	}
 	if len(plan.Adopts) > 0 {
 		held = held.With("it adopts objects that exist already, such as %s", plan.Adopts[0])
 	}

@@ -37,7 +37,7 @@ type Job struct {
 	AwaitConsul time.Duration
 
 	Baseline snapshot.Summary   // what the data is verified against
-	Previous *snapshot.Snapshot // what Terraform last applied or destroyed; nil after a restart
+	Previous *snapshot.Snapshot // what Terraform last applied or destroyed; nil if that is not known
 	// Reread asks for every query to be made again: a mended ACL policy moves no index.
 	Reread      bool
 	Parallelism int       // lowered from the task's own, or else 0
@@ -45,6 +45,7 @@ type Job struct {
 
 	grant          *state.Approval
 	replaceTainted bool
+	taints         string // the Subject of that approval
 	shownPlan      string // of a destroy
 	refresh        refreshRule
 }
@@ -54,12 +55,13 @@ func (t *Task) newJob(r *run) Job {
 		Kind: r.job, RunID: r.record.ID, Definition: t.current,
 		HasSequel:   len(r.jobsLeft) > 0,
 		Baseline:    t.memory.Applied,
-		Previous:    t.applied,
+		Previous:    t.memory.Applied.Data(),
 		Reread:      t.memory.Hold != nil && t.memory.Hold.Reason.Code == failure.InputsUntrusted,
 		Parallelism: t.backlog.retries.parallelism(t.policy()),
 
 		grant:          t.memory.Approval,
 		replaceTainted: t.memory.MayReplaceTainted(),
+		taints:         t.approvedTaints(),
 		refresh:        t.refreshRule(r),
 	}
 	if t.onConflict != nil {
@@ -93,13 +95,15 @@ type Recovery struct {
 	By             string
 	State          state.Choice
 	ReplaceTainted bool
+	// The Subjects of the holds that those two answer. Empty is for any.
+	Conflict, Taints string
 }
 
 // Recovery returns what the driver may do about a state conflict or a taint.
 func (j *Job) Recovery() Recovery {
-	recovery := Recovery{ReplaceTainted: j.replaceTainted}
+	recovery := Recovery{ReplaceTainted: j.replaceTainted, Taints: j.taints}
 	if j.grant != nil && j.grant.Plan == "" && j.grant.Code != failure.InputsUntrusted {
-		recovery.By, recovery.State = j.grant.By, j.grant.State
+		recovery.By, recovery.State, recovery.Conflict = j.grant.By, j.grant.State, j.grant.Subject
 	}
 	return recovery
 }
@@ -112,7 +116,7 @@ func (j *Job) Changes(input snapshot.Snapshot, digest string) (deltas []snapshot
 		return snapshot.Diff(*j.Previous, input)
 	case j.Baseline.Digest == "": // the task's first run
 		return snapshot.Diff(snapshot.Snapshot{}, input)
-	case j.Baseline.Digest == digest: // after a restart, only the digest is known
+	case j.Baseline.Digest == digest: // only the digest is known
 		return nil, 0
 	}
 	_, expected = snapshot.Diff(snapshot.Snapshot{}, input)

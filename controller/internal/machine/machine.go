@@ -15,7 +15,6 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
-	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -75,10 +74,9 @@ type Task struct {
 	latest  Defined     // replaces current between two runs
 	consul  sight
 
-	memory  state.Memory
-	recent  []state.Run
-	applied *snapshot.Snapshot // by the latest apply that succeeded here
-	lag     lag
+	memory state.Memory
+	recent []state.Run
+	lag    lag
 	// onConflict is Options.OnConflict, until it is spent. It is never stored.
 	onConflict *state.Approval
 

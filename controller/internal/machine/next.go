@@ -22,13 +22,15 @@ const (
 var never time.Time
 
 func (t *Task) waitIn(s State, until time.Time) decision {
-	t.state, t.deadline = s, until
+	t.state, t.deadline = s, earliest(until, t.grantExpiry())
 	return settled
 }
 
 // next settles whether the task may run at all.
 func (t *Task) next() decision {
 	switch {
+	case t.reached(t.grantExpiry()):
+		t.expireGrant()
 	case t.run != nil:
 		return t.nextInRun(t.run)
 	case t.tenure == deleted:

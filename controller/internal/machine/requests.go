@@ -33,18 +33,17 @@ func (t *Task) runRequests() {
 	}
 }
 
-func (t *Task) storeGrant(approval Request) {
-	t.memory.Approval = approval.grant
-	t.saveMemory()
-}
-
 // obstacle returns why a request that has waited can no longer be met, or nil.
 func (t *Task) obstacle(r Request) error {
 	hold, name := t.memory.Hold, t.options.Name
 	switch {
-	case r.Kind == AskReject && (hold == nil || planID(hold.Plan) != r.Plan):
+	case r.Kind == AskReject && r.Plan == "" && t.pendingGrant() == nil:
+		return Refuse("the approval for task %q has been used, or has ended", name)
+	case r.Kind == AskReject && r.Plan != "" && (hold == nil || planID(hold.Plan) != r.Plan):
 		return Refuse("task %q is no longer held for plan %s", name, r.Plan)
-	case r.Kind == AskApprove && (hold == nil || planID(hold.Plan) != r.Plan || hold.Reason.Code != r.grant.Code):
+	case r.Kind == AskApprove && t.reached(r.asked.Add(grantLifetime)):
+		return Refuse("the approval for task %q has expired", name)
+	case r.Kind == AskApprove && (hold == nil || hold.ID != r.grant.Hold):
 		return Refuse("task %q is no longer held for what was approved; look at it again", name)
 	case (r.Kind == AskRun || r.Kind == AskApprove) && t.latest.Definition != nil && !t.latest.Definition.Task.Enabled:
 		return errDisabled(name)
@@ -72,7 +71,7 @@ func (t *Task) answerRequestsThatNeedNoRun() {
 
 // refuse is logged, since a caller who did not wait has been told that the request was accepted.
 func (t *Task) refuse(request Request, err error) {
-	if request.grant != nil && request.grant == t.memory.Approval { // its run was called off
+	if stored := t.memory.Approval; stored != nil && request.grant != nil && stored.Expires.Equal(request.asked.Add(grantLifetime)) { // its run was called off
 		t.memory.Approval = nil
 		t.saveMemory()
 	}
@@ -84,14 +83,21 @@ var errRejectionUnsaved = failure.New(failure.HostError, "the rejection could no
 
 // reject also withdraws the approvals that came before it.
 func (t *Task) reject(rejection Request) {
-	t.memory.Hold, t.memory.Approval = new(*t.memory.Hold), nil
-	t.memory.Hold.RejectedBy = rejection.By
+	t.memory.Approval = nil
+	withdrawn := Refuse("the approval was withdrawn by %s before it was used", rejection.By)
+	if rejection.Plan == "" {
+		t.log(Info, "the approval was withdrawn", "by", rejection.By)
+	} else {
+		t.memory.Hold = new(*t.memory.Hold)
+		t.memory.Hold.RejectedBy = rejection.By
+		withdrawn = Refuse("plan %s was rejected by %s before it was applied", rejection.Plan, rejection.By)
+		t.log(Info, "the held plan was rejected", "plan", rejection.Plan, "by", rejection.By)
+	}
 	t.saveMemory()
-	t.log(Info, "the held plan was rejected", "plan", rejection.Plan, "by", rejection.By)
 
 	for _, earlier := range t.takeRequests() {
 		if earlier.Kind == AskApprove {
-			t.refuse(earlier, Refuse("plan %s was rejected by %s before it was applied", rejection.Plan, rejection.By))
+			t.refuse(earlier, withdrawn)
 		} else {
 			t.requests = append(t.requests, earlier)
 		}

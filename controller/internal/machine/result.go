@@ -64,7 +64,7 @@ func (t *Task) failToDestroy(r *run) {
 	if r.record.Counts.Any() {
 		t.memory.OutOfStep = earliest(t.memory.OutOfStep, r.record.Start)
 		// A hold, and the input that a drift check would restore, are about what no longer stands.
-		t.memory.Hold, t.memory.Drift, t.applied, t.nextDrift = nil, nil, nil, never
+		t.memory.Hold, t.memory.Drift, t.memory.Applied, t.nextDrift = nil, nil, t.memory.Applied.WithData(nil), never
 	}
 	t.notifyOfFailure(r.record)
 	t.record(r.record)
@@ -82,23 +82,27 @@ func (t *Task) hold(r *run) {
 	reason, was := r.record.Error, t.memory.Hold
 	hold := &state.Hold{
 		Reason: reason, Since: t.now, Plan: r.outcome.Plan, Input: t.backlog.tried.All,
-		ReplaceTainted: t.memory.MayReplaceTainted(),
+	}
+	if reason.Code != failure.ResourceTainted { // or else these are other taints
+		hold.ReplaceTainted, hold.Taints = t.memory.MayReplaceTainted(), t.approvedTaints()
 	}
 	sameReason := was != nil && was.Reason.Code == reason.Code
-	samePlan := sameReason && planID(was.Plan) == planID(hold.Plan)
+	asBefore := sameReason && samePlan(was.Plan, hold.Plan)
 	if sameReason {
 		hold.Since = was.Since
 	}
-	if samePlan {
-		hold.RejectedBy = was.RejectedBy
+	if asBefore && hold.Plan != nil { // it keeps the ID that an operator may be reading
+		hold.RejectedBy, hold.Plan = was.RejectedBy, new(*hold.Plan)
+		hold.Plan.ID = was.Plan.ID
 	}
+	hold.ID = identify(hold)
 	t.memory.Hold, t.memory.Approval = hold, nil
 	t.backlog.nextRetry = t.now.Add(holdPause(reason.Code, t.policy()))
 
 	// Whoever was told of a hold will see its newest plan, unless they have
 	// rejected it and stopped looking.
-	news := t.memory.Announced != notify.Held || !sameReason || !samePlan && was.RejectedBy != ""
-	if r.state == Rechecking && samePlan && !news {
+	news := t.memory.Announced != notify.Held || !sameReason || !asBefore && was.RejectedBy != ""
+	if r.state == Rechecking && asBefore && !news {
 		t.saveMemory()
 		return
 	}
@@ -147,19 +151,6 @@ func (r *run) gotPast(hold *state.Hold) bool {
 	keptFromLooking := code.IsOutage() || code == failure.ACLDenied || code == failure.SessionInvalidated ||
 		code == failure.LockHeld || code == failure.Interrupted
 	return !keptFromLooking
-}
-
-func (t *Task) hasGrant() bool {
-	return t.memory.Approval != nil || t.memory.MayReplaceTainted() || t.onConflict != nil
-}
-
-// spendGrant uses up an operator's approval, also one that a hold has carried over.
-func (t *Task) spendGrant() {
-	t.memory.Approval, t.onConflict = nil, nil
-	if hold := t.memory.Hold; hold != nil && hold.ReplaceTainted {
-		t.memory.Hold = new(*hold)
-		t.memory.Hold.ReplaceTainted = false
-	}
 }
 
 // record puts a run that has ended into the history.

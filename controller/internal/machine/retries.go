@@ -106,7 +106,7 @@ func holdPause(code failure.Code, policy *config.Policy) time.Duration {
 	switch {
 	case code == failure.InputsUntrusted: // a mended ACL policy moves no index
 		return heldPause
-	case code == failure.StateConflict || code == failure.ResourceTainted: // an operator may have used Terraform
+	case code == failure.StateConflict || code == failure.ResourceTainted || code == failure.StateShared: // an operator may have mended it elsewhere
 		return min(2*heldPause, policy.Retry.Max)
 	case policy.Drift.Interval > 0:
 		return min(policy.Drift.Interval, max(policy.Retry.Max, time.Minute))

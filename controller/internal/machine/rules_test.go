@@ -117,9 +117,13 @@ func TestGuardsTripOnlyPastTheirLimits(t *testing.T) {
 		{config.Guard{MinInstances: 4, RequireApproval: true}, destroyTwo, failure.GuardTripped},
 		{config.Guard{RequireApproval: true}, destroyTwo, failure.ApprovalRequired},
 		{config.Guard{MinInstances: 4, RequireApproval: true}, &state.Plan{}, ""},
-		{config.Guard{RequireApproval: true}, &state.Plan{Adopts: []string{"a"}}, failure.ApprovalRequired},
+		{config.Guard{RequireApproval: true}, &state.Plan{Counts: state.Counts{Import: 1}}, failure.ApprovalRequired},
+		{config.Guard{RequireApproval: true}, &state.Plan{Counts: state.Counts{Move: 1}}, failure.ApprovalRequired},
+		{config.Guard{RequireApproval: true}, &state.Plan{Counts: state.Counts{Invoke: 1}}, failure.ApprovalRequired},
+		{config.Guard{MaxDestroy: new(0)}, &state.Plan{Counts: state.Counts{Forget: 1}}, failure.GuardTripped},
+		{config.Guard{MaxDestroy: new(0)}, &state.Plan{Counts: state.Counts{Move: 1, Import: 1}}, ""},
 	} {
-		if got := failure.CodeOf(checkGuard(c.guard, c.plan, 3)); got != c.want {
+		if got := failure.CodeOf(CheckGuard(c.guard, c.plan, Population{Instances: 3, Watched: true})); got != c.want {
 			t.Errorf("case %d: got %q, want %q", i, got, c.want)
 		}
 	}

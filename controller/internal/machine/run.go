@@ -31,6 +31,7 @@ type run struct {
 	attempt  state.Attempt
 	job      JobKind // in progress
 	jobsLeft []JobKind
+	changing bool // the job has passed every hold
 	waiting  *Waiting
 	stall    *failure.Error // set while the job makes no progress
 	outcome  Outcome
@@ -163,7 +164,7 @@ func (t *Task) notePrepared(r *run, p Prepared) {
 // endJob takes in what a job did. The attempt ends with its last job, or with one that failed.
 func (t *Task) endJob(r *run, f Finished) {
 	job := r.job
-	r.job, r.waiting, r.stall = noJob, nil, nil
+	r.job, r.changing, r.waiting, r.stall = noJob, false, nil, nil
 	r.attempt.LockWait += f.LockWait.Seconds()
 	r.attempt.QueueWait += f.QueueWait.Seconds()
 	switch {
@@ -198,7 +199,10 @@ func (t *Task) noteOutcome(r *run, f Finished) {
 	r.record.ApprovedBy = cmp.Or(f.ApprovedBy, r.record.ApprovedBy)
 	t.backlog.tried = cmp.Or(f.Tried, t.backlog.tried)
 	t.memory.Applied = f.Baseline
-	if f.Outcome.Started && t.hasGrant() {
+	if hold := t.memory.Hold; f.Outcome.ConflictSettled && hold != nil && hold.Reason.Code == failure.StateConflict {
+		t.memory.Hold, r.state = nil, Running // a later loss is another hold, whatever comes of this run
+	}
+	if (f.Outcome.Started || f.Outcome.ConflictSettled) && t.hasGrant() {
 		t.spendGrant()
 		t.saveMemory() // or a kill before the run's end would bring it back
 	}
@@ -208,7 +212,7 @@ func (t *Task) noteOutcome(r *run, f Finished) {
 		r.destroyed = f.Snapshot
 	case r.destroys():
 	case f.Err == nil:
-		t.applied, t.memory.Applied = f.Snapshot, f.Summary
+		t.memory.Applied = f.Summary.WithData(f.Snapshot)
 		if !r.attempt.NoRefresh || t.nextDrift.IsZero() {
 			t.scheduleDriftCheck()
 		}

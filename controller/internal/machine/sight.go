@@ -73,12 +73,12 @@ func (t *Task) followIndexes() {
 		return
 	}
 	t.emit(Trust{})
-	behind := seen.Indexes.Behind(applied.Indexes) || applied.Rewind != nil
+	behind := seen.Indexes.Behind(applied.Indexes) || applied.Rewind != nil || !applied.Marked.IsZero()
 	for key, source := range seen.Sources {
 		behind = behind || source.Index < applied.Sources[key].Index
 	}
 	if behind {
-		t.memory.Applied = seen
+		t.memory.Applied = seen.WithData(applied.Data())
 		t.saveMemory()
 	}
 }

@@ -66,8 +66,8 @@ func (j *judge) answered(m *member, reply Reply) {
 		j.grants[request.By].void = "refused"
 	case request.Kind == AskReject && !refused && reply.Err == nil:
 		for _, g := range j.grants {
-			if g.id < request.ID && g.hold.Plan != nil {
-				g.void = "rejected"
+			if g.id < request.ID {
+				g.void = "rejected or withdrawn"
 			}
 		}
 	case request.Kind == AskCancel:
@@ -134,8 +134,8 @@ func (j *judge) beganTerraform(job *simJob) {
 	}
 }
 
-func (j *judge) settledConflict(by string) {
-	j.use(by, "a state conflict", func(h state.Hold) bool { return h.Reason.Code == failure.StateConflict })
+func (j *judge) settledConflict(by, loss string) {
+	j.use(by, loss+" of the state", func(h state.Hold) bool { return h.Reason.Subject == loss })
 }
 
 func (j *judge) aboutToChange(job *simJob, plan *state.Plan, approvedBy string) {

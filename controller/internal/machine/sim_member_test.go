@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"fmt"
 	"math/bits"
 	"strconv"
@@ -22,7 +23,6 @@ var (
 	errMoving      = failure.New(failure.Interrupted, "the task is moving")
 	errSessionLost = failure.New(failure.SessionInvalidated, "the session is gone")
 	errUntrusted   = failure.New(failure.InputsUntrusted, "ACLs may be hiding some")
-	errConflict    = failure.New(failure.StateConflict, "the state is gone")
 	errLocked      = failure.New(failure.LockHeld, "a person has it")
 	errHook        = failure.New(failure.AfterApplyFailed, "the commit failed")
 	faults         = []*failure.Error{
@@ -143,7 +143,10 @@ func (m *member) perform(effect Effect) {
 			s.memory = e.Memory
 		}
 	case Forget:
-		if m.hasClaim() {
+		if !e.Later && s.slipped {
+			s.judge.complain("a task that only left the files has lost its memory")
+		}
+		if m.hasClaim() && !e.Later {
 			s.memory = state.Memory{}
 		}
 	case Reply:
@@ -151,7 +154,10 @@ func (m *member) perform(effect Effect) {
 	}
 }
 
-func (m *member) ask(request Request) {
+func (m *member) ask(request Request) { m.askAbout(nil, request) }
+
+// askAbout is for an operator who was shown a hold earlier. With none, they see the present one.
+func (m *member) askAbout(shown *state.Hold, request Request) {
 	s := m.sim
 	m.hearDefinition()
 	if m.heard == nil {
@@ -161,7 +167,7 @@ func (m *member) ask(request Request) {
 	request.ID, request.By = RequestID(id), strconv.Itoa(id)
 	view := m.task.View()
 	if admitted, err := view.Admit(m.heard, request); err == nil {
-		s.judge.asked(m, request, view.Hold)
+		s.judge.asked(m, request, cmp.Or(shown, view.Hold))
 		m.look(Asked{admitted})
 	}
 }
@@ -170,7 +176,7 @@ func (m *member) leave(cause *failure.Error) { m.step(Leave{cause}) }
 
 func (m *member) handOver() {
 	m.hearDefinition()
-	m.step(HandOver{Deleted: m.heard == nil, Answer: errMoving})
+	m.step(HandOver{Deleted: m.heard == nil, FromFiles: m.sim.slipped, Answer: errMoving})
 	m.sim.judge.handedOver(m)
 	m.task = nil
 	if m.hasClaim() {
@@ -289,6 +295,10 @@ var inputs [everyInstance + 1]snapshot.Snapshot
 
 func (s *simulation) wouldDestroyHidden() bool { return s.registered&s.hidden&s.device != 0 }
 
+func conflictOver(loss string) *failure.Error {
+	return &failure.Error{Code: failure.StateConflict, Message: "the state is gone", Subject: loss}
+}
+
 func planFor(device, wanted pool) *state.Plan {
 	add, destroy := wanted&^device, device&^wanted
 	return &state.Plan{
@@ -299,12 +309,13 @@ func planFor(device, wanted pool) *state.Plan {
 
 func (j *simJob) plan() {
 	s := j.member.sim
-	if recovery := j.Recovery(); s.conflict && recovery.State == "" {
-		j.finish(errConflict)
-		return
-	} else if s.conflict {
-		s.judge.settledConflict(recovery.By)
-		s.conflict = false
+	if recovery := j.Recovery(); s.conflict != "" {
+		if recovery.State == "" || recovery.Conflict != s.conflict {
+			j.finish(conflictOver(s.conflict))
+			return
+		}
+		s.judge.settledConflict(recovery.By, s.conflict)
+		s.conflict, j.result.Outcome.ConflictSettled = "", true
 	}
 	if err := j.fault(faults...); err != nil {
 		j.finish(err)
@@ -334,7 +345,7 @@ func (j *simJob) change() {
 		done := s.somePool()
 		reached = j.data&done | s.device&^done
 	}
-	j.result.Outcome = Outcome{Started: s.device != j.data, Counts: planFor(s.device, reached).Counts}
+	j.result.Outcome.Started, j.result.Outcome.Counts = s.device != j.data, planFor(s.device, reached).Counts
 	s.judge.changed(j, reached)
 	s.device = reached
 	if s.flaky && s.oneIn(30) {
@@ -373,8 +384,8 @@ func (j *simJob) checkDrift() {
 	switch {
 	case j.calledOff != nil:
 		err = ErrYielded
-	case s.conflict:
-		err = errConflict
+	case s.conflict != "":
+		err = conflictOver(s.conflict)
 	case err == nil:
 		for applied := range inputs {
 			if j.Previous == &inputs[applied] {

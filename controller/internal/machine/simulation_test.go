@@ -125,12 +125,13 @@ type simulation struct {
 
 	// Terraform
 	device   pool
-	conflict bool // the state is lost, until an operator chooses
-	flaky    bool // jobs fail at random
+	conflict string // names the latest loss of the state, until an operator chooses
+	flaky    bool   // jobs fail at random
 
 	// The store, and who has the task.
 	task       config.Task
 	definition *Definition
+	slipped    bool // the latest deletion was only from the files
 	memory     state.Memory
 	members    []*member
 	assigned   *member
@@ -261,19 +262,21 @@ var disturbances = []struct {
 	{4, "ACLs are mended", func(s *simulation) { s.changeConsul(func() { s.hidden = 0 }) }},
 	{4, "Consul fails", func(s *simulation) { s.setOutage(pick(s, errUnreachable, errDenied)) }},
 	{12, "Consul answers", func(s *simulation) { s.setOutage(nil) }},
-	{2, "the state is lost", func(s *simulation) { s.conflict = true }},
-	{2, "the state comes back", func(s *simulation) { s.conflict = false }},
+	{2, "the state is lost", func(s *simulation) { s.conflict = fmt.Sprint("loss ", s.nextID()) }},
+	{2, "the state comes back", func(s *simulation) { s.conflict = "" }},
 	{2, "the device is changed by hand", (*simulation).tamper},
 
 	{7, "run", func(s *simulation) { s.ask(Request{Kind: AskRun, Join: s.oneIn(3)}) }},
-	{12, "approve", func(s *simulation) { s.ask(Request{Kind: AskApprove, State: pick(s, "", "", state.Fresh)}) }},
+	{6, "approve", func(s *simulation) { s.ask(Request{Kind: AskApprove, State: pick(s, "", "", state.Fresh)}) }},
+	{6, "read the hold, and approve it later", (*simulation).approveLater},
 	{7, "reject", func(s *simulation) { s.ask(Request{Kind: AskReject}) }},
 	{3, "cancel", func(s *simulation) { s.ask(Request{Kind: AskCancel}) }},
 	{2, "destroy", func(s *simulation) { s.ask(Request{Kind: AskDestroy}) }},
 
-	{5, "the task is changed", func(s *simulation) { s.define(true) }},
+	{4, "the task is changed", func(s *simulation) { s.define(true) }},
 	{2, "the task is disabled", func(s *simulation) { s.define(false) }},
 	{1, "the task is deleted", (*simulation).delete},
+	{1, "the task leaves the files", (*simulation).slip},
 
 	{4, "the task moves, or the daemon restarts", (*simulation).move},
 	{2, "the owner is killed", func(s *simulation) { s.withOwner((*member).kill) }},
@@ -338,7 +341,27 @@ func (s *simulation) define(enabled bool) {
 	s.redefine(&Definition{Task: s.task, HasHooks: len(s.task.AfterApply) > 0})
 }
 
-func (s *simulation) delete() { s.redefine(nil) }
+func (s *simulation) delete() {
+	s.slipped = false
+	s.redefine(nil)
+}
+
+func (s *simulation) slip() {
+	s.slipped = s.slipped || s.definition != nil
+	s.redefine(nil)
+}
+
+func (s *simulation) approveLater() {
+	if s.owner == nil || s.owner.task.View().Hold == nil {
+		return
+	}
+	shown := s.owner.task.View().Hold
+	request := Request{Kind: AskApprove, Hold: shown.ID}
+	if shown.Reason.Code == failure.StateConflict {
+		request.State = state.Fresh
+	}
+	s.after(s.upTo(30*time.Second), func() { s.withOwner(func(m *member) { m.askAbout(shown, request) }) })
+}
 
 func (s *simulation) redefine(d *Definition) {
 	s.definition = d

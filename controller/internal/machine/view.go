@@ -28,7 +28,8 @@ type View struct {
 	Recent      []state.Run    // finished runs, newest first
 	Error       *failure.Error // why the task is blind, failing or held
 	Hold        *state.Hold
-	Drift       *state.Plan // found and not repaired
+	Approval    *state.Approval // given, and not used yet
+	Drift       *state.Plan     // found and not repaired
 	NextRetry   time.Time
 	LastSuccess time.Time
 	OutOfStep   time.Time // since when the infrastructure may differ from Consul
@@ -43,7 +44,7 @@ func (v View) InOutage() bool { return v.outage != nil }
 // View is the only source of a task's status.
 func (t *Task) View() View {
 	v := viewOf(t.memory, t.recent)
-	v.State, v.definition = t.state, t.current
+	v.State, v.Approval, v.definition = t.state, t.pendingGrant(), t.current
 	if t.consul.outage != nil {
 		v.outage = t.consul.outage.cause
 	}
@@ -76,7 +77,7 @@ func Stored(memory state.Memory, runs []state.Run) View {
 }
 
 func viewOf(memory state.Memory, recent []state.Run) View {
-	v := View{Recent: recent, Hold: memory.Hold, Drift: memory.Drift, LastSuccess: memory.LastSuccess, OutOfStep: memory.OutOfStep}
+	v := View{Recent: recent, Hold: memory.Hold, Approval: memory.Approval, Drift: memory.Drift, LastSuccess: memory.LastSuccess, OutOfStep: memory.OutOfStep}
 	if len(recent) > 0 {
 		v.Error = recent[0].Error
 	}

@@ -34,8 +34,7 @@ func (d *Definition) SameWork(other *Definition) bool {
 	return reflect.DeepEqual(a, b) && reflect.DeepEqual(d.Broken, other.Broken) && reflect.DeepEqual(d.Providers, other.Providers)
 }
 
-// Set is the tasks of one configuration. A change to one task costs the same
-// however many there are.
+// Set is the tasks of one configuration.
 type Set struct {
 	cfg         *config.Config
 	digest      string
@@ -74,7 +73,26 @@ func (s *Set) Reloaded(cfg *config.Config) (*Set, error) {
 	if count := len(next.definitions); count > config.MaxTasks {
 		return nil, fmt.Errorf("there would be %d tasks, and the limit is %d", count, config.MaxTasks)
 	}
+	if err := overlap(next.definitions); err != nil && overlap(s.definitions) == nil {
+		return nil, err
+	}
 	return next, nil
+}
+
+// overlap returns an error if one task would work in the folder of another's module.
+func overlap(definitions map[string]*Definition) error {
+	modules := map[string]string{}
+	for name, d := range definitions {
+		if module := d.Task.LocalModule(); module != "" {
+			modules[module] = name
+		}
+	}
+	for name, d := range definitions {
+		if other, taken := modules[d.Task.WorkingDir]; taken {
+			return fmt.Errorf("the folder of task %q is %s, and the files that Lockstep writes there would replace the module of task %q", name, d.Task.WorkingDir, other)
+		}
+	}
+	return nil
 }
 
 // Digest is that of the configuration.
@@ -184,10 +202,31 @@ func (s *Set) Edited(name string, configs []string, change func(*state.Override)
 	if o.Deleted || bytes.Equal(o.Task, earlier) {
 		return o, nil
 	}
-	if broken := s.define(o).Broken; broken != nil {
+	next := maps.Clone(s.definitions)
+	next[name] = s.define(o)
+	if broken := next[name].Broken; broken != nil {
 		return o, errors.New(broken.Message)
 	}
+	if err := overlap(next); err != nil && overlap(s.definitions) == nil {
+		return o, err
+	}
 	return o, nil
+}
+
+// isDormant is true of an edit to a task that has left the files, and may come back.
+func (s *Set) isDormant(o state.Override) bool {
+	_, inFile := s.files[o.Name]
+	return !inFile && !o.Deleted && !s.stands(o)
+}
+
+// Dormant names the tasks that have left the files, and have an override still.
+func (s *Set) Dormant() (names []string) {
+	for name, o := range s.overrides {
+		if s.isDormant(o) {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 // Unsettled names the overrides that are to be dropped, and those that are to
@@ -195,6 +234,7 @@ func (s *Set) Edited(name string, configs []string, change func(*state.Override)
 func (s *Set) Unsettled() (lapsed, shared []string) {
 	for name, o := range s.overrides {
 		switch {
+		case s.isDormant(o):
 		case !s.stands(o):
 			lapsed = append(lapsed, name)
 		case len(o.Configs) > 0:

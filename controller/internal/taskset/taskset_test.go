@@ -40,7 +40,7 @@ func TestAnOverrideStandsUntilItsBlockChanges(t *testing.T) {
 	want := map[string]string{
 		"kept": "overridden=true enabled=false", "rolling": "overridden=true enabled=false",
 		"edited": "overridden=false enabled=true", "adopted": "overridden=false enabled=true",
-		"unsettled": "[adopted edited removed] [rolling]",
+		"unsettled": "[adopted edited] [rolling]",
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)

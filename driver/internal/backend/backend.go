@@ -36,7 +36,10 @@ type Backend interface {
 	// DeleteWorkspace deletes a state that holds no objects.
 	DeleteWorkspace(context.Context) error
 
-	// Read returns the state, which may not exist.
+	// Discard deletes what Read has found damaged.
+	Discard(context.Context) error
+
+	// Read returns the state, which may not exist, or a [*DamagedError].
 	Read(context.Context) (statefile.State, error)
 	// ConfirmSaved checks, after an apply that began with the state before,
 	// that Terraform saved its state where Lockstep looks for it.
@@ -106,11 +109,23 @@ func argument(settings config.Backend, name, fallback string) string {
 	return fallback
 }
 
+// DamagedError says that a backend holds something which is not a whole state.
+type DamagedError struct {
+	Stored []byte // as much of it as there is
+	Cause  error
+}
+
+func (e *DamagedError) Error() string { return e.Cause.Error() }
+
+// Unwrap gives the error its code, for a caller that can't mend it.
+func (e *DamagedError) Unwrap() error {
+	return failure.New(failure.StateConflict, "what the backend holds is not a Terraform state").With("%v", e.Cause)
+}
+
 func parse(stored []byte) (statefile.State, error) {
 	s, err := statefile.Parse(stored)
 	if err != nil {
-		return s, failure.New(failure.StateConflict, "what the backend holds is not a Terraform state").With("%v", err).
-			Advise("Move it out of the way. Lockstep then offers to restore its own copy.")
+		return s, &DamagedError{Stored: stored, Cause: err}
 	}
 	return s, nil
 }

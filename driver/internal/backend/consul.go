@@ -89,10 +89,27 @@ func (c consulKV) Read(ctx context.Context) (statefile.State, error) {
 		if err != nil {
 			return statefile.State{}, err
 		}
+		if len(chunk) == 0 {
+			return c.readPastMissing(ctx, stored, key)
+		}
 		whole = append(whole, chunk...)
 	}
 	return parse(whole)
 }
+
+// readPastMissing tells a chunk that is lost from one that a newer state has just replaced.
+func (c consulKV) readPastMissing(ctx context.Context, pointer []byte, chunk string) (statefile.State, error) {
+	now, err := c.get(ctx, c.key)
+	switch {
+	case err != nil:
+		return statefile.State{}, err
+	case !bytes.Equal(now, pointer):
+		return c.Read(ctx)
+	}
+	return statefile.State{}, &DamagedError{Stored: pointer, Cause: fmt.Errorf("it is kept in several keys, and %s is missing", chunk)}
+}
+
+func (c consulKV) Discard(ctx context.Context) error { return c.DeleteWorkspace(ctx) }
 
 // chunksOf returns the keys among which a state is split, if it is beyond
 // Consul's limit for one value.

@@ -55,6 +55,8 @@ func (l Local) DeleteWorkspace(context.Context) error {
 	return os.RemoveAll(l.dir)
 }
 
+func (l Local) Discard(context.Context) error { return files.Remove(l.File) }
+
 func (l Local) Read(context.Context) (statefile.State, error) {
 	stored, err := os.ReadFile(l.File)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

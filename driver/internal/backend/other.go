@@ -6,6 +6,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
 // other is any backend but consul and local, such as s3. It is reached through Terraform.
@@ -36,6 +37,12 @@ func (o other) DeleteWorkspace(ctx context.Context) error {
 		return err
 	}
 	return o.terraform.DeleteWorkspace(ctx, o.workspace)
+}
+
+// Discard can't be asked of Terraform.
+func (other) Discard(context.Context) error {
+	return failure.New(failure.StateConflict, "what the backend holds is not a Terraform state").
+		Advise("Move it out of the way. Lockstep then offers to restore its own copy.")
 }
 
 func (o other) Read(ctx context.Context) (statefile.State, error) {

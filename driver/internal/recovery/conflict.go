@@ -1,6 +1,7 @@
 package recovery
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
@@ -11,6 +12,8 @@ import (
 // States is all that is known of a task's state.
 type States struct {
 	Backend  statefile.State // what the backend holds now
+	Damage   string          // why that can't be read; Backend is then none
+	Known    *state.Mark     // what a cluster's members last saw, in whichever backend; may be nil
 	Mark     *state.Mark     // what any host last saw there, from the ledger; may be nil
 	Copy     *state.Mark     // of this host's private copy; nil if there is none that can be read
 	CopyPath string
@@ -25,6 +28,7 @@ type Settlement struct {
 	Push        bool           // write the file to the backend
 	Note        string         // to tell the operator then
 	Archive     bool           // move the file out of the way
+	Renumber    uint64         // write the backend's state again under this serial, unless it is 0
 }
 
 // MarkOf sums up a state, so that its loss can be noticed.
@@ -36,32 +40,85 @@ func MarkOf(s statefile.State) *state.Mark {
 	return mark
 }
 
+// newest is the furthest that the state is known to have got, or nil.
+func (s States) newest() *state.Mark {
+	mark := cmp.Or(s.Known, s.Mark, s.Copy)
+	for _, other := range []*state.Mark{s.Mark, s.Copy} {
+		if other != nil && other.Lineage == mark.Lineage && other.Serial > mark.Serial {
+			mark = other
+		}
+	}
+	return mark
+}
+
+// wentBack reports whether the backend has an earlier state than it once had.
+func (s States) wentBack() bool {
+	newest := s.newest()
+	return newest != nil && newest.Lineage == s.Backend.Lineage && newest.Serial > s.Backend.Serial
+}
+
+// copyIsCurrent is false where another host has got further. Such a copy lacks
+// objects, which would be made again.
+func (s States) copyIsCurrent() bool {
+	newest := s.newest()
+	return s.Copy != nil && s.Copy.Lineage == newest.Lineage && s.Copy.Serial >= newest.Serial
+}
+
+// Subject changes with all that an operator goes by in a conflict. errored is any errored.tfstate.
+func (s States) Subject(errored []byte) string {
+	facts := []string{s.Damage, string(errored)}
+	// Any command may make an empty state, each time with another lineage.
+	if len(s.Backend.Objects) > 0 || s.Backend.Encrypted {
+		facts = append(facts, fmt.Sprint(*MarkOf(s.Backend)))
+	}
+	for _, mark := range []*state.Mark{s.newest(), s.Copy} {
+		if mark != nil {
+			facts = append(facts, fmt.Sprint(mark.Lineage, " ", mark.Serial))
+		}
+	}
+	return subjectOf(facts)
+}
+
 // LostState returns state_conflict if the backend no longer has a state that
 // held resources. Any Terraform command may have put an empty one in its place,
 // and a restore of the backend an older one.
 func LostState(task Task, s States) *failure.Error {
-	mark := s.Mark
-	if s.Copy != nil && (mark == nil || mark.Lineage == s.Copy.Lineage && mark.Serial < s.Copy.Serial) {
-		mark = s.Copy
-	}
-	if mark == nil {
-		return nil
-	}
+	mark := s.newest()
 	var lost *failure.Error
-	switch sameLineage := mark.Lineage == s.Backend.Lineage; {
-	case sameLineage && mark.Serial > s.Backend.Serial:
+	switch sameLineage := mark != nil && mark.Lineage == s.Backend.Lineage; {
+	case s.Damage != "":
+		lost = failure.New(failure.StateConflict, "what the backend holds is not a Terraform state").With("%s", s.Damage)
+	case mark == nil:
+		return nil
+	case s.wentBack():
 		lost = failure.New(failure.StateConflict, "the backend's state has gone back to serial %d, and applying would repeat finished work", s.Backend.Serial)
-	case !sameLineage && mark.Resources > 0 && len(s.Backend.Objects) == 0 && !s.Backend.Encrypted:
+	case sameLineage || mark.Resources == 0:
+		return nil
+	case len(s.Backend.Objects) == 0 && !s.Backend.Encrypted:
 		lost = failure.New(failure.StateConflict, "the state is gone from the backend, and applying would create everything again")
+	case s.Known != nil:
+		lost = failure.New(failure.StateConflict, "this member's backend has another state than the one that the cluster last used").
+			With("it has %d resources, and lineage %s", len(s.Backend.Objects), s.Backend.Lineage)
 	default:
 		return nil
 	}
-	lost = lost.With("it last had %d resources, at serial %d of lineage %s", mark.Resources, mark.Serial, mark.Lineage)
-	if s.Copy == nil {
-		return lost.With("this host has no copy of it").
-			Advise("Restore the backend, or start afresh with `lockstep task approve -state fresh %s` (for -once: -on-state-conflict fresh).", task.Name)
+	if mark != nil {
+		lost = lost.With("it last had %d resources, at serial %d of lineage %s", mark.Resources, mark.Serial, mark.Lineage)
 	}
-	return lost.With("a copy at serial %d is in %s", s.Copy.Serial, s.CopyPath).Advise("%s", choices(task, "Lockstep's copy", "what the backend has"))
+	if s.copyIsCurrent() {
+		return lost.With("a copy at serial %d is in %s", s.Copy.Serial, s.CopyPath).Advise("%s", choices(task, "Lockstep's copy", "what the backend has"))
+	}
+
+	advice := "Restore the backend"
+	if s.Copy == nil {
+		lost = lost.With("this host has no copy of it")
+	} else {
+		lost = lost.With("this host's copy is out of date, at serial %d of lineage %s", s.Copy.Serial, s.Copy.Lineage)
+	}
+	if mark != nil && mark.Host != "" {
+		advice += fmt.Sprintf(", or run `%s` as %s, which has a copy", task.lockstep("state rollback", task.Name, fmt.Sprint(mark.Serial)), mark.Host)
+	}
+	return lost.Advise("%s. To start afresh, run `lockstep task approve -state fresh %s` (for -once: -on-state-conflict fresh).", advice, task.Name)
 }
 
 // SettleLost says what to do with the private copy, given the operator's choice if any.
@@ -69,8 +126,11 @@ func SettleLost(task Task, s States, choice state.Choice) Settlement {
 	switch lost := LostState(task, s); {
 	case lost == nil:
 		return Settlement{}
-	case choice == state.Restore && s.Copy != nil:
+	case choice == state.Restore && s.copyIsCurrent():
 		return Settlement{Warning: "restoring the lost state from " + s.CopyPath, KeepBackend: s.Backend.Exists(), Push: true}
+	case choice == state.Fresh && s.wentBack() && !s.Backend.Encrypted:
+		// Or another host's copy of the abandoned state would look newer.
+		return Settlement{Archive: true, Renumber: s.newest().Serial + 1}
 	case choice == state.Fresh:
 		return Settlement{Archive: true}
 	default:

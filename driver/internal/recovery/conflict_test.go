@@ -42,6 +42,13 @@ func TestSettleLost(t *testing.T) {
 		"gone; restore":                    {States{Mark: seen, Copy: seen}, state.Restore, "push"},
 		"rolled back; restore":             {States{Backend: older, Mark: seen, Copy: seen}, state.Restore, "keep push"},
 		"gone; restore with no sound copy": {States{Mark: seen}, state.Restore, "conflict"},
+		"gone; restore from an older copy": {States{Mark: seen, Copy: MarkOf(older)}, state.Restore, "conflict"},
+		"damaged":                          {States{Damage: "torn"}, "", "conflict"},
+		"damaged; restore":                 {States{Damage: "torn", Copy: seen}, state.Restore, "push"},
+		"another member has seen further":  {States{Backend: older, Known: seen, Mark: MarkOf(older), Copy: MarkOf(older)}, state.Restore, "conflict"},
+		"this member looks elsewhere":      {States{Known: seen}, "", "conflict"},
+		"and finds another state there":    {States{Backend: stateOf(t, "M", 9, "b=1"), Known: seen}, "", "conflict"},
+		"a person has gone on since":       {States{Backend: last, Known: MarkOf(older)}, "", ""},
 		"gone; fresh":                      {States{Mark: seen, Copy: seen}, state.Fresh, "archive"},
 	} {
 		same(t, name, stepsOf(SettleLost(web, c.states, c.choice)), c.want)

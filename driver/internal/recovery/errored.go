@@ -31,13 +31,32 @@ func SettleErrored(task Task, s States, e Errored, choice state.Choice) Settleme
 		return Settlement{Note: "another host has run the task since, and errored.tfstate has no object that the backend lacks", Archive: true}
 	case choice == state.Fresh:
 		return Settlement{Warning: "going on with the backend's state, as the operator chose", Archive: true}
-	case obstacle == "" || choice == state.Restore && e.Final.Exists():
+	case LostState(task, s) != nil && s.outruns(e):
+		return Settlement{Conflict: LostState(task, s).With("%s is older than that state too", e.Path)}
+	case choice == state.Restore && !e.Final.Exists():
+		return Settlement{Warning: "errored.tfstate is damaged, so it is set aside", Archive: true}
+	case obstacle == "" || choice == state.Restore:
 		return Settlement{KeepBackend: obstacle != "" && s.Backend.Exists(), Push: true, Note: "pushed errored.tfstate to the backend", Archive: true}
 	}
 	conflict := failure.New(failure.StateConflict, "%s holds work that the backend lacks, and somebody else may have written to the backend since", e.Path).
 		With("%s", obstacle).With("the file has %d resources, and the backend %d; both are kept", len(e.Final.Objects), len(s.Backend.Objects)).
 		Advise("%s", choices(task, "errored.tfstate", "the backend's state"))
+	if lost := LostState(task, s); lost != nil {
+		conflict = conflict.With("%s", lost.Message)
+	}
+	if !e.Final.Exists() {
+		conflict = conflict.Advise("%s", choices(task, "Lockstep's last good copy, if the backend has lost it,", "the backend's state"))
+	}
 	return Settlement{Conflict: conflict}
+}
+
+// outruns reports whether another host has got further than the run that left the file.
+func (s States) outruns(e Errored) bool {
+	if s.Copy != nil {
+		return !s.copyIsCurrent()
+	}
+	newest := s.newest()
+	return newest != nil && e.Final.Exists() && newest.Lineage == e.Final.Lineage && newest.Serial > e.Final.Serial
 }
 
 // foreignWrite looks for a sign that the backend was written by someone other

@@ -51,20 +51,31 @@ func TestSettleErrored(t *testing.T) {
 		choice        state.Choice
 		want          string
 	}{
-		"nobody else wrote":              {backend: base, file: final, want: "push archive"},
-		"the backend is gone":            {backend: none, file: final, want: "push archive"},
-		"it arrived after all":           {backend: stateOf(t, "L", 8, "a=1 b=2"), file: final, want: "archive"},
-		"somebody wrote":                 {backend: foreign, file: final, want: "conflict"},
-		"somebody wrote; restore":        {backend: foreign, file: final, choice: state.Restore, want: "keep push archive"},
-		"somebody wrote; fresh":          {backend: foreign, file: final, choice: state.Fresh, want: "archive"},
-		"another host caught up":         {backend: overtaken, file: final, mark: MarkOf(overtaken), want: "archive"},
-		"a person caught up":             {backend: overtaken, file: final, mark: MarkOf(base), want: "conflict"},
-		"another host missed an object":  {backend: foreign, file: final, mark: MarkOf(foreign), want: "conflict"},
-		"damaged":                        {backend: base, file: none, want: "conflict"},
-		"damaged, and is never restored": {backend: base, file: none, choice: state.Restore, want: "conflict"},
-		"damaged; fresh":                 {backend: base, file: none, choice: state.Fresh, want: "archive"},
+		"nobody else wrote":             {backend: base, file: final, want: "push archive"},
+		"the backend is gone":           {backend: none, file: final, want: "push archive"},
+		"it arrived after all":          {backend: stateOf(t, "L", 8, "a=1 b=2"), file: final, want: "archive"},
+		"somebody wrote":                {backend: foreign, file: final, want: "conflict"},
+		"somebody wrote; restore":       {backend: foreign, file: final, choice: state.Restore, want: "keep push archive"},
+		"somebody wrote; fresh":         {backend: foreign, file: final, choice: state.Fresh, want: "archive"},
+		"another host caught up":        {backend: overtaken, file: final, mark: MarkOf(overtaken), want: "archive"},
+		"a person caught up":            {backend: overtaken, file: final, mark: MarkOf(base), want: "conflict"},
+		"another host missed an object": {backend: foreign, file: final, mark: MarkOf(foreign), want: "conflict"},
+		"damaged":                       {backend: base, file: none, want: "conflict"},
+		"damaged, and is never pushed":  {backend: base, file: none, choice: state.Restore, want: "archive"},
+		"damaged; fresh":                {backend: base, file: none, choice: state.Fresh, want: "archive"},
 	} {
 		got := SettleErrored(web, States{Backend: c.backend, Mark: c.mark}, Errored{Final: c.file, Base: base}, c.choice)
 		same(t, name, stepsOf(got), c.want)
+	}
+}
+
+func TestAnErroredFileThatAnotherHostHasOutrunIsNotOffered(t *testing.T) {
+	base, final := stateOf(t, "L", 1, "a=1"), stateOf(t, "L", 2, "a=2")
+	for _, backend := range []statefile.State{base, {}} {
+		for _, choice := range []state.Choice{"", state.Restore} {
+			facts := States{Backend: backend, Known: MarkOf(stateOf(t, "L", 3, "a=1 b=1")), Copy: MarkOf(base)}
+			verdict := SettleErrored(Task{}, facts, Errored{Final: final, Base: base}, choice)
+			same(t, "held, and pushed", []bool{verdict.Conflict != nil, verdict.Push}, []bool{true, false})
+		}
 	}
 }

@@ -7,6 +7,8 @@
 package recovery
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -25,7 +27,12 @@ var shellSafe = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
 // command spells out a call of `lockstep terraform` for a shell.
 func (t Task) command(args ...string) string {
-	words := slices.Concat([]string{"lockstep", "terraform"}, t.ConfigFlags, []string{t.Name}, args)
+	return t.lockstep("terraform", append([]string{t.Name}, args...)...)
+}
+
+// lockstep spells out a command that reads the configuration.
+func (t Task) lockstep(command string, args ...string) string {
+	words := slices.Concat([]string{"lockstep"}, strings.Fields(command), t.ConfigFlags, args)
 	for i, word := range words {
 		if !shellSafe.MatchString(word) {
 			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
@@ -49,4 +56,10 @@ func concerns(e *failure.Error, address string) bool {
 
 func failuresAt(failures []*failure.Error, address string) []*failure.Error {
 	return slices.DeleteFunc(slices.Clone(failures), func(e *failure.Error) bool { return !concerns(e, address) })
+}
+
+// subjectOf digests the facts that an approval answers.
+func subjectOf(facts []string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", facts))
+	return fmt.Sprintf("%x", sum[:8])
 }

@@ -3,6 +3,7 @@ package recovery
 import (
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
@@ -103,20 +104,35 @@ func JudgeTaints(task Task, policy TaintPolicy, taints state.Taints, current sta
 		case !object.Tainted && !taint.Adopting:
 			v.Forget = append(v.Forget, address)
 		case policy.OnTainted == "hold" && object.Tainted:
-			return holdFor(task, address, taint, failure.New(failure.ResourceTainted, `%s is tainted, and on_tainted is "hold"`, address))
+			return holdFor(task, current, address, taint, failure.New(failure.ResourceTainted, `%s is tainted, and on_tainted is "hold"`, address))
 		case policy.OnTainted != "auto" || !ours:
 		case taint.Cause == state.TaintSettling:
 			v.Adopt = append(v.Adopt, address)
 		case taint.Replacements >= maxReplacements && taint.Input == policy.InputDigest && now.Before(nextTry):
 			held := failure.New(failure.ResourceTainted, "%s has been replaced %d times in a row, and ended badly each time", address, taint.Replacements).
 				With("it is tried again when the input changes, or at %s", nextTry.UTC().Format(time.RFC3339))
-			return holdFor(task, address, taint, held)
+			return holdFor(task, current, address, taint, held)
 		}
 	}
 	return v
 }
 
-func holdFor(task Task, address string, taint state.Taint, held *failure.Error) TaintVerdict {
+// holdFor names every tainted object, since an approval replaces them all.
+func holdFor(task Task, current statefile.State, address string, taint state.Taint, held *failure.Error) TaintVerdict {
+	const named = 20
+	var all, others []string
+	for _, other := range slices.Sorted(maps.Keys(current.Objects)) {
+		if o := current.Objects[other]; o.Tainted {
+			all = append(all, other, o.ID())
+			if other != address {
+				others = append(others, other)
+			}
+		}
+	}
+	held.Subject = subjectOf(all)
+	if len(others) > 0 {
+		held = held.With("%d more are tainted, and would be replaced too: %s", len(others), strings.Join(others[:min(len(others), named)], ", "))
+	}
 	if taint.Summary != "" {
 		held = held.With("run %s: %s", taint.RunID, taint.Summary)
 	}

@@ -51,6 +51,16 @@ func (o Object) ID() string {
 // Exists tells a state, even one with no objects, from none.
 func (s State) Exists() bool { return len(s.Raw) > 0 }
 
+// WithSerial returns the state's JSON with another serial.
+func (s State) WithSerial(serial uint64) ([]byte, error) {
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal(s.Raw, &fields); err != nil {
+		return nil, err
+	}
+	fields["serial"] = strconv.AppendUint(nil, serial, 10)
+	return json.Marshal(fields)
+}
+
 // Unzip returns a state's JSON, which may be stored gzipped.
 func Unzip(stored []byte) ([]byte, error) {
 	if zip, err := gzip.NewReader(bytes.NewReader(stored)); err == nil {

@@ -1,7 +1,9 @@
 package workdir
 
 import (
+	"crypto/sha256"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -9,8 +11,10 @@ import (
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/gohcl"
 	"github.com/hashicorp/hcl/v2/hclparse"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/templates"
 )
@@ -88,6 +92,41 @@ func (d Dir) ExplainModule(err error, in Input) error {
 	}
 	return failure.New(failure.ModuleInvalid, `the module %s does not declare the variable "%s", which the task passes to it`, d.task.Module, strings.Join(missing, `", "`)).
 		Advise("Add this to the module:\n%s", declarations.String())
+}
+
+// Sensitive returns the task with only those variables that its module marks as sensitive.
+func (d Dir) Sensitive() config.Task {
+	sensitive := config.Task{Variables: map[string]string{}}
+	if len(d.task.Variables) == 0 {
+		return sensitive
+	}
+	declared, _ := blocks(d.moduleDirs()[d.task.Name], hcl.BlockHeaderSchema{Type: "variable", LabelNames: []string{"name"}})
+	for _, variable := range declared {
+		content, _, _ := variable.Body.PartialContent(&hcl.BodySchema{Attributes: []hcl.AttributeSchema{{Name: "sensitive"}, {Name: "ephemeral"}}})
+		for _, flag := range content.Attributes {
+			set := false
+			if name := variable.Labels[0]; !gohcl.DecodeExpression(flag.Expr, nil, &set).HasErrors() && set {
+				sensitive.Variables[name] = d.task.Variables[name]
+			}
+		}
+	}
+	return sensitive
+}
+
+// ModuleDigest is equal for equal modules, wherever they come from. It covers those that they call.
+func (d Dir) ModuleDigest() string {
+	sum, dirs := sha256.New(), d.moduleDirs()
+	delete(dirs, "") // the root
+	for _, key := range slices.Sorted(maps.Keys(dirs)) {
+		entries, _ := os.ReadDir(dirs[key])
+		for _, entry := range entries {
+			if isModuleFile(entry.Name()) {
+				content, _ := os.ReadFile(filepath.Join(dirs[key], entry.Name())) // Terraform will say what is wrong with it
+				fmt.Fprintf(sum, "%q\n", content)
+			}
+		}
+	}
+	return fmt.Sprintf("%x", sum.Sum(nil)[:8])
 }
 
 // Provisioned returns the "type.name" of every resource that has a provisioner

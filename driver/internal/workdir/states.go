@@ -14,8 +14,15 @@ import (
 // in the way when the backend's settings are changed to point at nothing.
 func (d Dir) CopyFile() string { return d.Path(copyFile) }
 
-// WriteCopy replaces CopyFile. It syncs: once the backend is lost, there is no other.
-func (d Dir) WriteCopy(s statefile.State) error { return files.WriteSynced(d.CopyFile(), s.Raw) }
+// WriteCopy replaces CopyFile, and adds to the history. It syncs: once the backend is lost, there is no other.
+func (d Dir) WriteCopy(s statefile.State) error {
+	if !files.Exists(d.Path(historyDir)) { // the first release kept only the copy
+		if err := d.Keep(ReadState(d.CopyFile())); err != nil {
+			return err
+		}
+	}
+	return errors.Join(files.WriteSynced(d.CopyFile(), s.Raw), d.Keep(s))
+}
 
 // ErroredFile is where Terraform leaves a state that the backend did not take.
 func (d Dir) ErroredFile() string { return d.Path(erroredFile) }

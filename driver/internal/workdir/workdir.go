@@ -72,14 +72,11 @@ func (d Dir) AnswersDir() string { return d.Path(privateDir, "answers") }
 // RemovePlans removes the saved plans.
 func (d Dir) RemovePlans() { _, _ = os.Remove(d.Path(PlanFile)), os.Remove(d.Path(ImportPlanFile)) }
 
-// Remove deletes the folder. One that the operator chose may hold files of
-// theirs, and those stay.
+// Remove deletes what Lockstep and Terraform have written in the folder, and then
+// the folder unless somebody else has files in it.
 func (d Dir) Remove() error {
-	if filepath.Dir(d.root) == filepath.Dir(d.shared) {
-		return os.RemoveAll(d.root)
-	}
 	var err error
-	for _, name := range append(templates.FileNames(), privateDir, ".terraform", lockfile.Name, logFile, logFile+".1") {
+	for _, name := range append(templates.FileNames(), privateDir, ".terraform", lockfile.Name, importsFile, logFile, logFile+".1") {
 		err = errors.Join(err, os.RemoveAll(d.Path(name)))
 	}
 	_, _ = os.Remove(d.Path("terraform.tfstate.d")), os.Remove(d.root) // if they are empty

@@ -65,7 +65,7 @@ func TestASlowChangeIsStillAnswered(t *testing.T) {
 	}
 	server.Start()
 	defer server.Close()
-	if settings, err := NewClient(server.URL, "", "", nil).Reload(t.Context()); err != nil || len(settings) != 1 {
+	if settings, _, err := NewClient(server.URL, "", "", nil).Reload(t.Context()); err != nil || len(settings) != 1 {
 		t.Errorf("got %v, %v", settings, err)
 	}
 }

@@ -226,8 +226,8 @@ func (c *Client) Log(ctx context.Context, name, id string, follow bool) (io.Read
 }
 
 // Reload has the daemon read its configuration again. It returns the changed
-// settings that need a restart.
-func (c *Client) Reload(ctx context.Context) ([]string, error) {
+// settings that need a restart, and the tasks whose disabling has ended.
+func (c *Client) Reload(ctx context.Context) (needRestart, enabledAgain []string, err error) {
 	reply, err := request[Reply](ctx, c, http.MethodPost, "/v1/reload", nil)
-	return reply.NeedRestart, err
+	return reply.NeedRestart, reply.EnabledAgain, err
 }

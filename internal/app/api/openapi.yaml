@@ -158,7 +158,7 @@ paths:
   /v1/tasks/{name}/reject:
     parameters: [{ $ref: "#/components/parameters/name" }]
     post:
-      summary: Turn the held plan down.
+      summary: Turn the held plan down, and withdraw any approval that has not been used.
       requestBody: { $ref: "#/components/requestBodies/Decision" }
       responses:
         "200": { $ref: "#/components/responses/Reply" }
@@ -222,6 +222,7 @@ components:
           schema:
             type: object
             properties:
+              hold: { type: string, description: Act only if the hold has this ID. }
               plan: { type: string, description: Act only if the held plan has this ID. }
               state: { type: string, enum: [restore, fresh], description: Required for a state_conflict. }
 
@@ -251,7 +252,7 @@ components:
     Health: { type: string, enum: [successful, errored, critical, unknown] }
     Result: { type: string, enum: [running, succeeded, failed, held, interrupted] }
     Origin: { type: string, enum: [file, api, file+api] }
-    Action: { type: string, enum: [create, update, delete, replace] }
+    Action: { type: string, enum: [create, update, delete, replace, forget, import, move, invoke] }
 
     Failure:
       type: object
@@ -264,6 +265,7 @@ components:
         address: { type: string }
         evidence: { $ref: "#/components/schemas/Strings" }
         advice: { type: string }
+        subject: { type: string, description: A digest of the facts that an approval answers. }
 
     Reply:
       type: object
@@ -278,6 +280,7 @@ components:
         event: { $ref: "#/components/schemas/Event" }
         runs: { type: array, items: { $ref: "#/components/schemas/Event" } }
         need_restart: { $ref: "#/components/schemas/Strings" }
+        enabled_again: { $ref: "#/components/schemas/Strings" }
         inputs:
           type: object
           required: [services]
@@ -294,6 +297,7 @@ components:
         changes_present: { type: boolean }
         plan: { type: string }
         plan_id: { type: string }
+        would_hold: { $ref: "#/components/schemas/Failure" }
         counts: { $ref: "#/components/schemas/Counts" }
 
     Overall:
@@ -365,18 +369,38 @@ components:
           additionalProperties: false
           required: [reason, since]
           properties:
+            id: { type: string, description: Send it with an approval. }
             reason: { $ref: "#/components/schemas/Failure" }
             since: { $ref: "#/components/schemas/Time" }
             plan: { $ref: "#/components/schemas/Plan" }
             input: { type: string, description: A digest of the data that is held. }
             replace_tainted: { type: boolean }
+            taints: { type: string }
             rejected_by: { type: string }
+        approval:
+          type: object
+          description: One that has been given, and not used yet.
+          required: [by, code]
+          properties:
+            by: { type: string }
+            code: { type: string }
+            hold: { type: string }
+            plan: { type: string }
+            state: { type: string }
+            expires: { $ref: "#/components/schemas/Time" }
 
     Counts:
       type: object
       additionalProperties: false
       required: [add, change, destroy]
-      properties: { add: { type: integer }, change: { type: integer }, destroy: { type: integer } }
+      properties:
+        add: { type: integer }
+        change: { type: integer }
+        destroy: { type: integer }
+        forget: { type: integer }
+        import: { type: integer }
+        move: { type: integer }
+        invoke: { type: integer }
 
     Changes:
       type: array
@@ -392,6 +416,7 @@ components:
       required: [id, counts]
       properties:
         id: { type: string, description: A digest of the changes. }
+        essence: { type: string, description: The same without the values that it leaves as they are. }
         text: { type: string }
         counts: { $ref: "#/components/schemas/Counts" }
         changes: { $ref: "#/components/schemas/Changes" }

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/google/uuid"
+
+	"github.com/lockstep-sync/lockstep/controller"
 )
 
 //go:embed ui openapi.yaml
@@ -89,11 +91,18 @@ func (s *Server) handler(needed access, handlers methods) http.HandlerFunc {
 }
 
 func (s *Server) reload(c *call) error {
+	before := s.Controller.Tasks()
 	needRestart, err := s.Reload(c.Context())
 	if err != nil {
 		return badRequest("the configuration was refused, and the old one goes on: %v", err)
 	}
-	return c.reply(http.StatusOK, Reply{NeedRestart: append([]string{}, needRestart...)})
+	reply := Reply{NeedRestart: append([]string{}, needRestart...)}
+	for _, was := range before {
+		if now, err := s.Controller.Task(was.Task.Name); err == nil && was.Origin == controller.Overridden && !was.Task.Enabled && now.Task.Enabled {
+			reply.EnabledAgain = append(reply.EnabledAgain, was.Task.Name)
+		}
+	}
+	return c.reply(http.StatusOK, reply)
 }
 
 // plain adapts a handler that reports its own errors.

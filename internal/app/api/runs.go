@@ -116,9 +116,9 @@ func (s *Server) cancel(c *call) error {
 }
 
 func decisionOf(c *call) (controller.Decision, error) {
-	d := Decision{Plan: c.URL.Query().Get("plan")}
+	d := Decision{Hold: c.URL.Query().Get("hold"), Plan: c.URL.Query().Get("plan")}
 	err := c.decode(&d)
-	return controller.Decision{By: c.caller, Plan: d.Plan, State: d.State}, err
+	return controller.Decision{By: c.caller, Hold: d.Hold, Plan: d.Plan, State: d.State}, err
 }
 
 // submit answers 202 at once or, with wait=true, 200 with the run when it has ended.

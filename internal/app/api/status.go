@@ -97,7 +97,7 @@ func (s *Server) describe(task controller.Status, withEvents, withPlans bool) Ta
 		TaskName: task.Task.Name, Status: task.Health(), Enabled: task.Task.Enabled,
 		Providers: append([]string{}, task.Task.Providers...), Services: task.Task.ServiceNames(),
 		Description: task.Task.Description, Phase: task.Phase, Detail: task.Detail, Origin: task.Origin,
-		Error: task.Error, Hold: task.Hold, Drift: task.Drift,
+		Error: task.Error, Hold: task.Hold, Approval: task.Approval, Drift: task.Drift,
 		LastSuccess: task.LastSuccess, NextRetry: task.NextRetry, OutOfStepSince: task.OutOfStep,
 		RecentResults: make([]state.Result, len(task.Recent)),
 	}

@@ -7,11 +7,9 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
-	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -20,12 +18,6 @@ const (
 	runNow     = "now"
 	runInspect = "inspect"
 )
-
-func (s *Server) encodeTask(task config.Task) json.RawMessage {
-	task.Module = s.Redactor.String(task.Module) // a source may hold a password
-	encoded, _ := json.Marshal(task)             // a task always encodes
-	return encoded
-}
 
 func (s *Server) listTasks(c *call) error {
 	tasks := []json.RawMessage{}
@@ -60,8 +52,14 @@ func (s *Server) taskRequest(c *call) (body json.RawMessage, task config.Task, r
 	if request.Task == nil {
 		return nil, task, "", badRequest(`the request's body needs "task"`)
 	}
-	if task, err = s.Controller.Decode(request.Task); err == nil && strings.Contains(task.Module, redact.Mask) {
-		err = badRequest("module holds %s where a credential was masked; send the real source", redact.Mask)
+	if present, err := s.Controller.Task(c.PathValue("name")); err == nil {
+		request.Task = s.unmask(request.Task, present.Task)
+	}
+	if task, err = s.Controller.Decode(request.Task); err == nil {
+		err = refuseMasks(task)
+	}
+	if s.Cluster != nil && run != runInspect && err == nil && len(task.Secrets()) > 0 {
+		s.Log.Warn("the task has a credential, and is stored in Consul as it was sent", "task", task.Name)
 	}
 	return request.Task, task, run, err
 }
@@ -224,7 +222,7 @@ func (s *Server) inspect(c *call, task config.Task, destroy bool) (*Inspection, 
 	if err != nil {
 		return nil, err
 	}
-	return &Inspection{ChangesPresent: plan.HasChanges(), Plan: plan.Text, PlanID: plan.ID, Counts: plan.Counts}, nil
+	return &Inspection{ChangesPresent: plan.HasChanges(), Plan: plan.Text, PlanID: plan.ID, Counts: plan.Counts, WouldHold: plan.WouldHold}, nil
 }
 
 func (s *Server) inputs(c *call) error {

@@ -39,6 +39,7 @@ type TaskStatus struct {
 	Owner          string            `json:"owner,omitempty"`
 	Error          *failure.Error    `json:"error,omitempty"`
 	Hold           *state.Hold       `json:"hold,omitempty"`
+	Approval       *state.Approval   `json:"approval,omitempty"` // given, and not used yet
 	Drift          *state.Plan       `json:"drift,omitempty"`
 	CurrentRun     string            `json:"current_run,omitempty"`
 	LastRun        time.Time         `json:"last_run,omitzero"`
@@ -88,10 +89,11 @@ type Member struct {
 
 // Inspection is a plan that was made and not applied.
 type Inspection struct {
-	ChangesPresent bool         `json:"changes_present"`
-	Plan           string       `json:"plan"`
-	PlanID         string       `json:"plan_id,omitempty"`
-	Counts         state.Counts `json:"counts"`
+	ChangesPresent bool           `json:"changes_present"`
+	Plan           string         `json:"plan"`
+	PlanID         string         `json:"plan_id,omitempty"`
+	Counts         state.Counts   `json:"counts"`
+	WouldHold      *failure.Error `json:"would_hold,omitempty"` // why a guard would hold the plan
 }
 
 // Reply is the answer of the routes about tasks. Each fills in a few fields.
@@ -106,11 +108,14 @@ type Reply struct {
 	Inputs     *snapshot.Snapshot `json:"inputs,omitempty"`
 	// NeedRestart names the changed settings that a reload could not take up.
 	NeedRestart []string `json:"need_restart,omitzero"`
-	RequestID   string   `json:"request_id,omitempty"`
+	// EnabledAgain names the tasks whose disabling a reload has ended.
+	EnabledAgain []string `json:"enabled_again,omitempty"`
+	RequestID    string   `json:"request_id,omitempty"`
 }
 
 // Decision is the body of an approval or a rejection.
 type Decision struct {
+	Hold  string       `json:"hold,omitempty"`
 	Plan  string       `json:"plan,omitempty"`
 	State state.Choice `json:"state,omitempty"`
 }

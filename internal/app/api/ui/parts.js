@@ -20,7 +20,8 @@ export function condition(task) {
 export const conditionBadge = (task) => badge(condition(task).word, condition(task).tone);
 
 export function counts(c) {
-  return c.add + c.change + c.destroy ? `+${c.add} ~${c.change} −${c.destroy}` : "no changes";
+  const others = ["forget", "import", "move", "invoke"].filter((action) => c[action]).map((action) => `, ${c[action]} to ${action}`).join("");
+  return c.add + c.change + c.destroy || others ? `+${c.add} ~${c.change} −${c.destroy}${others}` : "no changes";
 }
 
 export const seconds = (run) => ((run.end_time ? Date.parse(run.end_time) : Date.now()) - Date.parse(run.start_time)) / 1000;

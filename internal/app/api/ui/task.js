@@ -22,17 +22,19 @@ export function taskPage(name, refresh) {
       action("toggle", task.enabled ? "Disable" : "Enable", task.enabled ? "Disabled." : "Enabled.", () => send("PATCH", path, { enabled: !task.enabled }))),
   ]);
 
-  const decide = (verb, decision) => () => send("POST", `${path}/${verb}`, decision);
-  const trouble = live(h("section"), (error, hold, drift) => [
+  const decide = (verb, hold, state) => () => send("POST", `${path}/${verb}`, { hold: hold?.id, plan: hold?.plan?.id, state });
+  const trouble = live(h("section"), (error, hold, drift, approval) => [
     error && diagnosis(error, hold ? "warn" : "bad"),
     hold?.plan && plan(`Held plan ${hold.plan.id}`, hold.plan),
     hold?.rejected_by && h("p", null, `Rejected by ${hold.rejected_by}.`),
-    // A button's ID names its plan, so that the focus does not pass to another plan's.
-    hold && h("p", { class: "actions" }, hold.reason.code === "state_conflict"
-      ? [action("restore", "Restore Lockstep's copy", "Restoring.", decide("approve", { state: "restore" }), "primary"),
-        action("fresh", "Go on with the backend's state", "Going on.", decide("approve", { state: "fresh" }))]
-      : [action(`approve-${hold.plan?.id ?? hold.input}`, "Approve", "Approved.", decide("approve", { plan: hold.plan?.id }), "primary"),
-        hold.plan && !hold.rejected_by && action("reject", "Reject", "Rejected.", decide("reject", { plan: hold.plan.id }))]),
+    approval && h("p", { class: "actions" }, `Approved by ${approval.by}, and not carried out yet.`,
+      action("withdraw", "Withdraw", "Withdrawn.", decide("reject", hold))),
+    // A button's ID names its hold, so that the focus does not pass to another hold's.
+    hold && !approval && h("p", { class: "actions" }, hold.reason.code === "state_conflict"
+      ? [action(`restore-${hold.id}`, "Restore Lockstep's copy", "Restoring.", decide("approve", hold, "restore"), "primary"),
+        action(`fresh-${hold.id}`, "Go on with the backend's state", "Going on.", decide("approve", hold, "fresh"))]
+      : [action(`approve-${hold.id}`, "Approve", "Approved.", decide("approve", hold), "primary"),
+        hold.plan && !hold.rejected_by && action("reject", "Reject", "Rejected.", decide("reject", hold))]),
     drift && !hold && plan("The infrastructure has drifted. A repair means", drift),
   ]);
 
@@ -47,7 +49,7 @@ export function taskPage(name, refresh) {
       const task = (await get(`status/${path}`))[name];
       heading.show(task);
       facts.show(task);
-      trouble.show(task.error, task.hold, task.drift);
+      trouble.show(task.error, task.hold, task.drift, task.approval);
       // The runs and the inputs can be large, so they are fetched when the status moves.
       const now = JSON.stringify([task.phase, task.last_run, task.current_run]);
       if (now !== version) history.show((await get(`${path}/runs`)).runs);

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"strconv"
+)
+
+// stateCommand only gives the group of state commands its place in the help.
+func stateCommand(*terminal, *flag.FlagSet) command {
+	return command{
+		synopsis: "Look at a task's earlier states, and go back to one",
+		help:     "These commands work on the task's folder on this host, with or without a running daemon.",
+		args:     "COMMAND",
+		run: func(_ context.Context, args []string) error {
+			return exitWith(exitBadFlag, fmt.Errorf("there is no command \"state %s\"; see `lockstep state -help`", args[0]))
+		},
+	}
+}
+
+func stateHistoryCommand(term *terminal, flags *flag.FlagSet) command {
+	files, asJSON := addConfigFlags(flags), jsonFlag(flags)
+	return command{
+		synopsis: "List a task's kept states",
+		help:     "Lists the last ten states that this host has seen of a task, and any that were set aside, newest first.",
+		args:     "TASK",
+		run: func(_ context.Context, args []string) error {
+			a, err := files.newApp(term)
+			if err != nil {
+				return err
+			}
+			defer a.Close()
+			states, err := a.StateHistory(args[0])
+			if err != nil {
+				return err
+			}
+			if *asJSON {
+				return term.printJSON(states)
+			}
+			rows := [][]string{{"SERIAL", "SEEN", "RESOURCES", "LINEAGE", "FILE"}}
+			for _, s := range states {
+				rows = append(rows, []string{strconv.FormatUint(s.Serial, 10), relative(s.Seen), strconv.Itoa(s.Resources), s.Lineage, s.File})
+			}
+			return term.table(rows)
+		},
+	}
+}
+
+func stateRollbackCommand(term *terminal, flags *flag.FlagSet) command {
+	files, ask := addConfigFlags(flags), consent(term, flags)
+	lineage := flags.String("lineage", "", "the `ID` of the lineage, if two kept states have that serial")
+	return command{
+		synopsis: "Put one of a task's kept states back",
+		help: "Shows what would leave the state and what would return, asks, and writes the kept state to the backend under the task's lock. " +
+			"It touches no device, and keeps the state that it replaces.",
+		args: "TASK SERIAL",
+		run: func(ctx context.Context, args []string) error {
+			task := args[0]
+			serial, err := strconv.ParseUint(args[1], 10, 64)
+			if err != nil {
+				return exitWith(exitBadFlag, fmt.Errorf("%q is no serial; see `lockstep state history`", args[1]))
+			}
+			a, err := files.newApp(term)
+			if err != nil {
+				return err
+			}
+			defer a.Close()
+
+			confirm := func(leaving, returning []string) (agreed bool, err error) {
+				printAddresses(term, "These return to the state:", returning)
+				printAddresses(term, "These leave the state and stay on their devices, so the next run may create them again:", leaving)
+				err = ask(fmt.Sprintf("Do you want task %q to go back to serial %d?", task, serial), func() error {
+					agreed = true
+					return nil
+				})
+				return agreed, err
+			}
+			written, err := a.Rollback(interruptOnSignals(ctx, func() bool { return false }), task, *lineage, serial, confirm)
+			if written > 0 && err == nil {
+				term.printf("The state of task %q is as it was at serial %d, and now has serial %d. The task's next run goes on from there.\n", task, serial, written)
+			}
+			return err
+		},
+	}
+}
+
+func printAddresses(term *terminal, title string, addresses []string) {
+	if len(addresses) == 0 {
+		return
+	}
+	term.printf("%s\n", title)
+	for _, address := range addresses {
+		term.printf("  %s\n", address)
+	}
+	term.printf("\n")
+}

@@ -1,0 +1,60 @@
+package controller
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// keptAbsent is how long a task that has left the files keeps its hold, its
+// history and what the API has done to it. A file may have been caught half written.
+const keptAbsent = 7 * 24 * time.Hour
+
+// sweepAbsent forgets the tasks that have been away for too long, until ctx ends.
+func (d *definitions) sweepAbsent(ctx context.Context) {
+	for wait.Sleep(ctx, time.Hour) {
+		d.mu.Lock()
+		if err := d.owners.exclusively(ctx, func(store *state.Store) error { return d.sweep(ctx, store) }); err != nil {
+			d.log.Debug("the records of absent tasks could not be swept", "error", err)
+		}
+		d.mu.Unlock()
+	}
+}
+
+func (d *definitions) sweep(ctx context.Context, store *state.Store) error {
+	absences, err := store.Absences(ctx)
+	if err != nil {
+		return err
+	}
+	for _, name := range d.set.Dormant() { // it may have left while no daemon ran
+		if !slices.ContainsFunc(absences, func(a state.Absence) bool { return a.Task == name }) {
+			if err := store.SaveAbsence(ctx, state.Absence{Task: name, Since: time.Now()}); err != nil {
+				return err
+			}
+		}
+	}
+	for _, absence := range absences {
+		switch name := absence.Task; {
+		case d.set.Definition(name) != nil || d.owners.inAnotherConfig(name):
+			err = store.DropAbsence(ctx, name)
+		case time.Since(absence.Since) >= keptAbsent:
+			err = d.forget(ctx, store, name)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *definitions) forget(ctx context.Context, store *state.Store, name string) error {
+	d.log.Info("the task has not come back, and its records are removed", "task", name)
+	if err := store.DropOverride(ctx, name); err != nil {
+		return err
+	}
+	d.set.Drop(name)
+	return store.Forget(ctx, name)
+}

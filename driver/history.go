@@ -1,0 +1,110 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
+)
+
+// KeptState is one of a task's states, of which this host has a copy.
+type KeptState struct {
+	Serial    uint64    `json:"serial"`
+	Lineage   string    `json:"lineage"`
+	Resources int       `json:"resources"`
+	Seen      time.Time `json:"seen"`
+	File      string    `json:"file"`
+}
+
+// History lists the states that are kept in a task's folder, newest first.
+func History(cfg *config.Config, task config.Task) []KeptState {
+	states := []KeptState{}
+	for _, kept := range workdir.Of(cfg, task, engine.Binary{}).KeptStates() {
+		states = append(states, KeptState{Serial: kept.Serial, Lineage: kept.Lineage, Resources: len(kept.Objects), Seen: kept.Seen, File: kept.File})
+	}
+	return states
+}
+
+// Rollback asks for a kept state to take the backend's place. No device is touched.
+type Rollback struct {
+	Command        // without Args, for a folder that has to be initialised
+	Serial  uint64 // of two states with it, the newer is taken
+	Lineage string // is empty for any
+	// Confirm is told which addresses would leave the state, and which would come back.
+	Confirm func(leaving, returning []string) (agreed bool, err error)
+}
+
+// Rollback carries one out, and keeps the state that it replaces. It returns the new serial, or 0 if it was not confirmed.
+func (l *Locked) Rollback(ctx context.Context, back Rollback) (serial uint64, err error) {
+	l.run.terraform.Env = l.environment(l.run.dir, back.Providers)
+	err = l.whileLocked(ctx, nil, func(ctx context.Context) (err error) {
+		serial, err = l.run.rollBack(ctx, back)
+		return err
+	})
+	return serial, err
+}
+
+func (r *run) rollBack(ctx context.Context, back Rollback) (uint64, error) {
+	all := r.dir.KeptStates()
+	i := slices.IndexFunc(all, func(kept workdir.KeptState) bool {
+		return kept.Serial == back.Serial && (back.Lineage == "" || kept.Lineage == back.Lineage)
+	})
+	switch {
+	case i < 0:
+		return 0, fmt.Errorf("this host has no state of task %q with serial %d; see `lockstep state history`", r.task.Name, back.Serial)
+	case all[i].Encrypted:
+		return 0, fmt.Errorf("%s is encrypted, so put it back with the backend's own tools", all[i].File)
+	case r.dir.SecureErrored():
+		return 0, fmt.Errorf("%s holds work that the backend lacks, and must be settled or moved away first", r.dir.ErroredFile())
+	}
+	if err := r.ledger.load(ctx); err != nil {
+		return 0, err
+	}
+	if !r.backend.Direct() {
+		if err := r.initForExec(ctx, back.Command); err != nil {
+			return 0, err
+		}
+	}
+	if err := r.state.read(ctx); err != nil {
+		return 0, err
+	}
+	wanted := all[i].State
+	if agreed, err := back.Confirm(r.onlyIn(r.state.current, wanted), r.onlyIn(wanted, r.state.current)); err != nil || !agreed {
+		return 0, err
+	}
+
+	if err := r.state.clearDamage(ctx); err != nil {
+		return 0, err
+	}
+	if err := r.initForExec(ctx, back.Command); err != nil {
+		return 0, err
+	}
+	// With a serial above all others, no host takes it for a backend that has gone back.
+	highest := r.state.current.Serial
+	for _, kept := range all {
+		highest = max(highest, kept.Serial)
+	}
+	was := cmp.Or(r.ledger.Mark, recovery.MarkOf(r.state.current))
+	if err := r.state.replace(ctx, wanted, max(highest, was.Serial)+1); err != nil {
+		return 0, err
+	}
+	r.ledger.Stale, r.ledger.Mark.Replaces = true, cmp.Or(was.Replaces, was.Lineage)
+	return r.state.current.Serial, r.ledger.save(ctx)
+}
+
+func (r *run) onlyIn(one, other statefile.State) (addresses []string) {
+	for _, address := range slices.Sorted(maps.Keys(one.Objects)) {
+		if _, inBoth := other.Objects[address]; !inBoth {
+			addresses = append(addresses, r.redactor.String(address))
+		}
+	}
+	return addresses
+}

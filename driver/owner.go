@@ -1,0 +1,114 @@
+package driver
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/lease"
+	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// A state goes by its task's name, so two deployments can meet in one by accident,
+// and each would destroy the other's objects. So the ledger names the daemon that
+// keeps the state, and a session with that daemon's name shows that it still runs.
+
+const (
+	presenceTTL = 30 * time.Second
+	// restartTime is how long a rival that was seen running is waited for, once it is gone.
+	restartTime = 30 * time.Second
+)
+
+func presenceName(id string) string { return "lockstep: daemon " + id }
+
+// presence is this program, as the owner of states.
+type presence struct {
+	scope lease.Scope
+	id    string // empty unless it is a daemon
+}
+
+// StayPresent makes this a daemon, and must come before its first run. The members
+// of a cluster share one id. run shows other Locksteps that it is there, until ctx ends.
+func (d *Driver) StayPresent(id string) (run func(context.Context)) {
+	d.presence.id = id
+	return func(ctx context.Context) {
+		for ; ctx.Err() == nil; wait.Sleep(ctx, presenceTTL/10) {
+			session, err := lease.NewSession(ctx, d.own, presenceName(id), presenceTTL)
+			if err != nil {
+				continue // a run says what is wrong with Consul or the token
+			}
+			select {
+			case <-ctx.Done():
+			case <-session.Context().Done():
+			}
+			session.Close()
+		}
+	}
+}
+
+func (p *presence) isRunning(ctx context.Context, id string) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, concludeLimit)
+	defer cancel()
+	sessions, _, err := p.scope.Client.Session().List(p.scope.Query(ctx))
+	if err != nil {
+		return false, consul.Explain(err, "looking for another daemon", "")
+	}
+	return slices.ContainsFunc(sessions, func(s *api.SessionEntry) bool { return s.Name == presenceName(id) }), nil
+}
+
+// rival returns the running daemon that keeps this state with another module, if there is one.
+func (r *run) rival(ctx context.Context) (*state.Owner, error) {
+	owner := r.ledger.Owner
+	if owner == nil || owner.ID == r.presence.id {
+		r.takeOwnership()
+		return nil, nil
+	}
+	running, err := r.presence.isRunning(ctx, owner.ID)
+	switch differs := owner.Module != r.dir.ModuleDigest(); {
+	case err != nil:
+		return nil, err
+	case differs && running:
+		owner.Seen = time.Now()
+		return owner, nil
+	case differs && time.Since(owner.Seen).Abs() < restartTime:
+		return owner, nil
+	case !running:
+		r.takeOwnership()
+	}
+	return nil, nil
+}
+
+func (r *run) takeOwnership() {
+	was := r.ledger.Owner
+	r.ledger.Owner = nil
+	if id := r.presence.id; id != "" {
+		r.ledger.Owner = &state.Owner{ID: id, Who: who(), Module: r.dir.ModuleDigest()}
+		if was != nil && was.ID == id {
+			r.ledger.Owner.Seen = was.Seen
+		}
+	}
+}
+
+// spareRival holds a plan that would take away a rival's objects, unless an operator has
+// approved it. A daemon is held for any change, since the rival's next run would undo that.
+func (r *run) spareRival(rival *state.Owner, plan *state.Plan, req Request) error {
+	lost := plan.Counts.Destroy + plan.Counts.Forget
+	switch {
+	case rival == nil, !plan.Counts.Any(), lost == 0 && r.presence.id == "":
+		return nil
+	case req.Approved != nil && req.Approved(plan):
+		r.takeOwnership()
+		return nil
+	}
+	held := failure.New(failure.StateShared, "another running Lockstep keeps this state, for a task %q with another module", r.task.Name).
+		With("it is %s, of %s", rival.ID, rival.Who).With("the plan takes away %d of its objects", lost)
+	if req.Destroy {
+		return held.Advise("Delete the task without -destroy, or stop the other daemon first.")
+	}
+	return held
+}

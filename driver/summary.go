@@ -1,0 +1,137 @@
+package driver
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"hash"
+	"io"
+	"maps"
+	"reflect"
+	"slices"
+
+	tfjson "github.com/hashicorp/terraform-json"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// summary gathers what may be stored of a plan.
+type summary struct {
+	savedPlan
+	mask func(string) string
+	// What goes into id is a stored format: an approval names its plan by it.
+	id, essence hash.Hash
+}
+
+func summarize(shown *tfjson.Plan, mask func(string) string) *savedPlan {
+	s := summary{savedPlan: savedPlan{actions: map[string]state.Action{}}, mask: mask, id: sha256.New(), essence: sha256.New()}
+	slices.SortFunc(shown.ResourceChanges, func(a, b *tfjson.ResourceChange) int {
+		return cmp.Or(cmp.Compare(a.Address, b.Address), cmp.Compare(a.DeposedKey, b.DeposedKey))
+	})
+	for _, rc := range shown.ResourceChanges {
+		if rc.Mode == tfjson.ManagedResourceMode && rc.Change != nil {
+			s.addResource(rc)
+		}
+	}
+	invocations := map[string]*tfjson.ActionInvocation{} // by their JSON, which gives them an order
+	for _, invocation := range shown.ActionInvocations {
+		text, _ := json.Marshal(invocation) // it came from JSON
+		invocations[string(text)] = invocation
+	}
+	for _, text := range slices.Sorted(maps.Keys(invocations)) {
+		s.addOther(invocations[text].Address, state.Invoke, text)
+	}
+	for _, change := range shown.OutputChanges {
+		s.Outputs = s.Outputs || !change.Actions.NoOp()
+	}
+	s.Adopts = s.Adopts[:min(len(s.Adopts), state.MaxChanges)]
+	s.ID, s.Essence = fmt.Sprintf("%x", s.id.Sum(nil)[:8]), fmt.Sprintf("%x", s.essence.Sum(nil)[:8])
+	return &s.savedPlan
+}
+
+func (s *summary) addResource(rc *tfjson.ResourceChange) {
+	change, action := rc.Change, actionOf(rc.Change.Actions)
+	forgets := slices.Contains(change.Actions, tfjson.ActionForget)
+	if (action != state.Create || forgets) && change.Importing == nil {
+		s.Resources++
+	}
+	if rc.PreviousAddress != "" && rc.PreviousAddress != rc.Address {
+		s.addOther(rc.Address, state.Move, rc.PreviousAddress)
+	}
+	if forgets {
+		before, _ := change.Before.(map[string]any)
+		s.addOther(rc.Address, state.Forget, fmt.Sprint(rc.DeposedKey, " ", before["id"]))
+	}
+	if change.Importing != nil {
+		s.addOther(rc.Address, state.Import, change.Importing.ID)
+		s.Adopts = append(s.Adopts, s.mask(rc.Address))
+	}
+	if action != "" || change.Importing != nil {
+		s.changes = append(s.changes, changeOf(rc, action))
+	}
+	if action == "" {
+		return
+	}
+	s.list(rc.Address, action)
+	write(s.id, rc.Address, rc.DeposedKey, action, change.Before, change.After, change.AfterUnknown)
+	write(s.essence, rc.Address, rc.DeposedKey, action, essentials(change, action), change.AfterUnknown)
+	if rc.DeposedKey == "" {
+		s.actions[rc.Address] = action
+	}
+}
+
+// addOther is for an action that creates, updates and destroys nothing.
+func (s *summary) addOther(address string, action state.Action, detail string) {
+	s.list(address, action)
+	write(io.MultiWriter(s.id, s.essence), address, action, detail)
+}
+
+func (s *summary) list(address string, action state.Action) {
+	s.Counts.Count(action)
+	if len(s.Changes) < state.MaxChanges {
+		s.Changes = append(s.Changes, state.Change{Address: s.mask(address), Action: action})
+	}
+}
+
+func write(digest io.Writer, values ...any) {
+	_ = json.NewEncoder(digest).Encode(values) // they came from JSON, and a digest can't fail
+}
+
+// essentials says which object a change is to, and what it sets.
+func essentials(change *tfjson.Change, action state.Action) []any {
+	before, _ := change.Before.(map[string]any)
+	after, _ := change.After.(map[string]any)
+	set := maps.Clone(after)
+	if action != state.Create {
+		maps.DeleteFunc(set, func(name string, value any) bool { return reflect.DeepEqual(value, before[name]) })
+	}
+	return []any{before["id"], set}
+}
+
+func changeOf(rc *tfjson.ResourceChange, action state.Action) recovery.Change {
+	change := recovery.Change{Address: rc.Address, Type: rc.Type, Action: action, Deposed: rc.DeposedKey != "", Imports: rc.Change.Importing != nil}
+	if change.Imports || action == state.Create {
+		change.Before, _ = rc.Change.Before.(map[string]any)
+		change.After, _ = rc.Change.After.(map[string]any)
+		change.Unknown, _ = rc.Change.AfterUnknown.(map[string]any)
+	}
+	return change
+}
+
+// actionOf returns what is done on the device, which may be nothing.
+func actionOf(actions tfjson.Actions) state.Action {
+	creates, deletes := slices.Contains(actions, tfjson.ActionCreate), slices.Contains(actions, tfjson.ActionDelete)
+	switch {
+	case creates && deletes:
+		return state.Replace
+	case creates:
+		return state.Create
+	case deletes:
+		return state.Delete
+	case actions.Update():
+		return state.Update
+	}
+	return ""
+}

@@ -1,0 +1,209 @@
+package e2e
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/driver"
+	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+func (s *site) stateHistory(task string) (kept []driver.KeptState) {
+	must(s.t, json.Unmarshal([]byte(s.expect(0, s.lockstep("state", "history", "-config-dir=conf", "-json", task)).Stdout.String()), &kept))
+	return kept
+}
+
+func TestAPersonsMistakeCanBeRolledBack(t *testing.T) {
+	onEngines(t, func(s *site) {
+		t := s.t
+		s.consul.Add("web", "a", "b")
+		s.configure(pool("web"))
+		s.once(0)
+		s.run(0, "terraform", "-config-dir=conf", "web", "state", "rm", "module.web")
+		kept := s.stateHistory("web")
+		equal(t, "resources in the last two states", []int{kept[0].Resources, kept[1].Resources}, []int{0, 2})
+
+		contains(t, s.run(11, "state", "rollback", "-config-dir=conf", "-auto-approve", "web", "99"), "no state")
+		contains(t, s.run(0, "state", "rollback", "-config-dir=conf", "-auto-approve", "web", fmt.Sprint(kept[1].Serial)), "These return", memberA)
+		equal(t, "changes", s.once(0).Counts, state.Counts{})
+	})
+}
+
+func TestTenStatesAreKept(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web"))
+	d := s.inStep("a")
+	for i := range 11 {
+		s.consul.Add("web", fmt.Sprint("b", i))
+		d.awaitRuns("web", i+2)
+	}
+	kept := s.stateHistory("web")
+	equal(t, "states, and the resources in the newest and the oldest", []int{len(kept), kept[0].Resources, kept[9].Resources}, []int{10, 12, 3})
+}
+
+func TestADamagedStateIsAnErrorAndCanBeRestored(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		backend string
+		damage  func(*site)
+	}{
+		"a lost chunk": {damage: func(s *site) {
+			chunks, _, err := s.consul.KV().Keys(stateKey("web")+"/tfstate.", "", nil)
+			must(s.t, err)
+			s.consul.Delete(chunks[0])
+		}},
+		"a full disk": {backend: `driver "terraform" { backend "local" {} }`, damage: func(s *site) {
+			must(s.t, os.Truncate(s.path("sync-tasks/web/terraform.tfstate.d/web/terraform.tfstate"), 4096))
+			s.write("sync-tasks/web/errored.tfstate", "")
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			var ballast strings.Builder
+			for range 40_000 {
+				ballast.WriteString(rand.Text())
+			}
+			s.write("ballast", ballast.String())
+			s.write("pool/main.tf", poolModule+fmt.Sprintf(`resource "terraform_data" "large" { triggers_replace = file(%q) }`, s.path("ballast")))
+			s.consul.Add("web", "a")
+			s.configure(pool("web"), c.backend)
+			s.once(0)
+			c.damage(s)
+			s.consul.Add("web", "b")
+			contains(t, s.once(11).Error, "state_conflict", "is not a Terraform state")
+			equal(t, "changes", s.once(0, "-on-state-conflict=restore").Counts, state.Counts{Add: 1})
+		})
+	}
+}
+
+func TestAWipedConsulCostsAClusterNothing(t *testing.T) {
+	s := newSite(t)
+	settings := []string{pool("web"), pool("off"), fmt.Sprintf(`driver "terraform" { backend "consul" { address = %q } }`, testenv.StartConsul(t).Address)}
+	s.consul.Add("web", "a", "b")
+	one, two := s.join("one", s.address, settings...), s.join("two", s.address, settings...)
+	one.awaitShares(map[string]int{"one": 1, "two": 1})
+	s.awaitMembers("a", "b")
+	one.ask(200, "PATCH", "/v1/tasks/off", `{"enabled": false}`)
+	one.ask(201, "POST", "/v1/tasks?run=now", `{"task": {"name": "made", "module": "./echo", "condition": {"services": {"names": ["none"]}}}}`)
+	one.await("web", func(status api.TaskStatus) bool {
+		return status.Phase == controller.Idle && !status.LastSuccess.IsZero()
+	})
+
+	s.consul.Kill()
+	s.consul.Start()
+	s.consul.AwaitReady()
+	s.consul.Add("off", "x")
+	two.awaitHold("web", failure.InputsUntrusted)
+	two.await("made", func(status api.TaskStatus) bool { return status.Phase == controller.Idle })
+	equal(t, "the disabled task", two.status("off").Enabled, false)
+	equal(t, "members", s.members(), []string{"a", "b"})
+}
+
+func TestAMemberBuildsFromNoStateThatAnotherHasSeenPast(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("web", "a")
+	one := s.join("one", s.address, pool("web"))
+	one.awaitRuns("web", 1)
+	one.stop()
+	backup, _, err := s.consul.Snapshot().Save(nil)
+	must(t, err)
+	saved, err := io.ReadAll(backup)
+	must(t, err)
+
+	s.consul.Add("web", "b")
+	two := s.join("two", s.address, pool("web"))
+	two.awaitRuns("web", 2)
+	two.stop()
+
+	elsewhere := s.join("three", s.address, pool("web"), `driver "terraform" { backend "consul" { path = "mistyped" } }`)
+	contains(t, elsewhere.awaitHold("web", failure.StateConflict).Reason, "gone from the backend")
+	elsewhere.stop()
+
+	// This member never ran it, and has only heard of it.
+	must(t, s.consul.Snapshot().Restore(nil, bytes.NewReader(saved)))
+	s.consul.Add("web", "b")
+	elsewhere.configure(inCluster, `id = "three"`, pool("web"))
+	heard := elsewhere.start()
+	heard.await("web", func(status api.TaskStatus) bool {
+		return status.Hold != nil && strings.Contains(status.Hold.Reason.Message, "gone back")
+	})
+	heard.stop()
+
+	outdated := one.start()
+	reason := outdated.await("web", func(status api.TaskStatus) bool {
+		return status.Hold != nil && strings.Contains(spell(status.Hold.Reason), "copy is out of date")
+	}).Hold.Reason
+	contains(t, outdated.ask(200, "POST", "/v1/tasks/web/approve?wait=true", `{"state": "restore"}`), `"result":"held"`)
+	_, command, _ := strings.Cut(reason.Advice, "`lockstep ")
+	command, _, _ = strings.Cut(command, "`")
+	two.run(0, strings.Fields(strings.Replace(command, "rollback", "rollback -auto-approve", 1))...)
+	contains(t, outdated.ask(200, "POST", "/v1/tasks/web/run?wait=true", ""), `"result":"succeeded"`)
+	equal(t, "calls to create", len(s.device.Calls("create")), 2)
+}
+
+func TestTheRunAfterARollbackReadsTheDevice(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web", `refresh = "drift"`, `drift { interval = "1h" }`))
+	d := s.inStep("a", "b")
+	withB := s.stateHistory("web")[0]
+	s.consul.Remove("b")
+	d.awaitRuns("web", 2)
+	s.run(0, "state", "rollback", "-config-dir=conf", "-auto-approve", "web", fmt.Sprint(withB.Serial))
+	s.consul.Add("web", "b")
+	d.awaitRuns("web", 3)
+	equal(t, "members", s.members(), []string{"a", "b"})
+}
+
+func TestARestoreHasWhatAPersonApplied(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("web", "a")
+	s.configure(pool("web"))
+	s.once(0)
+	s.write("pool/main.tf", poolModule+"resource \"device_object\" \"extra\" {\nname = \"extra\"\nvalue = \"x\"\n}")
+	s.run(0, "terraform", "-config-dir=conf", "web", "apply", "-auto-approve")
+	s.consul.Delete(stateKey("web"))
+	s.once(0, "-on-state-conflict=restore")
+	equal(t, "creates", len(s.device.Calls("create")), 2)
+}
+
+func TestEveryMemberGoesOnFromAStateThatAnOperatorChose(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("web", "a")
+	one := s.join("one", s.address, pool("web"))
+	one.awaitRuns("web", 1)
+	older := s.consul.Get(stateKey("web")).Value
+	for i := range 3 {
+		s.consul.Register(testenv.Instance{Service: "web", ID: "a", Port: 81 + i})
+		one.awaitRuns("web", 2+i)
+	}
+	one.stop()
+	s.consul.Put(stateKey("web"), string(older))
+	two := s.join("two", s.address, pool("web"))
+	two.awaitHold("web", failure.StateConflict)
+	two.ask(200, "POST", "/v1/tasks/web/approve?wait=true", `{"state":"fresh"}`)
+	two.stop()
+	one = one.start()
+	s.consul.Add("web", "b")
+	s.awaitMembers("a", "b")
+
+	// A fresh start in error is taken back.
+	one.ask(200, "POST", "/v1/tasks/web/run?wait=true", "")
+	good := one.stateHistory("web")[0]
+	s.consul.Delete(stateKey("web"))
+	one.ask(200, "POST", "/v1/tasks/web/run?wait=true", "")
+	s.device.Remove("a")
+	s.device.Remove("b")
+	one.ask(200, "POST", "/v1/tasks/web/approve?wait=true", `{"state":"fresh"}`)
+	one.run(0, "state", "rollback", "-config-dir=conf", "-auto-approve", "-lineage", good.Lineage, "web", fmt.Sprint(good.Serial))
+	lacks(t, one.ask(200, "POST", "/v1/tasks/web/run?wait=true", ""), "state_conflict")
+}
