@@ -8,12 +8,18 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/hcl/hcl/scanner"
+	"github.com/hashicorp/hcl/hcl/token"
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
 )
 
-const maxDepth = 64
+const (
+	maxDepth = 64
+	// maxTokens bounds a parser's memory, which is some 300 bytes for each.
+	maxTokens = 2_500_000
+)
 
 // Strings never interpolate, and HCL 2 has no switch for that. So the parser is
 // shown stand-ins of the same length for the marks that open a template.
@@ -25,7 +31,7 @@ var (
 // parseHCL reads HCL 2, or else the older syntax that CTS reads.
 func (r *report) parseHCL(name string, src []byte) *node {
 	plain := []byte(hideTemplates.Replace(string(src)) + "\n")
-	if !r.checkDepth(name, plain) {
+	if !r.checkLength(name, plain) || !r.checkDepth(name, plain) {
 		return nil
 	}
 	file, diags := parseAllowingRepeats(name, plain)
@@ -74,6 +80,27 @@ func lineOf(src []byte, number int) []byte {
 		}
 	}
 	return nil
+}
+
+// checkLength refuses more tokens than a parser can hold. HCL 2 can only lex a whole
+// file at once, so HCL 1's scanner counts them. To HCL 2, each line and `$` is one more.
+func (r *report) checkLength(name string, src []byte) bool {
+	if len(src) <= maxTokens/2 {
+		return true
+	}
+	count, tokens := 0, scanner.New(src)
+	tokens.Error = func(token.Pos, string) {} // the parser will say
+	for t := tokens.Scan(); t.Type != token.EOF && count <= maxTokens; t = tokens.Scan() {
+		count++
+		if t.Type != token.COMMENT {
+			count += strings.Count(t.Text, "$") + strings.Count(t.Text, "%")
+		}
+	}
+	if count+bytes.Count(src, []byte("\n")) > maxTokens {
+		r.errorf(hcl.Range{Filename: name}, "the file has more than the limit of %d lines, words and signs; split it", maxTokens)
+		return false
+	}
+	return true
 }
 
 // checkDepth refuses nesting that would exhaust a recursive parser's stack.

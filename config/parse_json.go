@@ -11,6 +11,9 @@ func (r *report) parseJSON(name string, src []byte) *node {
 	if len(bytes.TrimSpace(src)) == 0 {
 		return &node{kind: objectNode}
 	}
+	if !r.checkLength(name, []byte(hideTemplates.Replace(string(src)))) {
+		return nil
+	}
 	// The check takes longer than the parse, and few brackets can't nest deeply.
 	brackets := bytes.Count(src, []byte("{")) + bytes.Count(src, []byte("["))
 	if brackets > maxDepth && !r.checkDepth(name, []byte(hideTemplates.Replace(string(src)))) {

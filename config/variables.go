@@ -75,7 +75,7 @@ func (b *block) readVariableFile(path string, set func(hcl.Range, string, cty.Va
 		b.errorf(b.where("variable_files"), "reading %s: %v", path, err)
 		return
 	}
-	if !b.checkDepth(path, src) {
+	if !b.checkLength(path, src) || !b.checkDepth(path, src) {
 		return
 	}
 	file, diags := hclsyntax.ParseConfig(append(src, '\n'), path, hcl.InitialPos)

@@ -96,7 +96,9 @@ func (t *tenure) perform(effect machine.Effect, unsaved error) {
 	case machine.Watch:
 		t.watch(&e.Task)
 	case machine.Unwatch:
-		t.standDown()
+		t.watch(nil)
+	case machine.Dismiss:
+		t.controller.ports.terraform.Dismiss(t.mailbox.name)
 	case machine.Expect:
 		t.controller.ports.terraform.Expect(t.mailbox.name)
 	case machine.Trust:

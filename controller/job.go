@@ -3,7 +3,6 @@ package controller
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -13,13 +12,11 @@ import (
 
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/driver"
-	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/limit"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/wait"
-	"github.com/lockstep-sync/lockstep/internal/watch"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -148,130 +145,6 @@ func (j *job) shareMark(was, is *state.Mark) {
 	}
 }
 
-// lock takes a turn, a slot and the state's lock. It holds neither of the first
-// two while it waits for the lock.
-func (j *job) lock(ctx context.Context) (lockedState, error) {
-	if err := j.queue(ctx); err != nil {
-		return nil, err
-	}
-	begun := time.Now()
-	locked, err := j.ports.terraform.Lock(ctx, j.Definition.Task, driver.LockOptions{
-		RunID: j.RunID, Operation: "OperationTypeApply", Waiting: j.waitForLock, Claim: j.claim.lock, Hurry: j.hurry, Abort: j.abort,
-	})
-	if !j.slot.held() {
-		j.result.LockWait += time.Since(begun)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if err := j.queue(ctx); err != nil {
-		locked.Unlock()
-		return nil, err
-	}
-	return locked, nil
-}
-
-// queue waits for the task's turn at its devices, and then for a slot.
-func (j *job) queue(ctx context.Context) error {
-	return j.timeWait(func(waiting func(machine.Waiting)) error {
-		if err := j.takeTurn(ctx, waiting); err != nil {
-			return err
-		}
-		return j.slot.take(ctx, j.Definition.Task, limit.Wish{Waiting: func(string) { waiting(machine.Waiting{}) }})
-	})
-}
-
-func (j *job) takeTurn(ctx context.Context, waiting func(machine.Waiting)) error {
-	return j.turn.take(ctx, j.Definition.Task, j.Definition.Providers, limit.Wish{Waiting: func(label string) { waiting(machine.Waiting{Limit: label}) }})
-}
-
-// timeWait shows and times a wait, if take says that there is one.
-func (j *job) timeWait(take func(waiting func(machine.Waiting)) error) error {
-	begun, waited := time.Now(), false
-	err := take(func(why machine.Waiting) {
-		waited = true
-		_ = j.tell(why) // a wait is not stored
-	})
-	if waited {
-		j.result.QueueWait += time.Since(begun)
-		_ = j.tell(machine.Resumed{})
-	}
-	return err
-}
-
-// makeWay lets other tasks run.
-func (j *job) makeWay() {
-	j.slot.free()
-	j.turn.free()
-}
-
-func (j *job) waitForLock(why *failure.Error) {
-	j.makeWay()
-	_ = j.tell(machine.Waiting{Lock: j.redactor.Error(why)})
-}
-
-// read takes the newest data that can be trusted, waiting out a short outage.
-func (j *job) read(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, readLimit, errSlowRead)
-	defer cancel()
-	for {
-		reading, err := j.awaitAnswer(ctx)
-		if err != nil {
-			return err
-		}
-		j.result.Tried = digestsOf(reading)
-		if j.reading != nil && digestsOf(reading) == digestsOf(j.reading) {
-			return nil // it has been verified
-		}
-		if j.Kind == machine.Apply { // to a destroy, the data makes no difference
-			err = j.verify(ctx, reading)
-		}
-		if err == nil {
-			j.reading = reading
-		}
-		if !errors.Is(err, watch.ErrStale) {
-			return err
-		}
-	}
-}
-
-func (j *job) awaitAnswer(ctx context.Context) (reading, error) {
-	for {
-		reading, err := j.watches.Read()
-		if !errors.Is(err, watch.ErrPending) && !consul.Outage(err) {
-			return reading, err
-		}
-		select {
-		case <-j.newData:
-		case <-ctx.Done():
-			if consul.Outage(err) && errors.Is(context.Cause(ctx), errSlowRead) {
-				return nil, err // it says more
-			}
-			return nil, context.Cause(ctx)
-		}
-	}
-}
-
-// verify returns watch.ErrStale if Consul turns out to have newer data.
-func (j *job) verify(ctx context.Context, reading reading) error {
-	digests := digestsOf(reading)
-	if by, accepted := j.Accepts(digests.All); accepted {
-		j.result.ApprovedBy, j.unvouched = by, cmp.Or(j.unvouched, new(j.Baseline))
-		j.Baseline.Accept(reading.Summary())
-	}
-	if j.Reread {
-		reading.Refresh(ctx)
-		if fresh, err := j.watches.Read(); err != nil || digestsOf(fresh) != digests {
-			return watch.ErrStale
-		}
-	}
-	if err := reading.Verify(ctx, &j.Baseline); err != nil {
-		return err
-	}
-	j.watches.Trust()
-	return nil
-}
-
 // prepare builds the driver's request, and is the last point at which the job can be called off.
 func (j *job) prepare(ctx context.Context) (driver.Request, error) {
 	data, err := j.reading.Snapshot()
@@ -287,8 +160,12 @@ func (j *job) prepare(ctx context.Context) (driver.Request, error) {
 	request.InputDigest, request.ExpectedChanges = digest, expected
 	request.Destroy, request.SkipRefresh, request.Parallelism = j.Kind == machine.Destroy, j.SkipsRefresh(time.Now(), digest), j.Parallelism
 	request.State, request.ReplaceTainted = recovery.State, recovery.ReplaceTainted
+	request.MayRefetch, request.SeeksFix = j.Kind == machine.Apply && j.Upgrade == nil, j.SeeksFix
+	if j.Upgrade != nil {
+		request.Upgrade = &driver.Upgrade{Shown: j.Upgrade.Versions}
+	}
 	request.Conflict, request.Taints = recovery.Conflict, recovery.Taints
-	request.Review, request.Approved = j.reviewer(), j.TakesOver
+	request.Review, request.Approved, request.TakesOver = j.reviewer(), j.Approves, j.TakesOver
 	request.Applying = func() { _ = j.tell(machine.Changing{}) }
 
 	_ = j.tell(machine.Prepared{Digest: digest, Deltas: deltas, SkipRefresh: request.SkipRefresh})
@@ -296,6 +173,9 @@ func (j *job) prepare(ctx context.Context) (driver.Request, error) {
 		return request, context.Cause(ctx)
 	}
 	j.result.Snapshot, j.result.Summary = &data, j.reading.Summary()
+	if j.Kind == machine.Apply {
+		j.result.Omission = j.reading.Omission()
+	}
 	j.result.ApprovedBy = cmp.Or(recovery.By, j.result.ApprovedBy)
 	return request, nil
 }
@@ -342,8 +222,9 @@ func (j *job) recovered(dead state.Run) error {
 func (j *job) addOutcome(out driver.Outcome) {
 	earlier := j.result.Outcome
 	j.result.Outcome = machine.Outcome{
-		Counts: out.Counts, Changes: out.Changes, Checkpoint: out.Checkpoint, Plan: out.Plan, Started: out.Started, FlakyReads: out.FlakyReads,
+		Counts: out.Counts, Changes: out.Changes, Checkpoint: out.Checkpoint, Plan: out.Plan, Started: out.Started, FlakyReads: out.FlakyReads, Accepted: out.Accepted,
 		Adopted: slices.Concat(earlier.Adopted, out.Adopted), InDoubt: slices.Concat(earlier.InDoubt, out.InDoubt), Engine: earlier.Engine + out.Engine,
+		Versions: out.Versions, Upgraded: earlier.Upgraded || out.Upgraded,
 		ConflictSettled: earlier.ConflictSettled || out.ConflictSettled,
 		Settled:         slices.Concat(earlier.Settled, out.Settled), Timing: earlier.Timing.Plus(out.Timing), ProviderUse: out.ProviderUse, Parallelism: out.Parallelism,
 	}

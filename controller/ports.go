@@ -10,6 +10,7 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/afterapply"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/driver"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/limit"
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
@@ -68,6 +69,7 @@ func (d realDriver) Lock(ctx context.Context, task config.Task, o driver.LockOpt
 type watches interface {
 	Subscribe(task config.Task, wake func()) subscription
 	AwaitService(ctx context.Context, limit time.Duration)
+	HasBeenWell() bool
 }
 
 type subscription interface {
@@ -82,6 +84,7 @@ type reading interface {
 	Snapshot() (snapshot.Snapshot, error)
 	Summary() snapshot.Summary
 	Instances() (count int, watched bool)
+	Omission() *failure.Error
 	Verify(ctx context.Context, applied *snapshot.Summary) error
 	Refresh(ctx context.Context)
 }

@@ -20,6 +20,9 @@ const readLimit = 30 * time.Second
 
 var errSlowRead = failure.New(failure.ConsulUnreachable, "Consul gave no complete answer within %s", readLimit)
 
+// purpose is what a preview plans for.
+type purpose struct{ destroy, upgrade bool }
+
 // Previewer plans tasks without changing anything. It needs no store, so it
 // works beside a daemon.
 type Previewer struct {
@@ -35,16 +38,16 @@ func (p Previewer) Preview(ctx context.Context, cfg *config.Config, task config.
 		return nil, err
 	}
 	defer release()
-	return p.plan(ctx, cfg, task, destroy)
+	return p.plan(ctx, cfg, task, purpose{destroy: destroy})
 }
 
 func (p Previewer) awaitTurn(ctx context.Context, cfg *config.Config, task config.Task) (release func(), err error) {
 	return p.Driver.Limiter().Run(ctx, limit.Of(cfg.ProvidersOf(task)...), limit.Wish{})
 }
 
-func (p Previewer) plan(ctx context.Context, cfg *config.Config, task config.Task, destroy bool) (*state.Plan, error) {
+func (p Previewer) plan(ctx context.Context, cfg *config.Config, task config.Task, to purpose) (*state.Plan, error) {
 	applied := &snapshot.Summary{}
-	if destroy {
+	if to.destroy {
 		applied = nil // the data makes no difference
 	}
 	reading, cancel := context.WithTimeoutCause(ctx, readLimit, errSlowRead)
@@ -60,17 +63,31 @@ func (p Previewer) plan(ctx context.Context, cfg *config.Config, task config.Tas
 	if in.Providers, err = p.Secrets.Resolve(ctx, cfg.ProvidersOf(task)); err != nil {
 		return nil, err
 	}
-	plan, err := p.Driver.Preview(ctx, in, destroy)
-	if err == nil && !destroy {
+	var plan *state.Plan
+	if to.upgrade {
+		plan, err = p.Driver.PreviewUpgrade(ctx, in)
+	} else {
+		plan, err = p.Driver.Preview(ctx, in, to.destroy)
+	}
+	if err == nil && !to.destroy {
 		var population machine.Population
 		population.Instances, population.Watched = data.Instances()
-		plan.WouldHold = machine.CheckGuard(task.Guard, plan, population)
+		plan.WouldHold = machine.CheckGuard(task.Guard, plan, population).About(task.Name)
 	}
 	return plan, err
 }
 
 // Preview plans a task, which need not exist, within provider_limit and max_parallel_tasks.
 func (c *Controller) Preview(ctx context.Context, task config.Task, destroy bool) (*state.Plan, error) {
+	return c.preview(ctx, task, purpose{destroy: destroy})
+}
+
+// PreviewUpgrade is Preview with the newest module and providers that the task allows.
+func (c *Controller) PreviewUpgrade(ctx context.Context, task config.Task) (*state.Plan, error) {
+	return c.preview(ctx, task, purpose{upgrade: true})
+}
+
+func (c *Controller) preview(ctx context.Context, task config.Task, to purpose) (*state.Plan, error) {
 	previewer, cfg := Previewer{c.o.Driver, c.o.Watcher, c.o.Secrets}, c.Config()
 	release, err := previewer.awaitTurn(ctx, cfg, task)
 	if err != nil {
@@ -86,5 +103,5 @@ func (c *Controller) Preview(ctx context.Context, task config.Task, destroy bool
 	if existing, err := c.Task(task.Name); err == nil {
 		task.WorkingDir = existing.Task.WorkingDir
 	}
-	return previewer.plan(ctx, cfg, task, destroy)
+	return previewer.plan(ctx, cfg, task, to)
 }

@@ -50,6 +50,12 @@ func (c *Controller) JoinRun(name, by string) (Ticket, error) {
 	return c.ask(name, machine.Request{Kind: machine.AskRun, By: by, Join: true})
 }
 
+// Upgrade runs a task with the newest module and providers that it allows. If
+// versions is set, it takes them up only if that is still their ID.
+func (c *Controller) Upgrade(name, by, versions string) (Ticket, error) {
+	return c.ask(name, machine.Request{Kind: machine.AskUpgrade, By: by, Versions: versions})
+}
+
 // Destroy interrupts a task's run, destroys its infrastructure, and then deletes the
 // task, its state and its folder. If plan is set, it does so only if that is still the plan.
 func (c *Controller) Destroy(name, by, plan string) (Ticket, error) {

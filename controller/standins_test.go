@@ -94,6 +94,8 @@ func (w *world) Subscribe(_ config.Task, wake func()) subscription {
 
 func (w *world) AwaitService(context.Context, time.Duration) { w.trace.add(called, "await Consul") }
 
+func (*world) HasBeenWell() bool { return false }
+
 func (s *fakeSubscription) Trust() {}
 func (s *fakeSubscription) Close() { s.change(func() { delete(s.wakers, s) }) }
 
@@ -129,8 +131,9 @@ func (r fakeReading) Summary() snapshot.Summary {
 	return snapshot.Summary{Digest: digest, Sources: map[string]snapshot.Source{"web": {Count: len(r.instances)}}}
 }
 
-func (r fakeReading) Instances() (int, bool)  { return len(r.instances), true }
-func (r fakeReading) Refresh(context.Context) {}
+func (r fakeReading) Instances() (int, bool)   { return len(r.instances), true }
+func (r fakeReading) Omission() *failure.Error { return nil }
+func (r fakeReading) Refresh(context.Context)  {}
 
 func (r fakeReading) Verify(_ context.Context, applied *snapshot.Summary) error {
 	r.from.mu.Lock()

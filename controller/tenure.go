@@ -101,6 +101,10 @@ func (t *tenure) takeOver() *failure.Error {
 	if err == nil {
 		owned.Memory, err = t.claim.store.Memory(ctx, name)
 	}
+	if errors.Is(err, state.ErrDamaged) {
+		t.log.Warn("the task's memory is lost, so it goes on as on a new host, without any hold or approval that it had", "error", err)
+		owned.Memory, err = state.Memory{}, nil
+	}
 	if err == nil {
 		owned.Runs, err = t.claim.store.Runs(ctx, name, machine.RecentRuns)
 	}
@@ -154,7 +158,8 @@ func (t *tenure) observe() machine.Event {
 	case errors.Is(err, watch.ErrPending):
 		return machine.Observed{}
 	case err != nil:
-		return machine.Observed{Err: t.controller.o.Redactor.Error(failure.From(err, failure.ConsulUnreachable))}
+		cause := t.controller.o.Redactor.Error(failure.From(err, failure.ConsulUnreachable))
+		return machine.Observed{Err: cause, Alone: t.controller.ports.watches.HasBeenWell()}
 	}
 	return machine.Observed{Digests: digestsOf(reading), Summary: reading.Summary()}
 }

@@ -22,10 +22,14 @@ func (r *run) conclude(req Request, steps *recorder, report engine.Report, resul
 	progress := recovery.Tally(r.subject, journal.Entries)
 	out.Started, out.Counts, out.Changes = progress.Started, progress.Counts, progress.Changes
 	out.FlakyReads = result != nil && !out.Started && report.Reads > 0
+	out.Accepted = report.Accepted
 	result = recovery.ExplainExisting(r.subject, result, report.Failures, r.ledger.Orphans, time.Now())
+	result = recovery.ExplainOrder(result, journal.Entries)
 	journal.Entries = recovery.WithEndings(journal.Entries, report.Failures, report.Interrupted)
-	// An apply that began its changes has got through any refresh that was owed.
-	r.ledger.Stale = r.ledger.Stale && result != nil && !out.Started || recovery.Unanswered(journal.Entries)
+	refreshed := !req.SkipRefresh && (result == nil || out.Started)
+	r.ledger.Stale = r.ledger.Stale && !refreshed || recovery.Unanswered(journal.Entries)
+	r.ledger.Modules.Unseen = r.ledger.Modules.Unseen && result != nil
+	r.ledger.Owed = recovery.Owe(r.ledger.Owed, recovery.Attempt{Entries: journal.Entries, Refreshed: refreshed, Raced: steps.raced, Actions: report.Actions})
 
 	if r.dir.SecureErrored() {
 		journal.Reported = true

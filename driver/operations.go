@@ -59,7 +59,8 @@ func (r *run) exec(ctx context.Context, c Command) (code int, err error) {
 		r.noteResult(context.WithoutCancel(ctx), unread == nil)
 	}
 	if command == "init" && code == 0 && err == nil && unread == nil {
-		err = r.noteVersions(ctx) // or the next run on another host would undo an upgrade
+		r.ledger.Modules = state.Modules{}
+		err = errors.Join(r.dir.NoteDownloads(), r.noteVersions(ctx, asked)) // or the next run on another host would undo an upgrade
 	}
 	return code, err
 }
@@ -76,7 +77,7 @@ func (r *run) noteResult(ctx context.Context, hasLedger bool) {
 }
 
 func (r *run) initForExec(ctx context.Context, c Command) (err error) {
-	if err := r.dir.KeepVersions(r.ledger.Providers); err != nil {
+	if err := keepVersions(r.dir, r.ledger.Ledger); err != nil {
 		return err
 	}
 	in := workdir.Input{Task: r.task, Providers: c.Providers}

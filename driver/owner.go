@@ -101,7 +101,7 @@ func (r *run) spareRival(rival *state.Owner, plan *state.Plan, req Request) erro
 	switch {
 	case rival == nil, !plan.Counts.Any(), lost == 0 && r.presence.id == "":
 		return nil
-	case req.Approved != nil && req.Approved(plan):
+	case req.TakesOver != nil && req.TakesOver(plan):
 		r.takeOwnership()
 		return nil
 	}

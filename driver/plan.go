@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"strings"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
@@ -20,12 +21,25 @@ type savedPlan struct {
 	state.Plan
 	file    string
 	options engine.PlanOptions
-	actions map[string]state.Action // of every current object that changes
-	changes []recovery.Change       // with values only for the creates and imports
+	actions map[string]state.Action         // of every current object that changes
+	invokes map[string]recovery.Invocations // which its apply does not announce again
+	changes []recovery.Change               // with values only for the creates and imports
 }
 
 func (p *savedPlan) applyOptions() engine.ApplyOptions {
 	return engine.ApplyOptions{PlanFile: p.file, SkipRefresh: p.options.SkipRefresh, Parallelism: p.options.Parallelism}
+}
+
+// withInvokes adds to the report of the plan's apply what its actions were planned for.
+func (p *savedPlan) withInvokes(report engine.Report) engine.Report {
+	actions := map[string]recovery.Invocations{}
+	maps.Copy(actions, report.Actions)
+	for address, planned := range p.invokes {
+		planned.Begun, planned.Done = actions[address].Begun, actions[address].Done
+		actions[address] = planned
+	}
+	report.Actions = actions
+	return report
 }
 
 // planner makes and reads a folder's saved plans.
@@ -40,7 +54,13 @@ func (p planner) save(ctx context.Context, options engine.PlanOptions) (*savedPl
 }
 
 func (p planner) saveAs(ctx context.Context, file string, options engine.PlanOptions) (*savedPlan, engine.Report, error) {
-	if report, err := p.terraform.Plan(ctx, file, options); err != nil {
+	report, err := p.terraform.Plan(ctx, file, options)
+	if options.Destroy && !options.SkipRefresh && recovery.OnlyDataFailed(report.Failures) {
+		// What a module only reads may be gone before it is, and the state has what was read.
+		options.SkipRefresh = true
+		report, err = p.terraform.Plan(ctx, file, options)
+	}
+	if err != nil {
 		return nil, report, err
 	}
 	shown, err := p.terraform.ShowPlan(ctx, file)
@@ -48,17 +68,17 @@ func (p planner) saveAs(ctx context.Context, file string, options engine.PlanOpt
 		return nil, engine.Report{}, err
 	}
 	plan := summarize(shown, p.redactor.String)
-	plan.file, plan.options = file, options
+	plan.file, plan.options, plan.invokes = file, options, report.Actions
 	if options.Destroy { // no such ID is ever stored, and a destroy is asked for by it alone
 		plan.ID = plan.Essence
 	}
-	return plan, engine.Report{}, nil
+	return plan, report, nil
 }
 
 // saveFor makes the plan of an apply, whose outcome tells of flaky reads.
 func (p planner) saveFor(ctx context.Context, options engine.PlanOptions, out *Outcome) (*savedPlan, error) {
 	plan, report, err := p.save(ctx, options)
-	out.FlakyReads = report.Reads > 0
+	out.FlakyReads, out.Accepted = err != nil && report.Reads > 0, report.Accepted
 	return plan, err
 }
 

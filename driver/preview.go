@@ -14,17 +14,28 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
+// purpose is what a preview plans for.
+type purpose struct{ destroy, upgrade bool }
+
 // Preview plans against a copy of the state, in a scratch folder. It takes no
 // lock and writes to no backend, so it is safe beside a run.
 func (d *Driver) Preview(ctx context.Context, in Input, destroy bool) (*state.Plan, error) {
-	plan, err := d.preview(ctx, workdir.Input(in), destroy)
+	return d.masked(d.preview(ctx, workdir.Input(in), purpose{destroy: destroy}))
+}
+
+// PreviewUpgrade is Preview with the newest module and providers that the task allows.
+func (d *Driver) PreviewUpgrade(ctx context.Context, in Input) (*state.Plan, error) {
+	return d.masked(d.preview(ctx, workdir.Input(in), purpose{upgrade: true}))
+}
+
+func (d *Driver) masked(plan *state.Plan, err error) (*state.Plan, error) {
 	if err != nil {
 		return nil, d.redactor.Error(failure.From(err, failure.HostError))
 	}
 	return plan, nil
 }
 
-func (d *Driver) preview(ctx context.Context, in workdir.Input, destroy bool) (*state.Plan, error) {
+func (d *Driver) preview(ctx context.Context, in workdir.Input, to purpose) (*state.Plan, error) {
 	dir := workdir.Of(d.cfg, in.Task, d.engine.Binary)
 	ledger, err := d.ledgerStore(in.Task, dir, nil).Load(ctx)
 	if err != nil {
@@ -35,7 +46,12 @@ func (d *Driver) preview(ctx context.Context, in workdir.Input, destroy bool) (*
 		return nil, err
 	}
 	defer remove()
-	if err := scratch.KeepVersions(ledger.Providers); err != nil {
+	if to.upgrade {
+		_, err = scratch.SetAside(workdir.NewerModulesAndProviders)
+	} else {
+		err = keepVersions(scratch, ledger)
+	}
+	if err != nil {
 		return nil, err
 	}
 	out := &output{log: d.log.With("task", in.Task.Name), redactor: d.redactor, toLog: d.cfg.Driver.Log}
@@ -56,7 +72,7 @@ func (d *Driver) preview(ctx context.Context, in workdir.Input, destroy bool) (*
 		if current, err = readForPreview(ctx, actual, scratch, tf, in); err != nil {
 			return nil, err
 		}
-		return planAgainst(ctx, current, scratch, planner{terraform: tf, redactor: d.redactor}, out, in, destroy)
+		return planAgainst(ctx, current, scratch, planner{terraform: tf, redactor: d.redactor}, out, in, to.destroy)
 	}
 	plan, err := attempt()
 	if len(providers.damaged) > 0 {
@@ -92,6 +108,9 @@ func planAgainst(ctx context.Context, current statefile.State, scratch workdir.D
 	}
 	if err != nil {
 		return nil, scratch.ExplainModule(err, in)
+	}
+	if plan.Versions, err = scratch.Installed(); err != nil {
+		return nil, err
 	}
 	return &plan.Plan, planner.describe(ctx, plan)
 }

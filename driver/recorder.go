@@ -16,11 +16,12 @@ type recorder struct {
 	mask    func(string) string
 	changed chan struct{} // woken by each step
 
-	mu           sync.Mutex
-	latest       []state.JournalEntry
-	index        map[state.Change]int // into latest
-	provisioning map[string]bool      // the addresses at which a create's provisioner began
-	firstChange  time.Time
+	mu              sync.Mutex
+	latest          []state.JournalEntry
+	index           map[state.Change]int // into latest
+	provisioning    map[string]bool      // the addresses at which a create's provisioner began
+	firstChange     time.Time
+	creating, raced bool // a create has begun, and a destroy has ended since
 }
 
 // newRecorder starts with the actions of a saved plan, which an apply does not announce again.
@@ -64,6 +65,8 @@ func (r *recorder) set(action state.Action, step state.JournalEntry) {
 	if step.Step != state.StepPlanned && r.firstChange.IsZero() {
 		r.firstChange = time.Now()
 	}
+	r.creating = r.creating || action == state.Create && step.Step != state.StepPlanned
+	r.raced = r.raced || r.creating && action == state.Delete && step.Step == state.StepDone
 	wait.Wake(r.changed)
 }
 

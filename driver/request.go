@@ -28,6 +28,11 @@ type Request struct {
 	Parallelism     int // lowers the task's own, unless it is 0
 	ExpectedChanges int // a guess, for checkpoint = "auto"
 
+	Upgrade *Upgrade // nil keeps the versions that the task has
+	// MayRefetch has the modules downloaded again if they prove invalid, and with
+	// SeeksFix also if the apply fails for no known reason.
+	MayRefetch, SeeksFix bool
+
 	// Review, if set, judges a saved plan, whose Text is not filled in yet. That
 	// plan is applied only if Review returns nil.
 	Review func(*state.Plan) error
@@ -36,8 +41,9 @@ type Request struct {
 	ReplaceTainted bool
 	// Conflict and Taints, if set, are the Subjects of the only holds that those answer.
 	Conflict, Taints string
-	// Approved, if set, reports whether an operator has agreed to a plan that state_shared held.
-	Approved func(*state.Plan) bool
+	// Approved, if set, reports whether an operator has agreed to a plan, and TakesOver
+	// whether that was in answer to state_shared.
+	Approved, TakesOver func(*state.Plan) bool
 	// Known is what a cluster last saw of the state. It may be nil.
 	Known *state.Mark
 
@@ -45,6 +51,11 @@ type Request struct {
 	// Terraform is about to change things. Both must be set.
 	Recovered func(state.Run) error
 	Applying  func()
+}
+
+// Upgrade asks for the newest module and providers that the task allows.
+type Upgrade struct {
+	Shown string // the ID of the only versions to take; empty for any
 }
 
 func (r Request) planOptions() engine.PlanOptions {
@@ -63,6 +74,8 @@ type Outcome struct {
 	Engine      time.Duration // spent inside Terraform
 	Timing      state.Timing
 	ProviderUse []state.ProviderUse
+	Versions    *state.Versions
+	Upgraded    bool
 	Parallelism int // that Terraform was given; 0 for its default
 
 	Mark *state.Mark // of the state that it has left; nil if that was not read, or is lost
@@ -70,6 +83,7 @@ type Outcome struct {
 	ConflictSettled bool // by the request's State
 	Started         bool // Terraform got as far as changing resources
 	FlakyReads      bool // it did not, because some reads failed while others worked
+	Accepted        bool // a provider that failed has carried out other calls
 }
 
 // Command is a person's own Terraform command.

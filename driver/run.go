@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -12,6 +13,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -22,6 +24,7 @@ import (
 //	recover   clear up after earlier runs: a dead lock, a state conflict, a dead run's work
 //	apply     judge the taints; start the providers; plan and review if need be; apply, keeping a journal
 //	conclude  read the state back, and note in the ledger what went wrong
+//	verify    read again what may not be as the state says; run the actions that are owed
 type run struct {
 	task        config.Task
 	subject     recovery.Task // the task, as recovery's verdicts speak of it
@@ -69,6 +72,16 @@ func (r *run) whenReady(ctx context.Context, req Request, out *Outcome, work fun
 		}
 		_, err = attempt()
 	}
+	wantsFix := failure.CodeOf(err) == failure.ModuleInvalid || req.SeeksFix && failure.CodeOf(err) == failure.ApplyFailed
+	if wantsFix && req.MayRefetch && r.ledger.Journal == nil { // an open one is for the next run to recover
+		err = r.seekFix(ctx, req, err, func() error {
+			first := *out
+			out.Counts, out.Changes = state.Counts{}, nil
+			_, err := attempt()
+			out.Started, out.Counts, out.Changes = first.Started || out.Started, first.Counts.Plus(out.Counts), slices.Concat(first.Changes, out.Changes)
+			return err
+		})
+	}
 	err = r.dir.ExplainModule(r.hosting.explain(err), workdir.Input(req.Input))
 	return recovery.ExplainLock(r.subject, r.backendType, recovery.ExplainVersion(r.subject, err))
 }
@@ -87,8 +100,17 @@ func (r *run) open(ctx context.Context, req Request, out *Outcome) (skippedInit 
 		}
 	}
 	stopTiming := timeIn(&out.Timing.Init)
-	skippedInit, err = r.prepare(ctx, workdir.Input(req.Input))
+	if req.Upgrade != nil && !out.Upgraded {
+		err = r.upgrade(ctx, req)
+		out.Upgraded = err == nil
+	}
+	if err == nil {
+		skippedInit, err = r.prepare(ctx, workdir.Input(req.Input))
+	}
 	stopTiming()
+	if err == nil {
+		out.Versions, err = r.dir.Installed()
+	}
 	if err == nil && !r.backend.Direct() {
 		err = r.state.load(ctx, req)
 	}
@@ -97,7 +119,8 @@ func (r *run) open(ctx context.Context, req Request, out *Outcome) (skippedInit 
 
 // prepare renders and initialises the folder, with the provider versions of the task's last run.
 func (r *run) prepare(ctx context.Context, in workdir.Input) (skippedInit bool, err error) {
-	if err := r.dir.KeepVersions(r.ledger.Providers); err != nil {
+	why := cause(!r.dir.Rendered())
+	if err := keepVersions(r.dir, r.ledger.Ledger); err != nil {
 		return false, err
 	}
 	if skippedInit, err = r.dir.Prepare(ctx, r.terraform, r.backend, in); err != nil {
@@ -106,7 +129,7 @@ func (r *run) prepare(ctx context.Context, in workdir.Input) (skippedInit bool, 
 	if !skippedInit {
 		r.redactor.Add(r.dir.Sensitive().VariableStrings()...) // the module may have changed
 	}
-	return skippedInit, r.noteVersions(ctx)
+	return skippedInit, r.noteVersions(ctx, why)
 }
 
 // timeIn adds to seconds the time until stop is called.
@@ -141,7 +164,7 @@ func (r *run) apply(ctx context.Context, req Request, out *Outcome) (err error) 
 	defer r.dir.RemovePlans()
 
 	plan := &savedPlan{options: req.planOptions()} // with no file, the apply makes its own
-	if len(adoptable) > 0 || req.Review != nil || req.Destroy || r.seeker().Seeks() || rival != nil {
+	if len(adoptable) > 0 || req.Review != nil || req.Destroy || r.seeker().Seeks() || rival != nil || r.ledger.Modules.Unseen {
 		if plan, err = r.reviewedPlan(ctx, req, adoptable, rival, out); err != nil {
 			return err
 		}
@@ -163,7 +186,11 @@ func (r *run) apply(ctx context.Context, req Request, out *Outcome) (err error) 
 	out.Timing.Plan += (time.Since(begun) - changing).Seconds()
 	out.Timing.Apply, out.Parallelism = changing.Seconds(), report.Parallelism
 	defer r.noteAdopted(plan, r.ledger.Orphans, out)
-	return r.conclude(req, steps, report, r.calls.explain(result), out)
+	if err := r.conclude(req, steps, plan.withInvokes(report), r.calls.explain(result), out); err != nil {
+		return err
+	}
+	defer timeIn(&out.Timing.Plan)()
+	return r.verify(ctx, req)
 }
 
 func (r *run) seeker() recovery.Seeker {
@@ -208,6 +235,9 @@ func (r *run) reviewedPlan(ctx context.Context, req Request, adoptable []string,
 	refusal := r.spareRival(rival, &plan.Plan, req)
 	if refusal == nil && req.Review != nil {
 		refusal = req.Review(&plan.Plan)
+	}
+	if refusal == nil {
+		refusal = r.spareUnseen(plan, req)
 	}
 	if refusal == nil {
 		return plan, nil

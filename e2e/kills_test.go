@@ -31,7 +31,7 @@ const (
 func (s *site) processesOf(p *testenv.Process, v victim) []int {
 	tree := s.tree(p)
 	pattern, partly := map[victim]string{
-		theEngine:   `^` + regexp.QuoteMeta(testenv.Program(s.t, s.engine)) + ` apply `,
+		theEngine:   `^\S*/(?:terraform|tofu)[-\d.]* apply `, // 0.13 is two processes, of which one has followed the link
 		theProvider: `^\S*/terraform-provider-\S*$`,
 	}[v]
 	if !partly {

@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
-	"time"
 
 	bolt "go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
@@ -21,25 +19,21 @@ var bucket = []byte("lockstep")
 // Open opens the store in a working folder, and keeps other daemons out of
 // that folder until Close. history is the number of runs kept for each task.
 func Open(workingDir string, history int) (*Store, error) {
-	dir := filepath.Join(workingDir, ".lockstep")
-	if err := errors.Join(os.MkdirAll(workingDir, 0o750), os.MkdirAll(dir, 0o700)); err != nil {
-		return nil, err
-	}
-	path := filepath.Join(dir, "store.db")
-	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bolt.FreelistMapType})
+	path := filepath.Join(workingDir, ".lockstep", "store.db")
+	file, err := openBoltFile(path)
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		return nil, fmt.Errorf("%w: %s; stop it, or set another working_dir", ErrInUse, workingDir)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("opening %s: %w", path, err)
 	}
-	return &Store{db: boltDB{db}, history: history}, nil
+	return &Store{db: boltDB{file}, history: history}, nil
 }
 
-type boltDB struct{ db *bolt.DB }
+type boltDB struct{ file *boltFile }
 
 func (b boltDB) scan(prefix string, visit func(key, value []byte)) error {
-	return b.db.View(func(tx *bolt.Tx) error {
+	return b.file.view(func(tx *bolt.Tx) error {
 		if records := tx.Bucket(bucket); records != nil {
 			cursor := records.Cursor()
 			for key, value := cursor.Seek([]byte(prefix)); key != nil && bytes.HasPrefix(key, []byte(prefix)); key, value = cursor.Next() {
@@ -70,7 +64,7 @@ func (b boltDB) list(_ context.Context, prefix string) (values [][]byte, err err
 }
 
 func (b boltDB) commit(_ context.Context, writes []write) error {
-	return b.db.Update(func(tx *bolt.Tx) error {
+	return b.file.update(func(tx *bolt.Tx) error {
 		records, err := tx.CreateBucketIfNotExists(bucket)
 		for _, w := range writes {
 			if err != nil {
@@ -96,4 +90,4 @@ func deletePrefix(records *bolt.Bucket, prefix []byte) error {
 	return nil
 }
 
-func (b boltDB) close() error { return b.db.Close() }
+func (b boltDB) close() error { return b.file.close() }

@@ -25,12 +25,32 @@ type Ledger struct {
 	Mark    *Mark             `json:"mark,omitempty"`
 	// Providers has the version of each provider that the task last ran with, by address.
 	Providers map[string]string `json:"providers,omitempty"`
+	Modules   Modules           `json:"modules,omitzero"`
 	// Stale means that a device may differ from the state, so no apply may leave out its refresh.
 	Stale bool `json:"stale,omitempty"`
+	// Owed is what has to be done before a run may be called a success.
+	Owed Owed `json:"owed,omitzero"`
 	// Owner is the daemon that last ran the task, if one has.
 	Owner *Owner `json:"owner,omitempty"`
 	// Unread says when each object was made that is new and has not been read yet, by a digest of its ID.
 	Unread map[string]time.Time `json:"unread,omitempty"`
+}
+
+// Modules describes those that a task last ran with.
+type Modules struct {
+	Requested string `json:"requested,omitempty"` // a digest of what asks for downloads
+	Downloads string `json:"downloads,omitempty"` // a digest of those
+	// Unseen means that they have moved though nobody asked, and have not been applied yet.
+	Unseen bool `json:"unseen,omitempty"`
+}
+
+// Owed lists addresses.
+type Owed struct {
+	Touched []string `json:"touched,omitempty"` // by a call that failed, and not read since
+	Created []string `json:"created,omitempty"` // since the last success
+	// Raced means that a destroy has ended after one of those creates began.
+	Raced   bool     `json:"raced,omitempty"`
+	Actions []string `json:"actions,omitempty"` // that were due, and have not run
 }
 
 // Mark describes the state as Lockstep last saw it, so that its loss is noticed.
@@ -125,6 +145,9 @@ func NewLedgerStore(scope lease.Scope, prefix string, fence *lease.Lock, file st
 // Load returns the newer of the two copies.
 func (s LedgerStore) Load(ctx context.Context) (Ledger, error) {
 	shared, err := load[storedLedger](ctx, s.db, ledgerKey)
+	if errors.Is(err, ErrDamaged) {
+		return Ledger{}, errDamagedLedger("the Consul key "+s.db.prefix+ledgerKey, err)
+	}
 	denied := failure.CodeOf(err) == failure.ACLDenied
 	if err != nil && !errors.Is(err, ErrNotFound) && !denied {
 		return Ledger{}, err
@@ -145,6 +168,11 @@ func (s LedgerStore) Load(ctx context.Context) (Ledger, error) {
 	return shared.Ledger, nil
 }
 
+func errDamagedLedger(place string, err error) error {
+	return failure.New(failure.HostError, "the task's ledger, in %s, is damaged", place).With("%v", err).
+		Advise("Delete it. The state is not in it; what an interrupted run left in doubt, and the task's versions, are.")
+}
+
 func (s LedgerStore) readFile() (_ storedLedger, found bool, err error) {
 	stored, err := os.ReadFile(s.file)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -154,6 +182,9 @@ func (s LedgerStore) readFile() (_ storedLedger, found bool, err error) {
 		return storedLedger{}, false, err
 	}
 	local, err := decode[storedLedger](stored)
+	if errors.Is(err, ErrDamaged) {
+		return storedLedger{}, false, errDamagedLedger(s.file, err)
+	}
 	if err != nil {
 		return storedLedger{}, false, fmt.Errorf("reading %s: %w", s.file, err)
 	}

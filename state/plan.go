@@ -21,6 +21,8 @@ type Plan struct {
 	Adopts    []string `json:"adopts,omitempty"` // the first of the existing objects that it imports
 	Outputs   bool     `json:"outputs_change,omitempty"`
 	Resources int      `json:"resources"` // managed objects in the state before it
+	// Versions is set in a preview.
+	Versions *Versions `json:"versions,omitempty"`
 	// WouldHold, in a preview, says why the task's guard would not let a run apply it.
 	WouldHold *failure.Error `json:"would_hold,omitempty"`
 }

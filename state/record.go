@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 )
@@ -36,19 +37,29 @@ func encode[T any](value T) []byte {
 	return packed.Bytes()
 }
 
+// ErrDamaged is matched by the error for a record that no release could read.
+var ErrDamaged = errors.New("the record is damaged")
+
+func damaged(err error) error { return fmt.Errorf("%w: %w", ErrDamaged, err) }
+
 func decode[T any](stored []byte) (value T, err error) {
 	if zip, err := gzip.NewReader(bytes.NewReader(stored)); err == nil {
 		if stored, err = io.ReadAll(zip); err != nil {
-			return value, err
+			return value, damaged(err)
 		}
 	}
 	var r record[json.RawMessage]
 	if err := json.Unmarshal(stored, &r); err != nil {
-		return value, err
+		return value, damaged(err)
+	}
+	if r.Version == 0 {
+		return value, damaged(errors.New("it has no format"))
 	}
 	if r.Version != formatVersion {
 		return value, fmt.Errorf("the record has format %d, and this release of Lockstep reads format %d", r.Version, formatVersion)
 	}
-	err = json.Unmarshal(r.Value, &value)
-	return value, err
+	if err := json.Unmarshal(r.Value, &value); err != nil {
+		return value, damaged(err)
+	}
+	return value, nil
 }

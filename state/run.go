@@ -32,6 +32,7 @@ type Run struct {
 	Member     string `json:"member,omitempty"` // who ran it, in a cluster
 
 	ProviderUse []ProviderUse `json:"provider_use,omitempty"` // by the last attempt that got so far
+	Versions    *Versions     `json:"versions,omitempty"`     // likewise
 
 	Module    string   `json:"module"`
 	Providers []string `json:"providers"`
@@ -69,6 +70,7 @@ const (
 	TriggerConfig   TriggerKind = "config"
 	TriggerManual   TriggerKind = "manual"
 	TriggerApproval TriggerKind = "approval"
+	TriggerUpgrade  TriggerKind = "upgrade"
 	TriggerRetry    TriggerKind = "retry"
 	TriggerDrift    TriggerKind = "drift"
 	TriggerDestroy  TriggerKind = "destroy"

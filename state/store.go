@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/google/uuid"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
 // ErrNotFound means that there is no such run.
@@ -73,6 +75,9 @@ func (s *Store) Overrides(ctx context.Context) (map[string]Override, error) {
 	overrides := make(map[string]Override, len(values))
 	for _, value := range values {
 		o, err := decode[Override](value)
+		if errors.Is(err, ErrDamaged) {
+			return s.overridesOneByOne(ctx)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("reading a stored task: %w", err)
 		}
@@ -81,9 +86,33 @@ func (s *Store) Overrides(ctx context.Context) (map[string]Override, error) {
 	return overrides, nil
 }
 
+// overridesOneByOne goes by the keys, since only its key says whose a damaged record is.
+func (s *Store) overridesOneByOne(ctx context.Context) (map[string]Override, error) {
+	keys, err := s.db.keys(ctx, overridesPrefix)
+	if err != nil {
+		return nil, err
+	}
+	overrides := map[string]Override{}
+	for _, key := range keys {
+		task, _, _ := strings.Cut(strings.TrimPrefix(key, overridesPrefix), "/")
+		o, err := s.Override(ctx, task)
+		if err != nil {
+			return nil, err
+		}
+		if o.Name != "" {
+			overrides[task] = o
+		}
+	}
+	return overrides, nil
+}
+
 // Override returns what the API has done to one task, which is empty if nothing.
 func (s *Store) Override(ctx context.Context, task string) (Override, error) {
-	return loadOrZero[Override](ctx, s.db, overrideKey(task))
+	o, err := loadOrZero[Override](ctx, s.db, overrideKey(task))
+	if errors.Is(err, ErrDamaged) {
+		return Override{Name: task, Damage: err.Error()}, nil
+	}
+	return o, err
 }
 
 // SaveOverride stores an override.
@@ -108,7 +137,11 @@ func (s *Store) Memory(ctx context.Context, task string) (Memory, error) {
 // Mark returns what a cluster's members last saw of a task's state, wherever
 // their backends keep it. It is nil at first.
 func (s *Store) Mark(ctx context.Context, task string) (*Mark, error) {
-	return loadOrZero[*Mark](ctx, s.db, markKey(task))
+	mark, err := loadOrZero[*Mark](ctx, s.db, markKey(task))
+	if errors.Is(err, ErrDamaged) {
+		return nil, nil // the ledger has one too, and the next run writes this again
+	}
+	return mark, err
 }
 
 // SaveMark stores that.
@@ -147,11 +180,34 @@ func (s *Store) Runs(ctx context.Context, task string, limit int) ([]Run, error)
 	if err != nil {
 		return nil, err
 	}
-	slices.Reverse(values)
-	runs := make([]Run, min(len(values), limit))
-	for i := range runs {
-		if runs[i], err = decode[Run](values[i]); err != nil {
+	runs := []Run{}
+	for _, value := range slices.Backward(values[max(len(values)-limit, 0):]) {
+		run, err := decode[Run](value)
+		switch {
+		case errors.Is(err, ErrDamaged):
+			return s.runsOneByOne(ctx, task, limit)
+		case err != nil:
 			return nil, fmt.Errorf("reading a run of task %s: %w", task, err)
+		default:
+			runs = append(runs, run)
+		}
+	}
+	return runs, nil
+}
+
+// runsOneByOne has a run that says so in the place of each that is damaged.
+func (s *Store) runsOneByOne(ctx context.Context, task string, limit int) (runs []Run, err error) {
+	keys, err := s.db.keys(ctx, runKey(task, ""))
+	if err != nil {
+		return nil, err
+	}
+	for _, key := range slices.Backward(keys[max(len(keys)-limit, 0):]) {
+		switch run, err := s.Run(ctx, task, strings.TrimPrefix(key, runKey(task, ""))); {
+		case errors.Is(err, ErrNotFound):
+		case err != nil:
+			return nil, err
+		default:
+			runs = append(runs, run)
 		}
 	}
 	return runs, nil
@@ -162,7 +218,12 @@ func (s *Store) Run(ctx context.Context, task, id string) (Run, error) {
 	if uuid.Validate(id) != nil {
 		return Run{}, ErrNotFound
 	}
-	return load[Run](ctx, s.db, runKey(task, id))
+	run, err := load[Run](ctx, s.db, runKey(task, id))
+	if errors.Is(err, ErrDamaged) {
+		lost := failure.New(failure.HostError, "%v", err).Advise("Nothing: only this entry of the history is lost.")
+		return Run{ID: id, Task: task, Trigger: Trigger{Kind: TriggerRecovered}, Result: Interrupted, Error: lost, Attempts: []Attempt{}}, nil
+	}
+	return run, err
 }
 
 // Output returns what Terraform printed during a run.

@@ -19,6 +19,8 @@ type Override struct {
 	// Configs holds the digest of each member's configuration, where they
 	// differed at the time. The override stands for all of them.
 	Configs []string `json:"configs,omitempty"`
+	// Damage, if set, says why no more than the name could be read.
+	Damage string `json:"-"`
 }
 
 // Memory is what a task carries from one run to the next.

@@ -51,10 +51,20 @@ func (c *boundCommand) Run(line []string) int {
 		c.term.printf("%s\n", c.Help())
 		return exitOK
 	}
+	if asJSON := c.flags.Lookup("json"); asJSON != nil { // a parse that fails may not have got to it
+		c.term.owesJSON = asJSON.Value.String() == "true" || err != nil && asksForJSON(line)
+	}
 	if err != nil {
 		return c.term.exit(fmt.Errorf("%w\nSee `%s -help`", err, c.flags.Name()))
 	}
 	return c.term.exit(c.run(c.ctx, args))
+}
+
+// asksForJSON is for a line that can't be parsed.
+func asksForJSON(line []string) bool {
+	return slices.ContainsFunc(line, func(word string) bool {
+		return slices.Contains([]string{"-json", "--json", "-json=true", "--json=true"}, word)
+	})
 }
 
 // parse reads flags, which may also follow arguments, and returns the arguments.

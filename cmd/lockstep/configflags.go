@@ -3,10 +3,14 @@ package main
 import (
 	"errors"
 	"flag"
+	"io/fs"
+	"os"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/app"
 )
+
+const defaultConfig = "lockstep.hcl"
 
 // configFlags are -config-file and -config-dir, in the order given.
 type configFlags struct {
@@ -21,7 +25,7 @@ func addConfigFlags(flags *flag.FlagSet) *configFlags {
 			return nil
 		}
 	}
-	flags.Func("config-file", "Read this `FILE`, ending in .hcl or .json. May be repeated; later values win.", add(false))
+	flags.Func("config-file", "Read this `FILE`, ending in .hcl or .json. May be repeated; later values win. The default is ./"+defaultConfig+".", add(false))
 	flags.Func("config-dir", "Read the .hcl and .json files of this `DIR`, in name order. May be repeated.", add(true))
 	return c
 }
@@ -42,9 +46,14 @@ func (c *configFlags) newApp(term *terminal) (*app.App, error) {
 	return app.New(app.Options{Sources: c.sources, Version: buildVersion(), Log: term.stderr})
 }
 
+// require falls back on the default file, where no flag is given.
 func (c *configFlags) require() error {
-	if len(c.sources) == 0 {
-		return exitWith(exitMissingFlag, errors.New("no configuration: pass -config-file or -config-dir, or see `lockstep -help`"))
+	if len(c.sources) > 0 {
+		return nil
 	}
+	if _, err := os.Stat(defaultConfig); errors.Is(err, fs.ErrNotExist) {
+		return exitWith(exitMissingFlag, errors.New("no configuration: there is no ./"+defaultConfig+"; pass -config-file or -config-dir, or see `lockstep -help`"))
+	}
+	c.sources = []config.Source{{Path: defaultConfig}}
 	return nil
 }

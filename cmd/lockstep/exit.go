@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/lockstep-sync/lockstep/internal/app"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
 // The exit codes. Those from 11 up are Consul-Terraform-Sync's.
@@ -45,7 +46,22 @@ func (t *terminal) exit(err error) int {
 	if exit, ok := errors.AsType[*exitError](err); !ok || exit.err != nil {
 		explain(t.stderr, err)
 	}
+	if t.owesJSON {
+		t.printFailure(err)
+	}
 	return exitCode(err)
+}
+
+// printFailure is the document of a command that failed before it had one of its own.
+func (t *terminal) printFailure(err error) {
+	type problem struct {
+		Code    failure.Code `json:"code,omitempty"`
+		Message string       `json:"message"`
+	}
+	_ = t.printJSON(struct { // stderr has it too
+		Success bool    `json:"success"`
+		Error   problem `json:"error"`
+	}{Error: problem{failure.CodeOf(err), err.Error()}})
 }
 
 func exitCode(err error) int {

@@ -56,6 +56,7 @@ func printTiming(term *terminal, run state.Run) {
 	}
 	term.printf("\nThe last run: waiting %.2fs, init %.2fs, plan %.2fs, apply %.2fs; %.2fs of that in provider calls.\n",
 		lockWait+sum.QueueWait, sum.Init, sum.Plan, sum.Apply, sum.ProviderCalls)
+	printVersions(term, "It ran with", run.Versions)
 	for _, p := range run.ProviderUse {
 		if p.Hosted {
 			term.printf("  %s %s: hosted, %d calls\n", p.Address, p.Version, p.Calls)

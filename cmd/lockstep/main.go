@@ -29,19 +29,20 @@ func commands() map[string]declaration {
 		"doctor":         doctorCommand,
 		"init":           initCommand,
 		"terraform":      terraformCommand,
-		"state":          stateCommand,
+		"state":          group("Look at a task's earlier states, and go back to one", "These commands work on the task's folder on this host, with or without a running daemon."),
 		"state history":  stateHistoryCommand,
 		"state rollback": stateRollbackCommand,
 		"status":         statusCommand,
 		"health":         healthCommand,
 		"reload":         reloadCommand,
-		"task":           taskCommand,
+		"task":           group("Look at and change the tasks of a running daemon", "Each of these commands calls the daemon's API."),
 		"task list":      taskListCommand,
 		"task show":      taskShowCommand,
 		"task logs":      taskLogsCommand,
 		"task run":       taskRunCommand,
 		"task create":    taskCreateCommand,
 		"task update":    taskUpdateCommand,
+		"task upgrade":   taskUpgradeCommand,
 		"task enable":    taskEnableCommand,
 		"task disable":   taskDisableCommand,
 		"task delete":    taskDeleteCommand,
@@ -51,16 +52,30 @@ func commands() map[string]declaration {
 	}
 }
 
-// taskCommand only gives the group of task commands its place in the help.
-func taskCommand(*terminal, *flag.FlagSet) command {
-	return command{
-		synopsis: "Look at and change the tasks of a running daemon",
-		help:     "Each of these commands calls the daemon's API.",
-		args:     "COMMAND",
-		run: func(_ context.Context, args []string) error {
-			return exitWith(exitBadFlag, fmt.Errorf("there is no command \"task %s\"; see `lockstep task -help`", args[0]))
-		},
+// group only gives a group of commands its place in the help.
+func group(synopsis, help string) declaration {
+	return func(*terminal, *flag.FlagSet) command {
+		return command{synopsis: synopsis, help: help, args: "COMMAND", run: func(_ context.Context, args []string) error { return errUnknown(args[:1]) }}
 	}
+}
+
+func errUnknown(words []string) error {
+	help := slices.Concat([]string{"lockstep"}, words[:len(words)-1], []string{"-help"})
+	return exitWith(exitBadFlag, fmt.Errorf("there is no command %q; see `%s`", strings.Join(words, " "), strings.Join(help, " ")))
+}
+
+// checkCommand refuses a line whose first words name no command.
+func checkCommand(args []string) error {
+	isGroup := args[0] == "task" || args[0] == "state"
+	words := args[:1]
+	if isGroup && len(args) > 1 {
+		words = args[:2]
+	}
+	completing := os.Getenv("COMP_LINE") != ""
+	if completing || strings.HasPrefix(words[len(words)-1], "-") || commands()[strings.Join(words, " ")] != nil {
+		return nil
+	}
+	return errUnknown(words)
 }
 
 func main() {
@@ -71,6 +86,10 @@ func main() {
 func execute(ctx context.Context, term *terminal, args []string) int {
 	app := cli.NewCLI("lockstep", "lockstep "+buildVersion())
 	app.Args = withDefaultCommand(args)
+	if err := checkCommand(app.Args); err != nil {
+		term.owesJSON = asksForJSON(args)
+		return term.exit(err)
+	}
 	app.HelpWriter, app.ErrorWriter = term.stdout, term.stderr
 	app.Commands = map[string]cli.CommandFactory{}
 	for name, declare := range commands() {

@@ -31,6 +31,7 @@ func runOnce(ctx context.Context, term *terminal, a *app.App, flags batchFlags) 
 func printDetails(term *terminal, r controller.Report) {
 	if r.Plan != nil {
 		term.printf("Plan for task %s:\n\n%s\n", r.Task, r.Plan.Text)
+		printVersions(term, "Planned with", r.Plan.Versions)
 		printWouldHold(term, r.Plan.WouldHold)
 	}
 	if r.Error != nil {

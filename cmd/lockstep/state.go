@@ -7,18 +7,6 @@ import (
 	"strconv"
 )
 
-// stateCommand only gives the group of state commands its place in the help.
-func stateCommand(*terminal, *flag.FlagSet) command {
-	return command{
-		synopsis: "Look at a task's earlier states, and go back to one",
-		help:     "These commands work on the task's folder on this host, with or without a running daemon.",
-		args:     "COMMAND",
-		run: func(_ context.Context, args []string) error {
-			return exitWith(exitBadFlag, fmt.Errorf("there is no command \"state %s\"; see `lockstep state -help`", args[0]))
-		},
-	}
-}
-
 func stateHistoryCommand(term *terminal, flags *flag.FlagSet) command {
 	files, asJSON := addConfigFlags(flags), jsonFlag(flags)
 	return command{

@@ -64,6 +64,7 @@ func submitCommand(term *terminal, flags *flag.FlagSet, verb string, cmd command
 func printPlan(term *terminal, inspection *api.Inspection) {
 	if inspection != nil {
 		term.printf("%s\n", inspection.Plan)
+		printVersions(term, "Planned with", inspection.Versions)
 		printWouldHold(term, inspection.WouldHold)
 	}
 }

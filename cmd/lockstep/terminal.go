@@ -17,6 +17,7 @@ import (
 type terminal struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
+	owesJSON       bool // it was asked for a document, and has printed none
 }
 
 func (t *terminal) printf(format string, args ...any) {
@@ -28,6 +29,7 @@ func (t *terminal) warnf(format string, args ...any) {
 }
 
 func (t *terminal) printJSON(value any) error {
+	t.owesJSON = false
 	out := json.NewEncoder(t.stdout)
 	out.SetIndent("", "  ")
 	out.SetEscapeHTML(false)

@@ -42,6 +42,10 @@ type Fault struct {
 	Delay time.Duration
 }
 
+// KeepsPlan in the error of an update has the provider record the planned value
+// even so, as those of the older SDK do.
+const KeepsPlan = "and the state has the plan"
+
 // Call is one request that the device has received.
 type Call struct {
 	Request

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/terraform-plugin-framework/path"
@@ -83,7 +84,9 @@ func (r objectResource) Update(ctx context.Context, req resource.UpdateRequest, 
 	resp.Diagnostics.Append(req.Plan.Get(ctx, &o)...)
 	if err := r.change(ctx, o.request("update")); err != nil {
 		resp.Diagnostics.AddError("updating the object", err.Error())
-		return
+		if !strings.Contains(err.Error(), device.KeepsPlan) {
+			return
+		}
 	}
 	resp.Diagnostics.Append(resp.State.Set(ctx, o)...)
 }

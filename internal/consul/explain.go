@@ -14,7 +14,15 @@ import (
 // maxQuoted bounds what is quoted of an answer: a proxy may send a whole page.
 const maxQuoted = 400
 
-const unknownToken = "Consul does not know the token"
+const (
+	unknownToken  = "Consul does not know the token"
+	farDatacenter = "Consul can't reach that datacenter"
+)
+
+// OnlyThatQuery reports whether a failure says nothing of Consul as a whole.
+func OnlyThatQuery(err *failure.Error) bool {
+	return err.Code == failure.InputInvalid || strings.HasPrefix(err.Message, farDatacenter)
+}
 
 // UnknownToken reports whether Consul refused the token itself, and not just one request.
 func UnknownToken(err *failure.Error) bool { return strings.HasPrefix(err.Message, unknownToken) }
@@ -67,6 +75,20 @@ var causes = []struct {
 	{
 		status: http.StatusRequestEntityTooLarge,
 		code:   failure.InputInvalid, meaning: "the request is larger than Consul allows",
+	},
+	{
+		phrases: []string{"boolean expression evaluator", "error finding value in datum", "Selector \"", "match operator", "in/contains operations"},
+		code:    failure.InputInvalid, meaning: "Consul can't apply the filter",
+		advice: "Mend the task's filter. Consul's manual lists the selectors of /v1/health/service.",
+	},
+	{
+		status: http.StatusMovedPermanently,
+		code:   failure.InputInvalid, meaning: "Consul can't be asked for that name",
+	},
+	{
+		phrases: []string{"No path to datacenter", "Remote DC has no server"},
+		code:    failure.ConsulUnreachable, meaning: farDatacenter,
+		advice: "Check the task's datacenter against `consul catalog datacenters`, and the link to it with `consul members -wan`.",
 	},
 	{
 		status: http.StatusBadRequest,

@@ -2,7 +2,6 @@ package failure
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -13,6 +12,7 @@ type Diagnostic struct {
 	Detail  string
 	Address string // of the resource, if it concerns one
 	Place   string // file and line
+	InCall  bool   // a provider's call for that resource had begun, and did not succeed
 }
 
 // Classifier sorts diagnostics into codes, by the operator's rules and then by
@@ -24,10 +24,10 @@ type Classifier struct{ own []rule }
 func NewClassifier(on, never []string) Classifier {
 	var c Classifier
 	for _, expression := range never {
-		c.own = append(c.own, newRule(RetryNeverMatched, anywhere, expression))
+		c.own = append(c.own, newRule(RetryNeverMatched, verbatim, expression))
 	}
 	for _, expression := range on {
-		c.own = append(c.own, newRule(RetryOnMatched, anywhere, expression))
+		c.own = append(c.own, newRule(RetryOnMatched, verbatim, expression))
 	}
 	return c
 }
@@ -40,15 +40,15 @@ const (
 
 // Classify gives one diagnostic its code.
 func (c Classifier) Classify(d Diagnostic) *Error {
-	text := strings.Join(strings.Fields(d.Summary+": "+d.Detail), " ")
-	code := ApplyFailed
+	said, decisive := read(d), rule{code: ApplyFailed}
 	for _, r := range slices.Concat(c.own, rules) {
-		if r.matches(d, text) {
-			code = r.code
+		if r.matches(said) {
+			decisive = r
 			break
 		}
 	}
-	e := New(code, "%s", clip(d.Summary))
+	e := New(decisive.code, "%s", clip(d.Summary))
+	e.Advice = cmp.Or(decisive.advice, e.Advice)
 	e.Address = d.Address
 	if d.Address != "" {
 		e.Message = d.Address + ": " + e.Message
@@ -89,34 +89,4 @@ func Combine(failures []*Error) *Error {
 		worst = worst.With("also %v", other)
 	}
 	return worst
-}
-
-type rule struct {
-	code    Code
-	where   scope
-	pattern *regexp.Regexp
-}
-
-// scope is the part of a diagnostic that a rule looks at.
-type scope int
-
-const (
-	anywhere   scope = iota
-	inSummary        // Terraform's own headline, which no provider's text can imitate from within
-	onResource       // anywhere, where a provider was at work on a resource
-)
-
-func newRule(code Code, where scope, alternatives ...string) rule {
-	return rule{code, where, regexp.MustCompile(`(?i)` + strings.Join(alternatives, "|"))}
-}
-
-func (r rule) matches(d Diagnostic, text string) bool {
-	switch r.where {
-	case inSummary:
-		return r.pattern.MatchString(d.Summary)
-	case onResource:
-		return d.Address != "" && r.pattern.MatchString(text)
-	default:
-		return r.pattern.MatchString(text)
-	}
 }

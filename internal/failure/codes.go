@@ -20,6 +20,7 @@ const (
 	RateLimited         Code = "rate_limited"
 	ProviderUnreachable Code = "provider_unreachable"
 	ResourceSettling    Code = "resource_settling"
+	NotConverged        Code = "not_converged"
 	Interrupted         Code = "interrupted"
 	TimedOut            Code = "timed_out"
 	NoProgress          Code = "no_progress"
@@ -89,9 +90,10 @@ var codes = map[Code]struct {
 	RateLimited:         {Transient, "Lockstep retries with less parallelism. If it lasts, raise the API's quota or the buffer period."},
 	ProviderUnreachable: {Transient, "Check the network path from this host to the device or API."},
 	ResourceSettling:    {Transient, "Usually nothing: the object is still being made or changed, and the run is retried."},
+	NotConverged:        {Transient, "Usually nothing: the retry reads everything again, and mends what differs."},
 	Interrupted:         {Transient, "The next run finishes the work. Check any address that is named as in doubt."},
 	TimedOut:            {Transient, "If the work really takes this long, raise the task's timeout or the resource's own."},
-	NoProgress:          {Transient, "See what it waits for with `lockstep task logs`. Interrupt it with `lockstep task cancel`, or give the task a timeout."},
+	NoProgress:          {Transient, "See what it waits for with `lockstep task logs TASK`. Interrupt it with `lockstep task cancel TASK`, or give the task a timeout."},
 	DownloadFailed:      {Transient, "Check that this host can reach the module's and the providers' sources."},
 	BackendUnreachable:  {Transient, "Check that this host can reach the state backend, and its credentials."},
 	VaultUnreachable:    {Transient, "Check vault.address, and that Vault is running and unsealed."},
@@ -108,13 +110,13 @@ var codes = map[Code]struct {
 	SecretUnavailable:  {Permanent, "Check that the secret or key exists, and that the token may read it."},
 	RetryNeverMatched:  {Permanent, "The error matches retry.never, so it waits for you to mend its cause."},
 
-	InputsUntrusted:  {Held, "Mend the token or wait for Consul to fill again. If the data is right, run `lockstep task approve`."},
-	GuardTripped:     {Held, "Read the plan, then run `lockstep task approve` or `lockstep task reject`."},
-	ApprovalRequired: {Held, "Read the plan, then run `lockstep task approve` or `lockstep task reject`."},
+	InputsUntrusted:  {Held, "Mend the token or wait for Consul to fill again. If the data is right, run `lockstep task approve TASK`."},
+	GuardTripped:     {Held, "Read the plan, then run `lockstep task approve TASK` or `lockstep task reject TASK`."},
+	ApprovalRequired: {Held, "Read the plan, then run `lockstep task approve TASK` or `lockstep task reject TASK`."},
 	StateConflict:    {Held, "Decide which state is right; see state_conflict in the troubleshooting page."},
-	StateShared:      {Held, "Give one of the two tasks another name. To take the state over, stop the other daemon, or run `lockstep task approve`."},
-	ResourceTainted:  {Held, "Look at the object. Run `lockstep task approve` to replace it, or untaint it to keep it."},
+	StateShared:      {Held, "Give one of the two tasks another name. To take the state over, stop the other daemon, or run `lockstep task approve TASK`."},
+	ResourceTainted:  {Held, "Look at the object. Run `lockstep task approve TASK` to replace it, or untaint it to keep it."},
 
-	ApplyFailed: {Unknown, "Read the run's output with `lockstep task logs`. Add the error to retry.on if it passes by itself."},
+	ApplyFailed: {Unknown, "Read the run's output with `lockstep task logs TASK`. Add the error to retry.on if it passes by itself."},
 	HostError:   {Unknown, "Check this host's disk space, and the permissions of the working folder."},
 }

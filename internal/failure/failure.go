@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // Error is a failure that explains itself. It is stored with runs and served
@@ -59,4 +60,12 @@ func (e *Error) Advise(format string, args ...any) *Error {
 	advised := *e
 	advised.Advice = fmt.Sprintf(format, args...)
 	return &advised
+}
+
+// About returns a copy of e in which the commands of the standard advice name a task. It returns nil for nil.
+func (e *Error) About(task string) *Error {
+	if e == nil {
+		return nil
+	}
+	return e.Advise("%s", strings.ReplaceAll(e.Advice, " TASK`", " "+task+"`"))
 }

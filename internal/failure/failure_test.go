@@ -39,6 +39,29 @@ func TestProviderErrors(t *testing.T) {
 	}
 }
 
+func TestWhoSpeaksDecidesBeforeTheWords(t *testing.T) {
+	for d, code := range map[Diagnostic]Code{
+		{Summary: "Invalid index", Detail: "the list has no place 9", Address: "a.b", InCall: true}:        ApplyFailed,
+		{Summary: "Invalid index", Address: "a.b"}:                                                         ModuleInvalid,
+		{Summary: "reading the state", Detail: "consul: response code: 403", Address: "a.b", InCall: true}: ProviderAuth,
+		{Summary: "writing the key", Detail: "No cluster leader", Address: "a.b", InCall: true}:            ApplyFailed,
+		{Summary: "Error logging in", Detail: "invalid session", Place: "main.tf line 3"}:                  ProviderUnreachable,
+		{Summary: "bad port for forbidden", Address: `a.b["forbidden.n1.dc1"]`, InCall: true}:              ApplyFailed,
+		{Summary: `bad member in "unauthorized-hosts"`, Address: "a.b", InCall: true}:                      ApplyFailed,
+		{Summary: "status code 503", Address: "a.b[503]", InCall: true}:                                    ProviderUnreachable,
+		{Summary: "web cannot be deleted because of references from: pool", Address: "a.b", InCall: true}:  EventualConsistency,
+		{Summary: "Session timed out", Address: "a.b", InCall: true}:                                       ProviderUnreachable,
+		{Summary: "The object was modified by somebody else", Address: "a.b", InCall: true}:                ResourceSettling,
+		{Summary: "the request failed with code '429'", Address: "a.b", InCall: true}:                      RateLimited,
+		{Summary: "Error updating DNS record: dns: bad authentication", Address: "a.b", InCall: true}:      ProviderAuth,
+		{Summary: "Internal error when processing the request (500)", Address: "a.b", InCall: true}:        ProviderUnreachable,
+	} {
+		if got := (Classifier{}).Classify(d).Code; got != code {
+			t.Errorf("%v: got %s, want %s", d, got, code)
+		}
+	}
+}
+
 func TestTerraformsOwnErrors(t *testing.T) {
 	for d, code := range map[Diagnostic]Code{
 		{Summary: "Unsupported argument", Detail: `An argument named "timeout" is not expected here.`}:         ModuleInvalid,

@@ -6,8 +6,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/url"
+	"path"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/consul/api"
 
@@ -123,9 +125,23 @@ func newServiceListing(pattern string, services config.ServiceScope) Listing {
 
 func (in serviceListing) Query() Query { return in.names.query }
 
+// matches sets apart the names that Consul accepts, and can't then be asked for:
+// it tidies the path of a request, and redirects to another service.
+func (in serviceListing) matches(answer *Answer) (readable, unreadable []string) {
+	for _, name := range in.names.matches(answer) {
+		if path.Clean("/"+name) == "/"+strings.TrimSuffix(name, "/") {
+			readable = append(readable, name)
+		} else {
+			unreadable = append(unreadable, name)
+		}
+	}
+	return readable, unreadable
+}
+
 func (in serviceListing) Inputs(answer *Answer) []Input {
 	var inputs []Input
-	for _, name := range in.names.matches(answer) {
+	names, _ := in.matches(answer)
+	for _, name := range names {
 		inputs = append(inputs, in.InputFor(name))
 	}
 	return inputs
@@ -134,11 +150,16 @@ func (in serviceListing) Inputs(answer *Answer) []Input {
 func (in serviceListing) InputFor(name string) Input { return newServiceInput(name, in.services) }
 
 func (in serviceListing) View(answer *Answer) View {
-	names := in.names.matches(answer)
-	return View{
-		Key: in.names.key(), Count: len(names), Entries: entriesOf(names), OfServices: true,
+	names, unreadable := in.matches(answer)
+	view := View{
+		Key: in.names.key(), Count: len(names), Entries: entriesOf(names), OfServices: true, Omitted: unreadable,
 		AddTo: func(*snapshot.Snapshot) error { return nil },
 	}
+	for _, name := range unreadable { // so that a run tells of each that comes or goes
+		view.Content = fmt.Appendf(view.Content, "%q", name)
+	}
+	view.Trigger = view.Content
+	return view
 }
 
 func (in serviceListing) Needs(names []string) []consul.Permission { return in.names.Needs(names) }

@@ -1,6 +1,8 @@
 package source
 
 import (
+	"strings"
+
 	"github.com/hashicorp/consul/api"
 
 	"github.com/lockstep-sync/lockstep/internal/consul"
@@ -11,7 +13,7 @@ import (
 // keeps the statuses, and wakes only the services whose statuses change.
 type checksQuery struct{ scope }
 
-// check names a health check. One of the node itself has no service.
+// check names a health check, or an instance. A check of the node itself has no service.
 type check struct{ node, id, service string }
 
 func (q checksQuery) String() string { return q.describe("checks", "") }
@@ -22,7 +24,7 @@ func (q checksQuery) fetch(client *consul.Client, options *api.QueryOptions) (An
 	checks, meta, err := client.Health().State(api.HealthAny, options)
 	statuses := make(map[check]string, len(checks))
 	for _, c := range checks {
-		statuses[check{c.Node, c.CheckID, c.ServiceName}] = c.Status
+		statuses[check{c.Node, c.CheckID, strings.ToLower(c.ServiceName)}] = c.Status
 	}
 	return Answer{statuses: statuses}, meta, err
 }

@@ -54,6 +54,7 @@ func kinds() map[string]kind {
 		"key":               {input: kvInput(&config.ConsulKV{Path: "one"}, ""), write: key("one"), remove: deleteKey("one")},
 		"prefix":            {input: kvInput(&config.ConsulKV{Path: "many/", Recurse: true}, ""), write: key("many/a/b"), remove: deleteKey("many/a/b")},
 		"checks":            {query: checksQuery{}, write: status("checked")},
+		"all instances":     {query: instancesQuery{}, write: instance("dumped")},
 		"all keys":          {query: allKeysQuery{}, write: key("any/deep/key")},
 		"nodes": {query: nodesQuery{}, write: func(c *testenv.Consul, version int) {
 			c.Register(testenv.Instance{Service: "other", ID: "other", Node: fmt.Sprint("node-", version)})
@@ -117,7 +118,17 @@ func (c contract) blocksUntilAChange(t *testing.T) {
 }
 
 func (c contract) wakersNotice(t *testing.T) {
-	wakers := c.query.Facts().Wakers
+	c.noticed(t, c.query.Facts().Wakers)
+	c.noticed(t, c.query.Facts().Fallback)
+	if batchable, can := c.query.(Batchable); can {
+		digests, err := Digests(t.Context(), c.client, []Batchable{keyQuery{path: "absent"}, batchable})
+		if err != nil || digests[1] != ask(t, c.client, c.query).Digest {
+			t.Errorf("a batch has another digest: %v", err)
+		}
+	}
+}
+
+func (c contract) noticed(t *testing.T, wakers []Waker) {
 	c.write(c.consul, 3)
 	before := map[Query]*Answer{}
 	for _, waker := range wakers {

@@ -43,6 +43,8 @@ type View struct {
 	Count int
 	// Entries names each of them. They are sorted.
 	Entries []snapshot.Entry
+	// Omitted names the services that match, and can't be read.
+	Omitted []string
 	// Instances is the number of service instances, if OfServices is set.
 	Instances  int
 	OfServices bool

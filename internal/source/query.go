@@ -38,6 +38,8 @@ type Facts struct {
 	// Wakers are broad queries, of which one moves whenever this one's answer
 	// changes. A query with wakers can be polled when connections are short.
 	Wakers []Waker
+	// Fallback does the same less exactly, once one of the Wakers has failed.
+	Fallback []Waker
 	// FilteringIsNormal says that Consul's "filtered by ACLs" mark is no cause
 	// for doubt, since every token with a narrow policy gets it.
 	FilteringIsNormal bool
@@ -49,7 +51,7 @@ type Facts struct {
 // Waker is a query that tells a polled one when to read again.
 type Waker struct {
 	Query Query
-	// service, if set, narrows a change of health checks to those of one service.
+	// service, if set, narrows a change to what concerns one service.
 	service string
 }
 

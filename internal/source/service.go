@@ -27,12 +27,14 @@ func (q serviceQuery) String() string {
 }
 
 func (q serviceQuery) Facts() Facts {
+	name := strings.ToLower(q.name) // as Consul matches it
 	return Facts{
-		Rule: andNodes(consul.Rule("service", q.name, "read")),
-		Wakers: []Waker{
-			{Query: checksQuery{q.scope}, service: q.name}, // for a status
-			{Query: catalogQuery{scope: q.scope}},          // for a new instance, or a port
-			{Query: nodesQuery{q.scope}},                   // for a node's address
+		Rule:   andNodes(consul.Rule("service", q.name, "read")),
+		Wakers: []Waker{{Query: instancesQuery{q.scope}, service: name}},
+		Fallback: []Waker{
+			{Query: checksQuery{q.scope}, service: name}, // for a status
+			{Query: catalogQuery{scope: q.scope}},        // for a new instance, or a port
+			{Query: nodesQuery{q.scope}},                 // for a node's address
 		},
 	}
 }

@@ -93,8 +93,20 @@ func (f *fetcher) request(ctx context.Context) (*source.Answer, error) {
 	if release, granted := owner.budget.connection(q, owner.client.Multiplexed()); granted {
 		return f.block(ctx, release)
 	}
-	f.poller.wait(ctx)
+	f.poller.wait(ctx, f.unchanged)
 	return owner.read(ctx, q, defaultConsistency)
+}
+
+// unchanged reports whether the sieve has found the query's answer to be what the watch shows.
+func (f *fetcher) unchanged(ctx context.Context) bool {
+	w, latest := f.watch, f.latest.answer
+	q, canSieve := w.query.(source.Batchable)
+	if !canSieve || latest == nil || !w.owner.sieve.unchanged(ctx, q, latest.Digest) {
+		return false
+	}
+	w.owner.mu.Lock()
+	defer w.owner.mu.Unlock()
+	return w.published != w.received || w.shows(f.latest) // or else a correction has come between
 }
 
 func backoff(failures int) time.Duration {

@@ -48,9 +48,18 @@ func (w *Watcher) noteProbe(err error) {
 		w.log.Info("Consul is available again")
 	}
 	w.probeError = failure.From(err, failure.ConsulUnreachable)
-	if err == nil {
+	if err != nil {
+		w.lastFailure = time.Now()
+	} else {
 		w.lastAnswer = time.Now()
 	}
+}
+
+// HasBeenWell reports whether Consul has answered every probe of late. A query that fails even so fails by itself.
+func (w *Watcher) HasBeenWell() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return time.Since(w.lastFailure) >= unhealthyAfter && time.Since(w.lastAnswer) < unhealthyAfter
 }
 
 // indexes returns those of all keys and of all nodes, or 0 for one that is unknown.
@@ -102,7 +111,7 @@ func (w *Watcher) Health() *failure.Error {
 	var refusal *failure.Error
 	refused := 0
 	for _, watch := range w.watches {
-		if watch.err != nil && watch.err.Code != failure.InputInvalid && time.Since(watch.failingSince) >= unhealthyAfter {
+		if watch.err != nil && !consul.OnlyThatQuery(watch.err) && time.Since(watch.failingSince) >= unhealthyAfter {
 			refusal = watch.err
 			refused++
 		}

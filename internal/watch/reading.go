@@ -7,6 +7,7 @@ import (
 	"errors"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/source"
 	"github.com/lockstep-sync/lockstep/internal/wait"
@@ -114,6 +115,18 @@ func (r Reading) Snapshot() (snapshot.Snapshot, error) {
 		}
 	}
 	return s, s.Check()
+}
+
+// Omission returns why the reading lacks a service that the task asks for, or nil.
+func (r Reading) Omission() *failure.Error {
+	for _, p := range r.parts {
+		if names := p.view.Omitted; len(names) > 0 {
+			return failure.New(failure.InputInvalid, "Consul can't be asked for the service %q, so the task has applied all but that", names[0]).
+				With("%d services have such names", len(names)).
+				Advise("Register it under a name with no leading or double slash, or have the task's regexp leave it out.")
+		}
+	}
+	return nil
 }
 
 // Instances counts the instances that the task watches, and reports whether it

@@ -160,7 +160,8 @@ func TestALowerIndexWithTheSameDataIsNoLoss(t *testing.T) {
 		return false
 	})
 	proxy.Modify(func(resp *http.Response) {
-		if index, _ := strconv.Atoi(resp.Header.Get("X-Consul-Index")); resp.Request.URL.Query().Has("trailing") {
+		index, _ := strconv.Atoi(resp.Header.Get("X-Consul-Index"))
+		if resp.Request.URL.Query().Has("trailing") {
 			resp.Header.Set("X-Consul-Index", strconv.Itoa(index-1))
 		}
 	})

@@ -147,7 +147,7 @@ func TestWatchesBeyondTheBudgetSeeEveryKindOfChange(t *testing.T) {
 	}
 	testenv.Eventually(t, sees(subscribe(t, w, named(names...)), ""))
 	testenv.Eventually(t, func() error {
-		if watches, _ := w.Stats(); watches != len(names)+3 {
+		if watches, _ := w.Stats(); watches != len(names)+1 {
 			return fmt.Errorf("%d watches, so nothing is polled yet", watches)
 		}
 		return nil
@@ -167,6 +167,61 @@ func TestWatchesBeyondTheBudgetSeeEveryKindOfChange(t *testing.T) {
 	}
 	if _, failed := w.Stats(); failed > 0 {
 		t.Errorf("%d requests failed", failed)
+	}
+}
+
+func TestAnUnrelatedChangeCostsFewReadsAndARefusedWakerLosesNone(t *testing.T) {
+	t.Parallel()
+	c := testenv.StartConsul(t)
+	proxy := testenv.StartProxy(t, c.Address)
+	var requests atomic.Int32
+	var refuse atomic.Bool
+	proxy.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+		if !strings.Contains(r.URL.Path, absent) && !strings.HasPrefix(r.URL.Path, "/v1/status") {
+			requests.Add(1)
+		}
+		refused := refuse.Load() && strings.HasPrefix(r.URL.Path, "/v1/internal")
+		if refused {
+			w.WriteHeader(http.StatusNotFound)
+		}
+		return refused
+	})
+	w := newWatcher(t, proxy.Address)
+	var names []string
+	for i := range 200 {
+		names = append(names, fmt.Sprint("s", i))
+		// Consul itself wakes a blocking query for a service that it does not have.
+		c.Register(testenv.Instance{Service: names[i], ID: names[i], Status: "critical"})
+	}
+	services := subscribe(t, w, named(names...))
+	testenv.Eventually(t, sees(services, ""))
+	for i := range 100 {
+		testenv.Eventually(t, sees(subscribe(t, w, config.Condition{ConsulKV: &config.ConsulKV{Path: fmt.Sprint("k/", i)}}), ""))
+	}
+	settle := func() (since int32) {
+		for last := int32(-1); last != requests.Load(); time.Sleep(time.Second) {
+			last = requests.Load()
+		}
+		return requests.Swap(0)
+	}
+	c.Add("other", "first")
+	settle()
+	c.Add("other", "second")
+	forService := settle()
+	c.Put("k/other", "x")
+	forKey := settle()
+	t.Logf("%d requests for a registration, and %d for a key", forService, forKey)
+	if forService > 16 || forKey > 8 {
+		t.Error("that is too many")
+	}
+
+	refuse.Store(true)
+	c.Add("other", "third") // which ends the waker's blocking query
+	for _, name := range names[:3] {
+		c.Register(testenv.Instance{Service: name, ID: "a", Port: 1})
+		testenv.Eventually(t, sees(services, "a@10.0.0.1:1"))
+		c.Remove("a")
+		testenv.Eventually(t, sees(services, ""))
 	}
 }
 

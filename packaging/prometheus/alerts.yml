@@ -17,11 +17,17 @@ groups:
           description: "/v1/health gives the reason, and `lockstep doctor` the fix."
 
       - alert: LockstepTaskOutOfStep
-        expr: lockstep_task_out_of_step_seconds > 900
+        expr: lockstep_task_out_of_step_seconds > 900 unless ignoring (phase) lockstep_task_phase{phase="disabled"}
         labels: { severity: critical }
         annotations:
           summary: "Task {{ $labels.task }} has been out of step with Consul for over 15 minutes."
           description: "See `lockstep task show {{ $labels.task }}`."
+
+      - alert: LockstepDisabledTaskOutOfStep
+        expr: lockstep_task_out_of_step_seconds > 3600 and ignoring (phase) lockstep_task_phase{phase="disabled"}
+        labels: { severity: warning }
+        annotations:
+          summary: "Task {{ $labels.task }} is disabled, and has been out of step with Consul for over an hour."
 
       - alert: LockstepTaskFailing
         expr: lockstep_task_failing == 1

@@ -12,3 +12,15 @@ tests:
             exp_annotations:
               summary: Task web is held, and may need a decision.
               description: See `lockstep task show web`.
+  - interval: 1m
+    input_series:
+      - { series: 'lockstep_task_out_of_step_seconds{task="paused"}', values: "4000" }
+      - { series: 'lockstep_task_phase{task="paused",phase="disabled"}', values: "1" }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: LockstepTaskOutOfStep, exp_alerts: [] }
+      - eval_time: 1m
+        alertname: LockstepDisabledTaskOutOfStep
+        exp_alerts:
+          - exp_labels: { severity: warning, task: paused }
+            exp_annotations:
+              summary: Task paused is disabled, and has been out of step with Consul for over an hour.

@@ -33,6 +33,7 @@ type RequestKind string
 const (
 	AskRun     = RequestKind(state.TriggerManual)
 	AskApprove = RequestKind(state.TriggerApproval)
+	AskUpgrade = RequestKind(state.TriggerUpgrade)
 	AskDestroy = RequestKind(state.TriggerDestroy)
 	AskReject  = RequestKind("rejection")
 	AskCancel  = RequestKind("cancellation")
@@ -45,9 +46,10 @@ type Request struct {
 	By   string
 	// Plan is the ID of the plan that was shown. An approval, a rejection or a
 	// destroy that names one is for no other.
-	Plan  string
-	Hold  string       // likewise, the ID of the hold that was shown
-	State state.Choice // approves a state_conflict
+	Plan     string
+	Hold     string       // likewise, the ID of the hold that was shown
+	Versions string       // likewise, for an upgrade
+	State    state.Choice // approves a state_conflict
 	// Join lets a request for a run be met by the run in progress, if the task's
 	// newest definition has caused that.
 	Join bool

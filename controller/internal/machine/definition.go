@@ -16,7 +16,7 @@ func (t *Task) redefine() {
 	t.backlog = backlog{due: due{kind: kind, buffered: t.latest.Buffered}, tried: t.backlog.tried}
 	t.scheduleTick()
 
-	if t.wantsData() {
+	if t.watches() {
 		t.watch() // in one go, so that the watches that the two have in common stay up
 	}
 }

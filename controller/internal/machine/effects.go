@@ -21,6 +21,9 @@ type (
 	// Unwatch ends the task's watches.
 	Unwatch struct{}
 
+	// Dismiss says that no run is to be expected.
+	Dismiss struct{}
+
 	// Trust tells the watches that their data is accepted, even if its indexes went backwards.
 	Trust struct{}
 
@@ -92,6 +95,7 @@ const (
 )
 
 func (Watch) effect()     {}
+func (Dismiss) effect()   {}
 func (Unwatch) effect()   {}
 func (Trust) effect()     {}
 func (Expect) effect()    {}

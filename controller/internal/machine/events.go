@@ -42,6 +42,7 @@ type Observed struct {
 	Digests Digests
 	Summary snapshot.Summary
 	Err     *failure.Error
+	Alone   bool // Consul is well, but for the task's own queries
 }
 
 // Digests identify a task's data.
@@ -177,6 +178,8 @@ type Finished struct {
 	Snapshot *snapshot.Snapshot
 	Summary  snapshot.Summary
 	Outcome  Outcome
+	// Omission says what the Snapshot lacks. It fails the attempt once all its jobs are done.
+	Omission *failure.Error
 }
 
 // Outcome is what Terraform did, whether or not it succeeded.
@@ -191,11 +194,14 @@ type Outcome struct {
 	Engine      time.Duration
 	Timing      state.Timing
 	ProviderUse []state.ProviderUse
+	Versions    *state.Versions
+	Upgraded    bool
 	Parallelism int // that Terraform was given; 0 for its default
 
 	ConflictSettled bool // by the operator's choice
 	Started         bool // it got as far as changing resources
 	FlakyReads      bool // it did not, because some reads failed while others worked
+	Accepted        bool // a provider that failed has carried out other calls
 }
 
 func (e Finished) happen(t *Task) { t.endJob(t.run, e) }

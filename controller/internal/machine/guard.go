@@ -36,7 +36,7 @@ func (j *Job) Review(plan *state.Plan, p Population) (approvedBy string, held *f
 			Advise("Ask for the destroy again, and read the new plan.")
 	case j.Kind == Destroy:
 		return "", nil
-	case j.approves(plan) && j.grant.Code != failure.StateShared:
+	case j.Approves(plan) && j.grant.Code != failure.StateShared:
 		return j.grant.By, nil
 	}
 	return "", CheckGuard(j.Definition.Task.Guard, plan, p)
@@ -44,11 +44,11 @@ func (j *Job) Review(plan *state.Plan, p Population) (approvedBy string, held *f
 
 // TakesOver reports whether an operator has agreed that this plan may undo another daemon's work.
 func (j *Job) TakesOver(plan *state.Plan) bool {
-	return j.approves(plan) && j.grant.Code == failure.StateShared
+	return j.Approves(plan) && j.grant.Code == failure.StateShared
 }
 
-// approves reports whether an operator has said yes to this very plan.
-func (j *Job) approves(plan *state.Plan) bool {
+// Approves reports whether an operator has said yes to this very plan.
+func (j *Job) Approves(plan *state.Plan) bool {
 	return j.Kind == Apply && j.grant != nil && j.grant.Plan != "" && samePlan(&state.Plan{ID: j.grant.Plan, Essence: j.grant.Essence}, plan)
 }
 

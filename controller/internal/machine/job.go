@@ -42,6 +42,9 @@ type Job struct {
 	Reread      bool
 	Parallelism int       // lowered from the task's own, or else 0
 	HooksFor    state.Run // what a Hooks job tells of
+	Upgrade     *Request  // nil keeps the versions that the task has
+	// SeeksFix marks a task that keeps failing for no known reason, which a newer module may mend.
+	SeeksFix bool
 
 	grant          *state.Approval
 	replaceTainted bool
@@ -58,6 +61,8 @@ func (t *Task) newJob(r *run) Job {
 		Previous:    t.memory.Applied.Data(),
 		Reread:      t.memory.Hold != nil && t.memory.Hold.Reason.Code == failure.InputsUntrusted,
 		Parallelism: t.backlog.retries.parallelism(t.policy()),
+		Upgrade:     r.upgrade,
+		SeeksFix:    t.backlog.retries.unknown >= maxAttempts,
 
 		grant:          t.memory.Approval,
 		replaceTainted: t.memory.MayReplaceTainted(),

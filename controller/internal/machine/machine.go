@@ -24,7 +24,7 @@ type State string
 // The states of a task.
 const (
 	Standby    State = "standby"    // another member has it, or its records are still to be read
-	Disabled   State = "disabled"   // it watches nothing
+	Disabled   State = "disabled"   // it starts no run
 	Blind      State = "blind"      // Consul has not answered, or fails
 	Idle       State = "idle"       // it is in step
 	Buffering  State = "buffering"  // it gathers changes for a run

@@ -47,12 +47,12 @@ func (t *Task) next() decision {
 	case t.hasRequestsThatNeedNoRun():
 		t.answerRequestsThatNeedNoRun()
 
-	case !t.wantsData() && t.consul.watching:
+	case !t.watches() && t.consul.watching:
 		t.unwatch()
-	case !t.wantsData():
-		return t.waitIn(Disabled, never)
-	case !t.consul.watching:
+	case t.watches() && !t.consul.watching:
 		t.watch()
+	case !t.wantsData():
+		return t.nextWhileDisabled()
 	case t.consul.outage != nil:
 		return t.nextInOutage(t.consul.outage)
 	case !t.consul.answered:
@@ -67,8 +67,19 @@ func (t *Task) next() decision {
 // wantsData is true of an enabled task, and of a disabled one that is to be destroyed.
 func (t *Task) wantsData() bool { return t.current.Task.Enabled || len(t.requests) > 0 }
 
-// nextInOutage waits for Consul. An outage is no run. A refusal is put on
-// record as one, so that status and notifications tell of it.
+// watches is also true of a disabled task that has something to fall behind with.
+func (t *Task) watches() bool { return t.wantsData() || t.memory.Applied.Digest != "" }
+
+func (t *Task) nextWhileDisabled() decision {
+	if t.state != Disabled {
+		t.emit(Dismiss{})
+	}
+	t.noteLag()
+	return t.waitIn(Disabled, never)
+}
+
+// nextInOutage waits for Consul. An outage is no run. What concerns this task
+// alone is put on record as one, so that status and notifications tell of it.
 func (t *Task) nextInOutage(o *outage) decision {
 	giveUp := earliest(o.since, t.backlog.retries.since).Add(t.policy().Retry.Timeout)
 	switch {
@@ -76,8 +87,12 @@ func (t *Task) nextInOutage(o *outage) decision {
 		t.reportOutage(o)
 	case len(t.requests) > 0:
 		t.postponeRequests(o.cause)
-	case !t.options.Once:
+	case !t.options.Once && o.recorded:
 		return t.waitIn(Blind, never)
+	case !t.options.Once && o.alone && t.reached(o.since.Add(blindLimit)):
+		t.recordOutage(o)
+	case !t.options.Once: // Consul may come back for all but this task
+		return t.waitIn(Blind, t.now.Add(blindLimit-t.now.Sub(o.since)%blindLimit))
 	case o.isRefusal() || t.reached(giveUp):
 		t.emit(GiveUp{o.cause})
 		t.tenure = ending

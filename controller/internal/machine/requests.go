@@ -28,6 +28,9 @@ func (t *Task) runRequests() {
 	first := requests[0]
 	t.beginRun(state.TriggerKind(first.Kind), first.By)
 	t.run.requests = requests
+	if i := slices.IndexFunc(requests, func(r Request) bool { return r.Kind == AskUpgrade }); i >= 0 {
+		t.run.upgrade = &requests[i]
+	}
 	if first.Kind == AskDestroy {
 		t.run.shownPlan = first.Plan
 	}
@@ -45,7 +48,7 @@ func (t *Task) obstacle(r Request) error {
 		return Refuse("the approval for task %q has expired", name)
 	case r.Kind == AskApprove && (hold == nil || hold.ID != r.grant.Hold):
 		return Refuse("task %q is no longer held for what was approved; look at it again", name)
-	case (r.Kind == AskRun || r.Kind == AskApprove) && t.latest.Definition != nil && !t.latest.Definition.Task.Enabled:
+	case (r.Kind == AskRun || r.Kind == AskApprove || r.Kind == AskUpgrade) && t.latest.Definition != nil && !t.latest.Definition.Task.Enabled:
 		return errDisabled(name)
 	}
 	return nil
@@ -129,6 +132,9 @@ func (t *Task) postponeRequests(cause *failure.Error) {
 			calledOff := cause.With("the destroy had not begun").Advise(adviceNotDestroyed)
 			t.callOffDestroy(request, calledOff)
 			t.emit(Reply{To: request.ID, Err: calledOff})
+			continue
+		case AskUpgrade:
+			t.emit(Reply{To: request.ID, Err: cause.With("nothing was upgraded; ask again once Consul answers")})
 			continue
 		case AskApprove:
 			t.storeGrant(request)

@@ -20,13 +20,15 @@ const (
 type retries struct {
 	since    time.Time // of the first failure
 	last     *failure.Error
-	stalled  int // failures in a row that got nothing new done
-	unknown  int // failures of the unknown class
-	pressure int // failures that less parallelism may cure
+	class    failure.Class // of last, in the light of what else has happened
+	stalled  int           // failures in a row that got nothing new done
+	unknown  int           // failures of the unknown class
+	pressure int           // failures that less parallelism may cure
 
 	done       map[string]bool // addresses that some attempt has changed
 	progressed time.Time       // when that last grew
 	refreshed  bool            // some attempt got through its refresh
+	destroyed  bool            // some attempt has destroyed an object
 	flakyReads int             // attempts whose refresh failed in part
 }
 
@@ -41,7 +43,8 @@ func (r *retries) note(now time.Time, err *failure.Error, out Outcome, skippedRe
 	if r.last == nil {
 		r.since, r.done = now, map[string]bool{}
 	}
-	r.last = err
+	r.destroyed = r.destroyed || out.Counts.Destroy > 0
+	r.last, r.class = err, r.judge(err, out)
 	r.stalled++
 	for _, address := range out.Adopted {
 		r.noteDone(now, address)
@@ -50,18 +53,29 @@ func (r *retries) note(now time.Time, err *failure.Error, out Outcome, skippedRe
 		r.noteDone(now, change.Address)
 	}
 
-	r.refreshed = r.refreshed || out.Started && !skippedRefresh
+	r.refreshed = (r.refreshed || out.Started && !skippedRefresh) && err.Code != failure.NotConverged
 	if out.FlakyReads {
 		r.flakyReads++
 	}
 	switch {
-	case err.Code.Class() == failure.Held: // a hold is no failure, however often it is met
+	case r.class == failure.Held: // a hold is no failure, however often it is met
 		r.startCounting()
-	case err.Code.Class() == failure.Unknown:
+	case r.class == failure.Unknown:
 		r.unknown++
 	case err.Code == failure.RateLimited, err.Code == failure.EventualConsistency:
 		r.pressure++
 	}
+}
+
+// judge doubts that an error is permanent where the rest of the run speaks against that.
+func (r *retries) judge(err *failure.Error, out Outcome) failure.Class {
+	switch {
+	case err.Code == failure.AlreadyExists && r.destroyed: // the create may have raced with that
+		return failure.Unknown
+	case err.Code == failure.ProviderAuth && out.Accepted: // so the credentials are good, and no account gets locked
+		return failure.Unknown
+	}
+	return err.Code.Class()
 }
 
 func (r *retries) noteDone(now time.Time, address string) {
@@ -72,23 +86,23 @@ func (r *retries) noteDone(now time.Time, address string) {
 
 // worthAnother reports whether the last failure is of a kind to try again within its run.
 func (r *retries) worthAnother(attempts int) bool {
-	class := r.last.Code.Class()
-	return attempts < maxAttempts && (class == failure.Transient || class == failure.Unknown && r.unknown < maxAttempts)
+	return attempts < maxAttempts && (r.class == failure.Transient || r.class == failure.Unknown && r.unknown < maxAttempts)
 }
 
 // exhausted reports whether -once should give up.
 func (r *retries) exhausted(now time.Time, policy config.Retry) bool {
-	class := r.last.Code.Class()
-	return class == failure.Permanent || class == failure.Held || r.unknown >= maxAttempts || now.Sub(r.since) >= policy.Timeout
+	return r.class == failure.Permanent || r.class == failure.Held || r.unknown >= maxAttempts || now.Sub(r.since) >= policy.Timeout
 }
 
 // pause is the time until the next attempt.
 func (r *retries) pause(policy config.Retry, jitter func(time.Duration) time.Duration) time.Duration {
 	pause, doublings := policy.Min, r.stalled-1
-	switch class := r.last.Code.Class(); {
-	case class == failure.Permanent:
+	switch {
+	case r.class == failure.Permanent && r.last.Code == failure.AlreadyExists: // a wrong guess must be cheap
+		pause = unknownPause
+	case r.class == failure.Permanent:
 		return policy.Max
-	case class == failure.Unknown && r.unknown >= maxAttempts:
+	case r.class == failure.Unknown && r.unknown >= maxAttempts:
 		pause, doublings = unknownPause, r.unknown-maxAttempts
 	}
 	for ; doublings > 0 && pause < policy.Max; doublings-- {

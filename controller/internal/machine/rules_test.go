@@ -33,9 +33,10 @@ func TestABufferEndsAfterQuietOrAtItsMax(t *testing.T) {
 func TestPausesGrowByClass(t *testing.T) {
 	policy := config.Retry{Min: time.Second, Max: time.Minute}
 	for code, seconds := range map[failure.Code][]float64{
-		failure.RateLimited:  {1, 2, 4, 8, 16, 32, 45, 45},
-		failure.ApplyFailed:  {1, 2, 5, 10, 20, 40, 45},
-		failure.ProviderAuth: {60, 60},
+		failure.RateLimited:   {1, 2, 4, 8, 16, 32, 45, 45},
+		failure.ApplyFailed:   {1, 2, 5, 10, 20, 40, 45},
+		failure.ProviderAuth:  {60, 60},
+		failure.AlreadyExists: {5, 10, 20, 40, 45},
 	} {
 		var r retries
 		for i, least := range seconds {

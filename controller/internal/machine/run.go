@@ -22,6 +22,8 @@ type run struct {
 	cancelled bool      // by an operator, so that it is interrupted too
 	requests  []Request // that its end answers
 
+	upgrade *Request // until its versions have been taken up
+
 	// A destroy has these.
 	shownPlan string             // the only plan that may be applied; empty for any
 	setAside  *backlog           // what the task had to do before
@@ -35,6 +37,7 @@ type run struct {
 	waiting  *Waiting
 	stall    *failure.Error // set while the job makes no progress
 	outcome  Outcome
+	omission *failure.Error
 	resume   time.Time // when the next attempt begins
 }
 
@@ -112,7 +115,7 @@ func (t *Task) markOutOfStep(record state.Run) {
 
 func (t *Task) beginAttempt(r *run) {
 	r.jobsLeft, r.attempt = t.jobsOf(r), state.Attempt{Start: t.now}
-	r.outcome, r.resume = Outcome{}, never
+	r.outcome, r.omission, r.resume = Outcome{}, nil, never
 }
 
 func (t *Task) startJob(r *run) {
@@ -170,6 +173,7 @@ func (t *Task) endJob(r *run, f Finished) {
 	switch {
 	case job == Apply, job == Destroy:
 		t.noteOutcome(r, f)
+		r.omission = f.Omission
 	case job == DriftCheck:
 		r.outcome = f.Outcome
 	case job == Hooks && f.Err == nil:
@@ -179,7 +183,8 @@ func (t *Task) endJob(r *run, f Finished) {
 		return
 	}
 
-	r.jobsLeft, r.attempt.End, r.attempt.Error = nil, t.now, f.Err
+	f.Err = cmp.Or(f.Err, r.omission)
+	r.jobsLeft, r.attempt.End, r.attempt.Error = nil, t.now, f.Err.About(t.options.Name)
 	r.record.Attempts = append(slices.Clip(r.record.Attempts), r.attempt)
 	if job == DriftCheck {
 		return
@@ -235,6 +240,10 @@ func (r *run) addOutcome(out Outcome) {
 	if len(out.ProviderUse) > 0 {
 		record.ProviderUse = out.ProviderUse
 	}
+	if out.Upgraded {
+		r.upgrade = nil
+	}
+	record.Versions = cmp.Or(out.Versions, record.Versions)
 	record.Checkpoint = cmp.Or(out.Checkpoint, record.Checkpoint)
 	record.Counts = record.Counts.Plus(out.Counts)
 	record.Changes = slices.Concat(record.Changes, out.Changes[:min(len(out.Changes), state.MaxChanges-len(record.Changes))])

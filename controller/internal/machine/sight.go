@@ -9,6 +9,9 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
+// blindLimit is how long a task's own queries may fail before that is put on record.
+const blindLimit = 15 * time.Second
+
 // sight is what a task sees of Consul.
 type sight struct {
 	watching bool
@@ -23,6 +26,8 @@ type outage struct {
 	cause    *failure.Error
 	since    time.Time
 	reported bool // with the code that it has now
+	recorded bool // as a failed run
+	alone    bool // Consul is well otherwise
 }
 
 func (o *outage) isRefusal() bool { return o.cause.Code.Class() == failure.Permanent }
@@ -34,10 +39,10 @@ func (s *sight) note(now time.Time, seen Observed) {
 		s.digests, s.summary, s.outage = seen.Digests, seen.Summary, nil
 	case seen.Err == nil:
 	case s.outage == nil:
-		s.outage = &outage{cause: seen.Err, since: now}
+		s.outage = &outage{cause: seen.Err, since: now, alone: seen.Alone}
 	default:
 		s.outage.reported = s.outage.reported && s.outage.cause.Code == seen.Err.Code
-		s.outage.cause = seen.Err
+		s.outage.cause, s.outage.alone = seen.Err, seen.Alone
 	}
 }
 
@@ -54,14 +59,33 @@ func (t *Task) unwatch() {
 func (t *Task) reportOutage(o *outage) {
 	o.reported = true
 	t.emit(Log{Level: Warn, Message: "waiting for Consul", Err: o.cause})
-	if !o.isRefusal() {
-		return
+	if o.isRefusal() {
+		t.recordOutage(o)
 	}
+}
+
+func (t *Task) recordOutage(o *outage) {
+	o.recorded = true
 	due := &t.backlog.due
 	record := t.newRecord(state.Trigger{Kind: cmp.Or(due.kind, state.TriggerChange)})
 	record.Attempts = []state.Attempt{{Start: t.now, End: t.now, Error: o.cause}}
 	t.conclude(&run{record: record, state: Running})
 	due.kind = cmp.Or(due.kind, state.TriggerRetry) // so that a run shows when it is well again
+}
+
+// noteLag has a disabled task say since when Consul's data is not what it applied.
+func (t *Task) noteLag() {
+	m := &t.memory
+	wasWell := m.Hold == nil && m.Drift == nil && len(t.recent) > 0 && t.recent[0].Result == state.Succeeded
+	switch differs := t.consul.digests.All != m.Applied.Digest; {
+	case !t.consul.answered:
+	case differs && m.OutOfStep.IsZero():
+		m.OutOfStep = t.now
+		t.saveMemory()
+	case !differs && wasWell && !m.OutOfStep.IsZero():
+		m.OutOfStep = never
+		t.saveMemory()
+	}
 }
 
 // followIndexes keeps the memory of what was applied in step with a Consul that

@@ -309,7 +309,8 @@ func planFor(device, wanted pool) *state.Plan {
 
 func (j *simJob) plan() {
 	s := j.member.sim
-	if recovery := j.Recovery(); s.conflict != "" {
+	recovery := j.Recovery()
+	if s.conflict != "" {
 		if recovery.State == "" || recovery.Conflict != s.conflict {
 			j.finish(conflictOver(s.conflict))
 			return

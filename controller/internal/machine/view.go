@@ -45,7 +45,7 @@ func (v View) InOutage() bool { return v.outage != nil }
 func (t *Task) View() View {
 	v := viewOf(t.memory, t.recent)
 	v.State, v.Approval, v.definition = t.state, t.pendingGrant(), t.current
-	if t.consul.outage != nil {
+	if t.consul.outage != nil && t.wantsData() {
 		v.outage = t.consul.outage.cause
 	}
 

@@ -7,6 +7,7 @@ package taskset
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -153,6 +154,9 @@ func (s *Set) fromFile(name string) *Definition {
 
 // define returns what an override makes of its task, or nil if there is then no such task.
 func (s *Set) define(o state.Override) *Definition {
+	if o.Damage != "" {
+		return s.defineDamaged(o)
+	}
 	if !s.stands(o) {
 		return s.fromFile(o.Name)
 	}
@@ -182,23 +186,36 @@ func (s *Set) define(o state.Override) *Definition {
 	return d
 }
 
+// defineDamaged stops a task: what the API did to it may have been to disable it.
+func (s *Set) defineDamaged(o state.Override) *Definition {
+	d := cmp.Or(s.fromFile(o.Name), &Definition{Task: config.Task{Name: o.Name, Enabled: true, Policy: s.cfg.Defaults}})
+	d.Overridden = true
+	d.Broken = failure.New(failure.ModuleInvalid, "what the API has done to task %q can't be read", o.Name).With("%s", o.Damage).
+		Advise("Say it again, with `lockstep task disable %[1]s` or `task enable`, `task update` or `task delete`.", o.Name)
+	return d
+}
+
 // stands reports whether an override still applies. One that was made while the
 // members' configurations differed stands for all of those.
 func (s *Set) stands(o state.Override) bool {
 	block := s.files[o.Name].BlockDigest
-	return o.BlockDigest == block || (block != "" || o.Task != nil) && slices.Contains(o.Configs, s.digest)
+	return o.Damage != "" || o.BlockDigest == block || (block != "" || o.Task != nil) && slices.Contains(o.Configs, s.digest)
 }
 
 // Edited returns a task's override with a change made to it, and leaves the Set
 // as it is. configs has the digests of the members' configurations, if they differ.
 func (s *Set) Edited(name string, configs []string, change func(*state.Override)) (state.Override, error) {
 	o, known := s.overrides[name]
-	if !known || !s.stands(o) {
+	bodyLost := o.Damage != "" && s.fromFile(name) == nil
+	if !known || !s.stands(o) || o.Damage != "" {
 		o = state.Override{Name: name}
 	}
 	o.BlockDigest, o.Configs = s.files[name].BlockDigest, configs
 	earlier := o.Task
 	change(&o)
+	if bodyLost && !o.Deleted && o.Task == nil {
+		return o, fmt.Errorf("the definition of task %q can't be read, so it can only be updated or deleted", name)
+	}
 	if o.Deleted || bytes.Equal(o.Task, earlier) {
 		return o, nil
 	}

@@ -125,6 +125,20 @@ func (t *Terraform) Apply(ctx context.Context, o ApplyOptions) (Report, error) {
 	})
 }
 
+// Invoke runs one of a provider's actions, and changes no resource.
+func (t *Terraform) Invoke(ctx context.Context, address string) (Report, error) {
+	providers, err := t.providers(ctx)
+	if err != nil {
+		return Report{}, err
+	}
+	return t.runLong(ctx, longCommand{
+		name: "apply", dir: t.Dir, env: providers.Env, flag: "-invoke=" + address, isJSON: true,
+		call: func(ctx context.Context, tf *tfexec.Terraform, stdout io.Writer) error {
+			return tf.ApplyJSON(ctx, stdout)
+		},
+	})
+}
+
 // ShowPlan reads a saved plan. Its numbers are kept as they are written.
 func (t *Terraform) ShowPlan(ctx context.Context, file string) (plan *tfjson.Plan, err error) {
 	err = t.runWithProviders(ctx, func(ctx context.Context, tf *tfexec.Terraform) (err error) {

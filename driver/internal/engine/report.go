@@ -1,13 +1,17 @@
 package engine
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -16,10 +20,12 @@ const maxStderr = 1 << 20
 
 // Report is what an init, plan or apply has said.
 type Report struct {
-	Reads       int      // of resources, that succeeded
-	Found       []string // addresses whose read gave an ID, so the object is there
-	Triggered   []string // addresses that replace_triggered_by has planned to replace
-	Parallelism int      // that it was given; 0 for the engine's default
+	Reads       int                             // of resources, that succeeded
+	Found       []string                        // addresses whose read gave an ID, so the object is there
+	Triggered   []string                        // addresses that replace_triggered_by has planned to replace
+	Actions     map[string]recovery.Invocations // of providers' actions, by address
+	Parallelism int                             // that it was given; 0 for the engine's default
+	Accepted    bool                            // each provider that has failed a call has carried out another
 	Interrupted bool
 	Killed      bool             // or it crashed
 	Failures    []*failure.Error // every error, if the command failed
@@ -34,6 +40,8 @@ type outputParser struct {
 
 	report      Report
 	diagnostics []failure.Diagnostic
+	inCall      map[string]string // the provider at each address whose latest call has begun, and has not succeeded
+	served      map[string]bool   // the providers that have carried out a call
 	stderr      strings.Builder
 }
 
@@ -43,6 +51,13 @@ type event struct {
 	Message string `json:"@message"`
 	Hook    action `json:"hook"`
 	Change  action `json:"change"`
+
+	Invocation struct {
+		Action  struct{ Addr string } `json:"action_addr"`
+		Trigger struct {
+			Resource struct{ Addr string } `json:"triggering_resource"`
+		} `json:"lifecycle_trigger"`
+	} `json:"invocation"`
 
 	Diagnostic struct {
 		Severity, Summary, Detail, Address string
@@ -54,10 +69,26 @@ type event struct {
 }
 
 type action struct {
-	Resource struct{ Addr string }
-	Action   state.Action
-	Reason   string
-	ID       string `json:"id_value"`
+	Resource struct {
+		Addr     string
+		Provider string `json:"implied_provider"`
+	}
+	Action verb
+	Reason string
+	ID     string `json:"id_value"`
+}
+
+// verb is what is done to a resource, or else the address of a provider's action.
+type verb struct {
+	state.Action
+	Addr string
+}
+
+func (v *verb) UnmarshalJSON(data []byte) error {
+	if bytes.HasPrefix(data, []byte("{")) {
+		return json.Unmarshal(data, &struct{ Addr *string }{&v.Addr})
+	}
+	return json.Unmarshal(data, &v.Action)
 }
 
 var steps = map[string]state.Step{
@@ -82,7 +113,16 @@ func (p *outputParser) stdoutLine(line string) {
 		fmt.Fprintln(p.output, e.Message)
 	}
 	switch e.Type {
+	case "planned_action_invocation":
+		p.noteAction(e.Invocation.Action.Addr, func(i *recovery.Invocations) { i.Triggers = append(i.Triggers, e.Invocation.Trigger.Resource.Addr) })
+	case "action_start":
+		p.noteAction(e.Hook.Action.Addr, func(i *recovery.Invocations) { i.Begun++ })
+	case "action_complete":
+		p.noteAction(e.Hook.Action.Addr, func(i *recovery.Invocations) { i.Done++ })
+	case "refresh_start":
+		p.noteCall(e.Hook, false)
 	case "refresh_complete":
+		p.noteCall(e.Hook, true)
 		p.report.Reads++
 		if e.Hook.ID != "" {
 			p.report.Found = append(p.report.Found, e.Hook.Resource.Addr)
@@ -91,14 +131,41 @@ func (p *outputParser) stdoutLine(line string) {
 		if e.Change.Reason == "replace_triggered_by" {
 			p.report.Triggered = append(p.report.Triggered, e.Change.Resource.Addr)
 		}
-		p.step(state.JournalEntry{Address: e.Change.Resource.Addr, Action: e.Change.Action, Step: state.StepPlanned})
+		p.step(state.JournalEntry{Address: e.Change.Resource.Addr, Action: e.Change.Action.Action, Step: state.StepPlanned})
 	case "diagnostic":
 		p.diagnostic(e)
 	default:
 		if step, ok := steps[e.Type]; ok {
-			p.step(state.JournalEntry{Address: e.Hook.Resource.Addr, Action: e.Hook.Action, Step: step, ID: e.Hook.ID})
+			p.noteCall(e.Hook, step == state.StepDone)
+			p.step(state.JournalEntry{Address: e.Hook.Resource.Addr, Action: e.Hook.Action.Action, Step: step, ID: e.Hook.ID})
 		}
 	}
+}
+
+func (p *outputParser) noteAction(address string, update func(*recovery.Invocations)) {
+	if p.report.Actions == nil {
+		p.report.Actions = map[string]recovery.Invocations{}
+	}
+	invocations := p.report.Actions[address]
+	update(&invocations)
+	p.report.Actions[address] = invocations
+}
+
+// noteCall is told as a call begins or fails, and as it succeeds.
+func (p *outputParser) noteCall(call action, succeeded bool) {
+	if p.inCall == nil {
+		p.inCall, p.served = map[string]string{}, map[string]bool{}
+	}
+	if succeeded {
+		delete(p.inCall, call.Resource.Addr)
+		p.served[call.Resource.Provider] = true
+	} else {
+		p.inCall[call.Resource.Addr] = call.Resource.Provider
+	}
+}
+
+func (p *outputParser) accepted() bool {
+	return len(p.inCall) > 0 && !slices.ContainsFunc(slices.Collect(maps.Values(p.inCall)), func(provider string) bool { return !p.served[provider] })
 }
 
 func (p *outputParser) step(entry state.JournalEntry) {
@@ -110,8 +177,12 @@ func (p *outputParser) step(entry state.JournalEntry) {
 func (p *outputParser) diagnostic(e event) {
 	d := e.Diagnostic
 	found := failure.Diagnostic{Summary: d.Summary, Detail: d.Detail, Address: d.Address}
+	_, found.InCall = p.inCall[d.Address]
 	if d.Range.Filename != "" {
 		found.Place = fmt.Sprintf("%s line %d", d.Range.Filename, d.Range.Start.Line)
+	}
+	if d.Address == "" && found.Place == "" { // as it is for an object that has left the module
+		found.InCall = len(p.inCall) > 0
 	}
 	for _, text := range []string{found.Address, found.Place, found.Detail} {
 		for line := range strings.Lines(text) {

@@ -67,6 +67,7 @@ type longCommand struct {
 	name        string
 	dir         string
 	env         []string // on top of Terraform.Env
+	flag        string   // one that terraform-exec does not know; may be empty
 	parallelism int      // as its flag says; 0 if it has none
 	isJSON      bool
 	quiet       bool                     // its output is not the run's
@@ -83,12 +84,12 @@ func (t *Terraform) runLong(ctx context.Context, c longCommand) (Report, error) 
 		output.output = io.Discard
 	}
 	stdout := &LineWriter{Line: output.stdoutLine}
-	p := t.process(launcher.Spec{Dir: c.dir, Env: slices.Concat(t.Env, c.env), Omit: unaskedFlagsAt(c.parallelism)}, kill, output.stderrLine)
+	p := t.process(launcher.Spec{Dir: c.dir, Env: slices.Concat(t.Env, c.env), Omit: unaskedFlagsAt(c.parallelism), Extra: c.flag}, kill, output.stderrLine)
 	err := t.run(ctx, p, stdout, func(ctx context.Context, tf *tfexec.Terraform) error { return c.call(ctx, tf, stdout) })
 	stdout.Flush()
 
 	report := output.report
-	report.Parallelism = c.parallelism
+	report.Parallelism, report.Accepted = c.parallelism, output.accepted()
 	exit, exited := errors.AsType[*exitError](err)
 	report.Killed = exited && exit.killed
 	t.killed = t.killed || report.Killed

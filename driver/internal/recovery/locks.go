@@ -53,5 +53,5 @@ func ExplainLock(task Task, backendType string, err error) error {
 	}
 	return failure.New(failure.LockHeld, "the state is locked by %s since %s", held.Who, held.Created.UTC().Format(time.RFC3339)).
 		With("the %s backend's lock has the ID %s", backendType, held.ID).
-		Advise("Let the holder finish. If you are sure that it is dead, run: %s", task.command("force-unlock", "-force", held.ID))
+		Advise("Let the holder finish. If you are sure that it is dead, run: %s", task.Command("force-unlock", "-force", held.ID))
 }

@@ -42,6 +42,9 @@ func ExplainExisting(task Task, err error, failures []*failure.Error, orphans ma
 		return err
 	}
 	failed := failure.From(err, failure.AlreadyExists)
+	if failed.Address != "" {
+		failed = failed.Advise("Give the task an adopt rule, delete the object, or import it by its ID: %s", task.importCommand(failed.Address, ""))
+	}
 	for _, address := range slices.Sorted(maps.Keys(orphans)) {
 		if !foundExisting(failures, address) {
 			continue

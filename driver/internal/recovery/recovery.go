@@ -25,8 +25,8 @@ type Task struct {
 
 var shellSafe = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
-// command spells out a call of `lockstep terraform` for a shell.
-func (t Task) command(args ...string) string {
+// Command spells out a call of `lockstep terraform` for a shell.
+func (t Task) Command(args ...string) string {
 	return t.lockstep("terraform", append([]string{t.Name}, args...)...)
 }
 
@@ -45,7 +45,7 @@ func (t Task) importCommand(address, id string) string {
 	if id == "" {
 		id = "ID"
 	}
-	return t.command("import", address, id)
+	return t.Command("import", address, id)
 }
 
 // concerns reports whether a failure is about an address. An old engine names

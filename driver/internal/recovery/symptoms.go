@@ -15,6 +15,7 @@ var (
 		`failed to (?:load plugin schemas|instantiate provider)|unreadable module directory|missing required provider`)
 	outdatedLock = regexp.MustCompile(`(?i)locked provider (\S+) \S+ does not match`)
 	noAnswer     = regexp.MustCompile(`(?i)plugin did not respond|request cancelled|transport is closing|rpc error: code = Unavailable`)
+	noSuchAction = regexp.MustCompile(`(?i)action.{0,200} (?:does not exist|not found)|invalid action target`)
 	unlockFailed = regexp.MustCompile(`(?i)releasing the state lock`)
 )
 
@@ -28,6 +29,16 @@ func Says(e *failure.Error, words string) bool { return strings.Contains(flatten
 func ProviderDied(failures []*failure.Error) bool {
 	return slices.ContainsFunc(failures, func(e *failure.Error) bool { return noAnswer.MatchString(flatten(e)) })
 }
+
+var dataSource = regexp.MustCompile(`^(?:module\.[\w-]+(?:\[.*\])?\.)*data\.`)
+
+// OnlyDataFailed reports whether there are failures, and all are those of data sources.
+func OnlyDataFailed(failures []*failure.Error) bool {
+	return len(failures) > 0 && !slices.ContainsFunc(failures, func(e *failure.Error) bool { return !dataSource.MatchString(e.Address) })
+}
+
+// NoSuchAction reports whether Terraform does not know the action that it was to invoke.
+func NoSuchAction(err error) bool { return noSuchAction.MatchString(flatten(err)) }
 
 // NeedsInit reports whether an error shows that a skipped init was needed.
 func NeedsInit(err error) bool { return wantsInit.MatchString(flatten(err)) }

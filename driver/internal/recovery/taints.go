@@ -136,7 +136,7 @@ func holdFor(task Task, current statefile.State, address string, taint state.Tai
 	if taint.Summary != "" {
 		held = held.With("run %s: %s", taint.RunID, taint.Summary)
 	}
-	held = held.Advise("Look at the object. To replace it, run `lockstep task approve %s`. To keep it: %s", task.Name, task.command("untaint", address))
+	held = held.Advise("Look at the object. To replace it, run `lockstep task approve %s`. To keep it: %s", task.Name, task.Command("untaint", address))
 	held.Address = address
 	return TaintVerdict{Hold: held}
 }

@@ -30,5 +30,5 @@ func ExplainVersion(task Task, err error) error {
 		return err
 	}
 	return failure.From(err, failure.HostError).
-		Advise("The task keeps the provider versions of its last run. Make that version available here, or move to the newest with: %s", task.command("init", "-upgrade"))
+		Advise("The task keeps the provider versions of its last run. Make that version available here, or move to the newest with: %s", task.Command("init", "-upgrade"))
 }

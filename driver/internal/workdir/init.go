@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -45,7 +44,7 @@ func (d Dir) init(ctx context.Context, tf *engine.Terraform, b backend.Backend) 
 			return err
 		}
 	}
-	return d.publish()
+	return errors.Join(d.publish(), d.NoteDownloads())
 }
 
 // install runs init. If the configuration no longer allows a provider's version,
@@ -84,11 +83,12 @@ func (d Dir) SelectWorkspace() error {
 func (d Dir) layOut() error {
 	err := errors.Join(os.MkdirAll(d.Path(DataDir), 0o700),
 		files.Remove(d.Path(DataDir, "environment")), files.Remove(d.Path(DataDir, "terraform.tfstate")))
+	if manifest, _ := os.ReadFile(d.Path(modulesDir, "modules.json")); !json.Valid(manifest) {
+		err = errors.Join(err, os.RemoveAll(d.Path(modulesDir)))
+	}
 	for _, name := range []string{"modules", "providers", "plugins"} {
-		err = errors.Join(err, os.MkdirAll(d.Path(".terraform", name), 0o750))
-		if linkErr := os.Symlink("../../.terraform/"+name, d.Path(DataDir, name)); !errors.Is(linkErr, fs.ErrExist) {
-			err = errors.Join(err, linkErr)
-		}
+		err = errors.Join(err, os.MkdirAll(d.Path(".terraform", name), 0o750),
+			os.RemoveAll(d.Path(DataDir, name)), os.Symlink("../../.terraform/"+name, d.Path(DataDir, name)))
 	}
 	if d.task.LocalModule() != "" && err == nil {
 		// Init does not notice that a local module's folder has moved or gone.

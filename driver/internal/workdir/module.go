@@ -1,9 +1,7 @@
 package workdir
 
 import (
-	"crypto/sha256"
 	"encoding/json"
-	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -24,17 +22,24 @@ func isModuleFile(name string) bool {
 	return (strings.HasSuffix(name, ".tf") || strings.HasSuffix(name, ".tofu")) && !strings.HasPrefix(name, ".")
 }
 
-// moduleDirs returns the folder of each installed module, by its key.
-func (d Dir) moduleDirs() map[string]string {
-	var manifest struct{ Modules []struct{ Key, Dir string } }
-	if content, err := os.ReadFile(d.Path(".terraform", "modules", "modules.json")); err == nil {
+// installedModule is an entry of the manifest that init writes.
+type installedModule struct{ Key, Dir, Source, Version string }
+
+func (d Dir) manifest() []installedModule {
+	var manifest struct{ Modules []installedModule }
+	if content, err := os.ReadFile(d.Path(modulesDir, "modules.json")); err == nil {
 		_ = json.Unmarshal(content, &manifest) // without it there is just less to say
 	}
+	return manifest.Modules
+}
+
+// moduleDirs returns the folder of each installed module, by its key.
+func (d Dir) moduleDirs() map[string]string {
 	dirs := map[string]string{}
-	for _, module := range manifest.Modules {
+	for _, module := range d.manifest() {
 		dirs[module.Key] = module.Dir
 		if !filepath.IsAbs(module.Dir) {
-			dirs[module.Key] = d.Path(module.Dir)
+			dirs[module.Key] = d.Path(strings.Replace(module.Dir, DataDir+"/", ".terraform/", 1)) // as publish would
 		}
 	}
 	if local := d.task.LocalModule(); local != "" {
@@ -105,28 +110,13 @@ func (d Dir) Sensitive() config.Task {
 		content, _, _ := variable.Body.PartialContent(&hcl.BodySchema{Attributes: []hcl.AttributeSchema{{Name: "sensitive"}, {Name: "ephemeral"}}})
 		for _, flag := range content.Attributes {
 			set := false
-			if name := variable.Labels[0]; !gohcl.DecodeExpression(flag.Expr, nil, &set).HasErrors() && set {
+			name := variable.Labels[0]
+			if !gohcl.DecodeExpression(flag.Expr, nil, &set).HasErrors() && set {
 				sensitive.Variables[name] = d.task.Variables[name]
 			}
 		}
 	}
 	return sensitive
-}
-
-// ModuleDigest is equal for equal modules, wherever they come from. It covers those that they call.
-func (d Dir) ModuleDigest() string {
-	sum, dirs := sha256.New(), d.moduleDirs()
-	delete(dirs, "") // the root
-	for _, key := range slices.Sorted(maps.Keys(dirs)) {
-		entries, _ := os.ReadDir(dirs[key])
-		for _, entry := range entries {
-			if isModuleFile(entry.Name()) {
-				content, _ := os.ReadFile(filepath.Join(dirs[key], entry.Name())) // Terraform will say what is wrong with it
-				fmt.Fprintf(sum, "%q\n", content)
-			}
-		}
-	}
-	return fmt.Sprintf("%x", sum.Sum(nil)[:8])
 }
 
 // Provisioned returns the "type.name" of every resource that has a provisioner

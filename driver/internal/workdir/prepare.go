@@ -22,6 +22,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
+	"github.com/lockstep-sync/lockstep/driver/internal/lockfile"
 	"github.com/lockstep-sync/lockstep/internal/hcltext"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/templates"
@@ -38,8 +39,10 @@ type Input struct {
 type initRecord struct {
 	Fingerprint string `json:"fingerprint"`
 	// Outside sums up the modules that init found in other folders of this host.
-	Outside string                         `json:"outside,omitempty"`
-	Schemas map[string]*tfjson.SchemaBlock `json:"schemas"`
+	Outside  string                         `json:"outside,omitempty"`
+	Schemas  map[string]*tfjson.SchemaBlock `json:"schemas"`
+	Products string                         `json:"products"` // sums up the files that init made
+	Commit   string                         `json:"commit,omitempty"`
 }
 
 // Prepare renders the root module, and initialises it unless nothing that init
@@ -47,7 +50,7 @@ type initRecord struct {
 func (d Dir) Prepare(ctx context.Context, tf *engine.Terraform, b backend.Backend, in Input) (skipped bool, err error) {
 	record := files.ReadCache[initRecord](d.Path(initRecordFile))
 	fingerprint := d.fingerprint(in)
-	if record.Fingerprint == fingerprint && record.Outside == d.outsideModules() && files.Exists(d.Path(".terraform", "terraform.tfstate")) {
+	if record.Fingerprint == fingerprint && record.Outside == d.outsideModules() && record.Products == d.products() {
 		return true, d.render(in, record.Schemas)
 	}
 
@@ -65,7 +68,7 @@ func (d Dir) Prepare(ctx context.Context, tf *engine.Terraform, b backend.Backen
 	if err := d.init(ctx, tf, b); err != nil {
 		return false, d.ExplainModule(err, in)
 	}
-	record = initRecord{Fingerprint: fingerprint, Outside: d.outsideModules()}
+	record = initRecord{Fingerprint: fingerprint, Outside: d.outsideModules(), Products: d.products(), Commit: d.commit(ctx)}
 	if needSchemas {
 		if record.Schemas, err = providerSchemas(ctx, tf, in.Providers); err != nil {
 			return false, d.ExplainModule(err, in)
@@ -77,7 +80,22 @@ func (d Dir) Prepare(ctx context.Context, tf *engine.Terraform, b backend.Backen
 // Initialised reports whether the last init was for an input like this one. The
 // snapshot plays no part in that.
 func (d Dir) Initialised(in Input) bool {
-	return files.ReadCache[initRecord](d.Path(initRecordFile)).Fingerprint == d.fingerprint(in)
+	record := files.ReadCache[initRecord](d.Path(initRecordFile))
+	return record.Fingerprint == d.fingerprint(in) && record.Products == d.products()
+}
+
+// products sums up the small files that init leaves. Terraform does not sync them, and takes
+// an empty one for a default: without its workspace it would build everything a second time.
+func (d Dir) products() string {
+	sum := sha256.New()
+	for _, name := range []string{
+		DataDir + "/environment", DataDir + "/terraform.tfstate", DataDir + "/modules/modules.json",
+		".terraform/environment", ".terraform/terraform.tfstate", lockfile.Name,
+	} {
+		content, _ := os.ReadFile(d.Path(name)) // a missing one counts as empty
+		fmt.Fprintf(sum, "%q", content)
+	}
+	return fmt.Sprintf("%x", sum.Sum(nil))
 }
 
 // Rendered reports whether the folder has a root module.

@@ -39,7 +39,7 @@ func (d Dir) Scratch() (scratch Dir, remove func(), err error) {
 
 	entries, _ := os.ReadDir(d.root) // none before the first run
 	own := append(templates.FileNames(), privateDir, ".terraform", erroredFile, logFile, importsFile)
-	err = scratch.Create()
+	err = errors.Join(scratch.Create(), d.copyDownloads(scratch))
 	for _, entry := range entries {
 		name := entry.Name()
 		switch {

@@ -3,6 +3,7 @@ package workdir
 import (
 	"errors"
 	"maps"
+	"os"
 	"path/filepath"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
@@ -29,8 +30,11 @@ func (d Dir) NoteAgreement(versions map[string]string) error {
 // with, wherever that was. One that a person has changed in this folder stays.
 func (d Dir) KeepVersions(lastRun map[string]string) error {
 	locks, err := lockfile.Read(d.Path(lockfile.Name))
-	if err != nil {
-		return nil //nolint:nilerr // Terraform will say what is wrong with the file
+	if err != nil { // it is damaged, and the ledger has its versions
+		if err := os.Rename(d.Path(lockfile.Name), d.Path(privateDir, "damaged"+lockfile.Name)); err != nil {
+			return err
+		}
+		locks = lockfile.File{}
 	}
 	agreed := files.ReadCache[map[string]string](filepath.Join(d.task.WorkingDir, agreedFile)) // also for a scratch folder
 	present := locks.Versions()

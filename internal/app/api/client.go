@@ -231,3 +231,14 @@ func (c *Client) Reload(ctx context.Context) (needRestart, enabledAgain []string
 	reply, err := request[Reply](ctx, c, http.MethodPost, "/v1/reload", nil)
 	return reply.NeedRestart, reply.EnabledAgain, err
 }
+
+// PlanUpgrade plans a task with the newest module and providers that it allows.
+func (c *Client) PlanUpgrade(ctx context.Context, name string) (*Inspection, error) {
+	reply, err := request[Reply](ctx, c, http.MethodPost, taskPath(name, "upgrade?run="+runInspect), nil)
+	return reply.Inspect, err
+}
+
+// Upgrade takes up the versions that have this ID, and waits for the run.
+func (c *Client) Upgrade(ctx context.Context, name, versions string) (state.Run, error) {
+	return c.await(ctx, http.MethodPost, taskPath(name, "upgrade?wait=true&versions="+url.QueryEscape(versions)), nil)
+}

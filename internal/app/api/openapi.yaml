@@ -147,6 +147,16 @@ paths:
           schema: { type: boolean }
       responses: *submitted
 
+  /v1/tasks/{name}/upgrade:
+    parameters: [{ $ref: "#/components/parameters/name" }]
+    post:
+      summary: Run the task with the newest module and providers that it allows.
+      parameters:
+        - { $ref: "#/components/parameters/wait" }
+        - { name: run, in: query, description: Only plan it., schema: { type: string, enum: [inspect] } }
+        - { name: versions, in: query, description: The ID of the only versions to take up., schema: { type: string } }
+      responses: *submitted
+
   /v1/tasks/{name}/approve:
     parameters: [{ $ref: "#/components/parameters/name" }]
     post:
@@ -289,6 +299,16 @@ components:
             catalog_services: { type: object, additionalProperties: { $ref: "#/components/schemas/Strings" } }
             consul_kv: { $ref: "#/components/schemas/StringMap" }
 
+    Versions:
+      type: object
+      additionalProperties: false
+      required: [id, module_digest]
+      properties:
+        id: { type: string, description: A digest of the rest. }
+        module_digest: { type: string }
+        module_commit: { type: string }
+        providers: { type: object, additionalProperties: { type: string } }
+
     Inspection:
       type: object
       additionalProperties: false
@@ -297,6 +317,7 @@ components:
         changes_present: { type: boolean }
         plan: { type: string }
         plan_id: { type: string }
+        versions: { $ref: "#/components/schemas/Versions" }
         would_hold: { $ref: "#/components/schemas/Failure" }
         counts: { $ref: "#/components/schemas/Counts" }
 
@@ -464,7 +485,7 @@ components:
           additionalProperties: false
           required: [kind]
           properties:
-            kind: { type: string, enum: [start, change, schedule, config, manual, approval, retry, drift, destroy, recovered] }
+            kind: { type: string, enum: [start, change, schedule, config, manual, approval, upgrade, retry, drift, destroy, recovered] }
             at: { $ref: "#/components/schemas/Time" }
             by: { type: string }
             deltas:
@@ -496,6 +517,7 @@ components:
               parallelism: { type: integer }
               no_refresh: { type: boolean }
               error: { $ref: "#/components/schemas/Failure" }
+        versions: { $ref: "#/components/schemas/Versions" }
         provider_use:
           type: array
           items:

@@ -39,6 +39,7 @@ func (s *Server) routes() http.Handler {
 		{"/v1/tasks/{name}/runs/{id}", full, methods{"GET": s.fromOwner(s.getRun)}},
 		{"/v1/tasks/{name}/runs/{id}/log", full, methods{"GET": s.fromOwner(s.runLog)}},
 		{"/v1/tasks/{name}/run", full, methods{"POST": s.atOwner(s.runTask)}},
+		{"/v1/tasks/{name}/upgrade", full, methods{"POST": s.atOwner(s.upgradeTask)}},
 		{"/v1/tasks/{name}/approve", full, methods{"POST": s.atOwner(s.approve)}},
 		{"/v1/tasks/{name}/reject", full, methods{"POST": s.atOwner(s.reject)}},
 		{"/v1/tasks/{name}/cancel", full, methods{"POST": s.atOwner(s.cancel)}},

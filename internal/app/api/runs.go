@@ -75,6 +75,27 @@ func (s *Server) runTask(c *call) error {
 	return submit(c, func() (controller.Ticket, error) { return run(c.PathValue("name"), c.caller) })
 }
 
+func (s *Server) upgradeTask(c *call) error {
+	run, err := c.option("run", runInspect)
+	if err != nil {
+		return err
+	}
+	if run == "" {
+		return submit(c, func() (controller.Ticket, error) {
+			return s.Controller.Upgrade(c.PathValue("name"), c.caller, c.URL.Query().Get("versions"))
+		})
+	}
+	status, err := s.task(c)
+	if err != nil {
+		return err
+	}
+	inspection, err := inspectionOf(s.Controller.PreviewUpgrade(c.Context(), status.Task))
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, Reply{Inspect: inspection})
+}
+
 func (s *Server) destroyTask(c *call) error {
 	return submit(c, func() (controller.Ticket, error) {
 		return s.Controller.Destroy(c.PathValue("name"), c.caller, c.URL.Query().Get("plan"))

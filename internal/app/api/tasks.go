@@ -218,11 +218,14 @@ func (s *Server) inspectExisting(c *call, destroy bool) (*Inspection, error) {
 }
 
 func (s *Server) inspect(c *call, task config.Task, destroy bool) (*Inspection, error) {
-	plan, err := s.Controller.Preview(c.Context(), task, destroy)
+	return inspectionOf(s.Controller.Preview(c.Context(), task, destroy))
+}
+
+func inspectionOf(plan *state.Plan, err error) (*Inspection, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Inspection{ChangesPresent: plan.HasChanges(), Plan: plan.Text, PlanID: plan.ID, Counts: plan.Counts, WouldHold: plan.WouldHold}, nil
+	return &Inspection{ChangesPresent: plan.HasChanges(), Plan: plan.Text, PlanID: plan.ID, Counts: plan.Counts, WouldHold: plan.WouldHold, Versions: plan.Versions}, nil
 }
 
 func (s *Server) inputs(c *call) error {

@@ -89,11 +89,12 @@ type Member struct {
 
 // Inspection is a plan that was made and not applied.
 type Inspection struct {
-	ChangesPresent bool           `json:"changes_present"`
-	Plan           string         `json:"plan"`
-	PlanID         string         `json:"plan_id,omitempty"`
-	Counts         state.Counts   `json:"counts"`
-	WouldHold      *failure.Error `json:"would_hold,omitempty"` // why a guard would hold the plan
+	ChangesPresent bool            `json:"changes_present"`
+	Plan           string          `json:"plan"`
+	PlanID         string          `json:"plan_id,omitempty"`
+	Counts         state.Counts    `json:"counts"`
+	WouldHold      *failure.Error  `json:"would_hold,omitempty"` // why a guard would hold the plan
+	Versions       *state.Versions `json:"versions,omitempty"`
 }
 
 // Reply is the answer of the routes about tasks. Each fills in a few fields.

@@ -160,10 +160,11 @@ func (m *Metrics) Collect(out chan<- prometheus.Metric) {
 		name, enabled := task.Task.Name, task.Task.Enabled
 		queued += one(task.Queued)
 		gauge(phase, 1, name, string(task.Phase))
-		gauge(failing, one(enabled && len(task.Recent) > 0 && task.Recent[0].Result == state.Failed), name)
+		stopped := task.Error != nil && task.Error.Code == failure.HostError && len(task.Recent) == 0 // by its records
+		gauge(failing, one(enabled && (stopped || len(task.Recent) > 0 && task.Recent[0].Result == state.Failed)), name)
 		gauge(held, one(enabled && task.Hold != nil), name)
 		gauge(drifted, one(enabled && task.Drift != nil), name)
-		gauge(outOfStep, one(enabled && !task.OutOfStep.IsZero())*time.Since(task.OutOfStep).Seconds(), name)
+		gauge(outOfStep, one(!task.OutOfStep.IsZero())*time.Since(task.OutOfStep).Seconds(), name)
 		gauge(lastSuccess, float64(max(task.LastSuccess.UnixMilli(), 0))/1000, name)
 	}
 	count, errors := m.sources.Watches()

@@ -35,6 +35,9 @@ func launch(spec Spec, args []string) int {
 		return 0
 	}
 	args = slices.DeleteFunc(args, func(arg string) bool { return slices.Contains(spec.Omit, arg) })
+	if spec.Extra != "" {
+		args = append(args, spec.Extra)
+	}
 	ended, err := run(spec, args)
 	switch {
 	case err != nil:

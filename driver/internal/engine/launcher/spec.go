@@ -24,6 +24,7 @@ type Spec struct {
 	Dir    string
 	Env    []string // all of Terraform's environment; of two values for a name, the later counts
 	Omit   []string // arguments that are not passed on
+	Extra  string   // one more, unless it is empty
 	Group  int      // the process group to join
 	Holder string   // a file that Terraform inherits with a shared flock; may be empty
 
@@ -37,6 +38,7 @@ const (
 	binaryVariable  = "LOCKSTEP_LAUNCHER_BINARY"
 	dirVariable     = "LOCKSTEP_LAUNCHER_DIR"
 	omitVariable    = "LOCKSTEP_LAUNCHER_OMIT"
+	extraVariable   = "LOCKSTEP_LAUNCHER_EXTRA"
 	groupVariable   = "LOCKSTEP_LAUNCHER_GROUP"
 	holderVariable  = "LOCKSTEP_LAUNCHER_HOLDER"
 	versionVariable = "LOCKSTEP_LAUNCHER_VERSION"
@@ -60,6 +62,7 @@ func (s Spec) Environ() map[string]string {
 	env[binaryVariable] = s.Binary
 	env[dirVariable] = s.Dir
 	env[omitVariable] = strings.Join(s.Omit, " ")
+	env[extraVariable] = s.Extra
 	env[groupVariable] = strconv.Itoa(s.Group)
 	env[holderVariable] = s.Holder
 	env[versionVariable] = s.Version
@@ -73,6 +76,7 @@ func readSpec() Spec {
 		Dir:     os.Getenv(dirVariable),
 		Env:     []string{}, // nil would hand on the launcher's own
 		Omit:    strings.Fields(os.Getenv(omitVariable)),
+		Extra:   os.Getenv(extraVariable),
 		Holder:  os.Getenv(holderVariable),
 		Version: os.Getenv(versionVariable),
 	}

@@ -1,0 +1,106 @@
+package recovery
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Terraform's success says that its plan was carried out, and no more. After a failed
+// update many providers leave the planned value in the state, so that the next plan is
+// empty. A destroy can take along a new object of the same name. And an action that
+// failed is never planned again.
+
+// Attempt is what one apply has done.
+type Attempt struct {
+	Entries   []state.JournalEntry
+	Refreshed bool // it got through a refresh
+	Raced     bool // a destroy ended after a create had begun
+	Actions   map[string]Invocations
+}
+
+// Invocations is what came of one of a provider's actions.
+type Invocations struct {
+	Triggers    []string // the resource for which each was planned
+	Begun, Done int
+}
+
+// Owe returns what is owed after an attempt.
+func Owe(before state.Owed, a Attempt) state.Owed {
+	owed := state.Owed{Created: slices.Clone(before.Created), Raced: before.Raced || a.Raced}
+	if !a.Refreshed {
+		owed.Touched = slices.Clone(before.Touched)
+	}
+	changed := map[string]bool{}
+	for _, entry := range a.Entries {
+		done := entry.Step == state.StepDone
+		changed[entry.Address] = changed[entry.Address] || done || entry.Action == state.Create && entry.Step != state.StepPlanned // it may be adopted
+		switch {
+		case entry.Action == state.Create && done:
+			owed.Created = append(owed.Created, entry.Address)
+		case entry.Action == state.Delete && done:
+			owed.Raced = owed.Raced || len(before.Created) > 0
+		case entry.Action != state.Create && entry.Step == state.StepErrored:
+			owed.Touched = append(owed.Touched, entry.Address)
+		}
+	}
+
+	owed.Actions = slices.DeleteFunc(slices.Clone(before.Actions), func(address string) bool { return a.Actions[address].Done > 0 })
+	for _, address := range slices.Sorted(maps.Keys(a.Actions)) {
+		i := a.Actions[address]
+		due := len(slices.DeleteFunc(slices.Clone(i.Triggers), func(resource string) bool { return !changed[resource] }))
+		if i.Done < max(i.Begun, due) {
+			owed.Actions = append(owed.Actions, address)
+		}
+	}
+	owed.Touched, owed.Created, owed.Actions = distinct(owed.Touched), distinct(owed.Created), distinct(owed.Actions)
+	return owed
+}
+
+func distinct(addresses []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(addresses)))
+}
+
+// Suspects lists what must be read before a run is a success.
+func Suspects(owed state.Owed) []string {
+	if !owed.Raced {
+		return owed.Touched
+	}
+	return distinct(slices.Concat(owed.Touched, owed.Created))
+}
+
+// Unconverged goes by a plan that has read the suspects again. It returns those that
+// are not on the device, which may be for lag, and those that differ there.
+func Unconverged(owed state.Owed, planned map[string]state.Action) (missing, differing []string) {
+	for _, address := range Suspects(owed) {
+		switch action := planned[address]; {
+		case action == state.Create:
+			missing = append(missing, address)
+		case action != "" && slices.Contains(owed.Touched, address):
+			differing = append(differing, address)
+		}
+	}
+	return missing, differing
+}
+
+// ExplainOrder names the cause of a destroy that was refused while an update waited
+// for it. Terraform destroys a member before it updates the group that lists it.
+func ExplainOrder(err error, entries []state.JournalEntry) error {
+	failed := failure.From(err, failure.HostError)
+	if failed == nil || failed.Code != failure.EventualConsistency && failed.Code != failure.ApplyFailed {
+		return err
+	}
+	refused := slices.ContainsFunc(entries, func(e state.JournalEntry) bool {
+		return e.Action == state.Delete && e.Step == state.StepErrored && (failed.Address == "" || concerns(failed, e.Address))
+	})
+	waiting := slices.IndexFunc(entries, func(e state.JournalEntry) bool { return e.Action == state.Update && e.Step == state.StepPlanned })
+	if !refused || waiting < 0 {
+		return err
+	}
+	failed = failed.With("the update of %s waits for that destroy", entries[waiting].Address)
+	failed.Code = failure.ApplyFailed // it may sound like lag, and is none
+	return failed.Advise("If that still refers to the object, no retry can help. Give the object's resource `lifecycle { create_before_destroy = true }`. " +
+		"That counts only for objects that were applied with it, so take this one out of its group on the device.")
+}

@@ -1,0 +1,222 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/e2e/device"
+	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+func TestAFailedUpdateThatReachedTheStateIsReadAgain(t *testing.T) {
+	onEngines(t, func(s *site) {
+		s.configure(pool("web"))
+		s.consul.Add("web", "a")
+		s.once(0)
+		s.consul.Register(testenv.Instance{Service: "web", ID: "a", Port: 81})
+		s.failing("update", 1, "503 Service Unavailable, "+device.KeepsPlan)
+		s.once(0)
+		equal(s.t, "the device", s.device.Objects(), map[string]string{"a": "10.0.0.1:81"})
+	}, "terraform-0.13.7")
+}
+
+func TestAnObjectThatADestroyTookAlongIsMadeAgain(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web"))
+	s.consul.Add("web", "old")
+	s.once(0)
+	s.consul.Remove("old")
+	s.consul.Add("web", "new")
+	reached, open := s.gate("delete", "old")
+	p := s.startOnce()
+	reached()
+	s.awaitMembers("new")
+	s.device.Remove("new")
+	open()
+	s.reports(p, 0)
+	equal(t, "members", s.members(), []string{"new"})
+}
+
+func TestAnActionThatFailedIsRunUntilItSucceeds(t *testing.T) {
+	s := newSite(t)
+	s.engine = "terraform-1.14.3"
+	s.publishReal("local", "2.9.0")
+	module := fmt.Sprintf(`variable "services" {}
+action "local_command" "commit" {
+  config {
+    command   = "sh"
+    arguments = ["-c", "test -e %[1]s/ready && echo x >> %[1]s/commits"]
+  }
+}
+resource "local_file" "rule" {
+  filename = "%[1]s/rule"
+  content  = "x"
+  lifecycle {
+    action_trigger {
+      events  = [after_create]
+      actions = [action.local_command.commit]
+    }
+  }
+}`, s.dir)
+	s.write("fw/main.tf", module)
+	s.configure(task("web", "./fw", `condition "services" { names = ["web"] }`, `guard { max_destroy = 5 }`))
+	s.once(11)
+	s.write("ready", "")
+	s.once(0)
+	s.once(0)
+	equal(t, "commits", s.read("commits"), "x\n")
+
+	s.write("fw/main.tf", strings.NewReplacer(`content  = "x"`, `content = "y"`, "/ready", "/never").Replace(module))
+	s.once(11)
+	s.write("fw/main.tf", `variable "services" {}`)
+	s.once(0) // which shows that one that has left the module is given up
+}
+
+func TestAnErrorThatOthersSpeakAgainstIsRetried(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web"))
+	s.consul.Add("web", "a", "b", "c")
+	s.once(0)
+	s.failing("read", 1, "HTTP 401: unauthorized")
+	equal(t, "a lone 401", s.once(0).Codes, []failure.Code{failure.ProviderAuth})
+	s.write("pool/other.tf", `resource "terraform_data" "always_read" {}`)
+	s.once(0)
+	s.failing("read", -1, "HTTP 401: unauthorized")
+	equal(t, "attempts with no call accepted", len(s.once(11).Attempts), 1)
+
+	s.consul.Remove("c")
+	s.consul.Add("web", "d")
+	s.failing("create", 1, "d already exists")
+	equal(t, "a create that may have raced", s.once(0).Codes, []failure.Code{failure.AlreadyExists})
+}
+
+func TestATaskThatCannotSeeFails(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("app", "a")
+	s.consul.Add("/app", "odd")
+	const provider = `providers = ["device"]`
+	s.configure(
+		task("filter", "./echo", "condition \"services\" {\nnames = [\"app\"]\nfilter = \"Service.Tag contains \\\"a\\\"\"\n}"),
+		task("far", "./echo", "condition \"services\" {\nnames = [\"app\"]\ndatacenter = \"dc2\"\n}"),
+		task("odd", "./pool", provider, `condition "services" { regexp = "app" }`))
+	d := s.start()
+	for name, code := range map[string]failure.Code{"filter": failure.InputInvalid, "far": failure.ConsulUnreachable, "odd": failure.InputInvalid} {
+		d.await(name, func(status api.TaskStatus) bool { return len(status.RecentResults) > 0 })
+		equal(t, name, d.status(name).Error.Code, code)
+		contains(t, d.ask(200, "GET", "/metrics", ""), fmt.Sprintf("lockstep_task_failing{task=%q} 1", name))
+	}
+	equal(t, "the rest of the odd task", s.members(), []string{"a"})
+}
+
+func TestADisabledTaskSaysThatItIsOutOfStep(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web"))
+	d := s.inStep("a")
+	s.run(0, "task", "disable", "web")
+	outOfStep := func(want bool) {
+		eventually(t, func() error {
+			return holds(d.status("web").OutOfStepSince.IsZero() != want, "out of step is not %v", want)
+		})
+	}
+	s.consul.Add("web", "b")
+	outOfStep(true)
+	s.consul.Remove("b")
+	outOfStep(false)
+	equal(t, "creates", len(s.device.Calls("create")), 1)
+}
+
+// push commits a module whose one object has a value, and returns its source.
+func (s *site) push(value string) (source string) {
+	s.write("repo/main.tf", deviceProvider+"resource \"device_object\" \"m\" {\nname = \"m\"\nvalue = "+value+"\n}")
+	s.expect(0, s.command("sh", "-c", "cd repo && git init -q -b main . && git add . && git -c user.name=test -c user.email=test@example.com commit -qm change"))
+	return "git::file://" + s.path("repo") + "?ref=main"
+}
+
+func TestAModuleMovesOnlyWhenItIsUpgradedOrBroken(t *testing.T) {
+	s := newSite(t)
+	s.configure(task("web", s.push("[[["), `providers = ["device"]`, `condition "services" { names = ["web"] }`))
+	equal(t, "a module that init refuses", s.once(11).Error.Code, failure.ModuleInvalid)
+	s.push("var.typo")
+	equal(t, "a broken module", s.once(11).Error.Code, failure.ModuleInvalid)
+	s.push(`"one"`)
+	d := s.start()
+	first := d.awaitRuns("web", 3)
+	equal(t, "after a fix was pushed", s.device.Objects()["m"], "one")
+
+	s.push(`"two"`)
+	contains(t, s.run(0, "start", "-config-dir=conf", "-inspect", "-detailed-exitcode"), first.Versions.Commit)
+	contains(t, d.ask(200, "POST", "/v1/tasks/web/upgrade?wait=true&versions=0123", ""), "no longer those that were shown")
+	s.run(0, "task", "run", "web")
+	equal(t, "without an upgrade", s.device.Objects()["m"], "one")
+	contains(t, s.run(0, "task", "upgrade", "-auto-approve", "web"), `"one" -> "two"`)
+	equal(t, "after it", s.device.Objects()["m"], "two")
+	last := d.runs("web")[0]
+	equal(t, "its trigger, and a new commit", fmt.Sprint(last.Trigger.Kind, last.Versions.Commit != first.Versions.Commit), fmt.Sprint(state.TriggerUpgrade, true))
+}
+
+func TestAModuleThatMovesUnaskedDestroysNothing(t *testing.T) {
+	s := newSite(t)
+	s.write("repo/vip.tf", "resource \"device_object\" \"vip\" {\nname = \"vip\"\nvalue = \"v\"\n}")
+	const needsMeta = `join(",", [for s in var.services : s.meta["pool"]])`
+	s.configure(task("web", s.push(needsMeta), `providers = ["device"]`, `condition "services" { names = ["web"] }`))
+	s.once(0)
+	s.write("repo/vip.tf", "")
+	s.push(needsMeta)
+
+	s.consul.Add("web", "no-meta")
+	equal(t, "bad data", s.once(11).Error.Code, failure.ModuleInvalid)
+	s.consul.Remove("no-meta")
+	s.once(0)
+	s.write("sync-tasks/web/.terraform/modules/modules.json", "")
+	equal(t, "after a damaged folder has healed", s.once(11).Error.Code, failure.ApprovalRequired)
+	equal(t, "members", s.members(), []string{"m", "vip"})
+	s.run(0, "terraform", "-config-dir=conf", "web", "init", "-upgrade")
+	s.once(0)
+	equal(t, "members, once a person has asked", s.members(), []string{"m"})
+}
+
+func TestWhateverInitMadeIsMadeAgain(t *testing.T) {
+	s := newSite(t)
+	s.write("repo/value.txt", "v")
+	s.configure(task("web", s.push(`file("${path.module}/value.txt")`), `providers = ["device"]`, `condition "services" { names = ["web"] }`))
+	s.once(0)
+	for _, damage := range [][2]string{
+		{".lockstep/data/environment", ""}, {".lockstep/data/terraform.tfstate", ""}, {".terraform.lock.hcl", "provider {"},
+		{".terraform/modules/modules.json", "{"}, {".terraform/modules/web/main.tf", `variable "services" {}`}, {".terraform/modules/web/value.txt", ""},
+	} {
+		s.write("sync-tasks/web/"+damage[0], damage[1])
+		report := s.once(0)
+		equal(t, damage[0], fmt.Sprint(report.Counts.Any(), len(report.Attempts), s.members()), "false 1 [m]")
+	}
+}
+
+func TestADeletedFolderCostsTheAPIsChangesNothing(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web"))
+	d := s.inStep("a")
+	eventually(t, func() error { return os.RemoveAll(s.path("sync-tasks")) })
+	s.run(0, "task", "disable", "web")
+	d.stop()
+	contains(t, s.start().ask(200, "GET", "/v1/tasks/web", ""), `"enabled":false`)
+}
+
+func TestAdviceNamesTheCause(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", poolModule+"resource \"device_object\" \"group\" {\nname = \"group\"\nvalue = join(\",\", [for m in device_object.member : m.name])\n}")
+	s.configure(pool("web", noRetries))
+	s.consul.Add("web", "a", "b")
+	s.once(0)
+	s.consul.Remove("b")
+	s.failing("delete", -1, "b cannot be deleted because of references from: group")
+	contains(t, s.once(11).Error.Advice, "create_before_destroy")
+
+	s.write("lockstep.hcl", "task {")
+	stdout := s.expect(15, s.lockstep("-once", "-json")).Stdout.String()
+	equal(t, "one document, about the default file", strings.HasPrefix(stdout, "{") && strings.Contains(stdout, "lockstep.hcl"), true)
+	contains(t, s.run(14, "task", "frob", "-now", "web"), `there is no command "task frob"`)
+}
