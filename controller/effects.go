@@ -145,12 +145,6 @@ func (t *tenure) watch(task *config.Task) {
 	}
 }
 
-// standDown lets go of what is kept ready for the task's next run.
-func (t *tenure) standDown() {
-	t.watch(nil)
-	t.controller.ports.terraform.Dismiss(t.mailbox.name)
-}
-
 func (t *tenure) start(work machine.Job) {
 	t.callOff(nil) // the last job has ended, and this frees its context
 	ctx, callOff := context.WithCancelCause(t.claim.ctx)

@@ -189,7 +189,8 @@ func (t *tenure) close() {
 	t.jobs.Wait()
 	t.slot.free()
 	t.turn.free()
-	t.standDown()
+	t.watch(nil)
+	t.controller.ports.terraform.Dismiss(t.mailbox.name)
 	t.output.Close()
 }
 

@@ -67,11 +67,11 @@ func (r *run) exec(ctx context.Context, c Command) (code int, err error) {
 
 // noteResult keeps the state that a person's command has left.
 func (r *run) noteResult(ctx context.Context, hasLedger bool) {
-	r.state.keepAsItIs(ctx)
+	written := r.state.keepAsItIs(ctx)
 	if !hasLedger {
 		return
 	}
-	if err := r.state.follow(ctx); err != nil {
+	if err := r.state.follow(ctx, written); err != nil {
 		r.output.log.Warn("the private copy of the state could not be brought up to date", "error", err)
 	}
 }

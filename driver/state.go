@@ -223,8 +223,8 @@ func (s *trackedState) replace(ctx context.Context, wanted statefile.State, seri
 	return s.remember(ctx)
 }
 
-// keepAsItIs adds the backend's state to the history, and judges nothing.
-func (s *trackedState) keepAsItIs(ctx context.Context) {
+// keepAsItIs adds the backend's state to the history, and judges nothing. It returns that state, if it can be read.
+func (s *trackedState) keepAsItIs(ctx context.Context) statefile.State {
 	present, err := s.backend.Read(ctx)
 	if err == nil {
 		err = s.dir.Keep(present)
@@ -232,14 +232,13 @@ func (s *trackedState) keepAsItIs(ctx context.Context) {
 	if err != nil {
 		s.output.log.Warn("the state could not be added to its history", "error", err)
 	}
+	return present
 }
 
 // follow takes note of what a person's command has written, if that goes on from the last state seen.
-func (s *trackedState) follow(ctx context.Context) error {
+func (s *trackedState) follow(ctx context.Context, written statefile.State) error {
 	was := s.ledger.Mark
-	if err := s.read(ctx); err != nil {
-		return err
-	}
+	s.current = written
 	if was == nil || s.current.Lineage != was.Lineage || s.current.Serial <= was.Serial || s.dir.SecureErrored() {
 		return nil
 	}

@@ -23,6 +23,7 @@ func SettleErrored(task Task, s States, e Errored, choice state.Choice) Settleme
 	}
 	// Lockstep has recorded a later state than this folder has seen.
 	ranElsewhere := e.Base.Exists() && s.Mark != nil && s.Mark.Lineage == s.Backend.Lineage && s.Mark.Serial > e.Base.Serial
+	lost := LostState(task, s)
 
 	switch {
 	case e.Final.Exists() && !e.Final.Encrypted && e.Final.Lineage == s.Backend.Lineage && e.Final.SameObjects(s.Backend):
@@ -31,8 +32,8 @@ func SettleErrored(task Task, s States, e Errored, choice state.Choice) Settleme
 		return Settlement{Note: "another host has run the task since, and errored.tfstate has no object that the backend lacks", Archive: true}
 	case choice == state.Fresh:
 		return Settlement{Warning: "going on with the backend's state, as the operator chose", Archive: true}
-	case LostState(task, s) != nil && s.outruns(e):
-		return Settlement{Conflict: LostState(task, s).With("%s is older than that state too", e.Path)}
+	case lost != nil && s.outruns(e):
+		return Settlement{Conflict: lost.With("%s is older than that state too", e.Path)}
 	case choice == state.Restore && !e.Final.Exists():
 		return Settlement{Warning: "errored.tfstate is damaged, so it is set aside", Archive: true}
 	case obstacle == "" || choice == state.Restore:
@@ -41,7 +42,7 @@ func SettleErrored(task Task, s States, e Errored, choice state.Choice) Settleme
 	conflict := failure.New(failure.StateConflict, "%s holds work that the backend lacks, and somebody else may have written to the backend since", e.Path).
 		With("%s", obstacle).With("the file has %d resources, and the backend %d; both are kept", len(e.Final.Objects), len(s.Backend.Objects)).
 		Advise("%s", choices(task, "errored.tfstate", "the backend's state"))
-	if lost := LostState(task, s); lost != nil {
+	if lost != nil {
 		conflict = conflict.With("%s", lost.Message)
 	}
 	if !e.Final.Exists() {

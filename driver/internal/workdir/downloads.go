@@ -77,27 +77,31 @@ func (d Dir) downloaded() (packages []string, code string) {
 // Downloads is a digest of the modules that init has downloaded: "" if there are
 // none, and one that equals no real digest if they are not as they arrived.
 func (d Dir) Downloads() string {
-	const altered = "altered"
 	packages, code := d.downloaded()
 	if len(packages) == 0 {
 		return ""
 	}
-	arrived := files.ReadCache[receipt](d.Path(receiptFile))
+	if arrived, intact := d.checkReceipt(code); intact {
+		return arrived.Digest
+	}
+	return "altered"
+}
+
+// checkReceipt reports whether the downloads, whose code has this digest, are as they arrived.
+func (d Dir) checkReceipt(code string) (arrived receipt, intact bool) {
+	arrived = files.ReadCache[receipt](d.Path(receiptFile))
 	for name, size := range arrived.Sizes {
 		if info, err := os.Stat(d.Path(modulesDir, name)); err != nil || info.Size() < size {
-			return altered
+			return arrived, false
 		}
 	}
-	if arrived.Code != code {
-		return altered
-	}
-	return arrived.Digest
+	return arrived, arrived.Code == code
 }
 
 // NoteDownloads follows an init, and writes a receipt for any modules that it has changed.
 func (d Dir) NoteDownloads() error {
 	packages, code := d.downloaded()
-	if len(packages) == 0 || d.Downloads() == files.ReadCache[receipt](d.Path(receiptFile)).Digest {
+	if _, intact := d.checkReceipt(code); intact || len(packages) == 0 {
 		return nil
 	}
 	arrived, sum, root := receipt{Code: code, Sizes: map[string]int64{}}, sha256.New(), os.DirFS(d.Path(modulesDir))
