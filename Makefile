@@ -22,6 +22,8 @@ demo: build ## a pool that follows a dev Consul; KEEP=1 leaves it running
 test: tools ## unit and end-to-end tests
 	go test -race -count 1 -parallel 8 -timeout 20m ./...
 
+# The linter's cache holds paths, so one that checkouts share reports on another's files.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 lint:
 	.ci/tools golangci-lint
 	go vet -tags bench,pin,soak ./...
@@ -45,4 +47,4 @@ dist: ## archives, .deb packages and checksums in dist/
 	packaging/dist $(VERSION)
 
 clean:
-	rm -rf bin dist
+	rm -rf .cache bin dist
