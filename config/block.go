@@ -95,14 +95,13 @@ func (b *block) rename(older, newer string) {
 	}
 }
 
-// refuse reports a setting that is known and can't be used.
+// refuse reports a setting that is known and can't be used, unless it is blank.
 func (b *block) refuse(name, why string) {
 	b.fields = slices.DeleteFunc(b.fields, func(f field) bool {
-		if sameName(f.name, name) {
+		if sameName(f.name, name) && !f.value.blank() {
 			b.errorf(f.at, "%s %s", name, why)
-			return true
 		}
-		return false
+		return sameName(f.name, name)
 	})
 }
 
@@ -180,13 +179,21 @@ func (b *block) rest() *node {
 	return rest
 }
 
-// scalar returns a setting's text, and whether it has any.
+// scalar returns a setting's text, and whether it has any. An empty string is
+// as if the setting were absent.
 func (b *block) scalar(name string) (string, bool) {
-	n := b.last(name)
-	if n != nil && !n.scalar() {
+	text, _ := b.literal(name)
+	return text, text != ""
+}
+
+// literal is scalar for the few settings in which an empty string means something.
+func (b *block) literal(name string) (string, bool) {
+	n := b.last(name).single()
+	switch {
+	case n == nil:
+		return "", false
+	case !n.scalar():
 		b.errorf(n.at, "%s takes a single value, not %s", name, n.kind)
-	}
-	if n == nil || !n.scalar() {
 		return "", false
 	}
 	return n.text, true
@@ -201,7 +208,7 @@ func (b *block) text(name string, to *string) bool {
 }
 
 func (b *block) required(name string, to *string) {
-	if reported := len(b.problems); (!b.text(name, to) || *to == "") && len(b.problems) == reported {
+	if reported := len(b.problems); !b.text(name, to) && len(b.problems) == reported {
 		b.errorf(b.where(name), "%s needs %s", b.name, name)
 	}
 }
@@ -219,9 +226,9 @@ func (b *block) choice(name string, to *string, choices ...string) {
 }
 
 func (b *block) boolean(name string, to *bool) {
-	if text, ok := b.scalar(name); ok {
+	if text, ok := b.literal(name); ok {
 		value, err := strconv.ParseBool(text)
-		if err != nil && text != "" {
+		if err != nil && text != "" { // CTS reads an empty string as false
 			b.errorf(b.where(name), "%s is true or false, not %q", name, text)
 		}
 		*to = value
@@ -230,7 +237,7 @@ func (b *block) boolean(name string, to *bool) {
 
 // enabled reads the switch of a block that setting any other field turns on.
 func (b *block) enabled(to *bool) {
-	*to = *to || len(b.fields) > 0
+	*to = *to || slices.ContainsFunc(b.fields, func(f field) bool { return !f.value.blank() })
 	b.boolean("enabled", to)
 }
 
@@ -292,7 +299,7 @@ func (b *block) size(name string, to *int64) {
 // list also takes one value for a list of one.
 func (b *block) list(name string, to *[]string) {
 	n := b.last(name)
-	if n == nil {
+	if n == nil || n.kind == stringNode && n.text == "" {
 		return
 	}
 	items := n.items
@@ -312,14 +319,15 @@ func (b *block) list(name string, to *[]string) {
 func (b *block) dictionary(name string, to *map[string]string) {
 	b.child(name, func(entries *block) {
 		for _, f := range entries.rest().fields {
-			if !f.value.scalar() {
+			value := f.value.single()
+			if value == nil || !value.scalar() {
 				b.errorf(f.at, "%s holds strings, and %q is %s", name, f.name, f.value.kind)
 				continue
 			}
 			if *to == nil {
 				*to = map[string]string{}
 			}
-			(*to)[f.name] = f.value.text
+			(*to)[f.name] = value.text
 		}
 	})
 }

@@ -68,8 +68,8 @@ func (c *Config) Digest() string {
 		tasks[t.Name] = t
 	}
 	backend := maps.Clone(c.Driver.Backend.Args)
-	if c.Driver.Backend.Consul != nil {
-		backend = map[string]cty.Value{"path": backend["path"]}
+	if consul := c.Driver.Backend.Consul; consul != nil {
+		backend = map[string]cty.Value{"path": cty.StringVal(cmp.Or(consul.FormerPath, consul.Path))}
 	}
 	parts := []any{tasks, providers, c.Driver.RequiredProviders, c.Driver.Backend.Type, hcltext.Value(cty.ObjectVal(backend))}
 	if len(c.ProviderLimits) > 0 { // or else members of an older release would disagree

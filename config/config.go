@@ -59,13 +59,26 @@ func (c *Config) ProvidersOf(t Task) []Provider {
 	var providers []Provider
 	for _, id := range t.Providers {
 		p := Provider{Name: id}
-		if i := slices.IndexFunc(c.Providers, func(p Provider) bool { return p.ID() == id }); i >= 0 {
-			p = c.Providers[i]
+		if block, found := c.providerBlock(id); found {
+			p = block
 		}
 		p.Place, p.Required, p.Limits = "", c.Driver.RequiredProviders[p.Name], c.limitsOf(p)
 		providers = append(providers, p)
 	}
 	return providers
+}
+
+// providerBlock finds the block that a task refers to. A bare name whose blocks
+// all have an alias means the first of them, as in CTS.
+func (c *Config) providerBlock(id string) (Provider, bool) {
+	i := slices.IndexFunc(c.Providers, func(p Provider) bool { return p.ID() == id })
+	if i < 0 {
+		i = slices.IndexFunc(c.Providers, func(p Provider) bool { return p.Name == id })
+	}
+	if i < 0 {
+		return Provider{}, false
+	}
+	return c.Providers[i], true
 }
 
 func (c *Config) taskDir(name string) string { return filepath.Join(c.WorkingDir, name) }
@@ -116,6 +129,7 @@ type Consul struct {
 	TokenFile    string // wins over Token, and is read again when it changes
 	KVPath       string
 	KVNamespace  string
+	Partition    string
 	Auth         Auth
 	TLS          ClientTLS
 	Transport    Transport
@@ -192,6 +206,9 @@ type ConsulBackend struct {
 	Datacenter string
 	Path       string
 	Lock       bool
+	// FormerPath is where the first release kept states, if that is not Path. A
+	// task whose state lies there keeps it there.
+	FormerPath string
 }
 
 // Provider is one terraform_provider block. Strings in Args and TaskEnv may be

@@ -9,16 +9,16 @@ import (
 	"time"
 )
 
+const defaultKVPath = "consul-terraform-sync/"
+
 func (c *Consul) decode(b *block) {
 	*c = Consul{
 		Address:      cmp.Or(os.Getenv("CONSUL_HTTP_ADDR"), "localhost:8500"),
 		Token:        cmp.Or(os.Getenv("CONSUL_TOKEN"), os.Getenv("CONSUL_HTTP_TOKEN")),
-		KVPath:       "consul-terraform-sync/",
+		KVPath:       defaultKVPath,
+		Partition:    os.Getenv("CONSUL_PARTITION"),
 		TLS:          tlsFromEnv("CONSUL"),
 		Registration: Registration{Enabled: true, ServiceName: "consul-terraform-sync", CheckEnabled: true},
-	}
-	if on, err := strconv.ParseBool(os.Getenv("CONSUL_HTTP_SSL")); err == nil {
-		c.TLS.Enabled = on
 	}
 	if verify, err := strconv.ParseBool(os.Getenv("CONSUL_HTTP_SSL_VERIFY")); err == nil {
 		c.TLS.Verify = verify
@@ -29,11 +29,20 @@ func (c *Consul) decode(b *block) {
 	}
 
 	b.text("address", &c.Address)
+	if strings.HasPrefix(c.Address, "http://") {
+		c.TLS.Enabled = false // whatever certificates the environment names
+	}
+	if on, err := strconv.ParseBool(os.Getenv("CONSUL_HTTP_SSL")); err == nil {
+		c.TLS.Enabled = on
+	}
 	if !b.text("token", &c.Token) {
 		c.TokenFile = os.Getenv("CONSUL_HTTP_TOKEN_FILE")
 	}
 	b.text("token_file", &c.TokenFile)
-	b.text("kv_path", &c.KVPath)
+	if path, set := b.literal("kv_path"); set {
+		c.KVPath = path // an empty one keeps Lockstep's own keys at the top; see statePaths
+	}
+	b.text("partition", &c.Partition)
 	b.text("kv_namespace", &c.KVNamespace)
 	b.child("auth", func(b *block) {
 		b.enabled(&c.Auth.Enabled)
@@ -74,11 +83,11 @@ func (v *Vault) decode(b *block) {
 	b.boolean("enabled", &v.Enabled)
 	b.text("namespace", &v.Namespace)
 	b.text("token", &v.Token)
+	b.boolean("unwrap_token", &v.UnwrapToken)
 	if b.text("vault_agent_token_file", &v.AgentTokenFile) {
-		v.RenewToken = false // the agent does that
+		v.RenewToken = v.UnwrapToken // the agent renews a token, but not one that it has wrapped
 	}
 	b.boolean("renew_token", &v.RenewToken)
-	b.boolean("unwrap_token", &v.UnwrapToken)
 	b.child("tls", v.TLS.decode)
 	b.child("transport", v.Transport.decode)
 }

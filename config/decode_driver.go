@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -11,7 +12,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
-var backends = []string{"azurerm", "consul", "cos", "gcs", "kubernetes", "local", "manta", "pg", "s3"}
+var backends = []string{"azurerm", "consul", "cos", "gcs", "kubernetes", "local", "manta", "oci", "oss", "pg", "s3"}
 
 func (c *Config) decodeDriver(top *block) {
 	b := top.newBlock(`driver "terraform"`, top.where("driver"))
@@ -23,7 +24,7 @@ func (c *Config) decodeDriver(top *block) {
 	d := &c.Driver
 	d.PluginTLS, d.WarmProviderMemory = true, 1<<30
 	b.text("binary", &d.Binary)
-	if b.text("version", &d.Version) && d.Version != "" {
+	if b.text("version", &d.Version) {
 		if v, err := version.NewVersion(d.Version); err != nil {
 			b.errorf(b.where("version"), "version is one exact version such as 1.5.7, not %q", d.Version)
 		} else if v.LessThan(version.Must(version.NewVersion("0.13.0"))) {
@@ -69,16 +70,17 @@ func (d *Driver) decodeRequiredProviders(b *block) {
 
 // decodeConsulBackend lays the backend block over the consul block.
 func (c *Config) decodeConsulBackend(args *block) {
-	backend := &ConsulBackend{Agent: c.Consul, Path: strings.Trim(c.Consul.KVPath, "/"), Lock: true}
-	if !strings.HasSuffix(backend.Path, "/terraform") {
-		backend.Path = path.Join(backend.Path, "terraform")
-	}
+	backend := &ConsulBackend{Agent: c.Consul, Lock: true}
+	backend.Path, backend.FormerPath = statePaths(c.Consul.KVPath)
 	agent := &backend.Agent
+	args.fields = slices.DeleteFunc(args.fields, func(f field) bool { return f.value.kind == stringNode && f.value.blank() })
 
 	// These are read from a copy, since Terraform needs them as well.
 	b := &block{report: args.report, name: args.name, at: args.at, fields: slices.Clone(args.fields)}
 	b.text("address", &agent.Address)
-	b.text("path", &backend.Path)
+	if b.text("path", &backend.Path) {
+		backend.FormerPath = ""
+	}
 	b.text("datacenter", &backend.Datacenter)
 	b.boolean("lock", &backend.Lock)
 	if b.text("access_token", &agent.Token) {
@@ -97,7 +99,7 @@ func (c *Config) decodeConsulBackend(args *block) {
 		defaults["scheme"] = cty.StringVal("https")
 	}
 	for name, file := range map[string]*string{"ca_file": &agent.TLS.CACert, "cert_file": &agent.TLS.Cert, "key_file": &agent.TLS.Key} {
-		if b.text(name, file) && *file != "" {
+		if b.text(name, file) {
 			*file = absolute(*file)
 			args.take(name)
 		}
@@ -106,6 +108,22 @@ func (c *Config) decodeConsulBackend(args *block) {
 		}
 	}
 	c.Driver.Backend.Consul, c.Driver.Backend.Args = backend, defaults
+}
+
+// statePaths returns the path under which CTS keeps states, and the one that the
+// first release made of the same kv_path, if that differs.
+func statePaths(kvPath string) (current, former string) {
+	under := func(folder string) string {
+		if strings.HasSuffix(folder, "/terraform") {
+			return folder
+		}
+		return path.Join(folder, "terraform")
+	}
+	current = under(strings.TrimLeft(cmp.Or(kvPath, defaultKVPath), "/"))
+	if former = under(strings.Trim(kvPath, "/")); former == current {
+		return current, ""
+	}
+	return current, former
 }
 
 // arguments returns the rest of a block that is passed on to Terraform, laid

@@ -48,11 +48,17 @@ func (p *BufferPeriod) decode(b *block) {
 	if b.duration("min", &p.Min, 0) {
 		p.Max = 4 * p.Min
 	}
-	if b.duration("max", &p.Max, 0) && !b.has("min") {
-		p.Min = min(p.Min, p.Max)
-	}
-	if p.Enabled && p.Max < p.Min {
-		b.errorf(b.where("max"), "buffer_period's max (%s) is below its min (%s)", p.Max, p.Min)
+	longest := p.Max
+	switch {
+	case !b.duration("max", &longest, 0):
+	case !b.has("min"):
+		p.Min, p.Max = min(p.Min, longest), longest
+	case longest == 0: // what CTS's client sends where only min is set
+	case longest < p.Min:
+		b.warnf(b.where("max"), "buffer_period's max (%s) is below its min (%s), so every run waits for max", longest, p.Min)
+		p.Min, p.Max = longest, longest
+	default:
+		p.Max = longest
 	}
 }
 

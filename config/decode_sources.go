@@ -11,7 +11,7 @@ import (
 
 // decodeSources reads what a task watches: its condition and its inputs.
 func (t *Task) decodeSources(b *block, legacy map[string]NamedService) {
-	reported, conditions := len(b.problems), 0
+	conditions := 0
 	b.eachLabelled("condition", []string{"services", "catalog-services", "consul-kv", "schedule"}, func(kind string, b *block) {
 		if conditions++; conditions > 1 {
 			b.errorf(b.at, "a task has only one condition")
@@ -33,9 +33,6 @@ func (t *Task) decodeSources(b *block, legacy map[string]NamedService) {
 		}
 	})
 	t.decodeLegacyList(b, legacy)
-	if t.Condition == (Condition{}) && len(b.problems) == reported {
-		b.errorf(b.at, `task needs a condition, such as condition "services" { names = ["web"] }`)
-	}
 }
 
 func decodeCondition(kind string, b *block) Condition {
@@ -58,10 +55,10 @@ func decodeCondition(kind string, b *block) Condition {
 		c.ConsulKV = decodeConsulKV(b)
 	default:
 		catalog := &CatalogServices{}
-		if !b.text("regexp", &catalog.Regexp) {
+		var set bool
+		if catalog.Regexp, set = b.serviceRegexp(); !set {
 			b.errorf(b.at, "%s needs regexp", b.name)
 		}
-		b.checkRegexps("regexp", catalog.Regexp)
 		b.text("datacenter", &catalog.Datacenter)
 		b.text("namespace", &catalog.Namespace)
 		b.dictionary("node_meta", &catalog.NodeMeta)
@@ -88,9 +85,8 @@ func (b *block) checkCron(cron string) {
 func decodeServices(b *block) *Services {
 	s := &Services{}
 	b.list("names", &s.Names)
-	if expression, ok := b.scalar("regexp"); ok {
+	if expression, set := b.serviceRegexp(); set && (expression != "" || len(s.Names) == 0) {
 		s.Regexp = &expression
-		b.checkRegexps("regexp", expression)
 	}
 	switch {
 	case s.Regexp != nil && len(s.Names) > 0:
@@ -105,7 +101,7 @@ func decodeServices(b *block) *Services {
 }
 
 func (s *ServiceScope) decode(b *block) {
-	b.text("filter", &s.Filter)
+	s.Filter = b.filter()
 	b.text("datacenter", &s.Datacenter)
 	b.text("namespace", &s.Namespace)
 	b.dictionary("cts_user_defined_meta", &s.UserDefinedMeta)

@@ -28,6 +28,9 @@ func (c *Config) decodeTasks(top *block) {
 		blockDigest := digest((&node{kind: objectNode, fields: b.fields}).asWritten())
 		t := c.decodeTask(b, legacy)
 		t.BlockDigest = blockDigest
+		if t.Condition == (Condition{}) {
+			t.withoutCondition(b)
+		}
 		c.checkProviders(b, t)
 		c.noteTaskSecrets(b)
 		if first, taken := names[t.Name]; taken && t.Name != "" {
@@ -39,6 +42,18 @@ func (c *Config) decodeTasks(top *block) {
 		c.Tasks = append(c.Tasks, t)
 	})
 	c.checkFolders(top)
+}
+
+// withoutCondition lets such a task start, as CTS does. It may be one whose
+// condition was lost in an edit, so it can't empty its state unasked.
+func (t *Task) withoutCondition(b *block) {
+	if b.has("condition") {
+		return // and what is wrong with that has been reported
+	}
+	b.warnf(b.at, "task %q has no condition, so it runs only at the start and on request", t.Name)
+	if t.Guard.MaxDestroyPercent == nil {
+		t.Guard.MaxDestroyPercent = new(50)
+	}
 }
 
 // checkFolders keeps one task from working in another's module.
@@ -78,6 +93,9 @@ func (c *Config) decodeTask(b *block, legacy map[string]NamedService) Task {
 	b.text("description", &t.Description)
 	b.boolean("enabled", &t.Enabled)
 	b.required("module", &t.Module)
+	if n := b.last("module").single(); n != nil && n.scalar() && n.kind != stringNode {
+		b.errorf(n.at, "module is a path or an address in quotes, not %s", n.kind)
+	}
 	b.text("version", &t.Version)
 	b.list("providers", &t.Providers)
 	b.text("working_dir", &t.WorkingDir)
@@ -110,21 +128,34 @@ func (c *Config) checkProviders(b *block, t Task) {
 		name, _, aliased := strings.Cut(id, ".")
 		_, required := c.Driver.RequiredProviders[name]
 		_, isVariable := t.Variables[name]
+		block, found := c.providerBlock(id)
 		switch {
 		case used[name]:
 			b.errorf(b.where("providers"), "a task can use only one %q provider", name)
 		case isVariable:
 			b.errorf(b.where("providers"), "%q is the name of both a provider and a variable, and the root module needs it for the provider", name)
-		case slices.Contains(known, id):
-		case aliased || !required && suggest(id, known) != "":
+		case found:
+			c.warnOfOtherBlock(b, id, block)
+		case aliased:
 			b.errorf(b.where("providers"), "there is no terraform_provider %q%s", id, suggest(id, known))
 		case !required:
 			// CTS allows this: the provider is then configured by its environment.
-			b.warnf(b.where("providers"), "there is no terraform_provider %q, so the provider gets no arguments", id)
+			b.warnf(b.where("providers"), "there is no terraform_provider %q, so the provider gets no arguments%s", id, suggest(id, known))
 			fallthrough
 		default:
 			b.checkIdentifier(b.where("providers"), name)
 		}
 		used[name] = true
+	}
+}
+
+// warnOfOtherBlock speaks up where a bare name could mean more than one block.
+func (c *Config) warnOfOtherBlock(b *block, id string, chosen Provider) {
+	first := c.Providers[slices.IndexFunc(c.Providers, func(p Provider) bool { return p.Name == chosen.Name })]
+	switch {
+	case chosen.ID() != id:
+		b.warnf(b.where("providers"), "%q means the terraform_provider %q, the first of that name; write that to be sure", id, chosen.ID())
+	case chosen.Alias == "" && first.Alias != "":
+		b.warnf(b.where("providers"), "%q means the terraform_provider with no alias, where CTS would take the first, %q", id, first.ID())
 	}
 }

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
@@ -47,6 +48,25 @@ func (n *node) add(name string, at hcl.Range, value *node) {
 }
 
 func (n *node) scalar() bool { return n.kind != nullNode && n.kind < listNode }
+
+// blank reports whether a value says nothing: null, an empty string, or a list
+// or block of nothing else.
+func (n *node) blank() bool {
+	says := func(f field) bool { return f.value.kind == objectNode || !f.value.blank() } // a label says something
+	return n.text == "" && !slices.ContainsFunc(n.fields, says) &&
+		!slices.ContainsFunc(n.items, func(item *node) bool { return !item.blank() })
+}
+
+// single takes a list of one for its item, and an empty list for no value.
+func (n *node) single() *node {
+	switch {
+	case n == nil || n.kind != listNode || len(n.items) > 1:
+		return n
+	case len(n.items) == 0:
+		return nil
+	}
+	return n.items[0]
+}
 
 // labelled wraps body in one object for each label.
 func labelled(body *node, labels []string, at []hcl.Range) *node {

@@ -21,7 +21,7 @@ const maxFileSize = 16 << 20
 // Source is a file, or a folder of files, to read.
 type Source struct {
 	Path string
-	Dir  bool
+	Dir  bool // it was given as a folder; either flag takes either
 }
 
 // files lists the source's files in the order in which they are merged.
@@ -31,8 +31,6 @@ func (s Source) files() ([]string, error) {
 	case err != nil:
 		return nil, withoutPath(err)
 	case info.IsDir():
-	case s.Dir:
-		return nil, errors.New("this is a file; pass it with -config-file")
 	case !isConfigFile(s.Path):
 		return nil, errors.New("the name of a configuration file ends in .hcl or .json")
 	default:

@@ -13,11 +13,14 @@ const secretWords = `token|passw|passphrase|secret|credential|private|(?:api|acc
 
 var secretName = regexp.MustCompile(`(?i)` + secretWords)
 
+// quotingTemplate matches a template that names where a secret is, and is none itself.
+var quotingTemplate = regexp.MustCompile("(?s){{.*[\"`].*}}")
+
 // noteSecrets takes for secret what is named like a credential, and what was
 // kept out of the file with env() or file().
 func (c *Config) noteSecrets(n *node) {
 	n.walk("", func(name string, scalar *node) {
-		if scalar.kind != boolNode && (scalar.call != "" || secretName.MatchString(name)) && !strings.Contains(scalar.text, "{{") {
+		if scalar.kind != boolNode && (scalar.call != "" || secretName.MatchString(name)) && !quotingTemplate.MatchString(scalar.text) {
 			c.secrets = append(c.secrets, scalar.text)
 		}
 		c.secrets = append(c.secrets, urlSecrets(scalar.text)...)

@@ -55,7 +55,19 @@ func (t Task) LocalModule() string {
 	return ""
 }
 
-// Condition says what triggers a task. Exactly one of its pointers is set.
+// ModuleSource is the module as Terraform should see it from any folder. A "//"
+// in a local path stays: what precedes it is the package, in which the module may refer to its siblings.
+func (t Task) ModuleSource() string {
+	if t.LocalModule() == "" {
+		return t.Module
+	}
+	if pkg, subfolder, found := strings.Cut(t.Module, "//"); found && pkg != "" && subfolder != "" {
+		return absolute(pkg) + "//" + subfolder
+	}
+	return t.LocalModule()
+}
+
+// Condition says what triggers a task. At most one of its pointers is set.
 type Condition struct {
 	Services        *Services
 	CatalogServices *CatalogServices

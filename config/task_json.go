@@ -24,6 +24,7 @@ func (c *Config) DecodeTask(data []byte) (Task, error) {
 		b.refuse("services", `is the older form of condition "services", and works only in a configuration file`)
 		t = c.decodeTask(b, nil)
 		c.checkProviders(b, t)
+		b.needCondition(t)
 		b.finish()
 	}
 	if len(r.problems) == 0 {
@@ -34,6 +35,12 @@ func (c *Config) DecodeTask(data []byte) (Task, error) {
 		messages[i] = p.message
 	}
 	return t, fmt.Errorf("invalid task: %s", strings.Join(messages, "; "))
+}
+
+func (b *block) needCondition(t Task) {
+	if t.Condition == (Condition{}) && len(b.problems) == 0 {
+		b.errorf(b.at, `task needs a condition, such as condition "services" { names = ["web"] }`)
+	}
 }
 
 // ReadTaskFile turns a file with one task block into the API's form. Settings
@@ -52,6 +59,7 @@ func ReadTaskFile(path string) (name string, task json.RawMessage, err error) {
 		defaults := Config{Defaults: defaultPolicy()}
 		defaults.Defaults.Drift.Interval = time.Minute // the daemon may have one
 		t := defaults.decodeTask(b, nil)
+		b.needCondition(t)
 
 		variables := &node{kind: objectNode}
 		for name, text := range t.Variables {
@@ -94,7 +102,7 @@ func (t Task) MarshalJSON() ([]byte, error) {
 			*ConsulKV
 			Use bool `json:"use_as_module_input"`
 		}{c.ConsulKV, c.UseAsModuleInput}
-	default:
+	case c.Schedule != nil:
 		condition["schedule"] = c.Schedule
 	}
 	if t.ModuleInput.Services != nil {

@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -38,6 +39,7 @@ func (c *Config) decodeVariables(b *block, t *Task) {
 	for _, path := range files {
 		b.readVariableFile(path, set)
 	}
+	fromFiles := maps.Clone(t.Variables)
 	b.child("variables", func(entries *block) {
 		for _, f := range entries.rest().fields {
 			value := f.value.value()
@@ -50,6 +52,9 @@ func (c *Config) decodeVariables(b *block, t *Task) {
 				} else if !plainText(f.value.text) {
 					b.errorf(f.at, "variable %q: %v", f.name, err)
 				}
+			}
+			if earlier, clash := fromFiles[f.name]; clash && earlier != hcltext.Value(value) {
+				b.warnf(f.at, "variable %q is also set in variable_files; this value is used, where CTS would use the file's", f.name)
 			}
 			set(f.at, f.name, value)
 		}
