@@ -95,3 +95,14 @@ func (c *Controller) change(ctx context.Context, name string, change func(config
 		return c.definitions.override(ctx, store, name, func(o *state.Override) { change(task, o) })
 	})
 }
+
+// CheckModule refuses a task whose module does not exist. One that keeps the module that it has is not asked.
+func (c *Controller) CheckModule(ctx context.Context, task config.Task) error {
+	if was, err := c.defined(task.Name); err == nil && was.Module == task.Module && was.Version == task.Version {
+		return nil
+	}
+	if err := c.o.Driver.CheckModule(ctx, task); err != nil {
+		return machine.Refuse("invalid task: %v", err)
+	}
+	return nil
+}

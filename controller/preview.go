@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -72,7 +73,7 @@ func (p Previewer) plan(ctx context.Context, cfg *config.Config, task config.Tas
 	if err == nil && !to.destroy {
 		var population machine.Population
 		population.Instances, population.Watched = data.Instances()
-		plan.WouldHold = machine.CheckGuard(task.Guard, plan, population).About(task.Name)
+		plan.WouldHold = cmp.Or(machine.CheckGuard(task.Guard, plan, population).About(task.Name), plan.WouldHold)
 	}
 	return plan, err
 }

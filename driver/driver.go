@@ -72,6 +72,7 @@ type Driver struct {
 	providers   *providers
 	stopping    context.Context
 	presence    *presence
+	neighbours  *neighbours
 
 	closing     sync.WaitGroup // sessions
 	localLedger sync.Once      // the warning that ledgers are kept on disk
@@ -97,7 +98,7 @@ func New(ctx context.Context, o Options) (*Driver, error) {
 			}
 		}
 	}
-	d.providers = newProviders(o)
+	d.providers, d.neighbours = newProviders(o), &neighbours{scope: d.states}
 	workdir.SweepScratches(o.Config.WorkingDir)
 	return d, nil
 }

@@ -19,7 +19,8 @@ import (
 type KeptState struct {
 	Serial    uint64    `json:"serial"`
 	Lineage   string    `json:"lineage"`
-	Resources int       `json:"resources"`
+	Resources int       `json:"resources"` // 0 if it is encrypted
+	Encrypted bool      `json:"encrypted,omitempty"`
 	Seen      time.Time `json:"seen"`
 	File      string    `json:"file"`
 }
@@ -28,7 +29,7 @@ type KeptState struct {
 func History(cfg *config.Config, task config.Task) []KeptState {
 	states := []KeptState{}
 	for _, kept := range workdir.Of(cfg, task, engine.Binary{}).KeptStates() {
-		states = append(states, KeptState{Serial: kept.Serial, Lineage: kept.Lineage, Resources: len(kept.Objects), Seen: kept.Seen, File: kept.File})
+		states = append(states, KeptState{Serial: kept.Serial, Lineage: kept.Lineage, Resources: len(kept.Objects), Encrypted: kept.Encrypted, Seen: kept.Seen, File: kept.File})
 	}
 	return states
 }
@@ -60,8 +61,6 @@ func (r *run) rollBack(ctx context.Context, back Rollback) (uint64, error) {
 	switch {
 	case i < 0:
 		return 0, fmt.Errorf("this host has no state of task %q with serial %d; see `lockstep state history`", r.task.Name, back.Serial)
-	case all[i].Encrypted:
-		return 0, fmt.Errorf("%s is encrypted, so put it back with the backend's own tools", all[i].File)
 	case r.dir.SecureErrored():
 		return 0, fmt.Errorf("%s holds work that the backend lacks, and must be settled or moved away first", r.dir.ErroredFile())
 	}
@@ -76,7 +75,10 @@ func (r *run) rollBack(ctx context.Context, back Rollback) (uint64, error) {
 	if err := r.state.read(ctx); err != nil {
 		return 0, err
 	}
-	wanted := all[i].State
+	wanted, err := r.state.cipher.Complete(ctx, all[i].State)
+	if err != nil {
+		return 0, err
+	}
 	if agreed, err := back.Confirm(r.onlyIn(r.state.current, wanted), r.onlyIn(wanted, r.state.current)); err != nil || !agreed {
 		return 0, err
 	}

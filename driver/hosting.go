@@ -68,16 +68,9 @@ func (h *hosting) forCommand(ctx context.Context) (p engine.Providers, err error
 		p.Parallelism = 1
 	}
 	if h.session != nil {
-		p.Env, err = h.session.Env(typesOf(h.state()))
+		p.Env, err = h.session.Env(providerhost.TypesInState(h.state().Types...))
 	}
 	return p, err
-}
-
-func typesOf(s statefile.State) providerhost.StateTypes {
-	if s.Encrypted {
-		return providerhost.StateTypes{}
-	}
-	return providerhost.TypesInState(s.Types...)
 }
 
 // start checks the providers of an initialised folder and starts them, unless that has been done.

@@ -37,7 +37,7 @@ type taskLock struct {
 func (d *Driver) lockTask(ctx context.Context, task config.Task, dir workdir.Dir, o LockOptions) (*taskLock, error) {
 	l := &taskLock{}
 	err := d.acquire(ctx, l, task, dir, o)
-	switch _, _, ofState := d.LockBase(task); {
+	switch _, _, ofState := d.lockBase(task, dir.Backend()); {
 	case failure.CodeOf(err) == failure.ACLDenied && !ofState:
 		d.warnOfLocalLedger(err) // Terraform's own lock still guards the state
 	case err != nil:
@@ -52,7 +52,7 @@ func (d *Driver) lockTask(ctx context.Context, task config.Task, dir workdir.Dir
 
 // acquire gives l a session, a holder file and the lock, as far as it gets.
 func (d *Driver) acquire(ctx context.Context, l *taskLock, task config.Task, dir workdir.Dir, o LockOptions) (err error) {
-	scope, base, _ := d.LockBase(task)
+	scope, base, _ := d.lockBase(task, dir.Backend())
 	var session *lease.Session
 	if o.Claim != nil && o.Claim.Scope == scope {
 		session = o.Claim.Session

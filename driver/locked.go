@@ -44,27 +44,31 @@ type Locked struct {
 // is Terraform's own lock. For any other backend, Terraform locks the state and
 // this lock only keeps Lockstep's runs, and their journals, apart.
 func (d *Driver) LockBase(task config.Task) (scope lease.Scope, base string, ofState bool) {
-	if settings := d.cfg.Driver.Backend.Consul; settings != nil && settings.Lock {
-		return d.states, backend.ConsulKey(settings, task.Name), true
+	return d.lockBase(task, d.cfg.Driver.Backend)
+}
+
+func (d *Driver) lockBase(task config.Task, settings config.Backend) (scope lease.Scope, base string, ofState bool) {
+	if settings.Consul != nil && settings.Consul.Lock {
+		return d.states, backend.ConsulKey(settings.Consul, task.Name), true
 	}
-	return d.own, d.ledgerBase(task), false
+	return d.own, d.ledgerBase(task, settings), false
 }
 
-func (d *Driver) location(task config.Task) string {
-	return backend.Location(d.cfg.Driver.Backend, task.WorkingDir)
-}
-
-func (d *Driver) ledgerBase(task config.Task) string {
-	return path.Join(d.cfg.Consul.OwnPath(), "states", task.Name+"."+d.location(task))
+func (d *Driver) ledgerBase(task config.Task, settings config.Backend) string {
+	return path.Join(d.cfg.Consul.OwnPath(), "states", task.Name+"."+backend.Location(settings, task.WorkingDir))
 }
 
 func (d *Driver) ledgerStore(task config.Task, dir workdir.Dir, fence *lease.Lock) state.LedgerStore {
-	return state.NewLedgerStore(d.own, d.ledgerBase(task)+"/", fence, dir.LedgerFile(d.location(task)))
+	file := dir.LedgerFile(backend.Location(dir.Backend(), task.WorkingDir))
+	return state.NewLedgerStore(d.own, d.ledgerBase(task, dir.Backend())+"/", fence, file)
 }
 
 // Lock takes a task's lock, waiting up to its lock.timeout.
 func (d *Driver) Lock(ctx context.Context, task config.Task, o LockOptions) (*Locked, error) {
-	dir := workdir.Of(d.cfg, task, d.engine.Binary)
+	dir, err := d.dirOf(ctx, task)
+	if err != nil {
+		return nil, err
+	}
 	if err := dir.Create(); err != nil {
 		return nil, failure.From(err, failure.HostError)
 	}
@@ -95,21 +99,21 @@ func (d *Driver) newRun(task config.Task, dir workdir.Dir, lock *taskLock, id st
 	}
 	store := d.ledgerStore(task, dir, fence)
 	ledger := &ledger{store: store, runID: id, lock: lock, log: log, denied: d.warnOfLocalLedger}
-	settings := d.cfg.Driver.Backend
-	b := backend.New(backend.Options{Settings: settings, Workspace: task.Name, Dir: dir.Path(), Consul: d.states, Lock: lock.lease, Terraform: tf})
+	settings, cipher := dir.Backend(), dir.Cipher(tf)
+	lookAround := func(ctx context.Context) { d.neighbours.warn(ctx, settings.Consul, task.Name, out) }
+	b := backend.New(backend.Options{Settings: settings, Workspace: task.Name, Dir: dir.Path(), Consul: d.states, Lock: lock.lease, Terraform: tf, Cipher: cipher})
 
 	return &run{
 		task: task, subject: subject, backendType: settings.Type, redactor: d.redactor,
 		lock: lock, dir: dir, terraform: tf, backend: b, ledger: ledger, output: out,
-		state:   &trackedState{subject: subject, backend: b, dir: dir, terraform: tf, ledger: ledger, output: out},
-		planner: planner{terraform: tf, redactor: d.redactor}, shelf: d.shelf(task, lock), presence: d.presence,
+		state:   &trackedState{subject: subject, backend: b, dir: dir, terraform: tf, cipher: cipher, ledger: ledger, output: out, lookAround: lookAround},
+		planner: planner{terraform: tf, redactor: d.redactor}, shelf: d.shelf(task, settings.Consul, lock), presence: d.presence,
 		calls: &calls{lock: lock, stopping: d.stopping, unread: map[string]time.Time{}},
 	}
 }
 
 // shelf returns the place for a task's answers beside its state, if that is in Consul.
-func (d *Driver) shelf(task config.Task, lock *taskLock) *answers.Shelf {
-	settings := d.cfg.Driver.Backend.Consul
+func (d *Driver) shelf(task config.Task, settings *config.ConsulBackend, lock *taskLock) *answers.Shelf {
 	if settings == nil {
 		return nil
 	}

@@ -36,7 +36,10 @@ func (d *Driver) masked(plan *state.Plan, err error) (*state.Plan, error) {
 }
 
 func (d *Driver) preview(ctx context.Context, in workdir.Input, to purpose) (*state.Plan, error) {
-	dir := workdir.Of(d.cfg, in.Task, d.engine.Binary)
+	dir, err := d.dirOf(ctx, in.Task)
+	if err != nil {
+		return nil, err
+	}
 	ledger, err := d.ledgerStore(in.Task, dir, nil).Load(ctx)
 	if err != nil {
 		return nil, err
@@ -65,7 +68,9 @@ func (d *Driver) preview(ctx context.Context, in workdir.Input, to purpose) (*st
 		planOnly: true, hurry: ctx, state: func() statefile.State { return current },
 	}
 	tf.Env, tf.Providers = d.environment(scratch, in.Providers), providers.forCommand
-	actual := backend.New(backend.Options{Settings: d.cfg.Driver.Backend, Workspace: in.Task.Name, Dir: in.Task.WorkingDir, Consul: d.states, Terraform: tf})
+	actual := backend.New(backend.Options{
+		Settings: dir.Backend(), Workspace: in.Task.Name, Dir: in.Task.WorkingDir, Consul: d.states, Terraform: tf, Cipher: scratch.Cipher(tf),
+	})
 
 	attempt := func() (_ *state.Plan, err error) {
 		defer providers.end()
@@ -81,7 +86,16 @@ func (d *Driver) preview(ctx context.Context, in workdir.Input, to purpose) (*st
 		}
 		plan, err = attempt()
 	}
-	return plan, providers.explain(err)
+	if err != nil {
+		return nil, providers.explain(err)
+	}
+	if !current.Exists() {
+		d.neighbours.warn(ctx, dir.Backend().Consul, in.Task.Name, out)
+	}
+	if inherited := ledger.Inherited || ledger.Mark == nil && !files.Exists(dir.CopyFile()); inherited && !to.destroy {
+		plan.WouldHold = spareInherited(in.Task, plan)
+	}
+	return plan, nil
 }
 
 // planAgainst gives a scratch folder a local copy of a state, and plans there.
@@ -97,7 +111,7 @@ func planAgainst(ctx context.Context, current statefile.State, scratch workdir.D
 	}
 	planner.redactor.Add(scratch.Sensitive().VariableStrings()...)
 	if current.Exists() {
-		if err := files.Write(local.File, current.Raw); err != nil {
+		if err := files.Write(local.File, current.ForDisk()); err != nil {
 			return nil, err
 		}
 	}

@@ -3,7 +3,6 @@ package driver
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/google/uuid"
 	"github.com/hashicorp/go-hclog"
@@ -17,15 +16,9 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// answers returns where the task's answers are kept. They are not encrypted, so
-// they stay on the host if the state is.
+// answers returns where the task's answers are kept.
 func (r *run) answers() answers.Store {
-	store := answers.Store{Dir: r.dir.AnswersDir()}
-	encrypts := slices.ContainsFunc(r.terraform.Env, func(entry string) bool { return strings.HasPrefix(entry, "TF_ENCRYPTION=") })
-	if !encrypts && !r.state.current.Encrypted {
-		store.Shared = r.shelf
-	}
-	return store
+	return answers.Store{Dir: r.dir.AnswersDir(), Shared: r.shelf, Cipher: r.state.cipher}
 }
 
 // keepAnswers begins the log of an apply, and returns its name. There is none

@@ -58,6 +58,8 @@ type Upgrade struct {
 	Shown string // the ID of the only versions to take; empty for any
 }
 
+func (r Request) approves(plan *state.Plan) bool { return r.Approved != nil && r.Approved(plan) }
+
 func (r Request) planOptions() engine.PlanOptions {
 	return engine.PlanOptions{Destroy: r.Destroy, SkipRefresh: r.SkipRefresh, Parallelism: r.Parallelism}
 }

@@ -164,7 +164,7 @@ func (r *run) apply(ctx context.Context, req Request, out *Outcome) (err error) 
 	defer r.dir.RemovePlans()
 
 	plan := &savedPlan{options: req.planOptions()} // with no file, the apply makes its own
-	if len(adoptable) > 0 || req.Review != nil || req.Destroy || r.seeker().Seeks() || rival != nil || r.ledger.Modules.Unseen {
+	if len(adoptable) > 0 || req.Review != nil || req.Destroy || r.seeker().Seeks() || rival != nil || r.ledger.Modules.Unseen || r.ledger.Inherited {
 		if plan, err = r.reviewedPlan(ctx, req, adoptable, rival, out); err != nil {
 			return err
 		}
@@ -238,6 +238,11 @@ func (r *run) reviewedPlan(ctx context.Context, req Request, adoptable []string,
 	}
 	if refusal == nil {
 		refusal = r.spareUnseen(plan, req)
+	}
+	if refusal == nil && r.ledger.Inherited && !req.Destroy && !req.approves(&plan.Plan) {
+		if held := spareInherited(r.task, &plan.Plan); held != nil {
+			refusal = held
+		}
 	}
 	if refusal == nil {
 		return plan, nil

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -25,8 +26,11 @@ type trackedState struct {
 	backend   backend.Backend
 	dir       workdir.Dir
 	terraform *engine.Terraform
+	cipher    workdir.Cipher
 	ledger    *ledger
 	output    *output
+	// lookAround is called for a task that has never had a state, before it gets one.
+	lookAround func(context.Context)
 
 	current statefile.State
 	damage  *backend.DamagedError // why there is none, if the backend has something else
@@ -71,6 +75,9 @@ func (s *trackedState) load(ctx context.Context, req Request) (err error) {
 		if mark := s.ledger.Mark; s.known != nil && mark != nil && mark.Replaces == s.known.Lineage {
 			s.known = nil // the cluster has not heard of a rollback
 		}
+		if s.known == nil && s.ledger.Mark == nil && s.copied == nil {
+			s.meetForTheFirstTime(ctx)
+		}
 		errored, _ := os.ReadFile(s.dir.ErroredFile())
 		s.conflict = s.facts().Subject(errored)
 		if req.Conflict == "" || req.Conflict == s.conflict {
@@ -95,6 +102,19 @@ func (s *trackedState) load(ctx context.Context, req Request) (err error) {
 	}
 	s.current, err = s.backend.Read(ctx)
 	return err
+}
+
+// meetForTheFirstTime is for a state of which Lockstep has no record.
+func (s *trackedState) meetForTheFirstTime(ctx context.Context) {
+	s.ledger.Inherited = len(s.current.Objects) > 0
+	if !s.current.Exists() {
+		s.lookAround(ctx)
+	}
+}
+
+// readFile reads a state in the folder. A missing or damaged one reads as no state.
+func (s *trackedState) readFile(ctx context.Context, path string) (statefile.State, error) {
+	return s.cipher.Complete(ctx, workdir.ReadState(path))
 }
 
 func (s *trackedState) held(conflict *failure.Error) error {
@@ -138,8 +158,12 @@ func (s *trackedState) settle(ctx context.Context) (chosen bool, err error) {
 
 func (s *trackedState) settleErrored(ctx context.Context, choice state.Choice) error {
 	path := s.dir.ErroredFile()
-	errored := recovery.Errored{Path: path, Final: workdir.ReadState(path), Base: workdir.ReadState(s.dir.CopyFile())}
-	verdict := recovery.SettleErrored(s.subject, s.facts(), errored, choice)
+	final, finalErr := s.readFile(ctx, path)
+	base, baseErr := s.readFile(ctx, s.dir.CopyFile())
+	if err := cmp.Or(finalErr, baseErr); err != nil {
+		return err
+	}
+	verdict := recovery.SettleErrored(s.subject, s.facts(), recovery.Errored{Path: path, Final: final, Base: base}, choice)
 	if err := s.carryOut(ctx, verdict, path, workdir.Errored); err != nil {
 		return err
 	}
@@ -160,12 +184,16 @@ func (s *trackedState) carryOut(ctx context.Context, verdict recovery.Settlement
 		s.output.note(hclog.Warn, "%s", verdict.Warning)
 	}
 	if verdict.KeepBackend {
-		if err := files.WriteSynced(s.dir.ArchiveFile(workdir.Replaced), s.current.Raw); err != nil {
+		if err := files.WriteSynced(s.dir.ArchiveFile(workdir.Replaced), s.current.ForDisk()); err != nil {
 			return err
 		}
 	}
 	if verdict.Push {
-		if err := s.push(ctx, path); err != nil {
+		wanted, err := s.readFile(ctx, path)
+		if err != nil {
+			return err
+		}
+		if err := s.push(ctx, wanted, wanted.Raw); err != nil {
 			return err
 		}
 	}
@@ -192,16 +220,16 @@ func (s *trackedState) archive(path string, kind workdir.Archive) error {
 	return os.Rename(path, archived)
 }
 
-// push writes a state file to the backend, and checks that it arrived.
-func (s *trackedState) push(ctx context.Context, path string) (err error) {
-	if err := s.terraform.PushState(ctx, path); err != nil {
+// push writes the JSON of a state to the backend, and checks that it arrived.
+func (s *trackedState) push(ctx context.Context, wanted statefile.State, content []byte) (err error) {
+	if err := s.terraform.PushState(ctx, content); err != nil {
 		return err
 	}
 	if s.current, err = s.backend.Read(ctx); err != nil {
 		return err
 	}
-	if !s.current.SameObjects(workdir.ReadState(path)) {
-		return failure.New(failure.BackendUnreachable, "the backend does not hold what was pushed from %s", path)
+	if !s.current.SameObjects(wanted) {
+		return failure.New(failure.BackendUnreachable, "the backend does not hold the state that was just written to it")
 	}
 	return nil
 }
@@ -212,12 +240,10 @@ func (s *trackedState) replace(ctx context.Context, wanted statefile.State, seri
 	if err != nil {
 		return err
 	}
-	defer s.dir.RemovePlans()
-	path := s.dir.Path(workdir.PlanFile) // a private file, which lasts for one run
-	if err := errors.Join(s.dir.Keep(s.current), files.Write(path, renumbered)); err != nil {
+	if err := s.dir.Keep(s.current); err != nil {
 		return err
 	}
-	if err := s.push(ctx, path); err != nil {
+	if err := s.push(ctx, wanted, renumbered); err != nil {
 		return err
 	}
 	return s.remember(ctx)
@@ -280,14 +306,6 @@ func (s *trackedState) reread(ctx context.Context) error {
 
 // remember updates the mark and the private copy.
 func (s *trackedState) remember(ctx context.Context) error {
-	if s.current.Encrypted {
-		// The copy stays encrypted, but taints and recovery need the objects.
-		if raw, err := s.terraform.PullState(ctx); err == nil {
-			if plain, err := statefile.Parse(raw); err == nil {
-				s.current.Objects = plain.Objects
-			}
-		}
-	}
 	s.seen = recovery.MarkOf(s.current)
 	s.seen.Host = who()
 	s.ledger.Mark, s.known = s.seen, nil
@@ -298,5 +316,8 @@ func (s *trackedState) remember(ctx context.Context) error {
 		return err
 	}
 	s.copied = recovery.MarkOf(s.current)
-	return nil
+	if s.current.Envelope == nil {
+		return nil
+	}
+	return s.cipher.SealKept(ctx)
 }

@@ -14,9 +14,9 @@ import (
 // finds none before the task's first run. Each version of a provider is started
 // once, for the first task that has it, and is never configured.
 func (d *Driver) TryProviders(ctx context.Context, task config.Task, blocks []config.Provider) ([]state.ProviderUse, error) {
-	dir := workdir.Of(d.cfg, task, d.engine.Binary)
-	if !dir.Initialised(workdir.Input{Task: task, Providers: blocks}) {
-		return nil, nil
+	dir, err := d.dirOf(ctx, task)
+	if err != nil || !dir.Initialised(workdir.Input{Task: task, Providers: blocks}) {
+		return nil, err
 	}
 	found, err := d.providers.try(ctx, providerhost.Folder{Dir: dir.Path(), Env: d.environment(dir, blocks), Engine: d.engine.Binary.Version})
 	var uses []state.ProviderUse

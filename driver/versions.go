@@ -117,7 +117,7 @@ func (r *run) spareUnseen(plan *savedPlan, req Request) error {
 			lost++
 		}
 	}
-	if !r.ledger.Modules.Unseen || lost == 0 || req.Destroy || req.Approved != nil && req.Approved(&plan.Plan) {
+	if !r.ledger.Modules.Unseen || lost == 0 || req.Destroy || req.approves(&plan.Plan) {
 		return nil
 	}
 	return failure.New(failure.ApprovalRequired, "the module was downloaded again and has changed, and its plan takes away %d objects", lost).

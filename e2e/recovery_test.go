@@ -299,16 +299,20 @@ func startS3(t *testing.T) string {
 	return url
 }
 
-func TestADeadRunsS3LockIsReleasedAndAPersonsIsNot(t *testing.T) {
-	s := newSite(t)
-	s.engine = "tofu" // every version of it that has use_lockfile is new enough
-	s.consul.Add("web", "a")
-	backend := fmt.Sprintf(`driver "terraform" { backend "s3" {
+func s3Backend(url string) string {
+	return fmt.Sprintf(`driver "terraform" { backend "s3" {
   bucket = "states", key = "tfstate", region = "local", access_key = "any", secret_key = "any-secret"
   endpoints { s3 = %q }
   use_lockfile = true, use_path_style = true, skip_s3_checksum = true
   skip_credentials_validation = true, skip_region_validation = true, skip_metadata_api_check = true, skip_requesting_account_id = true
-} }`, startS3(t))
+} }`, url)
+}
+
+func TestADeadRunsS3LockIsReleasedAndAPersonsIsNot(t *testing.T) {
+	s := newSite(t)
+	s.engine = "tofu" // every version of it that has use_lockfile is new enough
+	s.consul.Add("web", "a")
+	backend := s3Backend(startS3(t))
 	s.env = []string{"AWS_EC2_METADATA_DISABLED=true"}
 	s.configure(pool("web", `lock { session_ttl = "10s" }`), backend)
 	s.once(0)

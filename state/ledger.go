@@ -28,6 +28,8 @@ type Ledger struct {
 	Modules   Modules           `json:"modules,omitzero"`
 	// Stale means that a device may differ from the state, so no apply may leave out its refresh.
 	Stale bool `json:"stale,omitempty"`
+	// Inherited means that another program wrote the state, and Lockstep has not changed it yet.
+	Inherited bool `json:"inherited,omitempty"`
 	// Owed is what has to be done before a run may be called a success.
 	Owed Owed `json:"owed,omitzero"`
 	// Owner is the daemon that last ran the task, if one has.

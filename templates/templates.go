@@ -68,11 +68,7 @@ func Render(in Input) (map[string][]byte, error) {
 		writeProvider(files, p, in.Schemas[p.Name], in.Sensitive)
 	}
 
-	module := newBlock(files[mainFile], "module", in.Task.Name)
-	setValue(module, "source", cty.StringVal(in.Source))
-	if in.Task.Version != "" && in.Task.LocalModule() == "" {
-		setValue(module, "version", cty.StringVal(in.Task.Version))
-	}
+	module := writeCall(files[mainFile], in.Task, in.Source)
 	parts, err := writeData(files, module, in.Snapshot)
 	if err != nil {
 		return nil, err
@@ -95,6 +91,22 @@ func Render(in Input) (map[string][]byte, error) {
 		rendered[partsFile] = parts
 	}
 	return rendered, nil
+}
+
+func writeCall(main *hclwrite.Body, task config.Task, source string) *hclwrite.Body {
+	module := newBlock(main, "module", task.Name)
+	setValue(module, "source", cty.StringVal(source))
+	if task.Version != "" && task.LocalModule() == "" {
+		setValue(module, "version", cty.StringVal(task.Version))
+	}
+	return module
+}
+
+// ModuleCall returns a root module that is good only for downloading a task's.
+func ModuleCall(task config.Task) []byte {
+	file := hclwrite.NewEmptyFile()
+	writeCall(file.Body(), task, task.ModuleSource())
+	return file.Bytes()
 }
 
 func writeSettings(main *hclwrite.Body, in Input) {

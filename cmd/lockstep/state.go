@@ -28,7 +28,11 @@ func stateHistoryCommand(term *terminal, flags *flag.FlagSet) command {
 			}
 			rows := [][]string{{"SERIAL", "SEEN", "RESOURCES", "LINEAGE", "FILE"}}
 			for _, s := range states {
-				rows = append(rows, []string{strconv.FormatUint(s.Serial, 10), relative(s.Seen), strconv.Itoa(s.Resources), s.Lineage, s.File})
+				resources := strconv.Itoa(s.Resources)
+				if s.Encrypted {
+					resources = "encrypted"
+				}
+				rows = append(rows, []string{strconv.FormatUint(s.Serial, 10), relative(s.Seen), resources, s.Lineage, s.File})
 			}
 			return term.table(rows)
 		},

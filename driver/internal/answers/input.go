@@ -9,7 +9,7 @@ import (
 )
 
 // inputPart is the most of an input in one record.
-const inputPart = 200 << 10
+const inputPart = 128 << 10
 
 // Input is Consul's data as the run had it. A nil map is a variable that the module
 // is not given. The task's own variables are not kept: some never reach the state.

@@ -30,6 +30,7 @@ type Log struct {
 	writing sync.Mutex
 	begun   bool // the input has been written
 	batches int  // in Consul
+	key     *key // nil unless they are encrypted
 }
 
 // group is the records of one write.
@@ -138,6 +139,15 @@ func (l *Log) write(records ...record) error {
 }
 
 func (l *Log) flush(records []record) (err error) {
+	if c := l.store.Cipher; !l.begun && l.key == nil && c != nil && c.InUse() {
+		if l.key, err = newKey(l.ctx, c); err != nil {
+			return err
+		}
+	}
+	room := maxBatch
+	if l.key != nil {
+		room = maxBatch * 2 / 3 // for another round of Base64, and the key
+	}
 	if !l.begun {
 		var parts []record
 		for part := range slices.Chunk(l.input.pack(), inputPart) {
@@ -147,7 +157,7 @@ func (l *Log) flush(records []record) (err error) {
 	}
 	for len(records) > 0 {
 		n, size := 1, records[0].size()
-		for ; n < len(records) && size+records[n].size() <= maxBatch; n++ {
+		for ; n < len(records) && size+records[n].size() <= room; n++ {
 			size += records[n].size()
 		}
 		if failed := l.put(encode(records[:n])); failed != nil {
@@ -162,6 +172,9 @@ func (l *Log) flush(records []record) (err error) {
 // put returns an error unless the batch is where the next run will look. What
 // Consul does not take still goes to the file, for a next run on this host.
 func (l *Log) put(text []byte) error {
+	if l.key != nil {
+		text = l.key.seal(text)
+	}
 	if l.store.Shared == nil || len(text) > maxBatch { // which can only be one answer
 		return l.store.append(l.name, text)
 	}

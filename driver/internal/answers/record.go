@@ -7,7 +7,7 @@
 // Terraform that brings the objects into the state, and no device is changed.
 //
 // Answers are as secret as the state. They go beside it if that is in Consul,
-// and else into the task's private folder.
+// and else into the task's private folder. They are encrypted if it is.
 package answers
 
 import (
@@ -20,12 +20,17 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/providerhost"
 )
 
-const formatVersion = 1
+const (
+	formatVersion = 1
+	sealedVersion = 2 // of a batch that holds another, encrypted
+)
 
 // batch is the stored format: one value in Consul, or one line of a file.
 type batch struct {
 	Version int      `json:"version"`
-	Records []record `json:"records"`
+	Records []record `json:"records,omitempty"`
+	Key     []byte   `json:"key,omitempty"`
+	Sealed  []byte   `json:"sealed,omitempty"`
 }
 
 // record is a part of the input, a call, or a call with its answer. Of two with

@@ -27,6 +27,7 @@ const (
 type Store struct {
 	Dir    string // private
 	Shared *Shelf // nil if they may not leave the host
+	Cipher Cipher // nil if states are never encrypted
 }
 
 // Shelf is a folder of keys in Consul.
@@ -105,7 +106,12 @@ func (s Store) read(ctx context.Context, name string) (records []record, err err
 		}
 		batches = append(batches, shared...)
 	}
+	opener := opener{cipher: s.Cipher, keys: map[string]*key{}}
 	for _, text := range batches {
+		text, err := opener.open(ctx, text)
+		if err != nil {
+			return nil, err
+		}
 		more, err := decode(text)
 		if err != nil {
 			return nil, err

@@ -56,10 +56,40 @@ type Options struct {
 	Consul    lease.Scope       // where a Consul backend is
 	Lock      *lease.Lock       // fences the writes to that Consul, if it is held there; may be nil
 	Terraform *engine.Terraform // reaches any other backend
+	Cipher    Cipher            // nil if states are never encrypted
+}
+
+// Cipher is OpenTofu's state encryption.
+type Cipher interface {
+	InUse() bool
+	Seal(ctx context.Context, plain []byte) (envelope []byte, err error)
+	// Complete decrypts a state, or gives it an envelope, if need be.
+	Complete(context.Context, statefile.State) (statefile.State, error)
 }
 
 // New returns the backend of the kind that the settings name.
 func New(o Options) Backend {
+	if o.Cipher == nil {
+		return ofKind(o)
+	}
+	return encrypted{Backend: ofKind(o), cipher: o.Cipher}
+}
+
+// encrypted hides from its user whether a backend's states are encrypted.
+type encrypted struct {
+	Backend
+	cipher Cipher
+}
+
+func (e encrypted) Read(ctx context.Context) (statefile.State, error) {
+	s, err := e.Backend.Read(ctx)
+	if err != nil {
+		return s, err
+	}
+	return e.cipher.Complete(ctx, s)
+}
+
+func ofKind(o Options) Backend {
 	switch {
 	case o.Settings.Consul != nil:
 		return newConsul(o)

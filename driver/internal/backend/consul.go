@@ -11,7 +11,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/google/uuid"
 	"github.com/hashicorp/consul/api"
 
 	"github.com/lockstep-sync/lockstep/config"
@@ -35,12 +34,13 @@ func ConsulKey(settings *config.ConsulBackend, workspace string) string {
 type consulKV struct {
 	scope  lease.Scope
 	key    string
+	cipher Cipher
 	locked bool // Lockstep holds the backend's own lock
 	txn    func(context.Context, ...*api.KVTxnOp) ([]*api.KVPair, error)
 }
 
 func newConsul(o Options) consulKV {
-	c := consulKV{scope: o.Consul, key: ConsulKey(o.Settings.Consul, o.Workspace), txn: o.Consul.Txn}
+	c := consulKV{scope: o.Consul, key: ConsulKey(o.Settings.Consul, o.Workspace), cipher: o.Cipher, txn: o.Consul.Txn}
 	if o.Lock != nil && o.Lock.Scope == o.Consul {
 		c.txn, c.locked = o.Lock.Fenced, o.Settings.Consul.Lock
 	}
@@ -60,12 +60,18 @@ func (c consulKV) HasWorkspace(ctx context.Context) (bool, error) {
 
 // CreateWorkspace stores an empty state. Without one, an interrupted first apply
 // can fail to save what it made.
-func (c consulKV) CreateWorkspace(ctx context.Context) error {
+func (c consulKV) CreateWorkspace(ctx context.Context) (err error) {
+	empty := statefile.Empty("{}")
+	if c.cipher != nil && c.cipher.InUse() {
+		if empty, err = c.cipher.Seal(ctx, empty); err != nil {
+			return err
+		}
+	}
 	var packed bytes.Buffer
 	zip := gzip.NewWriter(&packed)
-	fmt.Fprintf(zip, `{"version":4,"terraform_version":"0.13.0","serial":0,"lineage":%q,"outputs":{},"resources":[]}`, uuid.NewString())
-	_ = zip.Close() // a buffer can't fail
-	_, err := c.txn(ctx, &api.KVTxnOp{Verb: api.KVCAS, Key: c.key, Value: packed.Bytes()})
+	_, _ = zip.Write(empty) // a buffer can't fail
+	_ = zip.Close()
+	_, err = c.txn(ctx, &api.KVTxnOp{Verb: api.KVCAS, Key: c.key, Value: packed.Bytes()})
 	return c.explain(err, "creating the state")
 }
 
@@ -157,7 +163,7 @@ func (c consulKV) ConfirmSaved(ctx context.Context, before statefile.State, chan
 	unchanged := false
 	if err == nil && len(results) == 1 && changed && before.Exists() {
 		written, zipErr := statefile.Unzip(results[0].Value)
-		unchanged = zipErr == nil && bytes.Equal(written, before.Raw)
+		unchanged = zipErr == nil && bytes.Equal(written, before.ForDisk())
 	}
 	if err == nil && !unchanged {
 		return nil

@@ -176,12 +176,19 @@ func (t *Terraform) PullState(ctx context.Context) ([]byte, error) {
 	return []byte(text), err
 }
 
-// PushState overwrites the backend's state with a file. Terraform's own checks
-// are too weak to be of use, so they are off, and the caller makes its own.
-func (t *Terraform) PushState(ctx context.Context, file string) error {
-	return t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) error {
-		return tf.StatePush(ctx, file, tfexec.Force(true), tfexec.Lock(true))
+// PushState overwrites the backend's state with a state's JSON, which touches no disk.
+// Terraform's own checks are too weak to be of use, so they are off, and the caller makes its own.
+func (t *Terraform) PushState(ctx context.Context, content []byte) error {
+	return throughPipe(ctx, content, func(path string) error {
+		return t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) error {
+			return tf.StatePush(ctx, path, tfexec.Force(true), tfexec.Lock(true))
+		})
 	})
+}
+
+// Get runs `get`, which downloads the modules and nothing else.
+func (t *Terraform) Get(ctx context.Context) error {
+	return t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) error { return tf.Get(ctx) })
 }
 
 // SetTainted runs `taint` or `untaint`.

@@ -155,7 +155,8 @@ func (t *Terraform) runShort(ctx context.Context, call libraryCall, moreEnv ...s
 // short command has no use for, or would be upset by: `show` takes no -parallelism.
 func onlyForLongCommands(entry string) bool {
 	name, _, _ := strings.Cut(entry, "=")
-	if name == "TF_IN_AUTOMATION" || name == "TF_DISABLE_PLUGIN_TLS" {
+	// OpenTofu's encryption may take its key from a variable.
+	if name == "TF_IN_AUTOMATION" || name == "TF_DISABLE_PLUGIN_TLS" || strings.HasPrefix(name, "TF_VAR_") {
 		return false
 	}
 	return len(tfexec.ProhibitedEnv(map[string]string{name: ""})) > 0

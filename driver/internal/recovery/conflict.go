@@ -68,7 +68,7 @@ func (s States) copyIsCurrent() bool {
 func (s States) Subject(errored []byte) string {
 	facts := []string{s.Damage, string(errored)}
 	// Any command may make an empty state, each time with another lineage.
-	if len(s.Backend.Objects) > 0 || s.Backend.Encrypted {
+	if len(s.Backend.Objects) > 0 {
 		facts = append(facts, fmt.Sprint(*MarkOf(s.Backend)))
 	}
 	for _, mark := range []*state.Mark{s.newest(), s.Copy} {
@@ -94,7 +94,7 @@ func LostState(task Task, s States) *failure.Error {
 		lost = failure.New(failure.StateConflict, "the backend's state has gone back to serial %d, and applying would repeat finished work", s.Backend.Serial)
 	case sameLineage || mark.Resources == 0:
 		return nil
-	case len(s.Backend.Objects) == 0 && !s.Backend.Encrypted:
+	case len(s.Backend.Objects) == 0:
 		lost = failure.New(failure.StateConflict, "the state is gone from the backend, and applying would create everything again")
 	case s.Known != nil:
 		lost = failure.New(failure.StateConflict, "this member's backend has another state than the one that the cluster last used").
@@ -128,7 +128,7 @@ func SettleLost(task Task, s States, choice state.Choice) Settlement {
 		return Settlement{}
 	case choice == state.Restore && s.copyIsCurrent():
 		return Settlement{Warning: "restoring the lost state from " + s.CopyPath, KeepBackend: s.Backend.Exists(), Push: true}
-	case choice == state.Fresh && s.wentBack() && !s.Backend.Encrypted:
+	case choice == state.Fresh && s.wentBack():
 		// Or another host's copy of the abandoned state would look newer.
 		return Settlement{Archive: true, Renumber: s.newest().Serial + 1}
 	case choice == state.Fresh:

@@ -31,7 +31,6 @@ func TestSettleLost(t *testing.T) {
 		"a choice that is not needed":      {States{Backend: last, Mark: seen, Copy: seen}, state.Fresh, ""},
 		"emptied by a later write":         {States{Backend: stateOf(t, "L", 6, ""), Mark: seen}, "", ""},
 		"another lineage with objects":     {States{Backend: stateOf(t, "M", 1, "b=1"), Mark: seen}, "", ""},
-		"another lineage, encrypted":       {States{Backend: encrypted, Mark: seen}, "", ""},
 		"gone, but it held nothing":        {States{Mark: MarkOf(stateOf(t, "L", 5, ""))}, "", ""},
 		"another host started afresh":      {States{Backend: stateOf(t, "M", 0, ""), Mark: MarkOf(stateOf(t, "M", 0, "")), Copy: seen}, "", ""},
 		"gone":                             {States{Mark: seen}, "", "conflict"},

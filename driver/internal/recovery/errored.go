@@ -26,7 +26,7 @@ func SettleErrored(task Task, s States, e Errored, choice state.Choice) Settleme
 	lost := LostState(task, s)
 
 	switch {
-	case e.Final.Exists() && !e.Final.Encrypted && e.Final.Lineage == s.Backend.Lineage && e.Final.SameObjects(s.Backend):
+	case e.Final.Exists() && e.Final.Lineage == s.Backend.Lineage && e.Final.SameObjects(s.Backend):
 		return Settlement{Note: "the backend already has all that is in errored.tfstate", Archive: true}
 	case obstacle != "" && ranElsewhere && knowsAllCreated(s.Backend, e.Base, e.Final):
 		return Settlement{Note: "another host has run the task since, and errored.tfstate has no object that the backend lacks", Archive: true}
@@ -65,8 +65,6 @@ func (s States) outruns(e Errored) bool {
 // checkpoints lie between the two: each object is as it was in one or in the other.
 func foreignWrite(backend, base, final statefile.State) string {
 	switch {
-	case final.Encrypted || backend.Encrypted:
-		return "the states are encrypted, and can't be compared"
 	case !backend.Exists():
 		return ""
 	case backend.Lineage != final.Lineage:
@@ -102,5 +100,5 @@ func knowsAllCreated(backend, base, final statefile.State) bool {
 			return false
 		}
 	}
-	return final.Exists() && !final.Encrypted && backend.Lineage == final.Lineage
+	return final.Exists() && backend.Lineage == final.Lineage
 }

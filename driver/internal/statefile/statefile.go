@@ -11,17 +11,22 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/google/uuid"
 )
 
 // State is a Terraform state. The zero value is a state that does not exist.
 type State struct {
-	Raw       []byte // its JSON
-	Lineage   string
-	Serial    uint64
-	Objects   map[string]Object // managed ones, by address
-	Types     []string          // of all its resources and data sources, sorted
-	Outputs   json.RawMessage
-	Encrypted bool // by OpenTofu, so that Objects and Types say nothing
+	Raw     []byte // its JSON
+	Lineage string
+	Serial  uint64
+	Objects map[string]Object // managed ones, by address
+	Types   []string          // of all its resources and data sources, sorted
+	Outputs json.RawMessage
+	// Encrypted means that Raw is OpenTofu's envelope, which shows only Lineage and Serial.
+	Encrypted bool
+	// Envelope is the encrypted form of a state that has been decrypted, or is to be kept encrypted.
+	Envelope []byte
 }
 
 // Object is one instance of a resource.
@@ -50,6 +55,19 @@ func (o Object) ID() string {
 
 // Exists tells a state, even one with no objects, from none.
 func (s State) Exists() bool { return len(s.Raw) > 0 }
+
+// ForDisk is the only form in which a state may be written to a file.
+func (s State) ForDisk() []byte {
+	if s.Envelope != nil {
+		return s.Envelope
+	}
+	return s.Raw
+}
+
+// Empty returns the JSON of a new state with no objects. outputs is a JSON object.
+func Empty(outputs string) []byte {
+	return fmt.Appendf(nil, `{"version":4,"terraform_version":"0.13.0","serial":0,"lineage":%q,"outputs":%s,"resources":[]}`, uuid.NewString(), outputs)
+}
 
 // WithSerial returns the state's JSON with another serial.
 func (s State) WithSerial(serial uint64) ([]byte, error) {

@@ -28,12 +28,12 @@ type KeptState struct {
 
 // Keep adds a state to the history, unless it is there, and drops the oldest beyond ten.
 func (d Dir) Keep(s statefile.State) error {
-	sum := sha256.Sum256(s.Raw)
+	sum := sha256.Sum256(s.ForDisk())
 	file := d.Path(historyDir, fmt.Sprintf("%d-%x.tfstate", s.Serial, sum[:4]))
 	if !s.Exists() || files.Exists(file) {
 		return nil
 	}
-	if err := errors.Join(os.MkdirAll(d.Path(historyDir), 0o700), files.Write(file, s.Raw)); err != nil {
+	if err := errors.Join(os.MkdirAll(d.Path(historyDir), 0o700), files.Write(file, s.ForDisk())); err != nil {
 		return err
 	}
 	var err error

@@ -107,7 +107,7 @@ func (d Dir) ForgetInit() error { return files.Remove(d.Path(initRecordFile)) }
 func (d Dir) render(in Input, schemas map[string]*tfjson.SchemaBlock) error {
 	rendered, err := templates.Render(templates.Input{
 		Task:      in.Task,
-		Source:    cmp.Or(in.Task.LocalModule(), in.Task.Module),
+		Source:    in.Task.ModuleSource(),
 		Backend:   d.backend,
 		Providers: in.Providers,
 		Schemas:   schemas,

@@ -90,4 +90,7 @@ func (d Dir) WithBackend(settings config.Backend) Dir {
 	return d
 }
 
+// Backend returns the settings that the folder is prepared for.
+func (d Dir) Backend() config.Backend { return d.backend }
+
 func (d Dir) isScratch() bool { return d.root != d.task.WorkingDir }

@@ -21,7 +21,7 @@ func (d Dir) WriteCopy(s statefile.State) error {
 			return err
 		}
 	}
-	return errors.Join(files.WriteSynced(d.CopyFile(), s.Raw), d.Keep(s))
+	return errors.Join(files.WriteSynced(d.CopyFile(), s.ForDisk()), d.Keep(s))
 }
 
 // ErroredFile is where Terraform leaves a state that the backend did not take.

@@ -58,6 +58,9 @@ func (s *Server) taskRequest(c *call) (body json.RawMessage, task config.Task, r
 	if task, err = s.Controller.Decode(request.Task); err == nil {
 		err = refuseMasks(task)
 	}
+	if err == nil && run != runInspect { // a plan says more
+		err = s.Controller.CheckModule(c.Context(), task)
+	}
 	if s.Cluster != nil && run != runInspect && err == nil && len(task.Secrets()) > 0 {
 		s.Log.Warn("the task has a credential, and is stored in Consul as it was sent", "task", task.Name)
 	}

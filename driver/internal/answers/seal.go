@@ -1,0 +1,93 @@
+package answers
+
+import (
+	"context"
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+)
+
+// Cipher is OpenTofu's state encryption. A command for each answer would be too
+// slow, so an apply's answers are encrypted with a key of their own, and only
+// that goes through the engine, as the output of an empty state.
+type Cipher interface {
+	InUse() bool
+	Seal(ctx context.Context, plain []byte) (envelope []byte, err error)
+	Open(ctx context.Context, envelope []byte) (statefile.State, error)
+}
+
+// key encrypts batches. Each of them carries its envelope.
+type key struct {
+	cipher.AEAD
+	envelope []byte
+}
+
+type keyOutputs struct {
+	Key struct {
+		Value []byte `json:"value"`
+		Type  string `json:"type"`
+	} `json:"key"`
+}
+
+func newKey(ctx context.Context, c Cipher) (*key, error) {
+	var outputs keyOutputs
+	outputs.Key.Value, outputs.Key.Type = make([]byte, 32), "string"
+	_, _ = rand.Read(outputs.Key.Value) // it never fails
+	text, _ := json.Marshal(outputs)    // nor does this
+	envelope, err := c.Seal(ctx, statefile.Empty(string(text)))
+	if err != nil {
+		return nil, err
+	}
+	return keyFrom(outputs, envelope)
+}
+
+func openKey(ctx context.Context, c Cipher, envelope []byte) (*key, error) {
+	opened, err := c.Open(ctx, envelope)
+	if err != nil {
+		return nil, err
+	}
+	var outputs keyOutputs
+	if err := json.Unmarshal(opened.Outputs, &outputs); err != nil {
+		return nil, fmt.Errorf("the key of the kept answers: %w", err)
+	}
+	return keyFrom(outputs, envelope)
+}
+
+func keyFrom(outputs keyOutputs, envelope []byte) (*key, error) {
+	block, err := aes.NewCipher(outputs.Key.Value)
+	if err != nil {
+		return nil, err
+	}
+	gcm, err := cipher.NewGCMWithRandomNonce(block)
+	return &key{AEAD: gcm, envelope: envelope}, err
+}
+
+// seal wraps an encoded batch in another.
+func (k *key) seal(text []byte) []byte {
+	sealed, _ := json.Marshal(batch{Version: sealedVersion, Key: k.envelope, Sealed: k.Seal(nil, nil, text, nil)}) // bytes always encode
+	return sealed
+}
+
+// opener undoes seal. It asks the engine once for each key.
+type opener struct {
+	cipher Cipher
+	keys   map[string]*key // by envelope
+}
+
+// open returns a batch that is not sealed as it is.
+func (o opener) open(ctx context.Context, text []byte) (_ []byte, err error) {
+	var b batch
+	if json.Unmarshal(text, &b) != nil || b.Version != sealedVersion {
+		return text, nil //nolint:nilerr // decode judges it
+	}
+	if o.keys[string(b.Key)] == nil {
+		if o.keys[string(b.Key)], err = openKey(ctx, o.cipher, b.Key); err != nil {
+			return nil, err
+		}
+	}
+	return o.keys[string(b.Key)].Open(nil, nil, b.Sealed, nil)
+}
