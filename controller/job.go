@@ -47,12 +47,17 @@ type job struct {
 	reading reading // the newest that can be trusted
 	// unvouched is the Baseline as it was before an approval replaced it, if one has.
 	unvouched *snapshot.Summary
-	result    machine.Finished
+	// credentialsRefused drops the leased secrets that the job has used. It may be nil.
+	credentialsRefused func() (mayHaveExpired bool)
+	result             machine.Finished
 }
 
 func (j *job) run(ctx context.Context) machine.Finished {
 	j.result.Err = j.redactor.Error(failure.From(j.work(ctx), failure.HostError))
 	j.result.Baseline = j.Baseline
+	if err := j.result.Err; err != nil && j.credentialsRefused != nil && (err.Code == failure.ProviderAuth || err.Code == failure.ApplyFailed) {
+		j.result.Outcome.OldLease = j.credentialsRefused()
+	}
 	if j.unvouched != nil && !j.result.Outcome.Started { // the approval may yet be withdrawn
 		j.result.Baseline = *j.unvouched
 	}
@@ -182,7 +187,8 @@ func (j *job) prepare(ctx context.Context) (driver.Request, error) {
 
 // request has what every plan and apply needs.
 func (j *job) request(ctx context.Context, data snapshot.Snapshot) (driver.Request, error) {
-	providers, err := j.ports.resolve(ctx, j.Definition.Providers)
+	providers, refused, err := j.ports.resolve(ctx, j.Definition.Providers)
+	j.credentialsRefused = refused
 	request := driver.Request{
 		Input:  driver.Input{Task: j.Definition.Task, Providers: providers, Snapshot: data},
 		Output: j.output, Recovered: j.recovered,
@@ -236,7 +242,8 @@ func (j *job) runHooks(ctx context.Context) error {
 	if err := j.timeWait(func(waiting func(machine.Waiting)) error { return j.takeTurn(ctx, waiting) }); err != nil {
 		return err
 	}
-	providers, err := j.ports.resolve(j.interrupt, j.Definition.Providers)
+	providers, refused, err := j.ports.resolve(j.interrupt, j.Definition.Providers)
+	j.credentialsRefused = refused
 	if err != nil {
 		return err
 	}

@@ -23,7 +23,7 @@ import (
 type ports struct {
 	terraform  terraform
 	watches    watches
-	resolve    func(context.Context, []config.Provider) ([]config.Provider, error)
+	resolve    func(context.Context, []config.Provider) (resolved []config.Provider, refused func() bool, err error)
 	afterApply func(context.Context, config.Task, []config.Provider, state.Run, io.Writer) error
 	notify     func(notify.Event)
 	jitter     func(limit time.Duration) time.Duration
@@ -33,7 +33,7 @@ func realPorts(o Options) ports {
 	return ports{
 		terraform:  realDriver{o.Driver},
 		watches:    realWatcher{o.Watcher},
-		resolve:    o.Secrets.Resolve,
+		resolve:    o.Secrets.ResolveForRun,
 		afterApply: afterapply.Run,
 		notify:     o.Notifier.Send,
 		jitter:     rand.N[time.Duration],

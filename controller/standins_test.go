@@ -51,8 +51,10 @@ type world struct {
 func (w *world) ports() ports {
 	return ports{
 		terraform: w, watches: w, afterApply: w.afterApply, notify: w.notify,
-		resolve: func(_ context.Context, providers []config.Provider) ([]config.Provider, error) { return providers, nil },
-		jitter:  func(time.Duration) time.Duration { return 0 },
+		resolve: func(_ context.Context, providers []config.Provider) ([]config.Provider, func() bool, error) {
+			return providers, nil, nil
+		},
+		jitter: func(time.Duration) time.Duration { return 0 },
 	}
 }
 

@@ -84,7 +84,7 @@ func siteOn(t *testing.T, consul *testenv.Consul, d *device.Device) *site {
 	return s
 }
 
-// onEngines runs a test on each engine, and once more with the provider host off.
+// onEngines runs a test on each engine, and once more with the provider host off, behind a current Consul.
 func onEngines(t *testing.T, test func(*site), engines ...string) {
 	t.Parallel()
 	for _, engine := range append([]string{"terraform", "tofu"}, engines...) {
@@ -97,6 +97,7 @@ func onEngines(t *testing.T, test func(*site), engines ...string) {
 	t.Run("unhosted", func(t *testing.T) {
 		s := newSite(t)
 		s.unhosted = true
+		s.behindCurrentConsul()
 		test(s)
 	})
 }
@@ -104,7 +105,8 @@ func onEngines(t *testing.T, test func(*site), engines ...string) {
 // proxied puts a proxy between Lockstep and Consul.
 func (s *site) proxied() *testenv.Proxy {
 	proxy := testenv.StartProxy(s.t, s.consul.Address)
-	s.address = proxy.Address
+	s.address, s.env = "http://"+proxy.Address, slices.DeleteFunc(s.env, func(entry string) bool { return strings.HasPrefix(entry, "CONSUL_") })
+	s.write("conf/0-current.hcl", "") // it takes the place of a current Consul
 	return proxy
 }
 

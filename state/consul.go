@@ -55,10 +55,10 @@ func (s *Store) AwaitOverrides(ctx context.Context, index uint64) (uint64, error
 		<-ctx.Done()
 		return 0, ctx.Err()
 	}
-	ctx, cancel := context.WithTimeout(ctx, time.Minute+readLimit)
+	ctx, cancel := context.WithTimeout(ctx, consul.BlockFor+readLimit)
 	defer cancel()
 	options := db.scope.Query(ctx)
-	options.WaitIndex, options.WaitTime = index, time.Minute
+	options.WaitIndex, options.WaitTime = index, consul.BlockFor
 	_, meta, err := db.scope.Client.KV().Keys(db.prefix+overridesPrefix, "", options)
 	if err != nil {
 		return 0, db.explain(err, "watching")

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 )
@@ -276,10 +277,10 @@ func (db mirroredDB) commit(ctx context.Context, writes []write) error {
 func (s *Store) Reconcile(ctx context.Context, index uint64) (next uint64, restored int, err error) {
 	db := s.db.(mirroredDB)
 	copies := db.mirror.versionsUnder("") // first, as in read
-	waiting, cancel := context.WithTimeout(ctx, time.Minute+readLimit)
+	waiting, cancel := context.WithTimeout(ctx, consul.BlockFor+readLimit)
 	defer cancel()
 	options := db.scope.Query(waiting)
-	options.WaitIndex, options.WaitTime = index, time.Minute
+	options.WaitIndex, options.WaitTime = index, consul.BlockFor
 	pairs, meta, err := db.scope.Client.KV().List(db.prefix+versionsPrefix, options)
 	if err != nil {
 		return 0, 0, db.explain(err, "watching")

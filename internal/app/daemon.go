@@ -22,6 +22,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/app/metrics"
 	"github.com/lockstep-sync/lockstep/internal/app/registration"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
+	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/internal/wait"
@@ -37,6 +38,7 @@ type Daemon struct {
 	server     *api.Server
 	controller *controller.Controller
 	notifier   *notify.Notifier
+	states     *consul.Client // of the Consul that holds the states
 
 	local  *state.Store    // in the working folder
 	store  *state.Store    // the one in use: local, or the cluster's
@@ -67,7 +69,7 @@ func (a *App) NewDaemon(ctx context.Context) (*Daemon, error) {
 		return nil, &Error{Kind: BadSetup, Err: err}
 	}
 	address := advertisedAddress(a.cfg, server.Port())
-	d := &Daemon{app: a, id: id, engine: terraform.Engine().String(), url: urlOf(a.cfg, address), server: server, local: local, store: local}
+	d := &Daemon{app: a, id: id, engine: terraform.Engine().String(), url: urlOf(a.cfg, address), server: server, states: terraform.States().Client, local: local, store: local}
 	owner := id
 	if ha := a.cfg.HighAvailability; ha != nil {
 		d.member, owner = cluster.New(a.consul, a.cfg, id, address, a.log), cluster.Prefix(ha)

@@ -1,6 +1,7 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -42,12 +43,21 @@ func (d *Daemon) reload(ctx context.Context) (needRestart []string, err error) {
 	if err != nil {
 		return nil, err
 	}
+	useConsulTLS, consulErr := d.app.consul.ReloadTLS()
+	useStatesTLS, statesErr := d.states.ReloadTLS()
+	useVaultTLS, vaultErr := d.app.secrets.ReloadTLS()
+	if err := cmp.Or(consulErr, statesErr, vaultErr); err != nil {
+		return nil, err
+	}
 	if err := d.controller.Reload(ctx, cfg); err != nil {
 		return nil, err
 	}
 
 	// The controller has taken it, so nothing from here on may fail.
 	d.server.Secure(security)
+	useConsulTLS()
+	useStatesTLS()
+	useVaultTLS()
 	d.notifier.Configure(cfg.Notify)
 	d.app.log.SetLevel(hclog.LevelFromString(cfg.LogLevel))
 	return needRestart, nil

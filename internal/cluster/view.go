@@ -10,16 +10,16 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 // follow hands read every version of the keys in one of the cluster's folders.
 func (m *Member) follow(ctx context.Context, folder string, read func(context.Context, api.KVPairs)) {
-	const blockFor = 30 * time.Second
 	for index := uint64(0); ctx.Err() == nil; wait.Sleep(ctx, 20*time.Millisecond) {
-		query, cancel := context.WithTimeout(ctx, blockFor+blockFor/16+5*time.Second)
+		query, cancel := context.WithTimeout(ctx, consul.BlockLimit)
 		options := m.scope.Query(query)
-		options.WaitIndex, options.WaitTime = index, blockFor
+		options.WaitIndex, options.WaitTime = index, consul.BlockFor
 		pairs, meta, err := m.scope.Client.KV().List(m.prefix+folder, options)
 		cancel()
 		if err != nil {

@@ -3,9 +3,11 @@
 package consul
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -15,6 +17,14 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/wait"
+)
+
+const (
+	// BlockFor is the longest wait of any blocking query. With the sixteenth that
+	// Consul adds, it fits under a proxy's timeout of 30 s.
+	BlockFor = 25 * time.Second
+	// BlockLimit is when a blocking query that has had no answer is given up.
+	BlockLimit = BlockFor + BlockFor/16 + 5*time.Second
 )
 
 // Client is Consul's own client over Lockstep's transport. Requests have no
@@ -45,9 +55,10 @@ func New(cfg config.Consul) (*Client, error) {
 		address = "http://localhost"
 	}
 	client, err := api.NewClient(&api.Config{
-		Address: address,
-		Scheme:  "http",
-		Token:   tokenPlaceholder,
+		Address:   address,
+		Scheme:    "http",
+		Token:     tokenPlaceholder,
+		Partition: cfg.Partition,
 		HttpClient: &http.Client{
 			Transport: transport,
 			// Following one would turn a PUT into a GET, and take the token along.
@@ -65,15 +76,49 @@ func New(cfg config.Consul) (*Client, error) {
 // Address is the agent's address as a URL, for messages.
 func (c *Client) Address() string { return c.endpoint.String() }
 
-// Token returns the token that the next request will carry.
-func (c *Client) Token() string { return c.transport.token.current() }
+// OwnPath is the folder of keys that is Lockstep's, and so one that its token may list.
+func (c *Client) OwnPath() string { return c.cfg.OwnPath() }
 
-// Multiplexed reports whether the agent has answered over HTTP/2, where a
-// blocking query costs no connection of its own.
-func (c *Client) Multiplexed() bool { return c.transport.protocol.Load() == 2 }
+// Token returns the token that the next request will carry.
+func (c *Client) Token() string {
+	token, _ := c.transport.token.current() // a request says why there is none
+	return token
+}
 
 // Close drops the idle connections.
-func (c *Client) Close() { c.transport.closeIdle() }
+func (c *Client) Close() { c.transport.pools.Load().kept.CloseIdleConnections() }
+
+// ReloadTLS reads the TLS files again. New requests go by them once use is called.
+func (c *Client) ReloadTLS() (use func(), err error) {
+	next, err := newPools(c.cfg, c.endpoint)
+	return func() { c.transport.pools.Swap(next).kept.CloseIdleConnections() }, err
+}
+
+// namespace is the one that a request is in. The library adds the environment's
+// to a URL, but not to what a body names.
+func namespace(options *api.QueryOptions) string {
+	return cmp.Or(options.Namespace, os.Getenv(api.HTTPNamespaceEnvName))
+}
+
+// Transact runs a transaction on keys. Consul takes each operation's namespace
+// and partition from that operation alone, so they are put there.
+func (c *Client) Transact(operations []*api.KVTxnOp, options *api.QueryOptions) (done bool, reply *api.TxnResponse, err error) {
+	send := func(partition string) {
+		txn := make(api.TxnOps, len(operations))
+		for i, operation := range operations {
+			placed := *operation
+			placed.Namespace, placed.Partition = namespace(options), partition
+			txn[i] = &api.TxnOp{KV: &placed}
+		}
+		done, reply, _, err = c.Txn().Txn(txn, options)
+	}
+	send(c.cfg.Partition)
+	// A Consul from before partitions ignores one in a URL, and refuses one here.
+	if err != nil && strings.Contains(err.Error(), `unknown field "Partition"`) {
+		send("")
+	}
+	return done, reply, err
+}
 
 // Env returns the variables that make Terraform reach Consul as this client
 // does. Unused ones are present and empty, to override inherited values.
@@ -94,6 +139,7 @@ func (c *Client) Env() []string {
 		api.HTTPAuthEnvName + "=" + auth,
 		api.HTTPSSLEnvName + "=" + strconv.FormatBool(secure),
 		api.HTTPSSLVerifyEnvName + "=" + strconv.FormatBool(tls.Verify),
+		api.HTTPPartitionEnvName + "=" + c.cfg.Partition,
 		api.HTTPCAFile + "=" + tls.CACert,
 		api.HTTPCAPath + "=" + tls.CAPath,
 		api.HTTPClientCert + "=" + tls.Cert,

@@ -63,9 +63,19 @@ var causes = []struct {
 		code:    failure.SessionInvalidated, meaning: "Consul does not know the session",
 	},
 	{
+		phrases: []string{"rate limit exceeded"},
+		code:    failure.ConsulUnreachable, meaning: "Consul is limiting the rate of requests",
+		advice: "Raise the servers' limits.request_limits, or the agent's limits.rpc_rate. Lockstep slows down and tries again.",
+	},
+	{
+		phrases: []string{"invalid key name", "Invalid key name"},
+		code:    failure.InputInvalid, meaning: "this Consul refuses a key that Lockstep needs",
+		advice: "Consul 1.21.5 refuses the ':' that Terraform puts in a state's key. Upgrade Consul: later releases take it again.",
+	},
+	{
 		status: http.StatusTooManyRequests,
-		code:   failure.ConsulUnreachable, meaning: "Consul is limiting this host's connections or requests",
-		advice: "Raise the agent's limits.http_max_conns_per_client, or use TLS so that watches share connections.",
+		code:   failure.ConsulUnreachable, meaning: "Consul is limiting this host's connections",
+		advice: "Raise the agent's limits.http_max_conns_per_client. Behind a balancer, all of its clients count as one.",
 	},
 	{
 		phrases: []string{"x509:", "tls:", "HTTP response to HTTPS client", "HTTP request to an HTTPS server"},

@@ -45,11 +45,12 @@ func (c *Client) Denied(scope *api.QueryOptions, wanted []Permission) ([]Permiss
 	type question struct {
 		Permission
 		Namespace string `json:",omitempty"`
+		Partition string `json:",omitempty"`
 		Allow     bool   `json:",omitempty"`
 	}
 	questions := make([]question, len(wanted))
 	for i, p := range wanted {
-		questions[i] = question{Permission: p, Namespace: scope.Namespace}
+		questions[i] = question{Permission: p, Namespace: namespace(scope), Partition: c.cfg.Partition}
 	}
 
 	// The token's own record tells whether ACLs are on, by a documented route.
@@ -85,7 +86,11 @@ func (c *Client) post(scope *api.QueryOptions, path string, in, out any) error {
 	if err != nil {
 		return err
 	}
-	target := c.base + path + "?" + url.Values{"dc": {scope.Datacenter}}.Encode()
+	query := url.Values{"dc": {scope.Datacenter}}
+	if c.cfg.Partition != "" {
+		query.Set("partition", c.cfg.Partition)
+	}
+	target := c.base + path + "?" + query.Encode()
 	req, err := http.NewRequestWithContext(scope.Context(), http.MethodPost, target, bytes.NewReader(body))
 	if err != nil {
 		return err

@@ -1,41 +1,38 @@
 package consul
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strings"
 	"sync"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
 // tokenSource is a fixed token, or a file that something else keeps fresh.
 type tokenSource struct {
-	file string
+	file, fixed string
 
 	mu   sync.Mutex
-	last string
+	last string // in the file
 }
 
-func newTokenSource(token, file string) (*tokenSource, error) {
-	if file != "" {
-		var err error
-		if token, err = readToken(file); err != nil {
-			return nil, fmt.Errorf("consul.token_file: %w", err)
-		}
+// current keeps the last token while the file is missing or empty, as it is in the middle
+// of a rewrite. Until there is one it fails: an anonymous request would see an empty catalog.
+func (s *tokenSource) current() (string, error) {
+	if s.file == "" {
+		return s.fixed, nil
 	}
-	return &tokenSource{file: file, last: token}, nil
-}
-
-// current keeps the last token while the file is missing or empty, as it is in
-// the middle of a rewrite: an anonymous request would see an empty catalog.
-func (s *tokenSource) current() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.file != "" {
-		if token, err := readToken(s.file); err == nil {
-			s.last = token
-		}
+	token, err := readToken(s.file)
+	if err != nil && s.last == "" {
+		return "", failure.New(failure.ConsulUnreachable, "consul.token_file holds no token yet, so Consul is not asked").With("%v", err).
+			Advise("Check consul.token_file, and whatever is to write it.")
 	}
-	return s.last
+	s.last = cmp.Or(token, s.last)
+	return s.last, nil
 }
 
 func readToken(file string) (string, error) {

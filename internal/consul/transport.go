@@ -19,11 +19,6 @@ const (
 	// tokenPlaceholder stands in api.Config.Token, which the library would
 	// otherwise fill from the environment. It never leaves the process.
 	tokenPlaceholder = "lockstep-placeholder"
-
-	// An agent allows one address 200 connections. Uncapped, a thousand
-	// requests that start together each dial before any learns of HTTP/2.
-	// At 250 streams each, this many still carry 16,000 queries.
-	maxMultiplexedConns = 64
 )
 
 type freshKey struct{}
@@ -37,19 +32,25 @@ func Fresh(ctx context.Context) context.Context {
 // transport adds credentials to a request and chooses its connection pool.
 type transport struct {
 	token *tokenSource
-	auth  config.Auth
-
-	capped   *http.Transport // for HTTP/2; nil where that can't be had
-	uncapped *http.Transport // for HTTP/1, where a cap would queue renewals behind blocking queries
-	fresh    *http.Transport
-	protocol atomic.Int32 // major HTTP version of the latest pooled answer
+	cfg   config.Consul
+	to    endpoint
+	pools atomic.Pointer[pools]
 }
 
+// pools have no cap, which would queue renewals behind blocking queries.
+type pools struct{ kept, fresh *http.Transport }
+
 func newTransport(cfg config.Consul, to endpoint) (*transport, error) {
-	token, err := newTokenSource(cfg.Token, cfg.TokenFile)
+	p, err := newPools(cfg, to)
 	if err != nil {
 		return nil, err
 	}
+	t := &transport{token: &tokenSource{file: cfg.TokenFile, fixed: cfg.Token}, cfg: cfg, to: to}
+	t.pools.Store(p)
+	return t, nil
+}
+
+func newPools(cfg config.Consul, to endpoint) (_ *pools, err error) {
 	dialer := &net.Dialer{Timeout: cfg.Transport.DialTimeout, KeepAlive: cfg.Transport.DialKeepAlive}
 	base := &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
@@ -75,13 +76,9 @@ func newTransport(cfg config.Consul, to endpoint) (*transport, error) {
 		}
 	}
 
-	t := &transport{token: token, auth: cfg.Auth, uncapped: base.Clone(), fresh: base.Clone()}
-	t.fresh.DisableKeepAlives = true
-	if to.scheme == "https" && !base.DisableKeepAlives {
-		t.capped = base.Clone()
-		t.capped.MaxConnsPerHost = maxMultiplexedConns
-	}
-	return t, nil
+	fresh := base.Clone()
+	fresh.DisableKeepAlives = true
+	return &pools{kept: base, fresh: fresh}, nil
 }
 
 // effectiveTLS verifies an https address that came with no TLS settings, whose
@@ -119,34 +116,19 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
 	if req.Header.Get(tokenHeader) == tokenPlaceholder {
 		req.Header.Del(tokenHeader)
-		if token := t.token.current(); token != "" {
+		token, err := t.token.current()
+		if err != nil {
+			return nil, err
+		}
+		if token != "" {
 			req.Header.Set(tokenHeader, token)
 		}
 	}
-	if t.auth.Enabled {
-		req.SetBasicAuth(t.auth.Username, t.auth.Password)
+	if auth := t.cfg.Auth; auth.Enabled {
+		req.SetBasicAuth(auth.Username, auth.Password)
 	}
-
 	if req.Context().Value(freshKey{}) != nil {
-		return t.fresh.RoundTrip(req)
+		return t.pools.Load().fresh.RoundTrip(req)
 	}
-	if t.capped == nil {
-		return t.uncapped.RoundTrip(req)
-	}
-	pool := t.capped
-	if t.protocol.Load() == 1 {
-		pool = t.uncapped
-	}
-	resp, err := pool.RoundTrip(req)
-	if err == nil {
-		t.protocol.Store(int32(resp.ProtoMajor))
-	}
-	return resp, err
-}
-
-func (t *transport) closeIdle() {
-	t.uncapped.CloseIdleConnections()
-	if t.capped != nil {
-		t.capped.CloseIdleConnections()
-	}
+	return t.pools.Load().kept.RoundTrip(req)
 }

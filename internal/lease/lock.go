@@ -86,12 +86,7 @@ func (s Scope) clear(ctx context.Context, base, session string) error {
 func (s Scope) Txn(ctx context.Context, ops ...*api.KVTxnOp) ([]*api.KVPair, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestLimit)
 	defer cancel()
-	txn := make(api.TxnOps, len(ops))
-	for i, op := range ops {
-		op.Namespace = s.Namespace
-		txn[i] = &api.TxnOp{KV: op}
-	}
-	ok, response, _, err := s.Client.Txn().Txn(txn, s.Query(ctx))
+	ok, response, err := s.Client.Transact(ops, s.Query(ctx))
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +108,7 @@ func (s Scope) Txn(ctx context.Context, ops ...*api.KVTxnOp) ([]*api.KVPair, err
 // left to the session: it ends if Consul stays away.
 func (l *Lock) watch(index uint64) {
 	for wait.Sleep(l.ctx, 100*time.Millisecond) {
-		pair, next, err := l.await(l.ctx, lockKey(l.base), index, time.Minute)
+		pair, next, err := l.await(l.ctx, lockKey(l.base), index, consul.BlockFor)
 		if index = next; err == nil && (pair == nil || pair.Session != l.ID) {
 			l.end(l.lost("the lock was taken from its session").With("%s no longer names the session", lockKey(l.base)))
 		}

@@ -61,7 +61,7 @@ func (p Place) Await(ctx context.Context, size int, waiting func()) error {
 		if len(ahead) < size {
 			return nil
 		}
-		patience = time.Minute
+		patience = consul.BlockFor
 		for _, pair := range ahead {
 			if pair.Session == "" {
 				patience = deadPlacePoll

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -70,8 +71,17 @@ func New(baseURL string, log hclog.Logger) *Notifier {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Notifier{
 		baseURL: baseURL, log: log, ctx: ctx, cancel: cancel,
-		client: &http.Client{Timeout: 10 * time.Second}, queues: map[string][]delivery{},
+		client: &http.Client{Timeout: 10 * time.Second, CheckRedirect: onlyWithBody}, queues: map[string][]delivery{},
 	}
+}
+
+// onlyWithBody follows a redirect that repeats the POST. Any other would deliver nothing, and look like a success.
+func onlyWithBody(next *http.Request, earlier []*http.Request) error {
+	if next.Method != http.MethodPost || len(earlier) > 5 {
+		return http.ErrUseLastResponse
+	}
+	next.Header.Del("Referer") // the first URL is a secret
+	return nil
 }
 
 // Configure sets the destinations of later events.
@@ -153,10 +163,25 @@ func (n *Notifier) post(d delivery) error {
 	case code < http.StatusMultipleChoices:
 		return nil
 	case code >= http.StatusInternalServerError, code == http.StatusTooManyRequests, code == http.StatusRequestTimeout:
-		return fmt.Errorf("the answer was %d", code)
+		err := fmt.Errorf("the answer was %d", code)
+		if pause := retryAfter(resp.Header.Get("Retry-After")); pause > 0 {
+			return errors.Join(err, &backoff.RetryAfterError{Duration: pause})
+		}
+		return err
+	case code < http.StatusBadRequest:
+		return backoff.Permanent(fmt.Errorf("the answer was a redirect (%d), which would lose the message; put its target in the url", code))
 	default:
 		return backoff.Permanent(fmt.Errorf("the answer was %d", code))
 	}
+}
+
+// retryAfter reads the header of that name: seconds, or a date.
+func retryAfter(value string) time.Duration {
+	if date, err := http.ParseTime(value); err == nil {
+		return time.Until(date)
+	}
+	seconds, _ := strconv.ParseUint(value, 10, 32)
+	return time.Duration(seconds) * time.Second
 }
 
 // slackEscape keeps an error's text from becoming a link or a mention.

@@ -14,8 +14,8 @@ type leases[Secret any] struct {
 }
 
 type lease[Secret any] struct {
-	secret Secret
-	until  time.Time
+	secret      Secret
+	made, until time.Time
 }
 
 func (l *leases[Secret]) get(name string) (secret Secret, found bool) {
@@ -27,11 +27,24 @@ func (l *leases[Secret]) get(name string) (secret Secret, found bool) {
 	return held.secret, found
 }
 
+// drop forgets some secrets, and returns when each was made.
+func (l *leases[Secret]) drop(doomed func(name string) bool) (made []time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for name, held := range l.byName {
+		if doomed(name) {
+			made = append(made, held.made)
+			delete(l.byName, name)
+		}
+	}
+	return made
+}
+
 func (l *leases[Secret]) put(name string, secret Secret, seconds int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.byName == nil {
 		l.byName = map[string]lease[Secret]{}
 	}
-	l.byName[name] = lease[Secret]{secret: secret, until: time.Now().Add(time.Duration(seconds) * time.Second / 2)}
+	l.byName[name] = lease[Secret]{secret: secret, made: time.Now(), until: time.Now().Add(time.Duration(seconds) * time.Second / 2)}
 }

@@ -3,7 +3,9 @@ package secrets
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/hcat"
@@ -22,11 +24,12 @@ type renderer struct {
 
 	recalled map[string]any              // by the dependency's ID
 	secrets  map[string]*vaultapi.Secret // by path
-	err      error                       // of the first fetch that failed
+	begun    time.Time
+	err      error // of the first fetch that failed
 }
 
 func newRenderer(ctx context.Context, resolver *Resolver) *renderer {
-	return &renderer{resolver: resolver, ctx: ctx, recalled: map[string]any{}, secrets: map[string]*vaultapi.Secret{}}
+	return &renderer{resolver: resolver, ctx: ctx, begun: time.Now(), recalled: map[string]any{}, secrets: map[string]*vaultapi.Secret{}}
 }
 
 func (r *renderer) render(text string) (string, error) {
@@ -76,7 +79,7 @@ func (r *renderer) fromConsul(d dep.Dependency) (any, error) {
 		doing, rule = "reading key "+path, consul.Rule("key", path, "read")
 	case "kv.list":
 		options.Namespace = r.resolver.namespace
-		doing, rule = "reading the keys under "+path, consul.Rule("key_prefix", path, "read")
+		doing, rule = "reading the keys under "+path, consul.Rule("key_prefix", path, "list")
 	}
 	if setter, ok := d.(hcat.QueryOptionsSetter); ok {
 		setter.SetOptions(options.SetContext(r.ctx))
@@ -116,6 +119,15 @@ func (r *renderer) readSecret(path string) (*vaultapi.Secret, error) {
 	maskData(r.resolver.redactor, "vault "+path, secret.Data)
 	r.secrets[path] = secret
 	return secret, nil
+}
+
+// dropLeases forgets the leased secrets that this renderer has used, and reports whether any was older than it.
+func (r *renderer) dropLeases() bool {
+	if r.resolver.vault == nil {
+		return false
+	}
+	made := r.resolver.vault.dropLeases(func(name string) bool { return r.secrets[name] != nil || r.recalled[name] != nil })
+	return slices.ContainsFunc(made, r.begun.After)
 }
 
 func errNoVault(path string) error {

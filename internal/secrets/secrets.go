@@ -8,7 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
+	"slices"
 	"strings"
+	"sync"
 	"text/template"
 	"time"
 
@@ -50,13 +53,24 @@ func (r *Resolver) Run(ctx context.Context) {
 	}
 }
 
+// ReloadTLS reads Vault's TLS files again. New requests go by them once use is called.
+func (r *Resolver) ReloadTLS() (use func(), err error) {
+	if r.vault == nil {
+		return func() {}, nil
+	}
+	settings, err := vaultSettings(r.vault.cfg)
+	if err != nil {
+		return nil, fmt.Errorf("vault: %w", err)
+	}
+	return func() { r.vault.transport.Swap(settings.HttpClient).CloseIdleConnections() }, nil
+}
+
 // Validate reports every template that can't be parsed, or that calls an unknown function.
 func Validate(providers []config.Provider) error {
 	var problems []error
-	functions := new(renderer).functions()
 	for _, p := range providers {
 		_, _ = transform(p, func(_, text string) (string, error) {
-			if _, err := template.New("value").Funcs(functions).Parse(text); err != nil {
+			if _, err := template.New("value").Funcs(known()).Parse(text); err != nil {
 				problems = append(problems, fmt.Errorf("%s: terraform_provider %q: %w", p.Place, p.Name, err))
 			}
 			return text, nil
@@ -68,6 +82,14 @@ func Validate(providers []config.Provider) error {
 // Resolve returns the providers with every template replaced by its result.
 // What a template yields is masked from then on, and so are the values that it fetched.
 func (r *Resolver) Resolve(ctx context.Context, providers []config.Provider) ([]config.Provider, error) {
+	resolved, _, err := r.ResolveForRun(ctx, providers)
+	return resolved, err
+}
+
+// ResolveForRun is Resolve for a caller that will see whether a device takes the
+// credentials. If not, it calls refused, and leased ones are made anew the next time.
+// refused reports whether that may help: some were older than this run.
+func (r *Resolver) ResolveForRun(ctx context.Context, providers []config.Provider) (_ []config.Provider, refused func() bool, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, resolveLimit)
 	defer cancel()
 	r.redactor.Rotate("Consul's token", r.consul.Token())
@@ -84,15 +106,26 @@ func (r *Resolver) Resolve(ctx context.Context, providers []config.Provider) ([]
 			return result, nil
 		})
 		if err != nil {
-			return nil, r.redactor.Error(failure.From(err, failure.SecretUnavailable))
+			return nil, nil, r.redactor.Error(failure.From(err, failure.SecretUnavailable))
 		}
 	}
-	return resolved, nil
+	return resolved, renderer.dropLeases, nil
 }
 
+var (
+	action = regexp.MustCompile(`(?s){{(.*?)}}`)
+	word   = regexp.MustCompile(`[.$]?\w+`)
+	// known is the names of the functions.
+	known = sync.OnceValue(func() template.FuncMap { return new(renderer).functions() })
+)
+
+// isTemplate tells a template from text such as the password pa{{ss}}word: one
+// of its actions has a string or names a function.
 func isTemplate(text string) bool {
-	_, rest, opened := strings.Cut(text, "{{")
-	return opened && strings.Contains(rest, "}}")
+	return slices.ContainsFunc(action.FindAllString(text, -1), func(action string) bool {
+		return strings.ContainsAny(action, "\"`") ||
+			slices.ContainsFunc(word.FindAllString(action, -1), func(name string) bool { return known()[name] != nil })
+	})
 }
 
 // transform returns a copy of p in which each template has been through replace.

@@ -7,9 +7,9 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -19,17 +19,14 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/redact"
-	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
-// renewAgain is the pause after a renewal that failed.
-const renewAgain = 5 * time.Second
-
 type vault struct {
-	cfg      config.Vault
-	client   *vaultapi.Client
-	redactor *redact.Redactor
-	log      hclog.Logger
+	cfg       config.Vault
+	client    *vaultapi.Client
+	transport replaceable
+	redactor  *redact.Redactor
+	log       hclog.Logger
 
 	mu        sync.Mutex
 	presented string // the token as configured, which may be a wrapping one
@@ -39,6 +36,30 @@ type vault struct {
 }
 
 func newVault(cfg config.Vault, redactor *redact.Redactor, log hclog.Logger) (*vault, error) {
+	settings, err := vaultSettings(cfg)
+	if err != nil {
+		return nil, err
+	}
+	v := &vault{cfg: cfg, redactor: redactor, log: log}
+	v.transport.Store(settings.HttpClient)
+	settings.HttpClient = &http.Client{Transport: &v.transport, CheckRedirect: settings.HttpClient.CheckRedirect}
+	if v.client, err = vaultapi.NewClient(settings); err != nil {
+		return nil, err
+	}
+	if cfg.Namespace != "" {
+		v.client.SetNamespace(cfg.Namespace)
+	}
+	return v, nil
+}
+
+// replaceable is the transport of an HTTP client that a reload may replace.
+type replaceable struct{ atomic.Pointer[http.Client] }
+
+func (r *replaceable) RoundTrip(req *http.Request) (*http.Response, error) {
+	return r.Load().Transport.RoundTrip(req)
+}
+
+func vaultSettings(cfg config.Vault) (*vaultapi.Config, error) {
 	settings := vaultapi.DefaultConfig()
 	if settings.Error != nil {
 		return nil, settings.Error
@@ -49,7 +70,11 @@ func newVault(cfg config.Vault, redactor *redact.Redactor, log hclog.Logger) (*v
 	if !strings.Contains(settings.Address, "://") {
 		settings.Address = "https://" + settings.Address
 	}
-	settings.MaxRetries = 0 // the controller retries
+	// 412 says that a standby has not caught up yet. All else is for the controller to retry.
+	settings.MaxRetries, settings.MinRetryWait, settings.MaxRetryWait = 4, 100*time.Millisecond, 500*time.Millisecond
+	settings.CheckRetry = func(_ context.Context, resp *http.Response, _ error) (bool, error) {
+		return resp != nil && resp.StatusCode == http.StatusPreconditionFailed, nil
+	}
 	if transport, ok := settings.HttpClient.Transport.(*http.Transport); ok {
 		t := cfg.Transport
 		transport.DialContext = (&net.Dialer{Timeout: t.DialTimeout, KeepAlive: t.DialKeepAlive}).DialContext
@@ -64,96 +89,24 @@ func newVault(cfg config.Vault, redactor *redact.Redactor, log hclog.Logger) (*v
 			return nil, err
 		}
 	}
-	client, err := vaultapi.NewClient(settings)
-	if err != nil {
-		return nil, err
+	if socket, found := strings.CutPrefix(settings.Address, "unix://"); found {
+		settings.Address = "http://localhost"
+		settings.HttpClient.Transport = &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", socket)
+		}}
 	}
-	if cfg.Namespace != "" {
-		client.SetNamespace(cfg.Namespace)
-	}
-	return &vault{cfg: cfg, client: client, redactor: redactor, log: log}, nil
-}
-
-// login gives the client its token, again whenever the agent's file changes.
-func (v *vault) login(ctx context.Context) error {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	presented := v.cfg.Token
-	if v.cfg.AgentTokenFile != "" {
-		content, err := os.ReadFile(v.cfg.AgentTokenFile)
-		presented = strings.TrimSpace(string(content))
-		if presented == "" && v.presented != "" {
-			return nil // it is being rewritten
-		}
-		if presented == "" {
-			return failure.New(failure.VaultUnreachable, "vault_agent_token_file holds no token yet").With("%v", err).
-				Advise("Check that the Vault agent is running and has logged in.")
-		}
-	}
-	if presented == v.presented {
-		return nil
-	}
-
-	token := presented
-	v.redactor.Rotate("Vault's token", token)
-	if v.cfg.UnwrapToken {
-		v.client.SetToken(presented)
-		wrapped, err := v.client.Logical().UnwrapWithContext(ctx, "")
-		if err != nil {
-			return explain(err, "unwrapping the token")
-		}
-		if wrapped == nil || wrapped.Auth == nil {
-			return failure.New(failure.SecretUnavailable, "the wrapped token holds no token")
-		}
-		token = wrapped.Auth.ClientToken
-		v.redactor.Rotate("Vault's token", token)
-	}
-	v.client.SetToken(token)
-	v.presented = presented
-	return nil
-}
-
-func (v *vault) keepRenewing(ctx context.Context) {
-	for failing := false; ; {
-		pause, err := v.renew(ctx)
-		if err != nil && !failing && ctx.Err() == nil {
-			v.log.Warn("Vault's token could not be renewed", "error", err)
-		}
-		failing = err != nil
-		if !wait.Sleep(ctx, pause) {
-			return
-		}
-	}
-}
-
-// renew returns how long to wait until the next renewal.
-func (v *vault) renew(ctx context.Context) (time.Duration, error) {
-	if err := v.login(ctx); err != nil {
-		return renewAgain, err
-	}
-	token, err := v.client.Auth().Token().LookupSelfWithContext(ctx)
-	if err != nil {
-		return renewAgain, explain(err, "looking the token up")
-	}
-	if renewable, _ := token.TokenIsRenewable(); !renewable {
-		return time.Hour, nil // by then, the agent's file may hold one that is
-	}
-	if token, err = v.client.Auth().Token().RenewSelfWithContext(ctx, 0); err != nil {
-		return renewAgain, explain(err, "renewing the token")
-	}
-	ttl, _ := token.TokenTTL()
-	return max(ttl/3, 500*time.Millisecond), nil
+	return settings, nil
 }
 
 // read is ours, where writing and listing are hcat's. hcat's read takes a KV 2
 // secret that is due for deletion for one that has been deleted, and panics on
 // one that has a "certificate" and, as text, an "expiration".
 func (v *vault) read(ctx context.Context, name string) (*vaultapi.Secret, error) {
-	if secret, found := v.leasedReads.get(name); found {
-		return secret, nil
-	}
 	if err := v.login(ctx); err != nil {
 		return nil, err
+	}
+	if secret, found := v.leasedReads.get(name); found {
+		return secret, nil
 	}
 
 	path, query, _ := strings.Cut(strings.Trim(name, "/"), "?")
@@ -173,11 +126,11 @@ func (v *vault) read(ctx context.Context, name string) (*vaultapi.Secret, error)
 
 // fetch makes one of hcat's requests: a write or a listing.
 func (v *vault) fetch(ctx context.Context, d dep.Dependency) (any, error) {
-	if secret, found := v.leasedWrites.get(d.ID()); found {
-		return secret, nil
-	}
 	if err := v.login(ctx); err != nil {
 		return nil, err
+	}
+	if secret, found := v.leasedWrites.get(d.ID()); found {
+		return secret, nil
 	}
 	value, err := fetch(ctx, d, clients{vault: v.client})
 	if err != nil {
@@ -211,7 +164,7 @@ func (v *vault) dataPath(ctx context.Context, path string) string {
 func explain(err error, doing string) error {
 	text := strings.Join(strings.Fields(fmt.Sprint(err)), " ")
 	answer, answered := errors.AsType[*vaultapi.ResponseError](err)
-	if answered && answer.StatusCode < http.StatusInternalServerError && answer.StatusCode != http.StatusTooManyRequests {
+	if answered && answer.StatusCode < http.StatusInternalServerError && answer.StatusCode != http.StatusTooManyRequests && answer.StatusCode != http.StatusPreconditionFailed {
 		return failure.New(failure.SecretUnavailable, "Vault refused, while %s", doing).With("%s", text)
 	}
 	return failure.New(failure.VaultUnreachable, "Vault is not available, while %s", doing).With("%s", text)

@@ -31,12 +31,12 @@ func (q prefixQuery) tree() (string, bool) { return q.path, true }
 // Digests returns the digest that the answer to each query would have now.
 func Digests(ctx context.Context, client *consul.Client, queries []Batchable) ([][sha256.Size]byte, error) {
 	options := queries[0].Options(ctx)
-	var operations api.TxnOps
+	var operations []*api.KVTxnOp
 	for _, q := range queries {
 		path, _ := q.tree() // a plain get would fail the whole for a missing key
-		operations = append(operations, &api.TxnOp{KV: &api.KVTxnOp{Verb: api.KVGetTree, Key: path, Namespace: options.Namespace}})
+		operations = append(operations, &api.KVTxnOp{Verb: api.KVGetTree, Key: path})
 	}
-	done, reply, _, err := client.Txn().Txn(operations, options)
+	done, reply, err := client.Transact(operations, options)
 	if err != nil || !done {
 		return nil, errors.Join(errors.New("the keys could not be read together"), err)
 	}

@@ -17,7 +17,7 @@ func (q prefixQuery) String() string { return q.describe("prefix", q.path) }
 
 func (q prefixQuery) Facts() Facts {
 	return Facts{
-		Rule:   consul.Rule("key_prefix", q.path, "read"),
+		Rule:   consul.Rule("key_prefix", q.path, "list"),
 		Wakers: []Waker{{Query: allKeysQuery{q.scope}}},
 		// A prefix's own index drops when Consul collects the tombstones of deleted keys.
 		IndexWitness: allKeysQuery{q.scope},

@@ -9,8 +9,8 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/source"
 )
 
-// An agent gives one address 200 connections. Over HTTP/1.1 each blocking query
-// takes one, for up to a minute after it is cancelled. So the budget leaves room
+// An agent gives one address 200 connections. Each blocking query takes one, also
+// behind a balancer that speaks HTTP/2, until its wait is over. So the budget leaves room
 // for a restart and a `-once` beside it, and for sessions and other programs.
 // Watches beyond the budget are polled, when an index of the whole catalog moves.
 const (
@@ -35,8 +35,8 @@ func newBudget() *budget {
 
 // connection grants a blocking query, or not. One that has no wakers can't be
 // polled, so it always blocks.
-func (b *budget) connection(q source.Query, multiplexed bool) (release func(), granted bool) {
-	if multiplexed || len(q.Facts().Wakers) == 0 {
+func (b *budget) connection(q source.Query) (release func(), granted bool) {
+	if len(q.Facts().Wakers) == 0 {
 		return func() {}, true
 	}
 	return func() { b.blocking.Release(1) }, b.blocking.TryAcquire(1)

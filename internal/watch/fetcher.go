@@ -7,16 +7,14 @@ import (
 
 	"github.com/hashicorp/hcat/dep"
 
+	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/source"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 const (
-	blockFor = time.Minute
-	// blockLimit allows for the sixteenth that Consul adds, and for the network.
-	blockLimit = blockFor + blockFor/16 + 5*time.Second
-	readLimit  = 30 * time.Second
+	readLimit = 30 * time.Second
 	// maxPause keeps the first change after a restart of Consul within 5 s.
 	maxPause = 2 * time.Second
 )
@@ -90,7 +88,7 @@ func (f *fetcher) request(ctx context.Context) (*source.Answer, error) {
 	if f.index == 0 {
 		return owner.read(ctx, q, defaultConsistency)
 	}
-	if release, granted := owner.budget.connection(q, owner.client.Multiplexed()); granted {
+	if release, granted := owner.budget.connection(q); granted {
 		return f.block(ctx, release)
 	}
 	f.poller.wait(ctx, f.unchanged)
@@ -124,11 +122,11 @@ func (f *fetcher) block(ctx context.Context, release func()) (*source.Answer, er
 	f.poller.stop()
 	owner.mu.Unlock()
 
-	deadline := time.Now().Add(blockLimit)
+	deadline := time.Now().Add(consul.BlockLimit)
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	options := q.Options(ctx)
-	options.WaitIndex, options.WaitTime = f.index, blockFor
+	options.WaitIndex, options.WaitTime = f.index, consul.BlockFor
 	answer, err := source.Ask(owner.client, q, options)
 	if err == nil {
 		f.watch.keepMark(answer)

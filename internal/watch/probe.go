@@ -67,7 +67,7 @@ func (w *Watcher) indexes(ctx context.Context) (indexes snapshot.Indexes) {
 	ctx, cancel := context.WithTimeout(ctx, probeInterval)
 	defer cancel()
 	options := new(api.QueryOptions).WithContext(ctx)
-	if _, meta, err := w.client.KV().Keys(absent+"/", "", options); err == nil {
+	if _, meta, err := w.client.KV().Keys(w.client.OwnPath()+"/"+absent+"/", "", options); err == nil {
 		indexes[0] = meta.LastIndex
 	}
 	if _, meta, err := w.client.Catalog().Node(absent, options); err == nil {

@@ -29,9 +29,11 @@ const jobPoll = 500 * time.Millisecond
 
 // firewall is a client of PAN-OS's XML API.
 type firewall struct {
-	url    string
-	key    string
-	client *http.Client
+	url     string
+	key     string
+	target  string // the serial number of a firewall behind Panorama
+	headers map[string]string
+	client  *http.Client
 }
 
 type answer struct {
@@ -62,7 +64,7 @@ func (m markup) String() string {
 
 // commit commits the changes of the provider's user, and waits for the job.
 func commit(ctx context.Context, p config.Provider, task string, output io.Writer) error {
-	setting, err := settings(p)
+	setting, headers, err := settings(p)
 	if err != nil {
 		return err
 	}
@@ -81,7 +83,7 @@ func commit(ctx context.Context, p config.Provider, task string, output io.Write
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{InsecureSkipVerify: !verify}} //nolint:gosec // see above
 	defer transport.CloseIdleConnections()
 	f := &firewall{
-		url: cmp.Or(setting("protocol"), "https") + "://" + host + "/api/", key: setting("api_key"),
+		url: cmp.Or(setting("protocol"), "https") + "://" + host + "/api/", key: setting("api_key"), target: setting("target"), headers: headers,
 		client: &http.Client{Transport: transport, Timeout: time.Minute},
 	}
 	if f.key == "" {
@@ -136,9 +138,15 @@ func (f *firewall) call(ctx context.Context, form url.Values) (answer, error) {
 	if f.key != "" {
 		form.Set("key", f.key)
 	}
+	if f.target != "" && form.Get("type") != "keygen" { // the key is Panorama's own
+		form.Set("target", f.target)
+	}
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, f.url, strings.NewReader(form.Encode()))
 	if err != nil {
 		return answer{}, err
+	}
+	for name, value := range f.headers {
+		req.Header.Set(name, value)
 	}
 	req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	resp, err := f.client.Do(req)
@@ -158,9 +166,9 @@ func (f *firewall) call(ctx context.Context, form url.Values) (answer, error) {
 
 // settings looks a setting up as the provider does: in its arguments, then in
 // the environment, then in its JSON file.
-func settings(p config.Provider) (func(name string) string, error) {
+func settings(p config.Provider) (setting func(name string) string, headers map[string]string, err error) {
 	var file map[string]any
-	setting := func(name string) string {
+	setting = func(name string) string {
 		if value, set := p.Args[name]; set {
 			if text, err := convert.Convert(value, cty.String); err == nil && !text.IsNull() {
 				return text.AsString()
@@ -175,11 +183,37 @@ func settings(p config.Provider) (func(name string) string, error) {
 	if path := setting("json_config_file"); path != "" {
 		content, err := os.ReadFile(path)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		if err := json.Unmarshal(content, &file); err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
+			return nil, nil, fmt.Errorf("%s: %w", path, err)
 		}
 	}
-	return setting, nil
+	headers, err = additionalHeaders(p, file["additional_headers"])
+	return setting, headers, err
+}
+
+// additionalHeaders looks in the same places, for a map.
+func additionalHeaders(p config.Provider, inFile any) (headers map[string]string, err error) {
+	if value, set := p.Args["additional_headers"]; set && !value.IsNull() {
+		headers = map[string]string{}
+		for path, v := range cty.DeepValues(value) { // JSON may have a list of one for a map
+			if text, err := convert.Convert(v, cty.String); err == nil && len(path) > 0 && !text.IsNull() {
+				if name, named := path[len(path)-1].(cty.GetAttrStep); named {
+					headers[name.Name] = text.AsString()
+				}
+			}
+		}
+		return headers, nil
+	}
+	encoded, _ := json.Marshal(inFile) // it came from JSON
+	for _, variable := range []string{"PANOS_ADDITIONAL_HEADERS", "PANOS_HEADERS"} {
+		if text := cmp.Or(p.TaskEnv[variable], os.Getenv(variable)); text != "" {
+			encoded = []byte(text)
+		}
+	}
+	if json.Unmarshal(encoded, &headers) != nil {
+		return nil, errors.New("the provider's additional headers are not a JSON object of strings")
+	}
+	return headers, nil
 }

@@ -38,6 +38,8 @@ func TestPanosCommit(t *testing.T) {
 					fmt.Fprint(w, `<response status="success"><result><key>KEY</key></result></response>`)
 				case r.PostFormValue("key") != "KEY":
 					http.Error(w, `<response status="error" code="403"><result><msg>Invalid Credential</msg></result></response>`, http.StatusForbidden)
+				case r.PostFormValue("target") != "0071" || r.Header.Get("X-Team") != "edge":
+					fmt.Fprint(w, `<response status="error"><msg>this is Panorama</msg></response>`)
 				case kind == "commit":
 					fmt.Fprint(w, c.commit)
 				case strings.Count(commands.String(), "<jobs>") == 1:
@@ -50,7 +52,7 @@ func TestPanosCommit(t *testing.T) {
 			defer server.Close()
 
 			provider := config.Provider{
-				Name: "panos", AutoCommit: true, TaskEnv: map[string]string{"PANOS_USERNAME": "a<b"},
+				Name: "panos", AutoCommit: true, TaskEnv: map[string]string{"PANOS_USERNAME": "a<b", "PANOS_TARGET": "0071", "PANOS_HEADERS": `{"X-Team": "edge"}`},
 				Args: map[string]cty.Value{"hostname": cty.StringVal(server.Listener.Addr().String()), "password": cty.StringVal(c.password)},
 			}
 			err := Run(t.Context(), config.Task{Name: "fw"}, []config.Provider{provider}, state.Run{}, io.Discard)

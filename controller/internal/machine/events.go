@@ -202,6 +202,7 @@ type Outcome struct {
 	Started         bool // it got as far as changing resources
 	FlakyReads      bool // it did not, because some reads failed while others worked
 	Accepted        bool // a provider that failed has carried out other calls
+	OldLease        bool // it failed with a leased secret from an earlier run, and the next gets a new one
 }
 
 func (e Finished) happen(t *Task) { t.endJob(t.run, e) }

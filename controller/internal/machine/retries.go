@@ -74,6 +74,8 @@ func (r *retries) judge(err *failure.Error, out Outcome) failure.Class {
 		return failure.Unknown
 	case err.Code == failure.ProviderAuth && out.Accepted: // so the credentials are good, and no account gets locked
 		return failure.Unknown
+	case err.Code == failure.ProviderAuth && out.OldLease: // which may have been revoked
+		return failure.Unknown
 	}
 	return err.Code.Class()
 }

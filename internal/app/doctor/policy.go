@@ -16,13 +16,17 @@ import (
 // rules maps a rule's kind and name to its policy.
 type rules map[[2]string]string
 
+// policies each allow what the ones before do. Listing needs its own under enable_key_list_policy.
+var policies = []string{"read", "list", "write"}
+
 func (r rules) allow(kind, name, policy string) {
-	if key := [2]string{kind, name}; r[key] != "write" {
+	if key := [2]string{kind, name}; slices.Index(policies, policy) > slices.Index(policies, r[key]) {
 		r[key] = policy
 	}
 }
 
-var templateKey = regexp.MustCompile("\\bkey(?:OrDefault)?\\s+[\"`]([^\"`@]+)")
+// templateCall finds a template's function, and the name that it is given.
+var templateCall = regexp.MustCompile("\\b(key(?:OrDefault|Exists)?|ls|tree|safeLs|safeTree|service|connect)\\s+[\"`]([^\"`@|]+)")
 
 // Policy returns the least Consul ACL policy under which cfg works.
 func Policy(cfg *config.Config) string {
@@ -31,6 +35,9 @@ func Policy(cfg *config.Config) string {
 	r.allow("key_prefix", cfg.Consul.OwnPath()+"/", "write")
 	if backend := cfg.Driver.Backend.Consul; backend != nil {
 		r.allow("key_prefix", backend.Path, "write")
+		if backend.FormerPath != "" {
+			r.allow("key_prefix", backend.FormerPath, "write")
+		}
 	}
 	if ha := cfg.HighAvailability; ha != nil {
 		r.allow("key_prefix", cluster.Prefix(ha), "write")
@@ -48,8 +55,8 @@ func Policy(cfg *config.Config) string {
 				texts = append(texts, value.AsString())
 			}
 		}
-		for _, match := range templateKey.FindAllStringSubmatch(strings.Join(texts, "\n"), -1) {
-			r.allow("key", strings.TrimPrefix(match[1], "/"), "read")
+		for _, match := range templateCall.FindAllStringSubmatch(strings.Join(texts, "\n"), -1) {
+			r.allowCall(match[1], match[2])
 		}
 	}
 
@@ -59,6 +66,18 @@ func Policy(cfg *config.Config) string {
 	}
 	slices.Sort(lines)
 	return strings.Join(lines, "")
+}
+
+func (r rules) allowCall(function, name string) {
+	switch {
+	case function == "service" || function == "connect":
+		r.allow("service", name[strings.LastIndex(name, ".")+1:], "read") // after any tag
+		r.allow("node_prefix", "", "read")
+	case strings.HasPrefix(function, "key"):
+		r.allow("key", strings.TrimPrefix(name, "/"), "read")
+	default:
+		r.allow("key_prefix", strings.TrimPrefix(name, "/"), "list")
+	}
 }
 
 func (r rules) allowTask(task config.Task) {
@@ -82,7 +101,7 @@ func (r rules) allowTask(task config.Task) {
 	}
 	for _, kv := range []*config.ConsulKV{task.Condition.ConsulKV, task.ModuleInput.ConsulKV} {
 		if kv != nil && kv.Recurse {
-			r.allow("key_prefix", strings.TrimPrefix(kv.Path, "/"), "read")
+			r.allow("key_prefix", strings.TrimPrefix(kv.Path, "/"), "list")
 		} else if kv != nil {
 			r.allow("key", strings.TrimPrefix(kv.Path, "/"), "read")
 		}

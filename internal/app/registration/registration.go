@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -24,6 +25,7 @@ import (
 const (
 	checkEvery   = 10 * time.Second
 	requestLimit = 3 * time.Second
+	partingLimit = 5 * time.Second
 )
 
 // Run registers the daemon, again whenever the agent has forgotten it, and
@@ -52,26 +54,70 @@ func Run(ctx context.Context, client *consul.Client, cfg *config.Config, id stri
 		wait.Sleep(ctx, pause)
 	}
 
-	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestLimit)
+	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), partingLimit)
 	defer cancel()
-	err := client.Agent().ServiceDeregisterOpts(id, (&api.QueryOptions{Namespace: service.Namespace}).WithContext(parting))
-	if err != nil && registered {
+	if err := withdraw(parting, client, service); err != nil && registered {
 		log.Warn("the daemon could not deregister from Consul", "error", err)
 	}
 }
 
+// ensure registers the daemon unless some agent has it: that would reset its check to
+// critical. Behind a balancer, each request may reach another agent.
 func ensure(ctx context.Context, client *consul.Client, service *api.AgentServiceRegistration, registered bool) *failure.Error {
-	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	ctx, cancel := context.WithTimeout(ctx, 2*requestLimit)
 	defer cancel()
-	if registered {
-		// Registering again would reset the check to critical.
-		_, _, err := client.Agent().Service(service.ID, (&api.QueryOptions{Namespace: service.Namespace}).WithContext(ctx))
-		if answer, ok := errors.AsType[api.StatusError](err); !ok || answer.Code != http.StatusNotFound {
-			return nil
-		}
+	if registered && isRegistered(ctx, client, service) {
+		return nil
+	}
+	if len(nodesWith(ctx, client, service)) > 0 { // left by a daemon that was killed, or on an agent that has died
+		_ = withdraw(ctx, client, service) // what stays is removed once its check has been critical for long
 	}
 	err := client.Agent().ServiceRegisterOpts(service, api.ServiceRegisterOpts{}.WithContext(ctx))
 	return consul.Explain(err, "registering the service", consul.Rule("service", service.Name, "write"))
+}
+
+// isRegistered is also true if that can't be told.
+func isRegistered(ctx context.Context, client *consul.Client, service *api.AgentServiceRegistration) bool {
+	_, _, err := client.Agent().Service(service.ID, options(ctx, service))
+	if answer, ok := errors.AsType[api.StatusError](err); !ok || answer.Code != http.StatusNotFound {
+		return true
+	}
+	// An agent that has forgotten the daemon soon takes it out of the catalog too.
+	return slices.ContainsFunc(nodesWith(ctx, client, service), func(entry *api.ServiceEntry) bool {
+		return !slices.ContainsFunc(entry.Checks, func(check *api.HealthCheck) bool {
+			return check.CheckID == "serfHealth" && check.Status == api.HealthCritical
+		})
+	})
+}
+
+// nodesWith returns the daemon's entries in the catalog, as far as they can be read.
+func nodesWith(ctx context.Context, client *consul.Client, service *api.AgentServiceRegistration) []*api.ServiceEntry {
+	entries, _, _ := client.Health().Service(service.Name, "", false, options(ctx, service))
+	return slices.DeleteFunc(entries, func(entry *api.ServiceEntry) bool { return entry.Service.ID != service.ID })
+}
+
+// withdraw removes the daemon from every agent that has it.
+func withdraw(ctx context.Context, client *consul.Client, service *api.AgentServiceRegistration) error {
+	entries := nodesWith(ctx, client, service)
+	err := client.Agent().ServiceDeregisterOpts(service.ID, options(ctx, service))
+	if err == nil && len(entries) <= 1 && len(nodesWith(ctx, client, service)) == 0 {
+		return nil
+	}
+	consul.Sample(ctx, func(o *api.QueryOptions) (struct{}, error) {
+		return struct{}{}, client.Agent().ServiceDeregisterOpts(service.ID, options(o.Context(), service))
+	})
+	// An agent that can't be reached puts its entry back, unless it is dead or has lost it.
+	for _, entry := range nodesWith(ctx, client, service) {
+		left := &api.CatalogDeregistration{Node: entry.Node.Node, ServiceID: service.ID, Namespace: service.Namespace}
+		if _, err := client.Catalog().Deregister(left, new(api.WriteOptions).WithContext(ctx)); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+func options(ctx context.Context, service *api.AgentServiceRegistration) *api.QueryOptions {
+	return (&api.QueryOptions{Namespace: service.Namespace}).WithContext(ctx)
 }
 
 func describe(cfg *config.Config, id string, port int) *api.AgentServiceRegistration {
