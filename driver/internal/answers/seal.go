@@ -81,7 +81,7 @@ type opener struct {
 // open returns a batch that is not sealed as it is.
 func (o opener) open(ctx context.Context, text []byte) (_ []byte, err error) {
 	var b batch
-	if json.Unmarshal(text, &b) != nil || b.Version != sealedVersion {
+	if json.Unmarshal(text, &b) != nil || b.Version != sealedVersion || b.Sealed == nil {
 		return text, nil //nolint:nilerr // decode judges it
 	}
 	if o.keys[string(b.Key)] == nil {

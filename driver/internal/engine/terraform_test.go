@@ -130,7 +130,7 @@ func TestEachCommandGetsItsEnvironment(t *testing.T) {
 		"init":  operators + "TF_VAR_x=a=b",
 		"plan":  operators + "TF_REATTACH_PROVIDERS= TF_VAR_x=a=b",
 		"apply": operators + "TF_REATTACH_PROVIDERS= TF_STATE_PERSIST_INTERVAL=20 TF_VAR_x=a=b",
-		"show":  "TF_DATA_DIR=data TF_REATTACH_PROVIDERS=",
+		"show":  "TF_DATA_DIR=data TF_REATTACH_PROVIDERS= TF_VAR_x=a=b",
 	} {
 		if got := b.read(command); got != want {
 			t.Errorf("%s got %s\nwant %s", command, got, want)
