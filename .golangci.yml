@@ -35,7 +35,7 @@ linters:
       - path: _test\.go|internal/testenv|e2e/
         linters: [gosec, unparam]
       # forbidigo is for the pure packages alone; see the depguard rule "pure".
-      - path-except: ^(controller/internal/(machine|taskset)|driver/internal/recovery)/
+      - path-except: ^(controller/internal/(machine|roster|taskset)|driver/internal/recovery)/
         linters: [forbidigo]
       - path: _test\.go
         linters: [forbidigo]
@@ -109,7 +109,7 @@ linters:
             - pkg: github.com/lockstep-sync/lockstep/templates
         # These decide and never act, so that a seed replays them exactly.
         pure:
-          files: ["**/controller/internal/machine/**", "**/controller/internal/taskset/**", "**/driver/internal/recovery/**", "!$test"]
+          files: ["**/controller/internal/machine/**", "**/controller/internal/roster/**", "**/controller/internal/taskset/**", "**/driver/internal/recovery/**", "!$test"]
           deny:
             - { pkg: context, desc: &pure "a pure package has no context, lock, I/O or chance" }
             - { pkg: sync, desc: *pure }

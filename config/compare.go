@@ -75,6 +75,9 @@ func (c *Config) Digest() string {
 	if len(c.ProviderLimits) > 0 { // or else members of an older release would disagree
 		parts = append(parts, c.ProviderLimits)
 	}
+	if len(c.Freezes) > 0 {
+		parts = append(parts, c.Freezes)
+	}
 	return digest(parts)
 }
 

@@ -34,6 +34,7 @@ type Config struct {
 	Providers        []Provider
 	ProviderLimits   []ProviderLimit // sorted by label
 	Notify           []Notify
+	Freezes          []Freeze
 	HighAvailability *HighAvailability // nil for a single daemon
 
 	Defaults Policy // what a task gets for each setting that it leaves out

@@ -34,7 +34,8 @@ func (p *Policy) decode(b *block) {
 		b.boolean("provider_host", p.ProviderHost)
 	}
 	b.integer("parallelism", &p.Parallelism, 1, maxLimit)
-	b.child("guard", p.Guard.decode)
+	b.child("instances", p.Instances.decode)
+	b.child("guard", p.decodeGuard)
 	b.child("drift", func(b *block) {
 		if !b.duration("interval", &p.Drift.Interval, 0) && len(b.fields) > 0 && p.Drift.Interval == 0 {
 			p.Drift.Interval = 10 * time.Minute
@@ -78,6 +79,25 @@ func (r *Retry) decode(b *block) {
 			b.list(name, to)
 			b.checkRegexps(name, *to...)
 		}
+	}
+}
+
+func (i *Instances) decode(b *block) {
+	b.duration("stable_for", &i.StableFor, 0)
+	b.duration("drain", &i.Drain, 0)
+	onError := ""
+	if b.choice("on_error", &onError, "fail", "quarantine"); onError != "" {
+		i.Quarantine = onError == "quarantine"
+	}
+}
+
+func (p *Policy) decodeGuard(b *block) {
+	p.Guard.decode(b)
+	if b.choice("on_trip", &p.OnTrip, "hold", "apply_additions"); p.OnTrip == "hold" {
+		p.OnTrip = ""
+	}
+	if b.list("command", &p.GuardCommand); len(p.GuardCommand) > 0 && p.GuardCommand[0] == "" {
+		b.errorf(b.where("command"), "a guard's command is a list of the program and its arguments")
 	}
 }
 

@@ -67,7 +67,8 @@ func decodeCondition(kind string, b *block) Condition {
 	return c
 }
 
-func (b *block) checkCron(cron string) {
+// checkCron returns nil for a schedule that can't be read.
+func (b *block) checkCron(cron string) *cronexpr.Expression {
 	defer func() {
 		// The library indexes out of range on a backward range such as 5-1.
 		if recover() != nil {
@@ -77,9 +78,10 @@ func (b *block) checkCron(cron string) {
 	schedule, err := cronexpr.Parse(cron)
 	if err != nil {
 		b.errorf(b.where("cron"), "cron %q can't be read: %v", cron, err)
-		return
+		return nil
 	}
 	schedule.Next(time.Now())
+	return schedule
 }
 
 func decodeServices(b *block) *Services {

@@ -97,6 +97,7 @@ func (c *Config) decodeTask(b *block, legacy map[string]NamedService) Task {
 		b.errorf(n.at, "module is a path or an address in quotes, not %s", n.kind)
 	}
 	b.text("version", &t.Version)
+	b.labels(&t.Labels)
 	b.list("providers", &t.Providers)
 	b.text("working_dir", &t.WorkingDir)
 	t.WorkingDir = absolute(cmp.Or(t.WorkingDir, c.taskDir(t.Name)))

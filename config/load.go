@@ -82,6 +82,7 @@ func decodeConfig(b *block) *Config {
 	c.decodeDriver(b)
 	c.decodeProviders(b)
 	c.decodeNotify(b)
+	c.decodeFreezes(b)
 	c.decodeHighAvailability(b)
 	c.Defaults.decode(b)
 	c.decodeTasks(b)

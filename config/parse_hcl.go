@@ -228,7 +228,7 @@ func (r *report) call(expr *hclsyntax.FunctionCallExpr, result *node) {
 		}
 		return
 	}
-	content, err := readText(argument.text)
+	content, err := ReadText(argument.text)
 	if err != nil {
 		r.errorf(expr.NameRange, "reading %s: %v", argument.text, err)
 	}

@@ -60,8 +60,8 @@ func isConfigFile(path string) bool {
 
 func isJSON(path string) bool { return strings.EqualFold(filepath.Ext(path), ".json") }
 
-// readText returns a file as UTF-8 with Unix line ends, however it was saved.
-func readText(path string) ([]byte, error) {
+// ReadText returns a file as UTF-8 with Unix line ends, however it was saved.
+func ReadText(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, withoutPath(err)
@@ -102,7 +102,7 @@ func withoutPath(err error) error {
 
 // parseFile returns the file's top-level object, or nil after reporting why not.
 func (r *report) parseFile(path string) *node {
-	src, err := readText(path)
+	src, err := ReadText(path)
 	if err != nil {
 		r.errorf(hcl.Range{Filename: path}, "%v", err)
 		return nil

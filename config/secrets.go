@@ -30,9 +30,9 @@ func (c *Config) noteSecrets(n *node) {
 // noteTaskSecrets takes for secret what a task's command and variables get from env() or file().
 func (c *Config) noteTaskSecrets(task *block) {
 	for _, f := range task.fields {
-		if sameName(f.name, "after_apply") || sameName(f.name, "variables") {
-			f.value.walk("", func(_ string, scalar *node) {
-				if scalar.call != "" {
+		if sameName(f.name, "after_apply") || sameName(f.name, "variables") || sameName(f.name, "guard") {
+			f.value.walk("", func(name string, scalar *node) {
+				if scalar.call != "" && (name == "command" || !sameName(f.name, "guard")) {
 					c.secrets = append(c.secrets, scalar.text)
 				}
 			})

@@ -15,6 +15,7 @@ type Task struct {
 	Enabled     bool
 	Module      string // as written
 	Version     string
+	Labels      map[string]string
 	Providers   []string // "name" or "name.alias"
 	// Variables maps a name to the HCL text of a constant value. The contents
 	// of variable_files are merged in.
@@ -158,7 +159,21 @@ type Policy struct {
 	Drift        Drift
 	ProviderHost *bool // nil if it is not set; see HostsProviders
 	Parallelism  int   // the most operations at once; 0 leaves it to Terraform
+	Instances    Instances
+	// These two are set in the guard block.
+	OnTrip       string   // apply_additions, or empty to hold the whole plan
+	GuardCommand []string // a program that judges the plan, and its arguments
 }
+
+// Instances says how single instances join and leave. The zero value applies Consul's answer as it is.
+type Instances struct {
+	StableFor  time.Duration // a new or returning instance waits this long
+	Drain      time.Duration // one that has gone stays this long
+	Quarantine bool          // one that makes the run fail is set aside
+}
+
+// AppliesAdditions reports whether a guard that trips holds only the removals.
+func (p Policy) AppliesAdditions() bool { return p.OnTrip == "apply_additions" }
 
 // HostsProviders reports whether Lockstep starts the providers itself.
 func (p Policy) HostsProviders() bool { return p.ProviderHost == nil || *p.ProviderHost }

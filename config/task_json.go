@@ -131,8 +131,12 @@ func (t Task) MarshalJSON() ([]byte, error) {
 		"on_tainted": t.OnTainted,
 		"timeout":    t.Timeout.String(),
 		"refresh":    t.Refresh,
-		"guard":      t.Guard,
-		"drift":      object{"interval": t.Drift.Interval.String(), "action": t.Drift.Action},
+		"guard": struct {
+			Guard
+			OnTrip  string   `json:"on_trip,omitempty"`
+			Command []string `json:"command,omitempty"`
+		}{t.Guard, t.OnTrip, t.GuardCommand},
+		"drift": object{"interval": t.Drift.Interval.String(), "action": t.Drift.Action},
 	}
 	if len(t.Variables) > 0 {
 		out["variables"] = t.Variables
@@ -153,6 +157,13 @@ func (t Task) MarshalJSON() ([]byte, error) {
 	}
 	if t.Parallelism > 0 {
 		out["parallelism"] = t.Parallelism
+	}
+	if i := t.Instances; i != (Instances{}) {
+		onError := map[bool]string{false: "fail", true: "quarantine"}[i.Quarantine]
+		out["instances"] = object{"stable_for": i.StableFor.String(), "drain": i.Drain.String(), "on_error": onError}
+	}
+	if len(t.Labels) > 0 {
+		out["labels"] = t.Labels
 	}
 	return json.Marshal(out)
 }

@@ -75,7 +75,7 @@ func (b *block) readVariableFile(path string, set func(hcl.Range, string, cty.Va
 		return
 	}
 	// A .tfvars file is Terraform's own HCL, where $${ is an escape.
-	src, err := readText(path)
+	src, err := ReadText(path)
 	if err != nil {
 		b.errorf(b.where("variable_files"), "reading %s: %v", path, err)
 		return

@@ -45,6 +45,7 @@ func (e notFound) Unwrap() error { return ErrNotFound }
 type Options struct {
 	Config   *config.Config
 	Store    *state.Store
+	Pauses   *state.Store // in Consul; with none, no task can be paused
 	Driver   *driver.Driver
 	Watcher  *watch.Watcher
 	Secrets  *secrets.Resolver
@@ -67,6 +68,7 @@ type Controller struct {
 	owners      ownership
 	slots       *slots
 	definitions *definitions
+	pauses      *pauses
 
 	mu      sync.Mutex
 	cfg     *config.Config
@@ -80,6 +82,7 @@ func New(o Options) *Controller {
 		o: o, ports: realPorts(o), owners: newOwnership(o), slots: newSlots(Parallelism(o.Config)),
 		cfg: o.Config, workers: map[string]*worker{},
 	}
+	c.pauses = &pauses{store: o.Pauses, changed: c.wakeAll}
 	c.definitions = &definitions{store: o.Store, owners: c.owners, log: o.Log, define: c.define, set: taskset.New(o.Config, nil)}
 	return c
 }
@@ -119,8 +122,11 @@ func (c *Controller) Run(ctx context.Context) {
 	c.mu.Unlock()
 
 	running.Go(func() { c.definitions.sweepAbsent(ctx) })
+	if c.o.Pauses != nil {
+		running.Go(func() { follow(ctx, c.o.Pauses.AwaitPauses, c.pauses.read) })
+	}
 	if c.owners.shared() {
-		running.Go(func() { c.definitions.follow(ctx) })
+		running.Go(func() { follow(ctx, c.o.Store.AwaitOverrides, c.definitions.load) })
 		running.Go(func() { c.definitions.settleWhenAgreed(ctx) })
 	}
 	<-ctx.Done()
@@ -167,6 +173,15 @@ func (c *Controller) worker(name string) (*worker, error) {
 		return w, nil
 	}
 	return nil, notFound(fmt.Sprintf("there is no task %q", name))
+}
+
+// wakeAll has every task look at its circumstances.
+func (c *Controller) wakeAll() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, w := range c.workers {
+		w.mailbox.wake()
+	}
 }
 
 // defined returns a task that is not being deleted.

@@ -16,9 +16,6 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// followPause lets a burst of edits on another member be taken up in one read.
-const followPause = 100 * time.Millisecond
-
 // definitions keeps the set of tasks in step with the files and the store, and
 // tells the workers of each change.
 type definitions struct {
@@ -97,20 +94,6 @@ func (d *definitions) deletion(name string, was Origin) (gone, fromFiles bool) {
 		return true, false
 	}
 	return !d.owners.inAnotherConfig(name), true
-}
-
-// follow takes up what other members' APIs do, until ctx ends.
-func (d *definitions) follow(ctx context.Context) {
-	for index := uint64(0); ctx.Err() == nil; wait.Sleep(ctx, followPause) {
-		var err error
-		if index, err = d.store.AwaitOverrides(ctx, index); err == nil {
-			err = d.load(ctx)
-		}
-		if err != nil {
-			index = 0
-			wait.Sleep(ctx, time.Second)
-		}
-	}
 }
 
 // settleWhenAgreed waits for each rolling change to end, until ctx does. During

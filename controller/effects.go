@@ -132,7 +132,7 @@ func (t *tenure) perform(effect machine.Effect, unsaved error) {
 // watch starts the new watches before it ends the old, so that those in common stay up.
 func (t *tenure) watch(task *config.Task) {
 	old := t.watches
-	t.watches = nil
+	t.watches, t.seen = nil, machine.Seen{}
 	if task != nil {
 		t.watches = t.controller.ports.watches.Subscribe(*task, func() {
 			t.mailbox.wake()
@@ -153,7 +153,7 @@ func (t *tenure) start(work machine.Job) {
 	j := &job{
 		Job: work, ports: &c.ports, log: t.log, redactor: c.o.Redactor,
 		claim: t.claim, shared: c.owners.shared(), watches: t.watches, newData: t.newData, turn: &t.turn, slot: &t.slot, output: t.output,
-		tell: t.tell, deleteTask: c.Delete,
+		surroundings: t.surroundings, tell: t.tell, deleteTask: c.Delete,
 	}
 	release := t.makeInterruptible(j)
 	t.jobs.Go(func() {

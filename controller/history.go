@@ -74,7 +74,11 @@ func (c *Controller) Inputs(ctx context.Context, name string) (snapshot.Snapshot
 	if err != nil {
 		return snapshot.Snapshot{}, err
 	}
-	return reading.Snapshot()
+	outlook, err := c.previewer().outlook(ctx, task, realReading{Reading: reading})
+	if err != nil {
+		return snapshot.Snapshot{}, err
+	}
+	return *outlook.Data, nil
 }
 
 // Stored fills a remote task's status in from the store, for when its owner can't say.

@@ -34,17 +34,23 @@ type job struct {
 	redactor                *redact.Redactor
 	interrupt, hurry, abort context.Context
 
-	claim      claim
-	shared     bool // other members may have run the task
-	watches    subscription
-	newData    <-chan struct{}
-	turn       *turn
-	slot       *slot
-	output     *state.Output
-	tell       func(machine.Event) (unsaved error)
-	deleteTask func(ctx context.Context, name string) error
+	claim        claim
+	shared       bool // other members may have run the task
+	watches      subscription
+	surroundings *surroundings
+	newData      <-chan struct{}
+	turn         *turn
+	slot         *slot
+	output       *state.Output
+	tell         func(machine.Event) (unsaved error)
+	deleteTask   func(ctx context.Context, name string) error
 
 	reading reading // the newest that can be trusted
+	// These are set under the lock.
+	seen    machine.Seen
+	around  machine.Circumstances
+	outlook machine.Outlook
+
 	// unvouched is the Baseline as it was before an approval replaced it, if one has.
 	unvouched *snapshot.Summary
 	// credentialsRefused drops the leased secrets that the job has used. It may be nil.
@@ -123,21 +129,49 @@ func (j *job) applyUnderLock(ctx context.Context) error {
 	if err := j.read(ctx); err != nil {
 		return err
 	}
+	if err := j.look(ctx); err != nil {
+		return err
+	}
 	request, err := j.prepare(ctx)
 	if err != nil {
 		return err
 	}
-	var outcome driver.Outcome
+	if !request.Destroy {
+		return j.applyRoster(ctx, locked, request)
+	}
+	if _, err := j.terraform(locked, request); err != nil || j.HasSequel {
+		return err
+	}
+	return j.remove(j.interrupt, locked)
+}
+
+// look decides what to apply, and asks the gate again: the waits may have been long.
+func (j *job) look(ctx context.Context) (err error) {
+	if j.seen, err = seenIn(j.reading); err != nil {
+		return err
+	}
+	if j.around, err = j.surroundings.fresh(ctx, j.Definition.Task); err != nil {
+		return err
+	}
+	j.outlook = j.Look(time.Now(), j.seen, j.around)
+	if j.outlook.Shut {
+		j.result.Gated = true
+		return failure.New(failure.Interrupted, "%s", j.outlook.Gate.Reason.Message).Advise("The task runs when that is over.")
+	}
+	j.outlook.Data = cmp.Or(j.outlook.Data, j.seen.Data)
+	j.result.Tried = j.outlook.Digests
+	return nil
+}
+
+// terraform makes one apply.
+func (j *job) terraform(locked lockedState, request driver.Request) (outcome driver.Outcome, err error) {
 	j.watchProgress(func(output io.Writer) {
 		request.Output = output
 		outcome, err = locked.Apply(j.interrupt, request)
 	})
 	j.addOutcome(outcome)
 	j.shareMark(request.Known, outcome.Mark)
-	if err == nil && request.Destroy && !j.HasSequel {
-		return j.remove(j.interrupt, locked)
-	}
-	return err
+	return outcome, err
 }
 
 // shareMark tells the other members how far the state has got.
@@ -152,10 +186,7 @@ func (j *job) shareMark(was, is *state.Mark) {
 
 // prepare builds the driver's request, and is the last point at which the job can be called off.
 func (j *job) prepare(ctx context.Context) (driver.Request, error) {
-	data, err := j.reading.Snapshot()
-	if err != nil {
-		return driver.Request{}, err
-	}
+	data := *j.outlook.Data
 	request, err := j.request(ctx, data)
 	if err != nil {
 		return request, err
@@ -164,13 +195,14 @@ func (j *job) prepare(ctx context.Context) (driver.Request, error) {
 	deltas, expected := j.Changes(data, digest)
 	request.InputDigest, request.ExpectedChanges = digest, expected
 	request.Destroy, request.SkipRefresh, request.Parallelism = j.Kind == machine.Destroy, j.SkipsRefresh(time.Now(), digest), j.Parallelism
+	request.SkipRefresh = request.SkipRefresh || j.outlook.Gate != nil // in a freeze, drift is left alone
 	request.State, request.ReplaceTainted = recovery.State, recovery.ReplaceTainted
 	request.MayRefetch, request.SeeksFix = j.Kind == machine.Apply && j.Upgrade == nil, j.SeeksFix
 	if j.Upgrade != nil {
 		request.Upgrade = &driver.Upgrade{Shown: j.Upgrade.Versions}
 	}
 	request.Conflict, request.Taints = recovery.Conflict, recovery.Taints
-	request.Review, request.Approved, request.TakesOver = j.reviewer(), j.Approves, j.TakesOver
+	request.Review, request.Approved, request.TakesOver = j.reviewer(j.population()), j.Approves, j.TakesOver
 	request.Applying = func() { _ = j.tell(machine.Changing{}) }
 
 	_ = j.tell(machine.Prepared{Digest: digest, Deltas: deltas, SkipRefresh: request.SkipRefresh})
@@ -180,6 +212,7 @@ func (j *job) prepare(ctx context.Context) (driver.Request, error) {
 	j.result.Snapshot, j.result.Summary = &data, j.reading.Summary()
 	if j.Kind == machine.Apply {
 		j.result.Omission = j.reading.Omission()
+		j.result.Basis = state.Basis{Definition: j.Definition.Digest(), Rest: j.outlook.Rest}
 	}
 	j.result.ApprovedBy = cmp.Or(recovery.By, j.result.ApprovedBy)
 	return request, nil
@@ -199,16 +232,26 @@ func (j *job) request(ctx context.Context, data snapshot.Snapshot) (driver.Reque
 	return request, err
 }
 
+func (j *job) population() (p machine.Population) {
+	p.Instances, p.Watched = j.reading.Instances()
+	return j.outlook.Population(p)
+}
+
 // reviewer returns the judge of the job's plan, or nil if it needs none.
-func (j *job) reviewer() func(*state.Plan) error {
-	var population machine.Population
-	population.Instances, population.Watched = j.reading.Instances()
+func (j *job) reviewer(population machine.Population) func(*state.Plan) error {
 	if !j.NeedsReview(population) {
 		return nil
 	}
 	return func(plan *state.Plan) error {
 		approvedBy, held := j.Review(plan, population)
-		if held != nil {
+		// A person who is asked to approve should hear what the policy says.
+		if approvedBy == "" && j.Kind == machine.Apply && (held == nil || held.Code == failure.ApprovalRequired) {
+			held = cmp.Or(askPolicy(j.interrupt, j.Definition.Task, plan), held)
+		}
+		switch {
+		case j.interrupt.Err() != nil:
+			return context.Cause(j.interrupt)
+		case held != nil:
 			return held
 		}
 		j.result.ApprovedBy = cmp.Or(approvedBy, j.result.ApprovedBy)
@@ -224,15 +267,17 @@ func (j *job) recovered(dead state.Run) error {
 	return j.tell(machine.Recovered{Run: dead})
 }
 
-// addOutcome keeps what earlier tries found, which met the backend's lock and changed nothing.
+// addOutcome keeps what the job's earlier applies did and found.
 func (j *job) addOutcome(out driver.Outcome) {
 	earlier := j.result.Outcome
 	j.result.Outcome = machine.Outcome{
-		Counts: out.Counts, Changes: out.Changes, Checkpoint: out.Checkpoint, Plan: out.Plan, Started: out.Started, FlakyReads: out.FlakyReads, Accepted: out.Accepted,
-		Adopted: slices.Concat(earlier.Adopted, out.Adopted), InDoubt: slices.Concat(earlier.InDoubt, out.InDoubt), Engine: earlier.Engine + out.Engine,
-		Versions: out.Versions, Upgraded: earlier.Upgraded || out.Upgraded,
+		Counts: earlier.Counts.Plus(out.Counts), Changes: slices.Concat(earlier.Changes, out.Changes), Started: earlier.Started || out.Started,
+		Adopted: slices.Concat(earlier.Adopted, out.Adopted), InDoubt: slices.Concat(earlier.InDoubt, out.InDoubt), Settled: slices.Concat(earlier.Settled, out.Settled),
+		Engine: earlier.Engine + out.Engine, Timing: earlier.Timing.Plus(out.Timing), Upgraded: earlier.Upgraded || out.Upgraded,
 		ConflictSettled: earlier.ConflictSettled || out.ConflictSettled,
-		Settled:         slices.Concat(earlier.Settled, out.Settled), Timing: earlier.Timing.Plus(out.Timing), ProviderUse: out.ProviderUse, Parallelism: out.Parallelism,
+
+		Checkpoint: out.Checkpoint, Plan: out.Plan, FlakyReads: out.FlakyReads, Accepted: out.Accepted,
+		Versions: out.Versions, ProviderUse: out.ProviderUse, Parallelism: out.Parallelism,
 	}
 }
 

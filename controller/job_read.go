@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/internal/consul"
@@ -21,7 +22,11 @@ func (j *job) read(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		j.result.Tried = digestsOf(reading)
+		if !machine.HandlesInstances(j.Definition, j.surroundings.now(j.Definition.Task)) {
+			j.result.Tried = digestsOf(reading)
+		} else if seen, err := seenIn(reading); err == nil {
+			j.result.Tried = j.Look(time.Now(), seen, j.surroundings.now(j.Definition.Task)).Digests
+		}
 		if j.reading != nil && digestsOf(reading) == digestsOf(j.reading) {
 			return nil // it has been verified
 		}

@@ -28,6 +28,7 @@ type Report struct {
 	Seconds  float64         `json:"seconds"`
 
 	ProviderUse []state.ProviderUse `json:"provider_use,omitempty"` // of the last run
+	Instances   []state.Standing    `json:"instances,omitempty"`    // that are not applied as Consul has them
 }
 
 // NewReport returns the report of a task that has yet to do anything.
@@ -38,8 +39,11 @@ func NewReport(task string) Report {
 // Fail records the failure that ended the task.
 func (r *Report) Fail(err *failure.Error) {
 	r.Result, r.Error = state.Failed, err
-	if err.Code == failure.Interrupted {
+	switch err.Code {
+	case failure.Interrupted:
 		r.Result = state.Interrupted
+	case failure.Frozen, failure.Paused, failure.AwaitsDependency:
+		r.Result = state.Held
 	}
 	r.addCode(err)
 }
@@ -109,9 +113,10 @@ func (w *worker) once(ctx context.Context, onConflict state.Choice) Report {
 	case report.Result == state.Succeeded, report.Result == state.Interrupted:
 	case ctx.Err() != nil:
 		report.Fail(failure.New(failure.Interrupted, "stopped before the task had converged"))
-	case report.Result == state.Held:
+	case report.Result == state.Held && t.task.View().Hold != nil:
 		report.Plan = t.task.View().Hold.Plan
 	}
+	report.Instances = t.task.View().Instances
 	report.Seconds = time.Since(begun).Seconds()
 	return report
 }

@@ -51,6 +51,7 @@ type terraform interface {
 type lockedState interface {
 	Apply(context.Context, driver.Request) (driver.Outcome, error)
 	Plan(context.Context, driver.Request) (*state.Plan, error)
+	Try(context.Context, driver.Request) error
 	Remove(context.Context) error
 	Unlock()
 }
@@ -82,6 +83,8 @@ type subscription interface {
 type reading interface {
 	Digests() (all, trigger string)
 	Snapshot() (snapshot.Snapshot, error)
+	Apart() (all, trigger string, instancesTrigger bool)
+	InstanceKeys() map[string]bool
 	Summary() snapshot.Summary
 	Instances() (count int, watched bool)
 	Omission() *failure.Error
@@ -92,6 +95,17 @@ type reading interface {
 func digestsOf(r reading) machine.Digests {
 	all, trigger := r.Digests()
 	return machine.Digests{All: all, Trigger: trigger}
+}
+
+// seenIn returns what a reading has for an outlook, data included.
+func seenIn(r reading) (seen machine.Seen, err error) {
+	seen.Digests = digestsOf(r)
+	seen.Rest, seen.RestTrigger, seen.InstancesTrigger = r.Apart()
+	data, err := r.Snapshot()
+	if err == nil {
+		seen.Data = &data
+	}
+	return seen, err
 }
 
 type realWatcher struct{ *watch.Watcher }

@@ -3,6 +3,7 @@ package controller
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
@@ -30,6 +31,8 @@ type Previewer struct {
 	Driver  *driver.Driver
 	Watcher *watch.Watcher
 	Secrets *secrets.Resolver
+	// Store, if set, has what the tasks last applied. Without it, instances are taken as Consul has them.
+	Store *state.Store
 }
 
 // Preview plans a task against Consul's present data, or plans its destruction.
@@ -57,10 +60,11 @@ func (p Previewer) plan(ctx context.Context, cfg *config.Config, task config.Tas
 	if err != nil {
 		return nil, err
 	}
-	in := driver.Input{Task: task}
-	if in.Snapshot, err = data.Snapshot(); err != nil {
+	outlook, err := p.outlook(ctx, task, realReading{Reading: data})
+	if err != nil {
 		return nil, err
 	}
+	in := driver.Input{Task: task, Snapshot: *outlook.Data}
 	if in.Providers, err = p.Secrets.Resolve(ctx, cfg.ProvidersOf(task)); err != nil {
 		return nil, err
 	}
@@ -70,12 +74,58 @@ func (p Previewer) plan(ctx context.Context, cfg *config.Config, task config.Tas
 	} else {
 		plan, err = p.Driver.Preview(ctx, in, to.destroy)
 	}
-	if err == nil && !to.destroy {
+	if err != nil {
+		return nil, err
+	}
+	if !to.destroy {
 		var population machine.Population
 		population.Instances, population.Watched = data.Instances()
-		plan.WouldHold = cmp.Or(machine.CheckGuard(task.Guard, plan, population).About(task.Name), plan.WouldHold)
+		plan.Instances = outlook.Roster.Standings
+		p.judge(ctx, task, plan, outlook.Population(population))
 	}
-	return plan, err
+	plan.JSON = nil
+	return plan, nil
+}
+
+// PreviewWith plans a task against given data and an empty state. It does not use Consul.
+func (p Previewer) PreviewWith(ctx context.Context, cfg *config.Config, task config.Task, data snapshot.Snapshot) (_ *state.Plan, err error) {
+	in := driver.Input{Task: task, Snapshot: data}
+	if in.Providers, err = p.Secrets.Resolve(ctx, cfg.ProvidersOf(task)); err != nil {
+		return nil, err
+	}
+	plan, err := p.Driver.PreviewAlone(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+	p.judge(ctx, task, plan, machine.Population{Instances: len(data.Services), Watched: len(data.Services) > 0})
+	plan.JSON = nil
+	return plan, nil
+}
+
+// judge notes in a plan why a run would not apply it.
+func (p Previewer) judge(ctx context.Context, task config.Task, plan *state.Plan, population machine.Population) {
+	held := cmp.Or(askPolicy(ctx, task, plan), machine.CheckGuard(task.Guard, plan, population), plan.WouldHold)
+	plan.WouldHold = p.Driver.Redactor().Error(held.About(task.Name))
+}
+
+// outlook returns what a run would apply now, if no freeze, pause or other task kept it back.
+func (p Previewer) outlook(ctx context.Context, task config.Task, data reading) (machine.Outlook, error) {
+	seen, err := seenIn(data)
+	if err != nil {
+		return machine.Outlook{}, err
+	}
+	var memory state.Memory
+	definition := &machine.Definition{Task: task}
+	if p.Store != nil && machine.HandlesInstances(definition, machine.Circumstances{}) {
+		if memory, err = p.Store.Memory(ctx, task.Name); err != nil && !errors.Is(err, state.ErrDamaged) {
+			return machine.Outlook{}, err
+		}
+	}
+	return machine.Look(time.Now(), definition, memory, seen, machine.Circumstances{}, true), nil
+}
+
+func (c *Controller) previewer() Previewer {
+	return Previewer{Driver: c.o.Driver, Watcher: c.o.Watcher, Secrets: c.o.Secrets, Store: c.o.Store}
 }
 
 // Preview plans a task, which need not exist, within provider_limit and max_parallel_tasks.
@@ -89,7 +139,7 @@ func (c *Controller) PreviewUpgrade(ctx context.Context, task config.Task) (*sta
 }
 
 func (c *Controller) preview(ctx context.Context, task config.Task, to purpose) (*state.Plan, error) {
-	previewer, cfg := Previewer{c.o.Driver, c.o.Watcher, c.o.Secrets}, c.Config()
+	previewer, cfg := c.previewer(), c.Config()
 	release, err := previewer.awaitTurn(ctx, cfg, task)
 	if err != nil {
 		return nil, err

@@ -33,15 +33,21 @@ func (t Ticket) Wait(ctx context.Context) (state.Run, error) {
 
 // Decision is an operator's answer to a hold.
 type Decision struct {
-	By    string
-	Hold  string       // if set, it must be the hold's ID
-	Plan  string       // if set, it must be the held plan's ID
-	State state.Choice // for a state_conflict
+	By       string
+	Hold     string       // if set, it must be the hold's ID
+	Plan     string       // if set, it must be the held plan's ID
+	State    state.Choice // for a state_conflict
+	Override bool         // the run passes freezes and pauses
 }
 
 // RunNow runs a task with no buffer period, even if nothing has changed.
 func (c *Controller) RunNow(name, by string) (Ticket, error) {
 	return c.ask(name, machine.Request{Kind: machine.AskRun, By: by})
+}
+
+// RunAnyway is RunNow that passes freezes and pauses.
+func (c *Controller) RunAnyway(name, by string) (Ticket, error) {
+	return c.ask(name, machine.Request{Kind: machine.AskRun, By: by, Override: true})
 }
 
 // JoinRun is RunNow for a task that has just been created or changed. If the
@@ -52,8 +58,8 @@ func (c *Controller) JoinRun(name, by string) (Ticket, error) {
 
 // Upgrade runs a task with the newest module and providers that it allows. If
 // versions is set, it takes them up only if that is still their ID.
-func (c *Controller) Upgrade(name, by, versions string) (Ticket, error) {
-	return c.ask(name, machine.Request{Kind: machine.AskUpgrade, By: by, Versions: versions})
+func (c *Controller) Upgrade(name, versions string, d Decision) (Ticket, error) {
+	return c.ask(name, machine.Request{Kind: machine.AskUpgrade, By: d.By, Versions: versions, Override: d.Override})
 }
 
 // Destroy interrupts a task's run, destroys its infrastructure, and then deletes the
@@ -62,9 +68,14 @@ func (c *Controller) Destroy(name, by, plan string) (Ticket, error) {
 	return c.ask(name, machine.Request{Kind: machine.AskDestroy, By: by, Plan: plan})
 }
 
+// DestroyAnyway is Destroy that passes freezes and pauses.
+func (c *Controller) DestroyAnyway(name, by, plan string) (Ticket, error) {
+	return c.ask(name, machine.Request{Kind: machine.AskDestroy, By: by, Plan: plan, Override: true})
+}
+
 // Approve lets a held task go ahead with just what it is held for.
 func (c *Controller) Approve(name string, d Decision) (Ticket, error) {
-	return c.ask(name, machine.Request{Kind: machine.AskApprove, By: d.By, Hold: d.Hold, Plan: d.Plan, State: d.State})
+	return c.ask(name, machine.Request{Kind: machine.AskApprove, By: d.By, Hold: d.Hold, Plan: d.Plan, State: d.State, Override: d.Override})
 }
 
 // Reject records that a held plan is not to be applied. The task stays held

@@ -133,7 +133,19 @@ func (r fakeReading) Summary() snapshot.Summary {
 	return snapshot.Summary{Digest: digest, Sources: map[string]snapshot.Source{"web": {Count: len(r.instances)}}}
 }
 
-func (r fakeReading) Instances() (int, bool)   { return len(r.instances), true }
+func (r fakeReading) Instances() (int, bool) { return len(r.instances), true }
+func (r fakeReading) Apart() (all, trigger string, instancesTrigger bool) {
+	return "+" + r.input, "", true
+}
+
+func (r fakeReading) InstanceKeys() map[string]bool {
+	keys := map[string]bool{}
+	for _, id := range r.instances {
+		keys[id] = true
+	}
+	return keys
+}
+
 func (r fakeReading) Omission() *failure.Error { return nil }
 func (r fakeReading) Refresh(context.Context)  {}
 
@@ -175,6 +187,8 @@ func (w *world) Expect(string)           {}
 func (w *world) Dismiss(string)          {}
 
 func (w *world) Unlock() { w.change(func() { w.locked = false }) }
+
+func (w *world) Try(context.Context, driver.Request) error { return nil }
 
 func (w *world) Remove(context.Context) error {
 	w.trace.add(called, "remove the state")

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
@@ -31,6 +32,30 @@ type Status struct {
 	LastSuccess time.Time
 	OutOfStep   time.Time // since when the infrastructure may differ from Consul; zero if it does not
 	Queued      bool      // waiting for one of max_parallel_tasks
+	Gate        *Gate
+	Instances   []state.Standing // of those that are not applied as Consul has them
+}
+
+// Gate is a freeze, a pause or a dependency that keeps a task from running.
+type Gate struct {
+	Code   failure.Code `json:"code"`
+	Reason string       `json:"reason"`
+	Until  time.Time    `json:"until,omitzero"`
+	Allows []string     `json:"allows,omitempty"` // additions, removals
+}
+
+func gateOf(g *machine.Gate) *Gate {
+	if g == nil {
+		return nil
+	}
+	gate := &Gate{Code: g.Reason.Code, Reason: g.Reason.Message, Until: g.Until}
+	if g.Additions {
+		gate.Allows = append(gate.Allows, "additions")
+	}
+	if g.Removals {
+		gate.Allows = append(gate.Allows, "removals")
+	}
+	return gate
 }
 
 // Origin says where a task's definition comes from.
@@ -60,7 +85,7 @@ type Phase string
 const (
 	Idle      Phase = "idle"
 	Buffering Phase = "buffering"
-	Waiting   Phase = "waiting" // for Consul, a lock, a provider's limit or a slot
+	Waiting   Phase = "waiting" // for Consul, a lock, a provider's limit, a slot, a gate or another task
 	Running   Phase = "running"
 	Retrying  Phase = "retrying"
 	Held      Phase = "held"
@@ -69,7 +94,7 @@ const (
 
 // statusOf puts a view into the API's terms. The definition may be newer than the view.
 func statusOf(d *taskset.Definition, v machine.View) Status {
-	s := Status{Task: d.Task, Origin: originOf(d), Current: v.Current, NextRetry: v.NextRetry}
+	s := Status{Task: d.Task, Origin: originOf(d), Current: v.Current, NextRetry: v.NextRetry, Gate: gateOf(v.Gate), Instances: v.Instances}
 	s.showRecords(v)
 	s.Phase, s.Detail = phaseOf(v)
 	s.Queued = v.Waiting != nil && *v.Waiting == machine.Waiting{}
@@ -100,6 +125,11 @@ func phaseOf(v machine.View) (phase Phase, detail string) {
 		return Waiting, "for Consul"
 	case v.State == machine.Blind:
 		return Waiting, "for Consul's first answer"
+	case v.State == machine.Gated && v.Gate != nil:
+		return Waiting, "because " + v.Gate.Reason.Message
+	case v.State == machine.Gated:
+		behind := v.Instances[slices.IndexFunc(v.Instances, func(s state.Standing) bool { return s.Kind == state.Ordered })]
+		return Waiting, fmt.Sprintf("with the instance %q, because %s", behind.ID, behind.Reason)
 	}
 	switch v.State {
 	case machine.Idle, machine.Checking:

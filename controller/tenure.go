@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"errors"
+	"reflect"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -35,6 +36,10 @@ type tenure struct {
 	watches    subscription        // nil while the machine wants none
 	newData    chan struct{}       // wakes a job that waits for Consul
 
+	surroundings *surroundings
+	around       machine.Circumstances // the last that the machine has heard of
+	seen         machine.Seen          // the last with data
+
 	outputRun string // the run that output belongs to
 	output    *state.Output
 	turn      turn
@@ -50,7 +55,7 @@ func newTenure(w *worker, claim claim, options machine.Options) *tenure {
 		controller: w.controller, mailbox: w.mailbox, log: w.log, claim: claim, task: machine.New(options),
 		saving: context.WithoutCancel(claim.ctx), newData: make(chan struct{}, 1), output: &state.Output{},
 		turn: turn{of: w.controller.ports.terraform.Limiter()}, slot: slot{of: w.controller.slots},
-		callOff: func(error) {}, ended: make(chan struct{}),
+		surroundings: &surroundings{pauses: w.controller.pauses}, callOff: func(error) {}, ended: make(chan struct{}),
 	}
 }
 
@@ -132,6 +137,7 @@ func (t *tenure) look() {
 		t.step(machine.Leave{Cause: failure.From(cause, failure.Interrupted)})
 	}
 	t.hearDefinition(defined)
+	t.hearCircumstances()
 	t.step(t.observe())
 	t.hear(letters)
 }
@@ -140,6 +146,16 @@ func (t *tenure) hearDefinition(defined machine.Defined) {
 	if defined.Definition != t.definition {
 		t.definition = defined.Definition
 		t.step(defined)
+	}
+}
+
+func (t *tenure) hearCircumstances() {
+	if t.definition == nil {
+		return
+	}
+	if around := t.surroundings.now(t.definition.Task); !reflect.DeepEqual(around, t.around) {
+		t.around = around
+		t.step(machine.Surrounded{Circumstances: around})
 	}
 }
 
@@ -161,7 +177,13 @@ func (t *tenure) observe() machine.Event {
 		cause := t.controller.o.Redactor.Error(failure.From(err, failure.ConsulUnreachable))
 		return machine.Observed{Err: cause, Alone: t.controller.ports.watches.HasBeenWell()}
 	}
-	return machine.Observed{Digests: digestsOf(reading), Summary: reading.Summary()}
+	switch digests := digestsOf(reading); {
+	case t.definition == nil || !machine.HandlesInstances(t.definition, t.around):
+		t.seen = machine.Seen{Digests: digests}
+	case t.seen.Digests != digests || t.seen.Data == nil:
+		t.seen, _ = seenIn(reading) // without data a run is made, which says what is wrong
+	}
+	return machine.Observed{Seen: t.seen, Summary: reading.Summary()}
 }
 
 // handOver leaves the task to its next owner, or to the daemon's next start.

@@ -34,7 +34,7 @@ func (w *worker) define(d *taskset.Definition, buffered bool) {
 	work := machine.Defined{Buffered: buffered}
 	if d != nil {
 		work.Definition = &machine.Definition{
-			Task: d.Task, Providers: d.Providers, Broken: d.Broken,
+			Task: d.Task, Providers: d.Providers, Freezes: d.Freezes, Broken: d.Broken,
 			HasHooks: afterapply.Needed(d.Task, d.Providers),
 			Module:   w.controller.o.Redactor.String(d.Task.Module),
 		}

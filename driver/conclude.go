@@ -22,7 +22,7 @@ func (r *run) conclude(req Request, steps *recorder, report engine.Report, resul
 	progress := recovery.Tally(r.subject, journal.Entries)
 	out.Started, out.Counts, out.Changes = progress.Started, progress.Counts, progress.Changes
 	out.FlakyReads = result != nil && !out.Started && report.Reads > 0
-	out.Accepted = report.Accepted
+	out.Accepted, out.Failed = report.Accepted, addressesOf(report)
 	result = recovery.ExplainExisting(r.subject, result, report.Failures, r.ledger.Orphans, time.Now())
 	result = recovery.ExplainOrder(result, journal.Entries)
 	journal.Entries = recovery.WithEndings(journal.Entries, report.Failures, report.Interrupted)

@@ -10,6 +10,7 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/answers"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
@@ -135,12 +136,13 @@ func (d *Driver) warnOfLocalLedger(why error) {
 // The error is a *failure.Error.
 func (l *Locked) Apply(ctx context.Context, r Request) (Outcome, error) {
 	var out Outcome
+	spentBefore := l.run.terraform.Spent()
 	l.useProviders(r.Providers, false)
 	err := l.whileLocked(ctx, r.Output, func(ctx context.Context) error {
 		return l.run.whenReady(ctx, r, &out, func() error { return l.run.apply(ctx, r, &out) })
 	})
 	out.Mark = l.run.state.seen
-	out.Engine, out.ProviderUse, out.Timing.ProviderCalls = l.run.terraform.Spent(), l.run.hosting.use, l.run.hosting.busy
+	out.Engine, out.ProviderUse, out.Timing.ProviderCalls = l.run.terraform.Spent()-spentBefore, l.run.hosting.use, l.run.hosting.busy
 	return out, err
 }
 
@@ -154,6 +156,19 @@ func (l *Locked) Plan(ctx context.Context, r Request) (plan *state.Plan, err err
 		})
 	})
 	return plan, err
+}
+
+// Try reports whether an input can be planned at all. It reads nothing from a device that it need not.
+func (l *Locked) Try(ctx context.Context, r Request) error {
+	l.useProviders(r.Providers, true)
+	return l.whileLocked(ctx, nil, func(ctx context.Context) error {
+		return l.run.whenReady(ctx, r, &Outcome{}, func() error {
+			return l.run.planning(ctx, func() error {
+				_, err := l.run.terraform.Plan(ctx, workdir.PlanFile, engine.PlanOptions{SkipRefresh: true, Quiet: true})
+				return err
+			})
+		})
+	})
 }
 
 // Exec runs a command in the task's folder, and returns its exit code. Terraform

@@ -15,25 +15,32 @@ import (
 // This file has what else is done under a task's lock, besides an apply.
 
 // planOnly takes the place of apply in a check for drift.
-func (r *run) planOnly(ctx context.Context, req Request) (_ *state.Plan, err error) {
+func (r *run) planOnly(ctx context.Context, req Request) (result *state.Plan, err error) {
+	err = r.planning(ctx, func() error {
+		plan, _, err := r.planner.save(ctx, req.planOptions())
+		if err != nil {
+			return err
+		}
+		result = &plan.Plan
+		if !plan.Counts.Any() {
+			return nil
+		}
+		return r.planner.describe(ctx, plan)
+	})
+	return result, err
+}
+
+// planning is around a plan that will not be applied.
+func (r *run) planning(ctx context.Context, plan func() error) (err error) {
 	// Terraform takes such a backend's lock even to plan, and may die with it.
 	if !r.backend.Direct() {
 		if err := r.ledger.openJournal(ctx, engine.AtTheEnd, ""); err != nil {
-			return nil, err
+			return err
 		}
 		defer func() { r.ledger.closeJournal(r.terraform.Killed() || recovery.LeftLock(err)) }()
 	}
 	defer r.dir.RemovePlans()
-	plan, _, err := r.planner.save(ctx, req.planOptions())
-	if err != nil {
-		return nil, err
-	}
-	if plan.Counts.Any() {
-		if err := r.planner.describe(ctx, plan); err != nil {
-			return nil, err
-		}
-	}
-	return &plan.Plan, nil
+	return plan()
 }
 
 // exec runs a person's command. It recovers nothing: they may be here to do that.

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"strings"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
@@ -20,10 +21,20 @@ const maxPlanText = 256 << 10
 type savedPlan struct {
 	state.Plan
 	file    string
+	json    []byte // with its secrets
 	options engine.PlanOptions
 	actions map[string]state.Action         // of every current object that changes
 	invokes map[string]recovery.Invocations // which its apply does not announce again
 	changes []recovery.Change               // with values only for the creates and imports
+}
+
+// forGuards returns the plan as a task's guards may see it.
+func (p *savedPlan) forGuards(task config.Task) *state.Plan {
+	plan := p.Plan
+	if len(task.GuardCommand) > 0 {
+		plan.JSON = p.json
+	}
+	return &plan
 }
 
 func (p *savedPlan) applyOptions() engine.ApplyOptions {
@@ -63,12 +74,12 @@ func (p planner) saveAs(ctx context.Context, file string, options engine.PlanOpt
 	if err != nil {
 		return nil, report, err
 	}
-	shown, err := p.terraform.ShowPlan(ctx, file)
+	shown, text, err := p.terraform.ShowPlan(ctx, file)
 	if err != nil {
 		return nil, engine.Report{}, err
 	}
 	plan := summarize(shown, p.redactor.String)
-	plan.file, plan.options, plan.invokes = file, options, report.Actions
+	plan.file, plan.options, plan.invokes, plan.json = file, options, report.Actions, text
 	if options.Destroy { // no such ID is ever stored, and a destroy is asked for by it alone
 		plan.ID = plan.Essence
 	}
@@ -78,6 +89,7 @@ func (p planner) saveAs(ctx context.Context, file string, options engine.PlanOpt
 // saveFor makes the plan of an apply, whose outcome tells of flaky reads.
 func (p planner) saveFor(ctx context.Context, options engine.PlanOptions, out *Outcome) (*savedPlan, error) {
 	plan, report, err := p.save(ctx, options)
+	out.Failed = addressesOf(report)
 	out.FlakyReads, out.Accepted = err != nil && report.Reads > 0, report.Accepted
 	return plan, err
 }
@@ -91,4 +103,12 @@ func (p planner) describe(ctx context.Context, plan *savedPlan) error {
 		plan.Text = strings.ToValidUTF8(plan.Text[:maxPlanText], "") + fmt.Sprintf("\n[cut short; in all, %s]\n", plan.Counts)
 	}
 	return err
+}
+
+// addressesOf lists the resource of each error, with "" for one that concerns none.
+func addressesOf(report engine.Report) (addresses []string) {
+	for _, failed := range report.Failures {
+		addresses = append(addresses, failed.Address)
+	}
+	return addresses
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // purpose is what a preview plans for.
-type purpose struct{ destroy, upgrade bool }
+type purpose struct{ destroy, upgrade, alone bool }
 
 // Preview plans against a copy of the state, in a scratch folder. It takes no
 // lock and writes to no backend, so it is safe beside a run.
@@ -28,6 +28,22 @@ func (d *Driver) PreviewUpgrade(ctx context.Context, in Input) (*state.Plan, err
 	return d.masked(d.preview(ctx, workdir.Input(in), purpose{upgrade: true}))
 }
 
+// PreviewAlone plans against an empty state, and asks neither Consul nor a backend.
+func (d *Driver) PreviewAlone(ctx context.Context, in Input) (*state.Plan, error) {
+	return d.masked(d.preview(ctx, workdir.Input(in), purpose{alone: true}))
+}
+
+// recordsOf returns a task's folder and ledger.
+func (d *Driver) recordsOf(ctx context.Context, task config.Task, to purpose) (dir workdir.Dir, ledger state.Ledger, err error) {
+	if to.alone {
+		return workdir.Of(d.cfg, task, d.engine.Binary), ledger, nil
+	}
+	if dir, err = d.dirOf(ctx, task); err == nil {
+		ledger, err = d.ledgerStore(task, dir, nil).Load(ctx)
+	}
+	return dir, ledger, err
+}
+
 func (d *Driver) masked(plan *state.Plan, err error) (*state.Plan, error) {
 	if err != nil {
 		return nil, d.redactor.Error(failure.From(err, failure.HostError))
@@ -36,11 +52,7 @@ func (d *Driver) masked(plan *state.Plan, err error) (*state.Plan, error) {
 }
 
 func (d *Driver) preview(ctx context.Context, in workdir.Input, to purpose) (*state.Plan, error) {
-	dir, err := d.dirOf(ctx, in.Task)
-	if err != nil {
-		return nil, err
-	}
-	ledger, err := d.ledgerStore(in.Task, dir, nil).Load(ctx)
+	dir, ledger, err := d.recordsOf(ctx, in.Task, to)
 	if err != nil {
 		return nil, err
 	}
@@ -74,8 +86,10 @@ func (d *Driver) preview(ctx context.Context, in workdir.Input, to purpose) (*st
 
 	attempt := func() (_ *state.Plan, err error) {
 		defer providers.end()
-		if current, err = readForPreview(ctx, actual, scratch, tf, in); err != nil {
-			return nil, err
+		if !to.alone {
+			if current, err = readForPreview(ctx, actual, scratch, tf, in); err != nil {
+				return nil, err
+			}
 		}
 		return planAgainst(ctx, current, scratch, planner{terraform: tf, redactor: d.redactor}, out, in, to.destroy)
 	}
@@ -89,7 +103,7 @@ func (d *Driver) preview(ctx context.Context, in workdir.Input, to purpose) (*st
 	if err != nil {
 		return nil, providers.explain(err)
 	}
-	if !current.Exists() {
+	if !current.Exists() && !to.alone {
 		d.neighbours.warn(ctx, dir.Backend().Consul, in.Task.Name, out)
 	}
 	if inherited := ledger.Inherited || ledger.Mark == nil && !files.Exists(dir.CopyFile()); inherited && !to.destroy {
@@ -126,7 +140,8 @@ func planAgainst(ctx context.Context, current statefile.State, scratch workdir.D
 	if plan.Versions, err = scratch.Installed(); err != nil {
 		return nil, err
 	}
-	return &plan.Plan, planner.describe(ctx, plan)
+	err = planner.describe(ctx, plan)
+	return plan.forGuards(in.Task), err
 }
 
 // readForPreview reads the task's real state, and creates no workspace for it.

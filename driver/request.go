@@ -71,6 +71,7 @@ type Outcome struct {
 	Adopted     []string
 	InDoubt     []state.Doubt
 	Settled     []string // addresses that were in doubt, and no longer are
+	Failed      []string // the resource of each error, or "" if it concerns none
 	Checkpoint  string
 	Plan        *state.Plan   // the one that Review refused
 	Engine      time.Duration // spent inside Terraform

@@ -234,7 +234,7 @@ func (r *run) reviewedPlan(ctx context.Context, req Request, adoptable []string,
 	}
 	refusal := r.spareRival(rival, &plan.Plan, req)
 	if refusal == nil && req.Review != nil {
-		refusal = req.Review(&plan.Plan)
+		refusal = req.Review(plan.forGuards(r.task))
 	}
 	if refusal == nil {
 		refusal = r.spareUnseen(plan, req)

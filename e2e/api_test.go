@@ -59,7 +59,9 @@ func TestTheAPIHasTheShapesThatCTSsClientsRead(t *testing.T) {
 	d.ask(202, "DELETE", "/v1/tasks/api", "")
 	eventually(t, func() error { return differ(len(d.statuses()), 2) })
 	equal(t, "a deleted task's state", len(s.state("api")), 1)
-	broken := strings.Replace(poolRequest("broken", ""), "./pool", "./nowhere", 1)
+	broken := strings.Replace(poolRequest("broken", ""), "./pool", "./broken", 1)
+	contains(t, d.ask(400, "POST", "/v1/tasks?run=now", broken), "does not exist")
+	s.write("broken/main.tf", "resource {")
 	contains(t, d.ask(500, "POST", "/v1/tasks?run=now", broken), "was not created", "module_invalid")
 
 	for _, bad := range []struct {

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 
 	bolt "go.etcd.io/bbolt"
@@ -19,7 +21,7 @@ var bucket = []byte("lockstep")
 // Open opens the store in a working folder, and keeps other daemons out of
 // that folder until Close. history is the number of runs kept for each task.
 func Open(workingDir string, history int) (*Store, error) {
-	path := filepath.Join(workingDir, ".lockstep", "store.db")
+	path := storeFile(workingDir)
 	file, err := openBoltFile(path)
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		return nil, fmt.Errorf("%w: %s; stop it, or set another working_dir", ErrInUse, workingDir)
@@ -29,6 +31,28 @@ func Open(workingDir string, history int) (*Store, error) {
 	}
 	return &Store{db: boltDB{file}, history: history}, nil
 }
+
+// Peek opens a copy of a working folder's store, which a daemon may be using. With
+// no store there, the copy is empty. remove closes and deletes it.
+func Peek(workingDir string) (copied *Store, remove func(), err error) {
+	dir, err := os.MkdirTemp("", "lockstep-store-")
+	if err != nil {
+		return nil, nil, err
+	}
+	content, err := os.ReadFile(storeFile(workingDir))
+	if err == nil {
+		err = errors.Join(os.Mkdir(filepath.Dir(storeFile(dir)), 0o700), os.WriteFile(storeFile(dir), content, 0o600)) //nolint:gosec // a folder of its own
+	}
+	if err == nil || errors.Is(err, fs.ErrNotExist) {
+		copied, err = Open(dir, 0)
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, os.RemoveAll(dir))
+	}
+	return copied, func() { _, _ = copied.Close(), os.RemoveAll(dir) }, nil
+}
+
+func storeFile(workingDir string) string { return filepath.Join(workingDir, ".lockstep", "store.db") }
 
 type boltDB struct{ file *boltFile }
 

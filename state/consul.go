@@ -50,6 +50,10 @@ func (s *Store) inConsul() (db consulDB, shared bool) {
 // AwaitOverrides returns a new index once another member may have changed the
 // overrides since index. On a single daemon's store it waits for ctx.
 func (s *Store) AwaitOverrides(ctx context.Context, index uint64) (uint64, error) {
+	return s.await(ctx, overridesPrefix, index)
+}
+
+func (s *Store) await(ctx context.Context, prefix string, index uint64) (uint64, error) {
 	db, shared := s.inConsul()
 	if !shared {
 		<-ctx.Done()
@@ -59,7 +63,7 @@ func (s *Store) AwaitOverrides(ctx context.Context, index uint64) (uint64, error
 	defer cancel()
 	options := db.scope.Query(ctx)
 	options.WaitIndex, options.WaitTime = index, consul.BlockFor
-	_, meta, err := db.scope.Client.KV().Keys(db.prefix+overridesPrefix, "", options)
+	_, meta, err := db.scope.Client.KV().Keys(db.prefix+prefix, "", options)
 	if err != nil {
 		return 0, db.explain(err, "watching")
 	}

@@ -30,6 +30,14 @@ func encodeToFit[T shrinkable[T]](value T) []byte {
 
 func half[T any](list []T) []T { return list[:len(list)/2] }
 
+func halfOfMap[T any](entries map[string]T) map[string]T {
+	kept := map[string]T{}
+	for _, key := range half(slices.Sorted(maps.Keys(entries))) {
+		kept[key] = entries[key]
+	}
+	return kept
+}
+
 func halfOfText(text string) string {
 	const short = 1 << 10
 	if len(text) <= short {
@@ -70,7 +78,7 @@ func (p *Plan) halved() *Plan {
 }
 
 func (m Memory) halved() Memory {
-	m.Drift = m.Drift.halved()
+	m.Drift, m.Timers.Waiting = m.Drift.halved(), halfOfMap(m.Timers.Waiting)
 	if m.Hold != nil {
 		m.Hold = new(*m.Hold)
 		m.Hold.Reason, m.Hold.Plan = halfOfFailure(m.Hold.Reason), m.Hold.Plan.halved()
@@ -86,11 +94,7 @@ func (l storedLedger) halved() storedLedger {
 	if l.Journal != nil {
 		l.Journal = new(l.Journal.cutTo(len(l.Journal.Entries) / 2))
 	}
-	orphans := map[string]Orphan{}
-	for _, address := range half(slices.Sorted(maps.Keys(l.Orphans))) {
-		orphans[address] = l.Orphans[address]
-	}
-	l.Orphans = orphans
+	l.Orphans = halfOfMap(l.Orphans)
 	return l
 }
 

@@ -25,6 +25,10 @@ type Plan struct {
 	Versions *Versions `json:"versions,omitempty"`
 	// WouldHold, in a preview, says why the task's guard would not let a run apply it.
 	WouldHold *failure.Error `json:"would_hold,omitempty"`
+	// Instances, in a preview, lists those that it does not take as Consul has them.
+	Instances []Standing `json:"instances,omitempty"`
+	// JSON is the whole plan, secrets included, for a guard's command. It is never stored.
+	JSON []byte `json:"-"`
 }
 
 // HasChanges reports what `terraform plan -detailed-exitcode` would: outputs count.

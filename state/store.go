@@ -248,7 +248,7 @@ func (s *Store) Output(ctx context.Context, task, id string) ([]byte, error) {
 
 // Forget drops a task's memory and runs.
 func (s *Store) Forget(ctx context.Context, task string) error {
-	return s.db.commit(ctx, []write{{key: taskKey(task)}, {key: absenceKey(task)}})
+	return s.db.commit(ctx, []write{{key: taskKey(task)}, {key: absenceKey(task)}, {key: progressKey(task)}})
 }
 
 // CarryOver copies a single daemon's records into a cluster's store, once. A

@@ -33,6 +33,8 @@ type Memory struct {
 	Drift       *Plan            `json:"drift,omitempty"`     // found and not repaired
 	HooksDue    *Run             `json:"hooks_due,omitempty"` // the run whose after-apply steps have not succeeded yet
 	Announced   string           `json:"announced,omitempty"` // the condition in the last notification
+	Timers      Timers           `json:"timers,omitzero"`
+	Basis       Basis            `json:"basis,omitzero"`
 }
 
 // MayReplaceTainted reports whether an operator has agreed to that.
@@ -52,6 +54,8 @@ type Hold struct {
 	ReplaceTainted bool   `json:"replace_tainted,omitempty"`
 	Taints         string `json:"taints,omitempty"` // that approval's Subject
 	RejectedBy     string `json:"rejected_by,omitempty"`
+	// Resources is how many there were before any additions went in past this hold.
+	Resources int `json:"resources,omitempty"`
 }
 
 // Approval is an operator's decision to let a held run go ahead.

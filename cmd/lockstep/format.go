@@ -2,6 +2,9 @@ package main
 
 import (
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -74,4 +77,29 @@ func printRun(term *terminal, run state.Run) error {
 	}
 	term.printf("Task %q ran in %s: %s.\n", run.Task, run.End.Sub(run.Start).Round(10*time.Millisecond), run.Counts)
 	return nil
+}
+
+func spellLabels(labels map[string]string) string {
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(labels)) {
+		pairs = append(pairs, name+"="+labels[name])
+	}
+	return strings.Join(pairs, ", ")
+}
+
+// printStandings lists the instances that are not applied as Consul has them.
+func printStandings(term *terminal, standings []state.Standing) {
+	const most = 50
+	if len(standings) == 0 {
+		return
+	}
+	rows := [][]string{{"INSTANCE", "SERVICE", "ADDRESS", "STANDING", "UNTIL", "WHY"}}
+	for _, s := range standings[:min(len(standings), most)] {
+		rows = append(rows, []string{s.ID, s.Service, s.Endpoint, string(s.Kind), relative(s.Until), s.Reason})
+	}
+	_ = term.table(rows) // the next write meets the same error
+	if len(standings) > most {
+		term.printf("There are %d more; -json lists all.\n", len(standings)-most)
+	}
+	term.printf("\n")
 }

@@ -7,7 +7,7 @@ import (
 )
 
 func runInspect(ctx context.Context, term *terminal, a *app.App, flags batchFlags) error {
-	reports, err := a.Inspect(ctx, flags.tasks)
+	reports, err := a.Inspect(ctx, flags.tasks, flags.inputs)
 	if err != nil {
 		return err
 	}

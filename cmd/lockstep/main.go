@@ -35,6 +35,8 @@ func commands() map[string]declaration {
 		"status":         statusCommand,
 		"health":         healthCommand,
 		"reload":         reloadCommand,
+		"pause":          pauseCommand,
+		"resume":         resumeCommand,
 		"task":           group("Look at and change the tasks of a running daemon", "Each of these commands calls the daemon's API."),
 		"task list":      taskListCommand,
 		"task show":      taskShowCommand,

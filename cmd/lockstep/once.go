@@ -38,6 +38,7 @@ func printDetails(term *terminal, r controller.Report) {
 		explain(term.stdout, fmt.Errorf("task %s: %w", r.Task, r.Error))
 		term.printf("\n")
 	}
+	printStandings(term, r.Instances)
 	printDoubts(term, r.InDoubt)
 }
 

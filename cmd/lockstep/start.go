@@ -14,6 +14,7 @@ import (
 // batchFlags are those of -once and -inspect.
 type batchFlags struct {
 	tasks        []string
+	inputs       string
 	asJSON       bool
 	detailedExit bool
 	onConflict   state.Choice
@@ -26,6 +27,7 @@ func startCommand(term *terminal, flags *flag.FlagSet) command {
 	inspect := flags.Bool("inspect", false, "Print each task's plan, change nothing, and exit.")
 	inspectTasks := repeatedFlag(flags, "inspect-task", "Inspect only the task with this `NAME`. May be repeated.")
 	tasks := repeatedFlag(flags, "task", "With -once or -inspect, take only the task with this `NAME`. May be repeated.")
+	flags.StringVar(&batch.inputs, "inputs", "", "With -inspect, plan against the data in this JSON `FILE` and an empty state, without Consul.")
 	flags.BoolVar(&batch.asJSON, "json", false, "With -once or -inspect, print the results as one JSON document.")
 	flags.BoolVar(&batch.detailedExit, "detailed-exitcode", false, "With -inspect, exit 2 where there are changes.")
 	stateChoiceFlag(flags, &batch.onConflict, "on-state-conflict", "With -once, settle a state_conflict by this `CHOICE`: restore or fresh.")
@@ -42,6 +44,8 @@ func startCommand(term *terminal, flags *flag.FlagSet) command {
 				return exitWith(exitBadFlag, errors.New("-json and -task go with -once or -inspect"))
 			case batch.detailedExit && !inspecting:
 				return exitWith(exitBadFlag, errors.New("-detailed-exitcode goes with -inspect"))
+			case batch.inputs != "" && !inspecting:
+				return exitWith(exitBadFlag, errors.New("-inputs goes with -inspect"))
 			case batch.onConflict != "" && (!*once || inspecting):
 				return exitWith(exitBadFlag, errors.New("-on-state-conflict goes with -once"))
 			}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/app/api"
 )
@@ -45,6 +46,7 @@ func statusCommand(term *terminal, flags *flag.FlagSet) command {
 		} else {
 			term.printf("Consul is healthy.\n")
 		}
+		printPauses(term, overall.Pauses)
 		term.printf("\n")
 		if cluster.Name != "" {
 			if err := printMembers(term, cluster); err != nil {
@@ -57,11 +59,17 @@ func statusCommand(term *terminal, flags *flag.FlagSet) command {
 
 func taskListCommand(term *terminal, flags *flag.FlagSet) command {
 	asJSON := jsonFlag(flags)
+	pairs := repeatedFlag(flags, "label", "List only the tasks with this label, as `NAME=VALUE`. May be repeated.")
 	return calling(flags, command{
 		synopsis: "List the tasks",
 		help:     "Lists every task with its status, its phase and where its definition comes from.",
 	}, func(ctx context.Context, client *api.Client, _ []string) error {
+		labels, err := config.ParseLabels(*pairs)
+		if err != nil {
+			return exitWith(exitBadFlag, err)
+		}
 		tasks, err := client.Statuses(ctx, false)
+		maps.DeleteFunc(tasks, func(_ string, t api.TaskStatus) bool { return !(config.Task{Labels: t.Labels}).HasLabels(labels) })
 		switch {
 		case err != nil:
 			return err

@@ -15,7 +15,7 @@ func taskApproveCommand(term *terminal, flags *flag.FlagSet) command {
 	var decision api.Decision
 	holdFlags(flags, &decision)
 	stateChoiceFlag(flags, &decision.State, "state", "Settle a state_conflict by this `CHOICE`: restore or fresh.")
-	ask := consent(term, flags)
+	ask, override := consent(term, flags), overrideFlag(flags)
 	return calling(flags, command{
 		synopsis: "Let a held task go ahead",
 		help: "Shows why a task is held, asks, and then lets it go ahead and waits for the run. " +
@@ -31,7 +31,7 @@ func taskApproveCommand(term *terminal, flags *flag.FlagSet) command {
 		if hold == nil {
 			return fmt.Errorf("task %q is not held", name)
 		}
-		decision.Hold = cmp.Or(decision.Hold, hold.ID)
+		decision.Hold, decision.Override = cmp.Or(decision.Hold, hold.ID), *override
 		if hold.Plan != nil {
 			decision.Plan = cmp.Or(decision.Plan, hold.Plan.ID)
 		}

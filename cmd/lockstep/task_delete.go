@@ -10,7 +10,7 @@ import (
 
 func taskDeleteCommand(term *terminal, flags *flag.FlagSet) command {
 	destroy := flags.Bool("destroy", false, "Destroy the task's infrastructure first, and remove its state and folder.")
-	ask := consent(term, flags)
+	ask, override := consent(term, flags), overrideFlag(flags)
 	return calling(flags, command{
 		synopsis: "Delete a task",
 		help: "Deletes a task once it is not running. Its state and infrastructure stay, unless -destroy is given. " +
@@ -37,7 +37,7 @@ func taskDeleteCommand(term *terminal, flags *flag.FlagSet) command {
 		}
 		printPlan(term, inspection)
 		return ask(fmt.Sprintf("Do you want to destroy all this, and delete task %q with its state? There is no undo.", name), func() error {
-			run, err := client.Destroy(ctx, name, inspection.PlanID)
+			run, err := client.Destroy(ctx, name, inspection.PlanID, *override)
 			if err != nil {
 				return err
 			}

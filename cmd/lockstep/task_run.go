@@ -8,13 +8,13 @@ import (
 )
 
 func taskRunCommand(term *terminal, flags *flag.FlagSet) command {
-	asJSON := jsonFlag(flags)
+	asJSON, override := jsonFlag(flags), overrideFlag(flags)
 	return calling(flags, command{
 		synopsis: "Run a task now",
 		help:     "Runs a task now, even if nothing has changed, and waits for the result. Guards still apply.",
 		args:     "NAME",
 	}, func(ctx context.Context, client *api.Client, args []string) error {
-		run, err := client.Run(ctx, args[0])
+		run, err := client.Run(ctx, args[0], *override)
 		switch {
 		case err != nil:
 			return err

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/app/api"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
@@ -49,12 +50,13 @@ func taskShowCommand(term *terminal, flags *flag.FlagSet) command {
 			{"Origin", string(status.Origin)}, {"Owner", status.Owner}, {"Status", string(status.Status)},
 			{"Phase", strings.TrimSpace(string(status.Phase) + " " + status.Detail)}, {"Last success", relative(status.LastSuccess)},
 			{"Out of step since", relative(status.OutOfStepSince)}, {"Next retry", relative(status.NextRetry)},
-			{"Approval", describeApproval(status.Approval)},
+			{"Approval", describeApproval(status.Approval)}, {"Gate", describeGate(status.Gate)}, {"Labels", spellLabels(status.Labels)},
 		}, func(row []string) bool { return row[1] == "" })
 		if err := term.table(rows); err != nil {
 			return err
 		}
 		term.printf("\n")
+		printStandings(term, status.Instances)
 		switch {
 		case status.Hold != nil:
 			printHold(term, status)
@@ -70,6 +72,16 @@ func taskShowCommand(term *terminal, flags *flag.FlagSet) command {
 		}
 		return printRuns(term, runs[:min(len(runs), 10)])
 	})
+}
+
+func describeGate(gate *controller.Gate) string {
+	switch {
+	case gate == nil:
+		return ""
+	case len(gate.Allows) > 0:
+		return gate.Reason + "; it allows " + strings.Join(gate.Allows, " and ")
+	}
+	return gate.Reason
 }
 
 func describeApproval(approval *state.Approval) string {

@@ -10,7 +10,7 @@ import (
 )
 
 func taskUpgradeCommand(term *terminal, flags *flag.FlagSet) command {
-	ask := consent(term, flags)
+	ask, override := consent(term, flags), overrideFlag(flags)
 	return calling(flags, command{
 		synopsis: "Take up a newer module and providers",
 		help: "Shows the plan with the newest module and providers that the task allows, asks, and then runs the task with just those. " +
@@ -24,7 +24,7 @@ func taskUpgradeCommand(term *terminal, flags *flag.FlagSet) command {
 		}
 		printPlan(term, inspection)
 		return ask(fmt.Sprintf("Do you want task %q to take up these versions?", name), func() error {
-			run, err := client.Upgrade(ctx, name, inspection.Versions.ID)
+			run, err := client.Upgrade(ctx, name, inspection.Versions.ID, *override)
 			if err != nil {
 				return err
 			}

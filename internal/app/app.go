@@ -22,6 +22,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/app/logging"
 	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/internal/secrets"
@@ -158,6 +159,7 @@ func (a *App) startControllerParts(store *state.Store, d *driver.Driver, apiURL 
 	a.onClose(func() { notifier.Close(notifyTimeout) })
 
 	return controller.Options{
+		Pauses: state.OpenConsul(lease.Scope{Client: a.consul, Namespace: a.cfg.Consul.KVNamespace}, a.cfg.Consul.OwnPath()+"/", 0),
 		Config: a.cfg, Store: store, Driver: d, Watcher: a.watcher, Secrets: a.secrets, Notifier: notifier,
 		Redactor: a.redactor, Log: a.log, Interrupt: a.shutdown.interrupt.ctx, Abort: a.shutdown.kill.ctx,
 	}

@@ -259,7 +259,7 @@ func TestADaemonThatCantBeBuiltSaysWhyAndHoldsNothing(t *testing.T) {
 
 func TestInspectPlansAndOnceApplies(t *testing.T) {
 	s := newSite(t)
-	_, err := s.newApp(nil).Inspect(t.Context(), []string{"absent"})
+	_, err := s.newApp(nil).Inspect(t.Context(), []string{"absent"}, "")
 	same(t, "kind", kindOf(err), app.NoSuchTask)
 
 	reports, err := s.newApp(nil).Inspect(t.Context(), nil)

@@ -73,8 +73,7 @@ func (a *App) NewDaemon(ctx context.Context) (*Daemon, error) {
 	owner := id
 	if ha := a.cfg.HighAvailability; ha != nil {
 		d.member, owner = cluster.New(a.consul, a.cfg, id, address, a.log), cluster.Prefix(ha)
-		shared := state.OpenConsul(lease.Scope{Client: a.consul, Namespace: ha.Namespace}, cluster.Prefix(ha)+"store/", a.cfg.History)
-		if d.store, err = shared.Mirrored(ctx, local); err != nil {
+		if d.store, err = a.clusterStore(ha).Mirrored(ctx, local); err != nil {
 			return nil, &Error{Kind: BadSetup, Err: err}
 		}
 	}
@@ -88,6 +87,10 @@ func (a *App) NewDaemon(ctx context.Context) (*Daemon, error) {
 		}
 	}
 	return d, nil
+}
+
+func (a *App) clusterStore(ha *config.HighAvailability) *state.Store {
+	return state.OpenConsul(lease.Scope{Client: a.consul, Namespace: ha.Namespace}, cluster.Prefix(ha)+"store/", a.cfg.History)
 }
 
 func (a *App) daemonID(ctx context.Context, local *state.Store) (string, error) {

@@ -15,23 +15,57 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// Inspect plans the named tasks, or all if none is named, and changes nothing.
-// It leaves the store alone, so it works beside a running daemon.
-func (a *App) Inspect(ctx context.Context, names []string) ([]controller.Report, error) {
+// Inspect plans the named tasks, or all if none is named, and changes nothing. It
+// only reads the store, so it works beside a running daemon. With a file of
+// inputs, it plans against those and an empty state, and does not use Consul.
+func (a *App) Inspect(ctx context.Context, names []string, inputsFile string) ([]controller.Report, error) {
 	ctx = a.stopWith(ctx)
-	tasks, err := a.selectTasks(names)
+	terraform, err := a.openDriver(ctx, driver.Options{})
 	if err != nil {
 		return nil, err
 	}
-	terraform, err := a.openDriver(ctx, driver.Options{})
-	if err != nil {
+	previewer := controller.Previewer{Driver: terraform, Watcher: a.watcher, Secrets: a.secrets}
+	if inputsFile != "" {
+		inputs, err := readInputs(inputsFile)
+		if err != nil {
+			return nil, &Error{Kind: BadSetup, Err: err}
+		}
+		return a.planEach(a.cfg.Tasks, names, func(task config.Task) (*state.Plan, error) {
+			return previewer.PreviewWith(ctx, a.cfg, task, inputs.For(task))
+		})
+	}
+	if _, err := selectTasks(a.cfg.Tasks, names); err != nil {
 		return nil, err
 	}
 	if err := a.awaitConsul(ctx); err != nil {
 		return nil, err
 	}
+	previewer.Store = a.peekAtStore()
+	return a.planEach(a.cfg.Tasks, names, func(task config.Task) (*state.Plan, error) { return previewer.Preview(ctx, a.cfg, task, false) })
+}
 
-	previewer := controller.Previewer{Driver: terraform, Watcher: a.watcher, Secrets: a.secrets}
+// peekAtStore returns the tasks' records for reading, or nil if no task needs them or they can't be read.
+func (a *App) peekAtStore() *state.Store {
+	if ha := a.cfg.HighAvailability; ha != nil {
+		return a.clusterStore(ha)
+	}
+	if !slices.ContainsFunc(a.cfg.Tasks, func(t config.Task) bool { return t.Instances != config.Instances{} }) {
+		return nil
+	}
+	store, remove, err := state.Peek(a.cfg.WorkingDir)
+	if err != nil {
+		a.log.Warn("the store can't be read, so instances are planned as Consul has them", "error", err)
+		return nil
+	}
+	a.onClose(remove)
+	return store
+}
+
+func (a *App) planEach(all []config.Task, names []string, preview func(config.Task) (*state.Plan, error)) ([]controller.Report, error) {
+	tasks, err := selectTasks(all, names)
+	if err != nil {
+		return nil, err
+	}
 	reports := make([]controller.Report, len(tasks))
 	var planning errgroup.Group
 	planning.SetLimit(controller.Parallelism(a.cfg))
@@ -43,7 +77,7 @@ func (a *App) Inspect(ctx context.Context, names []string) ([]controller.Report,
 			continue
 		}
 		planning.Go(func() error {
-			reports[i] = a.plan(ctx, previewer, task)
+			reports[i] = a.plan(task, preview)
 			return nil
 		})
 	}
@@ -51,22 +85,22 @@ func (a *App) Inspect(ctx context.Context, names []string) ([]controller.Report,
 }
 
 // selectTasks returns the named tasks, or all if none is named, in the order of the files.
-func (a *App) selectTasks(names []string) ([]config.Task, error) {
+func selectTasks(all []config.Task, names []string) ([]config.Task, error) {
 	if len(names) == 0 {
-		return a.cfg.Tasks, nil
+		return all, nil
 	}
 	for _, name := range names {
-		if _, found := a.configuredTask(name); !found {
+		if !slices.ContainsFunc(all, func(t config.Task) bool { return t.Name == name }) {
 			return nil, &Error{Kind: NoSuchTask, Err: fmt.Errorf("there is no task %q", name)}
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(a.cfg.Tasks), func(t config.Task) bool { return !slices.Contains(names, t.Name) }), nil
+	return slices.DeleteFunc(slices.Clone(all), func(t config.Task) bool { return !slices.Contains(names, t.Name) }), nil
 }
 
-func (a *App) plan(ctx context.Context, previewer controller.Previewer, task config.Task) controller.Report {
+func (a *App) plan(task config.Task, preview func(config.Task) (*state.Plan, error)) controller.Report {
 	a.log.Info("planning", "task", task.Name)
 	start := time.Now()
-	plan, err := previewer.Preview(ctx, a.cfg, task, false)
+	plan, err := preview(task)
 	attempt := state.Attempt{Start: start, End: time.Now(), Error: a.redactor.Error(failure.From(err, failure.HostError))}
 
 	report := controller.NewReport(task.Name)
@@ -77,6 +111,6 @@ func (a *App) plan(ctx context.Context, previewer controller.Previewer, task con
 		return report
 	}
 	report.Result, report.Plan, report.Counts = state.Succeeded, plan, plan.Counts
-	report.Changes = append(report.Changes, plan.Changes...)
+	report.Changes, report.Instances = append(report.Changes, plan.Changes...), plan.Instances
 	return report
 }

@@ -39,6 +39,7 @@ const (
 	InputInvalid       Code = "input_invalid"
 	SecretUnavailable  Code = "secret_unavailable"
 	RetryNeverMatched  Code = "retry_never"
+	Quarantined        Code = "instance_quarantined"
 
 	InputsUntrusted  Code = "inputs_untrusted"
 	GuardTripped     Code = "guard_tripped"
@@ -46,6 +47,9 @@ const (
 	StateConflict    Code = "state_conflict"
 	StateShared      Code = "state_shared"
 	ResourceTainted  Code = "resource_tainted"
+	Frozen           Code = "frozen"
+	Paused           Code = "paused"
+	AwaitsDependency Code = "awaits_dependency"
 
 	ApplyFailed Code = "apply_failed"
 	HostError   Code = "host_error"
@@ -109,6 +113,7 @@ var codes = map[Code]struct {
 	InputInvalid:       {Permanent, "Mend the named key, service or query."},
 	SecretUnavailable:  {Permanent, "Check that the secret or key exists, and that the token may read it."},
 	RetryNeverMatched:  {Permanent, "The error matches retry.never, so it waits for you to mend its cause."},
+	Quarantined:        {Permanent, "Mend or deregister the instance. It is tried again when its data changes, at retry.max, and on `lockstep task run TASK`."},
 
 	InputsUntrusted:  {Held, "Mend the token or wait for Consul to fill again. If the data is right, run `lockstep task approve TASK`."},
 	GuardTripped:     {Held, "Read the plan, then run `lockstep task approve TASK` or `lockstep task reject TASK`."},
@@ -116,6 +121,9 @@ var codes = map[Code]struct {
 	StateConflict:    {Held, "Decide which state is right; see state_conflict in the troubleshooting page."},
 	StateShared:      {Held, "Give one of the two tasks another name. To take the state over, stop the other daemon, or run `lockstep task approve TASK`."},
 	ResourceTainted:  {Held, "Look at the object. Run `lockstep task approve TASK` to replace it, or untaint it to keep it."},
+	Frozen:           {Held, "Wait for the freeze to end, or run `lockstep task run -override TASK`."},
+	Paused:           {Held, "Run `lockstep resume`, or `lockstep task run -override TASK` for one run."},
+	AwaitsDependency: {Held, "See to the task that this one depends on."},
 
 	ApplyFailed: {Unknown, "Read the run's output with `lockstep task logs TASK`. Add the error to retry.on if it passes by itself."},
 	HostError:   {Unknown, "Check this host's disk space, and the permissions of the working folder."},

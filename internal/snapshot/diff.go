@@ -45,7 +45,7 @@ func Diff(before, after Snapshot) (deltas []Delta, total int) {
 		}
 		return found[key]
 	}
-	diff(before.Services, after.Services, Instance.equal, func(i Instance) *Delta { return delta("service", i.Name) })
+	diff(before.Services, after.Services, Instance.Equal, func(i Instance) *Delta { return delta("service", i.Name) })
 	diff(before.Catalog, after.Catalog, slices.Equal, func([]string) *Delta { return delta("catalog", "catalog") })
 	diff(before.KV, after.KV, func(a, b string) bool { return a == b }, func(string) *Delta { return delta("keys", "keys") })
 

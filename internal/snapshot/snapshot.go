@@ -4,7 +4,9 @@ package snapshot
 
 import (
 	"maps"
+	"net"
 	"slices"
+	"strconv"
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
@@ -48,7 +50,14 @@ func (i Instance) Key() string {
 	return i.ID + "." + i.Node + "." + i.NodeDatacenter
 }
 
-func (i Instance) equal(other Instance) bool {
+// Draining is the status of an instance that has left Consul, and is kept for a time.
+const Draining = "draining"
+
+// Endpoint is where the instance is reached.
+func (i Instance) Endpoint() string { return net.JoinHostPort(i.Address, strconv.Itoa(i.Port)) }
+
+// Equal reports whether a module would see no difference.
+func (i Instance) Equal(other Instance) bool {
 	text := func(i Instance) [10]string {
 		return [...]string{i.ID, i.Name, i.Kind, i.Address, i.Namespace, i.Status, i.Node, i.NodeID, i.NodeAddress, i.NodeDatacenter}
 	}

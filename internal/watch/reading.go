@@ -117,6 +117,41 @@ func (r Reading) Snapshot() (snapshot.Snapshot, error) {
 	return s, s.Check()
 }
 
+// Apart sums up all that is not an instance for the module, for a task that handles
+// those one by one. It also reports whether a change of an instance triggers a run.
+func (r Reading) Apart() (all, trigger string, instancesTrigger bool) {
+	allSum, triggerSum := sha256.New(), sha256.New()
+	for _, p := range r.parts {
+		_, isListing := p.input.(source.Listing)
+		if p.view.OfServices && p.source.Visible {
+			instancesTrigger = instancesTrigger || p.source.Triggers
+			if !isListing {
+				continue
+			}
+		}
+		allSum.Write(p.view.Content)
+		if p.source.Triggers {
+			triggerSum.Write(p.view.Trigger)
+		}
+	}
+	return hex.EncodeToString(allSum.Sum(nil)[:16]), hex.EncodeToString(triggerSum.Sum(nil)[:16]), instancesTrigger
+}
+
+// InstanceKeys returns the key of each instance that the task watches, whether or not its module gets them.
+func (r Reading) InstanceKeys() map[string]bool {
+	s := snapshot.Snapshot{Services: map[string]snapshot.Instance{}}
+	for _, p := range r.parts {
+		if p.view.OfServices {
+			_ = p.view.AddTo(&s) // the task's own run reports two instances with one key
+		}
+	}
+	keys := make(map[string]bool, len(s.Services))
+	for key := range s.Services {
+		keys[key] = true
+	}
+	return keys
+}
+
 // Omission returns why the reading lacks a service that the task asks for, or nil.
 func (r Reading) Omission() *failure.Error {
 	for _, p := range r.parts {

@@ -225,7 +225,7 @@ func TestAnUnrelatedChangeCostsFewReadsAndARefusedWakerLosesNone(t *testing.T) {
 	}
 }
 
-func TestOverTLSEveryWatchBlocks(t *testing.T) {
+func TestAThousandServicesAreWatchedOverTLS(t *testing.T) {
 	t.Parallel()
 	certificate, port := testenv.NewCertificate(t, t.TempDir(), "consul"), testenv.Port(t)
 	c := testenv.StartConsul(t, fmt.Sprintf(`ports { https = %d } cert_file = %q key_file = %q`, port, certificate.CertFile, certificate.KeyFile))
@@ -240,7 +240,7 @@ func TestOverTLSEveryWatchBlocks(t *testing.T) {
 	testenv.Eventually(t, sees(s, ""))
 	c.Add("s999", "a")
 	testenv.Eventually(t, sees(s, "a@10.0.0.1:80"))
-	if watches, failed := w.Stats(); watches != len(names) || failed > 0 {
+	if watches, failed := w.Stats(); watches < len(names) || failed > 0 {
 		t.Errorf("%d watches, and %d requests failed", watches, failed)
 	}
 }

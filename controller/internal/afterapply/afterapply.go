@@ -3,24 +3,17 @@
 package afterapply
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
-	"strings"
-	"syscall"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/program"
 	"github.com/lockstep-sync/lockstep/internal/failure"
-	"github.com/lockstep-sync/lockstep/internal/watchdog"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -58,39 +51,16 @@ func runCommand(ctx context.Context, task config.Task, run state.Run, output io.
 	if err != nil {
 		return err
 	}
-	program := task.AfterApply[0]
-	if strings.ContainsRune(program, filepath.Separator) {
-		program, _ = filepath.Abs(program) // as with a module, from the daemon's folder
-	}
-	dog, err := watchdog.Start(nil)
-	if err != nil {
-		return err
-	}
-	defer dog.Close()
 	var printed state.Output
-	cmd := exec.CommandContext(ctx, program, task.AfterApply[1:]...)
-	cmd.Dir, cmd.Stdin = task.WorkingDir, bytes.NewReader(append(document, '\n'))
-	cmd.Env = append(os.Environ(), "LOCKSTEP_TASK="+task.Name, "LOCKSTEP_RUN="+run.ID)
-	cmd.Stdout = io.MultiWriter(output, &printed)
-	cmd.Stderr = cmd.Stdout
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: dog.Group()}
-	cmd.Cancel = func() error {
-		dog.Kill()
-		return nil
-	}
-	cmd.WaitDelay = time.Second // it may leave a server running that has its pipes
-
-	err = cmd.Run()
-	dog.Spare()
-	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
+	err = program.Run(ctx, program.Command{
+		Words: task.AfterApply, Dir: task.WorkingDir, Env: []string{"LOCKSTEP_TASK=" + task.Name, "LOCKSTEP_RUN=" + run.ID},
+		Stdin: append(document, '\n'), Output: io.MultiWriter(output, &printed),
+	})
+	if err == nil {
 		return nil
 	}
 	failed := failure.New(failure.AfterApplyFailed, "the after_apply command %s failed: %v", task.AfterApply[0], cmp.Or(context.Cause(ctx), err))
-	lines := strings.FieldsFunc(string(printed.Bytes()), func(r rune) bool { return r == '\n' })
-	for _, line := range lines[max(len(lines)-5, 0):] {
-		if len(line) <= 1000 { // one cut short might show part of a secret
-			failed = failed.With("%s", line)
-		}
-	}
+	lines := program.Lines(printed.Bytes())
+	failed.Evidence = lines[max(len(lines)-5, 0):]
 	return failed
 }

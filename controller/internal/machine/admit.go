@@ -53,6 +53,8 @@ type Request struct {
 	// Join lets a request for a run be met by the run in progress, if the task's
 	// newest definition has caused that.
 	Join bool
+	// Override lets its run pass freezes and pauses.
+	Override bool
 
 	asked time.Time
 	grant *state.Approval // what an approval allows, as Admit found the hold
@@ -93,6 +95,8 @@ func (v View) Admit(latest *Definition, r Request) (Request, error) {
 		return r, errDisabled(name)
 	case v.outage != nil && v.definition == latest && r.Kind != AskReject:
 		return r, v.outage.With("the request was not accepted; ask again once Consul answers")
+	case v.definition == latest:
+		return r, v.Gate.refusal(r, name)
 	}
 	return r, nil
 }

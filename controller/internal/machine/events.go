@@ -39,7 +39,7 @@ func (e Defined) happen(t *Task) {
 
 // Observed is what Consul says now. With neither Digests nor Err, some answer is pending.
 type Observed struct {
-	Digests Digests
+	Seen
 	Summary snapshot.Summary
 	Err     *failure.Error
 	Alone   bool // Consul is well, but for the task's own queries
@@ -49,6 +49,11 @@ type Observed struct {
 type Digests struct {
 	All     string // of all that the task watches
 	Trigger string // of the part that triggers a run
+
+	// An Outlook fills these in for a task that handles instances one by one. Trigger then goes by its roster.
+	Roster  string
+	Input   string // All, with the roster in place of Consul's instances
+	Outputs string // of its dependencies
 }
 
 func (e Observed) happen(t *Task) {
@@ -56,9 +61,14 @@ func (e Observed) happen(t *Task) {
 		return
 	}
 	t.consul.note(t.now, e)
-	if e.Digests.Trigger != t.backlog.tried.Trigger {
-		t.yieldDriftCheck()
-	}
+}
+
+// Surrounded brings new Circumstances.
+type Surrounded struct{ Circumstances }
+
+func (e Surrounded) happen(t *Task) {
+	t.around = e.Circumstances
+	t.forgetOutlook()
 }
 
 // Asked is an operator's request, which View.Admit has let in. It gets exactly one Reply.
@@ -179,7 +189,11 @@ type Finished struct {
 	Summary  snapshot.Summary
 	Outcome  Outcome
 	// Omission says what the Snapshot lacks. It fails the attempt once all its jobs are done.
-	Omission *failure.Error
+	Omission    *failure.Error
+	Basis       state.Basis                 // of the Snapshot
+	Quarantined map[string]state.Quarantine // all that it has left out for that reason
+
+	Gated bool // it found a gate shut, and did nothing
 }
 
 // Outcome is what Terraform did, whether or not it succeeded.
@@ -197,6 +211,8 @@ type Outcome struct {
 	Versions    *state.Versions
 	Upgraded    bool
 	Parallelism int // that Terraform was given; 0 for its default
+
+	Resources int // before any additions went in past the Plan
 
 	ConflictSettled bool // by the operator's choice
 	Started         bool // it got as far as changing resources

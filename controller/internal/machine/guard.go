@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/lockstep-sync/lockstep/config"
@@ -25,7 +26,8 @@ func guardFor(guard config.Guard, p Population) config.Guard {
 // NeedsReview reports whether anything could stop the job's plan. If not, the
 // run pays for no separate plan.
 func (j *Job) NeedsReview(p Population) bool {
-	return j.Kind == Destroy || j.grant != nil && j.grant.Plan != "" || guardFor(j.Definition.Task.Guard, p) != config.Guard{}
+	return j.Kind == Destroy || j.grant != nil && j.grant.Plan != "" || guardFor(j.Definition.Task.Guard, p) != config.Guard{} ||
+		len(j.Definition.Task.GuardCommand) > 0
 }
 
 // Review judges the job's plan. It returns who approved it, if that is why it may be applied.
@@ -39,7 +41,17 @@ func (j *Job) Review(plan *state.Plan, p Population) (approvedBy string, held *f
 	case j.Approves(plan) && j.grant.Code != failure.StateShared:
 		return j.grant.By, nil
 	}
+	if j.heldAt > 0 && j.heldAt < plan.Resources { // additions must not water a held removal down
+		plan = new(*plan)
+		plan.Resources = j.heldAt
+	}
 	return "", CheckGuard(j.Definition.Task.Guard, plan, p)
+}
+
+// NoteAdditions is for a job that has put additions in past a plan that is held.
+func (j *Job) NoteAdditions(held *state.Plan) (resources int) {
+	j.heldAt = cmp.Or(j.heldAt, held.Resources)
+	return j.heldAt
 }
 
 // TakesOver reports whether an operator has agreed that this plan may undo another daemon's work.

@@ -46,6 +46,15 @@ type Job struct {
 	// SeeksFix marks a task that keeps failing for no known reason, which a newer module may mend.
 	SeeksFix bool
 
+	// Persists marks an attempt after which a failure of no known kind counts as lasting.
+	Persists bool
+	// Progressed means that an earlier attempt of the run has changed something.
+	Progressed bool
+	Timers     state.Timers
+
+	memory         state.Memory
+	override       bool
+	heldAt         int // the number of resources that max_destroy_percent goes by; 0 for the plan's own
 	grant          *state.Approval
 	replaceTainted bool
 	taints         string // the Subject of that approval
@@ -63,11 +72,19 @@ func (t *Task) newJob(r *run) Job {
 		Parallelism: t.backlog.retries.parallelism(t.policy()),
 		Upgrade:     r.upgrade,
 		SeeksFix:    t.backlog.retries.unknown >= maxAttempts,
+		Persists:    t.backlog.retries.unknown >= maxAttempts-1,
+		Progressed:  r.record.Counts.Any(),
+		Timers:      t.memory.Timers,
 
+		memory:         t.memory,
+		override:       r.override,
 		grant:          t.memory.Approval,
 		replaceTainted: t.memory.MayReplaceTainted(),
 		taints:         t.approvedTaints(),
 		refresh:        t.refreshRule(r),
+	}
+	if hold := t.memory.Hold; hold != nil {
+		job.heldAt = hold.Resources
 	}
 	if t.onConflict != nil {
 		job.grant = t.onConflict
@@ -85,6 +102,16 @@ func (t *Task) newJob(r *run) Job {
 		job.Previous = r.destroyed
 	}
 	return job
+}
+
+// Look returns the job's outlook, with its Timers as they are now.
+func (j *Job) Look(now time.Time, seen Seen, around Circumstances) Outlook {
+	memory := j.memory
+	memory.Timers = j.Timers
+	if j.Kind == Destroy { // to which the data and the order make no difference
+		seen.Data, around = nil, Circumstances{Pauses: around.Pauses}
+	}
+	return Look(now, j.Definition, memory, seen, around, j.override)
 }
 
 // Accepts returns who, if anybody, has approved this very data although it can't be trusted.

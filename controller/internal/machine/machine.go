@@ -31,6 +31,7 @@ const (
 	Running    State = "running"    // a job of a run is in progress
 	Backoff    State = "backoff"    // it waits to try again
 	Held       State = "held"       // it waits for a person, or for the cause to go
+	Gated      State = "gated"      // it has work, which a freeze, a pause or a dependency keeps back
 	Rechecking State = "rechecking" // a job looks whether the hold still stands
 	Checking   State = "checking"   // a job looks for drift
 	Leaving    State = "leaving"    // it will start nothing more, and waits for HandOver
@@ -58,6 +59,7 @@ type Options struct {
 type Definition struct {
 	Task      config.Task
 	Providers []config.Provider // with their templates unresolved
+	Freezes   []config.Freeze   // that cover the task
 	Broken    *failure.Error    // why a stored task no longer fits the configuration
 	HasHooks  bool              // something follows each apply
 	Module    string            // with any credential masked
@@ -73,6 +75,11 @@ type Task struct {
 	current *Definition // that runs are made from
 	latest  Defined     // replaces current between two runs
 	consul  sight
+
+	around   Circumstances
+	outlook  Outlook
+	lookedAt basis
+	keptBack time.Time // since when a gate or another task has kept an instance back
 
 	memory state.Memory
 	recent []state.Run

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -23,6 +24,9 @@ var never time.Time
 
 func (t *Task) waitIn(s State, until time.Time) decision {
 	t.state, t.deadline = s, earliest(until, t.grantExpiry())
+	if t.tenure == owned {
+		t.deadline = earliest(t.deadline, t.outlook.Next)
+	}
 	return settled
 }
 
@@ -31,6 +35,8 @@ func (t *Task) next() decision {
 	switch {
 	case t.reached(t.grantExpiry()):
 		t.expireGrant()
+	case t.tenure == owned && t.current != nil && t.outlookIsStale():
+		t.look()
 	case t.run != nil:
 		return t.nextInRun(t.run)
 	case t.tenure == deleted:
@@ -110,6 +116,8 @@ func (t *Task) nextWithData() decision {
 	switch {
 	case len(t.requests) > 0:
 		t.runRequests()
+	case t.outlook.Gate != nil:
+		return t.nextAtGate(changed || due || t.reached(t.nextTick), bufferEnd)
 
 	case due && b.due.buffered && !t.reached(bufferEnd):
 		return t.waitIn(Buffering, bufferEnd)
@@ -141,7 +149,8 @@ func (t *Task) nextWithData() decision {
 func (t *Task) dataChanged() bool {
 	now, tried := t.consul.digests, t.backlog.tried
 	stuck := t.memory.Hold != nil || t.backlog.retries.failing()
-	return now.Trigger != tried.Trigger || stuck && now.All != tried.All
+	return now.Trigger != tried.Trigger || stuck && cmp.Or(now.Input, now.All) != cmp.Or(tried.Input, tried.All) ||
+		now.Outputs != tried.Outputs && (stuck || t.memory.Basis.UsesOutputs)
 }
 
 // nextAtRest is for a task with no reason to run.
@@ -151,6 +160,8 @@ func (t *Task) nextAtRest() decision {
 		return t.waitIn(Held, earliest(t.backlog.nextRetry, t.nextTick))
 	case t.backlog.retries.failing():
 		return t.waitIn(Backoff, earliest(t.backlog.nextRetry, t.nextTick))
+	case !t.reached(t.nextDrift) && !t.keptBack.IsZero():
+		return t.waitIn(Gated, earliest(t.nextDrift, t.nextTick))
 	case !t.reached(t.nextDrift):
 		return t.waitIn(Idle, earliest(t.nextDrift, t.nextTick))
 	case t.lag.hidesObjects(t.now):
@@ -185,7 +196,7 @@ func (t *Task) nextInRun(r *run) decision {
 // jobsOf lists the jobs of a run's next attempt. The first to fail ends it.
 func (t *Task) jobsOf(r *run) []JobKind {
 	repeats := len(r.record.Attempts) > 0 || r.record.Trigger.Kind == state.TriggerRetry
-	onlyHooksFailed := t.backlog.retries.failedWith(failure.AfterApplyFailed) && t.consul.digests.All == t.memory.Applied.Digest
+	onlyHooksFailed := t.backlog.retries.failedWith(failure.AfterApplyFailed) && t.hasApplied()
 	switch {
 	case r.state == Checking:
 		return []JobKind{DriftCheck}
@@ -210,7 +221,7 @@ func (t *Task) jobsOf(r *run) []JobKind {
 func (t *Task) deservesAnotherAttempt(r *run) bool {
 	retries := &t.backlog.retries
 	switch {
-	case r.lastError() == nil, r.calledOff, r.state == Rechecking:
+	case r.lastError() == nil, r.calledOff, r.state == Rechecking, t.isShutFor(r):
 		return false
 	case len(t.requests) > 0: // an operator is waiting
 		return false
@@ -227,5 +238,5 @@ func (t *Task) deservesAnotherAttempt(r *run) bool {
 // endsOnce reports whether -once is done with the task, after a run with this result.
 func (t *Task) endsOnce(result state.Result) bool {
 	retries := &t.backlog.retries
-	return t.options.Once && (result == state.Succeeded || retries.failing() && retries.exhausted(t.now, t.policy().Retry))
+	return t.options.Once && (result == state.Succeeded && t.outlook.Gate == nil || retries.failing() && retries.exhausted(t.now, t.policy().Retry))
 }

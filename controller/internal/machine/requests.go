@@ -28,6 +28,7 @@ func (t *Task) runRequests() {
 	first := requests[0]
 	t.beginRun(state.TriggerKind(first.Kind), first.By)
 	t.run.requests = requests
+	t.run.override = slices.ContainsFunc(requests, func(r Request) bool { return r.Override })
 	if i := slices.IndexFunc(requests, func(r Request) bool { return r.Kind == AskUpgrade }); i >= 0 {
 		t.run.upgrade = &requests[i]
 	}
@@ -51,7 +52,7 @@ func (t *Task) obstacle(r Request) error {
 	case (r.Kind == AskRun || r.Kind == AskApprove || r.Kind == AskUpgrade) && t.latest.Definition != nil && !t.latest.Definition.Task.Enabled:
 		return errDisabled(name)
 	}
-	return nil
+	return t.outlook.Gate.refusal(r, name)
 }
 
 func (t *Task) hasRequestsThatNeedNoRun() bool {

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -89,8 +90,9 @@ func (t *Task) hold(r *run) {
 	sameReason := was != nil && was.Reason.Code == reason.Code
 	asBefore := sameReason && samePlan(was.Plan, hold.Plan)
 	if sameReason {
-		hold.Since = was.Since
+		hold.Since, hold.Resources = was.Since, was.Resources
 	}
+	hold.Resources = cmp.Or(hold.Resources, r.outcome.Resources)
 	if asBefore && hold.Plan != nil { // it keeps the ID that an operator may be reading
 		hold.RejectedBy, hold.Plan = was.RejectedBy, new(*hold.Plan)
 		hold.Plan.ID = was.Plan.ID

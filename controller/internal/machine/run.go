@@ -5,7 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -20,6 +22,7 @@ type run struct {
 	announced bool
 	calledOff bool
 	cancelled bool      // by an operator, so that it is interrupted too
+	override  bool      // it passes freezes and pauses
 	requests  []Request // that its end answers
 
 	upgrade *Request // until its versions have been taken up
@@ -99,6 +102,10 @@ func (t *Task) beginRun(kind state.TriggerKind, by string) {
 	case state.TriggerChange, state.TriggerConfig:
 		t.markOutOfStep(r.record)
 	}
+	if t.options.Once || kind == state.TriggerManual || kind == state.TriggerConfig || kind == state.TriggerUpgrade {
+		t.memory.Timers = roster.Retry(t.memory.Timers) // the module may have been mended
+		t.look()
+	}
 	if kind != state.TriggerRetry && !t.options.Once {
 		b.retries.startCounting() // each trigger gets its three attempts
 	}
@@ -158,7 +165,7 @@ func (t *Task) notePrepared(r *run, p Prepared) {
 	}
 	r.waiting, r.stage, r.record.Trigger.Deltas = nil, max(r.stage, planning), p.Deltas
 	r.attempt.NoRefresh, r.attempt.Parallelism = p.SkipRefresh, t.backlog.retries.parallelism(t.policy())
-	if p.Digest != t.memory.Applied.Digest {
+	if p.Digest != t.memory.Applied.Digest && t.consul.digests.Roster == "" || len(p.Deltas) > 0 {
 		t.markOutOfStep(r.record)
 	}
 	t.announce(r)
@@ -171,6 +178,8 @@ func (t *Task) endJob(r *run, f Finished) {
 	r.attempt.LockWait += f.LockWait.Seconds()
 	r.attempt.QueueWait += f.QueueWait.Seconds()
 	switch {
+	case f.Gated:
+		t.stopAtGate(r)
 	case job == Apply, job == Destroy:
 		t.noteOutcome(r, f)
 		r.omission = f.Omission
@@ -183,6 +192,9 @@ func (t *Task) endJob(r *run, f Finished) {
 		return
 	}
 
+	if f.Err == nil && job != DriftCheck && !r.destroys() {
+		t.noteDelivery()
+	}
 	f.Err = cmp.Or(f.Err, r.omission)
 	r.jobsLeft, r.attempt.End, r.attempt.Error = nil, t.now, f.Err.About(t.options.Name)
 	r.record.Attempts = append(slices.Clip(r.record.Attempts), r.attempt)
@@ -193,7 +205,7 @@ func (t *Task) endJob(r *run, f Finished) {
 		t.announce(r)
 	}
 	t.lag.note(t.now, f.Err, r.outcome)
-	if f.Err != nil {
+	if f.Err != nil && !f.Gated {
 		t.backlog.retries.note(t.now, f.Err, r.outcome, r.attempt.NoRefresh)
 	}
 }
@@ -218,6 +230,8 @@ func (t *Task) noteOutcome(r *run, f Finished) {
 	case r.destroys():
 	case f.Err == nil:
 		t.memory.Applied = f.Summary.WithData(f.Snapshot)
+		t.memory.Basis = f.Basis
+		t.noteQuarantines(f.Quarantined)
 		if !r.attempt.NoRefresh || t.nextDrift.IsZero() {
 			t.scheduleDriftCheck()
 		}
@@ -227,6 +241,16 @@ func (t *Task) noteOutcome(r *run, f Finished) {
 	if f.Err == nil {
 		t.oweHooks(r.record)
 	}
+}
+
+// noteQuarantines has the next failure announced if it is about another instance.
+func (t *Task) noteQuarantines(now map[string]state.Quarantine) {
+	for key := range now {
+		if _, known := t.memory.Timers.Quarantined[key]; !known && t.memory.Announced == notify.Failed {
+			t.memory.Announced = ""
+		}
+	}
+	t.memory.Timers.Quarantined = now
 }
 
 func (r *run) addOutcome(out Outcome) {

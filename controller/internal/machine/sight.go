@@ -16,8 +16,9 @@ const blindLimit = 15 * time.Second
 type sight struct {
 	watching bool
 	answered bool             // digests and summary are up to date
-	digests  Digests          // of the latest complete answer
+	seen     Seen             // the latest complete answer
 	summary  snapshot.Summary // of the same
+	digests  Digests          // of the outlook for it
 	outage   *outage          // lasts until the next complete answer
 }
 
@@ -36,7 +37,7 @@ func (s *sight) note(now time.Time, seen Observed) {
 	s.answered = seen.Digests != Digests{}
 	switch {
 	case s.answered:
-		s.digests, s.summary, s.outage = seen.Digests, seen.Summary, nil
+		s.seen, s.summary, s.outage = seen.Seen, seen.Summary, nil
 	case seen.Err == nil:
 	case s.outage == nil:
 		s.outage = &outage{cause: seen.Err, since: now, alone: seen.Alone}
@@ -77,7 +78,7 @@ func (t *Task) recordOutage(o *outage) {
 func (t *Task) noteLag() {
 	m := &t.memory
 	wasWell := m.Hold == nil && m.Drift == nil && len(t.recent) > 0 && t.recent[0].Result == state.Succeeded
-	switch differs := t.consul.digests.All != m.Applied.Digest; {
+	switch differs := !t.hasApplied(); {
 	case !t.consul.answered:
 	case differs && m.OutOfStep.IsZero():
 		m.OutOfStep = t.now

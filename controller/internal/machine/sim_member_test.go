@@ -92,7 +92,7 @@ func (m *member) observe() Observed {
 	}
 	var digests Digests
 	m.seen, digests = m.sim.read()
-	return Observed{Digests: digests}
+	return Observed{Seen: Seen{Digests: digests}}
 }
 
 func (s *simulation) read() (visible pool, digests Digests) {

@@ -33,6 +33,8 @@ type View struct {
 	NextRetry   time.Time
 	LastSuccess time.Time
 	OutOfStep   time.Time // since when the infrastructure may differ from Consul
+	Gate        *Gate
+	Instances   []state.Standing // of those that are not applied as Consul has them
 
 	definition *Definition
 	outage     *failure.Error
@@ -41,12 +43,20 @@ type View struct {
 // InOutage reports whether Consul fails or refuses the task's queries.
 func (v View) InOutage() bool { return v.outage != nil }
 
+// Outlook returns what the task would do now.
+func (t *Task) Outlook() Outlook { return t.outlook }
+
 // View is the only source of a task's status.
 func (t *Task) View() View {
 	v := viewOf(t.memory, t.recent)
 	v.State, v.Approval, v.definition = t.state, t.pendingGrant(), t.current
 	if t.consul.outage != nil && t.wantsData() {
 		v.outage = t.consul.outage.cause
+	}
+
+	v.Gate, v.Instances, v.OutOfStep = t.outlook.Gate, t.outlook.Roster.Standings, earliest(v.OutOfStep, t.keptBack)
+	if v.Gate != nil && t.consul.answered && !t.hasApplied() {
+		v.OutOfStep = earliest(v.OutOfStep, t.backlog.buffer.first)
 	}
 
 	switch t.state {

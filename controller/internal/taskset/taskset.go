@@ -23,6 +23,7 @@ import (
 type Definition struct {
 	Task       config.Task
 	Providers  []config.Provider // with their templates unresolved
+	Freezes    []config.Freeze
 	InFile     bool
 	Overridden bool           // through the API
 	Broken     *failure.Error // why a stored task no longer fits the configuration
@@ -32,7 +33,8 @@ type Definition struct {
 func (d *Definition) SameWork(other *Definition) bool {
 	a, b := d.Task, other.Task
 	a.BlockDigest, b.BlockDigest = "", ""
-	return reflect.DeepEqual(a, b) && reflect.DeepEqual(d.Broken, other.Broken) && reflect.DeepEqual(d.Providers, other.Providers)
+	return reflect.DeepEqual(a, b) && reflect.DeepEqual(d.Broken, other.Broken) && reflect.DeepEqual(d.Providers, other.Providers) &&
+		slices.EqualFunc(d.Freezes, other.Freezes, config.Freeze.Equal)
 }
 
 // Set is the tasks of one configuration.
@@ -140,7 +142,7 @@ func (s *Set) set(name string, d *Definition) {
 		delete(s.definitions, name)
 		return
 	}
-	d.Providers = s.cfg.ProvidersOf(d.Task)
+	d.Providers, d.Freezes = s.cfg.ProvidersOf(d.Task), s.cfg.FreezesOf(d.Task)
 	s.definitions[name] = d
 }
 

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"io"
@@ -139,13 +140,16 @@ func (t *Terraform) Invoke(ctx context.Context, address string) (Report, error) 
 	})
 }
 
-// ShowPlan reads a saved plan. Its numbers are kept as they are written.
-func (t *Terraform) ShowPlan(ctx context.Context, file string) (plan *tfjson.Plan, err error) {
+// ShowPlan reads a saved plan, whose numbers are kept as they are written. It also returns the engine's own JSON.
+func (t *Terraform) ShowPlan(ctx context.Context, file string) (plan *tfjson.Plan, text []byte, err error) {
+	var printed bytes.Buffer
 	err = t.runWithProviders(ctx, func(ctx context.Context, tf *tfexec.Terraform) (err error) {
+		tf.SetStdout(&printed)
+		defer tf.SetStdout(nil)
 		plan, err = tf.ShowPlanFile(ctx, file, tfexec.JSONNumber(true))
 		return err
 	})
-	return plan, err
+	return plan, printed.Bytes(), err
 }
 
 // ShowPlanText returns a saved plan as a person would see it, secrets included.

@@ -91,7 +91,7 @@ func FuzzTaskRequest(f *testing.F) {
 	s := newServer(f, "127.0.0.1")
 	f.Fuzz(func(t *testing.T, body string) {
 		answer := httptest.NewRecorder()
-		c := &call{ResponseWriter: answer, Request: httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/v1/tasks", nil), body: []byte(body)}
+		c := &call{ResponseWriter: answer, Request: httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/v1/tasks?run=inspect", nil), body: []byte(body)}
 		_, task, _, err := s.taskRequest(c)
 		if err != nil {
 			if s.fail(c, err); answer.Code >= http.StatusInternalServerError || !json.Valid(answer.Body.Bytes()) {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
@@ -119,4 +120,13 @@ func (c *call) option(name string, choices ...string) (string, error) {
 func (c *call) flag(name string) (bool, error) {
 	value, err := c.option(name, "true", "false")
 	return value == "true", err
+}
+
+// labels reads the parameter label, which may be repeated.
+func (c *call) labels() (map[string]string, error) {
+	labels, err := config.ParseLabels(c.URL.Query()["label"])
+	if err != nil {
+		return nil, badRequest("%v", err)
+	}
+	return labels, nil
 }

@@ -171,13 +171,13 @@ func (c *Client) PlanDestroy(ctx context.Context, name string) (*Inspection, err
 }
 
 // Destroy carries out a plan from PlanDestroy, and then deletes the task.
-func (c *Client) Destroy(ctx context.Context, name, plan string) (state.Run, error) {
-	return c.await(ctx, http.MethodDelete, taskPath(name)+"?destroy=true&wait=true&plan="+url.QueryEscape(plan), nil)
+func (c *Client) Destroy(ctx context.Context, name, plan string, override bool) (state.Run, error) {
+	return c.await(ctx, http.MethodDelete, taskPath(name)+fmt.Sprint("?destroy=true&wait=true&override=", override, "&plan=", url.QueryEscape(plan)), nil)
 }
 
 // Run runs a task now, and waits for it.
-func (c *Client) Run(ctx context.Context, name string) (state.Run, error) {
-	return c.await(ctx, http.MethodPost, taskPath(name, "run?wait=true"), nil)
+func (c *Client) Run(ctx context.Context, name string, override bool) (state.Run, error) {
+	return c.await(ctx, http.MethodPost, taskPath(name, fmt.Sprint("run?wait=true&override=", override)), nil)
 }
 
 // joinRun is Run for a task that has just been created or changed.
@@ -187,7 +187,7 @@ func (c *Client) joinRun(ctx context.Context, name string) (state.Run, error) {
 
 // Approve lifts a hold, and waits for the run.
 func (c *Client) Approve(ctx context.Context, name string, d Decision) (state.Run, error) {
-	return c.await(ctx, http.MethodPost, taskPath(name, "approve?wait=true"), d)
+	return c.await(ctx, http.MethodPost, taskPath(name, fmt.Sprint("approve?wait=true&override=", d.Override)), d)
 }
 
 func (c *Client) await(ctx context.Context, method, path string, body any) (state.Run, error) {
@@ -239,6 +239,18 @@ func (c *Client) PlanUpgrade(ctx context.Context, name string) (*Inspection, err
 }
 
 // Upgrade takes up the versions that have this ID, and waits for the run.
-func (c *Client) Upgrade(ctx context.Context, name, versions string) (state.Run, error) {
-	return c.await(ctx, http.MethodPost, taskPath(name, "upgrade?wait=true&versions="+url.QueryEscape(versions)), nil)
+func (c *Client) Upgrade(ctx context.Context, name, versions string, override bool) (state.Run, error) {
+	return c.await(ctx, http.MethodPost, taskPath(name, fmt.Sprint("upgrade?wait=true&override=", override, "&versions=", url.QueryEscape(versions))), nil)
+}
+
+// Pause pauses tasks, and names them.
+func (c *Client) Pause(ctx context.Context, pause PauseRequest) ([]string, error) {
+	reply, err := request[Reply](ctx, c, http.MethodPost, "/v1/pause", pause)
+	return reply.Paused, err
+}
+
+// Resume ends the pause with some labels, each NAME=VALUE, or else every pause.
+func (c *Client) Resume(ctx context.Context, labels []string) error {
+	_, err := request[Reply](ctx, c, http.MethodDelete, "/v1/pause?"+url.Values{"label": labels}.Encode(), nil)
+	return err
 }

@@ -28,7 +28,7 @@ paths:
   /v1/status/tasks:
     get:
       summary: Every task's status. Plans come without their text.
-      parameters: [{ $ref: "#/components/parameters/include" }, { $ref: "#/components/parameters/status" }]
+      parameters: [{ $ref: "#/components/parameters/label" }, { $ref: "#/components/parameters/include" }, { $ref: "#/components/parameters/status" }]
       responses:
         "200": { $ref: "#/components/responses/Statuses" }
         default: { $ref: "#/components/responses/Error" }
@@ -52,6 +52,7 @@ paths:
   /v1/tasks:
     get:
       summary: Every task, as configured, in `tasks`.
+      parameters: [{ $ref: "#/components/parameters/label" }]
       responses:
         "200": { $ref: "#/components/responses/Reply" }
         default: { $ref: "#/components/responses/Error" }
@@ -96,6 +97,7 @@ paths:
         - { name: destroy, in: query, schema: { type: boolean }, description: "Destroy its infrastructure first, and remove its state and folder." }
         - { name: run, in: query, schema: { type: string, enum: [inspect] }, description: "With destroy, only return the plan, in `inspect`." }
         - { name: plan, in: query, schema: { type: string }, description: "With destroy, go ahead only if this is still the plan's ID." }
+        - { $ref: "#/components/parameters/override" }
         - { $ref: "#/components/parameters/wait" }
       responses: &submitted
         "200": { $ref: "#/components/responses/Reply" }
@@ -141,6 +143,7 @@ paths:
       summary: Run the task now.
       parameters:
         - $ref: "#/components/parameters/wait"
+        - $ref: "#/components/parameters/override"
         - name: join
           in: query
           description: Take the run in progress instead, if it is the first since the task was started, created or changed.
@@ -153,6 +156,7 @@ paths:
       summary: Run the task with the newest module and providers that it allows.
       parameters:
         - { $ref: "#/components/parameters/wait" }
+        - { $ref: "#/components/parameters/override" }
         - { name: run, in: query, description: Only plan it., schema: { type: string, enum: [inspect] } }
         - { name: versions, in: query, description: The ID of the only versions to take up., schema: { type: string } }
       responses: *submitted
@@ -161,7 +165,7 @@ paths:
     parameters: [{ $ref: "#/components/parameters/name" }]
     post:
       summary: Let a held task go ahead.
-      parameters: [{ $ref: "#/components/parameters/wait" }]
+      parameters: [{ $ref: "#/components/parameters/override" }, { $ref: "#/components/parameters/wait" }]
       requestBody: { $ref: "#/components/requestBodies/Decision" }
       responses: *submitted
 
@@ -181,6 +185,28 @@ paths:
       responses:
         "202": { $ref: "#/components/responses/Reply" }
         default: { $ref: "#/components/responses/Error" }
+
+  /v1/pause:
+    post:
+      summary: Pause every task, or those with some labels. Answers their names, in `paused`.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [reason]
+              properties:
+                reason: { type: string }
+                labels: { $ref: "#/components/schemas/StringMap" }
+                for: { $ref: "#/components/schemas/Duration" }
+      responses: &replied
+        "200": { $ref: "#/components/responses/Reply" }
+        default: { $ref: "#/components/responses/Error" }
+    delete:
+      summary: End the pause that has just these labels, or else every pause.
+      parameters: [{ $ref: "#/components/parameters/label" }]
+      responses: *replied
 
   /v1/reload:
     post:
@@ -220,6 +246,8 @@ components:
     include: { name: include, in: query, schema: { type: string, enum: [events] }, description: "Add the last five events, newest first." }
     status: { name: status, in: query, schema: { $ref: "#/components/schemas/Health" }, description: Keep only tasks with this status. }
     run: { name: run, in: query, schema: { type: string, enum: [now, inspect] } }
+    label: { name: label, in: query, schema: { $ref: "#/components/schemas/Strings" }, description: "NAME=VALUE, for the tasks with that label. May be repeated." }
+    override: { name: override, in: query, schema: { type: boolean }, description: Go ahead although the task is frozen or paused. }
     wait: { name: wait, in: query, schema: { type: boolean }, description: "Answer 200 with `event` when the run has ended, and not 202 at once." }
 
   requestBodies:
@@ -290,6 +318,7 @@ components:
         event: { $ref: "#/components/schemas/Event" }
         runs: { type: array, items: { $ref: "#/components/schemas/Event" } }
         need_restart: { $ref: "#/components/schemas/Strings" }
+        paused: { $ref: "#/components/schemas/Strings" }
         enabled_again: { $ref: "#/components/schemas/Strings" }
         inputs:
           type: object
@@ -318,6 +347,7 @@ components:
         plan: { type: string }
         plan_id: { type: string }
         versions: { $ref: "#/components/schemas/Versions" }
+        instances: { $ref: "#/components/schemas/Standings" }
         would_hold: { $ref: "#/components/schemas/Failure" }
         counts: { $ref: "#/components/schemas/Counts" }
 
@@ -335,6 +365,17 @@ components:
             phase: { $ref: "#/components/schemas/CountMap" }
         version: { type: string }
         engine: { type: string }
+        pauses:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            properties:
+              labels: { $ref: "#/components/schemas/StringMap" }
+              reason: { type: string }
+              by: { type: string }
+              since: { $ref: "#/components/schemas/Time" }
+              until: { $ref: "#/components/schemas/Time" }
         consul_error: { $ref: "#/components/schemas/Failure" }
 
     Cluster:
@@ -384,6 +425,17 @@ components:
         last_success: { $ref: "#/components/schemas/Time" }
         next_retry: { $ref: "#/components/schemas/Time" }
         out_of_step_since: { $ref: "#/components/schemas/Time" }
+        labels: { $ref: "#/components/schemas/StringMap" }
+        standings: { $ref: "#/components/schemas/CountMap" }
+        instances: { $ref: "#/components/schemas/Standings" }
+        gate:
+          type: object
+          additionalProperties: false
+          properties:
+            code: { type: string, enum: [frozen, paused, awaits_dependency] }
+            reason: { type: string }
+            until: { $ref: "#/components/schemas/Time" }
+            allows: { $ref: "#/components/schemas/Strings" }
         recent_results: { type: array, items: { $ref: "#/components/schemas/Result" } }
         hold:
           type: object
@@ -397,6 +449,7 @@ components:
             input: { type: string, description: A digest of the data that is held. }
             replace_tainted: { type: boolean }
             taints: { type: string }
+            resources: { type: integer, description: How many there were before any additions went in. }
             rejected_by: { type: string }
         approval:
           type: object
@@ -409,6 +462,22 @@ components:
             plan: { type: string }
             state: { type: string }
             expires: { $ref: "#/components/schemas/Time" }
+
+    Standings:
+      type: array
+      description: The instances that are not applied as Consul has them. The list of all tasks has only their counts, in `standings`.
+      items:
+        type: object
+        additionalProperties: false
+        properties:
+          key: { type: string }
+          id: { type: string }
+          service: { type: string }
+          endpoint: { type: string }
+          standing: { type: string, enum: [waiting, draining, quarantined, gated, ordered] }
+          leaving: { type: boolean, description: Consul no longer has it. }
+          reason: { type: string }
+          until: { $ref: "#/components/schemas/Time" }
 
     Counts:
       type: object
@@ -633,6 +702,15 @@ components:
             max_destroy: { type: integer }
             max_destroy_percent: { type: integer }
             require_approval: { type: boolean }
+            on_trip: { type: string, enum: [hold, apply_additions] }
+            command: { $ref: "#/components/schemas/Strings" }
+        labels: { $ref: "#/components/schemas/StringMap" }
+        instances:
+          type: object
+          properties:
+            stable_for: { $ref: "#/components/schemas/Duration" }
+            drain: { $ref: "#/components/schemas/Duration" }
+            on_error: { type: string, enum: [fail, quarantine] }
         drift:
           type: object
           properties: { interval: { $ref: "#/components/schemas/Duration" }, action: { type: string, enum: [repair, report] } }

@@ -43,6 +43,7 @@ func (s *Server) routes() http.Handler {
 		{"/v1/tasks/{name}/approve", full, methods{"POST": s.atOwner(s.approve)}},
 		{"/v1/tasks/{name}/reject", full, methods{"POST": s.atOwner(s.reject)}},
 		{"/v1/tasks/{name}/cancel", full, methods{"POST": s.atOwner(s.cancel)}},
+		{"/v1/pause", full, methods{"POST": s.pause, "DELETE": s.resume}},
 		{"/v1/reload", full, methods{"POST": s.reload}},
 
 		{"/v1/openapi.yaml", static, methods{"GET": plain(serveOpenAPI)}},

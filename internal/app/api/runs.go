@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"net/http"
 	"time"
 
@@ -68,8 +69,14 @@ func (s *Server) runTask(c *call) error {
 	if err != nil {
 		return err
 	}
+	override, err := c.flag("override")
+	if err != nil {
+		return err
+	}
 	run := s.Controller.RunNow
-	if join {
+	if override {
+		run = s.Controller.RunAnyway
+	} else if join {
 		run = s.Controller.JoinRun
 	}
 	return submit(c, func() (controller.Ticket, error) { return run(c.PathValue("name"), c.caller) })
@@ -81,8 +88,12 @@ func (s *Server) upgradeTask(c *call) error {
 		return err
 	}
 	if run == "" {
+		decision, err := decisionOf(c)
+		if err != nil {
+			return err
+		}
 		return submit(c, func() (controller.Ticket, error) {
-			return s.Controller.Upgrade(c.PathValue("name"), c.caller, c.URL.Query().Get("versions"))
+			return s.Controller.Upgrade(c.PathValue("name"), c.URL.Query().Get("versions"), decision)
 		})
 	}
 	status, err := s.task(c)
@@ -97,8 +108,16 @@ func (s *Server) upgradeTask(c *call) error {
 }
 
 func (s *Server) destroyTask(c *call) error {
+	override, err := c.flag("override")
+	if err != nil {
+		return err
+	}
+	destroy := s.Controller.Destroy
+	if override {
+		destroy = s.Controller.DestroyAnyway
+	}
 	return submit(c, func() (controller.Ticket, error) {
-		return s.Controller.Destroy(c.PathValue("name"), c.caller, c.URL.Query().Get("plan"))
+		return destroy(c.PathValue("name"), c.caller, c.URL.Query().Get("plan"))
 	})
 }
 
@@ -138,8 +157,9 @@ func (s *Server) cancel(c *call) error {
 
 func decisionOf(c *call) (controller.Decision, error) {
 	d := Decision{Hold: c.URL.Query().Get("hold"), Plan: c.URL.Query().Get("plan")}
-	err := c.decode(&d)
-	return controller.Decision{By: c.caller, Hold: d.Hold, Plan: d.Plan, State: d.State}, err
+	override, err := c.flag("override")
+	err = cmp.Or(err, c.decode(&d))
+	return controller.Decision{By: c.caller, Hold: d.Hold, Plan: d.Plan, State: d.State, Override: override}, err
 }
 
 // submit answers 202 at once or, with wait=true, 200 with the run when it has ended.

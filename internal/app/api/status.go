@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/redact"
@@ -23,7 +24,7 @@ func (s *Server) health(c *call) error {
 }
 
 func (s *Server) overall(c *call) error {
-	o := Overall{Version: s.Version, Engine: s.Engine, ConsulError: s.Redactor.Error(s.Health())}
+	o := Overall{Version: s.Version, Engine: s.Engine, ConsulError: s.Redactor.Error(s.Health()), Pauses: s.Controller.Pauses()}
 	summary := &o.TaskSummary
 	summary.Status = map[controller.Health]int{controller.Successful: 0, controller.Errored: 0, controller.Critical: 0, controller.Unknown: 0}
 	summary.Enabled, summary.Phase = map[string]int{"true": 0, "false": 0}, map[controller.Phase]int{}
@@ -49,9 +50,13 @@ func (s *Server) taskStatuses(c *call) error {
 	if err != nil {
 		return err
 	}
+	labels, err := c.labels()
+	if err != nil {
+		return err
+	}
 	statuses := s.gather(c, withEvents)
 	for name, task := range statuses {
-		if only != "" && task.Status != only {
+		if only != "" && task.Status != only || !(config.Task{Labels: task.Labels}).HasLabels(labels) {
 			delete(statuses, name)
 		}
 	}
@@ -99,7 +104,16 @@ func (s *Server) describe(task controller.Status, withEvents, withPlans bool) Ta
 		Description: task.Task.Description, Phase: task.Phase, Detail: task.Detail, Origin: task.Origin,
 		Error: task.Error, Hold: task.Hold, Approval: task.Approval, Drift: task.Drift,
 		LastSuccess: task.LastSuccess, NextRetry: task.NextRetry, OutOfStepSince: task.OutOfStep,
-		RecentResults: make([]state.Result, len(task.Recent)),
+		RecentResults: make([]state.Result, len(task.Recent)), Labels: task.Task.Labels, Gate: task.Gate,
+	}
+	if len(task.Instances) > 0 {
+		t.Standings = map[state.StandingKind]int{}
+	}
+	for _, standing := range task.Instances {
+		t.Standings[standing.Kind]++
+	}
+	if withPlans {
+		t.Instances = task.Instances
 	}
 	if task.Current != nil {
 		t.CurrentRun = task.Current.ID

@@ -20,9 +20,15 @@ const (
 )
 
 func (s *Server) listTasks(c *call) error {
+	labels, err := c.labels()
+	if err != nil {
+		return err
+	}
 	tasks := []json.RawMessage{}
 	for _, status := range s.Controller.Tasks() {
-		tasks = append(tasks, s.encodeTask(status.Task))
+		if status.Task.HasLabels(labels) {
+			tasks = append(tasks, s.encodeTask(status.Task))
+		}
 	}
 	return c.reply(http.StatusOK, Reply{Tasks: tasks})
 }
@@ -228,7 +234,7 @@ func inspectionOf(plan *state.Plan, err error) (*Inspection, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Inspection{ChangesPresent: plan.HasChanges(), Plan: plan.Text, PlanID: plan.ID, Counts: plan.Counts, WouldHold: plan.WouldHold, Versions: plan.Versions}, nil
+	return &Inspection{ChangesPresent: plan.HasChanges(), Plan: plan.Text, PlanID: plan.ID, Counts: plan.Counts, WouldHold: plan.WouldHold, Versions: plan.Versions, Instances: plan.Instances}, nil
 }
 
 func (s *Server) inputs(c *call) error {

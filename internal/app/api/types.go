@@ -20,6 +20,7 @@ type Overall struct {
 	Version     string         `json:"version"`
 	Engine      string         `json:"engine"`
 	ConsulError *failure.Error `json:"consul_error,omitempty"`
+	Pauses      []state.Pause  `json:"pauses,omitempty"`
 }
 
 // TaskStatus is a task as it stands. It never holds the task's variables.
@@ -47,6 +48,12 @@ type TaskStatus struct {
 	NextRetry      time.Time         `json:"next_retry,omitzero"`
 	OutOfStepSince time.Time         `json:"out_of_step_since,omitzero"`
 	RecentResults  []state.Result    `json:"recent_results"` // newest first
+
+	Labels map[string]string `json:"labels,omitempty"`
+	Gate   *controller.Gate  `json:"gate,omitempty"`
+	// Standings counts the instances that are not applied as Consul has them. Instances lists them, for a single task.
+	Standings map[state.StandingKind]int `json:"standings,omitempty"`
+	Instances []state.Standing           `json:"instances,omitempty"`
 }
 
 // Event is a run, with the fields that CTS's clients read as well.
@@ -89,12 +96,13 @@ type Member struct {
 
 // Inspection is a plan that was made and not applied.
 type Inspection struct {
-	ChangesPresent bool            `json:"changes_present"`
-	Plan           string          `json:"plan"`
-	PlanID         string          `json:"plan_id,omitempty"`
-	Counts         state.Counts    `json:"counts"`
-	WouldHold      *failure.Error  `json:"would_hold,omitempty"` // why a guard would hold the plan
-	Versions       *state.Versions `json:"versions,omitempty"`
+	ChangesPresent bool             `json:"changes_present"`
+	Plan           string           `json:"plan"`
+	PlanID         string           `json:"plan_id,omitempty"`
+	Counts         state.Counts     `json:"counts"`
+	WouldHold      *failure.Error   `json:"would_hold,omitempty"` // why a guard would hold the plan
+	Versions       *state.Versions  `json:"versions,omitempty"`
+	Instances      []state.Standing `json:"instances,omitempty"` // that it does not take as Consul has them
 }
 
 // Reply is the answer of the routes about tasks. Each fills in a few fields.
@@ -111,14 +119,23 @@ type Reply struct {
 	NeedRestart []string `json:"need_restart,omitzero"`
 	// EnabledAgain names the tasks whose disabling a reload has ended.
 	EnabledAgain []string `json:"enabled_again,omitempty"`
+	Paused       []string `json:"paused,omitempty"` // the tasks that a new pause covers
 	RequestID    string   `json:"request_id,omitempty"`
 }
 
 // Decision is the body of an approval or a rejection.
 type Decision struct {
-	Hold  string       `json:"hold,omitempty"`
-	Plan  string       `json:"plan,omitempty"`
-	State state.Choice `json:"state,omitempty"`
+	Hold     string       `json:"hold,omitempty"`
+	Plan     string       `json:"plan,omitempty"`
+	State    state.Choice `json:"state,omitempty"`
+	Override bool         `json:"-"` // it is a parameter, since an older member refuses an unknown field
+}
+
+// PauseRequest is the body of POST /v1/pause.
+type PauseRequest struct {
+	Reason string            `json:"reason"`
+	Labels map[string]string `json:"labels,omitempty"`
+	For    string            `json:"for,omitempty"` // a duration
 }
 
 type errorReply struct {

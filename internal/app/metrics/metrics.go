@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
@@ -45,6 +46,8 @@ var (
 	drifted     = describe("task_drifted", "1 if drift was found and has not been repaired.", "task")
 	outOfStep   = describe("task_out_of_step_seconds", "How long the infrastructure may have differed from Consul; 0 if it is in step.", "task")
 	lastSuccess = describe("task_last_success_timestamp_seconds", "When the task's last successful run ended; 0 if none has.", "task")
+	gated       = describe("task_gated", "1 if a freeze, a pause or a dependency keeps the task from running.", "task", "code")
+	instances   = describe("task_instances", "Instances that are not applied as Consul has them, by the rule that they are under.", "task", "standing")
 	queueDepth  = describe("queue_depth", "Tasks that are waiting for one of max_parallel_tasks.")
 	watches     = describe("watches", "Distinct Consul queries that are being watched.")
 	watchErrors = describe("watch_errors_total", "Requests of watches that failed.")
@@ -166,6 +169,19 @@ func (m *Metrics) Collect(out chan<- prometheus.Metric) {
 		gauge(drifted, one(enabled && task.Drift != nil), name)
 		gauge(outOfStep, one(!task.OutOfStep.IsZero())*time.Since(task.OutOfStep).Seconds(), name)
 		gauge(lastSuccess, float64(max(task.LastSuccess.UnixMilli(), 0))/1000, name)
+		if task.Gate != nil {
+			gauge(gated, 1, name, string(task.Gate.Code))
+		}
+		counts := map[state.StandingKind]float64{}
+		if task.Task.Instances != (config.Instances{}) {
+			counts = map[state.StandingKind]float64{state.Waiting: 0, state.Draining: 0, state.Quarantined: 0}
+		}
+		for _, standing := range task.Instances {
+			counts[standing.Kind]++
+		}
+		for kind, count := range counts {
+			gauge(instances, count, name, string(kind))
+		}
 	}
 	count, errors := m.sources.Watches()
 	gauge(queueDepth, queued)

@@ -1,0 +1,126 @@
+package machine
+
+import (
+	"cmp"
+	"maps"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// This file keeps the task's outlook fresh, and has it wait while that is shut.
+
+// basis is what an outlook was made from, as far as that can be compared cheaply.
+type basis struct {
+	definition *Definition
+	seen       Seen
+	applied    *snapshot.Whole
+}
+
+func (t *Task) basis() basis { return basis{t.current, t.consul.seen, t.memory.Applied.Whole} }
+
+func (t *Task) outlookIsStale() bool {
+	return t.lookedAt != t.basis() || t.reached(t.outlook.Next)
+}
+
+// forgetOutlook is for a change that basis does not show.
+func (t *Task) forgetOutlook() { t.lookedAt = basis{} }
+
+func (t *Task) look() {
+	t.outlook, t.lookedAt = Look(t.now, t.current, t.memory, t.consul.seen, t.around, false), t.basis()
+	t.consul.digests = t.outlook.Digests
+	if t.consul.digests.Trigger != t.backlog.tried.Trigger {
+		t.yieldDriftCheck()
+	}
+
+	was := t.memory.Timers
+	t.memory.Timers = t.outlook.Roster.Timers
+	if !maps.Equal(was.Waiting, t.memory.Timers.Waiting) {
+		t.saveMemory()
+	}
+	if !t.outlook.Roster.Has(state.Gated, state.Ordered) {
+		t.keptBack = never
+	} else if t.keptBack.IsZero() {
+		t.keptBack = t.now
+	}
+}
+
+// hasApplied reports whether the last successful run had the data that a run would have now.
+func (t *Task) hasApplied() bool {
+	if t.consul.digests.Roster == "" {
+		return t.consul.digests.All == t.memory.Applied.Digest
+	}
+	return !t.outlook.Roster.Pending && t.consul.seen.Rest == t.memory.Basis.Rest
+}
+
+// nextAtGate starts nothing but what a freeze allows. All other work keeps until the gate opens.
+func (t *Task) nextAtGate(hasWork bool, bufferEnd time.Time) decision {
+	b := &t.backlog
+	isNew := t.consul.digests.Roster != b.tried.Roster
+	switch {
+	case t.options.Once && (t.outlook.Shut || !b.retries.failing() && !isNew):
+		t.emit(GiveUp{t.outlook.Gate.Reason.About(t.options.Name)})
+		t.tenure = ending
+	case t.outlook.Shut && t.memory.Hold != nil:
+		return t.waitIn(Held, never)
+	case t.outlook.Shut && !hasWork && !b.retries.failing():
+		return t.nextAtRest()
+	case t.outlook.Shut:
+		return t.waitIn(Gated, never)
+	case isNew && t.reached(bufferEnd):
+		t.beginPartialRun(state.TriggerChange)
+	case isNew:
+		return t.waitIn(Buffering, bufferEnd)
+	case t.reached(b.nextRetry):
+		t.beginPartialRun(state.TriggerRetry)
+	default:
+		return t.waitIn(Gated, b.nextRetry)
+	}
+	return lookAgain
+}
+
+// beginPartialRun applies what a freeze allows, and leaves a whole run due for its end.
+func (t *Task) beginPartialRun(kind state.TriggerKind) {
+	later := t.backlog.due
+	later.kind = cmp.Or(later.kind, state.TriggerChange)
+	t.beginRun(kind, "")
+	t.backlog.due = later
+}
+
+// isShutFor reports whether a run may make no further attempt.
+func (t *Task) isShutFor(r *run) bool { return t.outlook.Shut && !r.override && r.destroyed == nil }
+
+// stopAtGate ends a run whose job has found the gate shut, and leaves its work to be done.
+func (t *Task) stopAtGate(r *run) {
+	r.calledOff = true
+	if !r.destroys() {
+		t.backlog.due.kind = cmp.Or(t.backlog.due.kind, state.TriggerRetry)
+	}
+}
+
+// refusal returns why a request can't pass a gate, or nil.
+func (g *Gate) refusal(r Request, task string) error {
+	switch {
+	case g == nil, r.Kind == AskReject, r.Kind == AskCancel:
+		return nil
+	case g.Reason.Code == failure.AwaitsDependency && r.Kind == AskDestroy:
+		return nil
+	case g.Reason.Code == failure.AwaitsDependency:
+		return Refuse("task %q can't run yet: %s", task, g.Reason.Message)
+	case r.Override:
+		return nil
+	}
+	return Refuse("task %q is %s: %s; pass -override (in the API, override=true) to go ahead anyway", task, g.Reason.Code, g.Reason.Message)
+}
+
+// noteDelivery follows an apply whose hooks have succeeded too: only now does the device act on it.
+func (t *Task) noteDelivery() {
+	if data := t.memory.Applied.Data(); data != nil && t.consul.digests.Roster != "" {
+		t.memory.Timers = roster.StartDraining(t.now, t.memory.Timers, data.Services)
+		t.forgetOutlook()
+	}
+	t.emit(Delivered{t.memory})
+}

@@ -1,0 +1,197 @@
+package machine
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// This file says what a task would apply now, and whether it may. The machine asks
+// that to know when to run, and a job asks again under the lock, with newer data.
+
+// Seen is one complete answer from Consul.
+type Seen struct {
+	Digests Digests
+	// Data may be nil where Look has no use for it; see HandlesInstances.
+	Data *snapshot.Snapshot
+	// Rest and RestTrigger are the Digests of all but the module's instances.
+	Rest, RestTrigger string
+	InstancesTrigger  bool
+}
+
+// Circumstances are what bears on a task from outside, besides Consul's data. They never change: new ones replace them.
+type Circumstances struct {
+	Pauses  []state.Pause // that cover the task
+	After   []roster.Dependency
+	Before  []roster.Dependent
+	Unready []string // the dependencies that have never succeeded
+	Outputs string   // sums up the dependencies' outputs
+}
+
+// Gate is a freeze, a pause or a dependency that keeps a task back.
+type Gate struct {
+	Reason *failure.Error
+	Until  time.Time // zero if that is not known
+	// A freeze may let these through.
+	Additions, Removals bool
+}
+
+func (g *Gate) isPartial() bool { return g != nil && (g.Additions || g.Removals) }
+
+// Outlook is what a run would do at some time.
+type Outlook struct {
+	Gate    *Gate // nil if there is none
+	Shut    bool  // by the Gate, so that no run may begin
+	Roster  roster.Roster
+	Data    *snapshot.Snapshot // for the module; nil if Seen had none
+	Digests Digests
+	Rest    string    // as in Seen; empty if Data has older keys than Consul
+	Next    time.Time // when it changes by itself
+}
+
+// HandlesInstances reports whether a task's roster can differ from Consul's answer.
+func HandlesInstances(d *Definition, around Circumstances) bool {
+	return d.Task.Instances != config.Instances{} || d.Task.AppliesAdditions() || len(around.After)+len(around.Before) > 0 ||
+		slices.ContainsFunc(d.Freezes, func(f config.Freeze) bool { return f.AllowsAdditions || f.AllowsRemovals })
+}
+
+// Look returns a task's outlook. override passes over freezes and pauses.
+func Look(now time.Time, d *Definition, memory state.Memory, seen Seen, around Circumstances, override bool) Outlook {
+	o := Outlook{Data: seen.Data, Digests: seen.Digests, Rest: seen.Rest}
+	if !override {
+		o.Gate, o.Next = gateAt(now, d.Freezes, around.Pauses)
+	}
+	if seen.Data == nil || !HandlesInstances(d, around) {
+		o.Shut, o.Roster.Timers = o.Gate != nil, memory.Timers
+		return o
+	}
+
+	facts := roster.Facts{Consul: seen.Data.Services, Timers: memory.Timers, Policy: d.Task.Instances, After: around.After, Before: around.Before}
+	applied := memory.Applied.Data()
+	if applied != nil {
+		facts.Applied = applied.Services
+	}
+	if o.Gate != nil {
+		// What a freeze allows can be told apart only if all else is as it was.
+		known := applied != nil && memory.Basis.Definition == d.Digest() && seen.InstancesTrigger
+		o.Gate.Additions, o.Gate.Removals = o.Gate.Additions && known, o.Gate.Removals && known
+		facts.Gate = roster.Gate{Reason: o.Gate.Reason.Message, Until: o.Gate.Until, Additions: o.Gate.Additions, Removals: o.Gate.Removals}
+	}
+	o.Roster = roster.Make(now, facts)
+	o.Next = earliest(o.Next, o.Roster.Next)
+
+	o.Data = new(*seen.Data)
+	if o.Gate.isPartial() && seen.Rest != memory.Basis.Rest {
+		o.Data, o.Rest = new(*applied), memory.Basis.Rest
+	}
+	o.Data.Services = o.Roster.Instances
+	o.Digests.Roster = fmt.Sprintf("%x", o.Roster.Digest)
+	o.Digests.Input, o.Digests.Trigger, o.Digests.Outputs = seen.Rest+o.Digests.Roster, seen.RestTrigger, around.Outputs
+	if seen.InstancesTrigger {
+		o.Digests.Trigger += o.Digests.Roster
+	}
+	if o.Gate == nil && applied == nil {
+		o.Gate = firstRunGate(o.Roster, around)
+	}
+	o.Shut = o.Gate != nil && (!o.Gate.isPartial() || !o.Roster.Pending)
+	return o
+}
+
+// gateAt returns the pauses and freezes that are on, as one gate, and when that changes.
+func gateAt(now time.Time, freezes []config.Freeze, pauses []state.Pause) (gate *Gate, next time.Time) {
+	for _, f := range freezes {
+		on, until := f.At(now)
+		next = earliest(next, until)
+		if !on {
+			continue
+		}
+		this := &Gate{Until: until, Additions: f.AllowsAdditions, Removals: f.AllowsRemovals}
+		this.Reason = failure.New(failure.Frozen, "the freeze %q is on until %s", f.Name, until.Format("Mon 2 Jan 15:04 MST"))
+		gate = stricter(gate, this)
+	}
+	for _, p := range pauses {
+		if !p.Over(now) {
+			next = earliest(next, p.Until)
+			gate = stricter(gate, &Gate{Reason: failure.New(failure.Paused, "%s has paused the task: %s", p.By, p.Reason), Until: p.Until})
+		}
+	}
+	return gate, next
+}
+
+// stricter allows what both gates allow, and gives the reason of the one that lasts longer.
+func stricter(a, b *Gate) *Gate {
+	if a == nil {
+		return b
+	}
+	both := *b
+	if a.Until.IsZero() || !b.Until.IsZero() && a.Until.After(b.Until) {
+		both = *a
+	}
+	both.Additions, both.Removals = a.Additions && b.Additions, a.Removals && b.Removals
+	return &both
+}
+
+// firstRunGate keeps back the whole of a task that does not know what it has applied.
+// To leave out an instance might be to destroy what an earlier run made of it.
+func firstRunGate(r roster.Roster, around Circumstances) *Gate {
+	if len(around.Unready) > 0 {
+		return &Gate{Reason: failure.New(failure.AwaitsDependency, "task %q has yet to succeed", around.Unready[0])}
+	}
+	if reason := (Outlook{Roster: r}).AwaitedAddition(); reason != nil {
+		return &Gate{Reason: reason}
+	}
+	return nil
+}
+
+// AwaitedAddition returns why an instance waits for a dependency to add it, or nil.
+func (o Outlook) AwaitedAddition() *failure.Error {
+	for _, s := range o.Roster.Standings {
+		if s.Kind == state.Ordered && !s.Leaving {
+			return failure.New(failure.AwaitsDependency, "the instance %q of %s waits: %s", s.ID, s.Service, s.Reason)
+		}
+	}
+	return nil
+}
+
+// Omission returns why a run that applies the outlook leaves the task out of step, or nil.
+func (o Outlook) Omission() *failure.Error {
+	var omission *failure.Error
+	const mostNamed = 10
+	for _, s := range o.Roster.Standings {
+		switch {
+		case s.Kind != state.Quarantined:
+		case omission == nil:
+			omission = failure.New(failure.Quarantined, "the instance %q of %s is quarantined, and all else is applied", s.ID, s.Service).With("%s: %s", s.Key, s.Reason)
+		case len(omission.Evidence) < mostNamed:
+			omission = omission.With("%s: %s", s.Key, s.Reason)
+		}
+	}
+	return omission
+}
+
+// Population counts the instances that guards go by, given how many Consul has.
+func (o Outlook) Population(inConsul Population) Population {
+	if o.Digests.Roster == "" || len(o.Roster.Standings) == 0 {
+		return inConsul
+	}
+	serving := Population{Watched: true}
+	for _, instance := range o.Roster.Instances {
+		if instance.Status != snapshot.Draining {
+			serving.Instances++
+		}
+	}
+	return serving
+}
+
+// Digest sums up what, besides Consul's data, decides what a run makes.
+func (d *Definition) Digest() string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", d.Task.Module, d.Task.Version, d.Task.Providers, d.Task.Variables))
+	return fmt.Sprintf("%x", sum[:8])
+}

@@ -1,0 +1,66 @@
+// Package program runs an operator's own programs, so that none outlives the daemon.
+package program
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/watchdog"
+)
+
+// Command is a program to run, with no shell.
+type Command struct {
+	Words  []string // as with a module, a relative path starts from the daemon's folder
+	Dir    string   // empty for the daemon's
+	Env    []string // on top of the daemon's
+	Stdin  []byte
+	Output io.Writer // of both streams
+}
+
+// Run waits for the program, and kills all that it has started if ctx ends first.
+func Run(ctx context.Context, c Command) error {
+	path := c.Words[0]
+	if strings.ContainsRune(path, filepath.Separator) {
+		path, _ = filepath.Abs(path)
+	}
+	dog, err := watchdog.Start(nil)
+	if err != nil {
+		return err
+	}
+	defer dog.Close()
+	cmd := exec.CommandContext(ctx, path, c.Words[1:]...)
+	cmd.Dir, cmd.Env, cmd.Stdin = c.Dir, append(os.Environ(), c.Env...), bytes.NewReader(c.Stdin)
+	cmd.Stdout, cmd.Stderr = c.Output, c.Output
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: dog.Group()}
+	cmd.Cancel = func() error {
+		dog.Kill()
+		return nil
+	}
+	cmd.WaitDelay = time.Second // it may leave a server running that has its pipes
+
+	err = cmd.Run()
+	dog.Spare()
+	if errors.Is(err, exec.ErrWaitDelay) {
+		return nil
+	}
+	return err
+}
+
+var colour = regexp.MustCompile(`\x1b\[[0-9;]*m`)
+
+// Lines returns what a program has printed, as evidence for a failure.
+func Lines(printed []byte) []string {
+	return slices.DeleteFunc(strings.Split(colour.ReplaceAllString(string(printed), ""), "\n"), func(line string) bool {
+		return strings.TrimSpace(line) == "" || len(line) > 1000 // one cut short might show part of a secret
+	})
+}

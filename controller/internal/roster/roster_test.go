@@ -1,0 +1,209 @@
+package roster
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+var noon = time.Date(2026, 6, 1, 12, 0, 0, 0, time.UTC)
+
+// pool reads instances such as "a", "b:81" with another port, and "c~", which is draining.
+func pool(text string) Instances {
+	instances := Instances{}
+	for _, word := range strings.Fields(text) {
+		i := snapshot.Instance{Name: "web", Address: "10.0.0.1", Port: 80, Status: "passing"}
+		word, draining := strings.CutSuffix(word, "~")
+		if draining {
+			i.Status = snapshot.Draining
+		}
+		if word, moved := strings.CutSuffix(word, ":81"); moved {
+			i.ID, i.Port = word, 81
+		} else {
+			i.ID = word
+		}
+		instances[i.ID] = i
+	}
+	return instances
+}
+
+func same(a, b Instances) bool { return maps.EqualFunc(a, b, snapshot.Instance.Equal) }
+
+func since(key string, age time.Duration) map[string]time.Time {
+	return map[string]time.Time{key: noon.Add(-age)}
+}
+
+func TestRules(t *testing.T) {
+	const here = "10.0.0.1:80"
+	var (
+		drain, stable = config.Instances{Drain: time.Minute}, config.Instances{StableFor: time.Minute}
+		quarantine    = config.Instances{Quarantine: true}
+		badB          = Quarantine(state.Timers{}, pool("b:81"), []string{"b"}, "refused", noon.Add(time.Minute))
+		watchesAB     = map[string]bool{"a": true, "b": true}
+	)
+	for name, test := range map[string]struct {
+		Facts
+		applied, consul, want, standings string
+		next                             time.Duration
+	}{
+		"a gone instance drains":         {Facts{Policy: drain}, "a b", "a", "a b~", "b draining", 0},
+		"for its time":                   {Facts{Policy: drain, Timers: state.Timers{Draining: since("b", 40*time.Second)}}, "a b~", "a", "a b~", "b draining", 20 * time.Second},
+		"and then leaves":                {Facts{Policy: drain, Timers: state.Timers{Draining: since("b", time.Minute)}}, "a b~", "a", "a", "", 0},
+		"but not before it was told":     {Facts{Policy: drain}, "a b~", "a", "a b~", "b draining", 0},
+		"one that returns stays":         {Facts{Policy: drain, Timers: state.Timers{Draining: since("b", time.Hour)}}, "a b~", "a b", "a b", "", 0},
+		"a drain ends with its setting":  {Facts{}, "a b~", "a", "a", "", 0},
+		"a new instance waits":           {Facts{Policy: stable}, "a c", "a b", "a", "b waiting", time.Minute},
+		"until it is stable":             {Facts{Policy: stable, Timers: state.Timers{Waiting: since("b", time.Minute)}}, "a", "a b", "a b", "", 0},
+		"a change does not wait":         {Facts{Policy: stable}, "a", "a:81", "a:81", "", 0},
+		"a bad one is left out":          {Facts{Policy: quarantine, Timers: badB}, "a", "b:81 c", "c", "b quarantined", time.Minute},
+		"or keeps its last good value":   {Facts{Policy: quarantine, Timers: badB}, "b", "b:81", "b", "b quarantined", time.Minute},
+		"until its data changes":         {Facts{Policy: quarantine, Timers: badB}, "a", "a b", "a b", "", 0},
+		"or it is retried":               {Facts{Policy: quarantine, Timers: Retry(badB)}, "a", "a b:81", "a b:81", "", 0},
+		"a quarantined one can leave":    {Facts{Policy: quarantine, Timers: badB}, "a b", "a", "a", "", 0},
+		"a freeze lets removals through": {Facts{Gate: Gate{Reason: "frozen", Removals: true}}, "a b", "a:81 c", "a", "a gated c gated", 0},
+		"or additions":                   {Facts{Gate: Gate{Reason: "frozen", Additions: true}}, "a b", "a:81 c", "a b c", "a gated b gated", 0},
+		"a dependency adds first":        {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": here}}}}, "d", "a b c", "a c", "b ordered", 0},
+		"and moves first":                {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": here}}}}, "a", "a:81", "a", "a ordered", 0},
+		"a dependent removes first":      {Facts{Before: []Dependent{{Has: map[string]string{"b": ""}}}}, "a b", "c", "b c", "b ordered", 0},
+	} {
+		test.Applied, test.Consul = pool(test.applied), pool(test.consul)
+		got := Make(noon, test.Facts)
+		var standings []string
+		for _, s := range got.Standings {
+			standings = append(standings, s.Key, string(s.Kind))
+		}
+		if !same(got.Instances, pool(test.want)) || strings.Join(standings, " ") != test.standings || got.Pending == same(got.Instances, test.Applied) {
+			t.Errorf("%s: got %v with %v, pending: %v", name, got.Instances, standings, got.Pending)
+		}
+		if got.Next.IsZero() != (test.next == 0) || test.next > 0 && got.Next.Sub(noon) != test.next {
+			t.Errorf("%s: it changes at %v", name, got.Next)
+		}
+	}
+}
+
+func TestAFirstRunDoesNotWait(t *testing.T) {
+	if got := Make(noon, Facts{Consul: pool("a"), Policy: config.Instances{StableFor: time.Hour}}); !same(got.Instances, pool("a")) {
+		t.Errorf("got %v", got.Instances)
+	}
+}
+
+func randomPool(random *rand.Rand) Instances {
+	var words []string
+	for _, id := range strings.Fields("a b c d e f") {
+		words = append(words, []string{"", id, id, id + ":81"}[random.IntN(4)])
+	}
+	return pool(strings.Join(words, " "))
+}
+
+// apply is a run that succeeds.
+func (f *Facts) apply(now time.Time) Roster {
+	r := Make(now, *f)
+	f.Applied, f.Timers = r.Instances, StartDraining(now, r.Timers, r.Instances)
+	return r
+}
+
+func TestProperties(t *testing.T) {
+	for seed := range uint64(500) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		if consul := randomPool(random); !same(Make(noon, Facts{Consul: consul, Applied: randomPool(random)}).Instances, consul) {
+			t.Fatalf("seed %d: with no policy, the roster is not Consul's answer", seed)
+		}
+		seconds := func(n int) time.Duration { return time.Duration(random.IntN(n)) * time.Second }
+		f := Facts{Applied: randomPool(random), Policy: config.Instances{StableFor: seconds(10), Drain: seconds(10)}}
+		now, present := noon, map[string]time.Time{} // when each was last in Consul, or first known to be gone
+		for range 30 {
+			now, f.Consul = now.Add(seconds(6)), randomPool(random)
+			before := f.Applied
+			f.apply(now)
+			for key, was := range before {
+				_, inConsul := f.Consul[key]
+				_, stays := f.Applied[key]
+				if was.Status != snapshot.Draining {
+					present[key] = now
+				}
+				if !stays && (inConsul || now.Sub(present[key]) < f.Policy.Drain) {
+					t.Fatalf("seed %d: %s has left too early", seed, key)
+				}
+			}
+		}
+		for range 2*len(f.Consul) + 12 { // nothing but its own deadlines wakes it
+			if next := Make(now, f).Next; !next.IsZero() {
+				now = next
+			}
+			f.apply(now)
+		}
+		if r := Make(now, f); !same(f.Applied, f.Consul) || r.Pending || len(r.Standings) > 0 {
+			t.Fatalf("seed %d: it rests at %v, and Consul has %v", seed, f.Applied, f.Consul)
+		}
+	}
+}
+
+func TestAFlapperCausesNoRun(t *testing.T) {
+	f := Facts{Applied: pool("a"), Consul: pool("a"), Policy: config.Instances{StableFor: 5 * time.Second}}
+	digest := Make(noon, f).Digest
+	for second := range 60 {
+		f.Consul = pool([]string{"a b", "a b", "a b", "a"}[second%4])
+		if r := f.apply(noon.Add(time.Duration(second) * time.Second)); r.Pending || r.Digest != digest {
+			t.Fatalf("a run is due after %d s", second)
+		}
+	}
+}
+
+func TestHalvingFindsOneOfAHundredInTenPlans(t *testing.T) {
+	for bad := -1; bad <= 100; bad++ { // -1 is the module's own fault, and 100 a passing one
+		plans := 1 // the one that failed
+		got, err := Halve(100, func(count int) (bool, error) {
+			plans++
+			return count > bad, nil
+		})
+		want := bad
+		if bad == 100 {
+			want = -1
+		}
+		if err != nil || got != want || plans+1 > 10 { // and the one without it
+			t.Errorf("change %d: got %d after %d plans, %v", bad, got, plans, err)
+		}
+	}
+}
+
+func TestBlame(t *testing.T) {
+	applied, wanted := pool("old"), pool("web-1 web-12:81")
+	for addresses, want := range map[string][]string{
+		`x.y["web-1"]`:                    {"web-1"},
+		`module.m["pool/web-12"].x.y`:     {"web-12"},
+		`x.y["10.0.0.1:81"]`:              {"web-12"},
+		`x.y["old"] x.z["web-1"]`:         {"old", "web-1"},
+		`x.y["10.0.0.1"]`:                 nil,
+		`x.y["web-1"] x.the_pool_as_such`: nil,
+	} {
+		if got := Blame(strings.Fields(addresses), applied, wanted); !slices.Equal(got, want) {
+			t.Errorf("%s: got %v, want %v", addresses, got, want)
+		}
+	}
+}
+
+func BenchmarkTenThousand(b *testing.B) {
+	f := Facts{Applied: Instances{}, Consul: Instances{}, Policy: config.Instances{StableFor: time.Minute, Drain: time.Minute, Quarantine: true}}
+	for n := range 10_100 {
+		i := snapshot.Instance{ID: fmt.Sprint("web-", n), Node: "node", Tags: []string{"a", "b"}, Meta: map[string]string{"v": "1"}, NodeMeta: map[string]string{"zone": "a"}}
+		if n < 10_000 {
+			f.Applied[i.Key()] = i
+		}
+		if n >= 100 {
+			f.Consul[i.Key()] = i
+		}
+	}
+	for b.Loop() {
+		if r := Make(noon, f); len(r.Standings) != 200 {
+			b.Fatal(len(r.Standings))
+		}
+	}
+}

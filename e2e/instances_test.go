@@ -1,0 +1,155 @@
+package e2e
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/e2e/device"
+	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// statusModule shows each instance's status on the device, and refuses the port 666 in its plan.
+const statusModule = deviceProvider + `
+resource "device_object" "member" {
+  for_each = { for s in var.services : s.id => s }
+  name     = each.key
+  value    = each.value.status
+  lifecycle {
+    precondition {
+      condition     = each.value.port != 666
+      error_message = "That port is not allowed."
+    }
+  }
+}
+`
+
+func (s *site) awaitDevice(want map[string]string) {
+	s.t.Helper()
+	eventually(s.t, func() error { return differ(s.device.Objects(), want) })
+}
+
+func (d *daemon) awaitStanding(task, id string, kind state.StandingKind) (found state.Standing) {
+	d.t.Helper()
+	d.await(task, func(s api.TaskStatus) bool {
+		i := slices.IndexFunc(s.Instances, func(s state.Standing) bool { return s.ID == id && s.Kind == kind && !s.Until.IsZero() })
+		if i >= 0 {
+			found = s.Instances[i]
+		}
+		return i >= 0
+	})
+	return found
+}
+
+func TestDrainingAndWaitingOutliveARestart(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", statusModule)
+	s.configure(pool("web", `instances { drain = "1h", stable_for = "1h" }`))
+	d := s.inStep("a", "b")
+	s.consul.Add("web", "new")
+	s.consul.Remove("b")
+	s.awaitDevice(map[string]string{"a": "passing", "b": "draining"})
+	draining, waiting := d.awaitStanding("web", "b", state.Draining), d.awaitStanding("web", "new", state.Waiting)
+	contains(t, s.run(0, "task", "show", "web"), "draining", "waiting")
+	contains(t, d.ask(200, "GET", "/metrics", ""), `lockstep_task_instances{standing="draining",task="web"} 1`)
+	contains(t, d.ask(200, "GET", "/v1/tasks/web/inputs", ""), `"status":"draining"`)
+	contains(t, s.run(0, "start", "-config-dir=conf", "-inspect"), "draining")
+
+	d.Kill()
+	d = s.start()
+	equal(t, "draining", d.awaitStanding("web", "b", state.Draining), draining)
+	equal(t, "waiting", d.awaitStanding("web", "new", state.Waiting), waiting)
+
+	s.configure(pool("web", `instances { drain = "1h" }`))
+	s.run(0, "reload")
+	s.consul.Add("web", "b")
+	s.awaitDevice(map[string]string{"a": "passing", "b": "passing", "new": "passing"})
+	equal(t, "deletes", s.device.Done("delete"), 0)
+}
+
+func TestABadInstanceIsQuarantinedAndTheRestApplied(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", statusModule)
+	s.configure(pool("web", `instances { on_error = "quarantine" }`))
+	d := s.inStep("a", "b")
+	s.device.Inject(func(r device.Request) device.Fault {
+		if r.Op == "create" && r.Name == "refused" {
+			return device.Fault{Error: "the name is reserved"}
+		}
+		return device.Fault{}
+	})
+	s.consul.Register(testenv.Instance{Service: "web", ID: "a", Port: 666})
+	s.consul.Add("web", "c", "refused")
+	s.consul.Remove("b")
+	contains(t, d.awaitStanding("web", "refused", state.Quarantined).Reason, "reserved")
+	d.awaitStanding("web", "a", state.Quarantined)
+	s.awaitMembers("a", "c")
+	if status := d.awaitError("web", failure.Quarantined); status.OutOfStepSince.IsZero() || status.Status == controller.Successful {
+		t.Errorf("the task is shown as in step: %s", spell(status))
+	}
+	d.stop()
+	equal(t, "-once", s.once(11).Error.Code, failure.Quarantined)
+
+	d = s.start()
+	s.consul.Remove("refused")
+	s.consul.Add("web", "a")
+	d.await("web", func(s api.TaskStatus) bool { return s.Status == controller.Successful && s.Instances == nil })
+
+	s.failing("create", -1, "the device is out of order")
+	s.consul.Add("web", "d", "e")
+	status := d.await("web", func(s api.TaskStatus) bool {
+		return len(s.RecentResults) > 1 && s.RecentResults[0] == state.Failed && s.RecentResults[1] == state.Failed
+	})
+	equal(t, "quarantined after a fault of the whole device", status.Instances, nil)
+}
+
+func TestAdditionsGoInWhileRemovalsWait(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web", `guard { max_destroy_percent = 50, on_trip = "apply_additions" }`))
+	d := s.inStep("a", "b")
+	d.stop()
+	s.consul.Remove("a", "b")
+	s.consul.Add("web", "c", "d", "e")
+	d = s.start()
+	hold := d.awaitHold("web", failure.GuardTripped)
+	equal(t, "what is held", hold.Plan.Counts, state.Counts{Destroy: 2})
+	s.consul.Add("web", "f")
+	s.awaitMembers("a", "b", "c", "d", "e", "f")
+	d.awaitHold("web", failure.GuardTripped)
+	s.run(0, "task", "approve", "-auto-approve", "web")
+	equal(t, "members", s.members(), []string{"c", "d", "e", "f"})
+}
+
+func TestAProgramJudgesThePlan(t *testing.T) {
+	s := newSite(t)
+	s.write("policy", "#!/bin/sh\nif grep -q forbidden; then echo 'no such names here'; exit 1; fi\n")
+	s.configure(pool("web", `guard { command = ["./policy"] }`))
+	d := s.inStep("a")
+	s.consul.Add("web", "forbidden")
+	contains(t, d.awaitHold("web", failure.GuardTripped).Reason.Message, "no such names here")
+	must(t, os.Remove(s.path("policy")))
+	s.consul.Add("web", "b")
+	s.consul.Remove("forbidden")
+	d.await("web", func(s api.TaskStatus) bool {
+		return s.Phase == controller.Held && strings.Contains(s.Hold.Reason.Message, "could not judge")
+	})
+	equal(t, "members", s.members(), []string{"a"})
+}
+
+func TestAModuleIsPlannedAgainstRecordedInputs(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web"))
+	d := s.inStep("a", "b")
+	s.write("inputs.json", d.ask(200, "GET", "/v1/tasks/web/inputs", ""))
+	d.stop()
+	s.address = testenv.Address(testenv.Port(t))
+	s.configure(pool("web"))
+	contains(t, s.run(0, "start", "-config-dir=conf", "-inspect", "-inputs", "inputs.json"), "2 to add")
+	s.write("inputs.json", "{\n\"servces\": {}}")
+	contains(t, s.run(14, "start", "-config-dir=conf", "-inspect", "-inputs", "inputs.json"), "inputs.json:2", "servces")
+}

@@ -1,0 +1,45 @@
+package api
+
+import (
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+const maxReason = 1000
+
+func (s *Server) pause(c *call) error {
+	var request PauseRequest
+	if err := c.decode(&request); err != nil {
+		return err
+	}
+	pause := state.Pause{Labels: request.Labels, Reason: strings.TrimSpace(request.Reason), By: c.caller, Since: time.Now()}
+	if pause.Reason == "" || len(pause.Reason) > maxReason {
+		return badRequest("a pause needs a reason of up to %d bytes, for whoever finds it", maxReason)
+	}
+	if request.For != "" {
+		length, err := time.ParseDuration(request.For)
+		if err != nil || length <= 0 {
+			return badRequest(`"for" is a duration such as "2h", not %q`, request.For)
+		}
+		pause.Until = pause.Since.Add(length)
+	}
+	tasks, err := s.Controller.Pause(c.Context(), pause)
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, Reply{Paused: tasks})
+}
+
+func (s *Server) resume(c *call) error {
+	labels, err := c.labels()
+	if err != nil {
+		return err
+	}
+	if err := s.Controller.Resume(c.Context(), labels); err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, Reply{})
+}

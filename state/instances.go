@@ -1,0 +1,51 @@
+package state
+
+import "time"
+
+// Timers are what a task remembers of single instances, each by its key in the
+// services variable. The maps never change: new ones replace them.
+type Timers struct {
+	Waiting     map[string]time.Time  `json:"waiting,omitempty"`  // since when it has been in Consul
+	Draining    map[string]time.Time  `json:"draining,omitempty"` // since when the device knows that
+	Quarantined map[string]Quarantine `json:"quarantined,omitempty"`
+}
+
+// Quarantine is a change to one instance that has made a run fail.
+type Quarantine struct {
+	Fingerprint uint64    `json:"fingerprint,string"` // of the instance; 0 for its removal
+	Error       string    `json:"error"`
+	Until       time.Time `json:"until"`
+}
+
+// Basis sums up what the last successful run was made from, besides its instances.
+type Basis struct {
+	Definition string `json:"definition,omitempty"` // the module and the variables
+	Rest       string `json:"rest,omitempty"`       // Consul's other data
+	Outputs    string `json:"outputs,omitempty"`    // that the module gave
+	// UsesOutputs means that the module takes its dependencies' outputs.
+	UsesOutputs bool `json:"uses_outputs,omitempty"`
+}
+
+// Standing says why an instance is not applied as Consul has it.
+type Standing struct {
+	Key      string       `json:"key"`
+	ID       string       `json:"id"`
+	Service  string       `json:"service"`
+	Endpoint string       `json:"endpoint"`
+	Kind     StandingKind `json:"standing"`
+	Leaving  bool         `json:"leaving,omitempty"` // Consul no longer has it
+	Reason   string       `json:"reason"`
+	Until    time.Time    `json:"until,omitzero"`
+}
+
+// StandingKind is the rule that an instance is under.
+type StandingKind string
+
+// The kinds of standing.
+const (
+	Waiting     StandingKind = "waiting"     // for stable_for
+	Draining    StandingKind = "draining"    // for drain
+	Quarantined StandingKind = "quarantined" // since it makes the run fail
+	Gated       StandingKind = "gated"       // by a freeze or a pause
+	Ordered     StandingKind = "ordered"     // behind another task, by depends_on
+)
