@@ -151,5 +151,5 @@ func TestAModuleIsPlannedAgainstRecordedInputs(t *testing.T) {
 	s.configure(pool("web"))
 	contains(t, s.run(0, "start", "-config-dir=conf", "-inspect", "-inputs", "inputs.json"), "2 to add")
 	s.write("inputs.json", "{\n\"servces\": {}}")
-	contains(t, s.run(14, "start", "-config-dir=conf", "-inspect", "-inputs", "inputs.json"), "inputs.json:2", "servces")
+	contains(t, s.run(15, "start", "-config-dir=conf", "-inspect", "-inputs", "inputs.json"), "inputs.json:2", "servces")
 }

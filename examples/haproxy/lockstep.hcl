@@ -10,7 +10,7 @@ buffer_period {
 
 task {
   name   = "haproxy"
-  module = "./pool"
+  module = "./backend"
 
   # Terraform and after_apply run in the task's folder, sync-tasks/haproxy.
   variables = {

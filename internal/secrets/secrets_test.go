@@ -178,7 +178,7 @@ func (s *site) testFailures(t *testing.T) {
 		{r, `{{ key "fw/host@nowhere" }}`, failure.ConsulUnreachable, "No path to datacenter"},
 		{r, `{{ safeTree "absent" }}`, failure.SecretUnavailable, `no keys under "absent"`},
 		{r, `{{ keyOrDefault "forbidden@dc1" "x" }}`, failure.ACLDenied, `key "forbidden" { policy = "read" }`},
-		{r, `{{ ls "forbidden" }}`, failure.ACLDenied, `key_prefix "forbidden" { policy = "read" }`},
+		{r, `{{ ls "forbidden" }}`, failure.ACLDenied, `key_prefix "forbidden" { policy = "list" }`},
 		{r, `{{ (index (service "forbidden") 0).Port }}`, failure.ACLDenied, "service_prefix"},
 		{r, `{{ secret "secret/absent" }}`, failure.SecretUnavailable, "no secret at"},
 		{r, `{{ (secret "secret/device").Data.data.typo }}`, failure.SecretUnavailable, "typo"},

@@ -86,7 +86,9 @@ func (c *CurrentConsul) Rotate(certificate Certificate) {
 
 func (c *CurrentConsul) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer c.connections.Add(-1)
-	if wait, _ := time.ParseDuration(r.URL.Query().Get("wait")); r.URL.Query().Has("index") && (wait == 0 || wait+wait/16 >= balancerTimeout) {
+	wait, _ := time.ParseDuration(r.URL.Query().Get("wait"))
+	isTerraform := wait == 0 && strings.HasSuffix(r.URL.Path, "/.lock") // a person's own, which watches its lock
+	if r.URL.Query().Has("index") && !isTerraform && (wait == 0 || wait+wait/16 >= balancerTimeout) {
 		c.t.Errorf("%s would outlast the balancer's timeout", r.URL)
 	}
 	switch path := r.URL.Path; {
@@ -117,7 +119,7 @@ func (c *CurrentConsul) checkBody(r *http.Request) {
 			item = operation
 		}
 		// Terraform writes a state in a transaction of one operation, which is not Lockstep's to place.
-		isTerraform := len(items) == 1 && item["Verb"] == "cas" && strings.Contains(fmt.Sprint(item["Key"]), "-env:")
+		isTerraform := len(items) == 1 && (item["Verb"] == "cas" || item["Verb"] == "set") && strings.Contains(fmt.Sprint(item["Key"]), "-env:")
 		if !isTerraform && (item["Partition"] != Partition || item["Namespace"] != Namespace) {
 			c.t.Errorf("%s: %v is not in partition %s and namespace %s", r.URL.Path, item, Partition, Namespace)
 		}
