@@ -78,6 +78,9 @@ func (c *Config) Digest() string {
 	if len(c.Freezes) > 0 {
 		parts = append(parts, c.Freezes)
 	}
+	if len(c.TaskSets) > 0 {
+		parts = append(parts, c.TaskSets)
+	}
 	return digest(parts)
 }
 

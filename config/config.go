@@ -39,6 +39,7 @@ type Config struct {
 
 	Defaults Policy // what a task gets for each setting that it leaves out
 	Tasks    []Task
+	TaskSets []TaskSet
 
 	Warnings []string // about older spellings and doubtful values, each with its place
 	secrets  []string

@@ -12,21 +12,27 @@ import (
 // decodeSources reads what a task watches: its condition and its inputs.
 func (t *Task) decodeSources(b *block, legacy map[string]NamedService) {
 	conditions := 0
-	b.eachLabelled("condition", []string{"services", "catalog-services", "consul-kv", "schedule"}, func(kind string, b *block) {
+	b.eachLabelled("condition", []string{"services", "catalog-services", "consul-kv", "schedule", "nodes", "intentions"}, func(kind string, b *block) {
 		if conditions++; conditions > 1 {
 			b.errorf(b.at, "a task has only one condition")
 		}
 		t.Condition = decodeCondition(kind, b)
 	})
-	b.eachLabelled("module_input", []string{"services", "consul-kv"}, func(kind string, b *block) {
-		input := &t.ModuleInput
+	b.eachLabelled("module_input", []string{"services", "consul-kv", "nodes", "intentions"}, func(kind string, b *block) {
+		input, passed := &t.ModuleInput, Condition{}
+		if t.Condition.UseAsModuleInput {
+			passed = t.Condition
+		}
 		var taken bool
-		if kind == "services" {
-			taken = input.Services != nil || t.Condition.Services != nil && t.Condition.UseAsModuleInput
-			input.Services = decodeServices(b)
-		} else {
-			taken = input.ConsulKV != nil || t.Condition.ConsulKV != nil && t.Condition.UseAsModuleInput
-			input.ConsulKV = decodeConsulKV(b)
+		switch kind {
+		case "services":
+			taken, input.Services = input.Services != nil || passed.Services != nil, decodeServices(b)
+		case "consul-kv":
+			taken, input.ConsulKV = input.ConsulKV != nil || passed.ConsulKV != nil, decodeConsulKV(b)
+		case "nodes":
+			taken, input.Nodes = input.Nodes != nil || passed.Nodes != nil, decodeNodes(b)
+		default:
+			taken, input.Intentions = input.Intentions != nil || passed.Intentions != nil, decodeIntentions(b)
 		}
 		if taken {
 			b.errorf(b.at, "the task already has a source for %s; each variable has only one", kind)
@@ -53,6 +59,10 @@ func decodeCondition(kind string, b *block) Condition {
 		c.Services = decodeServices(b)
 	case "consul-kv":
 		c.ConsulKV = decodeConsulKV(b)
+	case "nodes":
+		c.Nodes = decodeNodes(b)
+	case "intentions":
+		c.Intentions = decodeIntentions(b)
 	default:
 		catalog := &CatalogServices{}
 		var set bool
@@ -99,7 +109,35 @@ func decodeServices(b *block) *Services {
 		b.errorf(b.where("names"), "names holds an empty name")
 	}
 	s.decode(b)
+	b.text("peer", &s.Peer)
+	b.list("datacenters", &s.Datacenters)
+	s.Datacenters = slices.Compact(slices.Sorted(slices.Values(s.Datacenters)))
+	switch {
+	case slices.Contains(s.Datacenters, ""):
+		b.errorf(b.where("datacenters"), "datacenters holds an empty name")
+	case len(s.Datacenters) > 0 && (s.Datacenter != "" || s.Peer != ""):
+		b.errorf(b.where("datacenters"), "datacenters goes with neither datacenter nor peer")
+	case s.Peer != "" && s.Regexp != nil:
+		b.errorf(b.where("peer"), "a peer's services are asked for by names, and not by regexp")
+	}
 	return s
+}
+
+func decodeNodes(b *block) *Nodes {
+	nodes := &Nodes{Filter: b.filter()}
+	b.text("datacenter", &nodes.Datacenter)
+	return nodes
+}
+
+func decodeIntentions(b *block) *Intentions {
+	intentions := &Intentions{}
+	b.text("source_regexp", &intentions.Source)
+	b.checkRegexps("source_regexp", intentions.Source)
+	b.text("destination_regexp", &intentions.Destination)
+	b.checkRegexps("destination_regexp", intentions.Destination)
+	b.text("datacenter", &intentions.Datacenter)
+	b.text("namespace", &intentions.Namespace)
+	return intentions
 }
 
 func (s *ServiceScope) decode(b *block) {

@@ -23,7 +23,7 @@ func (c *Config) decodeTasks(top *block) {
 		return
 	}
 
-	names, folders := map[string]string{}, map[string]string{}
+	names, folders, blocks := map[string]string{}, map[string]string{}, map[string]*block{}
 	top.each("task", func(b *block) {
 		blockDigest := digest((&node{kind: objectNode, fields: b.fields}).asWritten())
 		t := c.decodeTask(b, legacy)
@@ -39,8 +39,12 @@ func (c *Config) decodeTasks(top *block) {
 			b.errorf(b.where("working_dir"), "task %q already works in %s", other, t.WorkingDir)
 		}
 		names[t.Name], folders[t.WorkingDir] = strings.TrimSuffix(place(b.at), ": "), t.Name
-		c.Tasks = append(c.Tasks, t)
+		c.Tasks, blocks[t.Name] = append(c.Tasks, t), b
 	})
+	c.decodeTaskSets(top, blocks)
+	if wrong := c.checkRelations(); wrong != nil {
+		top.errorf(blocks[wrong.task].where(wrong.setting), "%v", wrong)
+	}
 	c.checkFolders(top)
 }
 
@@ -80,16 +84,24 @@ func realPath(path string) string {
 }
 
 func (c *Config) decodeTask(b *block, legacy map[string]NamedService) Task {
-	t := Task{Enabled: true, Policy: c.Defaults}
+	var name string
+	b.required("name", &name)
+	if name != "" && !isTaskName(name) {
+		b.errorf(b.where("name"), "a task's name starts with a letter or '_', and holds up to %d letters, digits, '_' and '-'; %q does not", maxTaskName, name)
+	}
+	return c.decodeTaskSettings(b, name, legacy)
+}
+
+func isTaskName(name string) bool { return taskName.MatchString(name) && len(name) <= maxTaskName }
+
+// decodeTaskSettings reads all but the name.
+func (c *Config) decodeTaskSettings(b *block, name string, legacy map[string]NamedService) Task {
+	t := Task{Name: name, Enabled: true, Policy: c.Defaults}
 	b.rename("source", "module")
 	b.rename("source_input", "module_input")
 	b.refuse("terraform_cloud_workspace", "is not supported")
 	b.refuse("terraform_version", "is not supported; set version in the driver block")
 
-	b.required("name", &t.Name)
-	if t.Name != "" && (!taskName.MatchString(t.Name) || len(t.Name) > maxTaskName) {
-		b.errorf(b.where("name"), "a task's name starts with a letter or '_', and holds up to %d letters, digits, '_' and '-'; %q does not", maxTaskName, t.Name)
-	}
 	b.text("description", &t.Description)
 	b.boolean("enabled", &t.Enabled)
 	b.required("module", &t.Module)
@@ -109,6 +121,7 @@ func (c *Config) decodeTask(b *block, legacy map[string]NamedService) Task {
 	if module := t.LocalModule(); module != "" && realPath(module) == realPath(t.WorkingDir) {
 		b.errorf(b.where("module"), "the task's folder is %s, and the files that Lockstep writes there would replace its module's; set another working_dir", t.WorkingDir)
 	}
+	c.decodeRelations(b, &t)
 	t.decodeAdopt(b)
 	t.decodeSources(b, legacy)
 	c.decodeVariables(b, &t)
@@ -124,15 +137,15 @@ func (c *Config) checkProviders(b *block, t Task) {
 	for _, p := range c.Providers {
 		known = append(known, p.ID())
 	}
-	used := map[string]bool{}
+	used, env := map[string]bool{}, map[string]string{}
 	for _, id := range t.Providers {
 		name, _, aliased := strings.Cut(id, ".")
 		_, required := c.Driver.RequiredProviders[name]
 		_, isVariable := t.Variables[name]
 		block, found := c.providerBlock(id)
 		switch {
-		case used[name]:
-			b.errorf(b.where("providers"), "a task can use only one %q provider", name)
+		case used[id] || found && used[block.ID()]:
+			b.errorf(b.where("providers"), "the task names the provider %q twice", id)
 		case isVariable:
 			b.errorf(b.where("providers"), "%q is the name of both a provider and a variable, and the root module needs it for the provider", name)
 		case found:
@@ -146,7 +159,13 @@ func (c *Config) checkProviders(b *block, t Task) {
 		default:
 			b.checkIdentifier(b.where("providers"), name)
 		}
-		used[name] = true
+		used[id], used[block.ID()] = true, true
+		for variable, value := range block.TaskEnv {
+			if other, set := env[name+"."+variable]; set && other != value {
+				b.errorf(b.where("providers"), "two %q providers set %s in task_env, and a task has one environment; use an argument", name, variable)
+			}
+			env[name+"."+variable] = value
+		}
 	}
 }
 

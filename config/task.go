@@ -28,6 +28,11 @@ type Task struct {
 	// Adopt has, by resource type, a template that gives an object's ID from its planned attributes.
 	Adopt map[string]string
 
+	DependsOn   []string // the tasks that add an instance before this one does, and remove it after
+	RenamedFrom string   // the task whose state and history this one takes over
+	// Set names the task_set that has made the task, and Service what it has made it for.
+	Set, Service string
+
 	// BlockDigest changes when the task's block in a file does. It is empty for
 	// a task from the API.
 	BlockDigest string
@@ -74,14 +79,18 @@ type Condition struct {
 	CatalogServices *CatalogServices
 	ConsulKV        *ConsulKV
 	Schedule        *Schedule
+	Nodes           *Nodes
+	Intentions      *Intentions
 	// UseAsModuleInput hands the condition's data to the module as well.
 	UseAsModuleInput bool
 }
 
 // ModuleInput is data that a module gets and that never triggers a run.
 type ModuleInput struct {
-	Services *Services
-	ConsulKV *ConsulKV
+	Services   *Services
+	ConsulKV   *ConsulKV
+	Nodes      *Nodes
+	Intentions *Intentions
 }
 
 // Services selects healthy service instances, by Names or by Regexp.
@@ -89,6 +98,8 @@ type Services struct {
 	Names  []string
 	Regexp *string // nil where Names is used; an empty expression matches every service
 	ServiceScope
+	// Datacenters, if set, takes the instances of each in place of Datacenter's.
+	Datacenters []string
 	// Legacy holds the older top-level service blocks that task.services
 	// refers to, by their entry in Names. Each replaces the scope for its entry.
 	Legacy map[string]NamedService
@@ -116,6 +127,7 @@ type ServiceScope struct {
 	Datacenter      string            `json:"datacenter,omitempty"`
 	Namespace       string            `json:"namespace,omitempty"`
 	UserDefinedMeta map[string]string `json:"cts_user_defined_meta,omitempty"`
+	Peer            string            `json:"peer,omitempty"` // the cluster that exports the service
 }
 
 // NamedService is one service and its scope.
@@ -138,6 +150,20 @@ type ConsulKV struct {
 	Recurse    bool   `json:"recurse"`
 	Datacenter string `json:"datacenter,omitempty"`
 	Namespace  string `json:"namespace,omitempty"`
+}
+
+// Nodes selects the nodes of the catalog.
+type Nodes struct {
+	Filter     string `json:"filter,omitempty"`
+	Datacenter string `json:"datacenter,omitempty"`
+}
+
+// Intentions selects those of the service mesh, by regexps for the names of their two services.
+type Intentions struct {
+	Source      string `json:"source_regexp,omitempty"`
+	Destination string `json:"destination_regexp,omitempty"`
+	Datacenter  string `json:"datacenter,omitempty"`
+	Namespace   string `json:"namespace,omitempty"`
 }
 
 // Schedule triggers a task by the clock.

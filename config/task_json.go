@@ -102,6 +102,16 @@ func (t Task) MarshalJSON() ([]byte, error) {
 			*ConsulKV
 			Use bool `json:"use_as_module_input"`
 		}{c.ConsulKV, c.UseAsModuleInput}
+	case c.Nodes != nil:
+		condition["nodes"] = struct {
+			*Nodes
+			Use bool `json:"use_as_module_input"`
+		}{c.Nodes, c.UseAsModuleInput}
+	case c.Intentions != nil:
+		condition["intentions"] = struct {
+			*Intentions
+			Use bool `json:"use_as_module_input"`
+		}{c.Intentions, c.UseAsModuleInput}
 	case c.Schedule != nil:
 		condition["schedule"] = c.Schedule
 	}
@@ -110,6 +120,12 @@ func (t Task) MarshalJSON() ([]byte, error) {
 	}
 	if t.ModuleInput.ConsulKV != nil {
 		input["consul_kv"] = t.ModuleInput.ConsulKV
+	}
+	if t.ModuleInput.Nodes != nil {
+		input["nodes"] = t.ModuleInput.Nodes
+	}
+	if t.ModuleInput.Intentions != nil {
+		input["intentions"] = t.ModuleInput.Intentions
 	}
 
 	out := object{
@@ -165,17 +181,24 @@ func (t Task) MarshalJSON() ([]byte, error) {
 	if len(t.Labels) > 0 {
 		out["labels"] = t.Labels
 	}
+	if len(t.DependsOn) > 0 {
+		out["depends_on"] = t.DependsOn
+	}
+	if t.RenamedFrom != "" {
+		out["renamed_from"] = t.RenamedFrom
+	}
 	return json.Marshal(out)
 }
 
 type servicesJSON struct {
-	Names  []string `json:"names,omitempty"`
-	Regexp *string  `json:"regexp,omitempty"`
+	Names       []string `json:"names,omitempty"`
+	Regexp      *string  `json:"regexp,omitempty"`
+	Datacenters []string `json:"datacenters,omitempty"`
 	ServiceScope
 }
 
 func (s *Services) json() servicesJSON {
-	out := servicesJSON{Regexp: s.Regexp, ServiceScope: s.ServiceScope}
+	out := servicesJSON{Regexp: s.Regexp, Datacenters: s.Datacenters, ServiceScope: s.ServiceScope}
 	named := s.Named()
 	for _, service := range named {
 		out.Names = append(out.Names, service.Name)

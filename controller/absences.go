@@ -24,6 +24,23 @@ func (d *definitions) sweepAbsent(ctx context.Context) {
 	}
 }
 
+// adviceLeft is for a task that has gone without a destroy.
+const adviceLeft = "the task is gone, and its resources and its state stay as they are; `lockstep state list` shows such states"
+
+// noteAbsent warns of the tasks that have left the files while no daemon ran.
+func (d *definitions) noteAbsent(ctx context.Context) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	remembered, _ := d.store.Remembered(ctx) // the tasks report a store that can't be read
+	absences, _ := d.store.Absences(ctx)
+	for _, name := range remembered {
+		if !d.set.Expects(name) && !slices.ContainsFunc(absences, func(a state.Absence) bool { return a.Task == name }) {
+			d.log.Warn(adviceLeft, "task", name)
+			_ = d.store.SaveAbsence(ctx, state.Absence{Task: name, Since: time.Now()}) // or else it is said again
+		}
+	}
+}
+
 func (d *definitions) sweep(ctx context.Context, store *state.Store) error {
 	absences, err := store.Absences(ctx)
 	if err != nil {

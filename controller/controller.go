@@ -45,7 +45,7 @@ func (e notFound) Unwrap() error { return ErrNotFound }
 type Options struct {
 	Config   *config.Config
 	Store    *state.Store
-	Pauses   *state.Store // in Consul; with none, no task can be paused
+	Shared   *state.Store // in Consul, for the pauses and the members of sets
 	Driver   *driver.Driver
 	Watcher  *watch.Watcher
 	Secrets  *secrets.Resolver
@@ -69,6 +69,8 @@ type Controller struct {
 	slots       *slots
 	definitions *definitions
 	pauses      *pauses
+	board       *board
+	sets        *sets
 
 	mu      sync.Mutex
 	cfg     *config.Config
@@ -79,11 +81,13 @@ type Controller struct {
 // New returns a Controller that has no tasks until Load.
 func New(o Options) *Controller {
 	c := &Controller{
-		o: o, ports: realPorts(o), owners: newOwnership(o), slots: newSlots(Parallelism(o.Config)),
+		o: o, owners: newOwnership(o), slots: newSlots(Parallelism(o.Config)),
 		cfg: o.Config, workers: map[string]*worker{},
 	}
-	c.pauses = &pauses{store: o.Pauses, changed: c.wakeAll}
-	c.definitions = &definitions{store: o.Store, owners: c.owners, log: o.Log, define: c.define, set: taskset.New(o.Config, nil)}
+	c.ports, c.sets = realPorts(c), newSets(c)
+	c.board = &board{store: o.Store, shared: c.owners.shared(), wake: c.wake, progress: map[string]*state.Progress{}}
+	c.pauses = &pauses{store: o.Shared, changed: c.wakeAll}
+	c.definitions = &definitions{store: o.Store, owners: c.owners, log: o.Log, define: c.define, link: c.board.link, set: taskset.New(o.Config, nil)}
 	return c
 }
 
@@ -98,12 +102,18 @@ func (c *Controller) Load(ctx context.Context) error { return c.definitions.load
 
 // CatchUp takes up what another member may just have done to one task.
 func (c *Controller) CatchUp(ctx context.Context, name string) error {
+	if task, err := c.defined(name); err == nil && task.Set != "" && c.owners.shared() {
+		if err := c.sets.catchUp(ctx, name); err != nil {
+			return err
+		}
+	}
 	return c.definitions.catchUp(ctx, name)
 }
 
 // Reload takes up a new configuration, whole or not at all. Tasks that it
 // leaves as they were are not disturbed.
 func (c *Controller) Reload(ctx context.Context, cfg *config.Config) error {
+	defer c.sets.wake()
 	return c.definitions.reload(ctx, cfg, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -114,6 +124,9 @@ func (c *Controller) Reload(ctx context.Context, cfg *config.Config) error {
 // Run runs every task until ctx ends, and returns when the last run has.
 func (c *Controller) Run(ctx context.Context) {
 	var running sync.WaitGroup
+	if !c.owners.shared() {
+		c.definitions.noteAbsent(ctx)
+	}
 	c.mu.Lock()
 	c.start = func(w *worker) { running.Go(func() { w.run(ctx) }) }
 	for _, w := range c.workers {
@@ -122,11 +135,13 @@ func (c *Controller) Run(ctx context.Context) {
 	c.mu.Unlock()
 
 	running.Go(func() { c.definitions.sweepAbsent(ctx) })
-	if c.o.Pauses != nil {
-		running.Go(func() { follow(ctx, c.o.Pauses.AwaitPauses, c.pauses.read) })
+	if c.o.Shared != nil {
+		running.Go(func() { follow(ctx, c.o.Shared.AwaitPauses, c.pauses.read) })
+		running.Go(func() { c.sets.run(ctx) })
 	}
 	if c.owners.shared() {
 		running.Go(func() { follow(ctx, c.o.Store.AwaitOverrides, c.definitions.load) })
+		running.Go(func() { follow(ctx, c.o.Store.AwaitProgress, c.board.read) })
 		running.Go(func() { c.definitions.settleWhenAgreed(ctx) })
 	}
 	<-ctx.Done()
@@ -173,6 +188,28 @@ func (c *Controller) worker(name string) (*worker, error) {
 		return w, nil
 	}
 	return nil, notFound(fmt.Sprintf("there is no task %q", name))
+}
+
+func (c *Controller) count() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.workers)
+}
+
+// isRenamed reports whether some task is renamed from one.
+func (c *Controller) isRenamed(name string) bool {
+	return slices.ContainsFunc(c.Config().Tasks, func(t config.Task) bool { return t.RenamedFrom == name })
+}
+
+// wake has some tasks look at their circumstances.
+func (c *Controller) wake(names []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, name := range names {
+		if w := c.workers[name]; w != nil {
+			w.mailbox.wake()
+		}
+	}
 }
 
 // wakeAll has every task look at its circumstances.

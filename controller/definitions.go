@@ -23,6 +23,7 @@ type definitions struct {
 	owners ownership
 	log    hclog.Logger
 	define func(name string, d *taskset.Definition, buffered bool)
+	link   func(map[string]taskset.Links)
 
 	// mu orders the changes. It is held while the store is written, so readers
 	// of a task's status don't take it.
@@ -72,6 +73,24 @@ func (d *definitions) reload(ctx context.Context, cfg *config.Config, accepted f
 	return nil
 }
 
+// enrol takes up the members of the sets. A new task runs at once.
+func (d *definitions) enrol(members map[string]state.SetMember) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if changed := d.set.Enrol(members); len(changed) > 0 && d.loaded {
+		d.publish(changed, false)
+	}
+}
+
+func (d *definitions) checkUnneeded(name string) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if err := d.set.CheckUnneeded(name); err != nil {
+		return machine.Refuse("%v", err)
+	}
+	return nil
+}
+
 // edit runs work while nobody else changes a task, with the latest of one task.
 func (d *definitions) edit(ctx context.Context, name string, work func(*state.Store) error) error {
 	d.mu.Lock()
@@ -90,7 +109,7 @@ func (d *definitions) edit(ctx context.Context, name string, work func(*state.St
 func (d *definitions) deletion(name string, was Origin) (gone, fromFiles bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if was == FromAPI || d.set.Override(name).Deleted {
+	if was == FromAPI || d.set.Override(name).Deleted || d.set.WasDestroyed(name) {
 		return true, false
 	}
 	return !d.owners.inAnotherConfig(name), true
@@ -158,6 +177,7 @@ func (d *definitions) take(name string, stored state.Override) {
 
 func (d *definitions) publish(names []string, buffered bool) {
 	d.owners.offer(d.set)
+	d.link(d.set.Links())
 	for _, name := range names {
 		d.define(name, d.set.Definition(name), buffered)
 	}

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 
@@ -73,6 +74,12 @@ func (c *Controller) SetEnabled(ctx context.Context, name string, enabled bool) 
 
 // Delete removes a task once it is not running. Its state and infrastructure stay.
 func (c *Controller) Delete(ctx context.Context, name string) error {
+	if task, err := c.defined(name); err == nil && task.Set != "" {
+		if err := c.sets.checkGone(task); err != nil {
+			return err
+		}
+		return c.sets.drop(ctx, name, false)
+	}
 	return c.definitions.edit(ctx, name, func(store *state.Store) error {
 		if w, err := c.worker(name); err != nil || w.mailbox.deleted() {
 			return err
@@ -84,6 +91,20 @@ func (c *Controller) Delete(ctx context.Context, name string) error {
 		}
 		return err
 	})
+}
+
+// deleteDestroyed is the last step of a destroy.
+func (c *Controller) deleteDestroyed(ctx context.Context, name string) error {
+	if task, err := c.defined(name); err == nil && task.Set != "" {
+		return c.sets.drop(ctx, name, true)
+	}
+	return c.Delete(ctx, name)
+}
+
+// checkDestroyable refuses a destroy after which the task could not be deleted.
+func (c *Controller) checkDestroyable(name string) error {
+	task, _ := c.defined(name) // the request itself says if there is none
+	return cmp.Or(c.sets.checkGone(task), c.definitions.checkUnneeded(name))
 }
 
 func (c *Controller) change(ctx context.Context, name string, change func(config.Task, *state.Override)) error {
@@ -105,4 +126,14 @@ func (c *Controller) CheckModule(ctx context.Context, task config.Task) error {
 		return machine.Refuse("invalid task: %v", err)
 	}
 	return nil
+}
+
+// Removed names those of some tasks that are gone by now, other than by a rename.
+func (c *Controller) Removed(before []Status) (names []string) {
+	for _, was := range before {
+		if _, err := c.defined(was.Task.Name); err != nil && !c.isRenamed(was.Task.Name) {
+			names = append(names, was.Task.Name)
+		}
+	}
+	return names
 }

@@ -72,7 +72,9 @@ func (t *tenure) save(e machine.Save) (err error) {
 
 func (t *tenure) forget(e machine.Forget) error {
 	if e.Later {
-		t.log.Info("the task has left the files; its hold and history are kept in case it comes back", "for", keptAbsent)
+		if !t.controller.isRenamed(t.mailbox.name) {
+			t.log.Warn(adviceLeft, "history_kept_for", keptAbsent)
+		}
 		return t.claim.store.SaveAbsence(t.saving, state.Absence{Task: t.mailbox.name, Since: time.Now()})
 	}
 	t.log.Info("the task is deleted")
@@ -153,7 +155,7 @@ func (t *tenure) start(work machine.Job) {
 	j := &job{
 		Job: work, ports: &c.ports, log: t.log, redactor: c.o.Redactor,
 		claim: t.claim, shared: c.owners.shared(), watches: t.watches, newData: t.newData, turn: &t.turn, slot: &t.slot, output: t.output,
-		surroundings: t.surroundings, tell: t.tell, deleteTask: c.Delete,
+		surroundings: t.surroundings, tell: t.tell, deleteTask: c.deleteDestroyed,
 	}
 	release := t.makeInterruptible(j)
 	t.jobs.Go(func() {

@@ -47,9 +47,10 @@ type job struct {
 
 	reading reading // the newest that can be trusted
 	// These are set under the lock.
-	seen    machine.Seen
-	around  machine.Circumstances
-	outlook machine.Outlook
+	seen         machine.Seen
+	around       machine.Circumstances
+	outlook      machine.Outlook
+	beforeIntent *state.Progress // what the task showed before this job, if that has changed it
 
 	// unvouched is the Baseline as it was before an approval replaced it, if one has.
 	unvouched *snapshot.Summary
@@ -118,12 +119,13 @@ func (j *job) apply(ctx context.Context) error {
 	}
 }
 
-func (j *job) applyUnderLock(ctx context.Context) error {
+func (j *job) applyUnderLock(ctx context.Context) (err error) {
 	locked, err := j.lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer locked.Unlock()
+	defer func() { j.showResult(err) }()
 
 	// The waits may have been long.
 	if err := j.read(ctx); err != nil {
@@ -145,24 +147,6 @@ func (j *job) applyUnderLock(ctx context.Context) error {
 	return j.remove(j.interrupt, locked)
 }
 
-// look decides what to apply, and asks the gate again: the waits may have been long.
-func (j *job) look(ctx context.Context) (err error) {
-	if j.seen, err = seenIn(j.reading); err != nil {
-		return err
-	}
-	if j.around, err = j.surroundings.fresh(ctx, j.Definition.Task); err != nil {
-		return err
-	}
-	j.outlook = j.Look(time.Now(), j.seen, j.around)
-	if j.outlook.Shut {
-		j.result.Gated = true
-		return failure.New(failure.Interrupted, "%s", j.outlook.Gate.Reason.Message).Advise("The task runs when that is over.")
-	}
-	j.outlook.Data = cmp.Or(j.outlook.Data, j.seen.Data)
-	j.result.Tried = j.outlook.Digests
-	return nil
-}
-
 // terraform makes one apply.
 func (j *job) terraform(locked lockedState, request driver.Request) (outcome driver.Outcome, err error) {
 	j.watchProgress(func(output io.Writer) {
@@ -170,6 +154,9 @@ func (j *job) terraform(locked lockedState, request driver.Request) (outcome dri
 		outcome, err = locked.Apply(j.interrupt, request)
 	})
 	j.addOutcome(outcome)
+	if basis := &j.result.Basis; err == nil {
+		basis.Outputs, basis.UsesOutputs, basis.UsesWeights = outcome.Outputs, outcome.UsesOutputs, outcome.UsesWeights
+	}
 	j.shareMark(request.Known, outcome.Mark)
 	return outcome, err
 }
@@ -223,7 +210,7 @@ func (j *job) request(ctx context.Context, data snapshot.Snapshot) (driver.Reque
 	providers, refused, err := j.ports.resolve(ctx, j.Definition.Providers)
 	j.credentialsRefused = refused
 	request := driver.Request{
-		Input:  driver.Input{Task: j.Definition.Task, Providers: providers, Snapshot: data},
+		Input:  driver.Input{Task: j.Definition.Task, Providers: providers, Snapshot: data, Dependencies: j.ports.dependencies(j.Definition.Task)},
 		Output: j.output, Recovered: j.recovered,
 	}
 	if j.shared && err == nil {
@@ -239,14 +226,14 @@ func (j *job) population() (p machine.Population) {
 
 // reviewer returns the judge of the job's plan, or nil if it needs none.
 func (j *job) reviewer(population machine.Population) func(*state.Plan) error {
-	if !j.NeedsReview(population) {
+	if !j.NeedsReview(population) && j.unsafeOmission() == nil {
 		return nil
 	}
 	return func(plan *state.Plan) error {
 		approvedBy, held := j.Review(plan, population)
 		// A person who is asked to approve should hear what the policy says.
-		if approvedBy == "" && j.Kind == machine.Apply && (held == nil || held.Code == failure.ApprovalRequired) {
-			held = cmp.Or(askPolicy(j.interrupt, j.Definition.Task, plan), held)
+		if approvedBy == "" && (j.Kind == machine.Apply || j.Guarded) && (held == nil || held.Code == failure.ApprovalRequired) {
+			held = cmp.Or(j.checkOmissions(plan), askPolicy(j.interrupt, j.Definition.Task, plan), held)
 		}
 		switch {
 		case j.interrupt.Err() != nil:
@@ -297,7 +284,11 @@ func (j *job) runHooks(ctx context.Context) error {
 		defer masked.Close()
 		err = j.ports.afterApply(j.interrupt, j.Definition.Task, providers, j.HooksFor, masked)
 	})
-	return err
+	if err != nil || j.HooksFor.Trigger.Kind == state.TriggerDestroy {
+		return err
+	}
+	j.around = j.surroundings.now(j.Definition.Task)
+	return j.showDelivery(j.Previous, j.Basis)
 }
 
 // removeIfEmpty ends a destroy that let go of the lock for its hooks.

@@ -176,6 +176,12 @@ func (m *mailbox) show(view machine.View, output *state.Output) {
 	m.view, m.output = view, output
 }
 
+func (m *mailbox) emptied() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.view.Emptied && len(m.tickets) == 0
+}
+
 func (m *mailbox) remote() bool { return m.view.State == machine.Standby && m.owners.shared() }
 
 func (m *mailbox) status() Status {

@@ -1,112 +1,158 @@
 package controller
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// Skipped is the result of a disabled task in a Report.
-const Skipped state.Result = "disabled"
-
-// Report is what came of one task in Once, over all its runs.
-type Report struct {
-	Task     string          `json:"task"`
-	Result   state.Result    `json:"result"`
-	Error    *failure.Error  `json:"error,omitempty"`
-	Counts   state.Counts    `json:"counts"`
-	Changes  []state.Change  `json:"changes"`
-	Attempts []state.Attempt `json:"attempts"`
-	Codes    []failure.Code  `json:"codes"` // of every attempt that failed, without repeats
-	Adopted  []string        `json:"adopted,omitempty"`
-	InDoubt  []state.Doubt   `json:"in_doubt,omitempty"`
-	Plan     *state.Plan     `json:"plan,omitempty"` // that is held, or that was previewed
-	Seconds  float64         `json:"seconds"`
-
-	ProviderUse []state.ProviderUse `json:"provider_use,omitempty"` // of the last run
-	Instances   []state.Standing    `json:"instances,omitempty"`    // that are not applied as Consul has them
-}
-
-// NewReport returns the report of a task that has yet to do anything.
-func NewReport(task string) Report {
-	return Report{Task: task, Changes: []state.Change{}, Attempts: []state.Attempt{}, Codes: []failure.Code{}}
-}
-
-// Fail records the failure that ended the task.
-func (r *Report) Fail(err *failure.Error) {
-	r.Result, r.Error = state.Failed, err
-	switch err.Code {
-	case failure.Interrupted:
-		r.Result = state.Interrupted
-	case failure.Frozen, failure.Paused, failure.AwaitsDependency:
-		r.Result = state.Held
-	}
-	r.addCode(err)
-}
-
-func (r *Report) addCode(err *failure.Error) {
-	if err != nil && !slices.Contains(r.Codes, err.Code) {
-		r.Codes = append(r.Codes, err.Code)
-	}
-}
-
-func (r *Report) add(run state.Run) {
-	r.InDoubt = slices.DeleteFunc(r.InDoubt, func(doubt state.Doubt) bool { return slices.Contains(run.Settled, doubt.Address) })
-	r.InDoubt = append(r.InDoubt, run.InDoubt...)
-	if run.Trigger.Kind == state.TriggerRecovered {
-		return
-	}
-	r.Result, r.Error, r.Counts = run.Result, run.Error, r.Counts.Plus(run.Counts)
-	r.Changes, r.Attempts, r.Adopted = append(r.Changes, run.Changes...), append(r.Attempts, run.Attempts...), append(r.Adopted, run.Adopted...)
-	r.ProviderUse = run.ProviderUse
-	for _, attempt := range run.Attempts {
-		r.addCode(attempt.Error)
-	}
-}
-
-// Once runs the named tasks, or all, until each has succeeded or is not worth
+// Once runs the named tasks or sets, or all, until each has succeeded or is not worth
 // another try. onConflict, if set, is the answer to any state_conflict.
 func (c *Controller) Once(ctx context.Context, names []string, onConflict state.Choice) ([]Report, error) {
-	if len(names) == 0 {
-		for _, status := range c.Tasks() {
-			names = append(names, status.Task.Name)
-		}
+	defer c.sets.close()
+	if err := c.sets.discover(ctx); err != nil {
+		return nil, err
 	}
-	var workers []*worker
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-		w, err := c.worker(name)
-		if err != nil {
-			return nil, err
-		}
-		workers = append(workers, w)
+	c.definitions.noteAbsent(ctx)
+	workers, err := c.selectWorkers(names)
+	if err != nil {
+		return nil, err
 	}
+	o := once{board: c.board, onConflict: onConflict, workers: workers, reports: map[string]*Report{}}
+	for name := range workers {
+		o.reports[name] = new(NewReport(name))
+	}
+	o.run(ctx)
 
-	reports := make([]Report, len(workers))
-	var running sync.WaitGroup
-	for i, w := range workers {
-		running.Go(func() { reports[i] = w.once(ctx, onConflict) })
+	destroy, _ := c.sets.retire(ctx)
+	o.pass(ctx, destroy, noOrder, &retirement)
+
+	reports := []Report{}
+	for _, name := range slices.Sorted(maps.Keys(workers)) {
+		reports = append(reports, *o.reports[name])
 	}
-	running.Wait()
 	return reports, nil
 }
 
-// once owns the task until its machine has had enough, or ctx ends.
-func (w *worker) once(ctx context.Context, onConflict state.Choice) Report {
-	begun := time.Now()
-	report := NewReport(w.name)
+func (c *Controller) selectWorkers(names []string) (map[string]*worker, error) {
+	workers := map[string]*worker{}
+	for _, status := range c.Tasks() {
+		if task := status.Task; len(names) == 0 || slices.Contains(names, task.Name) || task.Set != "" && slices.Contains(names, task.Set) {
+			workers[task.Name], _ = c.worker(task.Name) // none ends before Run
+		}
+	}
+	for _, name := range names {
+		if workers[name] == nil && !slices.ContainsFunc(c.Sets(), func(set SetStatus) bool { return set.Name == name }) {
+			return nil, notFound(fmt.Sprintf("there is no task %q", name))
+		}
+	}
+	return workers, nil
+}
+
+// once is the tasks of one call of Once, and what has come of them.
+type once struct {
+	board      *board
+	onConflict state.Choice
+	workers    map[string]*worker
+	reports    map[string]*Report
+}
+
+// An order names the tasks that one waits for.
+type order func(taskset.Links) []string
+
+func noOrder(taskset.Links) []string           { return nil }
+func dependentsFirst(l taskset.Links) []string { return l.Before }
+
+func dependenciesFirst(l taskset.Links) (names []string) {
+	for _, d := range l.After {
+		names = append(names, d.Name)
+	}
+	return names
+}
+
+// run goes through the tasks in order, again for instances that came meanwhile, and backwards for those that have to leave.
+func (o once) run(ctx context.Context) {
+	o.pass(ctx, slices.Collect(maps.Keys(o.workers)), dependenciesFirst, nil)
+	late := o.awaiting(false)
+	for i := 0; i < len(late); i++ {
+		links, _ := o.board.view(late[i])
+		for _, name := range dependenciesFirst(links) {
+			if report := o.reports[name]; report != nil && report.Result == state.Succeeded && !slices.Contains(late, name) {
+				late = append(late, name)
+			}
+		}
+	}
+	o.pass(ctx, late, dependenciesFirst, nil)
+	o.pass(ctx, o.awaiting(true), dependentsFirst, nil)
+	for _, report := range o.reports {
+		if awaited := cmp.Or(machine.Awaited(report.Instances, false), machine.Awaited(report.Instances, true)); awaited != nil && report.Result == state.Succeeded {
+			report.Fail(awaited.About(report.Task))
+		}
+	}
+}
+
+// awaiting names the tasks that have only another to wait for.
+func (o once) awaiting(leaving bool) (names []string) {
+	for name, report := range o.reports {
+		if machine.Awaited(report.Instances, leaving) != nil && (report.Error == nil || report.Error.Code == failure.AwaitsDependency) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// pass runs some tasks at once, as far as their order allows.
+func (o once) pass(ctx context.Context, names []string, after order, request *machine.Request) {
+	done := map[string]chan struct{}{}
+	for _, name := range names {
+		if o.workers[name] != nil {
+			done[name] = make(chan struct{})
+		}
+	}
+	var running sync.WaitGroup
+	for name, finished := range done {
+		running.Go(func() {
+			defer close(finished)
+			links, _ := o.board.view(name)
+			for _, earlier := range after(links) {
+				if done[earlier] != nil {
+					select {
+					case <-done[earlier]:
+					case <-ctx.Done():
+					}
+				}
+			}
+			o.workers[name].once(ctx, o.onConflict, request, o.reports[name])
+		})
+	}
+	running.Wait()
+}
+
+// once owns the task until its machine has had enough, or ctx ends. request may be nil.
+func (w *worker) once(ctx context.Context, onConflict state.Choice, request *machine.Request, report *Report) {
 	if !w.mailbox.status().Task.Enabled {
 		report.Result = Skipped
-		return report
+		return
 	}
-
-	options := w.machineOptions()
+	if request != nil {
+		w.mailbox.openUntil(ctx.Done())
+		if _, err := w.mailbox.ask(*request); err != nil {
+			return // the task stays for the next time
+		}
+	}
+	begun, options := time.Now(), w.machineOptions()
 	options.Once, options.OnConflict = true, onConflict
 	t := newTenure(w, claim{ctx: ctx, store: w.controller.o.Store}, options)
-	t.report = &report
+	t.report, report.Result, report.Plan = report, "", nil
 	switch err := t.run(); {
 	case err != nil:
 		report.Fail(err)
@@ -117,6 +163,5 @@ func (w *worker) once(ctx context.Context, onConflict state.Choice) Report {
 		report.Plan = t.task.View().Hold.Plan
 	}
 	report.Instances = t.task.View().Instances
-	report.Seconds = time.Since(begun).Seconds()
-	return report
+	report.Seconds += time.Since(begun).Seconds()
 }

@@ -25,18 +25,22 @@ type ports struct {
 	watches    watches
 	resolve    func(context.Context, []config.Provider) (resolved []config.Provider, refused func() bool, err error)
 	afterApply func(context.Context, config.Task, []config.Provider, state.Run, io.Writer) error
-	notify     func(notify.Event)
-	jitter     func(limit time.Duration) time.Duration
+	// dependencies returns what driver.Input needs for their outputs.
+	dependencies func(config.Task) OutputsReader
+	notify       func(notify.Event)
+	jitter       func(limit time.Duration) time.Duration
 }
 
-func realPorts(o Options) ports {
+func realPorts(c *Controller) ports {
+	o := c.o
 	return ports{
-		terraform:  realDriver{o.Driver},
-		watches:    realWatcher{o.Watcher},
-		resolve:    o.Secrets.ResolveForRun,
-		afterApply: afterapply.Run,
-		notify:     o.Notifier.Send,
-		jitter:     rand.N[time.Duration],
+		dependencies: func(task config.Task) OutputsReader { return c.previewer().Dependencies(c.Config(), task) },
+		terraform:    realDriver{o.Driver},
+		watches:      realWatcher{o.Watcher},
+		resolve:      o.Secrets.ResolveForRun,
+		afterApply:   afterapply.Run,
+		notify:       o.Notifier.Send,
+		jitter:       rand.N[time.Duration],
 	}
 }
 
@@ -81,7 +85,7 @@ type subscription interface {
 
 // reading is one complete answer from Consul for a task.
 type reading interface {
-	Digests() (all, trigger string)
+	Digests() (all, trigger, weights string)
 	Snapshot() (snapshot.Snapshot, error)
 	Apart() (all, trigger string, instancesTrigger bool)
 	InstanceKeys() map[string]bool
@@ -93,8 +97,8 @@ type reading interface {
 }
 
 func digestsOf(r reading) machine.Digests {
-	all, trigger := r.Digests()
-	return machine.Digests{All: all, Trigger: trigger}
+	all, trigger, weights := r.Digests()
+	return machine.Digests{All: all, Trigger: trigger, Weights: weights}
 }
 
 // seenIn returns what a reading has for an outlook, data included.
@@ -129,8 +133,8 @@ type realReading struct {
 	from *watch.Subscription
 }
 
-func (r realReading) Digests() (all, trigger string) { return r.Digest, r.Trigger }
-func (r realReading) Refresh(ctx context.Context)    { r.from.Refresh(ctx, r.Reading) }
+func (r realReading) Digests() (all, trigger, weights string) { return r.Digest, r.Trigger, r.Weights }
+func (r realReading) Refresh(ctx context.Context)             { r.from.Refresh(ctx, r.Reading) }
 func (r realReading) Verify(ctx context.Context, applied *snapshot.Summary) error {
 	return r.from.Verify(ctx, r.Reading, applied)
 }

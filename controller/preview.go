@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/limit"
@@ -33,6 +36,8 @@ type Previewer struct {
 	Secrets *secrets.Resolver
 	// Store, if set, has what the tasks last applied. Without it, instances are taken as Consul has them.
 	Store *state.Store
+
+	controller *Controller // nil where only the files say which tasks there are
 }
 
 // Preview plans a task against Consul's present data, or plans its destruction.
@@ -64,7 +69,7 @@ func (p Previewer) plan(ctx context.Context, cfg *config.Config, task config.Tas
 	if err != nil {
 		return nil, err
 	}
-	in := driver.Input{Task: task, Snapshot: *outlook.Data}
+	in := driver.Input{Task: task, Snapshot: *outlook.Data, Dependencies: p.Dependencies(cfg, task)}
 	if in.Providers, err = p.Secrets.Resolve(ctx, cfg.ProvidersOf(task)); err != nil {
 		return nil, err
 	}
@@ -88,8 +93,8 @@ func (p Previewer) plan(ctx context.Context, cfg *config.Config, task config.Tas
 }
 
 // PreviewWith plans a task against given data and an empty state. It does not use Consul.
-func (p Previewer) PreviewWith(ctx context.Context, cfg *config.Config, task config.Task, data snapshot.Snapshot) (_ *state.Plan, err error) {
-	in := driver.Input{Task: task, Snapshot: data}
+func (p Previewer) PreviewWith(ctx context.Context, cfg *config.Config, task config.Task, data snapshot.Snapshot, outputs OutputsReader) (_ *state.Plan, err error) {
+	in := driver.Input{Task: task, Snapshot: data, Dependencies: outputs}
 	if in.Providers, err = p.Secrets.Resolve(ctx, cfg.ProvidersOf(task)); err != nil {
 		return nil, err
 	}
@@ -125,7 +130,7 @@ func (p Previewer) outlook(ctx context.Context, task config.Task, data reading) 
 }
 
 func (c *Controller) previewer() Previewer {
-	return Previewer{Driver: c.o.Driver, Watcher: c.o.Watcher, Secrets: c.o.Secrets, Store: c.o.Store}
+	return Previewer{Driver: c.o.Driver, Watcher: c.o.Watcher, Secrets: c.o.Secrets, Store: c.o.Store, controller: c}
 }
 
 // Preview plans a task, which need not exist, within provider_limit and max_parallel_tasks.
@@ -155,4 +160,30 @@ func (c *Controller) preview(ctx context.Context, task config.Task, to purpose) 
 		task.WorkingDir = existing.Task.WorkingDir
 	}
 	return previewer.plan(ctx, cfg, task, to)
+}
+
+// SetTasks returns the tasks that the sets have as members and, with a Watcher, those that they would make now.
+func (p Previewer) SetTasks(ctx context.Context, cfg *config.Config, members map[string]state.SetMember) ([]config.Task, error) {
+	for _, set := range cfg.TaskSets {
+		if p.Watcher == nil {
+			break
+		}
+		reading, err := p.Watcher.Once(ctx, set.Listing(), &snapshot.Summary{})
+		if err != nil {
+			return nil, err
+		}
+		catalog, err := catalogOf(set, reading)
+		if err != nil {
+			return nil, err
+		}
+		joined, _ := taskset.Follow(time.Now(), set, catalog, members)
+		for _, m := range joined {
+			members[m.Task] = m
+		}
+	}
+	tasks := taskset.TasksOf(cfg, members)
+	if len(cfg.Tasks)+len(tasks) > config.MaxTasks {
+		return nil, errTooManyTasks(len(cfg.Tasks) + len(tasks))
+	}
+	return slices.SortedFunc(maps.Values(tasks), func(a, b config.Task) int { return cmp.Compare(a.Name, b.Name) }), nil
 }

@@ -94,6 +94,11 @@ func (c *Controller) ask(name string, request machine.Request) (Ticket, error) {
 	if err != nil {
 		return Ticket{}, err
 	}
+	if request.Kind == machine.AskDestroy {
+		if err := c.checkDestroyable(name); err != nil {
+			return Ticket{}, err
+		}
+	}
 	ticket, err := w.mailbox.ask(request)
 	if err == nil {
 		w.log.Debug("a request is waiting", "kind", request.Kind, "by", request.By)

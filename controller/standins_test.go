@@ -50,7 +50,8 @@ type world struct {
 
 func (w *world) ports() ports {
 	return ports{
-		terraform: w, watches: w, afterApply: w.afterApply, notify: w.notify,
+		dependencies: func(config.Task) OutputsReader { return nil },
+		terraform:    w, watches: w, afterApply: w.afterApply, notify: w.notify,
 		resolve: func(_ context.Context, providers []config.Provider) ([]config.Provider, func() bool, error) {
 			return providers, nil, nil
 		},
@@ -116,8 +117,8 @@ type fakeReading struct {
 	input     string
 }
 
-func (r fakeReading) Digests() (all, trigger string) {
-	return fmt.Sprint(r.instances, r.input), fmt.Sprint(r.instances)
+func (r fakeReading) Digests() (all, trigger, weights string) {
+	return fmt.Sprint(r.instances, r.input), fmt.Sprint(r.instances), ""
 }
 
 func (r fakeReading) Snapshot() (snapshot.Snapshot, error) {
@@ -129,7 +130,7 @@ func (r fakeReading) Snapshot() (snapshot.Snapshot, error) {
 }
 
 func (r fakeReading) Summary() snapshot.Summary {
-	digest, _ := r.Digests()
+	digest, _, _ := r.Digests()
 	return snapshot.Summary{Digest: digest, Sources: map[string]snapshot.Source{"web": {Count: len(r.instances)}}}
 }
 

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"reflect"
@@ -11,8 +12,10 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/internal/watch"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -55,7 +58,11 @@ func newTenure(w *worker, claim claim, options machine.Options) *tenure {
 		controller: w.controller, mailbox: w.mailbox, log: w.log, claim: claim, task: machine.New(options),
 		saving: context.WithoutCancel(claim.ctx), newData: make(chan struct{}, 1), output: &state.Output{},
 		turn: turn{of: w.controller.ports.terraform.Limiter()}, slot: slot{of: w.controller.slots},
-		surroundings: &surroundings{pauses: w.controller.pauses}, callOff: func(error) {}, ended: make(chan struct{}),
+		callOff: func(error) {}, ended: make(chan struct{}),
+		surroundings: &surroundings{
+			pauses: w.controller.pauses, board: w.controller.board, watches: w.controller.ports.watches, wake: w.mailbox.wake,
+			lookouts: map[taskset.Dependency]*lookout{},
+		},
 	}
 }
 
@@ -104,6 +111,9 @@ func (t *tenure) takeOver() *failure.Error {
 	// The last owner may have destroyed the task, which must not be built again.
 	err := t.controller.CatchUp(ctx, name)
 	if err == nil {
+		err = cmp.Or(t.takeOverRecords(ctx), t.controller.board.freshen(ctx, name))
+	}
+	if err == nil {
 		owned.Memory, err = t.claim.store.Memory(ctx, name)
 	}
 	if errors.Is(err, state.ErrDamaged) {
@@ -122,11 +132,31 @@ func (t *tenure) takeOver() *failure.Error {
 		t.saved = owned.Memory.Applied.Whole
 		t.mailbox.openUntil(ctx.Done())
 		t.step(owned)
+		if t.report != nil { // -once may have asked for a destroy, which no run must precede
+			_, letters := t.mailbox.take()
+			t.hear(letters)
+		}
 	} else {
 		t.step(machine.Leave{Cause: machine.ErrStopped})
 	}
 	t.mailbox.wake()
 	return nil
+}
+
+// takeOverRecords moves those of the task that this one is renamed from, once that has ended its last run here.
+func (t *tenure) takeOverRecords(ctx context.Context) error {
+	d := t.mailbox.latest().Definition
+	if d == nil || d.Task.RenamedFrom == "" {
+		return nil
+	}
+	for {
+		if _, err := t.controller.worker(d.Task.RenamedFrom); err != nil {
+			return t.claim.store.Rename(ctx, d.Task.RenamedFrom, d.Task.Name)
+		}
+		if !wait.Sleep(ctx, followPause) {
+			return context.Cause(ctx)
+		}
+	}
 }
 
 // look tells the machine all that has happened. The order matters: a task
@@ -212,6 +242,7 @@ func (t *tenure) close() {
 	t.slot.free()
 	t.turn.free()
 	t.watch(nil)
+	t.surroundings.close()
 	t.controller.ports.terraform.Dismiss(t.mailbox.name)
 	t.output.Close()
 }

@@ -37,8 +37,9 @@ type LockOptions struct {
 // Locked is a task whose state is locked. One goroutine uses it at a time.
 type Locked struct {
 	*Driver
-	lock *taskLock
-	run  *run
+	lock    *taskLock
+	run     *run
+	options LockOptions
 }
 
 // LockBase returns the key under which a task's lock is kept, and whether that
@@ -80,7 +81,7 @@ func (d *Driver) Lock(ctx context.Context, task config.Task, o LockOptions) (*Lo
 	if err != nil {
 		return nil, err
 	}
-	return &Locked{Driver: d, lock: lock, run: d.newRun(task, dir, lock, o.RunID)}, nil
+	return &Locked{Driver: d, lock: lock, run: d.newRun(task, dir, lock, o.RunID), options: o}, nil
 }
 
 // newRun wires the parts of a run together.
@@ -139,8 +140,14 @@ func (l *Locked) Apply(ctx context.Context, r Request) (Outcome, error) {
 	spentBefore := l.run.terraform.Spent()
 	l.useProviders(r.Providers, false)
 	err := l.whileLocked(ctx, r.Output, func(ctx context.Context) error {
+		if err := l.completeRename(ctx, r, &out); err != nil {
+			return err
+		}
 		return l.run.whenReady(ctx, r, &out, func() error { return l.run.apply(ctx, r, &out) })
 	})
+	if err == nil {
+		l.run.noteInterface(&out)
+	}
 	out.Mark = l.run.state.seen
 	out.Engine, out.ProviderUse, out.Timing.ProviderCalls = l.run.terraform.Spent()-spentBefore, l.run.hosting.use, l.run.hosting.busy
 	return out, err

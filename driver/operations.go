@@ -87,7 +87,7 @@ func (r *run) initForExec(ctx context.Context, c Command) (err error) {
 	if err := keepVersions(r.dir, r.ledger.Ledger); err != nil {
 		return err
 	}
-	in := workdir.Input{Task: r.task, Providers: c.Providers}
+	in := workdir.Input{Task: r.task, Providers: c.Providers, Dependencies: c.Dependencies}
 	if r.dir.Initialised(in) {
 		return nil
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/templates"
 )
 
 const maxPlanText = 256 << 10
@@ -98,6 +99,9 @@ func (p planner) saveFor(ctx context.Context, options engine.PlanOptions, out *O
 // a plan that somebody will read.
 func (p planner) describe(ctx context.Context, plan *savedPlan) error {
 	text, err := p.terraform.ShowPlanText(ctx, plan.file)
+	if !plan.HasChanges() && strings.Contains(text, templates.OutputName) { // which is Lockstep's own affair
+		text = ""
+	}
 	plan.Text = cmp.Or(strings.TrimSpace(p.redactor.String(text)), "No changes.") + "\n"
 	if len(plan.Text) > maxPlanText {
 		plan.Text = strings.ToValidUTF8(plan.Text[:maxPlanText], "") + fmt.Sprintf("\n[cut short; in all, %s]\n", plan.Counts)

@@ -91,6 +91,11 @@ func (d *Driver) preview(ctx context.Context, in workdir.Input, to purpose) (*st
 				return nil, err
 			}
 		}
+		if !to.alone && len(current.Objects) == 0 && in.Task.RenamedFrom != ledger.RenamedFrom && in.Task.RenamedFrom != "" {
+			if current, err = d.formerState(ctx, in, scratch.Cipher(tf)); err != nil {
+				return nil, err
+			}
+		}
 		return planAgainst(ctx, current, scratch, planner{terraform: tf, redactor: d.redactor}, out, in, to.destroy)
 	}
 	plan, err := attempt()
@@ -146,17 +151,10 @@ func planAgainst(ctx context.Context, current statefile.State, scratch workdir.D
 
 // readForPreview reads the task's real state, and creates no workspace for it.
 func readForPreview(ctx context.Context, b backend.Backend, scratch workdir.Dir, tf *engine.Terraform, in workdir.Input) (statefile.State, error) {
-	if b.Direct() {
-		return b.Read(ctx)
+	if !b.Direct() {
+		if _, err := scratch.Prepare(ctx, tf, b, in); err != nil {
+			return statefile.State{}, err
+		}
 	}
-	if _, err := scratch.Prepare(ctx, tf, b, in); err != nil {
-		return statefile.State{}, err
-	}
-	if exists, err := b.HasWorkspace(ctx); err != nil || !exists {
-		return statefile.State{}, err
-	}
-	if err := scratch.SelectWorkspace(); err != nil {
-		return statefile.State{}, err
-	}
-	return b.Read(ctx)
+	return readIfPresent(ctx, b, scratch)
 }

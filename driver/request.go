@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"context"
 	"io"
 	"time"
 
@@ -15,6 +16,8 @@ type Input struct {
 	Task      config.Task
 	Providers []config.Provider // with their templates resolved
 	Snapshot  snapshot.Snapshot
+	// Dependencies, if set, gives the outputs of each task that this one depends on. It is asked only if the module takes them.
+	Dependencies func(context.Context) (map[string]map[string]state.OutputValue, error)
 }
 
 // Request asks for a task's infrastructure to be brought in step with its input.
@@ -83,6 +86,10 @@ type Outcome struct {
 
 	Mark *state.Mark // of the state that it has left; nil if that was not read, or is lost
 
+	// Of a successful apply: a digest of the module's outputs, and what the module takes.
+	Outputs                  string
+	UsesOutputs, UsesWeights bool
+
 	ConflictSettled bool // by the request's State
 	Started         bool // Terraform got as far as changing resources
 	FlakyReads      bool // it did not, because some reads failed while others worked
@@ -95,6 +102,7 @@ type Command struct {
 	Providers []config.Provider
 	// Snapshot is asked only if the folder has to be rendered first.
 	Snapshot       func() (snapshot.Snapshot, error)
+	Dependencies   func(context.Context) (map[string]map[string]state.OutputValue, error) // as in Input
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 }

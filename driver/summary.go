@@ -15,6 +15,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/templates"
 )
 
 // summary gathers what may be stored of a plan.
@@ -43,8 +44,8 @@ func summarize(shown *tfjson.Plan, mask func(string) string) *savedPlan {
 	for _, text := range slices.Sorted(maps.Keys(invocations)) {
 		s.addOther(invocations[text].Address, state.Invoke, text)
 	}
-	for _, change := range shown.OutputChanges {
-		s.Outputs = s.Outputs || !change.Actions.NoOp()
+	for name, change := range shown.OutputChanges {
+		s.Outputs = s.Outputs || name != templates.OutputName && !change.Actions.NoOp()
 	}
 	s.Adopts = s.Adopts[:min(len(s.Adopts), state.MaxChanges)]
 	s.ID, s.Essence = fmt.Sprintf("%x", s.id.Sum(nil)[:8]), fmt.Sprintf("%x", s.essence.Sum(nil)[:8])

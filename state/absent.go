@@ -2,6 +2,7 @@ package state
 
 import (
 	"context"
+	"strings"
 	"time"
 )
 
@@ -35,4 +36,15 @@ func (s *Store) Absences(ctx context.Context) (absences []Absence, err error) {
 		absences = append(absences, a)
 	}
 	return absences, err
+}
+
+// Remembered names the tasks that have a memory.
+func (s *Store) Remembered(ctx context.Context) (tasks []string, err error) {
+	keys, err := s.db.keys(ctx, "tasks/")
+	for _, key := range keys {
+		if task, _, _ := strings.Cut(strings.TrimPrefix(key, "tasks/"), "/"); key == memoryKey(task) {
+			tasks = append(tasks, task)
+		}
+	}
+	return tasks, err
 }

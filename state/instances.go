@@ -24,6 +24,7 @@ type Basis struct {
 	Outputs    string `json:"outputs,omitempty"`    // that the module gave
 	// UsesOutputs means that the module takes its dependencies' outputs.
 	UsesOutputs bool `json:"uses_outputs,omitempty"`
+	UsesWeights bool `json:"uses_weights,omitempty"` // likewise
 }
 
 // Standing says why an instance is not applied as Consul has it.

@@ -30,6 +30,8 @@ type Ledger struct {
 	Stale bool `json:"stale,omitempty"`
 	// Inherited means that another program wrote the state, and Lockstep has not changed it yet.
 	Inherited bool `json:"inherited,omitempty"`
+	// RenamedFrom is the task whose state has been taken over.
+	RenamedFrom string `json:"renamed_from,omitempty"`
 	// Owed is what has to be done before a run may be called a success.
 	Owed Owed `json:"owed,omitzero"`
 	// Owner is the daemon that last ran the task, if one has.

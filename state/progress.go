@@ -1,6 +1,9 @@
 package state
 
-import "context"
+import (
+	"context"
+	"encoding/json"
+)
 
 // Progress is what a task shows the tasks that it depends on, and those that depend on it.
 type Progress struct {
@@ -41,4 +44,10 @@ func (s *Store) AllProgress(ctx context.Context) (map[string]*Progress, error) {
 // AwaitProgress is AwaitOverrides for the tasks' progress.
 func (s *Store) AwaitProgress(ctx context.Context, index uint64) (uint64, error) {
 	return s.await(ctx, progressPrefix, index)
+}
+
+// OutputValue is one output of a task's module.
+type OutputValue struct {
+	Value     json.RawMessage `json:"value,omitempty"`
+	Sensitive bool            `json:"sensitive"`
 }

@@ -1,6 +1,7 @@
 package templates
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -24,6 +25,8 @@ const (
 var variableTypes = map[string]string{
 	"catalog_services": "map(list(string))",
 	"consul_kv":        "map(string)",
+	"nodes":            "any",
+	"intentions":       "any",
 	"services": `map(object({
     id        = string
     name      = string
@@ -57,8 +60,12 @@ func VariableBlock(name string) string {
 
 // writeData declares, fills and passes Consul's variables. It returns the file
 // of parts, if the services need one.
-func writeData(files map[string]*hclwrite.Body, module *hclwrite.Body, s snapshot.Snapshot) (parts []byte, err error) {
-	data := map[string]any{}
+func writeData(files map[string]*hclwrite.Body, module *hclwrite.Body, s snapshot.Snapshot, declared Module) (parts []byte, err error) {
+	data, types := map[string]any{}, maps.Clone(variableTypes)
+	s.Services = withWeights(s.Services, declared.Weights)
+	if declared.Weights {
+		types["services"] = strings.Replace(types["services"], "}))", "  weights = object({ passing = number, warning = number })\n  }))", 1)
+	}
 	if len(s.Services) <= maxWhole {
 		data["services"] = s.Services
 	} else {
@@ -66,7 +73,7 @@ func writeData(files map[string]*hclwrite.Body, module *hclwrite.Body, s snapsho
 		values := map[string]map[string]snapshot.Instance{}
 		for i, part := range split(s.Services) {
 			name := fmt.Sprint("services_parts_", i)
-			setCode(newBlock(files[variablesFile], "variable", name), "type", variableTypes["services"])
+			setCode(newBlock(files[variablesFile], "variable", name), "type", types["services"])
 			values[name], references = part, append(references, "var."+name)
 		}
 		setCode(module, "services", "merge("+strings.Join(references, ", ")+")")
@@ -80,17 +87,35 @@ func writeData(files map[string]*hclwrite.Body, module *hclwrite.Body, s snapsho
 	if s.KV != nil {
 		data["consul_kv"] = s.KV
 	}
+	if s.Nodes != nil && declared.Has("nodes") {
+		data["nodes"] = s.Nodes
+	}
+	if s.Intentions != nil && declared.Has("intentions") {
+		data["intentions"] = s.Intentions
+	}
 
 	for _, name := range slices.Sorted(maps.Keys(data)) {
 		value, err := toValue(data[name])
 		if err != nil {
 			return nil, fmt.Errorf("rendering %s: %w", name, err)
 		}
-		setCode(newBlock(files[variablesFile], "variable", name), "type", variableTypes[name])
+		setCode(newBlock(files[variablesFile], "variable", name), "type", types[name])
 		setValue(files[dataFile], name, value)
 		setCode(module, name, "var."+name)
 	}
 	return parts, nil
+}
+
+// withWeights gives every instance its weights, or none.
+func withWeights(services map[string]snapshot.Instance, wanted bool) map[string]snapshot.Instance {
+	result := make(map[string]snapshot.Instance, len(services))
+	for key, instance := range services {
+		if instance.Weights = cmp.Or(instance.Weights, snapshot.DefaultWeights); !wanted {
+			instance.Weights = snapshot.Weights{}
+		}
+		result[key] = instance
+	}
+	return result
 }
 
 func split(services map[string]snapshot.Instance) []map[string]snapshot.Instance {

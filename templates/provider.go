@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/hashicorp/hcl/v2/hclwrite"
@@ -14,16 +15,45 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/hcltext"
 )
 
+// writeProviders returns the module's providers argument, which it needs only if it has several of one name.
+func writeProviders(files map[string]*hclwrite.Body, in Input) string {
+	count := map[string]int{}
+	for _, p := range in.Providers {
+		count[p.Name]++
+	}
+	var passed []string
+	for _, p := range in.Providers {
+		if count[p.Name] == 1 {
+			p.Alias = "" // as in CTS, it is then the module's default
+		}
+		writeProvider(files, p, in.Schemas[p.Name], in.Sensitive)
+		passed = append(passed, p.ID()+" = "+p.ID())
+	}
+	if len(count) == len(in.Providers) {
+		return ""
+	}
+	return "{ " + strings.Join(passed, ", ") + " }"
+}
+
 // writeProvider writes a provider block that reads every argument from a
 // variable of the provider's name, so that main.tf holds no secret of it.
 func writeProvider(files map[string]*hclwrite.Body, p config.Provider, schema *tfjson.SchemaBlock, sensitive bool) {
-	variable := newBlock(files[variablesFile], "variable", p.Name)
+	name, block := p.Name, newBlock(files[mainFile], "provider", p.Name)
+	if p.Alias != "" {
+		name += "--" + p.Alias
+		setValue(block, "alias", cty.StringVal(p.Alias))
+	}
+	writeSecret(files, name, writeArguments(block, "var."+name, p.Args, schema), sensitive)
+}
+
+// writeSecret declares and fills a variable, which it marks as sensitive if the engine knows that.
+func writeSecret(files map[string]*hclwrite.Body, name string, value cty.Value, sensitive bool) {
+	variable := newBlock(files[variablesFile], "variable", name)
 	setCode(variable, "type", "any")
 	if sensitive {
 		setValue(variable, "sensitive", cty.True)
 	}
-	values := writeArguments(newBlock(files[mainFile], "provider", p.Name), "var."+p.Name, p.Args, schema)
-	setValue(files[providerValuesFile], p.Name, values)
+	setValue(files[providerValuesFile], name, value)
 }
 
 // writeArguments fills body with references into the value at path, and

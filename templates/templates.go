@@ -17,6 +17,7 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/hcltext"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 const (
@@ -48,6 +49,11 @@ type Input struct {
 	Schemas   map[string]*tfjson.SchemaBlock
 	Sensitive bool // the engine knows sensitive variables
 	Snapshot  snapshot.Snapshot
+
+	Module       Module
+	Dependencies map[string]map[string]state.OutputValue // each one's outputs, by its name
+	// IsSensitive is an expression that tells whether %s is; empty where the engine has none.
+	IsSensitive string
 }
 
 // Render returns the root module's files, by name.
@@ -64,12 +70,19 @@ func Render(in Input) (map[string][]byte, error) {
 	}
 
 	writeSettings(files[mainFile], in)
-	for _, p := range in.Providers {
-		writeProvider(files, p, in.Schemas[p.Name], in.Sensitive)
-	}
-
+	passed := writeProviders(files, in)
 	module := writeCall(files[mainFile], in.Task, in.Source)
-	parts, err := writeData(files, module, in.Snapshot)
+	if passed != "" {
+		setCode(module, "providers", passed)
+	}
+	if in.Task.Service != "" && in.Module.Has("service_name") {
+		setValue(module, "service_name", cty.StringVal(in.Task.Service))
+	}
+	writeOutputs(files[mainFile], in)
+	if err := writeDependencies(files, module, in); err != nil {
+		return nil, err
+	}
+	parts, err := writeData(files, module, in.Snapshot, in.Module)
 	if err != nil {
 		return nil, err
 	}

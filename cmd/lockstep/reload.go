@@ -14,16 +14,19 @@ func reloadCommand(term *terminal, flags *flag.FlagSet) command {
 		help: "Does what SIGHUP does, and reports the result. A configuration with any error is refused whole, " +
 			"and the old one goes on. In a cluster, only the member that is called reloads.",
 	}, func(ctx context.Context, client *api.Client, _ []string) error {
-		needRestart, enabledAgain, err := client.Reload(ctx)
+		reply, err := client.Reload(ctx)
 		if err != nil {
 			return err
 		}
 		term.printf("The configuration is reloaded.\n")
-		if len(needRestart) > 0 {
-			term.printf("These settings have changed, and need a restart: %s.\n", strings.Join(needRestart, ", "))
+		if len(reply.NeedRestart) > 0 {
+			term.printf("These settings have changed, and need a restart: %s.\n", strings.Join(reply.NeedRestart, ", "))
 		}
-		for _, name := range enabledAgain {
+		for _, name := range reply.EnabledAgain {
 			term.printf("Task %q had been disabled, and is enabled again because its block has changed.\n", name)
+		}
+		for _, name := range reply.Removed {
+			term.printf("Task %q is gone. Its resources and its state stay as they are.\n", name)
 		}
 		return nil
 	})

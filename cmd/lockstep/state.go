@@ -1,11 +1,39 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
 	"strconv"
 )
+
+func stateListCommand(term *terminal, flags *flag.FlagSet) command {
+	files, asJSON := addConfigFlags(flags), jsonFlag(flags)
+	return command{
+		synopsis: "List every state, and which have no task",
+		help:     "Lists the states in the backend. Nothing keeps the resources of one with no task in step.",
+		run: func(ctx context.Context, _ []string) error {
+			a, err := files.newApp(term)
+			if err != nil {
+				return err
+			}
+			defer a.Close()
+			states, err := a.States(ctx)
+			if err != nil {
+				return err
+			}
+			if *asJSON {
+				return term.printJSON(states)
+			}
+			rows := [][]string{{"STATE", "TASK", "RESOURCES"}}
+			for _, s := range states {
+				rows = append(rows, []string{s.Name, cmp.Or(s.Task, "no task"), cmp.Or(s.Error, strconv.Itoa(s.Resources))})
+			}
+			return term.table(rows)
+		},
+	}
+}
 
 func stateHistoryCommand(term *terminal, flags *flag.FlagSet) command {
 	files, asJSON := addConfigFlags(flags), jsonFlag(flags)
@@ -13,13 +41,13 @@ func stateHistoryCommand(term *terminal, flags *flag.FlagSet) command {
 		synopsis: "List a task's kept states",
 		help:     "Lists the last ten states that this host has seen of a task, and any that were set aside, newest first.",
 		args:     "TASK",
-		run: func(_ context.Context, args []string) error {
+		run: func(ctx context.Context, args []string) error {
 			a, err := files.newApp(term)
 			if err != nil {
 				return err
 			}
 			defer a.Close()
-			states, err := a.StateHistory(args[0])
+			states, err := a.StateHistory(ctx, args[0])
 			if err != nil {
 				return err
 			}

@@ -47,6 +47,12 @@ func statusCommand(term *terminal, flags *flag.FlagSet) command {
 			term.printf("Consul is healthy.\n")
 		}
 		printPauses(term, overall.Pauses)
+		for _, set := range overall.Sets {
+			if set.Error != nil {
+				term.printf("The task_set %q can't follow the catalog.\n", set.Name)
+				explain(term.stdout, set.Error)
+			}
+		}
 		term.printf("\n")
 		if cluster.Name != "" {
 			if err := printMembers(term, cluster); err != nil {

@@ -51,6 +51,7 @@ func taskShowCommand(term *terminal, flags *flag.FlagSet) command {
 			{"Phase", strings.TrimSpace(string(status.Phase) + " " + status.Detail)}, {"Last success", relative(status.LastSuccess)},
 			{"Out of step since", relative(status.OutOfStepSince)}, {"Next retry", relative(status.NextRetry)},
 			{"Approval", describeApproval(status.Approval)}, {"Gate", describeGate(status.Gate)}, {"Labels", spellLabels(status.Labels)},
+			{"Set", status.Set}, {"Depends on", strings.Join(status.DependsOn, ", ")},
 		}, func(row []string) bool { return row[1] == "" })
 		if err := term.table(rows); err != nil {
 			return err

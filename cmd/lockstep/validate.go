@@ -19,7 +19,11 @@ func validateCommand(term *terminal, flags *flag.FlagSet) command {
 			for _, warning := range cfg.Warnings {
 				term.warnf("%s", warning)
 			}
-			term.printf("The configuration is valid: %s.\n", plural(len(cfg.Tasks), "task"))
+			contents := plural(len(cfg.Tasks), "task")
+			if len(cfg.TaskSets) > 0 {
+				contents += " and " + plural(len(cfg.TaskSets), "task set")
+			}
+			term.printf("The configuration is valid: %s.\n", contents)
 			return nil
 		},
 	}

@@ -159,10 +159,14 @@ func (a *App) startControllerParts(store *state.Store, d *driver.Driver, apiURL 
 	a.onClose(func() { notifier.Close(notifyTimeout) })
 
 	return controller.Options{
-		Pauses: state.OpenConsul(lease.Scope{Client: a.consul, Namespace: a.cfg.Consul.KVNamespace}, a.cfg.Consul.OwnPath()+"/", 0),
-		Config: a.cfg, Store: store, Driver: d, Watcher: a.watcher, Secrets: a.secrets, Notifier: notifier,
+		Shared: a.sharedStore(), Config: a.cfg, Store: store, Driver: d, Watcher: a.watcher, Secrets: a.secrets, Notifier: notifier,
 		Redactor: a.redactor, Log: a.log, Interrupt: a.shutdown.interrupt.ctx, Abort: a.shutdown.kill.ctx,
 	}
+}
+
+// sharedStore has what binds every daemon and every -once under one kv_path.
+func (a *App) sharedStore() *state.Store {
+	return state.OpenConsul(lease.Scope{Client: a.consul, Namespace: a.cfg.Consul.KVNamespace}, a.cfg.Consul.OwnPath()+"/", 0)
 }
 
 // inBackground runs a part until stop is called, which waits for it.

@@ -262,7 +262,7 @@ func TestInspectPlansAndOnceApplies(t *testing.T) {
 	_, err := s.newApp(nil).Inspect(t.Context(), []string{"absent"}, "")
 	same(t, "kind", kindOf(err), app.NoSuchTask)
 
-	reports, err := s.newApp(nil).Inspect(t.Context(), nil)
+	reports, err := s.newApp(nil).Inspect(t.Context(), nil, "")
 	must(t, err)
 	same(t, "planned", reports[0].Counts, state.Counts{Add: 1})
 	same(t, "applied by a plan", s.applied(), "")

@@ -1,8 +1,13 @@
 package app
 
 import (
+	"context"
+	"slices"
+
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/secrets"
+	"github.com/lockstep-sync/lockstep/internal/watch"
 )
 
 // LoadConfig reads and checks a configuration, with its providers' templates.
@@ -24,19 +29,27 @@ func (a *App) maskSecretsAndWarn(cfg *config.Config) {
 	for _, task := range cfg.Tasks {
 		a.redactor.Add(task.Secrets()...)
 	}
+	for _, set := range cfg.TaskSets {
+		a.redactor.Add(set.Template.Secrets()...)
+	}
 	for _, warning := range cfg.Warnings {
 		a.log.Warn(warning)
 	}
 }
 
-// configuredTask finds a task among those in the files.
-func (a *App) configuredTask(name string) (config.Task, bool) {
-	for _, task := range a.cfg.Tasks {
-		if task.Name == name {
-			return task, true
-		}
+// allTasks returns those in the files and those of the sets. With a watcher, it adds those that the sets would make now.
+func (a *App) allTasks(ctx context.Context, watcher *watch.Watcher) ([]config.Task, error) {
+	if len(a.cfg.TaskSets) == 0 {
+		return a.cfg.Tasks, nil
 	}
-	return config.Task{}, false
+	ctx, cancel := context.WithTimeout(ctx, consulTimeout)
+	defer cancel()
+	members, err := a.sharedStore().SetMembers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	tasks, err := controller.Previewer{Watcher: watcher}.SetTasks(ctx, a.cfg, members)
+	return slices.Concat(a.cfg.Tasks, tasks), err
 }
 
 // configFlags spells sources as flags, for the commands that a failure suggests.

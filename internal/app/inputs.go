@@ -3,16 +3,50 @@ package app
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // recordedInputs are a module's variables, as GET /v1/tasks/NAME/inputs gives them.
-type recordedInputs struct{ snapshot.Snapshot }
+type recordedInputs struct {
+	snapshot.Snapshot
+	Dependencies map[string]map[string]json.RawMessage `json:"dependencies"` // the value of each output, by task
+}
+
+func (r recordedInputs) outputs(context.Context) (map[string]map[string]state.OutputValue, error) {
+	tasks := map[string]map[string]state.OutputValue{}
+	for task, values := range r.Dependencies {
+		tasks[task] = map[string]state.OutputValue{}
+		for name, value := range values {
+			tasks[task][name] = state.OutputValue{Value: value}
+		}
+	}
+	return tasks, nil
+}
+
+// setTasks gives each set a task for each service among the inputs that its regexp matches.
+func (r recordedInputs) setTasks(cfg *config.Config) (tasks []config.Task) {
+	services := map[string]bool{}
+	for _, instance := range r.Services {
+		services[instance.Name] = true
+	}
+	for _, set := range cfg.TaskSets {
+		for _, service := range slices.Sorted(maps.Keys(services)) {
+			if set.Pattern().MatchString(service) {
+				tasks = append(tasks, cfg.TaskOf(set, service))
+			}
+		}
+	}
+	return tasks
+}
 
 // readInputs takes that answer whole, or only what it has under "inputs".
 func readInputs(path string) (recordedInputs, error) {
@@ -48,11 +82,21 @@ func readInputs(path string) (recordedInputs, error) {
 // For returns the variables that a task has a source for.
 func (r recordedInputs) For(task config.Task) snapshot.Snapshot {
 	data, c := snapshot.Snapshot{Services: filled(r.Services)}, task.Condition
+	if task.Set != "" {
+		data.Services = maps.Clone(data.Services)
+		maps.DeleteFunc(data.Services, func(_ string, i snapshot.Instance) bool { return i.Name != task.Service })
+	}
 	if c.CatalogServices != nil && c.UseAsModuleInput {
 		data.Catalog = filled(r.Catalog)
 	}
 	if c.ConsulKV != nil && c.UseAsModuleInput || task.ModuleInput.ConsulKV != nil {
 		data.KV = filled(r.KV)
+	}
+	if c.Nodes != nil && c.UseAsModuleInput || task.ModuleInput.Nodes != nil {
+		data.Nodes = filled(r.Nodes)
+	}
+	if c.Intentions != nil && c.UseAsModuleInput || task.ModuleInput.Intentions != nil {
+		data.Intentions = filled(r.Intentions)
 	}
 	return data
 }

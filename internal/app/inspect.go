@@ -30,35 +30,39 @@ func (a *App) Inspect(ctx context.Context, names []string, inputsFile string) ([
 		if err != nil {
 			return nil, &Error{Kind: BadSetup, Err: err}
 		}
-		return a.planEach(a.cfg.Tasks, names, func(task config.Task) (*state.Plan, error) {
-			return previewer.PreviewWith(ctx, a.cfg, task, inputs.For(task))
+		return a.planEach(append(inputs.setTasks(a.cfg), a.cfg.Tasks...), names, func(task config.Task) (*state.Plan, error) {
+			return previewer.PreviewWith(ctx, a.cfg, task, inputs.For(task), inputs.outputs)
 		})
 	}
-	if _, err := selectTasks(a.cfg.Tasks, names); err != nil {
+	if _, err := selectTasks(a.cfg.Tasks, names); err != nil && len(a.cfg.TaskSets) == 0 {
 		return nil, err
 	}
 	if err := a.awaitConsul(ctx); err != nil {
 		return nil, err
 	}
-	previewer.Store = a.peekAtStore()
-	return a.planEach(a.cfg.Tasks, names, func(task config.Task) (*state.Plan, error) { return previewer.Preview(ctx, a.cfg, task, false) })
+	tasks, err := a.allTasks(ctx, a.watcher)
+	if err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(tasks, func(t config.Task) bool { return t.Instances != config.Instances{} }) {
+		if previewer.Store, err = a.peekAtStore(); err != nil {
+			a.log.Warn("the store can't be read, so instances are planned as Consul has them", "error", err)
+		}
+	}
+	return a.planEach(tasks, names, func(task config.Task) (*state.Plan, error) { return previewer.Preview(ctx, a.cfg, task, false) })
 }
 
-// peekAtStore returns the tasks' records for reading, or nil if no task needs them or they can't be read.
-func (a *App) peekAtStore() *state.Store {
+// peekAtStore returns the tasks' records for reading, or nil if there are none.
+func (a *App) peekAtStore() (*state.Store, error) {
 	if ha := a.cfg.HighAvailability; ha != nil {
-		return a.clusterStore(ha)
-	}
-	if !slices.ContainsFunc(a.cfg.Tasks, func(t config.Task) bool { return t.Instances != config.Instances{} }) {
-		return nil
+		return a.clusterStore(ha), nil
 	}
 	store, remove, err := state.Peek(a.cfg.WorkingDir)
 	if err != nil {
-		a.log.Warn("the store can't be read, so instances are planned as Consul has them", "error", err)
-		return nil
+		return nil, err
 	}
 	a.onClose(remove)
-	return store
+	return store, nil
 }
 
 func (a *App) planEach(all []config.Task, names []string, preview func(config.Task) (*state.Plan, error)) ([]controller.Report, error) {
@@ -84,17 +88,19 @@ func (a *App) planEach(all []config.Task, names []string, preview func(config.Ta
 	return reports, planning.Wait()
 }
 
-// selectTasks returns the named tasks, or all if none is named, in the order of the files.
+// selectTasks returns the named tasks or sets, or all if none is named, in the order of the files.
 func selectTasks(all []config.Task, names []string) ([]config.Task, error) {
 	if len(names) == 0 {
 		return all, nil
 	}
 	for _, name := range names {
-		if !slices.ContainsFunc(all, func(t config.Task) bool { return t.Name == name }) {
+		if !slices.ContainsFunc(all, func(t config.Task) bool { return t.Name == name || t.Set == name && name != "" }) {
 			return nil, &Error{Kind: NoSuchTask, Err: fmt.Errorf("there is no task %q", name)}
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(all), func(t config.Task) bool { return !slices.Contains(names, t.Name) }), nil
+	return slices.DeleteFunc(slices.Clone(all), func(t config.Task) bool {
+		return !slices.Contains(names, t.Name) && (t.Set == "" || !slices.Contains(names, t.Set))
+	}), nil
 }
 
 func (a *App) plan(task config.Task, preview func(config.Task) (*state.Plan, error)) controller.Report {

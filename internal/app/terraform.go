@@ -4,10 +4,12 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/google/uuid"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
@@ -36,8 +38,8 @@ func (a *App) Terraform(ctx context.Context, command TerraformCommand) (exitCode
 }
 
 // StateHistory lists the states that this host has kept of a task.
-func (a *App) StateHistory(name string) ([]driver.KeptState, error) {
-	task, err := a.findTask(name)
+func (a *App) StateHistory(ctx context.Context, name string) ([]driver.KeptState, error) {
+	task, err := a.findTask(ctx, name)
 	if err != nil {
 		return nil, err
 	}
@@ -54,11 +56,15 @@ func (a *App) Rollback(ctx context.Context, name, lineage string, serial uint64,
 	return locked.Rollback(ctx, driver.Rollback{Command: c, Serial: serial, Lineage: lineage, Confirm: confirm})
 }
 
-func (a *App) findTask(name string) (config.Task, error) {
-	task, found := a.configuredTask(name)
-	if !found {
-		task, found = driver.TaskOnDisk(a.cfg, name) // it may have been made through the API
+func (a *App) findTask(ctx context.Context, name string) (config.Task, error) {
+	tasks, err := a.allTasks(ctx, nil)
+	if err != nil { // the task's folder may do
+		tasks = a.cfg.Tasks
 	}
+	if i := slices.IndexFunc(tasks, func(t config.Task) bool { return t.Name == name }); i >= 0 {
+		return tasks[i], nil
+	}
+	task, found := driver.TaskOnDisk(a.cfg, name) // it may have been made through the API
 	if !found {
 		return task, &Error{Kind: NoSuchTask, Err: fmt.Errorf("there is no task %q in the configuration or in %s", name, a.cfg.WorkingDir)}
 	}
@@ -67,7 +73,7 @@ func (a *App) findTask(name string) (config.Task, error) {
 
 // lockForPerson takes a task's lock, and returns what any command needs to work in its folder.
 func (a *App) lockForPerson(ctx context.Context, name, operation string) (_ *driver.Locked, c driver.Command, err error) {
-	task, err := a.findTask(name)
+	task, err := a.findTask(ctx, name)
 	if err != nil {
 		return nil, c, err
 	}
@@ -78,6 +84,7 @@ func (a *App) lockForPerson(ctx context.Context, name, operation string) (_ *dri
 	if c.Providers, err = a.secrets.Resolve(ctx, a.cfg.ProvidersOf(task)); err != nil {
 		return nil, c, err
 	}
+	c.Dependencies = controller.Previewer{Driver: terraform, Secrets: a.secrets}.Dependencies(a.cfg, task)
 	c.Snapshot = func() (snapshot.Snapshot, error) {
 		reading, err := a.watcher.Once(ctx, task, &snapshot.Summary{})
 		if err != nil {

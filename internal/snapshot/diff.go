@@ -3,6 +3,7 @@ package snapshot
 import (
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -12,7 +13,7 @@ const maxListed = 50
 
 // Delta is what changed in one service, in the catalog or among the keys.
 type Delta struct {
-	Kind    string `json:"kind"` // service, catalog or keys
+	Kind    string `json:"kind"` // service, catalog, keys, nodes or intentions
 	Name    string `json:"name"` // the service's name, or else the kind
 	Added   Names  `json:"added,omitzero"`
 	Removed Names  `json:"removed,omitzero"`
@@ -48,12 +49,16 @@ func Diff(before, after Snapshot) (deltas []Delta, total int) {
 	diff(before.Services, after.Services, Instance.Equal, func(i Instance) *Delta { return delta("service", i.Name) })
 	diff(before.Catalog, after.Catalog, slices.Equal, func([]string) *Delta { return delta("catalog", "catalog") })
 	diff(before.KV, after.KV, func(a, b string) bool { return a == b }, func(string) *Delta { return delta("keys", "keys") })
+	diff(before.Nodes, after.Nodes, deepEqual, func(Node) *Delta { return delta("nodes", "nodes") })
+	diff(before.Intentions, after.Intentions, deepEqual, func(Intention) *Delta { return delta("intentions", "intentions") })
 
 	for _, key := range slices.Sorted(maps.Keys(found))[:min(len(found), maxListed)] {
 		deltas = append(deltas, *found[key])
 	}
 	return deltas, total
 }
+
+func deepEqual[V any](a, b V) bool { return reflect.DeepEqual(a, b) }
 
 func diff[V any](before, after map[string]V, equal func(a, b V) bool, deltaOf func(V) *Delta) {
 	for key, now := range after {

@@ -6,7 +6,7 @@ import "github.com/cespare/xxhash/v2"
 // change. Quarantines store it, and one that no longer matches is only tried again.
 func (i Instance) Fingerprint() uint64 {
 	sum := mix(0, i.ID, i.Name, i.Kind, i.Address, i.Namespace, i.Status, i.Node, i.NodeID, i.NodeAddress, i.NodeDatacenter) + uint64(i.Port)
-	sum = mix(sum, i.Tags...)
+	sum = mix(sum+uint64(i.Weights.Passing)<<16+uint64(i.Weights.Warning)<<32, i.Tags...)
 	for _, entries := range []map[string]string{i.Meta, i.NodeMeta, i.NodeTaggedAddresses, i.UserDefinedMeta} {
 		sum = mix(sum, "")
 		base := sum

@@ -14,13 +14,47 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
-// Snapshot is one complete answer for a task. A nil Catalog or KV means that
+// Snapshot is one complete answer for a task. Any nil map but Services means that
 // the task has no such variable; an empty one is an empty answer.
 type Snapshot struct {
-	Services map[string]Instance `json:"services"`
-	Catalog  map[string][]string `json:"catalog_services,omitzero"`
-	KV       map[string]string   `json:"consul_kv,omitzero"`
+	Services   map[string]Instance  `json:"services"`
+	Catalog    map[string][]string  `json:"catalog_services,omitzero"`
+	KV         map[string]string    `json:"consul_kv,omitzero"`
+	Nodes      map[string]Node      `json:"nodes,omitzero"`
+	Intentions map[string]Intention `json:"intentions,omitzero"`
 }
+
+// Node is one entry of the nodes variable.
+type Node struct {
+	ID              string            `json:"id"`
+	Name            string            `json:"node"`
+	Address         string            `json:"address"`
+	Datacenter      string            `json:"datacenter"`
+	TaggedAddresses map[string]string `json:"tagged_addresses"`
+	Meta            map[string]string `json:"meta"`
+}
+
+// Intention is one entry of the intentions variable.
+type Intention struct {
+	Source               string            `json:"source_name"`
+	SourceNamespace      string            `json:"source_namespace"`
+	SourcePartition      string            `json:"source_partition"`
+	SourcePeer           string            `json:"source_peer"`
+	Destination          string            `json:"destination_name"`
+	DestinationNamespace string            `json:"destination_namespace"`
+	Action               string            `json:"action"` // allow, deny, or l7 for one that goes by the request
+	Precedence           int               `json:"precedence"`
+	Meta                 map[string]string `json:"meta"`
+}
+
+// Weights are an instance's share of the traffic, by its status.
+type Weights struct {
+	Passing int `json:"passing"`
+	Warning int `json:"warning"`
+}
+
+// DefaultWeights are those of an instance that sets none.
+var DefaultWeights = Weights{Passing: 1, Warning: 1}
 
 // Instance is one entry of the services variable. Its tags are sorted.
 type Instance struct {
@@ -40,6 +74,7 @@ type Instance struct {
 	NodeTaggedAddresses map[string]string `json:"node_tagged_addresses"`
 	NodeMeta            map[string]string `json:"node_meta"`
 	UserDefinedMeta     map[string]string `json:"cts_user_defined_meta"`
+	Weights             Weights           `json:"weights,omitzero"` // zero for DefaultWeights
 }
 
 // Key is the instance's key in the services variable.
@@ -61,7 +96,7 @@ func (i Instance) Equal(other Instance) bool {
 	text := func(i Instance) [10]string {
 		return [...]string{i.ID, i.Name, i.Kind, i.Address, i.Namespace, i.Status, i.Node, i.NodeID, i.NodeAddress, i.NodeDatacenter}
 	}
-	return text(i) == text(other) && i.Port == other.Port && slices.Equal(i.Tags, other.Tags) &&
+	return text(i) == text(other) && i.Port == other.Port && i.Weights == other.Weights && slices.Equal(i.Tags, other.Tags) &&
 		maps.Equal(i.Meta, other.Meta) && maps.Equal(i.NodeMeta, other.NodeMeta) &&
 		maps.Equal(i.NodeTaggedAddresses, other.NodeTaggedAddresses) && maps.Equal(i.UserDefinedMeta, other.UserDefinedMeta)
 }
@@ -87,7 +122,7 @@ func (s Snapshot) Check() error {
 				Advise("Store it in Base64, or move it out of the watched path.")
 		}
 	}
-	for _, err := range []error{distinct("instances", s.Services), distinct("services", s.Catalog), distinct("keys", s.KV)} {
+	for _, err := range []error{distinct("instances", s.Services), distinct("services", s.Catalog), distinct("keys", s.KV), distinct("nodes", s.Nodes), distinct("intentions", s.Intentions)} {
 		if err != nil {
 			return err
 		}

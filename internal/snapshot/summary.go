@@ -49,6 +49,9 @@ func compareEntries(a, b Entry) int {
 	return cmp.Or(cmp.Compare(a.Subject, b.Subject), cmp.Compare(a.ID, b.ID))
 }
 
+// Sort puts entries into the order that Missing needs.
+func Sort(entries []Entry) { slices.SortFunc(entries, compareEntries) }
+
 // Missing returns those of some entries that a sorted list lacks.
 func Missing(entries, from []Entry) (missing []Entry) {
 	for _, entry := range entries {
@@ -134,7 +137,7 @@ func (s *Summary) Cover(partly Summary) {
 		}
 		now, _ := partly.Entries(query)
 		both := slices.Concat(was, Missing(now, was))
-		slices.SortFunc(both, compareEntries)
+		Sort(both)
 		source.Count = max(source.Count, len(both))
 		sources[query], whole.Entries[query] = source, both
 	}

@@ -2,8 +2,6 @@ package source
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"net/url"
 	"path"
@@ -45,8 +43,7 @@ func (q catalogQuery) fetch(client *consul.Client, options *api.QueryOptions) (A
 	for name, tags := range catalog {
 		catalog[name] = slices.Compact(sorted(tags))
 	}
-	encoded, _ := json.Marshal(catalog) // strings always encode
-	return Answer{catalog: catalog, Digest: sha256.Sum256(encoded)}, meta, nil
+	return Answer{catalog: catalog, Digest: digestOf(catalog)}, meta, nil
 }
 
 // catalogNames puts the names that match, with their tags, into the

@@ -53,9 +53,21 @@ func kinds() map[string]kind {
 		"listing":           {input: newServiceListing("^listed$", config.ServiceScope{}), write: instance("listed"), remove: deregister("listed")},
 		"key":               {input: kvInput(&config.ConsulKV{Path: "one"}, ""), write: key("one"), remove: deleteKey("one")},
 		"prefix":            {input: kvInput(&config.ConsulKV{Path: "many/", Recurse: true}, ""), write: key("many/a/b"), remove: deleteKey("many/a/b")},
-		"checks":            {query: checksQuery{}, write: status("checked")},
-		"all instances":     {query: instancesQuery{}, write: instance("dumped")},
-		"all keys":          {query: allKeysQuery{}, write: key("any/deep/key")},
+		"node list": {
+			input: newNodesInput(&config.Nodes{Filter: `Node == "listed"`}),
+			write: func(c *testenv.Consul, version int) {
+				c.Write("/v1/catalog/register", map[string]any{"Node": "listed", "Address": fmt.Sprint("10.0.1.", version)})
+			},
+			remove: func(c *testenv.Consul) { c.Write("/v1/catalog/deregister", map[string]any{"Node": "listed"}) },
+		},
+		"intentions": {
+			input:  newIntentionsInput(&config.Intentions{}),
+			write:  func(c *testenv.Consul, version int) { c.Intend(fmt.Sprint("client-", version), "server") },
+			remove: (*testenv.Consul).DropIntentions,
+		},
+		"checks":        {query: checksQuery{}, write: status("checked")},
+		"all instances": {query: instancesQuery{}, write: instance("dumped")},
+		"all keys":      {query: allKeysQuery{}, write: key("any/deep/key")},
 		"nodes": {query: nodesQuery{}, write: func(c *testenv.Consul, version int) {
 			c.Register(testenv.Instance{Service: "other", ID: "other", Node: fmt.Sprint("node-", version)})
 		}},

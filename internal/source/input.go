@@ -51,6 +51,8 @@ type View struct {
 	// Content goes into the digest of all that a task watches, and Trigger into
 	// that of what triggers it. Those are stored, so these must never change.
 	Content, Trigger []byte
+	// Weights is apart from those, since few modules take them. It is empty while all are the default.
+	Weights []byte
 	// AddTo puts the data into the module's variables.
 	AddTo func(*snapshot.Snapshot) error
 }
@@ -60,6 +62,8 @@ type Source struct {
 	Inputs   []Input
 	Triggers bool // a change causes a run
 	Visible  bool // the module gets the data
+	// Spread marks inputs in several datacenters, of which one may fail while the rest go on.
+	Spread bool
 }
 
 // ForTask returns a task's sources, in the order that its digests take them.
@@ -68,7 +72,11 @@ func ForTask(task config.Task, kvNamespace string) []Source {
 	condition := Source{Triggers: true, Visible: task.Condition.UseAsModuleInput}
 	switch c := task.Condition; {
 	case c.Services != nil:
-		condition.Inputs = serviceInputs(c.Services)
+		condition.Inputs, condition.Spread = serviceInputs(c.Services), len(c.Services.Datacenters) > 1
+	case c.Nodes != nil:
+		condition.Inputs = []Input{newNodesInput(c.Nodes)}
+	case c.Intentions != nil:
+		condition.Inputs = []Input{newIntentionsInput(c.Intentions)}
 	case c.CatalogServices != nil:
 		condition.Inputs = []Input{newCatalogNames(c.CatalogServices)}
 	case c.ConsulKV != nil:
@@ -77,19 +85,32 @@ func ForTask(task config.Task, kvNamespace string) []Source {
 
 	sources := []Source{condition}
 	if services := task.ModuleInput.Services; services != nil {
-		sources = append(sources, Source{Visible: true, Inputs: serviceInputs(services)})
+		sources = append(sources, Source{Visible: true, Inputs: serviceInputs(services), Spread: len(services.Datacenters) > 1})
 	}
 	if kv := task.ModuleInput.ConsulKV; kv != nil {
 		sources = append(sources, Source{Visible: true, Inputs: []Input{kvInput(kv, kvNamespace)}})
 	}
+	if nodes := task.ModuleInput.Nodes; nodes != nil {
+		sources = append(sources, Source{Visible: true, Inputs: []Input{newNodesInput(nodes)}})
+	}
+	if intentions := task.ModuleInput.Intentions; intentions != nil {
+		sources = append(sources, Source{Visible: true, Inputs: []Input{newIntentionsInput(intentions)}})
+	}
 	return sources
 }
 
-func serviceInputs(services *config.Services) []Input {
+func serviceInputs(services *config.Services) (inputs []Input) {
+	for _, datacenter := range services.Datacenters {
+		one := *services
+		one.Datacenter, one.Datacenters = datacenter, nil
+		inputs = append(inputs, serviceInputs(&one)...)
+	}
+	if inputs != nil {
+		return inputs
+	}
 	if services.Regexp != nil {
 		return []Input{newServiceListing(*services.Regexp, services.ServiceScope)}
 	}
-	var inputs []Input
 	for _, named := range services.Named() {
 		inputs = append(inputs, newServiceInput(named.Name, named.ServiceScope))
 	}

@@ -9,6 +9,7 @@ package source
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 
 	"github.com/hashicorp/consul/api"
@@ -64,10 +65,13 @@ type Answer struct {
 	Filtered bool   // Consul says that ACLs cut the answer down
 
 	// Each kind fills in its own.
-	instances []snapshot.Instance // sorted by node and ID
-	catalog   map[string][]string // tags, by service
-	keys      map[string]string
-	statuses  map[check]string
+	instances  []snapshot.Instance // sorted by node and ID
+	catalog    map[string][]string // tags, by service
+	keys       map[string]string
+	statuses   map[check]string
+	nodes      map[string]snapshot.Node
+	intentions map[string]snapshot.Intention
+	unweighted [sha256.Size]byte // Digest, as it would be if no instance had weights
 }
 
 // Ask sends a query once. options comes from q.Options, and may say how to wait.
@@ -104,4 +108,9 @@ func setting(name, value string) string {
 		return ""
 	}
 	return fmt.Sprintf(" %s=%q", name, value)
+}
+
+func digestOf(data any) [sha256.Size]byte {
+	encoded, _ := json.Marshal(data) // strings and numbers always encode
+	return sha256.Sum256(encoded)
 }

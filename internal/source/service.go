@@ -19,14 +19,17 @@ import (
 // checks, unless the filter chooses by status itself.
 type serviceQuery struct {
 	scope
-	name, filter string
+	name, filter, peer string
 }
 
 func (q serviceQuery) String() string {
-	return q.describe("service", q.name) + setting("filter", q.filter)
+	return q.describe("service", q.name) + setting("filter", q.filter) + setting("peer", q.peer)
 }
 
 func (q serviceQuery) Facts() Facts {
+	if q.peer != "" { // nothing in the local catalog moves with it
+		return Facts{Rule: wholeCatalogRule() + " and " + PeeringRule}
+	}
 	name := strings.ToLower(q.name) // as Consul matches it
 	return Facts{
 		Rule:   andNodes(consul.Rule("service", q.name, "read")),
@@ -40,17 +43,35 @@ func (q serviceQuery) Facts() Facts {
 }
 
 func (q serviceQuery) fetch(client *consul.Client, options *api.QueryOptions) (Answer, *api.QueryMeta, error) {
-	options.Filter = q.filter
+	options.Filter, options.Peer = q.filter, q.peer
 	passingOnly := !strings.Contains(q.filter, "Checks.Status")
 	entries, meta, err := client.Health().Service(q.name, "", passingOnly, options)
+	if err == nil && q.peer != "" {
+		err = q.checkPeering(options.Context(), client, entries)
+	}
 	if err != nil {
 		return Answer{}, nil, err
 	}
-	answer := Answer{instances: instancesOf(entries)}
-	sum := sha256.New()
-	_ = json.NewEncoder(sum).Encode([]any{answer.instances, nil}) // the stored form; strings and numbers always encode
-	sum.Sum(answer.Digest[:0])
-	return answer, meta, nil
+	return answerOfInstances(instancesOf(entries)), meta, nil
+}
+
+func answerOfInstances(instances []snapshot.Instance) Answer {
+	digest := func(instances []snapshot.Instance) (digest [sha256.Size]byte) {
+		sum := sha256.New()
+		_ = json.NewEncoder(sum).Encode([]any{instances, nil}) // the stored form; strings and numbers always encode
+		sum.Sum(digest[:0])
+		return digest
+	}
+	answer := Answer{instances: instances, Digest: digest(instances)}
+	answer.unweighted = answer.Digest
+	if slices.ContainsFunc(instances, func(i snapshot.Instance) bool { return i.Weights != snapshot.Weights{} }) {
+		bare := slices.Clone(instances)
+		for i := range bare {
+			bare[i].Weights = snapshot.Weights{}
+		}
+		answer.unweighted = digest(bare)
+	}
+	return answer
 }
 
 // instancesOf keeps what a module sees. A check's output, for one, changes all
@@ -61,6 +82,10 @@ func instancesOf(entries []*api.ServiceEntry) []snapshot.Instance {
 		service, node := entry.Service, entry.Node
 		if service == nil || node == nil {
 			continue
+		}
+		weights := snapshot.Weights(service.Weights)
+		if weights == snapshot.DefaultWeights {
+			weights = snapshot.Weights{}
 		}
 		instances = append(instances, snapshot.Instance{
 			ID:                  service.ID,
@@ -78,6 +103,7 @@ func instancesOf(entries []*api.ServiceEntry) []snapshot.Instance {
 			NodeDatacenter:      node.Datacenter,
 			NodeTaggedAddresses: orEmpty(node.TaggedAddresses),
 			NodeMeta:            orEmpty(node.Meta),
+			Weights:             weights,
 		})
 	}
 	slices.SortFunc(instances, func(a, b snapshot.Instance) int {
@@ -94,7 +120,7 @@ type serviceInput struct {
 
 func newServiceInput(name string, s config.ServiceScope) serviceInput {
 	return serviceInput{
-		query: serviceQuery{scope: scope{s.Datacenter, s.Namespace}, name: name, filter: s.Filter},
+		query: serviceQuery{scope: scope{s.Datacenter, s.Namespace}, name: name, filter: s.Filter, peer: s.Peer},
 		meta:  orEmpty(s.UserDefinedMeta),
 	}
 }
@@ -108,7 +134,10 @@ func (in serviceInput) View(answer *Answer) View {
 		view.Entries[i] = snapshot.Entry{Subject: answer.instances[i].Node, ID: answer.instances[i].ID}
 	}
 	if view.Count > 0 { // a module can't see a service with no instance
-		view.Content, view.Trigger = answer.Digest[:], answer.Digest[:]
+		view.Content, view.Trigger = answer.unweighted[:], answer.unweighted[:]
+	}
+	if answer.Digest != answer.unweighted {
+		view.Weights = answer.Digest[:]
 	}
 	view.AddTo = func(s *snapshot.Snapshot) error {
 		for _, instance := range answer.instances {
@@ -123,6 +152,9 @@ func (in serviceInput) View(answer *Answer) View {
 }
 
 func (in serviceInput) Needs(nodes []string) []consul.Permission {
+	if in.query.peer != "" { // Consul asks for all names, since a peer's mean nothing here
+		return append(toRead("node", ""), toRead("service", "")...)
+	}
 	return append(toRead("node", nodes...), toRead("service", in.query.name)...)
 }
 
@@ -130,6 +162,9 @@ func (serviceInput) NeedsSuffice() bool { return false }
 
 func (in serviceInput) SignOfBlindness(ctx context.Context, client *consul.Client, _ *Answer) (string, error) {
 	q := in.query
+	if q.peer != "" {
+		return signOfHiddenNodes(ctx, client, q.scope)
+	}
 	hasInstances := func() (bool, error) { // in any state, and whatever the filter says
 		entries, _, err := client.Health().Service(q.name, "", false, q.Options(ctx))
 		return len(entries) > 0, err

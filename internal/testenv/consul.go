@@ -150,6 +150,31 @@ func (c *Consul) Remove(ids ...string) {
 	}
 }
 
+// Write sends a body to a path that has no method here.
+func (c *Consul) Write(path string, body any) {
+	c.t.Helper()
+	Must(c.t, c.put(path, body))
+}
+
+// Intend lets one service reach another.
+func (c *Consul) Intend(source, destination string) {
+	c.t.Helper()
+	intention := &api.Intention{SourceName: source, DestinationName: destination, SourceType: api.IntentionSourceConsul, Action: api.IntentionActionAllow}
+	_, _, err := c.Connect().IntentionCreate(intention, nil) //nolint:staticcheck // Consul 1.7 has no other way
+	Must(c.t, err)
+}
+
+// DropIntentions deletes them all.
+func (c *Consul) DropIntentions() {
+	c.t.Helper()
+	intentions, _, err := c.Connect().Intentions(nil)
+	Must(c.t, err)
+	for _, intention := range intentions {
+		_, err := c.Connect().IntentionDelete(intention.ID, nil) //nolint:staticcheck // likewise
+		Must(c.t, err)
+	}
+}
+
 func (c *Consul) put(path string, body any) error {
 	encoded, err := json.Marshal(body)
 	if err != nil {

@@ -5,6 +5,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"fmt"
+	"io"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -20,6 +22,7 @@ var ErrPending = errors.New("waiting for Consul's first answer")
 type Reading struct {
 	Digest  string // of all that the task watches
 	Trigger string // of the part that triggers a run
+	Weights string // of the instances in that part; empty while all have the default
 	parts   []part
 	watcher *Watcher
 }
@@ -30,6 +33,7 @@ type part struct {
 	source *source.Source
 	answer *source.Answer
 	view   source.View
+	cutOff *failure.Error // why the answer is an old one, from a datacenter that can't be reached
 }
 
 // Read returns the newest answers. While any is pending or failing it returns
@@ -40,40 +44,56 @@ func (s *Subscription) Read() (Reading, error) {
 		return Reading{}, err
 	}
 	all, trigger := sha256.New(), sha256.New()
+	var weights []byte
 	for i, p := range parts {
 		view := p.input.View(p.answer)
 		parts[i].view = view
 		all.Write(view.Content)
 		if p.source.Triggers {
 			trigger.Write(view.Trigger)
+			weights = append(weights, view.Weights...)
 		}
+		p.markCutOff(all, trigger)
+	}
+	if weights != nil {
+		weights = fmt.Appendf(nil, "%x", sha256.Sum256(weights))
 	}
 	return Reading{
 		Digest:  hex.EncodeToString(all.Sum(nil)[:16]),
 		Trigger: hex.EncodeToString(trigger.Sum(nil)[:16]),
+		Weights: string(weights),
 		parts:   parts,
 		watcher: s.watcher,
 	}, nil
 }
 
-// answers returns the parts without their views. A failure outranks ErrPending.
+// markCutOff has a run tell of a datacenter that goes, or comes back.
+func (p part) markCutOff(digests ...io.Writer) {
+	if p.cutOff != nil {
+		fmt.Fprint(io.MultiWriter(digests...), "cut off: ", p.input.Query())
+	}
+}
+
+// answers returns the parts without their views. A failure outranks ErrPending. One of
+// several datacenters keeps its last answer through an outage, so that the others go on.
 func (s *Subscription) answers() ([]part, error) {
 	s.watcher.mu.Lock()
 	defer s.watcher.mu.Unlock()
-	pending := s.closed
-	for _, in := range s.inputs {
-		shared := s.watches[in.Query()]
-		if shared.err != nil {
-			return nil, shared.err
-		}
-		pending = pending || shared.answer == nil
-	}
-	if pending {
-		return nil, ErrPending
-	}
+	pending, anyAnswers := s.closed, false
 	parts := make([]part, len(s.inputs))
 	for i, in := range s.inputs {
-		parts[i] = part{input: in.Input, source: in.source, answer: s.watches[in.Query()].answer}
+		shared := s.watches[in.Query()]
+		if shared.err != nil && (!in.source.Spread || shared.answer == nil || !shared.err.Code.IsOutage()) {
+			return nil, shared.err
+		}
+		pending, anyAnswers = pending || shared.answer == nil, anyAnswers || shared.err == nil
+		parts[i] = part{input: in.Input, source: in.source, answer: shared.answer, cutOff: shared.err}
+	}
+	switch {
+	case !anyAnswers && len(parts) > 0:
+		return nil, parts[0].cutOff
+	case pending:
+		return nil, ErrPending
 	}
 	return parts, nil
 }
@@ -122,6 +142,7 @@ func (r Reading) Snapshot() (snapshot.Snapshot, error) {
 func (r Reading) Apart() (all, trigger string, instancesTrigger bool) {
 	allSum, triggerSum := sha256.New(), sha256.New()
 	for _, p := range r.parts {
+		p.markCutOff(allSum, triggerSum)
 		_, isListing := p.input.(source.Listing)
 		if p.view.OfServices && p.source.Visible {
 			instancesTrigger = instancesTrigger || p.source.Triggers
@@ -137,11 +158,11 @@ func (r Reading) Apart() (all, trigger string, instancesTrigger bool) {
 	return hex.EncodeToString(allSum.Sum(nil)[:16]), hex.EncodeToString(triggerSum.Sum(nil)[:16]), instancesTrigger
 }
 
-// InstanceKeys returns the key of each instance that the task watches, whether or not its module gets them.
+// InstanceKeys returns the key of each instance that the task's module gets.
 func (r Reading) InstanceKeys() map[string]bool {
 	s := snapshot.Snapshot{Services: map[string]snapshot.Instance{}}
 	for _, p := range r.parts {
-		if p.view.OfServices {
+		if p.view.OfServices && p.source.Visible {
 			_ = p.view.AddTo(&s) // the task's own run reports two instances with one key
 		}
 	}
@@ -155,6 +176,9 @@ func (r Reading) InstanceKeys() map[string]bool {
 // Omission returns why the reading lacks a service that the task asks for, or nil.
 func (r Reading) Omission() *failure.Error {
 	for _, p := range r.parts {
+		if p.cutOff != nil {
+			return failure.New(p.cutOff.Code, "%s can't be read, so its instances are kept as they were; all else is applied", p.input.Query()).With("%s", p.cutOff.Message)
+		}
 		if names := p.view.Omitted; len(names) > 0 {
 			return failure.New(failure.InputInvalid, "Consul can't be asked for the service %q, so the task has applied all but that", names[0]).
 				With("%d services have such names", len(names)).

@@ -55,6 +55,8 @@ type Request struct {
 	Join bool
 	// Override lets its run pass freezes and pauses.
 	Override bool
+	// Guarded marks a destroy that no person has asked for, and that the task's guards judge.
+	Guarded bool
 
 	asked time.Time
 	grant *state.Approval // what an approval allows, as Admit found the hold

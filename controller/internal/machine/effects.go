@@ -45,9 +45,6 @@ type (
 		Run    *state.Run
 	}
 
-	// Delivered says that the device has all that Memory says was applied.
-	Delivered struct{ Memory state.Memory }
-
 	// Forget removes the records of a deleted task. With Later, they are kept for a time.
 	Forget struct{ Later bool }
 
@@ -106,7 +103,6 @@ func (Start) effect()     {}
 func (CallOff) effect()   {}
 func (Interrupt) effect() {}
 func (Save) effect()      {}
-func (Delivered) effect() {}
 func (Forget) effect()    {}
 func (Reply) effect()     {}
 func (Notify) effect()    {}

@@ -49,6 +49,7 @@ type Observed struct {
 type Digests struct {
 	All     string // of all that the task watches
 	Trigger string // of the part that triggers a run
+	Weights string // of the instances in that part, for a module that takes them
 
 	// An Outlook fills these in for a task that handles instances one by one. Trigger then goes by its roster.
 	Roster  string

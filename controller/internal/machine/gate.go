@@ -122,5 +122,4 @@ func (t *Task) noteDelivery() {
 		t.memory.Timers = roster.StartDraining(t.now, t.memory.Timers, data.Services)
 		t.forgetOutlook()
 	}
-	t.emit(Delivered{t.memory})
 }

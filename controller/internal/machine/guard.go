@@ -36,6 +36,10 @@ func (j *Job) Review(plan *state.Plan, p Population) (approvedBy string, held *f
 	case j.Kind == Destroy && j.shownPlan != "" && j.shownPlan != plan.ID:
 		return "", failure.New(failure.ApprovalRequired, "what would be destroyed has changed since plan %s was shown", j.shownPlan).
 			Advise("Ask for the destroy again, and read the new plan.")
+	case j.Guarded && p.Instances > 0:
+		return "", failure.New(failure.Interrupted, "the service is back, so nothing is destroyed")
+	case j.Guarded:
+		return "", CheckGuard(j.Definition.Task.Guard, plan, Population{})
 	case j.Kind == Destroy:
 		return "", nil
 	case j.Approves(plan) && j.grant.Code != failure.StateShared:

@@ -51,6 +51,8 @@ type Job struct {
 	// Progressed means that an earlier attempt of the run has changed something.
 	Progressed bool
 	Timers     state.Timers
+	Basis      state.Basis // of Previous
+	Guarded    bool        // as in Request
 
 	memory         state.Memory
 	override       bool
@@ -75,6 +77,8 @@ func (t *Task) newJob(r *run) Job {
 		Persists:    t.backlog.retries.unknown >= maxAttempts-1,
 		Progressed:  r.record.Counts.Any(),
 		Timers:      t.memory.Timers,
+		Basis:       t.memory.Basis,
+		Guarded:     r.guarded,
 
 		memory:         t.memory,
 		override:       r.override,

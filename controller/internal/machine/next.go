@@ -150,7 +150,8 @@ func (t *Task) dataChanged() bool {
 	now, tried := t.consul.digests, t.backlog.tried
 	stuck := t.memory.Hold != nil || t.backlog.retries.failing()
 	return now.Trigger != tried.Trigger || stuck && cmp.Or(now.Input, now.All) != cmp.Or(tried.Input, tried.All) ||
-		now.Outputs != tried.Outputs && (stuck || t.memory.Basis.UsesOutputs)
+		now.Outputs != tried.Outputs && (stuck || t.memory.Basis.UsesOutputs) ||
+		now.Weights != tried.Weights && (stuck || t.memory.Basis.UsesWeights)
 }
 
 // nextAtRest is for a task with no reason to run.

@@ -93,12 +93,13 @@ func Look(now time.Time, d *Definition, memory state.Memory, seen Seen, around C
 	}
 	o.Data.Services = o.Roster.Instances
 	o.Digests.Roster = fmt.Sprintf("%x", o.Roster.Digest)
+	o.Digests.Weights = "" // the roster has them
 	o.Digests.Input, o.Digests.Trigger, o.Digests.Outputs = seen.Rest+o.Digests.Roster, seen.RestTrigger, around.Outputs
 	if seen.InstancesTrigger {
 		o.Digests.Trigger += o.Digests.Roster
 	}
-	if o.Gate == nil && applied == nil {
-		o.Gate = firstRunGate(o.Roster, around)
+	if o.Gate == nil && applied == nil && len(around.Unready) > 0 { // so it has no dead instance to drop
+		o.Gate = &Gate{Reason: failure.New(failure.AwaitsDependency, "task %q has yet to succeed", around.Unready[0])}
 	}
 	o.Shut = o.Gate != nil && (!o.Gate.isPartial() || !o.Roster.Pending)
 	return o
@@ -138,22 +139,10 @@ func stricter(a, b *Gate) *Gate {
 	return &both
 }
 
-// firstRunGate keeps back the whole of a task that does not know what it has applied.
-// To leave out an instance might be to destroy what an earlier run made of it.
-func firstRunGate(r roster.Roster, around Circumstances) *Gate {
-	if len(around.Unready) > 0 {
-		return &Gate{Reason: failure.New(failure.AwaitsDependency, "task %q has yet to succeed", around.Unready[0])}
-	}
-	if reason := (Outlook{Roster: r}).AwaitedAddition(); reason != nil {
-		return &Gate{Reason: reason}
-	}
-	return nil
-}
-
-// AwaitedAddition returns why an instance waits for a dependency to add it, or nil.
-func (o Outlook) AwaitedAddition() *failure.Error {
-	for _, s := range o.Roster.Standings {
-		if s.Kind == state.Ordered && !s.Leaving {
+// Awaited returns why an instance waits for another task to add it or, with leaving, to remove it. It is nil if none does.
+func Awaited(standings []state.Standing, leaving bool) *failure.Error {
+	for _, s := range standings {
+		if s.Kind == state.Ordered && s.Leaving == leaving {
 			return failure.New(failure.AwaitsDependency, "the instance %q of %s waits: %s", s.ID, s.Service, s.Reason)
 		}
 	}

@@ -33,7 +33,7 @@ func (t *Task) runRequests() {
 		t.run.upgrade = &requests[i]
 	}
 	if first.Kind == AskDestroy {
-		t.run.shownPlan = first.Plan
+		t.run.shownPlan, t.run.guarded = first.Plan, first.Guarded
 	}
 }
 

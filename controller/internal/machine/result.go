@@ -60,6 +60,9 @@ func (t *Task) failToDestroy(r *run) {
 		r.record.Error = r.record.Error.Advise("The task is not deleted, and its next run builds again what was destroyed. " +
 			"Mend the cause and ask for the destroy again, or delete the task without -destroy.")
 	}
+	if r.guarded && r.record.Error.Code.Class() == failure.Held {
+		r.record.Error = r.record.Error.Advise("The task's service is gone. To destroy what is left, run `lockstep task delete -destroy %s`.", t.options.Name)
+	}
 	t.backlog.retries, t.backlog.nextRetry = retries{}, never
 	t.restoreBacklog(r)
 	if r.record.Counts.Any() {

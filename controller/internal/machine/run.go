@@ -28,7 +28,8 @@ type run struct {
 	upgrade *Request // until its versions have been taken up
 
 	// A destroy has these.
-	shownPlan string             // the only plan that may be applied; empty for any
+	shownPlan string // the only plan that may be applied; empty for any
+	guarded   bool
 	setAside  *backlog           // what the task had to do before
 	destroyed *snapshot.Snapshot // the input that it was rendered from, once it has succeeded
 

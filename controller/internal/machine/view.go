@@ -36,15 +36,15 @@ type View struct {
 	Gate        *Gate
 	Instances   []state.Standing // of those that are not applied as Consul has them
 
+	// Emptied means that the task is at rest, and its last run has applied no instance at all.
+	Emptied bool
+
 	definition *Definition
 	outage     *failure.Error
 }
 
 // InOutage reports whether Consul fails or refuses the task's queries.
 func (v View) InOutage() bool { return v.outage != nil }
-
-// Outlook returns what the task would do now.
-func (t *Task) Outlook() Outlook { return t.outlook }
 
 // View is the only source of a task's status.
 func (t *Task) View() View {
@@ -59,6 +59,9 @@ func (t *Task) View() View {
 		v.OutOfStep = earliest(v.OutOfStep, t.backlog.buffer.first)
 	}
 
+	if data := t.memory.Applied.Data(); data != nil && len(data.Services) == 0 && len(t.recent) > 0 {
+		v.Emptied = t.recent[0].Result == state.Succeeded && t.run == nil && v.Gate == nil && (t.state == Idle || t.options.Once)
+	}
 	switch t.state {
 	case Blind:
 		v.Error = cmp.Or(v.outage, v.Error)

@@ -45,6 +45,7 @@ type Set struct {
 	folders     map[string]string // the task of the files that works in each
 	overrides   map[string]state.Override
 	definitions map[string]*Definition
+	members     map[string]state.SetMember // whose tasks count as being in the files
 }
 
 // New lays overrides over the files.
@@ -67,6 +68,7 @@ func New(cfg *config.Config, overrides map[string]state.Override) *Set {
 // that would break a task of the API's, or pass the limit.
 func (s *Set) Reloaded(cfg *config.Config) (*Set, error) {
 	next := New(cfg, s.overrides)
+	next.Enrol(s.members)
 	for _, name := range next.Names() {
 		was, broken := s.definitions[name], next.definitions[name].Broken
 		if broken != nil && (was == nil || was.Broken == nil) {
@@ -76,10 +78,20 @@ func (s *Set) Reloaded(cfg *config.Config) (*Set, error) {
 	if count := len(next.definitions); count > config.MaxTasks {
 		return nil, fmt.Errorf("there would be %d tasks, and the limit is %d", count, config.MaxTasks)
 	}
-	if err := overlap(next.definitions); err != nil && overlap(s.definitions) == nil {
+	if err := s.checkNext(next.definitions); err != nil {
 		return nil, err
 	}
 	return next, nil
+}
+
+// checkNext returns what is wrong between some tasks, unless that kind of thing is wrong already.
+func (s *Set) checkNext(next map[string]*Definition) error {
+	for _, check := range []func(map[string]*Definition) error{overlap, checkRelations} {
+		if err := check(next); err != nil && check(s.definitions) == nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // overlap returns an error if one task would work in the folder of another's module.
@@ -218,18 +230,21 @@ func (s *Set) Edited(name string, configs []string, change func(*state.Override)
 	if bodyLost && !o.Deleted && o.Task == nil {
 		return o, fmt.Errorf("the definition of task %q can't be read, so it can only be updated or deleted", name)
 	}
-	if o.Deleted || bytes.Equal(o.Task, earlier) {
+	if o.Deleted {
+		return o, s.CheckUnneeded(name)
+	}
+	if bytes.Equal(o.Task, earlier) {
 		return o, nil
+	}
+	if set := s.files[name].Set; set != "" {
+		return o, fmt.Errorf("task %q is made by the task_set %q; change that in the files", name, set)
 	}
 	next := maps.Clone(s.definitions)
 	next[name] = s.define(o)
 	if broken := next[name].Broken; broken != nil {
 		return o, errors.New(broken.Message)
 	}
-	if err := overlap(next); err != nil && overlap(s.definitions) == nil {
-		return o, err
-	}
-	return o, nil
+	return o, s.checkNext(next)
 }
 
 // isDormant is true of an edit to a task that has left the files, and may come back.

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -28,6 +29,24 @@ func ConsulKey(settings *config.ConsulBackend, workspace string) string {
 		return settings.Path
 	}
 	return settings.Path + "-env:" + workspace
+}
+
+// ConsulWorkspaces lists those that have a state, also under the path of the first release.
+func ConsulWorkspaces(ctx context.Context, scope lease.Scope, settings *config.ConsulBackend) (names []string, err error) {
+	for _, path := range slices.Compact([]string{settings.Path, cmp.Or(settings.FormerPath, settings.Path)}) {
+		keys, _, err := scope.Client.KV().Keys(path, "", scope.Query(ctx))
+		if err != nil {
+			return nil, consul.Explain(err, "listing the states", consul.WriteRule(path))
+		}
+		for _, key := range keys {
+			if name, found := strings.CutPrefix(key, path+"-env:"); found && !strings.Contains(name, "/") {
+				names = append(names, name)
+			} else if key == path {
+				names = append(names, defaultWorkspace)
+			}
+		}
+	}
+	return names, nil
 }
 
 // consulKV is Terraform's consul backend.

@@ -8,6 +8,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/hcl/v2/ext/typeexpr"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/gohcl"
 	"github.com/hashicorp/hcl/v2/hclparse"
@@ -48,9 +51,9 @@ func (d Dir) moduleDirs() map[string]string {
 	return dirs
 }
 
-// blocks returns a module's top-level blocks of one kind, and whether it has
+// blocks returns a module's top-level blocks of some kinds, and whether it has
 // files and all of them could be read.
-func blocks(dir string, kind hcl.BlockHeaderSchema) (found hcl.Blocks, complete bool) {
+func blocks(dir string, kinds ...hcl.BlockHeaderSchema) (found hcl.Blocks, complete bool) {
 	entries, _ := os.ReadDir(dir)
 	parser := hclparse.NewParser()
 	for _, entry := range entries {
@@ -65,7 +68,7 @@ func blocks(dir string, kind hcl.BlockHeaderSchema) (found hcl.Blocks, complete 
 		if diags.HasErrors() {
 			return found, false
 		}
-		content, _, _ := file.Body.PartialContent(&hcl.BodySchema{Blocks: []hcl.BlockHeaderSchema{kind}})
+		content, _, _ := file.Body.PartialContent(&hcl.BodySchema{Blocks: kinds})
 		found, complete = append(found, content.Blocks...), true
 	}
 	return found, complete
@@ -107,16 +110,49 @@ func (d Dir) Sensitive() config.Task {
 	}
 	declared, _ := blocks(d.moduleDirs()[d.task.Name], hcl.BlockHeaderSchema{Type: "variable", LabelNames: []string{"name"}})
 	for _, variable := range declared {
-		content, _, _ := variable.Body.PartialContent(&hcl.BodySchema{Attributes: []hcl.AttributeSchema{{Name: "sensitive"}, {Name: "ephemeral"}}})
-		for _, flag := range content.Attributes {
-			set := false
-			name := variable.Labels[0]
-			if !gohcl.DecodeExpression(flag.Expr, nil, &set).HasErrors() && set {
-				sensitive.Variables[name] = d.task.Variables[name]
-			}
+		if name := variable.Labels[0]; isSet(variable, "sensitive") || isSet(variable, "ephemeral") {
+			sensitive.Variables[name] = d.task.Variables[name]
 		}
 	}
 	return sensitive
+}
+
+// attribute returns the expression of one of a block's, or nil.
+func attribute(block *hcl.Block, name string) hcl.Expression {
+	content, _, _ := block.Body.PartialContent(&hcl.BodySchema{Attributes: []hcl.AttributeSchema{{Name: name}}})
+	if found := content.Attributes[name]; found != nil {
+		return found.Expr
+	}
+	return nil
+}
+
+func isSet(block *hcl.Block, flag string) (set bool) {
+	expression := attribute(block, flag)
+	return expression != nil && !gohcl.DecodeExpression(expression, nil, &set).HasErrors() && set
+}
+
+// Declared returns what the task's module declares. One that is downloaded says so only once it has been.
+func (d Dir) Declared() templates.Module {
+	dir, module := d.moduleDirs()[d.task.Name], templates.Module{Outputs: map[string]bool{}}
+	found, _ := blocks(dir, hcl.BlockHeaderSchema{Type: "variable", LabelNames: []string{"name"}}, hcl.BlockHeaderSchema{Type: "output", LabelNames: []string{"name"}})
+	for _, block := range found {
+		switch name := block.Labels[0]; {
+		case block.Type == "variable":
+			module.Variables = append(module.Variables, name)
+			module.Weights = module.Weights || name == "services" && hasWeights(attribute(block, "type"))
+		case hclsyntax.ValidIdentifier(name) && !isSet(block, "ephemeral"):
+			module.Outputs[name] = module.Outputs[name] || isSet(block, "sensitive")
+		}
+	}
+	return module
+}
+
+func hasWeights(constraint hcl.Expression) bool {
+	if constraint == nil {
+		return false
+	}
+	kind, _, problems := typeexpr.TypeConstraintWithDefaults(constraint)
+	return !problems.HasErrors() && kind.IsMapType() && kind.ElementType().IsObjectType() && kind.ElementType().HasAttribute("weights")
 }
 
 // Provisioned returns the "type.name" of every resource that has a provisioner
@@ -136,7 +172,6 @@ func (d Dir) Provisioned() map[string]bool {
 }
 
 func runsOnCreate(provisioner *hcl.Block) bool {
-	content, _, _ := provisioner.Body.PartialContent(&hcl.BodySchema{Attributes: []hcl.AttributeSchema{{Name: "when"}}})
-	when := content.Attributes["when"]
-	return when == nil || hcl.ExprAsKeyword(when.Expr) != "destroy"
+	when := attribute(provisioner, "when")
+	return when == nil || hcl.ExprAsKeyword(when) != "destroy"
 }

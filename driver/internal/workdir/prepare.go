@@ -25,6 +25,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/lockfile"
 	"github.com/lockstep-sync/lockstep/internal/hcltext"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
 	"github.com/lockstep-sync/lockstep/templates"
 )
 
@@ -33,6 +34,8 @@ type Input struct {
 	Task      config.Task
 	Providers []config.Provider
 	Snapshot  snapshot.Snapshot
+	// Dependencies, if set, gives the outputs of each task that this one depends on. It is asked only if the module takes them.
+	Dependencies func(context.Context) (map[string]map[string]state.OutputValue, error)
 }
 
 // initRecord says what the folder was last initialised for.
@@ -51,7 +54,7 @@ func (d Dir) Prepare(ctx context.Context, tf *engine.Terraform, b backend.Backen
 	record := files.ReadCache[initRecord](d.Path(initRecordFile))
 	fingerprint := d.fingerprint(in)
 	if record.Fingerprint == fingerprint && record.Outside == d.outsideModules() && record.Products == d.products() {
-		return true, d.render(in, record.Schemas)
+		return true, d.render(ctx, in, record.Schemas)
 	}
 
 	// The arguments' shapes come from the providers, which init has yet to install.
@@ -62,7 +65,7 @@ func (d Dir) Prepare(ctx context.Context, tf *engine.Terraform, b backend.Backen
 		needSchemas = needSchemas || len(p.Args) > 0
 		bare.Providers[i].Args = nil
 	}
-	if err := errors.Join(d.ForgetInit(), d.render(bare, nil)); err != nil {
+	if err := errors.Join(d.ForgetInit(), d.render(ctx, bare, nil)); err != nil {
 		return false, err
 	}
 	if err := d.init(ctx, tf, b); err != nil {
@@ -74,7 +77,7 @@ func (d Dir) Prepare(ctx context.Context, tf *engine.Terraform, b backend.Backen
 			return false, d.ExplainModule(err, in)
 		}
 	}
-	return false, errors.Join(d.render(in, record.Schemas), files.WriteCache(d.Path(initRecordFile), record))
+	return false, errors.Join(d.render(ctx, in, record.Schemas), files.WriteCache(d.Path(initRecordFile), record))
 }
 
 // Initialised reports whether the last init was for an input like this one. The
@@ -104,7 +107,31 @@ func (d Dir) Rendered() bool { return files.Exists(d.Path(taskFile)) }
 // ForgetInit makes the next Prepare run init.
 func (d Dir) ForgetInit() error { return files.Remove(d.Path(initRecordFile)) }
 
-func (d Dir) render(in Input, schemas map[string]*tfjson.SchemaBlock) error {
+// sensitivityTest is for templates.Input. Before issensitive, nonsensitive failed for a value that was not.
+func (d Dir) sensitivityTest() string {
+	switch {
+	case d.engine.AtLeast("1.8.0"), d.engine.Name == "OpenTofu" && d.engine.AtLeast("1.7.0"):
+		return "issensitive(%s)"
+	case d.engine.AtLeast("0.15.0"):
+		return "can(nonsensitive(%s))"
+	}
+	return ""
+}
+
+// TakesOutputs reports whether the task's module is to get those of its dependencies.
+func (d Dir) TakesOutputs(module templates.Module) bool {
+	_, isOwn := d.task.Variables["dependencies"]
+	return module.Has("dependencies") && len(d.task.DependsOn) > 0 && !isOwn
+}
+
+func (d Dir) render(ctx context.Context, in Input, schemas map[string]*tfjson.SchemaBlock) (err error) {
+	module := d.Declared()
+	var dependencies map[string]map[string]state.OutputValue
+	if in.Dependencies != nil && d.TakesOutputs(module) {
+		if dependencies, err = in.Dependencies(ctx); err != nil {
+			return err
+		}
+	}
 	rendered, err := templates.Render(templates.Input{
 		Task:      in.Task,
 		Source:    in.Task.ModuleSource(),
@@ -113,6 +140,8 @@ func (d Dir) render(in Input, schemas map[string]*tfjson.SchemaBlock) error {
 		Schemas:   schemas,
 		Sensitive: d.engine.AtLeast("0.14.0"),
 		Snapshot:  in.Snapshot,
+
+		Module: module, Dependencies: dependencies, IsSensitive: d.sensitivityTest(),
 	})
 	if err != nil {
 		return err

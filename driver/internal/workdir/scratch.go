@@ -19,6 +19,18 @@ const siblingPrefix, tempPrefix = ".preview-", "lockstep-preview-"
 // Scratch makes a folder in which a module's relative paths lead where they do
 // from d: it is d's sibling, and links to the operator's files in d.
 func (d Dir) Scratch() (scratch Dir, remove func(), err error) {
+	if scratch, remove, err = d.BareScratch(); err != nil {
+		return Dir{}, nil, err
+	}
+	if err := d.copyDownloads(scratch); err != nil {
+		remove()
+		return Dir{}, nil, err
+	}
+	return scratch, remove, nil
+}
+
+// BareScratch is Scratch without the downloaded modules.
+func (d Dir) BareScratch() (scratch Dir, remove func(), err error) {
 	scratch = d
 	SweepScratches(filepath.Dir(d.root))
 	if scratch.root, err = os.MkdirTemp(filepath.Dir(d.root), siblingPrefix); err != nil {
@@ -39,7 +51,7 @@ func (d Dir) Scratch() (scratch Dir, remove func(), err error) {
 
 	entries, _ := os.ReadDir(d.root) // none before the first run
 	own := append(templates.FileNames(), privateDir, ".terraform", erroredFile, logFile, importsFile)
-	err = errors.Join(scratch.Create(), d.copyDownloads(scratch))
+	err = scratch.Create()
 	for _, entry := range entries {
 		name := entry.Name()
 		switch {

@@ -65,8 +65,8 @@ func TestASlowChangeIsStillAnswered(t *testing.T) {
 	}
 	server.Start()
 	defer server.Close()
-	if settings, _, err := NewClient(server.URL, "", "", nil).Reload(t.Context()); err != nil || len(settings) != 1 {
-		t.Errorf("got %v, %v", settings, err)
+	if reply, err := NewClient(server.URL, "", "", nil).Reload(t.Context()); err != nil || len(reply.NeedRestart) != 1 {
+		t.Errorf("got %v, %v", reply, err)
 	}
 }
 

@@ -225,11 +225,15 @@ func (c *Client) Log(ctx context.Context, name, id string, follow bool) (io.Read
 	return c.open(ctx, http.MethodGet, taskPath(name, "runs", url.PathEscape(id), fmt.Sprint("log?follow=", follow)), nil)
 }
 
-// Reload has the daemon read its configuration again. It returns the changed
-// settings that need a restart, and the tasks whose disabling has ended.
-func (c *Client) Reload(ctx context.Context) (needRestart, enabledAgain []string, err error) {
-	reply, err := request[Reply](ctx, c, http.MethodPost, "/v1/reload", nil)
-	return reply.NeedRestart, reply.EnabledAgain, err
+// Reload has the daemon read its configuration again.
+func (c *Client) Reload(ctx context.Context) (Reply, error) {
+	return request[Reply](ctx, c, http.MethodPost, "/v1/reload", nil)
+}
+
+// Outputs returns those of a task's module.
+func (c *Client) Outputs(ctx context.Context, name string) (map[string]state.OutputValue, error) {
+	reply, err := request[Reply](ctx, c, http.MethodGet, taskPath(name, "outputs"), nil)
+	return reply.Outputs, err
 }
 
 // PlanUpgrade plans a task with the newest module and providers that it allows.

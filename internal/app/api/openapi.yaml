@@ -112,6 +112,14 @@ paths:
         "200": { $ref: "#/components/responses/Reply" }
         default: { $ref: "#/components/responses/Error" }
 
+  /v1/tasks/{name}/outputs:
+    parameters: [{ $ref: "#/components/parameters/name" }]
+    get:
+      summary: The outputs of the task's module, in `outputs`. A sensitive one has no value.
+      responses:
+        "200": { $ref: "#/components/responses/Reply" }
+        default: { $ref: "#/components/responses/Error" }
+
   /v1/tasks/{name}/runs:
     parameters: [{ $ref: "#/components/parameters/name" }]
     get:
@@ -319,6 +327,10 @@ components:
         runs: { type: array, items: { $ref: "#/components/schemas/Event" } }
         need_restart: { $ref: "#/components/schemas/Strings" }
         paused: { $ref: "#/components/schemas/Strings" }
+        removed: { $ref: "#/components/schemas/Strings" }
+        outputs:
+          type: object
+          additionalProperties: { type: object, properties: { value: { nullable: true }, sensitive: { type: boolean } } }
         enabled_again: { $ref: "#/components/schemas/Strings" }
         inputs:
           type: object
@@ -327,6 +339,8 @@ components:
             services: { type: object, additionalProperties: { type: object } }
             catalog_services: { type: object, additionalProperties: { $ref: "#/components/schemas/Strings" } }
             consul_kv: { $ref: "#/components/schemas/StringMap" }
+            nodes: { type: object }
+            intentions: { type: object }
 
     Versions:
       type: object
@@ -365,6 +379,9 @@ components:
             phase: { $ref: "#/components/schemas/CountMap" }
         version: { type: string }
         engine: { type: string }
+        sets:
+          type: array
+          items: { type: object, properties: { name: { type: string }, error: { $ref: "#/components/schemas/Failure" } } }
         pauses:
           type: array
           items:
@@ -426,6 +443,8 @@ components:
         next_retry: { $ref: "#/components/schemas/Time" }
         out_of_step_since: { $ref: "#/components/schemas/Time" }
         labels: { $ref: "#/components/schemas/StringMap" }
+        set: { type: string, description: The task_set that has made it. }
+        depends_on: { $ref: "#/components/schemas/Strings" }
         standings: { $ref: "#/components/schemas/CountMap" }
         instances: { $ref: "#/components/schemas/Standings" }
         gate:
@@ -563,7 +582,7 @@ components:
                 type: object
                 additionalProperties: false
                 properties:
-                  kind: { type: string, enum: [service, catalog, keys] }
+                  kind: { type: string, enum: [service, catalog, keys, nodes, intentions] }
                   name: { type: string }
                   added: { $ref: "#/components/schemas/Names" }
                   removed: { $ref: "#/components/schemas/Names" }
@@ -624,6 +643,8 @@ components:
         filter: { type: string }
         datacenter: { type: string }
         namespace: { type: string }
+        datacenters: { $ref: "#/components/schemas/Strings" }
+        peer: { type: string }
         cts_user_defined_meta: { $ref: "#/components/schemas/StringMap" }
         use_as_module_input: { type: boolean, description: Only in a condition. }
 
@@ -634,6 +655,24 @@ components:
       properties:
         path: { type: string }
         recurse: { type: boolean }
+        datacenter: { type: string }
+        namespace: { type: string }
+        use_as_module_input: { type: boolean, description: Only in a condition. }
+
+    Nodes:
+      type: object
+      additionalProperties: false
+      properties:
+        filter: { type: string }
+        datacenter: { type: string }
+        use_as_module_input: { type: boolean, description: Only in a condition. }
+
+    Intentions:
+      type: object
+      additionalProperties: false
+      properties:
+        source_regexp: { type: string }
+        destination_regexp: { type: string }
         datacenter: { type: string }
         namespace: { type: string }
         use_as_module_input: { type: boolean, description: Only in a condition. }
@@ -658,6 +697,8 @@ components:
           properties:
             services: { $ref: "#/components/schemas/Services" }
             consul_kv: { $ref: "#/components/schemas/ConsulKV" }
+            nodes: { $ref: "#/components/schemas/Nodes" }
+            intentions: { $ref: "#/components/schemas/Intentions" }
             schedule: { type: object, required: [cron], properties: { cron: { type: string } } }
             catalog_services:
               type: object
@@ -675,6 +716,8 @@ components:
           properties:
             services: { $ref: "#/components/schemas/Services" }
             consul_kv: { $ref: "#/components/schemas/ConsulKV" }
+            nodes: { $ref: "#/components/schemas/Nodes" }
+            intentions: { $ref: "#/components/schemas/Intentions" }
         buffer_period:
           type: object
           properties: { enabled: { type: boolean }, min: { $ref: "#/components/schemas/Duration" }, max: { $ref: "#/components/schemas/Duration" } }
@@ -714,6 +757,8 @@ components:
         drift:
           type: object
           properties: { interval: { $ref: "#/components/schemas/Duration" }, action: { type: string, enum: [repair, report] } }
+        depends_on: { $ref: "#/components/schemas/Strings" }
+        renamed_from: { type: string }
         adopt:
           type: object
           additionalProperties: { type: object, properties: { id: { type: string } } }

@@ -35,6 +35,7 @@ func (s *Server) routes() http.Handler {
 		{"/v1/tasks", full, methods{"GET": s.listTasks, "POST": s.createTask}},
 		{"/v1/tasks/{name}", full, methods{"GET": s.getTask, "PUT": s.updateTask, "PATCH": s.patchTask, "DELETE": s.deleteTask}},
 		{"/v1/tasks/{name}/inputs", full, methods{"GET": s.fromOwner(s.inputs)}},
+		{"/v1/tasks/{name}/outputs", full, methods{"GET": s.outputs}},
 		{"/v1/tasks/{name}/runs", full, methods{"GET": s.fromOwner(s.listRuns)}},
 		{"/v1/tasks/{name}/runs/{id}", full, methods{"GET": s.fromOwner(s.getRun)}},
 		{"/v1/tasks/{name}/runs/{id}/log", full, methods{"GET": s.fromOwner(s.runLog)}},
@@ -98,7 +99,7 @@ func (s *Server) reload(c *call) error {
 	if err != nil {
 		return badRequest("the configuration was refused, and the old one goes on: %v", err)
 	}
-	reply := Reply{NeedRestart: append([]string{}, needRestart...)}
+	reply := Reply{NeedRestart: append([]string{}, needRestart...), Removed: s.Controller.Removed(before)}
 	for _, was := range before {
 		if now, err := s.Controller.Task(was.Task.Name); err == nil && was.Origin == controller.Overridden && !was.Task.Enabled && now.Task.Enabled {
 			reply.EnabledAgain = append(reply.EnabledAgain, was.Task.Name)

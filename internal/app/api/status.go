@@ -24,7 +24,7 @@ func (s *Server) health(c *call) error {
 }
 
 func (s *Server) overall(c *call) error {
-	o := Overall{Version: s.Version, Engine: s.Engine, ConsulError: s.Redactor.Error(s.Health()), Pauses: s.Controller.Pauses()}
+	o := Overall{Version: s.Version, Engine: s.Engine, ConsulError: s.Redactor.Error(s.Health()), Pauses: s.Controller.Pauses(), Sets: s.Controller.Sets()}
 	summary := &o.TaskSummary
 	summary.Status = map[controller.Health]int{controller.Successful: 0, controller.Errored: 0, controller.Critical: 0, controller.Unknown: 0}
 	summary.Enabled, summary.Phase = map[string]int{"true": 0, "false": 0}, map[controller.Phase]int{}
@@ -105,6 +105,7 @@ func (s *Server) describe(task controller.Status, withEvents, withPlans bool) Ta
 		Error: task.Error, Hold: task.Hold, Approval: task.Approval, Drift: task.Drift,
 		LastSuccess: task.LastSuccess, NextRetry: task.NextRetry, OutOfStepSince: task.OutOfStep,
 		RecentResults: make([]state.Result, len(task.Recent)), Labels: task.Task.Labels, Gate: task.Gate,
+		Set: task.Task.Set, DependsOn: task.Task.DependsOn,
 	}
 	if len(task.Instances) > 0 {
 		t.Standings = map[state.StandingKind]int{}

@@ -248,3 +248,11 @@ func (s *Server) inputs(c *call) error {
 	}
 	return c.reply(http.StatusOK, Reply{Inputs: &inputs})
 }
+
+func (s *Server) outputs(c *call) error {
+	outputs, err := s.Controller.Outputs(c.Context(), c.PathValue("name"))
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, Reply{Outputs: outputs})
+}

@@ -17,10 +17,11 @@ type Overall struct {
 		Enabled map[string]int            `json:"enabled"`
 		Phase   map[controller.Phase]int  `json:"phase"`
 	} `json:"task_summary"`
-	Version     string         `json:"version"`
-	Engine      string         `json:"engine"`
-	ConsulError *failure.Error `json:"consul_error,omitempty"`
-	Pauses      []state.Pause  `json:"pauses,omitempty"`
+	Version     string                 `json:"version"`
+	Engine      string                 `json:"engine"`
+	ConsulError *failure.Error         `json:"consul_error,omitempty"`
+	Pauses      []state.Pause          `json:"pauses,omitempty"`
+	Sets        []controller.SetStatus `json:"sets,omitempty"`
 }
 
 // TaskStatus is a task as it stands. It never holds the task's variables.
@@ -49,8 +50,10 @@ type TaskStatus struct {
 	OutOfStepSince time.Time         `json:"out_of_step_since,omitzero"`
 	RecentResults  []state.Result    `json:"recent_results"` // newest first
 
-	Labels map[string]string `json:"labels,omitempty"`
-	Gate   *controller.Gate  `json:"gate,omitempty"`
+	Labels    map[string]string `json:"labels,omitempty"`
+	Set       string            `json:"set,omitempty"` // that has made the task
+	DependsOn []string          `json:"depends_on,omitempty"`
+	Gate      *controller.Gate  `json:"gate,omitempty"`
 	// Standings counts the instances that are not applied as Consul has them. Instances lists them, for a single task.
 	Standings map[state.StandingKind]int `json:"standings,omitempty"`
 	Instances []state.Standing           `json:"instances,omitempty"`
@@ -107,14 +110,17 @@ type Inspection struct {
 
 // Reply is the answer of the routes about tasks. Each fills in a few fields.
 type Reply struct {
-	Task       json.RawMessage    `json:"task,omitempty"`
-	Tasks      []json.RawMessage  `json:"tasks,omitzero"`
-	Origin     controller.Origin  `json:"origin,omitempty"`
-	Inspection *Inspection        `json:"run,omitempty"`     // for a task in the request
-	Inspect    *Inspection        `json:"inspect,omitempty"` // for a task that exists
-	Event      *Event             `json:"event,omitempty"`   // the run that was waited for
-	Runs       []Event            `json:"runs,omitzero"`
-	Inputs     *snapshot.Snapshot `json:"inputs,omitempty"`
+	Task       json.RawMessage              `json:"task,omitempty"`
+	Tasks      []json.RawMessage            `json:"tasks,omitzero"`
+	Origin     controller.Origin            `json:"origin,omitempty"`
+	Inspection *Inspection                  `json:"run,omitempty"`     // for a task in the request
+	Inspect    *Inspection                  `json:"inspect,omitempty"` // for a task that exists
+	Event      *Event                       `json:"event,omitempty"`   // the run that was waited for
+	Runs       []Event                      `json:"runs,omitzero"`
+	Inputs     *snapshot.Snapshot           `json:"inputs,omitempty"`
+	Outputs    map[string]state.OutputValue `json:"outputs,omitzero"`
+	// Removed names the tasks that a reload has ended, whose resources stay.
+	Removed []string `json:"removed,omitempty"`
 	// NeedRestart names the changed settings that a reload could not take up.
 	NeedRestart []string `json:"need_restart,omitzero"`
 	// EnabledAgain names the tasks whose disabling a reload has ended.

@@ -100,6 +100,11 @@ func (d Doctor) Examine(ctx context.Context) []Check {
 	}
 	checks = append(checks, journal)
 
+	for _, set := range d.Config.TaskSets {
+		_, err := d.Watcher.Once(ctx, set.Listing(), &snapshot.Summary{})
+		checks = append(checks, Result("task_set "+set.Name, "can list its services", err))
+	}
+
 	byTask := make([][]Check, len(d.Config.Tasks))
 	var checking errgroup.Group
 	checking.SetLimit(8)

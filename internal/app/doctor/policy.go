@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
 	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/source"
 )
 
 // rules maps a rule's kind and name to its policy.
@@ -48,6 +49,10 @@ func Policy(cfg *config.Config) string {
 	for _, task := range cfg.Tasks {
 		r.allowTask(task)
 	}
+	for _, set := range cfg.TaskSets {
+		r.allowTask(set.Listing())
+		r.allowTask(set.Template)
+	}
 	for _, p := range cfg.Providers {
 		texts := slices.Collect(maps.Values(p.TaskEnv))
 		for _, value := range cty.DeepValues(cty.ObjectVal(p.Args)) {
@@ -63,6 +68,9 @@ func Policy(cfg *config.Config) string {
 	var lines []string
 	for key, policy := range r {
 		lines = append(lines, consul.Rule(key[0], key[1], policy)+"\n")
+	}
+	if slices.ContainsFunc(cfg.Tasks, usesPeer) {
+		lines = append(lines, source.PeeringRule+"\n")
 	}
 	slices.Sort(lines)
 	return strings.Join(lines, "")
@@ -80,7 +88,17 @@ func (r rules) allowCall(function, name string) {
 	}
 }
 
+func usesPeer(task config.Task) bool {
+	return slices.ContainsFunc([]*config.Services{task.Condition.Services, task.ModuleInput.Services}, func(s *config.Services) bool { return s != nil && s.Peer != "" })
+}
+
 func (r rules) allowTask(task config.Task) {
+	if usesPeer(task) || task.Condition.Intentions != nil || task.ModuleInput.Intentions != nil {
+		r.allow("service_prefix", "", "read")
+	}
+	if task.Condition.Nodes != nil || task.ModuleInput.Nodes != nil {
+		r.allow("node_prefix", "", "read")
+	}
 	var patterns []string
 	for _, services := range []*config.Services{task.Condition.Services, task.ModuleInput.Services} {
 		if services != nil && services.Regexp != nil {

@@ -1,0 +1,129 @@
+package config
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// TaskSet makes a task for each service that matches its regexp and carries its tag.
+type TaskSet struct {
+	Name                  string
+	Regexp, Tag           string
+	Datacenter, Namespace string
+	Destroys              bool // a task's infrastructure, before it drops the task
+	RemoveAfter           time.Duration
+	Template              Task // has no condition, and the set's name
+}
+
+const maxSetName = 100 // which leaves room for a service's
+
+func (c *Config) decodeTaskSets(top *block, blocks map[string]*block) {
+	top.eachLabelled("task_set", nil, func(name string, b *block) {
+		set := TaskSet{Name: name, RemoveAfter: 10 * time.Minute}
+		blockDigest := digest((&node{kind: objectNode, fields: b.fields}).asWritten())
+		for _, setting := range []string{"name", "condition", "services", "working_dir", "renamed_from"} {
+			b.refuse(setting, "can't be set in a task_set, whose tasks each have their own")
+		}
+		set.decodeSelection(b)
+		onRemove := "keep"
+		b.choice("on_remove", &onRemove, "keep", "destroy")
+		set.Destroys = onRemove == "destroy"
+		b.duration("remove_after", &set.RemoveAfter, 0)
+		set.Template = c.decodeTaskSettings(b, name, nil)
+		set.Template.Set, set.Template.BlockDigest, set.Template.WorkingDir = name, blockDigest, ""
+		c.checkProviders(b, set.Template)
+		c.noteTaskSecrets(b)
+		c.checkSet(b, set, blocks[name] != nil)
+		c.TaskSets, blocks[name] = append(c.TaskSets, set), b
+	})
+}
+
+func (s *TaskSet) decodeSelection(b *block) {
+	count := 0
+	b.eachLabelled("for_each", []string{"service"}, func(_ string, b *block) {
+		count++
+		s.Regexp, _ = b.serviceRegexp()
+		b.text("tag", &s.Tag)
+		b.text("datacenter", &s.Datacenter)
+		b.text("namespace", &s.Namespace)
+		switch {
+		case s.Regexp == "" && s.Tag == "":
+			b.errorf(b.at, "%s needs regexp or tag", b.name)
+		case strings.Contains(s.Tag, `"`):
+			b.errorf(b.where("tag"), "Consul can't filter by a tag that holds a double quote")
+		}
+	})
+	if count != 1 {
+		b.errorf(b.at, `%s needs one block such as for_each "service" { tag = "lb" }`, b.name)
+	}
+}
+
+func (c *Config) checkSet(b *block, set TaskSet, nameIsTaken bool) {
+	_, setsName := set.Template.Variables["service_name"]
+	switch {
+	case !isTaskName(set.Name) || len(set.Name) > maxSetName:
+		b.errorf(b.at, "a set's name starts with a letter or '_', and holds up to %d letters, digits, '_' and '-'; %q does not", maxSetName, set.Name)
+	case nameIsTaken:
+		b.errorf(b.at, "there is already a task or a set %q", set.Name)
+	case set.Template.ModuleInput.Services != nil:
+		b.errorf(b.where("module_input"), "the set is the source for services; each variable has only one")
+	case setsName:
+		b.errorf(b.where("variables"), "the set gives each of its tasks the variable service_name")
+	}
+	for _, other := range c.TaskSets {
+		if strings.HasPrefix(set.Name, other.Name+"-") || strings.HasPrefix(other.Name, set.Name+"-") {
+			b.errorf(b.at, "the sets %q and %q could give two tasks one name; rename one", other.Name, set.Name)
+		}
+	}
+}
+
+// Listing returns a task that watches the names and tags of the services that the set may take.
+func (s TaskSet) Listing() Task {
+	catalog := &CatalogServices{Regexp: s.Regexp, Datacenter: s.Datacenter, Namespace: s.Namespace}
+	return Task{Name: s.Name, Condition: Condition{CatalogServices: catalog, UseAsModuleInput: true}}
+}
+
+// Pattern is the set's Regexp, which has been checked.
+func (s TaskSet) Pattern() *regexp.Regexp { return regexp.MustCompile(s.Regexp) }
+
+// Select returns those services of the Listing that the set takes, sorted.
+func (s TaskSet) Select(tags map[string][]string) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(tags)), func(service string) bool {
+		return s.Tag != "" && !slices.Contains(tags[service], s.Tag)
+	})
+}
+
+var (
+	notInName = regexp.MustCompile(`[^A-Za-z0-9_-]`)
+	digested  = regexp.MustCompile(`--[0-9a-f]{12}$`)
+)
+
+// TaskName is a stored format, since a state goes by it. Where the service's own name
+// won't do, a digest keeps it apart from every other.
+func (s TaskSet) TaskName(service string) string {
+	const mostKept = 80
+	plain := notInName.ReplaceAllString(service, "_")
+	if plain == service && len(plain) <= mostKept && !digested.MatchString(plain) {
+		return s.Name + "-" + service
+	}
+	sum := sha256.Sum256([]byte(service))
+	return fmt.Sprintf("%s-%s--%x", s.Name, plain[:min(len(plain), mostKept)], sum[:6])
+}
+
+// TaskOf returns the task that a set makes for a service. With a tag, it takes the instances that carry that.
+func (c *Config) TaskOf(s TaskSet, service string) Task {
+	t, scope := s.Template, ServiceScope{Datacenter: s.Datacenter, Namespace: s.Namespace}
+	if s.Tag != "" {
+		scope.Filter = strconv.Quote(s.Tag) + " in Service.Tags"
+	}
+	t.Name, t.Service = s.TaskName(service), service
+	t.WorkingDir = c.taskDir(t.Name)
+	t.Condition = Condition{Services: &Services{Names: []string{service}, ServiceScope: scope}, UseAsModuleInput: true}
+	return t
+}

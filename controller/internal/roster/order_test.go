@@ -1,0 +1,62 @@
+package roster
+
+import (
+	"maps"
+	"math/rand/v2"
+	"testing"
+)
+
+// ordered is a task in a simulation of depends_on. Each call of step is one that others may come between.
+type ordered struct {
+	applied, device, planned Instances
+	shown                    map[string]string
+	consul                   Instances // as its run has read it; nil between runs
+	neighbours               func(*Facts)
+}
+
+func (t *ordered) step(random *rand.Rand, consul Instances, faults bool) {
+	switch {
+	case t.consul == nil:
+		t.consul = consul
+	case t.planned == nil:
+		facts := Facts{Consul: t.consul, Applied: t.applied}
+		t.neighbours(&facts)
+		wanted := Make(noon, facts).Instances
+		if intended := Intended(t.shown, wanted); maps.Equal(intended, t.shown) {
+			t.planned = wanted
+		} else {
+			t.shown = intended
+		}
+	case faults && random.IntN(8) == 0: // it fails, or is killed
+		t.consul, t.planned = nil, nil
+	case !same(t.device, t.planned):
+		t.device = With(t.device, t.planned, Changes(t.device, t.planned)[:1])
+	default:
+		t.applied, t.shown, t.consul, t.planned = t.planned, Delivered(t.planned), nil, nil
+	}
+}
+
+func TestTheRuleExistsForAsLongAsTheMember(t *testing.T) {
+	for seed := range uint64(300) {
+		random := rand.New(rand.NewPCG(seed, 1))
+		firewall, balancer := &ordered{applied: Instances{}, device: Instances{}}, &ordered{applied: Instances{}, device: Instances{}}
+		firewall.neighbours = func(f *Facts) { f.Before = []Dependent{{Has: balancer.shown}} }
+		balancer.neighbours = func(f *Facts) { f.After = []Dependency{{Has: firewall.shown}} }
+		consul := randomPool(random)
+		for step := range 800 {
+			churns := step < 500
+			if churns && random.IntN(6) == 0 {
+				consul = randomPool(random)
+			}
+			[]*ordered{firewall, balancer}[random.IntN(2)].step(random, consul, churns)
+			for key := range balancer.device {
+				if _, has := firewall.device[key]; !has {
+					t.Fatalf("seed %d, step %d: the member %s has no rule", seed, step, key)
+				}
+			}
+		}
+		if !same(firewall.device, consul) || !same(balancer.device, consul) {
+			t.Fatalf("seed %d: they rest at %v and %v, and Consul has %v", seed, firewall.device, balancer.device, consul)
+		}
+	}
+}

@@ -1,0 +1,63 @@
+package taskset
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/lockstep-sync/lockstep/config"
+)
+
+// Links are the tasks that one is ordered with.
+type Links struct {
+	After  []Dependency
+	Before []string // its dependents, sorted
+}
+
+// Dependency is a task that another names in depends_on.
+type Dependency struct {
+	Name       string
+	Definition *Definition // nil if there is no such task
+}
+
+// Links returns those of each task that has any.
+func (s *Set) Links() map[string]Links {
+	all := map[string]Links{}
+	for name, d := range s.definitions {
+		for _, other := range d.Task.DependsOn {
+			own := all[name]
+			own.After = append(own.After, Dependency{other, s.definitions[other]})
+			all[name] = own
+
+			theirs := all[other]
+			theirs.Before = append(theirs.Before, name)
+			all[other] = theirs
+		}
+	}
+	for _, links := range all {
+		slices.Sort(links.Before)
+	}
+	return all
+}
+
+// CheckUnneeded returns an error if another task depends on one.
+func (s *Set) CheckUnneeded(name string) error {
+	if dependents := s.Links()[name].Before; len(dependents) > 0 {
+		return fmt.Errorf("task %q depends on task %q; change or delete that one first", dependents[0], name)
+	}
+	return nil
+}
+
+func checkRelations(definitions map[string]*Definition) error {
+	tasks := make(map[string]config.Task, len(definitions))
+	for name, d := range definitions {
+		tasks[name] = config.Task{DependsOn: d.Task.DependsOn, RenamedFrom: d.Task.RenamedFrom, Set: d.Task.Set}
+	}
+	return config.CheckRelations(tasks)
+}
+
+// Expects reports whether a name is a task's, was one's before a rename, or may be a set's.
+func (s *Set) Expects(name string) bool {
+	return s.definitions[name] != nil || slices.ContainsFunc(s.cfg.Tasks, func(t config.Task) bool { return t.RenamedFrom == name }) ||
+		slices.ContainsFunc(s.cfg.TaskSets, func(set config.TaskSet) bool { return strings.HasPrefix(name, set.Name+"-") })
+}

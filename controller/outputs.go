@@ -1,0 +1,72 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// OutputsReader gives the outputs of each of a task's dependencies, sensitive ones too.
+type OutputsReader = func(context.Context) (map[string]map[string]state.OutputValue, error)
+
+// Dependencies returns the reader for a task.
+func (p Previewer) Dependencies(cfg *config.Config, task config.Task) OutputsReader {
+	return func(ctx context.Context) (map[string]map[string]state.OutputValue, error) {
+		outputs := map[string]map[string]state.OutputValue{}
+		for _, name := range task.DependsOn {
+			dependency, err := p.findTask(cfg, name)
+			if err != nil {
+				return nil, failure.New(failure.ModuleInvalid, "the task depends on another: %v", err)
+			}
+			if outputs[name], err = p.outputs(ctx, cfg, dependency); err != nil {
+				return nil, err
+			}
+		}
+		return outputs, nil
+	}
+}
+
+func (p Previewer) findTask(cfg *config.Config, name string) (config.Task, error) {
+	if p.controller != nil {
+		return p.controller.defined(name)
+	}
+	if i := slices.IndexFunc(cfg.Tasks, func(t config.Task) bool { return t.Name == name }); i >= 0 {
+		return cfg.Tasks[i], nil
+	}
+	return config.Task{}, notFound(fmt.Sprintf("there is no task %q", name))
+}
+
+// outputs resolves only the providers with a task_env, which may hold the backend's credentials or the state's key.
+func (p Previewer) outputs(ctx context.Context, cfg *config.Config, task config.Task) (map[string]state.OutputValue, error) {
+	var environments []config.Provider
+	for _, provider := range cfg.ProvidersOf(task) {
+		if provider.Args = nil; len(provider.TaskEnv) > 0 {
+			environments = append(environments, provider)
+		}
+	}
+	environments, err := p.Secrets.Resolve(ctx, environments)
+	if err != nil {
+		return nil, err
+	}
+	return p.Driver.Outputs(ctx, task, environments)
+}
+
+// Outputs returns those of a task's module, as its state has them. A sensitive one has no value.
+func (c *Controller) Outputs(ctx context.Context, name string) (map[string]state.OutputValue, error) {
+	task, err := c.defined(name)
+	if err != nil {
+		return nil, err
+	}
+	outputs, err := c.previewer().outputs(ctx, c.Config(), task)
+	for name, output := range outputs {
+		// A module may pass on a secret that Terraform does not know for one.
+		if text := string(output.Value); output.Sensitive || c.o.Redactor.String(text) != text {
+			outputs[name] = state.OutputValue{Sensitive: true}
+		}
+	}
+	return outputs, err
+}

@@ -1,0 +1,291 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
+	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/internal/watch"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+const (
+	// setPause is how often the sets look at what has failed, or waits for its time.
+	setPause = time.Second
+	// doubtPause comes after a service's absence could not be trusted.
+	doubtPause = 5 * time.Second
+)
+
+// SetStatus is a task_set as it stands.
+type SetStatus struct {
+	Name  string         `json:"name"`
+	Error *failure.Error `json:"error,omitempty"` // why it can't follow the catalog
+}
+
+// sets keeps the members of each task_set in step with the catalog. Any daemon adds
+// one. Only the owner of a task says that its service is gone, and drops it.
+type sets struct {
+	c        *Controller
+	woken    chan struct{}
+	unread   atomic.Bool // the store may have news
+	statuses atomic.Pointer[[]SetStatus]
+
+	mu       sync.Mutex                 // is held while Consul is asked
+	members  map[string]state.SetMember // by task. It never changes: a new one replaces it
+	listings map[listingKey]*watch.Subscription
+	doubts   map[string]*doubt // by task
+}
+
+// listingKey is equal for sets that watch the same part of the catalog.
+type listingKey struct{ regexp, datacenter, namespace string }
+
+func listingOf(set config.TaskSet) listingKey {
+	return listingKey{set.Regexp, set.Datacenter, set.Namespace}
+}
+
+// doubt is what is remembered of an absence that could not be trusted.
+type doubt struct {
+	snapshot.Summary
+	cause *failure.Error
+	next  time.Time
+}
+
+func newSets(c *Controller) *sets {
+	s := &sets{c: c, woken: make(chan struct{}, 1), listings: map[listingKey]*watch.Subscription{}, doubts: map[string]*doubt{}}
+	s.unread.Store(true)
+	s.statuses.Store(new([]SetStatus))
+	return s
+}
+
+// Sets returns the status of each task_set.
+func (c *Controller) Sets() []SetStatus { return *c.sets.statuses.Load() }
+
+func (s *sets) wake() { wait.Wake(s.woken) }
+
+func (s *sets) run(ctx context.Context) {
+	defer s.close()
+	var following sync.WaitGroup
+	defer following.Wait()
+	followStore := sync.OnceFunc(func() {
+		following.Go(func() {
+			follow(ctx, s.c.o.Shared.AwaitSetMembers, func(context.Context) error {
+				s.unread.Store(true)
+				s.wake()
+				return nil
+			})
+		})
+	})
+	for ctx.Err() == nil {
+		var later <-chan time.Time
+		if len(s.c.Config().TaskSets) > 0 {
+			followStore()
+		}
+		settled := s.follow(ctx) == nil
+		destroy, waiting := s.retire(ctx)
+		for _, task := range destroy {
+			_, _ = s.c.ask(task, retirement) // a task that refuses is asked again
+		}
+		if !settled || waiting {
+			later = time.After(setPause)
+		}
+		select {
+		case <-s.woken:
+		case <-later:
+		case <-ctx.Done():
+		}
+	}
+}
+
+var retirement = machine.Request{Kind: machine.AskDestroy, By: "its task_set", Guarded: true}
+
+// discover waits until each set has its members, for -once.
+func (s *sets) discover(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, readLimit, errSlowRead)
+	defer cancel()
+	for {
+		err := s.follow(ctx)
+		if !errors.Is(err, watch.ErrPending) && !consul.Outage(err) {
+			return err
+		}
+		select {
+		case <-s.woken:
+		case <-time.After(setPause):
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (s *sets) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.listen(nil)
+}
+
+// listen watches the catalog for just these sets.
+func (s *sets) listen(sets []config.TaskSet) {
+	for _, set := range sets {
+		if s.listings[listingOf(set)] == nil {
+			s.listings[listingOf(set)] = s.c.o.Watcher.Subscribe(set.Listing(), s.wake)
+		}
+	}
+	for key, listing := range s.listings {
+		if !slices.ContainsFunc(sets, func(set config.TaskSet) bool { return listingOf(set) == key }) {
+			listing.Close()
+			delete(s.listings, key)
+		}
+	}
+}
+
+// follow takes up what the store and the catalog say now.
+func (s *sets) follow(ctx context.Context) (failed error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	sets := s.c.Config().TaskSets
+	s.listen(sets)
+	var unread error
+	if len(sets) > 0 && s.unread.Swap(false) {
+		if unread = s.read(ctx); unread != nil {
+			s.unread.Store(true)
+		}
+	}
+	statuses := make([]SetStatus, len(sets))
+	for i, set := range sets {
+		err := unread
+		if err == nil {
+			err = s.followSet(ctx, set)
+		}
+		statuses[i], failed = s.statusOf(set, err), cmp.Or(failed, err)
+	}
+	s.statuses.Store(&statuses)
+	return failed
+}
+
+// statusOf also logs an error that is new.
+func (s *sets) statusOf(set config.TaskSet, err error) SetStatus {
+	status := SetStatus{Name: set.Name}
+	if !errors.Is(err, watch.ErrPending) {
+		status.Error = failure.From(err, failure.HostError)
+	}
+	for _, task := range slices.Sorted(maps.Keys(s.doubts)) {
+		if s.members[task].Set == set.Name {
+			status.Error = cmp.Or(status.Error, s.doubts[task].cause)
+		}
+	}
+	isKnown := func(was SetStatus) bool {
+		return was.Name == set.Name && was.Error != nil && was.Error.Code == status.Error.Code
+	}
+	if status.Error = s.c.o.Redactor.Error(status.Error); status.Error != nil && !slices.ContainsFunc(s.c.Sets(), isKnown) {
+		s.c.o.Log.Error("a task_set can't follow the catalog", "set", set.Name, "code", status.Error.Code, "error", status.Error.Message)
+	}
+	return status
+}
+
+// read also gives Consul back any member that it has lost.
+func (s *sets) read(ctx context.Context) error {
+	stored, err := s.c.o.Shared.SetMembers(ctx)
+	if err != nil {
+		return err
+	}
+	var lost []state.SetMember
+	for task, m := range s.members {
+		if _, kept := stored[task]; !kept && m.Dropped.IsZero() {
+			stored[task], lost = m, append(lost, m)
+		}
+	}
+	for task, m := range stored {
+		if !m.Dropped.IsZero() && time.Since(m.Dropped) > keptAbsent {
+			_ = s.c.o.Shared.ForgetSetMember(ctx, task) // or else at the next read
+		}
+	}
+	s.enrol(stored)
+	return s.c.o.Shared.SaveSetMembers(ctx, lost...)
+}
+
+func catalogOf(set config.TaskSet, reading watch.Reading) (taskset.Catalog, error) {
+	data, err := reading.Snapshot()
+	return taskset.Catalog{Services: set.Select(data.Catalog), Index: reading.Index()}, err
+}
+
+func (s *sets) followSet(ctx context.Context, set config.TaskSet) error {
+	listing := s.listings[listingOf(set)]
+	reading, err := listing.Read()
+	if err != nil {
+		return err
+	}
+	catalog, err := catalogOf(set, reading)
+	if err == nil && len(catalog.Services) == 0 { // a token that sees nothing must not pass for an empty set
+		err = listing.VerifyGone(ctx, reading, nil, 0, &snapshot.Summary{})
+	}
+	if err != nil {
+		return err
+	}
+	joined, changed := taskset.Follow(time.Now(), set, catalog, s.members)
+	changed = slices.DeleteFunc(changed, func(m state.SetMember) bool { return !s.owns(m.Task) })
+	if count := s.c.count() + len(joined); count > config.MaxTasks && len(joined) > 0 {
+		joined, err = nil, errTooManyTasks(count)
+	}
+	return cmp.Or(s.save(ctx, append(joined, changed...)...), err)
+}
+
+func errTooManyTasks(count int) error {
+	return failure.New(failure.InputInvalid, "with a task for each service of the sets there would be %d, and the limit is %d", count, config.MaxTasks).
+		Advise("No task is added until there is room for all. Narrow the set's regexp or tag.")
+}
+
+// owns reports whether a task is a set's, and runs here.
+func (s *sets) owns(task string) bool {
+	status, err := s.c.Task(task)
+	return err == nil && status.Task.Set != "" && !status.Remote
+}
+
+// save stores members before their tasks come or go.
+func (s *sets) save(ctx context.Context, members ...state.SetMember) error {
+	if err := s.c.o.Shared.SaveSetMembers(ctx, members...); err != nil {
+		return err
+	}
+	s.put(members...)
+	return nil
+}
+
+func (s *sets) put(members ...state.SetMember) {
+	if len(members) == 0 {
+		return
+	}
+	next := map[string]state.SetMember{}
+	maps.Copy(next, s.members)
+	for _, m := range members {
+		next[m.Task] = m
+		delete(s.doubts, m.Task)
+	}
+	s.enrol(next)
+}
+
+func (s *sets) enrol(members map[string]state.SetMember) {
+	s.members = members
+	s.c.definitions.enrol(members)
+}
+
+// catchUp finds out whether a task's last owner has dropped it.
+func (s *sets) catchUp(ctx context.Context, task string) error {
+	member, err := s.c.o.Shared.SetMember(ctx, task)
+	if !member.Dropped.IsZero() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.put(member)
+	}
+	s.wake() // its service may have gone while it had no owner
+	return err
+}

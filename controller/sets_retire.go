@@ -1,0 +1,87 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/watch"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// This file ends the tasks whose services are gone.
+
+// retire drops each task that is due, or names it if it is to be destroyed first. It also reports whether any may be due later.
+//
+// Such a task has applied no instance, which its own trust checks and guards have
+// let through. What is left to doubt is a catalog that hides the service.
+func (s *sets) retire(ctx context.Context) (destroy []string, waiting bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, set := range s.c.Config().TaskSets {
+		for task, m := range s.members {
+			if m.Set != set.Name || m.Gone.IsZero() || !m.Dropped.IsZero() {
+				continue
+			}
+			waiting = true
+			switch {
+			case time.Since(m.Gone) < set.RemoveAfter || !s.isEmptied(task) || !s.isTrulyGone(ctx, set, m):
+			case set.Destroys:
+				destroy = append(destroy, task)
+			default:
+				m.Dropped = time.Now()
+				_ = s.save(ctx, m) // it is tried again
+			}
+		}
+	}
+	return destroy, waiting
+}
+
+func (s *sets) isEmptied(task string) bool {
+	w, err := s.c.worker(task)
+	return err == nil && s.owns(task) && w.mailbox.emptied()
+}
+
+func (s *sets) isTrulyGone(ctx context.Context, set config.TaskSet, m state.SetMember) bool {
+	listing, d := s.listings[listingOf(set)], cmp.Or(s.doubts[m.Task], &doubt{})
+	if listing == nil || time.Now().Before(d.next) {
+		return false
+	}
+	reading, err := listing.Read()
+	if err != nil {
+		return false
+	}
+	if catalog, err := catalogOf(set, reading); err != nil || slices.Contains(catalog.Services, m.Service) {
+		return false
+	}
+	err = listing.VerifyGone(ctx, reading, []string{m.Service}, m.Index, &d.Summary)
+	if delete(s.doubts, m.Task); err != nil && !errors.Is(err, watch.ErrStale) {
+		d.cause, d.next = failure.From(err, failure.HostError).With("so task %q is kept", m.Task), time.Now().Add(doubtPause)
+		s.doubts[m.Task] = d
+	}
+	return err == nil
+}
+
+// checkGone refuses to end a task that its set would make again at once.
+func (s *sets) checkGone(task config.Task) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if task.Set != "" && s.members[task.Name].Gone.IsZero() {
+		return machine.Refuse("the task_set %q keeps task %q for as long as Consul has the service; disable it instead", task.Set, task.Name)
+	}
+	return nil
+}
+
+// drop ends a set's task.
+func (s *sets) drop(ctx context.Context, task string, destroyed bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m := s.members[task]
+	m.Dropped, m.Destroyed = time.Now(), destroyed
+	return s.save(ctx, m)
+}

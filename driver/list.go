@@ -1,0 +1,57 @@
+package driver
+
+import (
+	"context"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/backend"
+	"github.com/lockstep-sync/lockstep/driver/internal/files"
+	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
+)
+
+// StateNames names the states in the backend, each after its task, sorted.
+func (d *Driver) StateNames(ctx context.Context) (names []string, err error) {
+	switch settings := d.cfg.Driver.Backend; {
+	case settings.Consul != nil:
+		names, err = backend.ConsulWorkspaces(ctx, d.states, settings.Consul)
+	case settings.Type == "local":
+		names = d.localStates()
+	default:
+		anyTask := config.Task{Name: "list", WorkingDir: filepath.Join(d.cfg.WorkingDir, ".list")}
+		err = d.withBackend(ctx, anyTask, nil, func(_ backend.Backend, scratch workdir.Dir) (err error) {
+			tf := d.terraform(anyTask, scratch, io.Discard, ctx.Done())
+			tf.Env = d.environment(scratch, nil)
+			names, err = tf.Workspaces(ctx)
+			names = slices.DeleteFunc(names, func(name string) bool { return name == "default" }) // which every backend lists
+			return err
+		})
+	}
+	return slices.Compact(slices.Sorted(slices.Values(names))), err
+}
+
+func (d *Driver) localStates() (names []string) {
+	folders := map[string]string{}
+	entries, _ := os.ReadDir(d.cfg.WorkingDir) // there is none before the first run
+	for _, entry := range entries {
+		folders[entry.Name()] = filepath.Join(d.cfg.WorkingDir, entry.Name())
+	}
+	for _, task := range d.cfg.Tasks {
+		folders[task.Name] = task.WorkingDir
+	}
+	for name, folder := range folders {
+		if files.Exists(backend.NewLocal(backend.Options{Settings: d.cfg.Driver.Backend, Workspace: name, Dir: folder}).File) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// Resources counts those in a task's state.
+func (d *Driver) Resources(ctx context.Context, task config.Task) (int, error) {
+	current, err := d.readState(ctx, task, nil)
+	return len(current.Objects), err
+}

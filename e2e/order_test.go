@@ -1,0 +1,179 @@
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+const firewallModule = deviceProvider + `
+resource "device_object" "rule" {
+  for_each = { for s in var.services : s.id => s }
+  name     = "rule-${each.key}"
+  value    = each.value.address
+}
+`
+
+// orderedTasks are a firewall, which asks for web in its own way, and the pool that depends on it.
+func (s *site) orderedTasks() []string {
+	s.write("firewall/main.tf", firewallModule)
+	return []string{
+		task("firewall", s.path("firewall"), `providers = ["device"]`, `condition "services" { regexp = "^web$" }`),
+		pool("web", `depends_on = ["firewall"]`),
+	}
+}
+
+// checkOrder replays the device's calls: no member may ever have been without its rule.
+func (s *site) checkOrder() {
+	s.t.Helper()
+	present := map[string]bool{}
+	for _, call := range s.device.Calls("create", "delete") {
+		if call.Done {
+			present[call.Name] = call.Op == "create"
+		}
+		if id := strings.TrimPrefix(call.Name, "rule-"); present[id] && !present["rule-"+id] {
+			s.t.Errorf("after the %s of %s, the member has no rule", call.Op, call.Name)
+		}
+	}
+}
+
+func TestADependencyAddsFirstAndRemovesLast(t *testing.T) {
+	s := newSite(t)
+	tasks := s.orderedTasks()
+	s.consul.Add("web", "a", "b")
+	d := s.join("first", s.address, tasks...)
+	s.join("second", s.address, tasks...)
+	d.awaitShares(map[string]int{"first": 1, "second": 1})
+	s.awaitMembers("a", "b", "rule-a", "rule-b")
+	for i := range 12 {
+		s.consul.Add("web", fmt.Sprint("churn-", i%3))
+		time.Sleep(300 * time.Millisecond)
+		s.consul.Remove(fmt.Sprint("churn-", (i+2)%3))
+	}
+	s.consul.Remove("churn-0", "churn-1", "churn-2")
+	s.awaitMembers("a", "b", "rule-a", "rule-b")
+
+	d.run(0, "task", "disable", "firewall")
+	d.await("firewall", func(s api.TaskStatus) bool { return s.Phase == controller.Disabled })
+	s.consul.Add("web", "c")
+	s.consul.Remove("b")
+	s.awaitMembers("a", "rule-a", "rule-b")
+	d.await("web", func(s api.TaskStatus) bool { return strings.Contains(s.Detail, `task "firewall" has yet to add it`) })
+	contains(t, d.run(11, "task", "delete", "-auto-approve", "firewall"), `"web" depends on`)
+	d.run(0, "task", "enable", "-auto-approve", "firewall")
+	s.awaitMembers("a", "c", "rule-a", "rule-c")
+	s.checkOrder()
+}
+
+func TestOnceGoesInOrder(t *testing.T) {
+	s := newSite(t)
+	s.configure(s.orderedTasks()...)
+	s.consul.Add("web", "a")
+	s.once(0)
+	s.consul.Add("web", "b")
+	s.consul.Remove("a")
+	s.once(0)
+	equal(t, "members", s.members(), []string{"b", "rule-b"})
+	s.consul.Add("web", "c")
+	equal(t, "the dependent alone", s.once(11, "-task=web").Error.Code, failure.AwaitsDependency)
+	s.checkOrder()
+}
+
+func TestOutputsReachADependent(t *testing.T) {
+	onEngines(t, func(s *site) {
+		const secret = "a-key-that-stays-secret"
+		s.write("source/main.tf", `
+variable "services" { type = any }
+locals { key = sensitive("a-key-that-${"stays"}-secret") }
+output "ids" { value = sort([for s in var.services : s.id]) }
+output "unmarked" { value = { key = local.key } }`)
+		s.write("user/main.tf", deviceProvider+`
+variable "dependencies" { type = any }
+resource "device_object" "copy" {
+  for_each = toset(var.dependencies.source.ids)
+  name     = each.key
+  value    = var.dependencies.source.unmarked.key
+}`)
+		s.configure(task("source", "./source", `condition "services" { names = ["web"] }`),
+			task("user", "./user", `providers = ["device"]`, `depends_on = ["source"]`, `condition "consul-kv" { path = "x", use_as_module_input = false }`))
+		s.consul.Add("web", "a")
+		d := s.start()
+		s.awaitDevice(map[string]string{"a": secret})
+		s.consul.Add("web", "b")
+		s.awaitDevice(map[string]string{"a": secret, "b": secret})
+		run := d.awaitRuns("user", 2)
+		contains(s.t, s.run(0, "task", "output", "source"), `ids = ["a","b"]`, "unmarked = (sensitive)")
+		contains(s.t, s.run(0, "start", "-config-dir=conf", "-inspect"), "No changes")
+		for _, text := range []string{
+			d.Output(), d.ask(200, "GET", "/v1/tasks/source/outputs", ""), d.ask(200, "GET", "/v1/tasks/user/runs/"+run.ID+"/log", ""),
+			s.read("sync-tasks/.lockstep/store.db"), s.read("sync-tasks/user/main.tf"),
+		} {
+			lacks(s.t, text, secret)
+		}
+	}, "terraform-1.5.7")
+}
+
+func TestARenameMovesTheStateAndTheHistory(t *testing.T) {
+	renamed := strings.Replace(pool("web", `renamed_from = "web"`), `name = "web"`, `name = "edge"`, 1)
+	for _, backend := range []string{"consul", "local"} {
+		t.Run(backend, func(t *testing.T) {
+			s := newSite(t)
+			driver := fmt.Sprintf(`driver "terraform" { backend %q {} }`, backend)
+			s.configure(driver, pool("web"), pool("other"))
+			d := s.inStep("a", "b")
+			d.awaitRuns("other", 1)
+			s.configure(driver, renamed)
+			contains(t, s.run(0, "start", "-config-dir=conf", "-inspect"), "No changes")
+			reloaded := s.run(0, "reload")
+			contains(t, reloaded, `Task "other" is gone`)
+			lacks(t, reloaded, `"web"`)
+			equal(t, "changes", d.awaitRuns("edge", 2).Counts, state.Counts{})
+			equal(t, "states", strings.Fields(s.run(0, "state", "list", "-config-dir=conf")), strings.Fields("STATE TASK RESOURCES edge file 2 other no task 0"))
+			d.stop()
+			s.consul.Remove("b")
+			equal(t, "changes", s.once(0).Counts, state.Counts{Destroy: 1})
+			equal(t, "creates", s.device.Done("create"), 2)
+		})
+	}
+}
+
+func TestAKilledRenameIsRepeated(t *testing.T) {
+	s := newSite(t)
+	proxy := s.proxied()
+	s.consul.Add("web", "a", "b")
+	s.configure(pool("web"))
+	s.once(0)
+	s.configure(strings.Replace(pool("web", `renamed_from = "web"`), `name = "web"`, `name = "edge"`, 1))
+	deleting := make(chan struct{})
+	reached := sync.OnceFunc(func() { close(deleting) })
+	proxy.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
+		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		if !bytes.Contains(body, fmt.Appendf(nil, `"Verb":"delete","Key":%q`, stateKey("web"))) {
+			return false
+		}
+		reached()
+		<-r.Context().Done()
+		return true
+	})
+	killed := s.startOnce()
+	select {
+	case <-deleting:
+	case <-time.After(2 * time.Minute):
+		t.Fatal("the old state is not being deleted")
+	}
+	s.killTree(killed)
+	proxy.Intercept(nil)
+	equal(t, "changes", s.once(0).Counts, state.Counts{})
+	equal(t, "states", []int{len(s.state("web")), len(s.state("edge"))}, []int{0, 2})
+}

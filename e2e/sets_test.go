@@ -1,0 +1,97 @@
+package e2e
+
+import (
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+)
+
+// setModule has a pool for the service, and a member for each instance.
+const setModule = poolModule + `
+variable "service_name" { type = string }
+resource "device_object" "pool" {
+  name  = "pool ${var.service_name}"
+  value = "pool"
+}
+`
+
+func taskSet(settings ...string) string {
+	return "task_set \"pool\" {\nmodule = \"./pool\"\nproviders = [\"device\"]\nfor_each \"service\" { tag = \"lb\" }\n" + strings.Join(settings, "\n") + "\n}\n"
+}
+
+func (s *site) tagged(service, id string) {
+	s.consul.Register(testenv.Instance{Service: service, ID: id, Tags: []string{"lb"}})
+}
+
+func (d *daemon) awaitTasks(names ...string) {
+	d.t.Helper()
+	eventually(d.t, func() error { return differ(slices.Sorted(maps.Keys(d.statuses())), names) })
+}
+
+func TestASetFollowsTheCatalog(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", setModule)
+	set := taskSet(`on_remove = "destroy"`, `remove_after = "1s"`)
+	s.tagged("web", "a")
+	s.consul.Add("api.v2", "b")
+	d := s.join("first", s.address, set)
+	s.join("second", s.address, set)
+	s.awaitMembers("a", "pool web")
+	s.tagged("api.v2", "b")
+	s.awaitMembers("a", "b", "pool api.v2", "pool web")
+	contains(t, d.run(11, "task", "delete", "-auto-approve", "pool-web"), "disable it instead")
+
+	s.consul.Remove("b")
+	s.awaitMembers("a", "pool web")
+	d.awaitTasks("pool-web")
+	s.tagged("api.v2", "c")
+	s.awaitMembers("a", "c", "pool api.v2", "pool web")
+	equal(t, "creates", s.device.Done("create"), 6)
+}
+
+func TestASetInCIRemembersItsServices(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", setModule)
+	s.configure(taskSet(`on_remove = "destroy"`, `remove_after = "0s"`))
+	s.tagged("web", "a")
+	s.tagged("api", "b")
+	contains(t, s.run(0, "start", "-config-dir=conf", "-inspect", "-task=pool"), "pool-api", "pool-web")
+	s.once(0)
+	must(t, os.RemoveAll(s.path("sync-tasks")))
+	s.consul.Remove("b")
+	s.once(0)
+	equal(t, "members", s.members(), []string{"a", "pool web"})
+	equal(t, "tasks", len(s.reports(s.startOnce(), 0)), 1)
+}
+
+func TestNeitherANarrowTokenNorAGuardLetsASetDestroy(t *testing.T) {
+	s := newSite(t, testenv.WithACLs)
+	s.write("pool/main.tf", setModule)
+	settings := []string{`on_remove = "destroy"`, `remove_after = "0s"`, "guard { max_destroy = 0 }"}
+	s.configure(taskSet(settings...), `consul { token_file = "token" }`)
+	policy := s.expect(0, s.lockstep("doctor", "-config-dir=conf", "-policy")).Stdout.String()
+	token, setRules := s.consul.Token(policy)
+	s.write("token", token)
+	s.consul.Register(testenv.Instance{Service: "sick", ID: "a", Tags: []string{"lb"}, Status: "critical"})
+	d := s.start()
+	s.awaitMembers("pool sick")
+
+	setRules(policy + `service "sick" { policy = "deny" }`)
+	s.tagged("web", "b")
+	eventually(t, func() error {
+		sets := get[api.Overall](d, "/v1/status").Sets
+		return holds(sets[0].Error != nil && sets[0].Error.Code == failure.InputsUntrusted, "the set is %s", spell(sets))
+	})
+	setRules(policy)
+	s.consul.Remove("a")
+	contains(t, d.awaitError("pool-sick", failure.GuardTripped).Error.Advice, "task delete -destroy")
+	s.awaitMembers("b", "pool sick", "pool web")
+	s.run(0, "task", "delete", "-destroy", "-auto-approve", "pool-sick")
+	d.awaitTasks("pool-web")
+}
