@@ -34,6 +34,9 @@ func (c *Config) Reloaded(next *Config) (merged *Config, needRestart []string) {
 	if c.TLS.Enabled != next.TLS.Enabled {
 		// Client certificates that must wait for a restart can't stand in for the token yet.
 		m.TLS, m.APITokenFile = c.TLS, cmp.Or(next.APITokenFile, c.APITokenFile)
+		if len(next.APITokens) == 0 {
+			m.APITokens = c.APITokens
+		}
 	}
 	// A provider that is added comes with its entry in required_providers.
 	driver := c.Driver

@@ -20,7 +20,9 @@ type Config struct {
 	LogFormat        string // text or json
 	BindAddress      string
 	Port             int
-	APITokenFile     string
+	APITokenFile     string // of an admin
+	APITokens        []APIToken
+	AuditFile        string // empty for none
 	WorkingDir       string // absolute
 	MaxParallelTasks int    // 0: chosen from the CPU count
 	ShutdownTimeout  time.Duration
@@ -52,7 +54,7 @@ func (c *Config) OnLoopback() bool {
 
 // Authenticates reports whether the API asks its callers for a token or a certificate.
 func (c *Config) Authenticates() bool {
-	return c.APITokenFile != "" || c.TLS.Enabled && c.TLS.VerifyIncoming
+	return c.APITokenFile != "" || len(c.APITokens) > 0 || c.TLS.Enabled && c.TLS.VerifyIncoming
 }
 
 // ProvidersOf returns the providers that a task uses. One with no block of its
@@ -84,6 +86,13 @@ func (c *Config) providerBlock(id string) (Provider, bool) {
 }
 
 func (c *Config) taskDir(name string) string { return filepath.Join(c.WorkingDir, name) }
+
+// APIToken is a named bearer token.
+type APIToken struct {
+	Name string
+	File string
+	Role string // read, operate or admin
+}
 
 // Syslog copies the log to the local syslog daemon.
 type Syslog struct {

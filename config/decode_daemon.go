@@ -34,6 +34,22 @@ func (t *ServerTLS) decode(b *block) {
 	}
 }
 
+func (c *Config) decodeAPITokens(top *block) {
+	top.eachLabelled("api_token", nil, func(name string, b *block) {
+		token := APIToken{Name: name}
+		b.required("file", &token.File)
+		b.required("role", &token.Role)
+		b.choice("role", &token.Role, "read", "operate", "admin")
+		switch {
+		case !labelName.MatchString(name):
+			b.errorf(b.at, "a token's name holds letters, digits, '_', '.', '/' and '-'; %q does not", name)
+		case slices.ContainsFunc(c.APITokens, func(other APIToken) bool { return other.Name == name }):
+			b.errorf(b.at, "there is already an api_token %q", name)
+		}
+		c.APITokens = append(c.APITokens, token)
+	})
+}
+
 func (c *Config) decodeNotify(b *block) {
 	events := []string{"failed", "recovered", "held", "drifted"}
 	b.eachLabelled("notify", []string{"webhook", "slack"}, func(kind string, b *block) {
@@ -77,7 +93,7 @@ func (c *Config) decodeHighAvailability(b *block) {
 			b.errorf(b.at, "a cluster can't use the local backend: each member would have a state of its own")
 		}
 		if !c.OnLoopback() && !c.Authenticates() {
-			b.errorf(b.at, "members that are not on loopback need a shared api_token_file, or tls.verify_incoming")
+			b.errorf(b.at, "members that are not on loopback need a shared api_token_file or api_token, or tls.verify_incoming")
 		}
 		if !c.OnLoopback() && ha.Address == "" {
 			b.errorf(b.at, "instance.address must say where the other members reach this one")

@@ -75,6 +75,8 @@ func decodeConfig(b *block) *Config {
 	b.duration("shutdown_timeout", &c.ShutdownTimeout, time.Second)
 	b.integer("history", &c.History, 1, 10_000)
 
+	c.decodeAPITokens(b)
+	b.child("audit", func(b *block) { b.text("file", &c.AuditFile) })
 	b.child("syslog", c.Syslog.decode)
 	b.child("tls", c.TLS.decode)
 	b.child("consul", c.Consul.decode)

@@ -13,14 +13,16 @@ import (
 // history and what the API has done to it. A file may have been caught half written.
 const keptAbsent = 7 * 24 * time.Hour
 
-// sweepAbsent forgets the tasks that have been away for too long, until ctx ends.
+// sweepAbsent forgets the tasks that have been away for too long, and prunes the records that outlive tasks, until ctx ends.
 func (d *definitions) sweepAbsent(ctx context.Context) {
+	_ = d.store.Prune(ctx, time.Now())
 	for wait.Sleep(ctx, time.Hour) {
 		d.mu.Lock()
 		if err := d.owners.exclusively(ctx, func(store *state.Store) error { return d.sweep(ctx, store) }); err != nil {
 			d.log.Debug("the records of absent tasks could not be swept", "error", err)
 		}
 		d.mu.Unlock()
+		_ = d.store.Prune(ctx, time.Now()) // or else in an hour
 	}
 }
 

@@ -49,6 +49,10 @@ func (t *tenure) store(effect machine.Effect) (err error) {
 		if err = t.save(e); err != nil {
 			t.log.Error("the task's records could not be saved", "error", err)
 		}
+	case machine.Moved:
+		if err := t.claim.store.SaveMoves(t.saving, e.Moves); err != nil {
+			t.log.Warn("the history of the task's instances could not be saved", "error", err)
+		}
 	case machine.Forget:
 		if err = t.forget(e); err != nil {
 			t.log.Warn("the task's history could not be removed", "error", err)
@@ -86,6 +90,8 @@ func (t *tenure) finalOutput(run state.Run) []byte {
 	output := t.output
 	if run.ID != t.outputRun { // it had no job here
 		output = &state.Output{}
+		stored, _ := t.claim.store.Output(t.saving, run.Task, run.ID) // a run that died may have left some
+		_, _ = output.Write(stored)
 	}
 	if run.Error != nil {
 		fmt.Fprintf(output, "Lockstep: %v\n", run.Error)
@@ -120,6 +126,7 @@ func (t *tenure) perform(effect machine.Effect, unsaved error) {
 		t.controller.ports.notify(e.Event)
 	case machine.Began:
 		logStart(t.log, e.Run)
+		t.open = openRun{id: e.Run.ID, next: time.Now().Add(keepEvery(0, 0))}
 	case machine.Retrying:
 		logRetry(t.log, t.output, e.Run, e.Pause)
 	case machine.Ended:

@@ -248,7 +248,11 @@ func (j *job) reviewer(population machine.Population) func(*state.Plan) error {
 
 // recovered puts on record a run that died, which the driver has found.
 func (j *job) recovered(dead state.Run) error {
-	if _, err := j.claim.store.Run(j.interrupt, dead.Task, dead.ID); err == nil && len(dead.InDoubt) == 0 {
+	switch stored, err := j.claim.store.Run(j.interrupt, dead.Task, dead.ID); {
+	case err != nil:
+	case stored.Trigger.Kind == state.TriggerRecovered:
+		dead = withStored(dead, stored)
+	case len(dead.InDoubt) == 0:
 		return nil // it did end; only the last line of its journal was lost
 	}
 	return j.tell(machine.Recovered{Run: dead})

@@ -6,6 +6,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -174,6 +175,13 @@ func (m *mailbox) show(view machine.View, output *state.Output) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.view, m.output = view, output
+}
+
+// instances returns what the task has applied, which may be nil, and the standings of the rest.
+func (m *mailbox) instances() (*snapshot.Snapshot, []state.Standing) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.view.Applied, m.view.Instances
 }
 
 func (m *mailbox) emptied() bool {

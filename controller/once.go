@@ -23,6 +23,7 @@ func (c *Controller) Once(ctx context.Context, names []string, onConflict state.
 		return nil, err
 	}
 	c.definitions.noteAbsent(ctx)
+	_ = c.o.Store.Prune(ctx, time.Now()) // or else the next time
 	workers, err := c.selectWorkers(names)
 	if err != nil {
 		return nil, err

@@ -32,6 +32,7 @@ type Status struct {
 	LastSuccess time.Time
 	OutOfStep   time.Time // since when the infrastructure may differ from Consul; zero if it does not
 	Queued      bool      // waiting for one of max_parallel_tasks
+	Pending     bool      // Consul has news for the module which causes no run, as with a schedule
 	Gate        *Gate
 	Instances   []state.Standing // of those that are not applied as Consul has them
 }
@@ -94,7 +95,7 @@ const (
 
 // statusOf puts a view into the API's terms. The definition may be newer than the view.
 func statusOf(d *taskset.Definition, v machine.View) Status {
-	s := Status{Task: d.Task, Origin: originOf(d), Current: v.Current, NextRetry: v.NextRetry, Gate: gateOf(v.Gate), Instances: v.Instances}
+	s := Status{Task: d.Task, Origin: originOf(d), Current: v.Current, NextRetry: v.NextRetry, Gate: gateOf(v.Gate), Instances: v.Instances, Pending: v.Pending}
 	s.showRecords(v)
 	s.Phase, s.Detail = phaseOf(v)
 	s.Queued = v.Waiting != nil && *v.Waiting == machine.Waiting{}

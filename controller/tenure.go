@@ -45,6 +45,7 @@ type tenure struct {
 
 	outputRun string // the run that output belongs to
 	output    *state.Output
+	open      openRun
 	turn      turn
 	slot      slot
 	callOff   context.CancelCauseFunc // of the latest job
@@ -83,8 +84,10 @@ func (t *tenure) run() (err *failure.Error) {
 			leave = nil
 		case <-t.mailbox.woken:
 		case <-timerFor(t.task.Deadline()):
+		case <-timerFor(t.open.next):
 		}
 		t.look()
+		t.keepOpenRun()
 	}
 	t.handOver()
 	return nil
@@ -111,7 +114,7 @@ func (t *tenure) takeOver() *failure.Error {
 	// The last owner may have destroyed the task, which must not be built again.
 	err := t.controller.CatchUp(ctx, name)
 	if err == nil {
-		err = cmp.Or(t.takeOverRecords(ctx), t.controller.board.freshen(ctx, name))
+		err = cmp.Or(t.takeOverRecords(ctx), t.controller.board.freshen(ctx, name), t.claim.store.CloseOpenRuns(ctx, name, endDeadRun))
 	}
 	if err == nil {
 		owned.Memory, err = t.claim.store.Memory(ctx, name)

@@ -62,6 +62,7 @@ func (r Run) halved() Run {
 	r.DoubtsOmitted += len(r.InDoubt) - len(half(r.InDoubt))
 	r.InDoubt, r.Settled, r.Changes, r.Adopted = half(r.InDoubt), half(r.Settled), half(r.Changes), half(r.Adopted)
 	r.Trigger.Deltas, r.Error, r.Attempts = half(r.Trigger.Deltas), halfOfFailure(r.Error), slices.Clone(r.Attempts)
+	r.Approved = r.Approved.halved()
 	for i := range r.Attempts {
 		r.Attempts[i].Error = halfOfFailure(r.Attempts[i].Error)
 	}

@@ -53,6 +53,13 @@ func (o *Output) signal() {
 	}
 }
 
+// Len is the number of bytes that were ever written.
+func (o *Output) Len() int {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.total
+}
+
 // Bytes returns all that is kept.
 func (o *Output) Bytes() []byte {
 	o.mu.Lock()

@@ -42,11 +42,16 @@ var ErrDamaged = errors.New("the record is damaged")
 
 func damaged(err error) error { return fmt.Errorf("%w: %w", ErrDamaged, err) }
 
-func decode[T any](stored []byte) (value T, err error) {
+func unzip(stored []byte) ([]byte, error) {
 	if zip, err := gzip.NewReader(bytes.NewReader(stored)); err == nil {
-		if stored, err = io.ReadAll(zip); err != nil {
-			return value, damaged(err)
-		}
+		return io.ReadAll(zip)
+	}
+	return stored, nil
+}
+
+func decode[T any](stored []byte) (value T, err error) {
+	if stored, err = unzip(stored); err != nil {
+		return value, damaged(err)
 	}
 	var r record[json.RawMessage]
 	if err := json.Unmarshal(stored, &r); err != nil {

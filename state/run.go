@@ -29,7 +29,9 @@ type Run struct {
 
 	Checkpoint string `json:"checkpoint,omitempty"` // resource, interval or end: the mode in force
 	ApprovedBy string `json:"approved_by,omitempty"`
-	Member     string `json:"member,omitempty"` // who ran it, in a cluster
+	// Approved is the plan that they were shown, if they approved one.
+	Approved *Plan  `json:"approved_plan,omitempty"`
+	Member   string `json:"member,omitempty"` // who ran it, in a cluster
 
 	ProviderUse []ProviderUse `json:"provider_use,omitempty"` // by the last attempt that got so far
 	Versions    *Versions     `json:"versions,omitempty"`     // likewise

@@ -163,15 +163,19 @@ func (s *Store) SaveRun(ctx context.Context, run Run, output []byte, memory Memo
 	}
 	// The output goes last: where a commit takes several transactions, a crash
 	// then leaves no output without a run through which to prune it.
-	writes := []write{{runKey(run.Task, run.ID), encodeToFit(run)}, {memoryKey(run.Task), encodeToFit(memory)}}
+	writes := []write{{runKey(run.Task, run.ID), encodeToFit(run)}, {memoryKey(run.Task), encodeToFit(memory)}, {key: openKey(run.Task, run.ID)}}
 	kept = slices.DeleteFunc(kept, func(key string) bool { return key == writes[0].key })
 	for _, key := range kept[:max(len(kept)+1-s.history, 0)] {
 		writes = append(writes, write{key: logKey(run.Task, strings.TrimPrefix(key, runKey(run.Task, "")))}, write{key: key})
 	}
-	for i, chunk := range slices.Collect(slices.Chunk(output, logChunk)) {
-		writes = append(writes, write{fmt.Sprintf("%s%02d", logKey(run.Task, run.ID), i), encode(chunk)})
+	return s.db.commit(ctx, append(writes, outputWrites(run, output)...))
+}
+
+func outputWrites(run Run, output []byte) (writes []write) {
+	for chunk := range slices.Chunk(output, logChunk) {
+		writes = append(writes, write{fmt.Sprintf("%s%02d", logKey(run.Task, run.ID), len(writes)), encode(chunk)})
 	}
-	return s.db.commit(ctx, writes)
+	return writes
 }
 
 // Runs returns up to limit of a task's runs, newest first.

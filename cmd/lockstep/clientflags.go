@@ -105,6 +105,15 @@ func calling(flags *flag.FlagSet, cmd command, run func(ctx context.Context, cli
 	return cmd
 }
 
+// acting is calling for a command that changes something.
+func acting(flags *flag.FlagSet, cmd command, run func(ctx context.Context, client *api.Client, args []string) error) command {
+	comment := flags.String("comment", "", "Keep this `TEXT` in the audit.")
+	return calling(flags, cmd, func(ctx context.Context, client *api.Client, args []string) error {
+		client.Comment = *comment
+		return run(ctx, client, args)
+	})
+}
+
 // consent declares -auto-approve, and returns a function that does something
 // once the operator has agreed. A refusal is no error.
 func consent(term *terminal, flags *flag.FlagSet) func(question string, do func() error) error {

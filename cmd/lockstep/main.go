@@ -37,6 +37,8 @@ func commands() map[string]declaration {
 		"status":         statusCommand,
 		"health":         healthCommand,
 		"reload":         reloadCommand,
+		"why":            whyCommand,
+		"audit":          auditCommand,
 		"pause":          pauseCommand,
 		"resume":         resumeCommand,
 		"task":           group("Look at and change the tasks of a running daemon", "Each of these commands calls the daemon's API."),

@@ -14,7 +14,7 @@ func pauseCommand(term *terminal, flags *flag.FlagSet) command {
 	pairs := repeatedFlag(flags, "label", "Pause only the tasks with this label, as `NAME=VALUE`. May be repeated.")
 	length := flags.Duration("for", 0, "Resume after this `DURATION`, such as 2h.")
 	reason := flags.String("reason", "", "The `TEXT` that tells others why. Required.")
-	return calling(flags, command{
+	return acting(flags, command{
 		synopsis: "Keep tasks from running",
 		help: "Pauses every task, or those with some labels, on every member and in -once. A run that has begun is finished. " +
 			"The pause is kept in Consul, so it outlives a restart.",
@@ -40,7 +40,7 @@ func pauseCommand(term *terminal, flags *flag.FlagSet) command {
 
 func resumeCommand(term *terminal, flags *flag.FlagSet) command {
 	pairs := repeatedFlag(flags, "label", "End only the pause with this label, as `NAME=VALUE`. May be repeated.")
-	return calling(flags, command{
+	return acting(flags, command{
 		synopsis: "End a pause",
 		help:     "Ends every pause, or the one with some labels. A disabled task stays disabled.",
 	}, func(ctx context.Context, client *api.Client, _ []string) error {

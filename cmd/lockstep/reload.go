@@ -9,7 +9,7 @@ import (
 )
 
 func reloadCommand(term *terminal, flags *flag.FlagSet) command {
-	return calling(flags, command{
+	return acting(flags, command{
 		synopsis: "Have the daemon read its configuration again",
 		help: "Does what SIGHUP does, and reports the result. A configuration with any error is refused whole, " +
 			"and the old one goes on. In a cluster, only the member that is called reloads.",

@@ -50,7 +50,7 @@ func reloadOn(hangups <-chan os.Signal, daemon *app.Daemon) (stop func()) {
 			case <-ctx.Done():
 				return
 			case <-hangups:
-				_, _ = daemon.Reload(ctx) // it logs how it went
+				daemon.Hangup(ctx)
 			}
 		}
 	})

@@ -16,7 +16,7 @@ func taskApproveCommand(term *terminal, flags *flag.FlagSet) command {
 	holdFlags(flags, &decision)
 	stateChoiceFlag(flags, &decision.State, "state", "Settle a state_conflict by this `CHOICE`: restore or fresh.")
 	ask, override := consent(term, flags), overrideFlag(flags)
-	return calling(flags, command{
+	return acting(flags, command{
 		synopsis: "Let a held task go ahead",
 		help: "Shows why a task is held, asks, and then lets it go ahead and waits for the run. " +
 			"A plan is made again under the lock, and applied only if it is still the one that was approved.",
@@ -53,7 +53,7 @@ func taskRejectCommand(term *terminal, flags *flag.FlagSet) command {
 	var decision api.Decision
 	holdFlags(flags, &decision)
 	flags.Bool("auto-approve", false, "Has no effect: rejecting never asks.")
-	return calling(flags, command{
+	return acting(flags, command{
 		synopsis: "Turn a held plan down, or withdraw an approval",
 		help: "Records that the held plan is not to be applied. The task stays held until newer data gives another plan. " +
 			"It also withdraws an approval that has not been used yet, for any kind of hold.",

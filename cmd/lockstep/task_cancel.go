@@ -8,7 +8,7 @@ import (
 )
 
 func taskCancelCommand(term *terminal, flags *flag.FlagSet) command {
-	return calling(flags, command{
+	return acting(flags, command{
 		synopsis: "Interrupt a task's run",
 		help: "Interrupts the run in progress, and does not wait for its end. What it has finished is kept. " +
 			"The task runs again on a change, or at retry.max.",

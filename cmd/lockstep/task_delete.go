@@ -11,7 +11,7 @@ import (
 func taskDeleteCommand(term *terminal, flags *flag.FlagSet) command {
 	destroy := flags.Bool("destroy", false, "Destroy the task's infrastructure first, and remove its state and folder.")
 	ask, override := consent(term, flags), overrideFlag(flags)
-	return calling(flags, command{
+	return acting(flags, command{
 		synopsis: "Delete a task",
 		help: "Deletes a task once it is not running. Its state and infrastructure stay, unless -destroy is given. " +
 			"If a destroy fails, the task and its state stay.",

@@ -10,7 +10,7 @@ import (
 
 func taskEnableCommand(term *terminal, flags *flag.FlagSet) command {
 	ask := consent(term, flags)
-	return calling(flags, command{
+	return acting(flags, command{
 		synopsis: "Enable a task and run it",
 		help:     "Shows the task's plan, asks if there are changes, and then enables the task and runs it.",
 		args:     "NAME",
@@ -37,7 +37,7 @@ func taskEnableCommand(term *terminal, flags *flag.FlagSet) command {
 
 func taskDisableCommand(term *terminal, flags *flag.FlagSet) command {
 	flags.Bool("auto-approve", false, "Has no effect: disabling never asks.")
-	return calling(flags, command{
+	return acting(flags, command{
 		synopsis: "Stop a task from running",
 		help:     "Disables a task, also across restarts. A run in progress is finished first.",
 		args:     "NAME",

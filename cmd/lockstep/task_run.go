@@ -9,7 +9,7 @@ import (
 
 func taskRunCommand(term *terminal, flags *flag.FlagSet) command {
 	asJSON, override := jsonFlag(flags), overrideFlag(flags)
-	return calling(flags, command{
+	return acting(flags, command{
 		synopsis: "Run a task now",
 		help:     "Runs a task now, even if nothing has changed, and waits for the result. Guards still apply.",
 		args:     "NAME",

@@ -30,7 +30,7 @@ func taskUpdateCommand(term *terminal, flags *flag.FlagSet) command {
 func submitCommand(term *terminal, flags *flag.FlagSet, verb string, cmd command) command {
 	file := flags.String("task-file", "", "The `FILE` that holds one task block, in HCL or JSON. Required.")
 	ask := consent(term, flags)
-	return calling(flags, cmd, func(ctx context.Context, client *api.Client, _ []string) error {
+	return acting(flags, cmd, func(ctx context.Context, client *api.Client, _ []string) error {
 		if *file == "" {
 			return exitWith(exitMissingFlag, errors.New("-task-file is required"))
 		}

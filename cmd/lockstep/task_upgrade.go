@@ -11,7 +11,7 @@ import (
 
 func taskUpgradeCommand(term *terminal, flags *flag.FlagSet) command {
 	ask, override := consent(term, flags), overrideFlag(flags)
-	return calling(flags, command{
+	return acting(flags, command{
 		synopsis: "Take up a newer module and providers",
 		help: "Shows the plan with the newest module and providers that the task allows, asks, and then runs the task with just those. " +
 			"Guards still apply.",

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/internal/app/audit"
+
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sync/errgroup"
 
@@ -38,6 +40,7 @@ type Daemon struct {
 	server     *api.Server
 	controller *controller.Controller
 	notifier   *notify.Notifier
+	audit      *audit.Log
 	states     *consul.Client // of the Consul that holds the states
 
 	local  *state.Store    // in the working folder
@@ -77,6 +80,9 @@ func (a *App) NewDaemon(ctx context.Context) (*Daemon, error) {
 			return nil, &Error{Kind: BadSetup, Err: err}
 		}
 	}
+	if err := d.openAudit(); err != nil {
+		return nil, &Error{Kind: BadSetup, Err: err}
+	}
 	a.onClose(inBackground(terraform.StayPresent(owner)))
 	d.connect(a.startControllerParts(d.store, terraform, d.url), calls)
 
@@ -87,6 +93,19 @@ func (a *App) NewDaemon(ctx context.Context) (*Daemon, error) {
 		}
 	}
 	return d, nil
+}
+
+func (d *Daemon) openAudit() error {
+	member := ""
+	if d.member != nil {
+		member = d.id
+	}
+	d.audit = audit.New(d.store, member, d.app.redactor, d.app.log)
+	use, err := d.audit.UseFile(d.app.cfg.AuditFile)
+	if err == nil {
+		use()
+	}
+	return err
 }
 
 func (a *App) clusterStore(ha *config.HighAvailability) *state.Store {
@@ -124,7 +143,7 @@ func (d *Daemon) connect(parts controller.Options, calls metrics.ProviderCalls) 
 	d.controller, d.notifier = controller.New(parts), parts.Notifier
 	d.server.Options = api.Options{
 		Controller: d.controller, Cluster: d.member, Health: a.watcher.Health, Reload: d.Reload, Metrics: counters.Handler(),
-		Redactor: a.redactor, Log: a.log, ID: d.id, Version: a.options.Version, Engine: d.engine,
+		Audit: d.audit, Redactor: a.redactor, Log: a.log, ID: d.id, Version: a.options.Version, Engine: d.engine,
 	}
 }
 

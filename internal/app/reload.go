@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // Reload takes up the configuration files again, whole or not at all, and logs
@@ -29,6 +30,15 @@ func (d *Daemon) Reload(ctx context.Context) (needRestart []string, err error) {
 	return needRestart, nil
 }
 
+// Hangup is Reload for the signal, and puts that on record.
+func (d *Daemon) Hangup(ctx context.Context) {
+	act := state.Act{By: "SIGHUP", Action: "reload", Outcome: state.Accepted}
+	if _, err := d.Reload(ctx); err != nil {
+		act.Outcome, act.Reason = state.Refused, err.Error()
+	}
+	d.audit.Record(ctx, act)
+}
+
 func (d *Daemon) reload(ctx context.Context) (needRestart []string, err error) {
 	loaded, err := LoadConfig(d.app.options.Sources)
 	if err != nil {
@@ -37,7 +47,7 @@ func (d *Daemon) reload(ctx context.Context) (needRestart []string, err error) {
 	d.app.maskSecretsAndWarn(loaded)
 	cfg, needRestart := d.controller.Config().Reloaded(loaded)
 	if cfg.HighAvailability != nil && !cfg.OnLoopback() && !cfg.Authenticates() {
-		return nil, errors.New("a member that is not on loopback needs api_token_file or tls.verify_incoming")
+		return nil, errors.New("a member that is not on loopback needs api_token_file, api_token or tls.verify_incoming")
 	}
 	security, err := api.LoadSecurity(cfg)
 	if err != nil {
@@ -46,7 +56,8 @@ func (d *Daemon) reload(ctx context.Context) (needRestart []string, err error) {
 	useConsulTLS, consulErr := d.app.consul.ReloadTLS()
 	useStatesTLS, statesErr := d.states.ReloadTLS()
 	useVaultTLS, vaultErr := d.app.secrets.ReloadTLS()
-	if err := cmp.Or(consulErr, statesErr, vaultErr); err != nil {
+	useAuditFile, auditErr := d.audit.UseFile(cfg.AuditFile)
+	if err := cmp.Or(consulErr, statesErr, vaultErr, auditErr); err != nil {
 		return nil, err
 	}
 	if err := d.controller.Reload(ctx, cfg); err != nil {
@@ -58,6 +69,7 @@ func (d *Daemon) reload(ctx context.Context) (needRestart []string, err error) {
 	useConsulTLS()
 	useStatesTLS()
 	useVaultTLS()
+	useAuditFile()
 	d.notifier.Configure(cfg.Notify)
 	d.app.log.SetLevel(hclog.LevelFromString(cfg.LogLevel))
 	return needRestart, nil

@@ -13,6 +13,7 @@ package cluster
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"path"
 	"slices"
@@ -43,6 +44,8 @@ type Peer struct {
 	ConfigDigest string   `json:"config_digest"`
 	Tasks        []taskID `json:"tasks"`
 	Draining     bool     `json:"draining,omitempty"` // it is stopping, and takes no task
+	// ProofDigest is that of the secret by which the others know its requests.
+	ProofDigest string `json:"proof_digest,omitempty"`
 
 	session string
 	joined  uint64 // Consul's index
@@ -50,6 +53,7 @@ type Peer struct {
 
 // Member is this daemon's place in a cluster.
 type Member struct {
+	proof  string
 	name   string
 	scope  lease.Scope
 	prefix string
@@ -74,11 +78,12 @@ func Prefix(ha *config.HighAvailability) string {
 
 // New prepares a member, which joins in Run.
 func New(client *consul.Client, cfg *config.Config, id, address string, log hclog.Logger) *Member {
-	ha := cfg.HighAvailability
+	ha, proof := cfg.HighAvailability, rand.Text()
 	return &Member{
-		name: ha.ClusterName, scope: lease.Scope{Client: client, Namespace: ha.Namespace}, prefix: Prefix(ha), ttl: ha.SessionTTL, log: log,
+		proof: proof,
+		name:  ha.ClusterName, scope: lease.Scope{Client: client, Namespace: ha.Namespace}, prefix: Prefix(ha), ttl: ha.SessionTTL, log: log,
 		pace: rate.NewLimiter(200, 8), edited: make(chan struct{}, 1), changed: make(chan struct{}),
-		self: Peer{Version: aboutVersion, ID: id, Address: address, ServiceName: cfg.Consul.Registration.ServiceName},
+		self: Peer{Version: aboutVersion, ID: id, Address: address, ServiceName: cfg.Consul.Registration.ServiceName, ProofDigest: digestOf(proof)},
 	}
 }
 

@@ -62,7 +62,10 @@ func kinds() map[string]kind {
 		},
 		"intentions": {
 			input:  newIntentionsInput(&config.Intentions{}),
-			write:  func(c *testenv.Consul, version int) { c.Intend(fmt.Sprint("client-", version), "server") },
+			write: func(c *testenv.Consul, version int) {
+				c.DropIntentions()
+				c.Intend(fmt.Sprint("client-", version), "server")
+			},
 			remove: (*testenv.Consul).DropIntentions,
 		},
 		"checks":        {query: checksQuery{}, write: status("checked")},
@@ -180,7 +183,7 @@ func (c contract) viewFollowsData(t *testing.T) {
 	}
 	data := snapshot.Snapshot{Services: map[string]snapshot.Instance{}}
 	testenv.Must(t, full.AddTo(&data))
-	entries := len(data.Services) + len(data.Catalog) + len(data.KV)
+	entries := len(data.Services) + len(data.Catalog) + len(data.KV) + len(data.Nodes) + len(data.Intentions)
 	if listing, isListing := c.input.(Listing); isListing {
 		entries += len(listing.Inputs(answer))
 	} else if len(full.Content) == 0 || len(full.Trigger) == 0 {

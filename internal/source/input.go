@@ -125,3 +125,12 @@ func kvInput(kv *config.ConsulKV, defaultNamespace string) Input {
 	}
 	return keysInput{query: keyQuery{where, path}, path: path}
 }
+
+// digestOfAny is for a View, in which no entries have no digest.
+func digestOfAny[T any](entries map[string]T) []byte {
+	if len(entries) == 0 {
+		return nil
+	}
+	digest := digestOf(entries)
+	return digest[:]
+}

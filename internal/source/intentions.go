@@ -70,8 +70,8 @@ func (in intentionsInput) View(answer *Answer) View {
 		}
 	}
 	snapshot.Sort(view.Entries)
-	digest := digestOf(taken)
-	view.Count, view.Content, view.Trigger = len(taken), digest[:], digest[:]
+	digest := digestOfAny(taken)
+	view.Count, view.Content, view.Trigger = len(taken), digest, digest
 	view.AddTo = func(s *snapshot.Snapshot) error {
 		s.Intentions = taken
 		return nil

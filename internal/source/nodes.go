@@ -58,9 +58,10 @@ func newNodesInput(c *config.Nodes) Input {
 func (in nodesInput) Query() Query { return in.query }
 
 func (in nodesInput) View(answer *Answer) View {
+	digest := digestOfAny(answer.nodes)
 	return View{
 		Key: in.query.String(), Count: len(answer.nodes), Entries: entriesOf(slices.Sorted(maps.Keys(answer.nodes))),
-		Content: answer.Digest[:], Trigger: answer.Digest[:],
+		Content: digest, Trigger: digest,
 		AddTo: func(s *snapshot.Snapshot) error {
 			s.Nodes = answer.nodes
 			return nil

@@ -45,6 +45,8 @@ type (
 		Run    *state.Run
 	}
 
+	// Moved stores what a run has done to the instances.
+	Moved struct{ Moves state.Moves }
 	// Forget removes the records of a deleted task. With Later, they are kept for a time.
 	Forget struct{ Later bool }
 
@@ -103,6 +105,7 @@ func (Start) effect()     {}
 func (CallOff) effect()   {}
 func (Interrupt) effect() {}
 func (Save) effect()      {}
+func (Moved) effect()     {}
 func (Forget) effect()    {}
 func (Reply) effect()     {}
 func (Notify) effect()    {}

@@ -172,7 +172,7 @@ type Recovered struct{ Run state.Run }
 
 func (e Recovered) happen(t *Task) {
 	record := t.describe(e.Run)
-	record.Member, record.Trigger = "", state.Trigger{Kind: state.TriggerRecovered}
+	record.Member, record.Trigger.Kind = e.Run.Member, state.TriggerRecovered
 	t.record(record)
 }
 

@@ -215,6 +215,9 @@ func (t *Task) endJob(r *run, f Finished) {
 func (t *Task) noteOutcome(r *run, f Finished) {
 	r.addOutcome(f.Outcome)
 	r.record.ApprovedBy = cmp.Or(f.ApprovedBy, r.record.ApprovedBy)
+	if hold := t.memory.Hold; f.ApprovedBy != "" && hold != nil && r.record.Approved == nil {
+		r.record.Approved = hold.Plan
+	}
 	t.backlog.tried = cmp.Or(f.Tried, t.backlog.tried)
 	t.memory.Applied = f.Baseline
 	if hold := t.memory.Hold; f.Outcome.ConflictSettled && hold != nil && hold.Reason.Code == failure.StateConflict {
@@ -228,8 +231,10 @@ func (t *Task) noteOutcome(r *run, f Finished) {
 	switch {
 	case r.destroys() && f.Err == nil:
 		r.destroyed = f.Snapshot
+		t.noteMoves(r, f.Baseline, nil)
 	case r.destroys():
 	case f.Err == nil:
+		t.noteMoves(r, f.Baseline, f.Snapshot.Services)
 		t.memory.Applied = f.Summary.WithData(f.Snapshot)
 		t.memory.Basis = f.Basis
 		t.noteQuarantines(f.Quarantined)
@@ -294,7 +299,7 @@ func (t *Task) oweHooks(record state.Run) {
 		t.memory.HooksDue = nil
 		return
 	}
-	record.End, record.Result = t.now, state.Succeeded
+	record.End, record.Result, record.Approved = t.now, state.Succeeded, nil
 	if earlier := t.memory.HooksDue; earlier != nil && earlier.ID != record.ID {
 		record.Counts = record.Counts.Plus(earlier.Counts)
 		record.Changes = slices.Concat(earlier.Changes[:min(len(earlier.Changes), state.MaxChanges)], record.Changes)

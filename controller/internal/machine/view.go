@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -36,6 +37,9 @@ type View struct {
 	Gate        *Gate
 	Instances   []state.Standing // of those that are not applied as Consul has them
 
+	Applied *snapshot.Snapshot // nil if that is not known
+	// Pending means that Consul has news for the module which causes no run, as with a schedule.
+	Pending bool
 	// Emptied means that the task is at rest, and its last run has applied no instance at all.
 	Emptied bool
 
@@ -59,7 +63,8 @@ func (t *Task) View() View {
 		v.OutOfStep = earliest(v.OutOfStep, t.backlog.buffer.first)
 	}
 
-	if data := t.memory.Applied.Data(); data != nil && len(data.Services) == 0 && len(t.recent) > 0 {
+	v.Pending = (t.state == Idle || t.state == Checking) && t.consul.answered && !t.hasApplied()
+	if data := v.Applied; data != nil && len(data.Services) == 0 && len(t.recent) > 0 {
 		v.Emptied = t.recent[0].Result == state.Succeeded && t.run == nil && v.Gate == nil && (t.state == Idle || t.options.Once)
 	}
 	switch t.state {
@@ -91,6 +96,7 @@ func Stored(memory state.Memory, runs []state.Run) View {
 
 func viewOf(memory state.Memory, recent []state.Run) View {
 	v := View{Recent: recent, Hold: memory.Hold, Approval: memory.Approval, Drift: memory.Drift, LastSuccess: memory.LastSuccess, OutOfStep: memory.OutOfStep}
+	v.Applied = memory.Applied.Data()
 	if len(recent) > 0 {
 		v.Error = recent[0].Error
 	}

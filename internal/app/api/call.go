@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -26,9 +27,14 @@ const (
 type call struct {
 	http.ResponseWriter
 	*http.Request
-	id     string
-	caller string // who is asking, for the record
-	body   []byte // kept, since a request may be made of one member after another
+	id         string
+	caller     string // who is asking, for the record
+	role       role
+	fromMember bool   // which has proved that it is one
+	action     string // for the audit; empty for a read
+	task       string // likewise, where the path has none
+	recorded   bool
+	body       []byte // kept, since a request may be made of one member after another
 }
 
 // statusError is a refusal with its HTTP status.
@@ -129,4 +135,17 @@ func (c *call) labels() (map[string]string, error) {
 		return nil, badRequest("%v", err)
 	}
 	return labels, nil
+}
+
+// limit reads the parameter that bounds a list.
+func (c *call) limit(fallback int) (int, error) {
+	text := c.URL.Query().Get("limit")
+	if text == "" {
+		return fallback, nil
+	}
+	limit, err := strconv.Atoi(text)
+	if err != nil || limit < 1 {
+		return 0, badRequest("the parameter limit is a whole number above 0, not %q", text)
+	}
+	return limit, nil
 }

@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
 
@@ -28,6 +29,8 @@ type Client struct {
 	token  string
 	header http.Header
 	http   *http.Client
+
+	Comment string // goes into the audit with each change
 }
 
 // NewClient returns a client of the daemon at a URL. by says who is using it.
@@ -54,6 +57,10 @@ func (c *Client) open(ctx context.Context, method, path string, body any) (io.Re
 	req, err := http.NewRequestWithContext(ctx, method, c.base+path, bytes.NewReader(encoded))
 	if err != nil {
 		return nil, err
+	}
+	if query := req.URL.Query(); c.Comment != "" && method != http.MethodGet {
+		query.Set("comment", c.Comment)
+		req.URL.RawQuery = query.Encode()
 	}
 	maps.Copy(req.Header, c.header)
 	req.Header.Set("Content-Type", "application/json")
@@ -257,4 +264,15 @@ func (c *Client) Pause(ctx context.Context, pause PauseRequest) ([]string, error
 func (c *Client) Resume(ctx context.Context, labels []string) error {
 	_, err := request[Reply](ctx, c, http.MethodDelete, "/v1/pause?"+url.Values{"label": labels}.Encode(), nil)
 	return err
+}
+
+// Why returns up to limit stories of the instances that an address, ID, service or node means.
+func (c *Client) Why(ctx context.Context, text string, limit int) (Stories, error) {
+	return request[Stories](ctx, c, http.MethodGet, "/v1/instances?"+url.Values{"q": {text}, "limit": {strconv.Itoa(limit)}}.Encode(), nil)
+}
+
+// Acts returns up to limit of the newest in the audit, for one task or for all.
+func (c *Client) Acts(ctx context.Context, task string, limit int) ([]state.Act, error) {
+	reply, err := request[Reply](ctx, c, http.MethodGet, "/v1/audit?"+url.Values{"task": {task}, "limit": {strconv.Itoa(limit)}}.Encode(), nil)
+	return reply.Acts, err
 }

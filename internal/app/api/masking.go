@@ -28,10 +28,12 @@ func (s *Server) maskedVariables(task config.Task) map[string]string {
 
 // encodeTask masks the parts of a task that may hold a secret.
 func (s *Server) encodeTask(task config.Task) json.RawMessage {
-	task.Variables, task.AfterApply = s.maskedVariables(task), slices.Clone(task.AfterApply)
-	task.Module = s.Redactor.String(task.Module)
-	for i, argument := range task.AfterApply {
-		task.AfterApply[i] = s.Redactor.String(argument)
+	task.Variables, task.Module = s.maskedVariables(task), s.Redactor.String(task.Module)
+	task.AfterApply, task.GuardCommand = slices.Clone(task.AfterApply), slices.Clone(task.GuardCommand)
+	for _, command := range [][]string{task.AfterApply, task.GuardCommand} {
+		for i, argument := range command {
+			command[i] = s.Redactor.String(argument)
+		}
 	}
 	encoded, _ := json.Marshal(task) // a task always encodes
 	return encoded
@@ -55,11 +57,13 @@ func (s *Server) unmask(body json.RawMessage, present config.Task) json.RawMessa
 	if task["module"] == s.Redactor.String(present.Module) {
 		task["module"] = present.Module
 	}
-	hook, _ := task["after_apply"].(map[string]any)
-	command, _ := hook["command"].([]any)
-	for i, argument := range present.AfterApply {
-		if i < len(command) && command[i] == s.Redactor.String(argument) {
-			command[i] = argument
+	for setting, arguments := range map[string][]string{"after_apply": present.AfterApply, "guard": present.GuardCommand} {
+		block, _ := task[setting].(map[string]any)
+		command, _ := block["command"].([]any)
+		for i, argument := range arguments {
+			if i < len(command) && command[i] == s.Redactor.String(argument) {
+				command[i] = argument
+			}
 		}
 	}
 	unmasked, _ := json.Marshal(task) // it came from JSON
@@ -71,9 +75,9 @@ func refuseMasks(task config.Task) error {
 	if strings.Contains(task.Module, redact.Mask) {
 		return badRequest("module holds %s where a credential was masked; send the real source", redact.Mask)
 	}
-	texts := slices.AppendSeq(slices.Clone(task.AfterApply), maps.Values(task.Variables))
+	texts := slices.AppendSeq(slices.Concat(task.AfterApply, task.GuardCommand), maps.Values(task.Variables))
 	if slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(text, redact.Mask) }) {
-		return badRequest("a variable or after_apply holds %s where a secret was masked; send the real value", redact.Mask)
+		return badRequest("a variable or a command holds %s where a secret was masked; send the real value", redact.Mask)
 	}
 	return nil
 }

@@ -4,7 +4,7 @@ info:
   version: "1"
   description: |
     The API of Consul-Terraform-Sync, with more routes and fields. Fields may be added in any release.
-    In a cluster, any member answers for every task.
+    In a cluster, any member answers for every task. Any request but a GET takes the parameter `comment`, for the audit.
 security:
   - token: []
   - {}
@@ -194,6 +194,22 @@ paths:
         "202": { $ref: "#/components/responses/Reply" }
         default: { $ref: "#/components/responses/Error" }
 
+  /v1/instances:
+    get:
+      summary: Which tasks apply an address, an instance, a service or a node, and when each instance came, changed and left.
+      parameters: [{ name: q, in: query, required: true, schema: { type: string } }, { name: limit, in: query, schema: { type: integer, default: 200 } }]
+      responses:
+        "200": { description: The instances., content: { application/json: { schema: { $ref: "#/components/schemas/Stories" } } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/audit:
+    get:
+      summary: What operators have asked for and what was denied, newest first, in `acts`.
+      parameters: [{ name: task, in: query, schema: { type: string } }, { name: limit, in: query, schema: { type: integer, default: 100 } }]
+      responses:
+        "200": { $ref: "#/components/responses/Reply" }
+        default: { $ref: "#/components/responses/Error" }
+
   /v1/pause:
     post:
       summary: Pause every task, or those with some labels. Answers their names, in `paused`.
@@ -246,7 +262,7 @@ paths:
 
 components:
   securitySchemes:
-    token: { type: http, scheme: bearer, description: Required where api_token_file is set. }
+    token: { type: http, scheme: bearer, description: Required where api_token_file or api_token is set. }
 
   parameters:
     name: { name: name, in: path, required: true, schema: { type: string } }
@@ -270,6 +286,7 @@ components:
             properties:
               hold: { type: string, description: Act only if the hold has this ID. }
               plan: { type: string, description: Act only if the held plan has this ID. }
+              comment: { type: string, description: For the audit. }
               state: { type: string, enum: [restore, fresh], description: Required for a state_conflict. }
 
   responses:
@@ -327,6 +344,7 @@ components:
         runs: { type: array, items: { $ref: "#/components/schemas/Event" } }
         need_restart: { $ref: "#/components/schemas/Strings" }
         paused: { $ref: "#/components/schemas/Strings" }
+        acts: { type: array, items: { $ref: "#/components/schemas/Act" } }
         removed: { $ref: "#/components/schemas/Strings" }
         outputs:
           type: object
@@ -379,6 +397,7 @@ components:
             phase: { $ref: "#/components/schemas/CountMap" }
         version: { type: string }
         engine: { type: string }
+        role: { type: string, enum: [read, operate, admin], description: The caller's. }
         sets:
           type: array
           items: { type: object, properties: { name: { type: string }, error: { $ref: "#/components/schemas/Failure" } } }
@@ -443,6 +462,8 @@ components:
         next_retry: { $ref: "#/components/schemas/Time" }
         out_of_step_since: { $ref: "#/components/schemas/Time" }
         labels: { $ref: "#/components/schemas/StringMap" }
+        pending: { type: boolean, description: "Consul has news for the module which causes no run, as with a schedule." }
+        unanswered: { type: boolean, description: "No member has spoken for the task, so this is only what was last stored." }
         set: { type: string, description: The task_set that has made it. }
         depends_on: { $ref: "#/components/schemas/Strings" }
         standings: { $ref: "#/components/schemas/CountMap" }
@@ -497,6 +518,60 @@ components:
           leaving: { type: boolean, description: Consul no longer has it. }
           reason: { type: string }
           until: { $ref: "#/components/schemas/Time" }
+
+    Stories:
+      type: object
+      additionalProperties: false
+      required: [instances, tasks]
+      properties:
+        tasks: { $ref: "#/components/schemas/Strings" }
+        omitted: { type: integer, description: Past the limit. }
+        unanswered: { type: array, items: { type: string }, description: The members that did not say what their tasks apply. }
+        instances:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            properties:
+              task: { type: string }
+              key: { type: string }
+              id: { type: string }
+              service: { type: string }
+              endpoint: { type: string }
+              applied: { type: boolean }
+              standing: { type: object, description: As in a task's status. }
+              events:
+                type: array
+                items:
+                  type: object
+                  additionalProperties: false
+                  properties:
+                    time: { $ref: "#/components/schemas/Time" }
+                    what: { type: string, enum: [came, found, changed, draining, left] }
+                    endpoint: { type: string }
+                    was: { type: string }
+                    run: { type: string }
+                    by: { type: string }
+                    approved_by: { type: string }
+
+    Act:
+      type: object
+      additionalProperties: false
+      required: [id, time, by, action, outcome]
+      properties:
+        id: { type: string }
+        time: { $ref: "#/components/schemas/Time" }
+        by: { type: string }
+        role: { type: string }
+        action: { type: string }
+        task: { type: string }
+        details: { $ref: "#/components/schemas/StringMap" }
+        comment: { type: string }
+        outcome: { type: string, enum: [accepted, refused, denied] }
+        reason: { type: string }
+        member: { type: string }
+        request_id: { type: string }
+        unrecorded: { type: integer, description: Denials before this act that came too fast to be kept. }
 
     Counts:
       type: object
@@ -566,6 +641,7 @@ components:
         adopted: { $ref: "#/components/schemas/Strings" }
         drifted: { type: boolean }
         checkpoint: { type: string, enum: [resource, interval, end] }
+        approved_plan: { $ref: "#/components/schemas/Plan" }
         approved_by: { type: string }
         member: { type: string }
         trigger:

@@ -106,7 +106,9 @@ func (s *Server) atOwner(handle func(*call) error) func(*call) error {
 		return s.follow(c, c.PathValue("name"),
 			func() error { return handle(c) },
 			func(ctx context.Context, peer cluster.Peer) error {
-				return s.forward(ctx, c, peer, s.security.Load().peerCalls)
+				err := s.forward(ctx, c, peer, s.security.Load().peerCalls)
+				c.recorded = c.recorded || err == nil // by the owner
+				return err
 			})
 	}
 }
@@ -137,7 +139,7 @@ func (s *Server) forward(ctx context.Context, c *call, peer cluster.Peer, transp
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.SetURL(target)
 			// The origin was checked against the name by which this member was called.
-			r.Out.Header = http.Header{forwardedHeader: {c.caller}, "Authorization": r.In.Header["Authorization"]}
+			r.Out.Header = s.forwarding(c)
 		},
 		ModifyResponse: func(answer *http.Response) error {
 			switch answer.StatusCode {
@@ -162,6 +164,7 @@ func (s *Server) forward(ctx context.Context, c *call, peer cluster.Peer, transp
 // runAndWait runs a task that has just been created or changed, wherever it is,
 // and returns the run.
 func (s *Server) runAndWait(c *call, name string) (run state.Run, err error) {
+	s.record(c, nil) // the change is made, and the run may take long
 	here := func() error {
 		ticket, err := s.Controller.JoinRun(name, c.caller)
 		if err == nil {

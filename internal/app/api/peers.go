@@ -31,11 +31,7 @@ func (s *Server) peerURL(peer cluster.Peer) string {
 }
 
 func (s *Server) peerClient(c *call, peer cluster.Peer) *Client {
-	security := s.security.Load()
-	return &Client{
-		base: s.peerURL(peer), token: security.token, http: &http.Client{Transport: security.peerCalls},
-		header: http.Header{forwardedHeader: {c.caller}},
-	}
+	return &Client{base: s.peerURL(peer), http: &http.Client{Transport: s.security.Load().peerCalls}, header: s.forwarding(c)}
 }
 
 // gather returns the status of every task, each from its owner. For another

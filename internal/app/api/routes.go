@@ -15,78 +15,101 @@ import (
 //go:embed ui openapi.yaml
 var files embed.FS
 
-type methods map[string]func(*call) error
+// rule is who may use one method of a route, and what the audit calls that. A read has no such name.
+type rule struct {
+	least  role
+	action string
+	handle func(*call) error
+}
+
+type methods map[string]rule
+
+type route struct {
+	pattern string
+	access  access
+	methods methods
+}
+
+func (s *Server) table() []route {
+	read := func(handle func(*call) error) rule { return rule{reader, "", handle} }
+	get := func(handle func(*call) error) methods { return methods{"GET": read(handle)} }
+	request := func(least role, action string, handle func(*call) error) methods {
+		return methods{"POST": {least, action, s.atOwner(handle)}}
+	}
+	return []route{
+		{"/v1/health", anyone, get(s.health)},
+		{"/v1/status", status, get(s.overall)},
+		{"/v1/status/tasks", status, get(s.taskStatuses)},
+		{"/v1/status/tasks/{$}", status, get(s.taskStatuses)},
+		{"/v1/status/tasks/{name}", status, get(s.fromOwner(s.taskStatus))},
+		{"/v1/status/cluster", status, get(s.clusterStatus)},
+		{"/metrics", status, get(plain(s.Metrics.ServeHTTP))},
+
+		{"/v1/tasks", full, methods{"GET": read(s.listTasks), "POST": {admin, "create", s.createTask}}},
+		{"/v1/tasks/{name}", full, methods{
+			"GET": read(s.getTask), "PUT": {admin, "update", s.updateTask}, "PATCH": {operator, "enable", s.patchTask}, "DELETE": {admin, "delete", s.deleteTask},
+		}},
+		{"/v1/tasks/{name}/inputs", full, get(s.fromOwner(s.inputs))},
+		{"/v1/tasks/{name}/outputs", full, get(s.outputs)},
+		{"/v1/tasks/{name}/runs", full, get(s.fromOwner(s.listRuns))},
+		{"/v1/tasks/{name}/runs/{id}", full, get(s.fromOwner(s.getRun))},
+		{"/v1/tasks/{name}/runs/{id}/log", full, get(s.fromOwner(s.runLog))},
+		{"/v1/tasks/{name}/run", full, request(operator, "run", s.runTask)},
+		{"/v1/tasks/{name}/upgrade", full, request(admin, "upgrade", s.upgradeTask)},
+		{"/v1/tasks/{name}/approve", full, request(operator, "approve", s.approve)},
+		{"/v1/tasks/{name}/reject", full, request(operator, "reject", s.reject)},
+		{"/v1/tasks/{name}/cancel", full, request(operator, "cancel", s.cancel)},
+		{"/v1/instances", full, get(s.instances)},
+		{"/v1/audit", full, get(s.acts)},
+		{"/v1/pause", full, methods{"POST": {operator, "pause", s.pause}, "DELETE": {operator, "resume", s.resume}}},
+		{"/v1/reload", full, methods{"POST": {admin, "reload", s.reload}}},
+
+		{"/v1/openapi.yaml", static, get(plain(serveOpenAPI))},
+		{"/ui/", static, get(plain(serveDashboard))},
+		{"/{$}", static, get(plain(toDashboard))},
+		{"/", anyone, nil},
+	}
+}
 
 func (s *Server) routes() http.Handler {
 	mux := http.NewServeMux()
-	for _, route := range []struct {
-		pattern string
-		access  access
-		methods methods
-	}{
-		{"/v1/health", anyone, methods{"GET": s.health}},
-		{"/v1/status", status, methods{"GET": s.overall}},
-		{"/v1/status/tasks", status, methods{"GET": s.taskStatuses}},
-		{"/v1/status/tasks/{$}", status, methods{"GET": s.taskStatuses}},
-		{"/v1/status/tasks/{name}", status, methods{"GET": s.fromOwner(s.taskStatus)}},
-		{"/v1/status/cluster", status, methods{"GET": s.clusterStatus}},
-		{"/metrics", status, methods{"GET": plain(s.Metrics.ServeHTTP)}},
-
-		{"/v1/tasks", full, methods{"GET": s.listTasks, "POST": s.createTask}},
-		{"/v1/tasks/{name}", full, methods{"GET": s.getTask, "PUT": s.updateTask, "PATCH": s.patchTask, "DELETE": s.deleteTask}},
-		{"/v1/tasks/{name}/inputs", full, methods{"GET": s.fromOwner(s.inputs)}},
-		{"/v1/tasks/{name}/outputs", full, methods{"GET": s.outputs}},
-		{"/v1/tasks/{name}/runs", full, methods{"GET": s.fromOwner(s.listRuns)}},
-		{"/v1/tasks/{name}/runs/{id}", full, methods{"GET": s.fromOwner(s.getRun)}},
-		{"/v1/tasks/{name}/runs/{id}/log", full, methods{"GET": s.fromOwner(s.runLog)}},
-		{"/v1/tasks/{name}/run", full, methods{"POST": s.atOwner(s.runTask)}},
-		{"/v1/tasks/{name}/upgrade", full, methods{"POST": s.atOwner(s.upgradeTask)}},
-		{"/v1/tasks/{name}/approve", full, methods{"POST": s.atOwner(s.approve)}},
-		{"/v1/tasks/{name}/reject", full, methods{"POST": s.atOwner(s.reject)}},
-		{"/v1/tasks/{name}/cancel", full, methods{"POST": s.atOwner(s.cancel)}},
-		{"/v1/pause", full, methods{"POST": s.pause, "DELETE": s.resume}},
-		{"/v1/reload", full, methods{"POST": s.reload}},
-
-		{"/v1/openapi.yaml", static, methods{"GET": plain(serveOpenAPI)}},
-		{"/ui/", static, methods{"GET": plain(serveDashboard)}},
-		{"/{$}", static, methods{"GET": plain(toDashboard)}},
-		{"/", anyone, nil},
-	} {
-		mux.Handle(route.pattern, s.handler(route.access, route.methods))
+	for _, route := range s.table() {
+		mux.Handle(route.pattern, s.handler(route))
 	}
 	return mux
 }
 
-func (s *Server) handler(needed access, handlers methods) http.HandlerFunc {
+func (s *Server) handler(route route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		c := &call{ResponseWriter: w, Request: r, id: uuid.NewString()}
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-store")
 		method := r.Method
 		if method == http.MethodHead {
 			method = http.MethodGet
 		}
-
+		rule, allowed := route.methods[method]
+		c := &call{ResponseWriter: w, Request: r, id: uuid.NewString(), action: rule.action}
 		if method != http.MethodGet {
 			c.takeTime() // a change that is made must be answered, however long it took
 		}
-
-		err := s.security.Load().admit(c, needed)
+		s.identify(c)
+		err := s.security.Load().admit(c, route.access, rule.least)
 		switch {
 		case err != nil:
-		case handlers == nil:
+		case route.methods == nil:
 			err = statusError{http.StatusNotFound, "there is no such route; see /v1/openapi.yaml"}
-		case handlers[method] == nil:
-			w.Header().Set("Allow", strings.Join(slices.Sorted(maps.Keys(handlers)), ", "))
+		case !allowed:
+			w.Header().Set("Allow", strings.Join(slices.Sorted(maps.Keys(route.methods)), ", "))
 			err = statusError{http.StatusMethodNotAllowed, "this route takes " + w.Header().Get("Allow")}
 		default:
 			if err = c.readBody(); err == nil {
-				err = handlers[method](c)
+				err = rule.handle(c)
 			}
 		}
 		if method != http.MethodGet {
 			s.Log.Info("API request", "method", method, "path", r.URL.Path, "by", c.caller, "request_id", c.id, "ok", err == nil)
 		}
+		s.record(c, err)
 		if err != nil {
 			s.fail(c, err)
 		}

@@ -25,7 +25,9 @@ func (s *Server) getRun(c *call) error {
 	if err != nil {
 		return err
 	}
-	return c.send(http.StatusOK, eventOf(run))
+	event := eventOf(run)
+	event.Approved = run.Approved
+	return c.send(http.StatusOK, event)
 }
 
 func (s *Server) runLog(c *call) error {
@@ -79,7 +81,7 @@ func (s *Server) runTask(c *call) error {
 	} else if join {
 		run = s.Controller.JoinRun
 	}
-	return submit(c, func() (controller.Ticket, error) { return run(c.PathValue("name"), c.caller) })
+	return s.submit(c, func() (controller.Ticket, error) { return run(c.PathValue("name"), c.caller) })
 }
 
 func (s *Server) upgradeTask(c *call) error {
@@ -92,7 +94,7 @@ func (s *Server) upgradeTask(c *call) error {
 		if err != nil {
 			return err
 		}
-		return submit(c, func() (controller.Ticket, error) {
+		return s.submit(c, func() (controller.Ticket, error) {
 			return s.Controller.Upgrade(c.PathValue("name"), c.URL.Query().Get("versions"), decision)
 		})
 	}
@@ -116,7 +118,7 @@ func (s *Server) destroyTask(c *call) error {
 	if override {
 		destroy = s.Controller.DestroyAnyway
 	}
-	return submit(c, func() (controller.Ticket, error) {
+	return s.submit(c, func() (controller.Ticket, error) {
 		return destroy(c.PathValue("name"), c.caller, c.URL.Query().Get("plan"))
 	})
 }
@@ -126,7 +128,7 @@ func (s *Server) approve(c *call) error {
 	if err != nil {
 		return err
 	}
-	return submit(c, func() (controller.Ticket, error) { return s.Controller.Approve(c.PathValue("name"), decision) })
+	return s.submit(c, func() (controller.Ticket, error) { return s.Controller.Approve(c.PathValue("name"), decision) })
 }
 
 func (s *Server) reject(c *call) error {
@@ -164,7 +166,7 @@ func decisionOf(c *call) (controller.Decision, error) {
 
 // submit answers 202 at once or, with wait=true, 200 with the run when it has ended.
 // A request that is known to be in vain is not answered with 202.
-func submit(c *call, request func() (controller.Ticket, error)) error {
+func (s *Server) submit(c *call, request func() (controller.Ticket, error)) error {
 	wait, err := c.flag("wait")
 	if err != nil {
 		return err
@@ -173,6 +175,7 @@ func submit(c *call, request func() (controller.Ticket, error)) error {
 	if err != nil {
 		return err
 	}
+	s.record(c, nil)
 	if !wait && !ticket.Doomed {
 		return c.reply(http.StatusAccepted, Reply{})
 	}

@@ -1,15 +1,11 @@
 package api
 
 import (
-	"cmp"
-	"crypto/sha256"
-	"crypto/subtle"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
 	"net"
 	"net/http"
-	"os"
 	"strings"
 	"time"
 
@@ -28,35 +24,22 @@ const (
 	full                 // their variables, their output, and the running of code
 )
 
-const (
-	// byHeader names the person behind a request, on their own word.
-	byHeader = "X-Lockstep-By"
-	// forwardedHeader marks a request from another member, and names its first caller.
-	forwardedHeader = "X-Lockstep-Forwarded"
-	maxCaller       = 200
-)
-
 // Security is who may call the API, and how members call each other.
 type Security struct {
 	cfg       *config.Config
-	token     string
+	tokens    []token
 	serverTLS *tls.Config
 	peerReads *http.Transport // gives up soon: a read has the store to fall back on
 	peerCalls *http.Transport
 }
 
-// LoadSecurity reads the token and the certificates that cfg names.
+// LoadSecurity reads the tokens and the certificates that cfg names.
 func LoadSecurity(cfg *config.Config) (*Security, error) {
-	s := &Security{cfg: cfg}
-	if cfg.APITokenFile != "" {
-		content, err := os.ReadFile(cfg.APITokenFile)
-		if err != nil {
-			return nil, fmt.Errorf("api_token_file: %w", err)
-		}
-		if s.token = strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff")); s.token == "" {
-			return nil, fmt.Errorf("api_token_file: %s is empty", cfg.APITokenFile)
-		}
+	tokens, err := loadTokens(cfg)
+	if err != nil {
+		return nil, err
 	}
+	s := &Security{cfg: cfg, tokens: tokens}
 	s.peerCalls = &http.Transport{DialContext: (&net.Dialer{Timeout: peerLimit}).DialContext, TLSHandshakeTimeout: peerLimit, IdleConnTimeout: time.Minute}
 	if cfg.TLS.Enabled {
 		if err := s.loadTLS(cfg.TLS); err != nil {
@@ -97,9 +80,8 @@ func (s *Security) loadTLS(cfg config.ServerTLS) error {
 
 var sameOrigin http.CrossOriginProtection
 
-// admit decides whether a request may go on, and notes who made it.
-func (s *Security) admit(c *call, needed access) error {
-	c.caller = caller(c.Request)
+// admit decides whether a request may go on.
+func (s *Security) admit(c *call, needed access, least role) error {
 	switch {
 	case needed == anyone:
 		return nil
@@ -107,12 +89,14 @@ func (s *Security) admit(c *call, needed access) error {
 		// A web page can point a name of its own at 127.0.0.1.
 		return statusError{http.StatusForbidden, "on loopback, the Host header must be localhost or a loopback address"}
 	case !s.cfg.OnLoopback() && !s.cfg.Authenticates() && needed != status:
-		return statusError{http.StatusForbidden, "beyond loopback, only health, status and metrics are served unless api_token_file or tls.verify_incoming is set"}
+		return statusError{http.StatusForbidden, "beyond loopback, only health, status and metrics are served unless api_token_file, api_token or tls.verify_incoming is set"}
 	case s.serverTLS != nil && s.cfg.TLS.VerifyIncoming && (c.TLS == nil || len(c.TLS.VerifiedChains) == 0):
 		return statusError{http.StatusUnauthorized, "a client certificate is required"}
-	case needed != static && !s.hasToken(c.Request):
+	case needed != static && c.role == noRole:
 		c.setHeader("WWW-Authenticate", "Bearer")
 		return statusError{http.StatusUnauthorized, "a valid bearer token is required; commands read it from LOCKSTEP_TOKEN"}
+	case needed != static && c.role < least:
+		return statusError{http.StatusForbidden, fmt.Sprintf("this needs the role %s, and the token has the role %s", least, c.role)}
 	case sameOrigin.Check(c.Request) != nil:
 		return statusError{http.StatusForbidden, "a page from another origin may not make changes"}
 	}
@@ -135,27 +119,4 @@ func hostOf(address string) string {
 		address = host
 	}
 	return strings.ToLower(strings.Trim(address, "[]"))
-}
-
-func (s *Security) hasToken(r *http.Request) bool {
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	// Digests have one length, so the comparison gives not even that away.
-	given, wanted := sha256.Sum256([]byte(strings.TrimSpace(token))), sha256.Sum256([]byte(s.token))
-	return s.token == "" || strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(given[:], wanted[:]) == 1
-}
-
-// caller gives the name that a request claims, and then what is known of it.
-func caller(r *http.Request) string {
-	clip := func(text string) string { return strings.ToValidUTF8(text[:min(len(text), maxCaller)], "") }
-	known := hostOf(r.RemoteAddr)
-	if r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
-		known = cmp.Or(r.TLS.PeerCertificates[0].Subject.CommonName, "a certificate") + " at " + known
-	}
-	if first := r.Header.Get(forwardedHeader); first != "" {
-		return clip(first) + " through " + known
-	}
-	if claimed := r.Header.Get(byHeader); claimed != "" {
-		return clip(claimed) + " (" + known + ")"
-	}
-	return known
 }

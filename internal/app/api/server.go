@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/internal/app/audit"
+
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/config"
@@ -27,6 +29,7 @@ type Options struct {
 	Health     func() *failure.Error
 	Reload     func(context.Context) (needRestart []string, err error)
 	Metrics    http.Handler
+	Audit      *audit.Log
 	Redactor   *redact.Redactor
 	Log        hclog.Logger
 
@@ -69,9 +72,9 @@ func NewServer(listener net.Listener, cfg *config.Config) (*Server, error) {
 // Port is the port that was taken, which is chosen freely for port = 0.
 func (s *Server) Port() int { return s.listener.Addr().(*net.TCPAddr).Port }
 
-// Secure puts a new token and new certificates into force.
+// Secure puts new tokens and new certificates into force.
 func (s *Server) Secure(security *Security) {
-	s.Redactor.Add(security.token)
+	security.mask(s.Redactor)
 	s.security.Store(security)
 }
 
@@ -79,7 +82,7 @@ func (s *Server) Secure(security *Security) {
 // fails before that. Those that it has accepted are answered until Close either
 // way. Options must be set first.
 func (s *Server) Serve() error {
-	s.Redactor.Add(s.security.Load().token)
+	s.security.Load().mask(s.Redactor)
 	s.http.Handler = s.routes()
 	s.http.ErrorLog = s.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug})
 	if err := s.http.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {

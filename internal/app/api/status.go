@@ -24,7 +24,7 @@ func (s *Server) health(c *call) error {
 }
 
 func (s *Server) overall(c *call) error {
-	o := Overall{Version: s.Version, Engine: s.Engine, ConsulError: s.Redactor.Error(s.Health()), Pauses: s.Controller.Pauses(), Sets: s.Controller.Sets()}
+	o := Overall{Version: s.Version, Engine: s.Engine, ConsulError: s.Redactor.Error(s.Health()), Pauses: s.Controller.Pauses(), Sets: s.Controller.Sets(), Role: c.role.String()}
 	summary := &o.TaskSummary
 	summary.Status = map[controller.Health]int{controller.Successful: 0, controller.Errored: 0, controller.Critical: 0, controller.Unknown: 0}
 	summary.Enabled, summary.Phase = map[string]int{"true": 0, "false": 0}, map[controller.Phase]int{}
@@ -105,7 +105,7 @@ func (s *Server) describe(task controller.Status, withEvents, withPlans bool) Ta
 		Error: task.Error, Hold: task.Hold, Approval: task.Approval, Drift: task.Drift,
 		LastSuccess: task.LastSuccess, NextRetry: task.NextRetry, OutOfStepSince: task.OutOfStep,
 		RecentResults: make([]state.Result, len(task.Recent)), Labels: task.Task.Labels, Gate: task.Gate,
-		Set: task.Task.Set, DependsOn: task.Task.DependsOn,
+		Set: task.Task.Set, DependsOn: task.Task.DependsOn, Pending: task.Pending, Unanswered: task.Remote,
 	}
 	if len(task.Instances) > 0 {
 		t.Standings = map[state.StandingKind]int{}
@@ -160,7 +160,10 @@ func withoutVariables(task controller.Status) controller.Status {
 		task.Hold = new(*task.Hold)
 		task.Hold.Reason = brief(task.Hold.Reason)
 	}
-	task.Recent = slices.Clone(task.Recent)
+	task.Recent, task.Instances = slices.Clone(task.Recent), slices.Clone(task.Instances)
+	for i := range task.Instances {
+		task.Instances[i].Reason = variables().String(task.Instances[i].Reason)
+	}
 	for i := range task.Recent {
 		run := &task.Recent[i]
 		run.Error, run.Attempts, run.Changes, run.Adopted, run.InDoubt = brief(run.Error), slices.Clone(run.Attempts), nil, nil, nil

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -64,6 +65,7 @@ func (s *Server) taskRequest(c *call) (body json.RawMessage, task config.Task, r
 	if task, err = s.Controller.Decode(request.Task); err == nil {
 		err = refuseMasks(task)
 	}
+	c.task = cmp.Or(c.PathValue("name"), task.Name)
 	if err == nil && run != runInspect { // a plan says more
 		err = s.Controller.CheckModule(c.Context(), task)
 	}
@@ -139,13 +141,17 @@ func (s *Server) patchTask(c *call) error {
 		return err
 	}
 	var request struct {
-		Enabled *bool `json:"enabled"`
+		Enabled *bool  `json:"enabled"`
+		Comment string `json:"comment"` // for the audit
 	}
 	if err := c.decode(&request); err != nil {
 		return err
 	}
 	if request.Enabled == nil {
 		return badRequest(`the request's body needs "enabled"`)
+	}
+	if !*request.Enabled {
+		c.action = "disable"
 	}
 
 	if run == runInspect {

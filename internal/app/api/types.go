@@ -21,6 +21,7 @@ type Overall struct {
 	Engine      string                 `json:"engine"`
 	ConsulError *failure.Error         `json:"consul_error,omitempty"`
 	Pauses      []state.Pause          `json:"pauses,omitempty"`
+	Role        string                 `json:"role"` // of the caller
 	Sets        []controller.SetStatus `json:"sets,omitempty"`
 }
 
@@ -50,10 +51,14 @@ type TaskStatus struct {
 	OutOfStepSince time.Time         `json:"out_of_step_since,omitzero"`
 	RecentResults  []state.Result    `json:"recent_results"` // newest first
 
-	Labels    map[string]string `json:"labels,omitempty"`
-	Set       string            `json:"set,omitempty"` // that has made the task
-	DependsOn []string          `json:"depends_on,omitempty"`
-	Gate      *controller.Gate  `json:"gate,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+	// Pending means that Consul has news for the module which causes no run, as with a schedule.
+	Pending bool `json:"pending,omitempty"`
+	// Unanswered means that no member has spoken for the task, so that this is only what was last stored.
+	Unanswered bool             `json:"unanswered,omitempty"`
+	Set        string           `json:"set,omitempty"` // that has made the task
+	DependsOn  []string         `json:"depends_on,omitempty"`
+	Gate       *controller.Gate `json:"gate,omitempty"`
 	// Standings counts the instances that are not applied as Consul has them. Instances lists them, for a single task.
 	Standings map[state.StandingKind]int `json:"standings,omitempty"`
 	Instances []state.Standing           `json:"instances,omitempty"`
@@ -72,7 +77,9 @@ type Event struct {
 	} `json:"config"`
 }
 
+// eventOf leaves out the text of an approved plan, which may be long.
 func eventOf(run state.Run) Event {
+	run.Approved = outline(run.Approved)
 	e := Event{Run: run, Success: run.Result == state.Succeeded, TaskName: run.Task, Error: run.Error}
 	e.Config.Providers, e.Config.Services, e.Config.Source = run.Providers, run.Services, run.Module
 	return e
@@ -119,6 +126,7 @@ type Reply struct {
 	Runs       []Event                      `json:"runs,omitzero"`
 	Inputs     *snapshot.Snapshot           `json:"inputs,omitempty"`
 	Outputs    map[string]state.OutputValue `json:"outputs,omitzero"`
+	Acts       []state.Act                  `json:"acts,omitzero"`
 	// Removed names the tasks that a reload has ended, whose resources stay.
 	Removed []string `json:"removed,omitempty"`
 	// NeedRestart names the changed settings that a reload could not take up.
@@ -134,7 +142,8 @@ type Decision struct {
 	Hold     string       `json:"hold,omitempty"`
 	Plan     string       `json:"plan,omitempty"`
 	State    state.Choice `json:"state,omitempty"`
-	Override bool         `json:"-"` // it is a parameter, since an older member refuses an unknown field
+	Comment  string       `json:"comment,omitempty"` // for the audit
+	Override bool         `json:"-"`                 // it is a parameter, since an older member refuses an unknown field
 }
 
 // PauseRequest is the body of POST /v1/pause.

@@ -1,0 +1,67 @@
+package main
+
+import (
+	"context"
+	"flag"
+	"strings"
+
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/internal/app/api"
+)
+
+const clockTime = "2006-01-02 15:04:05 MST"
+
+func whyCommand(term *terminal, flags *flag.FlagSet) command {
+	asJSON, limit := jsonFlag(flags), flags.Int("limit", 200, "Show at most this `NUMBER` of instances.")
+	return calling(flags, command{
+		synopsis: "Say why an address is on a device",
+		help: "Takes an address, an instance's ID, a service or a node. " +
+			"Shows which tasks apply it, when it came, changed and left, in which run, and who approved that.",
+		args: "TEXT",
+	}, func(ctx context.Context, client *api.Client, args []string) error {
+		stories, err := client.Why(ctx, args[0], *limit)
+		switch {
+		case err != nil:
+			return err
+		case *asJSON:
+			return term.printJSON(stories)
+		case len(stories.Instances) == 0:
+			term.printf("No task applies %s, and none is on record as having done so.\n", args[0])
+		}
+		for _, story := range stories.Instances {
+			printStory(term, story)
+		}
+		if stories.Omitted > 0 {
+			term.printf("%d more are not shown; see -limit.\n", stories.Omitted)
+		}
+		if len(stories.Unanswered) > 0 {
+			term.warnf("these members did not say what their tasks apply: %s", strings.Join(stories.Unanswered, ", "))
+		}
+		return nil
+	})
+}
+
+func printStory(term *terminal, story controller.Story) {
+	verb := "does not apply"
+	if story.Applied {
+		verb = "applies"
+	}
+	term.printf("Task %q %s the instance %q of %s, at %s.\n", story.Task, verb, story.ID, story.Service, story.Endpoint)
+	if s := story.Standing; s != nil {
+		term.printf("  It is %s: %s.\n", s.Kind, s.Reason)
+	}
+	for _, e := range story.Events {
+		notes := []string{e.Endpoint}
+		if e.Was != "" {
+			notes = append(notes, "from "+e.Was)
+		}
+		notes = append(notes, "in run "+e.Run)
+		if e.ApprovedBy != "" {
+			notes = append(notes, "approved by "+e.ApprovedBy)
+		} else if e.By != "" {
+			notes = append(notes, "asked for by "+e.By)
+		}
+		term.printf("  %s  %-8s  %s\n", e.Time.Local().Format(clockTime), e.What, strings.Join(notes, ", "))
+	}
+	term.printf("\n")
+}

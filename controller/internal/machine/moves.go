@@ -1,0 +1,39 @@
+package machine
+
+import (
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// noteMoves keeps, for `lockstep why`, what a successful apply or destroy has done to each instance.
+func (t *Task) noteMoves(r *run, applied snapshot.Summary, now roster.Instances) {
+	var before roster.Instances
+	arrival := state.Came
+	if data := applied.Data(); data != nil {
+		before = data.Services
+	} else if applied.Digest != "" || !r.record.Counts.Any() {
+		arrival = state.Found
+	}
+	moves := state.Moves{Task: t.options.Name, Run: r.record.ID, Time: t.now, By: r.record.Trigger.By, ApprovedBy: r.record.ApprovedBy}
+	for _, key := range roster.Changes(before, now) {
+		was, had := before[key]
+		instance, stays := now[key]
+		move := state.Movement{Key: key, Kind: state.Changed}
+		switch {
+		case !stays:
+			instance, move.Kind = was, state.Left
+		case !had:
+			move.Kind = arrival
+		case instance.Status == snapshot.Draining:
+			move.Kind = state.Drained
+		case was.Endpoint() != instance.Endpoint():
+			move.Was = was.Endpoint()
+		}
+		move.ID, move.Service, move.Node, move.Endpoint = instance.ID, instance.Name, instance.Node, instance.Endpoint()
+		moves.Instances = append(moves.Instances, move)
+	}
+	if len(moves.Instances) > 0 {
+		t.emit(Moved{moves})
+	}
+}

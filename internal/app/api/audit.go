@@ -1,0 +1,65 @@
+package api
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// record puts a request into the audit, if it is an act or has been denied. One that
+// waits is recorded as soon as it is accepted, and again only if it is then refused.
+func (s *Server) record(c *call, err error) {
+	act := state.Act{By: c.caller, Role: c.role.String(), Action: c.action, Task: cmp.Or(c.task, c.PathValue("name")), Outcome: state.Accepted, Request: c.id}
+	refusal, _ := errors.AsType[statusError](err)
+	switch {
+	case refusal.status == http.StatusUnauthorized || refusal.status == http.StatusForbidden:
+		act.Outcome, act.Reason, act.Action = state.Forbidden, refusal.message, cmp.Or(c.action, c.Method+" "+c.URL.Path)
+	case c.action == "", c.recorded && (err == nil || c.Context().Err() != nil):
+		return
+	case c.fromMember && (c.URL.Query().Has("join") || refusal == errMoved || refusal == errNoOwner): // that member has it, or will ask again
+		return
+	case err != nil:
+		act.Outcome, act.Reason = state.Refused, err.Error()
+	}
+	act.Details, act.Comment = c.particulars()
+	c.recorded = true
+	s.Audit.Record(c.Context(), act)
+}
+
+// particulars are what a request says besides its task. They leave out a task's definition, which may hold secrets.
+func (c *call) particulars() (details map[string]string, comment string) {
+	var body struct {
+		Hold, Plan, State, For, Reason, Comment string
+		Labels                                  map[string]string
+	}
+	_ = json.Unmarshal(c.body, &body) // the route says what is wrong with it
+	query := c.URL.Query()
+	for _, name := range slices.Sorted(maps.Keys(body.Labels)) {
+		query.Add("label", name+"="+body.Labels[name])
+	}
+	details = map[string]string{
+		"hold": cmp.Or(body.Hold, query.Get("hold")), "plan": cmp.Or(body.Plan, query.Get("plan")), "state": body.State, "for": body.For,
+		"labels": strings.Join(query["label"], ","), "run": query.Get("run"), "versions": query.Get("versions"),
+		"override": query.Get("override"), "destroy": query.Get("destroy"),
+	}
+	maps.DeleteFunc(details, func(_, value string) bool { return value == "" || value == "false" })
+	return details, cmp.Or(body.Comment, query.Get("comment"), body.Reason)
+}
+
+func (s *Server) acts(c *call) error {
+	limit, err := c.limit(100)
+	if err != nil {
+		return err
+	}
+	acts, err := s.Audit.Acts(c.Context(), c.URL.Query().Get("task"), limit)
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, Reply{Acts: acts})
+}

@@ -1,0 +1,127 @@
+package api
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"crypto/subtle"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/redact"
+)
+
+// role is what a caller may do. Each may do all that the one before it may.
+type role int
+
+const (
+	noRole   role = iota
+	reader        // sees, and can scrape
+	operator      // also runs, cancels, approves, rejects, disables, enables and pauses
+	admin         // also defines tasks, and so runs any code
+)
+
+var roleNames = []string{"", "read", "operate", "admin"}
+
+func (r role) String() string { return roleNames[r] }
+
+// token is one that the API takes.
+type token struct {
+	name   string // empty for that of api_token_file
+	role   role
+	secret string
+	digest [sha256.Size]byte
+}
+
+func loadTokens(cfg *config.Config) ([]token, error) {
+	wanted := cfg.APITokens
+	if cfg.APITokenFile != "" {
+		wanted = append([]config.APIToken{{File: cfg.APITokenFile, Role: admin.String()}}, wanted...)
+	}
+	var tokens []token
+	for _, w := range wanted {
+		setting := "api_token_file"
+		if w.Name != "" {
+			setting = fmt.Sprintf("api_token %q", w.Name)
+		}
+		content, err := config.ReadText(w.File)
+		secret := strings.TrimSpace(string(content))
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("%s: %s: %w", setting, w.File, err)
+		case secret == "":
+			return nil, fmt.Errorf("%s: %s is empty", setting, w.File)
+		case slices.ContainsFunc(tokens, func(other token) bool { return other.secret == secret }):
+			return nil, fmt.Errorf("%s: %s holds the same token as another, so its role would be in doubt", setting, w.File)
+		}
+		tokens = append(tokens, token{name: w.Name, role: role(slices.Index(roleNames, w.Role)), secret: secret, digest: sha256.Sum256([]byte(secret))})
+	}
+	return tokens, nil
+}
+
+func (s *Security) mask(redactor *redact.Redactor) {
+	for _, t := range s.tokens {
+		redactor.Add(t.secret)
+	}
+}
+
+// tokenOf returns the one that a request has, or one with no role. With no tokens, everybody is an admin.
+func (s *Security) tokenOf(r *http.Request) (found token) {
+	if len(s.tokens) == 0 {
+		return token{role: admin}
+	}
+	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	// Digests have one length, and each is compared, so the time taken gives nothing away.
+	given := sha256.Sum256([]byte(strings.TrimSpace(secret)))
+	for _, t := range s.tokens {
+		if subtle.ConstantTimeCompare(given[:], t.digest[:]) == 1 && strings.EqualFold(scheme, "Bearer") {
+			found = t
+		}
+	}
+	return found
+}
+
+const (
+	// byHeader names the person behind a request, on their own word.
+	byHeader = "X-Lockstep-By"
+	// forwardedHeader marks a request from another member, and names its first caller. proofHeader shows that it is one.
+	forwardedHeader, proofHeader = "X-Lockstep-Forwarded", "X-Lockstep-Proof"
+	maxCaller                    = 200
+)
+
+// identify notes who has made a request: the name that they claim, and then in brackets what is known.
+// Only a member is believed about somebody else.
+func (s *Server) identify(c *call) {
+	header, t := c.Request.Header, s.security.Load().tokenOf(c.Request)
+	c.role = t.role
+	if s.Cluster != nil && c.forwarded() {
+		if peer, proven := s.Cluster.Sender(header.Get(proofHeader)); proven {
+			c.caller, c.fromMember = header.Get(forwardedHeader)+" through "+peer.ID, true
+			return
+		}
+	}
+	var known []string
+	if t.name != "" {
+		known = append(known, "token "+t.name)
+	}
+	if c.TLS != nil && len(c.TLS.VerifiedChains) > 0 {
+		known = append(known, cmp.Or(c.TLS.PeerCertificates[0].Subject.CommonName, "a certificate"))
+	}
+	if c.caller = hostOf(c.RemoteAddr); len(known) > 0 {
+		c.caller = strings.Join(known, ", ") + " at " + c.caller
+	}
+	if claimed := cmp.Or(header.Get(forwardedHeader), header.Get(byHeader)); claimed != "" {
+		claimed = withoutBrackets.Replace(strings.ToValidUTF8(claimed[:min(len(claimed), maxCaller)], ""))
+		c.caller = claimed + " (" + c.caller + ")"
+	}
+}
+
+// withoutBrackets keeps a claim from passing for what is known.
+var withoutBrackets = strings.NewReplacer("(", "", ")", "")
+
+// forwarding is the header of a request that is made of another member for a caller.
+func (s *Server) forwarding(c *call) http.Header {
+	return http.Header{forwardedHeader: {c.caller}, proofHeader: {s.Cluster.Proof()}, "Authorization": c.Request.Header["Authorization"]}
+}

@@ -1,0 +1,67 @@
+package api
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/lockstep-sync/lockstep/controller"
+)
+
+// Stories is the answer of /v1/instances.
+type Stories struct {
+	Instances []controller.Story `json:"instances"`
+	Omitted   int                `json:"omitted,omitempty"` // past the limit
+	Tasks     []string           `json:"tasks"`             // that apply any of them, or keep any back
+	// Unanswered names the members that did not say what their tasks apply.
+	Unanswered []string `json:"unanswered,omitempty"`
+}
+
+func (s *Server) instances(c *call) error {
+	text := strings.TrimSpace(c.URL.Query().Get("q"))
+	limit, err := c.limit(200)
+	switch {
+	case err != nil:
+		return err
+	case text == "":
+		return badRequest("the parameter q is needed: an address, an instance's ID, a service or a node")
+	case c.fromMember:
+		return c.send(http.StatusOK, Stories{Instances: s.Controller.Present(text)})
+	}
+	present, unanswered := s.gatherPresent(c, text)
+	stories, err := s.Controller.Why(c.Context(), text, present)
+	if err != nil {
+		return err
+	}
+	answer := Stories{Instances: []controller.Story{}, Tasks: []string{}, Omitted: max(len(stories)-limit, 0), Unanswered: unanswered}
+	for i, story := range stories {
+		if story.Events = append([]controller.StoryEvent{}, story.Events...); i < limit {
+			answer.Instances = append(answer.Instances, story)
+		}
+		if story.Applied || story.Standing != nil {
+			answer.Tasks = append(answer.Tasks, story.Task)
+		}
+	}
+	answer.Tasks = slices.Compact(answer.Tasks)
+	return c.send(http.StatusOK, answer)
+}
+
+func (s *Server) gatherPresent(c *call, text string) (present []controller.Story, unanswered []string) {
+	present = s.Controller.Present(text)
+	if s.Cluster == nil || c.forwarded() {
+		return present, nil
+	}
+	var mu sync.Mutex
+	peers := s.Cluster.Peers()
+	s.eachPeer(c, peers, func(ctx context.Context, i int, client *Client) {
+		theirs, err := client.Why(ctx, text, 1)
+		mu.Lock()
+		defer mu.Unlock()
+		if present = append(present, theirs.Instances...); err != nil {
+			unanswered = append(unanswered, peers[i].ID)
+		}
+	})
+	return present, unanswered
+}

@@ -1,0 +1,63 @@
+package state
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+)
+
+// Act is something that an operator has asked of a daemon.
+type Act struct {
+	ID      string            `json:"id"` // a version 7 UUID
+	Time    time.Time         `json:"time"`
+	By      string            `json:"by"`
+	Role    string            `json:"role,omitempty"`
+	Action  string            `json:"action"`
+	Task    string            `json:"task,omitempty"`
+	Details map[string]string `json:"details,omitempty"` // such as the hold that was approved
+	Comment string            `json:"comment,omitempty"`
+	Outcome ActOutcome        `json:"outcome"`
+	Reason  string            `json:"reason,omitempty"` // for any outcome but Accepted
+	Member  string            `json:"member,omitempty"`
+	Request string            `json:"request_id,omitempty"`
+	// Unrecorded counts the denials before this one that came too fast to be kept.
+	Unrecorded int `json:"unrecorded,omitempty"`
+}
+
+// ActOutcome is what came of an Act.
+type ActOutcome string
+
+// The outcomes.
+const (
+	Accepted  ActOutcome = "accepted"
+	Refused   ActOutcome = "refused" // it could not be done, or has failed
+	Forbidden ActOutcome = "denied"  // the caller may not ask for it
+)
+
+// SaveAct stores one.
+func (s *Store) SaveAct(ctx context.Context, act Act) error {
+	kind := acts
+	if act.Outcome == Forbidden {
+		kind = denials
+	}
+	return s.db.commit(ctx, []write{{kind.key(act.ID), encode(act)}})
+}
+
+// Acts returns all that are kept, newest first. It leaves out a record that is damaged.
+func (s *Store) Acts(ctx context.Context) ([]Act, error) {
+	all := []Act{}
+	for _, kind := range []series{acts, denials} {
+		values, err := s.db.list(ctx, kind.prefix)
+		if err != nil {
+			return nil, err
+		}
+		for _, value := range values {
+			if act, err := decode[Act](value); err == nil {
+				all = append(all, act)
+			}
+		}
+	}
+	slices.SortFunc(all, func(a, b Act) int { return cmp.Compare(b.ID, a.ID) })
+	return all, nil
+}
