@@ -43,6 +43,7 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
+      allow-unused: true # what nilerr and gosec report differs between builds of the linter
     forbidigo:
       analyze-types: true
       forbid:

@@ -149,6 +149,7 @@ func (t *tenure) watch(task *config.Task) {
 		})
 		t.mailbox.wake() // another task's watches may have every answer already
 	}
+	t.mailbox.showWatches(t.watches)
 	if old != nil {
 		old.Close()
 	}

@@ -6,7 +6,6 @@ import (
 
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
-	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -32,8 +31,9 @@ type mailbox struct {
 	closed  error           // the answer to any request; nil while they are accepted
 	leaving <-chan struct{} // closed once no further run will start here
 
-	view   machine.View
-	output *state.Output // of view.Current
+	view    machine.View
+	output  *state.Output // of view.Current
+	watches subscription  // nil while the task has none
 }
 
 // letter is an event on its way to the machine.
@@ -177,11 +177,17 @@ func (m *mailbox) show(view machine.View, output *state.Output) {
 	m.view, m.output = view, output
 }
 
-// instances returns what the task has applied, which may be nil, and the standings of the rest.
-func (m *mailbox) instances() (*snapshot.Snapshot, []state.Standing) {
+func (m *mailbox) showWatches(watches subscription) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.view.Applied, m.view.Instances
+	m.watches = watches
+}
+
+// sight returns the task's view, and its watches, which may be nil.
+func (m *mailbox) sight() (machine.View, subscription) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.view, m.watches
 }
 
 func (m *mailbox) emptied() bool {

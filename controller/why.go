@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -21,7 +22,8 @@ type Story struct {
 	ID       string `json:"id"`
 	Service  string `json:"service"`
 	Endpoint string `json:"endpoint"`
-	Applied  bool   `json:"applied"` // the task's last successful run has it
+	Applied  bool   `json:"applied"`           // the task's last successful run has it
+	Pending  bool   `json:"pending,omitempty"` // Consul has it so, and no run has applied that
 	// Standing says why it is not applied as Consul has it.
 	Standing *state.Standing `json:"standing,omitempty"`
 	Events   []StoryEvent    `json:"events"` // oldest first
@@ -66,22 +68,69 @@ func (c *Controller) Present(text string) []Story {
 	about := subjectOf(text)
 	var stories []Story
 	for _, w := range workers {
-		applied, standings := w.mailbox.instances()
-		found := map[string]Story{}
-		for key, i := range cmp.Or(applied, &snapshot.Snapshot{}).Services {
-			if about.isAnyOf(key, i.ID, i.Name, i.Node, i.Address) || about.isAt(i.Endpoint()) {
-				found[key] = Story{Task: w.name, Key: key, ID: i.ID, Service: i.Name, Endpoint: i.Endpoint(), Applied: true}
-			}
-		}
-		for _, s := range standings {
-			if story, known := found[s.Key]; known || about.isAnyOf(s.Key, s.ID, s.Service) || about.isAt(s.Endpoint) {
-				found[s.Key] = Story{Task: w.name, Key: s.Key, ID: s.ID, Service: s.Service, Endpoint: cmp.Or(story.Endpoint, s.Endpoint), Applied: known, Standing: &s}
-			}
-		}
-		stories = slices.AppendSeq(stories, maps.Values(found))
+		stories = slices.AppendSeq(stories, maps.Values(w.present(about)))
 	}
 	return stories
 }
+
+// present returns the task's stories by their keys.
+func (w *worker) present(about subject) map[string]Story {
+	view, watches := w.mailbox.sight()
+	found := about.storiesIn(w.name, view.Applied)
+	for key, story := range found {
+		story.Applied = true
+		found[key] = story
+	}
+	if watches != nil && (view.Pending || view.State != machine.Idle) { // or else Consul has nothing more
+		for key, story := range about.storiesIn(w.name, snapshotOf(watches)) {
+			if _, applied := found[key]; !applied {
+				story.Pending = true
+				found[key] = story
+			}
+		}
+	}
+	for _, s := range view.Instances {
+		if story, known := found[s.Key]; known || about.isAnyOf(s.Key, s.ID, s.Service) || about.isAt(s.Endpoint) {
+			found[s.Key] = Story{Task: w.name, Key: s.Key, ID: s.ID, Service: s.Service, Endpoint: cmp.Or(story.Endpoint, s.Endpoint), Applied: story.Applied, Standing: &s}
+		}
+	}
+	return found
+}
+
+// snapshotOf returns nil while Consul's answer is not known.
+func snapshotOf(watches subscription) *snapshot.Snapshot {
+	reading, err := watches.Read()
+	if err != nil {
+		return nil
+	}
+	data, err := reading.Snapshot()
+	if err != nil {
+		return nil
+	}
+	return &data
+}
+
+// storiesIn looks through a task's data, which may be nil. A service in catalog_services is a story with no instance.
+func (s subject) storiesIn(task string, data *snapshot.Snapshot) map[string]Story {
+	found := map[string]Story{}
+	if data == nil {
+		return found
+	}
+	for key, i := range data.Services {
+		if s.isAnyOf(key, i.ID, i.Name, i.Node, i.Address) || s.isAt(i.Endpoint()) {
+			found[key] = Story{Task: task, Key: key, ID: i.ID, Service: i.Name, Endpoint: i.Endpoint()}
+		}
+	}
+	for name := range data.Catalog {
+		if s.isAnyOf(name) {
+			found[name] = Story{Task: task, Key: name, Service: name}
+		}
+	}
+	return found
+}
+
+// IsPresent reports whether the task has the instance now, applied or not.
+func (s Story) IsPresent() bool { return s.Applied || s.Pending || s.Standing != nil }
 
 // Why adds their events to what is Present on every member, and the stories of the instances that have left. They are sorted.
 func (c *Controller) Why(ctx context.Context, text string, present []Story) ([]Story, error) {
@@ -101,7 +150,7 @@ func (c *Controller) Why(ctx context.Context, text string, present []Story) ([]S
 				continue
 			}
 			story := stories[place{moves.Task, m.Key}]
-			if !story.Applied && story.Standing == nil {
+			if !story.IsPresent() {
 				story.Task, story.Key, story.ID, story.Service, story.Endpoint = moves.Task, m.Key, m.ID, m.Service, m.Endpoint
 			}
 			story.Events = append(story.Events, StoryEvent{moves.Time, m.Kind, m.Endpoint, m.Was, moves.Run, moves.By, moves.ApprovedBy})

@@ -47,7 +47,7 @@ func summarize(shown *tfjson.Plan, mask func(string) string) *savedPlan {
 	for name, change := range shown.OutputChanges {
 		s.Outputs = s.Outputs || name != templates.OutputName && !change.Actions.NoOp()
 	}
-	s.Adopts = s.Adopts[:min(len(s.Adopts), state.MaxChanges)]
+	s.Changes, s.Adopts = mostHarmful(s.Changes), s.Adopts[:min(len(s.Adopts), state.MaxChanges)]
 	s.ID, s.Essence = fmt.Sprintf("%x", s.id.Sum(nil)[:8]), fmt.Sprintf("%x", s.essence.Sum(nil)[:8])
 	return &s.savedPlan
 }
@@ -91,9 +91,23 @@ func (s *summary) addOther(address string, action state.Action, detail string) {
 
 func (s *summary) list(address string, action state.Action) {
 	s.Counts.Count(action)
-	if len(s.Changes) < state.MaxChanges {
-		s.Changes = append(s.Changes, state.Change{Address: s.mask(address), Action: action})
+	s.Changes = append(s.Changes, state.Change{Address: s.mask(address), Action: action})
+}
+
+// mostHarmful cuts a list of changes to what may be stored, and drops a removal last.
+func mostHarmful(changes []state.Change) []state.Change {
+	if len(changes) <= state.MaxChanges {
+		return changes
 	}
+	var removals, others []state.Change
+	for _, change := range changes {
+		if change.Action == state.Delete || change.Action == state.Replace || change.Action == state.Forget {
+			removals = append(removals, change)
+		} else {
+			others = append(others, change)
+		}
+	}
+	return slices.Clone(append(removals, others...)[:state.MaxChanges])
 }
 
 func write(digest io.Writer, values ...any) {

@@ -3,6 +3,7 @@ package driver
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 	"testing"
 
 	tfjson "github.com/hashicorp/terraform-json"
@@ -53,5 +54,19 @@ func TestThePlansEssenceIsWhatItChanges(t *testing.T) {
 		if same := summaryOf(t, oneChange("", c.a)).Essence == summaryOf(t, oneChange("", c.b)).Essence; same != c.same {
 			t.Errorf("%s: the same is %v", name, same)
 		}
+	}
+}
+
+func TestALongPlanStillListsItsDestroys(t *testing.T) {
+	var shown tfjson.Plan
+	for i := range state.MaxChanges + 1 {
+		change := &tfjson.Change{Actions: tfjson.Actions{tfjson.ActionCreate}}
+		if i == state.MaxChanges {
+			change.Actions[0] = tfjson.ActionDelete
+		}
+		shown.ResourceChanges = append(shown.ResourceChanges, &tfjson.ResourceChange{Address: fmt.Sprintf("a.n%04d", i), Mode: tfjson.ManagedResourceMode, Change: change})
+	}
+	if changes := summarize(&shown, strings.Clone).Changes; len(changes) != state.MaxChanges || changes[0].Action != state.Delete {
+		t.Errorf("%d changes are listed, of which the first is %v", len(changes), changes[0])
 	}
 }

@@ -1,179 +1,197 @@
 package e2e
 
 import (
-	"context"
-	"flag"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/chromedp/cdproto/emulation"
-	"github.com/chromedp/cdproto/log"
-	"github.com/chromedp/cdproto/runtime"
 	"github.com/chromedp/chromedp"
 
 	"github.com/lockstep-sync/lockstep/e2e/device"
+	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
-var screenshots = flag.String("screenshots", "", "save pictures of the dashboard in this folder")
-
-// browser is a page in headless Chromium. A script error or a breach of the
-// content security policy fails the test.
-type browser struct {
-	t   *testing.T
-	ctx context.Context
-}
-
-func openBrowser(t *testing.T) browser {
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(testenv.Program(t, "chromium")), chromedp.WindowSize(1200, 700),
-		chromedp.WSURLReadTimeout(2*time.Minute), chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
-	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
-	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewContext(ctx)
-	t.Cleanup(cancel)
-	must(t, chromedp.Listen(ctx, func(event any) {
-		switch e := event.(type) {
-		case *runtime.EventExceptionThrown:
-			t.Errorf("script error: %s", spell(e))
-		case *log.EventEntryAdded:
-			if e.Entry.Source == log.EntrySourceSecurity {
-				t.Errorf("security: %s", e.Entry.Text)
-			}
-		}
-	}))
-	return browser{t, ctx}
-}
-
-func (b browser) do(actions ...chromedp.Action[chromedp.Void]) {
-	b.t.Helper()
-	must(b.t, chromedp.Do(b.ctx, actions...))
-}
-
-func (b browser) eval(script string) string {
-	b.t.Helper()
-	result, err := chromedp.Run(b.ctx, chromedp.Evaluate[string]("String("+script+")"))
-	must(b.t, err)
-	return result
-}
-
-func (b browser) await(texts ...string) {
-	b.t.Helper()
-	for _, text := range texts {
-		eventually(b.t, func() error {
-			page := b.eval("document.body.innerText")
-			return holds(strings.Contains(page, text), "no %q in:\n%s", text, page)
-		})
-	}
-}
-
-// press works a control from the keyboard.
-func (b browser) press(selector string) {
-	b.t.Helper()
-	eventually(b.t, func() error {
-		return differ(b.eval(fmt.Sprintf("(e => (e?.focus(), e === document.activeElement))(document.querySelector(%q))", selector)), "true")
-	})
-	b.do(chromedp.KeyEvent("\r"))
-}
-
-func (b browser) screenshot(name string) {
-	if *screenshots != "" {
-		picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
-		must(b.t, err)
-		must(b.t, os.WriteFile(filepath.Join(*screenshots, name+".png"), picture, 0o644))
-	}
-}
-
-func TestDashboard(t *testing.T) {
+func TestTheDashboardApprovesWhatWasRead(t *testing.T) {
 	s := newSite(t)
 	const markup = "<img src=x onerror=alert(1)>"
-	s.write("token", "dashboard-token")
-	for _, name := range []string{"api-pool", "dns-records", "edge-firewall"} {
+	proxy := s.proxied()
+	s.configure(pool("web", `guard { max_destroy = 0 }`, `description = "The pool behind the shop's load balancer"`))
+	d := s.inStep("b", "c")
+	s.consul.Register(testenv.Instance{Service: "web", ID: "a", Port: 80, Tags: []string{markup}})
+	s.awaitMembers("a", "b", "c")
+	s.consul.Remove("c")
+	s.consul.Add("web", "added")
+	d.await("web", func(s api.TaskStatus) bool { return s.Hold != nil && s.Hold.Plan.Counts.Add == 1 && s.CurrentRun == "" })
+
+	b := openBrowser(t)
+	b.open(d, "/tasks/web")
+	b.await("guard_tripped", markup, "not applied")
+	equal(t, "images in the page", b.all("main img", "e.src"), "")
+	equal(t, "the plan", b.all(".changes li", "e.textContent"), `destroymodule.web.device_object.member["c"],createmodule.web.device_object.member["added"]`)
+	b.press("summary")
+	b.await(`member["c"] will be destroyed`)
+	b.inspect("task")
+
+	// A new plan does not slip under the button.
+	s.consul.Remove("b")
+	b.await("The plan has changed")
+	equal(t, "decisions", b.all("#approve, #reject", "e.id"), "")
+	b.doubleClick("#review")
+	b.await(`member["b"]`)
+	b.press("#reject")
+	b.await("The plan is rejected", "Rejected by dashboard")
+
+	// A held run's page has the buttons, and a rejected plan takes a second yes.
+	b.open(d, "/tasks/web/runs/"+d.runs("web")[0].ID)
+	b.press("#approve")
+	b.await("has rejected this plan")
+	b.press("#back")
+	equal(t, "members", s.members(), []string{"a", "b", "c"})
+	b.open(d, "/tasks/web")
+	reached, open := s.gate("delete", "b")
+	b.press("#comment")
+	b.do(chromedp.KeyEvent("CHG-7"))
+	b.press("#approve")
+	b.press("#confirm")
+	reached()
+	b.await("a run is in progress", "Waiting for the result")
+	equal(t, "while it is applied", b.all("#approve, #reject, #heading .badge", "e.textContent"), "running")
+	lacks(t, b.eval("document.body.innerText"), "no changes")
+	b.press("#in-progress a")
+	b.await("Destroying...")
+	open()
+	b.await("Destruction complete", "Approved plan", "Where the time went", "web: The run succeeded (+1 ~0 −2)")
+	equal(t, "members", s.members(), []string{"a", "added"})
+	b.inspect("run")
+	b.awaitAll("#messages p", "e.textContent", "")
+
+	b.open(d, "/why?q=b")
+	b.await("came", "left", "approved by dashboard")
+	b.inspect("why")
+	b.open(d, "/audit")
+	b.await("CHG-7", "reject")
+	b.inspect("audit")
+
+	// A double click is one run, which moves neither the focus nor the reader's place.
+	b.open(d, "/tasks/web")
+	b.await("Run now", "Instances (2)")
+	runs := len(d.runs("web"))
+	b.doubleClick("#run")
+	b.await("The run succeeded (no changes)")
+	equal(t, "runs", len(d.runs("web")), runs+1)
+	b.resize(375, "dark")
+	const place = "(e => [e.id, Math.round(e.getBoundingClientRect().y)])(document.activeElement)"
+	b.eval(`(e => (e.focus(), e.scrollIntoView()))([...document.querySelectorAll("#runs tbody a")].at(-2))`)
+	before := b.eval(place)
+	d.ask(200, "POST", "/v1/tasks/web/run?wait=true", "")
+	b.awaitAll("#runs tbody", "e.children.length", fmt.Sprint(runs+2))
+	equal(t, "the focus and its place", b.eval(place), before)
+
+	proxy.Cut()
+	d.awaitError("web", failure.ConsulUnreachable)
+	b.press("#run")
+	b.await("web: That failed")
+	b.eval("scrollTo(0, 1e6)")
+	equal(t, "the message is in view", b.eval(`(r => r.top >= 0 && r.bottom <= innerHeight)(document.querySelector("#messages").lastChild.getBoundingClientRect())`), "true")
+}
+
+func TestTheDashboardFindsAndGroupsTasks(t *testing.T) {
+	s := newSite(t)
+	tokens := s.tokens()
+	for _, name := range []string{"webhook", "edge-firewall", "nightly", "app-shop", "app-mail"} {
 		s.consul.Add(name, name+"-1")
 	}
-	s.consul.Register(testenv.Instance{Service: "web", ID: "a", Port: 80, Tags: []string{markup}})
-	s.consul.Add("web", "b")
+	s.consul.Register(testenv.Instance{Service: "web", ID: "first", Address: "10.1.2.3", Port: 80})
 	s.device.Inject(func(r device.Request) device.Fault {
 		if r.Op == "create" && r.Name == "edge-firewall-1" {
-			return device.Fault{Error: "403 Forbidden: the API key has expired"}
+			return device.Fault{Error: "403 Forbidden: the API key has expired: " + strings.Repeat("0123456789", 9)}
 		}
 		return device.Fault{}
 	})
-	s.configure(`api_token_file = "token"`, pool("api-pool"), pool("dns-records"), pool("edge-firewall"), pool("legacy-vpn", "enabled = false"),
-		pool("web", `guard { max_destroy = 0 }`, `description = "The pool behind the shop's load balancer"`))
+	s.configure(tokens, pool("edge-firewall", `labels = { team = "edge" }`), pool("legacy-vpn", "enabled = false"),
+		pool("webhook", `depends_on = ["dns-records"]`, `instances { drain = "1h" }`),
+		task("dns-records", "./echo", `condition "services" { regexp = "^we.$" }`),
+		task("nightly", "./echo", `condition "schedule" { cron = "@yearly" }`, `module_input "services" { names = ["nightly"] }`),
+		"task_set \"pool\" {\nmodule = \"./echo\"\nfor_each \"service\" { regexp = \"^app-\" }\n}")
 	d := s.start()
-	d.header.Set("Authorization", "Bearer dashboard-token")
-	d.awaitRuns("web", 1)
-	for i := 2; i <= 3 || *screenshots != "" && i < 12; i++ {
-		s.consul.Add("api-pool", fmt.Sprint("api-pool-", i))
-		d.ask(200, "POST", "/v1/tasks/api-pool/run?wait=true", "")
-	}
+	d.as("admin")
+	d.awaitRuns("nightly", 1)
+	d.awaitRuns("webhook", 1)
+	s.consul.Add("nightly", "nightly-2")
+	s.consul.Remove("webhook-1")
 
 	b := openBrowser(t)
-	b.do(chromedp.Navigate(d.url + "/ui"))
-	b.await("needs its API token")
-	b.do(chromedp.KeyEvent("dashboard-token\r"))
-	s.consul.Remove("b")
-	b.await("Consul is healthy", "1 failing, 1 held, 2 in step, 1 disabled", "provider_auth")
-	const order = `[...document.querySelectorAll("tbody a")].map(a => a.textContent)`
-	equal(t, "order", b.eval(order), "edge-firewall,web,api-pool,dns-records,legacy-vpn")
-	b.screenshot("dashboard")
-	b.eval(`document.body.dispatchEvent(new KeyboardEvent("keydown", {key: "/", bubbles: true}))`)
-	b.do(chromedp.KeyEvent("held"))
-	equal(t, "filtered", b.eval(order+" + location.hash"), "web#/?q=held")
+	b.open(d, "/")
+	b.signIn("“read-secret”")
+	b.await("can't have the character “")
+	b.signIn("wrong")
+	b.await("does not take that token")
+	b.signIn("read-secret")
+	b.await("Consul is healthy", "1 failing, 1 change pending, 1 catching up, 3 in step, 1 disabled", "provider_auth", "after dns-records · 1 draining")
+	const shown, name = ".tasks tbody a", "e.textContent"
+	equal(t, "order", b.all(shown, name), "edge-firewall,nightly,webhook,dns-records,legacy-vpn")
+	b.press("#set-pool button")
+	b.awaitAll(".in-set a", name, "pool-app-mail,pool-app-shop")
+	b.inspect("dashboard")
 
-	b.press("#task-web")
-	b.await("guard_tripped", `member["b"] will be destroyed`, markup, "The pool behind the shop's load balancer")
-	equal(t, "images in the page", b.eval(`document.querySelectorAll("main img").length`), "0")
-	b.screenshot("task")
-	b.do(chromedp.EmulateViewport(375, 700))
-	_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: "dark"}}})
-	must(t, err)
-	equal(t, "it fits a phone", b.eval("document.documentElement.scrollWidth <= 375"), "true")
-	equal(t, "it is dark", b.eval("getComputedStyle(document.body).backgroundColor"), "rgb(18, 21, 27)")
-	b.screenshot("task-phone")
-	b.press("#reject")
-	b.await("Rejected by dashboard")
+	for text, want := range map[string]string{
+		"web": "dns-records", "10.1.2.3": "dns-records", "first": "dns-records", "nightly-2": "nightly", "edge-firewall-1": "edge-firewall",
+		"team=edge": "edge-firewall", "disabled": "legacy-vpn", "hoo": "webhook", "pool shop": "pool-app-shop", "10.1.2": "",
+	} {
+		b.eval(`(f => (f.value = "", f.blur()))(document.getElementById("filter"))`)
+		b.eval(`document.body.dispatchEvent(new KeyboardEvent("keydown", {key: "/", bubbles: true}))`)
+		b.do(chromedp.KeyEvent(text))
+		b.awaitAll("#findings", `e.textContent.includes("not been searched")`, "false")
+		equal(t, "the tasks for "+text, b.all(shown, name), want)
+	}
 
-	reached, open := s.gate("delete", "b")
-	b.press("button.primary")
-	reached()
-	b.do(chromedp.Navigate(d.url + "/ui/?shared#/tasks/web/runs/" + d.status("web").CurrentRun))
-	b.await("Destroying...", "running")
-	open()
-	b.await("Destruction complete", "succeeded", "Approved by")
-	b.screenshot("run-phone")
-
-	b.press(`nav a[href="#/tasks/web"]`)
-	b.press("#run")
-	d.awaitRuns("web", 4)
+	b.open(d, "/tasks/webhook")
+	b.await("Not applied as Consul has them (1)", "draining", "Runs after")
+	equal(t, "a reader's buttons", b.all("main button", name), "")
+	b.press("#sign-out")
+	b.signIn("operate-secret")
 	b.press("#toggle")
-	b.await("disabled")
-	b.press(`nav a`)
-	b.await("2 disabled")
-	equal(t, "it fits a phone", b.eval("document.documentElement.scrollWidth <= 375"), "true")
-	b.screenshot("dashboard-phone")
+	b.await("webhook: It is disabled")
+	b.open(d, "/")
+	b.press("#pausing summary")
+	b.eval(`document.getElementById("pause-reason").focus()`)
+	b.do(chromedp.KeyEvent("a switch is replaced\r"))
+	b.await("All tasks are paused by dashboard (token operate at 127.0.0.1): a switch is replaced")
+	b.press(`[id^="resume"]`)
+	b.press("#confirm")
+	b.await("It has ended")
 
-	var many []string
+	many := []string{tokens}
 	for i := range 1000 {
 		many = append(many, pool(fmt.Sprint("t", i), "enabled = false"))
 	}
-	s.configure(append(many, `api_token_file = "token"`)...)
+	s.configure(many...)
 	d.ask(200, "POST", "/v1/reload", "")
 	b.await("1000 disabled", "800 more tasks")
-	t.Log("filtering 1,000 tasks took", b.eval(`(f => {
-		const begun = performance.now();
-		f.value = "t999";
-		f.dispatchEvent(new Event("input"));
-		return document.body.offsetHeight && performance.now() - begun;
-	})(document.getElementById("filter"))`), "ms")
-	equal(t, "filtered", b.eval(order), "t999")
+	for _, text := range []string{"t", "t999"} {
+		t.Log("filtering 1,000 tasks took", b.eval(`(f => {
+			const begun = performance.now();
+			f.value = "`+text+`";
+			f.dispatchEvent(new Event("input"));
+			return document.body.offsetHeight && performance.now() - begun;
+		})(document.getElementById("filter"))`), "ms")
+	}
+	equal(t, "filtered", b.all(shown, name), "t999")
 	d.stop()
 	b.await("Lost the daemon")
+}
+
+func TestTheDashboardShowsAKilledMember(t *testing.T) {
+	s := newSite(t)
+	tasks := []string{pool("web"), pool("db")}
+	one, two := s.join("one", s.address, tasks...), s.join("two", s.address, tasks...)
+	one.awaitShares(map[string]int{"one": 1, "two": 1})
+	b := openBrowser(t)
+	b.open(one, "/")
+	b.await("Everything is in step", "Members of test")
+	two.killTree(two.Process)
+	b.await("1 unknown, 1 in step", "Not healthy, or leaving: two")
+	b.inspect("cluster")
 }

@@ -51,7 +51,7 @@ func writeDependencies(files map[string]*hclwrite.Body, module *hclwrite.Body, i
 	if in.Dependencies == nil {
 		return nil
 	}
-	const plain, secret = "dependencies--plain", "dependencies--secret"
+	const plain, secret = "dependencies--plain", "dependencies--secret" //nolint:gosec // the names of variables
 	values := map[string][]cty.Value{}
 	var argument strings.Builder
 	for _, task := range slices.Sorted(maps.Keys(in.Dependencies)) {

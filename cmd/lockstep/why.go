@@ -45,6 +45,12 @@ func printStory(term *terminal, story controller.Story) {
 	verb := "does not apply"
 	if story.Applied {
 		verb = "applies"
+	} else if story.IsPresent() {
+		verb = "has yet to apply"
+	}
+	if story.ID == "" {
+		term.printf("Task %q %s the service %s, by its name.\n\n", story.Task, verb, story.Service)
+		return
 	}
 	term.printf("Task %q %s the instance %q of %s, at %s.\n", story.Task, verb, story.ID, story.Service, story.Endpoint)
 	if s := story.Standing; s != nil {

@@ -107,3 +107,6 @@ func (c *Client) post(scope *api.QueryOptions, path string, in, out any) error {
 	}
 	return json.NewDecoder(resp.Body).Decode(out)
 }
+
+// PeeringRule lets a token see whether a peering is up.
+const PeeringRule = `peering = "read"`

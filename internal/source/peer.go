@@ -9,9 +9,6 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
-// PeeringRule lets a token see whether a peering is up.
-const PeeringRule = `peering = "read"`
-
 // checkPeering returns an error unless the instances are those of the query's peer. Consul
 // answers with none for a peer that it does not know, and an old one answers with its own.
 func (q serviceQuery) checkPeering(ctx context.Context, client *consul.Client, entries []*api.ServiceEntry) error {

@@ -28,7 +28,7 @@ func (q serviceQuery) String() string {
 
 func (q serviceQuery) Facts() Facts {
 	if q.peer != "" { // nothing in the local catalog moves with it
-		return Facts{Rule: wholeCatalogRule() + " and " + PeeringRule}
+		return Facts{Rule: wholeCatalogRule() + " and " + consul.PeeringRule}
 	}
 	name := strings.ToLower(q.name) // as Consul matches it
 	return Facts{

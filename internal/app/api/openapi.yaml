@@ -539,6 +539,7 @@ components:
               service: { type: string }
               endpoint: { type: string }
               applied: { type: boolean }
+              pending: { type: boolean, description: "Consul has it so, and no run has applied that." }
               standing: { type: object, description: As in a task's status. }
               events:
                 type: array

@@ -40,7 +40,7 @@ func (s *Server) instances(c *call) error {
 		if story.Events = append([]controller.StoryEvent{}, story.Events...); i < limit {
 			answer.Instances = append(answer.Instances, story)
 		}
-		if story.Applied || story.Standing != nil {
+		if story.IsPresent() {
 			answer.Tasks = append(answer.Tasks, story.Task)
 		}
 	}

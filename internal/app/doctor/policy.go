@@ -11,7 +11,6 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
 	"github.com/lockstep-sync/lockstep/internal/consul"
-	"github.com/lockstep-sync/lockstep/internal/source"
 )
 
 // rules maps a rule's kind and name to its policy.
@@ -70,7 +69,7 @@ func Policy(cfg *config.Config) string {
 		lines = append(lines, consul.Rule(key[0], key[1], policy)+"\n")
 	}
 	if slices.ContainsFunc(cfg.Tasks, usesPeer) {
-		lines = append(lines, source.PeeringRule+"\n")
+		lines = append(lines, consul.PeeringRule+"\n")
 	}
 	slices.Sort(lines)
 	return strings.Join(lines, "")

@@ -1,7 +1,17 @@
 // The token stays in this tab, and travels only in a header.
 
-export const signIn = (token) => sessionStorage.setItem("token", token.trim());
+export const signedIn = () => sessionStorage.getItem("token") !== null;
 
+export const signOut = () => sessionStorage.removeItem("token");
+
+export function signIn(typed) {
+  const token = typed.trim();
+  const stray = token.match(/[^ -~]/u);
+  if (stray) throw new Error(`A token can't have the character ${stray[0]} in it. Was it pasted from a document?`);
+  sessionStorage.setItem("token", token);
+}
+
+// Refusal is an answer of the daemon. Any other error means that none came.
 export class Refusal extends Error {
   constructor(status, message) {
     super(message);
@@ -9,20 +19,22 @@ export class Refusal extends Error {
   }
 }
 
-export async function open(path, options = {}) {
-  const token = sessionStorage.getItem("token");
+export async function open(path, options) {
   const response = await fetch(`../v1/${path}`, {
-    signal: AbortSignal.timeout(8000),
     ...options,
-    headers: { "X-Lockstep-By": "dashboard", ...(token && { Authorization: `Bearer ${token}` }) },
+    headers: { "X-Lockstep-By": "dashboard", ...(signedIn() && { Authorization: `Bearer ${sessionStorage.getItem("token")}` }) },
   });
   if (response.ok) return response;
   const answer = await response.json().catch(() => null);
-  throw new Refusal(response.status, answer?.error?.message ?? response.statusText);
+  if (!answer?.error) throw new Error(`${response.status} ${response.statusText}`); // from a proxy
+  throw new Refusal(response.status, answer.error.message);
 }
 
-export const get = async (path) => (await open(path)).json();
+export const get = async (path) => (await open(path, { signal: AbortSignal.timeout(8000) })).json();
 
-export const send = (method, path, body) => open(path, { method, body: JSON.stringify(body ?? {}) });
+// send has no time limit, since it may wait for a run.
+export const send = async (method, path, body = {}) => (await open(path, { method, body: JSON.stringify(body) })).json();
 
 export const taskPath = (name) => `tasks/${encodeURIComponent(name)}`;
+
+export const getTask = async (name) => (await get(`status/${taskPath(name)}`))[name];

@@ -1,26 +1,38 @@
 // Chooses the page from the address, and keeps it up to date.
+//
+// A page is { title, load, view, leave }. load fetches its data, and view draws all of it anew.
 
-import { get, Refusal, signIn } from "./api.js";
-import { badge, h, live, tick } from "./dom.js";
+import { get, Refusal, signedIn, signIn, signOut } from "./api.js";
+import { auditPage } from "./audit.js";
+import { h, render, submitted } from "./dom.js";
 import { overview } from "./overview.js";
+import { badge, link, notice } from "./parts.js";
 import { runPage } from "./run.js";
 import { taskPage } from "./task.js";
+import { whyPage } from "./why.js";
 
 const interval = 1500;
-const [main, lost, login, about, consul] = ["page", "lost", "login", "about", "consul"].map((id) => document.getElementById(id));
-live(consul, (error) => (error ? badge(`Consul: ${error.message}`, "bad") : badge("Consul is healthy", "good")));
-let page, timer, lastHeard, round = 0;
+const screen = document.getElementById("screen");
+let page, problem, lastHeard, timer, round = 0, loading = Promise.resolve();
 
-function navigate(event) {
-  const [path, query] = location.hash.slice(1).split("?");
-  const [, section, name, , run] = path.split("/").map(decode);
-  page?.leave?.();
-  if (section !== "tasks" || !name) page = overview(new URLSearchParams(query));
-  else page = run ? runPage(name, run) : taskPage(name, update);
-  document.title = `${page.title} · Lockstep`;
-  main.replaceChildren(...page.elements);
-  if (event) main.focus({ preventScroll: true });
-  update();
+const lost = () => problem && !(problem instanceof Refusal);
+const locked = () => problem?.status === 401;
+
+// app is what a page may use.
+const app = {
+  overall: null, // the answer of /v1/status
+  get mayOperate() { return !problem && ["operate", "admin"].includes(this.overall.role); },
+  redraw,
+  refresh,
+};
+
+function pageAt(address) {
+  const [path, search] = address.split("?");
+  const [, section, name, , run] = path.split("/").map(decode), query = new URLSearchParams(search);
+  if (section === "why") return whyPage(query);
+  if (section === "audit") return auditPage(query);
+  if (section !== "tasks" || !name) return overview(app, query);
+  return run ? runPage(app, name, run) : taskPage(app, name);
 }
 
 function decode(part) {
@@ -31,42 +43,80 @@ function decode(part) {
   }
 }
 
-async function update() {
+function navigate() {
+  page?.leave?.();
+  page = pageAt(location.hash.slice(1));
+  document.title = `${page.title} · Lockstep`;
+  document.getElementById("page")?.replaceChildren();
+  document.getElementById("page")?.focus({ preventScroll: true });
+  loading = Promise.resolve();
+  refresh();
+}
+
+// refresh waits for the one before it, so that an old answer never replaces a newer.
+function refresh() {
   clearTimeout(timer);
   const mine = ++round;
-  const [overall, shown] = await Promise.allSettled([get("status"), page.update()]);
-  if (mine !== round) return;
-  if (overall.value) {
-    about.textContent = `${overall.value.version} with ${overall.value.engine}`;
-    consul.show(overall.value.consul_error);
-  }
-  report(overall.reason ?? shown.reason);
-  tick();
-  timer = setTimeout(update, document.hidden ? 10 * interval : interval);
+  loading = loading.then(async () => {
+    if (mine !== round) return;
+    const [overall, loaded] = await Promise.allSettled([get("status"), page.load()]);
+    if (mine !== round) return;
+    app.overall = overall.value ?? app.overall;
+    problem = overall.reason ?? loaded.reason;
+    if (!problem) lastHeard = new Date();
+    timer = setTimeout(refresh, document.hidden ? 10 * interval : interval);
+    redraw();
+  });
+  return loading;
 }
 
-function report(error) {
-  const needsToken = error?.status === 401, gone = error && !(error instanceof Refusal);
-  if (needsToken && login.hidden) {
-    login.hidden = false;
-    login.elements.token.focus();
-  }
-  login.hidden = !needsToken;
-  main.hidden = needsToken;
-  consul.hidden = Boolean(gone) || needsToken;
-  main.classList.toggle("stale", Boolean(gone));
-  lost.hidden = !error || (needsToken && !sessionStorage.length);
-  if (!error) lastHeard = new Date();
-  const text = gone ? `Lost the daemon. What is shown is from ${lastHeard?.toLocaleTimeString() ?? "before"}. Trying again.` : error?.message ?? "";
-  if (lost.textContent !== text) lost.replaceChildren(h("span", null, text));
+function redraw() {
+  const asking = document.getElementById("token");
+  render(screen, header(), locked() ? signInForm() : [
+    problem && notice("problem", "bad", h("p", { role: "alert" },
+      lost() ? `Lost the daemon. What is shown is from ${lastHeard?.toLocaleTimeString() ?? "before"}. Trying again.` : problem.message)),
+    h("main", { id: "page", tabindex: -1, class: problem && "stale" }, app.overall && page.view()),
+  ]);
+  if (!asking) document.getElementById("token")?.focus();
 }
 
-login.addEventListener("submit", (event) => {
-  event.preventDefault();
-  signIn(login.elements.token.value);
-  login.reset();
-  update();
-});
+function header() {
+  const overall = !locked() && !lost() && app.overall;
+  const leave = () => {
+    signOut();
+    location.reload();
+  };
+  return h("header", null,
+    h("a", { class: "brand", href: "#/" }, h("img", { src: "icon.svg", alt: "", width: 22, height: 22 }), "Lockstep"),
+    h("nav", { class: "actions" }, link("#/", "Tasks"), link("#/why", "Why"), link("#/audit", "Audit")),
+    h("span", { id: "about", class: "quiet" }, overall && `${overall.version} with ${overall.engine}`),
+    h("span", { id: "session", class: "actions" },
+      overall && (overall.consul_error ? badge(`Consul: ${overall.consul_error.message}`, "bad") : badge("Consul is healthy", "good")),
+      signedIn() && !locked() && h("button", { id: "sign-out", onclick: leave }, "Sign out", overall && ` (${overall.role})`)));
+}
+
+let tokenProblem;
+
+function signInForm() {
+  const submit = ({ token }) => {
+    document.getElementById("token").value = "";
+    try {
+      tokenProblem = null;
+      signIn(token);
+      refresh();
+    } catch (error) {
+      tokenProblem = error.message;
+      redraw();
+    }
+  };
+  const wrong = tokenProblem ?? (signedIn() && "The daemon does not take that token.");
+  return h("form", { id: "login", class: "card", onsubmit: submitted(submit) },
+    h("label", { for: "token" }, "This daemon needs an API token."),
+    h("input", { id: "token", name: "token", type: "password", autocomplete: "off", required: true }),
+    wrong && notice("wrong", "bad", h("p", { role: "alert" }, wrong)),
+    h("button", null, "Sign in"));
+}
+
 addEventListener("keydown", (event) => {
   const filter = document.getElementById("filter");
   if (event.key === "/" && filter && !(event.target instanceof HTMLInputElement)) {
@@ -75,5 +125,5 @@ addEventListener("keydown", (event) => {
   }
 });
 addEventListener("hashchange", navigate);
-document.addEventListener("visibilitychange", update);
+document.addEventListener("visibilitychange", refresh);
 navigate();

@@ -1,75 +1,111 @@
 import { get } from "./api.js";
-import { h, keepingFocus, live, time } from "./dom.js";
-import { condition, conditionBadge, taskLink, tones } from "./parts.js";
+import { atRest, condition, tally } from "./condition.js";
+import { h } from "./dom.js";
+import { count, distance, labelsOf } from "./format.js";
+import { freezes, pauseForm, pauses } from "./gates.js";
+import { badge, code, commas, conditionBadge, diagnosis, filterHref, link, notice, quiet, section, table, taskHref, tones, whyHref } from "./parts.js";
+import { lookUp, search, wordsOf } from "./search.js";
 
 // More rows than this help nobody, and the filter reaches the rest.
 const maxRows = 200;
 
-export function overview(query) {
-  let tasks = [];
-  const rows = new Map();
-  const headline = live(h("h1", { "aria-live": "polite" }), (text) => text);
-  const body = h("tbody");
-  const rest = live(h("p", { class: "quiet" }), (text) => text);
-  const filter = h("input", {
-    id: "filter", type: "search", placeholder: "Filter by name, service, state or code  ( / )", "aria-label": "Filter tasks",
-    value: query.get("q") ?? "",
-    oninput() {
-      history.replaceState(null, "", filter.value ? `#/?${new URLSearchParams({ q: filter.value })}` : "#/");
-      draw();
-    },
-  });
+export function overview(app, query) {
+  let tasks, cluster, typing, text = query.get("q") ?? "", lookedUp = new Map();
+  const unfolded = new Set();
 
-  function draw() {
-    const words = filter.value.toLowerCase().split(/\s+/);
-    const matching = tasks.filter((task) => {
-      const text = [task.task_name, task.services, task.phase, condition(task).word, task.error?.code, task.owner].join(" ").toLowerCase();
-      return words.every((word) => text.includes(word));
+  async function lookUpWords() {
+    const asked = text, answer = await lookUp(wordsOf(asked)).catch(() => new Map()); // the view says that it is missing
+    if (asked === text) lookedUp = answer;
+  }
+
+  function type(event) {
+    text = event.target.value;
+    history.replaceState(null, "", text ? filterHref(text) : "#/");
+    app.redraw();
+    clearTimeout(typing);
+    typing = setTimeout(() => lookUpWords().then(app.redraw), 150);
+  }
+
+  // rows keeps a set's tasks together, at the place of its worst one. Those that are at rest are folded away.
+  function rows(found, filtered) {
+    return [...Map.groupBy(found, (task) => task.set ?? task)].flatMap(([set, members]) => {
+      if (!members[0].set) return () => taskRow(members[0]);
+      const open = filtered || unfolded.has(set);
+      const toggle = () => {
+        if (!unfolded.delete(set)) unfolded.add(set);
+        app.redraw();
+      };
+      return [() => setRow(set, members, open, toggle), ...members.filter((task) => open || !atRest(task)).map((task) => () => taskRow(task))];
     });
-    const shown = matching.slice(0, maxRows).map((task) => {
-      if (!rows.has(task.task_name)) rows.set(task.task_name, live(h("tr"), cells));
-      rows.get(task.task_name).show(task);
-      return rows.get(task.task_name);
-    });
-    if (shown.length !== body.children.length || shown.some((row, i) => row !== body.children[i])) {
-      keepingFocus(body, () => body.replaceChildren(...shown));
-    }
-    if (matching.length > maxRows) rest.show(`${matching.length - maxRows} more tasks are not shown; use the filter.`);
-    else rest.show(tasks.length && !matching.length ? "No task matches." : "");
+  }
+
+  function view() {
+    const words = wordsOf(text), { found, loosely } = search(tasks, words, lookedUp), all = rows(found, words.length > 0);
+    const setErrors = app.overall.sets?.filter((set) => set.error) ?? [], silent = cluster.members.filter((member) => !member.healthy);
+    return [
+      h("h1", { "aria-live": "polite" }, headline(tasks, app.overall.consul_error || setErrors.length || silent.length)),
+      pauses(app), freezes(tasks),
+      setErrors.map((set) => diagnosis(`set-error-${set.name}`, { ...set.error, message: `The set ${set.name}: ${set.error.message}` })),
+      cluster.cluster_name && silent.length > 0 && notice("silent", "bad", h("p", null, `Not healthy, or leaving: ${silent.map((member) => member.id).join(", ")}.`)),
+      h("input", { id: "filter", type: "search", value: text, oninput: type, "aria-label": "Find tasks", placeholder: "Task, service, instance, address, label or state  ( / )" }),
+      h("p", { id: "findings", class: "quiet" }, words.length > 0 && findings(words, lookedUp, found, loosely)),
+      all.length > 0 && h("table", { class: "tasks" },
+        h("thead", null, h("tr", null, ["Task", "State", "Phase", "Last run", "Out of step", "Recent runs"].map((heading) => h("th", { scope: "col" }, heading)))),
+        h("tbody", null, all.slice(0, maxRows).map((row) => row()))),
+      all.length > maxRows && quiet(`${all.length - maxRows} more tasks are not shown; use the filter.`),
+      pauseForm(app),
+      cluster.cluster_name && members(cluster),
+    ];
   }
 
   return {
     title: "Tasks",
-    elements: [headline, filter, h("table", { class: "tasks" },
-      h("thead", null, h("tr", null, ["Task", "State", "Phase", "Last run", "Out of step", "Recent runs"].map((text) => h("th", { scope: "col" }, text)))),
-      body), rest],
-    async update() {
-      tasks = Object.values(await get("status/tasks")).sort((a, b) => condition(a).rank - condition(b).rank);
-      headline.show(summary(tasks));
-      draw();
+    view: () => tasks && view(),
+    async load() {
+      const [statuses, members] = await Promise.all([get("status/tasks"), get("status/cluster"), lookUpWords()]);
+      tasks = Object.values(statuses).sort((a, b) => condition(a).rank - condition(b).rank);
+      cluster = members;
     },
   };
 }
 
-function summary(tasks) {
-  const tally = new Map();
-  for (const task of tasks) tally.set(condition(task).word, (tally.get(condition(task).word) ?? 0) + 1);
+function headline(tasks, troubled) {
   if (!tasks.length) return "There are no tasks";
-  if (tally.get("in step") === tasks.length) return "Everything is in step with Consul";
-  return [...tally].map(([word, n]) => `${n} ${word}`).join(", ");
+  return !troubled && tasks.every((task) => condition(task).word === "in step") ? "Everything is in step with Consul" : tally(tasks);
 }
 
-function cells(task) {
-  const results = task.recent_results;
+function findings(words, lookedUp, found, loosely) {
+  if (!words.every((word) => lookedUp.has(word))) return "Instances and addresses have not been searched yet.";
   return [
-    h("th", { scope: "row" },
-      h("a", { id: `task-${task.task_name}`, href: taskLink(task.task_name) }, task.task_name),
-      task.error && task.enabled && h("div", { class: "why" }, h("code", null, task.error.code), " ", task.error.message.replace(`${task.error.address}: `, ""))),
-    h("td", null, conditionBadge(task)),
-    h("td", { "data-label": "Phase" }, task.phase, task.owner && h("div", { class: "why" }, task.owner)),
-    h("td", { "data-label": "Last run" }, time(task.last_run)),
-    h("td", { "data-label": "Out of step" }, time(task.enabled && task.out_of_step_since, "%")),
-    h("td", null, h("span", { class: "strip", role: "img", "aria-label": `Newest first: ${results.join(", ") || "no runs"}` },
-      results.toReversed().map((result) => h("i", { class: tones[result], title: result })))),
+    !found.length ? "No task matches. " : loosely ? "No task has those whole words; these have them as parts. " : `${count(found.length, "task")} found. `,
+    words.length === 1 && link(whyHref(words[0]), `The history of ${words[0]}`),
   ];
+}
+
+function setRow(set, members, open, toggle) {
+  return h("tr", { id: `set-${set}`, class: "set" }, h("th", { colspan: 6, scope: "rowgroup" },
+    h("button", { "aria-expanded": `${open}`, onclick: toggle }, `${open ? "▾" : "▸"} Set ${set}`), " ", h("span", { class: "quiet" }, tally(members))));
+}
+
+function taskRow(task) {
+  const results = task.recent_results, aside = (...text) => h("div", { class: "aside" }, text);
+  const notes = [task.depends_on && `after ${task.depends_on.join(", ")}`, labelsOf(task.labels), Object.entries(task.standings ?? {}).map(([kind, n]) => `${n} ${kind}`)];
+  return h("tr", { id: `row-${task.task_name}`, class: task.set && "in-set" },
+    h("th", { scope: "row" },
+      h("a", { id: `task-${task.task_name}`, href: taskHref(task.task_name) }, task.task_name),
+      aside(notes.flat().filter(Boolean).join(" · ")),
+      task.error && task.enabled && condition(task).word !== "running" && aside(code(task.error.code), " ", task.error.message.replace(`${task.error.address}: `, ""))),
+    h("td", null, conditionBadge(task)),
+    h("td", { "data-label": "Phase" }, task.phase, task.owner && aside(task.owner)),
+    h("td", { "data-label": "Last run" }, distance(task.last_run)),
+    h("td", { "data-label": "Out of step" }, distance(task.enabled && task.out_of_step_since, "%")),
+    h("td", null, h("span", { class: "strip", role: "img", "aria-label": `Newest first: ${results.join(", ") || "no runs"}` },
+      results.toReversed().map((result) => h("i", { class: tones[result], title: result })))));
+}
+
+function members(cluster) {
+  return section("members", `Members of ${cluster.cluster_name}`,
+    cluster.configs_differ && notice("configs", "warn", h("p", null, "Their configurations differ: ", commas(cluster.members.map((m) => [m.id, " has ", code(m.config_digest)])))),
+    table(["Member", "State", "Address", "Tasks"], cluster.members, (m) => [
+      link(filterHref(m.id), m.id), m.healthy ? badge("healthy", "good") : badge("not healthy", "bad"), m.address, m.tasks]));
 }

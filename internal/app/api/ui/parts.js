@@ -1,36 +1,48 @@
 // What the pages have in common.
 
-import { badge, h, span } from "./dom.js";
+import { condition } from "./condition.js";
+import { h } from "./dom.js";
+import { clock } from "./format.js";
 
 export const tones = { succeeded: "good", failed: "bad", interrupted: "warn", held: "warn", running: "busy" };
 
-export const taskLink = (name) => `#/tasks/${encodeURIComponent(name)}`;
+export const taskHref = (name) => `#/tasks/${encodeURIComponent(name)}`;
+export const runHref = (name, id) => `${taskHref(name)}/runs/${encodeURIComponent(id)}`;
+export const whyHref = (q) => `#/why?${new URLSearchParams({ q })}`;
+export const filterHref = (q) => `#/?${new URLSearchParams({ q })}`;
 
-// condition sums a task up in a word. The lower its rank, the sooner it needs a person.
-export function condition(task) {
-  if (!task.enabled) return { rank: 6, word: "disabled", tone: "off" };
-  if (task.hold) return { rank: 1, word: "held", tone: "warn" };
-  if (task.status === "errored" || task.status === "critical" || task.phase === "retrying") return { rank: 0, word: "failing", tone: "bad" };
-  if (task.error) return { rank: 2, word: "unknown", tone: "warn" };
-  if (task.drift) return { rank: 3, word: "drifted", tone: "warn" };
-  if (task.out_of_step_since || task.status === "unknown") return { rank: 4, word: "catching up", tone: "busy" };
-  return { rank: 5, word: "in step", tone: "good" };
-}
-
+export const link = (href, ...text) => h("a", { href }, text);
+export const taskLink = (name) => link(taskHref(name), name);
+export const code = (text) => text && h("code", null, text);
+export const quiet = (...text) => h("p", { class: "quiet" }, text);
+export const badge = (text, tone) => h("span", { class: `badge ${tone}` }, text);
 export const conditionBadge = (task) => badge(condition(task).word, condition(task).tone);
+export const commas = (items) => items?.length > 0 && items.map((item, i) => [i > 0 && ", ", item]);
+export const notice = (id, tone, ...children) => h("div", { id, class: `notice ${tone}` }, children);
+export const section = (id, title, ...children) => h("section", { id }, h("h2", null, title), children);
 
-export function counts(c) {
-  const others = ["forget", "import", "move", "invoke"].filter((action) => c[action]).map((action) => `, ${c[action]} to ${action}`).join("");
-  return c.add + c.change + c.destroy || others ? `+${c.add} ~${c.change} −${c.destroy}${others}` : "no changes";
+// table has a row of cells for each item. A row with an ID keeps its place in view when others come.
+export function table(headings, items, cells, idOf = () => null) {
+  return h("div", { class: "scroll", tabindex: 0 },
+    h("table", null,
+      h("thead", null, h("tr", null, headings.map((text) => h("th", { scope: "col" }, text)))),
+      h("tbody", null, items.map((item, i) => h("tr", { id: idOf(item) }, cells(item, i).map((cell, j) => h("td", { "data-label": headings[j] }, cell)))))));
 }
 
-export const seconds = (run) => ((run.end_time ? Date.parse(run.end_time) : Date.now()) - Date.parse(run.start_time)) / 1000;
+// facts leaves out the terms that have no value.
+export function facts(pairs) {
+  return h("dl", { class: "facts" }, pairs.filter(([, value]) => value).map(([term, value]) => h("div", null, h("dt", null, term), h("dd", null, value))));
+}
 
-export const took = (run) => (seconds(run) < 60 ? `${seconds(run).toFixed(1)} s` : span(seconds(run)));
-
-export function diagnosis(error, tone = "bad") {
-  return h("div", { class: `notice ${tone}` },
-    h("p", null, h("code", null, error.code), " ", h("strong", null, error.message)),
+export function diagnosis(id, error, tone = "bad") {
+  return notice(id, tone,
+    h("p", null, code(error.code), " ", h("strong", null, error.message)),
     error.evidence && h("ul", null, error.evidence.map((line) => h("li", null, line))),
     error.advice && h("p", { class: "advice" }, error.advice));
 }
+
+export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
+
+export const gateText = (gate) => [sentence(gate.reason), gate.allows && ` It lets ${gate.allows.join(" and ")} through.`, gate.until && [" It ends ", clock(gate.until), "."]];
+
+export const standingBadge = (kind) => badge(kind, { quarantined: "bad", gated: "warn" }[kind] ?? "busy");

@@ -1,0 +1,71 @@
+// A hold, and the decision on it.
+
+import { awaitRun, button, despite, once, overridable } from "./actions.js";
+import { send, taskPath } from "./api.js";
+import { h } from "./dom.js";
+import { diagnosis, link, notice, quiet, runHref } from "./parts.js";
+import { planSection } from "./plan.js";
+
+// holdView returns a function that draws a task's hold. Its buttons answer only the hold that
+// was first drawn: when another takes its place, the reader has to ask for that.
+export function holdView(app) {
+  let read;
+  return (task) => {
+    const { hold } = task;
+    read = hold && (read ?? hold.id);
+    if (!hold) return null;
+    if (task.current_run) return inProgress(app, task);
+    if (hold.id === read) return details(app, task);
+    const review = () => {
+      read = hold.id;
+      app.redraw();
+    };
+    return notice("changed", "warn",
+      h("p", null, h("strong", null, hold.plan ? "The plan has changed" : "The hold has changed"), " since this page showed it. It needs a fresh decision."),
+      h("p", null, h("button", { id: "review", onclick: once(review) }, "Show it as it is now")));
+  };
+}
+
+function inProgress(app, task) {
+  return notice("in-progress", "busy",
+    h("p", null, "The task was held, and ", link(runHref(task.task_name, task.current_run), "a run is in progress"), "."),
+    task.approval && withdrawal(app, task));
+}
+
+function details(app, task) {
+  const { hold } = task;
+  return h("div", { id: `hold-${hold.id}` },
+    diagnosis("hold-reason", hold.reason, "warn"),
+    hold.plan && planSection("held-plan", `Held plan ${hold.plan.id}`, hold.plan),
+    hold.rejected_by && h("p", { id: "rejected" }, h("strong", null, `Rejected by ${hold.rejected_by}.`)),
+    task.approval ? withdrawal(app, task) : task.enabled && !task.unanswered && choices(app, task));
+}
+
+const answer = (hold, state) => ({ hold: hold.id, plan: hold.plan?.id, state, comment: document.getElementById("comment")?.value });
+
+function rejection(app, task, id, label, done) {
+  const request = () => send("POST", `${taskPath(task.task_name)}/reject`, answer(task.hold)).then(() => [done, "good"]);
+  return button(app, { id, label, subject: task.task_name, request });
+}
+
+function withdrawal(app, task) {
+  return h("p", { id: "approval", class: "actions" }, `Approved by ${task.approval.by}, and not carried out yet.`,
+    rejection(app, task, "withdraw", "Withdraw", "The approval is withdrawn."));
+}
+
+function choices(app, task) {
+  if (!app.mayOperate) return quiet("A decision needs the role operate.");
+  const { hold } = task;
+  const approval = (id, label, state, warning) => button(app, {
+    id, label, subject: task.task_name, primary: state !== "fresh",
+    question: [hold.rejected_by && `${hold.rejected_by} has rejected this plan.`, despite(task), warning].filter(Boolean).join(" "),
+    request: () => awaitRun(`${taskPath(task.task_name)}/approve`, overridable(task), answer(hold, state)),
+  });
+  return h("p", { id: "choices", class: "actions" },
+    h("input", { id: "comment", placeholder: "Comment, for the audit", "aria-label": "Comment, for the audit" }),
+    hold.reason.code === "state_conflict"
+      ? [approval("restore", "Restore Lockstep's copy", "restore"),
+        approval("fresh", "Go on with the backend's state", "fresh", "Whatever the backend's state lacks will be created again.")]
+      : [approval("approve", hold.rejected_by ? "Approve after all" : "Approve"),
+        hold.plan && !hold.rejected_by && rejection(app, task, "reject", "Reject", "The plan is rejected.")]);
+}

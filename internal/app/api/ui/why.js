@@ -1,0 +1,38 @@
+import { get } from "./api.js";
+import { h, submitted } from "./dom.js";
+import { clock, count } from "./format.js";
+import { badge, code, link, notice, quiet, runHref, standingBadge, taskLink, whyHref } from "./parts.js";
+
+const moves = { came: ["came", "good"], found: ["was found", "good"], changed: ["changed", "busy"], draining: ["began to drain", "warn"], left: ["left", "off"] };
+
+export function whyPage(query) {
+  const q = query.get("q")?.trim() ?? "";
+  let answer;
+  return {
+    title: `Why ${q}`,
+    view: () => [
+      h("h1", null, "Why is it here?"),
+      h("form", { class: "actions", onsubmit: submitted((fields) => location.assign(whyHref(fields.q))) },
+        h("input", { id: "filter", name: "q", type: "search", value: q, required: true, "aria-label": "What to look for", placeholder: "Address, instance, service or node" }),
+        h("button", null, "Look up")),
+      answer?.unanswered && notice("unanswered", "warn", h("p", null, `No answer came from ${answer.unanswered.join(", ")}, so some tasks may apply more than this shows.`)),
+      answer?.instances.length === 0 && quiet(`No task has or had ${q}. It must be a whole address, ID or name.`),
+      answer?.instances.map(story),
+      answer?.omitted && quiet(`${count(answer.omitted, "more instance")} left out; ask for one by its ID or address.`),
+    ],
+    async load() {
+      if (q) answer = await get(`instances?${new URLSearchParams({ q })}`);
+    },
+  };
+}
+
+function story(s) {
+  const [word, tone] = s.applied ? ["applied", "good"] : s.standing || s.pending ? ["not applied yet", "warn"] : ["gone", "off"];
+  return h("section", { id: `story-${s.task}-${s.key}` },
+    h("h2", { class: "title" }, h("span", null, s.id || s.service, s.endpoint && [` (${s.service}) at `, code(s.endpoint)], " in ", taskLink(s.task)), badge(word, tone)),
+    h("ol", { class: "timeline" },
+      s.events.map((event) => h("li", { class: moves[event.what][1] },
+        clock(event.time), " ", h("strong", null, moves[event.what][0]), event.was && [" from ", code(event.was), " to"], " ", code(event.endpoint),
+        ", in ", link(runHref(s.task, event.run), "this run"), event.by && `, asked for by ${event.by}`, event.approved_by && `, approved by ${event.approved_by}`)),
+      s.standing && h("li", { class: "warn" }, "Now ", standingBadge(s.standing.standing), " ", s.standing.reason, s.standing.until && [", until ", clock(s.standing.until)])));
+}
