@@ -103,11 +103,9 @@ func (b *board) read(ctx context.Context) error {
 	b.mu.Unlock()
 	for task := range links {
 		if found[task] = cmp.Or(found[task], known[task]); found[task] == nil {
-			memory, err := b.store.Memory(ctx, task)
-			if err != nil && !errors.Is(err, state.ErrDamaged) {
+			if found[task], err = b.remembered(ctx, task, links[task].Former); err != nil {
 				return err
 			}
-			found[task] = progressOf(task, memory.Applied.Data(), memory.Basis)
 		}
 	}
 	b.take(found, func() {
@@ -117,6 +115,21 @@ func (b *board) read(ctx context.Context) error {
 		}
 	})
 	return nil
+}
+
+// remembered goes by a task's memory, which a rename may not have moved yet. So the former name is asked first.
+func (b *board) remembered(ctx context.Context, task, former string) (*state.Progress, error) {
+	progress := &state.Progress{Task: task}
+	for _, name := range slices.DeleteFunc([]string{former, task}, func(name string) bool { return name == "" }) {
+		memory, err := b.store.Memory(ctx, name)
+		if err != nil && !errors.Is(err, state.ErrDamaged) {
+			return nil, err
+		}
+		if data := memory.Applied.Data(); data != nil {
+			progress = progressOf(task, data, memory.Basis)
+		}
+	}
+	return progress, nil
 }
 
 // progressOf is for a task whose device has some data, which is nil if that is not known.

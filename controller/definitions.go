@@ -103,6 +103,23 @@ func (d *definitions) edit(ctx context.Context, name string, work func(*state.St
 	})
 }
 
+// carryDisabling keeps a task that an operator has disabled from running under a new name.
+func (d *definitions) carryDisabling(ctx context.Context, task config.Task) error {
+	if task.RenamedFrom == "" {
+		return nil
+	}
+	if was, err := d.store.Override(ctx, task.RenamedFrom); err != nil || was.Enabled == nil || *was.Enabled {
+		return err
+	}
+	return d.edit(ctx, task.Name, func(store *state.Store) error {
+		if err := d.override(ctx, store, task.Name, func(o *state.Override) { o.Enabled = new(false) }); err != nil {
+			return err
+		}
+		d.set.Drop(task.RenamedFrom)
+		return store.DropOverride(ctx, task.RenamedFrom)
+	})
+}
+
 // deletion reports whether a task that has no definition here is gone, and if so,
 // whether it has only left the files. One that has left only this member's files
 // moves to a member that still has it.

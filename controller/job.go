@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
@@ -154,11 +156,27 @@ func (j *job) terraform(locked lockedState, request driver.Request) (outcome dri
 		outcome, err = locked.Apply(j.interrupt, request)
 	})
 	j.addOutcome(outcome)
-	if basis := &j.result.Basis; err == nil {
-		basis.Outputs, basis.UsesOutputs, basis.UsesWeights = outcome.Outputs, outcome.UsesOutputs, outcome.UsesWeights
-	}
+	j.noteReach(request.Snapshot, outcome, err)
 	j.shareMark(request.Known, outcome.Mark)
 	return outcome, err
+}
+
+// noteReach keeps what the device has after an apply.
+func (j *job) noteReach(data snapshot.Snapshot, outcome driver.Outcome, err error) {
+	if err != nil && !outcome.Started {
+		return
+	}
+	basis := &j.result.Basis
+	if outcome.Versions != nil {
+		basis.Versions = outcome.Versions.ID
+	}
+	j.result.Snapshot, j.result.Reached = &data, nil
+	switch {
+	case err == nil:
+		basis.Outputs, basis.UsesOutputs, basis.UsesWeights = outcome.Outputs, outcome.UsesOutputs, outcome.UsesWeights
+	case basis.Definition == j.Basis.Definition && basis.Rest == j.Basis.Rest && basis.Versions == j.Basis.Versions: // so only instances were to change
+		j.result.Reached = roster.Reached(outcome.Unfinished, j.applied(), data.Services)
+	}
 }
 
 // shareMark tells the other members how far the state has got.
@@ -199,7 +217,7 @@ func (j *job) prepare(ctx context.Context) (driver.Request, error) {
 	j.result.Snapshot, j.result.Summary = &data, j.reading.Summary()
 	if j.Kind == machine.Apply {
 		j.result.Omission = j.reading.Omission()
-		j.result.Basis = state.Basis{Definition: j.Definition.Digest(), Rest: j.outlook.Rest}
+		j.result.Basis = state.Basis{Definition: j.Definition.Digest(), Rest: j.outlook.Rest, Dependencies: j.around.Outputs}
 	}
 	j.result.ApprovedBy = cmp.Or(recovery.By, j.result.ApprovedBy)
 	return request, nil
@@ -210,7 +228,7 @@ func (j *job) request(ctx context.Context, data snapshot.Snapshot) (driver.Reque
 	providers, refused, err := j.ports.resolve(ctx, j.Definition.Providers)
 	j.credentialsRefused = refused
 	request := driver.Request{
-		Input:  driver.Input{Task: j.Definition.Task, Providers: providers, Snapshot: data, Dependencies: j.ports.dependencies(j.Definition.Task)},
+		Input:  driver.Input{Task: j.Definition.Task, Providers: providers, Snapshot: data, Dependencies: j.dependencies},
 		Output: j.output, Recovered: j.recovered,
 	}
 	if j.shared && err == nil {
@@ -226,10 +244,13 @@ func (j *job) population() (p machine.Population) {
 
 // reviewer returns the judge of the job's plan, or nil if it needs none.
 func (j *job) reviewer(population machine.Population) func(*state.Plan) error {
-	if !j.NeedsReview(population) && j.unsafeOmission() == nil {
+	if !j.NeedsReview(population) && j.unsafeOmission() == nil && j.outlook.Gate == nil {
 		return nil
 	}
 	return func(plan *state.Plan) error {
+		if frozen := j.CheckFreeze(j.outlook.Gate, plan); frozen != nil {
+			return frozen
+		}
 		approvedBy, held := j.Review(plan, population)
 		// A person who is asked to approve should hear what the policy says.
 		if approvedBy == "" && (j.Kind == machine.Apply || j.Guarded) && (held == nil || held.Code == failure.ApprovalRequired) {

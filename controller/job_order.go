@@ -101,8 +101,12 @@ func (j *job) showResult(err error) {
 	switch {
 	case err == nil && j.Kind == machine.Apply && !j.HasSequel:
 		unshown = j.showDelivery(j.result.Snapshot, j.result.Basis)
+	case err != nil && j.result.Reached != nil && !j.HasSequel && len(j.around.After)+len(j.around.Before) > 0:
+		reached := progressOf(j.Definition.Task.Name, j.result.Snapshot, j.Basis)
+		reached.Instances = roster.Intended(roster.Delivered(j.result.Reached), j.result.Snapshot.Services)
+		_ = j.showProgress(j.abort, reached) // or else the others wait until the next success
 	case err != nil && !j.result.Outcome.Started && j.beforeIntent != nil:
-		_ = j.showProgress(j.abort, j.beforeIntent) // or else the others wait until the next success
+		_ = j.showProgress(j.abort, j.beforeIntent) // likewise
 	}
 	j.result.Omission = cmp.Or(j.result.Omission, j.redactor.Error(failure.From(unshown, failure.HostError)))
 }
@@ -132,4 +136,19 @@ func (j *job) unsafeOmission() *failure.Error {
 		return nil
 	}
 	return machine.Awaited(j.outlook.Roster.Standings, false)
+}
+
+// dependencies reads the outputs that the module takes. Those that have vanished are unknown, and not empty.
+func (j *job) dependencies(ctx context.Context) (map[string]map[string]state.OutputValue, error) {
+	outputs, err := j.ports.dependencies(j.Definition.Task)(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range j.surroundings.now(j.Definition.Task).Giving {
+		if len(outputs[name]) == 0 {
+			return nil, failure.New(failure.AwaitsDependency, "the state of task %q has lost its outputs", name).
+				Advise("Run `lockstep task run %s`, which says what is wrong with that state.", name)
+		}
+	}
+	return outputs, nil
 }

@@ -23,34 +23,71 @@ const maxSearches = 5
 
 // applyRoster applies the job's outlook, or as much of it as the task's policy allows.
 func (j *job) applyRoster(ctx context.Context, locked lockedState, request driver.Request) error {
-	outcome, err := j.terraform(locked, request)
-	request.MayRefetch = false // these are for the first apply alone
-	if outcome.Upgraded {
-		request.Upgrade = nil
-	}
-	for search := 0; err != nil && ctx.Err() == nil; search++ {
-		failed := j.redactor.Error(failure.From(err, failure.HostError))
-		culprits := j.findCulprits(ctx, locked, request, outcome, failed, search >= maxSearches)
-		if len(culprits) == 0 {
-			break
-		}
-		failed = j.naming(failed, culprits)
-		if !j.Definition.Task.Instances.Quarantine || !j.setAside(culprits, err, outcome) {
-			return failed
-		}
-		fmt.Fprintf(j.output, "Lockstep: %v\nLockstep: going on without that change\n", failed)
-		request.Snapshot, request.Review = *j.outlook.Data, j.reviewerWithout(failed)
-		outcome, err = j.terraform(locked, request)
-	}
-	j.result.Snapshot, j.result.Quarantined = j.outlook.Data, j.outlook.Roster.Timers.Quarantined
-	j.result.Omission = cmp.Or(j.outlook.Omission(), j.result.Omission)
+	outcome, err := j.applyAllThatWorks(ctx, locked, &request, func(*driver.Request) {})
+	tripped := failure.CodeOf(err) == failure.GuardTripped
 	if err == nil {
 		j.result.Tried = j.outlook.Digests
+	} else if tripped && j.Definition.Task.AppliesAdditions() && j.Previous != nil && ctx.Err() == nil {
+		err = j.applyAdditions(ctx, locked, request, outcome.Plan, err)
 	}
-	if failure.CodeOf(err) == failure.GuardTripped && j.Definition.Task.AppliesAdditions() && j.Previous != nil && ctx.Err() == nil {
-		return j.applyAdditions(locked, request, outcome.Plan, err)
+	j.result.Quarantined = j.outlook.Roster.Timers.Quarantined
+	if j.result.Omission == nil || j.result.Omission.Code.Class() != failure.Held {
+		j.result.Omission = cmp.Or(j.outlook.Omission(), j.result.Omission)
 	}
+	j.warnOfBlindRemovals()
 	return err
+}
+
+// applyAllThatWorks applies the outlook, as narrow leaves it, and again without each instance that is in the way.
+func (j *job) applyAllThatWorks(ctx context.Context, locked lockedState, request *driver.Request, narrow func(*driver.Request)) (driver.Outcome, error) {
+	for search := 0; ; search++ {
+		request.Snapshot = *j.outlook.Data
+		narrow(request)
+		outcome, err := j.terraform(locked, *request)
+		request.MayRefetch = false // these are for the first apply alone
+		if outcome.Upgraded {
+			request.Upgrade = nil
+		}
+		if err == nil || ctx.Err() != nil {
+			return outcome, err
+		}
+		failed := j.redactor.Error(failure.From(err, failure.HostError))
+		if !outcome.Started && mayBeAnInstances(failed, outcome) && j.dropTwins() {
+			fmt.Fprintln(j.output, "Lockstep: trying again without the draining instances whose ID or endpoint another has taken")
+			request.Review = j.reviewer(j.population())
+			continue
+		}
+		culprits := j.findCulprits(ctx, locked, *request, outcome, failed, search >= maxSearches)
+		if len(culprits) == 0 {
+			return outcome, err
+		}
+		named := j.naming(failed, request.Snapshot.Services, culprits)
+		if !j.Definition.Task.Instances.Quarantine || !j.setAside(culprits, failed, outcome, search >= maxSearches) {
+			return outcome, named
+		}
+		fmt.Fprintf(j.output, "Lockstep: %v\nLockstep: going on without that change\n", named)
+		request.Review = j.reviewerWithout(named)
+	}
+}
+
+// dropTwins is for a module that may key its resources by ID or by endpoint. It reports whether the outlook had any.
+func (j *job) dropTwins() bool {
+	if j.around.NoTwins {
+		return false
+	}
+	j.around.NoTwins = true
+	next := j.Look(time.Now(), j.seen, j.around)
+	if j.around.NoTwins = next.Digests != j.outlook.Digests; j.around.NoTwins {
+		j.outlook = next
+	}
+	return j.around.NoTwins
+}
+
+// warnOfBlindRemovals is for a folder that is new each time, as in CI.
+func (j *job) warnOfBlindRemovals() {
+	if j.Previous == nil && j.result.Outcome.Counts.Destroy > 0 && (j.Definition.Task.Instances.Drain > 0 || len(j.around.Before) > 0) {
+		j.log.Warn("it is not known here what the task had applied, so objects were destroyed with no drain and before its dependents ran; keep working_dir between runs")
+	}
 }
 
 // applied is empty if it is not known.
@@ -105,8 +142,8 @@ func mayBeAnInstances(failed *failure.Error, out driver.Outcome) bool {
 	return false
 }
 
-func (j *job) naming(failed *failure.Error, culprits []string) *failure.Error {
-	instance, stays := j.outlook.Data.Services[culprits[0]]
+func (j *job) naming(failed *failure.Error, wanted roster.Instances, culprits []string) *failure.Error {
+	instance, stays := wanted[culprits[0]]
 	if !stays {
 		instance = j.applied()[culprits[0]]
 	}
@@ -120,14 +157,15 @@ func (j *job) naming(failed *failure.Error, culprits []string) *failure.Error {
 }
 
 // setAside quarantines instances, unless nothing shows that the module and the device work for others.
-func (j *job) setAside(culprits []string, cause error, out driver.Outcome) bool {
-	failed, was := j.redactor.Error(failure.From(cause, failure.HostError)), j.Timers.Quarantined
-	timers := roster.Quarantine(j.Timers, j.seen.Data.Services, culprits, failed.Message, time.Now().Add(j.Definition.Task.Retry.Max))
+// untried marks culprits that no search has told apart.
+func (j *job) setAside(culprits []string, failed *failure.Error, out driver.Outcome, untried bool) bool {
+	othersWereMade := j.Progressed || j.result.Outcome.Counts.Any() || failed.Code == failure.AlreadyExists
+	certain := !untried && (!out.Started || othersWereMade)
+	timers := roster.Quarantine(time.Now(), j.Timers, j.seen.Data.Services, culprits, failed.Message, j.Definition.Task.Retry.Max, certain)
 	others := len(roster.With(j.outlook.Data.Services, nil, culprits))
 
-	known := !slices.ContainsFunc(culprits, func(key string) bool { return was[key].Error == "" })
-	deviceWorks := j.Progressed || j.result.Outcome.Counts.Any() || known || failed.Code == failure.AlreadyExists ||
-		len(timers.Quarantined) == 1 && out.Accepted
+	known := !slices.ContainsFunc(culprits, func(key string) bool { return j.Timers.Quarantined[key].Error == "" })
+	deviceWorks := othersWereMade || known || len(timers.Quarantined) == 1 && out.Accepted
 	if others == 0 && !known || out.Started && !deviceWorks {
 		return false
 	}
@@ -161,32 +199,34 @@ func (j *job) reviewerWithout(failed *failure.Error) func(*state.Plan) error {
 
 // applyAdditions applies all but the removals of a plan that a guard has held. The
 // job then succeeds, so that the hooks run, with the hold for what is left as its omission.
-func (j *job) applyAdditions(locked lockedState, whole driver.Request, held *state.Plan, reason error) error {
-	additions := whole
-	additions.Snapshot.Services = roster.WithoutRemovals(j.applied(), whole.Snapshot.Services)
-	additions.Review = j.reviewer(machine.Population{}) // min_instances is no reason to keep an instance out
-	if len(roster.Changes(j.applied(), additions.Snapshot.Services)) == 0 || len(roster.Changes(additions.Snapshot.Services, whole.Snapshot.Services)) == 0 {
+func (j *job) applyAdditions(ctx context.Context, locked lockedState, whole driver.Request, held *state.Plan, reason error) error {
+	kept := roster.WithoutRemovals(j.applied(), whole.Snapshot.Services)
+	if len(roster.Changes(j.applied(), kept)) == 0 || len(roster.Changes(kept, whole.Snapshot.Services)) == 0 {
 		return reason
 	}
 	fmt.Fprintln(j.output, "Lockstep: a guard holds that plan, so the additions go in alone")
-	if _, err := j.terraform(locked, additions); failure.CodeOf(err).Class() == failure.Held {
-		j.result.Outcome.Plan = held
-		return reason
-	} else if err != nil {
-		return err
+	_, unapplied := j.applyAllThatWorks(ctx, locked, new(whole), func(additions *driver.Request) {
+		additions.Snapshot.Services = roster.WithoutRemovals(j.applied(), additions.Snapshot.Services)
+		additions.Review = j.reviewer(machine.Population{}) // min_instances is no reason to keep an instance out
+	})
+	class := failure.CodeOf(unapplied).Class()
+	if unapplied != nil && (class == failure.Transient || class == failure.Unknown && !j.Persists) {
+		return unapplied // it is tried again soon
 	}
-	j.result.Snapshot = &additions.Snapshot
 
+	// Whatever has come of them, somebody must be able to approve the rest.
 	resources := j.NoteAdditions(held)
-	whole.SkipRefresh = true // what has just been made may not be readable yet
+	whole.Snapshot, whole.Review = *j.outlook.Data, j.reviewer(j.population())
+	whole.SkipRefresh = whole.SkipRefresh || j.result.Outcome.Started // what has just been made may not be readable yet
 	_, err := j.terraform(locked, whole)
-	switch {
-	case err == nil: // the guards have nothing against the rest
-		j.result.Snapshot = &whole.Snapshot
-	case j.result.Outcome.Plan == nil:
+	if err == nil || j.result.Outcome.Plan == nil { // the guards have nothing against the rest, or were not asked
 		return err
-	default:
-		j.result.Omission, j.result.Outcome.Resources = j.redactor.Error(failure.From(err, failure.HostError)), resources
 	}
+	hold := j.redactor.Error(failure.From(err, failure.HostError))
+	j.result.Outcome.Resources = resources
+	if unapplied != nil {
+		return hold.With("the additions could not go in alone: %s", failure.From(unapplied, failure.HostError).Message)
+	}
+	j.result.Omission = hold
 	return nil
 }

@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
@@ -193,7 +194,8 @@ func (m *mailbox) sight() (machine.View, subscription) {
 func (m *mailbox) emptied() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.view.Emptied && len(m.tickets) == 0
+	again := m.view.DestroyAgain
+	return (m.view.Emptied || !again.IsZero() && time.Now().After(again)) && len(m.tickets) == 0
 }
 
 func (m *mailbox) remote() bool { return m.view.State == machine.Standby && m.owners.shared() }

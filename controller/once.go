@@ -22,6 +22,11 @@ func (c *Controller) Once(ctx context.Context, names []string, onConflict state.
 	if err := c.sets.discover(ctx); err != nil {
 		return nil, err
 	}
+	for _, status := range c.Tasks() {
+		if err := c.definitions.carryDisabling(ctx, status.Task); err != nil {
+			return nil, err
+		}
+	}
 	c.definitions.noteAbsent(ctx)
 	_ = c.o.Store.Prune(ctx, time.Now()) // or else the next time
 	workers, err := c.selectWorkers(names)

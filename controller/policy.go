@@ -8,6 +8,8 @@ import (
 	"os/exec"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/internal/redact"
+
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/program"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -31,7 +33,9 @@ func askPolicy(ctx context.Context, task config.Task, plan *state.Plan) *failure
 	if err == nil {
 		return nil
 	}
-	lines := program.Lines(printed.Bytes())
+	secrets := redact.New() // a policy often quotes the value that it objects to
+	secrets.Add(plan.Secrets...)
+	lines := program.Lines([]byte(secrets.String(string(printed.Bytes()))))
 	lines = lines[:min(len(lines), maxPolicyLines)]
 	held := failure.New(failure.GuardTripped, "the guard's command %s could not judge the plan: %v", task.GuardCommand[0], cmp.Or(context.Cause(ctx), err))
 	if exit, ended := errors.AsType[*exec.ExitError](err); ended && exit.Exited() {

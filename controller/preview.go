@@ -88,7 +88,7 @@ func (p Previewer) plan(ctx context.Context, cfg *config.Config, task config.Tas
 		plan.Instances = outlook.Roster.Standings
 		p.judge(ctx, task, plan, outlook.Population(population))
 	}
-	plan.JSON = nil
+	plan.JSON, plan.Secrets = nil, nil
 	return plan, nil
 }
 
@@ -103,7 +103,7 @@ func (p Previewer) PreviewWith(ctx context.Context, cfg *config.Config, task con
 		return nil, err
 	}
 	p.judge(ctx, task, plan, machine.Population{Instances: len(data.Services), Watched: len(data.Services) > 0})
-	plan.JSON = nil
+	plan.JSON, plan.Secrets = nil, nil
 	return plan, nil
 }
 

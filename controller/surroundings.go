@@ -56,7 +56,10 @@ func (s *surroundings) now(task config.Task) machine.Circumstances {
 	for _, d := range links.After {
 		p := progress[d.Name]
 		around.After = append(around.After, roster.Dependency{Name: d.Name, Watches: s.lookouts[d].watched(), Has: p.Instances})
-		if around.Outputs += p.Outputs; !p.Ready {
+		if p.Outputs != "" {
+			around.Outputs, around.Giving = around.Outputs+p.Outputs, append(around.Giving, d.Name)
+		}
+		if !p.Ready {
 			around.Unready = append(around.Unready, d.Name)
 		}
 	}

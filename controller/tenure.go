@@ -154,7 +154,7 @@ func (t *tenure) takeOverRecords(ctx context.Context) error {
 	}
 	for {
 		if _, err := t.controller.worker(d.Task.RenamedFrom); err != nil {
-			return t.claim.store.Rename(ctx, d.Task.RenamedFrom, d.Task.Name)
+			return cmp.Or(t.controller.definitions.carryDisabling(ctx, d.Task), t.claim.store.Rename(ctx, d.Task.RenamedFrom, d.Task.Name))
 		}
 		if !wait.Sleep(ctx, followPause) {
 			return context.Cause(ctx)

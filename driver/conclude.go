@@ -20,7 +20,7 @@ const concludeLimit = 30 * time.Second
 func (r *run) conclude(req Request, steps *recorder, report engine.Report, result error, out *Outcome) error {
 	journal := r.ledger.Journal
 	progress := recovery.Tally(r.subject, journal.Entries)
-	out.Started, out.Counts, out.Changes = progress.Started, progress.Counts, progress.Changes
+	out.Started, out.Counts, out.Changes, out.Unfinished = progress.Started, progress.Counts, progress.Changes, progress.Unfinished
 	out.FlakyReads = result != nil && !out.Started && report.Reads > 0
 	out.Accepted, out.Failed = report.Accepted, addressesOf(report)
 	result = recovery.ExplainExisting(r.subject, result, report.Failures, r.ledger.Orphans, time.Now())

@@ -7,10 +7,6 @@ import (
 	"fmt"
 	"io"
 
-	ctyjson "github.com/zclconf/go-cty/cty/json"
-
-	"github.com/zclconf/go-cty/cty"
-
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
@@ -25,11 +21,21 @@ import (
 
 // Outputs returns those of a task's module, as its state has them. Their sensitive values are masked from then on.
 func (d *Driver) Outputs(ctx context.Context, task config.Task, providers []config.Provider) (map[string]state.OutputValue, error) {
-	current, err := d.readState(ctx, task, providers)
-	if err != nil {
-		return nil, d.redactor.Error(failure.From(err, failure.HostError).With("while reading the outputs of task %q", task.Name))
+	owners := []config.Task{task}
+	if task.RenamedFrom != "" { // in the order in which a rename moves the state
+		owners = []config.Task{d.cfg.Former(task), task}
 	}
-	return outputsOf(current, d.redactor), nil
+	outputs := map[string]state.OutputValue{}
+	for _, owner := range owners {
+		current, err := d.readState(ctx, owner, providers)
+		if err != nil {
+			return nil, d.redactor.Error(failure.From(err, failure.HostError).With("while reading the outputs of task %q", task.Name))
+		}
+		if found := outputsOf(current, d.redactor); len(found) > 0 {
+			outputs = found
+		}
+	}
+	return outputs, nil
 }
 
 // outputsOf reads the output that package templates writes. It leaves out whatever has another form.
@@ -39,14 +45,8 @@ func outputsOf(current statefile.State, redactor *redact.Redactor) map[string]st
 	_ = json.Unmarshal(current.Outputs, &root)
 	_ = json.Unmarshal(root[templates.OutputName].Value, &outputs)
 	for _, output := range outputs {
-		var value ctyjson.SimpleJSONValue
-		if !output.Sensitive || value.UnmarshalJSON(output.Value) != nil {
-			continue
-		}
-		for _, leaf := range cty.DeepValues(value.Value) {
-			if leaf.Type() == cty.String && !leaf.IsNull() {
-				redactor.Add(leaf.AsString())
-			}
+		if output.Sensitive {
+			redactor.Add(sensitiveLeaves(decodeExactly(output.Value), true)...)
 		}
 	}
 	return outputs

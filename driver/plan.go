@@ -33,7 +33,7 @@ type savedPlan struct {
 func (p *savedPlan) forGuards(task config.Task) *state.Plan {
 	plan := p.Plan
 	if len(task.GuardCommand) > 0 {
-		plan.JSON = p.json
+		plan.JSON, plan.Secrets = p.json, secretsOf(p.json)
 	}
 	return &plan
 }

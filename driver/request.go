@@ -75,6 +75,7 @@ type Outcome struct {
 	InDoubt     []state.Doubt
 	Settled     []string // addresses that were in doubt, and no longer are
 	Failed      []string // the resource of each error, or "" if it concerns none
+	Unfinished  []string // the resources whose planned changes did not end well
 	Checkpoint  string
 	Plan        *state.Plan   // the one that Review refused
 	Engine      time.Duration // spent inside Terraform

@@ -234,7 +234,9 @@ func (r *run) reviewedPlan(ctx context.Context, req Request, adoptable []string,
 	}
 	refusal := r.spareRival(rival, &plan.Plan, req)
 	if refusal == nil && req.Review != nil {
-		refusal = req.Review(plan.forGuards(r.task))
+		judged := plan.forGuards(r.task)
+		judged.Versions = out.Versions
+		refusal = req.Review(judged)
 	}
 	if refusal == nil {
 		refusal = r.spareUnseen(plan, req)

@@ -1,13 +1,13 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/controller"
-	"github.com/lockstep-sync/lockstep/e2e/device"
 	"github.com/lockstep-sync/lockstep/internal/app/api"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
@@ -77,12 +77,7 @@ func TestABadInstanceIsQuarantinedAndTheRestApplied(t *testing.T) {
 	s.write("pool/main.tf", statusModule)
 	s.configure(pool("web", `instances { on_error = "quarantine" }`))
 	d := s.inStep("a", "b")
-	s.device.Inject(func(r device.Request) device.Fault {
-		if r.Op == "create" && r.Name == "refused" {
-			return device.Fault{Error: "the name is reserved"}
-		}
-		return device.Fault{}
-	})
+	s.refuse("create", "refused")
 	s.consul.Register(testenv.Instance{Service: "web", ID: "a", Port: 666})
 	s.consul.Add("web", "c", "refused")
 	s.consul.Remove("b")
@@ -106,6 +101,47 @@ func TestABadInstanceIsQuarantinedAndTheRestApplied(t *testing.T) {
 		return len(s.RecentResults) > 1 && s.RecentResults[0] == state.Failed && s.RecentResults[1] == state.Failed
 	})
 	equal(t, "quarantined after a fault of the whole device", status.Instances, nil)
+
+	// One change can't tell the device's fault from its own, so it is soon tried again.
+	s.consul.Remove("e")
+	d.awaitStanding("web", "d", state.Quarantined)
+	s.failing("create", 0, "")
+	s.awaitMembers("a", "c", "d")
+}
+
+func TestAGoodInstanceGetsPastManyBadOnes(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", strings.Replace(poolModule, "type = any", `type = any
+  validation {
+    condition     = alltrue([for s in var.services : s.port != 666])
+    error_message = "That port is not allowed."
+  }
+`, 1))
+	s.write("pool/main.tf", strings.Replace(s.read("pool/main.tf"), `"services" {`, "\"services\" {\n", 1))
+	s.configure(pool("web", `instances { on_error = "quarantine" }`))
+	s.inStep("a").stop()
+	for i := range 6 {
+		s.consul.Register(testenv.Instance{Service: "web", ID: fmt.Sprint("bad-", i), Port: 666})
+	}
+	s.consul.Add("web", "good")
+	s.start()
+	s.awaitMembers("a", "good")
+}
+
+func TestADrainGivesWayToASuccessorAndPassesTheGuards(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", statusModule)
+	s.configure(pool("web", `instances { drain = "1h" }`, `guard { max_destroy_percent = 50 }`))
+	s.inStep("a", "b", "c").stop()
+	s.consul.Remove("a")
+	s.consul.Register(testenv.Instance{Service: "web", ID: "a", Node: "other", Address: "10.9.9.9"})
+	d := s.start()
+	d.awaitRuns("web", 2)
+	d.stop()
+
+	s.consul.Remove("b", "c")
+	contains(t, s.once(11).Error.Message, "2 of 3 instances would begin to drain")
+	equal(t, "the device", s.device.Objects(), map[string]string{"a": "passing", "b": "passing", "c": "passing"})
 }
 
 func TestAdditionsGoInWhileRemovalsWait(t *testing.T) {
@@ -123,15 +159,27 @@ func TestAdditionsGoInWhileRemovalsWait(t *testing.T) {
 	d.awaitHold("web", failure.GuardTripped)
 	s.run(0, "task", "approve", "-auto-approve", "web")
 	equal(t, "members", s.members(), []string{"c", "d", "e", "f"})
+
+	// An addition that fails does not take the hold away.
+	d.stop()
+	s.refuse("create", "bad")
+	s.consul.Remove("c", "d", "e")
+	s.consul.Add("web", "bad", "g")
+	d = s.start()
+	contains(t, d.awaitHold("web", failure.GuardTripped).Reason.Evidence, "could not go in alone", "reserved")
+	s.run(11, "task", "approve", "-auto-approve", "web")
+	equal(t, "members", s.members(), []string{"f", "g"})
 }
 
 func TestAProgramJudgesThePlan(t *testing.T) {
 	s := newSite(t)
-	s.write("policy", "#!/bin/sh\nif grep -q forbidden; then echo 'no such names here'; exit 1; fi\n")
+	s.write("policy", "#!/bin/sh\nif grep -q forbidden; then echo 'no such names here: a-secret-key'; exit 1; fi\n")
+	s.write("pool/key.tf", `resource "terraform_data" "key" { input = sensitive("a-secret-key") }`)
 	s.configure(pool("web", `guard { command = ["./policy"] }`))
 	d := s.inStep("a")
 	s.consul.Add("web", "forbidden")
 	contains(t, d.awaitHold("web", failure.GuardTripped).Reason.Message, "no such names here")
+	lacks(t, d.status("web"), "a-secret-key")
 	must(t, os.Remove(s.path("policy")))
 	s.consul.Add("web", "b")
 	s.consul.Remove("forbidden")

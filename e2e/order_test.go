@@ -72,7 +72,62 @@ func TestADependencyAddsFirstAndRemovesLast(t *testing.T) {
 	contains(t, d.run(11, "task", "delete", "-auto-approve", "firewall"), `"web" depends on`)
 	d.run(0, "task", "enable", "-auto-approve", "firewall")
 	s.awaitMembers("a", "c", "rule-a", "rule-c")
+
+	s.refuse("create", "rule-bad")
+	s.consul.Add("web", "bad", "d")
+	s.awaitMembers("a", "c", "d", "rule-a", "rule-c", "rule-d")
 	s.checkOrder()
+}
+
+func TestARenamedDependentKeepsItsPlaceAndItsDisabling(t *testing.T) {
+	s := newSite(t)
+	tasks := s.orderedTasks()
+	s.configure(tasks...)
+	s.consul.Add("web", "a", "b")
+	d := s.start()
+	s.awaitMembers("a", "b", "rule-a", "rule-b")
+	d.awaitRuns("web", 1)
+	s.run(0, "task", "disable", "web")
+	d.stop()
+
+	s.consul.Remove("b")
+	s.configure(tasks[0], strings.Replace(tasks[1], `name = "web"`, `name = "edge", renamed_from = "web"`, 1))
+	d = s.start()
+	d.await("firewall", func(s api.TaskStatus) bool { return strings.Contains(s.Detail, `task "edge" has yet to remove it`) })
+	d.await("edge", func(s api.TaskStatus) bool { return s.Phase == controller.Disabled })
+	s.run(0, "task", "enable", "-auto-approve", "edge")
+	s.awaitMembers("a", "rule-a")
+	s.checkOrder()
+}
+
+func TestOutputsThatCannotBeFoundAreNotEmpty(t *testing.T) {
+	s := newSite(t)
+	s.write("source/main.tf", echoModule+`output "ids" { value = [for s in var.services : s.id] }`)
+	s.write("user/main.tf", deviceProvider+`
+variable "dependencies" { type = any }
+resource "device_object" "copy" {
+  for_each = toset(flatten([for d in var.dependencies : try(d.ids, [])]))
+  name     = each.key
+  value    = length(var.services)
+}`)
+	configure := func(source string, settings ...string) {
+		s.configure(task(source, "./source", append(settings, `condition "services" { names = ["web"] }`)...),
+			task("user", "./user", `providers = ["device"]`, fmt.Sprintf(`depends_on = [%q]`, source), `condition "services" { names = ["api"] }`))
+	}
+	configure("source")
+	s.consul.Add("web", "a")
+	d := s.start()
+	d.awaitRuns("user", 1)
+	configure("origin", `renamed_from = "source"`)
+	contains(t, s.run(0, "start", "-config-dir=conf", "-inspect", "-task=user"), "No changes")
+	s.run(0, "reload")
+	d.awaitRuns("origin", 2)
+	d.awaitRuns("user", 2)
+
+	s.consul.Delete(stateKey("origin"))
+	s.consul.Add("api", "x")
+	d.awaitHold("user", failure.AwaitsDependency)
+	equal(t, "deletes", s.device.Done("delete"), 0)
 }
 
 func TestOnceGoesInOrder(t *testing.T) {

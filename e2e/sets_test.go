@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep-sync/lockstep/state"
+
 	"github.com/lockstep-sync/lockstep/internal/app/api"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
@@ -94,4 +96,19 @@ func TestNeitherANarrowTokenNorAGuardLetsASetDestroy(t *testing.T) {
 	s.awaitMembers("b", "pool sick", "pool web")
 	s.run(0, "task", "delete", "-destroy", "-auto-approve", "pool-sick")
 	d.awaitTasks("pool-web")
+}
+
+func TestASetRepeatsADestroyThatHasFailed(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", setModule)
+	s.configure(taskSet(`on_remove = "destroy"`, `remove_after = "0s"`, `retry { max = "1s" }`))
+	s.tagged("web", "a")
+	s.tagged("api", "b")
+	d := s.start()
+	s.awaitMembers("a", "b", "pool api", "pool web")
+	s.refuse("delete", "pool api")
+	s.consul.Remove("b")
+	d.await("pool-api", func(s api.TaskStatus) bool { return slices.Contains(s.RecentResults, state.Failed) })
+	s.refuse("delete", "nothing")
+	s.awaitMembers("a", "pool web")
 }

@@ -350,6 +350,16 @@ func (s *site) holdRunAt(op, id string) (open func()) {
 	return open
 }
 
+// refuse makes the device answer one kind of call for one object with an error of no known kind.
+func (s *site) refuse(op, name string) {
+	s.device.Inject(func(r device.Request) device.Fault {
+		if r.Op == op && r.Name == name {
+			return device.Fault{Error: "the name is reserved"}
+		}
+		return device.Fault{}
+	})
+}
+
 // failing makes the device answer the next n calls of one kind with an error; all, if n is negative.
 func (s *site) failing(op string, n int, message string) {
 	s.device.Inject(func(r device.Request) device.Fault {

@@ -14,14 +14,17 @@ type Timers struct {
 type Quarantine struct {
 	Fingerprint uint64    `json:"fingerprint,string"` // of the instance; 0 for its removal
 	Error       string    `json:"error"`
+	Since       time.Time `json:"since,omitzero"`
 	Until       time.Time `json:"until"`
 }
 
 // Basis sums up what the last successful run was made from, besides its instances.
 type Basis struct {
-	Definition string `json:"definition,omitempty"` // the module and the variables
-	Rest       string `json:"rest,omitempty"`       // Consul's other data
-	Outputs    string `json:"outputs,omitempty"`    // that the module gave
+	Definition   string `json:"definition,omitempty"`   // the module and the variables
+	Rest         string `json:"rest,omitempty"`         // Consul's other data
+	Outputs      string `json:"outputs,omitempty"`      // that the module gave
+	Versions     string `json:"versions,omitempty"`     // their ID
+	Dependencies string `json:"dependencies,omitempty"` // their outputs
 	// UsesOutputs means that the module takes its dependencies' outputs.
 	UsesOutputs bool `json:"uses_outputs,omitempty"`
 	UsesWeights bool `json:"uses_weights,omitempty"` // likewise

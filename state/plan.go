@@ -28,7 +28,8 @@ type Plan struct {
 	// Instances, in a preview, lists those that it does not take as Consul has them.
 	Instances []Standing `json:"instances,omitempty"`
 	// JSON is the whole plan, secrets included, for a guard's command. It is never stored.
-	JSON []byte `json:"-"`
+	JSON    []byte   `json:"-"`
+	Secrets []string `json:"-"` // in the JSON
 }
 
 // HasChanges reports what `terraform plan -detailed-exitcode` would: outputs count.

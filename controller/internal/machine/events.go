@@ -3,6 +3,8 @@ package machine
 import (
 	"time"
 
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
@@ -193,6 +195,8 @@ type Finished struct {
 	Omission    *failure.Error
 	Basis       state.Basis                 // of the Snapshot
 	Quarantined map[string]state.Quarantine // all that it has left out for that reason
+	// Reached is the instances that a failed apply has left on the device; nil if that is not known.
+	Reached roster.Instances
 
 	Gated bool // it found a gate shut, and did nothing
 }

@@ -53,7 +53,7 @@ func (t *Task) hasApplied() bool {
 	if t.consul.digests.Roster == "" {
 		return t.consul.digests.All == t.memory.Applied.Digest
 	}
-	return !t.outlook.Roster.Pending && t.consul.seen.Rest == t.memory.Basis.Rest
+	return !t.outlook.Roster.Pending && t.consul.seen.Rest == t.memory.Basis.Rest && !t.around.hasNewOutputs(t.memory.Basis)
 }
 
 // nextAtGate starts nothing but what a freeze allows. All other work keeps until the gate opens.
@@ -76,6 +76,8 @@ func (t *Task) nextAtGate(hasWork bool, bufferEnd time.Time) decision {
 		return t.waitIn(Buffering, bufferEnd)
 	case t.reached(b.nextRetry):
 		t.beginPartialRun(state.TriggerRetry)
+	case t.memory.Hold != nil:
+		return t.waitIn(Held, b.nextRetry)
 	default:
 		return t.waitIn(Gated, b.nextRetry)
 	}
@@ -101,6 +103,9 @@ func (t *Task) stopAtGate(r *run) {
 	}
 }
 
+// admitsApproval reports whether a request approves a plan of just what a freeze allows.
+func (g *Gate) admitsApproval(r Request) bool { return g != nil && g.ajar && r.Kind == AskApprove }
+
 // refusal returns why a request can't pass a gate, or nil.
 func (g *Gate) refusal(r Request, task string) error {
 	switch {
@@ -110,7 +115,7 @@ func (g *Gate) refusal(r Request, task string) error {
 		return nil
 	case g.Reason.Code == failure.AwaitsDependency:
 		return Refuse("task %q can't run yet: %s", task, g.Reason.Message)
-	case r.Override:
+	case r.Override, g.admitsApproval(r) && r.grant.Code != failure.Frozen:
 		return nil
 	}
 	return Refuse("task %q is %s: %s; pass -override (in the API, override=true) to go ahead anyway", task, g.Reason.Code, g.Reason.Message)

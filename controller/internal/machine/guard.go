@@ -13,6 +13,8 @@ import (
 type Population struct {
 	Instances int
 	Watched   bool // false for a task that watches no services
+	// Drained of the Served instances begin to drain, which takes their traffic as a destroy would.
+	Drained, Served int
 }
 
 // guardFor returns a task's guards, less one that its population has already passed.
@@ -52,6 +54,23 @@ func (j *Job) Review(plan *state.Plan, p Population) (approvedBy string, held *f
 	return "", CheckGuard(j.Definition.Task.Guard, plan, p)
 }
 
+// CheckFreeze holds a plan that does more than a freeze allows, which the instances alone can't show.
+func (j *Job) CheckFreeze(gate *Gate, plan *state.Plan) *failure.Error {
+	var cause string
+	switch {
+	case !gate.isPartial(), !plan.Counts.Any(), j.Approves(plan) && j.grant.Code == failure.Frozen:
+		return nil
+	case plan.Versions != nil && plan.Versions.ID != j.Basis.Versions:
+		cause = "the module or a provider has changed since the last run"
+	case !gate.Removals && plan.Counts.Destroy+plan.Counts.Forget > plan.Counts.Add:
+		cause = "the plan removes objects"
+	default:
+		return nil
+	}
+	return failure.New(failure.Frozen, "%s, and %s", gate.Reason.Message, cause).With("plan %s: %s", plan.ID, plan.Counts).
+		Advise("Wait for the freeze to end, or read the plan and run `lockstep task approve -override %s`.", j.Definition.Task.Name)
+}
+
 // NoteAdditions is for a job that has put additions in past a plan that is held.
 func (j *Job) NoteAdditions(held *state.Plan) (resources int) {
 	j.heldAt = cmp.Or(j.heldAt, held.Resources)
@@ -88,6 +107,12 @@ func CheckGuard(guard config.Guard, plan *state.Plan, p Population) *failure.Err
 	}
 	if limit := guard.MaxDestroyPercent; limit != nil && destroys*100 > *limit*plan.Resources {
 		tripped = append(tripped, fmt.Sprintf("the plan would %s %d of %d resources, and max_destroy_percent is %d", verb, destroys, plan.Resources, *limit))
+	}
+	if limit := guard.MaxDestroy; limit != nil && p.Drained > *limit {
+		tripped = append(tripped, fmt.Sprintf("%d instances would begin to drain, and max_destroy is %d", p.Drained, *limit))
+	}
+	if limit := guard.MaxDestroyPercent; limit != nil && p.Drained*100 > *limit*p.Served {
+		tripped = append(tripped, fmt.Sprintf("%d of %d instances would begin to drain, and max_destroy_percent is %d", p.Drained, p.Served, *limit))
 	}
 
 	var held *failure.Error

@@ -76,10 +76,11 @@ type Task struct {
 	latest  Defined     // replaces current between two runs
 	consul  sight
 
-	around   Circumstances
-	outlook  Outlook
-	lookedAt basis
-	keptBack time.Time // since when a gate or another task has kept an instance back
+	around       Circumstances
+	outlook      Outlook
+	lookedAt     basis
+	keptBack     time.Time // since when a gate or another task has kept an instance back
+	destroyAgain time.Time // when a set may repeat a destroy that has failed
 
 	memory state.Memory
 	recent []state.Run

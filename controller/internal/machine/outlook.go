@@ -33,6 +33,9 @@ type Circumstances struct {
 	Before  []roster.Dependent
 	Unready []string // the dependencies that have never succeeded
 	Outputs string   // sums up the dependencies' outputs
+	Giving  []string // the dependencies that have any
+	// NoTwins is set by a job whose module can't take a draining instance beside its successor.
+	NoTwins bool
 }
 
 // Gate is a freeze, a pause or a dependency that keeps a task back.
@@ -41,6 +44,8 @@ type Gate struct {
 	Until  time.Time // zero if that is not known
 	// A freeze may let these through.
 	Additions, Removals bool
+
+	ajar bool // there is such a change to make
 }
 
 func (g *Gate) isPartial() bool { return g != nil && (g.Additions || g.Removals) }
@@ -73,14 +78,14 @@ func Look(now time.Time, d *Definition, memory state.Memory, seen Seen, around C
 		return o
 	}
 
-	facts := roster.Facts{Consul: seen.Data.Services, Timers: memory.Timers, Policy: d.Task.Instances, After: around.After, Before: around.Before}
+	facts := roster.Facts{Consul: seen.Data.Services, Timers: memory.Timers, Policy: d.Task.Instances, After: around.After, Before: around.Before, NoTwins: around.NoTwins}
 	applied := memory.Applied.Data()
 	if applied != nil {
 		facts.Applied = applied.Services
 	}
 	if o.Gate != nil {
 		// What a freeze allows can be told apart only if all else is as it was.
-		known := applied != nil && memory.Basis.Definition == d.Digest() && seen.InstancesTrigger
+		known := applied != nil && memory.Basis.Definition == d.Digest() && seen.InstancesTrigger && !around.hasNewOutputs(memory.Basis)
 		o.Gate.Additions, o.Gate.Removals = o.Gate.Additions && known, o.Gate.Removals && known
 		facts.Gate = roster.Gate{Reason: o.Gate.Reason.Message, Until: o.Gate.Until, Additions: o.Gate.Additions, Removals: o.Gate.Removals}
 	}
@@ -98,11 +103,20 @@ func Look(now time.Time, d *Definition, memory state.Memory, seen Seen, around C
 	if seen.InstancesTrigger {
 		o.Digests.Trigger += o.Digests.Roster
 	}
-	if o.Gate == nil && applied == nil && len(around.Unready) > 0 { // so it has no dead instance to drop
+	// Any other task goes on, so that it can drop its dead instances.
+	if o.Gate == nil && len(around.Unready) > 0 && (applied == nil || memory.Basis.UsesOutputs) {
 		o.Gate = &Gate{Reason: failure.New(failure.AwaitsDependency, "task %q has yet to succeed", around.Unready[0])}
 	}
 	o.Shut = o.Gate != nil && (!o.Gate.isPartial() || !o.Roster.Pending)
+	if o.Gate != nil {
+		o.Gate.ajar = !o.Shut
+	}
 	return o
+}
+
+// hasNewOutputs reports whether a module would get other outputs than it last had.
+func (c Circumstances) hasNewOutputs(applied state.Basis) bool {
+	return applied.UsesOutputs && applied.Dependencies != c.Outputs
 }
 
 // gateAt returns the pauses and freezes that are on, as one gate, and when that changes.
@@ -170,7 +184,7 @@ func (o Outlook) Population(inConsul Population) Population {
 	if o.Digests.Roster == "" || len(o.Roster.Standings) == 0 {
 		return inConsul
 	}
-	serving := Population{Watched: true}
+	serving := Population{Watched: true, Drained: o.Roster.Drained, Served: o.Roster.Served}
 	for _, instance := range o.Roster.Instances {
 		if instance.Status != snapshot.Draining {
 			serving.Instances++

@@ -28,7 +28,7 @@ func (t *Task) runRequests() {
 	first := requests[0]
 	t.beginRun(state.TriggerKind(first.Kind), first.By)
 	t.run.requests = requests
-	t.run.override = slices.ContainsFunc(requests, func(r Request) bool { return r.Override })
+	t.run.override = slices.ContainsFunc(requests, func(r Request) bool { return r.Override && !t.outlook.Gate.admitsApproval(r) })
 	if i := slices.IndexFunc(requests, func(r Request) bool { return r.Kind == AskUpgrade }); i >= 0 {
 		t.run.upgrade = &requests[i]
 	}

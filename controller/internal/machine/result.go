@@ -53,7 +53,7 @@ func (t *Task) succeed(r *run) {
 }
 
 // failToDestroy schedules no retry: neither destroying nor building again is
-// for Lockstep to decide.
+// for Lockstep to decide. A set, whose on_remove has decided, asks again.
 func (t *Task) failToDestroy(r *run) {
 	r.record.Result = state.Failed
 	if r.destroyed != nil { // the usual advice promises a retry
@@ -62,6 +62,8 @@ func (t *Task) failToDestroy(r *run) {
 	}
 	if r.guarded && r.record.Error.Code.Class() == failure.Held {
 		r.record.Error = r.record.Error.Advise("The task's service is gone. To destroy what is left, run `lockstep task delete -destroy %s`.", t.options.Name)
+	} else if r.guarded && !r.cancelled {
+		t.destroyAgain = t.now.Add(t.policy().Retry.Max)
 	}
 	t.backlog.retries, t.backlog.nextRetry = retries{}, never
 	t.restoreBacklog(r)

@@ -124,6 +124,8 @@ func holdPause(code failure.Code, policy *config.Policy) time.Duration {
 		return heldPause
 	case code == failure.StateConflict || code == failure.ResourceTainted || code == failure.StateShared: // an operator may have mended it elsewhere
 		return min(2*heldPause, policy.Retry.Max)
+	case code == failure.AwaitsDependency: // a restored state has the same outputs, so nothing wakes the task
+		return min(2*heldPause, policy.Retry.Max)
 	case policy.Drift.Interval > 0:
 		return min(policy.Drift.Interval, max(policy.Retry.Max, time.Minute))
 	}

@@ -86,7 +86,7 @@ func (t *Task) describe(record state.Run) state.Run {
 func (t *Task) beginRun(kind state.TriggerKind, by string) {
 	b := &t.backlog
 	r := &run{state: Running, record: t.newRecord(state.Trigger{Kind: kind, By: by, At: earliest(b.buffer.first, t.memory.OutOfStep)})}
-	t.run = r
+	t.run, t.destroyAgain = r, never
 
 	switch kind {
 	case state.TriggerRetry:
@@ -242,10 +242,24 @@ func (t *Task) noteOutcome(r *run, f Finished) {
 			t.scheduleDriftCheck()
 		}
 	case f.Outcome.Started:
-		t.memory.Applied.Cover(f.Summary)
+		t.notePartialApply(r, f)
 	}
 	if f.Err == nil {
 		t.oweHooks(r.record)
+	}
+}
+
+// notePartialApply keeps what is remembered of the device true after an apply that failed part of the way.
+func (t *Task) notePartialApply(r *run, f Finished) {
+	t.memory.Applied.Cover(f.Summary)
+	switch {
+	case f.Reached != nil:
+		data := *f.Snapshot
+		data.Services = f.Reached
+		t.noteMoves(r, f.Baseline, f.Reached)
+		t.memory.Applied = t.memory.Applied.WithData(&data)
+	case !t.outlook.Gate.isPartial() || r.override: // so no freeze can tell an addition from a removal
+		t.memory.Basis.Definition = ""
 	}
 }
 

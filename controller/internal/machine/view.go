@@ -42,6 +42,8 @@ type View struct {
 	Pending bool
 	// Emptied means that the task is at rest, and its last run has applied no instance at all.
 	Emptied bool
+	// DestroyAgain is when a set may repeat the destroy with which such a task has last failed.
+	DestroyAgain time.Time
 
 	definition *Definition
 	outage     *failure.Error
@@ -66,6 +68,9 @@ func (t *Task) View() View {
 	v.Pending = (t.state == Idle || t.state == Checking) && t.consul.answered && !t.hasApplied()
 	if data := v.Applied; data != nil && len(data.Services) == 0 && len(t.recent) > 0 {
 		v.Emptied = t.recent[0].Result == state.Succeeded && t.run == nil && v.Gate == nil && (t.state == Idle || t.options.Once)
+	}
+	if t.state == Idle && v.Gate == nil {
+		v.DestroyAgain = t.destroyAgain
 	}
 	switch t.state {
 	case Blind:

@@ -71,6 +71,19 @@ func Blame(addresses []string, applied, wanted Instances) []string {
 	return slices.Compact(culprits)
 }
 
+// Reached returns what a device has after an apply that left some resources unfinished. It is nil
+// unless each of those names an instance: any change may have been waiting for one that does not.
+func Reached(unfinished []string, applied, wanted Instances) Instances {
+	const mostTraced = 50 // since each is compared with every change
+	if applied == nil || len(unfinished) > mostTraced {
+		return nil
+	}
+	if unmade := Blame(unfinished, applied, wanted); len(unmade) > 0 {
+		return With(wanted, applied, unmade)
+	}
+	return nil
+}
+
 var indexes = regexp.MustCompile(`\[("(?:[^"\\]|\\.)*")\]`)
 
 // namedBy goes by what modules put in a for_each key, the most telling first.

@@ -30,6 +30,8 @@ type Facts struct {
 	Gate    Gate
 	After   []Dependency
 	Before  []Dependent
+	// NoTwins lets no instance drain beside one that has taken its ID or its endpoint.
+	NoTwins bool
 }
 
 // Gate is a freeze or a pause. The zero value lets all through.
@@ -59,6 +61,8 @@ type Roster struct {
 	Timers    state.Timers     // to remember
 	Next      time.Time        // when it changes by itself; zero for never
 	Pending   bool             // Instances is not what was applied
+	// Drained counts the instances that begin to drain, and Served those that were applied and not draining.
+	Drained, Served int
 	// Digest changes with Instances, and with which of them are quarantined.
 	Digest uint64
 }
@@ -105,6 +109,23 @@ type maker struct {
 	Facts
 	now    time.Time
 	roster Roster
+	taken  map[place]bool // by the instances that stay; nil unless NoTwins is set
+}
+
+// place is what a module may take for an instance's identity, in place of its key.
+type place struct{ service, id, endpoint string }
+
+func placesOf(instances Instances) map[place]bool {
+	places := map[place]bool{}
+	for _, i := range instances {
+		places[place{service: i.Name, id: i.ID}], places[place{endpoint: i.Endpoint()}] = true, true
+	}
+	return places
+}
+
+// drains reports whether an instance that has left is to stay for a while.
+func (m *maker) drains(i snapshot.Instance) bool {
+	return m.Policy.Drain > 0 && !m.taken[place{service: i.Name, id: i.ID}] && !m.taken[place{endpoint: i.Endpoint()}]
 }
 
 // Make returns the roster at some time.
@@ -117,7 +138,13 @@ func Make(now time.Time, f Facts) Roster {
 			m.decide(change{key: key, was: was, wanted: wanted, adds: !applied})
 		}
 	}
+	if f.NoTwins {
+		m.taken = placesOf(m.roster.Instances)
+	}
 	for key, was := range f.Applied {
+		if was.Status != snapshot.Draining {
+			m.roster.Served++
+		}
 		if _, stays := f.Consul[key]; !stays {
 			m.decide(change{key: key, was: was, removes: true})
 		}
@@ -139,7 +166,8 @@ func (m *maker) decide(c change) {
 	switch {
 	case !c.removes:
 		m.include(c.key, c.wanted)
-	case m.Policy.Drain > 0 && c.was.Status != snapshot.Draining:
+	case m.drains(c.was) && c.was.Status != snapshot.Draining:
+		m.roster.Drained++
 		m.note(c, objection{kind: state.Draining, reason: "it has left Consul, and its time begins once the device is told"})
 		c.was.Status = snapshot.Draining
 		m.include(c.key, c.was)
@@ -213,7 +241,7 @@ func (m *maker) order(c change) objection {
 }
 
 func (m *maker) drain(c change) objection {
-	if !c.removes || c.was.Status != snapshot.Draining || m.Policy.Drain == 0 {
+	if !c.removes || c.was.Status != snapshot.Draining || !m.drains(c.was) {
 		return objection{}
 	}
 	since, running := m.Timers.Draining[c.key]
@@ -256,12 +284,18 @@ func StartDraining(now time.Time, timers state.Timers, given Instances) state.Ti
 	return timers
 }
 
-// Quarantine returns the timers with the changes to some instances set aside.
-func Quarantine(timers state.Timers, consul Instances, keys []string, why string, until time.Time) state.Timers {
+// Quarantine returns the timers with the changes to some instances set aside, for the longest time if they are
+// certainly at fault. A guess must be cheap, so it lasts briefly at first, and then as long again as it has stood.
+func Quarantine(now time.Time, timers state.Timers, consul Instances, keys []string, why string, longest time.Duration, certain bool) state.Timers {
+	const shortest = 5 * time.Second
 	timers.Quarantined = maps.Clone(timers.Quarantined)
 	for _, key := range keys {
 		wanted, stays := consul[key]
-		set(&timers.Quarantined, key, state.Quarantine{Fingerprint: change{wanted: wanted, removes: !stays}.fingerprint(), Error: why, Until: until})
+		q := state.Quarantine{Fingerprint: change{wanted: wanted, removes: !stays}.fingerprint(), Error: why, Since: cmp.Or(timers.Quarantined[key].Since, now)}
+		if q.Until = now.Add(longest); !certain {
+			q.Until = now.Add(min(max(now.Sub(q.Since), shortest), longest))
+		}
+		set(&timers.Quarantined, key, q)
 	}
 	return timers
 }

@@ -46,7 +46,7 @@ func TestRules(t *testing.T) {
 	var (
 		drain, stable = config.Instances{Drain: time.Minute}, config.Instances{StableFor: time.Minute}
 		quarantine    = config.Instances{Quarantine: true}
-		badB          = Quarantine(state.Timers{}, pool("b:81"), []string{"b"}, "refused", noon.Add(time.Minute))
+		badB          = Quarantine(noon, state.Timers{}, pool("b:81"), []string{"b"}, "refused", time.Minute, true)
 		watchesAB     = map[string]bool{"a": true, "b": true}
 	)
 	for name, test := range map[string]struct {
@@ -54,25 +54,26 @@ func TestRules(t *testing.T) {
 		applied, consul, want, standings string
 		next                             time.Duration
 	}{
-		"a gone instance drains":         {Facts{Policy: drain}, "a b", "a", "a b~", "b draining", 0},
-		"for its time":                   {Facts{Policy: drain, Timers: state.Timers{Draining: since("b", 40*time.Second)}}, "a b~", "a", "a b~", "b draining", 20 * time.Second},
-		"and then leaves":                {Facts{Policy: drain, Timers: state.Timers{Draining: since("b", time.Minute)}}, "a b~", "a", "a", "", 0},
-		"but not before it was told":     {Facts{Policy: drain}, "a b~", "a", "a b~", "b draining", 0},
-		"one that returns stays":         {Facts{Policy: drain, Timers: state.Timers{Draining: since("b", time.Hour)}}, "a b~", "a b", "a b", "", 0},
-		"a drain ends with its setting":  {Facts{}, "a b~", "a", "a", "", 0},
-		"a new instance waits":           {Facts{Policy: stable}, "a c", "a b", "a", "b waiting", time.Minute},
-		"until it is stable":             {Facts{Policy: stable, Timers: state.Timers{Waiting: since("b", time.Minute)}}, "a", "a b", "a b", "", 0},
-		"a change does not wait":         {Facts{Policy: stable}, "a", "a:81", "a:81", "", 0},
-		"a bad one is left out":          {Facts{Policy: quarantine, Timers: badB}, "a", "b:81 c", "c", "b quarantined", time.Minute},
-		"or keeps its last good value":   {Facts{Policy: quarantine, Timers: badB}, "b", "b:81", "b", "b quarantined", time.Minute},
-		"until its data changes":         {Facts{Policy: quarantine, Timers: badB}, "a", "a b", "a b", "", 0},
-		"or it is retried":               {Facts{Policy: quarantine, Timers: Retry(badB)}, "a", "a b:81", "a b:81", "", 0},
-		"a quarantined one can leave":    {Facts{Policy: quarantine, Timers: badB}, "a b", "a", "a", "", 0},
-		"a freeze lets removals through": {Facts{Gate: Gate{Reason: "frozen", Removals: true}}, "a b", "a:81 c", "a", "a gated c gated", 0},
-		"or additions":                   {Facts{Gate: Gate{Reason: "frozen", Additions: true}}, "a b", "a:81 c", "a b c", "a gated b gated", 0},
-		"a dependency adds first":        {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": here}}}}, "d", "a b c", "a c", "b ordered", 0},
-		"and moves first":                {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": here}}}}, "a", "a:81", "a", "a ordered", 0},
-		"a dependent removes first":      {Facts{Before: []Dependent{{Has: map[string]string{"b": ""}}}}, "a b", "c", "b c", "b ordered", 0},
+		"a gone instance drains":          {Facts{Policy: drain}, "a b", "a", "a b~", "b draining", 0},
+		"for its time":                    {Facts{Policy: drain, Timers: state.Timers{Draining: since("b", 40*time.Second)}}, "a b~", "a", "a b~", "b draining", 20 * time.Second},
+		"and then leaves":                 {Facts{Policy: drain, Timers: state.Timers{Draining: since("b", time.Minute)}}, "a b~", "a", "a", "", 0},
+		"but not before it was told":      {Facts{Policy: drain}, "a b~", "a", "a b~", "b draining", 0},
+		"one that returns stays":          {Facts{Policy: drain, Timers: state.Timers{Draining: since("b", time.Hour)}}, "a b~", "a b", "a b", "", 0},
+		"a drain ends with its setting":   {Facts{}, "a b~", "a", "a", "", 0},
+		"or if a successor has its place": {Facts{Policy: drain, NoTwins: true}, "a~ b:81", "c", "b:81~ c", "b draining", 0},
+		"a new instance waits":            {Facts{Policy: stable}, "a c", "a b", "a", "b waiting", time.Minute},
+		"until it is stable":              {Facts{Policy: stable, Timers: state.Timers{Waiting: since("b", time.Minute)}}, "a", "a b", "a b", "", 0},
+		"a change does not wait":          {Facts{Policy: stable}, "a", "a:81", "a:81", "", 0},
+		"a bad one is left out":           {Facts{Policy: quarantine, Timers: badB}, "a", "b:81 c", "c", "b quarantined", time.Minute},
+		"or keeps its last good value":    {Facts{Policy: quarantine, Timers: badB}, "b", "b:81", "b", "b quarantined", time.Minute},
+		"until its data changes":          {Facts{Policy: quarantine, Timers: badB}, "a", "a b", "a b", "", 0},
+		"or it is retried":                {Facts{Policy: quarantine, Timers: Retry(badB)}, "a", "a b:81", "a b:81", "", 0},
+		"a quarantined one can leave":     {Facts{Policy: quarantine, Timers: badB}, "a b", "a", "a", "", 0},
+		"a freeze lets removals through":  {Facts{Gate: Gate{Reason: "frozen", Removals: true}}, "a b", "a:81 c", "a", "a gated c gated", 0},
+		"or additions":                    {Facts{Gate: Gate{Reason: "frozen", Additions: true}}, "a b", "a:81 c", "a b c", "a gated b gated", 0},
+		"a dependency adds first":         {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": here}}}}, "d", "a b c", "a c", "b ordered", 0},
+		"and moves first":                 {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": here}}}}, "a", "a:81", "a", "a ordered", 0},
+		"a dependent removes first":       {Facts{Before: []Dependent{{Has: map[string]string{"b": ""}}}}, "a b", "c", "b c", "b ordered", 0},
 	} {
 		test.Applied, test.Consul = pool(test.applied), pool(test.consul)
 		got := Make(noon, test.Facts)
@@ -205,5 +206,31 @@ func BenchmarkTenThousand(b *testing.B) {
 		if r := Make(noon, f); len(r.Standings) != 200 {
 			b.Fatal(len(r.Standings))
 		}
+	}
+}
+
+func TestWhatAFailedApplyHasReached(t *testing.T) {
+	applied, wanted := pool("a b c"), pool("a:81 d e")
+	for unfinished, want := range map[string]string{
+		`x["d"]`:               "a:81 e",
+		`x["a"] y["a"] x["b"]`: "a b d e",
+		`x["d"] commit`:        "",
+		``:                     "",
+	} {
+		if got := Reached(strings.Fields(unfinished), applied, wanted); !same(got, pool(want)) || (got == nil) != (want == "") {
+			t.Errorf("with %s unfinished: got %v", unfinished, got)
+		}
+	}
+}
+
+func TestAGuessIsQuarantinedBriefly(t *testing.T) {
+	var timers state.Timers
+	var pauses []time.Duration
+	for now := noon; len(pauses) < 6; now = timers.Quarantined["a"].Until {
+		timers = Quarantine(now, timers, pool("a"), []string{"a"}, "refused", time.Minute, false)
+		pauses = append(pauses, timers.Quarantined["a"].Until.Sub(now))
+	}
+	if got := fmt.Sprint(pauses); got != "[5s 5s 10s 20s 40s 1m0s]" {
+		t.Errorf("the pauses are %s", got)
 	}
 }

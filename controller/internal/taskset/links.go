@@ -12,6 +12,7 @@ import (
 type Links struct {
 	After  []Dependency
 	Before []string // its dependents, sorted
+	Former string   // the task that this one is renamed from
 }
 
 // Dependency is a task that another names in depends_on.
@@ -34,8 +35,12 @@ func (s *Set) Links() map[string]Links {
 			all[other] = theirs
 		}
 	}
-	for _, links := range all {
+	for name, links := range all {
 		slices.Sort(links.Before)
+		if d := s.definitions[name]; d != nil {
+			links.Former = d.Task.RenamedFrom
+			all[name] = links
+		}
 	}
 	return all
 }

@@ -12,9 +12,10 @@ import (
 
 // Progress is how far a run got.
 type Progress struct {
-	Started bool // it began to change resources
-	Counts  state.Counts
-	Changes []state.Change // the first of those that it finished
+	Started    bool // it began to change resources
+	Counts     state.Counts
+	Changes    []state.Change // the first of those that it finished
+	Unfinished []string       // the addresses of the rest
 }
 
 // Tally sums up a journal.
@@ -24,6 +25,7 @@ func Tally(task Task, entries []state.JournalEntry) Progress {
 	for _, entry := range entries {
 		p.Started = p.Started || entry.Step != state.StepPlanned
 		if entry.Step != state.StepDone {
+			p.Unfinished = append(p.Unfinished, entry.Address)
 			continue
 		}
 		p.Counts.Count(entry.Action)
