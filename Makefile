@@ -11,7 +11,7 @@ build: ## bin/lockstep
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/lockstep ./cmd/lockstep
 
 tools: ## the real programs that the tests run
-	.ci/tools $(ENGINES) $(PROVIDERS) terraform-0.13.7 terraform-1.5.7 terraform-1.14.3 vault weed nginx haproxy named promtool chromium ps
+	.ci/tools $(ENGINES) $(PROVIDERS) terraform-0.13.7 terraform-1.5.7 terraform-1.14.3 vault weed nginx haproxy named dig moto_server promtool chromium ps
 
 demo: build ## a pool that follows a dev Consul; KEEP=1 leaves it running
 	.ci/tools consul terraform

@@ -29,6 +29,7 @@ func readAll(t *testing.T, patterns ...string) map[string]string {
 
 // In the docs, a block marked hcl is Lockstep's configuration, and one marked terraform is not.
 func TestEveryConfigInTheDocsLoads(t *testing.T) {
+	t.Setenv("VPC_ID", "vpc-1")
 	examples := readAll(t, "../examples/*/lockstep.hcl", "../packaging/deb/lockstep.hcl", "../cmd/lockstep/starter/lockstep.hcl")
 	for path, page := range readAll(t, "../README.md", "../docs/*.md") {
 		for _, match := range regexp.MustCompile("(?s)```hcl\n(.*?)```").FindAllStringSubmatch(page, -1) {

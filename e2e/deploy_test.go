@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -19,15 +20,19 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// server is an instance of a web service. Once it is stopped, its requests fail.
+// server is an instance of a web service. Its requests fail once it is stopped, and while the firewall has no rule for it.
 type server struct {
 	testenv.Instance
 	http *httptest.Server
 }
 
 func (s *site) serve(id string) server {
-	backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		time.Sleep(100 * time.Millisecond)
+		if !s.firewallAdmits(r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr).Port) {
+			fmt.Fprint(w, "no rule for ", id)
+			return
+		}
 		fmt.Fprint(w, "served by ", id)
 	}))
 	s.t.Cleanup(backend.Close)
@@ -35,11 +40,18 @@ func (s *site) serve(id string) server {
 	return server{instance, backend}
 }
 
+// firewallAdmits goes by the rules as they were last loaded.
+func (s *site) firewallAdmits(port int) bool {
+	return strings.Contains(s.read("loaded.nft"), fmt.Sprintf("dport %d ", port))
+}
+
 // Each old instance is stopped as soon as the balancer's configuration no longer has it.
 func TestExampleHAProxyLosesNoRequestInARollingDeploy(t *testing.T) {
 	s := newSite(t)
 	s.useExample("haproxy")
 	s.publishReal("local", "2.9.0")
+	load := `after_apply { command = ["sh", "-c", "cp ../../rules.nft next.nft && mv next.nft ../../loaded.nft"] }`
+	s.write("conf/example.hcl", regexp.MustCompile("# To load the rules.*").ReplaceAllString(s.read("lockstep.hcl"), load))
 	front := testenv.Address(testenv.Port(t))
 	s.write("haproxy.cfg", strings.Replace(s.read("haproxy.cfg"), "127.0.0.1:8080", front, 1))
 	s.spawn(s.command(testenv.Program(t, "haproxy"), "-W", "-p", "haproxy.pid", "-f", "haproxy.cfg", "-f", "backend.cfg"))
@@ -106,5 +118,6 @@ func TestExampleHAProxyLosesNoRequestInARollingDeploy(t *testing.T) {
 	d.awaitStanding("haproxy", "bad", state.Quarantined)
 	awaitBackend([]server{flapper, bad}, false)
 	equal(t, "servers", strings.Count(s.read("backend.cfg"), "weight 100"), 20)
+	eventually(t, func() error { return differ(s.firewallAdmits(old[19].Port), false) })
 	t.Logf("%d requests were served, in %d runs", served.Load(), len(d.runs("haproxy")))
 }

@@ -11,6 +11,11 @@ task {
     names = ["web"]
   }
 
+  instances {
+    drain    = "3s"
+    on_error = "quarantine"
+  }
+
   # An empty pool serves nobody, so that waits for a person.
   guard {
     min_instances = 1

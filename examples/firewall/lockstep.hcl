@@ -25,3 +25,17 @@ task {
     interval = "10m"
   }
 }
+
+# Each intention between two of those services becomes a rule between their groups:
+#
+#   consul intention create app-shop app-billing
+
+task {
+  name       = "rules"
+  module     = "./rules"
+  depends_on = ["address-groups"]
+
+  condition "intentions" {
+    destination_regexp = "^app-"
+  }
+}

@@ -1,4 +1,4 @@
-# Keeps an HAProxy backend in step with "web" through a rolling deploy.
+# Keeps an HAProxy backend in step with "web" through a rolling deploy, behind a firewall.
 # From this folder:
 #
 #   haproxy -W -p haproxy.pid -f haproxy.cfg -f backend.cfg &
@@ -9,10 +9,33 @@ buffer_period {
 }
 
 task {
+  name   = "firewall"
+  module = "./firewall"
+
+  # Terraform and after_apply run in the task's folder, sync-tasks/firewall.
+  variables = {
+    rules_file = "../../rules.nft"
+  }
+
+  condition "services" {
+    names = ["web"]
+  }
+
+  instances {
+    stable_for = "3s"
+    on_error   = "quarantine"
+  }
+
+  # To load the rules, as root: after_apply { command = ["nft", "-f", "../../rules.nft"] }
+}
+
+task {
   name   = "haproxy"
   module = "./backend"
 
-  # Terraform and after_apply run in the task's folder, sync-tasks/haproxy.
+  # An instance's rule comes before its first request, and goes after its last.
+  depends_on = ["firewall"]
+
   variables = {
     backend_file = "../../backend.cfg"
   }

@@ -13,12 +13,11 @@ variable "backend_file" {
 }
 
 locals {
-  servers = [
-    for s in var.services : format(
-      "  server %s:%d %[1]s:%[2]d weight %d\n",
-      s.address, s.port, s.status == "draining" ? 0 : tonumber(lookup(s.meta, "weight", "100")),
-    )
-  ]
+  # Keyed so that two instances at one endpoint fail here, and not in HAProxy.
+  weights = {
+    for s in var.services : "${s.address}:${s.port}" => s.status == "draining" ? 0 : tonumber(lookup(s.meta, "weight", "100"))
+  }
+  servers = [for endpoint, weight in local.weights : "  server ${endpoint} ${endpoint} weight ${weight}\n"]
 }
 
 resource "local_file" "backend" {
