@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -41,6 +42,20 @@ func TestEveryConfigInTheDocsLoads(t *testing.T) {
 			t.Errorf("%s: %v", place, err)
 		} else if len(cfg.Warnings) > 0 {
 			t.Errorf("%s: %v", place, cfg.Warnings)
+		}
+	}
+}
+
+func TestEveryLinkInTheDocsLeadsSomewhere(t *testing.T) {
+	pages := readAll(t, "../README.md", "../docs/*.md")
+	notInAnchor := regexp.MustCompile(`[^a-z0-9_ \n#-]`)
+	for path, page := range pages {
+		for _, match := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(page, -1) {
+			target := filepath.Join(filepath.Dir(path), cmp.Or(match[1], filepath.Base(path)))
+			headings := strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(pages[target]), ""), " ", "-")
+			if _, err := os.Stat(target); err != nil || match[2] != "" && !strings.Contains(headings, "#-"+match[2]+"\n") {
+				t.Errorf("%s: the link %s leads nowhere", path, match[0])
+			}
 		}
 	}
 }

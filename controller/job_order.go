@@ -24,6 +24,9 @@ func (j *job) look(ctx context.Context) (err error) {
 		if j.around, err = j.surroundings.fresh(ctx, j.Definition.Task); err != nil {
 			return err
 		}
+		if j.beforeIntent != nil { // the job's own intent has added nothing yet
+			j.around.Shown = j.beforeIntent.Instances
+		}
 		j.awaitTheVanished()
 		j.outlook = j.Look(time.Now(), j.seen, j.around)
 		if j.outlook.Shut {

@@ -53,6 +53,7 @@ func (s *surroundings) now(task config.Task) machine.Circumstances {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lookOutFor(links.After)
+	around.Shown = progress[task.Name].Instances
 	for _, d := range links.After {
 		p := progress[d.Name]
 		around.After = append(around.After, roster.Dependency{Name: d.Name, Watches: s.lookouts[d].watched(), Has: p.Instances})

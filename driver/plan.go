@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/state"
 	"github.com/lockstep-sync/lockstep/templates"
@@ -76,6 +77,9 @@ func (p planner) saveAs(ctx context.Context, file string, options engine.PlanOpt
 		return nil, report, err
 	}
 	shown, text, err := p.terraform.ShowPlan(ctx, file)
+	if err != nil && strings.Contains(err.Error(), "as a state or plan file") { // Terraform reports no error when the disk fills
+		err = failure.New(failure.HostError, "the plan was not saved whole, perhaps for lack of disk space").With("%v", err)
+	}
 	if err != nil {
 		return nil, engine.Report{}, err
 	}

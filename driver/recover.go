@@ -39,7 +39,7 @@ func (r *run) recover(ctx context.Context, req Request, out *Outcome) error {
 	if err := r.replay(ctx, req, &dead); err != nil {
 		return err
 	}
-	if err := r.adoptInDoubt(ctx, &dead, out); err != nil {
+	if err := r.adoptInDoubt(ctx, req, &dead, out); err != nil {
 		return err
 	}
 	if _, err := r.prepare(ctx, workdir.Input(req.Input)); err != nil { // in place of the dead run's input
@@ -72,21 +72,30 @@ func (r *run) recover(ctx context.Context, req Request, out *Outcome) error {
 	return nil
 }
 
-// maxSetbacks is how often a recovery waits for a provider's error to pass. The
-// dead run's input may name something that is gone for good.
-const maxSetbacks = 3
+// maxSetbacks is how often a recovery waits for an error of some class to pass. The dead run's input may name
+// something that is gone for good, and -once makes only three attempts at an error of no known kind.
+var maxSetbacks = map[failure.Class]int{failure.Transient: 3, failure.Unknown: 2}
 
 // mustWait reports whether a step of a recovery is to be tried again by the next attempt.
 func (r *run) mustWait(ctx context.Context, err error) bool {
 	switch code := failure.CodeOf(err); {
-	case ctx.Err() != nil, len(r.hosting.damaged) > 0, code.IsOutage(), code == failure.BackendUnreachable, code == failure.LockHeld:
+	case ctx.Err() != nil, len(r.hosting.damaged) > 0, code.IsOutage(), code == failure.BackendUnreachable, code == failure.LockHeld, code == failure.HostError:
 		return true
-	case code.Class() != failure.Transient || r.ledger.Journal.Setbacks >= maxSetbacks:
+	case r.ledger.Journal.Setbacks >= maxSetbacks[code.Class()]:
 		return false
 	}
 	r.ledger.Journal.Setbacks++
 	_ = r.ledger.save(ctx) // or else it is tried once more
 	return true
+}
+
+// isStuckAnyway reports whether today's input can't be planned either, as in a long outage of the device. To wait then costs nothing.
+func (r *run) isStuckAnyway(ctx context.Context, req Request) bool {
+	_, err := r.prepare(ctx, workdir.Input(req.Input))
+	if err == nil {
+		_, _, err = r.planner.save(ctx, req.planOptions())
+	}
+	return err != nil && failure.CodeOf(err).Class() != failure.Permanent
 }
 
 // deadRun is what is known of one, as recovery goes on.
@@ -116,17 +125,17 @@ func (r *run) noteLeftovers(ctx context.Context, dead deadRun) ([]state.Doubt, e
 
 // adoptInDoubt imports the objects that the dead run was creating, if they can be
 // found. That one is absent is believed only once its API has had time to show it.
-func (r *run) adoptInDoubt(ctx context.Context, dead *deadRun, out *Outcome) error {
+func (r *run) adoptInDoubt(ctx context.Context, req Request, dead *deadRun, out *Outcome) error {
 	if !r.terraform.Engine.Binary.AtLeast(importsSince) {
 		return nil
 	}
 	before, shown := r.state.current, dead.Journal.Updated.Add(maxLag)
 	early := time.Now().Before(shown)
-	err := r.search(ctx, dead, out)
+	err := r.search(ctx, req, dead, out)
 	if err == nil && early && slices.ContainsFunc(dead.sought, func(i recovery.Import) bool { return i.Absent && i.Sure }) {
 		wait.Sleep(ctx, min(time.Until(shown), maxLag)) // another host's clock may be ahead
 		earlier := dead.sought
-		err = r.search(ctx, dead, out)
+		err = r.search(ctx, req, dead, out)
 		dead.sought = recovery.AsSureAs(earlier, dead.sought)
 	}
 	dead.Journal.Entries = recovery.AfterSearch(r.subject, dead.Journal.Entries, dead.sought, before, r.state.current)
@@ -134,7 +143,7 @@ func (r *run) adoptInDoubt(ctx context.Context, dead *deadRun, out *Outcome) err
 }
 
 // search imports those that it finds just as they were planned, and notes the others in dead.sought.
-func (r *run) search(ctx context.Context, dead *deadRun, out *Outcome) error {
+func (r *run) search(ctx context.Context, req Request, dead *deadRun, out *Outcome) error {
 	dead.sought = nil
 	inFlight := recovery.InFlight(dead.Journal.Entries, r.state.current)
 	if len(inFlight) == 0 {
@@ -144,7 +153,7 @@ func (r *run) search(ctx context.Context, dead *deadRun, out *Outcome) error {
 	im := r.importer(recovery.Seeker{Rules: r.task.Adopt, InFlight: inFlight, Made: dead.made, State: r.state.current})
 	im.before = r.resumeJournal
 	plan, err := im.planAlone(ctx)
-	if err != nil && r.mustWait(ctx, err) {
+	if err != nil && (r.mustWait(ctx, err) || r.isStuckAnyway(ctx, req)) {
 		return err
 	} else if err != nil {
 		r.output.note(hclog.Warn, "the objects that are in doubt could not be looked for: %v", r.redactor.String(err.Error()))

@@ -28,7 +28,7 @@ func (r *run) keepAnswers(req Request) (name string) {
 		return ""
 	}
 	name, data := uuid.NewString(), req.Snapshot
-	r.calls.log.Store(r.answers().Begin(r.lock.alive, name, answers.Input{Services: data.Services, Catalog: data.Catalog, KV: data.KV}))
+	r.calls.log.Store(r.answers().Begin(r.lock.alive, name, answers.Input(data)))
 	return name
 }
 
@@ -45,7 +45,7 @@ func (r *run) replay(ctx context.Context, req Request, dead *deadRun) error {
 	var result recovery.Replayed
 	if kept.Needed() {
 		then := workdir.Input(req.Input)
-		then.Snapshot = snapshot.Snapshot{Services: kept.Input.Services, Catalog: kept.Input.Catalog, KV: kept.Input.KV}
+		then.Snapshot = snapshot.Snapshot(kept.Input) // which fails to compile when a variable is added
 		if result, err = r.replayEither(ctx, kept, then, workdir.Input(req.Input)); err != nil {
 			return err
 		}

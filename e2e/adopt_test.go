@@ -80,3 +80,17 @@ func TestAnObjectThatCannotBeReadYetIsNotTakenForGone(t *testing.T) {
 	equal(t, "changes", run.Counts, state.Counts{Add: 1})
 	equal(t, "calls to create", len(s.device.Calls("create")), 3)
 }
+
+func TestACreateInDoubtIsLookedForAfterALongOutage(t *testing.T) {
+	s := newSite(t)
+	s.unhosted = false
+	s.device.NameIDs(true)
+	s.configure(pool("web", `retry { max = "200ms" }`))
+	d := s.inStep("a")
+	open := s.holdRunAt("create", "b")
+	s.failing("configure", 12, "StatusCode: 503, service unavailable")
+	s.consul.Remove("b")
+	sigkill(s.processesOf(d.Process, theProvider))
+	open()
+	s.awaitMembers("a")
+}

@@ -111,7 +111,7 @@ func overlaps(calls []device.Call) (found []string) {
 	for _, c := range calls {
 		s, seen := spans[c.Process]
 		if !seen {
-			s.task, _, _ = strings.Cut(c.Name, "-")
+			s.task, _, _ = strings.Cut(cmp.Or(c.Name, c.ID), "-") // an import knows only the ID
 			s.start = c.Start
 		}
 		if c.End.After(s.end) {

@@ -29,6 +29,12 @@ const (
 
 // processesOf returns those of a Lockstep's processes that a kill of the victim ends.
 func (s *site) processesOf(p *testenv.Process, v victim) []int {
+	pids := s.anyProcessesOf(p, v)
+	must(s.t, holds(len(pids) > 0, "%s is not running", v))
+	return pids
+}
+
+func (s *site) anyProcessesOf(p *testenv.Process, v victim) []int {
 	tree := s.tree(p)
 	pattern, partly := map[victim]string{
 		theEngine:   `^\S*/(?:terraform|tofu)[-\d.]* apply `, // 0.13 is two processes, of which one has followed the link
@@ -37,12 +43,10 @@ func (s *site) processesOf(p *testenv.Process, v victim) []int {
 	if !partly {
 		return tree
 	}
-	pids := slices.DeleteFunc(tree, func(pid int) bool {
+	return slices.DeleteFunc(tree, func(pid int) bool {
 		command, _ := exec.CommandContext(s.t.Context(), "ps", "-ww", "-o", "args=", "-p", strconv.Itoa(pid)).Output() // it fails for one that is gone
 		return !regexp.MustCompile(pattern).MatchString(strings.TrimSpace(string(command)))
 	})
-	must(s.t, holds(len(pids) > 0, "%s is not running", v))
-	return pids
 }
 
 func sigkill(pids []int) {

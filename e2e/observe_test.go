@@ -81,7 +81,9 @@ notify "slack" { url = "%[1]s/slack", events = ["failed"] }`, receiver.URL))
 	s.expect(0, s.command(promtool, "test", "rules", filepath.Join(alerts, "alerts_test.yml")))
 	rules, err := os.ReadFile(filepath.Join(alerts, "alerts.yml"))
 	must(t, err)
-	contains(t, metrics, regexp.MustCompile(`lockstep_\w+`).FindAllString(string(rules), -1)...)
+	s.run(0, "pause", "-reason", "so that the task has a gate")
+	d.await("web", func(s api.TaskStatus) bool { return s.Gate != nil })
+	contains(t, d.ask(200, "GET", "/metrics", ""), regexp.MustCompile(`lockstep_\w+`).FindAllString(string(rules), -1)...)
 
 	s.run(0, "task", "delete", "-auto-approve", "web")
 	eventually(t, func() error {

@@ -33,15 +33,15 @@ func (s *site) orderedTasks() []string {
 	}
 }
 
-// checkOrder replays the device's calls: no member may ever have been without its rule.
-func (s *site) checkOrder() {
+// checkOrder replays the device's calls: no member whose name has a prefix may ever have been without its rule.
+func (s *site) checkOrder(prefix string) {
 	s.t.Helper()
 	present := map[string]bool{}
 	for _, call := range s.device.Calls("create", "delete") {
 		if call.Done {
 			present[call.Name] = call.Op == "create"
 		}
-		if id := strings.TrimPrefix(call.Name, "rule-"); present[id] && !present["rule-"+id] {
+		if id := strings.TrimPrefix(call.Name, "rule-"); strings.HasPrefix(id, prefix) && present[id] && !present["rule-"+id] {
 			s.t.Errorf("after the %s of %s, the member has no rule", call.Op, call.Name)
 		}
 	}
@@ -76,7 +76,7 @@ func TestADependencyAddsFirstAndRemovesLast(t *testing.T) {
 	s.refuse("create", "rule-bad")
 	s.consul.Add("web", "bad", "d")
 	s.awaitMembers("a", "c", "d", "rule-a", "rule-c", "rule-d")
-	s.checkOrder()
+	s.checkOrder("")
 }
 
 func TestARenamedDependentKeepsItsPlaceAndItsDisabling(t *testing.T) {
@@ -97,7 +97,7 @@ func TestARenamedDependentKeepsItsPlaceAndItsDisabling(t *testing.T) {
 	d.await("edge", func(s api.TaskStatus) bool { return s.Phase == controller.Disabled })
 	s.run(0, "task", "enable", "-auto-approve", "edge")
 	s.awaitMembers("a", "rule-a")
-	s.checkOrder()
+	s.checkOrder("")
 }
 
 func TestOutputsThatCannotBeFoundAreNotEmpty(t *testing.T) {
@@ -141,7 +141,7 @@ func TestOnceGoesInOrder(t *testing.T) {
 	equal(t, "members", s.members(), []string{"b", "rule-b"})
 	s.consul.Add("web", "c")
 	equal(t, "the dependent alone", s.once(11, "-task=web").Error.Code, failure.AwaitsDependency)
-	s.checkOrder()
+	s.checkOrder("")
 }
 
 func TestOutputsReachADependent(t *testing.T) {

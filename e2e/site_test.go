@@ -65,6 +65,7 @@ type site struct {
 	consul   *testenv.Consul
 	device   *device.Device
 	address  string // of Consul, as configured
+	program  string // Lockstep's binary
 	engine   string
 	unhosted bool // provider_host is false
 	port     int
@@ -78,7 +79,7 @@ func newSite(t *testing.T, consulConfig ...string) *site {
 }
 
 func siteOn(t *testing.T, consul *testenv.Consul, d *device.Device) *site {
-	s := &site{t: t, dir: t.TempDir(), consul: consul, device: d, address: consul.Address, engine: "terraform", unhosted: *unhosted, port: testenv.Port(t)}
+	s := &site{t: t, dir: t.TempDir(), consul: consul, device: d, address: consul.Address, program: filepath.Join(built, "lockstep"), engine: "terraform", unhosted: *unhosted, port: testenv.Port(t)}
 	s.write("pool/main.tf", poolModule)
 	s.write("echo/main.tf", echoModule)
 	return s
@@ -166,7 +167,7 @@ func (s *site) command(program string, args ...string) *exec.Cmd {
 }
 
 func (s *site) lockstep(args ...string) *exec.Cmd {
-	return s.command(filepath.Join(built, "lockstep"), args...)
+	return s.command(s.program, args...)
 }
 
 func (s *site) spawn(cmd *exec.Cmd) *testenv.Process {

@@ -3,237 +3,240 @@
 package e2e
 
 import (
+	"errors"
 	"flag"
 	"fmt"
-	"io/fs"
 	"maps"
 	"math/rand/v2"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
-	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/e2e/device"
-	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/app/api"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
 var (
-	soakSeed   = flag.Uint64("soak.seed", 0, "the schedule's seed; 0 picks one")
-	soakFaults = flag.Int("soak.faults", 200, "how many faults to inject")
-	soakTime   = flag.Duration("soak.time", 0, "stop injecting after this long, if it is set")
+	soakSeed    = flag.Uint64("soak.seed", 0, "the schedule's seed; 0 picks one")
+	soakFaults  = flag.Int("soak.faults", 200, "how many faults to inject")
+	soakTime    = flag.Duration("soak.time", 0, "stop injecting after this long, if it is set")
+	soakMembers = flag.Int("soak.members", 3, "the size of the cluster; 1 is a single daemon")
 )
 
-var soakTasks = []string{"t0", "t1", "t2"}
+// Each of these has a task of its name. An instance's ID begins with its service, and is never used again.
+const (
+	plainService   = "plain"
+	orderedService = "ordered" // is drained, damped and quarantined, behind the task "rule"
+	guardedService = "guarded"
+)
 
+var soakServices = []string{plainService, orderedService, guardedService}
+
+const soakRules = `
+key_prefix "" { policy = "write" }
+session_prefix "" { policy = "write" }
+service_prefix "" { policy = "read" }
+node_prefix "" { policy = "read" }
+`
+
+// soak is a site under a schedule of faults, with the truth that its device is judged by.
 type soak struct {
 	*site
-	random *rand.Rand
-	proxy  *testenv.Proxy
-	d      *daemon
-	want   map[string]string // what Consul says the device should have
-	logs   strings.Builder   // of the daemons that have ended
-	edits  int
+	random   *rand.Rand
+	proxy    *testenv.Proxy
+	daemons  []*daemon
+	ended    []*daemon
+	setRules func(string)
+	basic    bool // it uses only what the first release has
+
+	live    map[string]testenv.Instance
+	died    map[string]time.Time
+	made    int // instances
+	edits   int
+	persons map[string]int // decisions that were needed, by the hold's code and the fault before it
 }
 
-// TestSoak injects faults by a seeded schedule, and checks the promises from outside.
-func TestSoak(t *testing.T) {
+func newSoak(t *testing.T) *soak {
 	seed := *soakSeed
 	if seed == 0 {
 		seed = rand.Uint64N(1e9) + 1
 	}
-	t.Logf("seed %d", seed)
-	defer func() {
-		if t.Failed() {
-			t.Logf("to repeat the schedule: make soak SOAK=-soak.seed=%d", seed)
-		}
-	}()
-
-	s := &soak{site: siteOn(t, testenv.StartCluster(t, 1)[0], device.Start(t)), random: rand.New(rand.NewPCG(seed, 0)), want: map[string]string{}}
+	t.Logf("to repeat the schedule: make soak SOAK='-soak.seed=%d -soak.members=%d'", seed, *soakMembers)
+	s := &soak{
+		site: siteOn(t, testenv.StartCluster(t, 1, testenv.WithACLs)[0], device.Start(t)), random: rand.New(rand.NewPCG(seed, 0)),
+		live: map[string]testenv.Instance{}, died: map[string]time.Time{}, persons: map[string]int{},
+	}
+	t.Cleanup(s.keepEvidence)
 	s.proxy = s.proxied()
-	for _, name := range soakTasks {
-		s.set(name, name+"-keep", 80)
-	}
-	s.reconfigure()
+	s.device.NameIDs(true) // or else a create that is cut off needs a person, as TestBench/kills shows
+	s.issueToken()
 	s.calm()
-	s.d = s.start()
-	s.checkPromises()
-
-	faults := map[string]func(){
-		"destroyed session": s.destroySessions,
-		"Consul restart":    func() { s.consul.Kill(); s.consul.Start(); s.consul.AwaitReady() },
-		"stall":             func() { s.proxy.Stall(); s.pause(4 * time.Second); s.proxy.Restore() },
-		"cut":               func() { s.proxy.Cut(); s.pause(2 * time.Second); s.proxy.Restore() },
-		"provider faults":   s.upsetDevice,
-		"reload":            func() { s.reconfigure(); s.d.Signal(syscall.SIGHUP) },
-		"SIGTERM":           func() { s.restart(s.d.stop) },
-		"SIGKILL":           func() { s.restart(func() { tree := s.tree(s.d.Process); s.d.Kill(); s.awaitGone(tree) }) },
+	for _, service := range soakServices {
+		s.register(testenv.Instance{Service: service, ID: service + "-keep", Node: "annex", Port: 80})
 	}
-	names, counts, begun := slices.Sorted(maps.Keys(faults)), map[string]int{}, time.Now()
+	return s
+}
+
+func (s *soak) startDaemons(program string) {
+	for i := range *soakMembers {
+		host := siteOn(s.t, s.consul, s.device)
+		host.address, host.program = s.address, program
+		host.write("firewall/main.tf", firewallModule)
+		s.configureHost(i, host)
+		s.daemons = append(s.daemons, host.start())
+	}
+	s.settle("the start")
+}
+
+// TestSoak injects faults by a seeded schedule, and judges by the device.
+func TestSoak(t *testing.T) {
+	s := newSoak(t)
+	s.startDaemons(s.program)
+	var schedule []fault
+	for _, f := range s.faults() {
+		schedule = append(schedule, slices.Repeat([]fault{f}, f.weight)...)
+	}
+	counts, begun := map[string]int{}, time.Now()
 	for n := 1; n <= *soakFaults && (*soakTime == 0 || time.Since(begun) < *soakTime); n++ {
 		s.churn()
-		s.pause(700 * time.Millisecond)
-		name := names[s.random.IntN(len(names))]
-		counts[name]++
-		faults[name]()
-		if n%25 == 0 {
-			s.checkPromises()
+		s.pause(500 * time.Millisecond)
+		f := schedule[s.random.IntN(len(schedule))]
+		t.Logf("%s fault %d: %s", time.Now().Format("15:04:05.000"), n, f.name)
+		counts[f.name]++
+		f.inject()
+		if n%10 == 0 {
+			s.settle("other faults")
 		}
 	}
-	s.checkPromises()
-	t.Logf("faults: %v; %d creates, %d updates and %d deletes reached the device", counts, s.device.Done("create"), s.device.Done("update"), s.device.Done("delete"))
+	s.settle("other faults")
+	s.checkBounds()
+	t.Logf("faults: %v", counts)
+	s.report()
+}
+
+// TestUpgradeUnderLoad rolls a cluster of the first release, member by member.
+func TestUpgradeUnderLoad(t *testing.T) {
+	const release = "17abe5a7eb29dee3bd3a2140c9b3dd6a690a2eb7"
+	source := t.TempDir()
+	build := exec.CommandContext(t.Context(), "sh", "-c", `git -C .. archive "$0" | tar -x -C "$1" && go build -C "$1" -o lockstep ./cmd/lockstep`, release, source)
+	output, err := build.CombinedOutput()
+	must(t, holds(err == nil, "building the release: %v\n%s", err, output))
+
+	s := newSoak(t)
+	s.basic = true
+	s.startDaemons(filepath.Join(source, "lockstep"))
+	load := func() {
+		for range 20 {
+			s.churn()
+			s.pause(500 * time.Millisecond)
+		}
+	}
+	for i, old := range s.daemons {
+		load()
+		old.stop()
+		load()
+		old.program = s.program
+		s.daemons[i] = old.start()
+		load()
+		s.settle("the upgrade")
+		equal(t, "whether the configurations differ", get[api.Cluster](s.daemons[i], "/v1/status/cluster").ConfigsDiffer, false)
+	}
+	equal(t, "decisions", s.persons, map[string]int{})
+	s.report()
+}
+
+// keepEvidence writes one file with all that the daemons logged and the device was asked, if the test has failed.
+func (s *soak) keepEvidence() {
+	if !s.t.Failed() {
+		return
+	}
+	var lines []string
+	for _, d := range slices.Concat(s.ended, s.daemons) {
+		for line := range strings.Lines(d.Output()) {
+			lines = append(lines, fmt.Sprintf("%s (port %d)\n", strings.TrimSpace(line), d.port))
+		}
+	}
+	for _, call := range s.device.Calls("create", "update", "delete") {
+		lines = append(lines, fmt.Sprintln(call.Start.Format("2006-01-02T15:04:05.000Z0700"), "device:", call.Op, call.Name, call.Value, call.Done))
+	}
+	slices.Sort(lines)
+	file, err := os.CreateTemp("", "lockstep-soak-*.log")
+	must(s.t, err)
+	_, err = file.WriteString(strings.Join(lines, ""))
+	must(s.t, errors.Join(err, file.Close()))
+	s.t.Log("the whole log is in", file.Name())
+}
+
+func (s *soak) report() {
+	s.t.Logf("%d creates, %d updates and %d deletes reached the device; a person was needed for: %v",
+		s.device.Done("create"), s.device.Done("update"), s.device.Done("delete"), s.persons)
 }
 
 func (s *soak) pause(most time.Duration) { time.Sleep(time.Duration(s.random.Int64N(int64(most)))) }
 
-func (s *soak) reconfigure() {
-	s.edits++
-	parts := []string{`history = 20`, `shutdown_timeout = "40s"`, `retry { max = "2s" }`, `lock { session_ttl = "10s" }`}
-	for i, name := range soakTasks {
-		parts = append(parts, pool(name, fmt.Sprintf(`description = "edit %d"`, (s.edits+i)/len(soakTasks))))
+func (s *soak) issueToken() {
+	var token string
+	token, s.setRules = s.consul.Token(soakRules)
+	s.write("token", token)
+}
+
+func (s *soak) configureHost(i int, host *site) {
+	parts := []string{
+		fmt.Sprintf(`id = "host-%d"`, i), fmt.Sprintf(`consul { token_file = %q }`, s.path("token")),
+		`history = 20`, `shutdown_timeout = "40s"`, `retry { max = "2s" }`, `lock { session_ttl = "10s" }`,
+		pool(plainService, fmt.Sprintf(`description = "edit %d"`, s.edits)),
 	}
-	s.configure(parts...)
+	if *soakMembers > 1 {
+		parts = append(parts, inCluster)
+	}
+	if s.basic {
+		parts = append(parts, pool(orderedService), pool(guardedService))
+	} else {
+		parts = append(parts, pool(guardedService, `guard { max_destroy = 5 }`),
+			pool(orderedService, `depends_on = ["rule"]`, `instances { stable_for = "1s", drain = "1s", on_error = "quarantine" }`),
+			task("rule", "./firewall", `providers = ["device"]`, fmt.Sprintf(`condition "services" { names = [%q] }`, orderedService)))
+	}
+	host.configure(parts...)
 }
 
-func (s *soak) set(service, id string, port int) {
-	s.consul.Register(testenv.Instance{Service: service, ID: id, Port: port})
-	s.want[id] = fmt.Sprint("10.0.0.1:", port)
+func (s *soak) register(i testenv.Instance) {
+	s.live[i.ID] = i
+	s.consul.Register(i)
 }
 
+// add registers a new instance. A mark in its ID says that it is of a special kind.
+func (s *soak) add(service, mark string) testenv.Instance {
+	s.made++
+	i := testenv.Instance{Service: service, ID: fmt.Sprint(service, "-", mark, s.made), Port: 80}
+	s.register(i)
+	return i
+}
+
+func (s *soak) remove(id string) {
+	s.died[id] = time.Now()
+	delete(s.live, id)
+	s.consul.Remove(id)
+}
+
+// churn adds, moves and removes a few instances, and keeps each pool small.
 func (s *soak) churn() {
-	for range 1 + s.random.IntN(4) {
-		service := soakTasks[s.random.IntN(len(soakTasks))]
-		if id := fmt.Sprint(service, "-", s.random.IntN(6)); s.random.IntN(3) == 0 {
-			s.consul.Remove(id)
-			delete(s.want, id)
-		} else {
-			s.set(service, id, 1+s.random.IntN(9000))
+	for range 1 + s.random.IntN(3) {
+		service := soakServices[s.random.IntN(len(soakServices))]
+		ids := slices.DeleteFunc(slices.Sorted(maps.Keys(s.live)), func(id string) bool { return s.live[id].Service != service || s.live[id].Node != "" })
+		switch n := s.random.IntN(4); {
+		case n >= len(ids):
+			s.add(service, "")
+		case s.random.IntN(3) == 0:
+			moved := s.live[ids[n]]
+			moved.Port = 1 + s.random.IntN(9000)
+			s.register(moved)
+		default:
+			s.remove(ids[n])
 		}
 	}
-}
-
-func (s *soak) destroySessions() {
-	sessions, _, err := s.consul.Session().List(nil)
-	must(s.t, err)
-	for _, session := range sessions[:min(len(sessions), 1)] {
-		_, err := s.consul.Session().Destroy(session.ID, nil)
-		must(s.t, err)
-	}
-}
-
-// calm leaves the device only a little slow, so that faults find runs in progress.
-func (s *soak) calm() {
-	s.device.Inject(func(device.Request) device.Fault { return device.Fault{Delay: 30 * time.Millisecond} })
-}
-
-func (s *soak) upsetDevice() {
-	random, left := rand.New(rand.NewPCG(s.random.Uint64(), 0)), 30
-	s.device.Inject(func(r device.Request) device.Fault {
-		switch left--; {
-		case left < 0 || random.IntN(3) > 0:
-			return device.Fault{Delay: 30 * time.Millisecond}
-		case r.Op == "wait":
-			return device.Fault{Error: stillPending}
-		}
-		return device.Fault{Error: passingErrors[random.IntN(len(passingErrors))]}
-	})
-}
-
-func (s *soak) restart(end func()) {
-	end()
-	s.logs.WriteString(s.d.Output())
-	s.d = s.start()
-}
-
-func (s *soak) checkPromises() {
-	t := s.t
-	t.Helper()
-	s.calm()
-
-	// It converges; and finished work is in the state, or has been named.
-	testenv.Within(t, 4*time.Minute, func() error {
-		var pending error
-		for name, task := range s.d.statuses() {
-			if task.Phase == controller.Idle || task.Error != nil && task.Error.Code == failure.AlreadyExists && task.Phase == controller.Retrying {
-				s.clearOrphans(name, task.LastRun)
-			}
-			if task.Phase != controller.Idle || task.Status != controller.Successful {
-				pending = fmt.Errorf("task %s", spell(task))
-			}
-		}
-		if pending != nil {
-			return pending
-		}
-		return differ(s.device.Objects(), s.want)
-	})
-
-	// Unknown is not empty.
-	for _, call := range s.device.Calls("delete") {
-		lacks(t, call.Name, "-keep")
-	}
-	// One writer.
-	equal(t, "overlaps", overlaps(s.device.Calls("create", "wait", "read", "update", "delete")), nil)
-	// Every failure explains itself.
-	for _, name := range soakTasks {
-		for _, run := range s.d.runs(name) {
-			if e := run.Error; !run.Success && (e == nil || !slices.Contains(failure.Codes(), e.Code) || e.Message == "" || e.Advice == "" || e.Code.Class() == failure.Unknown) {
-				t.Errorf("a failure that does not explain itself: %s", spell(run))
-			}
-		}
-	}
-	s.checkBounds()
-}
-
-// clearOrphans does what an operator would about an object that a killed create
-// left behind, provided that Lockstep has named it.
-func (s *soak) clearOrphans(task string, lastRun time.Time) {
-	objects, recorded := s.members(), s.state(task)
-	if now := s.d.status(task); now.CurrentRun != "" || !now.LastRun.Equal(lastRun) {
-		return // a run has moved things meanwhile
-	}
-	for _, name := range objects {
-		if _, known := recorded[name]; known || !strings.HasPrefix(name, task+"-") {
-			continue
-		}
-		named := false
-		for line := range strings.Lines(s.logs.String() + s.d.Output()) {
-			named = named || strings.Contains(line, name+`\"]`) && (strings.Contains(line, "in doubt") || strings.Contains(line, "was interrupted"))
-		}
-		if !named {
-			s.t.Fatalf("%s is on the device, and neither in the state nor named", name)
-		}
-		s.t.Logf("removing %s, which was named as in doubt", name)
-		s.device.Remove(name)
-		s.d.ask(202, "POST", "/v1/tasks/"+task+"/run", "")
-	}
-}
-
-func (s *soak) checkBounds() {
-	var bytes, files int64
-	must(s.t, filepath.WalkDir(s.path("sync-tasks"), func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil {
-			if info, err := entry.Info(); err == nil {
-				bytes, files = bytes+info.Size(), files+1
-			}
-		}
-		return nil
-	}))
-	keys, _, err := s.consul.KV().Keys("", "", nil)
-	must(s.t, err)
-	var report []string
-	for _, bound := range []struct {
-		what        string
-		value, most float64
-	}{
-		{"goroutines", s.d.metric("go_goroutines"), 120}, {"descriptors", s.d.metric("process_open_fds"), 80}, {"MB resident", s.d.residentMB(), 100},
-		{"MB on disk", float64(bytes) / (1 << 20), 10}, {"files", float64(files), 200}, {"Consul keys", float64(len(keys)), float64(4 * len(soakTasks))},
-	} {
-		if report = append(report, fmt.Sprintf("%.0f %s", bound.value, bound.what)); bound.value > bound.most {
-			s.t.Errorf("%.0f %s, and the bound is %.0f", bound.value, bound.what, bound.most)
-		}
-	}
-	s.t.Log("in step, with", strings.Join(report, ", "))
 }

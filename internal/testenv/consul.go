@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -89,6 +90,19 @@ func newConsul(t testing.TB, args, config []string) *Consul {
 func (c *Consul) Start() {
 	c.t.Helper()
 	c.Process = Start(c.t, exec.Command(Program(c.t, "consul"), c.args...)) //nolint:noctx // Start ends it
+}
+
+// Wipe restarts the server with no data.
+func (c *Consul) Wipe() {
+	c.t.Helper()
+	c.Kill()
+	for _, arg := range c.args {
+		if dir, keeps := strings.CutPrefix(arg, "-data-dir="); keeps {
+			Must(c.t, os.RemoveAll(dir))
+		}
+	}
+	c.Start()
+	c.AwaitReady()
 }
 
 // AwaitReady waits until the server has a leader and can make sessions.

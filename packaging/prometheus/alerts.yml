@@ -17,7 +17,11 @@ groups:
           description: "/v1/health gives the reason, and `lockstep doctor` the fix."
 
       - alert: LockstepTaskOutOfStep
-        expr: lockstep_task_out_of_step_seconds > 900 unless ignoring (phase) lockstep_task_phase{phase="disabled"}
+        expr: >
+          lockstep_task_out_of_step_seconds > 900
+          unless ignoring (phase) lockstep_task_phase{phase="disabled"}
+          unless ignoring (code) lockstep_task_gated{code=~"frozen|paused"}
+        for: 2m # in which a task catches up after a freeze
         labels: { severity: critical }
         annotations:
           summary: "Task {{ $labels.task }} has been out of step with Consul for over 15 minutes."
@@ -28,6 +32,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Task {{ $labels.task }} is disabled, and has been out of step with Consul for over an hour."
+
+      - alert: LockstepPausedTaskOutOfStep
+        expr: lockstep_task_out_of_step_seconds > 3600 and ignoring (code) lockstep_task_gated{code="paused"}
+        labels: { severity: warning }
+        annotations:
+          summary: "Task {{ $labels.task }} is paused, and has been out of step with Consul for over an hour."
 
       - alert: LockstepTaskFailing
         expr: lockstep_task_failing == 1

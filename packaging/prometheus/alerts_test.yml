@@ -24,3 +24,17 @@ tests:
           - exp_labels: { severity: warning, task: paused }
             exp_annotations:
               summary: Task paused is disabled, and has been out of step with Consul for over an hour.
+  - interval: 1m
+    input_series:
+      - { series: 'lockstep_task_out_of_step_seconds{task="frozen"}', values: 4000x5 }
+      - { series: 'lockstep_task_gated{task="frozen",code="frozen"}', values: 1x5 }
+      - { series: 'lockstep_task_out_of_step_seconds{task="stuck"}', values: 4000x5 }
+    alert_rule_test:
+      - { eval_time: 4m, alertname: LockstepPausedTaskOutOfStep, exp_alerts: [] }
+      - eval_time: 4m
+        alertname: LockstepTaskOutOfStep
+        exp_alerts:
+          - exp_labels: { severity: critical, task: stuck }
+            exp_annotations:
+              summary: Task stuck has been out of step with Consul for over 15 minutes.
+              description: See `lockstep task show stuck`.

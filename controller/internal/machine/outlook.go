@@ -31,9 +31,10 @@ type Circumstances struct {
 	Pauses  []state.Pause // that cover the task
 	After   []roster.Dependency
 	Before  []roster.Dependent
-	Unready []string // the dependencies that have never succeeded
-	Outputs string   // sums up the dependencies' outputs
-	Giving  []string // the dependencies that have any
+	Shown   map[string]string // by the task itself, to those
+	Unready []string          // the dependencies that have never succeeded
+	Outputs string            // sums up the dependencies' outputs
+	Giving  []string          // the dependencies that have any
 	// NoTwins is set by a job whose module can't take a draining instance beside its successor.
 	NoTwins bool
 }
@@ -78,7 +79,7 @@ func Look(now time.Time, d *Definition, memory state.Memory, seen Seen, around C
 		return o
 	}
 
-	facts := roster.Facts{Consul: seen.Data.Services, Timers: memory.Timers, Policy: d.Task.Instances, After: around.After, Before: around.Before, NoTwins: around.NoTwins}
+	facts := roster.Facts{Consul: seen.Data.Services, Timers: memory.Timers, Policy: d.Task.Instances, After: around.After, Before: around.Before, Shown: around.Shown, NoTwins: around.NoTwins}
 	applied := memory.Applied.Data()
 	if applied != nil {
 		facts.Applied = applied.Services

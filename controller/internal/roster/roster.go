@@ -30,6 +30,8 @@ type Facts struct {
 	Gate    Gate
 	After   []Dependency
 	Before  []Dependent
+	// Shown is what the task has shown those two, which covers all that a failed run may have added.
+	Shown map[string]string
 	// NoTwins lets no instance drain beside one that has taken its ID or its endpoint.
 	NoTwins bool
 }
@@ -232,8 +234,13 @@ func (m *maker) order(c change) objection {
 	if !c.adds && !c.returns() && c.was.Endpoint() == c.wanted.Endpoint() {
 		return objection{}
 	}
+	_, mayBeThere := m.Shown[c.key]
 	for _, d := range m.After {
-		if (d.Watches == nil || d.Watches[c.key]) && d.Has[c.key] != c.wanted.Endpoint() {
+		endpoint, has := d.Has[c.key]
+		if c.adds && mayBeThere && has { // it has had its turn, and to leave it out now would destroy it
+			continue
+		}
+		if (d.Watches == nil || d.Watches[c.key]) && endpoint != c.wanted.Endpoint() {
 			return objection{kind: state.Ordered, reason: fmt.Sprintf("task %q has yet to add it", d.Name)}
 		}
 	}

@@ -73,6 +73,7 @@ func TestRules(t *testing.T) {
 		"or additions":                    {Facts{Gate: Gate{Reason: "frozen", Additions: true}}, "a b", "a:81 c", "a b c", "a gated b gated", 0},
 		"a dependency adds first":         {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": here}}}}, "d", "a b c", "a c", "b ordered", 0},
 		"and moves first":                 {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": here}}}}, "a", "a:81", "a", "a ordered", 0},
+		"what may be there stays":         {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": "", "b": ""}}}, Shown: map[string]string{"a": ""}}, "", "a b", "a", "b ordered", 0},
 		"a dependent removes first":       {Facts{Before: []Dependent{{Has: map[string]string{"b": ""}}}}, "a b", "c", "b c", "b ordered", 0},
 	} {
 		test.Applied, test.Consul = pool(test.applied), pool(test.consul)

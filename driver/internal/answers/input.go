@@ -14,9 +14,11 @@ const inputPart = 128 << 10
 // Input is Consul's data as the run had it. A nil map is a variable that the module
 // is not given. The task's own variables are not kept: some never reach the state.
 type Input struct {
-	Services map[string]snapshot.Instance `json:"services"`
-	Catalog  map[string][]string          `json:"catalog"`
-	KV       map[string]string            `json:"kv"`
+	Services   map[string]snapshot.Instance  `json:"services"`
+	Catalog    map[string][]string           `json:"catalog"`
+	KV         map[string]string             `json:"kv"`
+	Nodes      map[string]snapshot.Node      `json:"nodes,omitzero"`
+	Intentions map[string]snapshot.Intention `json:"intentions,omitzero"`
 }
 
 func (in Input) pack() []byte {
