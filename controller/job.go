@@ -3,7 +3,6 @@ package controller
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"io"
 	"slices"
 	"time"
@@ -15,7 +14,6 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/failure"
-	"github.com/lockstep-sync/lockstep/internal/limit"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/wait"
@@ -291,88 +289,4 @@ func (j *job) addOutcome(out driver.Outcome) {
 		Checkpoint: out.Checkpoint, Plan: out.Plan, FlakyReads: out.FlakyReads, Accepted: out.Accepted,
 		Versions: out.Versions, ProviderUse: out.ProviderUse, Parallelism: out.Parallelism,
 	}
-}
-
-// runHooks comes after the unlock, so that a command may use `lockstep terraform`.
-// It is still the task's turn at the device, on which a hook may commit.
-func (j *job) runHooks(ctx context.Context) error {
-	if err := j.timeWait(func(waiting func(machine.Waiting)) error { return j.takeTurn(ctx, waiting) }); err != nil {
-		return err
-	}
-	providers, refused, err := j.ports.resolve(j.interrupt, j.Definition.Providers)
-	j.credentialsRefused = refused
-	if err != nil {
-		return err
-	}
-	j.watchProgress(func(output io.Writer) {
-		masked := j.redactor.Writer(output)
-		defer masked.Close()
-		err = j.ports.afterApply(j.interrupt, j.Definition.Task, providers, j.HooksFor, masked)
-	})
-	if err != nil || j.HooksFor.Trigger.Kind == state.TriggerDestroy {
-		return err
-	}
-	j.around = j.surroundings.now(j.Definition.Task)
-	return j.showDelivery(j.Previous, j.Basis)
-}
-
-// removeIfEmpty ends a destroy that let go of the lock for its hooks.
-func (j *job) removeIfEmpty(ctx context.Context) error {
-	locked, err := j.lock(ctx)
-	if err != nil {
-		return err
-	}
-	defer locked.Unlock()
-	request, err := j.request(ctx, *j.Previous)
-	if err != nil {
-		return err
-	}
-	// This reads the state afresh, so that Remove refuses one that has gained a resource.
-	request.Destroy, request.SkipRefresh = true, true
-	if _, err := locked.Plan(ctx, request); err != nil {
-		return err
-	}
-	return j.remove(ctx, locked)
-}
-
-func (j *job) remove(ctx context.Context, locked lockedState) error {
-	if err := locked.Remove(ctx); err != nil {
-		return err
-	}
-	return j.deleteTask(context.WithoutCancel(ctx), j.Definition.Task.Name)
-}
-
-// checkDrift waits for nothing: it only borrows a turn and a slot, and tries the lock once.
-func (j *job) checkDrift(ctx context.Context) error {
-	ctx, yield := context.WithCancel(ctx)
-	defer yield()
-	borrow := limit.Wish{Yield: yield}
-	if j.turn.take(ctx, j.Definition.Task, j.Definition.Providers, borrow) != nil || j.slot.take(ctx, j.Definition.Task, borrow) != nil {
-		return machine.ErrYielded
-	}
-	plan, err := j.planPrevious(ctx)
-	if ctx.Err() != nil {
-		return machine.ErrYielded
-	}
-	if err == nil {
-		j.result.Outcome.Plan = plan
-		fmt.Fprint(j.output, plan.Text)
-	}
-	return err
-}
-
-func (j *job) planPrevious(ctx context.Context) (*state.Plan, error) {
-	request, err := j.request(ctx, *j.Previous)
-	if err != nil {
-		return nil, err
-	}
-	request.Task.Lock.Timeout = 0
-	locked, err := j.ports.terraform.Lock(ctx, request.Task, driver.LockOptions{
-		RunID: j.RunID, Operation: "OperationTypePlan", Claim: j.claim.lock, Hurry: j.hurry, Abort: j.abort,
-	})
-	if err != nil {
-		return nil, err
-	}
-	defer locked.Unlock()
-	return locked.Plan(ctx, request)
 }

@@ -66,6 +66,54 @@ func (b *bench) idle() {
 	b.spread(500, 1000)
 	d := b.start()
 	d.awaitRest(500)
+	b.measureIdle(d, 100)
+}
+
+func (b *bench) largeSet() {
+	b.write("pool/main.tf", countModule)
+	b.register(1000, numbered)
+	b.configure(defaults, `task_set "pool" { module = "./pool", for_each "service" { regexp = "^s[0-9]" } }`)
+	d := b.start()
+	d.awaitRest(1000)
+	b.measureIdle(d, 150)
+	var samples []time.Duration
+	for i := 1000; i < 1005; i++ {
+		service, id := numbered(i)
+		registered := time.Now()
+		b.consul.Add(service, id)
+		d.awaitRest(i + 1)
+		samples = append(samples, d.runs("pool-" + service)[0].End.Sub(registered))
+	}
+	b.report("a new service's first run ends after %s (target 2s)", median(samples))
+}
+
+// why is asked after every instance has come, and then changed five times.
+func (b *bench) why() {
+	const instances = 10000
+	name := func(i int) (string, string) { return "web", fmt.Sprint("web-", i) }
+	b.write("pool/main.tf", countModule)
+	b.register(instances, name)
+	b.configure(defaults, task("web", "./pool", `condition "services" { names = ["web"] }`))
+	d := b.start()
+	d.awaitRuns("web", 1)
+	for i := range 5 {
+		b.consul.Write("/v1/catalog/register", map[string]string{"Node": "node", "Address": fmt.Sprint("10.0.1.", i)})
+		d.awaitRuns("web", i+2)
+	}
+	for _, text := range []string{"web-9999", "web"} {
+		var samples []time.Duration
+		for range 9 {
+			samples = append(samples, timed(func() {
+				_, err := fetch(b.t, d.url+"/v1/instances?q="+text)
+				must(b.t, err)
+			}))
+		}
+		equal(b.t, "events", len(get[api.Stories](d, "/v1/instances?q="+text).Instances[0].Events), 6)
+		b.report("%q is answered in %s (target 200ms)", text, median(samples))
+	}
+}
+
+func (b *bench) measureIdle(d *daemon, targetMB int) {
 	time.Sleep(10 * time.Second)
 	const span = 65 * time.Second // every blocking query comes round once
 	before := d.metric("process_cpu_seconds_total")
@@ -74,7 +122,7 @@ func (b *bench) idle() {
 	must(b.t, err)
 	kilobytes, err := strconv.Atoi(strings.TrimSpace(string(resident)))
 	must(b.t, err)
-	b.report("%d MB resident (target 100), %.2f%% of a core (target 1)", kilobytes>>10, 100*(d.metric("process_cpu_seconds_total")-before)/span.Seconds())
+	b.report("%d MB resident (target %d), %.2f%% of a core (target 1)", kilobytes>>10, targetMB, 100*(d.metric("process_cpu_seconds_total")-before)/span.Seconds())
 }
 
 func (b *bench) churn() {

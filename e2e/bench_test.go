@@ -50,6 +50,8 @@ func TestBench(t *testing.T) {
 		{"refresh", (*bench).slowReads},
 		{"watches", (*bench).manyWatches},
 		{"idle", (*bench).idle},
+		{"set", (*bench).largeSet},
+		{"why", (*bench).why},
 		{"spares", (*bench).idleAWS},
 		{"runs", (*bench).thousandRuns},
 		{"churn", (*bench).churn},

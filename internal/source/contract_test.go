@@ -61,7 +61,7 @@ func kinds() map[string]kind {
 			remove: func(c *testenv.Consul) { c.Write("/v1/catalog/deregister", map[string]any{"Node": "listed"}) },
 		},
 		"intentions": {
-			input:  newIntentionsInput(&config.Intentions{}),
+			input: newIntentionsInput(&config.Intentions{}),
 			write: func(c *testenv.Consul, version int) {
 				c.DropIntentions()
 				c.Intend(fmt.Sprint("client-", version), "server")

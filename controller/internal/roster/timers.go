@@ -1,0 +1,50 @@
+package roster
+
+import (
+	"cmp"
+	"maps"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// This file has what a run does to the timers that the next roster is made from.
+
+// StartDraining returns the timers once a device has been given some instances.
+func StartDraining(now time.Time, timers state.Timers, given Instances) state.Timers {
+	was := timers.Draining
+	timers.Draining = nil
+	for key, instance := range given {
+		if instance.Status == snapshot.Draining {
+			set(&timers.Draining, key, cmp.Or(was[key], now))
+		}
+	}
+	return timers
+}
+
+// Quarantine returns the timers with the changes to some instances set aside, for the longest time if they are
+// certainly at fault. A guess must be cheap, so it lasts briefly at first, and then as long again as it has stood.
+func Quarantine(now time.Time, timers state.Timers, consul Instances, keys []string, why string, longest time.Duration, certain bool) state.Timers {
+	const shortest = 5 * time.Second
+	timers.Quarantined = maps.Clone(timers.Quarantined)
+	for _, key := range keys {
+		wanted, stays := consul[key]
+		q := state.Quarantine{Fingerprint: change{wanted: wanted, removes: !stays}.fingerprint(), Error: why, Since: cmp.Or(timers.Quarantined[key].Since, now)}
+		if q.Until = now.Add(longest); !certain {
+			q.Until = now.Add(min(max(now.Sub(q.Since), shortest), longest))
+		}
+		set(&timers.Quarantined, key, q)
+	}
+	return timers
+}
+
+// Retry returns the timers with every quarantine at its end.
+func Retry(timers state.Timers) state.Timers {
+	timers.Quarantined = maps.Clone(timers.Quarantined)
+	for key, q := range timers.Quarantined {
+		q.Until = time.Time{}
+		timers.Quarantined[key] = q
+	}
+	return timers
+}
