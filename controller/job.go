@@ -149,6 +149,14 @@ func (j *job) applyUnderLock(ctx context.Context) (err error) {
 
 // terraform makes one apply.
 func (j *job) terraform(locked lockedState, request driver.Request) (outcome driver.Outcome, err error) {
+	changing := machine.Changing{Instances: request.Snapshot.Services}
+	if request.Destroy {
+		changing.Instances = nil
+	}
+	request.Applying = func() {
+		changing.ApprovedBy = j.result.ApprovedBy
+		_ = j.tell(changing)
+	}
 	j.watchProgress(func(output io.Writer) {
 		request.Output = output
 		outcome, err = locked.Apply(j.interrupt, request)
@@ -206,7 +214,6 @@ func (j *job) prepare(ctx context.Context) (driver.Request, error) {
 	}
 	request.Conflict, request.Taints = recovery.Conflict, recovery.Taints
 	request.Review, request.Approved, request.TakesOver = j.reviewer(j.population()), j.Approves, j.TakesOver
-	request.Applying = func() { _ = j.tell(machine.Changing{}) }
 
 	_ = j.tell(machine.Prepared{Digest: digest, Deltas: deltas, SkipRefresh: request.SkipRefresh})
 	if ctx.Err() != nil {

@@ -12,9 +12,10 @@ import (
 
 // openRun is the run in progress, once it has been announced.
 type openRun struct {
-	id      string
-	next    time.Time // when it is stored again
-	written int       // of its output
+	id       string
+	next     time.Time // when it is stored again
+	approved bool      // as it was last stored
+	written  int       // of its output
 }
 
 // keepEvery grows with a run's age and its output, which is stored whole each time.
@@ -25,14 +26,17 @@ func keepEvery(age time.Duration, output int) time.Duration {
 
 // keepOpenRun stores the run in progress, if that is due.
 func (t *tenure) keepOpenRun() {
-	current, now := t.task.View().Current, time.Now()
+	view, now := t.task.View(), time.Now()
+	current := view.Current
 	if current == nil || current.ID != t.open.id {
 		t.open = openRun{}
 		return
 	}
-	if now.Before(t.open.next) {
+	approved := current.ApprovedBy != ""
+	if now.Before(t.open.next) && approved == t.open.approved {
 		return
 	}
+	t.open.approved = approved
 	run, written := *current, t.output.Len()
 	run.End = now
 	var output []byte
@@ -41,7 +45,7 @@ func (t *tenure) keepOpenRun() {
 	}
 	ctx, cancel := context.WithTimeout(t.claim.ctx, time.Second)
 	defer cancel()
-	if t.claim.store.SaveOpenRun(ctx, run, output) == nil { // the run's end reports a store that fails
+	if t.claim.store.SaveOpenRun(ctx, run, view.Intended, output) == nil { // the run's end reports a store that fails
 		t.open.written = written
 	}
 	t.open.next = time.Now().Add(keepEvery(now.Sub(run.Start), written))
@@ -56,6 +60,7 @@ func endDeadRun(run *state.Run) {
 // withStored completes a dead run, as its journal has it, with what endDeadRun has left.
 func withStored(dead, stored state.Run) state.Run {
 	dead.Start, dead.Trigger, dead.Member = stored.Start, stored.Trigger, stored.Member
+	dead.ApprovedBy, dead.Approved = stored.ApprovedBy, stored.Approved
 	if stored.End.After(dead.End) {
 		dead.End = stored.End
 	}

@@ -44,7 +44,8 @@ func (p Previewer) findTask(cfg *config.Config, name string) (config.Task, error
 func (p Previewer) outputs(ctx context.Context, cfg *config.Config, task config.Task) (map[string]state.OutputValue, error) {
 	var environments []config.Provider
 	for _, provider := range cfg.ProvidersOf(task) {
-		if provider.Args = nil; len(provider.TaskEnv) > 0 {
+		provider.Args = nil
+		if len(provider.TaskEnv) > 0 {
 			environments = append(environments, provider)
 		}
 	}

@@ -90,17 +90,18 @@ func (c *Controller) Pause(ctx context.Context, p state.Pause) (tasks []string, 
 	return tasks, c.pauses.read(ctx)
 }
 
-// Resume ends the pause that has just these labels or, given none, every pause.
+// Resume ends the pause that has just these labels, which may be none.
 func (c *Controller) Resume(ctx context.Context, labels map[string]string) error {
-	err := c.pauses.read(ctx)
-	switch {
-	case err != nil:
-	case len(labels) == 0:
-		err = c.pauses.store.DropPauses(ctx)
-	case !slices.ContainsFunc(c.Pauses(), func(p state.Pause) bool { return maps.Equal(p.Labels, labels) }):
-		err = machine.Refuse("no pause has just those labels; `lockstep status` lists the pauses")
-	default:
-		err = c.pauses.store.DropPause(ctx, labels)
+	if err := c.pauses.read(ctx); err != nil {
+		return err
 	}
-	return cmp.Or(err, c.pauses.read(ctx))
+	if !slices.ContainsFunc(c.Pauses(), func(p state.Pause) bool { return maps.Equal(p.Labels, labels) }) {
+		return machine.Refuse("no pause has just those labels; `lockstep status` lists the pauses")
+	}
+	return cmp.Or(c.pauses.store.DropPause(ctx, labels), c.pauses.read(ctx))
+}
+
+// ResumeAll ends every pause.
+func (c *Controller) ResumeAll(ctx context.Context) error {
+	return cmp.Or(c.pauses.store.DropPauses(ctx), c.pauses.read(ctx))
 }

@@ -60,7 +60,8 @@ func (s *sets) isTrulyGone(ctx context.Context, set config.TaskSet, m state.SetM
 		return false
 	}
 	err = listing.VerifyGone(ctx, reading, []string{m.Service}, m.Index, &d.Summary)
-	if delete(s.doubts, m.Task); err != nil && !errors.Is(err, watch.ErrStale) {
+	delete(s.doubts, m.Task)
+	if err != nil && !errors.Is(err, watch.ErrStale) {
 		d.cause, d.next = failure.From(err, failure.HostError).With("so task %q is kept", m.Task), time.Now().Add(doubtPause)
 		s.doubts[m.Task] = d
 	}

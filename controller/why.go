@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/internal/failure"
+
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
@@ -22,8 +24,11 @@ type Story struct {
 	ID       string `json:"id"`
 	Service  string `json:"service"`
 	Endpoint string `json:"endpoint"`
-	Applied  bool   `json:"applied"`           // the task's last successful run has it
-	Pending  bool   `json:"pending,omitempty"` // Consul has it so, and no run has applied that
+	Applied  bool   `json:"applied"` // the task's last successful run has it
+	// Pending means that it has come into Consul or, if it is applied, left it, and that no run has applied that.
+	Pending  bool   `json:"pending,omitempty"`
+	Cause    string `json:"cause,omitempty"`    // why a task with such a change is failing or held
+	Orphaned bool   `json:"orphaned,omitempty"` // its task was deleted, and it was never removed
 	// Standing says why it is not applied as Consul has it.
 	Standing *state.Standing `json:"standing,omitempty"`
 	Events   []StoryEvent    `json:"events"` // oldest first
@@ -31,13 +36,14 @@ type Story struct {
 
 // StoryEvent is what one run did to an instance.
 type StoryEvent struct {
-	Time       time.Time      `json:"time"`
-	What       state.MoveKind `json:"what"`
-	Endpoint   string         `json:"endpoint"`
-	Was        string         `json:"was,omitempty"`
-	Run        string         `json:"run"`
-	By         string         `json:"by,omitempty"`
-	ApprovedBy string         `json:"approved_by,omitempty"`
+	Time        time.Time      `json:"time"`
+	What        state.MoveKind `json:"what"`
+	Endpoint    string         `json:"endpoint"`
+	Was         string         `json:"was,omitempty"`
+	Run         string         `json:"run"`
+	By          string         `json:"by,omitempty"`
+	ApprovedBy  string         `json:"approved_by,omitempty"`
+	Interrupted bool           `json:"interrupted,omitempty"` // the run was killed, and may not have got that far
 }
 
 // subject is what somebody asks about. It matches a whole name or address, whatever its case.
@@ -81,13 +87,8 @@ func (w *worker) present(about subject) map[string]Story {
 		story.Applied = true
 		found[key] = story
 	}
-	if watches != nil && (view.Pending || view.State != machine.Idle) { // or else Consul has nothing more
-		for key, story := range about.storiesIn(w.name, snapshotOf(watches)) {
-			if _, applied := found[key]; !applied {
-				story.Pending = true
-				found[key] = story
-			}
-		}
+	if watches != nil && (view.Pending || view.State != machine.Idle) { // or else Consul has nothing else
+		notePending(found, about, w.name, snapshotOf(watches), view.Error)
 	}
 	for _, s := range view.Instances {
 		if story, known := found[s.Key]; known || about.isAnyOf(s.Key, s.ID, s.Service) || about.isAt(s.Endpoint) {
@@ -95,6 +96,27 @@ func (w *worker) present(about subject) map[string]Story {
 		}
 	}
 	return found
+}
+
+// notePending adds to the stories of what is applied where Consul differs, if that is known.
+func notePending(stories map[string]Story, about subject, task string, inConsul *snapshot.Snapshot, cause *failure.Error) {
+	if inConsul == nil {
+		return
+	}
+	for key, story := range about.storiesIn(task, inConsul) {
+		if !stories[key].Applied {
+			stories[key] = story
+		}
+	}
+	for key, story := range stories {
+		_, isInstance := inConsul.Services[key]
+		_, isService := inConsul.Catalog[key]
+		story.Pending = story.Applied != (isInstance || isService)
+		if story.Pending && cause != nil {
+			story.Cause = cause.Message
+		}
+		stories[key] = story
+	}
 }
 
 // snapshotOf returns nil while Consul's answer is not known.
@@ -133,29 +155,82 @@ func (s subject) storiesIn(task string, data *snapshot.Snapshot) map[string]Stor
 func (s Story) IsPresent() bool { return s.Applied || s.Pending || s.Standing != nil }
 
 // Why adds their events to what is Present on every member, and the stories of the instances that have left. They are sorted.
-func (c *Controller) Why(ctx context.Context, text string, present []Story) ([]Story, error) {
-	about := subjectOf(text)
-	history, err := c.o.Store.MovesWith(ctx, string(about))
+// For a task that is silent, it goes by the history alone.
+func (c *Controller) Why(ctx context.Context, text string, present []Story, silent func(task string) bool) ([]Story, error) {
+	log, err := c.o.Store.MoveLog(ctx)
 	if err != nil {
 		return nil, err
 	}
-	type place struct{ task, key string }
-	stories := map[place]Story{}
+	about, stories := subjectOf(text), storybook{}
 	for _, story := range present {
-		stories[place{story.Task, story.Key}] = story
+		stories[storyKey{story.Task, story.Key}] = &story
 	}
+	history := log.With(string(about))
+	if keys := stories.open(about, history); len(keys) > 0 {
+		history = log.With(append(keys, string(about))...)
+	}
+	stories.tell(history)
+
+	all := make([]Story, 0, len(stories))
+	for _, story := range stories {
+		if !story.IsPresent() && story.endsOnTheDevice() {
+			_, err := c.defined(story.Task)
+			story.Orphaned = err != nil
+			hasMoved := !about.isAt(story.Endpoint) && !about.isAnyOf(story.Key, story.ID, story.Service)
+			story.Applied = err == nil && (silent(story.Task) || hasMoved)
+		}
+		all = append(all, *story)
+	}
+	slices.SortFunc(all, func(a, b Story) int { return cmp.Or(cmp.Compare(a.Task, b.Task), cmp.Compare(a.Key, b.Key)) })
+	return all, nil
+}
+
+type storyKey struct{ task, instance string }
+
+type storybook map[storyKey]*Story
+
+// open begins a story for each instance that some history mentions. It returns the keys of those that
+// are meant by their address, since their other events may be at another.
+func (b storybook) open(about subject, history []state.Moves) (keys []string) {
 	for _, moves := range history {
 		for _, m := range moves.Instances {
-			if !about.isAnyOf(m.Key, m.ID, m.Service, m.Node) && !about.isAt(m.Endpoint) && !about.isAt(m.Was) {
+			byName, key := about.isAnyOf(m.Key, m.ID, m.Service, m.Node), storyKey{moves.Task, m.Key}
+			if !byName && !about.isAt(m.Endpoint) && !about.isAt(m.Was) {
 				continue
 			}
-			story := stories[place{moves.Task, m.Key}]
-			if !story.IsPresent() {
-				story.Task, story.Key, story.ID, story.Service, story.Endpoint = moves.Task, m.Key, m.ID, m.Service, m.Endpoint
+			if b[key] == nil {
+				b[key] = &Story{Task: moves.Task, Key: m.Key, ID: m.ID, Service: m.Service}
 			}
-			story.Events = append(story.Events, StoryEvent{moves.Time, m.Kind, m.Endpoint, m.Was, moves.Run, moves.By, moves.ApprovedBy})
-			stories[place{moves.Task, m.Key}] = story
+			if !byName {
+				keys = append(keys, m.Key)
+			}
 		}
 	}
-	return slices.SortedFunc(maps.Values(stories), func(a, b Story) int { return cmp.Or(cmp.Compare(a.Task, b.Task), cmp.Compare(a.Key, b.Key)) }), nil
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}
+
+func (b storybook) tell(history []state.Moves) {
+	for _, moves := range history {
+		for _, m := range moves.Instances {
+			story := b[storyKey{moves.Task, m.Key}]
+			if story == nil {
+				continue
+			}
+			if !story.IsPresent() {
+				story.Endpoint = m.Endpoint
+			}
+			story.Events = append(story.Events, StoryEvent{moves.Time, m.Kind, m.Endpoint, m.Was, moves.Run, moves.By, moves.ApprovedBy, moves.Interrupted})
+		}
+	}
+}
+
+// endsOnTheDevice goes by the last run that is known to have got that far.
+func (s Story) endsOnTheDevice() bool {
+	for _, event := range slices.Backward(s.Events) {
+		if !event.Interrupted {
+			return event.What != state.Left
+		}
+	}
+	return false
 }

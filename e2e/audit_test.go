@@ -51,6 +51,8 @@ func TestTheAuditOutlivesTheTask(t *testing.T) {
 
 	d.as("operate")
 	d.ask(400, "POST", "/v1/tasks/web/approve", `{"hold": "stale"}`)
+	d.ask(400, "POST", "/v1/tasks/web/approve?run=inspect", "")
+	contains(t, d.run(0, "why", "b"), "It has left Consul", "max_destroy is 0")
 	d.run(0, "task", "approve", "-auto-approve", "-comment", "CHG-7", "web")
 	run := get[api.Event](d, "/v1/tasks/web/runs/"+d.runs("web")[0].ID)
 	equal(t, "the approved plan", []string{run.Approved.ID, run.Approved.Text}, []string{hold.Plan.ID, hold.Plan.Text})
@@ -67,15 +69,16 @@ func TestTheAuditOutlivesTheTask(t *testing.T) {
 	d = s.start()
 	d.as("rotated")
 	want := []string{
-		"read approve denied", "operate approve refused", "operate approve accepted", "operate delete denied",
+		"read approve denied", "operate approve refused", "operate preview of approve refused", "operate approve accepted", "operate delete denied",
 		"admin reload accepted", "admin delete accepted", " GET /v1/status denied",
 	}
 	equal(t, "acts", d.acts(), want)
+	contains(t, d.run(0, "why", "a"), "no longer exists, and has left behind")
 	contains(t, d.run(0, "audit", "-task", "web"), "CHG-7", "token operate at 127.0.0.1", hold.ID)
 	lines := strings.Split(strings.TrimSpace(s.read("audit.jsonl")), "\n")
 	equal(t, "lines", len(lines), len(want))
 	var act state.Act
-	must(t, json.Unmarshal([]byte(lines[2]), &act))
+	must(t, json.Unmarshal([]byte(lines[3]), &act))
 	equal(t, "comment", act.Comment, "CHG-7")
 	lacks(t, s.read("audit.jsonl"), "-secret")
 	info, err := os.Stat(s.path("audit.jsonl"))
@@ -95,13 +98,16 @@ func TestOnlyAMemberSpeaksForAnotherCaller(t *testing.T) {
 	other.awaitShares(map[string]int{"one": 1})
 
 	other.header.Set("X-Lockstep-By", "kim")
-	contains(t, other.ask(200, "POST", "/v1/tasks/web/run?wait=true", ""), `"by":"kim (token operate at 127.0.0.1) through two"`)
+	contains(t, other.ask(200, "POST", "/v1/tasks/web/run?wait=true&join=true", ""), `"by":"kim (token operate at 127.0.0.1) through two"`)
 	equal(t, "acts", other.acts(), []string{"operate run accepted"})
 	equal(t, "tasks", get[api.Stories](other, "/v1/instances?q=a").Tasks, []string{"web"})
 
 	owner.header.Set("X-Lockstep-Forwarded", "kim (token admin)")
 	owner.header.Set("X-Lockstep-Proof", "a guess")
 	contains(t, owner.ask(200, "POST", "/v1/tasks/web/run?wait=true", ""), `"by":"kim token admin (token operate at 127.0.0.1)"`)
+
+	s.killTree(owner.Process)
+	contains(t, other.run(0, "why", "a"), `Task "web" applies`)
 }
 
 func TestWhyCoversTheTimeThatTheDaemonWasDown(t *testing.T) {
@@ -119,6 +125,7 @@ func TestWhyCoversTheTimeThatTheDaemonWasDown(t *testing.T) {
 
 	for text, want := range map[string][]string{
 		"10.1.2.3":  {"mover came", "mover changed"},
+		"10.1.2.4":  {"mover came", "mover changed"},
 		"10.1.2.30": {"neighbour came", "neighbour left"},
 		"web":       {"mover came", "mover changed", "neighbour came", "neighbour left"},
 		"10.1.2":    nil,
@@ -131,16 +138,24 @@ func TestWhyCoversTheTimeThatTheDaemonWasDown(t *testing.T) {
 		}
 		equal(t, text, events, want)
 	}
-	contains(t, d.run(0, "why", "10.1.2.4"), `Task "web" applies the instance "mover"`, "from 10.1.2.3:80, in run "+run.ID)
+	s.configure(strings.Replace(pool("web", `renamed_from = "web"`), `name = "web"`, `name = "edge"`, 1))
+	s.run(0, "reload")
+	d.awaitRuns("edge", 3)
+	why := d.run(0, "why", "10.1.2.3")
+	contains(t, why, `Task "edge" applies the instance "mover" of web, at 10.1.2.4:80`, "from 10.1.2.3:80, in run "+run.ID)
+	lacks(t, why, `Task "web"`)
 }
 
 func TestACrashErasesNoRun(t *testing.T) {
 	s := newSite(t)
-	s.configure(pool("web"))
+	s.configure(pool("web", `guard { max_destroy = 0 }`))
 	d := s.inStep("a", "b")
 	reached, open := s.gate("delete", "b")
 	s.consul.Remove("b")
+	hold := d.awaitHold("web", failure.GuardTripped)
+	d.ask(202, "POST", "/v1/tasks/web/approve", "")
 	reached()
+	equal(t, "the approval, while it is applied", d.status("web").Approval, nil)
 	id := d.status("web").CurrentRun
 	const stored = 3 // seconds, in which an open run is stored more than once
 	eventually(t, func() error {
@@ -151,9 +166,11 @@ func TestACrashErasesNoRun(t *testing.T) {
 	open()
 
 	d = s.start()
-	d.awaitRuns("web", 3)
+	d.awaitRuns("web", 4)
 	run := get[api.Event](d, "/v1/tasks/web/runs/"+id)
 	equal(t, "result", run.Result, state.Interrupted)
+	equal(t, "the approval", []string{run.ApprovedBy, run.Approved.ID}, []string{"127.0.0.1", hold.Plan.ID})
+	contains(t, d.run(0, "why", "b"), id+", which was killed and may not have got that far, approved by 127.0.0.1")
 	must(t, holds(run.End.Sub(run.Start) > time.Second, "it took %s", run.End.Sub(run.Start)))
 	contains(t, d.run(0, "task", "logs", "web", id), "Destroying...")
 }

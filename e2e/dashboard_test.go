@@ -57,7 +57,7 @@ func TestTheDashboardApprovesWhatWasRead(t *testing.T) {
 	b.press("#confirm")
 	reached()
 	b.await("a run is in progress", "Waiting for the result")
-	equal(t, "while it is applied", b.all("#approve, #reject, #heading .badge", "e.textContent"), "running")
+	equal(t, "while it is applied", b.all("#approve, #reject, #withdraw, #heading .badge", "e.textContent"), "running")
 	lacks(t, b.eval("document.body.innerText"), "no changes")
 	b.press("#in-progress a")
 	b.await("Destroying...")
@@ -159,9 +159,11 @@ func TestTheDashboardFindsAndGroupsTasks(t *testing.T) {
 	b.eval(`document.getElementById("pause-reason").focus()`)
 	b.do(chromedp.KeyEvent("a switch is replaced\r"))
 	b.await("All tasks are paused by dashboard (token operate at 127.0.0.1): a switch is replaced")
-	b.press(`[id^="resume"]`)
+	d.ask(200, "POST", "/v1/pause", `{"reason": "another", "labels": {"team": "edge"}}`)
+	b.press(`[id^="resume-unlabelled"]`)
 	b.press("#confirm")
 	b.await("It has ended")
+	equal(t, "pauses", len(get[api.Overall](d, "/v1/status").Pauses), 1)
 
 	many := []string{tokens}
 	for i := range 1000 {

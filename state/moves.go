@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -11,14 +12,17 @@ import (
 	"github.com/google/uuid"
 )
 
-// Moves are what one successful apply did to a task's instances.
+// Moves are what one apply did to a task's instances.
 type Moves struct {
-	Task       string     `json:"task"`
-	Run        string     `json:"run"`
-	Time       time.Time  `json:"time"`
-	By         string     `json:"by,omitempty"` // who asked for the run
-	ApprovedBy string     `json:"approved_by,omitempty"`
-	Instances  []Movement `json:"instances"`
+	Task        string     `json:"task"`
+	Run         string     `json:"run"`
+	Time        time.Time  `json:"time"`
+	By          string     `json:"by,omitempty"` // who asked for the run
+	ApprovedBy  string     `json:"approved_by,omitempty"`
+	Instances   []Movement `json:"instances"`
+	Interrupted bool       `json:"interrupted,omitempty"` // the run was killed, so these are only what it set out to do
+	// RenamedFrom marks a record with no instances, before which the task had that name.
+	RenamedFrom string `json:"renamed_from,omitempty"`
 }
 
 // Movement is what happened to one instance. Its fields are short, since there may be thousands.
@@ -51,21 +55,46 @@ const movesPerRecord = 1000
 func (s *Store) SaveMoves(ctx context.Context, m Moves) error {
 	var writes []write
 	for m.Instances = range slices.Chunk(m.Instances, movesPerRecord) {
-		writes = append(writes, write{moves.key(uuid.Must(uuid.NewV7()).String()), encode(m)})
+		writes = append(writes, write{newMovesKey(), encode(m)})
 	}
 	return s.db.commit(ctx, writes)
 }
 
-// MovesWith returns, oldest first, those that may mention some text, whatever its case. It leaves out a record that is damaged.
-func (s *Store) MovesWith(ctx context.Context, text string) (found []Moves, err error) {
-	values, err := s.db.list(ctx, moves.prefix)
-	spelled, _ := json.Marshal(strings.ToLower(text)) // a string always encodes
-	for _, value := range values {
-		if plain, err := unzip(value); err == nil && bytes.Contains(bytes.ToLower(plain), spelled[1:len(spelled)-1]) {
-			if m, err := decode[Moves](plain); err == nil {
-				found = append(found, m)
+func newMovesKey() string { return moves.key(uuid.Must(uuid.NewV7()).String()) }
+
+// MoveLog is all the Moves that are kept, not yet decoded.
+type MoveLog struct{ records [][]byte }
+
+// MoveLog reads it.
+func (s *Store) MoveLog(ctx context.Context) (MoveLog, error) {
+	records, err := s.db.list(ctx, moves.prefix)
+	return MoveLog{records}, err
+}
+
+// With returns, oldest first, those that may mention any of some texts, whatever their case. Each has its task's
+// newest name. It leaves out a record that is damaged.
+func (l MoveLog) With(texts ...string) (found []Moves) {
+	const mostSought = 20 // past which it is quicker to decode all
+	sought := [][]byte{[]byte(`"renamed_from"`)}
+	for _, text := range texts {
+		spelled, _ := json.Marshal(strings.ToLower(text)) // a string always encodes
+		sought = append(sought, spelled[1:len(spelled)-1])
+	}
+	newest := map[string]string{}
+	for _, record := range slices.Backward(l.records) {
+		plain, _ := unzip(record) // a damaged one mentions nothing
+		lower := bytes.ToLower(plain)
+		if len(texts) <= mostSought && !slices.ContainsFunc(sought, func(text []byte) bool { return bytes.Contains(lower, text) }) {
+			continue
+		}
+		if m, err := decode[Moves](plain); err == nil {
+			m.Task = cmp.Or(newest[m.Task], m.Task)
+			if m.RenamedFrom != "" {
+				newest[m.RenamedFrom] = m.Task
 			}
+			found = append(found, m)
 		}
 	}
-	return found, err
+	slices.Reverse(found)
+	return found
 }

@@ -16,7 +16,7 @@ func (s *Store) Rename(ctx context.Context, from, to string) error {
 	if err != nil {
 		return err
 	}
-	var writes []write
+	writes := []write{{newMovesKey(), encode(Moves{Task: to, RenamedFrom: from})}}
 	for _, key := range keys {
 		moved := taskKey(to) + strings.TrimPrefix(key, taskKey(from))
 		if slices.Contains(taken, moved) {
@@ -34,10 +34,7 @@ func (s *Store) Rename(ctx context.Context, from, to string) error {
 			writes = append(writes, write{moved, value})
 		}
 	}
-	if len(writes) > 0 {
-		err = s.db.commit(ctx, writes)
-	}
-	if err != nil {
+	if err := s.db.commit(ctx, writes); err != nil {
 		return err
 	}
 	return s.Forget(ctx, from)

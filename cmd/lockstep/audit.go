@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"flag"
+	"fmt"
 	"strings"
 
 	"github.com/lockstep-sync/lockstep/internal/app/api"
@@ -25,6 +26,9 @@ func auditCommand(term *terminal, flags *flag.FlagSet) command {
 		rows := [][]string{{"TIME", "WHO", "ACTION", "TASK", "OUTCOME", "DETAILS", "COMMENT"}}
 		for _, act := range acts {
 			details := strings.TrimSpace(spellLabels(act.Details) + " " + act.Reason)
+			if act.Unrecorded > 0 {
+				details += fmt.Sprintf(" (after %d denials that were not kept)", act.Unrecorded)
+			}
 			rows = append(rows, []string{act.Time.Local().Format(clockTime), act.By, act.Action, act.Task, string(act.Outcome), details, act.Comment})
 		}
 		return term.table(rows)

@@ -35,18 +35,21 @@ func whyCommand(term *terminal, flags *flag.FlagSet) command {
 			term.printf("%d more are not shown; see -limit.\n", stories.Omitted)
 		}
 		if len(stories.Unanswered) > 0 {
-			term.warnf("these members did not say what their tasks apply: %s", strings.Join(stories.Unanswered, ", "))
+			term.warnf("no answer came from %s, so this goes by the history for their tasks", strings.Join(stories.Unanswered, ", "))
 		}
 		return nil
 	})
 }
 
 func printStory(term *terminal, story controller.Story) {
-	verb := "does not apply"
-	if story.Applied {
+	verb := "no longer applies"
+	switch {
+	case story.Applied:
 		verb = "applies"
-	} else if story.IsPresent() {
+	case story.IsPresent():
 		verb = "has yet to apply"
+	case story.Orphaned:
+		verb = "no longer exists, and has left behind"
 	}
 	if story.ID == "" {
 		term.printf("Task %q %s the service %s, by its name.\n\n", story.Task, verb, story.Service)
@@ -56,12 +59,21 @@ func printStory(term *terminal, story controller.Story) {
 	if s := story.Standing; s != nil {
 		term.printf("  It is %s: %s.\n", s.Kind, s.Reason)
 	}
+	if story.Applied && story.Pending {
+		term.printf("  It has left Consul.\n")
+	}
+	if story.Cause != "" {
+		term.printf("  The task is not in step: %s.\n", story.Cause)
+	}
 	for _, e := range story.Events {
 		notes := []string{e.Endpoint}
 		if e.Was != "" {
 			notes = append(notes, "from "+e.Was)
 		}
 		notes = append(notes, "in run "+e.Run)
+		if e.Interrupted {
+			notes = append(notes, "which was killed and may not have got that far")
+		}
 		if e.ApprovedBy != "" {
 			notes = append(notes, "approved by "+e.ApprovedBy)
 		} else if e.By != "" {

@@ -44,7 +44,8 @@ func (a *App) States(ctx context.Context) ([]ListedState, error) {
 		}
 		reading.Go(func() error {
 			count, err := terraform.Resources(ctx, task)
-			if states[i] = (ListedState{Name: name, Task: origins[name], Resources: count}); err != nil {
+			states[i] = ListedState{Name: name, Task: origins[name], Resources: count}
+			if err != nil {
 				states[i].Error = a.redactor.String(err.Error())
 			}
 			return nil
@@ -61,7 +62,8 @@ func (a *App) tasksWithOrigins(ctx context.Context) (tasks map[string]config.Tas
 	}
 	tasks, origins = map[string]config.Task{}, map[string]string{}
 	for _, task := range all {
-		if tasks[task.Name], origins[task.Name] = task, "file"; task.Set != "" {
+		tasks[task.Name], origins[task.Name] = task, "file"
+		if task.Set != "" {
 			origins[task.Name] = "set"
 		}
 	}

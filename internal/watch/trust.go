@@ -169,7 +169,8 @@ func (s *Subscription) VerifyGone(ctx context.Context, r Reading, names []string
 		was = snapshot.Summary{}
 	}
 	err := s.Verify(ctx, r, &was)
-	if *doubts = was; err == nil {
+	*doubts = was
+	if err == nil {
 		*doubts = snapshot.Summary{}
 	}
 	return err

@@ -162,10 +162,16 @@ type Prepared struct {
 func (e Prepared) happen(t *Task) { t.notePrepared(t.run, e) }
 
 // Changing says that Terraform is about to change things.
-type Changing struct{}
+type Changing struct {
+	ApprovedBy string           // if the job has used its grant
+	Instances  roster.Instances // that the device is to have
+}
 
-func (Changing) happen(t *Task) {
+func (e Changing) happen(t *Task) {
 	t.run.state, t.run.stage, t.run.changing = Running, changing, true
+	t.noteApproval(t.run, e.ApprovedBy)
+	t.setGrantAside(t.run)
+	t.run.intended = t.movesOf(t.run, t.memory.Applied, e.Instances, true)
 	t.announce(t.run)
 }
 

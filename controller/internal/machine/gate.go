@@ -118,7 +118,7 @@ func (g *Gate) refusal(r Request, task string) error {
 	case r.Override, g.admitsApproval(r) && r.grant.Code != failure.Frozen:
 		return nil
 	}
-	return Refuse("task %q is %s: %s; pass -override (in the API, override=true) to go ahead anyway", task, g.Reason.Code, g.Reason.Message)
+	return Refuse("task %q is %s: %s; a run, an approval, an upgrade or a destroy goes ahead with -override (in the API, override=true)", task, g.Reason.Code, g.Reason.Message)
 }
 
 // noteDelivery follows an apply whose hooks have succeeded too: only now does the device act on it.

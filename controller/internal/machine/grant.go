@@ -95,6 +95,14 @@ func (t *Task) withdrawGrant(why *failure.Error) {
 	}
 }
 
+// setGrantAside stores a grant as used while Terraform changes things, so that a kill does not bring it back.
+func (t *Task) setGrantAside(r *run) {
+	if t.memory.Approval != nil {
+		r.grant, t.memory.Approval = t.memory.Approval, nil
+		t.saveMemory()
+	}
+}
+
 func (t *Task) hasGrant() bool {
 	return t.memory.Approval != nil || t.memory.MayReplaceTainted() || t.onConflict != nil
 }

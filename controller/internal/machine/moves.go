@@ -8,11 +8,17 @@ import (
 
 // noteMoves keeps, for `lockstep why`, what a successful apply or destroy has done to each instance.
 func (t *Task) noteMoves(r *run, applied snapshot.Summary, now roster.Instances) {
+	if moves := t.movesOf(r, applied, now, r.record.Counts.Any()); len(moves.Instances) > 0 {
+		t.emit(Moved{moves})
+	}
+}
+
+func (t *Task) movesOf(r *run, applied snapshot.Summary, now roster.Instances, changes bool) state.Moves {
 	var before roster.Instances
 	arrival := state.Came
 	if data := applied.Data(); data != nil {
 		before = data.Services
-	} else if applied.Digest != "" || !r.record.Counts.Any() {
+	} else if applied.Digest != "" || !changes {
 		arrival = state.Found
 	}
 	moves := state.Moves{Task: t.options.Name, Run: r.record.ID, Time: t.now, By: r.record.Trigger.By, ApprovedBy: r.record.ApprovedBy}
@@ -33,7 +39,5 @@ func (t *Task) noteMoves(r *run, applied snapshot.Summary, now roster.Instances)
 		move.ID, move.Service, move.Node, move.Endpoint = instance.ID, instance.Name, instance.Node, instance.Endpoint()
 		moves.Instances = append(moves.Instances, move)
 	}
-	if len(moves.Instances) > 0 {
-		t.emit(Moved{moves})
-	}
+	return moves
 }

@@ -14,10 +14,7 @@ import (
 // noteOutcome takes in what an apply or a destroy did.
 func (t *Task) noteOutcome(r *run, f Finished) {
 	r.addOutcome(f.Outcome)
-	r.record.ApprovedBy = cmp.Or(f.ApprovedBy, r.record.ApprovedBy)
-	if hold := t.memory.Hold; f.ApprovedBy != "" && hold != nil && r.record.Approved == nil {
-		r.record.Approved = hold.Plan
-	}
+	t.noteApproval(r, f.ApprovedBy)
 	t.backlog.tried = cmp.Or(f.Tried, t.backlog.tried)
 	t.memory.Applied = f.Baseline
 	if hold := t.memory.Hold; f.Outcome.ConflictSettled && hold != nil && hold.Reason.Code == failure.StateConflict {
@@ -46,6 +43,14 @@ func (t *Task) noteOutcome(r *run, f Finished) {
 	}
 	if f.Err == nil {
 		t.oweHooks(r.record)
+	}
+}
+
+// noteApproval keeps with a run who has approved it, if anybody, and what they were shown.
+func (t *Task) noteApproval(r *run, by string) {
+	r.record.ApprovedBy = cmp.Or(by, r.record.ApprovedBy)
+	if hold := t.memory.Hold; by != "" && hold != nil && r.record.Approved == nil {
+		r.record.Approved = hold.Plan
 	}
 }
 

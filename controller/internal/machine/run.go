@@ -38,7 +38,9 @@ type run struct {
 	jobsLeft []JobKind
 	changing bool // the job has passed every hold
 	waiting  *Waiting
-	stall    *failure.Error // set while the job makes no progress
+	grant    *state.Approval // that the job is using
+	intended state.Moves     // by the job, once it is changing
+	stall    *failure.Error  // set while the job makes no progress
 	outcome  Outcome
 	omission *failure.Error
 	resume   time.Time // when the next attempt begins
@@ -174,6 +176,7 @@ func (t *Task) notePrepared(r *run, p Prepared) {
 // endJob takes in what a job did. The attempt ends with its last job, or with one that failed.
 func (t *Task) endJob(r *run, f Finished) {
 	job := r.job
+	t.memory.Approval, r.grant, r.intended = cmp.Or(t.memory.Approval, r.grant), nil, state.Moves{} // the outcome says whether it was used
 	r.job, r.changing, r.waiting, r.stall = noJob, false, nil, nil
 	r.attempt.LockWait += f.LockWait.Seconds()
 	r.attempt.QueueWait += f.QueueWait.Seconds()

@@ -37,7 +37,8 @@ type View struct {
 	Gate        *Gate
 	Instances   []state.Standing // of those that are not applied as Consul has them
 
-	Applied *snapshot.Snapshot // nil if that is not known
+	Intended state.Moves        // by Current, once it is changing things
+	Applied  *snapshot.Snapshot // nil if that is not known
 	// Pending means that Consul has news for the module which causes no run, as with a schedule.
 	Pending bool
 	// Emptied means that the task is at rest, and its last run has applied no instance at all.
@@ -84,7 +85,7 @@ func (t *Task) View() View {
 	if r := t.run; r != nil {
 		v.RunID, v.Job = r.record.ID, r.job
 		if r.state == Running {
-			v.Current, v.Waiting = new(r.record), r.waiting
+			v.Current, v.Waiting, v.Intended = new(r.record), r.waiting, r.intended
 			v.Error, v.NextRetry = cmp.Or(r.lastError(), v.Error), r.resume
 		}
 		v.Error, v.Stalled = cmp.Or(r.stall, v.Error), r.stall != nil

@@ -9,7 +9,8 @@ import "github.com/lockstep-sync/lockstep/internal/snapshot"
 func Delivered(instances Instances) map[string]string {
 	shown := make(map[string]string, len(instances))
 	for key, instance := range instances {
-		if shown[key] = instance.Endpoint(); instance.Status == snapshot.Draining {
+		shown[key] = instance.Endpoint()
+		if instance.Status == snapshot.Draining {
 			shown[key] = ""
 		}
 	}

@@ -31,7 +31,8 @@ func Quarantine(now time.Time, timers state.Timers, consul Instances, keys []str
 	for _, key := range keys {
 		wanted, stays := consul[key]
 		q := state.Quarantine{Fingerprint: change{wanted: wanted, removes: !stays}.fingerprint(), Error: why, Since: cmp.Or(timers.Quarantined[key].Since, now)}
-		if q.Until = now.Add(longest); !certain {
+		q.Until = now.Add(longest)
+		if !certain {
 			q.Until = now.Add(min(max(now.Sub(q.Since), shortest), longest))
 		}
 		set(&timers.Quarantined, key, q)

@@ -110,7 +110,8 @@ func (d Dir) Sensitive() config.Task {
 	}
 	declared, _ := blocks(d.moduleDirs()[d.task.Name], hcl.BlockHeaderSchema{Type: "variable", LabelNames: []string{"name"}})
 	for _, variable := range declared {
-		if name := variable.Labels[0]; isSet(variable, "sensitive") || isSet(variable, "ephemeral") {
+		name := variable.Labels[0]
+		if isSet(variable, "sensitive") || isSet(variable, "ephemeral") {
 			sensitive.Variables[name] = d.task.Variables[name]
 		}
 	}

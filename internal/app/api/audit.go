@@ -22,10 +22,13 @@ func (s *Server) record(c *call, err error) {
 		act.Outcome, act.Reason, act.Action = state.Forbidden, refusal.message, cmp.Or(c.action, c.Method+" "+c.URL.Path)
 	case c.action == "", c.recorded && (err == nil || c.Context().Err() != nil):
 		return
-	case c.fromMember && (c.URL.Query().Has("join") || refusal == errMoved || refusal == errNoOwner): // that member has it, or will ask again
+	case c.fromMember && (c.Request.Header.Get(ownHeader) != "" || refusal == errMoved || refusal == errNoOwner): // that member has it, or will ask again
 		return
 	case err != nil:
 		act.Outcome, act.Reason = state.Refused, err.Error()
+	}
+	if c.action != "" && c.previews() {
+		act.Action = "preview of " + act.Action
 	}
 	act.Details, act.Comment = c.particulars()
 	c.recorded = true
@@ -46,7 +49,7 @@ func (c *call) particulars() (details map[string]string, comment string) {
 	details = map[string]string{
 		"hold": cmp.Or(body.Hold, query.Get("hold")), "plan": cmp.Or(body.Plan, query.Get("plan")), "state": body.State, "for": body.For,
 		"labels": strings.Join(query["label"], ","), "run": query.Get("run"), "versions": query.Get("versions"),
-		"override": query.Get("override"), "destroy": query.Get("destroy"),
+		"unlabelled": query.Get("unlabelled"), "override": query.Get("override"), "destroy": query.Get("destroy"),
 	}
 	maps.DeleteFunc(details, func(_, value string) bool { return value == "" || value == "false" })
 	return details, cmp.Or(body.Comment, query.Get("comment"), body.Reason)

@@ -149,3 +149,5 @@ func (c *call) limit(fallback int) (int, error) {
 	}
 	return limit, nil
 }
+
+func (c *call) previews() bool { return strings.EqualFold(c.URL.Query().Get("run"), runInspect) }

@@ -229,7 +229,9 @@ paths:
         default: { $ref: "#/components/responses/Error" }
     delete:
       summary: End the pause that has just these labels, or else every pause.
-      parameters: [{ $ref: "#/components/parameters/label" }]
+      parameters:
+        - { $ref: "#/components/parameters/label" }
+        - { name: unlabelled, in: query, description: End only the pause that has no labels., schema: { type: boolean } }
       responses: *replied
 
   /v1/reload:
@@ -539,7 +541,9 @@ components:
               service: { type: string }
               endpoint: { type: string }
               applied: { type: boolean }
-              pending: { type: boolean, description: "Consul has it so, and no run has applied that." }
+              pending: { type: boolean, description: "It has come into Consul or, if it is applied, left it, and no run has applied that." }
+              cause: { type: string, description: Why a task with such a change is failing or held. }
+              orphaned: { type: boolean, description: "Its task was deleted, and it was never removed." }
               standing: { type: object, description: As in a task's status. }
               events:
                 type: array
@@ -551,6 +555,7 @@ components:
                     what: { type: string, enum: [came, found, changed, draining, left] }
                     endpoint: { type: string }
                     was: { type: string }
+                    interrupted: { type: boolean, description: "The run was killed, and may not have got that far." }
                     run: { type: string }
                     by: { type: string }
                     approved_by: { type: string }

@@ -15,6 +15,9 @@ func (s *Server) pause(c *call) error {
 	if err := c.decode(&request); err != nil {
 		return err
 	}
+	if c.URL.Query().Has("label") { // to ignore it would pause every task
+		return badRequest(`a pause takes its labels in the body, as "labels"`)
+	}
 	pause := state.Pause{Labels: request.Labels, Reason: strings.TrimSpace(request.Reason), By: c.caller, Since: time.Now()}
 	if pause.Reason == "" || len(pause.Reason) > maxReason {
 		return badRequest("a pause needs a reason of up to %d bytes, for whoever finds it", maxReason)
@@ -38,7 +41,15 @@ func (s *Server) resume(c *call) error {
 	if err != nil {
 		return err
 	}
-	if err := s.Controller.Resume(c.Context(), labels); err != nil {
+	unlabelled, err := c.flag("unlabelled")
+	switch {
+	case err != nil:
+	case len(labels) == 0 && !unlabelled:
+		err = s.Controller.ResumeAll(c.Context())
+	default:
+		err = s.Controller.Resume(c.Context(), labels)
+	}
+	if err != nil {
 		return err
 	}
 	return c.reply(http.StatusOK, Reply{})

@@ -31,7 +31,9 @@ func (s *Server) peerURL(peer cluster.Peer) string {
 }
 
 func (s *Server) peerClient(c *call, peer cluster.Peer) *Client {
-	return &Client{base: s.peerURL(peer), http: &http.Client{Transport: s.security.Load().peerCalls}, header: s.forwarding(c)}
+	header := s.forwarding(c)
+	header.Set(ownHeader, "true")
+	return &Client{base: s.peerURL(peer), http: &http.Client{Transport: s.security.Load().peerCalls}, header: header}
 }
 
 // gather returns the status of every task, each from its owner. For another

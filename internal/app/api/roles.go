@@ -88,7 +88,9 @@ const (
 	byHeader = "X-Lockstep-By"
 	// forwardedHeader marks a request from another member, and names its first caller. proofHeader shows that it is one.
 	forwardedHeader, proofHeader = "X-Lockstep-Forwarded", "X-Lockstep-Proof"
-	maxCaller                    = 200
+	// ownHeader marks a request that a member makes as a step of another, which it has put on record.
+	ownHeader = "X-Lockstep-Step"
+	maxCaller = 200
 )
 
 // identify notes who has made a request: the name that they claim, and then in brackets what is known.
@@ -96,8 +98,8 @@ const (
 func (s *Server) identify(c *call) {
 	header, t := c.Request.Header, s.security.Load().tokenOf(c.Request)
 	c.role = t.role
-	if s.Cluster != nil && c.forwarded() {
-		if peer, proven := s.Cluster.Sender(header.Get(proofHeader)); proven {
+	if s.Cluster != nil && c.forwarded() && c.role != noRole {
+		if peer, proven := s.Cluster.Sender(c.Context(), header.Get(proofHeader)); proven {
 			c.caller, c.fromMember = header.Get(forwardedHeader)+" through "+peer.ID, true
 			return
 		}

@@ -22,6 +22,9 @@ type rule struct {
 	handle func(*call) error
 }
 
+// previewable are the actions that take run=inspect.
+var previewable = []string{"create", "update", "enable or disable", "delete", "upgrade"}
+
 type methods map[string]rule
 
 type route struct {
@@ -47,7 +50,7 @@ func (s *Server) table() []route {
 
 		{"/v1/tasks", full, methods{"GET": read(s.listTasks), "POST": {admin, "create", s.createTask}}},
 		{"/v1/tasks/{name}", full, methods{
-			"GET": read(s.getTask), "PUT": {admin, "update", s.updateTask}, "PATCH": {operator, "enable", s.patchTask}, "DELETE": {admin, "delete", s.deleteTask},
+			"GET": read(s.getTask), "PUT": {admin, "update", s.updateTask}, "PATCH": {operator, "enable or disable", s.patchTask}, "DELETE": {admin, "delete", s.deleteTask},
 		}},
 		{"/v1/tasks/{name}/inputs", full, get(s.fromOwner(s.inputs))},
 		{"/v1/tasks/{name}/outputs", full, get(s.outputs)},
@@ -101,6 +104,8 @@ func (s *Server) handler(route route) http.HandlerFunc {
 		case !allowed:
 			w.Header().Set("Allow", strings.Join(slices.Sorted(maps.Keys(route.methods)), ", "))
 			err = statusError{http.StatusMethodNotAllowed, "this route takes " + w.Header().Get("Allow")}
+		case c.previews() && method != http.MethodGet && !slices.Contains(previewable, rule.action):
+			err = badRequest("this route has no preview, so nothing was done")
 		default:
 			if err = c.readBody(); err == nil {
 				err = rule.handle(c)

@@ -150,8 +150,9 @@ func (s *Server) patchTask(c *call) error {
 	if request.Enabled == nil {
 		return badRequest(`the request's body needs "enabled"`)
 	}
-	if !*request.Enabled {
-		c.action = "disable"
+	c.action = "disable"
+	if *request.Enabled {
+		c.action = "enable"
 	}
 
 	if run == runInspect {

@@ -31,7 +31,14 @@ func (s *Server) instances(c *call) error {
 		return c.send(http.StatusOK, Stories{Instances: s.Controller.Present(text)})
 	}
 	present, unanswered := s.gatherPresent(c, text)
-	stories, err := s.Controller.Why(c.Context(), text, present)
+	silent := func(task string) bool {
+		if status, err := s.Controller.Task(task); err != nil || !status.Remote {
+			return false
+		}
+		owner, owned := s.Cluster.Owner(task)
+		return !owned || slices.Contains(unanswered, owner.ID)
+	}
+	stories, err := s.Controller.Why(c.Context(), text, present, silent)
 	if err != nil {
 		return err
 	}

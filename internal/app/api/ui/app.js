@@ -64,7 +64,7 @@ function refresh() {
     app.overall = overall.value ?? app.overall;
     problem = overall.reason ?? loaded.reason;
     if (!problem) lastHeard = new Date();
-    timer = setTimeout(refresh, document.hidden ? 10 * interval : interval);
+    if (!locked()) timer = setTimeout(refresh, document.hidden ? 10 * interval : interval); // each refusal goes into the audit
     redraw();
   });
   return loading;
@@ -125,5 +125,5 @@ addEventListener("keydown", (event) => {
   }
 });
 addEventListener("hashchange", navigate);
-document.addEventListener("visibilitychange", refresh);
+document.addEventListener("visibilitychange", () => locked() || refresh());
 navigate();

@@ -15,7 +15,7 @@ export function auditPage(query) {
       acts.length === 0 ? quiet("Nothing is on record.") : table(["When", "Who", "What", "Outcome", "Comment"], acts, (act) => [
         clock(act.time), act.by,
         [act.action, act.task && [" ", taskLink(act.task)], h("div", { class: "aside" }, labelsOf(act.details).join(" "))],
-        [badge(act.outcome, tones[act.outcome]), h("div", { class: "aside" }, act.reason)], act.comment,
+        [badge(act.outcome, tones[act.outcome]), h("div", { class: "aside" }, act.reason, act.unrecorded && ` (after ${act.unrecorded} denials that were not kept)`)], act.comment,
       ], (act) => `act-${act.id}`),
     ],
     async load() {

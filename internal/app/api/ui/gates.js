@@ -6,7 +6,7 @@ import { h, submitted } from "./dom.js";
 import { clock, count, labelsOf } from "./format.js";
 import { gateText, notice } from "./parts.js";
 
-const labelQuery = (pause) => new URLSearchParams(labelsOf(pause.labels).map((label) => ["label", label]));
+const labelQuery = (pause) => new URLSearchParams(pause.labels ? labelsOf(pause.labels).map((label) => ["label", label]) : { unlabelled: true });
 
 export function pauses(app) {
   return app.overall.pauses?.map((pause) => notice(`pause-${labelQuery(pause)}`, "warn", h("p", { class: "actions" },

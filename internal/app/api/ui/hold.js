@@ -7,13 +7,13 @@ import { diagnosis, link, notice, quiet, runHref } from "./parts.js";
 import { planSection } from "./plan.js";
 
 // holdView returns a function that draws a task's hold. Its buttons answer only the hold that
-// was first drawn: when another takes its place, the reader has to ask for that.
+// was first drawn: when another takes its place, even after a gap, the reader has to ask for that.
 export function holdView(app) {
   let read;
   return (task) => {
     const { hold } = task;
-    read = hold && (read ?? hold.id);
     if (!hold) return null;
+    read ??= hold.id;
     if (task.current_run) return inProgress(app, task);
     if (hold.id === read) return details(app, task);
     const review = () => {

@@ -15,7 +15,7 @@ export function whyPage(query) {
       h("form", { class: "actions", onsubmit: submitted((fields) => location.assign(whyHref(fields.q))) },
         h("input", { id: "filter", name: "q", type: "search", value: q, required: true, "aria-label": "What to look for", placeholder: "Address, instance, service or node" }),
         h("button", null, "Look up")),
-      answer?.unanswered && notice("unanswered", "warn", h("p", null, `No answer came from ${answer.unanswered.join(", ")}, so some tasks may apply more than this shows.`)),
+      answer?.unanswered && notice("unanswered", "warn", h("p", null, `No answer came from ${answer.unanswered.join(", ")}, so this goes by the history for their tasks.`)),
       answer?.instances.length === 0 && quiet(`No task has or had ${q}. It must be a whole address, ID or name.`),
       answer?.instances.map(story),
       answer?.omitted && quiet(`${count(answer.omitted, "more instance")} left out; ask for one by its ID or address.`),
@@ -26,13 +26,20 @@ export function whyPage(query) {
   };
 }
 
+function stateOf(s) {
+  if (s.applied) return s.pending ? ["applied, and gone from Consul", "warn"] : ["applied", "good"];
+  if (s.standing || s.pending) return ["not applied yet", "warn"];
+  return s.orphaned ? ["left behind by a task that no longer exists", "bad"] : ["gone", "off"];
+}
+
 function story(s) {
-  const [word, tone] = s.applied ? ["applied", "good"] : s.standing || s.pending ? ["not applied yet", "warn"] : ["gone", "off"];
+  const [word, tone] = stateOf(s);
   return h("section", { id: `story-${s.task}-${s.key}` },
     h("h2", { class: "title" }, h("span", null, s.id || s.service, s.endpoint && [` (${s.service}) at `, code(s.endpoint)], " in ", taskLink(s.task)), badge(word, tone)),
     h("ol", { class: "timeline" },
       s.events.map((event) => h("li", { class: moves[event.what][1] },
         clock(event.time), " ", h("strong", null, moves[event.what][0]), event.was && [" from ", code(event.was), " to"], " ", code(event.endpoint),
-        ", in ", link(runHref(s.task, event.run), "this run"), event.by && `, asked for by ${event.by}`, event.approved_by && `, approved by ${event.approved_by}`)),
+        ", in ", link(runHref(s.task, event.run), "this run"), event.interrupted && ", which was killed and may not have got that far", event.by && `, asked for by ${event.by}`, event.approved_by && `, approved by ${event.approved_by}`)),
+      s.cause && h("li", { class: "warn" }, "The task is not in step: ", s.cause),
       s.standing && h("li", { class: "warn" }, "Now ", standingBadge(s.standing.standing), " ", s.standing.reason, s.standing.until && [", until ", clock(s.standing.until)])));
 }
