@@ -200,6 +200,31 @@ func TestAfterErrStaleReadShowsTheNewerData(t *testing.T) {
 	testenv.Must(t, sees(s, "b@10.0.0.1:80")())
 }
 
+func TestAnAnswerOlderThanWhatWasAppliedIsAskedForAgain(t *testing.T) {
+	t.Parallel()
+	c := testenv.StartConsul(t)
+	proxy := testenv.StartProxy(t, c.Address)
+	proxy.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Query().Has("index") { // so the first answer stays
+			<-r.Context().Done()
+		}
+		return r.Context().Err() != nil
+	})
+	c.Add("web", "a", "dead")
+	s := subscribe(t, newWatcher(t, proxy.Address), named("web"))
+	testenv.Eventually(t, func() error { _, err := s.Read(); return err })
+	old, err := s.Read()
+	testenv.Must(t, err)
+	c.Remove("dead")
+	applied, err := newWatcher(t, c.Address).Once(t.Context(), config.Task{Condition: named("web")}, nil)
+	testenv.Must(t, err)
+
+	if err := s.Verify(t.Context(), old, new(applied.Summary())); !errors.Is(err, ErrStale) {
+		t.Fatalf("Verify returned %v", err)
+	}
+	testenv.Must(t, sees(s, "a@10.0.0.1:80")())
+}
+
 func TestOnceNeitherWaitsForHcatNorBlocks(t *testing.T) {
 	c := testenv.StartConsul(t)
 	c.Add("web", "a")

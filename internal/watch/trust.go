@@ -31,6 +31,9 @@ func (s *Subscription) Verify(ctx context.Context, r Reading, applied *snapshot.
 	var losses []loss
 	for _, p := range r.parts {
 		l := lossOf(p, applied)
+		if err := s.catchUp(ctx, p, l.was); err != nil {
+			return err
+		}
 		_, remembered := applied.Sources[p.view.Key]
 		// With no memory, as in a fresh folder, any empty answer may be a loss.
 		if l.certain() || !remembered && p.view.Count == 0 {
@@ -54,6 +57,23 @@ func (s *Subscription) Verify(ctx context.Context, r Reading, applied *snapshot.
 		applied.Rewind = &snapshot.Rewind{Digest: r.Digest, Since: time.Now()}
 	}
 	return checkSettled(r, losses, applied, time.Now())
+}
+
+// catchUp asks the leader again if an answer is older than what was applied. A server that has
+// just started answers while it replays its log, and that would bring dead instances back.
+func (s *Subscription) catchUp(ctx context.Context, p part, was snapshot.Source) error {
+	if p.answer.Index >= was.Index || p.cutOff != nil {
+		return nil
+	}
+	fresh, err := s.watcher.read(ctx, p.input.Query(), consistent)
+	if err != nil {
+		return explainConfirming(err, p.input.Query())
+	}
+	if fresh.Index < was.Index || sameData(fresh, p.answer) { // Consul has really gone back, or only its index has
+		return nil
+	}
+	s.correct(p, fresh)
+	return ErrStale
 }
 
 // confirm repeats a query as a consistent read. If that does not bear a loss out,
