@@ -31,10 +31,11 @@ type fetcher struct {
 	ctx    context.Context // ends with the watch
 	cancel context.CancelFunc
 
-	epoch    *epoch // to which index belongs
-	index    uint64 // to wait for a change from; 0 to read at once
-	failures int    // in a row
-	latest   result // that hcat was given
+	epoch    *epoch         // to which index belongs
+	index    uint64         // to wait for a change from; 0 to read at once
+	last     *source.Answer // whatever errors have come since
+	failures int            // in a row
+	latest   result         // that hcat was given
 }
 
 func newFetcher(w *watch) *fetcher {
@@ -56,6 +57,10 @@ func (f *fetcher) Fetch(dep.Clients) (any, *dep.ResponseMetadata, error) {
 	defer cancel()
 
 	answer, err := f.request(ctx)
+	if err == nil && f.last != nil && answer.Index < f.last.Index && answer.Digest != f.last.Digest {
+		// A server that has just started answers while it replays its log. A consistent read waits for that.
+		answer, err = f.watch.owner.read(ctx, f.watch.query, consistent)
+	}
 	if f.ctx.Err() != nil {
 		return nil, nil, dep.ErrStopped
 	}
@@ -71,7 +76,7 @@ func (f *fetcher) record(answer *source.Answer, err error) {
 		f.failures++
 		f.watch.owner.errors.Add(1)
 	} else {
-		f.index, f.failures = answer.Index, 0
+		f.index, f.last, f.failures = answer.Index, answer, 0
 	}
 	r := result{epoch: f.epoch, answer: answer, err: failure.From(err, failure.ConsulUnreachable)}
 	if numbered, isNew := f.watch.receive(r); isNew {

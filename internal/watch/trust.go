@@ -59,8 +59,8 @@ func (s *Subscription) Verify(ctx context.Context, r Reading, applied *snapshot.
 	return checkSettled(r, losses, applied, time.Now())
 }
 
-// catchUp asks the leader again if an answer is older than what was applied. A server that has
-// just started answers while it replays its log, and that would bring dead instances back.
+// catchUp asks the leader again if an answer is older than what was applied, which would bring dead
+// instances back. A watch does the same, but its first answer has none before it to go by.
 func (s *Subscription) catchUp(ctx context.Context, p part, was snapshot.Source) error {
 	if p.answer.Index >= was.Index || p.cutOff != nil {
 		return nil
