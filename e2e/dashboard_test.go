@@ -27,7 +27,7 @@ func TestTheDashboardApprovesWhatWasRead(t *testing.T) {
 
 	b := openBrowser(t)
 	b.open(d, "/tasks/web")
-	b.await("guard_tripped", markup, "not applied")
+	b.await("guard_tripped", markup, "not applied", `member["added"]`)
 	equal(t, "images in the page", b.all("main img", "e.src"), "")
 	equal(t, "the plan", b.all(".changes li", "e.textContent"), `destroymodule.web.device_object.member["c"],createmodule.web.device_object.member["added"]`)
 	b.press("summary")
@@ -57,7 +57,7 @@ func TestTheDashboardApprovesWhatWasRead(t *testing.T) {
 	b.press("#confirm")
 	reached()
 	b.await("a run is in progress", "Waiting for the result")
-	equal(t, "while it is applied", b.all("#approve, #reject, #withdraw, #heading .badge", "e.textContent"), "running")
+	b.awaitAll("#approve, #reject, #withdraw, #heading .badge", "e.textContent", "running")
 	lacks(t, b.eval("document.body.innerText"), "no changes")
 	b.press("#in-progress a")
 	b.await("Destroying...")
@@ -82,12 +82,12 @@ func TestTheDashboardApprovesWhatWasRead(t *testing.T) {
 	b.await("The run succeeded (no changes)")
 	equal(t, "runs", len(d.runs("web")), runs+1)
 	b.resize(375, "dark")
-	const place = "(e => [e.id, Math.round(e.getBoundingClientRect().y)])(document.activeElement)"
 	b.eval(`(e => (e.focus(), e.scrollIntoView()))([...document.querySelectorAll("#runs tbody a")].at(-2))`)
-	before := b.eval(place)
+	b.eval("window.before = [document.activeElement, document.activeElement.getBoundingClientRect().y]")
 	d.ask(200, "POST", "/v1/tasks/web/run?wait=true", "")
 	b.awaitAll("#runs tbody", "e.children.length", fmt.Sprint(runs+2))
-	equal(t, "the focus and its place", b.eval(place), before)
+	const slack = "50" // pixels, for a line that wraps anew; a row is taller
+	equal(t, "the focus and its place", b.eval("(e => e === before[0] && Math.abs(e.getBoundingClientRect().y - before[1]) < "+slack+")(document.activeElement)"), "true")
 
 	proxy.Cut()
 	d.awaitError("web", failure.ConsulUnreachable)

@@ -94,10 +94,11 @@ func TestExampleHAProxyLosesNoRequestInARollingDeploy(t *testing.T) {
 	}
 	flapper, bad := s.serve("flapper"), s.serve("bad")
 	flapper.http.Close()
+	flapping := flapper.Instance
 	background.Go(func() {
 		for i := 0; wait.Sleep(ctx, 200*time.Millisecond); i++ {
-			flapper.Status = []string{"passing", "critical"}[i%2]
-			_ = s.consul.TryRegister(flapper.Instance) // the deploy fails too if Consul does
+			flapping.Status = []string{"passing", "critical"}[i%2]
+			_ = s.consul.TryRegister(flapping) // the deploy fails too if Consul does
 		}
 	})
 	bad.Meta = map[string]string{"weight": "heavy"}
