@@ -15,6 +15,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/state"
+
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/app/api"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -67,7 +69,10 @@ func (s *soak) decide(task api.TaskStatus) bool {
 	decision := api.Decision{Hold: task.Hold.ID}
 	switch task.Hold.Reason.Code {
 	case failure.StateConflict:
-		decision.State = "restore"
+		decision.State = state.Restore
+		if strings.HasPrefix(task.Hold.Reason.Advice, "Another host has run the task since") {
+			decision.State = state.Fresh
+		}
 	case failure.GuardTripped:
 	default:
 		return false

@@ -38,9 +38,10 @@ type Scope struct {
 	Namespace  string
 }
 
-// Query returns the options for a read in the scope.
+// Query returns the options for a read in the scope. It is consistent: a server that has just
+// started would otherwise answer from half of its log, with a lock or a record as it once was.
 func (s Scope) Query(ctx context.Context) *api.QueryOptions {
-	return (&api.QueryOptions{Datacenter: s.Datacenter, Namespace: s.Namespace}).WithContext(ctx)
+	return (&api.QueryOptions{Datacenter: s.Datacenter, Namespace: s.Namespace, RequireConsistent: true}).WithContext(ctx)
 }
 
 // Write returns the options for a write in the scope.

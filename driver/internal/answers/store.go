@@ -56,9 +56,7 @@ func (s *Shelf) write(ctx context.Context, ops ...*api.KVTxnOp) error {
 func (s *Shelf) list(ctx context.Context, name string) (batches [][]byte, err error) {
 	ctx, cancel := context.WithTimeout(ctx, readLimit)
 	defer cancel()
-	options := s.Scope.Query(ctx)
-	options.RequireConsistent = true
-	pairs, _, err := s.Scope.Client.KV().List(s.Prefix+name+"/", options)
+	pairs, _, err := s.Scope.Client.KV().List(s.Prefix+name+"/", s.Scope.Query(ctx))
 	for _, pair := range pairs {
 		batches = append(batches, pair.Value)
 	}

@@ -37,13 +37,21 @@ func SettleErrored(task Task, s States, e Errored, choice state.Choice) Settleme
 	case choice == state.Restore && !e.Final.Exists():
 		return Settlement{Warning: "errored.tfstate is damaged, so it is set aside", Archive: true}
 	case obstacle == "" || choice == state.Restore:
-		return Settlement{KeepBackend: obstacle != "" && s.Backend.Exists(), Push: true, Note: "pushed errored.tfstate to the backend", Archive: true}
+		push := Settlement{KeepBackend: obstacle != "" && s.Backend.Exists(), Push: true, Note: "pushed errored.tfstate to the backend", Archive: true}
+		if s.Backend.Lineage == e.Final.Lineage && s.Backend.Serial > e.Final.Serial { // or another host's copy would pass for newer
+			push.Renumber = s.Backend.Serial + 1
+		}
+		return push
 	}
 	conflict := failure.New(failure.StateConflict, "%s holds work that the backend lacks, and somebody else may have written to the backend since", e.Path).
 		With("%s", obstacle).With("the file has %d resources, and the backend %d; both are kept", len(e.Final.Objects), len(s.Backend.Objects)).
 		Advise("%s", choices(task, "errored.tfstate", "the backend's state"))
 	if lost != nil {
 		conflict = conflict.With("%s", lost.Message)
+	}
+	if ranElsewhere && lost == nil {
+		conflict = conflict.Advise("Another host has run the task since, and may have removed those objects itself. If the device has none that only the file has, "+
+			"run `lockstep task approve -state fresh %s`. `-state restore` would forget all that was done meanwhile. For -once, pass -on-state-conflict.", task.Name)
 	}
 	if !e.Final.Exists() {
 		conflict = conflict.Advise("%s", choices(task, "Lockstep's last good copy, if the backend has lost it,", "the backend's state"))

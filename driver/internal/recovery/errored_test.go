@@ -69,6 +69,11 @@ func TestSettleErrored(t *testing.T) {
 	}
 }
 
+func TestAnOlderErroredFileIsRestoredUnderANewSerial(t *testing.T) {
+	later, e := stateOf(t, "L", 34, "x=1"), Errored{Base: stateOf(t, "L", 13, "a=1"), Final: stateOf(t, "L", 14, "a=1 b=1")}
+	same(t, "serial", SettleErrored(web, States{Backend: later, Mark: MarkOf(later)}, e, state.Restore).Renumber, 35)
+}
+
 func TestAnErroredFileThatAnotherHostHasOutrunIsNotOffered(t *testing.T) {
 	base, final := stateOf(t, "L", 1, "a=1"), stateOf(t, "L", 2, "a=2")
 	for _, backend := range []statefile.State{base, {}} {
