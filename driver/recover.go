@@ -132,7 +132,7 @@ func (r *run) adoptInDoubt(ctx context.Context, req Request, dead *deadRun, out 
 	before, shown := r.state.current, dead.Journal.Updated.Add(maxLag)
 	early := time.Now().Before(shown)
 	err := r.search(ctx, req, dead, out)
-	if err == nil && early && slices.ContainsFunc(dead.sought, func(i recovery.Import) bool { return i.Absent && i.Sure }) {
+	if err == nil && early && slices.ContainsFunc(dead.sought, func(i recovery.Import) bool { return i.Absent && i.Sure || i.Lagging }) {
 		wait.Sleep(ctx, min(time.Until(shown), maxLag)) // another host's clock may be ahead
 		earlier := dead.sought
 		err = r.search(ctx, req, dead, out)

@@ -94,3 +94,17 @@ func TestACreateInDoubtIsLookedForAfterALongOutage(t *testing.T) {
 	open()
 	s.awaitMembers("a")
 }
+
+func TestACreateInDoubtIsLookedForAgainIfItsAPILags(t *testing.T) {
+	s := newSite(t)
+	s.unhosted = false
+	s.device.NameIDs(true)
+	s.configure(pool("web"))
+	d := s.inStep("a")
+	open := s.holdRunAt("create", "b")
+	s.failing("read", 1, "InvalidInternetGatewayID.NotFound")
+	sigkill(s.processesOf(d.Process, theProvider))
+	open()
+	d.awaitRuns("web", 2)
+	equal(t, "creates", len(s.device.Calls("create")), 2)
+}

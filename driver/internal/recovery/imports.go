@@ -76,6 +76,7 @@ type Import struct {
 	// These say why it was missed.
 	Absent  bool   // nothing has this ID
 	Refusal string // something has, or it could not be told
+	Lagging bool   // its API could not show it yet, which may pass
 	Later   bool   // it was found, and is left to a plan that the guards see
 }
 
@@ -213,7 +214,7 @@ func BlameImports(imports []Import, err error, failures []*failure.Error) (v Imp
 			continue
 		}
 		if i.Absent = Says(failures[own], absent); !i.Absent {
-			i.Refusal = "its import fails: " + failures[own].Message
+			i.Refusal, i.Lagging = "its import fails: "+failures[own].Message, failures[own].Code == failure.EventualConsistency
 		}
 		v.Missed = append(v.Missed, i)
 	}
@@ -275,7 +276,7 @@ func AfterSearch(task Task, entries []state.JournalEntry, missed []Import, befor
 func WithGuesses(task Task, orphans map[string]state.Orphan, missed []Import, runID string, now time.Time) map[string]state.Orphan {
 	orphans = maps.Clone(orphans)
 	for _, i := range missed {
-		if _, known := orphans[i.Address]; (i.Absent || i.Later) && task.Mask(i.ID) == i.ID && (known || len(orphans) < maxOrphans) {
+		if _, known := orphans[i.Address]; (i.Absent || i.Later || i.Lagging) && task.Mask(i.ID) == i.ID && (known || len(orphans) < maxOrphans) {
 			orphans[i.Address] = state.Orphan{RunID: runID, At: now, Guess: i.ID, Sure: i.Sure || i.Later, Ours: i.Later && i.Ours}
 		}
 	}
