@@ -5,9 +5,12 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/google/uuid"
 )
@@ -73,28 +76,37 @@ func (s *Store) MoveLog(ctx context.Context) (MoveLog, error) {
 
 // With returns, oldest first, those that may mention any of some texts, whatever their case. Each has its task's
 // newest name. It leaves out a record that is damaged.
-func (l MoveLog) With(texts ...string) (found []Moves) {
+func (l MoveLog) With(texts ...string) []Moves {
 	const mostSought = 20 // past which it is quicker to decode all
 	sought := [][]byte{[]byte(`"renamed_from"`)}
 	for _, text := range texts {
 		spelled, _ := json.Marshal(strings.ToLower(text)) // a string always encodes
 		sought = append(sought, spelled[1:len(spelled)-1])
 	}
-	newest := map[string]string{}
-	for _, record := range slices.Backward(l.records) {
-		plain, _ := unzip(record) // a damaged one mentions nothing
-		lower := bytes.ToLower(plain)
-		if len(texts) <= mostSought && !slices.ContainsFunc(sought, func(text []byte) bool { return bytes.Contains(lower, text) }) {
-			continue
-		}
-		if m, err := decode[Moves](plain); err == nil {
-			m.Task = cmp.Or(newest[m.Task], m.Task)
-			if m.RenamedFrom != "" {
-				newest[m.RenamedFrom] = m.Task
+	decoded := make([]Moves, len(l.records))
+	var decoding errgroup.Group
+	decoding.SetLimit(runtime.GOMAXPROCS(0))
+	for i, record := range l.records {
+		decoding.Go(func() error {
+			plain, _ := unzip(record) // a damaged one mentions nothing
+			lower := bytes.ToLower(plain)
+			if len(texts) > mostSought || slices.ContainsFunc(sought, func(text []byte) bool { return bytes.Contains(lower, text) }) {
+				decoded[i], _ = decode[Moves](plain)
 			}
-			found = append(found, m)
+			return nil
+		})
+	}
+	_ = decoding.Wait()
+	return withNewestNames(slices.DeleteFunc(decoded, func(m Moves) bool { return m.Task == "" }))
+}
+
+func withNewestNames(history []Moves) []Moves {
+	newest := map[string]string{}
+	for i, m := range slices.Backward(history) {
+		history[i].Task = cmp.Or(newest[m.Task], m.Task)
+		if m.RenamedFrom != "" {
+			newest[m.RenamedFrom] = history[i].Task
 		}
 	}
-	slices.Reverse(found)
-	return found
+	return history
 }
