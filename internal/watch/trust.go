@@ -62,7 +62,8 @@ func (s *Subscription) Verify(ctx context.Context, r Reading, applied *snapshot.
 // catchUp asks the leader again if an answer is older than what was applied, which would bring dead
 // instances back. A watch does the same, but its first answer has none before it to go by.
 func (s *Subscription) catchUp(ctx context.Context, p part, was snapshot.Source) error {
-	if p.answer.Index >= was.Index || p.cutOff != nil {
+	behind := p.cutOff == nil && p.answer.Index < was.Index
+	if !behind {
 		return nil
 	}
 	fresh, err := s.watcher.read(ctx, p.input.Query(), consistent)
