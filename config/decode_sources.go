@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -120,7 +121,35 @@ func decodeServices(b *block) *Services {
 	case s.Peer != "" && s.Regexp != nil:
 		b.errorf(b.where("peer"), "a peer's services are asked for by names, and not by regexp")
 	}
+	s.decodeOwnScopes(b)
 	return s
+}
+
+// decodeOwnScopes reads the form in which the API shows older service blocks that differ.
+// A name that is listed twice takes its blocks in order.
+func (s *Services) decodeOwnScopes(services *block) {
+	services.each("service", func(b *block) {
+		var service NamedService
+		b.required("name", &service.Name)
+		service.decode(b)
+		for i, name := range s.Names {
+			if _, taken := s.Legacy[i]; name == service.Name && !taken {
+				s.setLegacy(i, service)
+				return
+			}
+		}
+		b.errorf(b.at, "names has no entry for the service %q; add one, or remove the service", service.Name)
+	})
+	if s.Legacy != nil && (len(s.Datacenters) > 0 || !reflect.ValueOf(s.ServiceScope).IsZero()) {
+		services.errorf(services.where("service"), "with service, each service has its own filter, datacenter, namespace and cts_user_defined_meta, and there is no peer or datacenters")
+	}
+}
+
+func (s *Services) setLegacy(index int, service NamedService) {
+	if s.Legacy == nil {
+		s.Legacy = map[int]NamedService{}
+	}
+	s.Legacy[index] = service
 }
 
 func decodeNodes(b *block) *Nodes {
@@ -188,15 +217,12 @@ func (t *Task) decodeLegacyList(b *block, legacy map[string]NamedService) {
 		return
 	}
 	b.warnf(b.where("services"), `task.services is the older form of condition "services" or module_input "services"`)
-	for _, entry := range list.Names {
+	for i, entry := range list.Names {
 		if entry == "" {
 			b.errorf(b.where("services"), "services holds an empty name")
 		}
 		if service, ok := legacy[entry]; ok {
-			if list.Legacy == nil {
-				list.Legacy = map[string]NamedService{}
-			}
-			list.Legacy[entry] = service
+			list.setLegacy(i, service)
 		}
 	}
 	switch {

@@ -48,14 +48,18 @@ func (c *Config) decodeTasks(top *block) {
 	c.checkFolders(top)
 }
 
-// withoutCondition lets such a task start, as CTS does. It may be one whose
-// condition was lost in an edit, so it can't empty its state unasked.
+// withoutCondition lets such a task start, as CTS does.
 func (t *Task) withoutCondition(b *block) {
 	if b.has("condition") {
 		return // and what is wrong with that has been reported
 	}
 	b.warnf(b.at, "task %q has no condition, so it runs only at the start and on request", t.Name)
-	if t.Guard.MaxDestroyPercent == nil {
+	t.guardIfNoCondition()
+}
+
+// guardIfNoCondition keeps a task whose condition was lost in an edit from emptying its state unasked.
+func (t *Task) guardIfNoCondition() {
+	if t.Condition == (Condition{}) && t.Guard.MaxDestroyPercent == nil {
 		t.Guard.MaxDestroyPercent = new(50)
 	}
 }

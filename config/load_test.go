@@ -1,7 +1,6 @@
 package config
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -315,9 +314,9 @@ func FuzzLoad(f *testing.F) {
 		}
 		cfg.Digest()
 		for _, task := range cfg.Tasks {
-			first, _ := json.Marshal(task)
+			first := task.APIForm()
 			again, err := cfg.DecodeTask(first)
-			if second, _ := json.Marshal(again); err != nil || string(second) != string(first) {
+			if second := again.APIForm(); err != nil || string(second) != string(first) {
 				t.Fatalf("%s\ncame back as\n%s\n%v", first, second, err)
 			}
 		}

@@ -100,9 +100,9 @@ type Services struct {
 	ServiceScope
 	// Datacenters, if set, takes the instances of each in place of Datacenter's.
 	Datacenters []string
-	// Legacy holds the older top-level service blocks that task.services
-	// refers to, by their entry in Names. Each replaces the scope for its entry.
-	Legacy map[string]NamedService
+	// Legacy has the service block, if any, that each entry of Names refers to, by the
+	// entry's index. Each replaces the name and the scope of its entry.
+	Legacy map[int]NamedService
 }
 
 // Named returns each service in Names with the scope that applies to it.
@@ -112,7 +112,7 @@ func (s *Services) Named() []NamedService {
 	}
 	services := make([]NamedService, len(s.Names))
 	for i, name := range s.Names {
-		service, ok := s.Legacy[name]
+		service, ok := s.Legacy[i]
 		if !ok {
 			service = NamedService{Name: name, ServiceScope: s.ServiceScope}
 		}
@@ -132,7 +132,7 @@ type ServiceScope struct {
 
 // NamedService is one service and its scope.
 type NamedService struct {
-	Name string // the service's name in Consul
+	Name string `json:"name"` // the service's name in Consul
 	ServiceScope
 }
 

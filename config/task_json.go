@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"reflect"
@@ -12,8 +13,9 @@ import (
 )
 
 // DecodeTask reads a task in the API's form, over c's defaults. Unlike a task
-// in a file, it can't name the daemon's files or choose its own folder. With an
-// error, the task has whatever could be read.
+// in a file, it can't name the daemon's files or choose its own folder. One that
+// replaces a task of the files keeps that task's folder, and needs a condition
+// only if that has one. With an error, the task has whatever could be read.
 func (c *Config) DecodeTask(data []byte) (Task, error) {
 	r := newReport()
 	var t Task
@@ -22,9 +24,18 @@ func (c *Config) DecodeTask(data []byte) (Task, error) {
 		b.refuse("working_dir", "can be set only in a configuration file")
 		b.refuse("variable_files", "can be set only in a file; send their contents as variables")
 		b.refuse("services", `is the older form of condition "services", and works only in a configuration file`)
+		name, _ := b.scalar("name")
+		replaced := slices.IndexFunc(c.Tasks, func(t Task) bool { return t.Name == name })
+		if replaced >= 0 {
+			b.fields = append(b.fields, field{name: "working_dir", value: &node{kind: stringNode, text: c.Tasks[replaced].WorkingDir}})
+		}
 		t = c.decodeTask(b, nil)
 		c.checkProviders(b, t)
-		b.needCondition(t)
+		if replaced >= 0 && c.Tasks[replaced].Condition == (Condition{}) {
+			t.guardIfNoCondition()
+		} else {
+			b.needCondition(t)
+		}
 		b.finish()
 	}
 	if len(r.problems) == 0 {
@@ -82,8 +93,23 @@ func ReadTaskFile(path string) (name string, task json.RawMessage, err error) {
 	return name, task, err
 }
 
-// MarshalJSON writes the task in the API's form, which DecodeTask reads.
-func (t Task) MarshalJSON() ([]byte, error) {
+// APIForm writes every setting, so that DecodeTask gives the same task whatever the defaults are.
+func (t Task) APIForm() json.RawMessage {
+	encoded, _ := json.Marshal(t.settings(true)) // strings, numbers and booleans always encode
+	return encoded
+}
+
+// HasAPIForm reports whether data is the task's APIForm, in any order and layout.
+func (t Task) HasAPIForm(data []byte) bool {
+	var own, other any
+	return json.Unmarshal(t.APIForm(), &own) == nil && json.Unmarshal(data, &other) == nil && reflect.DeepEqual(own, other)
+}
+
+// MarshalJSON is a stored format, since digests are taken of it. It is APIForm
+// without the settings that the first release lacked, for as long as those are unset.
+func (t Task) MarshalJSON() ([]byte, error) { return json.Marshal(t.settings(false)) }
+
+func (t Task) settings(complete bool) map[string]any {
 	type object = map[string]any
 	condition, input := object{}, object{}
 	switch c := t.Condition; {
@@ -91,7 +117,7 @@ func (t Task) MarshalJSON() ([]byte, error) {
 		condition["services"] = struct {
 			servicesJSON
 			Use bool `json:"use_as_module_input"`
-		}{c.Services.json(), c.UseAsModuleInput}
+		}{c.Services.json(complete), c.UseAsModuleInput}
 	case c.CatalogServices != nil:
 		condition["catalog_services"] = struct {
 			*CatalogServices
@@ -116,7 +142,7 @@ func (t Task) MarshalJSON() ([]byte, error) {
 		condition["schedule"] = c.Schedule
 	}
 	if t.ModuleInput.Services != nil {
-		input["services"] = t.ModuleInput.Services.json()
+		input["services"] = t.ModuleInput.Services.json(complete)
 	}
 	if t.ModuleInput.ConsulKV != nil {
 		input["consul_kv"] = t.ModuleInput.ConsulKV
@@ -126,6 +152,15 @@ func (t Task) MarshalJSON() ([]byte, error) {
 	}
 	if t.ModuleInput.Intentions != nil {
 		input["intentions"] = t.ModuleInput.Intentions
+	}
+
+	guard := struct {
+		Guard
+		OnTrip  string   `json:"on_trip,omitempty"`
+		Command []string `json:"command,omitzero"`
+	}{t.Guard, t.OnTrip, t.GuardCommand}
+	if complete {
+		guard.OnTrip, guard.Command = cmp.Or(t.OnTrip, "hold"), orEmpty(t.GuardCommand)
 	}
 
 	out := object{
@@ -147,12 +182,8 @@ func (t Task) MarshalJSON() ([]byte, error) {
 		"on_tainted": t.OnTainted,
 		"timeout":    t.Timeout.String(),
 		"refresh":    t.Refresh,
-		"guard": struct {
-			Guard
-			OnTrip  string   `json:"on_trip,omitempty"`
-			Command []string `json:"command,omitempty"`
-		}{t.Guard, t.OnTrip, t.GuardCommand},
-		"drift": object{"interval": t.Drift.Interval.String(), "action": t.Drift.Action},
+		"guard":      guard,
+		"drift":      object{"interval": t.Drift.Interval.String(), "action": t.Drift.Action},
 	}
 	if len(t.Variables) > 0 {
 		out["variables"] = t.Variables
@@ -160,7 +191,6 @@ func (t Task) MarshalJSON() ([]byte, error) {
 	if len(t.AfterApply) > 0 {
 		out["after_apply"] = object{"command": t.AfterApply}
 	}
-	// Unset, these are left out, so that members of an older release get the same digest.
 	if t.ProviderHost != nil {
 		out["provider_host"] = *t.ProviderHost
 	}
@@ -174,7 +204,7 @@ func (t Task) MarshalJSON() ([]byte, error) {
 	if t.Parallelism > 0 {
 		out["parallelism"] = t.Parallelism
 	}
-	if i := t.Instances; i != (Instances{}) {
+	if i := t.Instances; complete || i != (Instances{}) {
 		onError := map[bool]string{false: "fail", true: "quarantine"}[i.Quarantine]
 		out["instances"] = object{"stable_for": i.StableFor.String(), "drain": i.Drain.String(), "on_error": onError}
 	}
@@ -187,7 +217,7 @@ func (t Task) MarshalJSON() ([]byte, error) {
 	if t.RenamedFrom != "" {
 		out["renamed_from"] = t.RenamedFrom
 	}
-	return json.Marshal(out)
+	return out
 }
 
 type servicesJSON struct {
@@ -195,16 +225,20 @@ type servicesJSON struct {
 	Regexp      *string  `json:"regexp,omitempty"`
 	Datacenters []string `json:"datacenters,omitempty"`
 	ServiceScope
+	Each []NamedService `json:"service,omitempty"`
 }
 
-func (s *Services) json() servicesJSON {
+func (s *Services) json(complete bool) servicesJSON {
 	out := servicesJSON{Regexp: s.Regexp, Datacenters: s.Datacenters, ServiceScope: s.ServiceScope}
 	named := s.Named()
 	for _, service := range named {
 		out.Names = append(out.Names, service.Name)
 	}
-	// Older service blocks fit this form only where they all agree.
-	if len(named) > 0 && !slices.ContainsFunc(named, func(n NamedService) bool { return !reflect.DeepEqual(n.ServiceScope, named[0].ServiceScope) }) {
+	// Older service blocks give each name a scope of its own.
+	scopesDiffer := slices.ContainsFunc(named, func(n NamedService) bool { return !reflect.DeepEqual(n.ServiceScope, named[0].ServiceScope) })
+	if scopesDiffer && complete {
+		out.Each = named
+	} else if !scopesDiffer && len(named) > 0 {
 		out.ServiceScope = named[0].ServiceScope
 	}
 	return out

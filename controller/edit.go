@@ -52,24 +52,38 @@ func (c *Controller) CheckFree(name string) error {
 
 // Update replaces a task's definition. A disabled task stays so, unless the new
 // definition says otherwise. task is what Decode made of body.
+//
+// A task that is sent back as it was read is left alone, and so goes on following
+// its defaults, its variable files and its set.
 func (c *Controller) Update(ctx context.Context, name string, task config.Task, body json.RawMessage) (config.Task, error) {
 	if task.Name != name {
 		return task, machine.Refuse("the task is called %q, and can't be renamed to %q: its state goes by its name", name, task.Name)
 	}
 	var said struct{ Enabled json.RawMessage }
 	_ = json.Unmarshal(body, &said) // Decode has accepted it
-	err := c.change(ctx, name, func(was config.Task, o *state.Override) {
-		o.Task, o.Enabled = body, nil
-		if said.Enabled == nil {
-			task.Enabled, o.Enabled = was.Enabled, &was.Enabled
+	err := c.definitions.edit(ctx, name, func(store *state.Store) error {
+		was, err := c.defined(name)
+		if err != nil || c.definitions.set.IsUnchangedBy(name, body) {
+			return err
 		}
+		return c.definitions.override(ctx, store, name, func(o *state.Override) {
+			o.Task, o.Enabled = body, nil
+			if said.Enabled == nil {
+				task.Enabled, o.Enabled = was.Enabled, &was.Enabled
+			}
+		})
 	})
 	return task, err
 }
 
 // SetEnabled enables or disables a task. A run in progress is finished first.
 func (c *Controller) SetEnabled(ctx context.Context, name string, enabled bool) error {
-	return c.change(ctx, name, func(_ config.Task, o *state.Override) { o.Enabled = &enabled })
+	return c.definitions.edit(ctx, name, func(store *state.Store) error {
+		if _, err := c.defined(name); err != nil {
+			return err
+		}
+		return c.definitions.override(ctx, store, name, func(o *state.Override) { o.Enabled = &enabled })
+	})
 }
 
 // Delete removes a task once it is not running. Its state and infrastructure stay.
@@ -105,16 +119,6 @@ func (c *Controller) deleteDestroyed(ctx context.Context, name string) error {
 func (c *Controller) checkDestroyable(name string) error {
 	task, _ := c.defined(name) // the request itself says if there is none
 	return cmp.Or(c.sets.checkGone(task), c.definitions.checkUnneeded(name))
-}
-
-func (c *Controller) change(ctx context.Context, name string, change func(config.Task, *state.Override)) error {
-	return c.definitions.edit(ctx, name, func(store *state.Store) error {
-		task, err := c.defined(name)
-		if err != nil {
-			return err
-		}
-		return c.definitions.override(ctx, store, name, func(o *state.Override) { change(task, o) })
-	})
 }
 
 // CheckModule refuses a task whose module does not exist. One that keeps the module that it has is not asked.

@@ -177,6 +177,9 @@ func TestATasksOwnSecretsStayOutOfSight(t *testing.T) {
 	s.device.Inject(nil)
 	d.ask(200, "PUT", "/v1/tasks/web?run=now", task)
 	equal(t, "after the task was sent back as it was read", s.device.Objects(), map[string]string{"a": "the-shared-key"})
+	contains(t, d.ask(200, "GET", "/v1/tasks/web", ""), `"origin":"file"`)
+	d.ask(200, "PUT", "/v1/tasks/web?run=now", strings.Replace(task, `"description":""`, `"description":"edited"`, 1))
+	equal(t, "after an edit beside the masks", s.device.Objects(), map[string]string{"a": "the-shared-key"})
 	contains(t, d.ask(400, "POST", "/v1/tasks", strings.Replace(task, `"name":"web"`, `"name":"copy"`, 1)), "send the real value")
 }
 

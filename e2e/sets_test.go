@@ -48,6 +48,9 @@ func TestASetFollowsTheCatalog(t *testing.T) {
 	s.tagged("api.v2", "b")
 	s.awaitMembers("a", "b", "pool api.v2", "pool web")
 	contains(t, d.run(11, "task", "delete", "-auto-approve", "pool-web"), "disable it instead")
+	asRead := d.ask(200, "GET", "/v1/tasks/pool-web", "")
+	d.ask(200, "PUT", "/v1/tasks/pool-web", asRead)
+	contains(t, d.ask(200, "PUT", "/v1/tasks/pool-web?run=inspect", asRead), `"changes_present":false`)
 
 	s.consul.Remove("b")
 	s.awaitMembers("a", "pool web")

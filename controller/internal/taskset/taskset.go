@@ -216,6 +216,12 @@ func (s *Set) stands(o state.Override) bool {
 	return o.Damage != "" || o.BlockDigest == block || (block != "" || o.Task != nil) && slices.Contains(o.Configs, s.digest)
 }
 
+// IsUnchangedBy reports whether body is just what the API shows of a task that is in order.
+func (s *Set) IsUnchangedBy(name string, body []byte) bool {
+	d := s.definitions[name]
+	return d != nil && d.Broken == nil && d.Task.HasAPIForm(body)
+}
+
 // Edited returns a task's override with a change made to it, and leaves the Set
 // as it is. configs has the digests of the members' configurations, if they differ.
 func (s *Set) Edited(name string, configs []string, change func(*state.Override)) (state.Override, error) {

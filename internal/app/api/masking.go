@@ -35,8 +35,7 @@ func (s *Server) encodeTask(task config.Task) json.RawMessage {
 			command[i] = s.Redactor.String(argument)
 		}
 	}
-	encoded, _ := json.Marshal(task) // a task always encodes
-	return encoded
+	return task.APIForm()
 }
 
 // unmask lets a task be sent back as it was read: each part

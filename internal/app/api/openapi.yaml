@@ -729,6 +729,19 @@ components:
         peer: { type: string }
         cts_user_defined_meta: { $ref: "#/components/schemas/StringMap" }
         use_as_module_input: { type: boolean, description: Only in a condition. }
+        service:
+          type: array
+          description: The settings of each of the names, where they come from older service blocks that differ.
+          items:
+            type: object
+            additionalProperties: false
+            required: [name]
+            properties:
+              name: { type: string }
+              filter: { type: string }
+              datacenter: { type: string }
+              namespace: { type: string }
+              cts_user_defined_meta: { $ref: "#/components/schemas/StringMap" }
 
     ConsulKV:
       type: object
@@ -774,7 +787,7 @@ components:
         condition:
           type: object
           additionalProperties: false
-          minProperties: 1
+          description: Empty only for a task of the files that has none.
           maxProperties: 1
           properties:
             services: { $ref: "#/components/schemas/Services" }

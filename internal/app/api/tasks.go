@@ -59,10 +59,16 @@ func (s *Server) taskRequest(c *call) (body json.RawMessage, task config.Task, r
 	if request.Task == nil {
 		return nil, task, "", badRequest(`the request's body needs "task"`)
 	}
-	if present, err := s.Controller.Task(c.PathValue("name")); err == nil {
+	present, err := s.Controller.Task(c.PathValue("name"))
+	replaces := err == nil
+	if replaces {
 		request.Task = s.unmask(request.Task, present.Task)
 	}
-	if task, err = s.Controller.Decode(request.Task); err == nil {
+	switch task, err = s.Controller.Decode(request.Task); {
+	case err != nil:
+	case replaces && present.Task.HasAPIForm(request.Task):
+		task = present.Task // with what the form can't say, such as its set
+	default:
 		err = refuseMasks(task)
 	}
 	c.task = cmp.Or(c.PathValue("name"), task.Name)
