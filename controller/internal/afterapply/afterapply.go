@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"time"
 
@@ -32,11 +33,16 @@ func Run(ctx context.Context, task config.Task, providers []config.Provider, run
 	limit := cmp.Or(task.Timeout, defaultLimit)
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it took longer than %s", limit))
 	defer cancel()
+	taskEnv := map[string]string{}
+	for _, p := range providers {
+		maps.Copy(taskEnv, p.TaskEnv)
+	}
 	for _, p := range providers {
 		if !commits(p) {
 			continue
 		}
-		if err := commit(ctx, p, task.Name, output); err != nil {
+		process := providerProcess{block: p, dir: task.WorkingDir, taskEnv: taskEnv, ran: run.Versions}
+		if err := commit(ctx, process, task.Name, output); err != nil {
 			return failure.New(failure.AfterApplyFailed, "the commit on the firewall failed: %v", cmp.Or(context.Cause(ctx), err))
 		}
 	}

@@ -4,24 +4,20 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"encoding/json"
 	"encoding/xml"
 	"errors"
 	"fmt"
 	"io"
-	"net"
+	"maps"
 	"net/http"
 	"net/url"
-	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/zclconf/go-cty/cty"
-	"github.com/zclconf/go-cty/cty/convert"
-
-	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
@@ -29,11 +25,15 @@ const jobPoll = 500 * time.Millisecond
 
 // firewall is a client of PAN-OS's XML API.
 type firewall struct {
-	url     string
-	key     string
-	target  string // the serial number of a firewall behind Panorama
-	headers map[string]string
-	client  *http.Client
+	panosSettings
+	client *http.Client
+}
+
+func (f *firewall) url() string {
+	if f.Port == 0 {
+		return fmt.Sprintf("%s://%s/api/", f.Protocol, f.Hostname)
+	}
+	return fmt.Sprintf("%s://%s:%d/api/", f.Protocol, f.Hostname, f.Port)
 }
 
 type answer struct {
@@ -63,42 +63,46 @@ func (m markup) String() string {
 }
 
 // commit commits the changes of the provider's user, and waits for the job.
-func commit(ctx context.Context, p config.Provider, task string, output io.Writer) error {
-	setting, headers, err := settings(p)
+func commit(ctx context.Context, provider providerProcess, task string, output io.Writer) error {
+	settings, err := provider.settings()
 	if err != nil {
 		return err
 	}
-	host, user := setting("hostname"), setting("username")
-	if host == "" || user == "" {
-		return errors.New("auto_commit needs the provider's hostname and username, or PANOS_HOSTNAME and PANOS_USERNAME")
+	f := &firewall{panosSettings: settings, client: &http.Client{
+		Transport: provider.transport(settings), Timeout: time.Minute,
+		// A redirect could take the password to another host, or off TLS.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}}
+	defer f.client.CloseIdleConnections()
+	if err := f.commit(ctx, task, output); err != nil {
+		return errors.New(f.masked(err.Error()))
 	}
-	if port := setting("port"); port != "" && port != "0" {
-		host = net.JoinHostPort(host, port)
-	}
-	// As in the provider, version 1 verifies only on request and version 2 unless told not to.
-	verify, _ := strconv.ParseBool(setting("verify_certificate"))
-	if skip, err := strconv.ParseBool(setting("skip_verify_certificate")); err == nil {
-		verify = !skip
-	}
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: &tls.Config{InsecureSkipVerify: !verify}} //nolint:gosec // see above
-	defer transport.CloseIdleConnections()
-	f := &firewall{
-		url: cmp.Or(setting("protocol"), "https") + "://" + host + "/api/", key: setting("api_key"), target: setting("target"), headers: headers,
-		client: &http.Client{Transport: transport, Timeout: time.Minute},
-	}
-	if f.key == "" {
-		granted, err := f.call(ctx, url.Values{"type": {"keygen"}, "user": {user}, "password": {setting("password")}})
+	return nil
+}
+
+// masked hides what the firewall or a proxy may repeat in an answer. The daemon
+// does not know the secrets in the provider's file, nor a key that was made here.
+func (f *firewall) masked(text string) string {
+	secrets := redact.New()
+	secrets.Add(f.Password, f.APIKey)
+	secrets.Add(slices.Collect(maps.Values(f.Headers))...)
+	return secrets.String(text)
+}
+
+func (f *firewall) commit(ctx context.Context, task string, output io.Writer) error {
+	if f.APIKey == "" {
+		granted, err := f.call(ctx, url.Values{"type": {"keygen"}, "user": {f.Username}, "password": {f.Password}})
 		if err != nil {
 			return err
 		}
-		f.key = granted.Result.Key
+		f.APIKey = granted.Result.Key
 	}
 
 	command, err := xml.Marshal(struct {
 		XMLName     xml.Name `xml:"commit"`
 		Description string   `xml:"description"`
 		Admin       string   `xml:"partial>admin>member"`
-	}{Description: "Lockstep: task " + task, Admin: user})
+	}{Description: "Lockstep: task " + task, Admin: f.Username})
 	if err != nil {
 		return err
 	}
@@ -135,25 +139,28 @@ func (f *firewall) await(ctx context.Context, id int) error {
 
 // call posts a form, which keeps the key and the password out of every URL.
 func (f *firewall) call(ctx context.Context, form url.Values) (answer, error) {
-	if f.key != "" {
-		form.Set("key", f.key)
+	if f.APIKey != "" {
+		form.Set("key", f.APIKey)
 	}
-	if f.target != "" && form.Get("type") != "keygen" { // the key is Panorama's own
-		form.Set("target", f.target)
+	if f.Target != "" && form.Get("type") != "keygen" { // the key is Panorama's own
+		form.Set("target", f.Target)
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, f.url, strings.NewReader(form.Encode()))
-	if err != nil {
-		return answer{}, err
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, f.url(), strings.NewReader(form.Encode()))
+	if err != nil { // it quotes the URL, which may have a password
+		return answer{}, errors.New("the provider's protocol, hostname and port do not make a URL")
 	}
-	for name, value := range f.headers {
+	for name, value := range f.Headers {
 		req.Header.Set(name, value)
 	}
 	req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	resp, err := f.client.Do(req)
 	if err != nil {
-		return answer{}, err
+		return answer{}, explainRequest(err)
 	}
 	defer resp.Body.Close()
+	if to, err := resp.Location(); err == nil && resp.StatusCode/100 == 3 {
+		return answer{}, fmt.Errorf("the answer is a redirect to %s://%s, which is not followed: give the provider the firewall's own address", to.Scheme, to.Host)
+	}
 	var a answer
 	if err := xml.NewDecoder(io.LimitReader(resp.Body, 4<<20)).Decode(&a); err != nil {
 		return answer{}, fmt.Errorf("the answer (%s) is not PAN-OS's XML: %w", resp.Status, err)
@@ -164,56 +171,13 @@ func (f *firewall) call(ctx context.Context, form url.Values) (answer, error) {
 	return a, nil
 }
 
-// settings looks a setting up as the provider does: in its arguments, then in
-// the environment, then in its JSON file.
-func settings(p config.Provider) (setting func(name string) string, headers map[string]string, err error) {
-	var file map[string]any
-	setting = func(name string) string {
-		if value, set := p.Args[name]; set {
-			if text, err := convert.Convert(value, cty.String); err == nil && !text.IsNull() {
-				return text.AsString()
-			}
-		}
-		variable := "PANOS_" + strings.ToUpper(name)
-		if text := cmp.Or(p.TaskEnv[variable], os.Getenv(variable)); text != "" || file[name] == nil {
-			return text
-		}
-		return fmt.Sprint(file[name])
+// explainRequest leaves out the URL, in which a hostname may have brought credentials.
+func explainRequest(err error) error {
+	if untrusted, is := errors.AsType[*tls.CertificateVerificationError](err); is {
+		return fmt.Errorf("%w; name the firewall's CA with SSL_CERT_FILE in the provider's task_env", untrusted)
 	}
-	if path := setting("json_config_file"); path != "" {
-		content, err := os.ReadFile(path)
-		if err != nil {
-			return nil, nil, err
-		}
-		if err := json.Unmarshal(content, &file); err != nil {
-			return nil, nil, fmt.Errorf("%s: %w", path, err)
-		}
+	if failed, is := errors.AsType[*url.Error](err); is {
+		return failed.Err
 	}
-	headers, err = additionalHeaders(p, file["additional_headers"])
-	return setting, headers, err
-}
-
-// additionalHeaders looks in the same places, for a map.
-func additionalHeaders(p config.Provider, inFile any) (headers map[string]string, err error) {
-	if value, set := p.Args["additional_headers"]; set && !value.IsNull() {
-		headers = map[string]string{}
-		for path, v := range cty.DeepValues(value) { // JSON may have a list of one for a map
-			if text, err := convert.Convert(v, cty.String); err == nil && len(path) > 0 && !text.IsNull() {
-				if name, named := path[len(path)-1].(cty.GetAttrStep); named {
-					headers[name.Name] = text.AsString()
-				}
-			}
-		}
-		return headers, nil
-	}
-	encoded, _ := json.Marshal(inFile) // it came from JSON
-	for _, variable := range []string{"PANOS_ADDITIONAL_HEADERS", "PANOS_HEADERS"} {
-		if text := cmp.Or(p.TaskEnv[variable], os.Getenv(variable)); text != "" {
-			encoded = []byte(text)
-		}
-	}
-	if json.Unmarshal(encoded, &headers) != nil {
-		return nil, errors.New("the provider's additional headers are not a JSON object of strings")
-	}
-	return headers, nil
+	return err
 }

@@ -15,6 +15,18 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
+var official = config.RequiredProvider{Source: "PaloAltoNetworks/panos"}
+
+// ranWith is a run that had a version of the provider, and version 1 of another.
+func ranWith(version string) state.Run {
+	if version == "" {
+		return state.Run{}
+	}
+	return state.Run{Versions: state.NewVersions("", "", map[string]string{
+		"registry.terraform.io/paloaltonetworks/panos": version, "registry.terraform.io/other/panos": "1.0.0",
+	})}
+}
+
 // The firewall here is a stand-in, written from the XML API's documentation.
 func TestPanosCommit(t *testing.T) {
 	const (
@@ -52,10 +64,10 @@ func TestPanosCommit(t *testing.T) {
 			defer server.Close()
 
 			provider := config.Provider{
-				Name: "panos", AutoCommit: true, TaskEnv: map[string]string{"PANOS_USERNAME": "a<b", "PANOS_TARGET": "0071", "PANOS_HEADERS": `{"X-Team": "edge"}`},
+				Name: "panos", Required: official, AutoCommit: true, TaskEnv: map[string]string{"PANOS_USERNAME": "a<b", "PANOS_TARGET": "0071", "PANOS_HEADERS": `{"X-Team": "edge"}`},
 				Args: map[string]cty.Value{"hostname": cty.StringVal(server.Listener.Addr().String()), "password": cty.StringVal(c.password)},
 			}
-			err := Run(t.Context(), config.Task{Name: "fw"}, []config.Provider{provider}, state.Run{}, io.Discard)
+			err := Run(t.Context(), config.Task{Name: "fw"}, []config.Provider{provider}, ranWith("1.11.1"), io.Discard)
 			if (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) {
 				t.Fatalf("got %v, want %q", err, c.want)
 			}
