@@ -13,6 +13,7 @@ import (
 type Effect int
 
 // Planning a change has no effect, although a few providers read while they plan.
+// Nor has the upkeep of an ephemeral resource that is open.
 const (
 	NoEffect Effect = iota
 	Reads           // configuring counts, since it often logs in

@@ -437,6 +437,30 @@ func TestALimitOrdersDeviceCalls(t *testing.T) {
 	equal(t, []int{3, 3}, []int{len(w.events("create")), len(w.resources()[0].Instances)})
 }
 
+func TestALimitDelaysNoRenewalAndNoClose(t *testing.T) {
+	forEachEngine(t, []string{"terraform", "tofu"}, func(t *testing.T, engine string) {
+		name := map[string]string{"terraform": "main.tf", "tofu": "main.tofu"}[engine]
+		w := newWorkspace(t, engine, map[string]string{name: requireProbe + `
+ephemeral "probe_lease" "l" {}
+resource "probe_thing" "a" {
+  name       = "await-renewal"
+  depends_on = [ephemeral.probe_lease.l]
+}`})
+		var opens atomic.Int32
+		s := w.open(newHost(t, Options{}), Run{Limit: func(_ context.Context, call Call) (func(), error) {
+			if call.Method == "OpenEphemeralResource" {
+				opens.Add(1)
+			} else if strings.Contains(call.Method, "Ephemeral") {
+				t.Errorf("%s has to wait for its turn", call.Method)
+			}
+			return func() {}, nil
+		}})
+		output, _ := w.try(s, apply...)
+		contains(t, output, "1 added")
+		equal(t, int(opens.Load()), len(w.events("close")))
+	})
+}
+
 func TestARefusedChangeLeavesTheStateAsItWas(t *testing.T) {
 	forEachEngine(t, engines, func(t *testing.T, engine string) {
 		w, h := newWorkspace(t, engine, map[string]string{"main.tf": fourThings}), newHost(t, Options{})

@@ -129,8 +129,11 @@ func parseMethod(path string) method {
 		"ValidateListResourceConfig", "ValidateActionConfig", "UpgradeResourceState", "UpgradeResourceIdentity",
 		"MoveResourceState", "PlanResourceChange", "PlanAction", "GenerateResourceConfig":
 		m.effect = NoEffect
-	case methodConfigure, methodRead, "ReadDataSource", "ImportResourceState",
-		"OpenEphemeralResource", "RenewEphemeralResource", "CloseEphemeralResource":
+	case "RenewEphemeralResource", "CloseEphemeralResource":
+		// These must come before the resource's lease ends, and the change that they
+		// would wait behind may be the one that uses it.
+		m.effect = NoEffect
+	case methodConfigure, methodRead, "ReadDataSource", "ImportResourceState", "OpenEphemeralResource":
 		m.effect = Reads
 	case "ListResource":
 		m.effect, m.unary = Reads, false

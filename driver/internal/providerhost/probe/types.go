@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/terraform-plugin-framework/action"
 	"github.com/hashicorp/terraform-plugin-framework/datasource"
@@ -42,6 +43,12 @@ func (t thing) Create(ctx context.Context, req resource.CreateRequest, resp *res
 		panic("the probe was told to crash")
 	case "hang":
 		<-ctx.Done()
+	case "await-renewal":
+		select {
+		case <-renewed:
+		case <-time.After(10 * time.Second):
+			resp.Diagnostics.AddError("the lease was not renewed", "")
+		}
 	case "print":
 		fmt.Fprintln(os.Stderr, "a word from the probe")
 	}
@@ -84,7 +91,27 @@ func (lease) Metadata(_ context.Context, _ ephemeral.MetadataRequest, resp *ephe
 
 func (lease) Schema(context.Context, ephemeral.SchemaRequest, *ephemeral.SchemaResponse) {}
 
-func (lease) Open(context.Context, ephemeral.OpenRequest, *ephemeral.OpenResponse) { note("open", "") }
+const leaseTerm = 50 * time.Millisecond
+
+// renewed hands each renewal to a create that waits for one.
+var renewed = make(chan struct{})
+
+func (lease) Open(_ context.Context, _ ephemeral.OpenRequest, resp *ephemeral.OpenResponse) {
+	note("open", "")
+	resp.RenewAt = time.Now().Add(leaseTerm)
+}
+
+func (lease) Renew(_ context.Context, _ ephemeral.RenewRequest, resp *ephemeral.RenewResponse) {
+	select {
+	case renewed <- struct{}{}:
+	default:
+	}
+	resp.RenewAt = time.Now().Add(leaseTerm)
+}
+
+func (lease) Close(context.Context, ephemeral.CloseRequest, *ephemeral.CloseResponse) {
+	note("close", "")
+}
 
 // shout is a function.
 type shout struct{}
