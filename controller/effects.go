@@ -163,7 +163,7 @@ func (t *tenure) start(work machine.Job) {
 	j := &job{
 		Job: work, ports: &c.ports, log: t.log, redactor: c.o.Redactor,
 		claim: t.claim, shared: c.owners.shared(), watches: t.watches, newData: t.newData, turn: &t.turn, slot: &t.slot, output: t.output,
-		surroundings: t.surroundings, tell: t.tell, deleteTask: c.deleteDestroyed,
+		surroundings: t.surroundings, tell: t.tell, view: t.view, deleteTask: c.deleteDestroyed,
 	}
 	release := t.makeInterruptible(j)
 	t.jobs.Go(func() {
@@ -195,6 +195,12 @@ func (t *tenure) makeInterruptible(j *job) (release func()) {
 		reachHurry()
 		reachAbort(nil)
 	}
+}
+
+// view returns the task as it was last shown. Unlike the rest of a tenure, it is for any goroutine.
+func (t *tenure) view() machine.View {
+	view, _ := t.mailbox.sight()
+	return view
 }
 
 // tell is how a job reports its progress. It returns once that has had its

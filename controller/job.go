@@ -43,6 +43,7 @@ type job struct {
 	slot         *slot
 	output       *state.Output
 	tell         func(machine.Event) (unsaved error)
+	view         func() machine.View
 	deleteTask   func(ctx context.Context, name string) error
 
 	reading reading // the newest that can be trusted

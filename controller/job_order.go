@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"time"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
@@ -17,7 +16,7 @@ import (
 
 // look decides what to apply, and asks the gate again: the waits may have been long.
 func (j *job) look(ctx context.Context) (err error) {
-	if j.seen, err = seenIn(j.reading); err != nil {
+	if j.seen, err = seenIn(j.reading).WithData(); err != nil {
 		return err
 	}
 	for reread, shownIntent := false, false; !shownIntent; {
@@ -28,7 +27,7 @@ func (j *job) look(ctx context.Context) (err error) {
 			j.around.Shown = j.beforeIntent.Instances
 		}
 		j.awaitTheVanished()
-		j.outlook = j.Look(time.Now(), j.seen, j.around)
+		j.outlook = j.lookAfresh(j.seen, j.around)
 		if j.outlook.Shut {
 			j.result.Gated = true
 			return failure.New(failure.Interrupted, "%s", j.outlook.Gate.Reason.Message).Advise("The task runs when that is over.")

@@ -22,11 +22,7 @@ func (j *job) read(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if !machine.HandlesInstances(j.Definition, j.surroundings.now(j.Definition.Task)) {
-			j.result.Tried = digestsOf(reading)
-		} else if seen, err := seenIn(reading); err == nil {
-			j.result.Tried = j.Look(time.Now(), seen, j.surroundings.now(j.Definition.Task)).Digests
-		}
+		j.noteTried(reading)
 		if j.reading != nil && digestsOf(reading) == digestsOf(j.reading) {
 			return nil // it has been verified
 		}
@@ -40,6 +36,25 @@ func (j *job) read(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+// noteTried keeps the digests of a reading as the machine has them, so that the same data causes no further run.
+func (j *job) noteTried(reading reading) {
+	seen, around := seenIn(reading), j.surroundings.now(j.Definition.Task)
+	if machine.HandlesInstances(j.Definition, around) {
+		var err error
+		if seen, err = seen.WithData(); err != nil {
+			return
+		}
+	}
+	j.result.Tried = j.lookAfresh(seen, around).Digests
+}
+
+// lookAfresh goes by the machine's timers for missing instances: while the job
+// waited, those may have come back, and have gone in another blip.
+func (j *job) lookAfresh(seen machine.Seen, around machine.Circumstances) machine.Outlook {
+	j.Timers.Missing = j.view().Missing
+	return j.Look(time.Now(), seen, around)
 }
 
 func (j *job) awaitAnswer(ctx context.Context) (reading, error) {

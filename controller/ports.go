@@ -85,10 +85,8 @@ type subscription interface {
 
 // reading is one complete answer from Consul for a task.
 type reading interface {
+	machine.Answer
 	Digests() (all, trigger, weights string)
-	Snapshot() (snapshot.Snapshot, error)
-	Apart() (all, trigger string, instancesTrigger bool)
-	InstanceKeys() map[string]bool
 	Summary() snapshot.Summary
 	Instances() (count int, watched bool)
 	Omission() *failure.Error
@@ -101,16 +99,8 @@ func digestsOf(r reading) machine.Digests {
 	return machine.Digests{All: all, Trigger: trigger, Weights: weights}
 }
 
-// seenIn returns what a reading has for an outlook, data included.
-func seenIn(r reading) (seen machine.Seen, err error) {
-	seen.Digests = digestsOf(r)
-	seen.Rest, seen.RestTrigger, seen.InstancesTrigger = r.Apart()
-	data, err := r.Snapshot()
-	if err == nil {
-		seen.Data = &data
-	}
-	return seen, err
-}
+// seenIn returns what a reading has for an outlook, without its data.
+func seenIn(r reading) machine.Seen { return machine.Seen{Digests: digestsOf(r), Answer: r} }
 
 type realWatcher struct{ *watch.Watcher }
 

@@ -115,7 +115,7 @@ func (p Previewer) judge(ctx context.Context, task config.Task, plan *state.Plan
 
 // outlook returns what a run would apply now, if no freeze, pause or other task kept it back.
 func (p Previewer) outlook(ctx context.Context, task config.Task, data reading) (machine.Outlook, error) {
-	seen, err := seenIn(data)
+	seen, err := seenIn(data).WithData()
 	if err != nil {
 		return machine.Outlook{}, err
 	}
@@ -126,7 +126,7 @@ func (p Previewer) outlook(ctx context.Context, task config.Task, data reading) 
 			return machine.Outlook{}, err
 		}
 	}
-	return machine.Look(time.Now(), definition, memory, seen, machine.Circumstances{}, true), nil
+	return machine.Look(time.Now(), definition, memory, seen, machine.Circumstances{}, machine.LookOptions{Override: true, Unbuffered: true}), nil
 }
 
 func (c *Controller) previewer() Previewer {

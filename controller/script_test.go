@@ -370,6 +370,12 @@ func (s *script) describeStatus(status Status) string {
 	if status.Approval != nil && status.Phase == Waiting {
 		parts = append(parts, "approved")
 	}
+	for _, instance := range status.Instances {
+		parts = append(parts, instance.ID+" "+string(instance.Kind))
+	}
+	if status.Pending {
+		parts = append(parts, "change pending")
+	}
 	if status.Drift != nil {
 		parts = append(parts, "drift "+status.Drift.ID)
 	}

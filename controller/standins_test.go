@@ -87,10 +87,13 @@ func (w *world) changeConsul(change func()) {
 	})
 }
 
-type fakeSubscription struct{ *world }
+type fakeSubscription struct {
+	*world
+	scheduled bool // so that instances trigger nothing
+}
 
-func (w *world) Subscribe(_ config.Task, wake func()) subscription {
-	s := &fakeSubscription{w}
+func (w *world) Subscribe(task config.Task, wake func()) subscription {
+	s := &fakeSubscription{w, task.Condition.Schedule != nil}
 	w.change(func() { w.wakers[s] = wake })
 	return s
 }
@@ -108,23 +111,27 @@ func (s *fakeSubscription) Read() (reading, error) {
 	if s.outage != "" {
 		return nil, failure.New(s.outage, "no answer")
 	}
-	return fakeReading{s.world, s.instances, s.input}, nil
+	return fakeReading{s.world, s.instances, s.input, s.scheduled}, nil
 }
 
 type fakeReading struct {
 	from      *world
 	instances []string
 	input     string
+	scheduled bool
 }
 
 func (r fakeReading) Digests() (all, trigger, weights string) {
-	return fmt.Sprint(r.instances, r.input), fmt.Sprint(r.instances), ""
+	if trigger = fmt.Sprint(r.instances); r.scheduled {
+		trigger = "none"
+	}
+	return fmt.Sprint(r.instances, r.input), trigger, ""
 }
 
 func (r fakeReading) Snapshot() (snapshot.Snapshot, error) {
 	s := snapshot.Snapshot{Services: map[string]snapshot.Instance{}}
 	for _, id := range r.instances {
-		s.Services[id] = snapshot.Instance{ID: id, Name: "web"}
+		s.Services[id] = snapshot.Instance{ID: id, Name: "web", Address: id}
 	}
 	return s, nil
 }
@@ -136,7 +143,7 @@ func (r fakeReading) Summary() snapshot.Summary {
 
 func (r fakeReading) Instances() (int, bool) { return len(r.instances), true }
 func (r fakeReading) Apart() (all, trigger string, instancesTrigger bool) {
-	return "+" + r.input, "", true
+	return "+" + r.input, "", !r.scheduled
 }
 
 func (r fakeReading) InstanceKeys() map[string]bool {
@@ -270,7 +277,7 @@ func (w *world) Apply(ctx context.Context, r driver.Request) (out driver.Outcome
 	var wanted []string
 	var hangs bool
 	w.change(func() { plan, wanted = w.plan(r); hangs = w.hangs })
-	w.trace.add(called, "apply %v%s", wanted, flagsOf(r))
+	w.trace.add(called, "apply %v%s", marked(wanted, r.Snapshot), flagsOf(r))
 	if err := w.begin(ctx, r); err != nil {
 		return out, err
 	}
@@ -294,6 +301,17 @@ func (w *world) Apply(ctx context.Context, r driver.Request) (out driver.Outcome
 	}
 	w.device = wanted
 	return driver.Outcome{Started: plan.Counts.Any(), Counts: plan.Counts, Changes: plan.Changes}, nil
+}
+
+// marked puts a ~ after each instance that is draining.
+func marked(ids []string, data snapshot.Snapshot) []string {
+	ids = slices.Clone(ids)
+	for i, id := range ids {
+		if data.Services[id].Status == snapshot.Draining {
+			ids[i] += "~"
+		}
+	}
+	return ids
 }
 
 func flagsOf(r driver.Request) string {

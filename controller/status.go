@@ -17,7 +17,7 @@ type Status struct {
 	Task   config.Task
 	Origin Origin
 	Phase  Phase
-	Detail string // what a waiting task waits for
+	Detail string // what a waiting or buffering task waits for
 	// Remote is set in a cluster where this member does not run the task. Only
 	// Task and Origin are then filled in.
 	Remote bool
@@ -138,7 +138,7 @@ func phaseOf(v machine.View) (phase Phase, detail string) {
 	case machine.Held, machine.Rechecking:
 		return Held, ""
 	case machine.Buffering:
-		return Buffering, ""
+		return Buffering, describeMissing(v.Instances)
 	case machine.Running:
 		return Running, ""
 	case machine.Backoff:
@@ -147,6 +147,20 @@ func phaseOf(v machine.View) (phase Phase, detail string) {
 		return Disabled, ""
 	}
 	return Waiting, ""
+}
+
+// describeMissing says what a task waits for during a blip, or else nothing.
+func describeMissing(standings []state.Standing) string {
+	missing := 0
+	for _, s := range standings {
+		if s.Kind == state.Missing {
+			missing++
+		}
+	}
+	if missing == 0 {
+		return ""
+	}
+	return fmt.Sprintf("in case the missing instances (%d) come back", missing)
 }
 
 // JudgedRuns is how many runs CTS's status goes by, and shows.

@@ -210,11 +210,13 @@ func (t *tenure) observe() machine.Event {
 		cause := t.controller.o.Redactor.Error(failure.From(err, failure.ConsulUnreachable))
 		return machine.Observed{Err: cause, Alone: t.controller.ports.watches.HasBeenWell()}
 	}
-	switch digests := digestsOf(reading); {
+	switch seen := seenIn(reading); {
 	case t.definition == nil || !machine.HandlesInstances(t.definition, t.around):
-		t.seen = machine.Seen{Digests: digests}
-	case t.seen.Digests != digests || t.seen.Data == nil:
-		t.seen, _ = seenIn(reading) // without data a run is made, which says what is wrong
+		t.seen = seen
+	case t.seen.Digests != seen.Digests || t.seen.Data == nil:
+		t.seen, _ = seen.WithData() // without data a run is made, which says what is wrong
+	default:
+		t.seen.Answer = reading // so that the old one can be freed
 	}
 	return machine.Observed{Seen: t.seen, Summary: reading.Summary()}
 }

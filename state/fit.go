@@ -79,7 +79,7 @@ func (p *Plan) halved() *Plan {
 }
 
 func (m Memory) halved() Memory {
-	m.Drift, m.Timers.Waiting = m.Drift.halved(), halfOfMap(m.Timers.Waiting)
+	m.Drift, m.Timers.Waiting, m.Timers.Missing = m.Drift.halved(), halfOfMap(m.Timers.Waiting), halfOfMap(m.Timers.Missing)
 	if m.Hold != nil {
 		m.Hold = new(*m.Hold)
 		m.Hold.Reason, m.Hold.Plan = halfOfFailure(m.Hold.Reason), m.Hold.Plan.halved()

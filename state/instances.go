@@ -8,6 +8,8 @@ type Timers struct {
 	Waiting     map[string]time.Time  `json:"waiting,omitempty"`  // since when it has been in Consul
 	Draining    map[string]time.Time  `json:"draining,omitempty"` // since when the device knows that
 	Quarantined map[string]Quarantine `json:"quarantined,omitempty"`
+	// Missing has since when an instance is waited for that left Consul with most others. A zero time ends the wait.
+	Missing map[string]time.Time `json:"missing,omitempty"`
 }
 
 // Quarantine is a change to one instance that has made a run fail.
@@ -48,6 +50,7 @@ type StandingKind string
 // The kinds of standing.
 const (
 	Waiting     StandingKind = "waiting"     // for stable_for
+	Missing     StandingKind = "missing"     // with most others, for the buffer period's max
 	Draining    StandingKind = "draining"    // for drain
 	Quarantined StandingKind = "quarantined" // since it makes the run fail
 	Gated       StandingKind = "gated"       // by a freeze or a pause

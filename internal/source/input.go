@@ -53,6 +53,8 @@ type View struct {
 	Content, Trigger []byte
 	// Weights is apart from those, since few modules take them. It is empty while all are the default.
 	Weights []byte
+	// AddKeys, if the view has instances, puts their keys in the services variable into a set.
+	AddKeys func(map[string]bool)
 	// AddTo puts the data into the module's variables.
 	AddTo func(*snapshot.Snapshot) error
 }

@@ -139,6 +139,11 @@ func (in serviceInput) View(answer *Answer) View {
 	if answer.Digest != answer.unweighted {
 		view.Weights = answer.Digest[:]
 	}
+	view.AddKeys = func(keys map[string]bool) {
+		for i := range answer.instances {
+			keys[answer.instances[i].Key()] = true
+		}
+	}
 	view.AddTo = func(s *snapshot.Snapshot) error {
 		for _, instance := range answer.instances {
 			instance.UserDefinedMeta = in.meta

@@ -160,15 +160,12 @@ func (r Reading) Apart() (all, trigger string, instancesTrigger bool) {
 
 // InstanceKeys returns the key of each instance that the task's module gets.
 func (r Reading) InstanceKeys() map[string]bool {
-	s := snapshot.Snapshot{Services: map[string]snapshot.Instance{}}
+	count, _ := r.Instances()
+	keys := make(map[string]bool, count)
 	for _, p := range r.parts {
-		if p.view.OfServices && p.source.Visible {
-			_ = p.view.AddTo(&s) // the task's own run reports two instances with one key
+		if p.view.AddKeys != nil && p.source.Visible {
+			p.view.AddKeys(keys)
 		}
-	}
-	keys := make(map[string]bool, len(s.Services))
-	for key := range s.Services {
-		keys[key] = true
 	}
 	return keys
 }

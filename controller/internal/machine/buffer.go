@@ -42,6 +42,10 @@ func (t *Task) bufferUntil(workPending bool) time.Time {
 	if t.options.Once {
 		return b.first
 	}
+	if t.blipHasOutlastedWait() {
+		b.first = earliest(b.first, t.outlook.Roster.Blip.Since)
+		return t.now
+	}
 	end := b.end(t.policy().BufferPeriod)
 	if opens && !t.reached(end) {
 		t.emit(Expect{})

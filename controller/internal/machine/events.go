@@ -57,6 +57,10 @@ type Digests struct {
 	Roster  string
 	Input   string // All, with the roster in place of Consul's instances
 	Outputs string // of its dependencies
+
+	// An Outlook fills these in for any task during a blip.
+	KeepsMissing bool
+	Overdue      uint64 // as in roster.Blip
 }
 
 func (e Observed) happen(t *Task) {

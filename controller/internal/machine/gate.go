@@ -16,11 +16,14 @@ import (
 // basis is what an outlook was made from, as far as that can be compared cheaply.
 type basis struct {
 	definition *Definition
-	seen       Seen
+	digests    Digests
+	data       *snapshot.Snapshot
 	applied    *snapshot.Whole
 }
 
-func (t *Task) basis() basis { return basis{t.current, t.consul.seen, t.memory.Applied.Whole} }
+func (t *Task) basis() basis {
+	return basis{t.current, t.consul.seen.Digests, t.consul.seen.Data, t.memory.Applied.Whole}
+}
 
 func (t *Task) outlookIsStale() bool {
 	return t.lookedAt != t.basis() || t.reached(t.outlook.Next)
@@ -30,7 +33,7 @@ func (t *Task) outlookIsStale() bool {
 func (t *Task) forgetOutlook() { t.lookedAt = basis{} }
 
 func (t *Task) look() {
-	t.outlook, t.lookedAt = Look(t.now, t.current, t.memory, t.consul.seen, t.around, false), t.basis()
+	t.outlook, t.lookedAt = Look(t.now, t.current, t.memory, t.consul.seen, t.around, LookOptions{Unbuffered: t.options.Once}), t.basis()
 	t.consul.digests = t.outlook.Digests
 	if t.consul.digests.Trigger != t.backlog.tried.Trigger {
 		t.yieldDriftCheck()
@@ -38,7 +41,7 @@ func (t *Task) look() {
 
 	was := t.memory.Timers
 	t.memory.Timers = t.outlook.Roster.Timers
-	if !maps.Equal(was.Waiting, t.memory.Timers.Waiting) {
+	if !maps.Equal(was.Waiting, t.memory.Timers.Waiting) || !maps.Equal(was.Missing, t.memory.Timers.Missing) {
 		t.saveMemory()
 	}
 	if !t.outlook.Roster.Has(state.Gated, state.Ordered) {
@@ -50,10 +53,14 @@ func (t *Task) look() {
 
 // hasApplied reports whether the last successful run had the data that a run would have now.
 func (t *Task) hasApplied() bool {
-	if t.consul.digests.Roster == "" {
-		return t.consul.digests.All == t.memory.Applied.Digest
+	switch now := t.consul.digests; {
+	case now.Roster != "":
+		return !t.outlook.Roster.Pending && t.consul.seen.Rest == t.memory.Basis.Rest && !t.around.hasNewOutputs(t.memory.Basis)
+	case now.KeepsMissing:
+		return !t.outlook.Roster.Pending && t.outlook.Rest == t.memory.Basis.Rest
+	default: // a run during a blip has the digest of data that it did not apply in full
+		return now.All == t.memory.Applied.Digest && !t.outlook.Roster.Pending
 	}
-	return !t.outlook.Roster.Pending && t.consul.seen.Rest == t.memory.Basis.Rest && !t.around.hasNewOutputs(t.memory.Basis)
 }
 
 // nextAtGate starts nothing but what a freeze allows. All other work keeps until the gate opens.

@@ -55,7 +55,7 @@ type Job struct {
 	Guarded    bool        // as in Request
 
 	memory         state.Memory
-	override       bool
+	passes         LookOptions
 	heldAt         int // the number of resources that max_destroy_percent goes by; 0 for the plan's own
 	grant          *state.Approval
 	replaceTainted bool
@@ -81,7 +81,7 @@ func (t *Task) newJob(r *run) Job {
 		Guarded:     r.guarded,
 
 		memory:         t.memory,
-		override:       r.override,
+		passes:         LookOptions{Override: r.override, Unbuffered: t.options.Once},
 		grant:          t.memory.Approval,
 		replaceTainted: t.memory.MayReplaceTainted(),
 		taints:         t.approvedTaints(),
@@ -113,9 +113,9 @@ func (j *Job) Look(now time.Time, seen Seen, around Circumstances) Outlook {
 	memory := j.memory
 	memory.Timers = j.Timers
 	if j.Kind == Destroy { // to which the data and the order make no difference
-		seen.Data, around = nil, Circumstances{Pauses: around.Pauses}
+		seen.Data, seen.Answer, around = nil, nil, Circumstances{Pauses: around.Pauses}
 	}
-	return Look(now, j.Definition, memory, seen, around, j.override)
+	return Look(now, j.Definition, memory, seen, around, j.passes)
 }
 
 // Accepts returns who, if anybody, has approved this very data although it can't be trusted.

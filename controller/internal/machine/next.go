@@ -149,6 +149,12 @@ func (t *Task) nextWithData() decision {
 func (t *Task) dataChanged() bool {
 	now, tried := t.consul.digests, t.backlog.tried
 	stuck := t.memory.Hold != nil || t.backlog.retries.failing()
+	switch {
+	case t.blipOwesRun():
+		return true
+	case t.blipIsAllThatChanged() && !stuck:
+		return false
+	}
 	return now.Trigger != tried.Trigger || stuck && cmp.Or(now.Input, now.All) != cmp.Or(tried.Input, tried.All) ||
 		now.Outputs != tried.Outputs && (stuck || t.memory.Basis.UsesOutputs) ||
 		now.Weights != tried.Weights && (stuck || t.memory.Basis.UsesWeights)
@@ -161,6 +167,8 @@ func (t *Task) nextAtRest() decision {
 		return t.waitIn(Held, earliest(t.backlog.nextRetry, t.nextTick))
 	case t.backlog.retries.failing():
 		return t.waitIn(Backoff, earliest(t.backlog.nextRetry, t.nextTick))
+	case !t.reached(t.nextDrift) && t.consul.digests.KeepsMissing:
+		return t.waitIn(Buffering, earliest(t.nextDrift, t.nextTick))
 	case !t.reached(t.nextDrift) && !t.keptBack.IsZero():
 		return t.waitIn(Gated, earliest(t.nextDrift, t.nextTick))
 	case !t.reached(t.nextDrift):

@@ -19,11 +19,32 @@ import (
 // Seen is one complete answer from Consul.
 type Seen struct {
 	Digests Digests
-	// Data may be nil where Look has no use for it; see HandlesInstances.
+	Answer  Answer
+	// The rest is filled in by WithData. Most tasks go without, since it is a copy of every instance; see HandlesInstances.
 	Data *snapshot.Snapshot
 	// Rest and RestTrigger are the Digests of all but the module's instances.
 	Rest, RestTrigger string
 	InstancesTrigger  bool
+}
+
+// Answer gives the data behind some Digests. It never changes.
+type Answer interface {
+	InstanceKeys() map[string]bool
+	Snapshot() (snapshot.Snapshot, error)
+	Apart() (rest, restTrigger string, instancesTrigger bool)
+}
+
+// WithData fills in all that a roster is made from. Data stays nil if no module could take it.
+func (s Seen) WithData() (Seen, error) {
+	if s.Data != nil {
+		return s, nil
+	}
+	s.Rest, s.RestTrigger, s.InstancesTrigger = s.Answer.Apart()
+	data, err := s.Answer.Snapshot()
+	if err == nil {
+		s.Data = &data
+	}
+	return s, err
 }
 
 // Circumstances are what bears on a task from outside, besides Consul's data. They never change: new ones replace them.
@@ -62,42 +83,53 @@ type Outlook struct {
 	Next    time.Time // when it changes by itself
 }
 
-// HandlesInstances reports whether a task's roster can differ from Consul's answer.
+// HandlesInstances reports whether a task's roster can differ from Consul's answer at any time. Any other task has a roster only during a blip.
 func HandlesInstances(d *Definition, around Circumstances) bool {
 	return d.Task.Instances != config.Instances{} || d.Task.AppliesAdditions() || len(around.After)+len(around.Before) > 0 ||
 		slices.ContainsFunc(d.Freezes, func(f config.Freeze) bool { return f.AllowsAdditions || f.AllowsRemovals })
 }
 
-// Look returns a task's outlook. override passes over freezes and pauses.
-func Look(now time.Time, d *Definition, memory state.Memory, seen Seen, around Circumstances, override bool) Outlook {
-	o := Outlook{Data: seen.Data, Digests: seen.Digests, Rest: seen.Rest}
-	if !override {
+// LookOptions say what an outlook passes over.
+type LookOptions struct {
+	Override   bool // freezes and pauses
+	Unbuffered bool // the wait for missing instances, as -once and a preview do
+}
+
+// Look returns a task's outlook.
+func Look(now time.Time, d *Definition, memory state.Memory, seen Seen, around Circumstances, options LookOptions) Outlook {
+	o := Outlook{Data: seen.Data, Digests: seen.Digests, Rest: seen.Rest, Roster: roster.Roster{Timers: memory.Timers}}
+	if !options.Override {
 		o.Gate, o.Next = gateAt(now, d.Freezes, around.Pauses)
 	}
-	if seen.Data == nil || !HandlesInstances(d, around) {
-		o.Shut, o.Roster.Timers = o.Gate != nil, memory.Timers
-		return o
-	}
+	o.Shut = o.Gate != nil
 
-	facts := roster.Facts{Consul: seen.Data.Services, Timers: memory.Timers, Policy: d.Task.Instances, After: around.After, Before: around.Before, Shown: around.Shown, NoTwins: around.NoTwins}
+	facts := roster.Facts{Timers: memory.Timers, Policy: d.Task.Instances, After: around.After, Before: around.Before, Shown: around.Shown, NoTwins: around.NoTwins}
 	applied := memory.Applied.Data()
 	if applied != nil {
 		facts.Applied = applied.Services
 	}
+	if !options.Unbuffered {
+		facts.Blip = blipRule(&d.Task, memory.Hold, seen.Digests)
+	}
+	if !HandlesInstances(d, around) {
+		o.lookForBlip(now, seen, facts)
+		return o
+	}
+	if seen.Data == nil {
+		return o
+	}
+
 	if o.Gate != nil {
 		// What a freeze allows can be told apart only if all else is as it was.
 		known := applied != nil && memory.Basis.Definition == d.Digest() && seen.InstancesTrigger && !around.hasNewOutputs(memory.Basis)
 		o.Gate.Additions, o.Gate.Removals = o.Gate.Additions && known, o.Gate.Removals && known
 		facts.Gate = roster.Gate{Reason: o.Gate.Reason.Message, Until: o.Gate.Until, Additions: o.Gate.Additions, Removals: o.Gate.Removals}
 	}
-	o.Roster = roster.Make(now, facts)
-	o.Next = earliest(o.Next, o.Roster.Next)
-
-	o.Data = new(*seen.Data)
+	o.makeRoster(now, seen, facts)
 	if o.Gate.isPartial() && seen.Rest != memory.Basis.Rest {
 		o.Data, o.Rest = new(*applied), memory.Basis.Rest
+		o.Data.Services = o.Roster.Instances
 	}
-	o.Data.Services = o.Roster.Instances
 	o.Digests.Roster = fmt.Sprintf("%x", o.Roster.Digest)
 	o.Digests.Weights = "" // the roster has them
 	o.Digests.Input, o.Digests.Trigger, o.Digests.Outputs = seen.Rest+o.Digests.Roster, seen.RestTrigger, around.Outputs
@@ -113,6 +145,29 @@ func Look(now time.Time, d *Definition, memory state.Memory, seen Seen, around C
 		o.Gate.ajar = !o.Shut
 	}
 	return o
+}
+
+// makeRoster has the outlook go by a roster of seen's instances.
+func (o *Outlook) makeRoster(now time.Time, seen Seen, facts roster.Facts) {
+	facts.Consul = seen.Data.Services
+	o.Roster = roster.Make(now, facts)
+	o.Next = earliest(o.Next, o.Roster.Next)
+	o.Data, o.Rest = new(*seen.Data), seen.Rest
+	o.Data.Services = o.Roster.Instances
+	o.Digests.KeepsMissing, o.Digests.Overdue = o.Roster.Blip.Kept > 0, o.Roster.Blip.Overdue
+}
+
+// lookForBlip is for a task that takes its instances as Consul has them, and so pays for a roster only while most are missing.
+func (o *Outlook) lookForBlip(now time.Time, seen Seen, facts roster.Facts) {
+	switch {
+	case seen.Answer == nil: // nothing is known, so the timers run on
+	case facts.Blip.Wait == 0 || len(facts.Applied) == 0 || !roster.MayBeBlip(facts.Applied, facts.Timers, seen.Answer.InstanceKeys()):
+		o.Roster.Timers.Missing = nil
+	default:
+		if whole, err := seen.WithData(); err == nil { // or else a run says what is wrong
+			o.makeRoster(now, whole, facts)
+		}
+	}
 }
 
 // hasNewOutputs reports whether a module would get other outputs than it last had.
@@ -182,7 +237,7 @@ func (o Outlook) Omission() *failure.Error {
 
 // Population counts the instances that guards go by, given how many Consul has.
 func (o Outlook) Population(inConsul Population) Population {
-	if o.Digests.Roster == "" || len(o.Roster.Standings) == 0 {
+	if len(o.Roster.Standings) == 0 {
 		return inConsul
 	}
 	serving := Population{Watched: true, Drained: o.Roster.Drained, Served: o.Roster.Served}

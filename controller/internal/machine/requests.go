@@ -25,6 +25,9 @@ func (t *Task) runRequests() {
 			t.storeGrant(request)
 		}
 	}
+	if slices.ContainsFunc(requests, func(r Request) bool { return r.Kind == AskRun }) {
+		t.stopWaitingForMissing()
+	}
 	first := requests[0]
 	t.beginRun(state.TriggerKind(first.Kind), first.By)
 	t.run.requests = requests

@@ -28,6 +28,9 @@ type judge struct {
 	hooksOwed     bool
 	destroyFailed bool
 	cancelled     bool // the latest job, which is then retried late
+
+	missingSince map[pool]time.Time // for each instance that the owner has not seen since
+	hurried      pool               // those of them that a person has asked to go, or been asked about
 }
 
 // grant is what an operator said yes to.
@@ -123,6 +126,7 @@ func (j *judge) started(m *member, job Job) {
 
 func (j *judge) beganTerraform(job *simJob) {
 	j.sawPastHold = true
+	j.checkBlip(job)
 	heard := job.member.heard
 	if heard != job.Definition || !heard.Task.Enabled && job.Kind != Destroy {
 		j.complain("Terraform began for a task that was changed, disabled or deleted")
@@ -197,10 +201,48 @@ func (j *judge) finished(job *simJob) {
 	}
 }
 
+// Most of the instances are taken away only after the buffer's max, whatever has caused the run.
+
+func (j *judge) observed(m *member) {
+	if !m.hasClaim() || m.task.tenure != owned {
+		return
+	}
+	j.hurried &^= m.seen
+	for instance := range everyInstance.each {
+		if m.seen&instance != 0 {
+			delete(j.missingSince, instance)
+		} else if j.missingSince[instance].IsZero() {
+			j.missingSince[instance] = j.sim.now
+		}
+	}
+}
+
+// noteHurry excuses the instances that are missing while a run that was asked for begins, or that a held plan is about.
+func (j *judge) noteHurry(m *member) {
+	r, hold := m.task.run, m.task.memory.Hold
+	asked := r != nil && slices.ContainsFunc(r.requests, func(r Request) bool { return r.Kind == AskRun })
+	if asked || hold != nil && hold.Plan != nil && hold.Input == m.task.consul.digests.All {
+		j.hurried |= ^m.seen
+	}
+}
+
+func (j *judge) checkBlip(job *simJob) {
+	period, applied := job.Definition.Task.BufferPeriod, poolOf(job.Previous)
+	if job.Kind != Apply || !period.Enabled || 2*(applied&^job.visible).size() <= applied.size() {
+		return
+	}
+	for instance := range (applied &^ job.data &^ j.hurried).each {
+		if missing := j.sim.now.Sub(j.missingSince[instance]); missing < period.Max {
+			j.complain("most instances are taken away, and %04b had been missing for only %s", instance, missing)
+		}
+	}
+}
+
 // What must hold after every step.
 
 func (j *judge) stepped(m *member, e Event, before state.Memory, effects []Effect) {
 	task, now := m.task, j.sim.now
+	j.noteHurry(m)
 	if deadline := task.Deadline(); !deadline.IsZero() && !deadline.After(now) {
 		j.complain("the task spins: its deadline is not in the future")
 	}
@@ -219,6 +261,9 @@ func (j *judge) stepped(m *member, e Event, before state.Memory, effects []Effec
 
 	if task.State() == Idle && j.runOwed && !j.destroyFailed {
 		j.complain("the task is idle, and a run that was accepted has not come")
+	}
+	if task.outlook.Roster.Has(state.Missing) && task.tenure == owned && (task.State() == Idle || task.View().OutOfStep.IsZero()) {
+		j.complain("the status is green, and missing instances are kept on the device")
 	}
 	if task.State() == Idle && m.seen != j.sim.device && !j.tampered {
 		if view := task.View(); view.Error == nil && view.OutOfStep.IsZero() {

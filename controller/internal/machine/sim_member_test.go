@@ -3,7 +3,6 @@ package machine
 import (
 	"cmp"
 	"fmt"
-	"math/bits"
 	"strconv"
 	"time"
 
@@ -90,14 +89,33 @@ func (m *member) observe() Observed {
 	if m.sim.outage != nil {
 		return Observed{Err: m.sim.outage}
 	}
-	var digests Digests
-	m.seen, digests = m.sim.read()
-	return Observed{Seen: Seen{Digests: digests}}
+	answer := m.sim.read()
+	m.seen = answer.visible
+	m.sim.judge.observed(m)
+	return Observed{Seen: answer.seen()}
 }
 
-func (s *simulation) read() (visible pool, digests Digests) {
-	visible = s.registered &^ s.hidden
-	return visible, Digests{All: strconv.Itoa(int(visible) + 16*s.input), Trigger: strconv.Itoa(int(visible))}
+// simAnswer is what Consul says at some time.
+type simAnswer struct {
+	visible pool
+	input   int
+}
+
+func (s *simulation) read() simAnswer { return simAnswer{s.registered &^ s.hidden, s.input} }
+
+func (a simAnswer) seen() Seen {
+	return Seen{Answer: a, Digests: Digests{All: strconv.Itoa(int(a.visible) + 16*a.input), Trigger: strconv.Itoa(int(a.visible))}}
+}
+
+func (a simAnswer) Snapshot() (snapshot.Snapshot, error) { return inputs[a.visible], nil }
+func (a simAnswer) Apart() (string, string, bool)        { return strconv.Itoa(a.input), "", true }
+
+func (a simAnswer) InstanceKeys() map[string]bool {
+	keys := map[string]bool{}
+	for key := range inputs[a.visible].Services {
+		keys[key] = true
+	}
+	return keys
 }
 
 func (m *member) step(e Event) {
@@ -205,12 +223,12 @@ func (m *member) kill() {
 // simJob goes through the stages of a real job, and takes time between them.
 type simJob struct {
 	Job
-	member      *member
-	calledOff   *failure.Error
-	interrupted *failure.Error
-	data        pool
-	digest      string
-	result      Finished
+	member        *member
+	calledOff     *failure.Error
+	interrupted   *failure.Error
+	visible, data pool // in Consul, and in its roster
+	digest        string
+	result        Finished
 }
 
 // then takes the job to its next stage, unless its daemon dies or loses the task first.
@@ -268,8 +286,10 @@ func (j *simJob) prepare() {
 		j.finish(s.outage)
 		return
 	}
-	j.data, j.result.Tried = s.read()
-	j.digest = j.result.Tried.All
+	j.visible, j.Timers.Missing = s.read().visible, j.member.task.View().Missing
+	seen, _ := s.read().seen().WithData()
+	outlook := j.Look(s.now, seen, Circumstances{})
+	j.data, j.digest, j.result.Tried = poolOf(cmp.Or(outlook.Data, seen.Data)), seen.Digests.All, outlook.Digests
 	by, accepted := j.Accepts(j.digest)
 	if j.Kind == Apply && s.wouldDestroyHidden() && !accepted {
 		j.finish(errUntrusted)
@@ -284,14 +304,33 @@ func (j *simJob) prepare() {
 	}
 	s.judge.beganTerraform(j)
 	j.result.Snapshot, j.result.Summary = &inputs[j.data], snapshot.Summary{Digest: j.digest}
+	j.result.Basis.Rest = outlook.Rest
 	if j.Kind == Destroy {
 		j.data = 0
 	}
 	j.then(j.plan)
 }
 
-// inputs stands for each pool's snapshot, by its address.
-var inputs [everyInstance + 1]snapshot.Snapshot
+// inputs has each pool's snapshot. An instance's port is its bit in the pool.
+var inputs = func() (inputs [everyInstance + 1]snapshot.Snapshot) {
+	for p := range inputs {
+		inputs[p].Services = map[string]snapshot.Instance{}
+		for instance := range pool(p).each {
+			id := strconv.Itoa(int(instance))
+			inputs[p].Services[id] = snapshot.Instance{ID: id, Name: "web", Port: int(instance)}
+		}
+	}
+	return inputs
+}()
+
+func poolOf(data *snapshot.Snapshot) (p pool) {
+	if data != nil {
+		for _, instance := range data.Services {
+			p |= pool(instance.Port)
+		}
+	}
+	return p
+}
 
 func (s *simulation) wouldDestroyHidden() bool { return s.registered&s.hidden&s.device != 0 }
 
@@ -303,7 +342,7 @@ func planFor(device, wanted pool) *state.Plan {
 	add, destroy := wanted&^device, device&^wanted
 	return &state.Plan{
 		ID:     strconv.Itoa(int(add)<<4 | int(destroy)),
-		Counts: state.Counts{Add: bits.OnesCount8(uint8(add)), Destroy: bits.OnesCount8(uint8(destroy))},
+		Counts: state.Counts{Add: add.size(), Destroy: destroy.size()},
 	}
 }
 
@@ -323,7 +362,7 @@ func (j *simJob) plan() {
 		return
 	}
 
-	plan, population := planFor(s.device, j.data), Population{Instances: bits.OnesCount8(uint8(j.data)), Watched: true}
+	plan, population := planFor(s.device, j.data), Population{Instances: j.data.size(), Watched: true}
 	var approvedBy string
 	if j.NeedsReview(population) {
 		var held *failure.Error
@@ -388,11 +427,7 @@ func (j *simJob) checkDrift() {
 	case s.conflict != "":
 		err = conflictOver(s.conflict)
 	case err == nil:
-		for applied := range inputs {
-			if j.Previous == &inputs[applied] {
-				j.result.Outcome.Plan = planFor(s.device, pool(applied))
-			}
-		}
+		j.result.Outcome.Plan = planFor(s.device, poolOf(j.Previous))
 	}
 	j.finish(err)
 }

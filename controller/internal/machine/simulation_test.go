@@ -3,6 +3,7 @@ package machine
 import (
 	"flag"
 	"fmt"
+	"math/bits"
 	"math/rand/v2"
 	"runtime/debug"
 	"slices"
@@ -71,6 +72,15 @@ func TestTheSimulationFindsKnownBugs(t *testing.T) {
 			}
 			return effects
 		},
+		"had been missing for only": func(_ *Task, _ state.Memory, effects []Effect) []Effect {
+			for i, effect := range effects { // only the run for a change waits out a blip
+				if start, starts := effect.(Start); starts && !start.Job.refresh.routine {
+					start.Job.passes.Unbuffered = true
+					effects[i] = start
+				}
+			}
+			return effects
+		},
 		"was not announced": func(_ *Task, before state.Memory, effects []Effect) []Effect {
 			return slices.DeleteFunc(effects, func(e Effect) bool { // only a change of condition is announced
 				n, notifies := e.(Notify)
@@ -108,6 +118,17 @@ func TestAScheduleReplaysExactly(t *testing.T) {
 type pool uint8
 
 const everyInstance pool = 15
+
+func (p pool) size() int { return bits.OnesCount8(uint8(p)) }
+
+// each yields a pool of one for each instance.
+func (p pool) each(yield func(pool) bool) {
+	for instance := pool(1); instance <= p; instance <<= 1 {
+		if p&instance != 0 && !yield(instance) {
+			return
+		}
+	}
+}
 
 type simulation struct {
 	random *rand.Rand
@@ -147,7 +168,7 @@ type appointment struct {
 
 func newSimulation(seed uint64) *simulation {
 	s := &simulation{random: rand.New(rand.NewPCG(seed, 0)), now: epoch, flaky: true}
-	s.judge = judge{sim: s, requests: map[RequestID]*member{}, made: map[RequestID]Request{}, grants: map[string]*grant{}}
+	s.judge = judge{sim: s, requests: map[RequestID]*member{}, made: map[RequestID]Request{}, grants: map[string]*grant{}, missingSince: map[pool]time.Time{}}
 	for _, name := range []string{"one", "two", "three"}[:1+seed%2*2] {
 		s.members = append(s.members, &member{sim: s, name: name})
 	}
@@ -159,6 +180,7 @@ func newSimulation(seed uint64) *simulation {
 		Guard:        pick(s, config.Guard{}, config.Guard{MaxDestroy: new(0)}, config.Guard{MaxDestroy: new(1)}, config.Guard{RequireApproval: true}),
 		Drift:        pick(s, config.Drift{}, config.Drift{Interval: time.Minute, Action: "repair"}, config.Drift{Interval: time.Minute, Action: "report"}),
 	}}
+	s.task.Condition.Services = &config.Services{Names: []string{"web"}}
 	if s.oneIn(3) {
 		s.task.AfterApply = []string{"commit"}
 	}
@@ -256,7 +278,8 @@ var disturbances = []struct {
 	name   string
 	happen func(*simulation)
 }{
-	{19, "instances change", func(s *simulation) { s.changeConsul(func() { s.registered = s.somePool() }) }},
+	{16, "instances change", func(s *simulation) { s.changeConsul(func() { s.registered = s.somePool() }) }},
+	{3, "every check fails for a while", (*simulation).blip},
 	{3, "an input changes", func(s *simulation) { s.changeConsul(func() { s.input = 1 - s.input }) }},
 	{4, "ACLs hide instances", func(s *simulation) { s.changeConsul(func() { s.hidden = s.somePool() }) }},
 	{4, "ACLs are mended", func(s *simulation) { s.changeConsul(func() { s.hidden = 0 }) }},
@@ -325,6 +348,12 @@ func (s *simulation) changeConsul(change func()) {
 			m.soon(func() { m.look(Tick{}) })
 		}
 	}
+}
+
+func (s *simulation) blip() {
+	failing := s.registered
+	s.changeConsul(func() { s.registered = 0 })
+	s.after(s.upTo(15*time.Second), func() { s.changeConsul(func() { s.registered |= failing }) })
 }
 
 func (s *simulation) setOutage(cause *failure.Error) { s.changeConsul(func() { s.outage = cause }) }

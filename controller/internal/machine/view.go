@@ -35,7 +35,8 @@ type View struct {
 	LastSuccess time.Time
 	OutOfStep   time.Time // since when the infrastructure may differ from Consul
 	Gate        *Gate
-	Instances   []state.Standing // of those that are not applied as Consul has them
+	Instances   []state.Standing     // of those that are not applied as Consul has them
+	Missing     map[string]time.Time // as in state.Timers
 
 	Intended state.Moves        // by Current, once it is changing things
 	Applied  *snapshot.Snapshot // nil if that is not known
@@ -64,6 +65,11 @@ func (t *Task) View() View {
 	v.Gate, v.Instances, v.OutOfStep = t.outlook.Gate, t.outlook.Roster.Standings, earliest(v.OutOfStep, t.keptBack)
 	if v.Gate != nil && t.consul.answered && !t.hasApplied() {
 		v.OutOfStep = earliest(v.OutOfStep, t.backlog.buffer.first)
+	}
+
+	v.Missing = t.memory.Timers.Missing
+	if t.consul.digests.KeepsMissing {
+		v.OutOfStep = earliest(v.OutOfStep, t.outlook.Roster.Blip.Since)
 	}
 
 	v.Pending = (t.state == Idle || t.state == Checking) && t.consul.answered && !t.hasApplied()

@@ -26,6 +26,7 @@ type Facts struct {
 	Applied Instances // nil if that is not known, as before a task's first run
 	Timers  state.Timers
 	Policy  config.Instances
+	Blip    BlipRule
 	Gate    Gate
 	After   []Dependency
 	Before  []Dependent
@@ -64,6 +65,7 @@ type Roster struct {
 	Pending   bool             // Instances is not what was applied
 	// Drained counts the instances that begin to drain, and Served those that were applied and not draining.
 	Drained, Served int
+	Blip            Blip
 	// Digest changes with Instances, and with which of them are quarantined.
 	Digest uint64
 }
@@ -110,23 +112,36 @@ type maker struct {
 	Facts
 	now    time.Time
 	roster Roster
-	taken  map[place]bool // by the instances that stay; nil unless NoTwins is set
+	taken  places // by the instances that stay; nil unless NoTwins is set
 }
 
 // place is what a module may take for an instance's identity, in place of its key.
 type place struct{ service, id, endpoint string }
 
-func placesOf(instances Instances) map[place]bool {
-	places := map[place]bool{}
+func placesOf(i snapshot.Instance) [2]place {
+	return [...]place{{service: i.Name, id: i.ID}, {endpoint: i.Endpoint()}}
+}
+
+type places map[place]bool
+
+func placesTakenBy(instances Instances) places {
+	taken := places{}
 	for _, i := range instances {
-		places[place{service: i.Name, id: i.ID}], places[place{endpoint: i.Endpoint()}] = true, true
+		for _, p := range placesOf(i) {
+			taken[p] = true
+		}
 	}
-	return places
+	return taken
+}
+
+func (p places) hasAnyOf(i snapshot.Instance) bool {
+	its := placesOf(i)
+	return p[its[0]] || p[its[1]]
 }
 
 // drains reports whether an instance that has left is to stay for a while.
 func (m *maker) drains(i snapshot.Instance) bool {
-	return m.Policy.Drain > 0 && !m.taken[place{service: i.Name, id: i.ID}] && !m.taken[place{endpoint: i.Endpoint()}]
+	return m.Policy.Drain > 0 && !m.taken.hasAnyOf(i)
 }
 
 // Make returns the roster at some time.
@@ -140,15 +155,20 @@ func Make(now time.Time, f Facts) Roster {
 		}
 	}
 	if f.NoTwins {
-		m.taken = placesOf(m.roster.Instances)
+		m.taken = placesTakenBy(m.roster.Instances)
 	}
+	var removals []change
 	for key, was := range f.Applied {
 		if was.Status != snapshot.Draining {
 			m.roster.Served++
 		}
 		if _, stays := f.Consul[key]; !stays {
-			m.decide(change{key: key, was: was, removes: true})
+			removals = append(removals, change{key: key, was: was, removes: true})
 		}
+	}
+	m.timeMissing(removals)
+	for _, c := range removals {
+		m.decide(c)
 	}
 	slices.SortFunc(m.roster.Standings, func(a, b state.Standing) int { return cmp.Compare(a.Key, b.Key) })
 	return m.roster
@@ -156,7 +176,9 @@ func Make(now time.Time, f Facts) Roster {
 
 func (m *maker) decide(c change) {
 	m.keepTimers(c)
-	if o := cmp.Or(m.quarantine(c), m.stability(c), m.gate(c), m.order(c), m.drain(c)); o.kind != "" {
+	o := cmp.Or(m.quarantine(c), m.stability(c), m.gate(c), m.blip(c), m.order(c), m.drain(c))
+	m.noteBlip(c, o)
+	if o.kind != "" {
 		m.note(c, o)
 		if !c.adds {
 			m.include(c.key, c.was)

@@ -91,6 +91,70 @@ func TestRules(t *testing.T) {
 	}
 }
 
+// apart is pool with an address for each instance, which is the first letter of its ID.
+func apart(text string) Instances {
+	instances := pool(text)
+	for key, i := range instances {
+		i.Address = key[:1]
+		instances[key] = i
+	}
+	return instances
+}
+
+func TestABlipIsWaitedOut(t *testing.T) {
+	wait := BlipRule{Wait: 20 * time.Second}
+	running, over := state.Timers{Missing: since("a", 5*time.Second)}, state.Timers{Missing: since("a", wait.Wait)}
+	for name, test := range map[string]struct {
+		Facts
+		applied, consul, want string
+		next                  time.Duration
+	}{
+		"most stay":                          {Facts{Blip: wait}, "a b c", "c", "a b c", 20 * time.Second},
+		"half leave":                         {Facts{Blip: wait}, "a b c d", "c d", "c d", 0},
+		"none stays with no buffer period":   {Facts{Timers: running}, "a b", "", "", 0},
+		"additions and moves go on":          {Facts{Blip: wait}, "a b c", "c:81 d", "a b c:81 d", 20 * time.Second},
+		"a move takes nothing away":          {Facts{Blip: wait}, "a b", "a:81 b:81", "a:81 b:81", 0},
+		"nor does a new ID at an endpoint":   {Facts{Blip: wait}, "a1 b1 c", "a2 b2", "a2 b2", 0},
+		"unless two had that endpoint":       {Facts{Blip: wait}, "a1 a2", "a3", "a1 a2 a3", 20 * time.Second},
+		"the last to return is waited for":   {Facts{Blip: wait, Timers: running}, "a b c", "b c", "a b c", 15 * time.Second},
+		"until its time is over":             {Facts{Blip: wait, Timers: over}, "a b c", "b c", "b c", 0},
+		"or somebody asks":                   {Facts{Blip: wait, Timers: StopWaiting(running)}, "a b c", "b c", "b c", 0},
+		"a second blip has its own time":     {Facts{Blip: wait, Timers: over}, "a b c", "", "b c", 20 * time.Second},
+		"a small loss beside a blip leaves":  {Facts{Blip: wait, Timers: running}, "a b c d", "c d", "a c d", 15 * time.Second},
+		"no drain begins":                    {Facts{Blip: wait, Policy: config.Instances{Drain: time.Minute}}, "a b", "", "a b", 20 * time.Second},
+		"until the time is over":             {Facts{Blip: wait, Timers: over, Policy: config.Instances{Drain: time.Minute}}, "a", "", "a~", 0},
+		"those that drain do not count":      {Facts{Blip: wait}, "a b c~ d~ e~", "a", "a", 0},
+		"a freeze lets no blip through":      {Facts{Blip: wait, Gate: Gate{Reason: "frozen", Removals: true}}, "a", "", "a", 20 * time.Second},
+		"a service that is not watched goes": {Facts{Blip: BlipRule{Wait: wait.Wait, Services: []string{"api"}}}, "a b", "", "", 0},
+		"a name's case is no difference":     {Facts{Blip: BlipRule{Wait: wait.Wait, Services: []string{"Web"}}}, "a", "", "a", 20 * time.Second},
+		"a held plan stays as it is":         {Facts{Blip: BlipRule{Wait: wait.Wait, Held: true}}, "a b", "", "", 0},
+	} {
+		test.Applied, test.Consul = apart(test.applied), apart(test.consul)
+		got := Make(noon, test.Facts)
+		if !same(got.Instances, apart(test.want)) || got.Has(state.Missing) != (test.next > 0) || test.next > 0 && got.Next.Sub(noon) != test.next {
+			t.Errorf("%s: got %v with %v, until %v", name, slices.Sorted(maps.Keys(got.Instances)), got.Standings, got.Next)
+		}
+	}
+}
+
+func TestAnIDThatEveryNodeUsesReplacesNothing(t *testing.T) {
+	on := func(nodes ...string) Instances {
+		instances := Instances{}
+		for _, node := range nodes {
+			instances[node] = snapshot.Instance{ID: "web", Name: "web", Node: node, Address: node}
+		}
+		return instances
+	}
+	f := Facts{Blip: BlipRule{Wait: time.Minute}, Applied: on("a", "b"), Consul: on("c")}
+	if got := Make(noon, f).Instances; !same(got, on("a", "b", "c")) {
+		t.Errorf("of two that share their ID, the roster has %v", got)
+	}
+	f.Applied = on("a")
+	if got := Make(noon, f).Instances; !same(got, on("c")) {
+		t.Errorf("after a move to another node, the roster has %v", got)
+	}
+}
+
 func TestAFirstRunDoesNotWait(t *testing.T) {
 	if got := Make(noon, Facts{Consul: pool("a"), Policy: config.Instances{StableFor: time.Hour}}); !same(got.Instances, pool("a")) {
 		t.Errorf("got %v", got.Instances)
@@ -119,7 +183,7 @@ func TestProperties(t *testing.T) {
 			t.Fatalf("seed %d: with no policy, the roster is not Consul's answer", seed)
 		}
 		seconds := func(n int) time.Duration { return time.Duration(random.IntN(n)) * time.Second }
-		f := Facts{Applied: randomPool(random), Policy: config.Instances{StableFor: seconds(10), Drain: seconds(10)}}
+		f := Facts{Applied: randomPool(random), Policy: config.Instances{StableFor: seconds(10), Drain: seconds(10)}, Blip: BlipRule{Wait: seconds(10)}}
 		now, present := noon, map[string]time.Time{} // when each was last in Consul, or first known to be gone
 		for range 30 {
 			now, f.Consul = now.Add(seconds(6)), randomPool(random)

@@ -453,7 +453,7 @@ components:
         events: { type: array, items: { $ref: "#/components/schemas/Event" } }
         description: { type: string }
         phase: { type: string, enum: [idle, buffering, waiting, running, retrying, held, disabled] }
-        detail: { type: string, description: What a waiting task waits for. }
+        detail: { type: string, description: What a waiting or buffering task waits for. }
         origin: { $ref: "#/components/schemas/Origin" }
         owner: { type: string, description: The member that runs it. }
         error: { $ref: "#/components/schemas/Failure" }
@@ -516,7 +516,7 @@ components:
           id: { type: string }
           service: { type: string }
           endpoint: { type: string }
-          standing: { type: string, enum: [waiting, draining, quarantined, gated, ordered] }
+          standing: { type: string, enum: [waiting, missing, draining, quarantined, gated, ordered] }
           leaving: { type: boolean, description: Consul no longer has it. }
           reason: { type: string }
           until: { $ref: "#/components/schemas/Time" }

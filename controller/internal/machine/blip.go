@@ -1,0 +1,46 @@
+package machine
+
+import (
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// This file has the task's part in waiting out a blip. The roster keeps the missing
+// instances in every run, and these rules say when there is to be one.
+
+// blipRule returns how a task treats a loss of most of its instances in some data.
+func blipRule(task *config.Task, hold *state.Hold, seen Digests) roster.BlipRule {
+	if !task.BufferPeriod.Enabled {
+		return roster.BlipRule{}
+	}
+	rule := roster.BlipRule{Wait: task.BufferPeriod.Max, Held: hold != nil && hold.Plan != nil && hold.Input == seen.All}
+	byRegexp := func(s *config.Services) bool { return s != nil && s.Regexp != nil }
+	if !byRegexp(task.Condition.Services) && !byRegexp(task.ModuleInput.Services) {
+		rule.Services = task.ServiceNames()
+	}
+	return rule
+}
+
+// blipIsAllThatChanged reports whether a run would only apply again what the device has.
+func (t *Task) blipIsAllThatChanged() bool { return t.consul.digests.KeepsMissing && t.hasApplied() }
+
+// blipHasOutlastedWait reports whether some removals have waited for the buffer's max, and no run has tried them.
+func (t *Task) blipHasOutlastedWait() bool {
+	overdue := t.consul.digests.Overdue
+	return overdue != 0 && overdue != t.backlog.tried.Overdue
+}
+
+// blipOwesRun reports whether the latest run kept missing instances, and a wait has ended since, one way or
+// the other. That causes a run even where instances trigger none, or the removal would wait for the next tick.
+func (t *Task) blipOwesRun() bool {
+	return t.backlog.tried.KeepsMissing && (!t.consul.digests.KeepsMissing || t.blipHasOutlastedWait())
+}
+
+// stopWaitingForMissing is for an operator who asks for a run, which waits for no buffer period.
+func (t *Task) stopWaitingForMissing() {
+	if len(t.memory.Timers.Missing) > 0 {
+		t.memory.Timers = roster.StopWaiting(t.memory.Timers)
+		t.look()
+	}
+}

@@ -1,0 +1,130 @@
+package roster
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// This file keeps a device from being emptied by a blip, such as the seconds in
+// which every check fails because the agents restart.
+//
+// Whenever more than half of the applied instances are missing from Consul, each
+// of them gets a timer. It stays until its own timer ends, even if the others
+// return or new ones come, and one that returns loses its timer. So a second
+// blip is waited out in full, and no removal is put off twice.
+
+// BlipRule says how a task waits out the loss of most of its instances. The zero value does not.
+type BlipRule struct {
+	Wait time.Duration // the buffer period's max
+	// Services are those that the task watches, or nil for any. The instances of another can't come back.
+	Services []string
+	// Held means that a plan for this very answer is held, which a new wait would take from whoever is judging it.
+	Held bool
+}
+
+// Blip is what a roster does about a loss of most of the instances.
+type Blip struct {
+	Since time.Time // when the earliest wait began
+	Kept  int       // the instances that are still waited for
+	// Overdue sums up those that leave, or begin to drain, since their wait is over. It is 0 for none.
+	Overdue uint64
+}
+
+// MayBeBlip reports whether a BlipRule could bear on an answer with these keys. It costs far less than Make.
+func MayBeBlip(applied Instances, timers state.Timers, inConsul map[string]bool) bool {
+	missing := 0
+	for key := range applied {
+		if !inConsul[key] {
+			missing++
+		}
+	}
+	return isMost(missing, len(applied)) || missing > 0 && len(timers.Missing) > 0
+}
+
+func isMost(some, all int) bool { return 2*some > all }
+
+// StopWaiting returns the timers with every wait for a missing instance at its end.
+func StopWaiting(timers state.Timers) state.Timers {
+	timers.Missing = maps.Clone(timers.Missing)
+	for key := range timers.Missing {
+		timers.Missing[key] = time.Time{}
+	}
+	return timers
+}
+
+// timeMissing carries over the timers of the instances that are still missing, and starts the others' if most are.
+// The roster has, so far, just those that are in Consul.
+func (m *maker) timeMissing(removals []change) {
+	if m.Blip.Wait == 0 || !isMost(len(removals), m.roster.Served) && len(m.Timers.Missing) == 0 {
+		return
+	}
+	replaced := m.replacedPlaces()
+	missing := slices.DeleteFunc(slices.Clone(removals), func(c change) bool {
+		return c.was.Status == snapshot.Draining || !m.Blip.watches(c.was.Name) || replaced.hasAnyOf(c.was)
+	})
+	start := m.now
+	if m.Blip.Held {
+		start = time.Time{}
+	}
+	for _, c := range missing {
+		if since, running := m.Timers.Missing[c.key]; running {
+			set(&m.roster.Timers.Missing, c.key, since)
+		} else if isMost(len(missing), m.roster.Served) {
+			set(&m.roster.Timers.Missing, c.key, start)
+		}
+	}
+}
+
+func (r BlipRule) watches(service string) bool {
+	return r.Services == nil || slices.ContainsFunc(r.Services, func(name string) bool { return strings.EqualFold(name, service) })
+}
+
+// replacedPlaces returns those that one applied instance had to itself, and that an arrival takes. Such
+// an instance has moved or has a new ID, and a module that is keyed by the place could not take both.
+func (m *maker) replacedPlaces() places {
+	holders := map[place]int{}
+	for _, was := range m.Applied {
+		for _, p := range placesOf(was) {
+			holders[p]++
+		}
+	}
+	replaced := places{}
+	for _, instance := range m.roster.Instances {
+		for _, p := range placesOf(instance) {
+			if holders[p] == 1 {
+				replaced[p] = true
+			}
+		}
+	}
+	return replaced
+}
+
+func (m *maker) blip(c change) objection {
+	since, found := m.roster.Timers.Missing[c.key]
+	if until := since.Add(m.Blip.Wait); found && m.now.Before(until) {
+		return objection{state.Missing, "more than half of the task's instances have left Consul, so it stays for the buffer period's max", until}
+	}
+	return objection{}
+}
+
+// noteBlip counts a change towards the roster's Blip, given what has been decided of it.
+func (m *maker) noteBlip(c change, o objection) {
+	since, found := m.roster.Timers.Missing[c.key]
+	b := &m.roster.Blip
+	switch {
+	case !found:
+		return
+	case o.kind == state.Missing:
+		b.Kept++
+	case o.kind == "":
+		b.Overdue += c.was.Fingerprint()
+	}
+	if !since.IsZero() && (b.Since.IsZero() || since.Before(b.Since)) {
+		b.Since = since
+	}
+}
