@@ -5,9 +5,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"time"
-
-	"github.com/hashicorp/cronexpr"
 )
 
 // decodeSources reads what a task watches: its condition and its inputs.
@@ -46,9 +43,7 @@ func decodeCondition(kind string, b *block) Condition {
 	var c Condition
 	if kind == "schedule" {
 		c.Schedule = &Schedule{}
-		if b.required("cron", &c.Schedule.Cron); c.Schedule.Cron != "" {
-			b.checkCron(c.Schedule.Cron)
-		}
+		b.cron(&c.Schedule.Cron)
 		return c
 	}
 
@@ -76,23 +71,6 @@ func decodeCondition(kind string, b *block) Condition {
 		c.CatalogServices = catalog
 	}
 	return c
-}
-
-// checkCron returns nil for a schedule that can't be read.
-func (b *block) checkCron(cron string) *cronexpr.Expression {
-	defer func() {
-		// The library indexes out of range on a backward range such as 5-1.
-		if recover() != nil {
-			b.errorf(b.where("cron"), "cron %q can't be read: a range runs from low to high", cron)
-		}
-	}()
-	schedule, err := cronexpr.Parse(cron)
-	if err != nil {
-		b.errorf(b.where("cron"), "cron %q can't be read: %v", cron, err)
-		return nil
-	}
-	schedule.Next(time.Now())
-	return schedule
 }
 
 func decodeServices(b *block) *Services {

@@ -7,7 +7,7 @@ import (
 	"time"
 	_ "time/tzdata" // a freeze's zone must not depend on the host's files
 
-	"github.com/hashicorp/cronexpr"
+	"github.com/lockstep-sync/lockstep/internal/cron"
 )
 
 // Freeze is a recurring window in which tasks change nothing, or only what it allows.
@@ -21,16 +21,14 @@ type Freeze struct {
 	AllowsRemovals  bool
 	Labels          map[string]string // of the tasks that it covers
 
-	schedule *cronexpr.Expression
+	schedule *cron.Schedule
 	zone     *time.Location
 }
 
 func (c *Config) decodeFreezes(top *block) {
 	top.eachLabelled("freeze", nil, func(name string, b *block) {
 		f := Freeze{Name: name}
-		if b.required("cron", &f.Cron); f.Cron != "" {
-			f.schedule = b.checkCron(f.Cron)
-		}
+		f.schedule = b.cron(&f.Cron)
 		if reported := len(b.problems); !b.duration("duration", &f.Duration, time.Second) && len(b.problems) == reported {
 			b.errorf(b.at, "%s needs duration", b.name)
 		}
@@ -79,12 +77,11 @@ func (f Freeze) At(now time.Time) (on bool, until time.Time) {
 		widestChange = 2 * time.Hour
 		mostWindows  = 20_000 // of a schedule that has one each second
 	)
-	schedule := *f.schedule // Next writes to it
 	_, offset := now.In(f.zone).Zone()
 	clock := now.UTC().Add(time.Duration(offset) * time.Second)
 	opens := clock.Add(-f.Duration - widestChange)
 	for range mostWindows {
-		if opens = schedule.Next(opens); opens.IsZero() {
+		if opens = f.schedule.Next(opens); opens.IsZero() {
 			break
 		}
 		begins, _ := f.instants(opens)

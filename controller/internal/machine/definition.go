@@ -1,10 +1,6 @@
 package machine
 
-import (
-	"github.com/hashicorp/cronexpr"
-
-	"github.com/lockstep-sync/lockstep/state"
-)
+import "github.com/lockstep-sync/lockstep/state"
 
 // redefine takes up the latest definition. Its failures start afresh, and a run is due.
 func (t *Task) redefine() {
@@ -24,6 +20,6 @@ func (t *Task) redefine() {
 func (t *Task) scheduleTick() {
 	t.nextTick = never
 	if schedule := t.current.Task.Condition.Schedule; schedule != nil && !t.options.Once {
-		t.nextTick = cronexpr.MustParse(schedule.Cron).Next(t.now)
+		t.nextTick = schedule.Next(t.now)
 	}
 }
