@@ -5,6 +5,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/lockstep-sync/lockstep/internal/filter"
 )
 
 // decodeSources reads what a task watches: its condition and its inputs.
@@ -149,9 +151,17 @@ func decodeIntentions(b *block) *Intentions {
 
 func (s *ServiceScope) decode(b *block) {
 	s.Filter = b.filter()
+	_, _, err := filter.ForConsul(s.Filter)
+	b.checkFilter(err)
 	b.text("datacenter", &s.Datacenter)
 	b.text("namespace", &s.Namespace)
 	b.dictionary("cts_user_defined_meta", &s.UserDefinedMeta)
+}
+
+func (b *block) checkFilter(err error) {
+	if err != nil {
+		b.errorf(b.where("filter"), "filter can't be used: %v", err)
+	}
 }
 
 func decodeConsulKV(b *block) *ConsulKV {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 
@@ -12,6 +13,8 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/filter"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 )
 
@@ -43,8 +46,11 @@ func (q serviceQuery) Facts() Facts {
 }
 
 func (q serviceQuery) fetch(client *consul.Client, options *api.QueryOptions) (Answer, *api.QueryMeta, error) {
-	options.Filter, options.Peer = q.filter, q.peer
-	passingOnly := !strings.Contains(q.filter, "Checks.Status")
+	sent, passingOnly, err := filter.ForConsul(q.filter)
+	if err != nil {
+		return Answer{}, nil, failure.New(failure.InputInvalid, "the filter of %s can't be used: %v", q, err)
+	}
+	options.Filter, options.Peer = sent, q.peer
 	entries, meta, err := client.Health().Service(q.name, "", passingOnly, options)
 	if err == nil && q.peer != "" {
 		err = q.checkPeering(options.Context(), client, entries)
@@ -96,7 +102,7 @@ func instancesOf(entries []*api.ServiceEntry) []snapshot.Instance {
 			Meta:                orEmpty(service.Meta),
 			Tags:                sorted(service.Tags),
 			Namespace:           service.Namespace,
-			Status:              entry.Checks.AggregatedStatus(),
+			Status:              cmp.Or(entry.Checks.AggregatedStatus(), api.HealthCritical), // for a status that has no meaning
 			Node:                node.Node,
 			NodeID:              node.ID,
 			NodeAddress:         node.Address,
@@ -184,7 +190,8 @@ func (in serviceInput) SignOfBlindness(ctx context.Context, client *consul.Clien
 	if err != nil {
 		return "", err
 	}
-	if _, listed := catalog[q.name]; !listed {
+	isSpelling := func(name string) bool { return strings.EqualFold(name, q.name) }
+	if !slices.ContainsFunc(slices.Collect(maps.Keys(catalog)), isSpelling) {
 		return signOfHiddenNodes(ctx, client, q.scope)
 	}
 	if found, err := hasInstances(); found || err != nil {

@@ -160,7 +160,10 @@ func (r Reading) Apart() (all, trigger string, instancesTrigger bool) {
 
 // InstanceKeys returns the key of each instance that the task's module gets.
 func (r Reading) InstanceKeys() map[string]bool {
-	count, _ := r.Instances()
+	count := 0
+	for _, p := range r.parts {
+		count += p.view.Instances
+	}
 	keys := make(map[string]bool, count)
 	for _, p := range r.parts {
 		if p.view.AddKeys != nil && p.source.Visible {
@@ -186,13 +189,16 @@ func (r Reading) Omission() *failure.Error {
 }
 
 // Instances counts the instances that the task watches, and reports whether it
-// watches services at all.
+// watches services at all. One that several queries find, as two spellings of a name do, counts once.
 func (r Reading) Instances() (count int, watched bool) {
+	keys := map[string]bool{}
 	for _, p := range r.parts {
-		count += p.view.Instances
+		if p.view.AddKeys != nil {
+			p.view.AddKeys(keys)
+		}
 		watched = watched || p.view.OfServices
 	}
-	return count, watched
+	return len(keys), watched
 }
 
 // Summary is what to remember of the reading, once it has been applied.

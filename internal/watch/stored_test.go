@@ -34,7 +34,7 @@ func TestDigestsAndSummariesAreAsReleased(t *testing.T) {
 	})
 	w := newWatcher(t, proxy.Address)
 
-	scope := config.ServiceScope{Datacenter: "dc1", Namespace: "team", Filter: `Checks.Status != "warning"`}
+	scope := config.ServiceScope{Datacenter: "dc1", Namespace: "team", Filter: `Checks is not empty and Checks.Status != "warning"`}
 	tests := map[string]struct {
 		task config.Task
 		want []string // the digest, the trigger, then each source
@@ -51,7 +51,7 @@ func TestDigestsAndSummariesAreAsReleased(t *testing.T) {
 			task: config.Task{Condition: config.Condition{Services: &config.Services{Names: []string{"web"}, ServiceScope: scope}}},
 			want: []string{
 				"2ee3ccd823a9cdfd6bec41a7dad7c1a1", "2ee3ccd823a9cdfd6bec41a7dad7c1a1",
-				`service "web" datacenter="dc1" namespace="team" filter="Checks.Status != \"warning\"": 2 [n1]`,
+				`service "web" datacenter="dc1" namespace="team" filter="Checks is not empty and Checks.Status != \"warning\"": 2 [n1]`,
 			},
 		},
 		"services by regexp": {
@@ -59,8 +59,8 @@ func TestDigestsAndSummariesAreAsReleased(t *testing.T) {
 			want: []string{
 				"2ee3ccd823a9cdfd6bec41a7dad7c1a1", "2ee3ccd823a9cdfd6bec41a7dad7c1a1",
 				`catalog datacenter="dc1" namespace="team" matching "^web\\b": 2 [web web-2]`,
-				`service "web" datacenter="dc1" namespace="team" filter="Checks.Status != \"warning\"": 2 [n1]`,
-				`service "web-2" datacenter="dc1" namespace="team" filter="Checks.Status != \"warning\"": 0 []`,
+				`service "web" datacenter="dc1" namespace="team" filter="Checks is not empty and Checks.Status != \"warning\"": 2 [n1]`,
+				`service "web-2" datacenter="dc1" namespace="team" filter="Checks is not empty and Checks.Status != \"warning\"": 0 []`,
 			},
 		},
 		"the catalog, with a key as input": {

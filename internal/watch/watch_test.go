@@ -79,6 +79,20 @@ func TestTasksShareAWatchUntilTheLastLeaves(t *testing.T) {
 	testenv.Eventually(t, sees(subscribe(t, w, named("web")), "a@10.0.0.1:80"))
 }
 
+func TestAnInstanceCountsOnceUnderTwoSpellings(t *testing.T) {
+	t.Parallel()
+	c := testenv.StartConsul(t)
+	c.Add("web", "a")
+	c.Add("Web", "b")
+	w := newWatcher(t, c.Address)
+	for _, condition := range []config.Condition{named("WEB"), named("web", "Web"), {Services: &config.Services{Regexp: new("eb$")}}} {
+		reading, err := w.Once(t.Context(), config.Task{Condition: condition}, nil)
+		if count, _ := reading.Instances(); err != nil || count != 2 {
+			t.Errorf("%+v has %d instances: %v", condition.Services, count, err)
+		}
+	}
+}
+
 func TestAFailingQueryIsNotAnEmptyAnswer(t *testing.T) {
 	t.Parallel()
 	c := testenv.StartConsul(t)
