@@ -80,6 +80,8 @@ func recordDaemon(t *testing.T) {
 func recordCluster(t *testing.T) {
 	s := recordingSite(t)
 	d := s.startRecording(inCluster)
+	s.write("keyed/main.tf", keyedModule)
+	d.ask(201, "POST", "/v1/tasks?run=now", keyedRequest("keyed"))
 	answers, dump := d.answers(), s.consul.Dump()
 	d.stop()
 	must(t, os.RemoveAll(s.path("sync-tasks"))) // the member that follows is on another host
@@ -101,7 +103,7 @@ func (s *site) startRecording(more ...string) *daemon {
 	s.configureHost("release")
 	s.write("conf/2-site.hcl", strings.Join(append(more, `
 buffer_period { enabled = false }
-retry { min = "1h", max = "1h" }
+retry { min = "1h", max = "1h", never = ["has expired"] }
 driver "terraform" {
   required_providers { device = { source = "lockstep.test/test/device" } }
 }

@@ -166,7 +166,12 @@ func TestTheSameDataIsRememberedAsAReleaseRememberedIt(t *testing.T) {
 			equal(t, "queries of "+name, slices.Sorted(maps.Keys(today.Applied.Sources)), slices.Sorted(maps.Keys(want.Sources)))
 			for query, source := range today.Applied.Sources {
 				entries, _ := today.Applied.Entries(query)
-				equal(t, query, fmt.Sprint(source.Count, snapshot.Subjects(entries)), fmt.Sprint(want.Sources[query].Count, want.Sources[query].Sample))
+				subjects := want.Sources[query].Sample // all that the first release kept
+				if want.Whole != nil {
+					kept, _ := want.Entries(query)
+					subjects = snapshot.Subjects(kept)
+				}
+				equal(t, query, fmt.Sprint(source.Count, snapshot.Subjects(entries)), fmt.Sprint(want.Sources[query].Count, subjects))
 			}
 		}
 	})

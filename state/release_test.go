@@ -1,6 +1,7 @@
 package state
 
 import (
+	"context"
 	"encoding/json"
 	"path"
 	"path/filepath"
@@ -62,7 +63,10 @@ func TestAReleasesLedgersOpenWhole(t *testing.T) {
 			if prefix, found := strings.CutSuffix(key.Key, "/ledger"); found {
 				ledger, err := NewLedgerStore(scope, prefix+"/", nil, filepath.Join(t.TempDir(), "absent")).Load(t.Context())
 				must(t, err)
-				testenv.Keeps(t, key.Key, storedValue(t, key.Value()), ledger)
+				stored, err := decode[storedLedger](key.Value()) // for what only the store itself reads
+				must(t, err)
+				stored.Ledger = ledger
+				testenv.Keeps(t, key.Key, storedValue(t, key.Value()), stored)
 				task, _, _ := strings.Cut(path.Base(prefix), ".")
 				ledgers[task] = ledger
 			}
@@ -109,12 +113,35 @@ func checkRecords(t *testing.T, store *Store, records map[string][]byte) {
 			value, err = store.Run(ctx, parts[1], parts[3])
 		case parts[0] == "tasks" && parts[2] == "logs":
 			value, err = store.Output(ctx, parts[1], parts[3])
+		case parts[0] == "tasks" && parts[2] == "mark":
+			value, err = store.Mark(ctx, parts[1])
+		case parts[0] == "tasks" && parts[2] == "applied":
+			value, err = appliedOf(ctx, store, parts[1])
+		case parts[0] == "audit":
+			value, err = load[Act](ctx, store.db, key)
+		case parts[0] == "moves":
+			value, err = load[Moves](ctx, store.db, key)
+		case parts[0] == "versions":
+			value, err = load[version](ctx, store.db, key)
+		case parts[0] == "tasks" && parts[2] == "open" && strings.HasSuffix(key, intendedSuffix):
+			value, err = load[Moves](ctx, store.db, key)
+		case parts[0] == "tasks" && parts[2] == "open":
+			value, err = load[Run](ctx, store.db, key)
 		default:
 			t.Fatalf("nothing reads %s", key)
 		}
 		must(t, err)
 		testenv.Keeps(t, key, storedValue(t, stored), value)
 	}
+}
+
+// appliedOf reads what a task last applied by way of its memory.
+func appliedOf(ctx context.Context, store *Store, task string) (storedApplied, error) {
+	memory, err := store.Memory(ctx, task)
+	if err != nil || memory.Applied.Whole == nil {
+		return storedApplied{}, err
+	}
+	return storedApplied{memory.Applied.Digest, *memory.Applied.Whole}, nil
 }
 
 // checkMeaning checks that the fields still mean what happened at the site.
