@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/user"
 	"strings"
 	"testing"
 	"time"
@@ -169,8 +170,11 @@ func TestACrashErasesNoRun(t *testing.T) {
 	d.awaitRuns("web", 4)
 	run := get[api.Event](d, "/v1/tasks/web/runs/"+id)
 	equal(t, "result", run.Result, state.Interrupted)
-	equal(t, "the approval", []string{run.ApprovedBy, run.Approved.ID}, []string{"127.0.0.1", hold.Plan.ID})
-	contains(t, d.run(0, "why", "b"), id+", which was killed and may not have got that far, approved by 127.0.0.1")
+	me, err := user.Current()
+	must(t, err)
+	caller := "user " + me.Username + " at 127.0.0.1"
+	equal(t, "the approval", []string{run.ApprovedBy, run.Approved.ID}, []string{caller, hold.Plan.ID})
+	contains(t, d.run(0, "why", "b"), id+", which was killed and may not have got that far, approved by "+caller)
 	must(t, holds(run.End.Sub(run.Start) > time.Second, "it took %s", run.End.Sub(run.Start)))
 	contains(t, d.run(0, "task", "logs", "web", id), "Destroying...")
 }

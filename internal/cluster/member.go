@@ -15,6 +15,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"os"
 	"path"
 	"slices"
 	"sync"
@@ -46,6 +47,8 @@ type Peer struct {
 	Draining     bool     `json:"draining,omitempty"` // it is stopping, and takes no task
 	// ProofDigest is that of the secret by which the others know its requests.
 	ProofDigest string `json:"proof_digest,omitempty"`
+	// UID is that of the user whom it runs as, by which members on one host know its connections.
+	UID *int `json:"uid,omitempty"`
 
 	session string
 	joined  uint64 // Consul's index
@@ -83,7 +86,10 @@ func New(client *consul.Client, cfg *config.Config, id, address string, log hclo
 		proof: proof,
 		name:  ha.ClusterName, scope: lease.Scope{Client: client, Namespace: ha.Namespace}, prefix: Prefix(ha), ttl: ha.SessionTTL, log: log,
 		pace: rate.NewLimiter(200, 8), edited: make(chan struct{}, 1), changed: make(chan struct{}),
-		self: Peer{Version: aboutVersion, ID: id, Address: address, ServiceName: cfg.Consul.Registration.ServiceName, ProofDigest: digestOf(proof)},
+		self: Peer{
+			Version: aboutVersion, ID: id, Address: address, ServiceName: cfg.Consul.Registration.ServiceName,
+			ProofDigest: digestOf(proof), UID: new(os.Geteuid()),
+		},
 	}
 }
 

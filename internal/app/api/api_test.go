@@ -60,7 +60,7 @@ func TestBeyondLoopbackOnlyStatusIsServedWithoutAuthentication(t *testing.T) {
 func TestASlowChangeIsStillAnswered(t *testing.T) {
 	s := newServer(t, "127.0.0.1")
 	server := httptest.NewUnstartedServer(s.routes())
-	server.Config.WriteTimeout = 50 * time.Millisecond
+	server.Config.WriteTimeout, server.Config.ConnContext = 50*time.Millisecond, withLocalUser
 	s.Reload = func(context.Context) ([]string, error) {
 		time.Sleep(2 * server.Config.WriteTimeout)
 		return []string{"port"}, nil
@@ -74,7 +74,7 @@ func TestASlowChangeIsStillAnswered(t *testing.T) {
 
 func TestAnOpenStatusShowsNoVariable(t *testing.T) {
 	quoted := failure.New(failure.ApplyFailed, "bad key shared-key").With("var.psk is shared-key")
-	status, err := json.Marshal(newServer(t, "0.0.0.0").describe(controller.Status{
+	status, err := json.Marshal(newServer(t, "0.0.0.0").describe(&call{statusOnly: "it has no token"}, controller.Status{
 		Task:  config.Task{Variables: map[string]string{"psk": `"shared-key"`}},
 		Error: quoted, Hold: &state.Hold{Reason: quoted, Plan: &state.Plan{Text: "shared-key"}},
 		Recent: []state.Run{{Error: quoted, Attempts: []state.Attempt{{Error: quoted}}}},

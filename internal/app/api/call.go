@@ -30,6 +30,7 @@ type call struct {
 	id         string
 	caller     string // who is asking, for the record
 	role       role
+	statusOnly string // if set, why the caller gets only health, status and metrics
 	fromMember bool   // which has proved that it is one
 	action     string // for the audit; empty for a read
 	task       string // likewise, where the path has none

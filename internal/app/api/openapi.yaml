@@ -264,7 +264,7 @@ paths:
 
 components:
   securitySchemes:
-    token: { type: http, scheme: bearer, description: Required where api_token_file or api_token is set. }
+    token: { type: http, scheme: bearer, description: "Required where api_token_file or api_token is set. Elsewhere, all but root and the daemon's own user on loopback get only health, status and metrics." }
 
   parameters:
     name: { name: name, in: path, required: true, schema: { type: string } }

@@ -69,7 +69,7 @@ func (s *Server) gather(c *call, withEvents bool) map[string]TaskStatus {
 	}
 	_ = reading.Wait()
 	for _, task := range tasks {
-		statuses[task.Task.Name] = s.describe(task, withEvents, false)
+		statuses[task.Task.Name] = s.describe(c, task, withEvents, false)
 	}
 	return statuses
 }

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"crypto/subtle"
 	"fmt"
@@ -67,7 +66,7 @@ func (s *Security) mask(redactor *redact.Redactor) {
 	}
 }
 
-// tokenOf returns the one that a request has, or one with no role. With no tokens, everybody is an admin.
+// tokenOf returns the one that a request has, or one with no role. With no tokens, it is an admin's, and identify has the say.
 func (s *Security) tokenOf(r *http.Request) (found token) {
 	if len(s.tokens) == 0 {
 		return token{role: admin}
@@ -81,49 +80,4 @@ func (s *Security) tokenOf(r *http.Request) (found token) {
 		}
 	}
 	return found
-}
-
-const (
-	// byHeader names the person behind a request, on their own word.
-	byHeader = "X-Lockstep-By"
-	// forwardedHeader marks a request from another member, and names its first caller. proofHeader shows that it is one.
-	forwardedHeader, proofHeader = "X-Lockstep-Forwarded", "X-Lockstep-Proof"
-	// ownHeader marks a request that a member makes as a step of another, which it has put on record.
-	ownHeader = "X-Lockstep-Step"
-	maxCaller = 200
-)
-
-// identify notes who has made a request: the name that they claim, and then in brackets what is known.
-// Only a member is believed about somebody else.
-func (s *Server) identify(c *call) {
-	header, t := c.Request.Header, s.security.Load().tokenOf(c.Request)
-	c.role = t.role
-	if s.Cluster != nil && c.forwarded() && c.role != noRole {
-		if peer, proven := s.Cluster.Sender(c.Context(), header.Get(proofHeader)); proven {
-			c.caller, c.fromMember = header.Get(forwardedHeader)+" through "+peer.ID, true
-			return
-		}
-	}
-	var known []string
-	if t.name != "" {
-		known = append(known, "token "+t.name)
-	}
-	if c.TLS != nil && len(c.TLS.VerifiedChains) > 0 {
-		known = append(known, cmp.Or(c.TLS.PeerCertificates[0].Subject.CommonName, "a certificate"))
-	}
-	if c.caller = hostOf(c.RemoteAddr); len(known) > 0 {
-		c.caller = strings.Join(known, ", ") + " at " + c.caller
-	}
-	if claimed := cmp.Or(header.Get(forwardedHeader), header.Get(byHeader)); claimed != "" {
-		claimed = withoutBrackets.Replace(strings.ToValidUTF8(claimed[:min(len(claimed), maxCaller)], ""))
-		c.caller = claimed + " (" + c.caller + ")"
-	}
-}
-
-// withoutBrackets keeps a claim from passing for what is known.
-var withoutBrackets = strings.NewReplacer("(", "", ")", "")
-
-// forwarding is the header of a request that is made of another member for a caller.
-func (s *Server) forwarding(c *call) http.Header {
-	return http.Header{forwardedHeader: {c.caller}, proofHeader: {s.Cluster.Proof()}, "Authorization": c.Request.Header["Authorization"]}
 }

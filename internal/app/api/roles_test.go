@@ -2,6 +2,7 @@ package api
 
 import (
 	"maps"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
@@ -47,7 +48,9 @@ func TestEveryRouteAgainstEveryRole(t *testing.T) {
 				t.Errorf("%s %s has no rule here, or no name in the audit", method, route.pattern)
 			}
 			for caller := range admin + 1 {
-				if reached := reaches(t, s, route, method, caller); reached != (served && caller >= least) {
+				request := httptest.NewRequestWithContext(t.Context(), method, "http://localhost/", nil)
+				request.Header.Set("Authorization", "Bearer secret-"+caller.String())
+				if reached := reaches(s, route, request); reached != (served && caller >= least) {
 					t.Errorf("%s %s with the role %q: reached is %v", method, route.pattern, caller, reached)
 				}
 			}
@@ -56,7 +59,7 @@ func TestEveryRouteAgainstEveryRole(t *testing.T) {
 }
 
 // reaches reports whether a request gets as far as its handler.
-func reaches(t *testing.T, s *Server, r route, method string, caller role) (reached bool) {
+func reaches(s *Server, r route, request *http.Request) (reached bool) {
 	r.methods = maps.Clone(r.methods)
 	for name, rule := range r.methods {
 		rule.handle = func(*call) error {
@@ -65,8 +68,6 @@ func reaches(t *testing.T, s *Server, r route, method string, caller role) (reac
 		}
 		r.methods[name] = rule
 	}
-	request := httptest.NewRequestWithContext(t.Context(), method, "http://localhost/", nil)
-	request.Header.Set("Authorization", "Bearer secret-"+caller.String())
 	s.handler(r).ServeHTTP(httptest.NewRecorder(), request)
 	return reached
 }

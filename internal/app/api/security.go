@@ -88,8 +88,8 @@ func (s *Security) admit(c *call, needed access, least role) error {
 	case s.cfg.OnLoopback() && !s.ownHost(c.Host):
 		// A web page can point a name of its own at 127.0.0.1.
 		return statusError{http.StatusForbidden, "on loopback, the Host header must be localhost or a loopback address"}
-	case !s.cfg.OnLoopback() && !s.cfg.Authenticates() && needed != status:
-		return statusError{http.StatusForbidden, "beyond loopback, only health, status and metrics are served unless api_token_file, api_token or tls.verify_incoming is set"}
+	case c.statusOnly != "" && needed != status:
+		return statusError{http.StatusForbidden, c.statusOnly}
 	case s.serverTLS != nil && s.cfg.TLS.VerifyIncoming && (c.TLS == nil || len(c.TLS.VerifiedChains) == 0):
 		return statusError{http.StatusUnauthorized, "a client certificate is required"}
 	case needed != static && c.role == noRole:

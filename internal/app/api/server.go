@@ -8,6 +8,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -43,6 +44,7 @@ type Server struct {
 	security       atomic.Pointer[Security]
 	http           *http.Server
 	cancelRequests context.CancelFunc
+	userNames      sync.Map // by uid
 }
 
 // NewServer returns a server for a TCP listener. Requests wait there until Serve.
@@ -54,6 +56,7 @@ func NewServer(listener net.Listener, cfg *config.Config) (*Server, error) {
 	requests, cancel := context.WithCancel(context.Background())
 	s := &Server{listener: listener, cancelRequests: cancel, http: &http.Server{
 		BaseContext:       func(net.Listener) context.Context { return requests },
+		ConnContext:       withLocalUser,
 		ReadHeaderTimeout: 10 * time.Second,
 		ReadTimeout:       30 * time.Second,
 		WriteTimeout:      writeLimit, // lifted for requests that wait

@@ -75,7 +75,7 @@ func (s *Server) taskStatus(c *call) error {
 	task = s.orStored(c.Context(), task)
 	statuses := map[string]TaskStatus{}
 	if only == "" || task.Health() == only {
-		statuses[task.Task.Name] = s.describe(task, withEvents, true)
+		statuses[task.Task.Name] = s.describe(c, task, withEvents, true)
 	}
 	return c.send(http.StatusOK, statuses)
 }
@@ -94,8 +94,8 @@ func (s *Server) orStored(ctx context.Context, task controller.Status) controlle
 	return task
 }
 
-func (s *Server) describe(task controller.Status, withEvents, withPlans bool) TaskStatus {
-	if cfg := s.security.Load().cfg; !cfg.OnLoopback() && !cfg.Authenticates() {
+func (s *Server) describe(c *call, task controller.Status, withEvents, withPlans bool) TaskStatus {
+	if c.statusOnly != "" {
 		task, withPlans = withoutVariables(task), false
 	}
 	t := TaskStatus{
