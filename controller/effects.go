@@ -163,7 +163,7 @@ func (t *tenure) start(work machine.Job) {
 	j := &job{
 		Job: work, ports: &c.ports, log: t.log, redactor: c.o.Redactor,
 		claim: t.claim, shared: c.owners.shared(), watches: t.watches, newData: t.newData, turn: &t.turn, slot: &t.slot, output: t.output,
-		surroundings: t.surroundings, tell: t.tell, view: t.view, deleteTask: c.deleteDestroyed,
+		credentials: &t.credentials, surroundings: t.surroundings, tell: t.tell, view: t.view, deleteTask: c.deleteDestroyed,
 	}
 	release := t.makeInterruptible(j)
 	t.jobs.Go(func() {

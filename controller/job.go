@@ -15,6 +15,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/redact"
+	"github.com/lockstep-sync/lockstep/internal/secrets"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
@@ -41,6 +42,7 @@ type job struct {
 	newData      <-chan struct{}
 	turn         *turn
 	slot         *slot
+	credentials  *credentials
 	output       *state.Output
 	tell         func(machine.Event) (unsaved error)
 	view         func() machine.View
@@ -55,22 +57,20 @@ type job struct {
 
 	// unvouched is the Baseline as it was before an approval replaced it, if one has.
 	unvouched *snapshot.Summary
-	// credentialsRefused drops the leased secrets that the job has used. It may be nil.
-	credentialsRefused func() (mayHaveExpired bool)
-	result             machine.Finished
+	result    machine.Finished
 }
 
 func (j *job) run(ctx context.Context) machine.Finished {
 	j.result.Err = j.redactor.Error(failure.From(j.work(ctx), failure.HostError))
 	j.result.Baseline = j.Baseline
-	if err := j.result.Err; err != nil && j.credentialsRefused != nil && (err.Code == failure.ProviderAuth || err.Code == failure.ApplyFailed) {
-		j.result.Outcome.OldLease = j.credentialsRefused()
-	}
+	refusal := j.credentials.judge(j.result.Err, j.result.Outcome)
+	j.result.Outcome.OldLease, j.result.Outcome.NewLease = refusal == secrets.Replaced, refusal == secrets.TooNew
 	if j.unvouched != nil && !j.result.Outcome.Started { // the approval may yet be withdrawn
 		j.result.Baseline = *j.unvouched
 	}
 	if j.result.Err != nil || !j.HasSequel {
 		j.makeWay()
+		j.credentials.free()
 	}
 	return j.result
 }
@@ -231,8 +231,7 @@ func (j *job) prepare(ctx context.Context) (driver.Request, error) {
 
 // request has what every plan and apply needs.
 func (j *job) request(ctx context.Context, data snapshot.Snapshot) (driver.Request, error) {
-	providers, refused, err := j.ports.resolve(ctx, j.Definition.Providers)
-	j.credentialsRefused = refused
+	providers, err := j.credentials.read(ctx, j.Definition.Providers)
 	request := driver.Request{
 		Input:  driver.Input{Task: j.Definition.Task, Providers: providers, Snapshot: data, Dependencies: j.dependencies},
 		Output: j.output, Recovered: j.recovered,

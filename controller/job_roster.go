@@ -105,6 +105,9 @@ func (j *job) findCulprits(ctx context.Context, locked lockedState, request driv
 	if !mayBeAnInstances(failed, out) || out.Started && failed.Code.Class() != failure.Permanent && !j.Persists {
 		return nil
 	}
+	if failed.Code == failure.ProviderAuth && j.credentials.held.TooNew() { // a new one may work for some calls before others
+		return nil
+	}
 	if named := roster.Blame(out.Failed, applied, wanted); out.Started || len(named) > 0 && failed.Code == failure.ModuleInvalid {
 		return named // what fails only on the device, no plan can find
 	}

@@ -16,8 +16,7 @@ func (j *job) runHooks(ctx context.Context) error {
 	if err := j.timeWait(func(waiting func(machine.Waiting)) error { return j.takeTurn(ctx, waiting) }); err != nil {
 		return err
 	}
-	providers, refused, err := j.ports.resolve(j.interrupt, j.Definition.Providers)
-	j.credentialsRefused = refused
+	providers, err := j.credentials.reuse(j.interrupt, j.Definition.Providers)
 	if err != nil {
 		return err
 	}

@@ -49,10 +49,11 @@ func (p Previewer) outputs(ctx context.Context, cfg *config.Config, task config.
 			environments = append(environments, provider)
 		}
 	}
-	environments, err := p.Secrets.Resolve(ctx, environments)
+	environments, use, err := p.Secrets.Resolve(ctx, environments)
 	if err != nil {
 		return nil, err
 	}
+	defer use.Release()
 	return p.Driver.Outputs(ctx, task, environments)
 }
 

@@ -23,7 +23,7 @@ import (
 type ports struct {
 	terraform  terraform
 	watches    watches
-	resolve    func(context.Context, []config.Provider) (resolved []config.Provider, refused func() bool, err error)
+	resolve    resolveFunc
 	afterApply func(context.Context, config.Task, []config.Provider, state.Run, io.Writer) error
 	// dependencies returns what driver.Input needs for their outputs.
 	dependencies func(config.Task) OutputsReader
@@ -37,7 +37,7 @@ func realPorts(c *Controller) ports {
 		dependencies: func(task config.Task) OutputsReader { return c.previewer().Dependencies(c.Config(), task) },
 		terraform:    realDriver{o.Driver},
 		watches:      realWatcher{o.Watcher},
-		resolve:      o.Secrets.ResolveForRun,
+		resolve:      resolveWith(o.Secrets),
 		afterApply:   afterapply.Run,
 		notify:       o.Notifier.Send,
 		jitter:       rand.N[time.Duration],

@@ -70,15 +70,13 @@ func (p Previewer) plan(ctx context.Context, cfg *config.Config, task config.Tas
 		return nil, err
 	}
 	in := driver.Input{Task: task, Snapshot: *outlook.Data, Dependencies: p.Dependencies(cfg, task)}
-	if in.Providers, err = p.Secrets.Resolve(ctx, cfg.ProvidersOf(task)); err != nil {
-		return nil, err
-	}
-	var plan *state.Plan
-	if to.upgrade {
-		plan, err = p.Driver.PreviewUpgrade(ctx, in)
-	} else {
-		plan, err = p.Driver.Preview(ctx, in, to.destroy)
-	}
+	plan, err := planWithSecrets(ctx, resolveWith(p.Secrets), cfg.ProvidersOf(task), func(providers []config.Provider) (*state.Plan, error) {
+		in.Providers = providers
+		if to.upgrade {
+			return p.Driver.PreviewUpgrade(ctx, in)
+		}
+		return p.Driver.Preview(ctx, in, to.destroy)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -93,12 +91,10 @@ func (p Previewer) plan(ctx context.Context, cfg *config.Config, task config.Tas
 }
 
 // PreviewWith plans a task against given data and an empty state. It does not use Consul.
-func (p Previewer) PreviewWith(ctx context.Context, cfg *config.Config, task config.Task, data snapshot.Snapshot, outputs OutputsReader) (_ *state.Plan, err error) {
-	in := driver.Input{Task: task, Snapshot: data, Dependencies: outputs}
-	if in.Providers, err = p.Secrets.Resolve(ctx, cfg.ProvidersOf(task)); err != nil {
-		return nil, err
-	}
-	plan, err := p.Driver.PreviewAlone(ctx, in)
+func (p Previewer) PreviewWith(ctx context.Context, cfg *config.Config, task config.Task, data snapshot.Snapshot, outputs OutputsReader) (*state.Plan, error) {
+	plan, err := planWithSecrets(ctx, resolveWith(p.Secrets), cfg.ProvidersOf(task), func(providers []config.Provider) (*state.Plan, error) {
+		return p.Driver.PreviewAlone(ctx, driver.Input{Task: task, Providers: providers, Snapshot: data, Dependencies: outputs})
+	})
 	if err != nil {
 		return nil, err
 	}

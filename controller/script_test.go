@@ -232,6 +232,10 @@ func (s *script) changeWorld(command string, args []string) {
 		w.change(func() { w.planFaults = codes[:len(args)] })
 	case "applies-fail":
 		w.change(func() { w.faults = codes[:len(args)] })
+	case "secret-is":
+		w.change(func() { w.secret.value = args[0] })
+	case "leases-are":
+		w.change(func() { w.secret.leases = args })
 	case "hooks-fail":
 		count, err := strconv.Atoi(args[0])
 		testenv.Must(s.t, err)

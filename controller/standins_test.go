@@ -45,6 +45,7 @@ type world struct {
 	planFaults []failure.Code
 	faults     []failure.Code // of the next applies
 	hookFaults int
+	secret     fakeSecret
 	panics     string // the part that does, once
 }
 
@@ -52,10 +53,8 @@ func (w *world) ports() ports {
 	return ports{
 		dependencies: func(config.Task) OutputsReader { return nil },
 		terraform:    w, watches: w, afterApply: w.afterApply, notify: w.notify,
-		resolve: func(_ context.Context, providers []config.Provider) ([]config.Provider, func() bool, error) {
-			return providers, nil, nil
-		},
-		jitter: func(time.Duration) time.Duration { return 0 },
+		resolve: w.resolve,
+		jitter:  func(time.Duration) time.Duration { return 0 },
 	}
 }
 

@@ -43,6 +43,8 @@ type tenure struct {
 	around       machine.Circumstances // the last that the machine has heard of
 	seen         machine.Seen          // the last with data
 
+	credentials credentials
+
 	outputRun string // the run that output belongs to
 	output    *state.Output
 	open      openRun
@@ -50,8 +52,8 @@ type tenure struct {
 	slot      slot
 	callOff   context.CancelCauseFunc // of the latest job
 	interrupt context.CancelCauseFunc // likewise
-	jobs      sync.WaitGroup
-	ended     chan struct{} // closed when nobody hears a job any more
+	jobs      sync.WaitGroup          // and the watch on the credentials
+	ended     chan struct{}           // closed when nobody hears a job any more
 }
 
 func newTenure(w *worker, claim claim, options machine.Options) *tenure {
@@ -59,7 +61,7 @@ func newTenure(w *worker, claim claim, options machine.Options) *tenure {
 		controller: w.controller, mailbox: w.mailbox, log: w.log, claim: claim, task: machine.New(options),
 		saving: context.WithoutCancel(claim.ctx), newData: make(chan struct{}, 1), output: &state.Output{},
 		turn: turn{of: w.controller.ports.terraform.Limiter()}, slot: slot{of: w.controller.slots},
-		callOff: func(error) {}, ended: make(chan struct{}),
+		callOff: func(error) {}, ended: make(chan struct{}), credentials: credentials{resolve: w.controller.ports.resolve},
 		surroundings: &surroundings{
 			pauses: w.controller.pauses, board: w.controller.board, watches: w.controller.ports.watches, wake: w.mailbox.wake,
 			lookouts: map[taskset.Dependency]*lookout{},
@@ -88,9 +90,19 @@ func (t *tenure) run() (err *failure.Error) {
 		}
 		t.look()
 		t.keepOpenRun()
+		t.watchSecrets()
 	}
 	t.handOver()
 	return nil
+}
+
+// watchSecrets has the task's secrets watched for as long as the machine wants that.
+func (t *tenure) watchSecrets() {
+	if !t.task.AwaitsSecret() {
+		t.credentials.unwatch()
+		return
+	}
+	t.credentials.watch(t.claim.ctx, &t.jobs, func() { t.mailbox.post(letter{event: machine.SecretChanged{}}) })
 }
 
 func timerFor(deadline time.Time) <-chan time.Time {
@@ -243,7 +255,9 @@ func (t *tenure) handOver() {
 func (t *tenure) close() {
 	t.callOff(machine.ErrStopped)
 	close(t.ended)
+	t.credentials.unwatch()
 	t.jobs.Wait()
+	t.credentials.free()
 	t.slot.free()
 	t.turn.free()
 	t.watch(nil)

@@ -123,6 +123,26 @@ func TestVaultTokensThatAreWrappedOrInAFile(t *testing.T) {
 	contains(t, s.run(15, "validate", "-config-dir=conf"), "2-test.hcl:1", `function "file" not defined`)
 }
 
+func TestAFailingTaskIsRetriedWhenItsSecretChanges(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("web", "a")
+	s.consul.Put("creds/password", "wrong-password")
+	s.device.Inject(func(r device.Request) (fault device.Fault) {
+		if r.Op == "configure" && strings.Contains(r.Value, "wrong-password") {
+			fault.Error = "401 Unauthorized"
+		}
+		return fault
+	})
+	s.configure(fmt.Sprintf(`terraform_provider "device" {
+  alias  = "secret"
+  url    = %q
+  secret = "{{ key \"creds/password\" }}"
+}`, s.device.URL), task("web", "./pool", `providers = ["device.secret"]`, `condition "services" { names = ["web"] }`, `retry { max = "1h" }`))
+	s.start().awaitError("web", failure.ProviderAuth)
+	s.consul.Put("creds/password", "right-password")
+	s.awaitMembers("a")
+}
+
 func TestConsulsTokenFileIsReadAgain(t *testing.T) {
 	s := newSite(t, testenv.WithACLs)
 	first, _ := s.consul.Token(ownRules + webRule + nodeRule)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync/atomic"
 
 	"github.com/google/uuid"
 
@@ -27,11 +28,11 @@ type TerraformCommand struct {
 // Terraform runs a command under its task's lock, and returns its exit code. If
 // ctx ends the command is interrupted. It is never killed, since a person is there to do that.
 func (a *App) Terraform(ctx context.Context, command TerraformCommand) (exitCode int, err error) {
-	locked, c, err := a.lockForPerson(ctx, command.Task, "lockstep terraform "+command.Args[0])
+	locked, c, release, err := a.lockForPerson(ctx, command.Task, "lockstep terraform "+command.Args[0])
 	if err != nil {
 		return 0, err
 	}
-	defer locked.Unlock()
+	defer release()
 	command.Locked()
 	c.Args, c.Stdin, c.Stdout, c.Stderr = command.Args, command.Stdin, command.Stdout, command.Stderr
 	return locked.Exec(ctx, c)
@@ -48,11 +49,11 @@ func (a *App) StateHistory(ctx context.Context, name string) ([]driver.KeptState
 
 // Rollback puts one of those back, as in driver.Rollback.
 func (a *App) Rollback(ctx context.Context, name, lineage string, serial uint64, confirm func(leaving, returning []string) (bool, error)) (written uint64, err error) {
-	locked, c, err := a.lockForPerson(ctx, name, "lockstep state rollback")
+	locked, c, release, err := a.lockForPerson(ctx, name, "lockstep state rollback")
 	if err != nil {
 		return 0, err
 	}
-	defer locked.Unlock()
+	defer release()
 	return locked.Rollback(ctx, driver.Rollback{Command: c, Serial: serial, Lineage: lineage, Confirm: confirm})
 }
 
@@ -72,17 +73,14 @@ func (a *App) findTask(ctx context.Context, name string) (config.Task, error) {
 }
 
 // lockForPerson takes a task's lock, and returns what any command needs to work in its folder.
-func (a *App) lockForPerson(ctx context.Context, name, operation string) (_ *driver.Locked, c driver.Command, err error) {
+func (a *App) lockForPerson(ctx context.Context, name, operation string) (_ *driver.Locked, c driver.Command, release func(), err error) {
 	task, err := a.findTask(ctx, name)
 	if err != nil {
-		return nil, c, err
+		return nil, c, nil, err
 	}
 	terraform, err := a.openDriver(ctx, driver.Options{})
 	if err != nil {
-		return nil, c, err
-	}
-	if c.Providers, err = a.secrets.Resolve(ctx, a.cfg.ProvidersOf(task)); err != nil {
-		return nil, c, err
+		return nil, c, nil, err
 	}
 	c.Dependencies = controller.Previewer{Driver: terraform, Secrets: a.secrets}.Dependencies(a.cfg, task)
 	c.Snapshot = func() (snapshot.Snapshot, error) {
@@ -92,9 +90,32 @@ func (a *App) lockForPerson(ctx context.Context, name, operation string) (_ *dri
 		}
 		return reading.Snapshot()
 	}
+
+	providers, use, err := a.secrets.Resolve(ctx, a.cfg.ProvidersOf(task))
+	if err != nil {
+		return nil, c, nil, err
+	}
+	var waited atomic.Bool
 	locked, err := terraform.Lock(ctx, task, driver.LockOptions{
 		RunID: uuid.NewString(), Operation: operation, Abort: context.WithoutCancel(ctx),
-		Waiting: func(why *failure.Error) { a.log.Info("waiting for the lock", "code", why.Code, "reason", why.Message) },
+		Waiting: func(why *failure.Error) {
+			waited.Store(true)
+			a.log.Info("waiting for the lock", "code", why.Code, "reason", why.Message)
+		},
 	})
-	return locked, c, err
+	if err != nil {
+		use.Release()
+		return nil, c, nil, err
+	}
+	if waited.Load() { // a lease may be near its end by now; if no other can be had, it must do
+		if newer, newerUse, err := a.secrets.Resolve(ctx, a.cfg.ProvidersOf(task)); err == nil {
+			use.Release()
+			providers, use = newer, newerUse
+		}
+	}
+	c.Providers = providers
+	return locked, c, func() {
+		locked.Unlock()
+		use.Release()
+	}, nil
 }

@@ -2,8 +2,9 @@ package secrets
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/hashicorp/hcat/dep"
 	vaultapi "github.com/hashicorp/vault/api"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
@@ -21,15 +23,50 @@ import (
 type renderer struct {
 	resolver *Resolver
 	ctx      context.Context
+	use      *Use
+	// earlier is set in a look for changes since that run.
+	earlier *Use
 
-	recalled map[string]any              // by the dependency's ID
-	secrets  map[string]*vaultapi.Secret // by path
-	begun    time.Time
-	err      error // of the first fetch that failed
+	recalled map[string]any // by the request's name
+	read     map[string]any // all that was fetched, likewise
+	err      error          // of the first fetch that failed
 }
 
-func newRenderer(ctx context.Context, resolver *Resolver) *renderer {
-	return &renderer{resolver: resolver, ctx: ctx, begun: time.Now(), recalled: map[string]any{}, secrets: map[string]*vaultapi.Secret{}}
+func newRenderer(resolver *Resolver, providers []config.Provider) *renderer {
+	use := &Use{resolver: resolver, templates: providers, begun: time.Now(), oneOffs: map[string]fetched{}}
+	return &renderer{resolver: resolver, use: use, recalled: map[string]any{}, read: map[string]any{}}
+}
+
+// renderAll returns the providers with every template replaced by its result.
+func (r *renderer) renderAll(ctx context.Context) ([]config.Provider, error) {
+	ctx, cancel := context.WithTimeout(ctx, resolveLimit)
+	defer cancel()
+	r.ctx = ctx
+	r.resolver.redactor.Rotate("Consul's token", r.resolver.consul.Token())
+	resolved, results := make([]config.Provider, len(r.use.templates)), map[string]string{}
+	for i, p := range r.use.templates {
+		var err error
+		resolved[i], err = transform(p, func(name, text string) (string, error) {
+			result, err := r.render(text)
+			if err != nil {
+				return "", failure.From(err, failure.SecretUnavailable).With("in %s of terraform_provider %q", name, p.ID())
+			}
+			r.resolver.redactor.Rotate(text, result)
+			results[text] = result
+			return result, nil
+		})
+		if err != nil {
+			r.use.outcome = outcome{failed: true}
+			return nil, err
+		}
+	}
+	r.use.outcome = outcome{read: digest(r.read), results: digest(results)}
+	return resolved, nil
+}
+
+func digest(value any) [sha256.Size]byte {
+	encoded, _ := json.Marshal(value) // it came from JSON
+	return sha256.Sum256(encoded)
 }
 
 func (r *renderer) render(text string) (string, error) {
@@ -51,18 +88,27 @@ func (r *renderer) recall(d dep.Dependency) (value any, found bool) {
 	if value, found := r.recalled[d.ID()]; found {
 		return value, true
 	}
-	kind, _ := parseID(d)
-	inVault, isKey := strings.HasPrefix(kind, "vault."), strings.HasPrefix(kind, "kv.")
-	if inVault {
-		value, r.err = r.fromVault(d)
-	} else {
+	kind, path := parseID(d)
+	named := strings.HasPrefix(kind, "vault.") || strings.HasPrefix(kind, "kv.") // other IDs are ambiguous: service and connect share one
+	switch {
+	case strings.HasPrefix(kind, "vault."):
+		value, r.err = r.fromVault(d.ID(), path, kind == "vault.write", func(client *vaultapi.Client) (reply, error) { return writeOrList(r.ctx, client, d) })
+	case named && r.earlier != nil:
+		var answer reply
+		answer, r.err = r.resolver.looks.share(d.ID(), func() (reply, error) {
+			value, err := r.fromConsul(d)
+			return reply{value: value}, err
+		})
+		value = answer.value
+	default:
 		value, r.err = r.fromConsul(d)
 	}
 	if r.err != nil {
 		return nil, false
 	}
 	maskFetched(r.resolver.redactor, d.ID(), value)
-	if inVault || isKey { // other IDs are ambiguous: service and connect share one
+	r.read[d.ID()] = value
+	if named {
 		r.recalled[d.ID()] = value
 	}
 	return value, true
@@ -94,40 +140,60 @@ func (r *renderer) fromConsul(d dep.Dependency) (any, error) {
 	return value, nil
 }
 
-func (r *renderer) fromVault(d dep.Dependency) (any, error) {
-	if r.resolver.vault == nil {
-		_, path := parseID(d)
-		return nil, errNoVault(path)
+// readSecret takes the place of hcat's read from Vault: see read.
+func (r *renderer) readSecret(path string) (any, error) {
+	name := "vault.read(" + path + ")"
+	if value, found := r.recalled[name]; found || r.err != nil {
+		return value, r.err
 	}
-	return r.resolver.vault.fetch(r.ctx, d)
+	value, err := r.fromVault(name, path, false, func(client *vaultapi.Client) (reply, error) { return read(r.ctx, client, path) })
+	if err != nil {
+		r.err = err
+		return nil, err
+	}
+	maskData(r.resolver.redactor, "vault "+path, value.(*vaultapi.Secret).Data)
+	r.recalled[name], r.read[name] = value, value
+	return value, nil
 }
 
-// readSecret takes the place of hcat's read from Vault: see vault.read.
-func (r *renderer) readSecret(path string) (*vaultapi.Secret, error) {
-	switch {
-	case r.err != nil:
-		return nil, r.err
-	case r.resolver.vault == nil:
+// fromVault makes a request, unless a lease answers it or a look must not repeat it.
+func (r *renderer) fromVault(name, path string, writes bool, ask func(*vaultapi.Client) (reply, error)) (any, error) {
+	v := r.resolver.vault
+	if v == nil {
 		return nil, errNoVault(path)
-	case r.secrets[path] != nil:
-		return r.secrets[path], nil
 	}
-	secret, err := r.resolver.vault.read(r.ctx, path)
+	client, err := v.login(r.ctx)
 	if err != nil {
 		return nil, err
 	}
-	maskData(r.resolver.redactor, "vault "+path, secret.Data)
-	r.secrets[path] = secret
-	return secret, nil
-}
-
-// dropLeases forgets the leased secrets that this renderer has used, and reports whether any was older than it.
-func (r *renderer) dropLeases() bool {
-	if r.resolver.vault == nil {
-		return false
+	r.use.client = client
+	obtain := func() (reply, error) {
+		answer, held, err := v.obtain(r.ctx, client, name, func() (reply, error) { return ask(client) })
+		if held != nil {
+			r.use.leases = append(r.use.leases, held)
+		}
+		if answer.token != "" {
+			r.use.tokens = append(r.use.tokens, v.keepMadeToken(client, answer.token, answer.ttl))
+		}
+		return answer, err
 	}
-	made := r.resolver.vault.dropLeases(func(name string) bool { return r.secrets[name] != nil || r.recalled[name] != nil })
-	return slices.ContainsFunc(made, r.begun.After)
+
+	var answer reply
+	if r.earlier == nil {
+		answer, err = obtain()
+	} else {
+		switch earlier, oneOff := r.earlier.oneOffs[name]; {
+		case oneOff && r.earlier.client == client:
+			return earlier.value, earlier.err
+		case oneOff || writes:
+			return nil, errNewRequest
+		}
+		answer, err = r.resolver.looks.share(name, obtain)
+	}
+	if writes || err == nil && !answer.repeatable {
+		r.use.oneOffs[name] = fetched{answer.value, err}
+	}
+	return answer.value, err
 }
 
 func errNoVault(path string) error {
@@ -149,22 +215,18 @@ func parseID(d dep.Dependency) (kind, subject string) {
 // passes no context to Vault, nor with some requests to Consul; such a request
 // is left to end by itself.
 func fetch(ctx context.Context, d dep.Dependency, through clients) (any, error) {
-	type outcome struct {
-		value any
-		err   error
-	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	done := make(chan outcome, 1)
+	done := make(chan fetched, 1)
 	go func() {
 		defer func() { // hcat asserts the types of a reply's fields without checking them
 			if cause := recover(); cause != nil {
-				done <- outcome{err: fmt.Errorf("the reply has an unexpected form: %v", cause)}
+				done <- fetched{err: fmt.Errorf("the reply has an unexpected form: %v", cause)}
 			}
 		}()
 		value, _, err := d.Fetch(through)
-		done <- outcome{value, err}
+		done <- fetched{value, err}
 	}()
 	select {
 	case o := <-done:

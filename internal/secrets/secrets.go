@@ -32,6 +32,7 @@ type Resolver struct {
 	namespace string
 	vault     *vault // nil where Vault is not configured
 	redactor  *redact.Redactor
+	looks     looks
 }
 
 // New returns a Resolver. It sends nothing until it is used.
@@ -49,7 +50,7 @@ func New(cfg *config.Config, client *consul.Client, redactor *redact.Redactor, l
 // Run keeps Vault's token alive until ctx ends.
 func (r *Resolver) Run(ctx context.Context) {
 	if r.vault != nil && r.vault.cfg.RenewToken {
-		r.vault.keepRenewing(ctx)
+		r.vault.keepToken(ctx, r.vault.login)
 	}
 }
 
@@ -81,35 +82,17 @@ func Validate(providers []config.Provider) error {
 
 // Resolve returns the providers with every template replaced by its result.
 // What a template yields is masked from then on, and so are the values that it fetched.
-func (r *Resolver) Resolve(ctx context.Context, providers []config.Provider) ([]config.Provider, error) {
-	resolved, _, err := r.ResolveForRun(ctx, providers)
-	return resolved, err
-}
-
-// ResolveForRun is Resolve for a caller that will see whether a device takes the
-// credentials. If not, it calls refused, and leased ones are made anew the next time.
-// refused reports whether that may help: some were older than this run.
-func (r *Resolver) ResolveForRun(ctx context.Context, providers []config.Provider) (_ []config.Provider, refused func() bool, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, resolveLimit)
-	defer cancel()
-	r.redactor.Rotate("Consul's token", r.consul.Token())
-	renderer := newRenderer(ctx, r)
-	resolved := make([]config.Provider, len(providers))
-	for i, p := range providers {
-		var err error
-		resolved[i], err = transform(p, func(name, text string) (string, error) {
-			result, err := renderer.render(text)
-			if err != nil {
-				return "", failure.From(err, failure.SecretUnavailable).With("in %s of terraform_provider %q", name, p.ID())
-			}
-			r.redactor.Rotate(text, result)
-			return result, nil
-		})
-		if err != nil {
-			return nil, nil, r.redactor.Error(failure.From(err, failure.SecretUnavailable))
-		}
+//
+// Leases are renewed until the Use is released. After an error, the Use serves only to await a change.
+func (r *Resolver) Resolve(ctx context.Context, providers []config.Provider) ([]config.Provider, *Use, error) {
+	renderer := newRenderer(r, providers)
+	resolved, err := renderer.renderAll(ctx)
+	if err != nil {
+		renderer.use.Release()
+		renderer.use.leases = nil
+		return nil, renderer.use, r.redactor.Error(failure.From(err, failure.SecretUnavailable))
 	}
-	return resolved, renderer.dropLeases, nil
+	return resolved, renderer.use, nil
 }
 
 var (
@@ -126,6 +109,16 @@ func isTemplate(text string) bool {
 		return strings.ContainsAny(action, "\"`") ||
 			slices.ContainsFunc(word.FindAllString(action, -1), func(name string) bool { return known()[name] != nil })
 	})
+}
+
+func hasTemplates(providers []config.Provider) (found bool) {
+	for _, p := range providers {
+		_, _ = transform(p, func(_, text string) (string, error) {
+			found = true
+			return text, nil
+		})
+	}
+	return found
 }
 
 // transform returns a copy of p in which each template has been through replace.

@@ -90,7 +90,8 @@ func resolve(ctx context.Context, r *Resolver, texts ...string) (string, error) 
 	if err := Validate(providers); err != nil {
 		return "", err
 	}
-	resolved, err := r.Resolve(ctx, providers)
+	resolved, use, err := r.Resolve(ctx, providers)
+	defer use.Release()
 	var results []string
 	for _, p := range resolved {
 		results = append(results, p.TaskEnv["V"])
@@ -114,7 +115,8 @@ func TestTemplates(t *testing.T) {
 	t.Run("one version for a run, and a fresh one for the next", s.testVersions)
 	t.Run("leases", s.testLeases)
 	t.Run("a lease dies with its token", s.testLeaseDiesWithItsToken)
-	t.Run("a lease that the device refuses is made anew", s.testRefusedLease)
+	t.Run("renewals", s.testRenewals)
+	t.Run("changes", s.testChanges)
 	t.Run("an agent's wrapped token", s.testWrappedTokenFile)
 	t.Run("a standby that has not caught up", s.testLaggingStandby)
 	t.Run("namespaces", s.testNamespaces)

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -23,16 +24,14 @@ import (
 
 type vault struct {
 	cfg       config.Vault
-	client    *vaultapi.Client
 	transport replaceable
 	redactor  *redact.Redactor
 	log       hclog.Logger
+	leases    leases
 
 	mu        sync.Mutex
-	presented string // the token as configured, which may be a wrapping one
-
-	leasedReads  leases[*vaultapi.Secret]
-	leasedWrites leases[*dep.Secret]
+	client    *vaultapi.Client // a new token gets a new one, since a lease goes on with its own
+	presented string           // the token as configured, which may be a wrapping one
 }
 
 func newVault(cfg config.Vault, redactor *redact.Redactor, log hclog.Logger) (*vault, error) {
@@ -101,64 +100,70 @@ func vaultSettings(cfg config.Vault) (*vaultapi.Config, error) {
 // read is ours, where writing and listing are hcat's. hcat's read takes a KV 2
 // secret that is due for deletion for one that has been deleted, and panics on
 // one that has a "certificate" and, as text, an "expiration".
-func (v *vault) read(ctx context.Context, name string) (*vaultapi.Secret, error) {
-	if err := v.login(ctx); err != nil {
-		return nil, err
-	}
-	if secret, found := v.leasedReads.get(name); found {
-		return secret, nil
-	}
-
+func read(ctx context.Context, client *vaultapi.Client, name string) (reply, error) {
 	path, query, _ := strings.Cut(strings.Trim(name, "/"), "?")
 	parameters, _ := url.ParseQuery(query) // such as version=2; Vault judges them
-	secret, err := v.client.Logical().ReadWithDataWithContext(ctx, v.dataPath(ctx, path), parameters)
+	mount := findMount(ctx, client, path)
+	secret, err := client.Logical().ReadWithDataWithContext(ctx, mount.dataPath(path), parameters)
 	if err != nil {
-		return nil, explain(err, "reading "+path)
+		return reply{}, explain(err, "reading "+path)
 	}
 	if secret == nil || secret.Data == nil || secret.Data["metadata"] != nil && secret.Data["data"] == nil {
-		return nil, failure.New(failure.SecretUnavailable, "Vault has no secret at %q", path)
+		return reply{}, failure.New(failure.SecretUnavailable, "Vault has no secret at %q", path)
 	}
-	if secret.LeaseID != "" {
-		v.leasedReads.put(name, secret, secret.LeaseDuration)
-	}
-	return secret, nil
+	return reply{
+		value: secret, repeatable: secret.LeaseID == "" && mount.onlyStores(path),
+		leaseID: secret.LeaseID, ttl: seconds(secret.LeaseDuration), renewable: secret.Renewable,
+	}, nil
 }
 
-// fetch makes one of hcat's requests: a write or a listing.
-func (v *vault) fetch(ctx context.Context, d dep.Dependency) (any, error) {
-	if err := v.login(ctx); err != nil {
-		return nil, err
+// writeOrList makes one of hcat's requests.
+func writeOrList(ctx context.Context, client *vaultapi.Client, d dep.Dependency) (reply, error) {
+	value, err := fetch(ctx, d, clients{vault: client})
+	kind, path := parseID(d)
+	secret, _ := value.(*dep.Secret)
+	switch {
+	case err != nil && kind == "vault.list":
+		return reply{}, explain(err, "listing "+path)
+	case err != nil:
+		return reply{}, explain(err, "writing to "+path)
+	case secret == nil:
+		return reply{value: value, repeatable: kind == "vault.list"}, nil
+	case secret.Auth != nil && secret.Auth.Renewable:
+		return reply{value: value, token: secret.Auth.ClientToken, ttl: seconds(secret.Auth.LeaseDuration)}, nil
 	}
-	if secret, found := v.leasedWrites.get(d.ID()); found {
-		return secret, nil
+	return reply{value: value, leaseID: secret.LeaseID, ttl: seconds(secret.LeaseDuration), renewable: secret.Renewable}, nil
+}
+
+func seconds(n int) time.Duration { return time.Duration(n) * time.Second }
+
+// mount is the secrets engine that serves a path. The zero value is one that is not known.
+type mount struct{ root, engine, version string }
+
+func findMount(ctx context.Context, client *vaultapi.Client, path string) (m mount) {
+	found, err := client.Logical().ReadWithContext(ctx, "sys/internal/ui/mounts/"+path)
+	if err != nil || found == nil {
+		return m // the read itself reports what is wrong
 	}
-	value, err := fetch(ctx, d, clients{vault: v.client})
-	if err != nil {
-		kind, path := parseID(d)
-		if kind == "vault.list" {
-			return nil, explain(err, "listing "+path)
-		}
-		return nil, explain(err, "writing to "+path)
-	}
-	if secret, _ := value.(*dep.Secret); secret != nil && secret.LeaseID != "" {
-		v.leasedWrites.put(d.ID(), secret, secret.LeaseDuration)
-	}
-	return value, nil
+	options, _ := found.Data["options"].(map[string]any)
+	m.root, _ = found.Data["path"].(string)
+	m.engine, _ = found.Data["type"].(string)
+	m.version, _ = options["version"].(string)
+	return m
 }
 
 // dataPath adds the "data/" that version 2 of the KV engine needs, if it is missing.
-func (v *vault) dataPath(ctx context.Context, path string) string {
-	mount, err := v.client.Logical().ReadWithContext(ctx, "sys/internal/ui/mounts/"+path)
-	if err != nil || mount == nil {
-		return path // the read itself reports what is wrong
-	}
-	options, _ := mount.Data["options"].(map[string]any)
-	root, _ := mount.Data["path"].(string)
-	rest, inMount := strings.CutPrefix(path, root)
-	if options["version"] != "2" || !inMount || strings.HasPrefix(rest, "data/") || strings.HasPrefix(rest, "metadata/") {
+func (m mount) dataPath(path string) string {
+	rest, inMount := strings.CutPrefix(path, m.root)
+	if m.version != "2" || !inMount || strings.HasPrefix(rest, "data/") || strings.HasPrefix(rest, "metadata/") {
 		return path
 	}
-	return root + "data/" + rest
+	return m.root + "data/" + rest
+}
+
+// onlyStores reports whether a read makes nothing. Some engines make a token for each, with no lease to show it.
+func (m mount) onlyStores(path string) bool {
+	return slices.Contains([]string{"kv", "generic", "cubbyhole"}, m.engine) || strings.Contains(path, "/static-cred")
 }
 
 func explain(err error, doing string) error {

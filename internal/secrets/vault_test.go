@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	vaultapi "github.com/hashicorp/vault/api"
 
@@ -43,21 +44,34 @@ func (s *site) testLeaseDiesWithItsToken(t *testing.T) {
 	}
 }
 
-func (s *site) testRefusedLease(t *testing.T) {
-	r := s.resolver(t)
-	run := func() (serial string, refused func() bool) {
-		resolved, refused, err := r.ResolveForRun(t.Context(), []config.Provider{{Name: "device", TaskEnv: map[string]string{"V": leasedSerial}}})
-		testenv.Must(t, err)
-		return resolved[0].TaskEnv["V"], refused
+// testRenewals holds a real Vault to what the model in leases_test.go does. Its token has the default policy.
+func (s *site) testRenewals(t *testing.T) {
+	acls := testenv.StartConsul(t, testenv.WithACLs)
+	management, _ := acls.Token(`acl = "write"`)
+	testenv.Must(t, s.vault.Sys().Mount("consul", &vaultapi.MountInput{Type: "consul"}))
+	s.write(t, "consul/config/access", map[string]any{"address": acls.Address, "token": management})
+	s.write(t, "consul/roles/device", map[string]any{"consul_policies": "global-management", "ttl": "1m", "max_ttl": "10m"})
+	testenv.Must(t, s.vault.Sys().PutPolicy("leaser", `path "consul/creds/*" { capabilities = ["read"] }`))
+	token, err := s.vault.Auth().Token().Create(&vaultapi.TokenCreateRequest{Policies: []string{"leaser"}})
+	testenv.Must(t, err)
+
+	r := s.resolver(t, func(cfg *config.Config) { cfg.Vault.Token = token.Auth.ClientToken })
+	_, use, err := r.Resolve(t.Context(), []config.Provider{{Name: "device", TaskEnv: map[string]string{"V": `{{ (secret "consul/creds/device").Data.token }}`}}})
+	testenv.Must(t, err)
+	defer use.Release()
+	l := use.leases[0]
+	testenv.Must(t, l.renew(t.Context(), time.Hour))
+	testenv.Must(t, l.renew(t.Context(), time.Minute))
+	shown, err := s.vault.Sys().Lookup(l.leaseID)
+	testenv.Must(t, err)
+	term, err := shown.TokenTTL()
+	testenv.Must(t, err)
+	if maximum := l.lasts.Sub(l.made); maximum.Round(time.Minute) != 10*time.Minute || term.Round(time.Minute) != time.Minute {
+		t.Errorf("its maximum is taken for %s, and it is left with %s", maximum, term)
 	}
-	first, _ := run()
-	old, refused := run()
-	if old != first || !refused() {
-		t.Errorf("the lease of %s was followed by %s, or its refusal is not worth another try", first, old)
-	}
-	fresh, refused := run()
-	if fresh == old || refused() {
-		t.Errorf("the refused %s was followed by %s, or the refusal of a new lease is worth another try", old, fresh)
+	testenv.Must(t, s.vault.Sys().Revoke(l.leaseID))
+	if err := l.renew(t.Context(), time.Minute); err == nil || l.holdAgain() {
+		t.Errorf("a revoked lease is still handed out, after %v", err)
 	}
 }
 

@@ -9,46 +9,62 @@ import (
 	"strings"
 	"time"
 
+	vaultapi "github.com/hashicorp/vault/api"
+
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
-// renewAgain is the pause after a renewal that failed.
-const renewAgain = 5 * time.Second
+const (
+	renewAgain   = 5 * time.Second        // the longest pause after a renewal that failed
+	renewSoonest = 500 * time.Millisecond // the shortest after any
+	renewLimit   = 10 * time.Second       // for one request
+)
 
-// login gives the client its token, again whenever that changes in its file.
-func (v *vault) login(ctx context.Context) error {
+// login returns a client with the token, and another whenever that changes in its file.
+func (v *vault) login(ctx context.Context) (*vaultapi.Client, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	presented, isWrapped, err := v.configuredToken()
 	switch {
 	case err != nil && v.presented == "":
-		return err
+		return nil, err
 	case presented == "" || presented == v.presented: // a file is empty while it is rewritten
-		return nil
+		return v.client, nil
 	}
 
-	token := presented
-	v.redactor.Rotate("Vault's token", token)
+	v.redactor.Rotate("Vault's token", presented)
+	client, err := withToken(v.client, presented)
+	if err != nil {
+		return nil, err
+	}
 	if isWrapped || v.cfg.UnwrapToken {
-		v.client.SetToken(presented)
-		wrapped, err := v.client.Logical().UnwrapWithContext(ctx, "")
+		wrapped, err := client.Logical().UnwrapWithContext(ctx, "")
 		if err != nil {
-			return explain(err, "unwrapping the token")
+			return nil, explain(err, "unwrapping the token")
 		}
 		// An agent wraps either its login's answer, or just the token.
-		if token, _ = wrapped.TokenID(); token == "" && wrapped != nil {
+		token, _ := wrapped.TokenID()
+		if token == "" && wrapped != nil {
 			token, _ = wrapped.Data["token"].(string)
 		}
 		if token == "" {
-			return failure.New(failure.SecretUnavailable, "the wrapped token holds no token")
+			return nil, failure.New(failure.SecretUnavailable, "the wrapped token holds no token")
 		}
 		v.redactor.Rotate("Vault's token", token)
+		client.SetToken(token)
 	}
-	v.client.SetToken(token)
-	v.presented = presented
-	v.dropLeases(func(string) bool { return true }) // they die with the token that they were made for
-	return nil
+	v.client, v.presented = client, presented
+	return client, nil
+}
+
+func withToken(client *vaultapi.Client, token string) (*vaultapi.Client, error) {
+	clone, err := client.CloneWithHeaders()
+	if err != nil {
+		return nil, err
+	}
+	clone.SetToken(token)
+	return clone, nil
 }
 
 // configuredToken reads the agent's file, or else the configuration, or else what `vault login` has left.
@@ -70,38 +86,67 @@ func (v *vault) configuredToken() (token string, isWrapped bool, err error) {
 	return token, false, nil
 }
 
-func (v *vault) dropLeases(doomed func(name string) bool) (made []time.Time) {
-	return append(v.leasedReads.drop(doomed), v.leasedWrites.drop(doomed)...)
+// keepOwner keeps alive the token that a lease in use would die with. An agent
+// renews only its newest token, so renew_token being off for one does not count.
+func (v *vault) keepOwner(ctx context.Context, owner *vaultapi.Client) {
+	if v.cfg.RenewToken || v.cfg.AgentTokenFile != "" {
+		v.keepToken(ctx, func(context.Context) (*vaultapi.Client, error) { return owner, nil })
+	}
 }
 
-func (v *vault) keepRenewing(ctx context.Context) {
+// keepMadeToken keeps alive a token that a template has made, and its parent, until stop is called.
+func (v *vault) keepMadeToken(parent *vaultapi.Client, token string, ttl time.Duration) (stop func()) {
+	ctx, stop := context.WithCancel(context.Background())
+	go v.keepOwner(ctx, parent)
+	go func() {
+		if wait.Sleep(ctx, ttl/3) { // no sooner, since each request may cost it one of its uses
+			v.keepToken(ctx, func(context.Context) (*vaultapi.Client, error) { return withToken(parent, token) })
+		}
+	}()
+	return stop
+}
+
+// keepToken renews the token of the client that login gives, until ctx ends.
+func (v *vault) keepToken(ctx context.Context, login func(context.Context) (*vaultapi.Client, error)) {
+	pause := renewAgain
 	for failing := false; ; {
-		pause, err := v.renew(ctx)
+		ttl, err := renewToken(ctx, login)
 		if err != nil && !failing && ctx.Err() == nil {
 			v.log.Warn("Vault's token could not be renewed", "error", err)
 		}
 		failing = err != nil
+		switch {
+		case failing:
+			pause = min(pause, renewAgain)
+		case ttl == 0:
+			pause = time.Hour // by then, the agent's file may hold one that can be renewed
+		default:
+			pause = max(ttl/3, renewSoonest)
+		}
 		if !wait.Sleep(ctx, pause) {
 			return
 		}
 	}
 }
 
-// renew returns how long to wait until the next renewal.
-func (v *vault) renew(ctx context.Context) (time.Duration, error) {
-	if err := v.login(ctx); err != nil {
-		return renewAgain, err
-	}
-	token, err := v.client.Auth().Token().LookupSelfWithContext(ctx)
+// renewToken returns the token's new TTL, or zero if it is not renewable.
+func renewToken(ctx context.Context, login func(context.Context) (*vaultapi.Client, error)) (time.Duration, error) {
+	client, err := login(ctx)
 	if err != nil {
-		return renewAgain, explain(err, "looking the token up")
+		return 0, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, renewLimit)
+	defer cancel()
+	token, err := client.Auth().Token().LookupSelfWithContext(ctx)
+	if err != nil {
+		return 0, explain(err, "looking the token up")
 	}
 	if renewable, _ := token.TokenIsRenewable(); !renewable {
-		return time.Hour, nil // by then, the agent's file may hold one that is
+		return 0, nil
 	}
-	if token, err = v.client.Auth().Token().RenewSelfWithContext(ctx, 0); err != nil {
-		return renewAgain, explain(err, "renewing the token")
+	if token, err = client.Auth().Token().RenewSelfWithContext(ctx, 0); err != nil {
+		return 0, explain(err, "renewing the token")
 	}
 	ttl, _ := token.TokenTTL()
-	return max(ttl/3, 500*time.Millisecond), nil
+	return max(ttl, time.Second), nil
 }

@@ -113,7 +113,7 @@ func (f *firewall) commit(ctx context.Context, task string, output io.Writer) er
 	job, err := strconv.Atoi(strings.TrimSpace(queued.Result.Job.ID))
 	if err != nil {
 		fmt.Fprintln(output, "PAN-OS: nothing to commit")
-		return nil // no job is how the API says so
+		return nil //nolint:nilerr // no job is how the API says so
 	}
 	fmt.Fprintf(output, "PAN-OS: waiting for commit job %d\n", job)
 	return f.await(ctx, job)

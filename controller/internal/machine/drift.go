@@ -54,6 +54,12 @@ func (t *Task) endDriftCheck(r *run) {
 		t.postponeDriftCheck()
 		return
 	}
+	if t.repeatsCheckForLease(r) {
+		t.backlog.refusedChecks++
+		t.postponeDriftCheck()
+		return
+	}
+	t.backlog.refusedChecks = 0
 	t.scheduleDriftCheck()
 
 	record.End, record.Error, record.Result = t.now, err, state.Succeeded

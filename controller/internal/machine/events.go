@@ -234,6 +234,7 @@ type Outcome struct {
 	FlakyReads      bool // it did not, because some reads failed while others worked
 	Accepted        bool // a provider that failed has carried out other calls
 	OldLease        bool // it failed with a leased secret from an earlier run, and the next gets a new one
+	NewLease        bool // it failed with one that may not work yet, and the next gets the same
 }
 
 func (e Finished) happen(t *Task) { t.endJob(t.run, e) }

@@ -117,6 +117,8 @@ type backlog struct {
 	buffer    buffer
 	retries   retries
 	nextRetry time.Time // or the next recheck of a hold
+
+	refusedChecks int // drift checks in a row that were put off for a lease
 }
 
 // due is a run that is owed whatever the data. The zero value is none.

@@ -25,6 +25,9 @@ type retries struct {
 	unknown  int           // failures of the unknown class
 	pressure int           // failures that less parallelism may cure
 
+	settle    time.Duration // the pause after last, if that was for a credential that may only be too new
+	newSecret bool          // a secret has changed since last
+
 	done       map[string]bool // addresses that some attempt has changed
 	progressed time.Time       // when that last grew
 	refreshed  bool            // some attempt got through its refresh
@@ -37,13 +40,14 @@ func (r *retries) failing() bool { return r.last != nil }
 func (r *retries) failedWith(code failure.Code) bool { return r.last != nil && r.last.Code == code }
 
 // startCounting makes the next failure the first, as far as pauses and attempts go.
-func (r *retries) startCounting() { r.stalled, r.unknown = 0, 0 }
+func (r *retries) startCounting() { r.stalled, r.unknown, r.settle = 0, 0, 0 }
 
 func (r *retries) note(now time.Time, err *failure.Error, out Outcome, skippedRefresh bool) {
 	if r.last == nil {
 		r.since, r.done = now, map[string]bool{}
 	}
 	r.destroyed = r.destroyed || out.Counts.Destroy > 0
+	r.settle, r.newSecret = r.settlePause(err, out), false
 	r.last, r.class = err, r.judge(err, out)
 	r.stalled++
 	for _, address := range out.Adopted {
@@ -70,6 +74,8 @@ func (r *retries) note(now time.Time, err *failure.Error, out Outcome, skippedRe
 // judge doubts that an error is permanent where the rest of the run speaks against that.
 func (r *retries) judge(err *failure.Error, out Outcome) failure.Class {
 	switch {
+	case r.settle > 0:
+		return failure.Transient
 	case err.Code == failure.AlreadyExists && r.destroyed: // the create may have raced with that
 		return failure.Unknown
 	case err.Code == failure.ProviderAuth && out.Accepted: // so the credentials are good, and no account gets locked
@@ -100,6 +106,8 @@ func (r *retries) exhausted(now time.Time, policy config.Retry) bool {
 func (r *retries) pause(policy config.Retry, jitter func(time.Duration) time.Duration) time.Duration {
 	pause, doublings := policy.Min, r.stalled-1
 	switch {
+	case r.settle > 0:
+		pause, doublings = max(r.settle, policy.Min), 0
 	case r.class == failure.Permanent && r.last.Code == failure.AlreadyExists: // a wrong guess must be cheap
 		pause = unknownPause
 	case r.class == failure.Permanent:

@@ -238,6 +238,17 @@ func (j *judge) checkBlip(job *simJob) {
 	}
 }
 
+// A new secret ends the pause of a task that is failing, and runs no other.
+
+func (j *judge) secretChanged(m *member, before View) {
+	switch after := m.task.State(); {
+	case before.State == Backoff && after == Backoff:
+		j.complain("a failing task waits on, though its secret has changed")
+	case before.Error == nil && before.State != after, before.State == Idle && after == Running:
+		j.complain("a new secret has taken a task that was not failing from %s to %s", before.State, after)
+	}
+}
+
 // What must hold after every step.
 
 func (j *judge) stepped(m *member, e Event, before state.Memory, effects []Effect) {
@@ -250,7 +261,10 @@ func (j *judge) stepped(m *member, e Event, before state.Memory, effects []Effec
 		j.holdChanged(before.Hold, task.memory.Hold, effects)
 	}
 	if f, ended := e.(Finished); ended && f.Err != nil && f.Err.Code.Class() == failure.Transient && !j.cancelled {
-		j.failedInPassing(m)
+		j.failedInPassing(m, j.sim.task.Retry.Min)
+	}
+	if f, ended := e.(Finished); ended && f.Outcome.NewLease && !j.cancelled && task.backlog.retries.failing() {
+		j.failedInPassing(m, 4*time.Second)
 	}
 	if _, hangs := e.(Stalled); hangs && (task.View().Error == nil || task.memory.Announced != notify.Failed) {
 		j.complain("a run hangs, and nobody has been told")
@@ -272,11 +286,11 @@ func (j *judge) stepped(m *member, e Event, before state.Memory, effects []Effec
 	}
 }
 
-func (j *judge) failedInPassing(m *member) {
+func (j *judge) failedInPassing(m *member, firstPause time.Duration) {
 	if waits := m.task.State() == Backoff || m.task.State() == Held; !waits || j.destroyFailed || j.failures == 0 {
 		return
 	}
-	longest := j.sim.task.Retry.Min << min(j.failures-1, 20) * 5 / 4
+	longest := firstPause << min(j.failures-1, 20) * 5 / 4
 	if pause := m.task.Deadline().Sub(j.sim.now); pause > longest {
 		j.complain("the task waits too long after %d passing failures: %s", j.failures, pause)
 	}

@@ -190,6 +190,13 @@ func (m *member) askAbout(shown *state.Hold, request Request) {
 	}
 }
 
+func (m *member) changeSecret() {
+	m.look(Tick{})
+	before := m.task.View()
+	m.step(SecretChanged{})
+	m.sim.judge.secretChanged(m, before)
+}
+
 func (m *member) leave(cause *failure.Error) { m.step(Leave{cause}) }
 
 func (m *member) handOver() {
@@ -249,6 +256,7 @@ func (j *simJob) then(stage func()) {
 
 func (j *simJob) finish(err *failure.Error) {
 	j.result.Err, j.result.Baseline = err, j.Baseline
+	j.result.Outcome.NewLease = err != nil && err.Code == failure.ProviderAuth && j.member.sim.oneIn(2)
 	j.member.sim.judge.finished(j)
 	j.member.look(j.result)
 }

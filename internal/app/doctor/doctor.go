@@ -210,7 +210,8 @@ func (d Doctor) task(ctx context.Context, task config.Task) []Check {
 		checks = append(checks, Result(name+"folder", "", err))
 	}
 	checks = append(checks, d.reads(ctx, name+"reads", task))
-	providers, err := d.Secrets.Resolve(ctx, d.Config.ProvidersOf(task))
+	providers, use, err := d.Secrets.Resolve(ctx, d.Config.ProvidersOf(task))
+	defer use.Release()
 	if len(task.Providers) > 0 {
 		checks = append(checks, Result(name+"providers", "their arguments can be read", err))
 	}
