@@ -143,6 +143,7 @@ func (c *Controller) Run(ctx context.Context) {
 		running.Go(func() { follow(ctx, c.o.Store.AwaitOverrides, c.definitions.load) })
 		running.Go(func() { follow(ctx, c.o.Store.AwaitProgress, c.board.read) })
 		running.Go(func() { c.definitions.settleWhenAgreed(ctx) })
+		running.Go(func() { c.definitions.keepSealed(ctx) })
 	}
 	<-ctx.Done()
 

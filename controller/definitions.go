@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"errors"
 	"reflect"
 	"slices"
 	"sync"
@@ -212,6 +213,9 @@ func (d *definitions) override(ctx context.Context, store *state.Store, name str
 		o, err = state.Override{}, store.DropOverride(ctx, name)
 	} else {
 		err = store.SaveOverride(ctx, o)
+	}
+	if older, ok := errors.AsType[state.OlderMembersError](err); ok {
+		return machine.Refuse("%v", older)
 	}
 	if err != nil {
 		return err

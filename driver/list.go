@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
@@ -30,6 +31,7 @@ func (d *Driver) StateNames(ctx context.Context) (names []string, err error) {
 			return err
 		})
 	}
+	names = slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, keyWorkspacePrefix) })
 	return slices.Compact(slices.Sorted(slices.Values(names))), err
 }
 

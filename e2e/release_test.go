@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/e2e/device"
 	"github.com/lockstep-sync/lockstep/internal/app/api"
@@ -208,6 +209,15 @@ func TestAMemberJoinsAReleaseAndTakesItsTasksOver(t *testing.T) {
 		equal(t, "digest", cluster.Members[1].ConfigDigest, u.released.ConfigDigest)
 		equal(t, "configs differ", cluster.ConfigsDiffer, false)
 
+		// Nothing is sealed while the release is a member, and no new secret is taken.
+		u.write("keyed/main.tf", keyedModule)
+		contains(t, d.ask(400, "POST", "/v1/tasks", keyedRequest("early")), "can't read that: release", "Upgrade them")
+		_, hasSecrets := u.released.Tasks["keyed"]
+		if hasSecrets {
+			u.awaitOutput(d.Process, "not yet sealed: keyed")
+			contains(t, u.keysButStates(), "hush-variable")
+		}
+
 		for _, id := range sessions {
 			_, err := u.consul.Session().Destroy(id, nil)
 			must(t, err)
@@ -218,6 +228,17 @@ func TestAMemberJoinsAReleaseAndTakesItsTasksOver(t *testing.T) {
 		})
 		d.awaitRuns("web", 4)
 		d.awaitRuns("made", 2)
+		if hasSecrets {
+			eventually(t, func() error {
+				return holds(!strings.Contains(u.keysButStates(), "hush"), "a secret is still in Consul")
+			})
+			d.stop()
+			must(t, os.RemoveAll(u.path("sync-tasks")))
+			d = u.start()
+			eventually(t, func() error { return differ(d.statuses()["keyed"].Phase, controller.Idle) })
+			d.ask(200, "POST", "/v1/tasks/keyed/run?wait=true", "")
+			equal(t, "the secret", u.echoed("keyed").Extra, "hush-variable")
+		}
 		u.approveHeldPlan(d)
 		u.checkHistory(d)
 		equal(t, "members", u.members(), []string{"held-1", "made-1", "web-1", "web-2"})

@@ -1,6 +1,17 @@
 package e2e
 
-import "fmt"
+import (
+	"bytes"
+	"compress/gzip"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/controller"
+)
 
 // keyedModule puts into its state a variable that only the module calls sensitive.
 const keyedModule = `
@@ -15,4 +26,59 @@ resource "terraform_data" "echo" {
 func keyedRequest(name string) string {
 	return fmt.Sprintf(`{"task": {"name": %q, "module": "./keyed", "condition": {"services": {"names": ["web"]}},
 		"variables": {"psk": "hush-variable"}, "after_apply": {"command": ["true", "hush-argument"]}}}`, name)
+}
+
+var stateKeyPattern = regexp.MustCompile("^" + stateKey("[^/]*$"))
+
+// keysButStates returns the names and the unpacked values of all keys in Consul but the states themselves.
+func (s *site) keysButStates() string {
+	var all strings.Builder
+	for _, key := range s.consul.Dump().Keys {
+		value := key.Value()
+		if zip, err := gzip.NewReader(bytes.NewReader(value)); err == nil {
+			value, _ = io.ReadAll(zip) // a part of a record ends early
+		}
+		if !stateKeyPattern.MatchString(key.Key) {
+			fmt.Fprintf(&all, "%s %s\n", key.Key, value)
+		}
+	}
+	return all.String()
+}
+
+func TestAClusterSealsTasksWithAKeyThatIsWhereTheStatesAre(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		prepare     func(*site) (settings string)
+		keyInConsul bool
+	}{
+		"consul": {func(*site) string { return "" }, true},
+		"s3":     {func(s *site) string { return s3Backend(startS3(s.t)) }, false},
+		"encrypted": {func(s *site) string {
+			s.engine, s.env = "tofu", []string{encryption}
+			return ""
+		}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			s.write("keyed/main.tf", keyedModule+`output "length" { value = nonsensitive(length(var.psk)) }`)
+			s.configure(inCluster, test.prepare(s))
+			d := s.start()
+			s.awaitOutput(d.Process, "joined the cluster")
+			d.ask(201, "POST", "/v1/tasks", strings.Replace(keyedRequest("keyed"), `"module"`, `"enabled": false, "module"`, 1))
+			d.stop()
+
+			must(t, os.RemoveAll(s.path("sync-tasks"))) // the next member is on a new host
+			d = s.start()
+			eventually(t, func() error { return differ(d.statuses()["keyed"].Phase, controller.Disabled) })
+			d.ask(200, "PATCH", "/v1/tasks/keyed?run=now", `{"enabled": true}`)
+			contains(t, d.ask(200, "GET", "/v1/tasks/keyed/outputs", ""), fmt.Sprintf(`"value":%d`, len("hush-variable")))
+
+			keys := s.keysButStates()
+			lacks(t, keys, "hush")
+			equal(t, "a key is under the task's state", strings.Contains(keys, stateKey("keyed")+"/.keys/"), test.keyInConsul)
+			listed := s.run(0, "state", "list", "-config-dir=conf")
+			contains(t, listed, "keyed", "api")
+			lacks(t, listed, "lockstep-key")
+		})
+	}
 }

@@ -33,10 +33,12 @@ func (s *Store) Fenced(lock *lease.Lock) *Store {
 		return s
 	}
 	db.txn = lock.Fenced
+	fenced := *s
+	fenced.db = db
 	if mirrored, ok := s.db.(mirroredDB); ok {
-		return &Store{db: mirroredDB{db, mirrored.mirror}, history: s.history}
+		fenced.db = mirroredDB{db, mirrored.mirror}
 	}
-	return &Store{db: db, history: s.history}
+	return &fenced
 }
 
 func (s *Store) inConsul() (db consulDB, shared bool) {

@@ -97,7 +97,7 @@ func (s *Store) Mirrored(ctx context.Context, own *Store) (*Store, error) {
 			m.versions[key] = copied.version
 		}
 	}
-	return &Store{db: mirroredDB{shared, m}, history: s.history}, err
+	return &Store{db: mirroredDB{shared, m}, history: s.history, sealer: s.sealer}, err
 }
 
 func (m *mirror) get(ctx context.Context, key string) (versioned, error) {
@@ -289,7 +289,7 @@ func (s *Store) Reconcile(ctx context.Context, index uint64) (next uint64, resto
 	shared := db.parse(pairs)
 	for key, copied := range copies {
 		if copied.Stamp > shared[key].Stamp && !copied.expired() {
-			wasLost, err := db.restore(ctx, key, shared[key].index)
+			wasLost, err := s.restore(ctx, db, key, shared[key].index)
 			if err != nil {
 				return 0, restored, err
 			}
@@ -302,12 +302,12 @@ func (s *Store) Reconcile(ctx context.Context, index uint64) (next uint64, resto
 }
 
 // restore writes a copy back, unless somebody has written the record meanwhile.
-func (db mirroredDB) restore(ctx context.Context, key string, index uint64) (done bool, err error) {
+func (s *Store) restore(ctx context.Context, db mirroredDB, key string, index uint64) (done bool, err error) {
 	copied, err := db.mirror.getLost(ctx, key)
 	if err != nil {
 		return false, err
 	}
-	op := &api.KVTxnOp{Verb: api.KVSet, Key: db.prefix + key, Value: copied.Value}
+	op := &api.KVTxnOp{Verb: api.KVSet, Key: db.prefix + key, Value: s.sealLost(ctx, key, copied.Value)}
 	if copied.Deleted {
 		op.Verb = api.KVDelete
 	}

@@ -13,7 +13,9 @@ const (
 	// formatVersion is in every record. A release that changes what a stored
 	// field means raises it, and migrates older records in decode.
 	formatVersion = 1
-	compressAbove = 4 << 10
+	// sealedFormatVersion is that of an override whose definition is sealed, which earlier releases must refuse.
+	sealedFormatVersion = 2
+	compressAbove       = 4 << 10
 )
 
 // record is the stored form of a value: JSON, gzipped when it is large.
@@ -22,8 +24,10 @@ type record[T any] struct {
 	Value   T   `json:"value"`
 }
 
-func encode[T any](value T) []byte {
-	plain, err := json.Marshal(record[T]{formatVersion, value})
+func encode[T any](value T) []byte { return encodeAs(formatVersion, value) }
+
+func encodeAs[T any](version int, value T) []byte {
+	plain, err := json.Marshal(record[T]{version, value})
 	if err != nil {
 		panic(err) // this package's types all encode
 	}
@@ -60,8 +64,12 @@ func decode[T any](stored []byte) (value T, err error) {
 	if r.Version == 0 {
 		return value, damaged(errors.New("it has no format"))
 	}
-	if r.Version != formatVersion {
-		return value, fmt.Errorf("the record has format %d, and this release of Lockstep reads format %d", r.Version, formatVersion)
+	newest := formatVersion
+	if _, isOverride := any(value).(storedOverride); isOverride {
+		newest = sealedFormatVersion
+	}
+	if r.Version < 0 || r.Version > newest {
+		return value, fmt.Errorf("the record has format %d, and this release of Lockstep reads format %d", r.Version, newest)
 	}
 	if err := json.Unmarshal(r.Value, &value); err != nil {
 		return value, damaged(err)

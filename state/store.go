@@ -40,6 +40,7 @@ type write struct {
 type Store struct {
 	db      keyValues
 	history int
+	sealer  *sealer // nil but for a member of a cluster
 }
 
 const overridesPrefix = "overrides/"
@@ -74,14 +75,16 @@ func (s *Store) Overrides(ctx context.Context) (map[string]Override, error) {
 	}
 	overrides := make(map[string]Override, len(values))
 	for _, value := range values {
-		o, err := decode[Override](value)
+		stored, err := decode[storedOverride](value)
 		if errors.Is(err, ErrDamaged) {
 			return s.overridesOneByOne(ctx)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("reading a stored task: %w", err)
 		}
-		overrides[o.Name] = o
+		if overrides[stored.Name], err = s.open(ctx, stored); err != nil {
+			return nil, err
+		}
 	}
 	return overrides, nil
 }
@@ -108,16 +111,23 @@ func (s *Store) overridesOneByOne(ctx context.Context) (map[string]Override, err
 
 // Override returns what the API has done to one task, which is empty if nothing.
 func (s *Store) Override(ctx context.Context, task string) (Override, error) {
-	o, err := loadOrZero[Override](ctx, s.db, overrideKey(task))
+	stored, err := loadOrZero[storedOverride](ctx, s.db, overrideKey(task))
 	if errors.Is(err, ErrDamaged) {
 		return Override{Name: task, Damage: err.Error()}, nil
 	}
-	return o, err
+	if err != nil {
+		return Override{}, err
+	}
+	return s.open(ctx, stored)
 }
 
 // SaveOverride stores an override.
 func (s *Store) SaveOverride(ctx context.Context, o Override) error {
-	return s.db.commit(ctx, []write{{overrideKey(o.Name), encode(o)}})
+	stored, err := s.toStore(ctx, o)
+	if err != nil {
+		return err
+	}
+	return s.db.commit(ctx, []write{{overrideKey(o.Name), stored.encode()}})
 }
 
 // DropOverride returns a task to what the files say.
@@ -276,6 +286,9 @@ func (s *Store) CarryOver(ctx context.Context, cluster *Store) error {
 			}
 			value, err := s.db.get(ctx, key)
 			if err != nil {
+				return err
+			}
+			if value, err = cluster.sealRecord(ctx, key, value); err != nil {
 				return err
 			}
 			if err := cluster.db.commit(ctx, []write{{key, value}}); err != nil {

@@ -76,7 +76,7 @@ func (a *App) NewDaemon(ctx context.Context) (*Daemon, error) {
 	owner := id
 	if ha := a.cfg.HighAvailability; ha != nil {
 		d.member, owner = cluster.New(a.consul, a.cfg, id, address, a.log), cluster.Prefix(ha)
-		if d.store, err = a.clusterStore(ha).Mirrored(ctx, local); err != nil {
+		if d.store, err = a.clusterStore(ha).Sealing(terraform.Keys(), local, d.member.OlderMembers).Mirrored(ctx, local); err != nil {
 			return nil, &Error{Kind: BadSetup, Err: err}
 		}
 	}

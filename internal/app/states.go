@@ -77,7 +77,7 @@ func (a *App) tasksWithOrigins(ctx context.Context) (tasks map[string]config.Tas
 		case o.BlockDigest != tasks[name].BlockDigest: // it has lapsed
 		case o.Deleted:
 			delete(origins, name)
-		case o.Task != nil:
+		case o.Task != nil || o.Damage != "": // as a sealed one has here
 			origins[name] = cmp.Or(origins[name], "api")
 		}
 	}

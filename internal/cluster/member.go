@@ -49,6 +49,8 @@ type Peer struct {
 	ProofDigest string `json:"proof_digest,omitempty"`
 	// UID is that of the user whom it runs as, by which members on one host know its connections.
 	UID *int `json:"uid,omitempty"`
+	// Seals says that its release can read a sealed task.
+	Seals bool `json:"seals,omitempty"`
 
 	session string
 	joined  uint64 // Consul's index
@@ -69,6 +71,7 @@ type Member struct {
 	self     Peer
 	session  *lease.Session // nil between sessions
 	peers    []Peer         // oldest first
+	older    olderMembers
 	owners   map[taskID]string
 	assigned map[taskID]string
 	changed  chan struct{} // closed when any of the above changes
@@ -85,10 +88,10 @@ func New(client *consul.Client, cfg *config.Config, id, address string, log hclo
 	return &Member{
 		proof: proof,
 		name:  ha.ClusterName, scope: lease.Scope{Client: client, Namespace: ha.Namespace}, prefix: Prefix(ha), ttl: ha.SessionTTL, log: log,
-		pace: rate.NewLimiter(200, 8), edited: make(chan struct{}, 1), changed: make(chan struct{}),
+		pace: rate.NewLimiter(200, 8), edited: make(chan struct{}, 1), changed: make(chan struct{}), older: olderMembers{},
 		self: Peer{
 			Version: aboutVersion, ID: id, Address: address, ServiceName: cfg.Consul.Registration.ServiceName,
-			ProofDigest: digestOf(proof), UID: new(os.Geteuid()),
+			ProofDigest: digestOf(proof), UID: new(os.Geteuid()), Seals: true,
 		},
 	}
 }

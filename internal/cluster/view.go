@@ -28,24 +28,27 @@ func (m *Member) follow(ctx context.Context, folder string, read func(context.Co
 			continue
 		}
 		index = max(meta.LastIndex, 1)
-		for _, pair := range pairs {
-			pair.Key = strings.TrimPrefix(pair.Key, m.prefix+folder)
-		}
-		read(ctx, pairs)
+		read(ctx, withoutPrefix(pairs, m.prefix+folder))
 	}
 }
 
-func (m *Member) readMembers(ctx context.Context, pairs api.KVPairs) {
+func withoutPrefix(pairs api.KVPairs, prefix string) api.KVPairs {
+	for _, pair := range pairs {
+		pair.Key = strings.TrimPrefix(pair.Key, prefix)
+	}
+	return pairs
+}
+
+// parseMembers returns the members, oldest first, and the sessions that have ended and left keys behind.
+func parseMembers(pairs api.KVPairs) (peers []Peer, ended []string) {
 	joined := map[string]uint64{}
-	var peers []Peer
 	for _, pair := range pairs { // in order, so each lock comes before its record
 		session, file, _ := strings.Cut(pair.Key, "/")
 		switch {
 		case file == ".lock" && pair.Session != "":
 			joined[session] = pair.CreateIndex
 		case file == ".lock":
-			// That session has ended, and none takes its key again.
-			_, _ = m.scope.Txn(ctx, &api.KVTxnOp{Verb: api.KVDeleteTree, Key: m.prefix + "members/" + session + "/"})
+			ended = append(ended, session)
 		case file == "about" && joined[session] > 0:
 			peer := Peer{session: session, joined: joined[session]}
 			if err := json.Unmarshal(pair.Value, &peer); err == nil {
@@ -59,9 +62,19 @@ func (m *Member) readMembers(ctx context.Context, pairs api.KVPairs) {
 	peers = slices.DeleteFunc(peers, func(p Peer) bool {
 		return slices.ContainsFunc(all, func(later Peer) bool { return later.Is(p) && later.joined > p.joined })
 	})
+	return peers, ended
+}
 
+func (m *Member) readMembers(ctx context.Context, pairs api.KVPairs) {
+	peers, ended := parseMembers(pairs)
+	for _, session := range ended { // none takes its key again
+		_, _ = m.scope.Txn(ctx, &api.KVTxnOp{Verb: api.KVDeleteTree, Key: m.prefix + "members/" + session + "/"})
+	}
 	agreed := m.Agreed()
-	m.update(func() { m.peers = peers })
+	m.update(func() {
+		m.peers = peers
+		m.older.note(peers, m.self, time.Now())
+	})
 	if agreed && !m.Agreed() && len(peers) > 1 {
 		m.log.Warn("the members' configurations differ; each task runs with its owner's", "see", "/v1/status/cluster")
 	}

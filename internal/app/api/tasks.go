@@ -75,9 +75,6 @@ func (s *Server) taskRequest(c *call) (body json.RawMessage, task config.Task, r
 	if err == nil && run != runInspect { // a plan says more
 		err = s.Controller.CheckModule(c.Context(), task)
 	}
-	if s.Cluster != nil && run != runInspect && err == nil && len(task.Secrets()) > 0 {
-		s.Log.Warn("the task has a credential, and is stored in Consul as it was sent", "task", task.Name)
-	}
 	return request.Task, task, run, err
 }
 

@@ -1,0 +1,194 @@
+package driver
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/backend"
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/internal/files"
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
+	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/templates"
+)
+
+// The keys that seal a cluster's tasks are as hard to read as the states. Their places are a stored format.
+const (
+	// keysFolder follows the Consul key of a task's state.
+	keysFolder = "/.keys/"
+	// keyWorkspacePrefix begins the name of a workspace whose state holds only a key.
+	keyWorkspacePrefix = "lockstep-key-"
+
+	keyLimit = 30 * time.Second
+)
+
+var errNoKey = errors.New("it is not there")
+
+// Keys returns the place for the keys that seal a cluster's tasks.
+func (d *Driver) Keys() state.KeyBackend {
+	task := config.Task{Name: "keys", WorkingDir: filepath.Join(d.cfg.WorkingDir, ".keys")}
+	dir := workdir.Of(d.cfg, task, d.engine.Binary)
+	tf := d.terraform(task, dir, io.Discard, nil)
+	tf.Env = d.environment(dir, nil)
+	if d.cfg.Driver.Backend.Consul != nil && !dir.Cipher(tf).InUse() {
+		return consulKeys{d}
+	}
+	return &workspaceKeys{driver: d, task: task}
+}
+
+// keyOutputs are those of a state that holds a key.
+type keyOutputs struct {
+	Key struct {
+		Value     []byte `json:"value"`
+		Type      string `json:"type"`
+		Sensitive bool   `json:"sensitive"`
+	} `json:"key"`
+}
+
+func stateWithKey(key []byte) []byte {
+	var outputs keyOutputs
+	outputs.Key.Value, outputs.Key.Type, outputs.Key.Sensitive = key, "string", true
+	text, _ := json.Marshal(outputs) // bytes always encode
+	return statefile.Empty(string(text))
+}
+
+func keyInState(stored []byte) ([]byte, error) {
+	parsed, err := statefile.Parse(stored)
+	if err != nil {
+		return nil, err
+	}
+	var outputs keyOutputs
+	if json.Unmarshal(parsed.Outputs, &outputs) != nil || outputs.Key.Value == nil {
+		return nil, errNoKey
+	}
+	return outputs.Key.Value, nil
+}
+
+// consulKeys gives each task keys of its own, under its state's key, since an ACL may tell tasks apart.
+type consulKeys struct{ driver *Driver }
+
+func (consulKeys) KeyScope(task string) string { return task }
+
+// get returns the place of a key, and what is stored there.
+func (k consulKeys) get(ctx context.Context, task, id string) (path string, stored []byte, err error) {
+	dir, err := k.driver.dirOf(ctx, config.Task{Name: task})
+	if err != nil {
+		return "", nil, err
+	}
+	path, scope := backend.ConsulKey(dir.Backend().Consul, task)+keysFolder+id, k.driver.states
+	pair, _, err := scope.Client.KV().Get(path, scope.Query(ctx))
+	if err != nil {
+		return "", nil, consul.Explain(err, "reading "+path, consul.WriteRule(path))
+	}
+	if pair == nil {
+		return path, nil, nil
+	}
+	return path, pair.Value, nil
+}
+
+func (k consulKeys) LoadKey(ctx context.Context, task, id string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, keyLimit)
+	defer cancel()
+	_, stored, err := k.get(ctx, task, id)
+	if err != nil {
+		return nil, err
+	}
+	return keyInState(stored)
+}
+
+func (k consulKeys) SaveKey(ctx context.Context, task, id string, key []byte) error {
+	ctx, cancel := context.WithTimeout(ctx, keyLimit)
+	defer cancel()
+	path, stored, err := k.get(ctx, task, id)
+	if present, _ := keyInState(stored); err != nil || bytes.Equal(present, key) {
+		return err
+	}
+	if _, err := k.driver.states.Txn(ctx, &api.KVTxnOp{Verb: api.KVSet, Key: path, Value: stateWithKey(key)}); err != nil {
+		return consul.Explain(err, "writing "+path, consul.WriteRule(path))
+	}
+	return nil
+}
+
+// workspaceKeys has Terraform keep each key as a state, in any backend and under any encryption.
+// That takes seconds, so all tasks share their keys, and each is saved once in a daemon's life.
+type workspaceKeys struct {
+	driver *Driver
+	task   config.Task // stands in for one, and never runs
+	saved  sync.Map    // IDs
+}
+
+func (*workspaceKeys) KeyScope(string) string { return "" }
+
+func (k *workspaceKeys) LoadKey(ctx context.Context, _, id string) (key []byte, err error) {
+	err = k.withTerraform(ctx, func(ctx context.Context, tf *engine.Terraform, workspaces []string) error {
+		if !slices.Contains(workspaces, keyWorkspacePrefix+id) {
+			return errNoKey
+		}
+		if err := tf.SelectWorkspace(ctx, keyWorkspacePrefix+id); err != nil {
+			return err
+		}
+		stored, err := tf.PullState(ctx)
+		if err == nil {
+			key, err = keyInState(stored)
+		}
+		return err
+	})
+	return key, err
+}
+
+// SaveKey writes even a key that is there, which brings it under a new method of state encryption.
+func (k *workspaceKeys) SaveKey(ctx context.Context, _, id string, key []byte) error {
+	if _, done := k.saved.Load(id); done {
+		return nil
+	}
+	return k.withTerraform(ctx, func(ctx context.Context, tf *engine.Terraform, workspaces []string) error {
+		enter := tf.NewWorkspace
+		if slices.Contains(workspaces, keyWorkspacePrefix+id) {
+			enter = tf.SelectWorkspace
+		}
+		if err := enter(ctx, keyWorkspacePrefix+id); err != nil {
+			return err
+		}
+		if err := tf.PushState(ctx, stateWithKey(key)); err != nil {
+			return err
+		}
+		k.saved.Store(id, true)
+		return nil
+	})
+}
+
+func (k *workspaceKeys) withTerraform(ctx context.Context, use func(context.Context, *engine.Terraform, []string) error) error {
+	ctx, cancel := context.WithTimeout(ctx, keyLimit)
+	defer cancel()
+	d := k.driver
+	scratch, remove, err := workdir.Of(d.cfg, k.task, d.engine.Binary).BareScratch()
+	if err != nil {
+		return err
+	}
+	defer remove()
+	if err := files.Write(scratch.Path("main.tf"), templates.Backend(d.cfg.Driver.Backend)); err != nil {
+		return err
+	}
+	tf := d.terraform(k.task, scratch, io.Discard, ctx.Done())
+	tf.Env = d.environment(scratch, nil)
+	if err := tf.Init(ctx, engine.InitOptions{}); err != nil {
+		return err
+	}
+	workspaces, err := tf.Workspaces(ctx)
+	if err != nil {
+		return err
+	}
+	return use(ctx, tf, workspaces)
+}

@@ -1,0 +1,63 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/consul"
+)
+
+// olderMembers are those whose release knows no sealing, by ID.
+type olderMembers map[string]olderMember
+
+type olderMember struct {
+	draining bool
+	missed   time.Time // since when it has not been listed
+}
+
+// note takes in the members that Consul lists.
+func (older olderMembers) note(peers []Peer, self Peer, now time.Time) {
+	for id, member := range older {
+		if member.missed.IsZero() {
+			older[id] = olderMember{draining: member.draining, missed: now}
+		}
+	}
+	for _, peer := range peers {
+		if peer.Seals || peer.Is(self) { // the second is a session from before an upgrade
+			delete(older, peer.ID)
+		}
+	}
+	for _, peer := range peers {
+		if !peer.Seals && !peer.Is(self) {
+			older[peer.ID] = olderMember{draining: peer.Draining}
+		}
+	}
+}
+
+// names counts a member that has vanished for a while yet: when Consul is wiped
+// or comes back, all members lose their sessions, and they do not return together.
+func (older olderMembers) names(now time.Time, grace time.Duration) (ids []string) {
+	for id, member := range older {
+		if member.missed.IsZero() || !member.draining && now.Sub(member.missed) < grace {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+// OlderMembers names those that can't read a sealed task. It works before this member has joined.
+func (m *Member) OlderMembers(ctx context.Context) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, m.ttl)
+	defer cancel()
+	pairs, _, err := m.scope.Client.KV().List(m.prefix+"members/", m.scope.Query(ctx))
+	if err != nil {
+		return nil, consul.Explain(err, "listing the members", consul.WriteRule(m.prefix))
+	}
+	peers, _ := parseMembers(withoutPrefix(pairs, m.prefix+"members/"))
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.older.note(peers, m.self, time.Now())
+	return m.older.names(time.Now(), m.ttl), nil
+}
