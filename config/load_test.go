@@ -157,16 +157,6 @@ task { name = "t", module = "./m", services = ["east", "db"] }`)
 	same(t, "services", cfg.Tasks[0].Condition.Services.Named(), []NamedService{{"web", ServiceScope{Datacenter: "dc2"}}, {Name: "db"}})
 }
 
-func TestVariables(t *testing.T) {
-	file := filepath.Join(t.TempDir(), "x.tfvars")
-	if err := os.WriteFile(file, []byte("a = 1\r\nb = \"$${kept}\""), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	cfg := mustLoad(t, "a.hcl", taskWith(fmt.Sprintf("variable_files = [%q]\n", file)+`variables = { a = "[2]", day = "2024-01-01", list = [true], api_key = "\"hidden\"" }`))
-	same(t, "variables", cfg.Tasks[0].Variables, map[string]string{"a": "[2]", "b": `"\u0024{kept}"`, "day": `"2024-01-01"`, "list": "[true]", "api_key": `"hidden"`})
-	same(t, "secrets", cfg.Tasks[0].Secrets(), []string{"hidden"})
-}
-
 const limited = `
 terraform_provider "panos" { alias = "edge" }
 terraform_provider "panos" { alias = "core" }

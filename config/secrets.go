@@ -78,10 +78,13 @@ func (t Task) Secrets() []string {
 func (t Task) VariableStrings() []string { return t.variableStrings(func(string) bool { return true }) }
 
 func (t Task) variableStrings(wanted func(name string) bool) (found []string) {
-	for name, text := range t.Variables {
+	for name, text := range t.WrittenVariables() {
 		value, err := ParseValue(text)
 		if err != nil {
 			continue
+		}
+		if value.Type() == cty.Number && wanted(name) { // as a PIN is
+			found = append(found, text)
 		}
 		for path, v := range cty.DeepValues(value) {
 			named := wanted(name) || slices.ContainsFunc(path, func(step cty.PathStep) bool {

@@ -19,8 +19,13 @@ type Task struct {
 	Providers   []string // "name" or "name.alias"
 	// Variables maps a name to the HCL text of a constant value. The contents
 	// of variable_files are merged in.
-	Variables  map[string]string
-	WorkingDir string // the task's own folder, absolute
+	Variables map[string]string
+	// VariableTexts has the strings that some of those were read from, where
+	// that text is another value for a variable of type string: "1.10" is not 1.1.
+	VariableTexts map[string]string
+	// OptionalVariables names, in order, those that are passed only if the module declares them.
+	OptionalVariables []string
+	WorkingDir        string // the task's own folder, absolute
 
 	Condition   Condition
 	ModuleInput ModuleInput

@@ -73,12 +73,19 @@ func ReadTaskFile(path string) (name string, task json.RawMessage, err error) {
 		b.needCondition(t)
 
 		variables := &node{kind: objectNode}
-		for name, text := range t.Variables {
+		for name, text := range t.WrittenVariables() {
 			variables.add(name, b.at, &node{kind: stringNode, text: text})
 		}
 		out := &node{kind: objectNode, fields: slices.DeleteFunc(slices.Clone(b.fields), func(f field) bool {
-			return sameName(f.name, "variables") || sameName(f.name, "variable_files")
+			return sameName(f.name, "variables") || sameName(f.name, "variable_files") || sameName(f.name, "optional_variables")
 		})}
+		if len(t.OptionalVariables) > 0 {
+			optional := &node{kind: listNode}
+			for _, name := range t.OptionalVariables {
+				optional.items = append(optional.items, &node{kind: stringNode, text: name})
+			}
+			out.add("optional_variables", b.at, optional)
+		}
 		out.add("variables", b.at, variables)
 		name = t.Name
 		task, err = json.Marshal(out)
@@ -187,6 +194,12 @@ func (t Task) settings(complete bool) map[string]any {
 	}
 	if len(t.Variables) > 0 {
 		out["variables"] = t.Variables
+	}
+	if len(t.VariableTexts) > 0 && complete {
+		out["variables"] = t.WrittenVariables()
+	}
+	if len(t.OptionalVariables) > 0 && complete {
+		out["optional_variables"] = t.OptionalVariables
 	}
 	if len(t.AfterApply) > 0 {
 		out["after_apply"] = object{"command": t.AfterApply}

@@ -69,7 +69,7 @@ var watched = cmp.Transformer("watched", func(s Services) []any {
 func loadEveryTask(t *testing.T, defaults, policy string) *Config {
 	t.Helper()
 	variables := filepath.Join(t.TempDir(), "a.tfvars")
-	if err := os.WriteFile(variables, []byte(`b = { c = "d" }`), 0o600); err != nil {
+	if err := os.WriteFile(variables, []byte(`b = 2`), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	return mustLoad(t, "a.hcl", defaults+strings.NewReplacer("POLICY", policy, "VARIABLES", variables).Replace(everyTask))

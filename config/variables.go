@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -14,55 +15,102 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/hcltext"
 )
 
-// reservedVariables are those that Lockstep fills, and those that a module
-// block reads as its own settings.
-var reservedVariables = []string{
-	"services", "catalog_services", "consul_kv",
-	"source", "version", "providers", "count", "for_each", "depends_on", "lifecycle", "locals",
-}
+var (
+	// filledVariables are those that Lockstep gives to a module.
+	filledVariables = []string{"services", "catalog_services", "consul_kv"}
+	// metaArguments are a module block's own settings, so no module can declare them.
+	metaArguments = []string{"source", "version", "providers", "count", "for_each", "depends_on", "lifecycle", "locals"}
+)
 
-// decodeVariables merges variable_files, in order, and then variables.
+// decodeVariables merges variable_files, in order, and then variables. A file may be
+// shared with other modules, as with Terraform's -var-file, so its values are optional.
 func (c *Config) decodeVariables(b *block, t *Task) {
+	values, texts, optional := map[string]string{}, map[string]string{}, map[string]bool{}
 	set := func(at hcl.Range, name string, value cty.Value) {
 		b.checkIdentifier(at, name)
-		if slices.Contains(reservedVariables, name) || strings.HasPrefix(name, "services_parts_") {
+		if slices.Contains(filledVariables, name) || slices.Contains(metaArguments, name) || strings.HasPrefix(name, "services_parts_") {
 			b.errorf(at, "a task's variable can't be called %q", name)
 		}
-		if t.Variables == nil {
-			t.Variables = map[string]string{}
-		}
-		t.Variables[name] = hcltext.Value(value)
+		values[name] = hcltext.Value(value)
+		delete(texts, name)
 	}
 
 	var files []string
 	b.list("variable_files", &files)
 	for _, path := range files {
-		b.readVariableFile(path, set)
+		b.readVariableFile(path, func(at hcl.Range, name string, value cty.Value) {
+			if slices.Contains(metaArguments, name) {
+				b.warnf(at, "no module can declare a variable %q, so it is left out", name)
+				return
+			}
+			set(at, name, value)
+			optional[name] = true
+		})
 	}
-	fromFiles := maps.Clone(t.Variables)
+	fromFiles := maps.Clone(values)
 	b.child("variables", func(entries *block) {
 		for _, f := range entries.rest().fields {
-			value := f.value.value()
-			// A string holds an HCL value, as in the API. One that makes no attempt
-			// at that, such as an address, is taken as text.
-			if f.value.kind == stringNode && f.value.call == "" {
-				parsed, err := ParseValue(f.value.text)
-				if err == nil {
-					value = parsed
-				} else if !plainText(f.value.text) {
-					b.errorf(f.at, "variable %q: %v", f.name, err)
-				}
-			}
+			value := b.variableValue(f)
 			if earlier, clash := fromFiles[f.name]; clash && earlier != hcltext.Value(value) {
 				b.warnf(f.at, "variable %q is also set in variable_files; this value is used, where CTS would use the file's", f.name)
 			}
 			set(f.at, f.name, value)
+			delete(optional, f.name)
+			isText := value.IsNull() || value.Type() == cty.String || value.Type().IsPrimitiveType() && f.value.text == values[f.name]
+			if f.value.kind == stringNode && !isText {
+				texts[f.name] = f.value.text
+			}
 		}
 	})
+
+	var named []string
+	b.list("optional_variables", &named)
+	for _, name := range named {
+		if _, isSet := values[name]; !isSet {
+			b.errorf(b.where("optional_variables"), "optional_variables names %q, and the task has no such variable", name)
+		}
+		optional[name] = true
+	}
+	if len(values) > 0 {
+		t.Variables, t.OptionalVariables = values, slices.Sorted(maps.Keys(optional))
+	}
+	if len(texts) > 0 {
+		t.VariableTexts = texts
+	}
 }
 
-func plainText(text string) bool {
-	return !strings.ContainsAny(text, "\"[]{}()\n")
+// variableValue reads an entry of variables. A string holds an HCL value, as in the
+// API. One that makes no attempt at that, such as an address or a sentence, is text.
+func (b *block) variableValue(f field) cty.Value {
+	if f.value.kind != stringNode || f.value.call != "" {
+		return f.value.value()
+	}
+	parsed, err := ParseValue(f.value.text)
+	if err == nil {
+		return parsed
+	}
+	if looksLikeHCL.MatchString(f.value.text) {
+		b.errorf(f.at, "variable %q: %v", f.name, err)
+	}
+	return f.value.value()
+}
+
+// looksLikeHCL matches the start of a collection, a quoted string or a call.
+var looksLikeHCL = regexp.MustCompile(`^\s*([\[{"(]|\w+\()`)
+
+// Variable returns the value for a variable that the module declares with some type.
+func (t Task) Variable(name string, declared cty.Type) (cty.Value, error) {
+	if text, hasText := t.VariableTexts[name]; hasText && declared.Equals(cty.String) {
+		return cty.StringVal(text), nil
+	}
+	return ParseValue(t.Variables[name])
+}
+
+// WrittenVariables returns the variables as strings that give the same task again.
+func (t Task) WrittenVariables() map[string]string {
+	written := maps.Clone(t.Variables)
+	maps.Copy(written, t.VariableTexts)
+	return written
 }
 
 func (b *block) readVariableFile(path string, set func(hcl.Range, string, cty.Value)) {

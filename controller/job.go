@@ -209,9 +209,8 @@ func (j *job) prepare(ctx context.Context) (driver.Request, error) {
 	request.Destroy, request.SkipRefresh, request.Parallelism = j.Kind == machine.Destroy, j.SkipsRefresh(time.Now(), digest), j.Parallelism
 	request.SkipRefresh = request.SkipRefresh || j.outlook.Gate != nil // in a freeze, drift is left alone
 	request.State, request.ReplaceTainted = recovery.State, recovery.ReplaceTainted
-	request.MayRefetch, request.SeeksFix = j.Kind == machine.Apply && j.Upgrade == nil, j.SeeksFix
 	if j.Upgrade != nil {
-		request.Upgrade = &driver.Upgrade{Shown: j.Upgrade.Versions}
+		request.Upgrade = &driver.Upgrade{Shown: j.Upgrade.Shown, To: j.Upgrade.To}
 	}
 	request.Conflict, request.Taints = recovery.Conflict, recovery.Taints
 	request.Review, request.Approved, request.TakesOver = j.reviewer(j.population()), j.Approves, j.TakesOver

@@ -44,10 +44,6 @@ func (j *job) applyAllThatWorks(ctx context.Context, locked lockedState, request
 		request.Snapshot = *j.outlook.Data
 		narrow(request)
 		outcome, err := j.terraform(locked, *request)
-		request.MayRefetch = false // these are for the first apply alone
-		if outcome.Upgraded {
-			request.Upgrade = nil
-		}
 		if err == nil || ctx.Err() != nil {
 			return outcome, err
 		}

@@ -28,7 +28,6 @@ func (r *run) conclude(req Request, steps *recorder, report engine.Report, resul
 	journal.Entries = recovery.WithEndings(journal.Entries, report.Failures, report.Interrupted)
 	refreshed := !req.SkipRefresh && (result == nil || out.Started)
 	r.ledger.Stale = r.ledger.Stale && !refreshed || recovery.Unanswered(journal.Entries)
-	r.ledger.Modules.Unseen = r.ledger.Modules.Unseen && result != nil
 	r.ledger.Inherited = r.ledger.Inherited && result != nil && !out.Counts.Any()
 	r.ledger.Owed = recovery.Owe(r.ledger.Owed, recovery.Attempt{Entries: journal.Entries, Refreshed: refreshed, Raced: steps.raced, Actions: report.Actions})
 

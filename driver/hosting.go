@@ -55,7 +55,7 @@ type hosting struct {
 }
 
 func (h *hosting) folder() providerhost.Folder {
-	return providerhost.Folder{Dir: h.dir.Path(), Env: h.terraform.Env, Engine: h.terraform.Engine.Binary.Version}
+	return providerhost.Folder{Dir: h.dir.Path(), Env: h.terraform.Env, Engine: h.terraform.Engine.Binary}
 }
 
 // forCommand is the engine's hook for each command that needs providers.

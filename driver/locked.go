@@ -81,13 +81,21 @@ func (d *Driver) Lock(ctx context.Context, task config.Task, o LockOptions) (*Lo
 	if err != nil {
 		return nil, err
 	}
+	if err := dir.PutBack(); err != nil { // after an upgrade that was killed
+		lock.release()
+		return nil, failure.From(err, failure.HostError)
+	}
 	return &Locked{Driver: d, lock: lock, run: d.newRun(task, dir, lock, o.RunID), options: o}, nil
+}
+
+func (d *Driver) subject(task config.Task) recovery.Task {
+	return recovery.Task{Name: task.Name, ConfigFlags: d.configFlags, Mask: d.redactor.String}
 }
 
 // newRun wires the parts of a run together.
 func (d *Driver) newRun(task config.Task, dir workdir.Dir, lock *taskLock, id string) *run {
 	log := d.log.With("task", task.Name)
-	subject := recovery.Task{Name: task.Name, ConfigFlags: d.configFlags, Mask: d.redactor.String}
+	subject := d.subject(task)
 	out := &output{log: log, redactor: d.redactor, toLog: d.cfg.Driver.Log}
 	if d.cfg.Driver.PersistLog {
 		out.openFile = dir.OpenLog
@@ -148,7 +156,7 @@ func (l *Locked) Apply(ctx context.Context, r Request) (Outcome, error) {
 	if err == nil {
 		l.run.noteInterface(&out)
 	}
-	out.Mark = l.run.state.seen
+	out.Mark, out.Upgraded = l.run.state.seen, l.run.upgraded
 	out.Engine, out.ProviderUse, out.Timing.ProviderCalls = l.run.terraform.Spent()-spentBefore, l.run.hosting.use, l.run.hosting.busy
 	return out, err
 }
@@ -199,6 +207,7 @@ func (l *Locked) Remove(ctx context.Context) error {
 
 // Unlock releases the lock, then ends its session: in that order there is no lock-delay.
 func (l *Locked) Unlock() {
+	l.run.tidy(l.run.dir.PutBack()) // after an upgrade that was not applied
 	l.lock.release()
 	switch h := l.run.hosting; {
 	case h == nil || len(h.use) == 0: // no provider was looked at

@@ -33,8 +33,8 @@ func (d *Driver) CheckModule(ctx context.Context, task config.Task) error {
 	defer cancel()
 	tf := d.terraform(task, scratch, io.Discard, ctx.Done())
 	tf.Env = d.environment(scratch, nil)
-	if err = files.Write(scratch.Path("main.tf"), templates.ModuleCall(task)); err == nil {
-		err = tf.Get(ctx)
+	if err = files.Write(scratch.Path("main.tf"), templates.ModuleCall(task.Name, task.ModuleSource(), task.Version)); err == nil {
+		err = tf.Get(ctx, scratch.Path())
 	}
 	if failure.CodeOf(err) == failure.ModuleInvalid {
 		return errors.New(d.redactor.String(fmt.Sprintf("the module %s can't be had: %v", task.Module, err)))

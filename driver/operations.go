@@ -3,6 +3,8 @@ package driver
 import (
 	"context"
 	"errors"
+	"regexp"
+	"slices"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
@@ -43,6 +45,8 @@ func (r *run) planning(ctx context.Context, plan func() error) (err error) {
 	return plan()
 }
 
+var upgradeFlag = regexp.MustCompile(`^--?upgrade(=(1|t|T|true|TRUE|True))?$`)
+
 // exec runs a person's command. It recovers nothing: they may be here to do that.
 func (r *run) exec(ctx context.Context, c Command) (code int, err error) {
 	unread := r.ledger.load(ctx) // a person is not kept out for that
@@ -53,6 +57,10 @@ func (r *run) exec(ctx context.Context, c Command) (code int, err error) {
 	// A person's own init may be just what mends Lockstep's.
 	if err := r.initForExec(ctx, c); err != nil && (command != "init" || !r.dir.Rendered()) {
 		return 0, err
+	}
+	upgrades := command == "init" && slices.ContainsFunc(c.Args, upgradeFlag.MatchString)
+	if substitutes := r.dir.Substitutes(r.ledger.Modules); len(substitutes) > 0 && !upgrades {
+		r.output.log.Warn("the module that the task last ran with can't be had, and this command uses another", "reason", substitutes[0])
 	}
 	setsUp := command == "init" || command == "workspace"
 	if !setsUp {
@@ -65,9 +73,8 @@ func (r *run) exec(ctx context.Context, c Command) (code int, err error) {
 	} else {
 		r.noteResult(context.WithoutCancel(ctx), unread == nil)
 	}
-	if command == "init" && code == 0 && err == nil && unread == nil {
-		r.ledger.Modules = state.Modules{}
-		err = errors.Join(r.dir.NoteDownloads(), r.noteVersions(ctx, asked)) // or the next run on another host would undo an upgrade
+	if upgrades && code == 0 && err == nil && unread == nil {
+		err = r.acceptUpgrade(ctx)
 	}
 	return code, err
 }
@@ -84,12 +91,10 @@ func (r *run) noteResult(ctx context.Context, hasLedger bool) {
 }
 
 func (r *run) initForExec(ctx context.Context, c Command) (err error) {
-	if err := keepVersions(r.dir, r.ledger.Ledger); err != nil {
-		return err
-	}
 	in := workdir.Input{Task: r.task, Providers: c.Providers, Dependencies: c.Dependencies}
-	if r.dir.Initialised(in) {
-		return nil
+	pins, err := r.dir.DropUnpinned(ctx, pinsOf(r.ledger.Ledger))
+	if err != nil || r.dir.Initialised(in) {
+		return err
 	}
 	if in.Snapshot, err = c.Snapshot(); err != nil {
 		return err
@@ -99,7 +104,7 @@ func (r *run) initForExec(ctx context.Context, c Command) (err error) {
 			return err
 		}
 	}
-	_, err = r.dir.Prepare(ctx, r.terraform, r.backend, in)
+	_, err = r.dir.Prepare(ctx, r.terraform, r.backend, in, pins)
 	return err
 }
 

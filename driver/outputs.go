@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/zclconf/go-cty/cty"
+	ctyjson "github.com/zclconf/go-cty/cty/json"
+
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
@@ -40,11 +43,14 @@ func (d *Driver) Outputs(ctx context.Context, task config.Task, providers []conf
 
 // outputsOf reads the output that package templates writes. It leaves out whatever has another form.
 func outputsOf(current statefile.State, redactor *redact.Redactor) map[string]state.OutputValue {
-	var root map[string]struct{ Value json.RawMessage }
+	var root map[string]struct{ Value, Type json.RawMessage }
 	outputs := map[string]state.OutputValue{}
 	_ = json.Unmarshal(current.Outputs, &root)
 	_ = json.Unmarshal(root[templates.OutputName].Value, &outputs)
-	for _, output := range outputs {
+	types, _ := ctyjson.UnmarshalType(root[templates.OutputName].Type)
+	for name, output := range outputs {
+		output.Type = attributeType(attributeType(types, name), "value")
+		outputs[name] = output
 		if output.Sensitive {
 			redactor.Add(sensitiveLeaves(decodeExactly(output.Value), true)...)
 		}
@@ -52,10 +58,18 @@ func outputsOf(current statefile.State, redactor *redact.Redactor) map[string]st
 	return outputs
 }
 
+// attributeType is cty.NilType unless object has such an attribute.
+func attributeType(object cty.Type, name string) cty.Type {
+	if !object.IsObjectType() || !object.HasAttribute(name) {
+		return cty.NilType
+	}
+	return object.AttributeType(name)
+}
+
 // noteInterface adds to an outcome what the module gave, and what it takes.
 func (r *run) noteInterface(out *Outcome) {
 	module := r.dir.Declared()
-	out.UsesOutputs, out.UsesWeights = r.dir.TakesOutputs(module), module.Weights
+	out.UsesOutputs, out.UsesWeights = r.dir.TakesOutputs(module), module.TakesWeights()
 	if outputs := outputsOf(r.state.current, r.redactor); len(outputs) > 0 {
 		sum := sha256.New()
 		write(sum, outputs)

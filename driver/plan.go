@@ -22,12 +22,14 @@ const maxPlanText = 256 << 10
 // savedPlan is a plan in a file.
 type savedPlan struct {
 	state.Plan
-	file    string
-	json    []byte // with its secrets
-	options engine.PlanOptions
-	actions map[string]state.Action         // of every current object that changes
-	invokes map[string]recovery.Invocations // which its apply does not announce again
-	changes []recovery.Change               // with values only for the creates and imports
+	file string
+	json []byte // with its secrets
+	// moduleOutputs means that an output of the task's module gets another value.
+	moduleOutputs bool
+	options       engine.PlanOptions
+	actions       map[string]state.Action         // of every current object that changes
+	invokes       map[string]recovery.Invocations // which its apply does not announce again
+	changes       []recovery.Change               // with values only for the creates and imports
 }
 
 // forGuards returns the plan as a task's guards may see it.

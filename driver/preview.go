@@ -41,6 +41,11 @@ func (d *Driver) recordsOf(ctx context.Context, task config.Task, to purpose) (d
 	if dir, err = d.dirOf(ctx, task); err == nil {
 		ledger, err = d.ledgerStore(task, dir, nil).Load(ctx)
 	}
+	if err == nil && ledger.Mark == nil && task.RenamedFrom != "" { // its first run takes these over
+		var former state.Ledger
+		_, former, err = d.recordsOf(ctx, d.cfg.Former(task), to)
+		ledger.Providers, ledger.Modules, ledger.TextVariables = former.Providers, former.Modules, former.TextVariables
+	}
 	return dir, ledger, err
 }
 
@@ -61,13 +66,12 @@ func (d *Driver) preview(ctx context.Context, in workdir.Input, to purpose) (*st
 		return nil, err
 	}
 	defer remove()
+	pins := d.presence.pinsForRun(ledger, dir)
 	if to.upgrade {
-		_, err = scratch.SetAside(workdir.NewerModulesAndProviders)
-	} else {
-		err = keepVersions(scratch, ledger)
-	}
-	if err != nil {
-		return nil, err
+		pins = workdir.Pins{}
+		if err := scratch.SetAside(); err != nil {
+			return nil, err
+		}
 	}
 	out := &output{log: d.log.With("task", in.Task.Name), redactor: d.redactor, toLog: d.cfg.Driver.Log}
 	out.open(nil)
@@ -84,10 +88,10 @@ func (d *Driver) preview(ctx context.Context, in workdir.Input, to purpose) (*st
 		Settings: dir.Backend(), Workspace: in.Task.Name, Dir: in.Task.WorkingDir, Consul: d.states, Terraform: tf, Cipher: scratch.Cipher(tf),
 	})
 
-	attempt := func() (_ *state.Plan, err error) {
+	attempt := func() (_ *savedPlan, err error) {
 		defer providers.end()
 		if !to.alone {
-			if current, err = readForPreview(ctx, actual, scratch, tf, in); err != nil {
+			if current, err = readForPreview(ctx, actual, scratch, tf, in, pins); err != nil {
 				return nil, err
 			}
 		}
@@ -96,7 +100,7 @@ func (d *Driver) preview(ctx context.Context, in workdir.Input, to purpose) (*st
 				return nil, err
 			}
 		}
-		return planAgainst(ctx, current, scratch, planner{terraform: tf, redactor: d.redactor}, out, in, to.destroy)
+		return planAgainst(ctx, current, scratch, planner{terraform: tf, redactor: d.redactor}, out, in, pins, to.destroy)
 	}
 	plan, err := attempt()
 	if len(providers.damaged) > 0 {
@@ -111,21 +115,23 @@ func (d *Driver) preview(ctx context.Context, in workdir.Input, to purpose) (*st
 	if !current.Exists() && !to.alone {
 		d.neighbours.warn(ctx, dir.Backend().Consul, in.Task.Name, out)
 	}
-	if inherited := ledger.Inherited || ledger.Mark == nil && !files.Exists(dir.CopyFile()); inherited && !to.destroy {
-		plan.WouldHold = spareInherited(in.Task, plan)
+	if !to.destroy {
+		inherited := ledger.Inherited || ledger.Mark == nil && !files.Exists(dir.CopyFile())
+		retyped := retypedVariables(ledger, current, in.Task, scratch)
+		plan.WouldHold = holdIfUnchosen(d.subject(in.Task), in.Task, plan, scratch.Substitutes(pins.Modules), retyped, inherited)
 	}
-	return plan, nil
+	return plan.forGuards(in.Task), nil
 }
 
 // planAgainst gives a scratch folder a local copy of a state, and plans there.
-func planAgainst(ctx context.Context, current statefile.State, scratch workdir.Dir, planner planner, out *output, in workdir.Input, destroy bool) (*state.Plan, error) {
+func planAgainst(ctx context.Context, current statefile.State, scratch workdir.Dir, planner planner, out *output, in workdir.Input, pins workdir.Pins, destroy bool) (*savedPlan, error) {
 	settings := config.Backend{Type: "local"}
 	scratch = scratch.WithBackend(settings)
 	local := backend.NewLocal(backend.Options{Settings: settings, Workspace: in.Task.Name, Dir: scratch.Path()})
 	if err := local.CreateWorkspace(ctx); err != nil {
 		return nil, err
 	}
-	if _, err := scratch.Prepare(ctx, planner.terraform, local, in); err != nil {
+	if _, err := scratch.Prepare(ctx, planner.terraform, local, in, pins); err != nil {
 		return nil, err
 	}
 	planner.redactor.Add(scratch.Sensitive().VariableStrings()...)
@@ -145,14 +151,13 @@ func planAgainst(ctx context.Context, current statefile.State, scratch workdir.D
 	if plan.Versions, err = scratch.Installed(); err != nil {
 		return nil, err
 	}
-	err = planner.describe(ctx, plan)
-	return plan.forGuards(in.Task), err
+	return plan, planner.describe(ctx, plan)
 }
 
 // readForPreview reads the task's real state, and creates no workspace for it.
-func readForPreview(ctx context.Context, b backend.Backend, scratch workdir.Dir, tf *engine.Terraform, in workdir.Input) (statefile.State, error) {
+func readForPreview(ctx context.Context, b backend.Backend, scratch workdir.Dir, tf *engine.Terraform, in workdir.Input, pins workdir.Pins) (statefile.State, error) {
 	if !b.Direct() {
-		if _, err := scratch.Prepare(ctx, tf, b, in); err != nil {
+		if _, err := scratch.Prepare(ctx, tf, b, in, pins); err != nil {
 			return statefile.State{}, err
 		}
 	}

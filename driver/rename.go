@@ -47,7 +47,7 @@ func (l *Locked) completeRename(ctx context.Context, req Request, out *Outcome) 
 // recoverForRename brings into the state whatever a killed run under the old name has left.
 func (l *Locked) recoverForRename(ctx context.Context, req Request, out *Outcome) error {
 	name, recovered := req.Task.Name, req.Recovered
-	req.Task, req.Known, req.Upgrade, req.MayRefetch = l.run.task, nil, nil, false
+	req.Task, req.Known, req.Upgrade = l.run.task, nil, nil
 	req.Recovered = func(dead state.Run) error {
 		dead.Task = name
 		return recovered(dead)
@@ -71,7 +71,7 @@ func (r *run) takeOver(ctx context.Context, former *run, req Request) error {
 	if err != nil {
 		return err
 	}
-	r.ledger.Providers = old.Providers
+	r.ledger.Providers, r.ledger.Modules, r.ledger.TextVariables = old.Providers, old.Modules, old.TextVariables
 	err = r.initForExec(ctx, Command{Providers: req.Providers, Dependencies: req.Dependencies, Snapshot: func() (snapshot.Snapshot, error) { return req.Snapshot, nil }})
 	if err == nil {
 		err = r.state.read(ctx)

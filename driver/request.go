@@ -32,9 +32,6 @@ type Request struct {
 	ExpectedChanges int // a guess, for checkpoint = "auto"
 
 	Upgrade *Upgrade // nil keeps the versions that the task has
-	// MayRefetch has the modules downloaded again if they prove invalid, and with
-	// SeeksFix also if the apply fails for no known reason.
-	MayRefetch, SeeksFix bool
 
 	// Review, if set, judges a saved plan, whose Text is not filled in yet. That
 	// plan is applied only if Review returns nil.
@@ -59,6 +56,8 @@ type Request struct {
 // Upgrade asks for the newest module and providers that the task allows.
 type Upgrade struct {
 	Shown string // the ID of the only versions to take; empty for any
+	// To, if set, is taken in the place of the newest.
+	To *state.Versions
 }
 
 func (r Request) approves(plan *state.Plan) bool { return r.Approved != nil && r.Approved(plan) }
@@ -82,8 +81,8 @@ type Outcome struct {
 	Timing      state.Timing
 	ProviderUse []state.ProviderUse
 	Versions    *state.Versions
-	Upgraded    bool
-	Parallelism int // that Terraform was given; 0 for its default
+	Upgraded    bool // the task keeps the versions of the request's Upgrade from now on
+	Parallelism int  // that Terraform was given; 0 for its default
 
 	Mark *state.Mark // of the state that it has left; nil if that was not read, or is lost
 

@@ -2,7 +2,6 @@ package driver
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -13,7 +12,6 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
-	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -43,6 +41,10 @@ type run struct {
 	shelf     *answers.Shelf // nil unless the state is in Consul
 	hosting   *hosting       // nil for a person's command
 	output    *output
+
+	upgrading   *workdir.Pins // set while the folder has an upgrade's versions, and the ledger does not
+	upgraded    bool
+	substitutes []string // for pinned modules that could not be had
 }
 
 // whenReady opens and recovers, and then does work. If the folder proves to need
@@ -72,17 +74,7 @@ func (r *run) whenReady(ctx context.Context, req Request, out *Outcome, work fun
 		}
 		_, err = attempt()
 	}
-	wantsFix := failure.CodeOf(err) == failure.ModuleInvalid || req.SeeksFix && failure.CodeOf(err) == failure.ApplyFailed
-	if wantsFix && req.MayRefetch && r.ledger.Journal == nil { // an open one is for the next run to recover
-		err = r.seekFix(ctx, req, err, func() error {
-			first := *out
-			out.Counts, out.Changes = state.Counts{}, nil
-			_, err := attempt()
-			out.Started, out.Counts, out.Changes = first.Started || out.Started, first.Counts.Plus(out.Counts), slices.Concat(first.Changes, out.Changes)
-			return err
-		})
-	}
-	err = r.dir.ExplainModule(r.hosting.explain(err), workdir.Input(req.Input))
+	err = r.adviseUpgrade(r.dir.ExplainModule(r.hosting.explain(err), workdir.Input(req.Input)))
 	return recovery.ExplainLock(r.subject, r.backendType, recovery.ExplainVersion(r.subject, err))
 }
 
@@ -100,16 +92,13 @@ func (r *run) open(ctx context.Context, req Request, out *Outcome) (skippedInit 
 		}
 	}
 	stopTiming := timeIn(&out.Timing.Init)
-	if req.Upgrade != nil && !out.Upgraded {
-		err = r.upgrade(ctx, req)
-		out.Upgraded = err == nil
-	}
+	err = r.beginUpgrade(req.Upgrade)
 	if err == nil {
 		skippedInit, err = r.prepare(ctx, workdir.Input(req.Input))
 	}
 	stopTiming()
 	if err == nil {
-		out.Versions, err = r.dir.Installed()
+		out.Versions, err = r.installed(req.Upgrade)
 	}
 	if err == nil && !r.backend.Direct() {
 		err = r.state.load(ctx, req)
@@ -117,19 +106,16 @@ func (r *run) open(ctx context.Context, req Request, out *Outcome) (skippedInit 
 	return skippedInit, err
 }
 
-// prepare renders and initialises the folder, with the provider versions of the task's last run.
+// prepare renders and initialises the folder, with the versions of the task's last run.
 func (r *run) prepare(ctx context.Context, in workdir.Input) (skippedInit bool, err error) {
-	why := cause(!r.dir.Rendered())
-	if err := keepVersions(r.dir, r.ledger.Ledger); err != nil {
-		return false, err
-	}
-	if skippedInit, err = r.dir.Prepare(ctx, r.terraform, r.backend, in); err != nil {
+	if skippedInit, err = r.dir.Prepare(ctx, r.terraform, r.backend, in, r.pins()); err != nil {
 		return false, err
 	}
 	if !skippedInit {
 		r.redactor.Add(r.dir.Sensitive().VariableStrings()...) // the module may have changed
+		r.warnOfUndeclared()
 	}
-	return skippedInit, r.noteVersions(ctx, why)
+	return skippedInit, r.noteVersions(ctx)
 }
 
 // timeIn adds to seconds the time until stop is called.
@@ -156,6 +142,8 @@ func (r *run) apply(ctx context.Context, req Request, out *Outcome) (err error) 
 	if err != nil {
 		return err
 	}
+	retyped := retypedVariables(r.ledger.Ledger, r.state.current, r.task, r.dir)
+	r.ledger.TextVariables = len(retyped) == 0
 	kept := r.keepAnswers(req)
 	if err := r.ledger.openJournal(ctx, out.Checkpoint, kept); err != nil {
 		return err
@@ -164,8 +152,12 @@ func (r *run) apply(ctx context.Context, req Request, out *Outcome) (err error) 
 	defer r.dir.RemovePlans()
 
 	plan := &savedPlan{options: req.planOptions()} // with no file, the apply makes its own
-	if len(adoptable) > 0 || req.Review != nil || req.Destroy || r.seeker().Seeks() || rival != nil || r.ledger.Modules.Unseen || r.ledger.Inherited {
-		if plan, err = r.reviewedPlan(ctx, req, adoptable, rival, out); err != nil {
+	if len(adoptable) > 0 || req.Review != nil || req.Destroy || r.seeker().Seeks() || rival != nil || r.hasUntriedVersions() || len(retyped) > 0 || r.ledger.Inherited {
+		if plan, err = r.reviewedPlan(ctx, req, adoptable, rival, retyped, out); err != nil {
+			return err
+		}
+		r.ledger.TextVariables = true
+		if err := r.keepUntriedVersions(ctx); err != nil {
 			return err
 		}
 		// Planning may have taken long, and this confirms the lock again.
@@ -218,7 +210,7 @@ func (r *run) judgeTaints(req Request) (adoptable []string, err error) {
 }
 
 // reviewedPlan saves a plan, and returns it if it may be applied.
-func (r *run) reviewedPlan(ctx context.Context, req Request, adoptable []string, rival *state.Owner, out *Outcome) (plan *savedPlan, err error) {
+func (r *run) reviewedPlan(ctx context.Context, req Request, adoptable []string, rival *state.Owner, retyped []string, out *Outcome) (plan *savedPlan, err error) {
 	defer timeIn(&out.Timing.Plan)()
 	if len(adoptable) > 0 {
 		a := adoption{planner: r.planner, state: r.state, ledger: r.ledger, output: r.output, retryMax: r.task.Retry.Max}
@@ -238,13 +230,8 @@ func (r *run) reviewedPlan(ctx context.Context, req Request, adoptable []string,
 		judged.Versions = out.Versions
 		refusal = req.Review(judged)
 	}
-	if refusal == nil {
-		refusal = r.spareUnseen(plan, req)
-	}
-	if refusal == nil && r.ledger.Inherited && !req.Destroy && !req.approves(&plan.Plan) {
-		if held := spareInherited(r.task, &plan.Plan); held != nil {
-			refusal = held
-		}
+	if held := holdIfUnchosen(r.subject, r.task, plan, r.substitutes, retyped, r.ledger.Inherited); held != nil && !req.Destroy && !req.approves(&plan.Plan) {
+		refusal = withOtherReason(held, refusal)
 	}
 	if refusal == nil {
 		return plan, nil

@@ -16,11 +16,10 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/lease"
-	"github.com/lockstep-sync/lockstep/state"
 )
 
 // This file keeps a move from CTS, or from the first release, from changing
-// infrastructure unnoticed: it finds the state, and distrusts the first plan.
+// infrastructure unnoticed: it finds the state.
 
 // dirOf returns a task's folder, with the backend that has its state.
 func (d *Driver) dirOf(ctx context.Context, task config.Task) (workdir.Dir, error) {
@@ -92,15 +91,4 @@ func (n *neighbours) list(ctx context.Context, path string) []string {
 	n.keys = slices.DeleteFunc(slices.Compact(keys), func(key string) bool { return !strings.Contains(key, "-env:") })
 	n.listed = time.Now()
 	return n.keys
-}
-
-// spareInherited holds the first plan for a state that another program wrote, if it
-// would destroy most of that: the two may read the same configuration differently.
-func spareInherited(task config.Task, plan *state.Plan) *failure.Error {
-	lost := plan.Counts.Destroy + plan.Counts.Forget
-	if task.Guard.MaxDestroyPercent != nil || lost*2 <= plan.Resources {
-		return nil
-	}
-	return failure.New(failure.ApprovalRequired, "this is Lockstep's first run on the state, and it would destroy %d of its %d resources", lost, plan.Resources).
-		Advise("Read the plan. If it is right, run `lockstep task approve %s`; for -once, give the task a guard with max_destroy_percent = 100.", task.Name)
 }

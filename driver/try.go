@@ -18,7 +18,7 @@ func (d *Driver) TryProviders(ctx context.Context, task config.Task, blocks []co
 	if err != nil || !dir.Initialised(workdir.Input{Task: task, Providers: blocks}) {
 		return nil, err
 	}
-	found, err := d.providers.try(ctx, providerhost.Folder{Dir: dir.Path(), Env: d.environment(dir, blocks), Engine: d.engine.Binary.Version})
+	found, err := d.providers.try(ctx, providerhost.Folder{Dir: dir.Path(), Env: d.environment(dir, blocks), Engine: d.engine.Binary})
 	var uses []state.ProviderUse
 	for _, p := range found {
 		uses = append(uses, useOf(p))

@@ -5,121 +5,137 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// cause says why modules may have been downloaded.
-type cause bool
+// The ledger has the versions of a task's modules and providers, and every host gives its
+// folder those. What the configuration moves goes into the ledger at once. An upgrade, or a
+// substitute for a module that can't be had, goes there only when its plan is about to be applied.
 
-const (
-	asked   cause = true  // by a person, or for a folder that is new
-	unasked cause = false // to mend something
-)
+// pinsOf returns the versions that a task last ran with.
+func pinsOf(ledger state.Ledger) workdir.Pins {
+	return workdir.Pins{Providers: ledger.Providers, Modules: ledger.Modules}
+}
 
-// noteVersions puts what init has selected into the ledger, so that the task keeps it on any host.
-func (r *run) noteVersions(ctx context.Context, why cause) error {
-	versions, err := r.dir.Versions()
+// pinsForRun is pinsOf, but for -once on a new runner: that follows a module's branch, unless a daemon runs the task too.
+func (p *presence) pinsForRun(ledger state.Ledger, dir workdir.Dir) workdir.Pins {
+	pins := pinsOf(ledger)
+	if p.id == "" && !files.Exists(dir.CopyFile()) && !ledger.Modules.ByDaemon && ledger.Owner == nil {
+		pins.Modules = state.Modules{}
+	}
+	return pins
+}
+
+// pins returns the versions that the folder is to have now.
+func (r *run) pins() workdir.Pins {
+	if r.upgrading != nil {
+		return *r.upgrading
+	}
+	return r.presence.pinsForRun(r.ledger.Ledger, r.dir)
+}
+
+// beginUpgrade has the next init take the versions of an upgrade, once for each
+// lock. Unless they are kept, the folder gets its own back when that is released.
+func (r *run) beginUpgrade(upgrade *Upgrade) error {
+	if upgrade == nil || r.upgrading != nil || r.upgraded {
+		return nil
+	}
+	r.upgrading = &workdir.Pins{}
+	if to := upgrade.To; to != nil {
+		r.upgrading = &workdir.Pins{Providers: to.Providers, Modules: state.Modules{Downloads: to.Downloads}}
+	}
+	return r.dir.SetAside()
+}
+
+// installed returns the folder's versions, unless they are an upgrade's and not those that were shown.
+func (r *run) installed(upgrade *Upgrade) (*state.Versions, error) {
+	found, err := r.dir.Installed()
+	if err == nil && r.upgrading != nil && upgrade.Shown != "" && upgrade.Shown != found.ID {
+		return nil, failure.New(failure.ModuleInvalid, "the newest versions are no longer those that were shown, so the task keeps its own").
+			With("the newest are: %s", found).Advise("Run `lockstep task upgrade %s` again.", r.task.Name)
+	}
+	return found, err
+}
+
+// noteVersions follows each init. It keeps the folder's versions, unless a plan has to be judged first.
+func (r *run) noteVersions(ctx context.Context) error {
+	r.substitutes = r.dir.Substitutes(r.pins().Modules)
+	if r.hasUntriedVersions() {
+		return nil
+	}
+	return r.keepVersions(ctx)
+}
+
+func (r *run) hasUntriedVersions() bool { return r.upgrading != nil || len(r.substitutes) > 0 }
+
+// keepUntriedVersions comes just before a plan is applied that was made with them.
+func (r *run) keepUntriedVersions(ctx context.Context) error {
+	if !r.hasUntriedVersions() {
+		return nil
+	}
+	if err := r.keepVersions(ctx); err != nil {
+		return err
+	}
+	r.upgraded, r.upgrading, r.substitutes = r.upgrading != nil, nil, nil
+	return r.dir.DropAside()
+}
+
+// keepVersions puts the folder's versions into the ledger, so that the task has them on any host.
+func (r *run) keepVersions(ctx context.Context) error {
+	providers, err := r.dir.Providers()
 	if err != nil {
 		return err
 	}
-	was, modules := r.ledger.Modules, state.Modules{Downloads: r.dir.Downloads()}
-	if modules.Downloads != "" {
-		modules.Requested = r.dir.Requested()
-	}
-	switch {
-	case modules.Downloads == was.Downloads:
-		modules.Unseen = was.Unseen
-	case was.Downloads != "":
-		r.output.note(hclog.Info, "the downloaded modules are not those of the task's last run")
-		modules.Unseen = why == unasked && modules.Requested == was.Requested
-	}
-	if before := r.ledger.Providers; !maps.Equal(versions, before) || modules != was {
-		for _, address := range slices.Sorted(maps.Keys(versions)) {
-			if was := before[address]; was != "" && was != versions[address] {
-				r.output.note(hclog.Info, "the provider %s moves from %s to %s", address, was, versions[address])
-			}
-		}
-		r.ledger.Providers, r.ledger.Modules = versions, modules
+	was, modules := pinsOf(r.ledger.Ledger), r.dir.Modules()
+	modules.ByDaemon = modules.Digest != "" && (was.Modules.ByDaemon || r.presence.id != "")
+	sameModules := modules.Digest == was.Modules.Digest && modules.ByDaemon == was.Modules.ByDaemon && maps.Equal(modules.Downloads, was.Modules.Downloads)
+	if !sameModules || !maps.Equal(providers, was.Providers) {
+		r.ledger.Providers, r.ledger.Modules = providers, modules
+		r.logMoves(was, pinsOf(r.ledger.Ledger))
 		if err := r.ledger.save(ctx); err != nil {
 			return err
 		}
 	}
-	return r.dir.NoteAgreement(versions)
+	return r.dir.NoteAgreement(providers)
 }
 
-// keepVersions has the next init select what the task last ran with.
-func keepVersions(dir workdir.Dir, ledger state.Ledger) error {
-	return errors.Join(dir.KeepVersions(ledger.Providers), dir.KeepDownloads(ledger.Modules.Downloads))
-}
-
-// upgrade takes up the newest module and providers, if those are what an operator was shown.
-func (r *run) upgrade(ctx context.Context, req Request) error {
-	found, settle, err := r.renew(ctx, req, workdir.NewerModulesAndProviders)
-	if shown := req.Upgrade.Shown; err == nil && shown != "" && shown != found.ID {
-		err = failure.New(failure.ModuleInvalid, "the newest versions are no longer those that were shown, so the task keeps its own").
-			With("the newest are: %s", found).Advise("Run `lockstep task upgrade %s` again.", r.task.Name)
-	}
-	if err := errors.Join(err, settle(err == nil)); err != nil {
-		return err
-	}
-	r.ledger.Modules.Unseen = false
-	return r.noteVersions(ctx, asked)
-}
-
-// seekFix downloads the modules of a task that has failed, and makes another attempt
-// if they have changed. If that fails in the same way, the task keeps its old ones.
-func (r *run) seekFix(ctx context.Context, req Request, failed error, attempt func() error) error {
-	before := r.ledger.Modules
-	if r.dir.Downloads() == "" && r.task.LocalModule() != "" {
-		return failed
-	}
-	_, settle, err := r.renew(ctx, req, workdir.NewerModules)
-	if changed := r.dir.Downloads() != before.Downloads; err != nil || !changed {
-		r.tidy(settle(false))
-		return failed
-	}
-	if err = r.noteVersions(ctx, unasked); err == nil {
-		err = attempt()
-	}
-	mended := failure.CodeOf(err) != failure.CodeOf(failed) || !r.ledger.Modules.Unseen
-	r.tidy(settle(mended))
-	if !mended {
-		r.ledger.Modules = before
-		r.tidy(r.ledger.save(ctx))
-	}
-	return err
-}
-
-// renew initialises the folder with newer versions. settle must be called even if that fails.
-func (r *run) renew(ctx context.Context, req Request, newer workdir.Newer) (found *state.Versions, settle func(keep bool) error, err error) {
-	if settle, err = r.dir.SetAside(newer); err != nil {
-		return nil, settle, err
-	}
-	if _, err := r.dir.Prepare(ctx, r.terraform, r.backend, workdir.Input(req.Input)); err != nil {
-		return nil, settle, err
-	}
-	r.redactor.Add(r.dir.Sensitive().VariableStrings()...)
-	found, err = r.dir.Installed()
-	return found, settle, err
-}
-
-// spareUnseen holds a plan that removes an object for good, if it comes from modules that
-// moved by themselves. A fix will often replace one.
-func (r *run) spareUnseen(plan *savedPlan, req Request) error {
-	lost := plan.Counts.Forget
-	for _, action := range plan.actions {
-		if action == state.Delete {
-			lost++
+func (r *run) logMoves(from, to workdir.Pins) {
+	for _, address := range slices.Sorted(maps.Keys(to.Providers)) {
+		if was, is := from.Providers[address], to.Providers[address]; was != "" && was != is {
+			r.output.note(hclog.Info, "the provider %s moves from %s to %s", address, was, is)
 		}
 	}
-	if !r.ledger.Modules.Unseen || lost == 0 || req.Destroy || req.approves(&plan.Plan) {
-		return nil
+	for _, place := range slices.Sorted(maps.Keys(to.Modules.Downloads)) {
+		is, name := to.Modules.Downloads[place], strings.Replace(place, ".", " ", 1)
+		switch was, known := from.Modules.Downloads[place]; {
+		case known && !was.Same(is):
+			r.output.note(hclog.Info, "the %s moves from %s to %s", name, was, is)
+		case !known && from.Modules.Digest != "" && from.Modules.Digest != to.Modules.Digest:
+			r.output.note(hclog.Info, "the %s moves to %s", name, is)
+		}
 	}
-	return failure.New(failure.ApprovalRequired, "the module was downloaded again and has changed, and its plan takes away %d objects", lost).
-		Advise("Read the plan, then run `lockstep task approve %s`. For -once, `%s` takes the module as it is.", r.task.Name, r.subject.Command("init", "-upgrade"))
+}
+
+// acceptUpgrade follows a person's `init -upgrade`, or the next run would undo that.
+// It also hands the task over to -once, until a daemon next runs it.
+func (r *run) acceptUpgrade(ctx context.Context) error {
+	r.ledger.Modules.ByDaemon = false
+	return errors.Join(r.dir.AcceptDownloads(ctx), r.keepVersions(ctx), r.ledger.save(ctx))
+}
+
+// adviseUpgrade tells how a fix reaches a task whose downloaded module is at fault.
+func (r *run) adviseUpgrade(err error) error {
+	if failure.CodeOf(err) != failure.ModuleInvalid || r.upgrading != nil || r.dir.Modules().Digest == "" {
+		return err
+	}
+	failed := failure.From(err, failure.HostError)
+	return failed.Advise("%s\nThe task keeps the modules that it has downloaded. To take up a fix, run `lockstep task upgrade %s`; with no daemon, `%s`.",
+		failed.Advice, r.task.Name, r.subject.Command("init", "-upgrade"))
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/app/api"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
-	"github.com/lockstep-sync/lockstep/state"
 )
 
 func TestAFailedUpdateThatReachedTheStateIsReadAgain(t *testing.T) {
@@ -128,71 +127,6 @@ func TestADisabledTaskSaysThatItIsOutOfStep(t *testing.T) {
 	s.consul.Remove("b")
 	outOfStep(false)
 	equal(t, "creates", len(s.device.Calls("create")), 1)
-}
-
-// push commits a module whose one object has a value, and returns its source.
-func (s *site) push(value string) (source string) {
-	s.write("repo/main.tf", deviceProvider+"resource \"device_object\" \"m\" {\nname = \"m\"\nvalue = "+value+"\n}")
-	s.expect(0, s.command("sh", "-c", "cd repo && git init -q -b main . && git add . && git -c user.name=test -c user.email=test@example.com commit -qm change"))
-	return "git::file://" + s.path("repo") + "?ref=main"
-}
-
-func TestAModuleMovesOnlyWhenItIsUpgradedOrBroken(t *testing.T) {
-	s := newSite(t)
-	s.configure(task("web", s.push("[[["), `providers = ["device"]`, `condition "services" { names = ["web"] }`))
-	equal(t, "a module that init refuses", s.once(11).Error.Code, failure.ModuleInvalid)
-	s.push("var.typo")
-	equal(t, "a broken module", s.once(11).Error.Code, failure.ModuleInvalid)
-	s.push(`"one"`)
-	d := s.start()
-	first := d.awaitRuns("web", 3)
-	equal(t, "after a fix was pushed", s.device.Objects()["m"], "one")
-
-	s.push(`"two"`)
-	contains(t, s.run(0, "start", "-config-dir=conf", "-inspect", "-detailed-exitcode"), first.Versions.Commit)
-	contains(t, d.ask(200, "POST", "/v1/tasks/web/upgrade?wait=true&versions=0123", ""), "no longer those that were shown")
-	s.run(0, "task", "run", "web")
-	equal(t, "without an upgrade", s.device.Objects()["m"], "one")
-	contains(t, s.run(0, "task", "upgrade", "-auto-approve", "web"), `"one" -> "two"`)
-	equal(t, "after it", s.device.Objects()["m"], "two")
-	last := d.runs("web")[0]
-	equal(t, "its trigger, and a new commit", fmt.Sprint(last.Trigger.Kind, last.Versions.Commit != first.Versions.Commit), fmt.Sprint(state.TriggerUpgrade, true))
-}
-
-func TestAModuleThatMovesUnaskedDestroysNothing(t *testing.T) {
-	s := newSite(t)
-	s.write("repo/vip.tf", "resource \"device_object\" \"vip\" {\nname = \"vip\"\nvalue = \"v\"\n}")
-	const needsMeta = `join(",", [for s in var.services : s.meta["pool"]])`
-	s.configure(task("web", s.push(needsMeta), `providers = ["device"]`, `condition "services" { names = ["web"] }`))
-	s.once(0)
-	s.write("repo/vip.tf", "")
-	s.push(needsMeta)
-
-	s.consul.Add("web", "no-meta")
-	equal(t, "bad data", s.once(11).Error.Code, failure.ModuleInvalid)
-	s.consul.Remove("no-meta")
-	s.once(0)
-	s.write("sync-tasks/web/.terraform/modules/modules.json", "")
-	equal(t, "after a damaged folder has healed", s.once(11).Error.Code, failure.ApprovalRequired)
-	equal(t, "members", s.members(), []string{"m", "vip"})
-	s.run(0, "terraform", "-config-dir=conf", "web", "init", "-upgrade")
-	s.once(0)
-	equal(t, "members, once a person has asked", s.members(), []string{"m"})
-}
-
-func TestWhateverInitMadeIsMadeAgain(t *testing.T) {
-	s := newSite(t)
-	s.write("repo/value.txt", "v")
-	s.configure(task("web", s.push(`file("${path.module}/value.txt")`), `providers = ["device"]`, `condition "services" { names = ["web"] }`))
-	s.once(0)
-	for _, damage := range [][2]string{
-		{".lockstep/data/environment", ""}, {".lockstep/data/terraform.tfstate", ""}, {".terraform.lock.hcl", "provider {"},
-		{".terraform/modules/modules.json", "{"}, {".terraform/modules/web/main.tf", `variable "services" {}`}, {".terraform/modules/web/value.txt", ""},
-	} {
-		s.write("sync-tasks/web/"+damage[0], damage[1])
-		report := s.once(0)
-		equal(t, damage[0], fmt.Sprint(report.Counts.Any(), len(report.Attempts), s.members()), "false 1 [m]")
-	}
 }
 
 func TestADeletedFolderCostsTheAPIsChangesNothing(t *testing.T) {

@@ -178,7 +178,7 @@ func TestATaskKeepsItsProviderVersionsOnANewHost(t *testing.T) {
 		s.write("pool/main.tf", strings.Replace(poolModule, `source =`, `version = ">= 3", source =`, 1))
 		contains(t, s.run(0, "start", "-config-dir=conf", "-once"), "moves from 2.0.0 to 3.0.0")
 		equal(t, "members", s.members(), []string{"a"})
-	})
+	}, "terraform-0.13.7")
 }
 
 func TestAConstraintInAModuleOutsideTheTasksMovesTheVersion(t *testing.T) {

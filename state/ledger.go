@@ -30,6 +30,9 @@ type Ledger struct {
 	Stale bool `json:"stale,omitempty"`
 	// Inherited means that another program wrote the state, and Lockstep has not changed it yet.
 	Inherited bool `json:"inherited,omitempty"`
+	// TextVariables means that the state was made with each string variable's text as it is
+	// written. CTS and earlier releases made a number of "1.10" first.
+	TextVariables bool `json:"text_variables,omitempty"`
 	// RenamedFrom is the task whose state has been taken over.
 	RenamedFrom string `json:"renamed_from,omitempty"`
 	// Owed is what has to be done before a run may be called a success.
@@ -38,14 +41,6 @@ type Ledger struct {
 	Owner *Owner `json:"owner,omitempty"`
 	// Unread says when each object was made that is new and has not been read yet, by a digest of its ID.
 	Unread map[string]time.Time `json:"unread,omitempty"`
-}
-
-// Modules describes those that a task last ran with.
-type Modules struct {
-	Requested string `json:"requested,omitempty"` // a digest of what asks for downloads
-	Downloads string `json:"downloads,omitempty"` // a digest of those
-	// Unseen means that they have moved though nobody asked, and have not been applied yet.
-	Unseen bool `json:"unseen,omitempty"`
 }
 
 // Owed lists addresses.

@@ -3,6 +3,8 @@ package state
 import (
 	"context"
 	"encoding/json"
+
+	"github.com/zclconf/go-cty/cty"
 )
 
 // Progress is what a task shows the tasks that it depends on, and those that depend on it.
@@ -50,4 +52,6 @@ func (s *Store) AwaitProgress(ctx context.Context, index uint64) (uint64, error)
 type OutputValue struct {
 	Value     json.RawMessage `json:"value,omitempty"`
 	Sensitive bool            `json:"sensitive"`
+	// Type is what JSON does not say of the value, such as that it is a set. It is cty.NilType if it is not known.
+	Type cty.Type `json:"-"`
 }

@@ -56,6 +56,9 @@ type Hold struct {
 	RejectedBy     string `json:"rejected_by,omitempty"`
 	// Resources is how many there were before any additions went in past this hold.
 	Resources int `json:"resources,omitempty"`
+	// Upgrade has the versions that an operator has asked for, which the task takes up if the hold
+	// is lifted. Until then it keeps its own.
+	Upgrade *Versions `json:"upgrade,omitempty"`
 }
 
 // Approval is an operator's decision to let a held run go ahead.

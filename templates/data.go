@@ -62,8 +62,8 @@ func VariableBlock(name string) string {
 // of parts, if the services need one.
 func writeData(files map[string]*hclwrite.Body, module *hclwrite.Body, s snapshot.Snapshot, declared Module) (parts []byte, err error) {
 	data, types := map[string]any{}, maps.Clone(variableTypes)
-	s.Services = withWeights(s.Services, declared.Weights)
-	if declared.Weights {
+	s.Services = withWeights(s.Services, declared.TakesWeights())
+	if declared.TakesWeights() {
 		types["services"] = strings.Replace(types["services"], "}))", "  weights = object({ passing = number, warning = number })\n  }))", 1)
 	}
 	if len(s.Services) <= maxWhole {

@@ -43,13 +43,13 @@ func writeProvider(files map[string]*hclwrite.Body, p config.Provider, schema *t
 		name += "--" + p.Alias
 		setValue(block, "alias", cty.StringVal(p.Alias))
 	}
-	writeSecret(files, name, writeArguments(block, "var."+name, p.Args, schema), sensitive)
+	writeSecret(files, name, "any", writeArguments(block, "var."+name, p.Args, schema), sensitive)
 }
 
 // writeSecret declares and fills a variable, which it marks as sensitive if the engine knows that.
-func writeSecret(files map[string]*hclwrite.Body, name string, value cty.Value, sensitive bool) {
+func writeSecret(files map[string]*hclwrite.Body, name, constraint string, value cty.Value, sensitive bool) {
 	variable := newBlock(files[variablesFile], "variable", name)
-	setCode(variable, "type", "any")
+	setCode(variable, "type", constraint)
 	if sensitive {
 		setValue(variable, "sensitive", cty.True)
 	}

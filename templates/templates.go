@@ -64,14 +64,19 @@ func Render(in Input) (map[string][]byte, error) {
 		written[name] = hclwrite.NewEmptyFile()
 		files[name] = written[name].Body()
 	}
-	if len(in.Task.Variables) == 0 {
+	variables := in.Module.Passed(in.Task)
+	if len(variables) == 0 {
 		delete(written, moduleVariablesFile)
 		delete(written, moduleValuesFile)
 	}
 
 	writeSettings(files[mainFile], in)
 	passed := writeProviders(files, in)
-	module := writeCall(files[mainFile], in.Task, in.Source)
+	version := in.Task.Version
+	if in.Task.LocalModule() != "" {
+		version = ""
+	}
+	module := writeCall(files[mainFile], in.Task.Name, in.Source, version)
 	if passed != "" {
 		setCode(module, "providers", passed)
 	}
@@ -86,8 +91,8 @@ func Render(in Input) (map[string][]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range slices.Sorted(maps.Keys(in.Task.Variables)) {
-		value, err := config.ParseValue(in.Task.Variables[name])
+	for _, name := range variables {
+		value, err := in.Task.Variable(name, in.Module.Variables[name])
 		if err != nil {
 			return nil, fmt.Errorf("variable %q: %w", name, err)
 		}
@@ -106,19 +111,30 @@ func Render(in Input) (map[string][]byte, error) {
 	return rendered, nil
 }
 
-func writeCall(main *hclwrite.Body, task config.Task, source string) *hclwrite.Body {
-	module := newBlock(main, "module", task.Name)
+func writeCall(main *hclwrite.Body, name, source, version string) *hclwrite.Body {
+	module := newBlock(main, "module", name)
 	setValue(module, "source", cty.StringVal(source))
-	if task.Version != "" && task.LocalModule() == "" {
-		setValue(module, "version", cty.StringVal(task.Version))
+	if version != "" {
+		setValue(module, "version", cty.StringVal(version))
 	}
 	return module
 }
 
-// ModuleCall returns a root module that is good only for downloading a task's.
-func ModuleCall(task config.Task) []byte {
+// ModuleCall returns a root module that is good only for downloading another. version may be empty.
+func ModuleCall(name, source, version string) []byte {
 	file := hclwrite.NewEmptyFile()
-	writeCall(file.Body(), task, task.ModuleSource())
+	writeCall(file.Body(), name, source, version)
+	return file.Bytes()
+}
+
+// ProviderRequirements returns a root module that is good only for downloading
+// one version of each of some providers, which are given by their addresses.
+func ProviderRequirements(versions map[string]string) []byte {
+	file := hclwrite.NewEmptyFile()
+	required := newBlock(newBlock(file.Body(), "terraform"), "required_providers")
+	for i, address := range slices.Sorted(maps.Keys(versions)) {
+		setCode(required, fmt.Sprint("provider", i), "{ source = "+hcltext.Quote(address)+", version = "+hcltext.Quote(versions[address])+" }")
+	}
 	return file.Bytes()
 }
 

@@ -22,7 +22,7 @@ func ranWith(version string) state.Run {
 	if version == "" {
 		return state.Run{}
 	}
-	return state.Run{Versions: state.NewVersions("", "", map[string]string{
+	return state.Run{Versions: state.NewVersions("", nil, map[string]string{
 		"registry.terraform.io/paloaltonetworks/panos": version, "registry.terraform.io/other/panos": "1.0.0",
 	})}
 }

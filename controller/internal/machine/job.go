@@ -42,9 +42,7 @@ type Job struct {
 	Reread      bool
 	Parallelism int       // lowered from the task's own, or else 0
 	HooksFor    state.Run // what a Hooks job tells of
-	Upgrade     *Request  // nil keeps the versions that the task has
-	// SeeksFix marks a task that keeps failing for no known reason, which a newer module may mend.
-	SeeksFix bool
+	Upgrade     *Upgrade  // nil keeps the versions that the task has
 
 	// Persists marks an attempt after which a failure of no known kind counts as lasting.
 	Persists bool
@@ -73,7 +71,6 @@ func (t *Task) newJob(r *run) Job {
 		Reread:      t.memory.Hold != nil && t.memory.Hold.Reason.Code == failure.InputsUntrusted,
 		Parallelism: t.backlog.retries.parallelism(t.policy()),
 		Upgrade:     r.upgrade,
-		SeeksFix:    t.backlog.retries.unknown >= maxAttempts,
 		Persists:    t.backlog.retries.unknown >= maxAttempts-1,
 		Progressed:  r.record.Counts.Any(),
 		Timers:      t.memory.Timers,

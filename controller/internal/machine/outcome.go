@@ -89,9 +89,7 @@ func (r *run) addOutcome(out Outcome) {
 	if len(out.ProviderUse) > 0 {
 		record.ProviderUse = out.ProviderUse
 	}
-	if out.Upgraded {
-		r.upgrade = nil
-	}
+	r.noteUpgrade(out)
 	record.Versions = cmp.Or(out.Versions, record.Versions)
 	record.Checkpoint = cmp.Or(out.Checkpoint, record.Checkpoint)
 	record.Counts = record.Counts.Plus(out.Counts)

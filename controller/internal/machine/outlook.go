@@ -251,6 +251,6 @@ func (o Outlook) Population(inConsul Population) Population {
 
 // Digest sums up what, besides Consul's data, decides what a run makes.
 func (d *Definition) Digest() string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", d.Task.Module, d.Task.Version, d.Task.Providers, d.Task.Variables))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", d.Task.Module, d.Task.Version, d.Task.Providers, d.Task.WrittenVariables()))
 	return fmt.Sprintf("%x", sum[:8])
 }

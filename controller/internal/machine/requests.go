@@ -33,7 +33,7 @@ func (t *Task) runRequests() {
 	t.run.requests = requests
 	t.run.override = slices.ContainsFunc(requests, func(r Request) bool { return r.Override && !t.outlook.Gate.admitsApproval(r) })
 	if i := slices.IndexFunc(requests, func(r Request) bool { return r.Kind == AskUpgrade }); i >= 0 {
-		t.run.upgrade = &requests[i]
+		t.run.upgrade = &Upgrade{Shown: requests[i].Versions}
 	}
 	if first.Kind == AskDestroy {
 		t.run.shownPlan, t.run.guarded = first.Plan, first.Guarded
@@ -99,6 +99,7 @@ func (t *Task) reject(rejection Request) {
 		t.memory.Hold.RejectedBy = rejection.By
 		withdrawn = Refuse("plan %s was rejected by %s before it was applied", rejection.Plan, rejection.By)
 		t.log(Info, "the held plan was rejected", "plan", rejection.Plan, "by", rejection.By)
+		t.takeUpgradeBack()
 	}
 	t.saveMemory()
 

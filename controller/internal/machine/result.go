@@ -89,6 +89,9 @@ func (t *Task) hold(r *run) {
 	hold := &state.Hold{
 		Reason: reason, Since: t.now, Plan: r.outcome.Plan, Input: t.backlog.tried.All,
 	}
+	if r.upgrade != nil {
+		hold.Upgrade = r.upgrade.To
+	}
 	if reason.Code != failure.ResourceTainted { // or else these are other taints
 		hold.ReplaceTainted, hold.Taints = t.memory.MayReplaceTainted(), t.approvedTaints()
 	}
@@ -124,6 +127,8 @@ func (t *Task) fail(r *run) {
 	switch {
 	case r.cancelled: // whoever did that does not want the same again at once
 		t.backlog.nextRetry = t.now.Add(t.policy().Retry.Max)
+	case r.upgrade != nil && t.heldUpgrade() == nil: // the upgrade is given up, and nothing was wrong with the task's own versions
+		t.backlog.nextRetry = t.now
 	case t.backlog.retries.failing():
 		t.backlog.nextRetry = t.now.Add(t.retryPause())
 	}

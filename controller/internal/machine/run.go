@@ -24,7 +24,7 @@ type run struct {
 	override  bool      // it passes freezes and pauses
 	requests  []Request // that its end answers
 
-	upgrade *Request // until its versions have been taken up
+	upgrade *Upgrade // until the task keeps its versions
 
 	// A destroy has these.
 	shownPlan string // the only plan that may be applied; empty for any
@@ -88,6 +88,9 @@ func (t *Task) beginRun(kind state.TriggerKind, by string) {
 	b := &t.backlog
 	r := &run{state: Running, record: t.newRecord(state.Trigger{Kind: kind, By: by, At: earliest(b.buffer.first, t.memory.OutOfStep)})}
 	t.run, t.destroyAgain = r, never
+	if kind != state.TriggerDestroy {
+		r.upgrade = t.heldUpgrade()
+	}
 
 	switch kind {
 	case state.TriggerRetry:

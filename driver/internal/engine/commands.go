@@ -190,9 +190,13 @@ func (t *Terraform) PushState(ctx context.Context, content []byte) error {
 	})
 }
 
-// Get runs `get`, which downloads the modules and nothing else.
-func (t *Terraform) Get(ctx context.Context) error {
-	return t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) error { return tf.Get(ctx) })
+// Get runs `get` in a folder, which downloads its modules and nothing else.
+func (t *Terraform) Get(ctx context.Context, dir string) error {
+	_, err := t.runLong(ctx, longCommand{
+		name: "get", dir: dir, quiet: true,
+		call: func(ctx context.Context, tf *tfexec.Terraform, _ io.Writer) error { return tf.Get(ctx) },
+	})
+	return err
 }
 
 // SetTainted runs `taint` or `untaint`.

@@ -3,11 +3,13 @@
 package lockfile
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -54,6 +56,28 @@ func Read(path string) (File, error) {
 	file := File{}
 	for _, selection := range body.Providers {
 		file[selection.Address] = selection
+	}
+	return file, nil
+}
+
+// SelectionsName is that of the file which Terraform 0.13 has in the lock file's place, among its plugins.
+const SelectionsName = "selections.json"
+
+// ReadSelections reads that file, in a folder of plugins. It returns an empty File where there is none.
+func ReadSelections(plugins string) (File, error) {
+	text, err := os.ReadFile(filepath.Join(plugins, SelectionsName))
+	if errors.Is(err, fs.ErrNotExist) {
+		return File{}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var listed map[string]struct{ Hash, Version string }
+	if err := json.Unmarshal(text, &listed); err != nil {
+		return nil, err
+	}
+	file := File{}
+	for address, selected := range listed {
+		file[address] = Selection{Address: address, Version: selected.Version, Hashes: strings.Fields(selected.Hash)}
 	}
 	return file, nil
 }

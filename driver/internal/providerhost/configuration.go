@@ -10,7 +10,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
@@ -55,7 +54,7 @@ func readConfiguration(folder Folder) (configuration, error) {
 		return c, err
 	}
 	for i, dir := range append([]string{folder.Dir}, children...) {
-		m, err := readModule(dir, c.words)
+		m, err := readModule(folder.moduleFiles(dir), c.words)
 		if err != nil {
 			return c, fmt.Errorf("reading the configuration: %w", err)
 		}
@@ -118,19 +117,20 @@ func (m *module) typeOf(localName string) string {
 	return localName
 }
 
-// readModule reads the files of both engines, and adds their words to all.
-func readModule(dir string, all words) (*module, error) {
-	m := &module{sources: map[string]string{}}
-	entries, err := os.ReadDir(dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) { // the manifest keeps modules that are no longer called
-		return nil, err
+// moduleFiles lists those that the engine reads, with the queries of `terraform query`.
+func (f Folder) moduleFiles(dir string) []string {
+	queries, _ := fs.Glob(os.DirFS(dir), "[^.]*.tfquery.*")
+	for i, name := range queries {
+		queries[i] = filepath.Join(dir, name)
 	}
-	for _, entry := range entries {
-		name := entry.Name()
-		if entry.IsDir() || name[0] == '.' || !hasSuffix(strings.TrimSuffix(name, ".json"), ".tf", ".tofu", ".tfquery.hcl", ".tfquery") {
-			continue
-		}
-		text, err := os.ReadFile(filepath.Join(dir, name))
+	return append(f.Engine.ModuleFiles(dir), queries...)
+}
+
+// readModule reads a module's files, and adds their words to all.
+func readModule(paths []string, all words) (*module, error) {
+	m := &module{sources: map[string]string{}}
+	for _, path := range paths {
+		text, err := os.ReadFile(path)
 		if err != nil {
 			return nil, err
 		}
@@ -139,16 +139,12 @@ func readModule(dir string, all words) (*module, error) {
 		maps.Copy(all, own)
 		// Parsing is slow, and most files have nothing more to tell.
 		if own["provider"] || own["required_providers"] || own["provisioner"] {
-			if err := m.parse(filepath.Join(dir, name), text); err != nil {
+			if err := m.parse(path, text); err != nil {
 				return nil, err
 			}
 		}
 	}
 	return m, nil
-}
-
-func hasSuffix(name string, suffixes ...string) bool {
-	return slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(name, suffix) })
 }
 
 func (m *module) parse(filename string, text []byte) error {

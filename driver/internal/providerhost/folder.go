@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/go-version"
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 )
 
 // ReattachVariable tells Terraform which providers are already running, and where.
@@ -24,8 +24,8 @@ type Folder struct {
 	// Env is Terraform's whole environment, without what [Session.Env] adds.
 	// Of two entries with one name, the last counts.
 	Env []string
-	// Engine is the version of Terraform or OpenTofu. It must be set.
-	Engine *version.Version
+	// Engine must have its name and its version.
+	Engine engine.Binary
 }
 
 func (f Folder) getenv(name string) string {
@@ -73,7 +73,7 @@ func (f Folder) dataPath(elements ...string) string {
 }
 
 func (f Folder) engineBefore(major, minor int) bool {
-	return slices.Compare(f.Engine.Segments()[:2], []int{major, minor}) < 0
+	return slices.Compare(f.Engine.Version.Segments()[:2], []int{major, minor}) < 0
 }
 
 // protocols lists those that the engine speaks to a reattached provider.

@@ -24,30 +24,22 @@ type providerPackage struct {
 // installedPackages lists a folder's providers. A folder that needs none has no
 // record of them.
 func installedPackages(folder Folder) ([]providerPackage, error) {
-	root, read := folder.dataPath("providers"), readLockFile
+	root, record, read := folder.dataPath("providers"), folder.resolve(lockfile.Name), lockfile.Read
 	if folder.hasSelections() {
-		root, read = folder.dataPath("plugins"), readSelections
+		root, record, read = folder.dataPath("plugins"), folder.dataPath("plugins"), lockfile.ReadSelections
 	}
-	packages, err := read(folder)
+	locks, err := read(record)
 	if err != nil {
 		return nil, fmt.Errorf("reading the list of providers: %w", err)
 	}
-	for i, pkg := range packages {
+	var packages []providerPackage
+	for address, lock := range locks {
 		// A damaged package is removed, so its path must not lead elsewhere.
-		if path := pkg.address + "/" + pkg.version; !fs.ValidPath(path) {
+		if path := address + "/" + lock.Version; !fs.ValidPath(path) {
 			return nil, fmt.Errorf("reading the list of providers: %q is not a provider and its version", path)
 		}
-		packages[i].dir = filepath.Join(root, pkg.address, pkg.version, platform)
+		packages = append(packages, providerPackage{address: address, version: lock.Version, hashes: lock.Hashes, dir: filepath.Join(root, address, lock.Version, platform)})
 	}
 	slices.SortFunc(packages, func(a, b providerPackage) int { return cmp.Compare(a.address, b.address) })
 	return packages, nil
-}
-
-func readLockFile(folder Folder) ([]providerPackage, error) {
-	locks, err := lockfile.Read(folder.resolve(lockfile.Name))
-	var packages []providerPackage
-	for address, lock := range locks {
-		packages = append(packages, providerPackage{address: address, version: lock.Version, hashes: lock.Hashes})
-	}
-	return packages, err
 }

@@ -13,8 +13,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/hashicorp/go-version"
-
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
@@ -83,7 +81,10 @@ func newWorkspace(t *testing.T, engine string, files map[string]string) *workspa
 		Version string `json:"terraform_version"`
 	}
 	must(t, json.Unmarshal([]byte(w.plain("version", "-json")), &about))
-	w.folder.Engine = version.Must(version.NewVersion(about.Version))
+	w.folder.Engine = terraformAt(about.Version)
+	if engine == "tofu" {
+		w.folder.Engine.Name = "OpenTofu"
+	}
 	if w.folder.engineBefore(1, 1) {
 		w.setenv("PROBE_PROTOCOL=5")
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/hashicorp/hcl"
 	"github.com/hashicorp/hcl/hcl/ast"
@@ -40,7 +41,7 @@ func cliConfigFiles(folder Folder) []string {
 	for _, dir := range []string{filepath.Join(home, ".terraform.d"), xdg} {
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {
-			if hasSuffix(entry.Name(), ".tfrc", ".tfrc.json") {
+			if strings.HasSuffix(strings.TrimSuffix(entry.Name(), ".json"), ".tfrc") {
 				files = append(files, filepath.Join(dir, entry.Name()))
 			}
 		}

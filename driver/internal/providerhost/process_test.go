@@ -17,8 +17,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hashicorp/go-version"
-
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
@@ -27,7 +25,7 @@ const daemonVariable = "PROVIDERHOST_TEST_DAEMON"
 
 // actAsDaemon gives a spare to a run, starts another, and waits.
 func actAsDaemon(dir string) {
-	folder := Folder{Dir: dir, Env: os.Environ(), Engine: version.Must(version.NewVersion("1.5.0"))}
+	folder := Folder{Dir: dir, Env: os.Environ(), Engine: terraformAt("1.5.0")}
 	h := New(Options{WarmMemory: 1 << 30})
 	warm(h, folder)
 	holder, err := os.Create(filepath.Join(dir, "holder"))

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/mod/sumdb/dirhash"
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
@@ -46,7 +47,11 @@ func fakeFolder(t *testing.T, files map[string]string) Folder {
 		".terraform/modules/modules.json": `{"Modules": [{"Key": "", "Dir": "."}, {"Key": "m", "Dir": "m"}]}`,
 	})
 	writeFiles(t, dir, files)
-	return Folder{Dir: dir, Env: []string{"HOME=" + dir, "PATH=" + os.Getenv("PATH")}, Engine: version.Must(version.NewVersion("1.9.0"))}
+	return Folder{Dir: dir, Env: []string{"HOME=" + dir, "PATH=" + os.Getenv("PATH")}, Engine: terraformAt("1.9.0")}
+}
+
+func terraformAt(release string) engine.Binary {
+	return engine.Binary{Name: "Terraform", Version: version.Must(version.NewVersion(release))}
 }
 
 func TestWhatIsLeftToTerraform(t *testing.T) {
@@ -61,7 +66,8 @@ func TestWhatIsLeftToTerraform(t *testing.T) {
 		{file: "m/a.tf", text: provisioner("remote-exec", "")},
 		{file: "m/a.tf", text: provisioner("local-exec", `environment = { TF_REATTACH_PROVIDERS = "" }`)},
 		{file: "m/a.tf", text: provisioner("local-exec", `environment = var.unknown`), reason: "m/a.tf:2 would inherit"},
-		{file: "a.tofu", text: provisioner("ansible", ""), reason: "would inherit"},
+		{file: "a.tf", text: provisioner("ansible", ""), reason: "would inherit"},
+		{file: "a.tofu", text: provisioner("local-exec", "")}, // which Terraform does not read
 		{file: "a.tf", text: "removed {\n provisioner \"local-exec\" {}\n}", reason: "would inherit"},
 		{file: "m/a.tf.json", text: `{"resource": {"a": {"b": {"provisioner": [{"local-exec": {}}]}}}}`, reason: "would inherit"},
 		{file: "a.tf", text: `provider "wall" {`, reason: "reading the configuration"},

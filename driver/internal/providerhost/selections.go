@@ -3,19 +3,17 @@ package providerhost
 import (
 	"encoding/json"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/lockfile"
 )
 
 // Terraform 0.13 has no lock file, but a list of selections in its data folder.
 // It prefers a provider on that list to a reattached one, and says nothing.
-const (
-	selectionsFile = "selections.json"
-	shadowDir      = "hosted"
-)
+const shadowDir = "hosted"
 
 type selection struct {
 	Hash    string `json:"hash"`
@@ -23,28 +21,6 @@ type selection struct {
 }
 
 func (f Folder) hasSelections() bool { return f.engineBefore(0, 14) }
-
-func readSelections(folder Folder) ([]providerPackage, error) {
-	text, err := os.ReadFile(folder.dataPath("plugins", selectionsFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	var selections map[string]selection
-	if err := json.Unmarshal(text, &selections); err != nil {
-		return nil, err
-	}
-	var packages []providerPackage
-	for address, selected := range selections {
-		pkg := providerPackage{address: address, version: selected.Version}
-		if selected.Hash != "" {
-			pkg.hashes = []string{selected.Hash}
-		}
-		packages = append(packages, pkg)
-	}
-	return packages, nil
-}
 
 // shadowDataDir returns a value for TF_DATA_DIR under which the hosted providers
 // are not selected. That folder is links to the real one, which stays as init
@@ -79,7 +55,7 @@ func shadowDataDir(folder Folder, hosted []string) (string, error) {
 
 	shadow := folder.dataPath(shadowDir)
 	err = errors.Join(os.RemoveAll(shadow), os.MkdirAll(filepath.Join(shadow, "plugins"), 0o700),
-		os.WriteFile(filepath.Join(shadow, "plugins", selectionsFile), text, 0o600))
+		os.WriteFile(filepath.Join(shadow, "plugins", lockfile.SelectionsName), text, 0o600))
 	for name, target := range links {
 		link := filepath.Join(shadow, name)
 		err = errors.Join(err, os.MkdirAll(filepath.Dir(link), 0o700), os.Symlink(target, link))

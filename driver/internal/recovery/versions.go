@@ -22,7 +22,7 @@ func ProviderVersions(inFolder, agreed, lastRun map[string]string) map[string]st
 	return wanted
 }
 
-var unavailableVersion = regexp.MustCompile(`previously-selected version \S+ is no longer available`)
+var unavailableVersion = regexp.MustCompile(`previously-selected version (\S+|of a provider) is no longer available`)
 
 // ExplainVersion says how to move on, if init can't get a version that the task keeps.
 func ExplainVersion(task Task, err error) error {

@@ -52,7 +52,7 @@ func (c Cipher) settingsFiles() map[string][]byte {
 	found := map[string][]byte{}
 	entries, _ := os.ReadDir(c.dir.root)
 	for _, entry := range entries {
-		if name := entry.Name(); isModuleFile(name) && !slices.Contains(templates.FileNames(), name) {
+		if name := entry.Name(); engine.IsModuleFile(name) && !slices.Contains(templates.FileNames(), name) {
 			if content, _ := os.ReadFile(c.dir.Path(name)); encryptionBlock.Match(content) {
 				found[name] = content
 			}

@@ -1,6 +1,7 @@
 package workdir
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -9,29 +10,39 @@ import (
 	"maps"
 	"os"
 	"os/exec"
-	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/gohcl"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
-	"github.com/lockstep-sync/lockstep/driver/internal/lockfile"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// Init never downloads a module again, though its branch has moved. So a task stays
-// with what its folder has, until that is taken out of init's way.
+// This file says which modules init has downloaded into the folder, and whether they are intact.
 
 const (
-	modulesDir  = ".terraform/modules"
-	asideDir    = privateDir + "/modules.old"
-	receiptFile = modulesDir + "/.lockstep.json"
+	modulesDir   = ".terraform/modules"
+	manifestFile = modulesDir + "/modules.json"
+	receiptFile  = modulesDir + "/.lockstep.json"
 )
 
 // receipt describes the downloaded modules as they arrived. Some write into their own folders later.
 type receipt struct {
-	Digest string           `json:"digest"` // of every file
-	Code   string           `json:"code"`   // of their sources and their .tf files
-	Sizes  map[string]int64 `json:"sizes"`  // by path
+	Digest   string             `json:"digest"`   // of every file
+	Code     string             `json:"code"`     // of their sources and their .tf files
+	Sizes    map[string]int64   `json:"sizes"`    // by path
+	Packages map[string]content `json:"packages"` // by the key of the module that each was downloaded for
+}
+
+// content identifies what one download has in it.
+type content struct {
+	Commit string `json:"commit,omitempty"`
+	Digest string `json:"digest"`
 }
 
 // ModuleDigest is equal for equal modules, wherever they come from. It covers those that they call.
@@ -39,14 +50,6 @@ func (d Dir) ModuleDigest() string {
 	dirs := d.moduleDirs()
 	delete(dirs, "") // the root
 	return digestOf(dirs)
-}
-
-// Requested is a digest of all that asks for a download: the task's source, and its local modules.
-func (d Dir) Requested() string {
-	local := d.moduleDirs()
-	maps.DeleteFunc(local, func(key, dir string) bool { return key == "" || d.packageOf(dir) != "" })
-	sum := sha256.Sum256(fmt.Appendln(nil, d.task.Module, d.task.Version, digestOf(local)))
-	return fmt.Sprintf("%x", sum[:8])
 }
 
 // packageOf names the download that a module's folder is in, or returns "".
@@ -74,17 +77,75 @@ func (d Dir) downloaded() (packages []string, code string) {
 	return slices.Compact(packages), fmt.Sprintf("%x", sha256.Sum256(fmt.Appendln(nil, sources, digestOf(dirs))))
 }
 
-// Downloads is a digest of the modules that init has downloaded: "" if there are
-// none, and one that equals no real digest if they are not as they arrived.
-func (d Dir) Downloads() string {
+// Modules describes what init has downloaded. Their Digest is "" if there is
+// nothing, and equals no real digest if they are not as they arrived.
+func (d Dir) Modules() state.Modules {
 	packages, code := d.downloaded()
 	if len(packages) == 0 {
+		return state.Modules{}
+	}
+	arrived, intact := d.checkReceipt(code)
+	if !intact {
+		return state.Modules{Digest: "altered"}
+	}
+	return state.Modules{Digest: arrived.Digest, Downloads: d.describe(arrived.Packages)}
+}
+
+// describe adds to the content of each download what the manifest and the callers say of it.
+func (d Dir) describe(packages map[string]content) state.Downloads {
+	downloads := state.Downloads{}
+	for _, module := range d.manifest() {
+		if has, isDownload := packages[module.Key]; isDownload {
+			downloads[d.placeOf(module.Key)] = state.Download{Request: d.request(module), Version: module.Version, Commit: has.Commit, Digest: has.Digest}
+		}
+	}
+	return downloads
+}
+
+// placeOf leaves the task's name out of a module's key, so that a rename changes nothing.
+func (d Dir) placeOf(key string) string {
+	return state.OwnModule + strings.TrimPrefix(key, d.task.Name)
+}
+
+func (d Dir) keyOf(place string) string {
+	return d.task.Name + strings.TrimPrefix(place, state.OwnModule)
+}
+
+var userInfo = regexp.MustCompile(`://[^/]*@`)
+
+// request is the state.Download's Request for a module. A new password is no request for a newer one.
+func (d Dir) request(module installedModule) string {
+	sum, dirs := sha256.New(), d.moduleDirs()
+	callers := slices.DeleteFunc(d.manifest(), func(m installedModule) bool {
+		return !strings.HasPrefix(module.Key, m.Key+".") || d.packageOf(dirs[m.Key]) != m.Key
+	})
+	slices.SortFunc(callers, func(a, b installedModule) int { return strings.Compare(a.Key, b.Key) })
+	for _, m := range append(callers, module) {
+		source := userInfo.ReplaceAllString(m.Source, "://")
+		for _, secret := range (config.Task{Module: source}).Secrets() {
+			source = strings.ReplaceAll(source, secret, "")
+		}
+		fmt.Fprintf(sum, "%q %q\n", source, d.constraint(m, dirs))
+	}
+	return fmt.Sprintf("%x", sum.Sum(nil)[:8])
+}
+
+// constraint returns the versions that the caller of a module from a registry allows.
+func (d Dir) constraint(module installedModule, dirs map[string]string) (allowed string) {
+	switch {
+	case module.Version == "":
 		return ""
+	case module.Key == d.task.Name:
+		return d.task.Version
 	}
-	if arrived, intact := d.checkReceipt(code); intact {
-		return arrived.Digest
+	dot := strings.LastIndex(module.Key, ".")
+	calls, _ := blocks(d.engine.ModuleFiles(dirs[module.Key[:max(dot, 0)]]), hcl.BlockHeaderSchema{Type: "module", LabelNames: []string{"name"}})
+	for _, call := range calls {
+		if version := attribute(call, "version"); version != nil && call.Labels[0] == module.Key[dot+1:] {
+			_ = gohcl.DecodeExpression(version, nil, &allowed) // OpenTofu may take it from a variable
+		}
 	}
-	return "altered"
+	return allowed
 }
 
 // checkReceipt reports whether the downloads, whose code has this digest, are as they arrived.
@@ -98,14 +159,78 @@ func (d Dir) checkReceipt(code string) (arrived receipt, intact bool) {
 	return arrived, arrived.Code == code
 }
 
-// NoteDownloads follows an init, and writes a receipt for any modules that it has changed.
-func (d Dir) NoteDownloads() error {
+// noteDownloads follows an init, and writes a receipt for any modules that it has changed.
+func (d Dir) noteDownloads(ctx context.Context) (err error) {
 	packages, code := d.downloaded()
 	if _, intact := d.checkReceipt(code); intact || len(packages) == 0 {
 		return nil
 	}
-	arrived, sum, root := receipt{Code: code, Sizes: map[string]int64{}}, sha256.New(), os.DirFS(d.Path(modulesDir))
-	note := func(name string, entry fs.DirEntry, err error) error {
+	arrived, sum := receipt{Code: code, Sizes: map[string]int64{}}, sha256.New()
+	for _, pack := range packages {
+		err = errors.Join(err, d.readPackage(pack, func(name string, data []byte) {
+			arrived.Sizes[name] = int64(len(data))
+			fmt.Fprintln(sum, name, sha256.Sum256(data))
+		}))
+	}
+	if err != nil {
+		return err
+	}
+	arrived.Digest = fmt.Sprintf("%x", sum.Sum(nil)[:8])
+	return d.writeReceipt(ctx, arrived, packages)
+}
+
+// upgradeReceipt adds to one of an earlier release what each download has in it.
+func (d Dir) upgradeReceipt(ctx context.Context) error {
+	if arrived := files.ReadCache[receipt](d.Path(receiptFile)); arrived.Digest == "" || arrived.Packages != nil {
+		return nil
+	}
+	packages, code := d.downloaded()
+	arrived, intact := d.checkReceipt(code)
+	if !intact {
+		return nil
+	}
+	return d.writeReceipt(ctx, arrived, packages)
+}
+
+func (d Dir) writeReceipt(ctx context.Context, arrived receipt, packages []string) (err error) {
+	if arrived.Packages, err = d.contents(ctx, packages); err != nil {
+		return err
+	}
+	return files.WriteCache(d.Path(receiptFile), arrived)
+}
+
+// AcceptDownloads takes the modules as they are, after a person has upgraded them.
+func (d Dir) AcceptDownloads(ctx context.Context) error {
+	return errors.Join(files.Remove(d.Path(receiptFile)), d.noteDownloads(ctx))
+}
+
+// contents reads some downloads. For a second call of one source, init copies the
+// first without its hidden files, .git among them. So equal files share their commit.
+func (d Dir) contents(ctx context.Context, packages []string) (map[string]content, error) {
+	found, commits := map[string]content{}, map[string]string{}
+	for _, pack := range packages {
+		sum := sha256.New()
+		err := d.readPackage(pack, func(name string, data []byte) {
+			if name = strings.TrimPrefix(name, pack); !strings.Contains(name, "/.") {
+				fmt.Fprintln(sum, name, sha256.Sum256(data))
+			}
+		})
+		if err != nil {
+			return nil, err
+		}
+		has := content{Commit: d.commit(ctx, pack), Digest: fmt.Sprintf("%x", sum.Sum(nil)[:8])}
+		found[pack], commits[has.Digest] = has, cmp.Or(commits[has.Digest], has.Commit)
+	}
+	for pack, has := range found {
+		found[pack] = content{Commit: cmp.Or(has.Commit, commits[has.Digest]), Digest: has.Digest}
+	}
+	return found, nil
+}
+
+// readPackage visits each file of a download, by its path among all the modules.
+func (d Dir) readPackage(pack string, visit func(name string, data []byte)) error {
+	root := os.DirFS(d.Path(modulesDir))
+	return fs.WalkDir(root, pack, func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
 			return err
@@ -114,96 +239,44 @@ func (d Dir) NoteDownloads() error {
 		case !entry.Type().IsRegular():
 			return nil
 		}
-		content, err := fs.ReadFile(root, name)
-		arrived.Sizes[name] = int64(len(content))
-		fmt.Fprintln(sum, name, sha256.Sum256(content))
+		data, err := fs.ReadFile(root, name)
+		visit(name, data)
 		return err
-	}
-	for _, pack := range packages {
-		if err := fs.WalkDir(root, pack, note); err != nil {
-			return err
-		}
-	}
-	arrived.Digest = fmt.Sprintf("%x", sum.Sum(nil)[:8])
-	return files.WriteCache(d.Path(receiptFile), arrived)
+	})
 }
 
 func digestOf(dirs map[string]string) string {
 	sum := sha256.New()
 	for _, key := range slices.Sorted(maps.Keys(dirs)) {
-		entries, _ := os.ReadDir(dirs[key])
-		for _, entry := range entries {
-			if isModuleFile(entry.Name()) {
-				content, _ := os.ReadFile(filepath.Join(dirs[key], entry.Name())) // Terraform will say what is wrong with it
-				fmt.Fprintf(sum, "%q\n", content)
-			}
+		for _, path := range engine.AllModuleFiles(dirs[key]) {
+			text, _ := os.ReadFile(path) // Terraform will say what is wrong with it
+			fmt.Fprintf(sum, "%q\n", text)
 		}
 	}
 	return fmt.Sprintf("%x", sum.Sum(nil)[:8])
 }
 
-// commit is that of the task's own module, or "" unless init has cloned it.
-func (d Dir) commit(ctx context.Context) string {
-	repository := d.Path(modulesDir, d.task.Name, ".git")
-	if d.task.LocalModule() != "" || !files.Exists(repository) {
+// commit is that of a download, or "" unless init has cloned it.
+func (d Dir) commit(ctx context.Context, pack string) string {
+	repository := d.Path(modulesDir, pack, ".git")
+	if !files.Exists(repository) {
 		return ""
 	}
-	commit, _ := exec.CommandContext(ctx, "git", "--git-dir", repository, "rev-parse", "HEAD").Output() // the digest will do
+	// A stop must not leave a receipt with no commit in it.
+	commit, _ := exec.CommandContext(context.WithoutCancel(ctx), "git", "--git-dir", repository, "rev-parse", "HEAD").Output() // the digest will do
 	return strings.TrimSpace(string(commit))
 }
 
 // Installed describes what the folder is initialised with.
 func (d Dir) Installed() (*state.Versions, error) {
-	providers, err := d.Versions()
-	return state.NewVersions(d.ModuleDigest(), files.ReadCache[initRecord](d.Path(initRecordFile)).Commit, providers), err
-}
-
-// KeepDownloads drops the downloaded modules unless they are those of the task's last
-// run. They are then damaged, or older than another host's.
-func (d Dir) KeepDownloads(lastRun string) error {
-	if present := d.Downloads(); present == "" || lastRun == "" || present == lastRun {
-		return nil
-	}
-	return errors.Join(d.ForgetInit(), os.RemoveAll(d.Path(modulesDir)))
+	providers, err := d.Providers()
+	return state.NewVersions(d.ModuleDigest(), d.Modules().Downloads, providers), err
 }
 
 // copyDownloads gives a scratch folder the modules that a run would use.
 func (d Dir) copyDownloads(scratch Dir) error {
-	if d.Downloads() == "" {
+	if packages, _ := d.downloaded(); len(packages) == 0 {
 		return nil
 	}
 	return os.CopyFS(scratch.Path(modulesDir), os.DirFS(d.Path(modulesDir)))
-}
-
-// Newer says what an init may choose anew.
-type Newer int
-
-// What may be newer.
-const (
-	NewerModules Newer = iota
-	NewerModulesAndProviders
-)
-
-// SetAside has the next init take the newest that is allowed. settle either keeps
-// that, or puts back what was there.
-func (d Dir) SetAside(newer Newer) (settle func(keep bool) error, err error) {
-	locks, _ := os.ReadFile(d.Path(lockfile.Name)) // there may be none
-	err = errors.Join(d.ForgetInit(), os.RemoveAll(d.Path(asideDir)), moveIfThere(d.Path(modulesDir), d.Path(asideDir)))
-	if newer == NewerModulesAndProviders {
-		err = errors.Join(err, files.Remove(d.Path(lockfile.Name)))
-	}
-	return func(keep bool) error {
-		if keep {
-			return os.RemoveAll(d.Path(asideDir))
-		}
-		return errors.Join(d.ForgetInit(), os.RemoveAll(d.Path(modulesDir)), moveIfThere(d.Path(asideDir), d.Path(modulesDir)),
-			files.Write(d.Path(lockfile.Name), locks))
-	}, err
-}
-
-func moveIfThere(from, to string) error {
-	if err := os.Rename(from, to); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
 }

@@ -20,8 +20,14 @@ import (
 // init initialises the private data folder, selects the task's workspace, and
 // leaves a .terraform that a person can use. The workspace of a direct backend
 // must exist already.
-func (d Dir) init(ctx context.Context, tf *engine.Terraform, b backend.Backend) error {
+func (d Dir) init(ctx context.Context, tf *engine.Terraform, b backend.Backend, pins Pins) error {
 	if err := d.layOut(); err != nil {
+		return err
+	}
+	if err := d.restoreModules(ctx, tf, pins.Modules.Downloads); err != nil {
+		return err
+	}
+	if err := d.restoreSelections(ctx, tf, pins.Providers); err != nil {
 		return err
 	}
 	if err := d.admitLocalState(ctx, tf); err != nil {
@@ -44,7 +50,7 @@ func (d Dir) init(ctx context.Context, tf *engine.Terraform, b backend.Backend) 
 			return err
 		}
 	}
-	return errors.Join(d.publish(), d.NoteDownloads())
+	return errors.Join(d.publish(), d.noteDownloads(ctx))
 }
 
 // install runs init. If the configuration no longer allows a provider's version,
@@ -83,7 +89,7 @@ func (d Dir) SelectWorkspace() error {
 func (d Dir) layOut() error {
 	err := errors.Join(os.MkdirAll(d.Path(DataDir), 0o700),
 		files.Remove(d.Path(DataDir, "environment")), files.Remove(d.Path(DataDir, "terraform.tfstate")))
-	if manifest, _ := os.ReadFile(d.Path(modulesDir, "modules.json")); !json.Valid(manifest) {
+	if manifest, _ := os.ReadFile(d.Path(manifestFile)); !json.Valid(manifest) {
 		err = errors.Join(err, os.RemoveAll(d.Path(modulesDir)))
 	}
 	for _, name := range []string{"modules", "providers", "plugins"} {
@@ -108,21 +114,28 @@ func (d Dir) admitLocalState(ctx context.Context, tf *engine.Terraform) error {
 		return failure.New(failure.StateConflict, "the backend is %s, and %s holds a state of the local backend", d.backend.Type, d.root).
 			Advise("Move terraform.tfstate.d and terraform.tfstate out of that folder. Lockstep then offers to restore its own copy to the new backend.")
 	}
-	empty := d.Path(privateDir, "backend")
+	return d.inEmptyFolder(templates.Backend(d.backend), func(empty string) error {
+		if err := tf.Init(ctx, engine.InitOptions{Dir: empty}); err != nil {
+			return err
+		}
+		return os.Rename(filepath.Join(empty, DataDir, "terraform.tfstate"), d.Path(DataDir, "terraform.tfstate"))
+	})
+}
+
+// inEmptyFolder lends a private folder that has nothing but a root module.
+func (d Dir) inEmptyFolder(rootModule []byte, use func(empty string) error) error {
+	empty := d.Path(privateDir, "empty")
 	defer os.RemoveAll(empty)
-	if err := errors.Join(os.MkdirAll(empty, 0o700), files.Write(filepath.Join(empty, "main.tf"), templates.Backend(d.backend))); err != nil {
+	if err := errors.Join(os.RemoveAll(empty), os.MkdirAll(empty, 0o700), files.Write(filepath.Join(empty, "main.tf"), rootModule)); err != nil {
 		return err
 	}
-	if err := tf.Init(ctx, engine.InitOptions{Dir: empty}); err != nil {
-		return err
-	}
-	return os.Rename(filepath.Join(empty, DataDir, "terraform.tfstate"), d.Path(DataDir, "terraform.tfstate"))
+	return use(empty)
 }
 
 // publish makes .terraform what a plain init in the task's workspace would have left.
 func (d Dir) publish() error {
 	// path.module comes from this manifest, and may be stored in the state.
-	manifest := d.Path(".terraform", "modules", "modules.json")
+	manifest := d.Path(manifestFile)
 	modules, err := os.ReadFile(manifest)
 	if err != nil {
 		return err

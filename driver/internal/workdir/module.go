@@ -2,38 +2,40 @@ package workdir
 
 import (
 	"encoding/json"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/hcl/v2/ext/typeexpr"
-	"github.com/hashicorp/hcl/v2/hclsyntax"
-
 	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/ext/typeexpr"
 	"github.com/hashicorp/hcl/v2/gohcl"
 	"github.com/hashicorp/hcl/v2/hclparse"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/zclconf/go-cty/cty"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/templates"
 )
 
-func isModuleFile(name string) bool {
-	name = strings.TrimSuffix(filepath.Base(name), ".json")
-	return (strings.HasSuffix(name, ".tf") || strings.HasSuffix(name, ".tofu")) && !strings.HasPrefix(name, ".")
+// installedModule is an entry of the manifest that init writes.
+type installedModule struct {
+	Key, Source, Dir string
+	Version          string `json:",omitempty"`
 }
 
-// installedModule is an entry of the manifest that init writes.
-type installedModule struct{ Key, Dir, Source, Version string }
+type manifest struct{ Modules []installedModule }
 
-func (d Dir) manifest() []installedModule {
-	var manifest struct{ Modules []installedModule }
-	if content, err := os.ReadFile(d.Path(modulesDir, "modules.json")); err == nil {
-		_ = json.Unmarshal(content, &manifest) // without it there is just less to say
+func (d Dir) manifest() []installedModule { return readManifest(d.Path(manifestFile)) }
+
+func readManifest(path string) []installedModule {
+	var listed manifest
+	if content, err := os.ReadFile(path); err == nil {
+		_ = json.Unmarshal(content, &listed) // without it there is just less to say
 	}
-	return manifest.Modules
+	return listed.Modules
 }
 
 // moduleDirs returns the folder of each installed module, by its key.
@@ -51,28 +53,28 @@ func (d Dir) moduleDirs() map[string]string {
 	return dirs
 }
 
-// blocks returns a module's top-level blocks of some kinds, and whether it has
-// files and all of them could be read.
-func blocks(dir string, kinds ...hcl.BlockHeaderSchema) (found hcl.Blocks, complete bool) {
-	entries, _ := os.ReadDir(dir)
-	parser := hclparse.NewParser()
-	for _, entry := range entries {
-		if !isModuleFile(entry.Name()) {
-			continue
-		}
+// blocks returns the top-level blocks of some kinds in a module's files, and
+// whether there are files and all of them could be read.
+func blocks(paths []string, kinds ...hcl.BlockHeaderSchema) (found hcl.Blocks, complete bool) {
+	parser, complete := hclparse.NewParser(), len(paths) > 0
+	for _, path := range paths {
 		parse := parser.ParseHCLFile
-		if strings.HasSuffix(entry.Name(), ".json") {
+		if strings.HasSuffix(path, ".json") {
 			parse = parser.ParseJSONFile
 		}
-		file, diags := parse(filepath.Join(dir, entry.Name()))
+		file, diags := parse(path)
 		if diags.HasErrors() {
-			return found, false
+			complete = false
+			continue
 		}
 		content, _, _ := file.Body.PartialContent(&hcl.BodySchema{Blocks: kinds})
-		found, complete = append(found, content.Blocks...), true
+		found = append(found, content.Blocks...)
 	}
 	return found, complete
 }
+
+// ownFiles lists those of the task's module that the engine reads.
+func (d Dir) ownFiles() []string { return d.engine.ModuleFiles(d.moduleDirs()[d.task.Name]) }
 
 // ExplainModule replaces Terraform's complaint about a file that Lockstep wrote
 // with one about the module, where that lacks a variable.
@@ -80,18 +82,16 @@ func (d Dir) ExplainModule(err error, in Input) error {
 	if failure.CodeOf(err) != failure.ModuleInvalid {
 		return err
 	}
-	declared, complete := blocks(d.moduleDirs()[d.task.Name], hcl.BlockHeaderSchema{Type: "variable", LabelNames: []string{"name"}})
-	passed := append([]string{"services"}, slices.Sorted(maps.Keys(in.Task.Variables))...)
+	module := d.Declared()
+	passed := append([]string{"services"}, module.Passed(in.Task)...)
 	if in.Snapshot.Catalog != nil {
 		passed = append(passed, "catalog_services")
 	}
 	if in.Snapshot.KV != nil {
 		passed = append(passed, "consul_kv")
 	}
-	missing := slices.DeleteFunc(passed, func(name string) bool {
-		return slices.ContainsFunc(declared, func(b *hcl.Block) bool { return b.Labels[0] == name })
-	})
-	if !complete || len(missing) == 0 {
+	missing := slices.DeleteFunc(passed, module.Has)
+	if !module.Complete || len(missing) == 0 {
 		return err
 	}
 	var declarations strings.Builder
@@ -108,11 +108,11 @@ func (d Dir) Sensitive() config.Task {
 	if len(d.task.Variables) == 0 {
 		return sensitive
 	}
-	declared, _ := blocks(d.moduleDirs()[d.task.Name], hcl.BlockHeaderSchema{Type: "variable", LabelNames: []string{"name"}})
+	declared, _ := blocks(engine.AllModuleFiles(d.moduleDirs()[d.task.Name]), hcl.BlockHeaderSchema{Type: "variable", LabelNames: []string{"name"}})
 	for _, variable := range declared {
 		name := variable.Labels[0]
 		if isSet(variable, "sensitive") || isSet(variable, "ephemeral") {
-			sensitive.Variables[name] = d.task.Variables[name]
+			sensitive.Variables[name] = d.task.WrittenVariables()[name]
 		}
 	}
 	return sensitive
@@ -134,26 +134,30 @@ func isSet(block *hcl.Block, flag string) (set bool) {
 
 // Declared returns what the task's module declares. One that is downloaded says so only once it has been.
 func (d Dir) Declared() templates.Module {
-	dir, module := d.moduleDirs()[d.task.Name], templates.Module{Outputs: map[string]bool{}}
-	found, _ := blocks(dir, hcl.BlockHeaderSchema{Type: "variable", LabelNames: []string{"name"}}, hcl.BlockHeaderSchema{Type: "output", LabelNames: []string{"name"}})
+	module := templates.Module{Variables: map[string]cty.Type{}, Outputs: map[string]bool{}}
+	found, complete := blocks(d.ownFiles(), hcl.BlockHeaderSchema{Type: "variable", LabelNames: []string{"name"}}, hcl.BlockHeaderSchema{Type: "output", LabelNames: []string{"name"}})
 	for _, block := range found {
 		switch name := block.Labels[0]; {
-		case block.Type == "variable":
-			module.Variables = append(module.Variables, name)
-			module.Weights = module.Weights || name == "services" && hasWeights(attribute(block, "type"))
-		case hclsyntax.ValidIdentifier(name) && !isSet(block, "ephemeral"):
+		case block.Type == "variable" && (!module.Has(name) || attribute(block, "type") != nil): // or else an override that leaves the type alone
+			module.Variables[name] = typeOf(attribute(block, "type"))
+		case block.Type == "output" && hclsyntax.ValidIdentifier(name) && !isSet(block, "ephemeral"):
 			module.Outputs[name] = module.Outputs[name] || isSet(block, "sensitive")
 		}
 	}
+	module.Complete = complete
 	return module
 }
 
-func hasWeights(constraint hcl.Expression) bool {
+// typeOf takes a constraint that is missing or can't be read for "any".
+func typeOf(constraint hcl.Expression) cty.Type {
 	if constraint == nil {
-		return false
+		return cty.DynamicPseudoType
 	}
 	kind, _, problems := typeexpr.TypeConstraintWithDefaults(constraint)
-	return !problems.HasErrors() && kind.IsMapType() && kind.ElementType().IsObjectType() && kind.ElementType().HasAttribute("weights")
+	if problems.HasErrors() {
+		return cty.DynamicPseudoType
+	}
+	return kind
 }
 
 // Provisioned returns the "type.name" of every resource that has a provisioner
@@ -161,7 +165,7 @@ func hasWeights(constraint hcl.Expression) bool {
 func (d Dir) Provisioned() map[string]bool {
 	names := map[string]bool{}
 	for _, dir := range d.moduleDirs() {
-		resources, _ := blocks(dir, hcl.BlockHeaderSchema{Type: "resource", LabelNames: []string{"type", "name"}})
+		resources, _ := blocks(d.engine.ModuleFiles(dir), hcl.BlockHeaderSchema{Type: "resource", LabelNames: []string{"type", "name"}})
 		for _, resource := range resources {
 			content, _, _ := resource.Body.PartialContent(&hcl.BodySchema{Blocks: []hcl.BlockHeaderSchema{{Type: "provisioner", LabelNames: []string{"type"}}}})
 			if slices.ContainsFunc(content.Blocks, runsOnCreate) {

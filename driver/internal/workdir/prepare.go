@@ -45,12 +45,14 @@ type initRecord struct {
 	Outside  string                         `json:"outside,omitempty"`
 	Schemas  map[string]*tfjson.SchemaBlock `json:"schemas"`
 	Products string                         `json:"products"` // sums up the files that init made
-	Commit   string                         `json:"commit,omitempty"`
 }
 
-// Prepare renders the root module, and initialises it unless nothing that init
-// depends on has changed. It reports whether it skipped init.
-func (d Dir) Prepare(ctx context.Context, tf *engine.Terraform, b backend.Backend, in Input) (skipped bool, err error) {
+// Prepare renders the root module, and initialises it with the pinned versions,
+// unless nothing that init depends on has changed. It reports whether it skipped init.
+func (d Dir) Prepare(ctx context.Context, tf *engine.Terraform, b backend.Backend, in Input, pins Pins) (skipped bool, err error) {
+	if pins, err = d.DropUnpinned(ctx, pins); err != nil {
+		return false, err
+	}
 	record := files.ReadCache[initRecord](d.Path(initRecordFile))
 	fingerprint := d.fingerprint(in)
 	if record.Fingerprint == fingerprint && record.Outside == d.outsideModules() && record.Products == d.products() {
@@ -68,10 +70,10 @@ func (d Dir) Prepare(ctx context.Context, tf *engine.Terraform, b backend.Backen
 	if err := errors.Join(d.ForgetInit(), d.render(ctx, bare, nil)); err != nil {
 		return false, err
 	}
-	if err := d.init(ctx, tf, b); err != nil {
+	if err := d.init(ctx, tf, b, pins); err != nil {
 		return false, d.ExplainModule(err, in)
 	}
-	record = initRecord{Fingerprint: fingerprint, Outside: d.outsideModules(), Products: d.products(), Commit: d.commit(ctx)}
+	record = initRecord{Fingerprint: fingerprint, Outside: d.outsideModules(), Products: d.products()}
 	if needSchemas {
 		if record.Schemas, err = providerSchemas(ctx, tf, in.Providers); err != nil {
 			return false, d.ExplainModule(err, in)
@@ -153,7 +155,7 @@ func (d Dir) render(ctx context.Context, in Input, schemas map[string]*tfjson.Sc
 			err = errors.Join(err, files.Remove(d.Path(name)))
 		}
 	}
-	return errors.Join(err, files.Remove(d.Path(importsFile)), files.WriteCache(d.Path(taskFile), in.Task))
+	return errors.Join(err, files.Remove(d.Path(importsFile)), files.WriteCache(d.Path(taskFile), in.Task.APIForm()))
 }
 
 // fingerprint sums up what init depends on.
@@ -209,7 +211,7 @@ func (d Dir) outsideModules() string {
 }
 
 func stampModuleFile(w io.Writer, path string) {
-	if !isModuleFile(path) {
+	if !engine.IsModuleFile(path) {
 		return
 	}
 	if info, err := os.Stat(path); err == nil {

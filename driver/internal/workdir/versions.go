@@ -1,22 +1,35 @@
 package workdir
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"os"
 	"path/filepath"
 
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/lockfile"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/templates"
 )
 
 // A task's provider versions are in its folder's lock file, and in its ledger,
 // which outlives the folder. agreedFile has them as the two last agreed, which
 // tells which of them has moved since.
 
-// Versions returns the version of each provider that init has selected.
-func (d Dir) Versions() (map[string]string, error) {
+const pluginsDir = ".terraform/plugins"
+
+// hasLockFile is false of Terraform 0.13, which lists its selections among the plugins, and keeps any that is installed.
+func (d Dir) hasLockFile() bool { return d.engine.AtLeast("0.14.0") }
+
+// Providers returns the version of each provider that init has selected.
+func (d Dir) Providers() (map[string]string, error) {
+	if !d.hasLockFile() {
+		selections, err := lockfile.ReadSelections(d.Path(pluginsDir))
+		return selections.Versions(), err
+	}
 	locks, err := lockfile.Read(d.Path(lockfile.Name))
 	return locks.Versions(), err
 }
@@ -26,9 +39,15 @@ func (d Dir) NoteAgreement(versions map[string]string) error {
 	return files.WriteCache(d.Path(agreedFile), versions)
 }
 
-// KeepVersions has the next init select the versions that the task last ran
-// with, wherever that was. One that a person has changed in this folder stays.
-func (d Dir) KeepVersions(lastRun map[string]string) error {
+// keepProviders has the next init select the versions that the task last ran
+// with, wherever that was. One that a person has changed in this folder's lock file stays.
+func (d Dir) keepProviders(lastRun map[string]string) error {
+	if !d.hasLockFile() {
+		if d.hasSelected(lastRun) {
+			return nil
+		}
+		return d.ForgetInit()
+	}
 	locks, err := lockfile.Read(d.Path(lockfile.Name))
 	if err != nil { // it is damaged, and the ledger has its versions
 		if err := os.Rename(d.Path(lockfile.Name), d.Path(privateDir, "damaged"+lockfile.Name)); err != nil {
@@ -51,6 +70,24 @@ func (d Dir) KeepVersions(lastRun map[string]string) error {
 		}
 	}
 	return errors.Join(d.ForgetInit(), locks.Write(d.Path(lockfile.Name)), d.NoteAgreement(nowAgreed))
+}
+
+func (d Dir) hasSelected(versions map[string]string) bool {
+	present, _ := d.Providers() // a damaged list has none
+	return len(versions) == 0 || maps.Equal(present, versions)
+}
+
+// restoreSelections installs the pinned providers for an engine that has no lock file.
+func (d Dir) restoreSelections(ctx context.Context, tf *engine.Terraform, pinned map[string]string) error {
+	if d.hasLockFile() || d.hasSelected(pinned) {
+		return nil
+	}
+	return d.inEmptyFolder(templates.ProviderRequirements(pinned), func(empty string) error {
+		if err := tf.Init(ctx, engine.InitOptions{Dir: empty, Env: pluginCache{}.env()}); err != nil {
+			return failure.From(err, failure.HostError).With("a previously-selected version of a provider is no longer available")
+		}
+		return replaceFolder(d.Path(pluginsDir), filepath.Join(empty, DataDir, "plugins"))
+	})
 }
 
 // editLocks changes the lock file, if there is one that can be read.

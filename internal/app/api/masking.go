@@ -15,8 +15,8 @@ import (
 
 // maskedVariables has a mask in the place of each that is sensitive, or has a secret anywhere in it.
 func (s *Server) maskedVariables(task config.Task) map[string]string {
-	masked, sensitive := maps.Clone(task.Variables), driver.SensitiveVariables(s.Controller.Config(), task)
-	for name, value := range task.Variables {
+	masked, sensitive := task.WrittenVariables(), driver.SensitiveVariables(s.Controller.Config(), task)
+	for name, value := range task.WrittenVariables() {
 		// HCL has several ways to spell a string, so the text alone would not do.
 		texts := append(config.Task{Variables: map[string]string{name: value}}.VariableStrings(), value)
 		if sensitive[name] != "" || slices.ContainsFunc(texts, func(text string) bool { return s.Redactor.String(text) != text }) {
@@ -29,6 +29,7 @@ func (s *Server) maskedVariables(task config.Task) map[string]string {
 // encodeTask masks the parts of a task that may hold a secret.
 func (s *Server) encodeTask(task config.Task) json.RawMessage {
 	task.Variables, task.Module = s.maskedVariables(task), s.Redactor.String(task.Module)
+	task.VariableTexts = nil // Variables has them now
 	task.AfterApply, task.GuardCommand = slices.Clone(task.AfterApply), slices.Clone(task.GuardCommand)
 	for _, command := range [][]string{task.AfterApply, task.GuardCommand} {
 		for i, argument := range command {
@@ -50,7 +51,7 @@ func (s *Server) unmask(body json.RawMessage, present config.Task) json.RawMessa
 	variables, _ := task["variables"].(map[string]any)
 	for name, masked := range s.maskedVariables(present) {
 		if variables[name] == masked {
-			variables[name] = present.Variables[name]
+			variables[name] = present.WrittenVariables()[name]
 		}
 	}
 	if task["module"] == s.Redactor.String(present.Module) {

@@ -371,6 +371,18 @@ components:
         module_digest: { type: string }
         module_commit: { type: string }
         providers: { type: object, additionalProperties: { type: string } }
+        downloads:
+          type: object
+          description: Each downloaded module. The task's own is "module", and one that it calls "module.NAME".
+          additionalProperties:
+            type: object
+            additionalProperties: false
+            required: [request, digest]
+            properties:
+              request: { type: string, description: A digest of its source and its version constraint. }
+              version: { type: string }
+              commit: { type: string }
+              digest: { type: string }
 
     Inspection:
       type: object
@@ -493,6 +505,7 @@ components:
             taints: { type: string }
             resources: { type: integer, description: How many there were before any additions went in. }
             rejected_by: { type: string }
+            upgrade: { $ref: "#/components/schemas/Versions" }
         approval:
           type: object
           description: One that has been given, and not used yet.
@@ -783,7 +796,8 @@ components:
         enabled: { type: boolean }
         version: { type: string }
         providers: { $ref: "#/components/schemas/Strings" }
-        variables: { type: object, additionalProperties: { type: string }, description: Each string holds an HCL value. }
+        variables: { type: object, additionalProperties: { type: string }, description: "Each string holds an HCL value, or the text of a variable of type string." }
+        optional_variables: { type: array, items: { type: string }, description: Those that are left out if the module does not declare them. }
         condition:
           type: object
           additionalProperties: false

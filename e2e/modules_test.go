@@ -1,0 +1,213 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// git runs commands in a repository of the site.
+func (s *site) git(repository string, commands ...string) {
+	s.t.Helper()
+	script := "cd " + repository
+	for _, command := range commands {
+		script += " && git -c user.name=test -c user.email=test@example.com " + command
+	}
+	s.expect(0, s.command("sh", "-c", script))
+}
+
+func (s *site) commit(repository string) (source string) {
+	s.git(repository, "init -q -b main .", "add .", "commit -qm change")
+	return "git::file://" + s.path(repository)
+}
+
+func objectModule(name, value string) string {
+	return deviceProvider + fmt.Sprintf("resource \"device_object\" \"m\" {\nname = %s\nvalue = %s\n}", name, value)
+}
+
+// push commits a module whose one object has a value, and returns its source.
+func (s *site) push(value string) (source string) {
+	s.write("repo/main.tf", objectModule(`"m"`, value))
+	return s.commit("repo") + "?ref=main"
+}
+
+func moduleTask(source string, settings ...string) string {
+	return task("web", source, append(settings, `providers = ["device"]`, `condition "services" { names = ["web"] }`)...)
+}
+
+func (s *site) moveToNewHost() { must(s.t, os.RemoveAll(s.path("sync-tasks"))) }
+
+func TestAModuleMovesOnlyWhenItIsUpgraded(t *testing.T) {
+	s := newSite(t)
+	s.configure(moduleTask(s.push("var.typo")))
+	contains(t, s.once(11).Error.Advice, "lockstep task upgrade web")
+	s.push(`"one"`)
+	d := s.start()
+	contains(t, s.run(11, "task", "run", "web"), "module_invalid")
+	s.run(0, "task", "upgrade", "-auto-approve", "web")
+	first := d.runs("web")[0]
+	equal(t, "after it was taken up", s.device.Objects()["m"], "one")
+
+	s.push("var.typo")
+	contains(t, d.ask(200, "POST", "/v1/tasks/web/upgrade?wait=true", ""), "module_invalid")
+	equal(t, "the run after an upgrade that failed", d.awaitRuns("web", 5).Versions.Commit, first.Versions.Commit)
+
+	s.push(`"two"`)
+	contains(t, s.run(0, "start", "-config-dir=conf", "-inspect", "-detailed-exitcode"), first.Versions.Commit)
+	contains(t, d.ask(200, "POST", "/v1/tasks/web/upgrade?wait=true&versions=0123", ""), "no longer those that were shown")
+	s.run(0, "task", "run", "web")
+	equal(t, "without an upgrade", s.device.Objects()["m"], "one")
+	contains(t, s.run(0, "task", "upgrade", "-auto-approve", "web"), `"one" -> "two"`)
+	equal(t, "after it", s.device.Objects()["m"], "two")
+	last := d.runs("web")[0]
+	equal(t, "its trigger, and a new commit", fmt.Sprint(last.Trigger.Kind, last.Versions.Commit != first.Versions.Commit), fmt.Sprint(state.TriggerUpgrade, true))
+}
+
+func TestAHeldUpgradeIsTakenBackOrTakenAsItWasShown(t *testing.T) {
+	s := newSite(t)
+	s.write("repo/vip.tf", "resource \"device_object\" \"vip\" {\nname = \"vip\"\nvalue = \"v\"\n}")
+	s.publish(deviceAddress, "1.0.0", builtDevice())
+	s.configure(moduleTask(s.push(`"one"`), `guard { max_destroy = 0 }`))
+	d := s.start()
+	first := d.awaitRuns("web", 1)
+	s.write("repo/vip.tf", "")
+	s.push(`"two"`)
+	s.publish(deviceAddress, "2.0.0", builtDevice())
+
+	s.run(11, "task", "upgrade", "-auto-approve", "web")
+	s.run(0, "task", "reject", "web")
+	back := d.awaitRuns("web", 3)
+	equal(t, "after the rejection", fmt.Sprint(back.Result, back.Versions.ID), fmt.Sprint(state.Succeeded, first.Versions.ID))
+
+	s.run(11, "task", "upgrade", "-auto-approve", "web")
+	s.push(`"unseen"`)
+	s.run(0, "task", "approve", "-auto-approve", "web")
+	s.run(0, "task", "run", "web")
+	equal(t, "after the approval", s.device.Objects(), map[string]string{"m": "two"})
+}
+
+// The task's module calls two folders of another repository, of which init clones one and copies the other.
+func TestEveryHostGetsTheCommitsOfTheLastRun(t *testing.T) {
+	onEngines(t, func(s *site) {
+		t := s.t
+		pushParts := func(value string) (source string) {
+			s.write("parts/a/main.tf", objectModule(`"a"`, value))
+			s.write("parts/b/main.tf", objectModule(`"b"`, value))
+			return s.commit("parts")
+		}
+		const call = "module %q {\nsource = \"%s//%[1]s?ref=main&depth=1\"\nservices = {}\n}\n"
+		parts := pushParts(`"one"`)
+		s.write("repo/calls.tf", fmt.Sprintf(call, "a", parts)+fmt.Sprintf(call, "b", parts))
+		s.configure(moduleTask(s.push(`"one"`)))
+		s.once(0)
+
+		pushParts(`"two"`)
+		s.push(`"two"`)
+		s.moveToNewHost()
+		contains(t, s.run(0, "start", "-config-dir=conf", "-once"), "the module a moves from commit")
+		atTwo := map[string]string{"m": "two", "a": "two", "b": "two"}
+		equal(t, "after -once on a new runner", s.device.Objects(), atTwo)
+
+		pushParts(`"three"`)
+		s.push("[[[")
+		s.moveToNewHost()
+		d := s.start()
+		equal(t, "a daemon's run on a new host", d.awaitRuns("web", 1).Result, state.Succeeded)
+		d.stop()
+		s.moveToNewHost()
+		s.run(0, "start", "-config-dir=conf", "-inspect", "-detailed-exitcode")
+		s.once(0)
+		equal(t, "after that, and -once on a new runner", s.device.Objects(), atTwo)
+	}, "terraform-0.13.7")
+}
+
+func TestAModuleFromARegistryKeepsItsVersion(t *testing.T) {
+	s := newSite(t)
+	var versions atomic.Value
+	routes := http.NewServeMux()
+	routes.HandleFunc("/acme/pool/device/versions", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `{"modules": [{"versions": [%s]}]}`, versions.Load())
+	})
+	routes.HandleFunc("/acme/pool/device/{version}/download", func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Terraform-Get", "git::file://"+s.path("repo")+"?ref=v"+r.PathValue("version"))
+		w.WriteHeader(http.StatusNoContent)
+	})
+	registry := httptest.NewServer(routes)
+	t.Cleanup(registry.Close)
+	var listed []string
+	release := func(version string) {
+		s.push(strconv.Quote(version))
+		s.git("repo", "tag v"+version)
+		listed = append(listed, fmt.Sprintf(`{"version": %q}`, version))
+		versions.Store(strings.Join(listed, ","))
+	}
+	s.write("registry.tfrc", fmt.Sprintf("host \"registry.test\" {\nservices = { \"modules.v1\" = \"%s/\" }\n}\nprovider_installation {\nfilesystem_mirror { path = %q }\n}",
+		registry.URL, filepath.Join(built, "mirror")))
+	s.env = append(s.env, "TF_CLI_CONFIG_FILE="+s.path("registry.tfrc"))
+	require := func(constraint string) {
+		s.write("caller/main.tf", fmt.Sprintf("variable \"services\" {}\nmodule \"pool\" {\nsource = \"registry.test/acme/pool/device\"\nversion = %q\nservices = {}\n}", constraint))
+	}
+
+	release("1.0.0")
+	require("~> 1.0")
+	s.configure(moduleTask("./caller"))
+	s.once(0)
+	release("1.1.0")
+	release("2.0.0")
+	s.write("sync-tasks/web/.terraform/modules/modules.json", "")
+	s.once(0)
+	equal(t, "after the folder was damaged", s.device.Objects()["m"], "1.0.0")
+	require("~> 2.0")
+	contains(t, s.run(0, "start", "-config-dir=conf", "-once"), "the module pool moves from version 1.0.0 to version 2.0.0")
+	equal(t, "under a new constraint", s.device.Objects()["m"], "2.0.0")
+}
+
+func TestAPlanIsHeldIfTheLastRunsCommitIsGone(t *testing.T) {
+	s := newSite(t)
+	s.configure(moduleTask(s.push(`"one"`)))
+	s.once(0)
+	s.push(`"two"`)
+	s.git("repo", "branch -m main other")
+	damage := func() { s.write("sync-tasks/web/.terraform/modules/modules.json", "") }
+	damage()
+	equal(t, "changes, once the branch is gone", s.once(0).Counts.Any(), false)
+
+	must(t, os.RemoveAll(s.path("repo/.git")))
+	s.push(`"three"`)
+	damage()
+	contains(t, s.run(0, "start", "-config-dir=conf", "-inspect"), "can't be had")
+	held := s.once(11).Error
+	equal(t, "once the commit is gone", held.Code, failure.ApprovalRequired)
+	contains(t, strings.Join(held.Evidence, " "), "module last ran at commit")
+	s.run(0, "terraform", "-config-dir=conf", "web", "init")
+	s.once(11)
+	equal(t, "meanwhile", s.device.Objects()["m"], "one")
+	s.run(0, "terraform", "-config-dir=conf", "web", "init", "-upgrade")
+	s.once(0)
+	equal(t, "once a person has asked", s.device.Objects()["m"], "three")
+}
+
+func TestWhateverInitMadeIsMadeAgain(t *testing.T) {
+	s := newSite(t)
+	s.write("repo/value.txt", "v")
+	s.configure(moduleTask(s.push(`file("${path.module}/value.txt")`)))
+	s.once(0)
+	s.push(`"unseen"`)
+	for _, damage := range [][2]string{
+		{".lockstep/data/environment", ""}, {".lockstep/data/terraform.tfstate", ""}, {".terraform.lock.hcl", "provider {"},
+		{".terraform/modules/modules.json", "{"}, {".terraform/modules/web/main.tf", `variable "services" {}`}, {".terraform/modules/web/value.txt", ""},
+	} {
+		s.write("sync-tasks/web/"+damage[0], damage[1])
+		report := s.once(0)
+		equal(t, damage[0], fmt.Sprint(report.Counts.Any(), len(report.Attempts), s.members()), "false 1 [m]")
+	}
+}
