@@ -43,7 +43,8 @@ type job struct {
 	turn         *turn
 	slot         *slot
 	credentials  *credentials
-	output       *state.Output
+	progress     *progress
+	output       io.Writer
 	tell         func(machine.Event) (unsaved error)
 	view         func() machine.View
 	deleteTask   func(ctx context.Context, name string) error
@@ -61,6 +62,10 @@ type job struct {
 }
 
 func (j *job) run(ctx context.Context) machine.Finished {
+	j.progress = watchProgress(j.slot, func(e machine.Event) { _ = j.tell(e) }) // a stall that is not stored is only announced again
+	defer j.progress.pause()
+	j.output = progressWriter{j.output, j.progress}
+
 	j.result.Err = j.redactor.Error(failure.From(j.work(ctx), failure.HostError))
 	j.result.Baseline = j.Baseline
 	refusal := j.credentials.judge(j.result.Err, j.result.Outcome)
@@ -158,10 +163,7 @@ func (j *job) terraform(locked lockedState, request driver.Request) (outcome dri
 		changing.ApprovedBy = j.result.ApprovedBy
 		_ = j.tell(changing)
 	}
-	j.watchProgress(func(output io.Writer) {
-		request.Output = output
-		outcome, err = locked.Apply(j.interrupt, request)
-	})
+	outcome, err = locked.Apply(j.interrupt, request)
 	j.addOutcome(outcome)
 	j.noteReach(request.Snapshot, outcome, err)
 	j.shareMark(request.Known, outcome.Mark)

@@ -16,8 +16,7 @@ import (
 func (j *job) checkDrift(ctx context.Context) error {
 	ctx, yield := context.WithCancel(ctx)
 	defer yield()
-	borrow := limit.Wish{Yield: yield}
-	if j.turn.take(ctx, j.Definition.Task, j.Definition.Providers, borrow) != nil || j.slot.take(ctx, j.Definition.Task, borrow) != nil {
+	if !j.borrowTurnAndSlot(ctx, yield) {
 		return machine.ErrYielded
 	}
 	plan, err := j.planPrevious(ctx)
@@ -29,6 +28,13 @@ func (j *job) checkDrift(ctx context.Context) error {
 		fmt.Fprint(j.output, plan.Text)
 	}
 	return err
+}
+
+func (j *job) borrowTurnAndSlot(ctx context.Context, yield func()) bool {
+	j.progress.pause()
+	defer j.progress.resume()
+	borrow := limit.Wish{Yield: yield}
+	return j.turn.take(ctx, j.Definition.Task, j.Definition.Providers, borrow) == nil && j.slot.take(ctx, j.Definition.Task, borrow) == nil
 }
 
 func (j *job) planPrevious(ctx context.Context) (*state.Plan, error) {

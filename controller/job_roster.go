@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"slices"
 	"time"
 
@@ -114,8 +113,8 @@ func (j *job) findCulprits(ctx context.Context, locked lockedState, request driv
 	}
 	first, err := roster.Halve(len(changes), func(count int) (bool, error) {
 		request.Snapshot.Services = roster.With(applied, wanted, changes[:count])
-		var err error
-		j.watchProgress(func(io.Writer) { err = locked.Try(j.interrupt, request) })
+		j.progress.note() // since a try prints nothing
+		err := locked.Try(j.interrupt, request)
 		if err != nil && mayBeAnInstances(failure.From(err, failure.HostError), out) {
 			return true, context.Cause(ctx)
 		}

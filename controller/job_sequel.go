@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"io"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/state"
@@ -20,11 +19,9 @@ func (j *job) runHooks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	j.watchProgress(func(output io.Writer) {
-		masked := j.redactor.Writer(output)
-		defer masked.Close()
-		err = j.ports.afterApply(j.interrupt, j.Definition.Task, providers, j.HooksFor, masked)
-	})
+	masked := j.redactor.Writer(j.output)
+	err = j.ports.afterApply(j.interrupt, j.Definition.Task, providers, j.HooksFor, masked)
+	masked.Close()
 	if err != nil || j.HooksFor.Trigger.Kind == state.TriggerDestroy {
 		return err
 	}

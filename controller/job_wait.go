@@ -22,7 +22,7 @@ func (j *job) lock(ctx context.Context) (lockedState, error) {
 	locked, err := j.ports.terraform.Lock(ctx, j.Definition.Task, driver.LockOptions{
 		RunID: j.RunID, Operation: "OperationTypeApply", Waiting: j.waitForLock, Claim: j.claim.lock, Hurry: j.hurry, Abort: j.abort,
 	})
-	if !j.slot.held() {
+	if !j.slot.taken {
 		j.result.LockWait += time.Since(begun)
 	}
 	if err != nil {
@@ -51,6 +51,8 @@ func (j *job) takeTurn(ctx context.Context, waiting func(machine.Waiting)) error
 
 // timeWait shows and times a wait, if take says that there is one.
 func (j *job) timeWait(take func(waiting func(machine.Waiting)) error) error {
+	j.progress.pause()
+	defer j.progress.resume()
 	begun, waited := time.Now(), false
 	err := take(func(why machine.Waiting) {
 		waited = true
@@ -65,6 +67,7 @@ func (j *job) timeWait(take func(waiting func(machine.Waiting)) error) error {
 
 // makeWay lets other tasks run.
 func (j *job) makeWay() {
+	j.progress.pause()
 	j.slot.free()
 	j.turn.free()
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -63,6 +64,7 @@ const (
 type traceLine struct {
 	at   time.Duration
 	kind int
+	task string // empty for web
 	text string
 }
 
@@ -72,29 +74,33 @@ type trace struct {
 	lines []traceLine
 }
 
-func (t *trace) add(kind int, format string, args ...any) {
+func (t *trace) add(kind int, format string, args ...any) { t.addOf("web", kind, format, args...) }
+
+func (t *trace) addOf(task string, kind int, format string, args ...any) {
+	task = strings.TrimPrefix(task+": ", "web: ")
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.lines = append(t.lines, traceLine{time.Since(t.begun), kind, strings.TrimSpace(fmt.Sprintf(format, args...))})
+	t.lines = append(t.lines, traceLine{time.Since(t.begun), kind, task, strings.TrimSpace(fmt.Sprintf(format, args...))})
 }
 
 func (t *trace) flush(to *strings.Builder) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	slices.SortStableFunc(t.lines, func(a, b traceLine) int {
-		order := cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.kind, b.kind))
+		order := cmp.Or(cmp.Compare(a.at, b.at), cmp.Compare(a.kind, b.kind), cmp.Compare(a.task, b.task))
 		if a.kind == answered {
 			return cmp.Or(order, cmp.Compare(a.text, b.text))
 		}
 		return order
 	})
 	for _, line := range t.lines {
-		fmt.Fprintf(to, "    %-7s %s\n", line.at, line.text)
+		fmt.Fprintf(to, "    %-7s %s%s\n", line.at, line.task, line.text)
 	}
 	t.lines = nil
 }
 
-// script is an operator with one task, which is called web.
+// script is an operator with a task called web, and perhaps others. Those watch
+// the same instances, and their lines in the trace begin with their names.
 type script struct {
 	t          *testing.T
 	dir        string
@@ -107,12 +113,16 @@ type script struct {
 	interrupt  func() // Terraform is interrupted too
 	stopped    context.Context
 	running    sync.WaitGroup
-	lastStatus string
+	lastStatus map[string]string // by task
+
+	// These make up the configuration.
+	settings string
+	tasks    map[string]string
 }
 
 func newScript(t *testing.T) *script {
-	s := &script{t: t, dir: t.TempDir(), trace: &trace{begun: time.Now()}, interrupt: func() {}}
-	s.world = &world{trace: s.trace, wakers: map[*fakeSubscription]func(){}}
+	s := &script{t: t, dir: t.TempDir(), trace: &trace{begun: time.Now()}, interrupt: func() {}, tasks: map[string]string{}}
+	s.world = &world{trace: s.trace, wakers: map[*fakeSubscription]func(){}, devices: map[string][]string{}}
 	var err error
 	s.store, err = state.Open(s.dir, 50)
 	testenv.Must(t, err)
@@ -145,8 +155,14 @@ func (s *script) do(command, rest string) {
 	ctx, c := s.t.Context(), s.controller
 	switch command {
 	case "task":
-		s.configure(rest)
+		s.configure("web", rest)
+	case "other":
+		name, settings, _ := strings.Cut(rest, " ")
+		s.configure(name, settings)
+	case "settings": // for the next task or other
+		s.settings = rest
 	case "no-task":
+		clear(s.tasks)
 		s.cfg = new(*s.cfg)
 		s.cfg.Tasks = nil
 	case "start":
@@ -166,7 +182,9 @@ func (s *script) do(command, rest string) {
 		time.Sleep(pause)
 
 	case "run":
-		s.await(command)(c.RunNow("web", "ops"))
+		s.await(command)(c.RunNow(cmp.Or(rest, "web"), "ops"))
+	case "override":
+		s.await(command)(c.RunAnyway("web", "ops"))
 	case "join":
 		s.await(command)(c.JoinRun("web", "ops"))
 	case "approve":
@@ -183,6 +201,11 @@ func (s *script) do(command, rest string) {
 		s.refused(c.SetEnabled(ctx, "web", command == "enable"))
 	case "delete":
 		s.refused(c.Delete(ctx, "web"))
+	case "pause":
+		_, err := c.Pause(ctx, state.Pause{By: "ops", Reason: "work"})
+		s.refused(err)
+	case "resume":
+		s.refused(c.ResumeAll(ctx))
 	case "history":
 		runs, err := s.store.Runs(ctx, "web", 50)
 		testenv.Must(s.t, err)
@@ -212,16 +235,22 @@ func (s *script) changeWorld(command string, args []string) {
 	case "acls-hide", "acls-show":
 		w.change(func() { w.hides = command == "acls-hide" })
 	case "device":
-		w.change(func() { w.device = args })
+		w.change(func() { w.devices["web"] = args })
 	case "device-hangs", "device-answers":
 		w.change(func() { w.hangs = command == "device-hangs" })
 	case "lock":
-		w.change(func() { w.lockFreed = make(chan struct{}) })
+		w.change(func() { w.lockFreed, w.lockOf = make(chan struct{}), cmp.Or(strings.Join(args, ""), "web") })
 	case "unlock":
 		w.change(func() {
 			close(w.lockFreed)
 			w.lockFreed = nil
 		})
+	case "sticks-in":
+		w.change(func() { w.sticksIn, w.unstuck = args[0], make(chan struct{}) })
+	case "unstick":
+		close(w.unstuck)
+	case "module-refuses":
+		w.change(func() { w.refused = args })
 	case "driver-holds":
 		w.change(func() { w.hold = codes[0] })
 	case "driver-panics", "notifier-panics":
@@ -245,13 +274,14 @@ func (s *script) changeWorld(command string, args []string) {
 	}
 }
 
-// configure takes the task's settings, with ";" for a new line.
-func (s *script) configure(settings string) {
+// configure takes a task's settings, with ";" for a new line.
+func (s *script) configure(name, settings string) {
 	if !strings.Contains(settings, "condition") {
 		settings += `; condition "services" { names = ["web"] }`
 	}
 	file := filepath.Join(s.dir, "lockstep.hcl")
-	text := `buffer_period { enabled = false }; task {; name = "web"; module = "./web"; ` + settings + "; }"
+	s.tasks[name] = fmt.Sprintf(`task {; name = %q; module = "./web"; %s; };`, name, settings)
+	text := "buffer_period { enabled = false };" + s.settings + ";" + strings.Join(slices.Sorted(maps.Values(s.tasks)), "")
 	testenv.Must(s.t, os.WriteFile(file, []byte(strings.ReplaceAll(text, ";", "\n")), 0o600))
 	var err error
 	s.cfg, err = config.Load([]config.Source{{Path: file}})
@@ -264,13 +294,13 @@ func (s *script) build() context.Context {
 	stopping := failure.New(failure.Interrupted, "Lockstep was told to stop")
 	interrupt, cut := context.WithCancelCause(s.t.Context())
 	stop, halt := context.WithCancelCause(interrupt)
-	s.stopped, s.lastStatus = stop, ""
+	s.stopped, s.lastStatus = stop, map[string]string{}
 	s.stop, s.interrupt = func() { halt(stopping) }, func() { cut(stopping) }
 	s.controller = New(Options{
 		Config: s.cfg, Store: s.store, Redactor: redact.New(), Log: hclog.NewNullLogger(), Interrupt: interrupt, Abort: s.t.Context(),
-		RunEnded: func(run state.Run) { s.trace.add(recorded, "%s", describeRun(run)) },
+		RunEnded: func(run state.Run) { s.trace.addOf(run.Task, recorded, "%s", describeRun(run)) },
 	})
-	s.controller.ports = s.world.ports()
+	s.controller.ports, s.controller.pauses.store = s.world.ports(), s.store
 	testenv.Must(s.t, s.controller.Load(stop))
 	return stop
 }
@@ -287,7 +317,7 @@ func (s *script) once(onConflict state.Choice) {
 			if r.Plan != nil {
 				text += ", plan " + r.Plan.ID
 			}
-			s.trace.add(answered, "%s", text)
+			s.trace.addOf(r.Task, answered, "%s", text)
 		}
 	})
 }
@@ -342,19 +372,21 @@ func codeOf(err *failure.Error) failure.Code {
 	return err.Code
 }
 
-// showStatus adds the task's status to the trace, if it has changed.
+// showStatus adds each task's status to the trace, if it has changed.
 func (s *script) showStatus() {
 	if s.controller == nil || s.stopped.Err() != nil {
 		return
 	}
-	text := "gone"
-	if status, err := s.controller.Task("web"); err == nil {
-		text = s.describeStatus(status)
+	statuses := map[string]string{"web": "gone"}
+	for _, status := range s.controller.Tasks() {
+		statuses[status.Task.Name] = s.describeStatus(status)
 	}
-	if text != s.lastStatus {
-		s.lastStatus = text
-		s.trace.add(shown, "is %s", text)
+	for task, text := range statuses {
+		if text != s.lastStatus[task] {
+			s.trace.addOf(task, shown, "is %s", text)
+		}
 	}
+	s.lastStatus = statuses
 }
 
 func (s *script) describeStatus(status Status) string {

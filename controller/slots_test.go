@@ -3,38 +3,77 @@ package controller
 import (
 	"context"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/internal/limit"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
-func TestHungRunsMakeWayOnlyForTasksOfOtherDevices(t *testing.T) {
-	firewall, balancer := config.Task{Providers: []string{"panos"}}, config.Task{Providers: []string{"bigip"}}
-	for size, otherRuns := range map[int]bool{1: false, 2: true} {
-		all := newSlots(size)
-		mayRun := func(task config.Task) bool {
-			ctx, giveUp := context.WithCancel(t.Context())
-			defer giveUp()
-			s := slot{of: all}
-			defer s.free()
-			return s.take(ctx, task, limit.Wish{Waiting: func(string) { giveUp() }}) == nil
-		}
-		hung := make([]slot, size)
-		for i := range hung {
-			hung[i].of = all
-			testenv.Must(t, hung[i].take(t.Context(), firewall, limit.Wish{}))
-		}
-		before := mayRun(balancer)
-		for i := range hung {
-			hung[i].standAside()
-		}
-		if before || mayRun(balancer) != otherRuns || mayRun(firewall) {
-			t.Errorf("with %d slots: before, another device's task could run: %v; then %v, and the same device's %v", size, before, mayRun(balancer), mayRun(firewall))
-		}
-		hung[0].free()
-		if !mayRun(firewall) {
-			t.Errorf("with %d slots, the one that was freed is not free", size)
-		}
+var firewall, balancer = config.Task{Providers: []string{"panos"}}, config.Task{Providers: []string{"bigip"}}
+
+// hasRoom reports whether a task would get a slot at once.
+func hasRoom(t *testing.T, all *slots, task config.Task) bool {
+	ctx, giveUp := context.WithCancel(t.Context())
+	defer giveUp()
+	s := slot{of: all}
+	defer s.free()
+	return s.take(ctx, task, limit.Wish{Waiting: func(string) { giveUp() }}) == nil
+}
+
+// fill takes every slot for runs that print nothing.
+func fill(t *testing.T, all *slots) (runs []*progress) {
+	for range all.size {
+		s := &slot{of: all}
+		testenv.Must(t, s.take(t.Context(), firewall, limit.Wish{}))
+		runs = append(runs, watchProgress(s, func(machine.Event) {}))
 	}
+	return runs
+}
+
+func pass(span time.Duration) {
+	time.Sleep(span)
+	synctest.Wait()
+}
+
+func TestHungRunsMakeWayForOtherDevicesAndThenForAll(t *testing.T) {
+	for _, size := range []int{1, 4} {
+		synctest.Test(t, func(t *testing.T) {
+			all := newSlots(size)
+			fill(t, all)
+			for _, step := range []struct {
+				after       time.Duration
+				other, same bool
+			}{{quietLimit - 1, false, false}, {1, size > 1, false}, {stallLimit - quietLimit - 1, size > 1, false}, {1, true, true}} {
+				pass(step.after)
+				if other, same := hasRoom(t, all, balancer), hasRoom(t, all, firewall); other != step.other || same != step.same {
+					t.Errorf("with %d slots, at step %v: another device's task can run: %v; the same device's: %v", size, step, other, same)
+				}
+			}
+		})
+	}
+}
+
+func TestARunThatWakesUpCountsAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		all := newSlots(2)
+		hung := fill(t, all)
+		pass(stallLimit)
+		later := fill(t, all)
+		for _, run := range hung {
+			run.note()
+		}
+		for i, run := range append(later, hung...) {
+			run.pause()
+			run.slot.free()
+			if left := 3 - i; hasRoom(t, all, balancer) != (left < all.size) {
+				t.Errorf("with %d runs going on, another can begin: %v", left, left >= all.size)
+			}
+		}
+		hung[0].note() // output that comes after its end
+		pass(stallLimit)
+		fill(t, all)
+	})
 }

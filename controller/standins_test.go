@@ -36,12 +36,16 @@ type world struct {
 	newer     []string     // what the next check of an answer finds in Consul instead
 	wakers    map[*fakeSubscription]func()
 
-	device     []string
-	lockFreed  chan struct{} // set while a person has the state's lock
-	locked     bool          // by a job
-	hold       failure.Code  // state_conflict or resource_tainted, until it is approved
+	devices    map[string][]string // by task
+	lockFreed  chan struct{}       // set while a person has the lock of a state
+	lockOf     string              // the task whose state that is
+	locked     bool                // by a job
+	hold       failure.Code        // state_conflict or resource_tainted, until it is approved
 	deadRun    bool
-	hangs      bool // applies that begin now never end by themselves
+	hangs      bool   // web's applies that begin now never end by themselves
+	sticksIn   string // the step at which web next stops, and hears nothing until unstuck is closed
+	unstuck    chan struct{}
+	refused    []string // the instances with which no plan can be made
 	planFaults []failure.Code
 	faults     []failure.Code // of the next applies
 	hookFaults int
@@ -67,7 +71,7 @@ func (w *world) panicIf(part string) {
 
 func (w *world) notify(e notify.Event) {
 	w.change(func() { w.panicIf("notifier") })
-	w.trace.add(notified, "notify %s %s", e.Kind, e.Code)
+	w.trace.addOf(e.Task, notified, "notify %s %s", e.Kind, e.Code)
 }
 
 func (w *world) change(change func()) {
@@ -169,9 +173,29 @@ func (r fakeReading) Verify(_ context.Context, applied *snapshot.Summary) error 
 	return nil
 }
 
+// stickIn may stop at a step. Once it is freed, it prints a line and takes another half minute.
+func (w *world) stickIn(step string, task config.Task, output io.Writer) {
+	var unstuck chan struct{}
+	w.change(func() {
+		if w.sticksIn == step && task.Name == "web" {
+			w.sticksIn, unstuck = "", w.unstuck
+		}
+	})
+	if unstuck != nil {
+		<-unstuck
+		fmt.Fprintln(output, "going on")
+		time.Sleep(30 * time.Second)
+	}
+}
+
 func (w *world) Lock(ctx context.Context, task config.Task, o driver.LockOptions) (lockedState, error) {
 	var freed chan struct{}
-	w.change(func() { freed = w.lockFreed })
+	w.stickIn("lock", task, io.Discard)
+	w.change(func() {
+		if task.Name == w.lockOf {
+			freed = w.lockFreed
+		}
+	})
 	if freed != nil {
 		held := failure.New(failure.LockHeld, "a person has it")
 		if o.Waiting != nil {
@@ -195,14 +219,26 @@ func (w *world) Dismiss(string)          {}
 
 func (w *world) Unlock() { w.change(func() { w.locked = false }) }
 
-func (w *world) Try(context.Context, driver.Request) error { return nil }
+func (w *world) Try(_ context.Context, r driver.Request) (err error) {
+	w.change(func() { err = w.refusal(r) })
+	return err
+}
+
+func (w *world) refusal(r driver.Request) error {
+	for _, id := range w.refused {
+		if _, has := r.Snapshot.Services[id]; has {
+			return failure.New(failure.ModuleInvalid, "a value is invalid")
+		}
+	}
+	return nil
+}
 
 func (w *world) Remove(context.Context) error {
 	w.trace.add(called, "remove the state")
 	return nil
 }
 
-// plan is named by its changes, as in "+a-b".
+// plan is named by its changes, as in "+a-b". An instance that is draining has a ~ after it.
 func (w *world) plan(r driver.Request) (plan *state.Plan, wanted []string) {
 	for id := range r.Snapshot.Services {
 		if !r.Destroy {
@@ -210,18 +246,29 @@ func (w *world) plan(r driver.Request) (plan *state.Plan, wanted []string) {
 		}
 	}
 	slices.Sort(wanted)
-	plan = &state.Plan{Resources: len(w.device)}
-	note := func(sign string, action state.Action, these, butNot []string) {
-		for _, id := range these {
-			if !slices.Contains(butNot, id) {
-				plan.ID += sign + id
-				plan.Counts.Count(action)
-				plan.Changes = append(plan.Changes, state.Change{Address: id, Action: action})
-			}
+	for i, id := range wanted {
+		if r.Snapshot.Services[id].Status == snapshot.Draining {
+			wanted[i] += "~"
 		}
 	}
-	note("+", state.Create, wanted, w.device)
-	note("-", state.Delete, w.device, wanted)
+	device := w.devices[r.Task.Name]
+	plan = &state.Plan{Resources: len(device)}
+	note := func(sign string, action state.Action, these, butNot []string) {
+		for _, id := range these {
+			action, bare := action, strings.TrimSuffix(id, "~")
+			if slices.Contains(butNot, bare) || slices.Contains(butNot, bare+"~") {
+				if action == state.Delete || slices.Contains(butNot, id) {
+					continue
+				}
+				action = state.Update
+			}
+			plan.ID += sign + id
+			plan.Counts.Count(action)
+			plan.Changes = append(plan.Changes, state.Change{Address: id, Action: action})
+		}
+	}
+	note("+", state.Create, wanted, device)
+	note("-", state.Delete, device, wanted)
 	return plan, wanted
 }
 
@@ -235,6 +282,7 @@ func (w *world) begin(ctx context.Context, r driver.Request) error {
 			return err
 		}
 	}
+	w.stickIn("init", r.Task, r.Output)
 	if !wait.Sleep(ctx, time.Second) {
 		return failure.From(context.Cause(ctx), failure.Interrupted)
 	}
@@ -262,7 +310,7 @@ func next(faults *[]failure.Code) error {
 
 func (w *world) Plan(ctx context.Context, r driver.Request) (plan *state.Plan, err error) {
 	if !r.Destroy {
-		w.trace.add(called, "plan")
+		w.trace.addOf(r.Task.Name, called, "plan")
 		err = w.begin(ctx, r)
 	}
 	if err == nil {
@@ -275,10 +323,13 @@ func (w *world) Apply(ctx context.Context, r driver.Request) (out driver.Outcome
 	var plan *state.Plan
 	var wanted []string
 	var hangs bool
-	w.change(func() { plan, wanted = w.plan(r); hangs = w.hangs })
-	w.trace.add(called, "apply %v%s", marked(wanted, r.Snapshot), flagsOf(r))
+	w.change(func() { plan, wanted = w.plan(r); hangs = w.hangs && r.Task.Name == "web" })
+	w.trace.addOf(r.Task.Name, called, "apply %v%s", wanted, flagsOf(r))
 	if err := w.begin(ctx, r); err != nil {
 		return out, err
+	}
+	if err := w.Try(ctx, r); err != nil {
+		return driver.Outcome{Versions: &state.Versions{}}, err
 	}
 	if r.Review != nil {
 		if err := r.Review(plan); err != nil {
@@ -298,19 +349,8 @@ func (w *world) Apply(ctx context.Context, r driver.Request) (out driver.Outcome
 	if err := next(&w.faults); err != nil {
 		return driver.Outcome{Started: true}, err
 	}
-	w.device = wanted
+	w.devices[r.Task.Name] = wanted
 	return driver.Outcome{Started: plan.Counts.Any(), Counts: plan.Counts, Changes: plan.Changes}, nil
-}
-
-// marked puts a ~ after each instance that is draining.
-func marked(ids []string, data snapshot.Snapshot) []string {
-	ids = slices.Clone(ids)
-	for i, id := range ids {
-		if data.Services[id].Status == snapshot.Draining {
-			ids[i] += "~"
-		}
-	}
-	return ids
 }
 
 func flagsOf(r driver.Request) string {
@@ -329,7 +369,7 @@ func flagsOf(r driver.Request) string {
 	return flags.String()
 }
 
-func (w *world) afterApply(_ context.Context, _ config.Task, _ []config.Provider, run state.Run, _ io.Writer) (err error) {
+func (w *world) afterApply(_ context.Context, task config.Task, _ []config.Provider, run state.Run, output io.Writer) (err error) {
 	w.change(func() {
 		if w.locked {
 			w.trace.add(called, "after_apply is under the lock")
@@ -340,6 +380,7 @@ func (w *world) afterApply(_ context.Context, _ config.Task, _ []config.Provider
 		}
 	})
 	w.trace.add(called, "after_apply for %s", run.Counts)
+	w.stickIn("after_apply", task, output)
 	time.Sleep(time.Second)
 	return err
 }

@@ -98,6 +98,16 @@ func (l *Limiter) Run(ctx context.Context, limits Limits, wish Wish) (release fu
 	return l.takeAll(ctx, tickets)
 }
 
+// Overbook counts a run that is going on already, in this process alone, whether or
+// not there is room for it. yield is as in a Wish.
+func (l *Limiter) Overbook(limits Limits, yield func()) (release func()) {
+	var taken []func()
+	for _, limit := range limits {
+		taken = append(taken, l.local.overbook(ticket{queue: queueName(limit, "tasks"), size: limit.Tasks, yield: yield}))
+	}
+	return all(taken)
+}
+
 // Call waits until a call may begin. release is for when it has ended.
 func (l *Limiter) Call(ctx context.Context, limits Limits) (release func(), err error) {
 	if release, err = l.Line(ctx, limits); err != nil {

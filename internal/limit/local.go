@@ -41,6 +41,18 @@ func (q *queues) join(ctx context.Context, t ticket) (leave func(), err error) {
 	}
 }
 
+// overbook admits a ticket at once, ahead of all that wait.
+func (q *queues) overbook(t ticket) (leave func()) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.places == nil {
+		q.places = map[string][]*place{}
+	}
+	p := &place{ticket: t, admitted: true}
+	q.places[p.queue] = slices.Insert(q.places[p.queue], 0, p)
+	return func() { q.remove(p) }
+}
+
 // add reports whether the place is admitted at once. If not, a borrower makes way.
 func (q *queues) add(p *place) bool {
 	q.mu.Lock()

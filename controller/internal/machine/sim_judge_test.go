@@ -269,6 +269,9 @@ func (j *judge) stepped(m *member, e Event, before state.Memory, effects []Effec
 	if _, hangs := e.(Stalled); hangs && (task.View().Error == nil || task.memory.Announced != notify.Failed) {
 		j.complain("a run hangs, and nobody has been told")
 	}
+	if _, wakes := e.(Resumed); (wakes || m.job == nil) && task.View().Stalled {
+		j.complain("a run has woken up or ended, and is still said to hang")
+	}
 	if task.run == nil {
 		j.sawPastHold = false
 	}

@@ -235,6 +235,7 @@ type simJob struct {
 	interrupted   *failure.Error
 	visible, data pool // in Consul, and in its roster
 	digest        string
+	hangs         bool
 	result        Finished
 }
 
@@ -248,6 +249,10 @@ func (j *simJob) then(stage func()) {
 			j.finish(errSessionLost)
 		case j.interrupted != nil:
 			j.finish(j.interrupted)
+		case !j.hangs && m.sim.flaky && m.sim.oneIn(60):
+			j.hangs = true
+			m.look(Stalled{})
+			j.hang(stage, m.sim.oneIn(2))
 		default:
 			stage()
 		}
@@ -396,11 +401,6 @@ func (j *simJob) change() {
 	j.result.Outcome.Started, j.result.Outcome.Counts = s.device != j.data, planFor(s.device, reached).Counts
 	s.judge.changed(j, reached)
 	s.device = reached
-	if s.flaky && s.oneIn(30) {
-		j.member.look(Stalled{})
-		j.hang()
-		return
-	}
 	j.then(func() {
 		if err == nil && j.Kind == Destroy && !j.HasSequel {
 			j.remove()
@@ -410,12 +410,21 @@ func (j *simJob) change() {
 	})
 }
 
-// hang goes on until the job is interrupted, or its task is taken away.
-func (j *simJob) hang() {
-	if j.calledOff != nil && j.member.task.tenure != owned && j.interrupted == nil {
+// hang goes on until the job is interrupted, or its task is taken away. One that wakes may go on to its next stage first.
+func (j *simJob) hang(stage func(), wakes bool) {
+	m := j.member
+	if j.calledOff != nil && m.task.tenure != owned && j.interrupted == nil {
 		j.interrupted = j.calledOff // as a stopping daemon does
 	}
-	j.then(j.hang)
+	j.then(func() {
+		if wakes && m.sim.oneIn(3) {
+			j.hangs = false
+			m.look(Resumed{})
+			j.then(stage)
+		} else {
+			j.hang(stage, wakes)
+		}
+	})
 }
 
 func (j *simJob) remove() {
