@@ -197,12 +197,12 @@ func (h *hosting) keepLimits(ctx context.Context) error {
 // isHosted is also true of a provider that the module does not use.
 func (h *hosting) isHosted(block config.Provider) bool {
 	return !slices.ContainsFunc(h.use, func(used state.ProviderUse) bool {
-		return !used.Hosted && (used.Address == "" || workdir.Configures(block, used.Address))
+		return !used.Hosted && (used.Address == "" || block.Configures(used.Address))
 	})
 }
 
 func (h *hosting) blocksOf(address string) []config.Provider {
-	return slices.DeleteFunc(slices.Clone(h.blocks), func(block config.Provider) bool { return !workdir.Configures(block, address) })
+	return slices.DeleteFunc(slices.Clone(h.blocks), func(block config.Provider) bool { return !block.Configures(address) })
 }
 
 // awaitTurn is asked before each call that reads or changes a device.

@@ -93,8 +93,13 @@ func (r *run) noteResult(ctx context.Context, hasLedger bool) {
 func (r *run) initForExec(ctx context.Context, c Command) (err error) {
 	in := workdir.Input{Task: r.task, Providers: c.Providers, Dependencies: c.Dependencies}
 	pins, err := r.dir.DropUnpinned(ctx, pinsOf(r.ledger.Ledger))
-	if err != nil || r.dir.Initialised(in) {
+	if err != nil {
 		return err
+	}
+	if r.dir.Initialised(in) {
+		if done, err := r.dir.RefreshProviders(in); done {
+			return err
+		}
 	}
 	if in.Snapshot, err = c.Snapshot(); err != nil {
 		return err

@@ -123,7 +123,7 @@ func TestVaultTokensThatAreWrappedOrInAFile(t *testing.T) {
 	contains(t, s.run(15, "validate", "-config-dir=conf"), "2-test.hcl:1", `function "file" not defined`)
 }
 
-func TestAFailingTaskIsRetriedWhenItsSecretChanges(t *testing.T) {
+func TestAChangedSecretReachesAFailingTaskAndAPersonsCommand(t *testing.T) {
 	s := newSite(t)
 	s.consul.Add("web", "a")
 	s.consul.Put("creds/password", "wrong-password")
@@ -138,9 +138,17 @@ func TestAFailingTaskIsRetriedWhenItsSecretChanges(t *testing.T) {
   url    = %q
   secret = "{{ key \"creds/password\" }}"
 }`, s.device.URL), task("web", "./pool", `providers = ["device.secret"]`, `condition "services" { names = ["web"] }`, `retry { max = "1h" }`))
-	s.start().awaitError("web", failure.ProviderAuth)
+	d := s.start()
+	d.awaitError("web", failure.ProviderAuth)
 	s.consul.Put("creds/password", "right-password")
 	s.awaitMembers("a")
+	d.stop()
+
+	// The command has the secret as it is now, and the data of the last run.
+	s.consul.Put("creds/password", "later-password")
+	s.consul.Add("web", "b")
+	s.run(0, "terraform", "-config-dir=conf", "web", "plan", "-detailed-exitcode")
+	contains(t, s.providerSaw(), "later-password")
 }
 
 func TestConsulsTokenFileIsReadAgain(t *testing.T) {

@@ -227,19 +227,10 @@ func providerSchemas(ctx context.Context, tf *engine.Terraform, providers []conf
 	schemas := map[string]*tfjson.SchemaBlock{}
 	for _, p := range providers {
 		for address, schema := range all.Schemas {
-			if Configures(p, address) && schema.ConfigSchema != nil {
+			if p.Configures(address) && schema.ConfigSchema != nil {
 				schemas[p.Name] = schema.ConfigSchema.Block
 			}
 		}
 	}
 	return schemas, nil
-}
-
-// Configures reports whether a block of the root module is for the provider at an address.
-func Configures(block config.Provider, address string) bool {
-	source := strings.ToLower(block.Required.Source)
-	if !strings.Contains(source, "/") {
-		source = "hashicorp/" + cmp.Or(source, block.Name)
-	}
-	return strings.HasSuffix("/"+address, "/"+source)
 }
