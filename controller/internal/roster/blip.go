@@ -59,23 +59,24 @@ func StopWaiting(timers state.Timers) state.Timers {
 
 // timeMissing carries over the timers of the instances that are still missing, and starts the others' if most are.
 // The roster has, so far, just those that are in Consul.
-func (m *maker) timeMissing(removals []change) {
-	if m.Blip.Wait == 0 || !isMost(len(removals), m.roster.Served) && len(m.Timers.Missing) == 0 {
+func (m *maker) timeMissing(gone []string) {
+	if m.Blip.Wait == 0 || !isMost(len(gone), m.roster.Served) && len(m.Timers.Missing) == 0 {
 		return
 	}
 	replaced := m.replacedPlaces()
-	missing := slices.DeleteFunc(slices.Clone(removals), func(c change) bool {
-		return c.was.Status == snapshot.Draining || !m.Blip.watches(c.was.Name) || replaced.hasAnyOf(c.was)
+	missing := slices.DeleteFunc(slices.Clone(gone), func(key string) bool {
+		was := m.Applied[key]
+		return was.Status == snapshot.Draining || !m.Blip.watches(was.Name) || replaced.hasAnyOf(was)
 	})
 	start := m.now
 	if m.Blip.Held {
 		start = time.Time{}
 	}
-	for _, c := range missing {
-		if since, running := m.Timers.Missing[c.key]; running {
-			set(&m.roster.Timers.Missing, c.key, since)
+	for _, key := range missing {
+		if since, running := m.Timers.Missing[key]; running {
+			set(&m.roster.Timers.Missing, key, since)
 		} else if isMost(len(missing), m.roster.Served) {
-			set(&m.roster.Timers.Missing, c.key, start)
+			set(&m.roster.Timers.Missing, key, start)
 		}
 	}
 }

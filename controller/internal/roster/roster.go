@@ -157,18 +157,18 @@ func Make(now time.Time, f Facts) Roster {
 	if f.NoTwins {
 		m.taken = placesTakenBy(m.roster.Instances)
 	}
-	var removals []change
+	var gone []string
 	for key, was := range f.Applied {
 		if was.Status != snapshot.Draining {
 			m.roster.Served++
 		}
 		if _, stays := f.Consul[key]; !stays {
-			removals = append(removals, change{key: key, was: was, removes: true})
+			gone = append(gone, key)
 		}
 	}
-	m.timeMissing(removals)
-	for _, c := range removals {
-		m.decide(c)
+	m.timeMissing(gone)
+	for _, key := range gone {
+		m.decide(change{key: key, was: f.Applied[key], removes: true})
 	}
 	slices.SortFunc(m.roster.Standings, func(a, b state.Standing) int { return cmp.Compare(a.Key, b.Key) })
 	return m.roster
