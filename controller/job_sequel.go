@@ -21,7 +21,7 @@ func (j *job) runHooks(ctx context.Context) error {
 	}
 	masked := j.redactor.Writer(j.output)
 	err = j.ports.afterApply(j.interrupt, j.Definition.Task, providers, j.HooksFor, masked)
-	masked.Close()
+	_ = masked.Close() // it writes to memory
 	if err != nil || j.HooksFor.Trigger.Kind == state.TriggerDestroy {
 		return err
 	}

@@ -125,7 +125,8 @@ type fakeReading struct {
 }
 
 func (r fakeReading) Digests() (all, trigger, weights string) {
-	if trigger = fmt.Sprint(r.instances); r.scheduled {
+	trigger = fmt.Sprint(r.instances)
+	if r.scheduled {
 		trigger = "none"
 	}
 	return fmt.Sprint(r.instances, r.input), trigger, ""
