@@ -16,7 +16,8 @@ func MayHoldSecret(task []byte) bool {
 	return slices.ContainsFunc(root.fields, func(f field) (found bool) {
 		f.value.walk("", func(name string, scalar *node) {
 			switch {
-			case sameName(f.name, "variables"), sameName(f.name, "after_apply"), sameName(f.name, "guard") && sameName(name, "command"):
+			case sameName(f.name, "variables"), sameName(f.name, "secret_values"), sameName(f.name, "after_apply"),
+				sameName(f.name, "guard") && sameName(name, "command"):
 				found = true
 			case sameName(f.name, "module"), sameName(f.name, "source"):
 				found = found || strings.ContainsAny(scalar.text, ":@?")

@@ -27,17 +27,44 @@ func (c *Config) noteSecrets(n *node) {
 	})
 }
 
-// noteTaskSecrets takes for secret what a task's command and variables get from env() or file().
-func (c *Config) noteTaskSecrets(task *block) {
+func (c *Config) noteTaskSecrets(task *block) { c.secrets = append(c.secrets, fetchedValues(task)...) }
+
+// fetchedValues lists what a task's commands and variables get from env() or file(), which is taken for secret.
+func fetchedValues(task *block) (values []string) {
 	for _, f := range task.fields {
 		if sameName(f.name, "after_apply") || sameName(f.name, "variables") || sameName(f.name, "guard") {
 			f.value.walk("", func(name string, scalar *node) {
-				if scalar.call != "" && (name == "command" || !sameName(f.name, "guard")) {
-					c.secrets = append(c.secrets, scalar.text)
+				if scalar.call != "" && scalar.text != "" && (name == "command" || !sameName(f.name, "guard")) {
+					values = append(values, scalar.text)
 				}
 			})
 		}
 	}
+	return values
+}
+
+// commandSecret matches a flag, a variable or a header that is named like a credential, and then its value.
+var commandSecret = regexp.MustCompile(`(?i)(?:` + strings.ReplaceAll(secretWords, "_", "[_-]") + `|authorization)(?:or)?d?s?` +
+	`(?:=|:\s*|\x00)(?:(?:bearer|basic|token) )?([^\s\x00"'&$/-][^\s\x00"'&]*)`)
+
+// commandSecrets finds the credentials among a command's arguments, which it may well print.
+func commandSecrets(command []string) (secrets []string) {
+	var line strings.Builder
+	for _, word := range command {
+		line.WriteString(word)
+		if strings.HasPrefix(word, "-") {
+			line.WriteByte(0) // the next word may be its value
+		} else {
+			line.WriteByte(' ')
+		}
+		for part := range strings.FieldsSeq(word) { // of a shell's script
+			secrets = append(secrets, urlSecrets(strings.Trim(part, `"'`))...)
+		}
+	}
+	for _, match := range commandSecret.FindAllStringSubmatch(line.String(), -1) {
+		secrets = append(secrets, match[1])
+	}
+	return secrets
 }
 
 // urlSecrets finds the credentials in a URL or a module's source.
@@ -68,10 +95,14 @@ func (c *Config) Secrets() []string {
 	return append(slices.Clone(c.secrets), c.Consul.Token, c.Consul.Auth.Password, c.Vault.Token)
 }
 
-// Secrets lists the strings in variables that are named like credentials, and
-// the credentials in the module's source.
+// Secrets lists the values that are said to be secret, those that are named like
+// credentials in variables and commands, and the credentials in URLs.
 func (t Task) Secrets() []string {
-	return append(urlSecrets(t.Module), t.variableStrings(secretName.MatchString)...)
+	secrets := slices.Concat(t.SecretValues, t.variableStrings(secretName.MatchString), commandSecrets(t.AfterApply), commandSecrets(t.GuardCommand))
+	for _, text := range append(t.VariableStrings(), t.Module) {
+		secrets = append(secrets, urlSecrets(text)...)
+	}
+	return secrets
 }
 
 // VariableStrings lists every string in the task's variables.

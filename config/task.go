@@ -38,6 +38,9 @@ type Task struct {
 	// Set names the task_set that has made the task, and Service what it has made it for.
 	Set, Service string
 
+	// SecretValues are to be masked wherever they stand. Only a task from the API has any.
+	SecretValues []string
+
 	// BlockDigest changes when the task's block in a file does. It is empty for
 	// a task from the API.
 	BlockDigest string

@@ -30,6 +30,7 @@ func (c *Config) DecodeTask(data []byte) (Task, error) {
 			b.fields = append(b.fields, field{name: "working_dir", value: &node{kind: stringNode, text: c.Tasks[replaced].WorkingDir}})
 		}
 		t = c.decodeTask(b, nil)
+		b.list("secret_values", &t.SecretValues)
 		c.checkProviders(b, t)
 		if replaced >= 0 && c.Tasks[replaced].Condition == (Condition{}) {
 			t.guardIfNoCondition()
@@ -80,11 +81,10 @@ func ReadTaskFile(path string) (name string, task json.RawMessage, err error) {
 			return sameName(f.name, "variables") || sameName(f.name, "variable_files") || sameName(f.name, "optional_variables")
 		})}
 		if len(t.OptionalVariables) > 0 {
-			optional := &node{kind: listNode}
-			for _, name := range t.OptionalVariables {
-				optional.items = append(optional.items, &node{kind: stringNode, text: name})
-			}
-			out.add("optional_variables", b.at, optional)
+			out.add("optional_variables", b.at, listOf(t.OptionalVariables))
+		}
+		if secrets := fetchedValues(b); len(secrets) > 0 { // the daemon would see plain values
+			out.add("secret_values", b.at, listOf(secrets))
 		}
 		out.add("variables", b.at, variables)
 		name = t.Name
@@ -98,6 +98,14 @@ func ReadTaskFile(path string) (name string, task json.RawMessage, err error) {
 		return "", nil, r.err()
 	}
 	return name, task, err
+}
+
+func listOf(texts []string) *node {
+	list := &node{kind: listNode}
+	for _, text := range texts {
+		list.items = append(list.items, &node{kind: stringNode, text: text})
+	}
+	return list
 }
 
 // APIForm writes every setting, so that DecodeTask gives the same task whatever the defaults are.
@@ -200,6 +208,9 @@ func (t Task) settings(complete bool) map[string]any {
 	}
 	if len(t.OptionalVariables) > 0 && complete {
 		out["optional_variables"] = t.OptionalVariables
+	}
+	if len(t.SecretValues) > 0 && complete {
+		out["secret_values"] = t.SecretValues
 	}
 	if len(t.AfterApply) > 0 {
 		out["after_apply"] = object{"command": t.AfterApply}

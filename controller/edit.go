@@ -13,10 +13,10 @@ import (
 // Decode reads a task in the API's form, over the present defaults.
 func (c *Controller) Decode(body json.RawMessage) (config.Task, error) {
 	task, err := c.Config().DecodeTask(body)
+	c.maskSecrets(task) // a refusal may quote one, and goes into the audit
 	if err != nil {
 		return task, machine.Refuse("%v", err)
 	}
-	c.maskSecrets(task)
 	return task, nil
 }
 

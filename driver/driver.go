@@ -118,6 +118,11 @@ func SensitiveVariables(cfg *config.Config, task config.Task) map[string]string 
 	return workdir.Of(cfg, task, engine.Binary{}).Sensitive().Variables
 }
 
+// UndeclaredVariables names those of a task's variables that may be sensitive, for all that this host knows.
+func UndeclaredVariables(cfg *config.Config, task config.Task) []string {
+	return workdir.Of(cfg, task, engine.Binary{}).Undeclared()
+}
+
 // States is where the state locks are.
 func (d *Driver) States() lease.Scope { return d.states }
 

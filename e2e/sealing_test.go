@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"regexp"
 	"strings"
@@ -80,5 +81,30 @@ func TestAClusterSealsTasksWithAKeyThatIsWhereTheStatesAre(t *testing.T) {
 			contains(t, listed, "keyed", "api")
 			lacks(t, listed, "lockstep-key")
 		})
+	}
+}
+
+func TestNeitherAnotherMemberNorAnotherUserSeesADownloadedModulesSecret(t *testing.T) {
+	s := newSite(t)
+	s.write("repo/main.tf", keyedModule+`variable "zone" {}`)
+	keyed := task("keyed", s.commit("repo"), `condition "services" { names = ["web"] }`, `variables = { psk = "hush-variable", zone = "public-zone" }`)
+	s.configure(inCluster, `id = "one"`, keyed)
+	must(t, os.MkdirAll(s.path("sync-tasks/keyed"), 0o755)) // as an earlier program may have left it
+	owner := s.start()
+	owner.awaitRuns("keyed", 1)
+	other := s.join("two", s.address, keyed)
+	other.awaitShares(map[string]int{"one": 1})
+
+	for _, route := range []string{"/v1/tasks", "/v1/tasks/keyed"} {
+		for _, member := range []*daemon{owner, other} {
+			shown := member.ask(200, "GET", route, "")
+			contains(t, shown, "public-zone")
+			lacks(t, shown, "hush")
+		}
+	}
+	for _, dir := range []string{s.path("sync-tasks/keyed"), s.path("sync-tasks/.lockstep"), other.path("sync-tasks")} {
+		info, err := os.Stat(dir)
+		must(t, err)
+		equal(t, "the mode of "+dir, info.Mode().Perm(), fs.FileMode(0o700))
 	}
 }

@@ -42,8 +42,7 @@ func openBoltFile(path string) (*boltFile, error) {
 }
 
 func (f *boltFile) makeFolders() error {
-	dir := filepath.Dir(f.path)
-	return errors.Join(os.MkdirAll(filepath.Dir(dir), 0o750), os.MkdirAll(dir, 0o700))
+	return os.MkdirAll(filepath.Dir(f.path), 0o700)
 }
 
 func (f *boltFile) open() error {

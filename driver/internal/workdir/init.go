@@ -93,7 +93,7 @@ func (d Dir) layOut() error {
 		err = errors.Join(err, os.RemoveAll(d.Path(modulesDir)))
 	}
 	for _, name := range []string{"modules", "providers", "plugins"} {
-		err = errors.Join(err, os.MkdirAll(d.Path(".terraform", name), 0o750),
+		err = errors.Join(err, os.MkdirAll(d.Path(".terraform", name), 0o700),
 			os.RemoveAll(d.Path(DataDir, name)), os.Symlink("../../.terraform/"+name, d.Path(DataDir, name)))
 	}
 	if d.task.LocalModule() != "" && err == nil {

@@ -2,6 +2,7 @@ package workdir
 
 import (
 	"encoding/json"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -108,14 +109,35 @@ func (d Dir) Sensitive() config.Task {
 	if len(d.task.Variables) == 0 {
 		return sensitive
 	}
-	declared, _ := blocks(engine.AllModuleFiles(d.moduleDirs()[d.task.Name]), hcl.BlockHeaderSchema{Type: "variable", LabelNames: []string{"name"}})
-	for _, variable := range declared {
+	for _, variable := range d.variableBlocks() {
 		name := variable.Labels[0]
 		if isSet(variable, "sensitive") || isSet(variable, "ephemeral") {
 			sensitive.Variables[name] = d.task.WrittenVariables()[name]
 		}
 	}
 	return sensitive
+}
+
+// Undeclared names the variables of which this host can't tell whether they are sensitive: the
+// module has not been downloaded here, or they come from a file that other modules share.
+func (d Dir) Undeclared() []string {
+	names := slices.Clone(d.task.OptionalVariables)
+	if d.task.LocalModule() == "" {
+		names = slices.Sorted(maps.Keys(d.task.Variables))
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	declared := d.variableBlocks()
+	return slices.DeleteFunc(names, func(name string) bool {
+		return slices.ContainsFunc(declared, func(variable *hcl.Block) bool { return variable.Labels[0] == name })
+	})
+}
+
+// variableBlocks returns those of the task's module, for either engine.
+func (d Dir) variableBlocks() hcl.Blocks {
+	declared, _ := blocks(engine.AllModuleFiles(d.moduleDirs()[d.task.Name]), hcl.BlockHeaderSchema{Type: "variable", LabelNames: []string{"name"}})
+	return declared
 }
 
 // attribute returns the expression of one of a block's, or nil.

@@ -61,9 +61,17 @@ func (d Dir) Path(parts ...string) string {
 // LedgerFile takes what Consul does not, of the ledger of the state at a location.
 func (d Dir) LedgerFile(location string) string { return d.Path(privateDir, "ledger."+location) }
 
-// Create makes the folder, unless it exists.
+// Create makes the folder unless it exists, and closes it to other users, since Terraform and git write
+// files that all may read. In a folder that the operator has chosen, it closes only what is Terraform's.
 func (d Dir) Create() error {
-	return errors.Join(os.MkdirAll(d.root, 0o750), os.MkdirAll(d.Path(privateDir), 0o700))
+	private := []string{d.Path(".terraform"), d.Path("terraform.tfstate.d")}
+	if d.root == filepath.Join(filepath.Dir(d.shared), d.task.Name) {
+		private = append(private, d.root)
+	}
+	for _, dir := range private {
+		_ = os.Chmod(dir, 0o700) //nolint:gosec // a folder; it may not exist yet, or be another user's
+	}
+	return os.MkdirAll(d.Path(privateDir), 0o700)
 }
 
 // AnswersDir takes the providers' answers that do not go to Consul.

@@ -798,6 +798,7 @@ components:
         providers: { $ref: "#/components/schemas/Strings" }
         variables: { type: object, additionalProperties: { type: string }, description: "Each string holds an HCL value, or the text of a variable of type string." }
         optional_variables: { type: array, items: { type: string }, description: Those that are left out if the module does not declare them. }
+        secret_values: { type: array, items: { type: string }, writeOnly: true, description: Values to mask wherever they stand. A PUT without it keeps those that the task has. }
         condition:
           type: object
           additionalProperties: false

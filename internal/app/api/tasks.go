@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -25,11 +26,10 @@ func (s *Server) listTasks(c *call) error {
 	if err != nil {
 		return err
 	}
-	tasks := []json.RawMessage{}
-	for _, status := range s.Controller.Tasks() {
-		if status.Task.HasLabels(labels) {
-			tasks = append(tasks, s.encodeTask(status.Task))
-		}
+	listed := slices.DeleteFunc(s.Controller.Tasks(), func(status controller.Status) bool { return !status.Task.HasLabels(labels) })
+	tasks, byOwners := []json.RawMessage{}, s.variablesByOwners(c, listed...)
+	for _, status := range listed {
+		tasks = append(tasks, s.encodeTask(status.Task, byOwners[status.Task.Name]))
 	}
 	return c.reply(http.StatusOK, Reply{Tasks: tasks})
 }
@@ -39,7 +39,8 @@ func (s *Server) getTask(c *call) error {
 	if err != nil {
 		return err
 	}
-	return c.reply(http.StatusOK, Reply{Task: s.encodeTask(status.Task), Origin: status.Origin})
+	byOwner := s.variablesByOwners(c, status)[status.Task.Name]
+	return c.reply(http.StatusOK, Reply{Task: s.encodeTask(status.Task, byOwner), Origin: status.Origin})
 }
 
 // taskRequest reads the body and the run parameter of a create or an update.
@@ -92,7 +93,7 @@ func (s *Server) createTask(c *call) error {
 	if err := s.Controller.Create(c.Context(), task.Name, body); err != nil {
 		return err
 	}
-	reply := Reply{Task: s.encodeTask(task)}
+	reply := Reply{Task: s.encodeTask(task, nil)}
 	if run != runNow || !task.Enabled {
 		return c.reply(http.StatusCreated, reply)
 	}
@@ -128,7 +129,7 @@ func (s *Server) updateTask(c *call) error {
 	if task, err = s.Controller.Update(c.Context(), c.PathValue("name"), task, body); err != nil {
 		return err
 	}
-	reply := Reply{Task: s.encodeTask(task)}
+	reply := Reply{Task: s.encodeTask(task, nil)}
 	if run == runNow && task.Enabled {
 		if reply.Event, err = s.runToSuccess(c, task.Name); err != nil {
 			return fmt.Errorf("the task was updated, and will be retried: %w", err)
@@ -225,7 +226,7 @@ func (s *Server) inspectRequested(c *call, task config.Task) error {
 	if err != nil {
 		return err
 	}
-	return c.reply(http.StatusOK, Reply{Task: s.encodeTask(task), Inspection: inspection})
+	return c.reply(http.StatusOK, Reply{Task: s.encodeTask(task, nil), Inspection: inspection})
 }
 
 func (s *Server) inspectExisting(c *call, destroy bool) (*Inspection, error) {
