@@ -3,22 +3,25 @@ package config
 import (
 	"crypto/sha256"
 	"fmt"
-	"maps"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/filter"
 )
 
-// TaskSet makes a task for each service that matches its regexp and carries its tag.
+// TaskSet makes a task for each service that matches its regexp, and has an instance that its tag and filter take.
 type TaskSet struct {
 	Name                  string
 	Regexp, Tag           string
 	Datacenter, Namespace string
 	Destroys              bool // a task's infrastructure, before it drops the task
 	RemoveAfter           time.Duration
-	Template              Task // has no condition, and the set's name
+	Template              Task   // has no condition, and the set's name
+	Filter                string `json:",omitempty"` // so that a set with none keeps its digest
+
+	filter filter.Filter
 }
 
 const maxSetName = 100 // which leaves room for a service's
@@ -50,11 +53,15 @@ func (s *TaskSet) decodeSelection(b *block) {
 		count++
 		s.Regexp, _ = b.serviceRegexp()
 		b.text("tag", &s.Tag)
+		s.Filter = b.filter()
+		var err error
+		s.filter, err = filter.Parse(s.Filter)
+		b.checkFilter(err)
 		b.text("datacenter", &s.Datacenter)
 		b.text("namespace", &s.Namespace)
 		switch {
-		case s.Regexp == "" && s.Tag == "":
-			b.errorf(b.at, "%s needs regexp or tag", b.name)
+		case s.Regexp == "" && s.Tag == "" && s.Filter == "":
+			b.errorf(b.at, "%s needs regexp, tag or filter", b.name)
 		case strings.Contains(s.Tag, `"`):
 			b.errorf(b.where("tag"), "Consul can't filter by a tag that holds a double quote")
 		}
@@ -83,20 +90,32 @@ func (c *Config) checkSet(b *block, set TaskSet, nameIsTaken bool) {
 	}
 }
 
-// Listing returns a task that watches the names and tags of the services that the set may take.
-func (s TaskSet) Listing() Task {
-	catalog := &CatalogServices{Regexp: s.Regexp, Datacenter: s.Datacenter, Namespace: s.Namespace}
-	return Task{Name: s.Name, Condition: Condition{CatalogServices: catalog, UseAsModuleInput: true}}
-}
+// MemberFilter takes, in Consul's words, the instances that make a service one of the set.
+// Their health has no say, or a service whose checks fail would lose its task.
+func (s TaskSet) MemberFilter() string { return s.narrow(s.filter.WithoutChecks(), false) }
 
 // Pattern is the set's Regexp, which has been checked.
 func (s TaskSet) Pattern() *regexp.Regexp { return regexp.MustCompile(s.Regexp) }
 
-// Select returns those services of the Listing that the set takes, sorted.
-func (s TaskSet) Select(tags map[string][]string) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(tags)), func(service string) bool {
-		return s.Tag != "" && !slices.Contains(tags[service], s.Tag)
-	})
+// TakesProxies reports whether the set's filter decides about sidecars and gateways. If not, they are left out.
+func (s TaskSet) TakesProxies() bool { return s.filter.ChoosesKind() }
+
+// narrow adds the set's tag to a filter. The result is part of a query's name, which is a stored format.
+func (s TaskSet) narrow(text string, skipProxies bool) string {
+	var clauses []string
+	if s.Tag != "" {
+		clauses = append(clauses, strconv.Quote(s.Tag)+" in Service.Tags")
+	}
+	if skipProxies {
+		clauses = append(clauses, `Service.Kind == ""`)
+	}
+	if len(clauses) == 0 {
+		return text
+	}
+	if text != "" {
+		clauses = append(clauses, "("+text+")")
+	}
+	return strings.Join(clauses, " and ")
 }
 
 var (
@@ -116,12 +135,11 @@ func (s TaskSet) TaskName(service string) string {
 	return fmt.Sprintf("%s-%s--%x", s.Name, plain[:min(len(plain), mostKept)], sum[:6])
 }
 
-// TaskOf returns the task that a set makes for a service. With a tag, it takes the instances that carry that.
-func (c *Config) TaskOf(s TaskSet, service string) Task {
-	t, scope := s.Template, ServiceScope{Datacenter: s.Datacenter, Namespace: s.Namespace}
-	if s.Tag != "" {
-		scope.Filter = strconv.Quote(s.Tag) + " in Service.Tags"
-	}
+// TaskOf returns the task that a set makes for a service. It takes the instances that the tag and the filter
+// do. With skipsProxies it leaves out proxies, unless the set TakesProxies.
+func (c *Config) TaskOf(s TaskSet, service string, skipsProxies bool) Task {
+	t := s.Template
+	scope := ServiceScope{Datacenter: s.Datacenter, Namespace: s.Namespace, Filter: s.narrow(s.Filter, skipsProxies && !s.TakesProxies())}
 	t.Name, t.Service = s.TaskName(service), service
 	t.WorkingDir = c.taskDir(t.Name)
 	t.Condition = Condition{Services: &Services{Names: []string{service}, ServiceScope: scope}, UseAsModuleInput: true}

@@ -164,15 +164,11 @@ func (p Previewer) SetTasks(ctx context.Context, cfg *config.Config, members map
 		if p.Watcher == nil {
 			break
 		}
-		reading, err := p.Watcher.Once(ctx, set.Listing(), &snapshot.Summary{})
+		reading, err := p.Watcher.OnceForSet(ctx, set)
 		if err != nil {
 			return nil, err
 		}
-		catalog, err := catalogOf(set, reading)
-		if err != nil {
-			return nil, err
-		}
-		joined, _ := taskset.Follow(time.Now(), set, catalog, members)
+		joined, _ := taskset.Follow(time.Now(), set, catalogOf(set, reading), members)
 		for _, m := range joined {
 			members[m.Task] = m
 		}

@@ -45,14 +45,15 @@ type sets struct {
 	mu       sync.Mutex                 // is held while Consul is asked
 	members  map[string]state.SetMember // by task. It never changes: a new one replaces it
 	listings map[listingKey]*watch.Subscription
-	doubts   map[string]*doubt // by task
+	doubts   map[string]*doubt            // by task
+	surplus  map[string]map[string]string // by set, what taskset.Surplus last gave
 }
 
 // listingKey is equal for sets that watch the same part of the catalog.
-type listingKey struct{ regexp, datacenter, namespace string }
+type listingKey struct{ regexp, tag, filter, datacenter, namespace string }
 
 func listingOf(set config.TaskSet) listingKey {
-	return listingKey{set.Regexp, set.Datacenter, set.Namespace}
+	return listingKey{set.Regexp, set.Tag, set.Filter, set.Datacenter, set.Namespace}
 }
 
 // doubt is what is remembered of an absence that could not be trusted.
@@ -63,7 +64,7 @@ type doubt struct {
 }
 
 func newSets(c *Controller) *sets {
-	s := &sets{c: c, woken: make(chan struct{}, 1), listings: map[listingKey]*watch.Subscription{}, doubts: map[string]*doubt{}}
+	s := &sets{c: c, woken: make(chan struct{}, 1), listings: map[listingKey]*watch.Subscription{}, doubts: map[string]*doubt{}, surplus: map[string]map[string]string{}}
 	s.unread.Store(true)
 	s.statuses.Store(new([]SetStatus))
 	return s
@@ -138,7 +139,7 @@ func (s *sets) close() {
 func (s *sets) listen(sets []config.TaskSet) {
 	for _, set := range sets {
 		if s.listings[listingOf(set)] == nil {
-			s.listings[listingOf(set)] = s.c.o.Watcher.Subscribe(set.Listing(), s.wake)
+			s.listings[listingOf(set)] = s.c.o.Watcher.SubscribeSet(set, s.wake)
 		}
 	}
 	for key, listing := range s.listings {
@@ -214,9 +215,8 @@ func (s *sets) read(ctx context.Context) error {
 	return s.c.o.Shared.SaveSetMembers(ctx, lost...)
 }
 
-func catalogOf(set config.TaskSet, reading watch.Reading) (taskset.Catalog, error) {
-	data, err := reading.Snapshot()
-	return taskset.Catalog{Services: set.Select(data.Catalog), Index: reading.Index()}, err
+func catalogOf(set config.TaskSet, reading watch.Reading) taskset.Catalog {
+	return taskset.NewCatalog(set, reading.Kinds(), reading.CatalogIndex())
 }
 
 func (s *sets) followSet(ctx context.Context, set config.TaskSet) error {
@@ -225,14 +225,20 @@ func (s *sets) followSet(ctx context.Context, set config.TaskSet) error {
 	if err != nil {
 		return err
 	}
-	catalog, err := catalogOf(set, reading)
-	if err == nil && len(catalog.Services) == 0 { // a token that sees nothing must not pass for an empty set
-		err = listing.VerifyGone(ctx, reading, nil, 0, &snapshot.Summary{})
-	}
-	if err != nil {
-		return err
+	catalog := catalogOf(set, reading)
+	if catalog.IsEmpty() { // a token that sees nothing must not pass for an empty set
+		if err := listing.Verify(ctx, reading, &snapshot.Summary{}); err != nil {
+			return err
+		}
 	}
 	joined, changed := taskset.Follow(time.Now(), set, catalog, s.members)
+	if len(joined) > 0 { // another daemon may have made the task already, under another spelling
+		if err := s.read(ctx); err != nil {
+			return err
+		}
+		joined, changed = taskset.Follow(time.Now(), set, catalog, s.members)
+	}
+	s.noteSurplus(set, catalog)
 	changed = slices.DeleteFunc(changed, func(m state.SetMember) bool { return !s.owns(m.Task) })
 	if count := s.c.count() + len(joined); count > config.MaxTasks && len(joined) > 0 {
 		joined, err = nil, errTooManyTasks(count)
@@ -240,9 +246,21 @@ func (s *sets) followSet(ctx context.Context, set config.TaskSet) error {
 	return cmp.Or(s.save(ctx, append(joined, changed...)...), err)
 }
 
+// noteSurplus warns once of each task that the set keeps only because it has it.
+func (s *sets) noteSurplus(set config.TaskSet, catalog taskset.Catalog) {
+	surplus := taskset.Surplus(set, catalog, s.members)
+	for task, reason := range surplus {
+		if s.surplus[set.Name][task] == "" {
+			s.c.o.Log.Warn("a task_set keeps a task that it would not make today; end it with `lockstep task delete`, and add -destroy to remove its resources",
+				"set", set.Name, "task", task, "reason", reason)
+		}
+	}
+	s.surplus[set.Name] = surplus
+}
+
 func errTooManyTasks(count int) error {
 	return failure.New(failure.InputInvalid, "with a task for each service of the sets there would be %d, and the limit is %d", count, config.MaxTasks).
-		Advise("No task is added until there is room for all. Narrow the set's regexp or tag.")
+		Advise("No task is added until there is room for all. Narrow the set's regexp, tag or filter.")
 }
 
 // owns reports whether a task is a set's, and runs here.

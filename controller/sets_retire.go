@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
@@ -53,13 +52,10 @@ func (s *sets) isTrulyGone(ctx context.Context, set config.TaskSet, m state.SetM
 		return false
 	}
 	reading, err := listing.Read()
-	if err != nil {
+	if err != nil || catalogOf(set, reading).Has(m) {
 		return false
 	}
-	if catalog, err := catalogOf(set, reading); err != nil || slices.Contains(catalog.Services, m.Service) {
-		return false
-	}
-	err = listing.VerifyGone(ctx, reading, []string{m.Service}, m.Index, &d.Summary)
+	err = listing.VerifyGone(ctx, reading, m.Service, m.Index, &d.Summary)
 	delete(s.doubts, m.Task)
 	if err != nil && !errors.Is(err, watch.ErrStale) {
 		d.cause, d.next = failure.From(err, failure.HostError).With("so task %q is kept", m.Task), time.Now().Add(doubtPause)
@@ -72,7 +68,7 @@ func (s *sets) isTrulyGone(ctx context.Context, set config.TaskSet, m state.SetM
 func (s *sets) checkGone(task config.Task) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if task.Set != "" && s.members[task.Name].Gone.IsZero() {
+	if task.Set != "" && s.members[task.Name].Gone.IsZero() && s.surplus[task.Set][task.Name] == "" {
 		return machine.Refuse("the task_set %q keeps task %q for as long as Consul has the service; disable it instead", task.Set, task.Name)
 	}
 	return nil

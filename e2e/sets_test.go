@@ -115,3 +115,46 @@ func TestASetRepeatsADestroyThatHasFailed(t *testing.T) {
 	s.refuse("delete", "nothing")
 	s.awaitMembers("a", "pool web")
 }
+
+func TestASetTakesEachServiceOnceAndNoProxy(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", setModule)
+	selection := `for_each "service" { tag = "lb", filter = "Service.Port != 9 and Checks.Status != critical" }`
+	s.configure(`task_set "pool" { module = "./pool", providers = ["device"], on_remove = "destroy", remove_after = "0s", ` + selection + ` }`)
+	s.tagged("Web", "a")
+	s.consul.Register(testenv.Instance{Service: "sick", ID: "s", Tags: []string{"lb"}, Status: "critical"})
+	s.consul.Register(testenv.Instance{Service: "other", ID: "o", Tags: []string{"lb"}, Port: 9})
+	s.sidecar("Web")
+	s.once(0)
+	equal(t, "members", s.members(), []string{"a", "pool Web", "pool sick"})
+
+	must(t, os.RemoveAll(s.path("sync-tasks")))
+	s.consul.Register(testenv.Instance{Service: "web", ID: "b", Tags: []string{"lb"}, Status: "warning"})
+	s.consul.Register(testenv.Instance{Service: "sick", ID: "s", Tags: []string{"lb"}, Port: 9})
+	s.consul.Remove("a")
+	s.once(0)
+	equal(t, "members", s.members(), []string{"b", "pool Web"})
+}
+
+func (s *site) sidecar(service string) {
+	s.consul.Write("/v1/catalog/register", map[string]any{"Node": "node", "Address": "10.0.0.1", "Service": map[string]any{
+		"Kind": "connect-proxy", "ID": "proxy", "Service": service + "-sidecar-proxy", "Port": 21000, "Tags": []string{"lb"},
+		"Proxy": map[string]any{"DestinationServiceName": service},
+	}})
+}
+
+func TestASetKeepsAReleasesTaskForASidecarUntilItIsDeleted(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", setModule)
+	s.configure(taskSet(`on_remove = "destroy"`, `remove_after = "0s"`))
+	s.sidecar("web")
+	s.consul.Put("consul-terraform-sync/lockstep/sets/pool-web-sidecar-proxy/member",
+		`{"version": 1, "value": {"set": "pool", "service": "web-sidecar-proxy", "task": "pool-web-sidecar-proxy", "index": 1}}`)
+	d := s.start()
+	s.awaitMembers("pool web-sidecar-proxy", "proxy")
+	contains(t, d.Output(), "its service is a proxy")
+	s.run(0, "task", "delete", "-destroy", "-auto-approve", "pool-web-sidecar-proxy")
+	s.tagged("web", "a")
+	s.awaitMembers("a", "pool web")
+	d.awaitTasks("pool-web")
+}

@@ -10,13 +10,15 @@ import (
 // so that any host knows of a task whose service went while no daemon ran.
 type SetMember struct {
 	Set     string    `json:"set"`
-	Service string    `json:"service"`
+	Service string    `json:"service"` // as it was spelt when the task was made, whose name comes from it
 	Task    string    `json:"task"`
 	Index   uint64    `json:"index"`         // of a catalog that had the service
 	Gone    time.Time `json:"gone,omitzero"` // since when the catalog has lacked it
 	// Dropped is when the task was. A record that is merely missing drops nothing: Consul may have lost it.
 	Dropped   time.Time `json:"dropped,omitzero"`
 	Destroyed bool      `json:"destroyed,omitempty"` // before that
+	// SkipsProxies is false in the record of an earlier release, whose task goes on taking them.
+	SkipsProxies bool `json:"skips_proxies,omitempty"`
 }
 
 const membersPrefix = "sets/"

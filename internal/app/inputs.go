@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
@@ -34,15 +35,16 @@ func (r recordedInputs) outputs(context.Context) (map[string]map[string]state.Ou
 
 // setTasks gives each set a task for each service among the inputs that its regexp matches.
 func (r recordedInputs) setTasks(cfg *config.Config) (tasks []config.Task) {
-	services := map[string]bool{}
-	for _, instance := range r.Services {
-		services[instance.Name] = true
-	}
 	for _, set := range cfg.TaskSets {
-		for _, service := range slices.Sorted(maps.Keys(services)) {
-			if set.Pattern().MatchString(service) {
-				tasks = append(tasks, cfg.TaskOf(set, service))
+		pattern, spellings := set.Pattern(), map[string]string{}
+		for _, instance := range r.Services {
+			if pattern.MatchString(instance.Name) && (instance.Kind == "" || set.TakesProxies()) {
+				service := strings.ToLower(instance.Name)
+				spellings[service] = max(spellings[service], instance.Name)
 			}
+		}
+		for _, service := range slices.Sorted(maps.Values(spellings)) {
+			tasks = append(tasks, cfg.TaskOf(set, service, true))
 		}
 	}
 	return tasks
@@ -84,7 +86,7 @@ func (r recordedInputs) For(task config.Task) snapshot.Snapshot {
 	data, c := snapshot.Snapshot{Services: filled(r.Services)}, task.Condition
 	if task.Set != "" {
 		data.Services = maps.Clone(data.Services)
-		maps.DeleteFunc(data.Services, func(_ string, i snapshot.Instance) bool { return i.Name != task.Service })
+		maps.DeleteFunc(data.Services, func(_ string, i snapshot.Instance) bool { return !strings.EqualFold(i.Name, task.Service) })
 	}
 	if c.CatalogServices != nil && c.UseAsModuleInput {
 		data.Catalog = filled(r.Catalog)

@@ -9,18 +9,18 @@ import (
 
 func TestWhatIsRefusedComesWithTheSpellingToUse(t *testing.T) {
 	for text, want := range map[string]string{
-		`Checks.Status != "Critical"`:                           `write "passing", "warning", "critical"`,
-		`Checks.Status not matches "fail"`:                      AnyHealth,
-		`Checks.Status matches "("`:                             "missing closing",
-		`Checks.Status in ["passing", "warning"]`:               `Checks.Status == "passing" or Checks.Status == "warning"`,
-		`Checks.Status == passing and Checks.Status == warning`: "no instance can match",
-		`Checks.0.Status == passing`:                            "write Checks.Status",
-		`"/Checks/Status" == passing`:                           "a filter looks like",
-		`Checks.Name == disk and Checks.Status == passing`:      "or Checks.Name alone",
-		`Checks.Name != disk`:                                   `write: not Checks.Name == "disk"`,
-		`v2 not in Checks.ServiceTags`:                          `write: not Checks.ServiceTags contains "v2"`,
-		`a == 1) or (b == 2`:                                    "a filter looks like",
-		strings.Repeat("(", 40) + "a == 1" + strings.Repeat(")", 40):                      "nested too deeply",
+		`Checks.Status != "Critical"`:                                `write "passing", "warning", "critical"`,
+		`Checks.Status not matches "fail"`:                           AnyHealth,
+		`Checks.Status matches "("`:                                  "missing closing",
+		`Checks.Status in ["passing", "warning"]`:                    `Checks.Status == "passing" or Checks.Status == "warning"`,
+		`Checks.Status == passing and Checks.Status == warning`:      "no instance can match",
+		`Checks.0.Status == passing`:                                 "write Checks.Status",
+		`"/Checks/Status" == passing`:                                "a filter looks like",
+		`Checks.Name == disk and Checks.Status == passing`:           "or Checks.Name alone",
+		`Checks.Name != disk`:                                        `write: not Checks.Name == "disk"`,
+		`v2 not in Checks.ServiceTags`:                               `write: not Checks.ServiceTags contains "v2"`,
+		`a == 1) or (b == 2`:                                         "a filter looks like",
+		strings.Repeat("(", 40) + "a == 1" + strings.Repeat(")", 40): "nested too deeply",
 	} {
 		if _, err := Parse(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)

@@ -51,8 +51,17 @@ func kinds() map[string]kind {
 		"service by status": {input: newServiceInput("db", anyStatus), write: status("db"), remove: deregister("db")},
 		"catalog":           {input: newCatalogNames(&config.CatalogServices{Regexp: "^named$"}), write: instance("named"), remove: deregister("named")},
 		"listing":           {input: newServiceListing("^listed$", config.ServiceScope{}), write: instance("listed"), remove: deregister("listed")},
-		"key":               {input: kvInput(&config.ConsulKV{Path: "one"}, ""), write: key("one"), remove: deleteKey("one")},
-		"prefix":            {input: kvInput(&config.ConsulKV{Path: "many/", Recurse: true}, ""), write: key("many/a/b"), remove: deleteKey("many/a/b")},
+		"set listing":       {input: newSetListing(config.TaskSet{Regexp: "^taken$"}), write: instance("Taken"), remove: deregister("Taken")},
+		"kinds": {
+			input: kindsInput{newServiceInput("kinded", config.ServiceScope{})},
+			write: func(c *testenv.Consul, version int) {
+				service := map[string]any{"ID": "kinded", "Service": "kinded", "Port": 80, "Kind": []string{"", "mesh-gateway"}[version%2]}
+				c.Write("/v1/catalog/register", map[string]any{"Node": "node", "Address": "10.0.0.1", "Service": service})
+			},
+			remove: deregister("kinded"),
+		},
+		"key":    {input: kvInput(&config.ConsulKV{Path: "one"}, ""), write: key("one"), remove: deleteKey("one")},
+		"prefix": {input: kvInput(&config.ConsulKV{Path: "many/", Recurse: true}, ""), write: key("many/a/b"), remove: deleteKey("many/a/b")},
 		"node list": {
 			input: newNodesInput(&config.Nodes{Filter: `Node == "listed"`}),
 			write: func(c *testenv.Consul, version int) {
@@ -183,7 +192,7 @@ func (c contract) viewFollowsData(t *testing.T) {
 	}
 	data := snapshot.Snapshot{Services: map[string]snapshot.Instance{}}
 	testenv.Must(t, full.AddTo(&data))
-	entries := len(data.Services) + len(data.Catalog) + len(data.KV) + len(data.Nodes) + len(data.Intentions)
+	entries := len(data.Services) + len(data.Catalog) + len(data.KV) + len(data.Nodes) + len(data.Intentions) + len(full.Kinds)
 	if listing, isListing := c.input.(Listing); isListing {
 		entries += len(listing.Inputs(answer))
 	} else if len(full.Content) == 0 || len(full.Trigger) == 0 {

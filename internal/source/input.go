@@ -55,6 +55,8 @@ type View struct {
 	Weights []byte
 	// AddKeys, if the view has instances, puts their keys in the services variable into a set.
 	AddKeys func(map[string]bool)
+	// Kinds has those of a service's instances, by its spellings, for a task_set.
+	Kinds map[string][]string
 	// AddTo puts the data into the module's variables.
 	AddTo func(*snapshot.Snapshot) error
 }

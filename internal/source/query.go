@@ -67,6 +67,7 @@ type Answer struct {
 	// Each kind fills in its own.
 	instances  []snapshot.Instance // sorted by node and ID
 	catalog    map[string][]string // tags, by service
+	kinds      map[string][]string // of instances, by service
 	keys       map[string]string
 	statuses   map[check]string
 	nodes      map[string]snapshot.Node

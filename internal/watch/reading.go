@@ -101,8 +101,12 @@ func (s *Subscription) answers() ([]part, error) {
 // Once reads a task's data for a caller that does not go on watching. With
 // applied set, it also verifies the data against that.
 func (w *Watcher) Once(ctx context.Context, task config.Task, applied *snapshot.Summary) (Reading, error) {
+	return w.once(ctx, source.ForTask(task, w.kvNamespace), applied)
+}
+
+func (w *Watcher) once(ctx context.Context, sources []source.Source, applied *snapshot.Summary) (Reading, error) {
 	woken := make(chan struct{}, 1)
-	s := w.Subscribe(task, func() { wait.Wake(woken) })
+	s := w.subscribe(sources, func() { wait.Wake(woken) })
 	defer s.Close()
 	for {
 		reading, err := s.Read()

@@ -30,10 +30,14 @@ type input struct {
 // Subscribe starts watching for a task. wake is called whenever Read may have
 // something new to say; it must not block, nor call the Watcher.
 func (w *Watcher) Subscribe(task config.Task, wake func()) *Subscription {
+	return w.subscribe(source.ForTask(task, w.kvNamespace), wake)
+}
+
+func (w *Watcher) subscribe(sources []source.Source, wake func()) *Subscription {
 	s := &Subscription{
 		watcher:  w,
 		wake:     wake,
-		sources:  source.ForTask(task, w.kvNamespace),
+		sources:  sources,
 		listings: map[source.Query]bool{},
 		watches:  map[source.Query]*watch{},
 		rewinds:  map[source.Query]int{},

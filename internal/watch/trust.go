@@ -175,32 +175,3 @@ func (s *Subscription) Trust() {
 		s.rewinds[q] = shared.rewinds
 	}
 }
-
-// VerifyGone is Verify for names that a reading of the catalog lacks, and that it had at some index.
-func (s *Subscription) VerifyGone(ctx context.Context, r Reading, names []string, index uint64, doubts *snapshot.Summary) error {
-	listing, was := r.parts[0].view, r.Summary()
-	entries := slices.Clone(listing.Entries)
-	for _, name := range names {
-		entries = append(entries, snapshot.Entry{Subject: name})
-	}
-	snapshot.Sort(entries)
-	was.Digest, was.Rewind, was.Marked = "", doubts.Rewind, doubts.Marked
-	was.Sources[listing.Key], was.Whole.Entries[listing.Key] = snapshot.Source{Count: len(entries), Index: index}, entries
-	if len(names) == 0 { // then only an empty answer is questioned
-		was = snapshot.Summary{}
-	}
-	err := s.Verify(ctx, r, &was)
-	*doubts = was
-	if err == nil {
-		*doubts = snapshot.Summary{}
-	}
-	return err
-}
-
-// Index is the highest of the reading's answers.
-func (r Reading) Index() (index uint64) {
-	for _, p := range r.parts {
-		index = max(index, p.answer.Index)
-	}
-	return index
-}

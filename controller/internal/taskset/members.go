@@ -1,8 +1,8 @@
 package taskset
 
 import (
-	"slices"
-	"time"
+	"iter"
+	"strings"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/state"
@@ -11,21 +11,35 @@ import (
 // This file has the tasks that a task_set makes.
 
 // TasksOf returns the task of each member that the configuration's sets still take.
-// A task of the same name in the files stands in its place.
+// A task of the files stands in its place if it has that name, with the service's part in any case.
 func TasksOf(cfg *config.Config, members map[string]state.SetMember) map[string]config.Task {
 	tasks := map[string]config.Task{}
 	for _, set := range cfg.TaskSets {
-		pattern := set.Pattern()
-		for name, m := range members {
-			if m.Set == set.Name && m.Dropped.IsZero() && pattern.MatchString(m.Service) && name == set.TaskName(m.Service) {
-				tasks[name] = cfg.TaskOf(set, m.Service)
+		inFiles := map[string]bool{}
+		for _, task := range cfg.Tasks {
+			if strings.HasPrefix(task.Name, set.Name+"-") {
+				inFiles[strings.ToLower(task.Name)] = true
+			}
+		}
+		for m := range membersOf(set, members) {
+			if m.Dropped.IsZero() && !inFiles[strings.ToLower(m.Task)] {
+				tasks[m.Task] = cfg.TaskOf(set, m.Service, m.SkipsProxies)
 			}
 		}
 	}
-	for _, task := range cfg.Tasks {
-		delete(tasks, task.Name)
-	}
 	return tasks
+}
+
+// membersOf yields those, dropped or not, that a set has made and whose services its regexp still matches.
+func membersOf(set config.TaskSet, members map[string]state.SetMember) iter.Seq[state.SetMember] {
+	return func(yield func(state.SetMember) bool) {
+		pattern := set.Pattern()
+		for name, m := range members {
+			if m.Set == set.Name && pattern.MatchString(m.Service) && name == set.TaskName(m.Service) && !yield(m) {
+				return
+			}
+		}
+	}
 }
 
 // Enrol takes up the sets' members, and names the tasks that have come or gone.
@@ -56,30 +70,3 @@ func (s *Set) Enrol(members map[string]state.SetMember) (changed []string) {
 
 // WasDestroyed reports whether a set's task has gone together with its state.
 func (s *Set) WasDestroyed(name string) bool { return s.members[name].Destroyed }
-
-// Catalog is what Consul says of the services that one set takes.
-type Catalog struct {
-	Services []string // sorted
-	Index    uint64
-}
-
-// Follow returns the members that are new, and those of the rest whose records have to change.
-func Follow(now time.Time, set config.TaskSet, catalog Catalog, members map[string]state.SetMember) (joined, changed []state.SetMember) {
-	for _, service := range catalog.Services {
-		name := set.TaskName(service)
-		present := state.SetMember{Set: set.Name, Service: service, Task: name, Index: catalog.Index}
-		switch m, known := members[name]; {
-		case !known || !m.Dropped.IsZero():
-			joined = append(joined, present)
-		case !m.Gone.IsZero() || m.Index > catalog.Index:
-			changed = append(changed, present)
-		}
-	}
-	for _, m := range members {
-		if _, present := slices.BinarySearch(catalog.Services, m.Service); m.Set == set.Name && m.Gone.IsZero() && m.Dropped.IsZero() && !present {
-			m.Gone = now
-			changed = append(changed, m)
-		}
-	}
-	return joined, changed
-}

@@ -101,7 +101,7 @@ func (d Doctor) Examine(ctx context.Context) []Check {
 	checks = append(checks, journal)
 
 	for _, set := range d.Config.TaskSets {
-		_, err := d.Watcher.Once(ctx, set.Listing(), &snapshot.Summary{})
+		_, err := d.Watcher.OnceForSet(ctx, set)
 		checks = append(checks, Result("task_set "+set.Name, "can list its services", err))
 	}
 

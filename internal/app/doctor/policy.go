@@ -49,7 +49,8 @@ func Policy(cfg *config.Config) string {
 		r.allowTask(task)
 	}
 	for _, set := range cfg.TaskSets {
-		r.allowTask(set.Listing())
+		r.allow("service_prefix", anchoredPrefix(set.Regexp), "read")
+		r.allow("node_prefix", "", "read")
 		r.allowTask(set.Template)
 	}
 	for _, p := range cfg.Providers {

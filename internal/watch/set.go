@@ -1,0 +1,57 @@
+package watch
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/source"
+)
+
+// This file watches for a task_set. The first part of such a reading is the catalog, and each other a service in that.
+
+// SubscribeSet is Subscribe for the services that a set may take.
+func (w *Watcher) SubscribeSet(set config.TaskSet, wake func()) *Subscription {
+	return w.subscribe(source.ForSet(set), wake)
+}
+
+// OnceForSet is Once for the services that a set may take. It questions each empty answer.
+func (w *Watcher) OnceForSet(ctx context.Context, set config.TaskSet) (Reading, error) {
+	return w.once(ctx, source.ForSet(set), &snapshot.Summary{})
+}
+
+// Kinds returns those of the instances that the set's tag and filter take, by the name of their service as they spell it.
+func (r Reading) Kinds() map[string][]string {
+	kinds := map[string][]string{}
+	for _, p := range r.parts {
+		maps.Copy(kinds, p.view.Kinds)
+	}
+	return kinds
+}
+
+// CatalogIndex is that of the catalog's answer.
+func (r Reading) CatalogIndex() uint64 { return r.parts[0].answer.Index }
+
+// VerifyGone is Verify for a service that the reading's Kinds lack, and that the catalog had at some index.
+func (s *Subscription) VerifyGone(ctx context.Context, r Reading, service string, index uint64, doubts *snapshot.Summary) error {
+	catalog, was := r.parts[0], r.Summary()
+	was.Digest, was.Rewind, was.Marked = "", doubts.Rewind, doubts.Marked
+	entries := slices.Clone(catalog.view.Entries)
+	if i := slices.IndexFunc(entries, func(e snapshot.Entry) bool { return strings.EqualFold(e.Subject, service) }); i >= 0 {
+		// It is still listed, with no instance that the set takes. An empty answer that is not remembered is questioned.
+		delete(was.Sources, catalog.input.(source.Listing).InputFor(entries[i].Subject).Query().String())
+	} else {
+		entries = append(entries, snapshot.Entry{Subject: service})
+		snapshot.Sort(entries)
+	}
+	was.Sources[catalog.view.Key], was.Whole.Entries[catalog.view.Key] = snapshot.Source{Count: len(entries), Index: index}, entries
+	err := s.Verify(ctx, r, &was)
+	*doubts = was
+	if err == nil {
+		*doubts = snapshot.Summary{}
+	}
+	return err
+}
