@@ -151,6 +151,7 @@ func (c *Controller) preview(ctx context.Context, task config.Task, to purpose) 
 		return nil, err
 	}
 	defer slot.free()
+	defer watchProgress(slot, func(machine.Event) {}).pause() // a preview prints nothing, so its time is all that counts
 	c.maskSecrets(task)
 	if existing, err := c.Task(task.Name); err == nil {
 		task.WorkingDir = existing.Task.WorkingDir
