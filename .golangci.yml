@@ -74,27 +74,28 @@ linters:
         - name: receiver-naming
         - name: var-naming
         - name: unreachable-code
-    # Imports point one way: cmd; internal/app; its subpackages; controller; driver
+    # Imports point one way: cmd; daemon; its subpackages; controller; driver
     # and watch; their parts; the leaves. Each heavy library has one importer.
     # A pkg stands for all below it too, unless it ends in $.
     depguard:
       rules:
         below-cmd:
-          files: ["!**/cmd/**", "!**/internal/app/*_test.go"]
+          files: ["!**/cmd/**", "!**/daemon/*_test.go"]
           deny:
-            - pkg: github.com/lockstep-sync/lockstep/internal/app$
+            - pkg: github.com/lockstep-sync/lockstep/daemon$
             - pkg: github.com/hashicorp/cli
         app-leaves-signals-to-cmd:
-          files: ["**/internal/app/**"]
+          files: ["**/daemon/**", "**/api/**"]
           deny:
             - pkg: os/signal
         below-app:
-          files: ["!**/cmd/**", "!**/internal/app/**", "!**/e2e/**", "!**/controller/*_test.go"]
+          files: ["!**/cmd/**", "!**/daemon/**", "!**/api/**", "!**/e2e/**", "!**/controller/*_test.go"]
           deny:
-            - pkg: github.com/lockstep-sync/lockstep/internal/app/
+            - pkg: github.com/lockstep-sync/lockstep/daemon/
+            - pkg: github.com/lockstep-sync/lockstep/api
             - pkg: github.com/lockstep-sync/lockstep/controller$
         below-controller:
-          files: ["!**/cmd/**", "!**/internal/app/**", "!**/controller/**", "!**/e2e/**", "!**/driver/*_test.go", "!**/internal/watch/*_test.go"]
+          files: ["!**/cmd/**", "!**/daemon/**", "!**/api/**", "!**/controller/**", "!**/e2e/**", "!**/driver/*_test.go", "!**/internal/watch/*_test.go"]
           deny:
             - pkg: github.com/lockstep-sync/lockstep/driver$
             - pkg: github.com/lockstep-sync/lockstep/internal/watch$

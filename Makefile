@@ -2,7 +2,7 @@ VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo 
 ENGINES := consul terraform tofu
 PROVIDERS := $(addprefix terraform-provider-,local_v2.9.0 dns_v3.5.0 consul_v2.23.0 aws_v4.23.0)
 # The packages in which an `if` header may only set what its condition tests.
-PLAIN_IFS := controller/... driver/... internal/watch internal/secrets internal/app internal/source internal/limit
+PLAIN_IFS := controller/... driver/... internal/watch internal/secrets daemon internal/source internal/limit
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: build tools demo test lint fuzz bench soak dist clean
@@ -33,7 +33,7 @@ lint:
 
 fuzz:
 	go test ./config -run '^$$' -fuzz FuzzLoad -fuzztime 1m -fuzzminimizetime 10x
-	go test ./internal/app/api -run '^$$' -fuzz FuzzTaskRequest -fuzztime 1m -fuzzminimizetime 10x
+	go test ./api -run '^$$' -fuzz FuzzTaskRequest -fuzztime 1m -fuzzminimizetime 10x
 
 bench: ## BENCH='-bench.compare=PROGRAM', or '-run TestBench/NAME'
 	.ci/tools $(ENGINES) $(PROVIDERS) terraform-provider-aws_v6.46.0 ps

@@ -89,7 +89,8 @@ func (b *block) variableValue(f field) cty.Value {
 	if err == nil {
 		return parsed
 	}
-	if looksLikeHCL.MatchString(f.value.text) {
+	firstLine, _, _ := strings.Cut(f.value.text, "\n")
+	if _, unparsed := ParseValue(firstLine); unparsed == nil || looksLikeHCL.MatchString(f.value.text) {
 		b.errorf(f.at, "variable %q: %v", f.name, err)
 	}
 	return f.value.value()

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/lockstep-sync/lockstep/internal/app/doctor"
+	"github.com/lockstep-sync/lockstep/daemon/doctor"
 )
 
 // providers lists the test provider's processes below a daemon.

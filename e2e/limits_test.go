@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/e2e/device"
-	"github.com/lockstep-sync/lockstep/internal/app/api"
 )
 
 // busyPools returns four tasks of three instances each, and makes every create slow enough to collide.

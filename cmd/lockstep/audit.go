@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/api"
 )
 
 func auditCommand(term *terminal, flags *flag.FlagSet) command {

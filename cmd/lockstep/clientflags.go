@@ -20,7 +20,7 @@ import (
 	"github.com/hashicorp/go-rootcerts"
 	"github.com/posener/complete"
 
-	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/api"
 )
 
 // clientFlags say how to reach a daemon.

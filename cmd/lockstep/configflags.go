@@ -7,7 +7,7 @@ import (
 	"os"
 
 	"github.com/lockstep-sync/lockstep/config"
-	"github.com/lockstep-sync/lockstep/internal/app"
+	"github.com/lockstep-sync/lockstep/daemon"
 )
 
 const defaultConfig = "lockstep.hcl"
@@ -35,15 +35,15 @@ func (c *configFlags) load() (*config.Config, error) {
 	if err := c.require(); err != nil {
 		return nil, err
 	}
-	return app.LoadConfig(c.sources)
+	return daemon.LoadConfig(c.sources)
 }
 
 // newApp builds Lockstep from the configuration. The caller closes it.
-func (c *configFlags) newApp(term *terminal) (*app.App, error) {
+func (c *configFlags) newApp(term *terminal) (*daemon.App, error) {
 	if err := c.require(); err != nil {
 		return nil, err
 	}
-	return app.New(app.Options{Sources: c.sources, Version: buildVersion(), Log: term.stderr})
+	return daemon.New(daemon.Options{Sources: c.sources, Version: buildVersion(), Log: term.stderr})
 }
 
 // require falls back on the default file, where no flag is given.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep-sync/lockstep/internal/app/doctor"
+	"github.com/lockstep-sync/lockstep/daemon/doctor"
 )
 
 func doctorCommand(term *terminal, flags *flag.FlagSet) command {

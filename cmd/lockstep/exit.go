@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/lockstep-sync/lockstep/internal/app"
+	"github.com/lockstep-sync/lockstep/daemon"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
@@ -68,15 +68,15 @@ func exitCode(err error) int {
 	if exit, ok := errors.AsType[*exitError](err); ok {
 		return exit.code
 	}
-	if known, ok := errors.AsType[*app.Error](err); ok {
+	if known, ok := errors.AsType[*daemon.Error](err); ok {
 		switch known.Kind {
-		case app.BadSetup:
+		case daemon.BadSetup:
 			return exitBadConfig
-		case app.NoEngine:
+		case daemon.NoEngine:
 			return exitBadTerraform
-		case app.NoSuchTask:
+		case daemon.NoSuchTask:
 			return exitBadFlag
-		case app.Interrupted:
+		case daemon.Interrupted:
 			return exitInterrupted
 		}
 	}

@@ -3,10 +3,10 @@ package main
 import (
 	"context"
 
-	"github.com/lockstep-sync/lockstep/internal/app"
+	"github.com/lockstep-sync/lockstep/daemon"
 )
 
-func runInspect(ctx context.Context, term *terminal, a *app.App, flags batchFlags) error {
+func runInspect(ctx context.Context, term *terminal, a *daemon.App, flags batchFlags) error {
 	reports, err := a.Inspect(ctx, flags.tasks, flags.inputs)
 	if err != nil {
 		return err

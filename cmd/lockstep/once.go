@@ -7,11 +7,11 @@ import (
 	"strconv"
 
 	"github.com/lockstep-sync/lockstep/controller"
-	"github.com/lockstep-sync/lockstep/internal/app"
+	"github.com/lockstep-sync/lockstep/daemon"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-func runOnce(ctx context.Context, term *terminal, a *app.App, flags batchFlags) error {
+func runOnce(ctx context.Context, term *terminal, a *daemon.App, flags batchFlags) error {
 	reports, err := a.Once(ctx, flags.tasks, flags.onConflict)
 	if err != nil {
 		return err

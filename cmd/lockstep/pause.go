@@ -5,8 +5,8 @@ import (
 	"errors"
 	"flag"
 
+	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/config"
-	"github.com/lockstep-sync/lockstep/internal/app/api"
 	"github.com/lockstep-sync/lockstep/state"
 )
 

@@ -5,7 +5,7 @@ import (
 	"flag"
 	"strings"
 
-	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/api"
 )
 
 func reloadCommand(term *terminal, flags *flag.FlagSet) command {

@@ -8,12 +8,12 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/lockstep-sync/lockstep/internal/app"
+	"github.com/lockstep-sync/lockstep/daemon"
 )
 
 // stopOnSignals returns a context that ends at the first SIGTERM or SIGINT. A
 // second one interrupts Terraform at once. If a stop hangs, the process exits.
-func stopOnSignals(ctx context.Context, a *app.App) context.Context {
+func stopOnSignals(ctx context.Context, a *daemon.App) context.Context {
 	// Unless this is asked for, a closed stdout or stderr kills a Go program.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
@@ -41,7 +41,7 @@ func catchHangups() <-chan os.Signal {
 }
 
 // reloadOn reloads the daemon at each hangup, until stop is called.
-func reloadOn(hangups <-chan os.Signal, daemon *app.Daemon) (stop func()) {
+func reloadOn(hangups <-chan os.Signal, d *daemon.Daemon) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var reloading sync.WaitGroup
 	reloading.Go(func() {
@@ -50,7 +50,7 @@ func reloadOn(hangups <-chan os.Signal, daemon *app.Daemon) (stop func()) {
 			case <-ctx.Done():
 				return
 			case <-hangups:
-				daemon.Hangup(ctx)
+				d.Hangup(ctx)
 			}
 		}
 	})

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/lockstep-sync/lockstep/internal/app"
+	"github.com/lockstep-sync/lockstep/daemon"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -68,14 +68,14 @@ func startCommand(term *terminal, flags *flag.FlagSet) command {
 	}
 }
 
-func runDaemon(ctx context.Context, a *app.App, hangups <-chan os.Signal) error {
-	daemon, err := a.NewDaemon(ctx)
+func runDaemon(ctx context.Context, a *daemon.App, hangups <-chan os.Signal) error {
+	d, err := a.NewDaemon(ctx)
 	if err != nil {
 		return err
 	}
-	stopReloading := reloadOn(hangups, daemon)
+	stopReloading := reloadOn(hangups, d)
 	defer stopReloading()
-	return daemon.Run(ctx)
+	return d.Run(ctx)
 }
 
 func stateChoiceFlag(flags *flag.FlagSet, choice *state.Choice, name, usage string) {

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
-	"github.com/lockstep-sync/lockstep/internal/app/api"
 )
 
 func statusCommand(term *terminal, flags *flag.FlagSet) command {

@@ -7,7 +7,7 @@ import (
 	"flag"
 	"fmt"
 
-	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 

@@ -5,7 +5,7 @@ import (
 	"flag"
 	"fmt"
 
-	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/api"
 )
 
 func taskDeleteCommand(term *terminal, flags *flag.FlagSet) command {

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/api"
 )
 
 func taskLogsCommand(term *terminal, flags *flag.FlagSet) command {

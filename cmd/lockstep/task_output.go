@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/api"
 )
 
 func taskOutputCommand(term *terminal, flags *flag.FlagSet) command {

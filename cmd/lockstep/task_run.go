@@ -4,7 +4,7 @@ import (
 	"context"
 	"flag"
 
-	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/api"
 )
 
 func taskRunCommand(term *terminal, flags *flag.FlagSet) command {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/mattn/go-isatty"
 
-	"github.com/lockstep-sync/lockstep/internal/app"
+	"github.com/lockstep-sync/lockstep/daemon"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
@@ -31,7 +31,7 @@ func terraformCommand(term *terminal, flags *flag.FlagSet) command {
 			defer a.Close()
 
 			var locked atomic.Bool
-			code, err := a.Terraform(interruptOnSignals(ctx, locked.Load), app.TerraformCommand{
+			code, err := a.Terraform(interruptOnSignals(ctx, locked.Load), daemon.TerraformCommand{
 				Task: args[0], Args: args[1:], Stdin: term.stdin, Stdout: term.stdout, Stderr: term.stderr,
 				Locked: func() { locked.Store(true) },
 			})

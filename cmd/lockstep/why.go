@@ -5,8 +5,8 @@ import (
 	"flag"
 	"strings"
 
+	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/controller"
-	"github.com/lockstep-sync/lockstep/internal/app/api"
 )
 
 const clockTime = "2006-01-02 15:04:05 MST"

@@ -1,4 +1,4 @@
-package app_test
+package daemon_test
 
 import (
 	"context"
@@ -13,9 +13,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/config"
-	"github.com/lockstep-sync/lockstep/internal/app"
-	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/daemon"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -78,8 +78,8 @@ func (s *site) awaitApplied(want string) {
 }
 
 // newApp builds an App. listener may be nil.
-func (s *site) newApp(listener net.Listener) *app.App {
-	a, err := app.New(app.Options{Sources: []config.Source{{Path: s.path("conf"), Dir: true}}, Version: "test", Log: s.t.Output(), Listener: listener})
+func (s *site) newApp(listener net.Listener) *daemon.App {
+	a, err := daemon.New(daemon.Options{Sources: []config.Source{{Path: s.path("conf"), Dir: true}}, Version: "test", Log: s.t.Output(), Listener: listener})
 	must(s.t, err)
 	s.t.Cleanup(a.Close)
 	return a
@@ -87,8 +87,8 @@ func (s *site) newApp(listener net.Listener) *app.App {
 
 // running is a daemon that runs in the test's process.
 type running struct {
-	app    *app.App
-	daemon *app.Daemon
+	app    *daemon.App
+	daemon *daemon.Daemon
 	client *api.Client
 	stop   context.CancelFunc
 	group  errgroup.Group
@@ -155,8 +155,8 @@ func same[T any](t *testing.T, what string, got, want T) {
 	}
 }
 
-func kindOf(err error) app.Kind {
-	if known, ok := errors.AsType[*app.Error](err); ok {
+func kindOf(err error) daemon.Kind {
+	if known, ok := errors.AsType[*daemon.Error](err); ok {
 		return known.Kind
 	}
 	return 0
@@ -239,9 +239,9 @@ func TestAReloadIsTakenWholeOrNotAtAll(t *testing.T) {
 
 func TestADaemonThatCantBeBuiltSaysWhyAndHoldsNothing(t *testing.T) {
 	s := newSite(t)
-	for settings, want := range map[string]app.Kind{
-		fmt.Sprintf(`driver "terraform" { binary = %q }`, s.path("absent")): app.NoEngine,
-		fmt.Sprintf(`api_token_file = %q`, s.path("absent")):                app.BadSetup,
+	for settings, want := range map[string]daemon.Kind{
+		fmt.Sprintf(`driver "terraform" { binary = %q }`, s.path("absent")): daemon.NoEngine,
+		fmt.Sprintf(`api_token_file = %q`, s.path("absent")):                daemon.BadSetup,
 	} {
 		s.write("conf/2-test.hcl", settings)
 		a := s.newApp(nil)
@@ -254,13 +254,13 @@ func TestADaemonThatCantBeBuiltSaysWhyAndHoldsNothing(t *testing.T) {
 	_, err := s.newApp(nil).NewDaemon(t.Context())
 	must(t, err)
 	_, err = s.newApp(nil).NewDaemon(t.Context())
-	same(t, "a second daemon finds the folder in use", errors.Is(err, state.ErrInUse) && kindOf(err) == app.BadSetup, true)
+	same(t, "a second daemon finds the folder in use", errors.Is(err, state.ErrInUse) && kindOf(err) == daemon.BadSetup, true)
 }
 
 func TestInspectPlansAndOnceApplies(t *testing.T) {
 	s := newSite(t)
 	_, err := s.newApp(nil).Inspect(t.Context(), []string{"absent"}, "")
-	same(t, "kind", kindOf(err), app.NoSuchTask)
+	same(t, "kind", kindOf(err), daemon.NoSuchTask)
 
 	reports, err := s.newApp(nil).Inspect(t.Context(), nil, "")
 	must(t, err)

@@ -1,4 +1,4 @@
-package app
+package daemon
 
 // Error is an error that the caller may want to tell from others, to choose an
 // exit code. It reads as the error inside it.

@@ -1,12 +1,12 @@
-package app
+package daemon
 
 import (
 	"context"
 	"fmt"
 
+	"github.com/lockstep-sync/lockstep/api"
+	"github.com/lockstep-sync/lockstep/daemon/doctor"
 	"github.com/lockstep-sync/lockstep/driver"
-	"github.com/lockstep-sync/lockstep/internal/app/api"
-	"github.com/lockstep-sync/lockstep/internal/app/doctor"
 )
 
 // Examine checks all that a run needs, and applies nothing. Secrets are masked in what it returns.

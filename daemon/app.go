@@ -1,10 +1,10 @@
-// Package app wires Lockstep's parts together, and stops them in good order.
+// Package daemon wires Lockstep's parts together, and stops them in good order.
 //
 // New builds what every command needs. One of NewDaemon, Once, Inspect,
 // Terraform and Examine then adds what its own job needs, and Close takes it
 // all down in reverse. Signals, output and exit codes are the caller's, so a
 // test can do all of this in its own process.
-package app
+package daemon
 
 import (
 	"context"
@@ -19,8 +19,8 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/daemon/internal/logging"
 	"github.com/lockstep-sync/lockstep/driver"
-	"github.com/lockstep-sync/lockstep/internal/app/logging"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/notify"

@@ -1,4 +1,4 @@
-package app
+package daemon
 
 import (
 	"cmp"
@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/lockstep-sync/lockstep/internal/app/api"
+	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/state"
 )
 

@@ -12,7 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/lockstep-sync/lockstep/internal/app/audit"
+	"github.com/lockstep-sync/lockstep/internal/audit"
 
 	"github.com/hashicorp/go-hclog"
 

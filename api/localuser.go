@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/lockstep-sync/lockstep/internal/app/api/internal/socketuser"
+	"github.com/lockstep-sync/lockstep/api/internal/socketuser"
 )
 
 // localUser is the user of this host who has made a connection.

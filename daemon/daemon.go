@@ -1,4 +1,4 @@
-package app
+package daemon
 
 import (
 	"cmp"
@@ -12,17 +12,17 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lockstep-sync/lockstep/internal/app/audit"
+	"github.com/lockstep-sync/lockstep/internal/audit"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/daemon/internal/metrics"
+	"github.com/lockstep-sync/lockstep/daemon/internal/registration"
 	"github.com/lockstep-sync/lockstep/driver"
-	"github.com/lockstep-sync/lockstep/internal/app/api"
-	"github.com/lockstep-sync/lockstep/internal/app/metrics"
-	"github.com/lockstep-sync/lockstep/internal/app/registration"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/lease"
