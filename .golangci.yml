@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [bench, pin, soak]
+  build-tags: [bench, full, pin, soak]
 
 formatters:
   enable: [gofmt, goimports]

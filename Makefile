@@ -5,7 +5,7 @@ PROVIDERS := $(addprefix terraform-provider-,local_v2.9.0 dns_v3.5.0 consul_v2.2
 PLAIN_IFS := controller/... driver/... internal/watch internal/secrets daemon internal/source internal/limit
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: build tools demo test lint fuzz bench soak dist clean
+.PHONY: build tools demo test test-all lint fuzz bench soak dist clean
 
 build: ## bin/lockstep
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/lockstep ./cmd/lockstep
@@ -20,13 +20,16 @@ demo: build ## a pool that follows a dev Consul; KEEP=1 leaves it running
 # Most of an end-to-end test is waiting, so more run at once than there are cores.
 # Go's cache can't see the binary that those tests build, so it is turned off.
 test: tools ## unit and end-to-end tests
-	go test -race -count 1 -parallel 8 -timeout 20m ./...
+	go test -count 1 -parallel 8 -timeout 20m ./...
+
+test-all: tools ## those on every engine, with the race detector
+	go test -tags full -race -count 1 -parallel 8 -timeout 30m ./...
 
 # The linter's cache holds paths, so one that checkouts share reports on another's files.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 lint:
 	.ci/tools golangci-lint
-	go vet -tags bench,pin,soak ./...
+	go vet -tags bench,full,pin,soak ./...
 	env golangci-lint run ./... ./.ci/ifheader
 	go test ./.ci/ifheader
 	go run ./.ci/ifheader $(PLAIN_IFS)

@@ -171,7 +171,7 @@ func (s *site) slowCreates(k kill) (found, moment chan struct{}) {
 func TestAKillLosesNothing(t *testing.T) {
 	t.Parallel()
 	for i, k := range []kill{{victim: theEngine}, {victim: theDaemon}, {victim: theProvider, nameIDs: true}, {victim: theHost, nameIDs: true}} {
-		for _, engine := range []string{"terraform", "tofu"} {
+		for _, engine := range testenv.Engines("terraform", "tofu") {
 			t.Run(string(k.victim)+"/"+engine, func(t *testing.T) {
 				s := newSite(t)
 				s.engine, s.unhosted = engine, false
@@ -200,7 +200,7 @@ func TestWhatCannotBeFoundAfterAKillIsNamed(t *testing.T) {
 
 func TestKeptAnswersReachTheStateThoughTheInputHasChanged(t *testing.T) {
 	t.Parallel()
-	for _, engine := range []string{"terraform", "tofu", "terraform-1.5.7", "terraform-0.13.7"} {
+	for _, engine := range testenv.Engines("terraform", "tofu", "terraform-1.5.7", "terraform-0.13.7") {
 		t.Run(engine, func(t *testing.T) {
 			s := newSite(t)
 			s.engine, s.unhosted = engine, false

@@ -142,7 +142,7 @@ func (s *site) statesWith(p realProvider, hosted bool) (states []any) {
 func TestRealProvidersLeaveTheSameStateHostedOrNot(t *testing.T) {
 	t.Parallel()
 	for _, p := range realProviders {
-		for _, engine := range p.engines {
+		for _, engine := range testenv.Engines(p.engines...) {
 			t.Run(p.name+"/"+engine, func(t *testing.T) {
 				hosted := newSite(t)
 				plain := siteOn(t, testenv.StartConsul(t), hosted.device)

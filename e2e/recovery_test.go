@@ -35,7 +35,7 @@ func (s *site) useObjects(n int, inSequence bool) {
 
 func TestWithoutTheHostCheckpointsKeepWhatWasFinished(t *testing.T) {
 	t.Parallel()
-	for _, engine := range []string{"terraform", "tofu"} {
+	for _, engine := range testenv.Engines("terraform", "tofu") {
 		t.Run(engine, func(t *testing.T) {
 			s := newSite(t)
 			s.engine, s.unhosted = engine, true

@@ -85,22 +85,25 @@ func siteOn(t *testing.T, consul *testenv.Consul, d *device.Device) *site {
 	return s
 }
 
-// onEngines runs a test on each engine, and once more with the provider host off, behind a current Consul.
+// onEngines runs a test on Terraform. With the tag "full" it also runs it on OpenTofu, on the given
+// engines, and once more with the provider host off, behind a current Consul.
 func onEngines(t *testing.T, test func(*site), engines ...string) {
 	t.Parallel()
-	for _, engine := range append([]string{"terraform", "tofu"}, engines...) {
+	for _, engine := range testenv.Engines(append([]string{"terraform", "tofu"}, engines...)...) {
 		t.Run(engine, func(t *testing.T) {
 			s := newSite(t)
 			s.engine = engine
 			test(s)
 		})
 	}
-	t.Run("unhosted", func(t *testing.T) {
-		s := newSite(t)
-		s.unhosted = true
-		s.behindCurrentConsul()
-		test(s)
-	})
+	if testenv.Full {
+		t.Run("unhosted", func(t *testing.T) {
+			s := newSite(t)
+			s.unhosted = true
+			s.behindCurrentConsul()
+			test(s)
+		})
+	}
 }
 
 // proxied puts a proxy between Lockstep and Consul.
