@@ -384,6 +384,18 @@ components:
               commit: { type: string }
               digest: { type: string }
 
+    Approval:
+      type: object
+      description: One that has been given, and not used yet.
+      required: [by, code]
+      properties:
+        by: { type: string }
+        code: { type: string }
+        hold: { type: string }
+        plan: { type: string }
+        state: { type: string }
+        expires: { $ref: "#/components/schemas/Time" }
+
     Inspection:
       type: object
       additionalProperties: false
@@ -501,22 +513,12 @@ components:
             since: { $ref: "#/components/schemas/Time" }
             plan: { $ref: "#/components/schemas/Plan" }
             input: { type: string, description: A digest of the data that is held. }
-            replace_tainted: { type: boolean }
-            taints: { type: string }
+            next: { type: array, items: { $ref: "#/components/schemas/Failure" }, description: "The other questions about the plan, each of which takes an approval." }
             resources: { type: integer, description: How many there were before any additions went in. }
             rejected_by: { type: string }
             upgrade: { $ref: "#/components/schemas/Versions" }
-        approval:
-          type: object
-          description: One that has been given, and not used yet.
-          required: [by, code]
-          properties:
-            by: { type: string }
-            code: { type: string }
-            hold: { type: string }
-            plan: { type: string }
-            state: { type: string }
-            expires: { $ref: "#/components/schemas/Time" }
+        approval: { $ref: "#/components/schemas/Approval" }
+        approvals: { type: array, items: { $ref: "#/components/schemas/Approval" }, description: "All that wait for a run, of which approval is the last." }
 
     Standings:
       type: array

@@ -166,7 +166,7 @@ func (s *Server) forward(ctx context.Context, c *call, peer cluster.Peer, transp
 func (s *Server) runAndWait(c *call, name string) (run state.Run, err error) {
 	s.record(c, nil) // the change is made, and the run may take long
 	here := func() error {
-		ticket, err := s.Controller.JoinRun(name, c.caller)
+		ticket, err := s.Controller.Ask(name, controller.Request{Kind: controller.AskRun, By: c.caller, Join: true})
 		if err == nil {
 			run, err = ticket.Wait(c.Context())
 		}

@@ -75,13 +75,7 @@ func (s *Server) runTask(c *call) error {
 	if err != nil {
 		return err
 	}
-	run := s.Controller.RunNow
-	if override {
-		run = s.Controller.RunAnyway
-	} else if join {
-		run = s.Controller.JoinRun
-	}
-	return s.submit(c, func() (controller.Ticket, error) { return run(c.PathValue("name"), c.caller) })
+	return s.submit(c, controller.Request{Kind: controller.AskRun, By: c.caller, Override: override, Join: join && !override})
 }
 
 func (s *Server) upgradeTask(c *call) error {
@@ -90,19 +84,17 @@ func (s *Server) upgradeTask(c *call) error {
 		return err
 	}
 	if run == "" {
-		decision, err := decisionOf(c)
+		request, err := requestOf(c, controller.AskUpgrade)
 		if err != nil {
 			return err
 		}
-		return s.submit(c, func() (controller.Ticket, error) {
-			return s.Controller.Upgrade(c.PathValue("name"), c.URL.Query().Get("versions"), decision)
-		})
+		return s.submit(c, request)
 	}
 	status, err := s.task(c)
 	if err != nil {
 		return err
 	}
-	inspection, err := inspectionOf(s.Controller.PreviewUpgrade(c.Context(), status.Task))
+	inspection, err := inspectionOf(s.Controller.Preview(c.Context(), status.Task, controller.PreviewOptions{Upgrade: true}))
 	if err != nil {
 		return err
 	}
@@ -114,29 +106,23 @@ func (s *Server) destroyTask(c *call) error {
 	if err != nil {
 		return err
 	}
-	destroy := s.Controller.Destroy
-	if override {
-		destroy = s.Controller.DestroyAnyway
-	}
-	return s.submit(c, func() (controller.Ticket, error) {
-		return destroy(c.PathValue("name"), c.caller, c.URL.Query().Get("plan"))
-	})
+	return s.submit(c, controller.Request{Kind: controller.AskDestroy, By: c.caller, Plan: c.URL.Query().Get("plan"), Override: override})
 }
 
 func (s *Server) approve(c *call) error {
-	decision, err := decisionOf(c)
+	request, err := requestOf(c, controller.AskApprove)
 	if err != nil {
 		return err
 	}
-	return s.submit(c, func() (controller.Ticket, error) { return s.Controller.Approve(c.PathValue("name"), decision) })
+	return s.submit(c, request)
 }
 
 func (s *Server) reject(c *call) error {
-	decision, err := decisionOf(c)
+	request, err := requestOf(c, controller.AskReject)
 	if err != nil {
 		return err
 	}
-	ticket, err := s.Controller.Reject(c.PathValue("name"), decision)
+	ticket, err := s.Controller.Ask(c.PathValue("name"), request)
 	if err != nil {
 		return err
 	}
@@ -147,7 +133,7 @@ func (s *Server) reject(c *call) error {
 }
 
 func (s *Server) cancel(c *call) error {
-	ticket, err := s.Controller.Cancel(c.PathValue("name"), c.caller)
+	ticket, err := s.Controller.Ask(c.PathValue("name"), controller.Request{Kind: controller.AskCancel, By: c.caller})
 	if err != nil {
 		return err
 	}
@@ -157,21 +143,22 @@ func (s *Server) cancel(c *call) error {
 	return c.reply(http.StatusAccepted, Reply{})
 }
 
-func decisionOf(c *call) (controller.Decision, error) {
+// requestOf reads a request that may name what its caller was shown.
+func requestOf(c *call, kind controller.RequestKind) (controller.Request, error) {
 	d := Decision{Hold: c.URL.Query().Get("hold"), Plan: c.URL.Query().Get("plan")}
 	override, err := c.flag("override")
 	err = cmp.Or(err, c.decode(&d))
-	return controller.Decision{By: c.caller, Hold: d.Hold, Plan: d.Plan, State: d.State, Override: override}, err
+	return controller.Request{Kind: kind, By: c.caller, Versions: c.URL.Query().Get("versions"), Hold: d.Hold, Plan: d.Plan, State: d.State, Override: override}, err
 }
 
 // submit answers 202 at once or, with wait=true, 200 with the run when it has ended.
 // A request that is known to be in vain is not answered with 202.
-func (s *Server) submit(c *call, request func() (controller.Ticket, error)) error {
+func (s *Server) submit(c *call, request controller.Request) error {
 	wait, err := c.flag("wait")
 	if err != nil {
 		return err
 	}
-	ticket, err := request()
+	ticket, err := s.Controller.Ask(c.PathValue("name"), request)
 	if err != nil {
 		return err
 	}

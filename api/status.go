@@ -102,7 +102,7 @@ func (s *Server) describe(c *call, task controller.Status, withEvents, withPlans
 		TaskName: task.Task.Name, Status: task.Health(), Enabled: task.Task.Enabled,
 		Providers: append([]string{}, task.Task.Providers...), Services: task.Task.ServiceNames(),
 		Description: task.Task.Description, Phase: task.Phase, Detail: task.Detail, Origin: task.Origin,
-		Error: task.Error, Hold: task.Hold, Approval: task.Approval, Drift: task.Drift,
+		Error: task.Error, Hold: task.Hold, Approval: latest(task.Approvals), Approvals: task.Approvals, Drift: task.Drift,
 		LastSuccess: task.LastSuccess, NextRetry: task.NextRetry, OutOfStepSince: task.OutOfStep,
 		RecentResults: make([]state.Result, len(task.Recent)), Labels: task.Task.Labels, Gate: task.Gate,
 		Set: task.Task.Set, DependsOn: task.Task.DependsOn, Pending: task.Pending, Unanswered: task.Remote,
@@ -159,6 +159,7 @@ func withoutVariables(task controller.Status) controller.Status {
 	if task.Error = brief(task.Error); task.Hold != nil {
 		task.Hold = new(*task.Hold)
 		task.Hold.Reason = brief(task.Hold.Reason)
+		task.Hold.Next = nil
 	}
 	task.Recent, task.Instances = slices.Clone(task.Recent), slices.Clone(task.Instances)
 	for i := range task.Instances {
@@ -201,4 +202,11 @@ func (s *Server) clusterStatus(c *call) error {
 		answer.ConfigsDiffer = answer.ConfigsDiffer || peer.ConfigDigest != peers[0].ConfigDigest
 	}
 	return c.send(http.StatusOK, answer)
+}
+
+func latest(approvals []state.Approval) *state.Approval {
+	if len(approvals) == 0 {
+		return nil
+	}
+	return &approvals[len(approvals)-1]
 }

@@ -238,7 +238,7 @@ func (s *Server) inspectExisting(c *call, destroy bool) (*Inspection, error) {
 }
 
 func (s *Server) inspect(c *call, task config.Task, destroy bool) (*Inspection, error) {
-	return inspectionOf(s.Controller.Preview(c.Context(), task, destroy))
+	return inspectionOf(s.Controller.Preview(c.Context(), task, controller.PreviewOptions{Destroy: destroy}))
 }
 
 func inspectionOf(plan *state.Plan, err error) (*Inspection, error) {

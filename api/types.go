@@ -42,7 +42,8 @@ type TaskStatus struct {
 	Owner          string            `json:"owner,omitempty"`
 	Error          *failure.Error    `json:"error,omitempty"`
 	Hold           *state.Hold       `json:"hold,omitempty"`
-	Approval       *state.Approval   `json:"approval,omitempty"` // given, and not used yet
+	Approval       *state.Approval   `json:"approval,omitempty"`  // the latest of the Approvals
+	Approvals      []state.Approval  `json:"approvals,omitempty"` // given, and not used yet
 	Drift          *state.Plan       `json:"drift,omitempty"`
 	CurrentRun     string            `json:"current_run,omitempty"`
 	LastRun        time.Time         `json:"last_run,omitzero"`

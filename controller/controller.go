@@ -1,6 +1,6 @@
 // Package controller runs the tasks. Each has a worker, which feeds what happens
 // to a pure machine and does what that says: see internal/machine/next.go for
-// the rules. Terraform and the hooks run as jobs, beside the worker, so that a
+// the rules. Terraform and the hooks run as attempts, beside the worker, so that a
 // task always hears requests.
 package controller
 
@@ -69,7 +69,7 @@ type Controller struct {
 	slots       *slots
 	definitions *definitions
 	pauses      *pauses
-	board       *board
+	progress    *dependencyProgress
 	sets        *sets
 
 	mu      sync.Mutex
@@ -85,9 +85,9 @@ func New(o Options) *Controller {
 		cfg: o.Config, workers: map[string]*worker{},
 	}
 	c.ports, c.sets = realPorts(c), newSets(c)
-	c.board = &board{store: o.Store, shared: c.owners.shared(), wake: c.wake, progress: map[string]*state.Progress{}}
+	c.progress = &dependencyProgress{store: o.Store, shared: c.owners.shared(), wake: c.wake, progress: map[string]*state.Progress{}}
 	c.pauses = &pauses{store: o.Shared, changed: c.wakeAll}
-	c.definitions = &definitions{store: o.Store, owners: c.owners, log: o.Log, define: c.define, link: c.board.link, set: taskset.New(o.Config, nil)}
+	c.definitions = &definitions{store: o.Store, owners: c.owners, log: o.Log, define: c.define, link: c.progress.link, set: taskset.New(o.Config, nil)}
 	return c
 }
 
@@ -141,7 +141,7 @@ func (c *Controller) Run(ctx context.Context) {
 	}
 	if c.owners.shared() {
 		running.Go(func() { follow(ctx, c.o.Store.AwaitOverrides, c.definitions.load) })
-		running.Go(func() { follow(ctx, c.o.Store.AwaitProgress, c.board.read) })
+		running.Go(func() { follow(ctx, c.o.Store.AwaitProgress, c.progress.read) })
 		running.Go(func() { c.definitions.settleWhenAgreed(ctx) })
 		running.Go(func() { c.definitions.keepSealed(ctx) })
 	}

@@ -6,11 +6,11 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/secrets"
 	"github.com/lockstep-sync/lockstep/internal/wait"
-	"github.com/lockstep-sync/lockstep/state"
 )
 
 // secretsUse is what a task needs of a secrets.Use.
@@ -24,47 +24,35 @@ type secretsUse interface {
 
 type resolveFunc func(context.Context, []config.Provider) ([]config.Provider, secretsUse, error)
 
-// credentials are a task's providers with their secrets, from the job that reads
-// them to the end of its attempt. A PAN-OS commit takes only the changes of its
-// own user, so it must have the lease that the apply had.
-//
-// Like a turn, they are the job's while there is one, and otherwise the worker's.
+// credentials keep a task's leases alive, from the step that reads its secrets to the end of the attempt.
+// Like a turn, they are the attempt's while there is one, and otherwise the worker's.
 type credentials struct {
-	resolve   resolveFunc
-	providers []config.Provider
-	held      secretsUse // nil between attempts
-	last      secretsUse // of the latest attempt, if that got as far as reading them
+	resolve resolveFunc
+	held    secretsUse // nil between attempts
+	last    secretsUse // of the latest attempt, if that got as far as reading them
 
 	stopWatching context.CancelFunc // nil unless last is watched; only the worker uses it
 }
 
 // read returns the providers with their secrets as they are now.
-func (c *credentials) read(ctx context.Context, templates []config.Provider) (_ []config.Provider, err error) {
+func (c *credentials) read(ctx context.Context, templates []config.Provider) (providers []config.Provider, err error) {
 	if c.held != nil {
 		defer c.held.Release() // last, so that a lease in both is renewed throughout
 	}
-	c.providers, c.held, err = c.resolve(ctx, templates)
-	return c.providers, err
-}
-
-// reuse returns what an earlier job of the attempt has read, if one has.
-func (c *credentials) reuse(ctx context.Context, templates []config.Provider) ([]config.Provider, error) {
-	if c.held != nil {
-		return c.providers, nil
-	}
-	return c.read(ctx, templates)
+	providers, c.held, err = c.resolve(ctx, templates)
+	return providers, err
 }
 
 // judge tells the leases what the device made of them. An error of no known kind may be a refusal too.
-func (c *credentials) judge(err *failure.Error, out machine.Outcome) secrets.Refusal {
-	switch {
+func (c *credentials) judge(done attempt.Done) machine.Lease {
+	switch err, accepted := done.Err, done.Outcome.Result.Failure.Accepted; {
 	case c.held == nil:
-	case err == nil, out.Plan != nil, out.Accepted && err.Code != failure.ProviderAuth:
+	case err == nil, done.Outcome.Plan != nil, accepted && !err.Has(failure.ProviderAuth):
 		c.held.Worked()
-	case err.Code == failure.ProviderAuth, err.Code == failure.ApplyFailed:
-		return c.held.Refused()
+	case err.Has(failure.ProviderAuth), err.Has(failure.ApplyFailed):
+		return map[secrets.Refusal]machine.Lease{secrets.Replaced: machine.OldLease, secrets.TooNew: machine.NewLease}[c.held.Refused()]
 	}
-	return secrets.Wrong
+	return machine.NoLease
 }
 
 // free ends an attempt. To do so twice leaves nothing to watch.
@@ -72,7 +60,7 @@ func (c *credentials) free() {
 	if c.held != nil {
 		c.held.Release()
 	}
-	c.providers, c.held, c.last = nil, nil, c.held
+	c.held, c.last = nil, c.held
 }
 
 // watch calls changed, once, if the secrets of the latest attempt change before unwatch is called.
@@ -98,24 +86,15 @@ func (c *credentials) unwatch() {
 	}
 }
 
-// previewPauses come between the plans of a preview whose lease is refused. They add up to more than a new one may need.
+// previewPauses come between the attempts of a preview whose lease is refused. They add up to more than a new one may need.
 var previewPauses = []time.Duration{4 * time.Second, 8 * time.Second, 16 * time.Second}
 
-// planWithSecrets makes a preview's plan, and again if time or another lease may mend a refusal.
-func planWithSecrets(ctx context.Context, resolve resolveFunc, templates []config.Provider, plan func([]config.Provider) (*state.Plan, error)) (*state.Plan, error) {
-	c := credentials{resolve: resolve}
-	defer c.free()
+// retryForLease makes a preview's attempt, and another for as long as time or a new lease may mend a refusal.
+func (c *credentials) retryForLease(ctx context.Context, try func() attempt.Done) attempt.Done {
 	for pauses := previewPauses; ; pauses = pauses[1:] {
-		providers, err := c.read(ctx, templates)
-		if err != nil {
-			return nil, err
-		}
-		made, err := plan(providers)
-		if err == nil {
-			c.held.Worked()
-		}
-		if failure.CodeOf(err) != failure.ProviderAuth || c.held.Refused() == secrets.Wrong || len(pauses) == 0 || !wait.Sleep(ctx, pauses[0]) {
-			return made, err
+		done := try()
+		if c.judge(done) == machine.NoLease || !done.Err.Has(failure.ProviderAuth) || len(pauses) == 0 || !wait.Sleep(ctx, pauses[0]) {
+			return done
 		}
 	}
 }

@@ -2,16 +2,17 @@ package controller
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/secrets"
 	"github.com/lockstep-sync/lockstep/internal/wait"
-	"github.com/lockstep-sync/lockstep/state"
 )
 
 // fakeSecret stands in for all that a task's templates read.
@@ -73,10 +74,12 @@ func TestAPreviewGivesANewLeaseTime(t *testing.T) {
 			w, begun := &world{secret: fakeSecret{leases: c.leases}}, time.Now()
 			faults := slices.Repeat([]failure.Code{failure.ProviderAuth}, c.refusals)
 			var tries []time.Duration
-			_, err := planWithSecrets(t.Context(), w.resolve, nil, func([]config.Provider) (*state.Plan, error) {
+			held := credentials{resolve: w.resolve}
+			err := held.retryForLease(t.Context(), func() attempt.Done {
+				_, err := held.read(t.Context(), nil)
 				tries = append(tries, time.Since(begun)/time.Second)
-				return &state.Plan{}, next(&faults)
-			})
+				return attempt.Done{Err: failure.From(errors.Join(err, next(&faults)), failure.HostError)}
+			}).Err
 			if failure.CodeOf(err) != c.want || !slices.Equal(tries, c.tries) {
 				t.Errorf("with the leases %v, it planned at %d and ended with %v", c.leases, tries, err)
 			}

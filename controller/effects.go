@@ -7,19 +7,22 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
 // step gives the machine an event whose sender awaits no answer.
-func (t *tenure) step(event machine.Event) {
+func (t *taskLoop) step(event machine.Event) {
 	t.deliver(letter{event: event})
 }
 
 // deliver gives the machine one event, and does what it says. What is to be stored
 // is stored before it is shown or told. The sender learns whether storing it failed.
-func (t *tenure) deliver(letter letter) {
+func (t *taskLoop) deliver(letter letter) {
 	effects := t.task.Step(time.Now(), letter.event)
 	var unsaved error
 	for _, effect := range effects {
@@ -35,7 +38,7 @@ func (t *tenure) deliver(letter letter) {
 }
 
 // show publishes a view, with an output for the run in progress.
-func (t *tenure) show(view machine.View) {
+func (t *taskLoop) show(view machine.View) {
 	if view.RunID != t.outputRun {
 		defer t.output.Close() // last, so that whoever follows it finds the run ended
 		t.outputRun, t.output = view.RunID, &state.Output{}
@@ -43,7 +46,7 @@ func (t *tenure) show(view machine.View) {
 	t.mailbox.show(view, t.output)
 }
 
-func (t *tenure) store(effect machine.Effect) (err error) {
+func (t *taskLoop) store(effect machine.Effect) (err error) {
 	switch e := effect.(type) {
 	case machine.Save:
 		if err = t.save(e); err != nil {
@@ -61,7 +64,7 @@ func (t *tenure) store(effect machine.Effect) (err error) {
 	return err
 }
 
-func (t *tenure) save(e machine.Save) (err error) {
+func (t *taskLoop) save(e machine.Save) (err error) {
 	store, name := t.claim.store, t.mailbox.name
 	if whole := e.Memory.Applied.Whole; whole != t.saved {
 		if err = store.SaveApplied(t.saving, name, e.Memory); err == nil {
@@ -74,7 +77,7 @@ func (t *tenure) save(e machine.Save) (err error) {
 	return errors.Join(err, store.SaveRun(t.saving, *e.Run, t.finalOutput(*e.Run), e.Memory))
 }
 
-func (t *tenure) forget(e machine.Forget) error {
+func (t *taskLoop) forget(e machine.Forget) error {
 	if e.Later {
 		if !t.controller.isRenamed(t.mailbox.name) {
 			t.log.Warn(adviceLeft, "history_kept_for", keptAbsent)
@@ -86,9 +89,9 @@ func (t *tenure) forget(e machine.Forget) error {
 }
 
 // finalOutput is what is kept of a run's output, ending with its failure.
-func (t *tenure) finalOutput(run state.Run) []byte {
+func (t *taskLoop) finalOutput(run state.Run) []byte {
 	output := t.output
-	if run.ID != t.outputRun { // it had no job here
+	if run.ID != t.outputRun { // it had no attempt here
 		output = &state.Output{}
 		stored, _ := t.claim.store.Output(t.saving, run.Task, run.ID) // a run that died may have left some
 		_, _ = output.Write(stored)
@@ -99,7 +102,7 @@ func (t *tenure) finalOutput(run state.Run) []byte {
 	return output.Bytes()
 }
 
-func (t *tenure) perform(effect machine.Effect, unsaved error) {
+func (t *taskLoop) perform(effect machine.Effect, unsaved error) {
 	switch e := effect.(type) {
 	case machine.Watch:
 		t.watch(&e.Task)
@@ -112,7 +115,7 @@ func (t *tenure) perform(effect machine.Effect, unsaved error) {
 	case machine.Trust:
 		t.watches.Trust()
 	case machine.Start:
-		t.start(e.Job)
+		t.start(e.Order)
 	case machine.CallOff:
 		t.callOff(e.Cause)
 	case machine.Interrupt:
@@ -139,9 +142,9 @@ func (t *tenure) perform(effect machine.Effect, unsaved error) {
 }
 
 // watch starts the new watches before it ends the old, so that those in common stay up.
-func (t *tenure) watch(task *config.Task) {
+func (t *taskLoop) watch(task *config.Task) {
 	old := t.watches
-	t.watches, t.seen = nil, machine.Seen{}
+	t.watches, t.seen = nil, roster.Seen{}
 	if task != nil {
 		t.watches = t.controller.ports.watches.Subscribe(*task, func() {
 			t.mailbox.wake()
@@ -155,20 +158,21 @@ func (t *tenure) watch(task *config.Task) {
 	}
 }
 
-func (t *tenure) start(work machine.Job) {
-	t.callOff(nil) // the last job has ended, and this frees its context
+func (t *taskLoop) start(order attempt.Order) {
+	t.callOff(nil) // the last attempt has ended, and this frees its context
 	ctx, callOff := context.WithCancelCause(t.claim.ctx)
 	t.callOff = callOff
-	c := t.controller
-	j := &job{
-		Job: work, ports: &c.ports, log: t.log, redactor: c.o.Redactor,
-		claim: t.claim, shared: c.owners.shared(), watches: t.watches, newData: t.newData, turn: &t.turn, slot: &t.slot, output: t.output,
-		credentials: &t.credentials, surroundings: t.surroundings, tell: t.tell, view: t.view, deleteTask: c.deleteDestroyed,
+	s := &runSteps{order: order, loop: t, yield: callOff, output: t.output, planSteps: planSteps{
+		definition: order.Definition, watches: t.watches, newData: t.newData, waitsOut: consul.Outage, waiting: ctx,
+		credentials: &t.credentials, dependencies: t.controller.ports.dependencies(order.Definition.Task),
+	}}
+	release := t.makeInterruptible(s)
+	if order.Kind == attempt.DriftCheck {
+		s.working = ctx
 	}
-	release := t.makeInterruptible(j)
-	t.jobs.Go(func() {
+	t.attempts.Go(func() {
 		defer release()
-		t.mailbox.post(letter{event: j.run(ctx)})
+		t.mailbox.post(letter{event: s.run()})
 	})
 }
 
@@ -179,12 +183,12 @@ const (
 	abortAfter = 20 * time.Second // it is killed
 )
 
-// makeInterruptible gives a job the stages of the daemon's stop, which t.interrupt also sets off.
-func (t *tenure) makeInterruptible(j *job) (release func()) {
+// makeInterruptible gives an attempt the stages of the daemon's stop, which t.interrupt also sets off.
+func (t *taskLoop) makeInterruptible(s *runSteps) (release func()) {
 	abort, reachAbort := context.WithCancelCause(t.controller.o.Abort)
 	hurry, reachHurry := context.WithCancel(abort)
 	interrupt, reachInterrupt := context.WithCancelCause(t.controller.o.Interrupt)
-	j.interrupt, j.hurry, j.abort = interrupt, hurry, abort
+	s.working, s.hurry, s.abort = interrupt, hurry, abort
 	t.interrupt = func(cause error) {
 		reachInterrupt(cause)
 		time.AfterFunc(hurryAfter, reachHurry)
@@ -197,15 +201,15 @@ func (t *tenure) makeInterruptible(j *job) (release func()) {
 	}
 }
 
-// view returns the task as it was last shown. Unlike the rest of a tenure, it is for any goroutine.
-func (t *tenure) view() machine.View {
+// view returns the task as it was last shown. Unlike the rest of a taskLoop, it is for any goroutine.
+func (t *taskLoop) view() machine.View {
 	view, _ := t.mailbox.sight()
 	return view
 }
 
-// tell is how a job reports its progress. It returns once that has had its
-// effects, so the job then knows whether it has been called off.
-func (t *tenure) tell(event machine.Event) (unsaved error) {
+// tell is how an attempt reports its progress. It returns once that has had its
+// effects, so the attempt then knows whether it has been called off.
+func (t *taskLoop) tell(event machine.Event) (unsaved error) {
 	heard := make(chan error, 1)
 	t.mailbox.post(letter{event, heard})
 	select {
@@ -216,7 +220,7 @@ func (t *tenure) tell(event machine.Event) (unsaved error) {
 	}
 }
 
-func (t *tenure) reportEnd(run state.Run) {
+func (t *taskLoop) reportEnd(run state.Run) {
 	if t.report != nil {
 		t.report.add(run)
 	}

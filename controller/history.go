@@ -7,8 +7,10 @@ import (
 	"io"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -74,11 +76,15 @@ func (c *Controller) Inputs(ctx context.Context, name string) (snapshot.Snapshot
 	if err != nil {
 		return snapshot.Snapshot{}, err
 	}
-	outlook, err := c.previewer().outlook(ctx, task, realReading{Reading: reading})
+	seen, err := roster.SeenIn(realReading{Reading: reading}).WithData()
 	if err != nil {
 		return snapshot.Snapshot{}, err
 	}
-	return *outlook.Data, nil
+	order, err := c.previewer().orderFor(ctx, c.Config(), task, PreviewOptions{})
+	if err != nil {
+		return snapshot.Snapshot{}, err
+	}
+	return *roster.Decide(time.Now(), order.Definition, order.Memory, seen, roster.Constraints{}, order.Roster).Data, nil
 }
 
 // Stored fills a remote task's status in from the store, for when its owner can't say.

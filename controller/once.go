@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
@@ -33,7 +34,7 @@ func (c *Controller) Once(ctx context.Context, names []string, onConflict state.
 	if err != nil {
 		return nil, err
 	}
-	o := once{board: c.board, onConflict: onConflict, workers: workers, reports: map[string]*Report{}}
+	o := once{progress: c.progress, onConflict: onConflict, workers: workers, reports: map[string]*Report{}}
 	for name := range workers {
 		o.reports[name] = new(NewReport(name))
 	}
@@ -66,7 +67,7 @@ func (c *Controller) selectWorkers(names []string) (map[string]*worker, error) {
 
 // once is the tasks of one call of Once, and what has come of them.
 type once struct {
-	board      *board
+	progress   *dependencyProgress
 	onConflict state.Choice
 	workers    map[string]*worker
 	reports    map[string]*Report
@@ -90,7 +91,7 @@ func (o once) run(ctx context.Context) {
 	o.pass(ctx, slices.Collect(maps.Keys(o.workers)), dependenciesFirst, nil)
 	late := o.awaiting(false)
 	for i := 0; i < len(late); i++ {
-		links, _ := o.board.view(late[i])
+		links, _ := o.progress.view(late[i])
 		for _, name := range dependenciesFirst(links) {
 			if report := o.reports[name]; report != nil && report.Result == state.Succeeded && !slices.Contains(late, name) {
 				late = append(late, name)
@@ -100,7 +101,7 @@ func (o once) run(ctx context.Context) {
 	o.pass(ctx, late, dependenciesFirst, nil)
 	o.pass(ctx, o.awaiting(true), dependentsFirst, nil)
 	for _, report := range o.reports {
-		if awaited := cmp.Or(machine.Awaited(report.Instances, false), machine.Awaited(report.Instances, true)); awaited != nil && report.Result == state.Succeeded {
+		if awaited := cmp.Or(roster.Awaited(report.Instances, false), roster.Awaited(report.Instances, true)); awaited != nil && report.Result == state.Succeeded {
 			report.Fail(awaited.About(report.Task))
 		}
 	}
@@ -109,7 +110,7 @@ func (o once) run(ctx context.Context) {
 // awaiting names the tasks that have only another to wait for.
 func (o once) awaiting(leaving bool) (names []string) {
 	for name, report := range o.reports {
-		if machine.Awaited(report.Instances, leaving) != nil && (report.Error == nil || report.Error.Code == failure.AwaitsDependency) {
+		if roster.Awaited(report.Instances, leaving) != nil && (report.Error == nil || report.Error.Code == failure.AwaitsDependency) {
 			names = append(names, name)
 		}
 	}
@@ -128,7 +129,7 @@ func (o once) pass(ctx context.Context, names []string, after order, request *ma
 	for name, finished := range done {
 		running.Go(func() {
 			defer close(finished)
-			links, _ := o.board.view(name)
+			links, _ := o.progress.view(name)
 			for _, earlier := range after(links) {
 				if done[earlier] != nil {
 					select {
@@ -157,7 +158,7 @@ func (w *worker) once(ctx context.Context, onConflict state.Choice, request *mac
 	}
 	begun, options := time.Now(), w.machineOptions()
 	options.Once, options.OnConflict = true, onConflict
-	t := newTenure(w, claim{ctx: ctx, store: w.controller.o.Store}, options)
+	t := newTaskLoop(w, claim{ctx: ctx, store: w.controller.o.Store}, options)
 	t.report, report.Result, report.Plan = report, "", nil
 	switch err := t.run(); {
 	case err != nil:

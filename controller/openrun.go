@@ -25,7 +25,7 @@ func keepEvery(age time.Duration, output int) time.Duration {
 }
 
 // keepOpenRun stores the run in progress, if that is due.
-func (t *tenure) keepOpenRun() {
+func (t *taskLoop) keepOpenRun() {
 	view, now := t.task.View(), time.Now()
 	current := view.Current
 	if current == nil || current.ID != t.open.id {

@@ -6,17 +6,18 @@ import (
 	"slices"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
 // OutputsReader gives the outputs of each of a task's dependencies, sensitive ones too.
-type OutputsReader = func(context.Context) (map[string]map[string]state.OutputValue, error)
+type OutputsReader = func(context.Context) (workspace.Outputs, error)
 
 // Dependencies returns the reader for a task.
 func (p Previewer) Dependencies(cfg *config.Config, task config.Task) OutputsReader {
-	return func(ctx context.Context) (map[string]map[string]state.OutputValue, error) {
-		outputs := map[string]map[string]state.OutputValue{}
+	return func(ctx context.Context) (workspace.Outputs, error) {
+		outputs := workspace.Outputs{}
 		for _, name := range task.DependsOn {
 			dependency, err := p.findTask(cfg, name)
 			if err != nil {

@@ -8,9 +8,10 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/afterapply"
-	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/driver"
-	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/limit"
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
@@ -25,7 +26,7 @@ type ports struct {
 	watches    watches
 	resolve    resolveFunc
 	afterApply func(context.Context, config.Task, []config.Provider, state.Run, io.Writer) error
-	// dependencies returns what driver.Input needs for their outputs.
+	// dependencies returns the reader of their outputs.
 	dependencies func(config.Task) OutputsReader
 	notify       func(notify.Event)
 	jitter       func(limit time.Duration) time.Duration
@@ -44,25 +45,34 @@ func realPorts(c *Controller) ports {
 	}
 }
 
-// terraform is what a job needs of package driver.
+// terraform is what a task needs of package driver.
 type terraform interface {
-	Lock(context.Context, config.Task, driver.LockOptions) (lockedState, error)
+	Lock(context.Context, config.Task, driver.LockOptions) (lockedWorkspace, error)
 	Limiter() *limit.Limiter
 	Expect(task string)
 	Dismiss(task string)
 }
 
-type lockedState interface {
-	Apply(context.Context, driver.Request) (driver.Outcome, error)
-	Plan(context.Context, driver.Request) (*state.Plan, error)
-	Try(context.Context, driver.Request) error
+// planner is a driver.Workspace or a driver.Preview.
+type planner interface {
+	Open(context.Context, workspace.Spec, workspace.OpenOptions) (workspace.Facts, workspace.Result, error)
+	Plan(context.Context, workspace.Spec, workspace.Options, workspace.Purpose) (*state.Plan, workspace.Result, error)
+	Describe(context.Context) (*state.Plan, workspace.Result, error)
+	Close()
+}
+
+type lockedWorkspace interface {
+	planner
+	PlanRepair(context.Context, workspace.Spec) (*state.Plan, workspace.Result, error)
+	Repair(context.Context, workspace.Spec) (workspace.Repaired, workspace.Result, error)
+	EndRepair(context.Context) error
+	Apply(ctx context.Context, spec workspace.Spec, o workspace.Options, planned bool) (workspace.Result, error)
 	Remove(context.Context) error
-	Unlock()
 }
 
 type realDriver struct{ *driver.Driver }
 
-func (d realDriver) Lock(ctx context.Context, task config.Task, o driver.LockOptions) (lockedState, error) {
+func (d realDriver) Lock(ctx context.Context, task config.Task, o driver.LockOptions) (lockedWorkspace, error) {
 	locked, err := d.Driver.Lock(ctx, task, o)
 	if err != nil {
 		return nil, err
@@ -85,22 +95,10 @@ type subscription interface {
 
 // reading is one complete answer from Consul for a task.
 type reading interface {
-	machine.Answer
-	Digests() (all, trigger, weights string)
-	Summary() snapshot.Summary
-	Instances() (count int, watched bool)
-	Omission() *failure.Error
+	attempt.Reading
 	Verify(ctx context.Context, applied *snapshot.Summary) error
 	Refresh(ctx context.Context)
 }
-
-func digestsOf(r reading) machine.Digests {
-	all, trigger, weights := r.Digests()
-	return machine.Digests{All: all, Trigger: trigger, Weights: weights}
-}
-
-// seenIn returns what a reading has for an outlook, without its data.
-func seenIn(r reading) machine.Seen { return machine.Seen{Digests: digestsOf(r), Answer: r} }
 
 type realWatcher struct{ *watch.Watcher }
 
@@ -123,8 +121,11 @@ type realReading struct {
 	from *watch.Subscription
 }
 
-func (r realReading) Digests() (all, trigger, weights string) { return r.Digest, r.Trigger, r.Weights }
-func (r realReading) Refresh(ctx context.Context)             { r.from.Refresh(ctx, r.Reading) }
+func (r realReading) Digests() roster.Digests {
+	return roster.Digests{All: r.Digest, Trigger: r.Trigger, Weights: r.Weights}
+}
+
+func (r realReading) Refresh(ctx context.Context) { r.from.Refresh(ctx, r.Reading) }
 func (r realReading) Verify(ctx context.Context, applied *snapshot.Summary) error {
 	return r.from.Verify(ctx, r.Reading, applied)
 }

@@ -4,32 +4,29 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
+	"github.com/lockstep-sync/lockstep/controller/internal/guard"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/driver"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/limit"
 	"github.com/lockstep-sync/lockstep/internal/secrets"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/internal/watch"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// readLimit is how long a run or a preview waits for a complete answer.
-const readLimit = 30 * time.Second
-
-var errSlowRead = failure.New(failure.ConsulUnreachable, "Consul gave no complete answer within %s", readLimit)
-
-// purpose is what a preview plans for.
-type purpose struct{ destroy, upgrade bool }
-
-// Previewer plans tasks without changing anything. It needs no store, so it
-// works beside a daemon.
+// Previewer plans tasks without changing anything, by the steps of a run. It needs no store, so it works beside a daemon.
 type Previewer struct {
 	Driver  *driver.Driver
 	Watcher *watch.Watcher
@@ -40,123 +37,124 @@ type Previewer struct {
 	controller *Controller // nil where only the files say which tasks there are
 }
 
-// Preview plans a task against Consul's present data, or plans its destruction.
-func (p Previewer) Preview(ctx context.Context, cfg *config.Config, task config.Task, destroy bool) (*state.Plan, error) {
-	release, err := p.awaitTurn(ctx, cfg, task)
+// PreviewOptions say what is to be planned, if not an ordinary run.
+type PreviewOptions struct {
+	Destroy bool
+	Upgrade bool // with the newest module and providers that the task allows
+}
+
+// Preview plans a task against Consul's present data, as if no freeze, pause or other task kept it back.
+// It keeps to provider_limit and, in a daemon, to max_parallel_tasks.
+func (p Previewer) Preview(ctx context.Context, cfg *config.Config, task config.Task, o PreviewOptions) (*state.Plan, error) {
+	order, err := p.orderFor(ctx, cfg, task, o)
+	if err != nil {
+		return nil, err
+	}
+	release, err := p.Driver.Limiter().Run(ctx, limit.Of(order.Definition.Providers...), limit.Wish{})
 	if err != nil {
 		return nil, err
 	}
 	defer release()
-	return p.plan(ctx, cfg, task, purpose{destroy: destroy})
-}
 
-func (p Previewer) awaitTurn(ctx context.Context, cfg *config.Config, task config.Task) (release func(), err error) {
-	return p.Driver.Limiter().Run(ctx, limit.Of(cfg.ProvidersOf(task)...), limit.Wish{})
-}
-
-func (p Previewer) plan(ctx context.Context, cfg *config.Config, task config.Task, to purpose) (*state.Plan, error) {
-	applied := &snapshot.Summary{}
-	if to.destroy {
-		applied = nil // the data makes no difference
-	}
-	reading, cancel := context.WithTimeoutCause(ctx, readLimit, errSlowRead)
-	defer cancel()
-	data, err := p.Watcher.Once(reading, task, applied)
-	if err != nil {
-		return nil, err
-	}
-	outlook, err := p.outlook(ctx, task, realReading{Reading: data})
-	if err != nil {
-		return nil, err
-	}
-	in := driver.Input{Task: task, Snapshot: *outlook.Data, Dependencies: p.Dependencies(cfg, task)}
-	plan, err := planWithSecrets(ctx, resolveWith(p.Secrets), cfg.ProvidersOf(task), func(providers []config.Provider) (*state.Plan, error) {
-		in.Providers = providers
-		if to.upgrade {
-			return p.Driver.PreviewUpgrade(ctx, in)
-		}
-		return p.Driver.Preview(ctx, in, to.destroy)
-	})
-	if err != nil {
-		return nil, err
-	}
-	if !to.destroy {
-		var population machine.Population
-		population.Instances, population.Watched = data.Instances()
-		plan.Instances = outlook.Roster.Standings
-		p.judge(ctx, task, plan, outlook.Population(population))
-	}
-	plan.JSON, plan.Secrets = nil, nil
-	return plan, nil
+	newData := make(chan struct{}, 1)
+	watches := realWatcher{p.Watcher}.Subscribe(task, func() { wait.Wake(newData) })
+	defer watches.Close()
+	return p.plan(ctx, order, planSteps{watches: watches, newData: newData, dependencies: p.Dependencies(cfg, task)}, false)
 }
 
 // PreviewWith plans a task against given data and an empty state. It does not use Consul.
 func (p Previewer) PreviewWith(ctx context.Context, cfg *config.Config, task config.Task, data snapshot.Snapshot, outputs OutputsReader) (*state.Plan, error) {
-	plan, err := planWithSecrets(ctx, resolveWith(p.Secrets), cfg.ProvidersOf(task), func(providers []config.Provider) (*state.Plan, error) {
-		return p.Driver.PreviewAlone(ctx, driver.Input{Task: task, Providers: providers, Snapshot: data, Dependencies: outputs})
-	})
+	order, err := Previewer{}.orderFor(ctx, cfg, task, PreviewOptions{})
 	if err != nil {
 		return nil, err
 	}
-	p.judge(ctx, task, plan, machine.Population{Instances: len(data.Services), Watched: len(data.Services) > 0})
-	plan.JSON, plan.Secrets = nil, nil
-	return plan, nil
+	return p.plan(ctx, order, planSteps{watches: recordedInput{data}, dependencies: outputs}, true)
 }
 
-// judge notes in a plan why a run would not apply it.
-func (p Previewer) judge(ctx context.Context, task config.Task, plan *state.Plan, population machine.Population) {
-	held := cmp.Or(askPolicy(ctx, task, plan), machine.CheckGuard(task.Guard, plan, population), plan.WouldHold)
-	plan.WouldHold = p.Driver.Redactor().Error(held.About(task.Name))
+func (p Previewer) orderFor(ctx context.Context, cfg *config.Config, task config.Task, o PreviewOptions) (order attempt.Order, err error) {
+	order = attempt.Order{
+		Kind: attempt.Preview, Definition: &roster.Definition{Task: task, Providers: cfg.ProvidersOf(task)},
+		Roster: roster.Options{Override: true, Unbuffered: true},
+	}
+	if o.Destroy {
+		order.Destroy = &guard.Destroy{}
+	}
+	if o.Upgrade {
+		order.Upgrade = &workspace.Upgrade{}
+	}
+	if p.Store != nil && roster.HandlesInstances(order.Definition, roster.Constraints{}) {
+		order.Memory, err = p.Store.Memory(ctx, task.Name)
+	}
+	if errors.Is(err, state.ErrDamaged) { // as for a run, it is then as on a new host
+		err = nil
+	}
+	return order, err
 }
 
-// outlook returns what a run would apply now, if no freeze, pause or other task kept it back.
-func (p Previewer) outlook(ctx context.Context, task config.Task, data reading) (machine.Outlook, error) {
-	seen, err := seenIn(data).WithData()
-	if err != nil {
-		return machine.Outlook{}, err
+// plan takes a preview's steps in a scratch workspace. With alone, that has an empty state.
+func (p Previewer) plan(ctx context.Context, order attempt.Order, s planSteps, alone bool) (*state.Plan, error) {
+	slot, task := &slot{of: newSlots(1)}, order.Definition.Task
+	if p.controller != nil {
+		slot.of = p.controller.slots
 	}
-	var memory state.Memory
-	definition := &machine.Definition{Task: task}
-	if p.Store != nil && machine.HandlesInstances(definition, machine.Circumstances{}) {
-		if memory, err = p.Store.Memory(ctx, task.Name); err != nil && !errors.Is(err, state.ErrDamaged) {
-			return machine.Outlook{}, err
-		}
+	if err := slot.take(ctx, task, limit.Wish{}); err != nil {
+		return nil, err
 	}
-	return machine.Look(time.Now(), definition, memory, seen, machine.Circumstances{}, machine.LookOptions{Override: true, Unbuffered: true}), nil
+	defer slot.free()
+	s.progress = watchProgress(slot, func(machine.Event) {})
+	defer s.progress.pause()
+	s.definition, s.waiting, s.working, s.waitsOut = order.Definition, ctx, ctx, func(error) bool { return false }
+	s.credentials = &credentials{resolve: resolveWith(p.Secrets)}
+	defer s.credentials.free()
+	defer s.closeWorkspace()
+
+	done := s.credentials.retryForLease(ctx, func() attempt.Done {
+		return takeSteps(ctx, order, p.Driver.Redactor(), func(step attempt.Step) (r attempt.StepResult, err error) {
+			switch step.(type) {
+			case attempt.Lock:
+				s.planner = p.Driver.Preview(task, alone, progressWriter{io.Discard, s.progress})
+			case attempt.Prepared: // there is no task to tell
+			default:
+				r, err = s.carryOut(step)
+			}
+			return r, err
+		})
+	})
+	if done.Err != nil {
+		return nil, done.Err
+	}
+	return done.Outcome.Plan, nil
 }
+
+// recordedInput is data from a file, in the place of a task's watches.
+type recordedInput struct{ data snapshot.Snapshot }
+
+func (r recordedInput) Read() (reading, error)               { return r, nil }
+func (r recordedInput) Snapshot() (snapshot.Snapshot, error) { return r.data, nil }
+func (r recordedInput) Instances() (count int, watched bool) {
+	return len(r.data.Services), len(r.data.Services) > 0
+}
+func (recordedInput) Digests() roster.Digests                         { return roster.Digests{All: "recorded"} }
+func (recordedInput) InstanceKeys() map[string]bool                   { return nil }
+func (recordedInput) Apart() (_, _ string, instancesTrigger bool)     { return "", "", true }
+func (recordedInput) Summary() snapshot.Summary                       { return snapshot.Summary{} }
+func (recordedInput) Omission() *failure.Error                        { return nil }
+func (recordedInput) Verify(context.Context, *snapshot.Summary) error { return nil }
+func (recordedInput) Refresh(context.Context)                         {}
+func (recordedInput) Trust()                                          {}
+func (recordedInput) Close()                                          {}
 
 func (c *Controller) previewer() Previewer {
 	return Previewer{Driver: c.o.Driver, Watcher: c.o.Watcher, Secrets: c.o.Secrets, Store: c.o.Store, controller: c}
 }
 
-// Preview plans a task, which need not exist, within provider_limit and max_parallel_tasks.
-func (c *Controller) Preview(ctx context.Context, task config.Task, destroy bool) (*state.Plan, error) {
-	return c.preview(ctx, task, purpose{destroy: destroy})
-}
-
-// PreviewUpgrade is Preview with the newest module and providers that the task allows.
-func (c *Controller) PreviewUpgrade(ctx context.Context, task config.Task) (*state.Plan, error) {
-	return c.preview(ctx, task, purpose{upgrade: true})
-}
-
-func (c *Controller) preview(ctx context.Context, task config.Task, to purpose) (*state.Plan, error) {
-	previewer, cfg := c.previewer(), c.Config()
-	release, err := previewer.awaitTurn(ctx, cfg, task)
-	if err != nil {
-		return nil, err
-	}
-	defer release()
-	slot := &slot{of: c.slots}
-	if err := slot.take(ctx, task, limit.Wish{}); err != nil {
-		return nil, err
-	}
-	defer slot.free()
-	defer watchProgress(slot, func(machine.Event) {}).pause() // a preview prints nothing, so its time is all that counts
+// Preview plans a task, which need not exist.
+func (c *Controller) Preview(ctx context.Context, task config.Task, o PreviewOptions) (*state.Plan, error) {
 	c.maskSecrets(task)
 	if existing, err := c.Task(task.Name); err == nil {
 		task.WorkingDir = existing.Task.WorkingDir
 	}
-	return previewer.plan(ctx, cfg, task, to)
+	return c.previewer().Preview(ctx, c.Config(), task, o)
 }
 
 // SetTasks returns the tasks that the sets have as members and, with a Watcher, those that they would make now.

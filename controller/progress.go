@@ -10,13 +10,13 @@ import (
 )
 
 const (
-	// quietLimit is when a job that makes no progress lets tasks of other kinds run.
+	// quietLimit is when an attempt that makes no progress lets tasks of other kinds run.
 	quietLimit = time.Minute
-	// stallLimit is when such a job gives up its slot, and is reported.
+	// stallLimit is when such an attempt gives up its slot, and is reported.
 	stallLimit = 10 * time.Minute
 )
 
-// progress watches a job or a preview from start to end, since any step of one may
+// progress watches an attempt or a preview from start to end, since any step of one may
 // hang, and keeps that from stopping other tasks or going unnoticed. It leaves the
 // turn alone: a device that hangs is in no state for more runs.
 //
@@ -91,7 +91,7 @@ func (p *progress) restart() {
 	}
 }
 
-// progressWriter takes a job's output. All of it is a sign of life, but for the
+// progressWriter takes an attempt's output. All of it is a sign of life, but for the
 // lines in which Terraform says that it is still waiting.
 type progressWriter struct {
 	output   io.Writer

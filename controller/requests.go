@@ -31,65 +31,30 @@ func (t Ticket) Wait(ctx context.Context) (state.Run, error) {
 	}
 }
 
-// Decision is an operator's answer to a hold.
-type Decision struct {
-	By       string
-	Hold     string       // if set, it must be the hold's ID
-	Plan     string       // if set, it must be the held plan's ID
-	State    state.Choice // for a state_conflict
-	Override bool         // the run passes freezes and pauses
-}
+// Request is something that an operator wants of a task.
+type Request = machine.Request
 
-// RunNow runs a task with no buffer period, even if nothing has changed.
-func (c *Controller) RunNow(name, by string) (Ticket, error) {
-	return c.ask(name, machine.Request{Kind: machine.AskRun, By: by})
-}
+// RequestKind says what that is.
+type RequestKind = machine.RequestKind
 
-// RunAnyway is RunNow that passes freezes and pauses.
-func (c *Controller) RunAnyway(name, by string) (Ticket, error) {
-	return c.ask(name, machine.Request{Kind: machine.AskRun, By: by, Override: true})
-}
+// The kinds of Request.
+const (
+	// AskRun runs a task with no buffer period, even if nothing has changed.
+	AskRun = machine.AskRun
+	// AskUpgrade runs it with the newest module and providers that it allows.
+	AskUpgrade = machine.AskUpgrade
+	// AskDestroy interrupts its run, destroys its infrastructure, and then deletes the task, its state and its folder.
+	AskDestroy = machine.AskDestroy
+	// AskApprove answers the question that it is held for.
+	AskApprove = machine.AskApprove
+	// AskReject turns its held plan down, and withdraws the approvals that have not been used.
+	AskReject = machine.AskReject
+	// AskCancel interrupts its run. The ticket does not wait for that run's end.
+	AskCancel = machine.AskCancel
+)
 
-// JoinRun is RunNow for a task that has just been created or changed. If the
-// run for that is already in progress, it causes no second one.
-func (c *Controller) JoinRun(name, by string) (Ticket, error) {
-	return c.ask(name, machine.Request{Kind: machine.AskRun, By: by, Join: true})
-}
-
-// Upgrade runs a task with the newest module and providers that it allows. If
-// versions is set, it takes them up only if that is still their ID.
-func (c *Controller) Upgrade(name, versions string, d Decision) (Ticket, error) {
-	return c.ask(name, machine.Request{Kind: machine.AskUpgrade, By: d.By, Versions: versions, Override: d.Override})
-}
-
-// Destroy interrupts a task's run, destroys its infrastructure, and then deletes the
-// task, its state and its folder. If plan is set, it does so only if that is still the plan.
-func (c *Controller) Destroy(name, by, plan string) (Ticket, error) {
-	return c.ask(name, machine.Request{Kind: machine.AskDestroy, By: by, Plan: plan})
-}
-
-// DestroyAnyway is Destroy that passes freezes and pauses.
-func (c *Controller) DestroyAnyway(name, by, plan string) (Ticket, error) {
-	return c.ask(name, machine.Request{Kind: machine.AskDestroy, By: by, Plan: plan, Override: true})
-}
-
-// Approve lets a held task go ahead with just what it is held for.
-func (c *Controller) Approve(name string, d Decision) (Ticket, error) {
-	return c.ask(name, machine.Request{Kind: machine.AskApprove, By: d.By, Hold: d.Hold, Plan: d.Plan, State: d.State, Override: d.Override})
-}
-
-// Reject records that a held plan is not to be applied. The task stays held
-// until newer data gives another plan. It also withdraws an approval that has not been used.
-func (c *Controller) Reject(name string, d Decision) (Ticket, error) {
-	return c.ask(name, machine.Request{Kind: machine.AskReject, By: d.By, Hold: d.Hold, Plan: d.Plan})
-}
-
-// Cancel interrupts a task's run. Its ticket does not wait for that run's end.
-func (c *Controller) Cancel(name, by string) (Ticket, error) {
-	return c.ask(name, machine.Request{Kind: machine.AskCancel, By: by})
-}
-
-func (c *Controller) ask(name string, request machine.Request) (Ticket, error) {
+// Ask puts a request to a task.
+func (c *Controller) Ask(name string, request Request) (Ticket, error) {
 	w, err := c.worker(name)
 	if err != nil {
 		return Ticket{}, err

@@ -182,21 +182,23 @@ func (s *script) do(command, rest string) {
 		time.Sleep(pause)
 
 	case "run":
-		s.await(command)(c.RunNow(cmp.Or(rest, "web"), "ops"))
+		s.await(command)(c.Ask(cmp.Or(rest, "web"), Request{Kind: AskRun, By: "ops"}))
 	case "override":
-		s.await(command)(c.RunAnyway("web", "ops"))
+		s.await(command)(c.Ask("web", Request{Kind: AskRun, By: "ops", Override: true}))
 	case "join":
-		s.await(command)(c.JoinRun("web", "ops"))
+		s.await(command)(c.Ask("web", Request{Kind: AskRun, By: "ops", Join: true}))
 	case "approve":
-		s.await(command)(c.Approve("web", Decision{By: "ops", Plan: rest}))
+		s.await(command)(c.Ask("web", Request{Kind: AskApprove, By: "ops", Plan: rest}))
 	case "choose":
-		s.await(command)(c.Approve("web", Decision{By: "ops", State: state.Choice(rest)}))
+		s.await(command)(c.Ask("web", Request{Kind: AskApprove, By: "ops", State: state.Choice(rest)}))
 	case "reject":
-		s.await(command)(c.Reject("web", Decision{By: "ops", Plan: rest}))
+		s.await(command)(c.Ask("web", Request{Kind: AskReject, By: "ops", Plan: rest}))
+	case "upgrade":
+		s.await(command)(c.Ask("web", Request{Kind: AskUpgrade, By: "ops"}))
 	case "cancel":
-		s.await(command)(c.Cancel("web", "ops"))
+		s.await(command)(c.Ask("web", Request{Kind: AskCancel, By: "ops"}))
 	case "destroy":
-		s.await(command)(c.Destroy("web", "ops", rest))
+		s.await(command)(c.Ask("web", Request{Kind: AskDestroy, By: "ops", Plan: rest}))
 	case "enable", "disable":
 		s.refused(c.SetEnabled(ctx, "web", command == "enable"))
 	case "delete":
@@ -255,8 +257,8 @@ func (s *script) changeWorld(command string, args []string) {
 		w.change(func() { w.hold = codes[0] })
 	case "driver-panics", "notifier-panics":
 		w.change(func() { w.panics = strings.TrimSuffix(command, "-panics") })
-	case "dead-run":
-		w.change(func() { w.deadRun = true })
+	case "dead-run": // with the objects that its replay would forget
+		w.change(func() { w.deadRun, w.forgets = true, len(args) })
 	case "plans-fail":
 		w.change(func() { w.planFaults = codes[:len(args)] })
 	case "applies-fail":
@@ -403,7 +405,7 @@ func (s *script) describeStatus(status Status) string {
 			parts = append(parts, "rejected")
 		}
 	}
-	if status.Approval != nil && status.Phase == Waiting {
+	if len(status.Approvals) > 0 && status.Phase == Waiting {
 		parts = append(parts, "approved")
 	}
 	for _, instance := range status.Instances {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/internal/consul"
@@ -96,7 +97,7 @@ func (s *sets) run(ctx context.Context) {
 		settled := s.follow(ctx) == nil
 		destroy, waiting := s.retire(ctx)
 		for _, task := range destroy {
-			_, _ = s.c.ask(task, retirement) // a task that refuses is asked again
+			_, _ = s.c.Ask(task, retirement) // a task that refuses is asked again
 		}
 		if !settled || waiting {
 			later = time.After(setPause)
@@ -113,7 +114,7 @@ var retirement = machine.Request{Kind: machine.AskDestroy, By: "its task_set", G
 
 // discover waits until each set has its members, for -once.
 func (s *sets) discover(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, readLimit, errSlowRead)
+	ctx, cancel := context.WithTimeoutCause(ctx, attempt.ReadLimit, errSlowRead)
 	defer cancel()
 	for {
 		err := s.follow(ctx)

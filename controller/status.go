@@ -7,6 +7,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
@@ -26,8 +27,8 @@ type Status struct {
 	Recent      []state.Run    // finished runs, newest first; past JudgedRuns, only their IDs and results
 	Error       *failure.Error // why the task is failing or held
 	Hold        *state.Hold
-	Approval    *state.Approval // given, and not used yet
-	Drift       *state.Plan     // found and not repaired
+	Approvals   []state.Approval // given and not used yet, the latest last
+	Drift       *state.Plan      // found and not repaired
 	NextRetry   time.Time
 	LastSuccess time.Time
 	OutOfStep   time.Time // since when the infrastructure may differ from Consul; zero if it does not
@@ -45,7 +46,7 @@ type Gate struct {
 	Allows []string     `json:"allows,omitempty"` // additions, removals
 }
 
-func gateOf(g *machine.Gate) *Gate {
+func gateOf(g *roster.Gate) *Gate {
 	if g == nil {
 		return nil
 	}
@@ -107,7 +108,7 @@ func statusOf(d *taskset.Definition, v machine.View) Status {
 
 func (s *Status) showRecords(v machine.View) {
 	s.Recent, s.Error, s.Hold, s.Drift, s.LastSuccess, s.OutOfStep = v.Recent, v.Error, v.Hold, v.Drift, v.LastSuccess, v.OutOfStep
-	s.Approval = v.Approval
+	s.Approvals = v.Approvals
 }
 
 func phaseOf(v machine.View) (phase Phase, detail string) {
@@ -120,11 +121,11 @@ func phaseOf(v machine.View) (phase Phase, detail string) {
 		return Waiting, "for one of max_parallel_tasks"
 	case v.Stalled:
 		return Running, "with no progress"
-	case v.Job == machine.Hooks:
+	case v.InHooks:
 		return Running, "after apply"
-	case v.State == machine.Blind && v.InOutage():
+	case v.State == machine.WaitingForConsul && v.InOutage():
 		return Waiting, "for Consul"
-	case v.State == machine.Blind:
+	case v.State == machine.WaitingForConsul:
 		return Waiting, "for Consul's first answer"
 	case v.State == machine.Gated && v.Gate != nil:
 		return Waiting, "because " + v.Gate.Reason.Message

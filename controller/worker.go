@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/controller/internal/afterapply"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
@@ -33,7 +34,7 @@ func newWorker(c *Controller, name string, added bool) *worker {
 func (w *worker) define(d *taskset.Definition, buffered bool) {
 	work := machine.Defined{Buffered: buffered}
 	if d != nil {
-		work.Definition = &machine.Definition{
+		work.Definition = &roster.Definition{
 			Task: d.Task, Providers: d.Providers, Freezes: d.Freezes, Broken: d.Broken,
 			HasHooks: afterapply.Needed(d.Task, d.Providers),
 			Module:   w.controller.o.Redactor.String(d.Task.Module),
@@ -72,11 +73,11 @@ func (w *worker) run(ctx context.Context) {
 	}
 }
 
-// own runs the task until it has been handed over, or the claim ends. A tenure
+// own runs the task until it has been handed over, or the claim ends. A taskLoop
 // that fails is followed by another, which starts from the store.
 func (w *worker) own(claim claim) {
 	for {
-		err := newTenure(w, claim, w.machineOptions()).run()
+		err := newTaskLoop(w, claim, w.machineOptions()).run()
 		if err == nil {
 			return
 		}

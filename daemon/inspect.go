@@ -49,7 +49,9 @@ func (a *App) Inspect(ctx context.Context, names []string, inputsFile string) ([
 			a.log.Warn("the store can't be read, so instances are planned as Consul has them", "error", err)
 		}
 	}
-	return a.planEach(tasks, names, func(task config.Task) (*state.Plan, error) { return previewer.Preview(ctx, a.cfg, task, false) })
+	return a.planEach(tasks, names, func(task config.Task) (*state.Plan, error) {
+		return previewer.Preview(ctx, a.cfg, task, controller.PreviewOptions{})
+	})
 }
 
 // peekAtStore returns the tasks' records for reading, or nil if there are none.

@@ -73,7 +73,7 @@ func (a *App) findTask(ctx context.Context, name string) (config.Task, error) {
 }
 
 // lockForPerson takes a task's lock, and returns what any command needs to work in its folder.
-func (a *App) lockForPerson(ctx context.Context, name, operation string) (_ *driver.Locked, c driver.Command, release func(), err error) {
+func (a *App) lockForPerson(ctx context.Context, name, operation string) (_ *driver.Workspace, c driver.Command, release func(), err error) {
 	task, err := a.findTask(ctx, name)
 	if err != nil {
 		return nil, c, nil, err
@@ -115,7 +115,7 @@ func (a *App) lockForPerson(ctx context.Context, name, operation string) (_ *dri
 	}
 	c.Providers = providers
 	return locked, c, func() {
-		locked.Unlock()
+		locked.Close()
 		use.Release()
 	}, nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -27,7 +28,7 @@ type adoption struct {
 
 // adopt waits until each object can be read, lifts the taints, and returns the
 // plan to apply, provided that it leaves the objects in place.
-func (a adoption) adopt(ctx context.Context, addresses []string, options engine.PlanOptions, out *Outcome) (*savedPlan, error) {
+func (a adoption) adopt(ctx context.Context, addresses []string, options engine.PlanOptions, out *workspace.Result) (*savedPlan, error) {
 	if err := a.lookFor(ctx, addresses, options.Parallelism); err != nil {
 		return nil, err
 	}

@@ -1,8 +1,8 @@
-// Package driver carries out one Terraform run safely: it takes the state's
-// lock, prepares the folder, recovers from a run that died, applies, and keeps
-// a journal as it goes.
+// Package driver runs Terraform safely, and reports what it did. It takes the state's
+// lock, prepares the folder, repairs after a run that died, plans, and applies with
+// a journal. It decides nothing that an operator could be asked about.
 //
-// run.go tells one run from top to bottom. It calls on the packages under
+// Start at workspace.go. It calls on the packages under
 // internal: engine starts Terraform, workdir keeps the task's folder, backend
 // reaches the state, providerhost runs the providers, answers keeps what they
 // say, and recovery judges what earlier runs left behind.

@@ -44,68 +44,68 @@ type Rollback struct {
 }
 
 // Rollback carries one out, and keeps the state that it replaces. It returns the new serial, or 0 if it was not confirmed.
-func (l *Locked) Rollback(ctx context.Context, back Rollback) (serial uint64, err error) {
-	l.run.terraform.Env = l.environment(l.run.dir, back.Providers)
-	err = l.whileLocked(ctx, nil, func(ctx context.Context) (err error) {
-		serial, err = l.run.rollBack(ctx, back)
+func (w *Workspace) Rollback(ctx context.Context, back Rollback) (serial uint64, err error) {
+	w.terraform.Env = w.driver.environment(w.dir, back.Providers)
+	err = w.whileLocked(ctx, func(ctx context.Context) (err error) {
+		serial, err = w.rollBack(ctx, back)
 		return err
 	})
 	return serial, err
 }
 
-func (r *run) rollBack(ctx context.Context, back Rollback) (uint64, error) {
-	all := r.dir.KeptStates()
+func (w *Workspace) rollBack(ctx context.Context, back Rollback) (uint64, error) {
+	all := w.dir.KeptStates()
 	i := slices.IndexFunc(all, func(kept workdir.KeptState) bool {
 		return kept.Serial == back.Serial && (back.Lineage == "" || kept.Lineage == back.Lineage)
 	})
 	switch {
 	case i < 0:
-		return 0, fmt.Errorf("this host has no state of task %q with serial %d; see `lockstep state history`", r.task.Name, back.Serial)
-	case r.dir.SecureErrored():
-		return 0, fmt.Errorf("%s holds work that the backend lacks, and must be settled or moved away first", r.dir.ErroredFile())
+		return 0, fmt.Errorf("this host has no state of task %q with serial %d; see `lockstep state history`", w.task.Name, back.Serial)
+	case w.dir.SecureErrored():
+		return 0, fmt.Errorf("%s holds work that the backend lacks, and must be settled or moved away first", w.dir.ErroredFile())
 	}
-	if err := r.ledger.load(ctx); err != nil {
+	if err := w.ledger.load(ctx); err != nil {
 		return 0, err
 	}
-	if !r.backend.Direct() {
-		if err := r.initForExec(ctx, back.Command); err != nil {
+	if !w.backend.Direct() {
+		if err := w.initForExec(ctx, back.Command); err != nil {
 			return 0, err
 		}
 	}
-	if err := r.state.read(ctx); err != nil {
+	if err := w.state.read(ctx); err != nil {
 		return 0, err
 	}
-	wanted, err := r.state.cipher.Complete(ctx, all[i].State)
+	wanted, err := w.state.cipher.Complete(ctx, all[i].State)
 	if err != nil {
 		return 0, err
 	}
-	if agreed, err := back.Confirm(r.onlyIn(r.state.current, wanted), r.onlyIn(wanted, r.state.current)); err != nil || !agreed {
+	if agreed, err := back.Confirm(w.onlyIn(w.state.current, wanted), w.onlyIn(wanted, w.state.current)); err != nil || !agreed {
 		return 0, err
 	}
 
-	if err := r.state.clearDamage(ctx); err != nil {
+	if err := w.state.clearDamage(ctx); err != nil {
 		return 0, err
 	}
-	if err := r.initForExec(ctx, back.Command); err != nil {
+	if err := w.initForExec(ctx, back.Command); err != nil {
 		return 0, err
 	}
 	// With a serial above all others, no host takes it for a backend that has gone back.
-	highest := r.state.current.Serial
+	highest := w.state.current.Serial
 	for _, kept := range all {
 		highest = max(highest, kept.Serial)
 	}
-	was := cmp.Or(r.ledger.Mark, recovery.MarkOf(r.state.current))
-	if err := r.state.replace(ctx, wanted, max(highest, was.Serial)+1); err != nil {
+	was := cmp.Or(w.ledger.Mark, recovery.MarkOf(w.state.current))
+	if err := w.state.replace(ctx, wanted, max(highest, was.Serial)+1); err != nil {
 		return 0, err
 	}
-	r.ledger.Stale, r.ledger.Mark.Replaces = true, cmp.Or(was.Replaces, was.Lineage)
-	return r.state.current.Serial, r.ledger.save(ctx)
+	w.ledger.Stale, w.ledger.Mark.Replaces = true, cmp.Or(was.Replaces, was.Lineage)
+	return w.state.current.Serial, w.ledger.save(ctx)
 }
 
-func (r *run) onlyIn(one, other statefile.State) (addresses []string) {
+func (w *Workspace) onlyIn(one, other statefile.State) (addresses []string) {
 	for _, address := range slices.Sorted(maps.Keys(one.Objects)) {
 		if _, inBoth := other.Objects[address]; !inBoth {
-			addresses = append(addresses, r.redactor.String(address))
+			addresses = append(addresses, w.redactor.String(address))
 		}
 	}
 	return addresses

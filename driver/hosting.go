@@ -19,6 +19,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/providerhost"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/limit"
 	"github.com/lockstep-sync/lockstep/state"
@@ -56,6 +57,18 @@ type hosting struct {
 
 func (h *hosting) folder() providerhost.Folder {
 	return providerhost.Folder{Dir: h.dir.Path(), Env: h.terraform.Env, Engine: h.terraform.Engine.Binary}
+}
+
+// forPlansOnly says what the providers are next started for. Those that are running have served their command.
+func (h *hosting) forPlansOnly(planOnly bool) {
+	h.end()
+	h.planOnly = planOnly
+}
+
+// report adds to a step's result what the providers have done since the last.
+func (h *hosting) report(out *workspace.Result) {
+	out.ProviderUse, out.Timing.ProviderCalls = slices.Clone(h.use), out.Timing.ProviderCalls+h.busy
+	h.busy, h.crashes = 0, nil
 }
 
 // forCommand is the engine's hook for each command that needs providers.

@@ -10,6 +10,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -32,8 +33,8 @@ type importer struct {
 	latest *savedPlan // with just what was found; nil if its file has been overwritten
 }
 
-func (r *run) importer(seeker recovery.Seeker) *importer {
-	return &importer{seeker: seeker, planner: r.planner, dir: r.dir, output: r.output}
+func (w *Workspace) importer(seeker recovery.Seeker) *importer {
+	return &importer{seeker: seeker, planner: w.planner, dir: w.dir, output: w.output}
 }
 
 // planAlone returns a plan that imports the creates in flight, or nil if none is found.
@@ -141,11 +142,11 @@ func (im *importer) plan(ctx context.Context, imports []recovery.Import, options
 }
 
 // noteAdopted reports a plan's imports, as far as its apply has got them into the state.
-func (r *run) noteAdopted(plan *savedPlan, orphans map[string]state.Orphan, out *Outcome) {
+func (w *Workspace) noteAdopted(plan *savedPlan, orphans map[string]state.Orphan, out *workspace.Result) {
 	for _, change := range plan.changes {
-		if _, saved := r.state.current.Objects[change.Address]; saved && change.Imports {
-			address := r.redactor.String(change.Address)
-			r.output.note(hclog.Info, "adopted the object that exists already for %s", address)
+		if _, saved := w.state.current.Objects[change.Address]; saved && change.Imports {
+			address := w.redactor.String(change.Address)
+			w.output.note(hclog.Info, "adopted the object that exists already for %s", address)
 			out.Adopted = append(out.Adopted, address)
 			if _, named := orphans[change.Address]; named {
 				out.Settled = append(out.Settled, address)

@@ -66,15 +66,14 @@ func attributeType(object cty.Type, name string) cty.Type {
 	return object.AttributeType(name)
 }
 
-// noteInterface adds to an outcome what the module gave, and what it takes.
-func (r *run) noteInterface(out *Outcome) {
-	module := r.dir.Declared()
-	out.UsesOutputs, out.UsesWeights = r.dir.TakesOutputs(module), module.TakesWeights()
-	if outputs := outputsOf(r.state.current, r.redactor); len(outputs) > 0 {
-		sum := sha256.New()
-		write(sum, outputs)
-		out.Outputs = fmt.Sprintf("%x", sum.Sum(nil)[:8])
+// digestOfOutputs is empty if there are none.
+func digestOfOutputs(outputs map[string]state.OutputValue) string {
+	if len(outputs) == 0 {
+		return ""
 	}
+	sum := sha256.New()
+	write(sum, outputs)
+	return fmt.Sprintf("%x", sum.Sum(nil)[:8])
 }
 
 // readState reads a task's state with no lock, and leaves its folder alone.

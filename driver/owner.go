@@ -8,7 +8,6 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/lockstep-sync/lockstep/internal/consul"
-	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
@@ -20,7 +19,7 @@ import (
 
 const (
 	presenceTTL = 30 * time.Second
-	// restartTime is how long a rival that was seen running is waited for, once it is gone.
+	// restartTime is how long another daemon that was seen running is waited for, once it is gone.
 	restartTime = 30 * time.Second
 )
 
@@ -61,15 +60,15 @@ func (p *presence) isRunning(ctx context.Context, id string) (bool, error) {
 	return slices.ContainsFunc(sessions, func(s *api.SessionEntry) bool { return s.Name == presenceName(id) }), nil
 }
 
-// rival returns the running daemon that keeps this state with another module, if there is one.
-func (r *run) rival(ctx context.Context) (*state.Owner, error) {
-	owner := r.ledger.Owner
-	if owner == nil || owner.ID == r.presence.id {
-		r.takeOwnership()
+// otherDaemon returns the running daemon that keeps this state with another module, if there is one.
+func (w *Workspace) otherDaemon(ctx context.Context) (*state.Owner, error) {
+	owner := w.ledger.Owner
+	if owner == nil || owner.ID == w.driver.presence.id {
+		w.takeOwnership()
 		return nil, nil
 	}
-	running, err := r.presence.isRunning(ctx, owner.ID)
-	switch differs := owner.Module != r.dir.ModuleDigest(); {
+	running, err := w.driver.presence.isRunning(ctx, owner.ID)
+	switch differs := owner.Module != w.dir.ModuleDigest(); {
 	case err != nil:
 		return nil, err
 	case differs && running:
@@ -78,37 +77,18 @@ func (r *run) rival(ctx context.Context) (*state.Owner, error) {
 	case differs && time.Since(owner.Seen).Abs() < restartTime:
 		return owner, nil
 	case !running:
-		r.takeOwnership()
+		w.takeOwnership()
 	}
 	return nil, nil
 }
 
-func (r *run) takeOwnership() {
-	was := r.ledger.Owner
-	r.ledger.Owner = nil
-	if id := r.presence.id; id != "" {
-		r.ledger.Owner = &state.Owner{ID: id, Who: who(), Module: r.dir.ModuleDigest()}
+func (w *Workspace) takeOwnership() {
+	was := w.ledger.Owner
+	w.ledger.Owner = nil
+	if id := w.driver.presence.id; id != "" {
+		w.ledger.Owner = &state.Owner{ID: id, Who: who(), Module: w.dir.ModuleDigest()}
 		if was != nil && was.ID == id {
-			r.ledger.Owner.Seen = was.Seen
+			w.ledger.Owner.Seen = was.Seen
 		}
 	}
-}
-
-// spareRival holds a plan that would take away a rival's objects, unless an operator has
-// approved it. A daemon is held for any change, since the rival's next run would undo that.
-func (r *run) spareRival(rival *state.Owner, plan *state.Plan, req Request) error {
-	lost := plan.Counts.Destroy + plan.Counts.Forget
-	switch {
-	case rival == nil, !plan.Counts.Any(), lost == 0 && r.presence.id == "":
-		return nil
-	case req.TakesOver != nil && req.TakesOver(plan):
-		r.takeOwnership()
-		return nil
-	}
-	held := failure.New(failure.StateShared, "another running Lockstep keeps this state, for a task %q with another module", r.task.Name).
-		With("it is %s, of %s", rival.ID, rival.Who).With("the plan takes away %d of its objects", lost)
-	if req.Destroy {
-		return held.Advise("Delete the task without -destroy, or stop the other daemon first.")
-	}
-	return held
 }

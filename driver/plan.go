@@ -5,12 +5,16 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
+
+	tfjson "github.com/hashicorp/terraform-json"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/state"
@@ -22,14 +26,12 @@ const maxPlanText = 256 << 10
 // savedPlan is a plan in a file.
 type savedPlan struct {
 	state.Plan
-	file string
-	json []byte // with its secrets
-	// moduleOutputs means that an output of the task's module gets another value.
-	moduleOutputs bool
-	options       engine.PlanOptions
-	actions       map[string]state.Action         // of every current object that changes
-	invokes       map[string]recovery.Invocations // which its apply does not announce again
-	changes       []recovery.Change               // with values only for the creates and imports
+	file    string
+	json    []byte // with its secrets
+	options engine.PlanOptions
+	actions map[string]state.Action         // of every current object that changes
+	invokes map[string]recovery.Invocations // which its apply does not announce again
+	changes []recovery.Change               // with values only for the creates and imports
 }
 
 // forGuards returns the plan as a task's guards may see it.
@@ -61,6 +63,8 @@ func (p *savedPlan) withInvokes(report engine.Report) engine.Report {
 type planner struct {
 	terraform *engine.Terraform
 	redactor  *redact.Redactor
+	// only, if set, picks the changes that a plan lists, besides what it forgets and moves.
+	only func(*tfjson.ResourceChange) bool
 }
 
 // save makes a plan. If Terraform fails to, the report says what it did read.
@@ -85,6 +89,9 @@ func (p planner) saveAs(ctx context.Context, file string, options engine.PlanOpt
 	if err != nil {
 		return nil, engine.Report{}, err
 	}
+	if p.only != nil {
+		narrowTo(shown, p.only)
+	}
 	plan := summarize(shown, p.redactor.String)
 	plan.file, plan.options, plan.invokes, plan.json = file, options, report.Actions, text
 	if options.Destroy { // no such ID is ever stored, and a destroy is asked for by it alone
@@ -93,11 +100,24 @@ func (p planner) saveAs(ctx context.Context, file string, options engine.PlanOpt
 	return plan, report, nil
 }
 
+func narrowTo(shown *tfjson.Plan, only func(*tfjson.ResourceChange) bool) {
+	shown.ActionInvocations = nil
+	shown.ResourceChanges = slices.DeleteFunc(shown.ResourceChanges, func(rc *tfjson.ResourceChange) bool {
+		return rc.Change == nil || !only(rc) && (rc.Change.Actions.Create() || rc.Change.Importing != nil)
+	})
+	for _, rc := range shown.ResourceChanges {
+		if !only(rc) && !slices.Contains(rc.Change.Actions, tfjson.ActionForget) {
+			rc.Change.Actions = tfjson.Actions{tfjson.ActionNoop}
+		}
+	}
+}
+
 // saveFor makes the plan of an apply, whose outcome tells of flaky reads.
-func (p planner) saveFor(ctx context.Context, options engine.PlanOptions, out *Outcome) (*savedPlan, error) {
+func (p planner) saveFor(ctx context.Context, options engine.PlanOptions, out *workspace.Result) (*savedPlan, error) {
 	plan, report, err := p.save(ctx, options)
-	out.Failed = addressesOf(report)
-	out.FlakyReads, out.Accepted = err != nil && report.Reads > 0, report.Accepted
+	if err != nil {
+		out.Failure = failureOf(report, false)
+	}
 	return plan, err
 }
 
@@ -115,10 +135,10 @@ func (p planner) describe(ctx context.Context, plan *savedPlan) error {
 	return err
 }
 
-// addressesOf lists the resource of each error, with "" for one that concerns none.
-func addressesOf(report engine.Report) (addresses []string) {
+func failureOf(report engine.Report, started bool) workspace.Failure {
+	f := workspace.Failure{FlakyReads: !started && report.Reads > 0, Accepted: report.Accepted}
 	for _, failed := range report.Failures {
-		addresses = append(addresses, failed.Address)
+		f.Addresses = append(f.Addresses, failed.Address)
 	}
-	return addresses
+	return f
 }

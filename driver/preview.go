@@ -2,40 +2,88 @@ package driver
 
 import (
 	"context"
+	"io"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
-	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// purpose is what a preview plans for.
-type purpose struct{ destroy, upgrade, alone bool }
+// Preview is a scratch copy of a task's folder and state. It plans as a Workspace does, but
+// takes no lock and writes to no backend, so it is safe beside a run.
+type Preview struct {
+	driver *Driver
+	task   config.Task
+	alone  bool
+	output *output
 
-// Preview plans against a copy of the state, in a scratch folder. It takes no
-// lock and writes to no backend, so it is safe beside a run.
-func (d *Driver) Preview(ctx context.Context, in Input, destroy bool) (*state.Plan, error) {
-	return d.masked(d.preview(ctx, workdir.Input(in), purpose{destroy: destroy}))
+	// These are set by Open.
+	scratch  workdir.Dir
+	remove   func()
+	pins     workdir.Pins
+	planner  planner
+	hosting  *hosting
+	current  statefile.State
+	rendered workspace.Spec
+	saved    *savedPlan
 }
 
-// PreviewUpgrade is Preview with the newest module and providers that the task allows.
-func (d *Driver) PreviewUpgrade(ctx context.Context, in Input) (*state.Plan, error) {
-	return d.masked(d.preview(ctx, workdir.Input(in), purpose{upgrade: true}))
+// Preview returns one for a task, which must be closed. With alone, it has an empty
+// state, and asks neither Consul nor a backend. output, if set, gets what Terraform prints.
+func (d *Driver) Preview(task config.Task, alone bool, w io.Writer) *Preview {
+	out := &output{log: d.log.With("task", task.Name), redactor: d.redactor, toLog: d.cfg.Driver.Log}
+	out.open(w)
+	return &Preview{driver: d, task: task, alone: alone, output: out}
 }
 
-// PreviewAlone plans against an empty state, and asks neither Consul nor a backend.
-func (d *Driver) PreviewAlone(ctx context.Context, in Input) (*state.Plan, error) {
-	return d.masked(d.preview(ctx, workdir.Input(in), purpose{alone: true}))
+// Open makes the copy.
+func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.OpenOptions) (facts workspace.Facts, _ workspace.Result, _ error) {
+	d := p.driver
+	dir, ledger, err := p.records(ctx, p.task)
+	if err == nil {
+		p.scratch, p.remove, err = dir.Scratch()
+	}
+	p.pins = d.presence.pinsForRun(ledger, dir)
+	if err == nil && o.Upgrade != nil {
+		p.pins, err = workdir.Pins{}, p.scratch.SetAside()
+	}
+	if err != nil {
+		return facts, workspace.Result{}, p.masked(err)
+	}
+	tf := d.terraform(p.task, p.scratch, p.output, ctx.Done())
+	p.planner = planner{terraform: tf, redactor: d.redactor}
+	p.hosting = &hosting{
+		shared: d.providers, task: p.task, blocks: spec.Providers, dir: p.scratch, terraform: tf, output: p.output,
+		planOnly: true, hurry: ctx, state: func() statefile.State { return p.current },
+	}
+	tf.Env, tf.Providers = d.environment(p.scratch, spec.Providers), p.hosting.forCommand
+
+	err = p.step(ctx, func() error {
+		if err := p.readState(ctx, spec, ledger); err != nil {
+			return err
+		}
+		if err := p.render(ctx, spec); err != nil {
+			return err
+		}
+		versions, err := p.scratch.Installed()
+		facts = factsOfFolder(d.subject(p.task), p.scratch, versions, p.scratch.Substitutes(p.pins.Modules))
+		return err
+	})
+	facts.Inherited = ledger.Inherited || ledger.Mark == nil && !files.Exists(dir.CopyFile())
+	facts.Retyped = retypedVariables(ledger, p.current, p.task, p.scratch)
+	return facts, workspace.Result{}, err
 }
 
-// recordsOf returns a task's folder and ledger.
-func (d *Driver) recordsOf(ctx context.Context, task config.Task, to purpose) (dir workdir.Dir, ledger state.Ledger, err error) {
-	if to.alone {
+// records returns a task's folder and ledger.
+func (p *Preview) records(ctx context.Context, task config.Task) (dir workdir.Dir, ledger state.Ledger, err error) {
+	d := p.driver
+	if p.alone {
 		return workdir.Of(d.cfg, task, d.engine.Binary), ledger, nil
 	}
 	if dir, err = d.dirOf(ctx, task); err == nil {
@@ -43,123 +91,117 @@ func (d *Driver) recordsOf(ctx context.Context, task config.Task, to purpose) (d
 	}
 	if err == nil && ledger.Mark == nil && task.RenamedFrom != "" { // its first run takes these over
 		var former state.Ledger
-		_, former, err = d.recordsOf(ctx, d.cfg.Former(task), to)
+		_, former, err = p.records(ctx, d.cfg.Former(task))
 		ledger.Providers, ledger.Modules, ledger.TextVariables = former.Providers, former.Modules, former.TextVariables
 	}
 	return dir, ledger, err
 }
 
-func (d *Driver) masked(plan *state.Plan, err error) (*state.Plan, error) {
-	if err != nil {
-		return nil, d.redactor.Error(failure.From(err, failure.HostError))
+// readState reads the task's real state, and creates no workspace for it.
+func (p *Preview) readState(ctx context.Context, spec workspace.Spec, ledger state.Ledger) (err error) {
+	if p.alone {
+		return nil
 	}
-	return plan, nil
+	d, tf := p.driver, p.planner.terraform
+	cipher := p.scratch.Cipher(tf)
+	actual := backend.New(backend.Options{Settings: p.scratch.Backend(), Workspace: p.task.Name, Dir: p.task.WorkingDir, Consul: d.states, Terraform: tf, Cipher: cipher})
+	if !actual.Direct() {
+		if _, err := p.scratch.Prepare(ctx, tf, actual, spec, p.pins); err != nil {
+			return err
+		}
+	}
+	if p.current, err = readIfPresent(ctx, actual, p.scratch); err != nil {
+		return err
+	}
+	if from := p.task.RenamedFrom; len(p.current.Objects) == 0 && from != "" && from != ledger.RenamedFrom {
+		p.current, err = d.formerState(ctx, spec, cipher)
+	}
+	if err == nil && !p.current.Exists() {
+		d.neighbours.warn(ctx, p.scratch.Backend().Consul, p.task.Name, p.output)
+	}
+	return err
 }
 
-func (d *Driver) preview(ctx context.Context, in workdir.Input, to purpose) (*state.Plan, error) {
-	dir, ledger, err := d.recordsOf(ctx, in.Task, to)
-	if err != nil {
-		return nil, err
+// render readies the scratch folder, with a local copy of the state.
+func (p *Preview) render(ctx context.Context, spec workspace.Spec) error {
+	if isSameInput(p.rendered, spec) {
+		return nil
 	}
-	scratch, remove, err := dir.Scratch()
-	if err != nil {
-		return nil, err
-	}
-	defer remove()
-	pins := d.presence.pinsForRun(ledger, dir)
-	if to.upgrade {
-		pins = workdir.Pins{}
-		if err := scratch.SetAside(); err != nil {
-			return nil, err
-		}
-	}
-	out := &output{log: d.log.With("task", in.Task.Name), redactor: d.redactor, toLog: d.cfg.Driver.Log}
-	out.open(nil)
-	defer out.close()
-
-	var current statefile.State
-	tf := d.terraform(in.Task, scratch, out, ctx.Done())
-	providers := &hosting{
-		shared: d.providers, task: in.Task, blocks: in.Providers, dir: scratch, terraform: tf, output: out,
-		planOnly: true, hurry: ctx, state: func() statefile.State { return current },
-	}
-	tf.Env, tf.Providers = d.environment(scratch, in.Providers), providers.forCommand
-	actual := backend.New(backend.Options{
-		Settings: dir.Backend(), Workspace: in.Task.Name, Dir: in.Task.WorkingDir, Consul: d.states, Terraform: tf, Cipher: scratch.Cipher(tf),
-	})
-
-	attempt := func() (_ *savedPlan, err error) {
-		defer providers.end()
-		if !to.alone {
-			if current, err = readForPreview(ctx, actual, scratch, tf, in, pins); err != nil {
-				return nil, err
-			}
-		}
-		if !to.alone && len(current.Objects) == 0 && in.Task.RenamedFrom != ledger.RenamedFrom && in.Task.RenamedFrom != "" {
-			if current, err = d.formerState(ctx, in, scratch.Cipher(tf)); err != nil {
-				return nil, err
-			}
-		}
-		return planAgainst(ctx, current, scratch, planner{terraform: tf, redactor: d.redactor}, out, in, pins, to.destroy)
-	}
-	plan, err := attempt()
-	if len(providers.damaged) > 0 {
-		if err := providers.reinstall(ctx); err != nil {
-			return nil, err
-		}
-		plan, err = attempt()
-	}
-	if err != nil {
-		return nil, providers.explain(err)
-	}
-	if !current.Exists() && !to.alone {
-		d.neighbours.warn(ctx, dir.Backend().Consul, in.Task.Name, out)
-	}
-	if !to.destroy {
-		inherited := ledger.Inherited || ledger.Mark == nil && !files.Exists(dir.CopyFile())
-		retyped := retypedVariables(ledger, current, in.Task, scratch)
-		plan.WouldHold = holdIfUnchosen(d.subject(in.Task), in.Task, plan, scratch.Substitutes(pins.Modules), retyped, inherited)
-	}
-	return plan.forGuards(in.Task), nil
-}
-
-// planAgainst gives a scratch folder a local copy of a state, and plans there.
-func planAgainst(ctx context.Context, current statefile.State, scratch workdir.Dir, planner planner, out *output, in workdir.Input, pins workdir.Pins, destroy bool) (*savedPlan, error) {
 	settings := config.Backend{Type: "local"}
-	scratch = scratch.WithBackend(settings)
-	local := backend.NewLocal(backend.Options{Settings: settings, Workspace: in.Task.Name, Dir: scratch.Path()})
+	local := backend.NewLocal(backend.Options{Settings: settings, Workspace: p.task.Name, Dir: p.scratch.Path()})
 	if err := local.CreateWorkspace(ctx); err != nil {
-		return nil, err
+		return err
 	}
-	if _, err := scratch.Prepare(ctx, planner.terraform, local, in, pins); err != nil {
-		return nil, err
+	if _, err := p.scratch.WithBackend(settings).Prepare(ctx, p.planner.terraform, local, spec, p.pins); err != nil {
+		return err
 	}
-	planner.redactor.Add(scratch.Sensitive().VariableStrings()...)
-	if current.Exists() {
-		if err := files.Write(local.File, current.ForDisk()); err != nil {
-			return nil, err
-		}
+	p.rendered = spec
+	p.driver.redactor.Add(p.scratch.Sensitive().VariableStrings()...)
+	if !p.current.Exists() {
+		return nil
 	}
-	plan, _, err := planner.save(ctx, engine.PlanOptions{Destroy: destroy})
-	im := importer{seeker: recovery.Seeker{Rules: in.Task.Adopt, State: current}, planner: planner, dir: scratch, output: out}
-	if err == nil && im.seeker.Seeks() {
-		plan, err = im.extend(ctx, plan)
-	}
-	if err != nil {
-		return nil, scratch.ExplainModule(err, in)
-	}
-	if plan.Versions, err = scratch.Installed(); err != nil {
-		return nil, err
-	}
-	return plan, planner.describe(ctx, plan)
+	return files.Write(local.File, p.current.ForDisk())
 }
 
-// readForPreview reads the task's real state, and creates no workspace for it.
-func readForPreview(ctx context.Context, b backend.Backend, scratch workdir.Dir, tf *engine.Terraform, in workdir.Input, pins workdir.Pins) (statefile.State, error) {
-	if !b.Direct() {
-		if _, err := scratch.Prepare(ctx, tf, b, in, pins); err != nil {
-			return statefile.State{}, err
+// Plan makes a plan, whose Text is not filled in.
+func (p *Preview) Plan(ctx context.Context, spec workspace.Spec, o workspace.Options, purpose workspace.Purpose) (*state.Plan, workspace.Result, error) {
+	err := p.step(ctx, func() (err error) {
+		p.hosting.end()
+		if err := p.render(ctx, spec); err != nil {
+			return err
+		}
+		p.saved, _, err = p.planner.save(ctx, planOptions(o, purpose))
+		im := importer{seeker: recovery.Seeker{Rules: p.task.Adopt, State: p.current}, planner: p.planner, dir: p.scratch, output: p.output}
+		if err == nil && purpose == workspace.ToApply && im.seeker.Seeks() {
+			p.saved, err = im.extend(ctx, p.saved)
+		}
+		if err != nil {
+			return p.scratch.ExplainModule(err, spec)
+		}
+		p.saved.Versions, err = p.scratch.Installed()
+		return err
+	})
+	if err != nil {
+		return nil, workspace.Result{}, err
+	}
+	return p.saved.forGuards(p.task), workspace.Result{}, nil
+}
+
+// Describe returns the latest plan with its text.
+func (p *Preview) Describe(ctx context.Context) (*state.Plan, workspace.Result, error) {
+	err := p.planner.describe(ctx, p.saved)
+	return &p.saved.Plan, workspace.Result{}, p.masked(err)
+}
+
+// Close removes the copy.
+func (p *Preview) Close() {
+	if p.hosting != nil {
+		p.hosting.end()
+	}
+	if p.remove != nil {
+		p.remove()
+	}
+	p.output.close()
+}
+
+// step runs work, and again if a provider has to be installed anew.
+func (p *Preview) step(ctx context.Context, work func() error) error {
+	err := work()
+	if len(p.hosting.damaged) > 0 {
+		p.rendered.Data = nil
+		if err = p.hosting.reinstall(ctx); err == nil {
+			err = work()
 		}
 	}
-	return readIfPresent(ctx, b, scratch)
+	if err != nil {
+		p.hosting.end()
+	}
+	return p.masked(p.hosting.explain(err))
+}
+
+func (p *Preview) masked(err error) error {
+	if err == nil {
+		return nil
+	}
+	return p.driver.redactor.Error(failure.From(err, failure.HostError))
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -62,7 +63,7 @@ func (s *trackedState) read(ctx context.Context) (err error) {
 
 // load reads the state. It refuses to go on if that is lost, unless an operator's
 // choice or an errored.tfstate may yet settle the matter.
-func (s *trackedState) load(ctx context.Context, req Request) (err error) {
+func (s *trackedState) load(ctx context.Context, o workspace.OpenOptions) (err error) {
 	if err := s.read(ctx); err != nil {
 		return err
 	}
@@ -71,7 +72,7 @@ func (s *trackedState) load(ctx context.Context, req Request) (err error) {
 		s.copied = recovery.MarkOf(saved)
 	}
 	if s.conflict == "" { // or else this run has read it before, and may have settled it
-		s.known = req.Known
+		s.known = o.Known
 		if mark := s.ledger.Mark; s.known != nil && mark != nil && mark.Replaces == s.known.Lineage {
 			s.known = nil // the cluster has not heard of a rollback
 		}
@@ -80,8 +81,8 @@ func (s *trackedState) load(ctx context.Context, req Request) (err error) {
 		}
 		errored, _ := os.ReadFile(s.dir.ErroredFile())
 		s.conflict = s.facts().Subject(errored)
-		if req.Conflict == "" || req.Conflict == s.conflict {
-			s.choice = req.State
+		if o.Conflict == "" || o.Conflict == s.conflict {
+			s.choice = o.Choice
 		}
 	}
 

@@ -46,7 +46,7 @@ func summarize(shown *tfjson.Plan, mask func(string) string) *savedPlan {
 	}
 	for name, change := range shown.OutputChanges {
 		s.Outputs = s.Outputs || name != templates.OutputName && !change.Actions.NoOp()
-		s.moduleOutputs = s.moduleOutputs || name == templates.OutputName && change.Actions.Update()
+		s.ModuleOutputs = s.ModuleOutputs || name == templates.OutputName && change.Actions.Update()
 	}
 	s.Changes, s.Adopts = mostHarmful(s.Changes), s.Adopts[:min(len(s.Adopts), state.MaxChanges)]
 	s.ID, s.Essence = fmt.Sprintf("%x", s.id.Sum(nil)[:8]), fmt.Sprintf("%x", s.essence.Sum(nil)[:8])

@@ -6,7 +6,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/providerhost"
-	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -15,7 +15,7 @@ import (
 // once, for the first task that has it, and is never configured.
 func (d *Driver) TryProviders(ctx context.Context, task config.Task, blocks []config.Provider) ([]state.ProviderUse, error) {
 	dir, err := d.dirOf(ctx, task)
-	if err != nil || !dir.Initialised(workdir.Input{Task: task, Providers: blocks}) {
+	if err != nil || !dir.Initialised(workspace.Spec{Task: task, Providers: blocks}) {
 		return nil, err
 	}
 	found, err := d.providers.try(ctx, providerhost.Folder{Dir: dir.Path(), Env: d.environment(dir, blocks), Engine: d.engine.Binary})

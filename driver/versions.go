@@ -11,6 +11,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -34,108 +35,108 @@ func (p *presence) pinsForRun(ledger state.Ledger, dir workdir.Dir) workdir.Pins
 }
 
 // pins returns the versions that the folder is to have now.
-func (r *run) pins() workdir.Pins {
-	if r.upgrading != nil {
-		return *r.upgrading
+func (w *Workspace) pins() workdir.Pins {
+	if w.upgrading != nil {
+		return *w.upgrading
 	}
-	return r.presence.pinsForRun(r.ledger.Ledger, r.dir)
+	return w.driver.presence.pinsForRun(w.ledger.Ledger, w.dir)
 }
 
 // beginUpgrade has the next init take the versions of an upgrade, once for each
 // lock. Unless they are kept, the folder gets its own back when that is released.
-func (r *run) beginUpgrade(upgrade *Upgrade) error {
-	if upgrade == nil || r.upgrading != nil || r.upgraded {
+func (w *Workspace) beginUpgrade(upgrade *workspace.Upgrade) error {
+	if upgrade == nil || w.upgrading != nil || w.upgraded {
 		return nil
 	}
-	r.upgrading = &workdir.Pins{}
+	w.upgrading = &workdir.Pins{}
 	if to := upgrade.To; to != nil {
-		r.upgrading = &workdir.Pins{Providers: to.Providers, Modules: state.Modules{Downloads: to.Downloads}}
+		w.upgrading = &workdir.Pins{Providers: to.Providers, Modules: state.Modules{Downloads: to.Downloads}}
 	}
-	return r.dir.SetAside()
+	return w.dir.SetAside()
 }
 
 // installed returns the folder's versions, unless they are an upgrade's and not those that were shown.
-func (r *run) installed(upgrade *Upgrade) (*state.Versions, error) {
-	found, err := r.dir.Installed()
-	if err == nil && r.upgrading != nil && upgrade.Shown != "" && upgrade.Shown != found.ID {
+func (w *Workspace) installed(upgrade *workspace.Upgrade) (*state.Versions, error) {
+	found, err := w.dir.Installed()
+	if err == nil && w.upgrading != nil && upgrade.Shown != "" && upgrade.Shown != found.ID {
 		return nil, failure.New(failure.ModuleInvalid, "the newest versions are no longer those that were shown, so the task keeps its own").
-			With("the newest are: %s", found).Advise("Run `lockstep task upgrade %s` again.", r.task.Name)
+			With("the newest are: %s", found).Advise("Run `lockstep task upgrade %s` again.", w.task.Name)
 	}
 	return found, err
 }
 
 // noteVersions follows each init. It keeps the folder's versions, unless a plan has to be judged first.
-func (r *run) noteVersions(ctx context.Context) error {
-	r.substitutes = r.dir.Substitutes(r.pins().Modules)
-	if r.hasUntriedVersions() {
+func (w *Workspace) noteVersions(ctx context.Context) error {
+	w.substitutes = w.dir.Substitutes(w.pins().Modules)
+	if w.hasUntriedVersions() {
 		return nil
 	}
-	return r.keepVersions(ctx)
+	return w.keepVersions(ctx)
 }
 
-func (r *run) hasUntriedVersions() bool { return r.upgrading != nil || len(r.substitutes) > 0 }
+func (w *Workspace) hasUntriedVersions() bool { return w.upgrading != nil || len(w.substitutes) > 0 }
 
 // keepUntriedVersions comes just before a plan is applied that was made with them.
-func (r *run) keepUntriedVersions(ctx context.Context) error {
-	if !r.hasUntriedVersions() {
+func (w *Workspace) keepUntriedVersions(ctx context.Context) error {
+	if !w.hasUntriedVersions() {
 		return nil
 	}
-	if err := r.keepVersions(ctx); err != nil {
+	if err := w.keepVersions(ctx); err != nil {
 		return err
 	}
-	r.upgraded, r.upgrading, r.substitutes = r.upgrading != nil, nil, nil
-	return r.dir.DropAside()
+	w.upgraded, w.upgrading, w.substitutes = w.upgrading != nil, nil, nil
+	return w.dir.DropAside()
 }
 
 // keepVersions puts the folder's versions into the ledger, so that the task has them on any host.
-func (r *run) keepVersions(ctx context.Context) error {
-	providers, err := r.dir.Providers()
+func (w *Workspace) keepVersions(ctx context.Context) error {
+	providers, err := w.dir.Providers()
 	if err != nil {
 		return err
 	}
-	was, modules := pinsOf(r.ledger.Ledger), r.dir.Modules()
-	modules.ByDaemon = modules.Digest != "" && (was.Modules.ByDaemon || r.presence.id != "")
+	was, modules := pinsOf(w.ledger.Ledger), w.dir.Modules()
+	modules.ByDaemon = modules.Digest != "" && (was.Modules.ByDaemon || w.driver.presence.id != "")
 	sameModules := modules.Digest == was.Modules.Digest && modules.ByDaemon == was.Modules.ByDaemon && maps.Equal(modules.Downloads, was.Modules.Downloads)
 	if !sameModules || !maps.Equal(providers, was.Providers) {
-		r.ledger.Providers, r.ledger.Modules = providers, modules
-		r.logMoves(was, pinsOf(r.ledger.Ledger))
-		if err := r.ledger.save(ctx); err != nil {
+		w.ledger.Providers, w.ledger.Modules = providers, modules
+		w.logMoves(was, pinsOf(w.ledger.Ledger))
+		if err := w.ledger.save(ctx); err != nil {
 			return err
 		}
 	}
-	return r.dir.NoteAgreement(providers)
+	return w.dir.NoteAgreement(providers)
 }
 
-func (r *run) logMoves(from, to workdir.Pins) {
+func (w *Workspace) logMoves(from, to workdir.Pins) {
 	for _, address := range slices.Sorted(maps.Keys(to.Providers)) {
 		if was, is := from.Providers[address], to.Providers[address]; was != "" && was != is {
-			r.output.note(hclog.Info, "the provider %s moves from %s to %s", address, was, is)
+			w.output.note(hclog.Info, "the provider %s moves from %s to %s", address, was, is)
 		}
 	}
 	for _, place := range slices.Sorted(maps.Keys(to.Modules.Downloads)) {
 		is, name := to.Modules.Downloads[place], strings.Replace(place, ".", " ", 1)
 		switch was, known := from.Modules.Downloads[place]; {
 		case known && !was.Same(is):
-			r.output.note(hclog.Info, "the %s moves from %s to %s", name, was, is)
+			w.output.note(hclog.Info, "the %s moves from %s to %s", name, was, is)
 		case !known && from.Modules.Digest != "" && from.Modules.Digest != to.Modules.Digest:
-			r.output.note(hclog.Info, "the %s moves to %s", name, is)
+			w.output.note(hclog.Info, "the %s moves to %s", name, is)
 		}
 	}
 }
 
 // acceptUpgrade follows a person's `init -upgrade`, or the next run would undo that.
 // It also hands the task over to -once, until a daemon next runs it.
-func (r *run) acceptUpgrade(ctx context.Context) error {
-	r.ledger.Modules.ByDaemon = false
-	return errors.Join(r.dir.AcceptDownloads(ctx), r.keepVersions(ctx), r.ledger.save(ctx))
+func (w *Workspace) acceptUpgrade(ctx context.Context) error {
+	w.ledger.Modules.ByDaemon = false
+	return errors.Join(w.dir.AcceptDownloads(ctx), w.keepVersions(ctx), w.ledger.save(ctx))
 }
 
 // adviseUpgrade tells how a fix reaches a task whose downloaded module is at fault.
-func (r *run) adviseUpgrade(err error) error {
-	if failure.CodeOf(err) != failure.ModuleInvalid || r.upgrading != nil || r.dir.Modules().Digest == "" {
+func (w *Workspace) adviseUpgrade(err error) error {
+	if failure.CodeOf(err) != failure.ModuleInvalid || w.upgrading != nil || w.dir.Modules().Digest == "" {
 		return err
 	}
 	failed := failure.From(err, failure.HostError)
 	return failed.Advise("%s\nThe task keeps the modules that it has downloaded. To take up a fix, run `lockstep task upgrade %s`; with no daemon, `%s`.",
-		failed.Advice, r.task.Name, r.subject.Command("init", "-upgrade"))
+		failed.Advice, w.task.Name, w.subject.Command("init", "-upgrade"))
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -43,13 +44,24 @@ type Ledger struct {
 	Unread map[string]time.Time `json:"unread,omitempty"`
 }
 
-// Owed lists addresses.
+// Owed has the addresses of the objects to read again, and of the actions to run, before a run counts as a success.
 type Owed struct {
 	Touched []string `json:"touched,omitempty"` // by a call that failed, and not read since
 	Created []string `json:"created,omitempty"` // since the last success
 	// Raced means that a destroy has ended after one of those creates began.
 	Raced   bool     `json:"raced,omitempty"`
 	Actions []string `json:"actions,omitempty"` // that were due, and have not run
+}
+
+// WithAddresses returns a copy in which each address is moved.
+func (o Owed) WithAddresses(move func(string) string) Owed {
+	for _, addresses := range []*[]string{&o.Touched, &o.Created, &o.Actions} {
+		*addresses = slices.Clone(*addresses)
+		for i, address := range *addresses {
+			(*addresses)[i] = move(address)
+		}
+	}
+	return o
 }
 
 // Mark describes the state as Lockstep last saw it, so that its loss is noticed.

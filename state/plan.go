@@ -21,6 +21,8 @@ type Plan struct {
 	Adopts    []string `json:"adopts,omitempty"` // the first of the existing objects that it imports
 	Outputs   bool     `json:"outputs_change,omitempty"`
 	Resources int      `json:"resources"` // managed objects in the state before it
+	// ModuleOutputs means that an output of the task's module gets another value.
+	ModuleOutputs bool `json:"-"`
 	// Versions is set in a preview.
 	Versions *Versions `json:"versions,omitempty"`
 	// WouldHold, in a preview, says why the task's guard would not let a run apply it.
@@ -34,6 +36,20 @@ type Plan struct {
 
 // HasChanges reports what `terraform plan -detailed-exitcode` would: outputs count.
 func (p *Plan) HasChanges() bool { return p.Counts.Any() || p.Outputs }
+
+// Same reports whether two plans make the same changes. It is also true of no plans.
+func (p *Plan) Same(other *Plan) bool {
+	if p == nil || other == nil {
+		return p == other
+	}
+	return p.ID == other.ID || p.Essence != "" && p.Essence == other.Essence
+}
+
+// WithoutSecrets returns a copy that may be kept.
+func (p Plan) WithoutSecrets() *Plan {
+	p.JSON, p.Secrets = nil, nil
+	return &p
+}
 
 // Change is one action on one resource.
 type Change struct {
@@ -77,6 +93,9 @@ func (c Counts) Plus(more Counts) Counts {
 		Forget: c.Forget + more.Forget, Import: c.Import + more.Import, Move: c.Move + more.Move, Invoke: c.Invoke + more.Invoke,
 	}
 }
+
+// Lost counts the objects that are destroyed or forgotten. Nothing will keep a forgotten one in step, or remove it.
+func (c Counts) Lost() int { return c.Destroy + c.Forget }
 
 // Count counts one action.
 func (c *Counts) Count(action Action) {

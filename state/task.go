@@ -1,7 +1,11 @@
 package state
 
 import (
+	"cmp"
+	"crypto/sha256"
 	"encoding/json"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -29,7 +33,8 @@ type Memory struct {
 	LastSuccess time.Time        `json:"last_success,omitzero"`
 	OutOfStep   time.Time        `json:"out_of_step,omitzero"` // since when
 	Hold        *Hold            `json:"hold,omitempty"`
-	Approval    *Approval        `json:"approval,omitempty"`
+	Approvals   []Approval       `json:"approvals,omitempty"` // given and not used yet, the latest last
+	Removal     *Removal         `json:"removal,omitempty"`
 	Drift       *Plan            `json:"drift,omitempty"`     // found and not repaired
 	HooksDue    *Run             `json:"hooks_due,omitempty"` // the run whose after-apply steps have not succeeded yet
 	Announced   string           `json:"announced,omitempty"` // the condition in the last notification
@@ -37,9 +42,54 @@ type Memory struct {
 	Basis       Basis            `json:"basis,omitzero"`
 }
 
-// MayReplaceTainted reports whether an operator has agreed to that.
-func (m Memory) MayReplaceTainted() bool {
-	return m.Approval != nil && m.Approval.Code == failure.ResourceTainted || m.Hold != nil && m.Hold.ReplaceTainted
+// ApprovalLifetime is how long an approval waits for a run that can use it.
+const ApprovalLifetime = time.Hour
+
+// UnmarshalJSON upgrades the memory of 17abe5a and 426ecca. They kept one approval, and that
+// of tainted objects in the next hold; and 17abe5a gave a hold no ID, and an approval no end.
+func (m *Memory) UnmarshalJSON(data []byte) error {
+	type current Memory
+	var stored struct {
+		current
+		Approval *Approval `json:"approval"`
+		Hold     *struct {
+			Hold
+			ReplaceTainted bool   `json:"replace_tainted"`
+			Taints         string `json:"taints"`
+		} `json:"hold"`
+	}
+	if err := json.Unmarshal(data, &stored); err != nil {
+		return err
+	}
+	*m = Memory(stored.current)
+	expires := time.Now().Add(ApprovalLifetime)
+	if hold := stored.Hold; hold != nil && hold.Reason != nil {
+		m.Hold = &hold.Hold
+		m.Hold.ID = cmp.Or(m.Hold.ID, m.Hold.NewID())
+		if hold.ReplaceTainted {
+			m.Approvals = append(m.Approvals, Approval{Code: failure.ResourceTainted, Subject: hold.Taints, Expires: expires})
+		}
+	}
+	if approval := stored.Approval; approval != nil {
+		approval.Expires = cmp.Or(approval.Expires, expires)
+		m.Approvals = append(m.Approvals, *approval)
+	}
+	return nil
+}
+
+// Removal is what is left of one that an operator has approved, and that takes several runs.
+type Removal struct {
+	Keys     []string `json:"keys"`     // of its instances, in order
+	Destroys int      `json:"destroys"` // the objects that it may still destroy
+}
+
+// Has reports whether there is a removal, and an instance is in it.
+func (r *Removal) Has(key string) bool {
+	if r == nil {
+		return false
+	}
+	_, found := slices.BinarySearch(r.Keys, key)
+	return found
 }
 
 // Hold is why nothing is applied for a task.
@@ -50,15 +100,27 @@ type Hold struct {
 	Since  time.Time      `json:"since"`
 	Plan   *Plan          `json:"plan,omitempty"`
 	Input  string         `json:"input,omitempty"` // the digest of the data that was held
-	// ReplaceTainted carries an approval over to the guard that then held its plan.
-	ReplaceTainted bool   `json:"replace_tainted,omitempty"`
-	Taints         string `json:"taints,omitempty"` // that approval's Subject
-	RejectedBy     string `json:"rejected_by,omitempty"`
+	// Next has the other questions about the plan, which are asked once this one is answered.
+	Next       []*failure.Error `json:"next,omitempty"`
+	RejectedBy string           `json:"rejected_by,omitempty"`
 	// Resources is how many there were before any additions went in past this hold.
 	Resources int `json:"resources,omitempty"`
 	// Upgrade has the versions that an operator has asked for, which the task takes up if the hold
 	// is lifted. Until then it keeps its own.
 	Upgrade *Versions `json:"upgrade,omitempty"`
+}
+
+// NewID works out the hold's ID. New data changes it only where the data is what is held.
+func (h *Hold) NewID() string {
+	subject := h.Reason.Subject
+	switch {
+	case h.Plan != nil:
+		subject += cmp.Or(h.Plan.Essence, h.Plan.ID)
+	case h.Reason.Code == failure.InputsUntrusted:
+		subject = h.Input
+	}
+	sum := sha256.Sum256(fmt.Appendln(nil, h.Reason.Code, subject, h.Since.UnixNano()))
+	return fmt.Sprintf("%x", sum[:8])
 }
 
 // Approval is an operator's decision to let a held run go ahead.
@@ -69,7 +131,6 @@ type Approval struct {
 	Input string       `json:"input,omitempty"` // the digest of the data that was approved
 	State Choice       `json:"state,omitempty"`
 
-	// The first release has none of these.
 	Hold    string    `json:"hold,omitempty"`    // the ID of the hold that it answers
 	Essence string    `json:"essence,omitempty"` // of the plan
 	Subject string    `json:"subject,omitempty"` // of the hold's reason

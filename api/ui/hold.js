@@ -38,19 +38,23 @@ function details(app, task) {
     diagnosis("hold-reason", hold.reason, "warn"),
     hold.plan && planSection("held-plan", `Held plan ${hold.plan.id}`, hold.plan),
     hold.rejected_by && h("p", { id: "rejected" }, h("strong", null, `Rejected by ${hold.rejected_by}.`)),
-    task.approval ? withdrawal(app, task) : task.enabled && !task.unanswered && choices(app, task));
+    (hold.next ?? []).map((next) => quiet(`After that, it is held for ${next.code}: ${next.message}`)),
+    task.approval && withdrawal(app, task),
+    task.approval?.hold !== hold.id && task.enabled && !task.unanswered && choices(app, task));
 }
 
 const answer = (hold, state) => ({ hold: hold.id, plan: hold.plan?.id, state, comment: document.getElementById("comment")?.value });
 
-function rejection(app, task, id, label, done) {
-  const request = () => send("POST", `${taskPath(task.task_name)}/reject`, answer(task.hold)).then(() => [done, "good"]);
+function rejection(app, task, id, label, done, hold = task.hold) {
+  const request = () => send("POST", `${taskPath(task.task_name)}/reject`, answer(hold)).then(() => [done, "good"]);
   return button(app, { id, label, subject: task.task_name, request });
 }
 
 function withdrawal(app, task) {
-  return h("p", { id: "approval", class: "actions" }, `Approved by ${task.approval.by}, and not carried out yet.`,
-    rejection(app, task, "withdraw", "Withdraw", "The approval is withdrawn."));
+  const { by, code, hold } = task.approval;
+  const isEarlier = hold !== task.hold.id;
+  return h("p", { id: "approval", class: "actions" }, `${isEarlier ? `The earlier hold, ${code}, was approved` : "Approved"} by ${by}, and not carried out yet.`,
+    rejection(app, task, "withdraw", "Withdraw", "The approval is withdrawn.", isEarlier ? { id: hold } : task.hold));
 }
 
 function choices(app, task) {

@@ -89,6 +89,9 @@ func printHold(term *terminal, status api.TaskStatus) {
 	for _, line := range hold.Reason.Evidence {
 		term.printf("  - %s\n", line)
 	}
+	for _, next := range hold.Next {
+		term.printf("After that, it is held for %v\n", next)
+	}
 	if hold.ID != "" {
 		term.printf("The hold's ID is %s.\n", hold.ID)
 	}

@@ -69,3 +69,9 @@ func (e *Error) About(task string) *Error {
 	}
 	return e.Advise("%s", strings.ReplaceAll(e.Advice, " TASK`", " "+task+"`"))
 }
+
+// Has reports whether there is a failure, and it has this code.
+func (e *Error) Has(code Code) bool { return e != nil && e.Code == code }
+
+// IsHeld reports whether there is a failure, and it is the reason for a hold.
+func (e *Error) IsHeld() bool { return e != nil && e.Code.Class() == Held }

@@ -150,3 +150,9 @@ func distinct[V any](what string, entries map[string]V) error {
 	}
 	return nil
 }
+
+// WithServices returns a copy that has other instances.
+func (s Snapshot) WithServices(instances map[string]Instance) *Snapshot {
+	s.Services = instances
+	return &s
+}

@@ -3,8 +3,10 @@ package machine
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -58,9 +60,9 @@ type Request struct {
 	// Guarded marks a destroy that no person has asked for, and that the task's guards judge.
 	Guarded bool
 
-	asked time.Time
-	grant *state.Approval // what an approval allows, as Admit found the hold
-	runID string          // what a cancellation is for, likewise
+	asked    time.Time
+	approval *state.Approval // what an approval allows, as Admit found the hold
+	runID    string          // what a cancellation is for, likewise
 }
 
 // Admit decides at once whether a request is accepted, and ties an approval or
@@ -68,7 +70,7 @@ type Request struct {
 // definition, which the View may not have caught up with.
 //
 // A request that is accepted is never just dropped.
-func (v View) Admit(latest *Definition, r Request) (Request, error) {
+func (v View) Admit(latest *roster.Definition, r Request) (Request, error) {
 	name := latest.Task.Name
 	if r.Kind == AskCancel {
 		if v.RunID == "" {
@@ -77,8 +79,7 @@ func (v View) Admit(latest *Definition, r Request) (Request, error) {
 		r.runID = v.RunID
 		return r, nil
 	}
-	withdraws := r.Kind == AskReject && v.Approval != nil && (r.Hold == "" || r.Hold == v.Approval.Hold)
-	if withdraws && (v.Hold == nil || v.Hold.Plan == nil) {
+	if r.Kind == AskReject && v.onlyWithdraws(r) {
 		r.Plan = "" // there is nothing to reject, but the approval is withdrawn
 		return r, nil
 	}
@@ -89,18 +90,26 @@ func (v View) Admit(latest *Definition, r Request) (Request, error) {
 		r.Plan = planID(v.Hold.Plan)
 	}
 	if r.Kind == AskApprove {
-		r.grant = grantFor(v.Hold, r)
+		r.approval = approvalOf(v.Hold, r)
 	}
 
 	switch {
-	case !latest.Task.Enabled && r.Kind != AskDestroy:
+	case !latest.Task.Enabled && r.Kind != AskDestroy && r.Kind != AskReject:
 		return r, errDisabled(name)
 	case v.outage != nil && v.definition == latest && r.Kind != AskReject:
 		return r, v.outage.With("the request was not accepted; ask again once Consul answers")
 	case v.definition == latest:
-		return r, v.Gate.refusal(r, name)
+		return r, gateRefusal(v.Gate, r, name)
 	}
 	return r, nil
+}
+
+// onlyWithdraws reports whether a rejection is for an approval, and for no plan that is held.
+func (v View) onlyWithdraws(r Request) bool {
+	if r.Hold == "" || v.Hold != nil && r.Hold == v.Hold.ID {
+		return (v.Hold == nil || v.Hold.Plan == nil) && (len(v.Approvals) > 0 || v.Removal != nil)
+	}
+	return slices.ContainsFunc(v.Approvals, func(approval state.Approval) bool { return approval.Hold == r.Hold })
 }
 
 func fitsHold(task string, r Request, hold *state.Hold) error {

@@ -1,26 +1,11 @@
 package machine
 
 import (
-	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
-	"github.com/lockstep-sync/lockstep/state"
 )
 
 // This file has the task's part in waiting out a blip. The roster keeps the missing
 // instances in every run, and these rules say when there is to be one.
-
-// blipRule returns how a task treats a loss of most of its instances in some data.
-func blipRule(task *config.Task, hold *state.Hold, seen Digests) roster.BlipRule {
-	if !task.BufferPeriod.Enabled {
-		return roster.BlipRule{}
-	}
-	rule := roster.BlipRule{Wait: task.BufferPeriod.Max, Held: hold != nil && hold.Plan != nil && hold.Input == seen.All}
-	byRegexp := func(s *config.Services) bool { return s != nil && s.Regexp != nil }
-	if !byRegexp(task.Condition.Services) && !byRegexp(task.ModuleInput.Services) {
-		rule.Services = task.ServiceNames()
-	}
-	return rule
-}
 
 // blipIsAllThatChanged reports whether a run would only apply again what the device has.
 func (t *Task) blipIsAllThatChanged() bool { return t.consul.digests.KeepsMissing && t.hasApplied() }
@@ -41,6 +26,6 @@ func (t *Task) blipOwesRun() bool {
 func (t *Task) stopWaitingForMissing() {
 	if len(t.memory.Timers.Missing) > 0 {
 		t.memory.Timers = roster.StopWaiting(t.memory.Timers)
-		t.look()
+		t.decide()
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 )
 
 // buffer gathers the changes that the next run will cover.
@@ -26,7 +27,7 @@ func (b *buffer) end(period config.BufferPeriod) time.Time {
 	if !period.Enabled {
 		return b.first
 	}
-	return earliest(b.last.Add(period.Min), b.first.Add(period.Max))
+	return roster.Earliest(b.last.Add(period.Min), b.first.Add(period.Max))
 }
 
 // bufferUntil brings the buffer up to date with the data, and returns its end.
@@ -43,7 +44,7 @@ func (t *Task) bufferUntil(workPending bool) time.Time {
 		return b.first
 	}
 	if t.blipHasOutlastedWait() {
-		b.first = earliest(b.first, t.outlook.Roster.Blip.Since)
+		b.first = roster.Earliest(b.first, t.desired.Roster.Blip.Since)
 		return t.now
 	}
 	end := b.end(t.policy().BufferPeriod)

@@ -15,6 +15,11 @@ func (t *Task) cancel(request Request) {
 	}
 	t.interrupt(r, failure.New(failure.Interrupted, "the run was cancelled by %s", request.By).
 		Advise("The task runs again on a change, or at retry.max. Use `lockstep task run` to hurry that, or `lockstep task disable` to prevent it."))
+	if r.state != Checking && (len(t.memory.Approvals)+len(r.using) > 0 || t.memory.Removal != nil) { // or the next run would do what somebody has just stopped
+		t.log(Info, "the approval has ended with its run", "by", request.By)
+		t.memory.Approvals, t.memory.Removal, r.using = nil, nil, nil
+		t.saveMemory()
+	}
 	t.emit(Reply{To: request.ID, Run: r.record})
 }
 
@@ -27,7 +32,7 @@ func (t *Task) interrupt(r *run, cause *failure.Error) {
 	t.log(Warn, "the run is being interrupted", "run", r.record.ID, "reason", cause.Message)
 	t.announce(r) // so that it is put on record, and its data tried again
 	t.callOff(cause)
-	if r.job != noJob {
+	if r.phase.isUnderWay() {
 		t.emit(Interrupt{cause})
 	}
 }

@@ -38,7 +38,6 @@ func (t *Task) postponeDriftCheck() {
 
 func (t *Task) beginDriftCheck() {
 	t.run = &run{state: Checking, record: t.newRecord(state.Trigger{Kind: state.TriggerDrift})}
-	t.beginAttempt(t.run)
 }
 
 func (t *Task) yieldDriftCheck() {
@@ -65,8 +64,8 @@ func (t *Task) endDriftCheck(r *run) {
 	record.End, record.Error, record.Result = t.now, err, state.Succeeded
 	wasFailing := t.memory.Announced == notify.Failed
 	switch plan := r.outcome.Plan; {
-	case err != nil && err.Code.Class() == failure.Held:
-		t.backlog.due = due{kind: state.TriggerRetry} // a run finds the same, and knows how to hold
+	case r.outcome.NeedsRun:
+		t.backlog.due = due{kind: state.TriggerRetry} // a run finds the same, and knows how to repair or to hold
 	case err != nil && wasFailing:
 		t.emit(Log{Level: Warn, Message: "the drift check failed again", Err: err})
 	case err != nil:
@@ -74,7 +73,7 @@ func (t *Task) endDriftCheck(r *run) {
 		t.notifyOfFailure(record)
 		t.record(record)
 	case plan.Counts.Any():
-		if t.repairsDrift() || !samePlan(t.memory.Drift, plan) || wasFailing {
+		if t.repairsDrift() || !plan.Same(t.memory.Drift) || wasFailing {
 			t.noteDrift(record, plan)
 		}
 	case t.memory.Drift != nil || wasFailing:

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/state"
@@ -30,13 +31,13 @@ type (
 	// Expect says that a run is near, so that its providers can be started meanwhile.
 	Expect struct{}
 
-	// Start begins a job, which must end with Finished.
-	Start struct{ Job Job }
+	// Start begins an attempt, which must end with Finished.
+	Start struct{ Order attempt.Order }
 
-	// CallOff ends the job's waits. An apply that has begun is left to finish.
+	// CallOff ends the attempt's waits. An apply that has begun is left to finish.
 	CallOff struct{ Cause *failure.Error }
 
-	// Interrupt ends the job, even if its apply has begun.
+	// Interrupt ends the attempt, even if its apply has begun.
 	Interrupt struct{ Cause *failure.Error }
 
 	// Save stores the task's memory and, if it is set, a run that has ended.

@@ -3,6 +3,7 @@ package machine
 import (
 	"time"
 
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -20,14 +21,13 @@ type Owned struct {
 }
 
 func (e Owned) happen(t *Task) {
-	t.tenure, t.memory, t.recent = owned, e.Memory, withRuns(nil, e.Runs...)
-	t.takeUpRelease()
+	t.ownership, t.memory, t.recent = owned, e.Memory, withRuns(nil, e.Runs...)
 }
 
 // Defined says what the task is to be from now on.
 type Defined struct {
-	Definition *Definition // nil if the task is deleted
-	Buffered   bool        // its first run waits out the buffer period
+	Definition *roster.Definition // nil if the task is deleted
+	Buffered   bool               // its first run waits out the buffer period
 }
 
 var errRedefined = failure.New(failure.Interrupted, "the task was changed, disabled or deleted")
@@ -41,26 +41,10 @@ func (e Defined) happen(t *Task) {
 
 // Observed is what Consul says now. With neither Digests nor Err, some answer is pending.
 type Observed struct {
-	Seen
+	roster.Seen
 	Summary snapshot.Summary
 	Err     *failure.Error
 	Alone   bool // Consul is well, but for the task's own queries
-}
-
-// Digests identify a task's data.
-type Digests struct {
-	All     string // of all that the task watches
-	Trigger string // of the part that triggers a run
-	Weights string // of the instances in that part, for a module that takes them
-
-	// An Outlook fills these in for a task that handles instances one by one. Trigger then goes by its roster.
-	Roster  string
-	Input   string // All, with the roster in place of Consul's instances
-	Outputs string // of its dependencies
-
-	// An Outlook fills these in for any task during a blip.
-	KeepsMissing bool
-	Overdue      uint64 // as in roster.Blip
 }
 
 func (e Observed) happen(t *Task) {
@@ -70,12 +54,12 @@ func (e Observed) happen(t *Task) {
 	t.consul.note(t.now, e)
 }
 
-// Surrounded brings new Circumstances.
-type Surrounded struct{ Circumstances }
+// Constrained brings new constraints.
+type Constrained struct{ roster.Constraints }
 
-func (e Surrounded) happen(t *Task) {
-	t.around = e.Circumstances
-	t.forgetOutlook()
+func (e Constrained) happen(t *Task) {
+	t.constraints = e.Constraints
+	t.forgetDesired()
 }
 
 // Asked is an operator's request, which View.Admit has let in. It gets exactly one Reply.
@@ -97,7 +81,7 @@ func (e Asked) happen(t *Task) {
 	case request.Kind == AskDestroy && r != nil && !r.destroys() && r.state != Checking:
 		t.interrupt(r, failure.New(failure.Interrupted, "%s asked for the task to be destroyed", request.By))
 	case request.Kind == AskReject:
-		t.withdrawGrant(failure.New(failure.Interrupted, "%s has withdrawn the approval", request.By))
+		t.interruptIfApproved(failure.New(failure.Interrupted, "%s has withdrawn the approval", request.By))
 	}
 }
 
@@ -111,7 +95,7 @@ func (Tick) happen(*Task) {}
 type Leave struct{ Cause *failure.Error }
 
 func (e Leave) happen(t *Task) {
-	t.tenure = max(t.tenure, ending)
+	t.ownership = max(t.ownership, ending)
 	t.callOff(e.Cause)
 }
 
@@ -124,20 +108,20 @@ type HandOver struct {
 
 func (e HandOver) happen(t *Task) {
 	if !e.Deleted {
-		t.tenure = handedOver
+		t.ownership = handedOver
 		t.handOverRequests(e.Answer)
 		return
 	}
-	t.tenure = deleted
+	t.ownership = deleted
 	t.emit(Forget{Later: e.FromFiles})
 	for _, request := range t.takeRequests() {
 		t.emit(Reply{To: request.ID, Err: ErrStopped})
 	}
 }
 
-// The events below come from the job in progress.
+// The events below come from the attempt in progress.
 
-// Waiting says that the job can't go on yet. With neither field, it waits for a slot.
+// Waiting says that the attempt can't go on yet. With neither field, it waits for a slot.
 type Waiting struct {
 	Lock  *failure.Error // why the state's lock can't be had
 	Limit string         // the label of the provider_limit that is reached
@@ -145,7 +129,7 @@ type Waiting struct {
 
 func (e Waiting) happen(t *Task) { t.noteWait(t.run, e) }
 
-// Stalled says that the job has made no progress for long.
+// Stalled says that the attempt has made no progress for long.
 type Stalled struct{ For time.Duration }
 
 func (e Stalled) happen(t *Task) { t.noteStall(t.run, e.For) }
@@ -155,31 +139,25 @@ type Resumed struct{}
 
 func (Resumed) happen(t *Task) { t.run.waiting, t.run.stall = nil, nil }
 
-// Prepared says that the job has its lock and its input, and will start
+// Prepared says that the attempt has its lock and its input, and will start
 // Terraform unless it has been called off by the time that this is heard.
-type Prepared struct {
-	Digest      string
-	Deltas      []snapshot.Delta
-	SkipRefresh bool
-}
+type Prepared attempt.Prepared
 
 func (e Prepared) happen(t *Task) { t.notePrepared(t.run, e) }
 
 // Changing says that Terraform is about to change things.
-type Changing struct {
-	ApprovedBy string           // if the job has used its grant
-	Instances  roster.Instances // that the device is to have
-}
+type Changing attempt.Changing
 
 func (e Changing) happen(t *Task) {
-	t.run.state, t.run.stage, t.run.changing = Running, changing, true
-	t.noteApproval(t.run, e.ApprovedBy)
-	t.setGrantAside(t.run)
-	t.run.intended = t.movesOf(t.run, t.memory.Applied, e.Instances, true)
-	t.announce(t.run)
+	r := t.run
+	r.state, r.stage, r.phase = Running, changing, applying
+	t.noteApproval(r, e.ApprovedBy)
+	t.setApprovalsAside(r)
+	r.intended = t.movesOf(r, t.memory.Applied, e.Instances, true)
+	t.announce(r)
 }
 
-// Recovered is a run that died, which the job has found in a journal.
+// Recovered is a run that died, which the attempt has found in a journal.
 type Recovered struct{ Run state.Run }
 
 func (e Recovered) happen(t *Task) {
@@ -188,53 +166,27 @@ func (e Recovered) happen(t *Task) {
 	t.record(record)
 }
 
-// Finished is the end of the job. Hooks and Remove fill in only Err and the waits.
+// Applied says what Terraform has done. Only the hooks may follow.
+type Applied attempt.Applied
+
+func (e Applied) happen(t *Task) { t.noteOutcome(t.run, e.Outcome) }
+
+// Finished is the end of the attempt.
 type Finished struct {
-	Err        *failure.Error
-	LockWait   time.Duration
-	QueueWait  time.Duration    // for a provider_limit or a slot
-	Tried      Digests          // of the data that it read last; zero if it read none
-	Baseline   snapshot.Summary // the Job's, with what was learnt in verifying that data
-	ApprovedBy string           // if it used the Job's grant
-
-	// Snapshot and Summary describe what Terraform was given, if it was started.
-	Snapshot *snapshot.Snapshot
-	Summary  snapshot.Summary
-	Outcome  Outcome
-	// Omission says what the Snapshot lacks. It fails the attempt once all its jobs are done.
-	Omission    *failure.Error
-	Basis       state.Basis                 // of the Snapshot
-	Quarantined map[string]state.Quarantine // all that it has left out for that reason
-	// Reached is the instances that a failed apply has left on the device; nil if that is not known.
-	Reached roster.Instances
-
-	Gated bool // it found a gate shut, and did nothing
+	attempt.Done
+	LockWait  time.Duration
+	QueueWait time.Duration // for a provider_limit or a slot
+	Lease     Lease
 }
 
-// Outcome is what Terraform did, whether or not it succeeded.
-type Outcome struct {
-	Counts      state.Counts
-	Changes     []state.Change
-	Adopted     []string
-	InDoubt     []state.Doubt
-	Settled     []string // addresses that were in doubt, and no longer are
-	Checkpoint  string
-	Plan        *state.Plan // the one that was held, or that a drift check made
-	Engine      time.Duration
-	Timing      state.Timing
-	ProviderUse []state.ProviderUse
-	Versions    *state.Versions
-	Upgraded    bool
-	Parallelism int // that Terraform was given; 0 for its default
+// Lease says what a failure may have to do with a leased secret.
+type Lease int
 
-	Resources int // before any additions went in past the Plan
+// What a lease may have done.
+const (
+	NoLease  Lease = iota
+	OldLease       // it was from an earlier run, and the next attempt gets a new one
+	NewLease       // it may not work yet, and the next attempt gets the same
+)
 
-	ConflictSettled bool // by the operator's choice
-	Started         bool // it got as far as changing resources
-	FlakyReads      bool // it did not, because some reads failed while others worked
-	Accepted        bool // a provider that failed has carried out other calls
-	OldLease        bool // it failed with a leased secret from an earlier run, and the next gets a new one
-	NewLease        bool // it failed with one that may not work yet, and the next gets the same
-}
-
-func (e Finished) happen(t *Task) { t.endJob(t.run, e) }
+func (e Finished) happen(t *Task) { t.endAttempt(t.run, e) }

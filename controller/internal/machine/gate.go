@@ -11,12 +11,12 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// This file keeps the task's outlook fresh, and has it wait while that is shut.
+// This file keeps what the task is to apply up to date, and has it wait while a gate is shut.
 
-// basis is what an outlook was made from, as far as that can be compared cheaply.
+// basis is what the last decision was made from, as far as that can be compared cheaply.
 type basis struct {
-	definition *Definition
-	digests    Digests
+	definition *roster.Definition
+	digests    roster.Digests
 	data       *snapshot.Snapshot
 	applied    *snapshot.Whole
 }
@@ -25,26 +25,26 @@ func (t *Task) basis() basis {
 	return basis{t.current, t.consul.seen.Digests, t.consul.seen.Data, t.memory.Applied.Whole}
 }
 
-func (t *Task) outlookIsStale() bool {
-	return t.lookedAt != t.basis() || t.reached(t.outlook.Next)
+func (t *Task) desiredIsStale() bool {
+	return t.decidedFrom != t.basis() || t.reached(t.desired.Next)
 }
 
-// forgetOutlook is for a change that basis does not show.
-func (t *Task) forgetOutlook() { t.lookedAt = basis{} }
+// forgetDesired is for a change that basis does not show.
+func (t *Task) forgetDesired() { t.decidedFrom = basis{} }
 
-func (t *Task) look() {
-	t.outlook, t.lookedAt = Look(t.now, t.current, t.memory, t.consul.seen, t.around, LookOptions{Unbuffered: t.options.Once}), t.basis()
-	t.consul.digests = t.outlook.Digests
+func (t *Task) decide() {
+	t.desired, t.decidedFrom = roster.Decide(t.now, t.current, t.memory, t.consul.seen, t.constraints, roster.Options{Unbuffered: t.options.Once}), t.basis()
+	t.consul.digests = t.desired.Digests
 	if t.consul.digests.Trigger != t.backlog.tried.Trigger {
 		t.yieldDriftCheck()
 	}
 
 	was := t.memory.Timers
-	t.memory.Timers = t.outlook.Roster.Timers
+	t.memory.Timers = t.desired.Roster.Timers
 	if !maps.Equal(was.Waiting, t.memory.Timers.Waiting) || !maps.Equal(was.Missing, t.memory.Timers.Missing) {
 		t.saveMemory()
 	}
-	if !t.outlook.Roster.Has(state.Gated, state.Ordered) {
+	if !t.desired.Roster.Has(state.Gated, state.Ordered) {
 		t.keptBack = never
 	} else if t.keptBack.IsZero() {
 		t.keptBack = t.now
@@ -55,11 +55,11 @@ func (t *Task) look() {
 func (t *Task) hasApplied() bool {
 	switch now := t.consul.digests; {
 	case now.Roster != "":
-		return !t.outlook.Roster.Pending && t.consul.seen.Rest == t.memory.Basis.Rest && !t.around.hasNewOutputs(t.memory.Basis)
+		return !t.desired.Roster.Pending && t.consul.seen.Rest == t.memory.Basis.Rest && !t.constraints.HasNewOutputs(t.memory.Basis)
 	case now.KeepsMissing:
-		return !t.outlook.Roster.Pending && t.outlook.Rest == t.memory.Basis.Rest
+		return !t.desired.Roster.Pending && t.desired.Rest == t.memory.Basis.Rest
 	default: // a run during a blip has the digest of data that it did not apply in full
-		return now.All == t.memory.Applied.Digest && !t.outlook.Roster.Pending
+		return now.All == t.memory.Applied.Digest && !t.desired.Roster.Pending
 	}
 }
 
@@ -68,14 +68,14 @@ func (t *Task) nextAtGate(hasWork bool, bufferEnd time.Time) decision {
 	b := &t.backlog
 	isNew := t.consul.digests.Roster != b.tried.Roster
 	switch {
-	case t.options.Once && (t.outlook.Shut || !b.retries.failing() && !isNew):
-		t.emit(GiveUp{t.outlook.Gate.Reason.About(t.options.Name)})
-		t.tenure = ending
-	case t.outlook.Shut && t.memory.Hold != nil:
+	case t.options.Once && (t.desired.Shut || !b.retries.failing() && !isNew):
+		t.emit(GiveUp{t.desired.Gate.Reason.About(t.options.Name)})
+		t.ownership = ending
+	case t.desired.Shut && t.memory.Hold != nil:
 		return t.waitIn(Held, never)
-	case t.outlook.Shut && !hasWork && !b.retries.failing():
+	case t.desired.Shut && !hasWork && !b.retries.failing():
 		return t.nextAtRest()
-	case t.outlook.Shut:
+	case t.desired.Shut:
 		return t.waitIn(Gated, never)
 	case isNew && t.reached(bufferEnd):
 		t.beginPartialRun(state.TriggerChange)
@@ -100,9 +100,9 @@ func (t *Task) beginPartialRun(kind state.TriggerKind) {
 }
 
 // isShutFor reports whether a run may make no further attempt.
-func (t *Task) isShutFor(r *run) bool { return t.outlook.Shut && !r.override && r.destroyed == nil }
+func (t *Task) isShutFor(r *run) bool { return t.desired.Shut && !r.override && r.destroyed == nil }
 
-// stopAtGate ends a run whose job has found the gate shut, and leaves its work to be done.
+// stopAtGate ends a run whose attempt has found the gate shut, and leaves its work to be done.
 func (t *Task) stopAtGate(r *run) {
 	r.calledOff = true
 	if !r.destroys() {
@@ -111,10 +111,12 @@ func (t *Task) stopAtGate(r *run) {
 }
 
 // admitsApproval reports whether a request approves a plan of just what a freeze allows.
-func (g *Gate) admitsApproval(r Request) bool { return g != nil && g.ajar && r.Kind == AskApprove }
+func admitsApproval(g *roster.Gate, r Request) bool {
+	return g != nil && g.HasAllowedChange && r.Kind == AskApprove
+}
 
-// refusal returns why a request can't pass a gate, or nil.
-func (g *Gate) refusal(r Request, task string) error {
+// gateRefusal returns why a request can't pass a gate, or nil.
+func gateRefusal(g *roster.Gate, r Request, task string) error {
 	switch {
 	case g == nil, r.Kind == AskReject, r.Kind == AskCancel:
 		return nil
@@ -122,7 +124,7 @@ func (g *Gate) refusal(r Request, task string) error {
 		return nil
 	case g.Reason.Code == failure.AwaitsDependency:
 		return Refuse("task %q can't run yet: %s", task, g.Reason.Message)
-	case r.Override, g.admitsApproval(r) && r.grant.Code != failure.Frozen:
+	case r.Override, admitsApproval(g, r) && r.approval.Code != failure.Frozen:
 		return nil
 	}
 	return Refuse("task %q is %s: %s; a run, an approval, an upgrade or a destroy goes ahead with -override (in the API, override=true)", task, g.Reason.Code, g.Reason.Message)
@@ -132,6 +134,6 @@ func (g *Gate) refusal(r Request, task string) error {
 func (t *Task) noteDelivery() {
 	if data := t.memory.Applied.Data(); data != nil && t.consul.digests.Roster != "" {
 		t.memory.Timers = roster.StartDraining(t.now, t.memory.Timers, data.Services)
-		t.forgetOutlook()
+		t.forgetDesired()
 	}
 }

@@ -6,14 +6,15 @@
 // next.go. What a run leaves behind as it ends, such as a hold or the time of a
 // retry, is in result.go.
 //
-// A run is one entry in the task's history. It has up to three attempts, and an
-// attempt is a short list of jobs, which the worker carries out one at a time.
+// A run is one entry in the task's history. It has up to three attempts. What each
+// of those does is for package attempt to decide.
 package machine
 
 import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -23,19 +24,19 @@ type State string
 
 // The states of a task.
 const (
-	Standby    State = "standby"    // another member has it, or its records are still to be read
-	Disabled   State = "disabled"   // it starts no run
-	Blind      State = "blind"      // Consul has not answered, or fails
-	Idle       State = "idle"       // it is in step
-	Buffering  State = "buffering"  // it gathers changes for a run
-	Running    State = "running"    // a job of a run is in progress
-	Backoff    State = "backoff"    // it waits to try again
-	Held       State = "held"       // it waits for a person, or for the cause to go
-	Gated      State = "gated"      // it has work, which a freeze, a pause or a dependency keeps back
-	Rechecking State = "rechecking" // a job looks whether the hold still stands
-	Checking   State = "checking"   // a job looks for drift
-	Leaving    State = "leaving"    // it will start nothing more, and waits for HandOver
-	Gone       State = "gone"       // it is deleted
+	Standby          State = "standby"    // another member has it, or its records are still to be read
+	Disabled         State = "disabled"   // it starts no run
+	WaitingForConsul State = "blind"      // Consul has not answered, or fails
+	Idle             State = "idle"       // it is in step
+	Buffering        State = "buffering"  // it gathers changes for a run
+	Running          State = "running"    // an attempt of a run is in progress
+	Backoff          State = "backoff"    // it waits to try again
+	Held             State = "held"       // it waits for a person, or for the cause to go
+	Gated            State = "gated"      // it has work, which a freeze, a pause or a dependency keeps back
+	Rechecking       State = "rechecking" // an attempt looks whether the hold still stands
+	Checking         State = "checking"   // an attempt looks for drift
+	Leaving          State = "leaving"    // it will start nothing more, and waits for HandOver
+	Gone             State = "gone"       // it is deleted
 )
 
 // Options are what a Task is made from.
@@ -55,30 +56,20 @@ type Options struct {
 	Jitter   func(limit time.Duration) time.Duration // from 0 to just under limit
 }
 
-// Definition is what a task is to be. It never changes: a new one replaces it.
-type Definition struct {
-	Task      config.Task
-	Providers []config.Provider // with their templates unresolved
-	Freezes   []config.Freeze   // that cover the task
-	Broken    *failure.Error    // why a stored task no longer fits the configuration
-	HasHooks  bool              // something follows each apply
-	Module    string            // with any credential masked
-}
-
 // Task is the machine of one task, for as long as one owner has it.
 type Task struct {
-	options  Options
-	state    State
-	deadline time.Time
-	tenure   tenure
+	options   Options
+	state     State
+	deadline  time.Time
+	ownership ownership
 
-	current *Definition // that runs are made from
-	latest  Defined     // replaces current between two runs
-	consul  sight
+	current *roster.Definition // that runs are made from
+	latest  Defined            // replaces current between two runs
+	consul  consulStatus
 
-	around       Circumstances
-	outlook      Outlook
-	lookedAt     basis
+	constraints  roster.Constraints
+	desired      roster.Desired
+	decidedFrom  basis
 	keptBack     time.Time // since when a gate or another task has kept an instance back
 	destroyAgain time.Time // when a set may repeat a destroy that has failed
 
@@ -99,11 +90,11 @@ type Task struct {
 	effects []Effect
 }
 
-// tenure is how far the ownership of a task has got.
-type tenure int
+// ownership is how far the ownership of a task has got.
+type ownership int
 
 const (
-	unowned tenure = iota
+	unowned ownership = iota
 	owned
 	ending
 	handedOver
@@ -113,7 +104,7 @@ const (
 // backlog is the work that a task still has to do.
 type backlog struct {
 	due       due
-	tried     Digests // by the latest run, whatever came of it
+	tried     roster.Digests // by the latest run, whatever came of it
 	buffer    buffer
 	retries   retries
 	nextRetry time.Time // or the next recheck of a hold
@@ -162,13 +153,3 @@ func (t *Task) policy() *config.Policy { return &t.current.Task.Policy }
 
 // reached reports whether a time is set and has come.
 func (t *Task) reached(when time.Time) bool { return !when.IsZero() && !t.now.Before(when) }
-
-// earliest ignores zero times.
-func earliest(times ...time.Time) (first time.Time) {
-	for _, t := range times {
-		if first.IsZero() || !t.IsZero() && t.Before(first) {
-			first = t
-		}
-	}
-	return first
-}

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -23,9 +25,9 @@ const (
 var never time.Time
 
 func (t *Task) waitIn(s State, until time.Time) decision {
-	t.state, t.deadline = s, earliest(until, t.grantExpiry())
-	if t.tenure == owned {
-		t.deadline = earliest(t.deadline, t.outlook.Next)
+	t.state, t.deadline = s, roster.Earliest(until, t.approvalsExpire())
+	if t.ownership == owned {
+		t.deadline = roster.Earliest(t.deadline, t.desired.Next)
 	}
 	return settled
 }
@@ -33,21 +35,23 @@ func (t *Task) waitIn(s State, until time.Time) decision {
 // next settles whether the task may run at all.
 func (t *Task) next() decision {
 	switch {
-	case t.reached(t.grantExpiry()):
-		t.expireGrant()
-	case t.tenure == owned && t.current != nil && t.outlookIsStale():
-		t.look()
+	case t.reached(t.approvalsExpire()):
+		t.endApprovals(failure.New(failure.Interrupted, "the approval has expired"))
+	case t.isDisabled() && t.hasApprovals():
+		t.endApprovals(failure.New(failure.Interrupted, "the approval has ended, since the task was disabled"))
+	case t.ownership == owned && t.current != nil && t.desiredIsStale():
+		t.decide()
 	case t.run != nil:
 		return t.nextInRun(t.run)
-	case t.tenure == deleted:
+	case t.ownership == deleted:
 		return t.waitIn(Gone, never)
-	case t.tenure == unowned, t.tenure == handedOver:
+	case t.ownership == unowned, t.ownership == handedOver:
 		return t.waitIn(Standby, never)
-	case t.tenure == ending:
+	case t.ownership == ending:
 		return t.waitIn(Leaving, never)
 
 	case t.latest.Definition == nil: // the task was deleted
-		t.tenure = ending
+		t.ownership = ending
 	case t.latest.Definition != t.current:
 		t.redefine()
 	case t.hasRequestsThatNeedNoRun():
@@ -62,12 +66,16 @@ func (t *Task) next() decision {
 	case t.consul.outage != nil:
 		return t.nextInOutage(t.consul.outage)
 	case !t.consul.answered:
-		return t.waitIn(Blind, never)
+		return t.waitIn(WaitingForConsul, never)
 
 	default:
 		return t.nextWithData()
 	}
 	return lookAgain
+}
+
+func (t *Task) isDisabled() bool {
+	return t.latest.Definition != nil && !t.latest.Definition.Task.Enabled
 }
 
 // wantsData is true of an enabled task, and of a disabled one that is to be destroyed.
@@ -87,23 +95,23 @@ func (t *Task) nextWhileDisabled() decision {
 // nextInOutage waits for Consul. An outage is no run. What concerns this task
 // alone is put on record as one, so that status and notifications tell of it.
 func (t *Task) nextInOutage(o *outage) decision {
-	giveUp := earliest(o.since, t.backlog.retries.since).Add(t.policy().Retry.Timeout)
+	giveUp := roster.Earliest(o.since, t.backlog.retries.since).Add(t.policy().Retry.Timeout)
 	switch {
 	case !o.reported:
 		t.reportOutage(o)
 	case len(t.requests) > 0:
 		t.postponeRequests(o.cause)
 	case !t.options.Once && o.recorded:
-		return t.waitIn(Blind, never)
-	case !t.options.Once && o.alone && t.reached(o.since.Add(blindLimit)):
+		return t.waitIn(WaitingForConsul, never)
+	case !t.options.Once && o.alone && t.reached(o.since.Add(outageLimit)):
 		t.recordOutage(o)
 	case !t.options.Once: // Consul may come back for all but this task
-		return t.waitIn(Blind, t.now.Add(blindLimit-t.now.Sub(o.since)%blindLimit))
+		return t.waitIn(WaitingForConsul, t.now.Add(outageLimit-t.now.Sub(o.since)%outageLimit))
 	case o.isRefusal() || t.reached(giveUp):
 		t.emit(GiveUp{o.cause})
-		t.tenure = ending
+		t.ownership = ending
 	default:
-		return t.waitIn(Blind, giveUp)
+		return t.waitIn(WaitingForConsul, giveUp)
 	}
 	return lookAgain
 }
@@ -116,7 +124,7 @@ func (t *Task) nextWithData() decision {
 	switch {
 	case len(t.requests) > 0:
 		t.runRequests()
-	case t.outlook.Gate != nil:
+	case t.desired.Gate != nil:
 		return t.nextAtGate(changed || due || t.reached(t.nextTick), bufferEnd)
 
 	case due && b.due.buffered && !t.reached(bufferEnd):
@@ -130,11 +138,11 @@ func (t *Task) nextWithData() decision {
 	case changed && t.reached(bufferEnd):
 		t.beginRun(state.TriggerChange, "")
 	case changed && t.memory.Hold != nil: // the run for the change will do for a recheck
-		return t.waitIn(Buffering, earliest(bufferEnd, t.nextTick))
+		return t.waitIn(Buffering, roster.Earliest(bufferEnd, t.nextTick))
 	case t.reached(b.nextRetry):
 		t.beginRun(state.TriggerRetry, "")
 	case changed:
-		return t.waitIn(Buffering, earliest(bufferEnd, t.nextTick, b.nextRetry))
+		return t.waitIn(Buffering, roster.Earliest(bufferEnd, t.nextTick, b.nextRetry))
 
 	default:
 		t.followIndexes()
@@ -164,16 +172,16 @@ func (t *Task) dataChanged() bool {
 func (t *Task) nextAtRest() decision {
 	switch {
 	case t.memory.Hold != nil:
-		return t.waitIn(Held, earliest(t.backlog.nextRetry, t.nextTick))
+		return t.waitIn(Held, roster.Earliest(t.backlog.nextRetry, t.nextTick))
 	case t.backlog.retries.failing():
-		return t.waitIn(Backoff, earliest(t.backlog.nextRetry, t.nextTick))
+		return t.waitIn(Backoff, roster.Earliest(t.backlog.nextRetry, t.nextTick))
 	case !t.reached(t.nextDrift) && t.consul.digests.KeepsMissing:
-		return t.waitIn(Buffering, earliest(t.nextDrift, t.nextTick))
+		return t.waitIn(Buffering, roster.Earliest(t.nextDrift, t.nextTick))
 	case !t.reached(t.nextDrift) && !t.keptBack.IsZero():
-		return t.waitIn(Gated, earliest(t.nextDrift, t.nextTick))
+		return t.waitIn(Gated, roster.Earliest(t.nextDrift, t.nextTick))
 	case !t.reached(t.nextDrift):
-		return t.waitIn(Idle, earliest(t.nextDrift, t.nextTick))
-	case t.lag.hidesObjects(t.now):
+		return t.waitIn(Idle, roster.Earliest(t.nextDrift, t.nextTick))
+	case t.desired.Gate != nil, t.now.Before(t.lag.hiddenUntil()):
 		t.postponeDriftCheck()
 	default:
 		t.beginDriftCheck()
@@ -181,13 +189,13 @@ func (t *Task) nextAtRest() decision {
 	return lookAgain
 }
 
-// nextInRun takes a run through its attempts. While it has a job, all else waits.
+// nextInRun takes a run through its attempts. While one is under way, all else waits.
 func (t *Task) nextInRun(r *run) decision {
 	switch {
-	case r.job != noJob:
+	case r.phase == starting:
+		t.startAttempt(r)
+	case r.phase != ended:
 		return t.waitIn(r.state, never)
-	case len(r.jobsLeft) > 0: // even if it is called off: these follow work that is done
-		t.startJob(r)
 	case r.state == Checking:
 		t.endDriftCheck(r)
 	case !t.deservesAnotherAttempt(r):
@@ -197,32 +205,22 @@ func (t *Task) nextInRun(r *run) decision {
 	case !t.reached(r.resume):
 		return t.waitIn(Backoff, r.resume)
 	default:
-		t.beginAttempt(r)
+		r.phase = starting
 	}
 	return lookAgain
 }
 
-// jobsOf lists the jobs of a run's next attempt. The first to fail ends it.
-func (t *Task) jobsOf(r *run) []JobKind {
+// kindOfAttempt says what a run's next attempt is for.
+func (t *Task) kindOfAttempt(r *run) attempt.Kind {
 	repeats := len(r.record.Attempts) > 0 || r.record.Trigger.Kind == state.TriggerRetry
-	onlyHooksFailed := t.backlog.retries.failedWith(failure.AfterApplyFailed) && t.hasApplied()
+	onlyHooksFailed := t.backlog.retries.failedWith(failure.AfterApplyFailed) && t.hasApplied() && t.memory.HooksDue != nil
 	switch {
 	case r.state == Checking:
-		return []JobKind{DriftCheck}
-	case r.destroyed != nil && t.memory.HooksDue != nil:
-		return []JobKind{Hooks, Remove}
-	case r.destroyed != nil: // what has been made since is not for this run to destroy
-		return []JobKind{Remove}
-	case r.destroys() && t.current.HasHooks: // which need the folder, and may need the lock
-		return []JobKind{Destroy, Hooks, Remove}
-	case r.destroys():
-		return []JobKind{Destroy}
-	case repeats && onlyHooksFailed && t.memory.HooksDue != nil:
-		return []JobKind{Hooks}
-	case t.current.HasHooks:
-		return []JobKind{Apply, Hooks}
+		return attempt.DriftCheck
+	case r.destroyed != nil, r.destroy == nil && repeats && onlyHooksFailed:
+		return attempt.Sequel
 	}
-	return []JobKind{Apply}
+	return attempt.Run
 }
 
 // deservesAnotherAttempt reports whether a run stays open. One that does not is
@@ -247,5 +245,5 @@ func (t *Task) deservesAnotherAttempt(r *run) bool {
 // endsOnce reports whether -once is done with the task, after a run with this result.
 func (t *Task) endsOnce(result state.Result) bool {
 	retries := &t.backlog.retries
-	return t.options.Once && (result == state.Succeeded && t.outlook.Gate == nil || retries.failing() && retries.exhausted(t.now, t.policy().Retry))
+	return t.options.Once && (result == state.Succeeded && t.desired.Gate == nil || retries.failing() && retries.exhausted(t.now, t.policy().Retry))
 }

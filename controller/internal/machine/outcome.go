@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/state"
@@ -12,37 +14,45 @@ import (
 // This file puts what Terraform has done into the run and the memory.
 
 // noteOutcome takes in what an apply or a destroy did.
-func (t *Task) noteOutcome(r *run, f Finished) {
-	r.addOutcome(f.Outcome)
-	t.noteApproval(r, f.ApprovedBy)
-	t.backlog.tried = cmp.Or(f.Tried, t.backlog.tried)
-	t.memory.Applied = f.Baseline
-	if hold := t.memory.Hold; f.Outcome.ConflictSettled && hold != nil && hold.Reason.Code == failure.StateConflict {
+func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
+	t.restoreApprovals(r)
+	r.phase, r.outcome, r.intended = following, o, state.Moves{}
+	if o.Gated {
+		t.stopAtGate(r)
+		return
+	}
+	r.addResult(o.Result)
+	t.noteApproval(r, o.ApprovedBy)
+	t.backlog.tried = cmp.Or(o.Tried, t.backlog.tried)
+	t.memory.Applied = o.Baseline
+	if !r.cancelled {
+		t.memory.Removal = o.Removal
+	}
+	if o.Result.ConflictSettled && t.memory.Hold != nil && t.memory.Hold.Reason.Has(failure.StateConflict) {
 		t.memory.Hold, r.state = nil, Running // a later loss is another hold, whatever comes of this run
 	}
-	if (f.Outcome.Started || f.Outcome.ConflictSettled) && t.hasGrant() {
-		t.spendGrant()
-		t.saveMemory() // or a kill before the run's end would bring it back
+	t.spendApprovals(o.Result)
+	if o.RemovedBlindly {
+		t.log(Warn, "it is not known here what the task had applied, so objects were destroyed with no drain and before its dependents ran; keep working_dir between runs")
 	}
 
 	switch {
-	case r.destroys() && f.Err == nil:
-		r.destroyed = f.Snapshot
-		t.noteMoves(r, f.Baseline, nil)
+	case r.destroys() && o.Err == nil:
+		r.destroyed = o.Snapshot
+		t.noteMoves(r, o.Baseline, nil)
 	case r.destroys():
-	case f.Err == nil:
-		t.noteMoves(r, f.Baseline, f.Snapshot.Services)
-		t.memory.Applied = f.Summary.WithData(f.Snapshot)
-		t.memory.Basis = f.Basis
-		t.noteQuarantines(f.Quarantined)
+	case o.Err == nil:
+		t.noteMoves(r, o.Baseline, o.Snapshot.Services)
+		t.memory.Applied, t.memory.Basis = o.Summary.WithData(o.Snapshot), o.Basis
+		t.noteQuarantines(o.Quarantined)
 		if !r.attempt.NoRefresh || t.nextDrift.IsZero() {
 			t.scheduleDriftCheck()
 		}
-	case f.Outcome.Started:
-		t.notePartialApply(r, f)
+	case o.Result.Started:
+		t.notePartialApply(r, o)
 	}
-	if f.Err == nil {
-		t.oweHooks(r.record)
+	if o.Err == nil {
+		t.oweHooks(r)
 	}
 }
 
@@ -55,15 +65,13 @@ func (t *Task) noteApproval(r *run, by string) {
 }
 
 // notePartialApply keeps what is remembered of the device true after an apply that failed part of the way.
-func (t *Task) notePartialApply(r *run, f Finished) {
-	t.memory.Applied.Cover(f.Summary)
+func (t *Task) notePartialApply(r *run, o attempt.Outcome) {
+	t.memory.Applied.Cover(o.Summary)
 	switch {
-	case f.Reached != nil:
-		data := *f.Snapshot
-		data.Services = f.Reached
-		t.noteMoves(r, f.Baseline, f.Reached)
-		t.memory.Applied = t.memory.Applied.WithData(&data)
-	case !t.outlook.Gate.isPartial() || r.override: // so no freeze can tell an addition from a removal
+	case o.Reached != nil:
+		t.noteMoves(r, o.Baseline, o.Reached)
+		t.memory.Applied = t.memory.Applied.WithData(o.Snapshot.WithServices(o.Reached))
+	case !t.desired.Gate.IsPartial() || r.override: // so no freeze can tell an addition from a removal
 		t.memory.Basis.Definition = ""
 	}
 }
@@ -78,44 +86,29 @@ func (t *Task) noteQuarantines(now map[string]state.Quarantine) {
 	t.memory.Timers.Quarantined = now
 }
 
-func (r *run) addOutcome(out Outcome) {
-	record := &r.record
-	r.outcome = out
-	r.attempt.Engine += out.Engine.Seconds()
-	r.attempt.Timing = r.attempt.Plus(out.Timing)
+// addResult puts an attempt's into the run's record.
+func (r *run) addResult(out workspace.Result) {
+	r.attempt.Engine, r.attempt.Timing = out.Engine.Seconds(), out.Timing
 	if r.attempt.Parallelism > 0 { // the operator's own limit may be lower still
 		r.attempt.Parallelism = cmp.Or(out.Parallelism, r.attempt.Parallelism)
 	}
-	if len(out.ProviderUse) > 0 {
-		record.ProviderUse = out.ProviderUse
-	}
 	r.noteUpgrade(out)
-	record.Versions = cmp.Or(out.Versions, record.Versions)
-	record.Checkpoint = cmp.Or(out.Checkpoint, record.Checkpoint)
-	record.Counts = record.Counts.Plus(out.Counts)
-	record.Changes = slices.Concat(record.Changes, out.Changes[:min(len(out.Changes), state.MaxChanges-len(record.Changes))])
-	record.Adopted = slices.Concat(record.Adopted, out.Adopted)
-	for _, address := range out.Settled {
-		own := len(record.InDoubt)
-		record.InDoubt = slices.DeleteFunc(slices.Clone(record.InDoubt), func(doubt state.Doubt) bool { return doubt.Address == address })
-		if len(record.InDoubt) == own && !slices.Contains(record.Settled, address) {
-			record.Settled = append(slices.Clip(record.Settled), address)
-		}
-	}
-	for _, doubt := range out.InDoubt {
-		if !slices.Contains(record.InDoubt, doubt) {
-			record.InDoubt = append(slices.Clip(record.InDoubt), doubt)
-		}
-	}
+	sum, record := r.result.Add(out), &r.record
+	sum.Changes = sum.Changes[:min(len(sum.Changes), state.MaxChanges)]
+	r.result = sum
+	record.Counts, record.Changes, record.Adopted, record.InDoubt, record.Settled = sum.Counts, sum.Changes, sum.Adopted, sum.InDoubt, sum.Settled
+	record.ProviderUse, record.Versions, record.Checkpoint = sum.ProviderUse, sum.Versions, sum.Checkpoint
 }
 
 // oweHooks makes the hooks due for a run that has applied. They stay due, in
 // the store, until they succeed, and the changes of later runs are added to theirs.
-func (t *Task) oweHooks(record state.Run) {
+func (t *Task) oweHooks(r *run) {
 	if !t.current.HasHooks {
 		t.memory.HooksDue = nil
 		return
 	}
+	t.announce(r)
+	record := r.record
 	record.End, record.Result, record.Approved = t.now, state.Succeeded, nil
 	if earlier := t.memory.HooksDue; earlier != nil && earlier.ID != record.ID {
 		record.Counts = record.Counts.Plus(earlier.Counts)

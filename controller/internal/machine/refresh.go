@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -11,39 +13,21 @@ import (
 // lagAllowance is how long after its create an object may not be readable yet.
 const lagAllowance = 15 * time.Second
 
-// refreshRule is what decides whether an attempt plans from the state alone.
-type refreshRule struct {
-	routine   bool      // the run is for a change or a tick, and nothing is wrong
-	onlyDrift bool      // refresh = "drift"
-	overdue   time.Time // when a drift check that changes keep putting off is made up for
-	lag       lag
-	retries   retries
-}
-
-func (t *Task) refreshRule(r *run) refreshRule {
-	kind, retries := r.record.Trigger.Kind, t.backlog.retries
-	retries.done = nil // the Task goes on writing to it
-	rule := refreshRule{
-		routine:   (kind == state.TriggerChange || kind == state.TriggerSchedule) && !retries.failing(),
-		onlyDrift: t.policy().Refresh == "drift",
-		lag:       t.lag,
-		retries:   retries,
+// refreshRule says when a run's next attempt plans from the state alone.
+func (t *Task) refreshRule(r *run) (rule attempt.Refresh) {
+	kind, retries := r.record.Trigger.Kind, &t.backlog.retries
+	if isRoutine := (kind == state.TriggerChange || kind == state.TriggerSchedule) && !retries.failing(); isRoutine {
+		rule.Skip, rule.SkipUntil = t.policy().Refresh == "drift", t.lag.hiddenUntil()
+		if t.repairsDrift() && !t.nextDrift.IsZero() { // a drift check that changes keep putting off is made up for
+			rule.Due = t.nextDrift.Add(t.policy().Drift.Interval)
+		}
+		return rule
 	}
-	if t.repairsDrift() && !t.nextDrift.IsZero() {
-		rule.overdue = t.nextDrift.Add(t.policy().Drift.Interval)
+	rule.Skip, rule.SkipIfChanged = retries.skipRefresh(false), retries.skipRefresh(true)
+	if !t.lag.awaited {
+		rule.SkipUntil = retries.hiddenUntil()
 	}
 	return rule
-}
-
-// SkipsRefresh reports whether Terraform should leave out its refresh, if it
-// starts now on the data with this digest.
-func (j *Job) SkipsRefresh(now time.Time, digest string) bool {
-	rule := &j.refresh
-	if !rule.routine {
-		return rule.retries.skipRefresh(digest != j.Baseline.Digest) || rule.retries.justCreated(now) && !rule.lag.awaited
-	}
-	overdue := !rule.overdue.IsZero() && !now.Before(rule.overdue)
-	return !overdue && (rule.onlyDrift || rule.lag.hidesObjects(now))
 }
 
 // skipRefresh is the rule for a retry.
@@ -60,9 +44,12 @@ func (r *retries) skipRefresh(hasChanges bool) bool {
 	return r.last.Code.Class() == failure.Transient && (r.refreshed || r.flakyReads >= 2 && hasChanges) && r.stalled%4 != 0
 }
 
-// justCreated reports whether a failed attempt may have made an object that can't be read yet.
-func (r *retries) justCreated(now time.Time) bool {
-	return r.failing() && now.Sub(r.progressed) < lagAllowance
+// hiddenUntil is the end of the time in which an object that a failed attempt has made may not be readable.
+func (r *retries) hiddenUntil() time.Time {
+	if !r.failing() {
+		return never
+	}
+	return r.progressed.Add(lagAllowance)
 }
 
 // lag remembers that a task's API has been seen to trail behind its own creates.
@@ -75,7 +62,7 @@ type lag struct {
 	awaited bool
 }
 
-func (l *lag) note(now time.Time, err *failure.Error, out Outcome) {
+func (l *lag) note(now time.Time, err *failure.Error, out workspace.Result) {
 	l.seen = l.seen || err != nil && (err.Code == failure.EventualConsistency || err.Code == failure.ResourceSettling)
 	if len(out.ProviderUse) > 0 {
 		l.awaited = !slices.ContainsFunc(out.ProviderUse, func(p state.ProviderUse) bool { return !p.Hosted })
@@ -85,6 +72,10 @@ func (l *lag) note(now time.Time, err *failure.Error, out Outcome) {
 	}
 }
 
-func (l *lag) hidesObjects(now time.Time) bool {
-	return l.seen && !l.awaited && now.Sub(l.lastCreate) < lagAllowance
+// hiddenUntil is the end of the time in which a new object may not be readable.
+func (l *lag) hiddenUntil() time.Time {
+	if !l.seen || l.awaited {
+		return never
+	}
+	return l.lastCreate.Add(lagAllowance)
 }

@@ -3,6 +3,8 @@ package machine
 import (
 	"slices"
 
+	"github.com/lockstep-sync/lockstep/controller/internal/guard"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -21,8 +23,8 @@ func (t *Task) runRequests() {
 		requests = requests[i : i+1]
 	}
 	for _, request := range requests {
-		if request.grant != nil {
-			t.storeGrant(request)
+		if request.approval != nil {
+			t.storeApproval(request)
 		}
 	}
 	if slices.ContainsFunc(requests, func(r Request) bool { return r.Kind == AskRun }) {
@@ -31,12 +33,12 @@ func (t *Task) runRequests() {
 	first := requests[0]
 	t.beginRun(state.TriggerKind(first.Kind), first.By)
 	t.run.requests = requests
-	t.run.override = slices.ContainsFunc(requests, func(r Request) bool { return r.Override && !t.outlook.Gate.admitsApproval(r) })
+	t.run.override = slices.ContainsFunc(requests, func(r Request) bool { return r.Override && !admitsApproval(t.desired.Gate, r) })
 	if i := slices.IndexFunc(requests, func(r Request) bool { return r.Kind == AskUpgrade }); i >= 0 {
-		t.run.upgrade = &Upgrade{Shown: requests[i].Versions}
+		t.run.upgrade = &workspace.Upgrade{Shown: requests[i].Versions}
 	}
 	if first.Kind == AskDestroy {
-		t.run.shownPlan, t.run.guarded = first.Plan, first.Guarded
+		t.run.destroy = &guard.Destroy{Shown: first.Plan, Guarded: first.Guarded}
 	}
 }
 
@@ -44,18 +46,18 @@ func (t *Task) runRequests() {
 func (t *Task) obstacle(r Request) error {
 	hold, name := t.memory.Hold, t.options.Name
 	switch {
-	case r.Kind == AskReject && r.Plan == "" && t.pendingGrant() == nil:
+	case r.Kind == AskReject && r.Plan == "" && !t.hasApprovals():
 		return Refuse("the approval for task %q has been used, or has ended", name)
 	case r.Kind == AskReject && r.Plan != "" && (hold == nil || planID(hold.Plan) != r.Plan):
 		return Refuse("task %q is no longer held for plan %s", name, r.Plan)
-	case r.Kind == AskApprove && t.reached(r.asked.Add(grantLifetime)):
+	case r.Kind == AskApprove && t.reached(r.asked.Add(state.ApprovalLifetime)):
 		return Refuse("the approval for task %q has expired", name)
-	case r.Kind == AskApprove && (hold == nil || hold.ID != r.grant.Hold):
+	case r.Kind == AskApprove && (hold == nil || hold.ID != r.approval.Hold):
 		return Refuse("task %q is no longer held for what was approved; look at it again", name)
-	case (r.Kind == AskRun || r.Kind == AskApprove || r.Kind == AskUpgrade) && t.latest.Definition != nil && !t.latest.Definition.Task.Enabled:
+	case (r.Kind == AskRun || r.Kind == AskApprove || r.Kind == AskUpgrade) && t.isDisabled():
 		return errDisabled(name)
 	}
-	return t.outlook.Gate.refusal(r, name)
+	return gateRefusal(t.desired.Gate, r, name)
 }
 
 func (t *Task) hasRequestsThatNeedNoRun() bool {
@@ -78,9 +80,12 @@ func (t *Task) answerRequestsThatNeedNoRun() {
 
 // refuse is logged, since a caller who did not wait has been told that the request was accepted.
 func (t *Task) refuse(request Request, err error) {
-	if stored := t.memory.Approval; stored != nil && request.grant != nil && stored.Expires.Equal(request.asked.Add(grantLifetime)) { // its run was called off
-		t.memory.Approval = nil
-		t.saveMemory()
+	if request.approval != nil {
+		stored := guard.Approvals(t.memory.Approvals).On(request.approval.Code)
+		if stored != nil && stored.Expires.Equal(request.asked.Add(state.ApprovalLifetime)) { // its run was called off
+			t.memory.Approvals = guard.Approvals(t.memory.Approvals).Without(stored.Code)
+			t.saveMemory()
+		}
 	}
 	t.log(Warn, "a request was refused", "kind", string(request.Kind), "by", request.By, "error", err.Error())
 	t.emit(Reply{To: request.ID, Err: err})
@@ -90,7 +95,7 @@ var errRejectionUnsaved = failure.New(failure.HostError, "the rejection could no
 
 // reject also withdraws the approvals that came before it.
 func (t *Task) reject(rejection Request) {
-	t.memory.Approval = nil
+	t.memory.Approvals, t.memory.Removal = nil, nil
 	withdrawn := Refuse("the approval was withdrawn by %s before it was used", rejection.By)
 	if rejection.Plan == "" {
 		t.log(Info, "the approval was withdrawn", "by", rejection.By)
@@ -102,14 +107,7 @@ func (t *Task) reject(rejection Request) {
 		t.takeUpgradeBack()
 	}
 	t.saveMemory()
-
-	for _, earlier := range t.takeRequests() {
-		if earlier.Kind == AskApprove {
-			t.refuse(earlier, withdrawn)
-		} else {
-			t.requests = append(t.requests, earlier)
-		}
-	}
+	t.refuseApprovals(withdrawn)
 	t.emit(Reply{To: rejection.ID, IfUnsaved: errRejectionUnsaved})
 }
 
@@ -142,7 +140,7 @@ func (t *Task) postponeRequests(cause *failure.Error) {
 			t.emit(Reply{To: request.ID, Err: cause.With("nothing was upgraded; ask again once Consul answers")})
 			continue
 		case AskApprove:
-			t.storeGrant(request)
+			t.storeApproval(request)
 			reply.Err = cause.With("the approval stands for the run that begins once Consul answers").Advise(adviceApprovalStands)
 		}
 		t.backlog.due = due{kind: state.TriggerKind(request.Kind), by: request.By}
@@ -162,7 +160,7 @@ func (t *Task) handOverRequests(askNextOwner error) {
 		case AskApprove:
 			// It is not for the next owner to be asked: made again, an approval
 			// could meet a hold that nobody has seen.
-			t.storeGrant(request)
+			t.storeApproval(request)
 			reply.Err, reply.IfUnsaved = errApprovalStands, errApprovalUnsaved
 		}
 		t.emit(reply)

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/lockstep-sync/lockstep/controller/internal/guard"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/state"
@@ -23,7 +25,7 @@ func (t *Task) endRun(r *run) {
 		t.emit(Reply{To: request.ID, Run: r.record})
 	}
 	if t.endsOnce(r.record.Result) {
-		t.tenure = ending
+		t.ownership = ending
 	}
 }
 
@@ -45,7 +47,7 @@ func (t *Task) conclude(r *run) {
 
 func (t *Task) succeed(r *run) {
 	r.record.Result = state.Succeeded
-	t.spendGrant()
+	t.memory.Approvals, t.onConflict = nil, nil
 	t.memory.LastSuccess, t.memory.OutOfStep, t.memory.Hold, t.memory.Drift = t.now, never, nil, nil
 	t.backlog.retries, t.backlog.nextRetry = retries{}, never
 	t.notifyOfRecovery(r.record)
@@ -60,15 +62,15 @@ func (t *Task) failToDestroy(r *run) {
 		r.record.Error = r.record.Error.Advise("The task is not deleted, and its next run builds again what was destroyed. " +
 			"Mend the cause and ask for the destroy again, or delete the task without -destroy.")
 	}
-	if r.guarded && r.record.Error.Code.Class() == failure.Held {
+	if r.destroy.Guarded && r.record.Error.Code.Class() == failure.Held {
 		r.record.Error = r.record.Error.Advise("The task's service is gone. To destroy what is left, run `lockstep task delete -destroy %s`.", t.options.Name)
-	} else if r.guarded && !r.cancelled {
+	} else if r.destroy.Guarded && !r.cancelled {
 		t.destroyAgain = t.now.Add(t.policy().Retry.Max)
 	}
 	t.backlog.retries, t.backlog.nextRetry = retries{}, never
 	t.restoreBacklog(r)
 	if r.record.Counts.Any() {
-		t.memory.OutOfStep = earliest(t.memory.OutOfStep, r.record.Start)
+		t.memory.OutOfStep = roster.Earliest(t.memory.OutOfStep, r.record.Start)
 		// A hold, and the input that a drift check would restore, are about what no longer stands.
 		t.memory.Hold, t.memory.Drift, t.memory.Applied, t.nextDrift = nil, nil, t.memory.Applied.WithData(nil), never
 	}
@@ -89,14 +91,14 @@ func (t *Task) hold(r *run) {
 	hold := &state.Hold{
 		Reason: reason, Since: t.now, Plan: r.outcome.Plan, Input: t.backlog.tried.All,
 	}
+	for _, question := range r.outcome.Questions {
+		hold.Next = append(hold.Next, question.About(t.options.Name))
+	}
 	if r.upgrade != nil {
 		hold.Upgrade = r.upgrade.To
 	}
-	if reason.Code != failure.ResourceTainted { // or else these are other taints
-		hold.ReplaceTainted, hold.Taints = t.memory.MayReplaceTainted(), t.approvedTaints()
-	}
 	sameReason := was != nil && was.Reason.Code == reason.Code
-	asBefore := sameReason && samePlan(was.Plan, hold.Plan)
+	asBefore := sameReason && was.Plan.Same(hold.Plan) && (hold.Plan == nil || was.Reason.Subject == reason.Subject)
 	if sameReason {
 		hold.Since, hold.Resources = was.Since, was.Resources
 	}
@@ -105,8 +107,8 @@ func (t *Task) hold(r *run) {
 		hold.RejectedBy, hold.Plan = was.RejectedBy, new(*hold.Plan)
 		hold.Plan.ID = was.Plan.ID
 	}
-	hold.ID = identify(hold)
-	t.memory.Hold, t.memory.Approval = hold, nil
+	hold.ID = hold.NewID()
+	t.memory.Hold, t.memory.Approvals = hold, guard.Approvals(t.memory.Approvals).Without(reason.Code)
 	t.backlog.nextRetry = t.now.Add(holdPause(reason.Code, t.policy()))
 
 	// Whoever was told of a hold will see its newest plan, unless they have

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
@@ -42,13 +43,13 @@ func (r *retries) failedWith(code failure.Code) bool { return r.last != nil && r
 // startCounting makes the next failure the first, as far as pauses and attempts go.
 func (r *retries) startCounting() { r.stalled, r.unknown, r.settle = 0, 0, 0 }
 
-func (r *retries) note(now time.Time, err *failure.Error, out Outcome, skippedRefresh bool) {
+func (r *retries) note(now time.Time, err *failure.Error, out workspace.Result, lease Lease, skippedRefresh bool) {
 	if r.last == nil {
 		r.since, r.done = now, map[string]bool{}
 	}
 	r.destroyed = r.destroyed || out.Counts.Destroy > 0
-	r.settle, r.newSecret = r.settlePause(err, out), false
-	r.last, r.class = err, r.judge(err, out)
+	r.settle, r.newSecret = r.settlePause(err, out, lease), false
+	r.last, r.class = err, r.judge(err, out, lease)
 	r.stalled++
 	for _, address := range out.Adopted {
 		r.noteDone(now, address)
@@ -58,7 +59,7 @@ func (r *retries) note(now time.Time, err *failure.Error, out Outcome, skippedRe
 	}
 
 	r.refreshed = (r.refreshed || out.Started && !skippedRefresh) && err.Code != failure.NotConverged
-	if out.FlakyReads {
+	if out.Failure.FlakyReads {
 		r.flakyReads++
 	}
 	switch {
@@ -72,15 +73,15 @@ func (r *retries) note(now time.Time, err *failure.Error, out Outcome, skippedRe
 }
 
 // judge doubts that an error is permanent where the rest of the run speaks against that.
-func (r *retries) judge(err *failure.Error, out Outcome) failure.Class {
+func (r *retries) judge(err *failure.Error, out workspace.Result, lease Lease) failure.Class {
 	switch {
 	case r.settle > 0:
 		return failure.Transient
 	case err.Code == failure.AlreadyExists && r.destroyed: // the create may have raced with that
 		return failure.Unknown
-	case err.Code == failure.ProviderAuth && out.Accepted: // so the credentials are good, and no account gets locked
+	case err.Code == failure.ProviderAuth && out.Failure.Accepted: // so the credentials are good, and no account gets locked
 		return failure.Unknown
-	case err.Code == failure.ProviderAuth && out.OldLease: // which may have been revoked
+	case err.Code == failure.ProviderAuth && lease == OldLease: // which may have been revoked
 		return failure.Unknown
 	}
 	return err.Code.Class()

@@ -8,6 +8,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -40,7 +41,7 @@ func TestPausesGrowByClass(t *testing.T) {
 	} {
 		var r retries
 		for i, least := range seconds {
-			r.note(epoch, failure.New(code, "x"), Outcome{}, false)
+			r.note(epoch, failure.New(code, "x"), workspace.Result{}, NoLease, false)
 			if got := r.pause(policy, rand.N[time.Duration]).Seconds(); got < least || got > min(least*1.34, 60) {
 				t.Errorf("%s: pause %d is %v s, want about %v", code, i+1, got, least)
 			}
@@ -52,7 +53,7 @@ func TestThrottlingHalvesTheTasksOwnParallelism(t *testing.T) {
 	for own, want := range map[int][]int{0: {0, 5, 2, 1, 1}, 1: {0, 1, 1}, 4: {0, 2, 1}, 40: {0, 20, 10, 5, 2, 1, 1}} {
 		var r retries
 		for i, parallelism := range want {
-			r.note(epoch, failure.New(failure.RateLimited, "x"), Outcome{}, false)
+			r.note(epoch, failure.New(failure.RateLimited, "x"), workspace.Result{}, NoLease, false)
 			if got := r.parallelism(&config.Policy{Parallelism: own}); got != parallelism {
 				t.Errorf("with %d of its own, after %d failures: %d, want %d", own, i+1, got, parallelism)
 			}
@@ -63,11 +64,11 @@ func TestThrottlingHalvesTheTasksOwnParallelism(t *testing.T) {
 func TestARetrySkipsItsRefreshButNotForGood(t *testing.T) {
 	now, lag := epoch, failure.New(failure.EventualConsistency, "x")
 	var r retries
-	r.note(now, lag, Outcome{Started: true, Changes: []state.Change{{Address: "a"}}}, false)
+	r.note(now, lag, workspace.Result{Started: true, Changes: []state.Change{{Address: "a"}}}, NoLease, false)
 	var skips []bool
 	for range 8 {
-		skips = append(skips, r.skipRefresh(true) || r.justCreated(now))
-		r.note(now, lag, Outcome{Started: true}, skips[len(skips)-1])
+		skips = append(skips, r.skipRefresh(true) || now.Before(r.hiddenUntil()))
+		r.note(now, lag, workspace.Result{Started: true}, NoLease, skips[len(skips)-1])
 		now = now.Add(lagAllowance / 4)
 	}
 	if diff := cmp.Diff([]bool{true, true, true, true, true, true, true, false}, skips); diff != "" {
@@ -77,8 +78,8 @@ func TestARetrySkipsItsRefreshButNotForGood(t *testing.T) {
 	// A device that is down, or a run with nothing new to apply, never passes by skipping.
 	down, flaky := retries{}, retries{}
 	for range 2 {
-		down.note(now, lag, Outcome{}, false)
-		flaky.note(now, lag, Outcome{FlakyReads: true}, false)
+		down.note(now, lag, workspace.Result{}, NoLease, false)
+		flaky.note(now, lag, workspace.Result{Failure: workspace.Failure{FlakyReads: true}}, NoLease, false)
 	}
 	if down.skipRefresh(true) || flaky.skipRefresh(false) || !flaky.skipRefresh(true) {
 		t.Error(down, flaky)
@@ -86,46 +87,21 @@ func TestARetrySkipsItsRefreshButNotForGood(t *testing.T) {
 }
 
 func TestARefreshWaitsOutALagThatHasBeenSeen(t *testing.T) {
-	created := Outcome{Started: true, Counts: state.Counts{Add: 1}, Changes: []state.Change{{Address: "a"}}}
+	created := workspace.Result{Started: true, Counts: state.Counts{Add: 1}, Changes: []state.Change{{Address: "a"}}}
 	var l lag
 	var r retries
 	l.note(epoch, nil, created)
-	before := l.hidesObjects(epoch)
+	before := epoch.Before(l.hiddenUntil())
 	l.note(epoch, failure.New(failure.EventualConsistency, "x"), created)
-	r.note(epoch, failure.New(failure.RateLimited, "x"), created, true)
-	during := l.hidesObjects(epoch) && r.justCreated(epoch)
+	r.note(epoch, failure.New(failure.RateLimited, "x"), created, NoLease, true)
+	during := epoch.Before(l.hiddenUntil()) && epoch.Before(r.hiddenUntil())
 	later := epoch.Add(lagAllowance)
-	if before || !during || l.hidesObjects(later) || r.justCreated(later) {
+	if before || !during || later.Before(l.hiddenUntil()) || later.Before(r.hiddenUntil()) {
 		t.Error(before, during, l, r)
 	}
 	created.ProviderUse = []state.ProviderUse{{Hosted: true}}
 	l.note(epoch, nil, created)
-	if l.hidesObjects(epoch) {
+	if epoch.Before(l.hiddenUntil()) {
 		t.Error("a refresh is left out, though the host waits for what it has made")
-	}
-}
-
-func TestGuardsTripOnlyPastTheirLimits(t *testing.T) {
-	destroyTwo := &state.Plan{Counts: state.Counts{Add: 1, Destroy: 2}, Resources: 4}
-	for i, c := range []struct {
-		guard config.Guard
-		plan  *state.Plan
-		want  failure.Code
-	}{
-		{config.Guard{MaxDestroy: new(2), MaxDestroyPercent: new(50), MinInstances: 3}, destroyTwo, ""},
-		{config.Guard{MaxDestroy: new(1)}, destroyTwo, failure.GuardTripped},
-		{config.Guard{MaxDestroyPercent: new(49)}, destroyTwo, failure.GuardTripped},
-		{config.Guard{MinInstances: 4, RequireApproval: true}, destroyTwo, failure.GuardTripped},
-		{config.Guard{RequireApproval: true}, destroyTwo, failure.ApprovalRequired},
-		{config.Guard{MinInstances: 4, RequireApproval: true}, &state.Plan{}, ""},
-		{config.Guard{RequireApproval: true}, &state.Plan{Counts: state.Counts{Import: 1}}, failure.ApprovalRequired},
-		{config.Guard{RequireApproval: true}, &state.Plan{Counts: state.Counts{Move: 1}}, failure.ApprovalRequired},
-		{config.Guard{RequireApproval: true}, &state.Plan{Counts: state.Counts{Invoke: 1}}, failure.ApprovalRequired},
-		{config.Guard{MaxDestroy: new(0)}, &state.Plan{Counts: state.Counts{Forget: 1}}, failure.GuardTripped},
-		{config.Guard{MaxDestroy: new(0)}, &state.Plan{Counts: state.Counts{Move: 1, Import: 1}}, ""},
-	} {
-		if got := failure.CodeOf(CheckGuard(c.guard, c.plan, Population{Instances: 3, Watched: true})); got != c.want {
-			t.Errorf("case %d: got %q, want %q", i, got, c.want)
-		}
 	}
 }

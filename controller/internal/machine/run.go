@@ -1,11 +1,13 @@
 package machine
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
+	"github.com/lockstep-sync/lockstep/controller/internal/guard"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
@@ -24,27 +26,39 @@ type run struct {
 	override  bool      // it passes freezes and pauses
 	requests  []Request // that its end answers
 
-	upgrade *Upgrade // until the task keeps its versions
+	upgrade *workspace.Upgrade // until the task keeps its versions
 
 	// A destroy has these.
-	shownPlan string // the only plan that may be applied; empty for any
-	guarded   bool
+	destroy   *guard.Destroy
 	setAside  *backlog           // what the task had to do before
 	destroyed *snapshot.Snapshot // the input that it was rendered from, once it has succeeded
 
+	result workspace.Result // of all its attempts
+
 	// The rest is about the latest attempt.
+	phase    phase
 	attempt  state.Attempt
-	job      JobKind // in progress
-	jobsLeft []JobKind
-	changing bool // the job has passed every hold
 	waiting  *Waiting
-	grant    *state.Approval // that the job is using
-	intended state.Moves     // by the job, once it is changing
-	stall    *failure.Error  // set while the job makes no progress
-	outcome  Outcome
-	omission *failure.Error
-	resume   time.Time // when the next attempt begins
+	using    []state.Approval // that it has set aside, while it applies
+	intended state.Moves      // once it applies
+	stall    *failure.Error   // set while it makes no progress
+	outcome  attempt.Outcome
+	lease    Lease
+	resume   time.Time // when the next begins
 }
+
+// phase is how far an attempt has got.
+type phase int
+
+const (
+	starting  phase = iota // the worker is yet to be told of it
+	preparing              // it has changed nothing
+	applying               // every question is answered
+	following              // Terraform has ended, and the hooks may run
+	ended
+)
+
+func (p phase) isUnderWay() bool { return starting < p && p < ended }
 
 // stage is how far a run has got.
 type stage int
@@ -86,7 +100,7 @@ func (t *Task) describe(record state.Run) state.Run {
 // beginRun opens a run that covers all of the backlog.
 func (t *Task) beginRun(kind state.TriggerKind, by string) {
 	b := &t.backlog
-	r := &run{state: Running, record: t.newRecord(state.Trigger{Kind: kind, By: by, At: earliest(b.buffer.first, t.memory.OutOfStep)})}
+	r := &run{state: Running, record: t.newRecord(state.Trigger{Kind: kind, By: by, At: roster.Earliest(b.buffer.first, t.memory.OutOfStep)})}
 	t.run, t.destroyAgain = r, never
 	if kind != state.TriggerDestroy {
 		r.upgrade = t.heldUpgrade()
@@ -109,7 +123,7 @@ func (t *Task) beginRun(kind state.TriggerKind, by string) {
 	}
 	if t.options.Once || kind == state.TriggerManual || kind == state.TriggerConfig || kind == state.TriggerUpgrade {
 		t.memory.Timers = roster.Retry(t.memory.Timers) // the module may have been mended
-		t.look()
+		t.decide()
 	}
 	if kind != state.TriggerRetry && !t.options.Once {
 		b.retries.startCounting() // each trigger gets its three attempts
@@ -118,31 +132,27 @@ func (t *Task) beginRun(kind state.TriggerKind, by string) {
 		t.scheduleTick()
 	}
 	b.due, b.buffer, b.tried = due{}, buffer{}, t.consul.digests
-	t.beginAttempt(r)
 }
 
 func (t *Task) markOutOfStep(record state.Run) {
-	t.memory.OutOfStep = earliest(t.memory.OutOfStep, record.Trigger.At, record.Start)
+	t.memory.OutOfStep = roster.Earliest(t.memory.OutOfStep, record.Trigger.At, record.Start)
 }
 
-func (t *Task) beginAttempt(r *run) {
-	r.jobsLeft, r.attempt = t.jobsOf(r), state.Attempt{Start: t.now}
-	r.outcome, r.omission, r.resume = Outcome{}, nil, never
-}
-
-func (t *Task) startJob(r *run) {
-	r.job, r.jobsLeft = r.jobsLeft[0], r.jobsLeft[1:]
-	if r.job == Hooks {
+func (t *Task) startAttempt(r *run) {
+	r.phase, r.attempt, r.outcome, r.resume = preparing, state.Attempt{Start: t.now}, attempt.Outcome{}, never
+	order := t.orderFor(r)
+	if order.Kind == attempt.Sequel {
+		r.phase = following
 		t.announce(r)
 	}
-	t.emit(Start{t.newJob(r)})
+	t.emit(Start{order})
 }
 
 // callOff ends the waits of the run in progress, and denies it further attempts.
 func (t *Task) callOff(cause *failure.Error) {
 	if r := t.run; r != nil && !r.calledOff {
 		r.calledOff = true
-		if r.job != noJob {
+		if r.phase.isUnderWay() {
 			t.emit(CallOff{cause})
 		}
 	}
@@ -176,43 +186,33 @@ func (t *Task) notePrepared(r *run, p Prepared) {
 	t.announce(r)
 }
 
-// endJob takes in what a job did. The attempt ends with its last job, or with one that failed.
-func (t *Task) endJob(r *run, f Finished) {
-	job := r.job
-	t.memory.Approval, r.grant, r.intended = cmp.Or(t.memory.Approval, r.grant), nil, state.Moves{} // the outcome says whether it was used
-	r.job, r.changing, r.waiting, r.stall = noJob, false, nil, nil
-	r.attempt.LockWait += f.LockWait.Seconds()
-	r.attempt.QueueWait += f.QueueWait.Seconds()
-	switch {
-	case f.Gated:
-		t.stopAtGate(r)
-	case job == Apply, job == Destroy:
-		t.noteOutcome(r, f)
-		r.omission = f.Omission
-	case job == DriftCheck:
+// endAttempt takes in the end of one.
+func (t *Task) endAttempt(r *run, f Finished) {
+	t.restoreApprovals(r)
+	r.phase, r.waiting, r.stall, r.intended, r.lease = ended, nil, nil, state.Moves{}, f.Lease
+	r.attempt.LockWait, r.attempt.QueueWait = f.LockWait.Seconds(), f.QueueWait.Seconds()
+	if r.state == Checking {
 		r.outcome = f.Outcome
-	case job == Hooks && f.Err == nil:
+	}
+	if f.Outcome.HooksRan {
 		t.memory.HooksDue = nil
 	}
-	if f.Err == nil && len(r.jobsLeft) > 0 {
-		return
-	}
-
-	if f.Err == nil && job != DriftCheck && !r.destroys() {
+	err := f.Err
+	if err == nil && r.state != Checking && !r.destroys() {
 		t.noteDelivery()
+		err = r.outcome.Omission
 	}
-	f.Err = cmp.Or(f.Err, r.omission)
-	r.jobsLeft, r.attempt.End, r.attempt.Error = nil, t.now, f.Err.About(t.options.Name)
+	r.attempt.End, r.attempt.Error = t.now, err.About(t.options.Name)
 	r.record.Attempts = append(slices.Clip(r.record.Attempts), r.attempt)
-	if job == DriftCheck {
+	if r.state == Checking {
 		return
 	}
 	if !r.calledOff {
 		t.announce(r)
 	}
-	t.lag.note(t.now, f.Err, r.outcome)
-	if f.Err != nil && !f.Gated {
-		t.backlog.retries.note(t.now, f.Err, r.outcome, r.attempt.NoRefresh)
+	t.lag.note(t.now, err, r.outcome.Result)
+	if err != nil && !r.outcome.Gated {
+		t.backlog.retries.note(t.now, err, r.outcome.Result, f.Lease, r.attempt.NoRefresh)
 	}
 }
 

@@ -3,6 +3,7 @@ package machine
 import (
 	"time"
 
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -44,7 +45,7 @@ func (SecretChanged) happen(t *Task) {
 func (t *Task) AwaitsSecret() bool {
 	retries := &t.backlog.retries
 	switch {
-	case t.tenure != owned, t.state == Disabled, t.run != nil && t.run.job != noJob:
+	case t.ownership != owned, t.state == Disabled, t.run != nil && t.run.phase.isUnderWay():
 		return false
 	case retries.failing():
 		return retries.class != failure.Held
@@ -54,13 +55,13 @@ func (t *Task) AwaitsSecret() bool {
 }
 
 // settlePause returns the time to give a credential that may have been refused only for being new, or else zero.
-func (r *retries) settlePause(err *failure.Error, out Outcome) time.Duration {
+func (r *retries) settlePause(err *failure.Error, out workspace.Result, lease Lease) time.Duration {
 	switch {
 	case err.Code != failure.ProviderAuth:
 		return 0
-	case out.NewLease:
+	case lease == NewLease:
 		return min(max(newLeasePause, 2*r.settle), time.Hour)
-	case r.newSecret && !out.OldLease && !out.Accepted:
+	case r.newSecret && lease != OldLease && !out.Failure.Accepted:
 		return newSecretPause
 	}
 	return 0
@@ -70,5 +71,5 @@ func (r *retries) settlePause(err *failure.Error, out Outcome) time.Duration {
 // time or another lease may mend, and has not been repeated too often for that.
 func (t *Task) repeatsCheckForLease(r *run) bool {
 	err := r.lastError()
-	return err != nil && err.Code == failure.ProviderAuth && (r.outcome.NewLease || r.outcome.OldLease) && t.backlog.refusedChecks < maxAttempts
+	return err != nil && err.Code == failure.ProviderAuth && r.lease != NoLease && t.backlog.refusedChecks < maxAttempts
 }

@@ -1,30 +1,24 @@
 package machine
 
-import "github.com/lockstep-sync/lockstep/state"
+import "github.com/lockstep-sync/lockstep/driver/workspace"
 
 // A task keeps an upgrade's versions from the moment that Terraform applies a plan of
 // theirs. Until then they belong to the run, and to any hold in which that ends.
 
-// Upgrade asks for other versions of a task's modules and providers.
-type Upgrade struct {
-	Shown string          // the ID of the only versions to take; empty for any
-	To    *state.Versions // nil for the newest
-}
-
 // noteUpgrade has a run's later attempts take the versions that its first has found.
-func (r *run) noteUpgrade(out Outcome) {
+func (r *run) noteUpgrade(out workspace.Result) {
 	switch {
 	case out.Upgraded:
 		r.upgrade = nil
 	case r.upgrade != nil && r.upgrade.To == nil && out.Versions != nil:
-		r.upgrade = &Upgrade{To: out.Versions}
+		r.upgrade = &workspace.Upgrade{To: out.Versions}
 	}
 }
 
 // heldUpgrade returns the upgrade that waits with the task's hold, or nil.
-func (t *Task) heldUpgrade() *Upgrade {
+func (t *Task) heldUpgrade() *workspace.Upgrade {
 	if hold := t.memory.Hold; hold != nil && hold.Upgrade != nil {
-		return &Upgrade{To: hold.Upgrade}
+		return &workspace.Upgrade{To: hold.Upgrade}
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
@@ -20,24 +21,26 @@ const (
 // View is a task as others see it. It shares nothing that changes.
 type View struct {
 	State   State
-	Job     JobKind  // in progress
-	Waiting *Waiting // what the job of a run that is shown waits for
-	Stalled bool     // the job makes no progress
+	InHooks bool     // the run in progress has applied, and its hooks are running
+	Waiting *Waiting // what the attempt of a run that is shown waits for
+	Stalled bool     // the attempt makes no progress
 	RunID   string   // of the run in progress, even if it is not shown
 
 	Current     *state.Run     // the run in progress
 	Recent      []state.Run    // finished runs, newest first
 	Error       *failure.Error // why the task is blind, failing or held
 	Hold        *state.Hold
-	Approval    *state.Approval // given, and not used yet
-	Drift       *state.Plan     // found and not repaired
+	Approvals   []state.Approval // given and not used yet, the latest last
+	Removal     *state.Removal   // what is left of one that was approved
+	Drift       *state.Plan      // found and not repaired
 	NextRetry   time.Time
 	LastSuccess time.Time
 	OutOfStep   time.Time // since when the infrastructure may differ from Consul
-	Gate        *Gate
+	Gate        *roster.Gate
 	Instances   []state.Standing     // of those that are not applied as Consul has them
 	Missing     map[string]time.Time // as in state.Timers
 
+	HooksDue *state.Run         // what the hooks are to tell of
 	Intended state.Moves        // by Current, once it is changing things
 	Applied  *snapshot.Snapshot // nil if that is not known
 	// Pending means that Consul has news for the module which causes no run, as with a schedule.
@@ -47,7 +50,7 @@ type View struct {
 	// DestroyAgain is when a set may repeat the destroy with which such a task has last failed.
 	DestroyAgain time.Time
 
-	definition *Definition
+	definition *roster.Definition
 	outage     *failure.Error
 }
 
@@ -57,19 +60,19 @@ func (v View) InOutage() bool { return v.outage != nil }
 // View is the only source of a task's status.
 func (t *Task) View() View {
 	v := viewOf(t.memory, t.recent)
-	v.State, v.Approval, v.definition = t.state, t.pendingGrant(), t.current
+	v.State, v.Approvals, v.definition = t.state, t.pendingApprovals(), t.current
 	if t.consul.outage != nil && t.wantsData() {
 		v.outage = t.consul.outage.cause
 	}
 
-	v.Gate, v.Instances, v.OutOfStep = t.outlook.Gate, t.outlook.Roster.Standings, earliest(v.OutOfStep, t.keptBack)
+	v.Gate, v.Instances, v.OutOfStep = t.desired.Gate, t.desired.Roster.Standings, roster.Earliest(v.OutOfStep, t.keptBack)
 	if v.Gate != nil && t.consul.answered && !t.hasApplied() {
-		v.OutOfStep = earliest(v.OutOfStep, t.backlog.buffer.first)
+		v.OutOfStep = roster.Earliest(v.OutOfStep, t.backlog.buffer.first)
 	}
 
 	v.Missing = t.memory.Timers.Missing
 	if t.consul.digests.KeepsMissing {
-		v.OutOfStep = earliest(v.OutOfStep, t.outlook.Roster.Blip.Since)
+		v.OutOfStep = roster.Earliest(v.OutOfStep, t.desired.Roster.Blip.Since)
 	}
 
 	v.Pending = (t.state == Idle || t.state == Checking) && t.consul.answered && !t.hasApplied()
@@ -80,16 +83,16 @@ func (t *Task) View() View {
 		v.DestroyAgain = t.destroyAgain
 	}
 	switch t.state {
-	case Blind:
+	case WaitingForConsul:
 		v.Error = cmp.Or(v.outage, v.Error)
 	case Buffering:
-		v.OutOfStep = earliest(v.OutOfStep, t.backlog.buffer.first)
+		v.OutOfStep = roster.Earliest(v.OutOfStep, t.backlog.buffer.first)
 	case Backoff:
 		v.NextRetry = t.backlog.nextRetry
 	}
 
 	if r := t.run; r != nil {
-		v.RunID, v.Job = r.record.ID, r.job
+		v.RunID, v.InHooks = r.record.ID, r.phase == following && t.memory.HooksDue != nil
 		if r.state == Running {
 			v.Current, v.Waiting, v.Intended = new(r.record), r.waiting, r.intended
 			v.Error, v.NextRetry = cmp.Or(r.lastError(), v.Error), r.resume
@@ -107,8 +110,8 @@ func Stored(memory state.Memory, runs []state.Run) View {
 }
 
 func viewOf(memory state.Memory, recent []state.Run) View {
-	v := View{Recent: recent, Hold: memory.Hold, Approval: memory.Approval, Drift: memory.Drift, LastSuccess: memory.LastSuccess, OutOfStep: memory.OutOfStep}
-	v.Applied = memory.Applied.Data()
+	v := View{Recent: recent, Hold: memory.Hold, Approvals: memory.Approvals, Removal: memory.Removal, Drift: memory.Drift, LastSuccess: memory.LastSuccess, OutOfStep: memory.OutOfStep}
+	v.Applied, v.HooksDue = memory.Applied.Data(), memory.HooksDue
 	if len(recent) > 0 {
 		v.Error = recent[0].Error
 	}

@@ -47,12 +47,17 @@ func With(applied, wanted Instances, changes []string) Instances {
 	return result
 }
 
+// Removals returns the keys of the instances that leave or begin to drain.
+func Removals(applied, wanted Instances) []string {
+	return slices.DeleteFunc(Changes(applied, wanted), func(key string) bool {
+		instance, stays := wanted[key]
+		return stays && instance.Status != snapshot.Draining
+	})
+}
+
 // WithoutRemovals returns what is wanted, with every instance that would leave or drain as it was.
 func WithoutRemovals(applied, wanted Instances) Instances {
-	return With(applied, wanted, slices.DeleteFunc(Changes(applied, wanted), func(key string) bool {
-		instance, stays := wanted[key]
-		return !stays || instance.Status == snapshot.Draining
-	}))
+	return With(wanted, applied, Removals(applied, wanted))
 }
 
 // Blame returns the changed instances that some resources' addresses name. It
@@ -127,31 +132,30 @@ func containsWord(text, word string) bool {
 	return false
 }
 
-// Halve finds the first of n changes with which a plan fails. fails plans with so many
-// of them. It returns -1 if the plan fails with none, or does not with all.
-func Halve(n int, fails func(count int) (bool, error)) (culprit int, err error) {
+// Halve finds the first of n changes with which a plan fails. try plans with so many of them, and may
+// not come to know. Nothing is found then, nor if the plan fails with none, or does not with all.
+func Halve(n int, try func(count int) (fails, known bool)) (culprit int, found bool) {
 	passing, failing := 0, n // both are assumed until they have moved
 	for failing-passing > 1 {
 		middle := (passing + failing) / 2
-		failed, err := fails(middle)
-		switch {
-		case err != nil:
-			return -1, err
-		case failed:
+		switch fails, known := try(middle); {
+		case !known:
+			return 0, false
+		case fails:
 			failing = middle
 		default:
 			passing = middle
 		}
 	}
 	if passing == 0 {
-		if failed, err := fails(0); failed || err != nil {
-			return -1, err
+		if fails, known := try(0); fails || !known {
+			return 0, false
 		}
 	}
 	if failing == n {
-		if failed, err := fails(n); !failed || err != nil {
-			return -1, err
+		if fails, known := try(n); !fails || !known {
+			return 0, false
 		}
 	}
-	return passing, nil
+	return passing, true
 }

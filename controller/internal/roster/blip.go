@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -25,6 +26,19 @@ type BlipRule struct {
 	Services []string
 	// Held means that a plan for this very answer is held, which a new wait would take from whoever is judging it.
 	Held bool
+}
+
+// blipRule returns how a task treats a loss of most of its instances in some data.
+func blipRule(task *config.Task, hold *state.Hold, seen Digests) BlipRule {
+	if !task.BufferPeriod.Enabled {
+		return BlipRule{}
+	}
+	rule := BlipRule{Wait: task.BufferPeriod.Max, Held: hold != nil && hold.Plan != nil && hold.Input == seen.All}
+	byRegexp := func(s *config.Services) bool { return s != nil && s.Regexp != nil }
+	if !byRegexp(task.Condition.Services) && !byRegexp(task.ModuleInput.Services) {
+		rule.Services = task.ServiceNames()
+	}
+	return rule
 }
 
 // Blip is what a roster does about a loss of most of the instances.

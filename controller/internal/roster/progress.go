@@ -1,6 +1,9 @@
 package roster
 
-import "github.com/lockstep-sync/lockstep/internal/snapshot"
+import (
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
 
 // This file says what a task shows of its device to the tasks that it is ordered with.
 // The form is that of state.Progress.Instances.
@@ -32,4 +35,12 @@ func Intended(shown map[string]string, next Instances) map[string]string {
 		}
 	}
 	return intended
+}
+
+// ProgressOf is for a task whose device has some data, which is nil if that is not known.
+func ProgressOf(task string, data *snapshot.Snapshot, basis state.Basis) *state.Progress {
+	if data == nil {
+		return &state.Progress{Task: task}
+	}
+	return &state.Progress{Task: task, Instances: Delivered(data.Services), Ready: true, Outputs: basis.Outputs}
 }

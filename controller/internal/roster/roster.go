@@ -1,5 +1,5 @@
-// Package roster decides which instances a run applies. It is one function of
-// what Consul says, what was last applied, the policy and the time.
+// Package roster decides which instances a run applies, and whether a freeze or a pause lets it.
+// It is one function, Decide, of what Consul says, what was last applied, the policy and the time.
 //
 // Each instance is looked at alone. If Consul has it as it was applied, there is
 // nothing to decide. Otherwise the first rule that objects leaves it as it was:
@@ -27,20 +27,13 @@ type Facts struct {
 	Timers  state.Timers
 	Policy  config.Instances
 	Blip    BlipRule
-	Gate    Gate
+	Gate    *Gate // nil lets all through
 	After   []Dependency
 	Before  []Dependent
 	// Shown is what the task has shown those two, which covers all that a failed run may have added.
 	Shown map[string]string
-	// NoTwins lets no instance drain beside one that has taken its ID or its endpoint.
-	NoTwins bool
-}
-
-// Gate is a freeze or a pause. The zero value lets all through.
-type Gate struct {
-	Reason              string
-	Until               time.Time
-	Additions, Removals bool // are allowed
+	// DropReplacedDraining lets no instance drain beside one that has taken its ID or its endpoint.
+	DropReplacedDraining bool
 }
 
 // Dependency is a task that must add an instance first.
@@ -112,7 +105,7 @@ type maker struct {
 	Facts
 	now    time.Time
 	roster Roster
-	taken  places // by the instances that stay; nil unless NoTwins is set
+	taken  places // by the instances that stay; nil unless DropReplacedDraining is set
 }
 
 // place is what a module may take for an instance's identity, in place of its key.
@@ -154,7 +147,7 @@ func Make(now time.Time, f Facts) Roster {
 			m.decide(change{key: key, was: was, wanted: wanted, adds: !applied})
 		}
 	}
-	if f.NoTwins {
+	if f.DropReplacedDraining {
 		m.taken = placesTakenBy(m.roster.Instances)
 	}
 	var gone []string
@@ -235,12 +228,12 @@ func (m *maker) stability(c change) objection {
 func (m *maker) gate(c change) objection {
 	g := m.Gate
 	switch {
-	case g.Reason == "", c.adds && g.Additions, c.removes && g.Removals:
+	case g == nil, c.adds && g.Additions, c.removes && g.Removals:
 		return objection{}
 	case c.returns() && (g.Additions || g.Removals) && c.was.Endpoint() == c.wanted.Endpoint(): // it only stays
 		return objection{}
 	}
-	return objection{state.Gated, g.Reason, g.Until}
+	return objection{state.Gated, g.Reason.Message, g.Until}
 }
 
 func (m *maker) order(c change) objection {

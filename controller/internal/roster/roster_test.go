@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -60,7 +61,7 @@ func TestRules(t *testing.T) {
 		"but not before it was told":      {Facts{Policy: drain}, "a b~", "a", "a b~", "b draining", 0},
 		"one that returns stays":          {Facts{Policy: drain, Timers: state.Timers{Draining: since("b", time.Hour)}}, "a b~", "a b", "a b", "", 0},
 		"a drain ends with its setting":   {Facts{}, "a b~", "a", "a", "", 0},
-		"or if a successor has its place": {Facts{Policy: drain, NoTwins: true}, "a~ b:81", "c", "b:81~ c", "b draining", 0},
+		"or if a successor has its place": {Facts{Policy: drain, DropReplacedDraining: true}, "a~ b:81", "c", "b:81~ c", "b draining", 0},
 		"a new instance waits":            {Facts{Policy: stable}, "a c", "a b", "a", "b waiting", time.Minute},
 		"until it is stable":              {Facts{Policy: stable, Timers: state.Timers{Waiting: since("b", time.Minute)}}, "a", "a b", "a b", "", 0},
 		"a change does not wait":          {Facts{Policy: stable}, "a", "a:81", "a:81", "", 0},
@@ -69,8 +70,8 @@ func TestRules(t *testing.T) {
 		"until its data changes":          {Facts{Policy: quarantine, Timers: badB}, "a", "a b", "a b", "", 0},
 		"or it is retried":                {Facts{Policy: quarantine, Timers: Retry(badB)}, "a", "a b:81", "a b:81", "", 0},
 		"a quarantined one can leave":     {Facts{Policy: quarantine, Timers: badB}, "a b", "a", "a", "", 0},
-		"a freeze lets removals through":  {Facts{Gate: Gate{Reason: "frozen", Removals: true}}, "a b", "a:81 c", "a", "a gated c gated", 0},
-		"or additions":                    {Facts{Gate: Gate{Reason: "frozen", Additions: true}}, "a b", "a:81 c", "a b c", "a gated b gated", 0},
+		"a freeze lets removals through":  {Facts{Gate: &Gate{Reason: failure.New(failure.Frozen, "frozen"), Removals: true}}, "a b", "a:81 c", "a", "a gated c gated", 0},
+		"or additions":                    {Facts{Gate: &Gate{Reason: failure.New(failure.Frozen, "frozen"), Additions: true}}, "a b", "a:81 c", "a b c", "a gated b gated", 0},
 		"a dependency adds first":         {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": here}}}}, "d", "a b c", "a c", "b ordered", 0},
 		"and moves first":                 {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": here}}}}, "a", "a:81", "a", "a ordered", 0},
 		"what may be there stays":         {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": "", "b": ""}}}, Shown: map[string]string{"a": ""}}, "", "a b", "a", "b ordered", 0},
@@ -124,7 +125,7 @@ func TestABlipIsWaitedOut(t *testing.T) {
 		"no drain begins":                    {Facts{Blip: wait, Policy: config.Instances{Drain: time.Minute}}, "a b", "", "a b", 20 * time.Second},
 		"until the time is over":             {Facts{Blip: wait, Timers: over, Policy: config.Instances{Drain: time.Minute}}, "a", "", "a~", 0},
 		"those that drain do not count":      {Facts{Blip: wait}, "a b c~ d~ e~", "a", "a", 0},
-		"a freeze lets no blip through":      {Facts{Blip: wait, Gate: Gate{Reason: "frozen", Removals: true}}, "a", "", "a", 20 * time.Second},
+		"a freeze lets no blip through":      {Facts{Blip: wait, Gate: &Gate{Reason: failure.New(failure.Frozen, "frozen"), Removals: true}}, "a", "", "a", 20 * time.Second},
 		"a service that is not watched goes": {Facts{Blip: BlipRule{Wait: wait.Wait, Services: []string{"api"}}}, "a b", "", "", 0},
 		"a name's case is no difference":     {Facts{Blip: BlipRule{Wait: wait.Wait, Services: []string{"Web"}}}, "a", "", "a", 20 * time.Second},
 		"a held plan stays as it is":         {Facts{Blip: BlipRule{Wait: wait.Wait, Held: true}}, "a b", "", "", 0},
@@ -226,16 +227,12 @@ func TestAFlapperCausesNoRun(t *testing.T) {
 func TestHalvingFindsOneOfAHundredInTenPlans(t *testing.T) {
 	for bad := -1; bad <= 100; bad++ { // -1 is the module's own fault, and 100 a passing one
 		plans := 1 // the one that failed
-		got, err := Halve(100, func(count int) (bool, error) {
+		got, found := Halve(100, func(count int) (fails, known bool) {
 			plans++
-			return count > bad, nil
+			return count > bad, true
 		})
-		want := bad
-		if bad == 100 {
-			want = -1
-		}
-		if err != nil || got != want || plans+1 > 10 { // and the one without it
-			t.Errorf("change %d: got %d after %d plans, %v", bad, got, plans, err)
+		if found != (0 <= bad && bad < 100) || found && got != bad || plans+1 > 10 { // and the one without it
+			t.Errorf("change %d: got %d after %d plans, found: %t", bad, got, plans, found)
 		}
 	}
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/templates"
 )
@@ -79,16 +80,16 @@ func (d Dir) ownFiles() []string { return d.engine.ModuleFiles(d.moduleDirs()[d.
 
 // ExplainModule replaces Terraform's complaint about a file that Lockstep wrote
 // with one about the module, where that lacks a variable.
-func (d Dir) ExplainModule(err error, in Input) error {
+func (d Dir) ExplainModule(err error, in workspace.Spec) error {
 	if failure.CodeOf(err) != failure.ModuleInvalid {
 		return err
 	}
 	module := d.Declared()
 	passed := append([]string{"services"}, module.Passed(in.Task)...)
-	if in.Snapshot.Catalog != nil {
+	if in.Data != nil && in.Data.Catalog != nil {
 		passed = append(passed, "catalog_services")
 	}
-	if in.Snapshot.KV != nil {
+	if in.Data != nil && in.Data.KV != nil {
 		passed = append(passed, "consul_kv")
 	}
 	missing := slices.DeleteFunc(passed, module.Has)

@@ -23,20 +23,10 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/lockfile"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/hcltext"
-	"github.com/lockstep-sync/lockstep/internal/snapshot"
-	"github.com/lockstep-sync/lockstep/state"
 	"github.com/lockstep-sync/lockstep/templates"
 )
-
-// Input is what the root module is rendered from.
-type Input struct {
-	Task      config.Task
-	Providers []config.Provider
-	Snapshot  snapshot.Snapshot
-	// Dependencies, if set, gives the outputs of each task that this one depends on. It is asked only if the module takes them.
-	Dependencies func(context.Context) (map[string]map[string]state.OutputValue, error)
-}
 
 // initRecord says what the folder was last initialised for.
 type initRecord struct {
@@ -49,14 +39,14 @@ type initRecord struct {
 
 // Prepare renders the root module, and initialises it with the pinned versions,
 // unless nothing that init depends on has changed. It reports whether it skipped init.
-func (d Dir) Prepare(ctx context.Context, tf *engine.Terraform, b backend.Backend, in Input, pins Pins) (skipped bool, err error) {
+func (d Dir) Prepare(ctx context.Context, tf *engine.Terraform, b backend.Backend, in workspace.Spec, pins Pins) (skipped bool, err error) {
 	if pins, err = d.DropUnpinned(ctx, pins); err != nil {
 		return false, err
 	}
 	record := files.ReadCache[initRecord](d.Path(initRecordFile))
 	fingerprint := d.fingerprint(in)
 	if record.Fingerprint == fingerprint && record.Outside == d.outsideModules() && record.Products == d.products() {
-		return true, d.render(ctx, in, record.Schemas)
+		return true, d.render(in, record.Schemas)
 	}
 
 	// The arguments' shapes come from the providers, which init has yet to install.
@@ -67,7 +57,7 @@ func (d Dir) Prepare(ctx context.Context, tf *engine.Terraform, b backend.Backen
 		needSchemas = needSchemas || len(p.Args) > 0
 		bare.Providers[i].Args = nil
 	}
-	if err := errors.Join(d.ForgetInit(), d.render(ctx, bare, nil)); err != nil {
+	if err := errors.Join(d.ForgetInit(), d.render(bare, nil)); err != nil {
 		return false, err
 	}
 	if err := d.init(ctx, tf, b, pins); err != nil {
@@ -79,14 +69,14 @@ func (d Dir) Prepare(ctx context.Context, tf *engine.Terraform, b backend.Backen
 			return false, d.ExplainModule(err, in)
 		}
 	}
-	return false, errors.Join(d.render(ctx, in, record.Schemas), files.WriteCache(d.Path(initRecordFile), record))
+	return false, errors.Join(d.render(in, record.Schemas), files.WriteCache(d.Path(initRecordFile), record))
 }
 
 // Initialised reports whether the last init was for an input like this one. The
 // snapshot plays no part in that.
-func (d Dir) Initialised(in Input) bool {
+func (d Dir) Initialised(in workspace.Spec) bool {
 	record := files.ReadCache[initRecord](d.Path(initRecordFile))
-	return record.Fingerprint == d.fingerprint(in) && record.Products == d.products()
+	return record.Fingerprint == d.fingerprint(in) && record.Products == d.products() && !files.Exists(d.Path(incompleteFile))
 }
 
 // products sums up the small files that init leaves. Terraform does not sync them, and takes
@@ -126,13 +116,16 @@ func (d Dir) TakesOutputs(module templates.Module) bool {
 	return module.Has("dependencies") && len(d.task.DependsOn) > 0 && !isOwn
 }
 
-func (d Dir) render(ctx context.Context, in Input, schemas map[string]*tfjson.SchemaBlock) (err error) {
-	module := d.Declared()
-	var dependencies map[string]map[string]state.OutputValue
-	if in.Dependencies != nil && d.TakesOutputs(module) {
-		if dependencies, err = in.Dependencies(ctx); err != nil {
-			return err
-		}
+// render leaves a note if the module has yet to get its dependencies' outputs, so that no person's command runs without.
+func (d Dir) render(in workspace.Spec, schemas map[string]*tfjson.SchemaBlock) error {
+	module, note := d.Declared(), files.Remove
+	if !d.TakesOutputs(module) {
+		in.Dependencies = nil
+	} else if in.Dependencies == nil {
+		note = func(path string) error { return files.Write(path, nil) }
+	}
+	if err := note(d.Path(incompleteFile)); err != nil {
+		return err
 	}
 	rendered, err := templates.Render(templates.Input{
 		Task:      in.Task,
@@ -141,9 +134,9 @@ func (d Dir) render(ctx context.Context, in Input, schemas map[string]*tfjson.Sc
 		Providers: in.Providers,
 		Schemas:   schemas,
 		Sensitive: d.engine.AtLeast("0.14.0"),
-		Snapshot:  in.Snapshot,
+		Snapshot:  *in.Data,
 
-		Module: module, Dependencies: dependencies, IsSensitive: d.sensitivityTest(),
+		Module: module, Dependencies: in.Dependencies, IsSensitive: d.sensitivityTest(),
 	})
 	if err != nil {
 		return err
@@ -159,7 +152,7 @@ func (d Dir) render(ctx context.Context, in Input, schemas map[string]*tfjson.Sc
 }
 
 // fingerprint sums up what init depends on.
-func (d Dir) fingerprint(in Input) string {
+func (d Dir) fingerprint(in workspace.Spec) string {
 	sum := sha256.New()
 	fmt.Fprintln(sum, d.engine, d.engine.Path, d.task.Name, d.task.Module, d.task.Version, d.root)
 	fmt.Fprintln(sum, d.backend.Type, hcltext.Value(cty.ObjectVal(d.backend.Args)))

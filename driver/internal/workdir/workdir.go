@@ -29,6 +29,7 @@ const (
 
 	initRecordFile = DataDir + "/lockstep-init.json"
 	taskFile       = privateDir + "/task.json"
+	incompleteFile = privateDir + "/incomplete"
 	copyFile       = privateDir + "/last.tfstate"
 	erroredFile    = "errored.tfstate"
 	importsFile    = "lockstep_imports.tf"

@@ -1,0 +1,208 @@
+package attempt
+
+import (
+	"slices"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/guard"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// apply brings the device in step with some data: open, plan, ask, apply.
+// Where no rule could hold the plan, Terraform plans and applies in one process.
+func (a *Attempt) apply(data *snapshot.Snapshot, c guard.Case) *failure.Error {
+	a.spec.Data, a.outcome.Plan, a.outcome.Questions = data, nil, nil
+	a.options.ReplaceTainted, a.options.TakeOver, a.approvedRemoval = false, false, nil
+	if err := a.open(c); err != nil {
+		return err
+	}
+	if err := a.askAboutTaints(); err != nil {
+		return err
+	}
+	c.Facts = a.facts
+	planned := guard.NeedsPlan(c)
+	if planned {
+		questions, err := a.plan(c)
+		if err != nil {
+			return err
+		}
+		if len(questions) > 0 {
+			if err := a.describe(); err != nil {
+				return err
+			}
+			return a.hold(questions)
+		}
+	}
+
+	a.do(Changing{ApprovedBy: a.outcome.ApprovedBy, Instances: a.instancesAfter(data)})
+	done := a.terraform(Apply{Spec: a.spec, Options: a.options, Planned: planned})
+	a.noteReach(done)
+	return done.Err
+}
+
+// hold returns the first of the questions about the outcome's plan, and keeps the rest.
+func (a *Attempt) hold(questions []guard.Question) *failure.Error {
+	a.outcome.Questions = questions[1:]
+	return questions[0]
+}
+
+// openAsItIs opens the workspace, and leaves alone whatever a dead run has left there.
+func (a *Attempt) openAsItIs() *failure.Error {
+	options := workspace.OpenOptions{Upgrade: a.Upgrade}
+	if a.reading != nil {
+		options.InputDigest = a.reading.Digests().All
+	}
+	choice := a.Approvals.On(failure.StateConflict)
+	if choice != nil {
+		options.Choice, options.Conflict = choice.State, choice.Subject
+	}
+	opened := a.terraform(Open{Spec: a.spec, Options: options})
+	a.facts = opened.Facts
+	if opened.Result.ConflictSettled {
+		a.outcome.ApprovedBy, a.Approvals = choice.By, a.Approvals.Without(failure.StateConflict)
+	}
+	if opened.Err != nil || !a.facts.TakesOutputs || a.spec.Dependencies != nil {
+		return opened.Err
+	}
+	return a.readOutputs()
+}
+
+// open also repairs what dead runs have left: the task's own, and that of a task which it is renamed from.
+func (a *Attempt) open(c guard.Case) *failure.Error {
+	for {
+		if err := a.openAsItIs(); err != nil || !a.facts.DeadRun {
+			return err
+		}
+		if err := a.askAboutRepair(c); err != nil {
+			return err
+		}
+		repaired := a.terraform(Repair{a.spec})
+		if repaired.Err != nil {
+			return repaired.Err
+		}
+		if i := slices.IndexFunc(repaired.Doubts, func(doubt state.Doubt) bool { return doubt.Action == state.Create }); a.Destroy != nil && i >= 0 {
+			return failure.New(failure.ApprovalRequired, "an interrupted run may have made objects that a destroy would leave behind, such as %s", repaired.Doubts[i].Address).
+				Advise("See to what `lockstep task show %s` names as in doubt, and ask for the destroy again.", a.task.Name)
+		}
+	}
+}
+
+// askAboutRepair has the guards judge a replay. That applies today's module, and so
+// carries out whatever needs no device, such as a removed block that is new in it.
+func (a *Attempt) askAboutRepair(c guard.Case) *failure.Error {
+	c = guard.Case{Task: c.Task, Facts: a.facts, Freeze: c.Freeze, Resources: c.Resources}
+	if !a.facts.Replays || a.Destroy != nil && !a.Destroy.Guarded || !guard.NeedsPlan(c) {
+		return nil
+	}
+	planned := a.terraform(PlanRepair{a.spec})
+	if planned.Err != nil || !planned.Plan.Counts.Any() {
+		return planned.Err
+	}
+	questions, err := a.judge(c, planned.Plan)
+	if err == nil && len(questions) > 0 {
+		a.outcome.Plan = planned.Plan.WithoutSecrets()
+		return a.hold(questions)
+	}
+	return err
+}
+
+func (a *Attempt) askAboutTaints() *failure.Error {
+	question := a.facts.Tainted
+	if question == nil || a.Destroy != nil {
+		return nil
+	}
+	approval := a.Approvals.OfTaints(question)
+	if approval == nil {
+		return question
+	}
+	a.options.ReplaceTainted, a.outcome.ApprovedBy = true, approval.By
+	return nil
+}
+
+// newCase has what the guards know of the whole roster, but for the workspace's facts.
+func (a *Attempt) newCase() guard.Case {
+	c := guard.Case{Task: a.task, Destroy: a.Destroy, Population: a.population(), Resources: a.outcome.Resources}
+	if hold := a.Memory.Hold; hold != nil && hold.Resources > 0 {
+		c.Resources = hold.Resources
+	}
+	if gate := a.desired.Gate; gate.IsPartial() {
+		c.Freeze = &guard.Freeze{Reason: gate.Reason.Message, AllowsRemovals: gate.Removals, Versions: a.Memory.Basis.Versions}
+	}
+	if a.previous == nil {
+		c.Awaited = roster.Awaited(a.desired.Roster.Standings, false)
+	}
+	return c
+}
+
+// plan makes the plan to apply, and returns the questions about it that nobody has answered.
+func (a *Attempt) plan(c guard.Case) (open []guard.Question, err *failure.Error) {
+	c.Facts = a.facts
+	leaving, err := a.measureRemoval(&c)
+	if err != nil {
+		return nil, err
+	}
+	planned := a.terraform(Plan{Spec: a.spec, Options: a.options, Purpose: workspace.ToApply})
+	if planned.Err != nil {
+		return nil, planned.Err
+	}
+	if open, err = a.judge(c, planned.Plan); err == nil && c.Removal.ID != "" {
+		if approval := a.Approvals.On(failure.GuardTripped); approval != nil && approval.Subject == c.Removal.ID {
+			a.approvedRemoval = &state.Removal{Keys: leaving, Destroys: c.Removal.Destroys}
+		}
+	}
+	return open, err
+}
+
+// judge returns the questions about a plan that nobody has answered.
+func (a *Attempt) judge(c guard.Case, plan *state.Plan) (open []guard.Question, err *failure.Error) {
+	if c.HasPolicy() && plan.Counts.Any() {
+		asked := a.do(AskPolicy{plan})
+		if asked.Err != nil {
+			return nil, asked.Err
+		}
+		c.Policy = asked.Objection
+	}
+	for _, question := range guard.Judge(c, plan) {
+		switch approval := a.Approvals.OfPlan(question, plan); {
+		case !question.IsHeld():
+			return nil, question
+		case approval == nil:
+			open = append(open, question)
+		default:
+			a.outcome.ApprovedBy = approval.By
+			a.options.TakeOver = a.options.TakeOver || question.Has(failure.StateShared)
+		}
+	}
+	return open, nil
+}
+
+// describe gives the outcome the latest plan, for somebody to read.
+func (a *Attempt) describe() *failure.Error {
+	described := a.terraform(Describe{})
+	if described.Err == nil {
+		a.outcome.Plan = described.Plan.WithoutSecrets()
+	}
+	return described.Err
+}
+
+// noteReach keeps what the device has after an apply.
+func (a *Attempt) noteReach(done StepResult) {
+	if done.Err != nil && !done.Result.Started {
+		return
+	}
+	a.spendRemoval(done.Result.Counts.Lost())
+	o, was := &a.outcome, a.Memory.Basis
+	if a.facts.Versions != nil {
+		o.Basis.Versions = a.facts.Versions.ID
+	}
+	o.Snapshot, o.Reached = a.spec.Data, nil
+	switch {
+	case done.Err == nil:
+		o.Basis.Outputs, o.Basis.UsesOutputs, o.Basis.UsesWeights = done.Result.Outputs, a.facts.TakesOutputs, a.facts.TakesWeights
+	case o.Basis.Definition == was.Definition && o.Basis.Rest == was.Rest && o.Basis.Versions == was.Versions: // so only instances were to change
+		o.Reached = roster.Reached(done.Result.Failure.Unfinished, a.applied(), a.spec.Data.Services)
+	}
+}

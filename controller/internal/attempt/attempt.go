@@ -1,0 +1,249 @@
+// Package attempt decides what one attempt of a run does, step by step. Runs,
+// destroys, drift checks and previews take the same steps. It is pure: the
+// controller carries out each step, and hands back what has come of it.
+//
+// This file has each kind of attempt from top to bottom. read.go has how it comes by
+// its input, apply.go the plan and the apply, and partial.go what it does when only some of a change can go in.
+package attempt
+
+import (
+	"iter"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// lockPoll is how often a backend that has no way to wait for its lock is tried.
+const lockPoll = 2 * time.Second
+
+// Attempt is one in progress. Its rules are written as plain sequences, which
+// stop at each call of do until Next is given that step's result.
+type Attempt struct {
+	Order
+	task     *config.Task
+	previous *snapshot.Snapshot // what Terraform last applied; nil if that is not known
+
+	resume  func() (Step, bool)
+	abandon func()
+	yield   func(Step) bool
+	now     time.Time
+	last    StepResult
+
+	reading      Reading // the newest that can be trusted
+	seen         roster.Seen
+	constraints  roster.Constraints
+	desired      roster.Desired
+	beforeIntent *state.Progress // what the task showed the others before, if this attempt has changed that
+
+	spec    workspace.Spec
+	options workspace.Options
+	facts   workspace.Facts
+	tooNew  bool // a credential may not work yet
+	// approvedRemoval is the one that an operator has approved with the latest plan, if any.
+	approvedRemoval *state.Removal
+
+	// unvouched is the baseline as it was before an approval replaced it, if one has.
+	unvouched *snapshot.Summary
+	outcome   Outcome
+}
+
+// New returns an attempt that has taken no step yet. It must be closed.
+func New(order Order) *Attempt {
+	a := &Attempt{Order: order, task: &order.Definition.Task, previous: order.Memory.Applied.Data()}
+	a.spec.Task, a.outcome.Removal = *a.task, order.Memory.Removal
+	if order.Kind != Preview { // which checks its data as a new host would
+		a.outcome.Baseline = order.Memory.Applied
+	}
+	a.resume, a.abandon = iter.Pull(func(yield func(Step) bool) {
+		a.yield = yield
+		err := a.takeSteps()
+		a.do(Done{Outcome: a.outcome, Err: err})
+	})
+	return a
+}
+
+// Next takes the result of the last step, which is empty at first, and returns the next. The last is Done.
+func (a *Attempt) Next(now time.Time, last StepResult) Step {
+	a.now, a.last = now, last
+	step, _ := a.resume()
+	return step
+}
+
+// Close frees an attempt, at any step.
+func (a *Attempt) Close() { a.abandon() }
+
+var errClosed = failure.New(failure.Interrupted, "the attempt was given up")
+
+// do has a step carried out. Once the attempt is closed, every step fails.
+func (a *Attempt) do(step Step) StepResult {
+	if !a.yield(step) {
+		a.last = StepResult{Err: errClosed, CalledOff: errClosed}
+	}
+	return a.last
+}
+
+// terraform is do for a step of the workspace.
+func (a *Attempt) terraform(step Step) StepResult {
+	done := a.do(step)
+	a.outcome.Result = a.outcome.Result.Add(done.Result)
+	return done
+}
+
+func (a *Attempt) takeSteps() *failure.Error {
+	switch a.Kind {
+	case Sequel:
+		return a.follow(a.Destroyed, a.Memory.Basis)
+	case DriftCheck:
+		return a.checkDrift()
+	case Preview:
+		return a.preview()
+	}
+	err := a.change()
+	if a.unvouched != nil && !a.outcome.Result.Started { // the approval may yet be withdrawn
+		a.outcome.Baseline = *a.unvouched
+	}
+	a.outcome.Err = err
+	a.do(Applied{a.outcome})
+	if err != nil || !a.Definition.HasHooks {
+		return err
+	}
+	a.previous = a.outcome.Snapshot
+	return a.follow(a.outcome.Snapshot, a.outcome.Basis)
+}
+
+// change applies or destroys.
+func (a *Attempt) change() *failure.Error {
+	if a.AwaitConsul > 0 {
+		a.do(AwaitConsul{a.AwaitConsul})
+	}
+	if err := a.read(); err != nil {
+		return err
+	}
+	if a.Definition.Broken != nil {
+		return a.Definition.Broken
+	}
+	// A backend other than Consul is locked by Terraform, which can only be tried again.
+	for deadline := a.now.Add(a.task.Lock.Timeout); ; {
+		err := a.underLock(Lock{}, a.changeUnderLock)
+		if !err.Has(failure.LockHeld) || !a.now.Before(deadline) {
+			return err
+		}
+		if a.do(AwaitLock{Why: err, Pause: min(lockPoll, deadline.Sub(a.now))}).CalledOff != nil {
+			return err
+		}
+	}
+}
+
+func (a *Attempt) underLock(lock Lock, work func() *failure.Error) *failure.Error {
+	if err := a.do(lock).Err; err != nil {
+		return err
+	}
+	err := work()
+	a.do(Unlock{})
+	return err
+}
+
+func (a *Attempt) changeUnderLock() *failure.Error {
+	err := a.prepare()
+	switch {
+	case err != nil:
+	case a.Destroy == nil:
+		err = a.applyRoster()
+	default:
+		err = a.apply(a.desired.Data, a.newCase())
+		if err == nil && !a.Definition.HasHooks { // which would need the folder
+			err = a.do(Remove{}).Err
+		}
+	}
+	a.showResult(err)
+	return err
+}
+
+// follow runs the hooks of an apply or a destroy. They come after the unlock, so that a command may use `lockstep terraform`.
+func (a *Attempt) follow(destroyed *snapshot.Snapshot, basis state.Basis) *failure.Error {
+	if a.Kind == Run || a.Memory.HooksDue != nil {
+		if a.Kind == Sequel { // or else a commit must have the credentials of its apply
+			if err := a.readSecrets(); err != nil {
+				return err
+			}
+		}
+		done := a.do(Hooks{a.spec.Providers})
+		if done.Err != nil {
+			return done.Err
+		}
+		a.constraints, a.outcome.HooksRan = done.Constraints, true
+	}
+	if a.Destroy == nil {
+		return a.showDelivery(a.previous, basis)
+	}
+	// The state is read afresh: what has been made since is not for this run to destroy.
+	return a.underLock(Lock{Finishing: true}, func() *failure.Error {
+		if a.spec.Providers == nil {
+			if err := a.readSecrets(); err != nil {
+				return err
+			}
+		}
+		a.spec.Data = destroyed
+		if err := a.open(a.newCase()); err != nil {
+			return err
+		}
+		return a.do(Remove{}).Err
+	})
+}
+
+// checkDrift plans the data that was last applied, so that whatever the plan shows is drift.
+func (a *Attempt) checkDrift() *failure.Error {
+	a.spec.Data = a.previous
+	return a.underLock(Lock{Borrow: true}, func() *failure.Error {
+		if err := a.readSecrets(); err != nil {
+			return err
+		}
+		err := a.openAsItIs()
+		a.outcome.NeedsRun = a.facts.DeadRun || len(a.facts.Substitutes) > 0 || err.IsHeld()
+		if err != nil || a.outcome.NeedsRun {
+			return err
+		}
+		planned := a.terraform(Plan{Spec: a.spec, Purpose: workspace.ToCheck})
+		if planned.Err != nil {
+			return planned.Err
+		}
+		if a.outcome.Plan = planned.Plan.WithoutSecrets(); !a.outcome.Plan.Counts.Any() {
+			return nil
+		}
+		if err := a.describe(); err != nil {
+			return err
+		}
+		a.do(Print{a.outcome.Plan.Text})
+		return nil
+	})
+}
+
+// preview makes the plan that a run would, and notes in it why a run would not apply it.
+func (a *Attempt) preview() *failure.Error {
+	return a.underLock(Lock{}, func() *failure.Error {
+		if err := a.prepare(); err != nil {
+			return err
+		}
+		a.spec.Data = a.desired.Data
+		if err := a.openAsItIs(); err != nil {
+			return err
+		}
+		questions, err := a.plan(a.newCase())
+		if err == nil {
+			err = a.describe()
+		}
+		if err != nil || a.Destroy != nil {
+			return err
+		}
+		a.outcome.Plan.Instances = a.desired.Roster.Standings
+		if len(questions) > 0 {
+			a.outcome.Plan.WouldHold = questions[0].About(a.task.Name)
+		}
+		return nil
+	})
+}

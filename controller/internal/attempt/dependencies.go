@@ -1,0 +1,141 @@
+package attempt
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// This file has an attempt's part in depends_on. A task shows what it intends, and only then looks at
+// the others. So of two that would act against each other, at least one sees that, on whichever members they run.
+
+// decideWithOthers decides what to apply, until the other tasks can see all of that.
+func (a *Attempt) decideWithOthers() *failure.Error {
+	for next, hasReread := (ReadConstraints{}), false; ; {
+		read := a.do(next)
+		if read.Err != nil {
+			return read.Err
+		}
+		a.takeConstraints(read)
+		a.desired = a.decide(a.seen, a.constraints)
+		if a.desired.Shut {
+			a.outcome.Gated = true
+			return failure.New(failure.Interrupted, "%s", a.desired.Gate.Reason.Message).Advise("The task runs when that is over.")
+		}
+		if next.Reread = !hasReread && a.addsUnwatched(); next.Reread {
+			hasReread = true
+			continue
+		}
+		if shownBefore, err := a.showIntent(read.Constraints.Progress); shownBefore || err != nil {
+			a.outcome.Tried = a.desired.Digests
+			return err
+		}
+	}
+}
+
+func (a *Attempt) takeConstraints(read StepResult) {
+	a.constraints, a.Memory.Timers.Missing = read.Constraints, read.Missing
+	if a.beforeIntent != nil { // the attempt's own intent has added nothing yet
+		a.constraints.Progress = a.beforeIntent
+	}
+	if len(a.constraints.After) == 0 {
+		return
+	}
+
+	// An instance that has left since it was read counts as one that the dependencies
+	// watch. Their newer answers can't tell whether they would have.
+	var present map[string]bool
+	if read.Reading != nil {
+		present = read.Reading.InstanceKeys()
+	}
+	a.constraints.After = slices.Clone(a.constraints.After)
+	for i, dependency := range a.constraints.After {
+		if dependency.Watches == nil {
+			continue
+		}
+		watches := maps.Clone(dependency.Watches)
+		for key := range a.seen.Data.Services {
+			watches[key] = watches[key] || !present[key]
+		}
+		a.constraints.After[i].Watches = watches
+	}
+}
+
+// addsUnwatched reports whether an instance is to be added that some dependency seems not to watch.
+func (a *Attempt) addsUnwatched() bool {
+	for _, dependency := range a.constraints.After {
+		for key := range a.desired.Data.Services {
+			if _, had := a.applied()[key]; !had && !dependency.Watches[key] {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// showIntent reports whether the others could see already all that the attempt is about to do.
+func (a *Attempt) showIntent(shown *state.Progress) (shownBefore bool, err *failure.Error) {
+	if shown == nil { // the task is ordered with no other
+		return true, a.do(ShowIntent{&state.Progress{Task: a.task.Name}}).Err
+	}
+	intended := *shown
+	if intended.Instances = roster.Intended(shown.Instances, a.instancesAfter(a.desired.Data)); maps.Equal(intended.Instances, shown.Instances) {
+		return true, nil
+	}
+	a.beforeIntent = cmp.Or(a.beforeIntent, shown)
+	return false, a.do(ShowIntent{&intended}).Err
+}
+
+// instancesAfter returns those that the device has, once the attempt is done with some data.
+func (a *Attempt) instancesAfter(data *snapshot.Snapshot) roster.Instances {
+	if a.Destroy != nil {
+		return nil
+	}
+	return data.Services
+}
+
+// showResult follows an apply. If the device has yet to act on it, showDelivery follows the hooks.
+func (a *Attempt) showResult(err *failure.Error) {
+	o, awaitsHooks := &a.outcome, a.Definition.HasHooks
+	switch {
+	case err == nil && a.Destroy == nil && !awaitsHooks:
+		unshown := a.showDelivery(o.Snapshot, o.Basis)
+		if o.Omission == nil {
+			o.Omission = unshown
+		}
+	case err != nil && o.Reached != nil && !awaitsHooks && a.constraints.IsOrdered():
+		reached := roster.ProgressOf(a.task.Name, o.Snapshot, a.Memory.Basis)
+		reached.Instances = roster.Intended(roster.Delivered(o.Reached), o.Snapshot.Services)
+		a.do(ShowProgress{reached}) // if that fails, the others wait until the next success
+	case err != nil && !o.Result.Started && a.beforeIntent != nil:
+		a.do(ShowProgress{a.beforeIntent}) // likewise
+	}
+}
+
+func (a *Attempt) showDelivery(data *snapshot.Snapshot, basis state.Basis) *failure.Error {
+	if !a.constraints.IsOrdered() {
+		return nil
+	}
+	return a.do(ShowProgress{roster.ProgressOf(a.task.Name, data, basis)}).Err
+}
+
+// readOutputs gets those that the module takes. Any that have vanished are unknown, and not empty.
+func (a *Attempt) readOutputs() *failure.Error {
+	read := a.do(ReadOutputs{})
+	if read.Err != nil {
+		return read.Err
+	}
+	for _, name := range read.Constraints.Giving {
+		if len(read.Outputs[name]) == 0 {
+			return failure.New(failure.AwaitsDependency, "the state of task %q has lost its outputs", name).
+				Advise("Run `lockstep task run %s`, which says what is wrong with that state.", name)
+		}
+	}
+	a.spec.Dependencies = read.Outputs
+	return nil
+}

@@ -1,0 +1,92 @@
+package attempt
+
+import (
+	"time"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/guard"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Kind is what an attempt is for.
+type Kind string
+
+// The kinds of attempt.
+const (
+	Run        Kind = "run"         // apply or destroy, and then the hooks
+	Sequel     Kind = "sequel"      // only what follows a Run that has applied or destroyed
+	DriftCheck Kind = "drift check" // plan what was last applied
+	Preview    Kind = "preview"     // a Run, up to its apply
+)
+
+// Order is all that an attempt knows as it begins. It shares nothing that changes.
+type Order struct {
+	Kind       Kind
+	RunID      string
+	Definition *roster.Definition
+	Memory     state.Memory
+	Approvals  guard.Approvals
+	Roster     roster.Options
+	Destroy    *guard.Destroy     // nil for an apply
+	Destroyed  *snapshot.Snapshot // for the Sequel of a destroy, the data that it was rendered from
+	Upgrade    *workspace.Upgrade
+
+	// These come from the run's earlier attempts, and from the failures before it.
+
+	// AwaitConsul is how long to wait first for Consul, so that an election does not use up the attempts.
+	AwaitConsul time.Duration
+	Parallelism int // lowered from the task's own, or else 0
+	Refresh     Refresh
+	Persists    bool // a failure of no known kind now counts as lasting
+	Progressed  bool // something has been changed
+}
+
+// Refresh says when Terraform is to plan from the state alone.
+type Refresh struct {
+	Skip          bool
+	SkipIfChanged bool      // if the data is not what was last applied
+	SkipUntil     time.Time // while a new object may not be readable yet
+	Due           time.Time // from when it is never skipped; zero if there is no such time
+}
+
+func (r Refresh) skips(now time.Time, changed bool) bool {
+	isDue := !r.Due.IsZero() && !now.Before(r.Due)
+	return !isDue && (r.Skip || r.SkipIfChanged && changed || now.Before(r.SkipUntil))
+}
+
+// Outcome is what an attempt has found and done.
+type Outcome struct {
+	Err    *failure.Error
+	Result workspace.Result
+	Gated  bool // a gate was shut, so it did nothing
+	// HooksRan is set only in Done.
+	HooksRan bool
+	// NeedsRun means that a drift check has met what only a run can settle.
+	NeedsRun bool
+
+	Tried    roster.Digests   // of the data that it read last; zero if it read none
+	Baseline snapshot.Summary // what was last applied, with what was learnt in checking that data
+
+	// Plan is the one that was held, or that a drift check or a preview has made.
+	Plan *state.Plan
+	// Questions are those about the Plan that follow the one in Err or Omission.
+	Questions  []guard.Question
+	Resources  int // before any additions went in past the Plan
+	ApprovedBy string
+	Removal    *state.Removal // what is left of one that was approved
+
+	// Snapshot, Summary and Basis describe what Terraform was given, if it was started.
+	Snapshot *snapshot.Snapshot
+	Summary  snapshot.Summary
+	Basis    state.Basis
+	// Omission says what the Snapshot lacks. It fails the attempt once the hooks have run.
+	Omission    *failure.Error
+	Quarantined map[string]state.Quarantine // all that it has left out for that reason
+	// Reached is the instances that a failed apply has left on the device; nil if that is not known.
+	Reached roster.Instances
+	// RemovedBlindly means that objects went with no drain or order, since it is not known what was applied.
+	RemovedBlindly bool
+}

@@ -1,0 +1,147 @@
+package attempt
+
+import (
+	"time"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// ReadLimit is how long an attempt waits for a complete answer that it can trust.
+const ReadLimit = 30 * time.Second
+
+// read takes the newest data that can be trusted.
+func (a *Attempt) read() *failure.Error {
+	for deadline := a.now.Add(ReadLimit); ; {
+		read := a.do(Read{deadline})
+		if read.Err != nil {
+			return read.Err
+		}
+		a.noteTried(read)
+		isChecked := a.reading != nil && read.Reading.Digests() == a.reading.Digests()
+		if isChecked {
+			return nil
+		}
+		if a.Destroy == nil { // to which the data makes no difference
+			stale, err := a.checkTrust(read.Reading, deadline)
+			if err != nil {
+				return err
+			} else if stale {
+				continue
+			}
+		}
+		a.reading = read.Reading
+		return nil
+	}
+}
+
+// noteTried keeps the digests of a reading as the machine has them, so that the same data causes no further run.
+func (a *Attempt) noteTried(read StepResult) {
+	seen := roster.SeenIn(read.Reading)
+	if roster.HandlesInstances(a.Definition, read.Constraints) {
+		var err error
+		if seen, err = seen.WithData(); err != nil {
+			return
+		}
+	}
+	a.Memory.Timers.Missing = read.Missing
+	a.outcome.Tried = a.decide(seen, read.Constraints).Digests
+}
+
+func (a *Attempt) checkTrust(reading Reading, deadline time.Time) (stale bool, err *failure.Error) {
+	baseline, hold := a.outcome.Baseline, a.Memory.Hold
+	if approval := a.Approvals.OfInput(reading.Digests().All); approval != nil {
+		if a.unvouched == nil {
+			a.unvouched = new(baseline)
+		}
+		a.outcome.ApprovedBy = approval.By
+		baseline.Accept(reading.Summary())
+	}
+	// A mended ACL policy moves no index.
+	checked := a.do(CheckTrust{Baseline: baseline, Reread: hold != nil && hold.Reason.Has(failure.InputsUntrusted), Deadline: deadline})
+	if checked.Err != errClosed {
+		a.outcome.Baseline = checked.Baseline
+	}
+	return checked.Stale, checked.Err
+}
+
+// decide returns what is to be applied now.
+func (a *Attempt) decide(seen roster.Seen, constraints roster.Constraints) roster.Desired {
+	if a.Destroy == nil {
+		return roster.Decide(a.now, a.Definition, a.Memory, seen, constraints, a.Roster)
+	}
+	data := seen.Data
+	seen.Data, seen.Answer = nil, nil // only a freeze or a pause keeps a destroy back
+	desired := roster.Decide(a.now, a.Definition, a.Memory, seen, roster.Constraints{Pauses: constraints.Pauses}, a.Roster)
+	desired.Data = data
+	return desired
+}
+
+func (a *Attempt) readSecrets() *failure.Error {
+	read := a.do(ReadSecrets{})
+	a.spec.Providers, a.tooNew = read.Providers, read.TooNew
+	return read.Err
+}
+
+// prepare decides what to apply, under the lock, since the waits may have been long.
+// It is the last point at which a run can be called off.
+func (a *Attempt) prepare() *failure.Error {
+	if err := a.read(); err != nil {
+		return err
+	}
+	seen, invalid := roster.SeenIn(a.reading).WithData()
+	if invalid != nil {
+		return failure.From(invalid, failure.InputInvalid)
+	}
+	a.seen = seen
+	if a.Kind == Preview {
+		a.desired = a.decide(seen, roster.Constraints{})
+	} else if err := a.decideWithOthers(); err != nil {
+		return err
+	}
+	if err := a.readSecrets(); err != nil {
+		return err
+	}
+
+	digest := a.reading.Digests().All
+	deltas, expected := a.changes(*a.desired.Data, digest)
+	a.options = workspace.Options{
+		Destroy: a.Destroy != nil, Parallelism: a.Parallelism, ExpectedChanges: expected,
+		SkipRefresh: a.Refresh.skips(a.now, digest != a.outcome.Baseline.Digest) || a.desired.Gate != nil, // in a freeze, drift is left alone
+	}
+	if calledOff := a.do(Prepared{Digest: digest, Deltas: deltas, SkipRefresh: a.options.SkipRefresh}).CalledOff; calledOff != nil {
+		return calledOff
+	}
+	a.outcome.Snapshot, a.outcome.Summary = a.desired.Data, a.reading.Summary()
+	if a.Destroy == nil {
+		a.outcome.Omission = a.reading.Omission()
+		a.outcome.Basis = state.Basis{Definition: a.Definition.Digest(), Rest: a.desired.Rest, Dependencies: a.constraints.Outputs}
+	}
+	return nil
+}
+
+// changes returns how an input differs from the last one applied, as far as
+// that is known, and a guess at the number of resources that will change.
+func (a *Attempt) changes(input snapshot.Snapshot, digest string) (deltas []snapshot.Delta, expected int) {
+	switch applied := a.outcome.Baseline.Digest; {
+	case a.previous != nil:
+		return snapshot.Diff(*a.previous, input)
+	case applied == "": // the task's first run
+		return snapshot.Diff(snapshot.Snapshot{}, input)
+	case applied == digest: // only the digest is known
+		return nil, 0
+	}
+	_, expected = snapshot.Diff(snapshot.Snapshot{}, input)
+	return nil, expected
+}
+
+// applied is empty if it is not known.
+func (a *Attempt) applied() roster.Instances {
+	if a.previous == nil {
+		return nil
+	}
+	return a.previous.Services
+}

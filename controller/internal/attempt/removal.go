@@ -1,0 +1,124 @@
+package attempt
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/guard"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Order and a drain spread the removal of instances over several runs, each of which might
+// pass a guard that the whole would not. So the first run is judged for all of them, and an
+// approval of it is remembered for the rest.
+
+// isLeavingLater reports whether an instance has left Consul, and no run has begun to take it off the device.
+func (a *Attempt) isLeavingLater(s state.Standing) bool {
+	isDelayed := s.Kind == state.Ordered || s.Kind == state.Missing || s.Kind == state.Draining
+	return s.Leaving && isDelayed && a.applied()[s.Key].Status != snapshot.Draining
+}
+
+// population counts the instances as Consul has left them, less those that are kept off the device.
+func (a *Attempt) population() (p guard.Population) {
+	if a.reading == nil {
+		return p
+	}
+	r := a.desired.Roster
+	p.Instances, p.Watched = a.reading.Instances()
+	if len(r.Standings) == 0 {
+		return p
+	}
+	p = guard.Population{Watched: true, Served: r.Served}
+	for _, instance := range r.Instances {
+		if instance.Status != snapshot.Draining {
+			p.Instances++
+		}
+	}
+	for _, s := range r.Standings {
+		if !a.isLeavingLater(s) {
+			continue
+		}
+		if s.Kind == state.Ordered {
+			p.Instances--
+		}
+		if a.task.Instances.Drain > 0 && r.Drained > 0 && !a.standingRemoval().Has(s.Key) {
+			p.Drained++
+		}
+	}
+	return p
+}
+
+// standingRemoval returns the one that an earlier run had approved, unless any of its instances has come back.
+func (a *Attempt) standingRemoval() *state.Removal {
+	removal := a.outcome.Removal
+	if removal == nil || slices.ContainsFunc(removal.Keys, a.isInConsul) {
+		return nil
+	}
+	return removal
+}
+
+func (a *Attempt) isInConsul(key string) bool {
+	_, present := a.seen.Data.Services[key]
+	return present
+}
+
+// measureRemoval tells the guards of the whole removal that the spec begins or goes on with, and returns its keys.
+func (a *Attempt) measureRemoval(c *guard.Case) (keys []string, err *failure.Error) {
+	wanted, approved := a.spec.Data.Services, a.standingRemoval()
+	now := roster.Removals(a.applied(), wanted)
+	if a.Destroy != nil || !c.LimitsDestroys() || len(now) == 0 {
+		return nil, nil
+	}
+	if slices.ContainsFunc(now, approved.Has) {
+		c.Removal.Approved = approved.Destroys
+	}
+	var later []string
+	for _, s := range a.desired.Roster.Standings {
+		if _, stays := wanted[s.Key]; stays && (a.isLeavingLater(s) || c.Removal.Approved > 0 && approved.Has(s.Key)) {
+			later = append(later, s.Key)
+		}
+	}
+	if len(later) == 0 {
+		return nil, nil
+	}
+
+	keys = slices.Compact(slices.Sorted(slices.Values(slices.Concat(now, later))))
+	digest := sha256.Sum256(fmt.Appendf(nil, "%q", keys))
+	c.Removal.ID, c.Removal.Instances = fmt.Sprintf("%x", digest[:8]), len(keys)
+	switch counted := a.count(roster.With(wanted, nil, later)); {
+	case counted.Err == nil:
+		c.Removal.Destroys = counted.Plan.Counts.Lost()
+	case counted.Err.Has(failure.ModuleInvalid): // as when it can't do without instances
+		c.Removal.Destroys = len(keys)
+	default:
+		return nil, counted.Err
+	}
+	return keys, nil
+}
+
+// count plans other instances than the spec's, from the state alone.
+func (a *Attempt) count(instances roster.Instances) StepResult {
+	spec := a.spec
+	spec.Data = spec.Data.WithServices(instances)
+	return a.terraform(Plan{Spec: spec, Purpose: workspace.ToCount})
+}
+
+// spendRemoval follows an apply that has begun, and keeps what is left of an approved removal.
+func (a *Attempt) spendRemoval(destroyed int) {
+	removal := a.approvedRemoval
+	if removal == nil {
+		removal = a.standingRemoval()
+	}
+	a.outcome.Removal = nil
+	if removal == nil || destroyed >= removal.Destroys && destroyed > 0 {
+		return
+	}
+	if slices.ContainsFunc(removal.Keys, func(key string) bool { _, stays := a.spec.Data.Services[key]; return stays }) || a.last.Err != nil {
+		a.outcome.Removal = &state.Removal{Keys: removal.Keys, Destroys: removal.Destroys - destroyed}
+	}
+}

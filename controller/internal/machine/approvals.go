@@ -1,0 +1,117 @@
+package machine
+
+import (
+	"time"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/guard"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// An approval answers one question, once. It outlives the task's next hold, which may
+// ask another. It ends when Terraform acts on it, when its question changes, when it is
+// withdrawn or too old, when its run is cancelled, and when the task is disabled.
+
+func approvalOf(hold *state.Hold, r Request) *state.Approval {
+	approval := &state.Approval{By: r.By, Code: hold.Reason.Code, Input: hold.Input, State: r.State, Hold: hold.ID, Subject: hold.Reason.Subject}
+	if hold.Plan != nil {
+		approval.Plan, approval.Essence = hold.Plan.ID, hold.Plan.Essence
+	}
+	return approval
+}
+
+// storeApproval adds a request's to those that the task has. They all end together, since they are for one run.
+func (t *Task) storeApproval(request Request) {
+	approvals := append(guard.Approvals(t.memory.Approvals).Without(request.approval.Code), *request.approval)
+	for i := range approvals {
+		approvals[i].Expires = request.asked.Add(state.ApprovalLifetime)
+	}
+	t.memory.Approvals = approvals
+	t.saveMemory()
+}
+
+// pendingApprovals are those that have been given and not used yet, the latest last.
+func (t *Task) pendingApprovals() []state.Approval {
+	pending := t.memory.Approvals
+	for _, request := range t.requests {
+		if request.approval != nil {
+			pending = append(guard.Approvals(pending).Without(request.approval.Code), *request.approval)
+		}
+	}
+	return pending
+}
+
+func (t *Task) hasApprovals() bool {
+	return t.ownership == owned && (len(t.pendingApprovals()) > 0 || t.memory.Removal != nil || t.run != nil && len(t.run.using) > 0)
+}
+
+// approvalsExpire is when the stored ones end by themselves, or never.
+func (t *Task) approvalsExpire() time.Time {
+	if len(t.memory.Approvals) == 0 || t.ownership != owned {
+		return never
+	}
+	return t.memory.Approvals[0].Expires
+}
+
+// endApprovals drops them all, also those whose requests are still waiting.
+func (t *Task) endApprovals(why *failure.Error) {
+	t.log(Warn, "an approval has ended before it was used", "reason", why.Message)
+	t.interruptIfApproved(why)
+	if t.run != nil {
+		t.run.using = nil
+	}
+	t.memory.Approvals = nil
+	if t.isDisabled() {
+		t.memory.Removal = nil
+		t.refuseApprovals(errDisabled(t.options.Name))
+	}
+	t.saveMemory()
+}
+
+// refuseApprovals answers the requests for them that are waiting.
+func (t *Task) refuseApprovals(err error) {
+	for _, request := range t.takeRequests() {
+		if request.Kind == AskApprove {
+			t.refuse(request, err)
+		} else {
+			t.requests = append(t.requests, request)
+		}
+	}
+}
+
+// interruptIfApproved stops a run that carries an approval, unless it has begun to change things.
+func (t *Task) interruptIfApproved(why *failure.Error) {
+	if r := t.run; r != nil && len(t.memory.Approvals) > 0 && r.phase == preparing && !r.destroys() && r.state != Checking {
+		t.interrupt(r, why)
+	}
+}
+
+// setApprovalsAside stores them as used while Terraform changes things, so that a kill does not bring them back.
+func (t *Task) setApprovalsAside(r *run) {
+	if len(t.memory.Approvals) > 0 {
+		r.using, t.memory.Approvals = t.memory.Approvals, nil
+		t.saveMemory()
+	}
+}
+
+// restoreApprovals takes them back, for the outcome to say whether they were used.
+func (t *Task) restoreApprovals(r *run) {
+	if len(r.using) > 0 {
+		t.memory.Approvals, r.using = r.using, nil
+	}
+}
+
+// spendApprovals drops those that Terraform has acted on.
+func (t *Task) spendApprovals(result workspace.Result) {
+	had := len(t.memory.Approvals)
+	switch {
+	case result.Started:
+		t.memory.Approvals, t.onConflict = nil, nil
+	case result.ConflictSettled:
+		t.memory.Approvals, t.onConflict = guard.Approvals(t.memory.Approvals).Without(failure.StateConflict), nil
+	}
+	if len(t.memory.Approvals) < had {
+		t.saveMemory() // or a kill before the run's end would bring them back
+	}
+}

@@ -1,0 +1,150 @@
+package roster
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// This file says what a task would apply now, and whether it may. The machine asks
+// that to know when to run, and an attempt asks again under the lock, with newer data.
+
+// Desired is what a run would do at some time.
+type Desired struct {
+	Gate    *Gate // nil if there is none
+	Shut    bool  // by the Gate, so that no run may begin
+	Roster  Roster
+	Data    *snapshot.Snapshot // for the module; nil if Seen had none
+	Digests Digests
+	Rest    string    // as in Seen; empty if Data has older keys than Consul
+	Next    time.Time // when it changes by itself
+}
+
+// HandlesInstances reports whether a task's roster can differ from Consul's answer at any time. Any other task has a roster only during a blip.
+func HandlesInstances(definition *Definition, constraints Constraints) bool {
+	return definition.Task.Instances != config.Instances{} || definition.Task.AppliesAdditions() || len(constraints.After)+len(constraints.Before) > 0 ||
+		slices.ContainsFunc(definition.Freezes, func(f config.Freeze) bool { return f.AllowsAdditions || f.AllowsRemovals })
+}
+
+// Options say what a decision passes over.
+type Options struct {
+	Override   bool // freezes and pauses
+	Unbuffered bool // the wait for missing instances, as -once and a preview do
+}
+
+// Decide returns what a task is to apply now.
+func Decide(now time.Time, definition *Definition, memory state.Memory, seen Seen, constraints Constraints, options Options) Desired {
+	d := Desired{Data: seen.Data, Digests: seen.Digests, Rest: seen.Rest, Roster: Roster{Timers: memory.Timers}}
+	if !options.Override {
+		d.Gate, d.Next = gateAt(now, definition.Freezes, constraints.Pauses)
+	}
+	d.Shut = d.Gate != nil
+
+	facts := Facts{Timers: memory.Timers, Policy: definition.Task.Instances, After: constraints.After, Before: constraints.Before, DropReplacedDraining: constraints.DropReplacedDraining}
+	if constraints.Progress != nil {
+		facts.Shown = constraints.Progress.Instances
+	}
+	applied := memory.Applied.Data()
+	if applied != nil {
+		facts.Applied = applied.Services
+	}
+	if !options.Unbuffered {
+		facts.Blip = blipRule(&definition.Task, memory.Hold, seen.Digests)
+	}
+	if !HandlesInstances(definition, constraints) {
+		d.watchForBlip(now, seen, facts)
+		return d
+	}
+	if seen.Data == nil {
+		return d
+	}
+
+	if d.Gate != nil {
+		// What a freeze allows can be told apart only if all else is as it was.
+		known := applied != nil && memory.Basis.Definition == definition.Digest() && seen.InstancesTrigger && !constraints.HasNewOutputs(memory.Basis)
+		d.Gate.Additions, d.Gate.Removals = d.Gate.Additions && known, d.Gate.Removals && known
+		facts.Gate = d.Gate
+	}
+	d.makeRoster(now, seen, facts)
+	if d.Gate.IsPartial() && seen.Rest != memory.Basis.Rest {
+		d.Data, d.Rest = applied.WithServices(d.Roster.Instances), memory.Basis.Rest
+	}
+	d.Digests.Roster = fmt.Sprintf("%x", d.Roster.Digest)
+	d.Digests.Weights = "" // the roster has them
+	d.Digests.Input, d.Digests.Trigger, d.Digests.Outputs = seen.Rest+d.Digests.Roster, seen.RestTrigger, constraints.Outputs
+	if seen.InstancesTrigger {
+		d.Digests.Trigger += d.Digests.Roster
+	}
+	// Any other task goes on, so that it can drop its dead instances.
+	if d.Gate == nil && len(constraints.Unready) > 0 && (applied == nil || memory.Basis.UsesOutputs) {
+		d.Gate = &Gate{Reason: failure.New(failure.AwaitsDependency, "task %q has yet to succeed", constraints.Unready[0])}
+	}
+	d.Shut = d.Gate != nil && (!d.Gate.IsPartial() || !d.Roster.Pending)
+	if d.Gate != nil {
+		d.Gate.HasAllowedChange = !d.Shut
+	}
+	return d
+}
+
+// makeRoster has the decision go by a roster of seen's instances.
+func (d *Desired) makeRoster(now time.Time, seen Seen, facts Facts) {
+	facts.Consul = seen.Data.Services
+	d.Roster = Make(now, facts)
+	d.Next = Earliest(d.Next, d.Roster.Next)
+	d.Data, d.Rest = seen.Data.WithServices(d.Roster.Instances), seen.Rest
+	d.Digests.KeepsMissing, d.Digests.Overdue = d.Roster.Blip.Kept > 0, d.Roster.Blip.Overdue
+}
+
+// watchForBlip is for a task that takes its instances as Consul has them, and so pays for a roster only while most are missing.
+func (d *Desired) watchForBlip(now time.Time, seen Seen, facts Facts) {
+	switch {
+	case seen.Answer == nil: // nothing is known, so the timers run on
+	case facts.Blip.Wait == 0 || len(facts.Applied) == 0 || !MayBeBlip(facts.Applied, facts.Timers, seen.Answer.InstanceKeys()):
+		d.Roster.Timers.Missing = nil
+	default:
+		if whole, err := seen.WithData(); err == nil { // or else a run says what is wrong
+			d.makeRoster(now, whole, facts)
+		}
+	}
+}
+
+// Awaited returns why an instance waits for another task to add it or, with leaving, to remove it. It is nil if none does.
+func Awaited(standings []state.Standing, leaving bool) *failure.Error {
+	for _, s := range standings {
+		if s.Kind == state.Ordered && s.Leaving == leaving {
+			return failure.New(failure.AwaitsDependency, "the instance %q of %s waits: %s", s.ID, s.Service, s.Reason)
+		}
+	}
+	return nil
+}
+
+// Omission returns why a run that applies it leaves the task out of step, or nil.
+func (d Desired) Omission() *failure.Error {
+	var omission *failure.Error
+	const mostNamed = 10
+	for _, s := range d.Roster.Standings {
+		switch {
+		case s.Kind != state.Quarantined:
+		case omission == nil:
+			omission = failure.New(failure.Quarantined, "the instance %q of %s is quarantined, and all else is applied", s.ID, s.Service).With("%s: %s", s.Key, s.Reason)
+		case len(omission.Evidence) < mostNamed:
+			omission = omission.With("%s: %s", s.Key, s.Reason)
+		}
+	}
+	return omission
+}
+
+// Earliest ignores zero times.
+func Earliest(times ...time.Time) (first time.Time) {
+	for _, t := range times {
+		if first.IsZero() || !t.IsZero() && t.Before(first) {
+			first = t
+		}
+	}
+	return first
+}

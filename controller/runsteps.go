@@ -1,0 +1,167 @@
+package controller
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// runSteps carries out the steps of one attempt of a task's, in a goroutine of its own,
+// so that the task still hears requests.
+type runSteps struct {
+	planSteps
+	order attempt.Order
+	loop  *taskLoop // of which it uses only what never changes, the turn and the slot
+	// hurry ends the wait for the providers' calls after an interrupt, and abort that for Terraform.
+	hurry, abort context.Context
+	yield        context.CancelCauseFunc // ends a drift check
+	output       io.Writer
+
+	workspace lockedWorkspace
+	mark      *state.Mark // the last that the cluster is known to have
+	finished  machine.Finished
+}
+
+// run returns once the attempt is done, and holds nothing any more. A panic in it fails only this task.
+func (s *runSteps) run() (finished machine.Finished) {
+	s.progress = watchProgress(&s.loop.slot, s.tell) // a stall that is not stored is only announced again
+	s.output = progressWriter{s.output, s.progress}
+	defer func() {
+		if p := recover(); p != nil {
+			s.finished.Err = panicked(s.loop.log, p)
+		}
+		s.closeWorkspace()
+		s.finished.Lease = s.credentials.judge(s.finished.Done)
+		s.makeWay()
+		s.credentials.free()
+		finished = s.finished
+	}()
+	s.finished.Done = takeSteps(s.waiting, s.order, s.loop.controller.o.Redactor, s.carryOut)
+	if s.order.Kind == attempt.DriftCheck && s.waiting.Err() != nil {
+		s.finished.Err = machine.ErrYielded
+	}
+	return s.finished
+}
+
+func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error) {
+	loop, task := s.loop, s.definition.Task
+	switch step := step.(type) {
+	case attempt.AwaitConsul:
+		loop.controller.ports.watches.AwaitService(s.waiting, step.Limit)
+	case attempt.Read, attempt.ReadOutputs:
+		r, err = s.planSteps.carryOut(step)
+		r.Constraints, r.Missing = loop.constraints.now(task), loop.view().Missing
+	case attempt.CheckTrust:
+		if r, err = s.planSteps.carryOut(step); err == nil && !r.Stale {
+			s.watches.Trust()
+		}
+	case attempt.Lock:
+		err = s.lock(step)
+	case attempt.AwaitLock:
+		s.awaitLock(step)
+	case attempt.ReadConstraints:
+		if step.Reread {
+			loop.constraints.reread(s.waiting)
+		}
+		r.Constraints, err = loop.constraints.fresh(s.waiting, task)
+		r.Missing = loop.view().Missing
+		if latest, pending := s.watches.Read(); pending == nil {
+			r.Reading = latest
+		}
+	case attempt.ShowIntent:
+		err = loop.controller.progress.show(s.waiting, loop.claim.store, step.Progress)
+	case attempt.ShowProgress:
+		err = loop.controller.progress.show(s.abort, loop.claim.store, step.Progress)
+
+	case attempt.Open:
+		if step.Options.Known, err = s.readMark(); err == nil {
+			r, err = s.planSteps.carryOut(step)
+		}
+	case attempt.PlanRepair:
+		r.Plan, r.Result, err = s.workspace.PlanRepair(s.working, step.Spec)
+	case attempt.Repair:
+		r, err = s.repair(step)
+	case attempt.Apply:
+		r.Result, err = s.workspace.Apply(s.working, step.Spec, step.Options, step.Planned)
+	case attempt.Remove:
+		if err = s.workspace.Remove(s.working); err == nil {
+			err = loop.controller.deleteDestroyed(context.WithoutCancel(s.working), task.Name)
+		}
+	case attempt.Hooks:
+		err = s.runHooks(step)
+		r.Constraints = loop.constraints.now(task)
+
+	case attempt.Print:
+		fmt.Fprint(s.output, step.Text)
+	case attempt.Prepared:
+		s.tell(machine.Prepared(step))
+	case attempt.Changing:
+		s.tell(machine.Changing(step))
+	case attempt.Applied:
+		s.tell(machine.Applied{Outcome: maskedOutcome(loop.controller.o.Redactor, step.Outcome)})
+	default:
+		r, err = s.planSteps.carryOut(step)
+	}
+	s.shareMark(r.Result.Mark)
+	return r, err
+}
+
+// tell is for an event that need not be stored for the attempt to go on.
+func (s *runSteps) tell(event machine.Event) { _ = s.loop.tell(event) }
+
+// readMark returns what the cluster last saw of the state, since other members may have run the task.
+func (s *runSteps) readMark() (_ *state.Mark, err error) {
+	if s.loop.controller.owners.shared() {
+		s.mark, err = s.loop.claim.store.Mark(s.working, s.definition.Task.Name)
+	}
+	return s.mark, err
+}
+
+// shareMark tells the other members how far the state has got.
+func (s *runSteps) shareMark(mark *state.Mark) {
+	if mark == nil || !s.loop.controller.owners.shared() || s.mark != nil && *s.mark == *mark {
+		return
+	}
+	if err := s.loop.claim.store.SaveMark(s.abort, s.definition.Task.Name, *mark); err != nil {
+		s.loop.log.Warn("the other members could not be told of the new state", "error", err)
+		return
+	}
+	s.mark = mark
+}
+
+// repair stores the record of the dead run before the driver forgets that.
+func (s *runSteps) repair(step attempt.Repair) (r attempt.StepResult, err error) {
+	repaired, result, err := s.workspace.Repair(s.working, step.Spec)
+	if err == nil && repaired.Run != nil {
+		err = s.recordDeadRun(*repaired.Run)
+	}
+	if err == nil {
+		err = s.workspace.EndRepair(s.working)
+	}
+	return attempt.StepResult{Result: result, Doubts: repaired.Doubts}, err
+}
+
+func (s *runSteps) recordDeadRun(dead state.Run) error {
+	switch stored, err := s.loop.claim.store.Run(s.working, dead.Task, dead.ID); {
+	case err != nil:
+	case stored.Trigger.Kind == state.TriggerRecovered:
+		dead = withStored(dead, stored)
+	case len(dead.InDoubt) == 0:
+		return nil // it did end; only the last line of its journal was lost
+	}
+	return s.loop.tell(machine.Recovered{Run: dead})
+}
+
+// runHooks is still in the task's turn at the device, on which a hook may commit.
+func (s *runSteps) runHooks(step attempt.Hooks) error {
+	if err := s.timeWait(func(waiting func(machine.Waiting)) error { return s.takeTurn(s.waiting, waiting) }); err != nil {
+		return err
+	}
+	masked := s.loop.controller.o.Redactor.Writer(s.output)
+	defer masked.Close()
+	return s.loop.controller.ports.afterApply(s.working, s.definition.Task, step.Providers, *s.loop.view().HooksDue, masked)
+}

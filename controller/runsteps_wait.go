@@ -1,0 +1,108 @@
+package controller
+
+import (
+	"context"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/driver"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/limit"
+	"github.com/lockstep-sync/lockstep/internal/wait"
+)
+
+// This file has what an attempt waits for: its turn at the devices, a slot, and its lock.
+
+// lock holds neither a turn nor a slot while it waits for the state's lock.
+func (s *runSteps) lock(step attempt.Lock) (err error) {
+	ctx, task := s.waiting, s.definition.Task
+	options := driver.LockOptions{
+		RunID: s.order.RunID, Operation: "OperationTypeApply", Output: s.output, Waiting: s.waitForLock,
+		Claim: s.loop.claim.lock, Hurry: s.hurry, Abort: s.abort,
+	}
+	queue := s.queue
+	switch {
+	case step.Finishing:
+		ctx, s.waiting = s.working, s.working
+	case step.Borrow:
+		queue, task.Lock.Timeout, options.Operation, options.Waiting = s.borrow, 0, "OperationTypePlan", nil
+	}
+
+	if err := queue(ctx); err != nil {
+		return err
+	}
+	begun := time.Now()
+	s.workspace, err = s.loop.controller.ports.terraform.Lock(ctx, task, options)
+	if !s.loop.slot.taken {
+		s.finished.LockWait += time.Since(begun)
+	}
+	if err != nil {
+		return err
+	}
+	s.planner = s.workspace
+	if err = queue(ctx); err != nil {
+		s.closeWorkspace()
+	}
+	return err
+}
+
+func (s *runSteps) awaitLock(step attempt.AwaitLock) {
+	begun := time.Now()
+	s.waitForLock(step.Why)
+	wait.Sleep(s.waiting, step.Pause)
+	s.finished.LockWait += time.Since(begun)
+}
+
+// queue waits for the task's turn at its devices, and then for a slot.
+func (s *runSteps) queue(ctx context.Context) error {
+	return s.timeWait(func(waiting func(machine.Waiting)) error {
+		if err := s.takeTurn(ctx, waiting); err != nil {
+			return err
+		}
+		return s.loop.slot.take(ctx, s.definition.Task, limit.Wish{Waiting: func(string) { waiting(machine.Waiting{}) }})
+	})
+}
+
+// borrow takes a turn and a slot only if they are free, and until a run needs one.
+func (s *runSteps) borrow(ctx context.Context) error {
+	s.progress.pause()
+	defer s.progress.resume()
+	task, borrow := s.definition.Task, limit.Wish{Yield: func() { s.yield(machine.ErrYielded) }}
+	if s.loop.turn.take(ctx, task, s.definition.Providers, borrow) != nil || s.loop.slot.take(ctx, task, borrow) != nil {
+		return machine.ErrYielded
+	}
+	return nil
+}
+
+func (s *runSteps) takeTurn(ctx context.Context, waiting func(machine.Waiting)) error {
+	return s.loop.turn.take(ctx, s.definition.Task, s.definition.Providers, limit.Wish{Waiting: func(label string) { waiting(machine.Waiting{Limit: label}) }})
+}
+
+// timeWait shows and times a wait, if take says that there is one.
+func (s *runSteps) timeWait(take func(waiting func(machine.Waiting)) error) error {
+	s.progress.pause()
+	defer s.progress.resume()
+	begun, waited := time.Now(), false
+	err := take(func(why machine.Waiting) {
+		waited = true
+		s.tell(why)
+	})
+	if waited {
+		s.finished.QueueWait += time.Since(begun)
+		s.tell(machine.Resumed{})
+	}
+	return err
+}
+
+// makeWay lets other tasks run.
+func (s *runSteps) makeWay() {
+	s.progress.pause()
+	s.loop.slot.free()
+	s.loop.turn.free()
+}
+
+func (s *runSteps) waitForLock(why *failure.Error) {
+	s.makeWay()
+	s.tell(machine.Waiting{Lock: s.loop.controller.o.Redactor.Error(why)})
+}

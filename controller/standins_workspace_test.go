@@ -1,0 +1,208 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// fakeWorkspace is the world's Terraform, for as long as one attempt has the lock.
+type fakeWorkspace struct {
+	*world
+	output io.Writer
+	choice state.Choice // that has settled a conflict
+	saved  *state.Plan
+}
+
+func (w *fakeWorkspace) Close() { w.change(func() { w.locked = false }) }
+
+func (w *fakeWorkspace) Open(ctx context.Context, spec workspace.Spec, o workspace.OpenOptions) (facts workspace.Facts, out workspace.Result, err error) {
+	var hold failure.Code
+	w.change(func() {
+		if out.ConflictSettled = w.hold == failure.StateConflict && o.Choice != ""; out.ConflictSettled {
+			w.hold, w.choice = "", o.Choice
+		}
+		hold, facts = w.hold, workspace.Facts{Versions: &state.Versions{}, DeadRun: w.deadRun, Replays: w.forgets > 0}
+	})
+	if o.Upgrade != nil {
+		facts.Versions = cmp.Or(o.Upgrade.To, &state.Versions{ID: "newest"})
+		w.trace.addOf(spec.Task.Name, called, "take the versions %q", facts.Versions.ID)
+		out.Versions = facts.Versions
+	}
+	if hold == "" {
+		return facts, out, nil
+	}
+	question := failure.New(hold, "a person must decide")
+	if hold == failure.ResourceTainted {
+		facts.Tainted = question
+		return facts, out, nil
+	}
+	w.trace.addOf(spec.Task.Name, called, "open")
+	wait.Sleep(ctx, time.Second)
+	return facts, out, question
+}
+
+func (w *fakeWorkspace) PlanRepair(context.Context, workspace.Spec) (plan *state.Plan, _ workspace.Result, _ error) {
+	w.change(func() { plan = &state.Plan{ID: "forget", Counts: state.Counts{Forget: w.forgets}} })
+	return plan, workspace.Result{}, nil
+}
+
+func (w *fakeWorkspace) Repair(_ context.Context, spec workspace.Spec) (workspace.Repaired, workspace.Result, error) {
+	w.trace.addOf(spec.Task.Name, called, "repair")
+	dead := state.Run{ID: uuid.Nil.String(), Task: spec.Task.Name, Result: state.Interrupted, Error: failure.New(failure.Interrupted, "it died")}
+	return workspace.Repaired{Run: &dead}, workspace.Result{}, nil
+}
+
+func (w *fakeWorkspace) EndRepair(context.Context) error {
+	w.change(func() { w.deadRun, w.forgets = false, 0 })
+	return nil
+}
+
+func (w *fakeWorkspace) Remove(context.Context) error {
+	w.trace.add(called, "remove the state")
+	return nil
+}
+
+// plan is named by its changes, as in "+a-b". An instance that is draining has a ~ after it.
+func (w *world) plan(spec workspace.Spec, o workspace.Options) (plan *state.Plan, wanted []string) {
+	for id := range spec.Data.Services {
+		if !o.Destroy {
+			wanted = append(wanted, id)
+		}
+	}
+	slices.Sort(wanted)
+	for i, id := range wanted {
+		if spec.Data.Services[id].Status == snapshot.Draining {
+			wanted[i] += "~"
+		}
+	}
+	device := w.devices[spec.Task.Name]
+	plan = &state.Plan{Resources: len(device)}
+	note := func(sign string, action state.Action, these, butNot []string) {
+		for _, id := range these {
+			action, bare := action, strings.TrimSuffix(id, "~")
+			if slices.Contains(butNot, bare) || slices.Contains(butNot, bare+"~") {
+				if action == state.Delete || slices.Contains(butNot, id) {
+					continue
+				}
+				action = state.Update
+			}
+			plan.ID += sign + id
+			plan.Counts.Count(action)
+			plan.Changes = append(plan.Changes, state.Change{Address: id, Action: action})
+		}
+	}
+	note("+", state.Create, wanted, device)
+	note("-", state.Delete, device, wanted)
+	return plan, wanted
+}
+
+func next(faults *[]failure.Code) error {
+	if len(*faults) == 0 {
+		return nil
+	}
+	code := (*faults)[0]
+	*faults = (*faults)[1:]
+	return failure.New(code, "it failed")
+}
+
+func (w *fakeWorkspace) Plan(ctx context.Context, spec workspace.Spec, o workspace.Options, purpose workspace.Purpose) (_ *state.Plan, _ workspace.Result, err error) {
+	switch purpose {
+	case workspace.ToApply:
+		w.traceApply(spec, o, " reviewed")
+		err = w.refresh(ctx, spec)
+	case workspace.ToCheck:
+		w.trace.addOf(spec.Task.Name, called, "plan")
+		err = w.refresh(ctx, spec)
+	}
+	w.change(func() {
+		w.saved, _ = w.plan(spec, o)
+		err = cmp.Or(err, w.refusal(spec))
+	})
+	return w.saved, workspace.Result{}, err
+}
+
+func (w *fakeWorkspace) Describe(context.Context) (*state.Plan, workspace.Result, error) {
+	return w.saved, workspace.Result{}, nil
+}
+
+// refresh is how a plan begins, also one that an apply makes for itself.
+func (w *fakeWorkspace) refresh(ctx context.Context, spec workspace.Spec) error {
+	w.stickIn("init", spec.Task, w.output)
+	if !wait.Sleep(ctx, time.Second) {
+		return failure.From(context.Cause(ctx), failure.Interrupted)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.panicIf("driver")
+	return cmp.Or(next(&w.planFaults), w.refusal(spec))
+}
+
+func (w *world) refusal(spec workspace.Spec) error {
+	for _, id := range w.refused {
+		if _, has := spec.Data.Services[id]; has {
+			return failure.New(failure.ModuleInvalid, "a value is invalid")
+		}
+	}
+	return nil
+}
+
+func (w *fakeWorkspace) Apply(ctx context.Context, spec workspace.Spec, o workspace.Options, planned bool) (workspace.Result, error) {
+	var plan *state.Plan
+	var wanted []string
+	var hangs bool
+	w.change(func() { plan, wanted = w.plan(spec, o); hangs = w.hangs && spec.Task.Name == "web" })
+	if !planned {
+		w.traceApply(spec, o, "")
+		if err := w.refresh(ctx, spec); err != nil {
+			return workspace.Result{}, err
+		}
+	}
+	for hangs {
+		fmt.Fprintln(w.output, "a: Still creating...")
+		if !wait.Sleep(ctx, 10*time.Second) {
+			return workspace.Result{Started: true}, context.Cause(ctx)
+		}
+	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err := next(&w.faults); err != nil {
+		return workspace.Result{Started: true}, err
+	}
+	w.devices[spec.Task.Name] = wanted
+	if o.ReplaceTainted {
+		w.hold = ""
+	}
+	return workspace.Result{Started: plan.Counts.Any(), Upgraded: true, Counts: plan.Counts, Changes: plan.Changes}, nil
+}
+
+func (w *fakeWorkspace) traceApply(spec workspace.Spec, o workspace.Options, more string) {
+	var wanted []string
+	w.change(func() { _, wanted = w.plan(spec, o) })
+	var flags strings.Builder
+	for _, flag := range []struct {
+		set  bool
+		text string
+	}{
+		{o.Destroy, "destroy"}, {o.SkipRefresh, "no-refresh"}, {o.Parallelism > 0, fmt.Sprint("parallelism=", o.Parallelism)},
+		{w.choice != "", "state=" + string(w.choice)}, {o.ReplaceTainted, "replace-tainted"},
+	} {
+		if flag.set {
+			flags.WriteString(" " + flag.text)
+		}
+	}
+	w.trace.addOf(spec.Task.Name, called, "apply %v%s%s", wanted, &flags, more)
+}

@@ -1,0 +1,110 @@
+package driver
+
+import (
+	"context"
+	"io"
+	"regexp"
+	"slices"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/backend"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+)
+
+// Command is a person's own Terraform command.
+type Command struct {
+	Args      []string
+	Providers []config.Provider
+	// Snapshot is asked only if the folder has to be rendered first.
+	Snapshot       func() (snapshot.Snapshot, error)
+	Dependencies   func(context.Context) (workspace.Outputs, error) // likewise, and only if the module takes them
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+}
+
+// Exec runs a command in the task's folder, and returns its exit code. Terraform
+// stays in the caller's process group, so that it can use the terminal.
+func (w *Workspace) Exec(ctx context.Context, c Command) (code int, err error) {
+	w.terraform.Env = w.driver.environment(w.dir, c.Providers)
+	err = w.whileLocked(ctx, func(ctx context.Context) (err error) {
+		code, err = w.exec(ctx, c)
+		return err
+	})
+	return code, err
+}
+
+var upgradeFlag = regexp.MustCompile(`^--?upgrade(=(1|t|T|true|TRUE|True))?$`)
+
+// exec runs a person's command. It recovers nothing: they may be here to do that.
+func (w *Workspace) exec(ctx context.Context, c Command) (code int, err error) {
+	unread := w.ledger.load(ctx) // a person is not kept out for that
+	command := ""
+	if len(c.Args) > 0 {
+		command = c.Args[0]
+	}
+	// A person's own init may be just what mends Lockstep's.
+	if err := w.initForExec(ctx, c); err != nil && (command != "init" || !w.dir.Rendered()) {
+		return 0, err
+	}
+	upgrades := command == "init" && slices.ContainsFunc(c.Args, upgradeFlag.MatchString)
+	if substitutes := w.dir.Substitutes(w.ledger.Modules); len(substitutes) > 0 && !upgrades {
+		w.output.log.Warn("the module that the task last ran with can't be had, and this command uses another", "reason", substitutes[0])
+	}
+	setsUp := command == "init" || command == "workspace"
+	if !setsUp {
+		w.state.keepAsItIs(ctx)
+	}
+	code, err = w.terraform.Interactive(ctx, c.Args, c.Stdin, c.Stdout, c.Stderr)
+	w.dir.SecureErrored()
+	if setsUp {
+		_ = w.dir.ForgetInit() // it may have undone Lockstep's own
+	} else {
+		w.noteResult(context.WithoutCancel(ctx), unread == nil)
+	}
+	if upgrades && code == 0 && err == nil && unread == nil {
+		err = w.acceptUpgrade(ctx)
+	}
+	return code, err
+}
+
+// noteResult keeps the state that a person's command has left.
+func (w *Workspace) noteResult(ctx context.Context, hasLedger bool) {
+	written := w.state.keepAsItIs(ctx)
+	if !hasLedger {
+		return
+	}
+	if err := w.state.follow(ctx, written); err != nil {
+		w.output.log.Warn("the private copy of the state could not be brought up to date", "error", err)
+	}
+}
+
+func (w *Workspace) initForExec(ctx context.Context, c Command) (err error) {
+	in := workspace.Spec{Task: w.task, Providers: c.Providers}
+	pins, err := w.dir.DropUnpinned(ctx, pinsOf(w.ledger.Ledger))
+	if err != nil {
+		return err
+	}
+	if w.dir.Initialised(in) {
+		if done, err := w.dir.RefreshProviders(in); done {
+			return err
+		}
+	}
+	data, err := c.Snapshot()
+	if err != nil {
+		return err
+	}
+	in.Data = &data
+	if w.backend.Direct() {
+		if err := backend.EnsureWorkspace(ctx, w.backend); err != nil {
+			return err
+		}
+	}
+	if _, err := w.dir.Prepare(ctx, w.terraform, w.backend, in, pins); err != nil || c.Dependencies == nil || !w.dir.TakesOutputs(w.dir.Declared()) {
+		return err
+	}
+	if in.Dependencies, err = c.Dependencies(ctx); err == nil {
+		_, err = w.dir.Prepare(ctx, w.terraform, w.backend, in, pins)
+	}
+	return err
+}

@@ -1,0 +1,160 @@
+package driver
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Open reads the ledger and the state, readies the folder, and says what it has found. It changes no resource.
+// If the state is not the one to go on from, the error is state_conflict.
+func (w *Workspace) Open(ctx context.Context, spec workspace.Spec, o workspace.OpenOptions) (facts workspace.Facts, _ workspace.Result, _ error) {
+	w.useProviders(spec.Providers)
+	w.dropPlan(nil)
+	facts, renaming, err := w.completeRename(ctx, spec, o)
+	if err != nil || facts.DeadRun {
+		return facts, renaming, err
+	}
+	out, err := w.step(ctx, func(ctx context.Context, out *workspace.Result) (err error) {
+		if facts, err = w.open(ctx, spec, o, out); err != nil || facts.DeadRun {
+			return err
+		}
+		facts.Inherited, facts.Retyped = w.ledger.Inherited, retypedVariables(w.ledger.Ledger, w.state.current, w.task, w.dir)
+		w.ledger.TextVariables = len(facts.Retyped) == 0
+		facts.Tainted, facts.IsDaemon = w.judgeTaints().Hold, w.driver.presence.id != ""
+		facts.OtherDaemon, err = w.otherDaemon(ctx)
+		return err
+	})
+	out.Versions = facts.Versions
+	return facts, renaming.Add(out), err
+}
+
+// open finds only the facts that a repair goes by.
+func (w *Workspace) open(ctx context.Context, spec workspace.Spec, o workspace.OpenOptions, out *workspace.Result) (facts workspace.Facts, err error) {
+	w.inputDigest, w.rendered = o.InputDigest, spec
+	if err := w.ledger.load(ctx); err != nil {
+		return facts, err
+	}
+	w.calls.remember(w.ledger.Unread)
+	// Init would make a missing state and hide that it was lost, so the state is
+	// read first wherever that can be done.
+	if w.backend.Direct() {
+		if err := w.state.load(ctx, o); err != nil {
+			return facts, err
+		}
+	}
+	if err := w.beginUpgrade(o.Upgrade); err != nil {
+		return facts, err
+	}
+	if err := w.prepare(ctx, spec, out); err != nil {
+		return facts, err
+	}
+	versions, err := w.installed(o.Upgrade)
+	if err != nil {
+		return facts, err
+	}
+	if err := w.settleState(ctx, o, out); err != nil {
+		return facts, err
+	}
+
+	facts = factsOfFolder(w.subject, w.dir, versions, w.substitutes)
+	if journal := w.ledger.Journal; journal != nil { // of a run that died, or could not clear up after its Terraform
+		facts.DeadRun, facts.Replays = true, journal.Answers != ""
+	}
+	return facts, nil
+}
+
+func factsOfFolder(subject recovery.Task, dir workdir.Dir, versions *state.Versions, substitutes []string) workspace.Facts {
+	module := dir.Declared()
+	return workspace.Facts{
+		Versions: versions, TakesOutputs: dir.TakesOutputs(module), TakesWeights: module.TakesWeights(),
+		Substitutes: substitutes, UpgradeCommand: subject.Command("init", "-upgrade"),
+	}
+}
+
+// settleState makes the backend's state the one to go on from, in an initialised folder.
+func (w *Workspace) settleState(ctx context.Context, o workspace.OpenOptions, out *workspace.Result) error {
+	if !w.backend.Direct() {
+		if err := w.state.load(ctx, o); err != nil {
+			return err
+		}
+		if journal := w.ledger.Journal; journal != nil {
+			if err := w.releaseDeadLock(ctx, *journal); err != nil {
+				return err
+			}
+		}
+	}
+	chosen, err := w.state.settle(ctx)
+	out.ConflictSettled = out.ConflictSettled || chosen
+	if err == nil {
+		out.Settled = append(out.Settled, recovery.Imported(w.subject, w.ledger.Orphans, w.state.current)...)
+	}
+	return err
+}
+
+// render is prepare, unless the folder has that very spec.
+func (w *Workspace) render(ctx context.Context, spec workspace.Spec, out *workspace.Result) error {
+	if isSameInput(w.rendered, spec) {
+		return nil
+	}
+	return w.prepare(ctx, spec, out)
+}
+
+// isSameInput compares two specs of one attempt, whose dependencies are read only once.
+func isSameInput(a, b workspace.Spec) bool {
+	return a.Data == b.Data && (a.Dependencies == nil) == (b.Dependencies == nil)
+}
+
+// prepare renders and initialises the folder, with the versions of the task's last run.
+func (w *Workspace) prepare(ctx context.Context, spec workspace.Spec, out *workspace.Result) (err error) {
+	defer timeIn(&out.Timing.Init)()
+	w.rendered = spec
+	if w.skippedInit, err = w.dir.Prepare(ctx, w.terraform, w.backend, spec, w.pins()); err != nil {
+		w.rendered.Data = nil
+		return err
+	}
+	if !w.skippedInit {
+		w.redactor.Add(w.dir.Sensitive().VariableStrings()...)            // the module may have changed
+		if names := w.dir.Declared().Undeclared(w.task); len(names) > 0 { // or a misspelt one would go unnoticed
+			w.output.note(hclog.Warn, "the module does not declare %s, so that is not passed to it", strings.Join(names, ", "))
+		}
+	}
+	return w.noteVersions(ctx)
+}
+
+// retypedVariables names the string variables whose text is not what the state was made with.
+func retypedVariables(ledger state.Ledger, current statefile.State, task config.Task, dir workdir.Dir) []string {
+	if ledger.TextVariables || len(task.VariableTexts) == 0 || len(current.Objects) == 0 && len(current.Outputs) <= len("{}") {
+		return nil
+	}
+	return dir.Declared().Retyped(task)
+}
+
+// useProviders gives Terraform its environment and its providers, the first time.
+func (w *Workspace) useProviders(blocks []config.Provider) {
+	if w.hosting != nil {
+		return
+	}
+	w.hosting = &hosting{
+		shared: w.driver.providers, task: w.task, blocks: blocks, dir: w.dir, terraform: w.terraform, output: w.output,
+		calls: w.calls, patience: patienceWithin(w.driver.cfg.ShutdownTimeout), hurry: w.lock.hurry,
+		holder: w.lock.holder, state: func() statefile.State { return w.state.current },
+	}
+	w.terraform.Env, w.terraform.Providers = w.driver.environment(w.dir, blocks), w.hosting.forCommand
+}
+
+// patienceWithin is how long calls may go on after an interrupt. It leaves the
+// rest of a shutdown_timeout for the other stages of a stop, and to save the state.
+func patienceWithin(timeout time.Duration) time.Duration {
+	const otherStages = 8 * time.Second
+	return max(timeout-otherStages-savingTime, timeout/4)
+}

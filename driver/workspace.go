@@ -1,0 +1,250 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/answers"
+	"github.com/lockstep-sync/lockstep/driver/internal/backend"
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/lease"
+	"github.com/lockstep-sync/lockstep/internal/redact"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// LockOptions say who wants a task's lock.
+type LockOptions struct {
+	RunID     string
+	Operation string    // what a person who is kept waiting is told
+	Output    io.Writer // if set, gets what Terraform prints, with secrets masked
+	// Waiting, if set, is told each new reason for a wait.
+	Waiting func(*failure.Error)
+	// Claim, in a cluster, is the member's claim on the task. The state is
+	// locked under its session, and losing it is losing the lock.
+	Claim *lease.Lock
+	// Abort ends when an interrupted Terraform may not be waited for any longer.
+	Abort context.Context
+	// Hurry, if set, ends when the calls in flight may not be waited for any longer.
+	Hurry context.Context
+}
+
+// Workspace is a task's folder and state, under its lock. One goroutine uses it at a time.
+//
+//	Open    read the ledger and the state; render the root module; init if need be
+//	Repair  bring a dead run's work into the state; then Open again
+//	Plan    save a plan, which Describe gives up and Apply carries out
+//	Apply   change the device, keeping a journal; read the state back; read again what is in doubt
+//
+// When a method's context ends, Terraform is interrupted and waited for. Its error is a *failure.Error.
+type Workspace struct {
+	driver   *Driver
+	options  LockOptions
+	task     config.Task
+	subject  recovery.Task // the task, as recovery's verdicts speak of it
+	redactor *redact.Redactor
+
+	lock      *taskLock
+	dir       workdir.Dir
+	terraform *engine.Terraform
+	backend   backend.Backend
+	state     *trackedState
+	ledger    *ledger
+	planner   planner
+	calls     *calls
+	shelf     *answers.Shelf // nil unless the state is in Consul
+	hosting   *hosting       // nil until it is opened
+	output    *output
+	cleanup   []func()
+
+	former      *Workspace // of the task that this one is renamed from, while that needs a repair
+	inputDigest string
+	rendered    workspace.Spec // what the folder has now
+	skippedInit bool
+	saved       *savedPlan // the latest, until it is applied or given up
+	journaling  bool       // the journal is open for that plan
+
+	upgrading   *workdir.Pins // set while the folder has an upgrade's versions, and the ledger does not
+	upgraded    bool
+	substitutes []string // for pinned modules that could not be had
+}
+
+// Lock takes a task's lock, waiting up to its lock.timeout.
+func (d *Driver) Lock(ctx context.Context, task config.Task, o LockOptions) (*Workspace, error) {
+	dir, err := d.dirOf(ctx, task)
+	if err != nil {
+		return nil, err
+	}
+	if err := dir.Create(); err != nil {
+		return nil, failure.From(err, failure.HostError)
+	}
+	if err := d.states.Client.Split(ctx); err != nil {
+		return nil, err
+	}
+	lock, err := d.lockTask(ctx, task, dir, o)
+	if err != nil {
+		return nil, err
+	}
+	if err := dir.PutBack(); err != nil { // after an upgrade that was killed
+		lock.release()
+		return nil, failure.From(err, failure.HostError)
+	}
+	return d.newWorkspace(task, dir, lock, o), nil
+}
+
+func (d *Driver) subject(task config.Task) recovery.Task {
+	return recovery.Task{Name: task.Name, ConfigFlags: d.configFlags, Mask: d.redactor.String}
+}
+
+func (d *Driver) newWorkspace(task config.Task, dir workdir.Dir, lock *taskLock, o LockOptions) *Workspace {
+	log, subject := d.log.With("task", task.Name), d.subject(task)
+	out := &output{log: log, redactor: d.redactor, toLog: d.cfg.Driver.Log}
+	if d.cfg.Driver.PersistLog {
+		out.openFile = dir.OpenLog
+	}
+	out.open(o.Output)
+	tf := d.terraform(task, dir, out, lock.kill)
+	tf.Holder = lock.holder
+
+	var fence *lease.Lock
+	if lock.lease != nil && lock.lease.Scope == d.own {
+		fence = lock.lease
+	}
+	ledger := &ledger{store: d.ledgerStore(task, dir, fence), runID: o.RunID, lock: lock, log: log, denied: d.warnOfLocalLedger}
+	settings, cipher := dir.Backend(), dir.Cipher(tf)
+	lookAround := func(ctx context.Context) { d.neighbours.warn(ctx, settings.Consul, task.Name, out) }
+	b := backend.New(backend.Options{Settings: settings, Workspace: task.Name, Dir: dir.Path(), Consul: d.states, Lock: lock.lease, Terraform: tf, Cipher: cipher})
+
+	return &Workspace{
+		driver: d, options: o, task: task, subject: subject, redactor: d.redactor,
+		lock: lock, dir: dir, terraform: tf, backend: b, ledger: ledger, output: out,
+		state:   &trackedState{subject: subject, backend: b, dir: dir, terraform: tf, cipher: cipher, ledger: ledger, output: out, lookAround: lookAround},
+		planner: planner{terraform: tf, redactor: d.redactor}, shelf: d.shelf(task, settings.Consul, lock),
+		calls: &calls{lock: lock, stopping: d.stopping, unread: map[string]time.Time{}},
+	}
+}
+
+// Remove deletes the state, the ledger and the folder of a task whose infrastructure is destroyed.
+func (w *Workspace) Remove(ctx context.Context) error {
+	w.hosting.end()
+	w.hosting.use = nil // there will be no next run to keep providers warm for
+	w.driver.Dismiss(w.task.Name)
+	return w.whileLocked(ctx, w.remove)
+}
+
+func (w *Workspace) remove(ctx context.Context) error {
+	if n := len(w.state.current.Objects); n > 0 {
+		return failure.New(failure.ApplyFailed, "the state still holds %d resources, so it is kept", n)
+	}
+	// If this stops half way, the workspace has to be made and selected again.
+	if err := w.dir.ForgetInit(); err != nil {
+		return err
+	}
+	if err := w.backend.DeleteWorkspace(ctx); err != nil {
+		return err
+	}
+	if err := errors.Join(w.answers().Delete(ctx), w.ledger.store.Delete(ctx)); err != nil {
+		return err
+	}
+	return w.dir.Remove()
+}
+
+// Close releases the lock, then ends its session: in that order there is no lock-delay.
+func (w *Workspace) Close() {
+	w.closeFormer()
+	if w.hosting != nil {
+		w.dropPlan(nil)
+	}
+	w.tidy(w.dir.PutBack()) // after an upgrade that was not applied
+	for _, cleanUp := range w.cleanup {
+		cleanUp()
+	}
+	w.output.close()
+	w.lock.release()
+	switch h := w.hosting; {
+	case h == nil || len(h.use) == 0: // no provider was looked at
+	case slices.ContainsFunc(h.use, func(used state.ProviderUse) bool { return used.Hosted }):
+		w.driver.providers.keepWarm(h.task.Name, h.folder())
+	default:
+		w.driver.providers.letCool(h.task.Name)
+	}
+}
+
+// step runs work, and reports what Terraform did meanwhile. If the providers or the
+// folder prove to need another init before anything has changed, it runs work again, once.
+func (w *Workspace) step(ctx context.Context, work func(context.Context, *workspace.Result) error) (out workspace.Result, err error) {
+	spentBefore := w.terraform.Spent()
+	err = w.whileLocked(ctx, func(ctx context.Context) error {
+		err := work(ctx, &out)
+		if healed, unhealed := w.heal(ctx, err, out); unhealed != nil {
+			return unhealed
+		} else if healed {
+			err = work(ctx, &out)
+		}
+		if err == nil {
+			return nil
+		}
+		w.dropPlan(err)
+		err = w.adviseUpgrade(w.dir.ExplainModule(w.hosting.explain(err), w.rendered))
+		return recovery.ExplainLock(w.subject, w.dir.Backend().Type, recovery.ExplainVersion(w.subject, err))
+	})
+	out.Engine, out.Mark, out.Upgraded = out.Engine+w.terraform.Spent()-spentBefore, w.state.seen, w.upgraded
+	w.hosting.report(&out)
+	return out, err
+}
+
+// heal reports whether a failure calls for another init, which it has the next render run.
+func (w *Workspace) heal(ctx context.Context, failed error, out workspace.Result) (healed bool, err error) {
+	switch {
+	case len(w.hosting.damaged) > 0:
+		w.dropPlan(failed)
+		err = w.hosting.reinstall(ctx)
+	case w.skippedInit && !out.Started && recovery.NeedsInit(failed):
+		w.dropPlan(failed)
+		w.output.note(hclog.Info, "the folder needs another init")
+		err = w.dir.ForgetInit()
+	default:
+		return false, nil
+	}
+	w.rendered.Data = nil
+	return true, err
+}
+
+// whileLocked runs work with a context that also ends when the lock is lost, and gives its error a
+// code and no secrets. The context lasts until Close, since a plan's providers go on to its apply.
+func (w *Workspace) whileLocked(ctx context.Context, work func(context.Context) error) error {
+	locked, cancel := context.WithCancelCause(ctx)
+	forget := context.AfterFunc(w.lock.alive, func() { cancel(context.Cause(w.lock.alive)) })
+	w.cleanup = append(w.cleanup, func() {
+		forget()
+		cancel(nil)
+	})
+
+	err := work(locked)
+	if err == nil {
+		return nil
+	}
+	failed := failure.From(err, failure.HostError)
+	if locked.Err() != nil && !failed.IsHeld() {
+		failed = failure.From(context.Cause(locked), failure.Interrupted)
+	}
+	if failed.Code == failure.SessionInvalidated && w.lock.lease != nil {
+		failed = w.lock.lease.Diagnose(ctx, failed)
+	}
+	return w.redactor.Error(failed)
+}
+
+// timeIn adds to seconds the time until stop is called.
+func timeIn(seconds *float64) (stop func()) {
+	begun := time.Now()
+	return func() { *seconds += time.Since(begun).Seconds() }
+}

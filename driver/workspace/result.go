@@ -1,0 +1,83 @@
+package workspace
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Result is what Terraform did, whether or not it succeeded.
+type Result struct {
+	Counts  state.Counts
+	Changes []state.Change
+	Adopted []string
+	InDoubt []state.Doubt
+	Settled []string      // addresses that an earlier run left in doubt, and that no longer are
+	Engine  time.Duration // spent inside Terraform
+	Timing  state.Timing
+
+	Started         bool // it got as far as changing resources
+	Upgraded        bool // the task keeps the upgrade's versions from now on
+	ConflictSettled bool // by the choice in OpenOptions
+
+	// In a sum, each of these is the latest that was known.
+	Checkpoint  string
+	Parallelism int // that Terraform was given; 0 for its default
+	ProviderUse []state.ProviderUse
+	Versions    *state.Versions
+	Mark        *state.Mark // of the state that it has left
+	Outputs     string      // a digest of the module's, after an apply that succeeded
+
+	Failure Failure // of the last step in a sum
+}
+
+// Failure is what a failed step shows besides its error.
+type Failure struct {
+	Addresses  []string // the resource of each error, or "" if it concerns none
+	Unfinished []string // the resources whose planned changes did not end well
+	FlakyReads bool     // nothing was changed, because some reads failed while others worked
+	Accepted   bool     // a provider that failed has carried out other calls
+}
+
+// Add returns the sum of a result and a later one.
+func (r Result) Add(later Result) Result {
+	sum := Result{
+		Counts:  r.Counts.Plus(later.Counts),
+		Changes: slices.Concat(r.Changes, later.Changes),
+		Adopted: slices.Concat(r.Adopted, later.Adopted),
+		InDoubt: slices.Clone(r.InDoubt),
+		Settled: slices.Clone(r.Settled),
+		Engine:  r.Engine + later.Engine,
+		Timing:  r.Timing.Plus(later.Timing),
+
+		Started:         r.Started || later.Started,
+		Upgraded:        r.Upgraded || later.Upgraded,
+		ConflictSettled: r.ConflictSettled || later.ConflictSettled,
+
+		Checkpoint:  cmp.Or(later.Checkpoint, r.Checkpoint),
+		Parallelism: cmp.Or(later.Parallelism, r.Parallelism),
+		ProviderUse: r.ProviderUse,
+		Versions:    cmp.Or(later.Versions, r.Versions),
+		Mark:        cmp.Or(later.Mark, r.Mark),
+		Outputs:     cmp.Or(later.Outputs, r.Outputs),
+		Failure:     later.Failure,
+	}
+	if len(later.ProviderUse) > 0 {
+		sum.ProviderUse = later.ProviderUse
+	}
+	for _, address := range later.Settled {
+		own := len(sum.InDoubt)
+		sum.InDoubt = slices.DeleteFunc(sum.InDoubt, func(doubt state.Doubt) bool { return doubt.Address == address })
+		if len(sum.InDoubt) == own && !slices.Contains(sum.Settled, address) {
+			sum.Settled = append(sum.Settled, address)
+		}
+	}
+	for _, doubt := range later.InDoubt {
+		if !slices.Contains(sum.InDoubt, doubt) {
+			sum.InDoubt = append(sum.InDoubt, doubt)
+		}
+	}
+	return sum
+}

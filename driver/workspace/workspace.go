@@ -1,0 +1,86 @@
+// Package workspace has the values that pass between the driver, which runs Terraform
+// in a task's folder, and the rules that decide what it is to run.
+package workspace
+
+import (
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Spec is what a task's root module is rendered from. What it refers to never changes.
+type Spec struct {
+	Task         config.Task
+	Providers    []config.Provider // with their templates resolved
+	Data         *snapshot.Snapshot
+	Dependencies Outputs // nil unless the module takes them
+}
+
+// Outputs has the outputs of some tasks, by the task's name and then their own.
+type Outputs = map[string]map[string]state.OutputValue
+
+// OpenOptions say how a workspace is readied.
+type OpenOptions struct {
+	InputDigest string   // of Consul's data; a failure that repeats with the same data is judged harder
+	Upgrade     *Upgrade // nil keeps the versions that the task has
+	// Choice settles a state conflict, if that has the subject Conflict. An empty subject is for any.
+	Choice   state.Choice
+	Conflict string
+	// Known is what a cluster last saw of the state. It may be nil.
+	Known *state.Mark
+}
+
+// Upgrade asks for other versions of a task's modules and providers. The task keeps them once it applies them.
+type Upgrade struct {
+	Shown string          // the ID of the only versions to take; empty for any
+	To    *state.Versions // nil for the newest
+}
+
+// Facts are what opening a workspace has found, with no verdict.
+type Facts struct {
+	Versions                   *state.Versions
+	TakesOutputs, TakesWeights bool // as the module declares
+
+	// DeadRun means that an earlier run has left work, which must be repaired before anything is
+	// planned. Replays means that the repair applies the module, with the answers that run has kept.
+	DeadRun, Replays bool
+
+	Tainted *failure.Error // why tainted objects may not just be replaced
+	// OtherDaemon runs, and keeps the same state with another module. IsDaemon means that this Lockstep would too.
+	OtherDaemon *state.Owner
+	IsDaemon    bool
+	Inherited   bool     // another program wrote the state, and Lockstep has not changed it yet
+	Retyped     []string // the string variables whose text is not what the state was made with
+	Substitutes []string // says which modules stand in for those of the last run, which can't be had
+	// UpgradeCommand is what takes up the newest modules where there is no daemon.
+	UpgradeCommand string
+}
+
+// Repaired is what a repair has found.
+type Repaired struct {
+	Run    *state.Run // the dead run's record; nil if it lived to store its own
+	Doubts []state.Doubt
+}
+
+// Options vary a plan or an apply.
+type Options struct {
+	Destroy         bool
+	SkipRefresh     bool
+	Parallelism     int // lowers the task's own, unless it is 0
+	ExpectedChanges int // a guess, for checkpoint = "auto"
+	ReplaceTainted  bool
+	TakeOver        bool // from the OtherDaemon
+}
+
+// Purpose is what a plan is made for.
+type Purpose int
+
+const (
+	// ToApply adopts and imports what an apply would, and leaves the plan for one.
+	ToApply Purpose = iota
+	// ToCheck only compares the device with the spec.
+	ToCheck
+	// ToCount is ToCheck from the state alone, and prints nothing.
+	ToCount
+)
