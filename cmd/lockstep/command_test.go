@@ -1,0 +1,48 @@
+package main
+
+import (
+	"flag"
+	"net/url"
+	"strings"
+	"testing"
+)
+
+func TestFlagsAndArguments(t *testing.T) {
+	for _, c := range []struct {
+		line     string
+		verbatim bool
+		args     []string
+		on       bool
+	}{
+		{line: "-on web", args: []string{"web"}, on: true},
+		{line: "web -on", args: []string{"web"}, on: true},
+		{line: "web --on db", args: []string{"web", "db"}, on: true},
+		{line: "-on true web", args: []string{"web"}, on: true},
+		{line: "-on false web", args: []string{"web"}},
+		{line: "web true", args: []string{"web", "true"}},
+		{line: "-on web plan -help", verbatim: true, args: []string{"web", "plan", "-help"}, on: true},
+		{line: "web plan -on false", verbatim: true, args: []string{"web", "plan", "-on", "false"}},
+	} {
+		var on bool
+		cmd := bind(t.Context(), nil, "test", func(_ *terminal, flags *flag.FlagSet) command {
+			flags.BoolVar(&on, "on", false, "")
+			return command{args: "TASK [ARGS...]", verbatim: c.verbatim}
+		})
+		args, err := cmd.parse(strings.Fields(c.line))
+		must(t, err)
+		equal(t, "the arguments of "+c.line, args, c.args)
+		equal(t, "the flag of "+c.line, on, c.on)
+	}
+}
+
+func TestFlagsChooseTheDaemon(t *testing.T) {
+	sh := newShell(t, map[string]string{"GET /v1/health": "{}"})
+	address, err := url.Parse(sh.server.URL)
+	must(t, err)
+	t.Setenv("CTS_ADDRESS", "ftp://127.0.0.1")
+	t.Setenv("LOCKSTEP_TOKEN", "secret\n")
+	sh.run(14, "health")
+	sh.run(0, "health -http-addr "+address.Host)
+	sh.run(0, "health -http-addr http://"+address.Hostname()+" -port "+address.Port())
+	equal(t, "authorization", sh.header.Get("Authorization"), "Bearer secret")
+}
