@@ -152,6 +152,7 @@ func TestASetKeepsAReleasesTaskForASidecarUntilItIsDeleted(t *testing.T) {
 		`{"version": 1, "value": {"set": "pool", "service": "web-sidecar-proxy", "task": "pool-web-sidecar-proxy", "index": 1}}`)
 	d := s.start()
 	s.awaitMembers("pool web-sidecar-proxy", "proxy")
+	d.awaitRuns("pool-web-sidecar-proxy", 1) // or else the plan that is shown is of half a state
 	contains(t, d.Output(), "its service is a proxy")
 	s.run(0, "task", "delete", "-destroy", "-auto-approve", "pool-web-sidecar-proxy")
 	s.tagged("web", "a")
