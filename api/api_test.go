@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/audit"
+	"github.com/lockstep-sync/lockstep/state/store"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -28,7 +29,7 @@ func newServer(t testing.TB, bindAddress string) *Server {
 	cfg, err := config.Load(nil)
 	testenv.Must(t, err)
 	cfg.BindAddress, cfg.WorkingDir = bindAddress, t.TempDir()
-	store, err := state.Open(cfg.WorkingDir, 1)
+	store, err := store.Open(cfg.WorkingDir, 1)
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = store.Close() })
 	log := hclog.NewNullLogger()

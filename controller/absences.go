@@ -2,11 +2,11 @@ package controller
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 // keptAbsent is how long a task that has left the files keeps its hold, its
@@ -18,7 +18,7 @@ func (d *definitions) sweepAbsent(ctx context.Context) {
 	_ = d.store.Prune(ctx, time.Now())
 	for wait.Sleep(ctx, time.Hour) {
 		d.mu.Lock()
-		if err := d.owners.exclusively(ctx, func(store *state.Store) error { return d.sweep(ctx, store) }); err != nil {
+		if err := d.owners.exclusively(ctx, func(store *store.Store) error { return d.sweep(ctx, store) }); err != nil {
 			d.log.Debug("the records of absent tasks could not be swept", "error", err)
 		}
 		d.mu.Unlock()
@@ -36,27 +36,27 @@ func (d *definitions) noteAbsent(ctx context.Context) {
 	remembered, _ := d.store.Remembered(ctx) // the tasks report a store that can't be read
 	absences, _ := d.store.Absences(ctx)
 	for _, name := range remembered {
-		if !d.set.Expects(name) && !slices.ContainsFunc(absences, func(a state.Absence) bool { return a.Task == name }) {
+		if _, noted := absences[name]; !noted && !d.set.Expects(name) {
 			d.log.Warn(adviceLeft, "task", name)
 			_ = d.store.SaveAbsence(ctx, state.Absence{Task: name, Since: time.Now()}) // or else it is said again
 		}
 	}
 }
 
-func (d *definitions) sweep(ctx context.Context, store *state.Store) error {
+func (d *definitions) sweep(ctx context.Context, store *store.Store) error {
 	absences, err := store.Absences(ctx)
 	if err != nil {
 		return err
 	}
 	for _, name := range d.set.Dormant() { // it may have left while no daemon ran
-		if !slices.ContainsFunc(absences, func(a state.Absence) bool { return a.Task == name }) {
+		if _, noted := absences[name]; !noted {
 			if err := store.SaveAbsence(ctx, state.Absence{Task: name, Since: time.Now()}); err != nil {
 				return err
 			}
 		}
 	}
-	for _, absence := range absences {
-		switch name := absence.Task; {
+	for name, absence := range absences {
+		switch {
 		case d.set.Definition(name) != nil || d.owners.inAnotherConfig(name):
 			err = store.DropAbsence(ctx, name)
 		case time.Since(absence.Since) >= keptAbsent:
@@ -69,7 +69,7 @@ func (d *definitions) sweep(ctx context.Context, store *state.Store) error {
 	return nil
 }
 
-func (d *definitions) forget(ctx context.Context, store *state.Store, name string) error {
+func (d *definitions) forget(ctx context.Context, store *store.Store, name string) error {
 	d.log.Info("the task has not come back, and its records are removed", "task", name)
 	if err := store.DropOverride(ctx, name); err != nil {
 		return err

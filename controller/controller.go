@@ -26,6 +26,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/secrets"
 	"github.com/lockstep-sync/lockstep/internal/watch"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 // The errors of requests that can't be met. Others mean that something failed.
@@ -44,15 +45,15 @@ func (e notFound) Unwrap() error { return ErrNotFound }
 // Options are what a Controller is made from.
 type Options struct {
 	Config   *config.Config
-	Store    *state.Store
-	Shared   *state.Store // in Consul, for the pauses and the members of sets
+	Store    *store.Store
+	Shared   *store.Store // in Consul, for the pauses and the members of sets
 	Driver   *driver.Driver
 	Watcher  *watch.Watcher
 	Secrets  *secrets.Resolver
 	Notifier *notify.Notifier
 	Redactor *redact.Redactor
 	Log      hclog.Logger
-	Cluster  *cluster.Member // nil for a single daemon
+	Cluster  *cluster.Member // nil outside one; a guest in Once
 	RunEnded func(state.Run) // may be nil; must not block
 
 	// A stop has three stages. When the context of Run or Once ends, no run
@@ -98,7 +99,12 @@ func Parallelism(cfg *config.Config) int {
 }
 
 // Load takes up the tasks, with all that the API has done to them on any member.
-func (c *Controller) Load(ctx context.Context) error { return c.definitions.load(ctx) }
+func (c *Controller) Load(ctx context.Context) error {
+	if err := c.o.Store.CarryOver(ctx); err != nil {
+		return err
+	}
+	return c.definitions.load(ctx)
+}
 
 // CatchUp takes up what another member may just have done to one task.
 func (c *Controller) CatchUp(ctx context.Context, name string) error {
@@ -241,7 +247,7 @@ func errBeingDeleted(name string) error { return machine.Refuse("task %q is bein
 // gone. With buffered set, a task that is new or changed waits out its buffer period.
 func (c *Controller) define(name string, d *taskset.Definition, buffered bool) {
 	if d != nil {
-		c.maskSecrets(d.Task)
+		maskSecrets(c.o.Redactor, c.o.Config, d.Task)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -260,9 +266,9 @@ func (c *Controller) define(name string, d *taskset.Definition, buffered bool) {
 	}
 }
 
-func (c *Controller) maskSecrets(task config.Task) {
-	c.o.Redactor.Add(task.Secrets()...)
-	c.o.Redactor.Add(config.Task{Variables: driver.SensitiveVariables(c.o.Config, task)}.VariableStrings()...)
+func maskSecrets(redactor *redact.Redactor, cfg *config.Config, task config.Task) {
+	redactor.Add(task.Secrets()...)
+	redactor.Add(config.Task{Variables: driver.SensitiveVariables(cfg, task)}.VariableStrings()...)
 }
 
 // retire removes a worker whose task is gone, unless the task has come back.

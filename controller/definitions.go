@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"reflect"
@@ -15,12 +16,13 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 // definitions keeps the set of tasks in step with the files and the store, and
 // tells the workers of each change.
 type definitions struct {
-	store  *state.Store
+	store  *store.Store
 	owners ownership
 	log    hclog.Logger
 	define func(name string, d *taskset.Definition, buffered bool)
@@ -93,10 +95,10 @@ func (d *definitions) checkUnneeded(name string) error {
 }
 
 // edit runs work while nobody else changes a task, with the latest of one task.
-func (d *definitions) edit(ctx context.Context, name string, work func(*state.Store) error) error {
+func (d *definitions) edit(ctx context.Context, name string, work func(*store.Store) error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.owners.exclusively(ctx, func(store *state.Store) error {
+	return d.owners.exclusively(ctx, func(store *store.Store) error {
 		if err := d.readOne(ctx, name); err != nil {
 			return err
 		}
@@ -112,9 +114,12 @@ func (d *definitions) carryDisabling(ctx context.Context, task config.Task) erro
 	if was, err := d.store.Override(ctx, task.RenamedFrom); err != nil || was.Enabled == nil || *was.Enabled {
 		return err
 	}
-	return d.edit(ctx, task.Name, func(store *state.Store) error {
-		if err := d.override(ctx, store, task.Name, func(o *state.Override) { o.Enabled = new(false) }); err != nil {
+	return d.edit(ctx, task.Name, func(store *store.Store) error {
+		if err := d.override(ctx, store, task.Name, func(o *state.Override) { o.Enabled = cmp.Or(o.Enabled, new(false)) }); err != nil {
 			return err
+		}
+		if d.owners.inAnotherConfig(task.RenamedFrom) { // where it must not start to run
+			return nil
 		}
 		d.set.Drop(task.RenamedFrom)
 		return store.DropOverride(ctx, task.RenamedFrom)
@@ -140,7 +145,7 @@ func (d *definitions) settleWhenAgreed(ctx context.Context) {
 		d.mu.Lock()
 		lapsed, shared := d.set.Unsettled()
 		if len(lapsed)+len(shared) > 0 && d.owners.differingConfigs() == nil {
-			_ = d.owners.exclusively(ctx, func(store *state.Store) error { // it is tried again in a second
+			_ = d.owners.exclusively(ctx, func(store *store.Store) error { // it is tried again in a second
 				if err := d.readAll(ctx); err != nil {
 					return err
 				}
@@ -202,7 +207,7 @@ func (d *definitions) publish(names []string, buffered bool) {
 }
 
 // override changes what the API has done to a task, durably.
-func (d *definitions) override(ctx context.Context, store *state.Store, name string, change func(*state.Override)) error {
+func (d *definitions) override(ctx context.Context, records *store.Store, name string, change func(*state.Override)) error {
 	o, err := d.set.Edited(name, d.owners.differingConfigs(), change)
 	if err != nil {
 		return machine.Refuse("%v", err)
@@ -210,11 +215,11 @@ func (d *definitions) override(ctx context.Context, store *state.Store, name str
 	// A request that is cut off must not leave the store and the tasks at odds.
 	ctx = context.WithoutCancel(ctx)
 	if o.Deleted && o.BlockDigest == "" { // there is no block to hide
-		o, err = state.Override{}, store.DropOverride(ctx, name)
+		o, err = state.Override{}, records.DropOverride(ctx, name)
 	} else {
-		err = store.SaveOverride(ctx, o)
+		err = records.SaveOverride(ctx, o)
 	}
-	if older, ok := errors.AsType[state.OlderMembersError](err); ok {
+	if older, ok := errors.AsType[store.OlderMembersError](err); ok {
 		return machine.Refuse("%v", older)
 	}
 	if err != nil {
@@ -232,7 +237,7 @@ func (d *definitions) settleIfAlone(ctx context.Context) {
 }
 
 // settle drops the overrides that have lapsed, and ties the rest to this configuration.
-func (d *definitions) settle(ctx context.Context, store *state.Store) error {
+func (d *definitions) settle(ctx context.Context, store *store.Store) error {
 	lapsed, shared := d.set.Unsettled()
 	for _, name := range lapsed {
 		d.log.Info("the task's block in the files has changed, and replaces what was set through the API", "task", name)

@@ -12,11 +12,12 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 // dependencyProgress is where the tasks that depends_on links show each other their progress.
 type dependencyProgress struct {
-	store  *state.Store
+	store  *store.Store
 	shared bool // other members write to the store
 	wake   func(tasks []string)
 
@@ -118,7 +119,7 @@ func (b *dependencyProgress) remembered(ctx context.Context, task, former string
 	progress := &state.Progress{Task: task}
 	for _, name := range slices.DeleteFunc([]string{former, task}, func(name string) bool { return name == "" }) {
 		memory, err := b.store.Memory(ctx, name)
-		if err != nil && !errors.Is(err, state.ErrDamaged) {
+		if err != nil && !errors.Is(err, store.ErrDamaged) {
 			return nil, err
 		}
 		if data := memory.Applied.Data(); data != nil {
@@ -144,7 +145,7 @@ func (b *dependencyProgress) take(progress map[string]*state.Progress, also func
 
 // show stores a task's progress through its owner's store. That of a task with no links
 // is dropped, or it would be out of date when the task gets some.
-func (b *dependencyProgress) show(ctx context.Context, store *state.Store, p *state.Progress) (err error) {
+func (b *dependencyProgress) show(ctx context.Context, store *store.Store, p *state.Progress) (err error) {
 	b.mu.Lock()
 	linked, stored, same := b.isLinked(p.Task), b.stored[p.Task], reflect.DeepEqual(p, b.progress[p.Task])
 	b.mu.Unlock()

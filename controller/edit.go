@@ -8,12 +8,13 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 // Decode reads a task in the API's form, over the present defaults.
 func (c *Controller) Decode(body json.RawMessage) (config.Task, error) {
 	task, err := c.Config().DecodeTask(body)
-	c.maskSecrets(task) // a refusal may quote one, and goes into the audit
+	maskSecrets(c.o.Redactor, c.o.Config, task) // a refusal may quote one, and goes into the audit
 	if err != nil {
 		return task, machine.Refuse("%v", err)
 	}
@@ -23,7 +24,7 @@ func (c *Controller) Decode(body json.RawMessage) (config.Task, error) {
 // Create adds a task, which then runs after its buffer period. Decode must have
 // accepted body, as a task of this name.
 func (c *Controller) Create(ctx context.Context, name string, body json.RawMessage) error {
-	return c.definitions.edit(ctx, name, func(store *state.Store) error {
+	return c.definitions.edit(ctx, name, func(store *store.Store) error {
 		if err := c.CheckFree(name); err != nil {
 			return err
 		}
@@ -61,7 +62,7 @@ func (c *Controller) Update(ctx context.Context, name string, task config.Task, 
 	}
 	var said struct{ Enabled json.RawMessage }
 	_ = json.Unmarshal(body, &said) // Decode has accepted it
-	err := c.definitions.edit(ctx, name, func(store *state.Store) error {
+	err := c.definitions.edit(ctx, name, func(store *store.Store) error {
 		was, err := c.defined(name)
 		if err != nil || c.definitions.set.IsUnchangedBy(name, body) {
 			return err
@@ -78,7 +79,7 @@ func (c *Controller) Update(ctx context.Context, name string, task config.Task, 
 
 // SetEnabled enables or disables a task. A run in progress is finished first.
 func (c *Controller) SetEnabled(ctx context.Context, name string, enabled bool) error {
-	return c.definitions.edit(ctx, name, func(store *state.Store) error {
+	return c.definitions.edit(ctx, name, func(store *store.Store) error {
 		if _, err := c.defined(name); err != nil {
 			return err
 		}
@@ -94,7 +95,7 @@ func (c *Controller) Delete(ctx context.Context, name string) error {
 		}
 		return c.sets.drop(ctx, name, false)
 	}
-	return c.definitions.edit(ctx, name, func(store *state.Store) error {
+	return c.definitions.edit(ctx, name, func(store *store.Store) error {
 		if w, err := c.worker(name); err != nil || w.mailbox.deleted() {
 			return err
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/runlog"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -41,7 +42,7 @@ func (t *taskLoop) deliver(letter letter) {
 func (t *taskLoop) show(view machine.View) {
 	if view.RunID != t.outputRun {
 		defer t.output.Close() // last, so that whoever follows it finds the run ended
-		t.outputRun, t.output = view.RunID, &state.Output{}
+		t.outputRun, t.output = view.RunID, &runlog.Output{}
 	}
 	t.mailbox.show(view, t.output)
 }
@@ -92,7 +93,7 @@ func (t *taskLoop) forget(e machine.Forget) error {
 func (t *taskLoop) finalOutput(run state.Run) []byte {
 	output := t.output
 	if run.ID != t.outputRun { // it had no attempt here
-		output = &state.Output{}
+		output = &runlog.Output{}
 		stored, _ := t.claim.store.Output(t.saving, run.Task, run.ID) // a run that died may have left some
 		_, _ = output.Write(stored)
 	}

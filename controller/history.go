@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 // Runs returns a task's runs, newest first, with any that is in progress.
@@ -38,7 +39,7 @@ func (c *Controller) RunByID(ctx context.Context, name, id string) (state.Run, e
 		return *status.Current, nil
 	}
 	run, err := c.o.Store.Run(ctx, name, id)
-	if errors.Is(err, state.ErrNotFound) {
+	if errors.Is(err, store.ErrNotFound) {
 		err = notFound(fmt.Sprintf("task %q has no run %q", name, id))
 	}
 	return run, err

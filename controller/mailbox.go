@@ -7,8 +7,8 @@ import (
 
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
+	"github.com/lockstep-sync/lockstep/internal/runlog"
 	"github.com/lockstep-sync/lockstep/internal/wait"
-	"github.com/lockstep-sync/lockstep/state"
 )
 
 // maxRequests bounds what may wait for one task.
@@ -33,8 +33,8 @@ type mailbox struct {
 	leaving <-chan struct{} // closed once no further run will start here
 
 	view    machine.View
-	output  *state.Output // of view.Current
-	watches subscription  // nil while the task has none
+	output  *runlog.Output // of view.Current
+	watches subscription   // nil while the task has none
 }
 
 // letter is an event on its way to the machine.
@@ -172,7 +172,7 @@ func (m *mailbox) abandon(err error) {
 	clear(m.tickets)
 }
 
-func (m *mailbox) show(view machine.View, output *state.Output) {
+func (m *mailbox) show(view machine.View, output *runlog.Output) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.view, m.output = view, output
@@ -198,7 +198,7 @@ func (m *mailbox) emptied() bool {
 	return (m.view.Emptied || !again.IsZero() && time.Now().After(again)) && len(m.tickets) == 0
 }
 
-func (m *mailbox) remote() bool { return m.view.State == machine.Standby && m.owners.shared() }
+func (m *mailbox) remote() bool { return m.view.State == machine.Standby && m.owners.member() != "" }
 
 func (m *mailbox) status() Status {
 	m.mu.Lock()
@@ -209,7 +209,7 @@ func (m *mailbox) status() Status {
 }
 
 // liveOutput returns the output of a run, if that is the one in progress.
-func (m *mailbox) liveOutput(runID string) *state.Output {
+func (m *mailbox) liveOutput(runID string) *runlog.Output {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if current := m.view.Current; current == nil || current.ID != runID {

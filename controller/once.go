@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -28,7 +29,9 @@ func (c *Controller) Once(ctx context.Context, names []string, onConflict state.
 			return nil, err
 		}
 	}
-	c.definitions.noteAbsent(ctx)
+	if !c.owners.shared() { // the members may have other files
+		c.definitions.noteAbsent(ctx)
+	}
 	_ = c.o.Store.Prune(ctx, time.Now()) // or else the next time
 	workers, err := c.selectWorkers(names)
 	if err != nil {
@@ -145,20 +148,52 @@ func (o once) pass(ctx context.Context, names []string, after order, request *ma
 }
 
 // once owns the task until its machine has had enough, or ctx ends. request may be nil.
+// A claim that is lost, as in an outage, is taken again until retry.timeout has passed.
 func (w *worker) once(ctx context.Context, onConflict state.Choice, request *machine.Request, report *Report) {
-	if !w.mailbox.status().Task.Enabled {
+	task := w.mailbox.status().Task
+	if !task.Enabled {
 		report.Result = Skipped
 		return
+	}
+	var giveUp time.Time
+	for {
+		claim, err := w.controller.owners.borrow(ctx, task)
+		if err == nil {
+			err = w.onceUnder(claim, onConflict, request, report)
+			claim.release()
+		}
+		if err == nil {
+			return
+		}
+		cause := w.controller.o.Redactor.Error(failure.From(err, failure.Interrupted)).About(task.Name)
+		report.Fail(cause)
+		giveUp = cmp.Or(giveUp, time.Now().Add(task.Retry.Timeout))
+		if !cause.Code.IsOutage() && cause.Code != failure.SessionInvalidated || time.Now().After(giveUp) || !wait.Sleep(ctx, time.Second) {
+			return
+		}
+	}
+}
+
+// onceUnder returns an error if the claim fails it. The report has all else.
+func (w *worker) onceUnder(claim claim, onConflict state.Choice, request *machine.Request, report *Report) error {
+	ctx := claim.ctx
+	// The task may have been disabled or deleted while its last owner had it.
+	if err := w.controller.CatchUp(ctx, w.name); err != nil {
+		return err
+	}
+	if w.mailbox.deleted() || !w.mailbox.status().Task.Enabled {
+		report.Result, report.Error = Skipped, nil
+		return nil
 	}
 	if request != nil {
 		w.mailbox.openUntil(ctx.Done())
 		if _, err := w.mailbox.ask(*request); err != nil {
-			return // the task stays for the next time
+			return nil // the task stays for the next time
 		}
 	}
 	begun, options := time.Now(), w.machineOptions()
 	options.Once, options.OnConflict = true, onConflict
-	t := newTaskLoop(w, claim{ctx: ctx, store: w.controller.o.Store}, options)
+	t := newTaskLoop(w, claim, options)
 	t.report, report.Result, report.Plan = report, "", nil
 	switch err := t.run(); {
 	case err != nil:
@@ -171,4 +206,8 @@ func (w *worker) once(ctx context.Context, onConflict state.Choice, request *mac
 	}
 	report.Instances = t.task.View().Instances
 	report.Seconds += time.Since(begun).Seconds()
+	if claim.lock != nil && report.Result != state.Succeeded {
+		return claim.lock.Err()
+	}
+	return nil
 }

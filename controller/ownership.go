@@ -2,14 +2,16 @@ package controller
 
 import (
 	"context"
+	"time"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/lease"
-	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 // ownership says who may run a task, and who may change one. It is all that
@@ -17,16 +19,18 @@ import (
 type ownership interface {
 	// shared reports whether others may write to the store.
 	shared() bool
-	// member is the ID that goes on a run.
+	// member is the ID that goes on a run. It is empty but for a member of a cluster.
 	member() string
 	// offer says which tasks can be run here.
 	offer(*taskset.Set)
 	// claim waits until a task is to be run here, or until waiting ends. The
 	// claim lasts no longer than ctx.
 	claim(ctx, waiting context.Context, task string) (claim, error)
+	// borrow is claim for -once, to which any owner hands the task over.
+	borrow(context.Context, config.Task) (claim, error)
 	// exclusively does work while nobody else changes a task. Writes to the
 	// store that work is given fail if that stops being so.
-	exclusively(ctx context.Context, work func(*state.Store) error) error
+	exclusively(ctx context.Context, work func(*store.Store) error) error
 	// differingConfigs returns the digests of the members' configurations, or
 	// nil if they are known to be the same.
 	differingConfigs() []string
@@ -40,7 +44,7 @@ type ownership interface {
 type claim struct {
 	ctx     context.Context // ends when the task is to leave
 	lock    *lease.Lock     // nil for a single daemon
-	store   *state.Store    // whose writes fail once the claim is lost
+	store   *store.Store    // whose writes fail once the claim is lost
 	release func()
 }
 
@@ -52,7 +56,7 @@ func newOwnership(o Options) ownership {
 }
 
 // alone owns every task, for as long as it runs.
-type alone struct{ store *state.Store }
+type alone struct{ store *store.Store }
 
 func (alone) shared() bool                { return false }
 func (alone) member() string              { return "" }
@@ -65,14 +69,18 @@ func (a alone) claim(ctx, _ context.Context, _ string) (claim, error) {
 	return claim{ctx: ctx, store: a.store, release: func() {}}, nil
 }
 
-func (a alone) exclusively(_ context.Context, work func(*state.Store) error) error {
+func (a alone) borrow(ctx context.Context, task config.Task) (claim, error) {
+	return a.claim(ctx, ctx, task.Name)
+}
+
+func (a alone) exclusively(_ context.Context, work func(*store.Store) error) error {
 	return work(a.store)
 }
 
 // inCluster owns the tasks whose claims it holds in Consul.
 type inCluster struct {
 	self  *cluster.Member
-	store *state.Store
+	store *store.Store
 }
 
 var errMoving = failure.New(failure.Interrupted, "the task is moving to another member")
@@ -95,15 +103,29 @@ func (m inCluster) claim(ctx, waiting context.Context, task string) (claim, erro
 	if err != nil {
 		return claim{}, err
 	}
-	ctx, leave := context.WithCancelCause(ctx)
-	unhook := context.AfterFunc(held.Keep, func() { leave(errMoving) })
-	return claim{ctx: ctx, lock: held.Lock, store: m.store.Fenced(held.Lock), release: func() {
-		unhook()
-		leave(nil)
-		_ = consul.Persist(held.Session.Context(), held.Release) // or else it ends with the session
-	}}, nil
+	return m.claimOf(ctx, held.Lock, held.Keep), nil
 }
 
-func (m inCluster) exclusively(ctx context.Context, work func(*state.Store) error) error {
+// borrow waits at least as long as it takes for the claim of a killed member to end by default.
+func (m inCluster) borrow(ctx context.Context, task config.Task) (claim, error) {
+	lock, err := m.self.Borrow(ctx, task.Name, max(task.Lock.Timeout, time.Minute))
+	if err != nil {
+		return claim{}, err
+	}
+	return m.claimOf(ctx, lock, lock.Context()), nil
+}
+
+// claimOf returns a claim that lasts until ctx or keep ends.
+func (m inCluster) claimOf(ctx context.Context, lock *lease.Lock, keep context.Context) claim {
+	ctx, leave := context.WithCancelCause(ctx)
+	unhook := context.AfterFunc(keep, func() { leave(errMoving) })
+	return claim{ctx: ctx, lock: lock, store: m.store.Fenced(lock), release: func() {
+		unhook()
+		leave(nil)
+		_ = consul.Persist(lock.Session.Context(), lock.Release) // or else it ends with the session
+	}}
+}
+
+func (m inCluster) exclusively(ctx context.Context, work func(*store.Store) error) error {
 	return m.self.Exclusively(ctx, func(lock *lease.Lock) error { return work(m.store.Fenced(lock)) })
 }

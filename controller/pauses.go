@@ -13,11 +13,12 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 // pauses is what is known here of the pauses in Consul.
 type pauses struct {
-	store   *state.Store // nil where there is no Consul to ask
+	store   *store.Store // nil where there is no Consul to ask
 	changed func()
 
 	mu      sync.Mutex

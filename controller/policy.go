@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/redact"
+	"github.com/lockstep-sync/lockstep/internal/runlog"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/program"
@@ -28,7 +29,7 @@ func askPolicy(ctx context.Context, task config.Task, plan *state.Plan) *failure
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, policyLimit, fmt.Errorf("it took longer than %s", policyLimit))
 	defer cancel()
-	var printed state.Output
+	var printed runlog.Output
 	err := program.Run(ctx, program.Command{Words: task.GuardCommand, Env: []string{"LOCKSTEP_TASK=" + task.Name}, Stdin: plan.JSON, Output: &printed})
 	if err == nil {
 		return nil

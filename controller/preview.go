@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"maps"
 	"slices"
 	"time"
 
@@ -24,15 +23,16 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/internal/watch"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
-// Previewer plans tasks without changing anything, by the steps of a run. It needs no store, so it works beside a daemon.
+// Previewer plans tasks without changing anything, by the steps of a run. It writes no record, so it works beside a daemon.
 type Previewer struct {
 	Driver  *driver.Driver
 	Watcher *watch.Watcher
 	Secrets *secrets.Resolver
 	// Store, if set, has what the tasks last applied. Without it, instances are taken as Consul has them.
-	Store *state.Store
+	Store *store.Store
 
 	controller *Controller // nil where only the files say which tasks there are
 }
@@ -46,6 +46,7 @@ type PreviewOptions struct {
 // Preview plans a task against Consul's present data, as if no freeze, pause or other task kept it back.
 // It keeps to provider_limit and, in a daemon, to max_parallel_tasks.
 func (p Previewer) Preview(ctx context.Context, cfg *config.Config, task config.Task, o PreviewOptions) (*state.Plan, error) {
+	maskSecrets(p.Driver.Redactor(), cfg, task)
 	order, err := p.orderFor(ctx, cfg, task, o)
 	if err != nil {
 		return nil, err
@@ -85,7 +86,7 @@ func (p Previewer) orderFor(ctx context.Context, cfg *config.Config, task config
 	if p.Store != nil && roster.HandlesInstances(order.Definition, roster.Constraints{}) {
 		order.Memory, err = p.Store.Memory(ctx, task.Name)
 	}
-	if errors.Is(err, state.ErrDamaged) { // as for a run, it is then as on a new host
+	if errors.Is(err, store.ErrDamaged) { // as for a run, it is then as on a new host
 		err = nil
 	}
 	return order, err
@@ -150,15 +151,18 @@ func (c *Controller) previewer() Previewer {
 
 // Preview plans a task, which need not exist.
 func (c *Controller) Preview(ctx context.Context, task config.Task, o PreviewOptions) (*state.Plan, error) {
-	c.maskSecrets(task)
 	if existing, err := c.Task(task.Name); err == nil {
 		task.WorkingDir = existing.Task.WorkingDir
 	}
 	return c.previewer().Preview(ctx, c.Config(), task, o)
 }
 
-// SetTasks returns the tasks that the sets have as members and, with a Watcher, those that they would make now.
-func (p Previewer) SetTasks(ctx context.Context, cfg *config.Config, members map[string]state.SetMember) ([]config.Task, error) {
+// Definition is what a task is to be.
+type Definition = taskset.Definition
+
+// Tasks returns the tasks as Once would find them, first those of the files in their order. With
+// no Store it leaves out what the API has done, and with no Watcher those that the sets would make now.
+func (p Previewer) Tasks(ctx context.Context, cfg *config.Config, members map[string]state.SetMember) (tasks []Definition, err error) {
 	for _, set := range cfg.TaskSets {
 		if p.Watcher == nil {
 			break
@@ -172,9 +176,28 @@ func (p Previewer) SetTasks(ctx context.Context, cfg *config.Config, members map
 			members[m.Task] = m
 		}
 	}
-	tasks := taskset.TasksOf(cfg, members)
-	if len(cfg.Tasks)+len(tasks) > config.MaxTasks {
-		return nil, errTooManyTasks(len(cfg.Tasks) + len(tasks))
+	var overrides map[string]state.Override
+	if p.Store != nil {
+		if overrides, err = p.Store.Overrides(ctx); err != nil {
+			return nil, err
+		}
 	}
-	return slices.SortedFunc(maps.Values(tasks), func(a, b config.Task) int { return cmp.Compare(a.Name, b.Name) }), nil
+	all := taskset.New(cfg, overrides)
+	all.Enrol(members)
+	for _, name := range all.Names() {
+		d := *all.Definition(name)
+		if was := overrides[d.Task.RenamedFrom].Enabled; was != nil && !*was && overrides[name].Enabled == nil {
+			d.Task.Enabled = false // as in carryDisabling
+		}
+		tasks = append(tasks, d)
+	}
+	if len(tasks) > config.MaxTasks {
+		return nil, errTooManyTasks(len(tasks))
+	}
+	place := map[string]int{}
+	for i, task := range cfg.Tasks {
+		place[task.Name] = i - len(cfg.Tasks)
+	}
+	slices.SortStableFunc(tasks, func(a, b Definition) int { return cmp.Compare(place[a.Task.Name], place[b.Task.Name]) })
+	return tasks, nil
 }

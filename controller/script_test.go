@@ -25,6 +25,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 var update = flag.Bool("update", false, "write what each script does back into its file")
@@ -106,7 +107,7 @@ type script struct {
 	dir        string
 	trace      *trace
 	world      *world
-	store      *state.Store
+	store      *store.Store
 	cfg        *config.Config
 	controller *Controller
 	stop       func() // no run starts
@@ -124,7 +125,7 @@ func newScript(t *testing.T) *script {
 	s := &script{t: t, dir: t.TempDir(), trace: &trace{begun: time.Now()}, interrupt: func() {}, tasks: map[string]string{}}
 	s.world = &world{trace: s.trace, wakers: map[*fakeSubscription]func(){}, devices: map[string][]string{}}
 	var err error
-	s.store, err = state.Open(s.dir, 50)
+	s.store, err = store.Open(s.dir, 50)
 	testenv.Must(t, err)
 	return s
 }

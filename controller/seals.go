@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/wait"
-	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 // keepSealed looks after the seals on a cluster's tasks whenever those change, and now and then, until ctx ends.
@@ -22,7 +22,7 @@ func (d *definitions) keepSealed(ctx context.Context) {
 			wait.Sleep(ctx, retryPause)
 			continue
 		}
-		waiting, cancel := context.WithTimeout(ctx, state.KeyCheckInterval)
+		waiting, cancel := context.WithTimeout(ctx, store.KeyCheckInterval)
 		index, _ = d.store.AwaitOverrides(waiting, index) // the next check says what is wrong
 		reported = ""
 		cancel()
@@ -32,7 +32,7 @@ func (d *definitions) keepSealed(ctx context.Context) {
 func (d *definitions) checkSeals(ctx context.Context) error {
 	exposed, err := d.store.CheckSeals(ctx)
 	for _, name := range exposed {
-		failed := d.edit(ctx, name, func(store *state.Store) error { return store.Seal(ctx, name) })
+		failed := d.edit(ctx, name, func(store *store.Store) error { return store.Seal(ctx, name) })
 		if failed != nil {
 			err = errors.Join(err, failed)
 			continue

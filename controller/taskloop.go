@@ -15,10 +15,12 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/runlog"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/internal/watch"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 // handOverLimit bounds all that an owner reads and writes as it leaves a task.
@@ -47,7 +49,7 @@ type taskLoop struct {
 	credentials credentials
 
 	outputRun string // the run that output belongs to
-	output    *state.Output
+	output    *runlog.Output
 	open      openRun
 	turn      turn
 	slot      slot
@@ -60,7 +62,7 @@ type taskLoop struct {
 func newTaskLoop(w *worker, claim claim, options machine.Options) *taskLoop {
 	return &taskLoop{
 		controller: w.controller, mailbox: w.mailbox, log: w.log, claim: claim, task: machine.New(options),
-		saving: context.WithoutCancel(claim.ctx), newData: make(chan struct{}, 1), output: &state.Output{},
+		saving: context.WithoutCancel(claim.ctx), newData: make(chan struct{}, 1), output: &runlog.Output{},
 		turn: turn{of: w.controller.ports.terraform.Limiter()}, slot: slot{of: w.controller.slots},
 		callOff: func(error) {}, ended: make(chan struct{}), credentials: credentials{resolve: w.controller.ports.resolve},
 		constraints: &constraintSource{
@@ -132,7 +134,7 @@ func (t *taskLoop) takeOver() *failure.Error {
 	if err == nil {
 		owned.Memory, err = t.claim.store.Memory(ctx, name)
 	}
-	if errors.Is(err, state.ErrDamaged) {
+	if errors.Is(err, store.ErrDamaged) {
 		t.log.Warn("the task's memory is lost, so it goes on as on a new host, without any hold or approval that it had", "error", err)
 		owned.Memory, err = state.Memory{}, nil
 	}

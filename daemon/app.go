@@ -22,12 +22,11 @@ import (
 	"github.com/lockstep-sync/lockstep/daemon/internal/logging"
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/consul"
-	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/internal/secrets"
 	"github.com/lockstep-sync/lockstep/internal/watch"
-	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 const (
@@ -103,16 +102,6 @@ func (a *App) Close() {
 
 func (a *App) onClose(closer func()) { a.closers = append(a.closers, closer) }
 
-// openStore opens the working folder's store, which keeps any other Lockstep out of that folder.
-func (a *App) openStore() (*state.Store, error) {
-	store, err := state.Open(a.cfg.WorkingDir, a.cfg.History)
-	if err != nil {
-		return nil, &Error{Kind: BadSetup, Err: err}
-	}
-	a.onClose(func() { _ = store.Close() }) // every write was synced
-	return store, nil
-}
-
 // openDriver finds Terraform or OpenTofu, or downloads it.
 // It fills in the options that every command has.
 func (a *App) openDriver(ctx context.Context, o driver.Options) (*driver.Driver, error) {
@@ -149,7 +138,7 @@ func (a *App) awaitConsul(ctx context.Context) error {
 
 // startControllerParts starts what a controller needs beside it, until Close.
 // Notifications link to apiURL, unless that is empty.
-func (a *App) startControllerParts(store *state.Store, d *driver.Driver, apiURL string) controller.Options {
+func (a *App) startControllerParts(store *store.Store, d *driver.Driver, apiURL string) controller.Options {
 	a.onClose(inBackground(a.watcher.Run))
 	a.onClose(inBackground(a.secrets.Run))
 	a.onClose(inBackground(d.Run))
@@ -162,11 +151,6 @@ func (a *App) startControllerParts(store *state.Store, d *driver.Driver, apiURL 
 		Shared: a.sharedStore(), Config: a.cfg, Store: store, Driver: d, Watcher: a.watcher, Secrets: a.secrets, Notifier: notifier,
 		Redactor: a.redactor, Log: a.log, Interrupt: a.shutdown.interrupt.ctx, Abort: a.shutdown.kill.ctx,
 	}
-}
-
-// sharedStore has what binds every daemon and every -once under one kv_path.
-func (a *App) sharedStore() *state.Store {
-	return state.OpenConsul(lease.Scope{Client: a.consul, Namespace: a.cfg.Consul.KVNamespace}, a.cfg.Consul.OwnPath()+"/", 0)
 }
 
 // inBackground runs a part until stop is called, which waits for it.

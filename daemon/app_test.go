@@ -18,6 +18,7 @@ import (
 	"github.com/lockstep-sync/lockstep/daemon"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 var must = testenv.Must
@@ -132,7 +133,7 @@ func (s *site) checkLeftNothing() state.Run {
 	must(s.t, err)
 	same(s.t, "registered services", len(services), 0)
 
-	store, err := state.Open(s.path("tasks"), 1)
+	store, err := store.Open(s.path("tasks"), 1)
 	must(s.t, err)
 	defer store.Close()
 	runs, err := store.Runs(s.t.Context(), "web", 1)
@@ -254,7 +255,7 @@ func TestADaemonThatCantBeBuiltSaysWhyAndHoldsNothing(t *testing.T) {
 	_, err := s.newApp(nil).NewDaemon(t.Context())
 	must(t, err)
 	_, err = s.newApp(nil).NewDaemon(t.Context())
-	same(t, "a second daemon finds the folder in use", errors.Is(err, state.ErrInUse) && kindOf(err) == daemon.BadSetup, true)
+	same(t, "a second daemon finds the folder in use", errors.Is(err, store.ErrInUse) && kindOf(err) == daemon.BadSetup, true)
 }
 
 func TestInspectPlansAndOnceApplies(t *testing.T) {

@@ -2,12 +2,11 @@ package daemon
 
 import (
 	"context"
-	"slices"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/secrets"
-	"github.com/lockstep-sync/lockstep/internal/watch"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // LoadConfig reads and checks a configuration, with its providers' templates.
@@ -37,19 +36,17 @@ func (a *App) maskSecretsAndWarn(cfg *config.Config) {
 	}
 }
 
-// allTasks returns those in the files and those of the sets. With a watcher, it adds those that the sets would make now.
-func (a *App) allTasks(ctx context.Context, watcher *watch.Watcher) ([]config.Task, error) {
-	if len(a.cfg.TaskSets) == 0 {
-		return a.cfg.Tasks, nil
-	}
+// allTasks is Previewer.Tasks, with the members of any sets.
+func (a *App) allTasks(ctx context.Context, p controller.Previewer) (_ []controller.Definition, err error) {
+	var members map[string]state.SetMember
 	ctx, cancel := context.WithTimeout(ctx, consulTimeout)
 	defer cancel()
-	members, err := a.sharedStore().SetMembers(ctx)
-	if err != nil {
-		return nil, err
+	if len(a.cfg.TaskSets) > 0 {
+		if members, err = a.sharedStore().SetMembers(ctx); err != nil {
+			return nil, err
+		}
 	}
-	tasks, err := controller.Previewer{Watcher: watcher}.SetTasks(ctx, a.cfg, members)
-	return slices.Concat(a.cfg.Tasks, tasks), err
+	return p.Tasks(ctx, a.cfg, members)
 }
 
 // configFlags spells sources as flags, for the commands that a failure suggests.

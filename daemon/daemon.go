@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/audit"
+	"github.com/lockstep-sync/lockstep/state/store"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sync/errgroup"
@@ -25,10 +26,8 @@ import (
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
 	"github.com/lockstep-sync/lockstep/internal/consul"
-	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/internal/wait"
-	"github.com/lockstep-sync/lockstep/state"
 )
 
 // Daemon keeps every task in step, and serves the API.
@@ -43,8 +42,7 @@ type Daemon struct {
 	audit      *audit.Log
 	states     *consul.Client // of the Consul that holds the states
 
-	local  *state.Store    // in the working folder
-	store  *state.Store    // the one in use: local, or the cluster's
+	store  *store.Store
 	member *cluster.Member // nil for a single daemon
 
 	reloading sync.Mutex
@@ -54,7 +52,7 @@ type Daemon struct {
 // It does not need Consul to be up. As in Run, the end of ctx begins a stop.
 func (a *App) NewDaemon(ctx context.Context) (*Daemon, error) {
 	ctx = a.stopWith(ctx)
-	local, err := a.openStore()
+	local, err := a.openFolder()
 	if err != nil {
 		return nil, err
 	}
@@ -72,13 +70,13 @@ func (a *App) NewDaemon(ctx context.Context) (*Daemon, error) {
 		return nil, &Error{Kind: BadSetup, Err: err}
 	}
 	address := advertisedAddress(a.cfg, server.Port())
-	d := &Daemon{app: a, id: id, engine: terraform.Engine().String(), url: urlOf(a.cfg, address), server: server, states: terraform.States().Client, local: local, store: local}
+	d := &Daemon{app: a, id: id, engine: terraform.Engine().String(), url: urlOf(a.cfg, address), server: server, states: terraform.States().Client}
 	owner := id
 	if ha := a.cfg.HighAvailability; ha != nil {
 		d.member, owner = cluster.New(a.consul, a.cfg, id, address, a.log), cluster.Prefix(ha)
-		if d.store, err = a.clusterStore(ha).Sealing(terraform.Keys(), local, d.member.OlderMembers).Mirrored(ctx, local); err != nil {
-			return nil, &Error{Kind: BadSetup, Err: err}
-		}
+	}
+	if d.store, err = a.chooseStore(ctx, local, terraform, d.member); err != nil {
+		return nil, err
 	}
 	if err := d.openAudit(); err != nil {
 		return nil, &Error{Kind: BadSetup, Err: err}
@@ -108,11 +106,7 @@ func (d *Daemon) openAudit() error {
 	return err
 }
 
-func (a *App) clusterStore(ha *config.HighAvailability) *state.Store {
-	return state.OpenConsul(lease.Scope{Client: a.consul, Namespace: ha.Namespace}, cluster.Prefix(ha)+"store/", a.cfg.History)
-}
-
-func (a *App) daemonID(ctx context.Context, local *state.Store) (string, error) {
+func (a *App) daemonID(ctx context.Context, local *store.Store) (string, error) {
 	if a.cfg.ID != "" {
 		return a.cfg.ID, nil
 	}
@@ -209,9 +203,9 @@ func (d *Daemon) announce(ctx context.Context) {
 // runAsMember runs this member's share of a cluster's tasks. When ctx ends it
 // takes no more, and it leaves the cluster once its runs have ended.
 func (d *Daemon) runAsMember(ctx context.Context) {
-	if err := d.loadFromCluster(ctx); err != nil {
+	if err := d.controller.Load(ctx); err != nil {
 		d.app.log.Warn("waiting for the cluster's store in Consul", "error", err)
-		for ; err != nil; err = d.loadFromCluster(ctx) {
+		for ; err != nil; err = d.controller.Load(ctx) {
 			if !wait.Sleep(ctx, time.Second) {
 				return
 			}
@@ -241,15 +235,6 @@ func (d *Daemon) mirror(ctx context.Context) {
 			d.app.log.Warn("Consul had lost some of the cluster's records, and this member has restored them", "records", restored)
 		}
 	}
-}
-
-// loadFromCluster loads the tasks, having first copied to the cluster what this
-// host may remember from its time as a single daemon.
-func (d *Daemon) loadFromCluster(ctx context.Context) error {
-	if err := d.local.CarryOver(ctx, d.store); err != nil {
-		return err
-	}
-	return d.controller.Load(ctx)
 }
 
 // advertisedAddress is where others reach an API that listens on port.

@@ -34,37 +34,32 @@ func (a *App) Inspect(ctx context.Context, names []string, inputsFile string) ([
 			return previewer.PreviewWith(ctx, a.cfg, task, inputs.For(task), inputs.outputs)
 		})
 	}
-	if _, err := selectTasks(a.cfg.Tasks, names); err != nil && len(a.cfg.TaskSets) == 0 {
-		return nil, err
-	}
 	if err := a.awaitConsul(ctx); err != nil {
 		return nil, err
 	}
-	tasks, err := a.allTasks(ctx, a.watcher)
+	if previewer.Store, err = a.scratchStore(ctx, terraform); err != nil {
+		return nil, err
+	}
+	definitions, err := a.allTasks(ctx, previewer)
 	if err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(tasks, func(t config.Task) bool { return t.Instances != config.Instances{} }) {
-		if previewer.Store, err = a.peekAtStore(); err != nil {
-			a.log.Warn("the store can't be read, so instances are planned as Consul has them", "error", err)
-		}
+	var tasks []config.Task
+	broken := map[string]*failure.Error{}
+	for _, d := range definitions {
+		tasks, broken[d.Task.Name] = append(tasks, d.Task), d.Broken
 	}
 	return a.planEach(tasks, names, func(task config.Task) (*state.Plan, error) {
+		if err := broken[task.Name]; err != nil {
+			return nil, err
+		}
+		if task.RenamedFrom != "" {
+			if err := previewer.Store.Rename(ctx, task.RenamedFrom, task.Name); err != nil {
+				return nil, err
+			}
+		}
 		return previewer.Preview(ctx, a.cfg, task, controller.PreviewOptions{})
 	})
-}
-
-// peekAtStore returns the tasks' records for reading, or nil if there are none.
-func (a *App) peekAtStore() (*state.Store, error) {
-	if ha := a.cfg.HighAvailability; ha != nil {
-		return a.clusterStore(ha), nil
-	}
-	store, remove, err := state.Peek(a.cfg.WorkingDir)
-	if err != nil {
-		return nil, err
-	}
-	a.onClose(remove)
-	return store, nil
 }
 
 func (a *App) planEach(all []config.Task, names []string, preview func(config.Task) (*state.Plan, error)) ([]controller.Report, error) {

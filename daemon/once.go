@@ -6,6 +6,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/driver"
+	"github.com/lockstep-sync/lockstep/internal/cluster"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -14,7 +15,7 @@ import (
 // If ctx ends, Once stops in stages and reports how far it got.
 func (a *App) Once(ctx context.Context, tasks []string, onConflict state.Choice) ([]controller.Report, error) {
 	ctx = a.stopWith(ctx)
-	store, err := a.openStore()
+	folder, err := a.openFolder()
 	if err != nil {
 		return nil, err
 	}
@@ -25,7 +26,20 @@ func (a *App) Once(ctx context.Context, tasks []string, onConflict state.Choice)
 	if err := a.awaitConsul(ctx); err != nil {
 		return nil, err
 	}
-	c := controller.New(a.startControllerParts(store, terraform, ""))
+	var guest *cluster.Member
+	if a.cfg.HighAvailability != nil {
+		if guest, err = cluster.Visit(ctx, a.consul, a.cfg, a.log); err != nil {
+			return nil, err
+		}
+		a.onClose(guest.Leave)
+	}
+	records, err := a.chooseStore(ctx, folder, terraform, guest)
+	if err != nil {
+		return nil, err
+	}
+	parts := a.startControllerParts(records, terraform, "")
+	parts.Cluster = guest
+	c := controller.New(parts)
 	if err := c.Load(ctx); err != nil {
 		return nil, err
 	}

@@ -1,8 +1,8 @@
 package daemon
 
 import (
-	"cmp"
 	"context"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -30,7 +30,11 @@ func (a *App) States(ctx context.Context) ([]ListedState, error) {
 	if err != nil {
 		return nil, err
 	}
-	tasks, origins, err := a.tasksWithOrigins(ctx)
+	records, err := a.scratchStore(ctx, terraform)
+	if err != nil {
+		return nil, err
+	}
+	tasks, err := a.allTasks(ctx, controller.Previewer{Store: records})
 	if err != nil {
 		return nil, err
 	}
@@ -38,13 +42,15 @@ func (a *App) States(ctx context.Context) ([]ListedState, error) {
 	var reading errgroup.Group
 	reading.SetLimit(controller.Parallelism(a.cfg))
 	for i, name := range names {
-		task, defined := tasks[name]
-		if !defined {
-			task = a.cfg.Former(config.Task{RenamedFrom: name})
+		task, origin := a.cfg.Former(config.Task{RenamedFrom: name}), ""
+		if j := slices.IndexFunc(tasks, func(d controller.Definition) bool { return d.Task.Name == name }); j >= 0 {
+			if origin = originOf(tasks[j]); tasks[j].Broken == nil {
+				task = tasks[j].Task
+			}
 		}
 		reading.Go(func() error {
 			count, err := terraform.Resources(ctx, task)
-			states[i] = ListedState{Name: name, Task: origins[name], Resources: count}
+			states[i] = ListedState{Name: name, Task: origin, Resources: count}
 			if err != nil {
 				states[i].Error = a.redactor.String(err.Error())
 			}
@@ -54,32 +60,12 @@ func (a *App) States(ctx context.Context) ([]ListedState, error) {
 	return states, reading.Wait()
 }
 
-// tasksWithOrigins has the tasks in the files, and says where each comes from, with those of the API.
-func (a *App) tasksWithOrigins(ctx context.Context) (tasks map[string]config.Task, origins map[string]string, err error) {
-	all, err := a.allTasks(ctx, nil)
-	if err != nil {
-		return nil, nil, err
+func originOf(d controller.Definition) string {
+	switch {
+	case d.Task.Set != "":
+		return "set"
+	case d.InFile:
+		return "file"
 	}
-	tasks, origins = map[string]config.Task{}, map[string]string{}
-	for _, task := range all {
-		tasks[task.Name], origins[task.Name] = task, "file"
-		if task.Set != "" {
-			origins[task.Name] = "set"
-		}
-	}
-	store, err := a.peekAtStore()
-	if err != nil || store == nil {
-		return tasks, origins, err
-	}
-	overrides, err := store.Overrides(ctx)
-	for name, o := range overrides {
-		switch {
-		case o.BlockDigest != tasks[name].BlockDigest: // it has lapsed
-		case o.Deleted:
-			delete(origins, name)
-		case o.Task != nil || o.Damage != "": // as a sealed one has here
-			origins[name] = cmp.Or(origins[name], "api")
-		}
-	}
-	return tasks, origins, err
+	return "api"
 }

@@ -58,12 +58,12 @@ func (a *App) Rollback(ctx context.Context, name, lineage string, serial uint64,
 }
 
 func (a *App) findTask(ctx context.Context, name string) (config.Task, error) {
-	tasks, err := a.allTasks(ctx, nil)
-	if err != nil { // the task's folder may do
-		tasks = a.cfg.Tasks
+	tasks, err := a.allTasks(ctx, controller.Previewer{})
+	if err != nil { // the files or the task's folder may do
+		tasks, _ = controller.Previewer{}.Tasks(ctx, a.cfg, nil)
 	}
-	if i := slices.IndexFunc(tasks, func(t config.Task) bool { return t.Name == name }); i >= 0 {
-		return tasks[i], nil
+	if i := slices.IndexFunc(tasks, func(d controller.Definition) bool { return d.Task.Name == name }); i >= 0 {
+		return tasks[i].Task, nil
 	}
 	task, found := driver.TaskOnDisk(a.cfg, name) // it may have been made through the API
 	if !found {

@@ -11,16 +11,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/consul/api"
-
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
-	"github.com/lockstep-sync/lockstep/internal/consul"
-	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/internal/kv"
+	"github.com/lockstep-sync/lockstep/state/store"
 	"github.com/lockstep-sync/lockstep/templates"
 )
 
@@ -37,7 +35,7 @@ const (
 var errNoKey = errors.New("it is not there")
 
 // Keys returns the place for the keys that seal a cluster's tasks.
-func (d *Driver) Keys() state.KeyBackend {
+func (d *Driver) Keys() store.KeyBackend {
 	task := config.Task{Name: "keys", WorkingDir: filepath.Join(d.cfg.WorkingDir, ".keys")}
 	dir := workdir.Of(d.cfg, task, d.engine.Binary)
 	tf := d.terraform(task, dir, io.Discard, nil)
@@ -81,27 +79,21 @@ type consulKeys struct{ driver *Driver }
 
 func (consulKeys) KeyScope(task string) string { return task }
 
-// get returns the place of a key, and what is stored there.
-func (k consulKeys) get(ctx context.Context, task, id string) (path string, stored []byte, err error) {
+// folder returns the place of a task's keys.
+func (k consulKeys) folder(ctx context.Context, task string) (kv.Store, error) {
 	dir, err := k.driver.dirOf(ctx, config.Task{Name: task})
 	if err != nil {
-		return "", nil, err
+		return nil, err
 	}
-	path, scope := backend.ConsulKey(dir.Backend().Consul, task)+keysFolder+id, k.driver.states
-	pair, _, err := scope.Client.KV().Get(path, scope.Query(ctx))
-	if err != nil {
-		return "", nil, consul.Explain(err, "reading "+path, consul.WriteRule(path))
-	}
-	if pair == nil {
-		return path, nil, nil
-	}
-	return path, pair.Value, nil
+	return kv.InConsul(k.driver.states, backend.ConsulKey(dir.Backend().Consul, task)+keysFolder), nil
 }
 
 func (k consulKeys) LoadKey(ctx context.Context, task, id string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, keyLimit)
-	defer cancel()
-	_, stored, err := k.get(ctx, task, id)
+	folder, err := k.folder(ctx, task)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := folder.Get(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -109,16 +101,14 @@ func (k consulKeys) LoadKey(ctx context.Context, task, id string) ([]byte, error
 }
 
 func (k consulKeys) SaveKey(ctx context.Context, task, id string, key []byte) error {
-	ctx, cancel := context.WithTimeout(ctx, keyLimit)
-	defer cancel()
-	path, stored, err := k.get(ctx, task, id)
-	if present, _ := keyInState(stored); err != nil || bytes.Equal(present, key) {
+	if present, _ := k.LoadKey(ctx, task, id); bytes.Equal(present, key) {
+		return nil
+	}
+	folder, err := k.folder(ctx, task)
+	if err != nil {
 		return err
 	}
-	if _, err := k.driver.states.Txn(ctx, &api.KVTxnOp{Verb: api.KVSet, Key: path, Value: stateWithKey(key)}); err != nil {
-		return consul.Explain(err, "writing "+path, consul.WriteRule(path))
-	}
-	return nil
+	return folder.Commit(ctx, kv.Pair{Key: id, Value: stateWithKey(key)})
 }
 
 // workspaceKeys has Terraform keep each key as a state, in any backend and under any encryption.

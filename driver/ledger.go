@@ -10,6 +10,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 // ledger is the task's ledger while its lock is held, with this run's journal in it.
 type ledger struct {
 	state.Ledger
-	store  state.LedgerStore
+	store  store.LedgerStore
 	runID  string
 	lock   *taskLock
 	log    hclog.Logger

@@ -4,12 +4,12 @@ import (
 	"path"
 
 	"github.com/lockstep-sync/lockstep/config"
-	"github.com/lockstep-sync/lockstep/driver/internal/answers"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/kv"
 	"github.com/lockstep-sync/lockstep/internal/lease"
-	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 // This file says where a task's lock, ledger and answers are.
@@ -32,21 +32,21 @@ func (d *Driver) ledgerBase(task config.Task, settings config.Backend) string {
 	return path.Join(d.cfg.Consul.OwnPath(), "states", task.Name+"."+backend.Location(settings, task.WorkingDir))
 }
 
-func (d *Driver) ledgerStore(task config.Task, dir workdir.Dir, fence *lease.Lock) state.LedgerStore {
+func (d *Driver) ledgerStore(task config.Task, dir workdir.Dir, fence *lease.Lock) store.LedgerStore {
 	file := dir.LedgerFile(backend.Location(dir.Backend(), task.WorkingDir))
-	return state.NewLedgerStore(d.own, d.ledgerBase(task, dir.Backend())+"/", fence, file)
+	return store.NewLedgerStore(kv.InConsul(d.own, d.ledgerBase(task, dir.Backend())+"/").Fenced(fence), file)
 }
 
-// shelf returns the place for a task's answers beside its state, if that is in Consul.
-func (d *Driver) shelf(task config.Task, settings *config.ConsulBackend, lock *taskLock) *answers.Shelf {
+// consulAnswers returns the place for a task's answers beside its state, if that is in Consul.
+func (d *Driver) consulAnswers(task config.Task, settings *config.ConsulBackend, lock *taskLock) kv.Store {
 	if settings == nil {
 		return nil
 	}
-	shelf := &answers.Shelf{Scope: d.states, Prefix: backend.ConsulKey(settings, task.Name) + "/.answers/", Txn: d.states.Txn}
+	keys := kv.InConsul(d.states, backend.ConsulKey(settings, task.Name)+"/.answers/")
 	if lock.lease != nil && lock.lease.Scope == d.states {
-		shelf.Txn = lock.lease.Fenced
+		return keys.Fenced(lock.lease)
 	}
-	return shelf
+	return keys
 }
 
 func (d *Driver) warnOfLocalLedger(why error) {

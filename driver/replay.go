@@ -21,7 +21,7 @@ import (
 
 // answers returns where the task's answers are kept.
 func (w *Workspace) answers() answers.Store {
-	return answers.Store{Dir: w.dir.AnswersDir(), Shared: w.shelf, Cipher: w.state.cipher}
+	return answers.Store{Dir: w.dir.AnswersDir(), Shared: w.consulAnswers, Cipher: w.state.cipher}
 }
 
 // keepAnswers begins the log of an apply, and returns its name. There is none

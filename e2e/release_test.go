@@ -25,6 +25,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 // These tests upgrade the sites that release_record_test.go set up with each
@@ -153,12 +154,12 @@ func TestTheSameDataIsRememberedAsAReleaseRememberedIt(t *testing.T) {
 		u.run(0, "start", "-config-dir=conf", "-inspect", "-detailed-exitcode", "-task=web")
 
 		released := u.memories("web", "catalog", "key")
-		store, err := state.Open(u.path("sync-tasks"), 1)
+		records, err := store.Open(u.path("sync-tasks"), 1)
 		must(t, err)
 		for name := range released {
-			must(t, store.Forget(t.Context(), name))
+			must(t, records.Forget(t.Context(), name))
 		}
-		must(t, store.Close())
+		must(t, records.Close())
 		u.once(0, "-task=web", "-task=catalog", "-task=key")
 
 		for name, today := range u.memories("web", "catalog", "key") {
@@ -180,12 +181,12 @@ func TestTheSameDataIsRememberedAsAReleaseRememberedIt(t *testing.T) {
 
 func (s *site) memories(tasks ...string) map[string]state.Memory {
 	s.t.Helper()
-	store, err := state.Open(s.path("sync-tasks"), 1)
+	records, err := store.Open(s.path("sync-tasks"), 1)
 	must(s.t, err)
-	defer store.Close()
+	defer records.Close()
 	memories := map[string]state.Memory{}
 	for _, name := range tasks {
-		memories[name], err = store.Memory(s.t.Context(), name)
+		memories[name], err = records.Memory(s.t.Context(), name)
 		must(s.t, err)
 		must(s.t, holds(memories[name].Applied.Digest != "", "task %s remembers nothing", name))
 	}

@@ -1,9 +1,6 @@
 package state
 
 import (
-	"cmp"
-	"context"
-	"slices"
 	"time"
 )
 
@@ -34,30 +31,3 @@ const (
 	Refused   ActOutcome = "refused" // it could not be done, or has failed
 	Forbidden ActOutcome = "denied"  // the caller may not ask for it
 )
-
-// SaveAct stores one.
-func (s *Store) SaveAct(ctx context.Context, act Act) error {
-	kind := acts
-	if act.Outcome == Forbidden {
-		kind = denials
-	}
-	return s.db.commit(ctx, []write{{kind.key(act.ID), encode(act)}})
-}
-
-// Acts returns all that are kept, newest first. It leaves out a record that is damaged.
-func (s *Store) Acts(ctx context.Context) ([]Act, error) {
-	all := []Act{}
-	for _, kind := range []series{acts, denials} {
-		values, err := s.db.list(ctx, kind.prefix)
-		if err != nil {
-			return nil, err
-		}
-		for _, value := range values {
-			if act, err := decode[Act](value); err == nil {
-				all = append(all, act)
-			}
-		}
-	}
-	slices.SortFunc(all, func(a, b Act) int { return cmp.Compare(b.ID, a.ID) })
-	return all, nil
-}

@@ -1,18 +1,7 @@
 package state
 
 import (
-	"bytes"
-	"cmp"
-	"context"
-	"encoding/json"
-	"runtime"
-	"slices"
-	"strings"
 	"time"
-
-	"golang.org/x/sync/errgroup"
-
-	"github.com/google/uuid"
 )
 
 // Moves are what one apply did to a task's instances.
@@ -50,63 +39,3 @@ const (
 	Drained MoveKind = "draining"
 	Left    MoveKind = "left"
 )
-
-// movesPerRecord keeps one within Consul's limit.
-const movesPerRecord = 1000
-
-// SaveMoves stores some.
-func (s *Store) SaveMoves(ctx context.Context, m Moves) error {
-	var writes []write
-	for m.Instances = range slices.Chunk(m.Instances, movesPerRecord) {
-		writes = append(writes, write{newMovesKey(), encode(m)})
-	}
-	return s.db.commit(ctx, writes)
-}
-
-func newMovesKey() string { return moves.key(uuid.Must(uuid.NewV7()).String()) }
-
-// MoveLog is all the Moves that are kept, not yet decoded.
-type MoveLog struct{ records [][]byte }
-
-// MoveLog reads it.
-func (s *Store) MoveLog(ctx context.Context) (MoveLog, error) {
-	records, err := s.db.list(ctx, moves.prefix)
-	return MoveLog{records}, err
-}
-
-// With returns, oldest first, those that may mention any of some texts, whatever their case. Each has its task's
-// newest name. It leaves out a record that is damaged.
-func (l MoveLog) With(texts ...string) []Moves {
-	const mostSought = 20 // past which it is quicker to decode all
-	sought := [][]byte{[]byte(`"renamed_from"`)}
-	for _, text := range texts {
-		spelled, _ := json.Marshal(strings.ToLower(text)) // a string always encodes
-		sought = append(sought, spelled[1:len(spelled)-1])
-	}
-	decoded := make([]Moves, len(l.records))
-	var decoding errgroup.Group
-	decoding.SetLimit(runtime.GOMAXPROCS(0))
-	for i, record := range l.records {
-		decoding.Go(func() error {
-			plain, _ := unzip(record) // a damaged one mentions nothing
-			lower := bytes.ToLower(plain)
-			if len(texts) > mostSought || slices.ContainsFunc(sought, func(text []byte) bool { return bytes.Contains(lower, text) }) {
-				decoded[i], _ = decode[Moves](plain)
-			}
-			return nil
-		})
-	}
-	_ = decoding.Wait()
-	return withNewestNames(slices.DeleteFunc(decoded, func(m Moves) bool { return m.Task == "" }))
-}
-
-func withNewestNames(history []Moves) []Moves {
-	newest := map[string]string{}
-	for i, m := range slices.Backward(history) {
-		history[i].Task = cmp.Or(newest[m.Task], m.Task)
-		if m.RenamedFrom != "" {
-			newest[m.RenamedFrom] = history[i].Task
-		}
-	}
-	return history
-}

@@ -1,7 +1,6 @@
 package state
 
 import (
-	"context"
 	"encoding/json"
 
 	"github.com/zclconf/go-cty/cty"
@@ -15,37 +14,6 @@ type Progress struct {
 	Instances map[string]string `json:"instances"`
 	Ready     bool              `json:"ready,omitempty"`   // the task has succeeded at some time
 	Outputs   string            `json:"outputs,omitempty"` // a digest
-}
-
-const progressPrefix = "progress/"
-
-func progressKey(task string) string { return progressPrefix + task + "/progress" }
-
-// SaveProgress stores a task's.
-func (s *Store) SaveProgress(ctx context.Context, p *Progress) error {
-	return s.db.commit(ctx, []write{{progressKey(p.Task), encode(p)}})
-}
-
-// DropProgress removes a task's.
-func (s *Store) DropProgress(ctx context.Context, task string) error {
-	return s.db.commit(ctx, []write{{key: progressKey(task)}})
-}
-
-// AllProgress returns that of each task that has any. A damaged record counts as none.
-func (s *Store) AllProgress(ctx context.Context) (map[string]*Progress, error) {
-	values, err := s.db.list(ctx, progressPrefix)
-	all := make(map[string]*Progress, len(values))
-	for _, value := range values {
-		if p, err := decode[Progress](value); err == nil {
-			all[p.Task] = &p
-		}
-	}
-	return all, err
-}
-
-// AwaitProgress is AwaitOverrides for the tasks' progress.
-func (s *Store) AwaitProgress(ctx context.Context, index uint64) (uint64, error) {
-	return s.await(ctx, progressPrefix, index)
 }
 
 // OutputValue is one output of a task's module.

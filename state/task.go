@@ -1,3 +1,5 @@
+// Package state has the records that Lockstep keeps: what the API has done, each task's
+// memory and runs, and the ledger of each Terraform state. Package store says where they live.
 package state
 
 import (
@@ -148,3 +150,10 @@ const (
 	// Fresh goes on with whatever the backend holds, and archives the copy.
 	Fresh Choice = "fresh"
 )
+
+// Absence is a task that has left the configuration files. Its records are kept
+// for a time, in case that was a slip.
+type Absence struct {
+	Task  string    `json:"task"`
+	Since time.Time `json:"since"`
+}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 const (
@@ -30,7 +31,7 @@ const (
 
 // Log is the record. It is safe for concurrent use.
 type Log struct {
-	store    *state.Store
+	store    *store.Store
 	member   string
 	redactor *redact.Redactor
 	log      hclog.Logger
@@ -42,7 +43,7 @@ type Log struct {
 }
 
 // New returns the record in a store. member is empty for a single daemon.
-func New(store *state.Store, member string, redactor *redact.Redactor, log hclog.Logger) *Log {
+func New(store *store.Store, member string, redactor *redact.Redactor, log hclog.Logger) *Log {
 	return &Log{store: store, member: member, redactor: redactor, log: log, denials: rate.NewLimiter(denialsPerSecond, denialsAtOnce)}
 }
 

@@ -77,11 +77,9 @@ func (m *Member) awaitMove(keep context.Context, yield context.CancelFunc, id ta
 // Exclusively does work while no other member does, provided that work fences
 // its writes with the lock. Calls on one member must not overlap.
 func (m *Member) Exclusively(ctx context.Context, work func(*lease.Lock) error) error {
-	m.mu.Lock()
-	session, self := m.session, m.self.ID
-	m.mu.Unlock()
-	if session == nil {
-		return failure.New(failure.ConsulUnreachable, "this member is not in the cluster just now")
+	session, self, err := m.currentSession(ctx)
+	if err != nil {
+		return err
 	}
 	lock, err := session.Acquire(ctx, lease.Request{
 		Base: m.prefix + "editing", Info: lease.Info{Operation: "changing a task", Who: self}, Timeout: 20 * time.Second, Unwatched: true,

@@ -7,8 +7,9 @@
 //	members/SESSION/.lock    held while the member lives
 //	members/SESSION/about    its ID, address, tasks and configuration digest
 //	claims/TASK/.lock        held by the task's owner
+//	claims/TASK/guest/.lock  held by a -once that asks for the task
 //	editing/.lock            held while a member changes a task
-//	store/                   see package state
+//	store/                   see package store
 package cluster
 
 import (
@@ -73,6 +74,7 @@ type Member struct {
 	peers    []Peer         // oldest first
 	older    olderMembers
 	owners   map[taskID]string
+	guests   map[taskID]string // that ask for a task
 	assigned map[taskID]string
 	changed  chan struct{} // closed when any of the above changes
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/lease"
 )
 
 // olderMembers are those whose release knows no sealing, by ID.
@@ -47,15 +48,18 @@ func (older olderMembers) names(now time.Time, grace time.Duration) (ids []strin
 	return ids
 }
 
+func (m *Member) listMembers(ctx context.Context) ([]Peer, error) {
+	pairs, _, err := m.scope.List(ctx, m.prefix+"members/", lease.Now)
+	peers, _ := parseMembers(withoutPrefix(pairs, m.prefix+"members/"))
+	return peers, consul.ExplainKeys(err, "listing the members", m.prefix)
+}
+
 // OlderMembers names those that can't read a sealed task. It works before this member has joined.
 func (m *Member) OlderMembers(ctx context.Context) ([]string, error) {
-	ctx, cancel := context.WithTimeout(ctx, m.ttl)
-	defer cancel()
-	pairs, _, err := m.scope.Client.KV().List(m.prefix+"members/", m.scope.Query(ctx))
+	peers, err := m.listMembers(ctx)
 	if err != nil {
-		return nil, consul.Explain(err, "listing the members", consul.WriteRule(m.prefix))
+		return nil, err
 	}
-	peers, _ := parseMembers(withoutPrefix(pairs, m.prefix+"members/"))
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.older.note(peers, m.self, time.Now())

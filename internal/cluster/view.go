@@ -4,30 +4,25 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 // follow hands read every version of the keys in one of the cluster's folders.
 func (m *Member) follow(ctx context.Context, folder string, read func(context.Context, api.KVPairs)) {
 	for index := uint64(0); ctx.Err() == nil; wait.Sleep(ctx, 20*time.Millisecond) {
-		query, cancel := context.WithTimeout(ctx, consul.BlockLimit)
-		options := m.scope.Query(query)
-		options.WaitIndex, options.WaitTime = index, consul.BlockFor
-		pairs, meta, err := m.scope.Client.KV().List(m.prefix+folder, options)
-		cancel()
-		if err != nil {
-			index = 0
+		pairs, next, err := m.scope.List(ctx, m.prefix+folder, lease.After(index))
+		if index = next; err != nil {
 			wait.Sleep(ctx, retryPause)
 			continue
 		}
-		index = max(meta.LastIndex, 1)
 		read(ctx, withoutPrefix(pairs, m.prefix+folder))
 	}
 }
@@ -81,13 +76,18 @@ func (m *Member) readMembers(ctx context.Context, pairs api.KVPairs) {
 }
 
 func (m *Member) readClaims(_ context.Context, pairs api.KVPairs) {
-	owners := map[taskID]string{}
+	owners, guests := map[taskID]string{}, map[taskID]string{}
 	for _, pair := range pairs {
-		if task, isLock := strings.CutSuffix(pair.Key, "/.lock"); isLock && pair.Session != "" {
+		base, isLock := strings.CutSuffix(pair.Key, "/.lock")
+		switch task, isGuest := strings.CutSuffix(base, guestSuffix); {
+		case !isLock || pair.Session == "":
+		case isGuest:
+			guests[idOf(task)] = pair.Session
+		default:
 			owners[idOf(task)] = pair.Session
 		}
 	}
-	m.update(func() { m.owners = owners })
+	m.update(func() { m.owners, m.guests = owners, guests })
 }
 
 // update changes the view, and wakes whoever waits on it.
@@ -97,6 +97,7 @@ func (m *Member) update(change func()) {
 	change()
 	working := slices.DeleteFunc(slices.Clone(m.peers), func(p Peer) bool { return p.Draining })
 	m.assigned = assign(working, m.owners)
+	maps.Copy(m.assigned, m.guests)
 	close(m.changed)
 	m.changed = make(chan struct{})
 }

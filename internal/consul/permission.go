@@ -38,6 +38,14 @@ func Rule(resource, segment, access string) string {
 // WriteRule is the rule that lets a token write every key with a prefix.
 func WriteRule(prefix string) string { return Rule("key_prefix", prefix, "write") }
 
+// ExplainKeys is Explain for a request that needs WriteRule(prefix). It returns nil for nil.
+func ExplainKeys(err error, doing, prefix string) error {
+	if err == nil {
+		return nil
+	}
+	return Explain(err, doing, WriteRule(prefix))
+}
+
 // Denied returns those of some permissions that the token lacks. It asks
 // the endpoint that Consul's own UI asks. That one is not documented, so
 // callers must be able to do without it.

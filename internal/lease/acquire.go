@@ -59,7 +59,7 @@ func (s *Session) Acquire(ctx context.Context, r Request) (*Lock, error) {
 	var index uint64
 	var told string
 	for patience := time.Duration(0); ; {
-		pair, next, err := s.await(ctx, lockKey(r.Base), index, patience)
+		pair, next, err := s.Get(ctx, lockKey(r.Base), Block{index, patience})
 		var obstacle *failure.Error
 		if err == nil {
 			var lock *Lock
@@ -71,7 +71,7 @@ func (s *Session) Acquire(ctx context.Context, r Request) (*Lock, error) {
 		case ctx.Err() != nil:
 			return nil, context.Cause(ctx)
 		case err != nil:
-			return nil, err
+			return nil, consul.ExplainKeys(err, "reading "+lockKey(r.Base), r.Base)
 		case obstacle == nil: // the key has just changed
 			index = 0
 			continue
@@ -148,7 +148,7 @@ func foreignKey(pair *api.KVPair) error {
 
 func (s Scope) holder(ctx context.Context, base, session string) Info {
 	var info Info
-	if pair, _, err := s.await(ctx, infoKey(base), 0, 0); err != nil || pair == nil || json.Unmarshal(pair.Value, &info) != nil {
+	if pair, _, err := s.Get(ctx, infoKey(base), Now); err != nil || pair == nil || json.Unmarshal(pair.Value, &info) != nil {
 		info = Info{}
 	}
 	info.ID = session
@@ -157,10 +157,10 @@ func (s Scope) holder(ctx context.Context, base, session string) Info {
 
 // Holder returns who holds a lock, or nil if nobody does.
 func (s Scope) Holder(ctx context.Context, base string) (*Info, error) {
-	pair, _, err := s.await(ctx, lockKey(base), 0, 0)
+	pair, _, err := s.Get(ctx, lockKey(base), Now)
 	switch {
 	case err != nil || pair == nil:
-		return nil, err
+		return nil, consul.ExplainKeys(err, "reading "+lockKey(base), base)
 	case pair.Flags != api.LockFlagValue:
 		return nil, foreignKey(pair)
 	case pair.Session == "":

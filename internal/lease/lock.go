@@ -3,7 +3,6 @@ package lease
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -82,50 +81,15 @@ func (s Scope) clear(ctx context.Context, base, session string) error {
 	return consul.Explain(err, "releasing the lock", consul.WriteRule(base))
 }
 
-// Txn carries out key operations, all or none.
-func (s Scope) Txn(ctx context.Context, ops ...*api.KVTxnOp) ([]*api.KVPair, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestLimit)
-	defer cancel()
-	ok, response, err := s.Client.Transact(ops, s.Query(ctx))
-	if err != nil {
-		return nil, err
-	}
-	if !ok {
-		var reasons []string
-		for _, e := range response.Errors {
-			reasons = append(reasons, e.What)
-		}
-		return nil, fmt.Errorf("%w: %s", ErrRefused, strings.Join(reasons, "; "))
-	}
-	pairs := make([]*api.KVPair, len(response.Results))
-	for i, result := range response.Results {
-		pairs[i] = result.KV
-	}
-	return pairs, nil
-}
-
 // watch ends the lock's context as soon as the key stops being ours. Errors are
 // left to the session: it ends if Consul stays away.
 func (l *Lock) watch(index uint64) {
 	for wait.Sleep(l.ctx, 100*time.Millisecond) {
-		pair, next, err := l.await(l.ctx, lockKey(l.base), index, consul.BlockFor)
+		pair, next, err := l.Get(l.ctx, lockKey(l.base), After(index))
 		if index = next; err == nil && (pair == nil || pair.Session != l.ID) {
 			l.end(l.lost("the lock was taken from its session").With("%s no longer names the session", lockKey(l.base)))
 		}
 	}
-}
-
-// await reads a key once it has changed from index, or after patience.
-func (s Scope) await(ctx context.Context, key string, index uint64, patience time.Duration) (*api.KVPair, uint64, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience+requestLimit)
-	defer cancel()
-	options := s.Query(ctx)
-	options.WaitIndex, options.WaitTime = index, patience
-	pair, meta, err := s.Client.KV().Get(key, options)
-	if err != nil {
-		return nil, 0, consul.Explain(err, "reading "+key, consul.WriteRule(key))
-	}
-	return pair, max(meta.LastIndex, 1), nil
 }
 
 // Diagnose looks into a lost session, and adds what it finds to the failure.

@@ -42,7 +42,7 @@ func (p Place) Await(ctx context.Context, size int, waiting func()) error {
 		if errors.Is(err, ErrRefused) {
 			s.end(s.lost("Consul refused the session a place in a queue").With("%v", err))
 		}
-		return p.explain(err, "joining")
+		return consul.ExplainKeys(err, "joining "+p.queue, p.queue)
 	})
 
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -79,9 +79,9 @@ func (p Place) Await(ctx context.Context, size int, waiting func()) error {
 // ahead lists the places before this one, once the queue has changed from index or after patience.
 func (p Place) ahead(ctx context.Context, index uint64, patience time.Duration) (api.KVPairs, uint64, error) {
 	s := p.session
-	pairs, index, err := s.list(ctx, p.queue, index, patience)
+	pairs, index, err := s.List(ctx, p.queue, Block{index, patience})
 	if err != nil {
-		return nil, 0, err
+		return nil, 0, consul.ExplainKeys(err, "reading "+p.queue, p.queue)
 	}
 	slices.SortFunc(pairs, func(a, b *api.KVPair) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) })
 	own := slices.IndexFunc(pairs, func(pair *api.KVPair) bool { return pair.Key == p.key && pair.Session == s.ID })
@@ -96,37 +96,19 @@ func (p Place) Leave() error {
 	ctx, cancel := context.WithTimeout(context.Background(), partingLimit)
 	defer cancel()
 	_, err := p.session.Txn(ctx, &api.KVTxnOp{Verb: api.KVDelete, Key: p.key})
-	return p.explain(err, "leaving")
-}
-
-func (p Place) explain(err error, doing string) error {
-	if err == nil {
-		return nil
-	}
-	return consul.Explain(err, doing+" "+p.queue, consul.WriteRule(p.queue))
+	return consul.ExplainKeys(err, "leaving "+p.queue, p.queue)
 }
 
 // LeaveAll gives up the session's places in every queue under a prefix.
 func (s *Session) LeaveAll(prefix string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), partingLimit)
 	defer cancel()
-	pairs, _, err := s.list(ctx, prefix, 0, 0)
+	pairs, _, err := s.List(ctx, prefix, Now)
+	err = consul.ExplainKeys(err, "reading "+prefix, prefix)
 	for _, pair := range pairs {
 		if pair.Session == s.ID {
 			err = errors.Join(err, Place{session: s, queue: prefix, key: pair.Key}.Leave())
 		}
 	}
 	return err
-}
-
-func (s Scope) list(ctx context.Context, prefix string, index uint64, patience time.Duration) (api.KVPairs, uint64, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience+requestLimit)
-	defer cancel()
-	options := s.Query(ctx)
-	options.WaitIndex, options.WaitTime = index, patience
-	pairs, meta, err := s.Client.KV().List(prefix, options)
-	if err != nil {
-		return nil, 0, consul.Explain(err, "reading "+prefix, consul.WriteRule(prefix))
-	}
-	return pairs, max(meta.LastIndex, 1), nil
 }

@@ -31,24 +31,6 @@ const (
 
 var errClosed = errors.New("the session was closed")
 
-// Scope is where a session and its keys live.
-type Scope struct {
-	Client     *consul.Client
-	Datacenter string
-	Namespace  string
-}
-
-// Query returns the options for a read in the scope. It is consistent: a server that has just
-// started would otherwise answer from half of its log, with a lock or a record as it once was.
-func (s Scope) Query(ctx context.Context) *api.QueryOptions {
-	return (&api.QueryOptions{Datacenter: s.Datacenter, Namespace: s.Namespace, RequireConsistent: true}).WithContext(ctx)
-}
-
-// Write returns the options for a write in the scope.
-func (s Scope) Write(ctx context.Context) *api.WriteOptions {
-	return (&api.WriteOptions{Datacenter: s.Datacenter, Namespace: s.Namespace}).WithContext(ctx)
-}
-
 // Session is a Consul session that renews itself. It is tied to no health
 // check, so a frozen agent does not end it.
 type Session struct {

@@ -15,6 +15,7 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/program"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/runlog"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -57,7 +58,7 @@ func runCommand(ctx context.Context, task config.Task, run state.Run, output io.
 	if err != nil {
 		return err
 	}
-	var printed state.Output
+	var printed runlog.Output
 	err = program.Run(ctx, program.Command{
 		Words: task.AfterApply, Dir: task.WorkingDir, Env: []string{"LOCKSTEP_TASK=" + task.Name, "LOCKSTEP_RUN=" + run.ID},
 		Stdin: append(document, '\n'), Output: io.MultiWriter(output, &printed),

@@ -19,6 +19,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/providerhost"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/kv"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
@@ -82,7 +83,7 @@ func inConsul(t *testing.T) Store {
 	client, err := consul.New(config.Consul{Address: testenv.StartConsul(t).Address})
 	must(t, err)
 	scope := lease.Scope{Client: client}
-	return Store{Dir: filepath.Join(t.TempDir(), "answers"), Shared: &Shelf{Scope: scope, Prefix: "state/.answers/", Txn: scope.Txn}}
+	return Store{Dir: filepath.Join(t.TempDir(), "answers"), Shared: kv.InConsul(scope, "state/.answers/")}
 }
 
 func load(t *testing.T, s Store, name string) *Replay {

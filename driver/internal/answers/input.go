@@ -1,10 +1,9 @@
 package answers
 
 import (
-	"bytes"
-	"compress/gzip"
 	"encoding/json"
 
+	"github.com/lockstep-sync/lockstep/internal/gzipped"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 )
 
@@ -22,17 +21,14 @@ type Input struct {
 }
 
 func (in Input) pack() []byte {
-	var packed bytes.Buffer
-	zip, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
-	_ = json.NewEncoder(zip).Encode(in) // its types all encode, and a buffer can't fail
-	_ = zip.Close()
-	return packed.Bytes()
+	plain, _ := json.Marshal(in) // its types all encode
+	return gzipped.Pack(plain)
 }
 
 func unpack(packed []byte) (in Input, err error) {
-	zip, err := gzip.NewReader(bytes.NewReader(packed))
+	plain, err := gzipped.Unpack(packed)
 	if err == nil {
-		err = json.NewDecoder(zip).Decode(&in)
+		err = json.Unmarshal(plain, &in)
 	}
 	return in, err
 }

@@ -178,7 +178,7 @@ func (l *Log) put(text []byte) error {
 	if l.store.Shared == nil || len(text) > maxBatch { // which can only be one answer
 		return l.store.append(l.name, text)
 	}
-	err := l.store.Shared.put(l.ctx, l.name, l.batches, text)
+	err := l.store.share(l.ctx, l.name, l.batches, text)
 	switch {
 	case err == nil:
 		l.batches++

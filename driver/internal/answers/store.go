@@ -8,66 +8,34 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"time"
-
-	"github.com/hashicorp/consul/api"
 
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
-	"github.com/lockstep-sync/lockstep/internal/lease"
+	"github.com/lockstep-sync/lockstep/internal/kv"
 )
 
-const (
-	// maxBatch fits into one transaction, in which a value is a third longer.
-	maxBatch  = 300 << 10
-	readLimit = 30 * time.Second
-)
+// maxBatch fits into one of Consul's values.
+const maxBatch = 300 << 10
 
 // Store is where one task's answers are kept. Each apply has a name of its own in it.
 type Store struct {
-	Dir    string // private
-	Shared *Shelf // nil if they may not leave the host
-	Cipher Cipher // nil if states are never encrypted
+	Dir    string   // private
+	Shared kv.Store // in Consul, and fenced by the task's lock; nil if they may not leave the host
+	Cipher Cipher   // nil if states are never encrypted
 }
 
-// Shelf is a folder of keys in Consul.
-type Shelf struct {
-	Scope  lease.Scope
-	Prefix string
-	Txn    func(context.Context, ...*api.KVTxnOp) ([]*api.KVPair, error) // fenced by the task's lock
-}
-
-// put outlasts an outage. The first batch of an apply also clears away what earlier ones left.
-func (s *Shelf) put(ctx context.Context, name string, number int, text []byte) error {
-	ops := []*api.KVTxnOp{{Verb: api.KVSet, Key: fmt.Sprintf("%s%s/%06d", s.Prefix, name, number), Value: text}}
+// share writes a batch to Consul. The first of an apply also clears away what earlier ones left.
+func (s Store) share(ctx context.Context, name string, number int, text []byte) error {
+	batch := kv.Pair{Key: fmt.Sprintf("%s/%06d", name, number), Value: text}
 	if number == 0 {
-		ops = []*api.KVTxnOp{{Verb: api.KVDeleteTree, Key: s.Prefix}, ops[0]}
+		return s.commit(ctx, kv.Delete(""), batch)
 	}
-	return s.write(ctx, ops...)
+	return s.commit(ctx, batch)
 }
 
-func (s *Shelf) write(ctx context.Context, ops ...*api.KVTxnOp) error {
-	return consul.Persist(ctx, func() error {
-		_, err := s.Txn(ctx, ops...)
-		return s.explain(err)
-	})
-}
-
-func (s *Shelf) list(ctx context.Context, name string) (batches [][]byte, err error) {
-	ctx, cancel := context.WithTimeout(ctx, readLimit)
-	defer cancel()
-	pairs, _, err := s.Scope.Client.KV().List(s.Prefix+name+"/", s.Scope.Query(ctx))
-	for _, pair := range pairs {
-		batches = append(batches, pair.Value)
-	}
-	return batches, unlessDenied(s.explain(err))
-}
-
-func (s *Shelf) explain(err error) error {
-	if err == nil {
-		return nil
-	}
-	return consul.Explain(err, "keeping the providers' answers", consul.WriteRule(s.Prefix))
+// commit outlasts an outage.
+func (s Store) commit(ctx context.Context, writes ...kv.Pair) error {
+	return consul.Persist(ctx, func() error { return s.Shared.Commit(ctx, writes...) })
 }
 
 // unlessDenied drops the error of a token that can have kept nothing in Consul.
@@ -98,11 +66,13 @@ func (s Store) read(ctx context.Context, name string) (records []record, err err
 	}
 	batches := bytes.Split(text, []byte("\n"))
 	if s.Shared != nil {
-		shared, err := s.Shared.list(ctx, name)
-		if err != nil {
+		shared, err := s.Shared.List(ctx, name+"/")
+		if unlessDenied(err) != nil {
 			return nil, err
 		}
-		batches = append(batches, shared...)
+		for _, batch := range shared {
+			batches = append(batches, batch.Value)
+		}
 	}
 	opener := opener{cipher: s.Cipher, keys: map[string]*key{}}
 	for _, text := range batches {
@@ -123,7 +93,7 @@ func (s Store) read(ctx context.Context, name string) (records []record, err err
 func (s Store) Delete(ctx context.Context) error {
 	err := os.RemoveAll(s.Dir)
 	if s.Shared != nil {
-		err = errors.Join(err, unlessDenied(s.Shared.write(ctx, &api.KVTxnOp{Verb: api.KVDeleteTree, Key: s.Shared.Prefix})))
+		err = errors.Join(err, unlessDenied(s.commit(ctx, kv.Delete(""))))
 	}
 	return err
 }

@@ -3,14 +3,12 @@ package backend
 import (
 	"bytes"
 	"cmp"
-	"compress/gzip"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/hashicorp/consul/api"
 
@@ -18,10 +16,9 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/gzipped"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 )
-
-const consulReadLimit = 30 * time.Second
 
 // ConsulKey is where the Consul backend keeps a workspace's state.
 func ConsulKey(settings *config.ConsulBackend, workspace string) string {
@@ -34,7 +31,7 @@ func ConsulKey(settings *config.ConsulBackend, workspace string) string {
 // ConsulWorkspaces lists those that have a state, also under the path of the first release.
 func ConsulWorkspaces(ctx context.Context, scope lease.Scope, settings *config.ConsulBackend) (names []string, err error) {
 	for _, path := range slices.Compact([]string{settings.Path, cmp.Or(settings.FormerPath, settings.Path)}) {
-		keys, _, err := scope.Client.KV().Keys(path, "", scope.Query(ctx))
+		keys, _, err := scope.Keys(ctx, path, lease.Now)
 		if err != nil {
 			return nil, consul.Explain(err, "listing the states", consul.WriteRule(path))
 		}
@@ -86,11 +83,7 @@ func (c consulKV) CreateWorkspace(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	var packed bytes.Buffer
-	zip := gzip.NewWriter(&packed)
-	_, _ = zip.Write(empty) // a buffer can't fail
-	_ = zip.Close()
-	_, err = c.txn(ctx, &api.KVTxnOp{Verb: api.KVCAS, Key: c.key, Value: packed.Bytes()})
+	_, err = c.txn(ctx, &api.KVTxnOp{Verb: api.KVCAS, Key: c.key, Value: gzipped.Pack(empty)})
 	return c.explain(err, "creating the state")
 }
 
@@ -162,9 +155,7 @@ func (c consulKV) Sweep(ctx context.Context) error {
 		return err
 	}
 	inUse, _ := chunksOf(stored)
-	ctx, cancel := context.WithTimeout(ctx, consulReadLimit)
-	defer cancel()
-	keys, _, err := c.scope.Client.KV().Keys(c.chunksPrefix(), "", c.scope.Query(ctx))
+	keys, _, err := c.scope.Keys(ctx, c.chunksPrefix(), lease.Now)
 	for _, key := range keys {
 		if err == nil && !slices.Contains(inUse, key) {
 			_, err = c.txn(ctx, &api.KVTxnOp{Verb: api.KVDelete, Key: key})
@@ -181,7 +172,7 @@ func (c consulKV) ConfirmSaved(ctx context.Context, before statefile.State, chan
 	// repaired. So that is only a reason to look for a second cluster.
 	unchanged := false
 	if err == nil && len(results) == 1 && changed && before.Exists() {
-		written, zipErr := statefile.Unzip(results[0].Value)
+		written, zipErr := gzipped.Unpack(results[0].Value)
 		unchanged = zipErr == nil && bytes.Equal(written, before.ForDisk())
 	}
 	if err == nil && !unchanged {
@@ -196,21 +187,13 @@ func (c consulKV) ConfirmSaved(ctx context.Context, before statefile.State, chan
 var errUnchanged = errors.New("resources changed, and the state beside the lock did not")
 
 func (c consulKV) get(ctx context.Context, key string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, consulReadLimit)
-	defer cancel()
-	pair, _, err := c.scope.Client.KV().Get(key, c.scope.Query(ctx))
-	if err != nil {
-		return nil, consul.Explain(err, "reading the state", consul.WriteRule(key))
-	}
+	pair, _, err := c.scope.Get(ctx, key, lease.Now)
 	if pair == nil {
-		return nil, nil
+		return nil, c.explain(err, "reading the state")
 	}
 	return pair.Value, nil
 }
 
 func (c consulKV) explain(err error, doing string) error {
-	if err == nil {
-		return nil
-	}
-	return consul.Explain(err, doing, consul.WriteRule(c.key))
+	return consul.ExplainKeys(err, doing, c.key)
 }

@@ -3,16 +3,16 @@ package statefile
 
 import (
 	"bytes"
-	"compress/gzip"
 	"encoding/json"
 	"fmt"
-	"io"
 	"reflect"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/google/uuid"
+
+	"github.com/lockstep-sync/lockstep/internal/gzipped"
 )
 
 // State is a Terraform state. The zero value is a state that does not exist.
@@ -79,17 +79,9 @@ func (s State) WithSerial(serial uint64) ([]byte, error) {
 	return json.Marshal(fields)
 }
 
-// Unzip returns a state's JSON, which may be stored gzipped.
-func Unzip(stored []byte) ([]byte, error) {
-	if zip, err := gzip.NewReader(bytes.NewReader(stored)); err == nil {
-		return io.ReadAll(zip)
-	}
-	return stored, nil
-}
-
 // Parse reads a state, which may be gzipped. Blank input is no state.
 func Parse(stored []byte) (State, error) {
-	raw, err := Unzip(stored)
+	raw, err := gzipped.Unpack(stored)
 	if err != nil || len(bytes.TrimSpace(raw)) == 0 {
 		return State{}, err
 	}

@@ -1,4 +1,4 @@
-package state
+package store
 
 import (
 	"crypto/rand"
@@ -10,8 +10,10 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/lockstep-sync/lockstep/internal/kv"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // testCluster is two members' stores, and that of a member of the first release.
@@ -23,13 +25,13 @@ type testCluster struct {
 
 func newTestCluster(t *testing.T) *testCluster {
 	c := &testCluster{t: t, scope: consulScope(t)}
-	c.release = OpenConsul(c.scope, "cluster/", history)
+	c.release = New(kv.InConsul(c.scope, "cluster/"), history)
 	c.one, c.two = c.member(openBolt(t)), c.member(openBolt(t))
 	return c
 }
 
 func (c *testCluster) member(own *Store) *Store {
-	s, err := c.release.Mirrored(c.t.Context(), own)
+	s, err := own.InCluster(c.t.Context(), Cluster{Consul: kv.InConsul(c.scope, "cluster/")})
 	must(c.t, err)
 	return s
 }
@@ -68,16 +70,16 @@ func (c *testCluster) shows(s *Store, want string) {
 func TestMembersOutliveAWipeAndARestore(t *testing.T) {
 	c, ctx := newTestCluster(t), t.Context()
 	wipe := c.backUp()
-	must(t, c.release.SaveOverride(ctx, Override{Name: "old"}))
-	must(t, c.one.SaveOverride(ctx, Override{Name: "deleted"}))
-	must(t, c.one.SaveMemory(ctx, "web", Memory{Announced: "early"}))
+	must(t, c.release.SaveOverride(ctx, state.Override{Name: "old"}))
+	must(t, c.one.SaveOverride(ctx, state.Override{Name: "deleted"}))
+	must(t, c.one.SaveMemory(ctx, "web", state.Memory{Announced: "early"}))
 	c.shows(c.one, "[deleted old]early<nil>")
 	restore := c.backUp()
 
 	must(t, c.one.DropOverride(ctx, "deleted"))
-	must(t, c.one.SaveOverride(ctx, Override{Name: "new"}))
-	must(t, c.one.SaveMemory(ctx, "web", Memory{Announced: "late"}))
-	must(t, c.one.SaveMark(ctx, "web", Mark{Serial: 7}))
+	must(t, c.one.SaveOverride(ctx, state.Override{Name: "new"}))
+	must(t, c.one.SaveMemory(ctx, "web", state.Memory{Announced: "late"}))
+	must(t, c.one.SaveMark(ctx, "web", state.Mark{Serial: 7}))
 	same(t, c.reconcile(c.two), 0)
 	const latest = "[new old]late&{ 7 0  }"
 	for _, lose := range []func(){restore, wipe} {
@@ -96,9 +98,9 @@ func TestAMemberThatWasAwayBringsNothingBack(t *testing.T) {
 	c, ctx, own := newTestCluster(t), t.Context(), openBolt(t)
 	wipe := c.backUp()
 	for _, name := range []string{"a", "b"} {
-		must(t, c.member(own).SaveOverride(ctx, Override{Name: name}))
+		must(t, c.member(own).SaveOverride(ctx, state.Override{Name: name}))
 	}
-	must(t, c.member(own).SaveMemory(ctx, "web", Memory{Announced: "held"}))
+	must(t, c.member(own).SaveMemory(ctx, "web", state.Memory{Announced: "held"}))
 	must(t, c.one.DropOverride(ctx, "a"))
 	must(t, c.one.Forget(ctx, "web"))
 	must(t, c.release.DropOverride(ctx, "b"))
@@ -118,7 +120,7 @@ func TestWhatWasAppliedIsKeptWholeAndOnlyForItsOwnMemory(t *testing.T) {
 		whole.Data.Services[i.Key()], whole.Entries["web"] = i, append(whole.Entries["web"], snapshot.Entry{Subject: i.Node, ID: i.ID})
 	}
 	onBothStores(t, func(t *testing.T, s *Store) {
-		memory := Memory{Applied: snapshot.Summary{Digest: "d", Sources: map[string]snapshot.Source{"web": {Count: 10_000}}, Whole: whole}}
+		memory := state.Memory{Applied: snapshot.Summary{Digest: "d", Sources: map[string]snapshot.Source{"web": {Count: 10_000}}, Whole: whole}}
 		must(t, s.SaveApplied(t.Context(), "web", memory))
 		for _, digest := range []string{"d", "written by a release"} {
 			memory.Applied.Digest = digest

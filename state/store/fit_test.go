@@ -1,4 +1,4 @@
-package state
+package store
 
 import (
 	"crypto/rand"
@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 func TestARunWithTooManyDoubtsIsStillStored(t *testing.T) {
@@ -14,9 +15,9 @@ func TestARunWithTooManyDoubtsIsStillStored(t *testing.T) {
 		run := newRun("web")
 		run.Error = failure.New(failure.Interrupted, "killed")
 		for range doubts {
-			run.InDoubt = append(run.InDoubt, Doubt{Address: rand.Text()})
+			run.InDoubt = append(run.InDoubt, state.Doubt{Address: rand.Text()})
 		}
-		must(t, s.SaveRun(t.Context(), run, nil, Memory{HooksDue: &run}))
+		must(t, s.SaveRun(t.Context(), run, nil, state.Memory{HooksDue: &run}))
 		stored, err := s.Run(t.Context(), "web", run.ID)
 		must(t, err)
 		same(t, stored.InDoubt, run.InDoubt[:doubts-stored.DoubtsOmitted])
@@ -26,9 +27,9 @@ func TestARunWithTooManyDoubtsIsStillStored(t *testing.T) {
 }
 
 func TestAFullJournalKeepsWhatIsInFlight(t *testing.T) {
-	entries := slices.Repeat([]JournalEntry{{Step: StepDone}}, maxEntries+2)
-	entries[0].Step, entries[maxEntries].Step = StepStarted, StepPlanned
-	cut := Journal{Entries: entries}.cutTo(maxEntries)
-	same(t, []Step{cut.Entries[0].Step, cut.Entries[maxEntries-1].Step}, []Step{StepStarted, StepDone})
+	entries := slices.Repeat([]state.JournalEntry{{Step: state.StepDone}}, maxEntries+2)
+	entries[0].Step, entries[maxEntries].Step = state.StepStarted, state.StepPlanned
+	cut := cutJournal(state.Journal{Entries: entries}, maxEntries)
+	same(t, []state.Step{cut.Entries[0].Step, cut.Entries[maxEntries-1].Step}, []state.Step{state.StepStarted, state.StepDone})
 	same(t, cut.Omitted, 2)
 }

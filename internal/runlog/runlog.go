@@ -1,4 +1,5 @@
-package state
+// Package runlog collects what a run prints.
+package runlog
 
 import (
 	"bytes"

@@ -1,4 +1,4 @@
-package state
+package store
 
 import (
 	"bytes"
@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/kv"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // A cluster's keys are open to more tokens than its states are. So a definition that may hold
@@ -21,7 +23,7 @@ import (
 
 // storedOverride has a definition either in Task or in Sealed.
 type storedOverride struct {
-	Override
+	state.Override
 	Sealed *sealedTask `json:"sealed,omitempty"`
 }
 
@@ -31,11 +33,16 @@ type sealedTask struct {
 	Data []byte `json:"data"`
 }
 
+// sealedFormat is that of a record with Sealed.
+const sealedFormat = 2
+
+func (storedOverride) NewestFormat() int { return sealedFormat }
+
 func (o storedOverride) encode() []byte {
 	if o.Sealed != nil {
-		return encodeAs(sealedFormatVersion, o)
+		return kv.EncodeAs(sealedFormat, o)
 	}
-	return encode(o)
+	return kv.Encode(o)
 }
 
 // exposed reports whether the record may show a secret.
@@ -50,20 +57,12 @@ func (e OlderMembersError) Error() string {
 }
 
 type sealer struct {
-	keys         *keyring
-	olderMembers func(context.Context) ([]string, error)
-}
-
-// Sealing returns a cluster's store that seals the tasks' definitions, and copies the keys into
-// the member's own store. Call CheckSeals on it again and again.
-func (s *Store) Sealing(backend KeyBackend, own *Store, olderMembers func(context.Context) ([]string, error)) *Store {
-	sealing := *s
-	sealing.sealer = &sealer{keys: newKeyring(backend, own.db), olderMembers: olderMembers}
-	return &sealing
+	Cluster
+	keys *keyring
 }
 
 func (s *sealer) checkMembers(ctx context.Context) error {
-	older, err := s.olderMembers(ctx)
+	older, err := s.OlderMembers(ctx)
 	if err == nil && len(older) > 0 {
 		return OlderMembersError(older)
 	}
@@ -78,9 +77,9 @@ func newAEAD(key []byte) (cipher.AEAD, error) {
 	return cipher.NewGCMWithRandomNonce(block)
 }
 
-// seal returns a record that is not exposed. A single daemon's store is private, and seals nothing.
+// seal returns a record that is not exposed. What never reaches Consul needs no seal.
 func (s *Store) seal(ctx context.Context, o storedOverride) (storedOverride, error) {
-	if s.sealer == nil || !o.exposed() {
+	if s.sealer == nil || s.sealer.ReadOnly || !o.exposed() {
 		return o, nil
 	}
 	if err := s.sealer.checkMembers(ctx); err != nil {
@@ -94,16 +93,16 @@ func (s *Store) seal(ctx context.Context, o storedOverride) (storedOverride, err
 	if err != nil {
 		return o, err
 	}
-	o.Task, o.Sealed = nil, &sealedTask{Key: id, Data: aead.Seal(nil, nil, encode(o.Task), []byte(o.Name))}
+	o.Task, o.Sealed = nil, &sealedTask{Key: id, Data: aead.Seal(nil, nil, kv.Encode(o.Task), []byte(o.Name))}
 	return o, nil
 }
 
 // sealRecord is seal for the value of any key.
 func (s *Store) sealRecord(ctx context.Context, key string, value []byte) ([]byte, error) {
-	if !strings.HasPrefix(key, overridesPrefix) {
+	if kindOf(key) != overrides {
 		return value, nil
 	}
-	o, err := decode[storedOverride](value)
+	o, err := kv.Decode[storedOverride](value)
 	if errors.Is(err, ErrDamaged) {
 		return []byte("damaged"), nil // which stops the task as the record would, and shows nothing that is left in it
 	}
@@ -118,10 +117,10 @@ func (s *Store) sealRecord(ctx context.Context, key string, value []byte) ([]byt
 
 // sealLost prepares a copy for its way back into a Consul that has lost it, and perhaps its key too.
 func (s *Store) sealLost(ctx context.Context, key string, value []byte) []byte {
-	if s.sealer == nil || !strings.HasPrefix(key, overridesPrefix) {
+	if kindOf(key) != overrides {
 		return value
 	}
-	o, err := decode[storedOverride](value)
+	o, err := kv.Decode[storedOverride](value)
 	if err == nil && o.Sealed != nil {
 		s.sealer.keys.doubt(o.Sealed.Key)
 	}
@@ -134,7 +133,7 @@ func (s *Store) sealLost(ctx context.Context, key string, value []byte) []byte {
 }
 
 // open gives a record's override. One that can't be opened has Damage, so that it stops only its own task.
-func (s *Store) open(ctx context.Context, o storedOverride) (Override, error) {
+func (s *Store) open(ctx context.Context, o storedOverride) (state.Override, error) {
 	if o.Sealed == nil {
 		return o.Override, nil
 	}
@@ -148,7 +147,7 @@ func (s *Store) open(ctx context.Context, o storedOverride) (Override, error) {
 
 func (s *Store) unseal(ctx context.Context, task string, sealed sealedTask) (json.RawMessage, error) {
 	if s.sealer == nil {
-		return nil, errors.New("it is sealed, and only a member of the cluster opens it")
+		return nil, errors.New("it is sealed, and only a cluster's configuration opens it")
 	}
 	key, err := s.sealer.keys.find(ctx, task, sealed.Key)
 	if err != nil {
@@ -156,22 +155,22 @@ func (s *Store) unseal(ctx context.Context, task string, sealed sealedTask) (jso
 	}
 	aead, err := newAEAD(key)
 	if err != nil {
-		return nil, damaged(err)
+		return nil, kv.Damaged(err)
 	}
 	plain, err := aead.Open(nil, nil, sealed.Data, []byte(task))
 	if err != nil {
-		return nil, damaged(err)
+		return nil, kv.Damaged(err)
 	}
-	return decode[json.RawMessage](plain)
+	return kv.Decode[json.RawMessage](plain)
 }
 
 // toStore returns the record for an override. A definition that has not changed stays as it
 // is stored, so that a task can be disabled while the backend is down, or among older members.
-func (s *Store) toStore(ctx context.Context, o Override) (storedOverride, error) {
+func (s *Store) toStore(ctx context.Context, o state.Override) (storedOverride, error) {
 	if s.sealer == nil || o.Deleted {
 		return storedOverride{Override: o}, nil
 	}
-	stored, err := loadOrZero[storedOverride](ctx, s.db, overrideKey(o.Name))
+	stored, err := kv.Load[storedOverride](ctx, s.db, overrides.at(o.Name))
 	if err != nil && !errors.Is(err, ErrDamaged) {
 		return stored, err
 	}
@@ -181,7 +180,7 @@ func (s *Store) toStore(ctx context.Context, o Override) (storedOverride, error)
 		return stored, err
 	case was.Damage != "" && o.Task == nil:
 		return stored, fmt.Errorf("the definition of task %q would be lost, so for now it can only be updated or deleted: %s", o.Name, was.Damage)
-	case o.Task != nil && bytes.Equal(encode(o.Task), encode(was.Task)):
+	case o.Task != nil && bytes.Equal(kv.Encode(o.Task), kv.Encode(was.Task)):
 		o.Task = stored.Task
 		return storedOverride{Override: o, Sealed: stored.Sealed}, nil
 	}
@@ -191,16 +190,13 @@ func (s *Store) toStore(ctx context.Context, o Override) (storedOverride, error)
 // CheckSeals fetches the keys that this member lacks, and gives the backend back those that it has lost.
 // It names the tasks that an earlier release has left exposed, once Seal can be called for them.
 func (s *Store) CheckSeals(ctx context.Context) (exposed []string, err error) {
-	if s.sealer == nil {
-		return nil, nil
-	}
-	values, err := s.db.list(ctx, overridesPrefix)
+	pairs, err := s.db.List(ctx, overrides.at())
 	if err != nil {
 		return nil, err
 	}
 	checked := map[string]bool{}
-	for _, value := range values {
-		switch o, _ := decode[storedOverride](value); { // a damaged one is reported with its task
+	for _, pair := range pairs {
+		switch o, _ := kv.Decode[storedOverride](pair.Value); { // a damaged one is reported with its task
 		case o.exposed():
 			exposed = append(exposed, o.Name)
 		case o.Sealed != nil && !checked[o.Sealed.Key]:
@@ -219,12 +215,12 @@ func (s *Store) CheckSeals(ctx context.Context) (exposed []string, err error) {
 
 // Seal seals a task that is stored exposed. Nobody else may be changing it.
 func (s *Store) Seal(ctx context.Context, task string) error {
-	o, err := loadOrZero[storedOverride](ctx, s.db, overrideKey(task))
+	o, err := kv.Load[storedOverride](ctx, s.db, overrides.at(task))
 	if err != nil || !o.exposed() {
 		return err
 	}
 	if o, err = s.seal(ctx, o); err != nil {
 		return err
 	}
-	return s.db.commit(ctx, []write{{overrideKey(task), o.encode()}})
+	return s.db.Commit(ctx, kv.Pair{Key: overrides.at(task), Value: o.encode()})
 }

@@ -1,4 +1,4 @@
-package state
+package store
 
 import (
 	"bytes"
@@ -10,6 +10,9 @@ import (
 	"testing"
 
 	"github.com/google/uuid"
+
+	"github.com/lockstep-sync/lockstep/internal/kv"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 func TestADamagedFileIsNamedAndNeverPanics(t *testing.T) {
@@ -17,7 +20,7 @@ func TestADamagedFileIsNamedAndNeverPanics(t *testing.T) {
 	store, err := Open(dir, 10)
 	must(t, err)
 	for i := range 40 {
-		must(t, store.SaveMemory(t.Context(), fmt.Sprint("task", i), Memory{Announced: strings.Repeat("x", 500)}))
+		must(t, store.SaveMemory(t.Context(), fmt.Sprint("task", i), state.Memory{Announced: strings.Repeat("x", 500)}))
 	}
 	must(t, store.Close())
 	path := filepath.Join(dir, ".lockstep", "store.db")
@@ -36,7 +39,7 @@ func TestADamagedFileIsNamedAndNeverPanics(t *testing.T) {
 		must(t, os.WriteFile(path, bad, 0o600))
 		store, err := Open(dir, 10)
 		if err == nil { // the page was free
-			must(t, store.SaveMemory(t.Context(), "task0", Memory{}))
+			must(t, store.SaveMemory(t.Context(), "task0", state.Memory{}))
 			must(t, store.Close())
 			continue
 		}
@@ -52,10 +55,10 @@ func TestADamagedRecordCostsOnlyItself(t *testing.T) {
 	must(t, err)
 	defer store.Close()
 	ids := []string{uuid.Must(uuid.NewV7()).String(), uuid.Must(uuid.NewV7()).String()}
-	must(t, store.SaveRun(ctx, Run{ID: ids[1], Task: "web", Result: Succeeded}, nil, Memory{}))
-	must(t, store.SaveOverride(ctx, Override{Name: "good"}))
+	must(t, store.SaveRun(ctx, state.Run{ID: ids[1], Task: "web", Result: state.Succeeded}, nil, state.Memory{}))
+	must(t, store.SaveOverride(ctx, state.Override{Name: "good"}))
 	torn := []byte(`{"version":1,"val`)
-	must(t, store.db.commit(ctx, []write{{runKey("web", ids[0]), torn}, {overrideKey("bad"), torn}}))
+	must(t, store.db.Commit(ctx, kv.Pair{Key: runs.at("web", ids[0]), Value: torn}, kv.Pair{Key: overrides.at("bad"), Value: torn}))
 
 	runs, err := store.Runs(ctx, "web", 5)
 	must(t, err)

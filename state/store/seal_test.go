@@ -1,4 +1,4 @@
-package state
+package store
 
 import (
 	"context"
@@ -6,6 +6,9 @@ import (
 	"errors"
 	"strings"
 	"testing"
+
+	"github.com/lockstep-sync/lockstep/internal/kv"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 const secretTask = `{"module":"./m","variables":{"psk":"hush"}}`
@@ -39,11 +42,15 @@ func (c *sealingCluster) SaveKey(_ context.Context, task, id string, key []byte)
 }
 
 func (c *sealingCluster) start(own *Store) *Store {
-	return c.member(own).Sealing(c, own, func(context.Context) ([]string, error) { return c.older, nil })
+	s, err := own.InCluster(c.t.Context(), Cluster{
+		Consul: kv.InConsul(c.scope, "cluster/"), Keys: c, OlderMembers: func(context.Context) ([]string, error) { return c.older, nil },
+	})
+	must(c.t, err)
+	return s
 }
 
 func (c *sealingCluster) stored(task string) string {
-	value, err := c.release.db.get(c.t.Context(), overrideKey(task))
+	value, err := c.release.db.Get(c.t.Context(), overrides.at(task))
 	must(c.t, err)
 	return string(value)
 }
@@ -63,11 +70,11 @@ func (c *sealingCluster) opens(s *Store, task string) {
 	same(c.t, string(all[task].Task)+all[task].Damage, secretTask)
 }
 
-func secretOverride(task string) Override {
-	return Override{Name: task, Task: json.RawMessage(secretTask)}
+func secretOverride(task string) state.Override {
+	return state.Override{Name: task, Task: json.RawMessage(secretTask)}
 }
 
-func disabled(o Override) Override {
+func disabled(o state.Override) state.Override {
 	o.Enabled = new(false)
 	return o
 }
@@ -76,9 +83,9 @@ func TestEachWayIntoConsulSeals(t *testing.T) {
 	c, ctx, own := newSealingCluster(t), t.Context(), openBolt(t)
 	one := c.start(own)
 	must(t, own.SaveOverride(ctx, secretOverride("carried")))
-	must(t, own.CarryOver(ctx, one))
+	must(t, one.CarryOver(ctx))
 	must(t, one.SaveOverride(ctx, secretOverride("made")))
-	must(t, one.SaveOverride(ctx, Override{Name: "plain", Task: json.RawMessage(`{"module":"./m"}`)}))
+	must(t, one.SaveOverride(ctx, state.Override{Name: "plain", Task: json.RawMessage(`{"module":"./m"}`)}))
 	for _, task := range []string{"carried", "made"} {
 		c.isSealed(task, true)
 		c.opens(c.start(openBolt(t)), task)
@@ -97,7 +104,7 @@ func TestSealingWaitsForTheLastOlderMember(t *testing.T) {
 
 	must(t, own.SaveOverride(ctx, secretOverride("carried")))
 	exposed, checked := one.CheckSeals(ctx)
-	for _, err := range []error{checked, one.Seal(ctx, "web"), one.SaveOverride(ctx, secretOverride("new")), own.CarryOver(ctx, one)} {
+	for _, err := range []error{checked, one.Seal(ctx, "web"), one.SaveOverride(ctx, secretOverride("new")), one.CarryOver(ctx)} {
 		refusal, _ := errors.AsType[OlderMembersError](err)
 		same(t, refusal, OlderMembersError{"old"})
 	}
@@ -147,7 +154,7 @@ func TestABackendThatIsDownStopsOnlyWhatNeedsIt(t *testing.T) {
 	all, err := newcomer.Overrides(ctx)
 	must(t, err)
 	same(t, strings.Contains(all["web"].Damage, "can't be had from the backend"), true)
-	if err := newcomer.SaveOverride(ctx, Override{Name: "web", Enabled: new(true)}); err == nil {
+	if err := newcomer.SaveOverride(ctx, state.Override{Name: "web", Enabled: new(true)}); err == nil {
 		t.Error("a member that can't read the definition has dropped it")
 	}
 
@@ -161,8 +168,29 @@ func TestASealedDefinitionFitsOnlyItsOwnTask(t *testing.T) {
 	c, ctx := newSealingCluster(t), t.Context()
 	one := c.start(openBolt(t))
 	must(t, one.SaveOverride(ctx, secretOverride("web")))
-	must(t, c.release.db.commit(ctx, []write{{overrideKey("other"), []byte(strings.Replace(c.stored("web"), `"web"`, `"other"`, 1))}}))
+	must(t, c.release.db.Commit(ctx, kv.Pair{Key: overrides.at("other"), Value: []byte(strings.Replace(c.stored("web"), `"web"`, `"other"`, 1))}))
 	o, err := one.Override(ctx, "other")
 	must(t, err)
 	same(t, o.Task == nil && o.Damage != "", true)
+}
+
+func TestAReadOnlyStoreShowsWhatAMemberWouldFindAndWritesNothing(t *testing.T) {
+	c, ctx, own := newSealingCluster(t), t.Context(), openBolt(t)
+	must(t, c.start(openBolt(t)).SaveOverride(ctx, secretOverride("sealed")))
+	must(t, c.release.SaveMemory(ctx, "old", state.Memory{Announced: "held"}))
+	must(t, own.SaveOverride(ctx, secretOverride("local")))
+	before, err := c.release.db.List(ctx, "")
+	must(t, err)
+
+	s, err := own.InCluster(ctx, Cluster{Consul: kv.InConsul(c.scope, "cluster/"), Keys: c, ReadOnly: true})
+	must(t, err)
+	must(t, errors.Join(s.CarryOver(ctx), s.Rename(ctx, "old", "web")))
+	c.opens(s, "sealed")
+	c.opens(s, "local")
+	c.shows(s, "[local sealed]held<nil>")
+
+	after, err := c.release.db.List(ctx, "")
+	must(t, err)
+	same(t, after, before)
+	same(t, len(c.keys), 1)
 }

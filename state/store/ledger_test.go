@@ -1,4 +1,4 @@
-package state
+package store
 
 import (
 	"context"
@@ -11,7 +11,9 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/lockstep-sync/lockstep/internal/kv"
 	"github.com/lockstep-sync/lockstep/internal/lease"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // host keeps one ledger, by a clock of its own.
@@ -25,7 +27,7 @@ type host struct {
 
 // open begins a run, and returns the name of the ledger that it finds.
 func (h host) open() (LedgerStore, string) {
-	s := NewLedgerStore(h.scope, h.prefix, nil, h.file)
+	s := NewLedgerStore(kv.InConsul(h.scope, h.prefix), h.file)
 	s.writer.now = func() time.Time { return time.Now().Add(h.skew) }
 	ledger, err := s.Load(h.t.Context())
 	must(h.t, err)
@@ -39,36 +41,43 @@ func (h host) open() (LedgerStore, string) {
 // reach Consul, and one that starts with "unanswered" does, and seems not to.
 func (h host) run(names string) {
 	s, _ := h.open()
-	away := errors.New("Consul is away")
 	for name := range strings.FieldsSeq(names) {
-		s.db.txn = func(ctx context.Context, ops ...*api.KVTxnOp) ([]*api.KVPair, error) {
-			if strings.HasPrefix(name, "unsent") {
-				return nil, away
-			}
-			_, err := h.scope.Txn(ctx, ops...)
-			if strings.HasPrefix(name, "unanswered") {
-				err = away
-			}
-			return nil, err
-		}
-		if _, err := s.Save(h.t.Context(), Ledger{Mark: &Mark{Lineage: name}}); (err != nil) != strings.HasPrefix(name, "un") {
+		s.db = unreliable{kv.InConsul(h.scope, h.prefix), name}
+		if _, err := s.Save(h.t.Context(), state.Ledger{Mark: &state.Mark{Lineage: name}}); (err != nil) != strings.HasPrefix(name, "un") {
 			h.t.Fatalf("saving %s: %v", name, err)
 		}
 	}
 }
 
+// unreliable treats a write as the word says; see run.
+type unreliable struct {
+	kv.Store
+	word string
+}
+
+func (u unreliable) Commit(ctx context.Context, writes ...kv.Pair) error {
+	away := errors.New("Consul is away")
+	switch {
+	case strings.HasPrefix(u.word, "unsent"):
+		return away
+	case strings.HasPrefix(u.word, "unanswered"):
+		return errors.Join(u.Store.Commit(ctx, writes...), away)
+	}
+	return u.Store.Commit(ctx, writes...)
+}
+
 // plain is a ledger as a release stores it that knows of no writers.
 func (h host) plain(name string) []byte {
-	return encode(Ledger{Updated: time.Now().Add(h.skew), Mark: &Mark{Lineage: name}})
+	return kv.Encode(state.Ledger{Updated: time.Now().Add(h.skew), Mark: &state.Mark{Lineage: name}})
 }
 
 func (h host) put(value []byte) {
-	_, err := h.scope.Txn(h.t.Context(), &api.KVTxnOp{Verb: api.KVSet, Key: h.prefix + ledgerKey, Value: value})
+	_, err := h.scope.Txn(h.t.Context(), &api.KVTxnOp{Verb: api.KVSet, Key: h.prefix + ledgers.at(), Value: value})
 	must(h.t, err)
 }
 
 func (h host) get() []byte {
-	pairs, err := h.scope.Txn(h.t.Context(), &api.KVTxnOp{Verb: api.KVGet, Key: h.prefix + ledgerKey})
+	pairs, err := h.scope.Txn(h.t.Context(), &api.KVTxnOp{Verb: api.KVGet, Key: h.prefix + ledgers.at()})
 	must(h.t, err)
 	return pairs[0].Value
 }

@@ -1,4 +1,4 @@
-package state
+package store
 
 import (
 	"cmp"
@@ -7,23 +7,23 @@ import (
 	"strings"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/kv"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // A record that Consul refuses for its size would be tried again for ever. So
 // the records that hold lists of addresses are cut until they fit.
 
-// shrinkable is a record that can give up half of its details.
-type shrinkable[T any] interface{ halved() T }
-
-func encodeToFit[T shrinkable[T]](value T) []byte {
+// encodeToFit calls halve, which gives up half of a record's details, as often as it takes.
+func encodeToFit[T any](value T, halve func(T) T) []byte {
 	const maxHalvings = 20
-	encoded := encode(value)
+	encoded := kv.Encode(value)
 	for range maxHalvings {
-		if len(encoded) <= maxTxnBytes {
+		if len(encoded) <= kv.MaxValue {
 			break
 		}
-		value = value.halved()
-		encoded = encode(value)
+		value = halve(value)
+		encoded = kv.Encode(value)
 	}
 	return encoded
 }
@@ -58,18 +58,18 @@ func halfOfFailure(e *failure.Error) *failure.Error {
 	return &cut
 }
 
-func (r Run) halved() Run {
+func halveRun(r state.Run) state.Run {
 	r.DoubtsOmitted += len(r.InDoubt) - len(half(r.InDoubt))
 	r.InDoubt, r.Settled, r.Changes, r.Adopted = half(r.InDoubt), half(r.Settled), half(r.Changes), half(r.Adopted)
 	r.Trigger.Deltas, r.Error, r.Attempts = half(r.Trigger.Deltas), halfOfFailure(r.Error), slices.Clone(r.Attempts)
-	r.Approved = r.Approved.halved()
+	r.Approved = halvePlan(r.Approved)
 	for i := range r.Attempts {
 		r.Attempts[i].Error = halfOfFailure(r.Attempts[i].Error)
 	}
 	return r
 }
 
-func (p *Plan) halved() *Plan {
+func halvePlan(p *state.Plan) *state.Plan {
 	if p == nil {
 		return nil
 	}
@@ -78,22 +78,22 @@ func (p *Plan) halved() *Plan {
 	return &cut
 }
 
-func (m Memory) halved() Memory {
-	m.Drift, m.Timers.Waiting, m.Timers.Missing = m.Drift.halved(), halfOfMap(m.Timers.Waiting), halfOfMap(m.Timers.Missing)
+func halveMemory(m state.Memory) state.Memory {
+	m.Drift, m.Timers.Waiting, m.Timers.Missing = halvePlan(m.Drift), halfOfMap(m.Timers.Waiting), halfOfMap(m.Timers.Missing)
 	if m.Hold != nil {
 		m.Hold = new(*m.Hold)
-		m.Hold.Reason, m.Hold.Plan = halfOfFailure(m.Hold.Reason), m.Hold.Plan.halved()
+		m.Hold.Reason, m.Hold.Plan = halfOfFailure(m.Hold.Reason), halvePlan(m.Hold.Plan)
 	}
 	if m.HooksDue != nil {
-		m.HooksDue = new(m.HooksDue.halved())
+		m.HooksDue = new(halveRun(*m.HooksDue))
 	}
 	return m
 }
 
-// halved keeps the taints, without which an object would be replaced.
-func (l storedLedger) halved() storedLedger {
+// halveLedger keeps the taints, without which an object would be replaced.
+func halveLedger(l storedLedger) storedLedger {
 	if l.Journal != nil {
-		l.Journal = new(l.Journal.cutTo(len(l.Journal.Entries) / 2))
+		l.Journal = new(cutJournal(*l.Journal, len(l.Journal.Entries)/2))
 	}
 	l.Orphans = halfOfMap(l.Orphans)
 	return l
@@ -102,16 +102,16 @@ func (l storedLedger) halved() storedLedger {
 // maxEntries keeps the writes of a journal cheap.
 const maxEntries = 4000
 
-// cutTo keeps the entries that a recovery needs most: those in flight, then the
+// cutJournal keeps the entries that a recovery needs most: those in flight, then the
 // latest finished, then the planned.
-func (j Journal) cutTo(n int) Journal {
+func cutJournal(j state.Journal, n int) state.Journal {
 	if len(j.Entries) <= n {
 		return j
 	}
-	order := []Step{StepProvisioning, StepStarted, StepErrored, StepDone, StepPlanned}
+	order := []state.Step{state.StepProvisioning, state.StepStarted, state.StepErrored, state.StepDone, state.StepPlanned}
 	entries := slices.Clone(j.Entries)
 	slices.Reverse(entries)
-	slices.SortStableFunc(entries, func(a, b JournalEntry) int {
+	slices.SortStableFunc(entries, func(a, b state.JournalEntry) int {
 		return cmp.Compare(slices.Index(order, a.Step), slices.Index(order, b.Step))
 	})
 	j.Entries, j.Omitted = entries[:n], j.Omitted+len(entries)-n

@@ -1,4 +1,4 @@
-package state
+package store
 
 import (
 	"context"
@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/singleflight"
+
+	"github.com/lockstep-sync/lockstep/internal/kv"
 )
 
 // KeyCheckInterval is how long a member takes it on trust that the backend still has a key.
@@ -26,7 +28,7 @@ type KeyBackend interface {
 // members need not agree on one. Each keeps a copy, for when the backend is down or has lost it.
 type keyring struct {
 	backend KeyBackend
-	copies  keyValues
+	copies  kv.Store
 	loading singleflight.Group
 
 	mu      sync.Mutex
@@ -36,14 +38,12 @@ type keyring struct {
 	sealing map[string]string    // by scope: the ID of the key to seal with
 }
 
-func newKeyring(backend KeyBackend, copies keyValues) *keyring {
+func newKeyring(backend KeyBackend, copies kv.Store) *keyring {
 	return &keyring{
 		backend: backend, copies: copies,
 		keys: map[string][]byte{}, missing: map[string]error{}, saved: map[string]time.Time{}, sealing: map[string]string{},
 	}
 }
-
-func keyCopyKey(id string) string { return "keys/" + id + "/key" }
 
 // find returns a key. It asks the backend only once, since that may be slow, and leaves it to check to ask again.
 func (r *keyring) find(ctx context.Context, task, id string) ([]byte, error) {
@@ -59,8 +59,8 @@ func (r *keyring) find(ctx context.Context, task, id string) ([]byte, error) {
 func (r *keyring) fetch(ctx context.Context, task, id string) ([]byte, error) {
 	fetched := r.loading.DoChan(id, func() (any, error) {
 		ctx := context.WithoutCancel(ctx) // others may be waiting for it too
-		key, err := load[[]byte](ctx, r.copies, keyCopyKey(id))
-		if err != nil {
+		key, err := kv.Load[[]byte](ctx, r.copies, keyCopies.at(id))
+		if key == nil {
 			key, err = r.backend.LoadKey(ctx, task, id)
 		}
 		if err == nil {
@@ -81,8 +81,8 @@ func (r *keyring) fetch(ctx context.Context, task, id string) ([]byte, error) {
 }
 
 func (r *keyring) add(ctx context.Context, task, id string, key []byte) {
-	if copied, _ := r.copies.get(ctx, keyCopyKey(id)); copied == nil {
-		_ = r.copies.commit(ctx, []write{{keyCopyKey(id), encode(key)}}) // a full disk must not stop the task
+	if copied, _ := r.copies.Get(ctx, keyCopies.at(id)); copied == nil {
+		_ = r.copies.Commit(ctx, kv.Put(keyCopies.at(id), key)) // a full disk must not stop the task
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -1,4 +1,4 @@
-package state
+package store
 
 import (
 	"context"
@@ -11,8 +11,10 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/kv"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // These tests open what each release's own binary stored. If one fails, mend the
@@ -27,7 +29,11 @@ func TestAReleasesStoreOpensWhole(t *testing.T) {
 		defer store.Close()
 
 		records := map[string][]byte{}
-		must(t, store.db.(boltDB).scan("", func(key, value []byte) { records[string(key)] = append([]byte{}, value...) }))
+		pairs, err := store.db.List(t.Context(), "")
+		must(t, err)
+		for _, pair := range pairs {
+			records[pair.Key] = pair.Value
+		}
 		checkRecords(t, store, records)
 		checkMeaning(t, store)
 
@@ -49,7 +55,7 @@ func TestAReleasesClusterStoreOpensWhole(t *testing.T) {
 				records[name] = key.Value()
 			}
 		}
-		store := OpenConsul(scope, prefix, 100)
+		store := New(kv.InConsul(scope, prefix), 100)
 		checkRecords(t, store, records)
 		checkMeaning(t, store)
 	})
@@ -58,12 +64,12 @@ func TestAReleasesClusterStoreOpensWhole(t *testing.T) {
 func TestAReleasesLedgersOpenWhole(t *testing.T) {
 	testenv.OnReleases(t, "daemon", func(t *testing.T, recording testenv.Recording) {
 		scope, dump := restoreConsul(t, recording)
-		ledgers := map[string]Ledger{} // by task
+		ledgers := map[string]state.Ledger{} // by task
 		for _, key := range dump.Keys {
 			if prefix, found := strings.CutSuffix(key.Key, "/ledger"); found {
-				ledger, err := NewLedgerStore(scope, prefix+"/", nil, filepath.Join(t.TempDir(), "absent")).Load(t.Context())
+				ledger, err := NewLedgerStore(kv.InConsul(scope, prefix+"/"), filepath.Join(t.TempDir(), "absent")).Load(t.Context())
 				must(t, err)
-				stored, err := decode[storedLedger](key.Value()) // for what only the store itself reads
+				stored, err := kv.Decode[storedLedger](key.Value()) // for what only the store itself reads
 				must(t, err)
 				stored.Ledger = ledger
 				testenv.Keeps(t, key.Key, storedValue(t, key.Value()), stored)
@@ -73,8 +79,8 @@ func TestAReleasesLedgersOpenWhole(t *testing.T) {
 		}
 		same(t, ledgers["web"].Mark.Resources, 2)
 		same(t, ledgers["web"].Journal, nil)
-		same(t, ledgers["killed"].Journal.Entries, []JournalEntry{
-			{Address: `module.killed.device_object.member["killed-2"]`, Action: Create, Step: StepStarted},
+		same(t, ledgers["killed"].Journal.Entries, []state.JournalEntry{
+			{Address: `module.killed.device_object.member["killed-2"]`, Action: state.Create, Step: state.StepStarted},
 		})
 	})
 }
@@ -91,7 +97,7 @@ func restoreConsul(t *testing.T, recording testenv.Recording) (lease.Scope, test
 
 // storedValue is a record's value as it was written, untouched by today's types.
 func storedValue(t *testing.T, stored []byte) json.RawMessage {
-	value, err := decode[json.RawMessage](stored)
+	value, err := kv.Decode[json.RawMessage](stored)
 	must(t, err)
 	return value
 }
@@ -102,6 +108,9 @@ func checkRecords(t *testing.T, store *Store, records map[string][]byte) {
 	for key, stored := range records {
 		var value any
 		var err error
+		if kindOf(key).key == "" && !strings.HasPrefix(key, "versions/") {
+			t.Errorf("the table of kinds lacks %s", key)
+		}
 		switch parts := strings.Split(key, "/"); {
 		case key == "instance":
 			value, err = store.InstanceID(ctx)
@@ -118,15 +127,18 @@ func checkRecords(t *testing.T, store *Store, records map[string][]byte) {
 		case parts[0] == "tasks" && parts[2] == "applied":
 			value, err = appliedOf(ctx, store, parts[1])
 		case parts[0] == "audit":
-			value, err = load[Act](ctx, store.db, key)
+			value, err = kv.Load[state.Act](ctx, store.db, key)
 		case parts[0] == "moves":
-			value, err = load[Moves](ctx, store.db, key)
+			value, err = kv.Load[state.Moves](ctx, store.db, key)
 		case parts[0] == "versions":
-			value, err = load[version](ctx, store.db, key)
-		case parts[0] == "tasks" && parts[2] == "open" && strings.HasSuffix(key, intendedSuffix):
-			value, err = load[Moves](ctx, store.db, key)
+			value, err = kv.Load[struct {
+				Stamp   int64 `json:"stamp"`
+				Deleted bool  `json:"deleted,omitempty"`
+			}](ctx, store.db, key)
+		case parts[0] == "tasks" && parts[2] == "open" && kindOf(key) == intended:
+			value, err = kv.Load[state.Moves](ctx, store.db, key)
 		case parts[0] == "tasks" && parts[2] == "open":
-			value, err = load[Run](ctx, store.db, key)
+			value, err = kv.Load[state.Run](ctx, store.db, key)
 		default:
 			t.Fatalf("nothing reads %s", key)
 		}
@@ -152,17 +164,17 @@ func checkMeaning(t *testing.T, store *Store) {
 		t.Fatalf("task web has %d runs, want 3", len(runs))
 	}
 	mended, failed, first := runs[0], runs[1], runs[2]
-	same(t, []Result{first.Result, failed.Result, mended.Result}, []Result{Succeeded, Failed, Succeeded})
-	same(t, []TriggerKind{first.Trigger.Kind, failed.Trigger.Kind, mended.Trigger.Kind}, []TriggerKind{TriggerStart, TriggerChange, TriggerManual})
+	same(t, []state.Result{first.Result, failed.Result, mended.Result}, []state.Result{state.Succeeded, state.Failed, state.Succeeded})
+	same(t, []state.TriggerKind{first.Trigger.Kind, failed.Trigger.Kind, mended.Trigger.Kind}, []state.TriggerKind{state.TriggerStart, state.TriggerChange, state.TriggerManual})
 	same(t, strings.Contains(failed.Error.Error(), "the API key has expired"), true)
-	same(t, mended.Counts, Counts{Add: 1})
-	same(t, mended.Changes, []Change{{Address: `module.web.device_object.member["web-2"]`, Action: Create}})
+	same(t, mended.Counts, state.Counts{Add: 1})
+	same(t, mended.Changes, []state.Change{{Address: `module.web.device_object.member["web-2"]`, Action: state.Create}})
 
 	held, err := store.Memory(t.Context(), "held")
 	must(t, err)
 	same(t, held.Applied.Sources[`service "held"`].Count, 2)
 	same(t, held.Hold.Reason.Code, failure.GuardTripped)
-	same(t, held.Hold.Plan.Counts, Counts{Destroy: 1})
+	same(t, held.Hold.Plan.Counts, state.Counts{Destroy: 1})
 	same(t, strings.Contains(held.Hold.Plan.Text, `["held-2"] will be destroyed`), true)
 
 	made, err := store.Override(t.Context(), "made")

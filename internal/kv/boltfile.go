@@ -1,4 +1,4 @@
-package state
+package kv
 
 import (
 	"bytes"
@@ -16,8 +16,9 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 )
 
-// boltFile is a bbolt database that is not trusted to be whole, nor to stay where it is.
-type boltFile struct {
+// Bolt is a bbolt database that is not trusted to be whole, nor to stay where it is.
+type Bolt struct {
+	private
 	path string
 
 	mu     sync.RWMutex
@@ -26,13 +27,17 @@ type boltFile struct {
 	size   atomic.Int64 // the most that it has had
 }
 
-func openBoltFile(path string) (*boltFile, error) {
-	f := &boltFile{path: path}
+// ErrLocked means that another process has a file open.
+var ErrLocked = bolterrors.ErrTimeout
+
+// OpenBolt opens or makes a database, and keeps other processes out of it until Close.
+func OpenBolt(path string) (*Bolt, error) {
+	f := &Bolt{path: path}
 	if err := f.makeFolders(); err != nil {
 		return nil, err
 	}
 	switch err := checkBoltFile(path); {
-	case errors.Is(err, bolterrors.ErrTimeout), errors.Is(err, fs.ErrPermission):
+	case errors.Is(err, ErrLocked), errors.Is(err, fs.ErrPermission):
 		return nil, err
 	case err != nil:
 		return nil, fmt.Errorf("it is damaged (%w). Restore it from a backup, or move it away. "+
@@ -41,11 +46,11 @@ func openBoltFile(path string) (*boltFile, error) {
 	return f, f.open()
 }
 
-func (f *boltFile) makeFolders() error {
+func (f *Bolt) makeFolders() error {
 	return os.MkdirAll(filepath.Dir(f.path), 0o700)
 }
 
-func (f *boltFile) open() error {
+func (f *Bolt) open() error {
 	db, err := bolt.Open(f.path, 0o600, &bolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bolt.FreelistMapType})
 	if err != nil {
 		return err
@@ -99,7 +104,7 @@ func checkBoltFile(path string) (err error) {
 	})
 }
 
-func (f *boltFile) view(read func(*bolt.Tx) error) error {
+func (f *Bolt) view(read func(*bolt.Tx) error) error {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
 	if err := f.checkSize(); err != nil {
@@ -109,7 +114,7 @@ func (f *boltFile) view(read func(*bolt.Tx) error) error {
 }
 
 // checkSize refuses a file that has been cut short, whose memory map would end the program.
-func (f *boltFile) checkSize() error {
+func (f *Bolt) checkSize() error {
 	if present, err := os.Stat(f.path); err == nil && os.SameFile(present, f.opened) {
 		if present.Size() < f.size.Load() {
 			return fmt.Errorf("%s has been cut short; stop Lockstep, and restore it or move it away", f.path)
@@ -120,7 +125,7 @@ func (f *boltFile) checkSize() error {
 }
 
 // update fails unless the write is in the file that the next start would open.
-func (f *boltFile) update(write func(*bolt.Tx) error) error {
+func (f *Bolt) update(write func(*bolt.Tx) error) error {
 	if err := f.keepInPlace(); err != nil {
 		return fmt.Errorf("%s was deleted or replaced, and can't be written again: %w", f.path, err)
 	}
@@ -133,7 +138,7 @@ func (f *boltFile) update(write func(*bolt.Tx) error) error {
 }
 
 // keepInPlace writes the database again if its file has been deleted.
-func (f *boltFile) keepInPlace() error {
+func (f *Bolt) keepInPlace() error {
 	present, err := os.Stat(f.path)
 	f.mu.RLock()
 	inPlace := err == nil && os.SameFile(present, f.opened)
@@ -176,7 +181,7 @@ func copyBolt(from *bolt.DB, path string) error {
 	return errors.Join(bolt.Compact(to, from, 0), to.Close())
 }
 
-func (f *boltFile) close() error {
+func (f *Bolt) Close() error {
 	err := f.keepInPlace()
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -1,0 +1,57 @@
+package daemon
+
+import (
+	"context"
+
+	"github.com/lockstep-sync/lockstep/driver"
+	"github.com/lockstep-sync/lockstep/internal/cluster"
+	"github.com/lockstep-sync/lockstep/internal/kv"
+	"github.com/lockstep-sync/lockstep/internal/lease"
+	"github.com/lockstep-sync/lockstep/state/store"
+)
+
+// chooseStore returns the tasks' records, for every command alike: the cluster's if there
+// is one, or else the working folder's. With no member, it writes nothing to Consul.
+func (a *App) chooseStore(ctx context.Context, folder *store.Store, terraform *driver.Driver, member *cluster.Member) (*store.Store, error) {
+	ha := a.cfg.HighAvailability
+	if ha == nil {
+		return folder, nil
+	}
+	chosen, err := folder.InCluster(ctx, store.Cluster{
+		Consul: kv.InConsul(lease.Scope{Client: a.consul, Namespace: ha.Namespace}, cluster.Prefix(ha)+"store/"),
+		Keys:   terraform.Keys(), OlderMembers: member.OlderMembers, ReadOnly: member == nil,
+	})
+	if err != nil {
+		return nil, &Error{Kind: BadSetup, Err: err}
+	}
+	return chosen, nil
+}
+
+// openFolder opens the working folder's store, which keeps any other Lockstep out of that folder.
+func (a *App) openFolder() (*store.Store, error) {
+	folder, err := store.Open(a.cfg.WorkingDir, a.cfg.History)
+	if err != nil {
+		return nil, &Error{Kind: BadSetup, Err: err}
+	}
+	a.onClose(func() { _ = folder.Close() }) // every write was synced
+	return folder, nil
+}
+
+// scratchStore has the records that a daemon would find, and forgets what is written to it. It works beside a daemon.
+func (a *App) scratchStore(ctx context.Context, terraform *driver.Driver) (*store.Store, error) {
+	folder, err := store.Peek(ctx, a.cfg.WorkingDir)
+	if err != nil {
+		a.log.Warn("the working folder's store can't be read, so any drains and changes through the API that it has are left out", "error", err)
+		folder = store.New(&kv.Memory{}, 0)
+	}
+	chosen, err := a.chooseStore(ctx, folder, terraform, nil)
+	if err != nil {
+		return nil, err
+	}
+	return chosen, chosen.CarryOver(ctx)
+}
+
+// sharedStore has what binds every daemon and every -once under one kv_path.
+func (a *App) sharedStore() *store.Store {
+	return store.New(kv.InConsul(lease.Scope{Client: a.consul, Namespace: a.cfg.Consul.KVNamespace}, a.cfg.Consul.OwnPath()+"/"), 0)
+}

@@ -1,0 +1,65 @@
+package store
+
+import (
+	"context"
+
+	"github.com/lockstep-sync/lockstep/internal/kv"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Cluster is where a cluster keeps its records.
+type Cluster struct {
+	Consul       kv.Consul
+	Keys         KeyBackend                              // for the keys that seal the tasks' definitions
+	OlderMembers func(context.Context) ([]string, error) // those that can't read a sealed task
+	// ReadOnly keeps every write in memory.
+	ReadOnly bool
+}
+
+// InCluster returns a cluster's store, for the host whose working folder has s. That keeps copies of the records
+// that safety rests on, since Consul may lose them. A member calls Reconcile and CheckSeals again and again.
+func (s *Store) InCluster(ctx context.Context, c Cluster) (*Store, error) {
+	if c.ReadOnly {
+		c.Consul = c.Consul.ReadOnly()
+	}
+	mirror, err := kv.NewMirror(ctx, c.Consul, s.db, kv.MirrorRules{Covers: isMirrored, Lost: markRewound})
+	shared := &Store{db: mirror, history: s.history, own: s.db, sealer: &sealer{c, newKeyring(c.Keys, s.db)}}
+	if c.ReadOnly {
+		shared.db = &kv.Memory{Base: mirror}
+	}
+	return shared, err
+}
+
+func isMirrored(key string) bool { return kindOf(key).mirrored || key == overrides.at() }
+
+// markRewound has a memory that Consul has lost say so, since the indexes of a rebuilt Consul soon pass the old ones.
+func markRewound(key string, value []byte) ([]byte, error) {
+	if kindOf(key) != memories {
+		return value, nil
+	}
+	memory, err := kv.Decode[state.Memory](value)
+	memory.Applied.Rewind = &snapshot.Rewind{}
+	return kv.Encode(memory), err
+}
+
+// Reconcile is that of a member's kv.Mirror.
+func (s *Store) Reconcile(ctx context.Context, index uint64) (next uint64, restored int, err error) {
+	return s.db.(kv.Mirror).Reconcile(ctx, index, func(key string, value []byte) []byte { return s.sealLost(ctx, key, value) })
+}
+
+// CarryOver copies into a cluster's store, once, what the host remembers from its time as a
+// single daemon. A record that the cluster has already is left as it is.
+func (s *Store) CarryOver(ctx context.Context) error {
+	if s.own == nil {
+		return nil
+	}
+	if done, err := kv.Load[bool](ctx, s.own, carriedOver.at()); done || err != nil {
+		return err
+	}
+	seal := func(key string, value []byte) ([]byte, error) { return s.sealRecord(ctx, key, value) }
+	if _, err := copyMissing(ctx, folder{Store: s.own}, folder{Store: s.db}, func(k kind) bool { return k.carried }, seal); err != nil {
+		return err
+	}
+	return s.own.Commit(ctx, kv.Put(carriedOver.at(), true))
+}

@@ -1,0 +1,159 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"github.com/google/uuid"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/kv"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// storedLedger is a ledger with what it takes to tell which of two copies was
+// written later, whatever the clocks of their hosts said. A release that does not
+// know these fields leaves them out, and every release gives each write a new Updated.
+type storedLedger struct {
+	state.Ledger
+	// Writer names the LedgerStore that wrote this copy. A writer that names
+	// itself never sets Updated before that of a copy which it has seen.
+	Writer string `json:"writer,omitempty"`
+	// Follows, in the file, is the Updated of the last copy that the writer knew
+	// to be in Consul: zero if there was none, and nil if it could not look.
+	Follows *time.Time `json:"follows,omitempty"`
+}
+
+// supersedes reports whether the copy in the file was written after the one in Consul.
+func (file storedLedger) supersedes(shared storedLedger) bool {
+	switch {
+	case shared.Updated.IsZero(): // Consul has none, or does not show it
+		return true
+	case file.Follows == nil: // nothing links the two, so only the clocks are left
+		return file.Updated.After(shared.Updated)
+	case shared.Updated.Equal(*file.Follows): // nobody has written to Consul since
+		return true
+	case shared.Writer == file.Writer: // a write may arrive though its answer does not
+		return file.Updated.After(shared.Updated)
+	}
+	// Another has written since, unless Consul was restored to an earlier time.
+	return shared.Writer != "" && shared.Updated.Before(*file.Follows)
+}
+
+// LedgerStore keeps a ledger in Consul, where it outlives the host. What Consul
+// refuses or does not receive goes to a file instead. One goroutine uses it at a time.
+type LedgerStore struct {
+	db     kv.Store
+	key    string // in full
+	file   string
+	writer *ledgerWriter
+}
+
+// ledgerWriter is what a LedgerStore remembers between its calls.
+type ledgerWriter struct {
+	name    string
+	now     func() time.Time
+	latest  time.Time  // the highest Updated that it has read or written
+	follows *time.Time // as in storedLedger
+}
+
+func (w *ledgerWriter) saw(updated time.Time) {
+	if updated.After(w.latest) {
+		w.latest = updated
+	}
+}
+
+// next returns the time, or else the first moment after every copy seen.
+func (w *ledgerWriter) next() time.Time {
+	w.latest = w.latest.Add(time.Nanosecond)
+	w.saw(w.now().Round(0)) // as it is stored, with no monotonic reading
+	return w.latest
+}
+
+// NewLedgerStore keeps a ledger in a folder of Consul's keys, or else in a file.
+func NewLedgerStore(db kv.Consul, file string) LedgerStore {
+	return LedgerStore{db: db, key: db.Prefix + ledgers.at(), file: file, writer: &ledgerWriter{name: uuid.NewString(), now: time.Now}}
+}
+
+// Load returns the newer of the two copies.
+func (s LedgerStore) Load(ctx context.Context) (state.Ledger, error) {
+	shared, err := kv.Load[storedLedger](ctx, s.db, ledgers.at())
+	if errors.Is(err, ErrDamaged) {
+		return state.Ledger{}, errDamagedLedger("the Consul key "+s.key, err)
+	}
+	denied := failure.CodeOf(err) == failure.ACLDenied
+	if err != nil && !denied {
+		return state.Ledger{}, err
+	}
+	local, found, err := s.readFile()
+	if err != nil {
+		return state.Ledger{}, err
+	}
+	s.writer.saw(shared.Updated)
+	s.writer.saw(local.Updated)
+	s.writer.follows = &shared.Updated
+	if denied {
+		s.writer.follows = local.Follows
+	}
+	if found && local.supersedes(shared) {
+		return local.Ledger, nil
+	}
+	return shared.Ledger, nil
+}
+
+func errDamagedLedger(place string, err error) error {
+	return failure.New(failure.HostError, "the task's ledger, in %s, is damaged", place).With("%v", err).
+		Advise("Delete it. The state is not in it; what an interrupted run left in doubt, and the task's versions, are.")
+}
+
+func (s LedgerStore) readFile() (_ storedLedger, found bool, err error) {
+	stored, err := os.ReadFile(s.file)
+	if errors.Is(err, fs.ErrNotExist) {
+		return storedLedger{}, false, nil
+	}
+	if err != nil {
+		return storedLedger{}, false, err
+	}
+	local, err := kv.Decode[storedLedger](stored)
+	if errors.Is(err, ErrDamaged) {
+		return storedLedger{}, false, errDamagedLedger(s.file, err)
+	}
+	if err != nil {
+		return storedLedger{}, false, fmt.Errorf("reading %s: %w", s.file, err)
+	}
+	return local, true, nil
+}
+
+// Save writes the ledger and returns its size. If Consul did not take it, the
+// error says why, even though the file did.
+func (s LedgerStore) Save(ctx context.Context, ledger state.Ledger) (size int, err error) {
+	updated := s.writer.next()
+	ledger.Updated = updated
+	if ledger.Journal != nil {
+		ledger.Journal = new(cutJournal(*ledger.Journal, maxEntries))
+	}
+	value := encodeToFit(storedLedger{Ledger: ledger, Writer: s.writer.name}, halveLedger)
+	if err = s.db.Commit(ctx, kv.Pair{Key: ledgers.at(), Value: value}); err == nil {
+		s.writer.follows = &updated
+		_ = os.Remove(s.file) // it is older now, so it does no harm if it stays
+		return len(value), nil
+	}
+	value = kv.Encode(storedLedger{Ledger: ledger, Writer: s.writer.name, Follows: s.writer.follows})
+	if fileErr := renameio.WriteFile(s.file, value, 0o600); fileErr != nil {
+		return len(value), failure.New(failure.HostError, "the journal can be written neither to Consul nor to disk").With("%v", err).With("%v", fileErr)
+	}
+	return len(value), err
+}
+
+// Delete removes the ledger of a state that is gone for good.
+func (s LedgerStore) Delete(ctx context.Context) error {
+	if err := s.db.Commit(ctx, kv.Delete(ledgers.at())); failure.CodeOf(err) != failure.ACLDenied {
+		return err
+	}
+	return nil
+}

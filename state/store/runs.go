@@ -1,0 +1,132 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/kv"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+func putRun(k kind, run state.Run) kv.Pair {
+	return kv.Pair{Key: k.at(run.Task, run.ID), Value: encodeToFit(run, halveRun)}
+}
+
+// putOutput leaves the stored output as it is if there is no other.
+func putOutput(run state.Run, output []byte) []kv.Pair {
+	if len(output) == 0 {
+		return nil
+	}
+	return kv.Split(logs.at(run.Task, run.ID), output, kv.Encode)
+}
+
+// SaveRun stores a run with its output and the memory that results from it, and drops the task's oldest runs.
+func (s *Store) SaveRun(ctx context.Context, run state.Run, output []byte, memory state.Memory) error {
+	kept, err := s.db.Keys(ctx, runs.at(run.Task))
+	if err != nil {
+		return err
+	}
+	// The output goes last: where a commit takes several transactions, a crash
+	// then leaves no output without a run through which to prune it.
+	writes := []kv.Pair{putRun(runs, run), putMemory(run.Task, memory), kv.Delete(openRuns.at(run.Task, run.ID))}
+	kept = slices.DeleteFunc(kept, func(key string) bool { return key == writes[0].Key })
+	for _, key := range kept[:max(len(kept)+1-s.history, 0)] {
+		writes = append(writes, kv.Delete(logs.at(run.Task, runs.nameIn(key, run.Task))), kv.Delete(key))
+	}
+	return s.db.Commit(ctx, append(writes, putOutput(run, output)...)...)
+}
+
+// Runs returns up to limit of a task's runs, newest first.
+func (s *Store) Runs(ctx context.Context, task string, limit int) ([]state.Run, error) {
+	pairs, err := s.db.List(ctx, runs.at(task))
+	if err != nil {
+		return nil, err
+	}
+	all := []state.Run{}
+	for _, pair := range slices.Backward(pairs[max(len(pairs)-limit, 0):]) {
+		run, err := decodeRun(task, runs.nameIn(pair.Key, task), pair.Value)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, run)
+	}
+	return all, nil
+}
+
+// Run returns one run.
+func (s *Store) Run(ctx context.Context, task, id string) (state.Run, error) {
+	if uuid.Validate(id) != nil {
+		return state.Run{}, ErrNotFound
+	}
+	value, err := s.db.Get(ctx, runs.at(task, id))
+	if err != nil {
+		return state.Run{}, err
+	}
+	return decodeRun(task, id, value)
+}
+
+// decodeRun has a run that says so in the place of one that is damaged.
+func decodeRun(task, id string, value []byte) (state.Run, error) {
+	switch run, err := kv.Decode[state.Run](value); {
+	case value == nil:
+		return run, ErrNotFound
+	case errors.Is(err, ErrDamaged):
+		lost := failure.New(failure.HostError, "reading %s: %v", runs.at(task, id), err).Advise("Nothing: only this entry of the history is lost.")
+		return state.Run{ID: id, Task: task, Trigger: state.Trigger{Kind: state.TriggerRecovered}, Result: state.Interrupted, Error: lost, Attempts: []state.Attempt{}}, nil
+	case err != nil:
+		return run, fmt.Errorf("reading %s: %w", runs.at(task, id), err)
+	default:
+		return run, nil
+	}
+}
+
+// Output returns what Terraform printed during a run.
+func (s *Store) Output(ctx context.Context, task, id string) (output []byte, err error) {
+	if _, err := s.Run(ctx, task, id); err != nil {
+		return nil, err
+	}
+	parts, err := s.db.List(ctx, logs.at(task, id))
+	for _, part := range parts {
+		text, err := kv.Decode[[]byte](part.Value)
+		if err != nil {
+			return nil, fmt.Errorf("reading the output of run %s: %w", id, err)
+		}
+		output = append(output, text...)
+	}
+	return output, err
+}
+
+// SaveOpenRun stores a run as far as it has got, so that a crash does not erase it, with the
+// first of the moves that it is making, and its output unless that is nil. SaveRun ends that.
+func (s *Store) SaveOpenRun(ctx context.Context, run state.Run, making state.Moves, output []byte) error {
+	writes := append([]kv.Pair{putRun(openRuns, run)}, putOutput(run, output)...)
+	if len(making.Instances) > 0 {
+		making.Instances, making.Interrupted = making.Instances[:min(len(making.Instances), movesPerRecord)], true
+		writes = append(writes, kv.Put(intended.at(run.Task, run.ID), making))
+	}
+	return s.db.Commit(ctx, writes...)
+}
+
+// CloseOpenRuns puts into a task's history the runs that its last owner never ended, each as end leaves it.
+func (s *Store) CloseOpenRuns(ctx context.Context, task string, end func(*state.Run)) error {
+	pairs, err := s.db.List(ctx, openRuns.at(task))
+	if err != nil || len(pairs) == 0 {
+		return err
+	}
+	var writes []kv.Pair
+	for _, pair := range pairs {
+		if kindOf(pair.Key) == intended {
+			writes = append(writes, kv.Pair{Key: newMovesKey(), Value: pair.Value})
+		} else if run, err := kv.Decode[state.Run](pair.Value); err == nil {
+			run.Task = task
+			end(&run)
+			writes = append(writes, putRun(runs, run))
+		}
+	}
+	return s.db.Commit(ctx, append(writes, kv.Delete(openRuns.at(task)))...)
+}
