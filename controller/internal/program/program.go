@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/lockstep-sync/lockstep/internal/watchdog"
+	"github.com/lockstep-sync/lockstep/internal/process"
 )
 
 // Command is a program to run, with no shell.
@@ -33,23 +33,22 @@ func Run(ctx context.Context, c Command) error {
 	if strings.ContainsRune(path, filepath.Separator) {
 		path, _ = filepath.Abs(path)
 	}
-	dog, err := watchdog.Start(nil)
+	group, err := process.NewGroup(nil)
 	if err != nil {
 		return err
 	}
-	defer dog.Close()
+	defer group.Release()
 	cmd := exec.CommandContext(ctx, path, c.Words[1:]...)
 	cmd.Dir, cmd.Env, cmd.Stdin = c.Dir, append(os.Environ(), c.Env...), bytes.NewReader(c.Stdin)
 	cmd.Stdout, cmd.Stderr = c.Output, c.Output
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: dog.Group()}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: group.ID()}
 	cmd.Cancel = func() error {
-		dog.Kill()
+		group.Kill()
 		return nil
 	}
 	cmd.WaitDelay = time.Second // it may leave a server running that has its pipes
 
 	err = cmd.Run()
-	dog.Spare()
 	if errors.Is(err, exec.ErrWaitDelay) {
 		return nil
 	}

@@ -131,7 +131,7 @@ func askVersion(ctx context.Context, o Options, path string) (string, error) {
 		return "", err
 	}
 	var stdout, stderr strings.Builder
-	p := process{
+	p := launch{
 		spec:   launcher.Spec{Binary: path, Env: append(os.Environ(), "CHECKPOINT_DISABLE=1")},
 		kill:   ctx.Done(),
 		stderr: func(line string) { stderr.WriteString(line + "\n") },

@@ -14,11 +14,11 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/engine/launcher"
-	"github.com/lockstep-sync/lockstep/internal/watchdog"
+	"github.com/lockstep-sync/lockstep/internal/process"
 )
 
-// process is one start of Terraform, through the launcher and under a watchdog.
-type process struct {
+// launch is one start of Terraform, through the launcher and under a watchdog.
+type launch struct {
 	spec   launcher.Spec   // but for its Group and Holder
 	holder *os.File        // may be nil
 	kill   <-chan struct{} // closed when an interrupted Terraform has had its time
@@ -38,18 +38,18 @@ func (e *exitError) Error() string { return e.status }
 // supervise calls run, which must run the launcher to its end with the given
 // environment and stderr. When ctx ends, Terraform's process group is
 // interrupted, so that it saves its state; when kill closes, the group is killed.
-func (p process) supervise(ctx context.Context, run func(env map[string]string, stderr io.Writer) error) error {
+func (l launch) supervise(ctx context.Context, run func(env map[string]string, stderr io.Writer) error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	dog, err := watchdog.Start(p.holder)
+	group, err := process.NewGroup(l.holder)
 	if err != nil {
 		return err
 	}
-	defer dog.Close()
-	p.spec.Group = dog.Group()
-	if p.holder != nil {
-		p.spec.Holder = p.holder.Name()
+	defer group.Kill()
+	l.spec.Group = group.ID()
+	if l.holder != nil {
+		l.spec.Holder = l.holder.Name()
 	}
 
 	// A signal from before Terraform has started would be lost, so it waits until then.
@@ -58,21 +58,21 @@ func (p process) supervise(ctx context.Context, run func(env map[string]string, 
 	stderr := &LineWriter{Line: func(line string) {
 		text, status, found := launcher.CutStatus(line)
 		if !found || text != "" {
-			p.stderr(text)
+			l.stderr(text)
 		}
 		if found {
 			last = status
 		}
 		if status.Kind == launcher.Started && signals == nil {
-			p.log.Debug("running "+p.name, "args", strings.Split(status.Text, "\x00"))
-			signals = startSignaller(dog, ctx.Done(), p.kill)
+			l.log.Debug("running "+l.name, "args", strings.Split(status.Text, "\x00"))
+			signals = startSignaller(group, ctx.Done(), l.kill)
 		}
 	}}
 
 	// The signal for a parent's death is tied to the thread that forks.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	err = run(p.spec.Environ(), stderr)
+	err = run(l.spec.Environ(), stderr)
 	stderr.Flush()
 	interrupted := signals != nil && signals.stop()
 
@@ -92,7 +92,7 @@ func (p process) supervise(ctx context.Context, run func(env map[string]string, 
 	if interrupted {
 		return errors.Join(err, context.Cause(ctx)) // 0.13 exits 0 with its work half done
 	}
-	dog.Spare() // it ended by itself, so a server that a provisioner started may stay
+	group.Release() // it ended by itself, so a server that a provisioner started may stay
 	return err
 }
 
@@ -111,17 +111,17 @@ type signaller struct {
 	interrupted bool
 }
 
-func startSignaller(dog *watchdog.Watchdog, interrupt, kill <-chan struct{}) *signaller {
+func startSignaller(group *process.Group, interrupt, kill <-chan struct{}) *signaller {
 	s := &signaller{stopped: make(chan struct{})}
 	s.running.Go(func() {
 		for {
 			select {
 			case <-interrupt:
 				interrupt, s.interrupted = nil, true
-				dog.Interrupt()
+				group.Interrupt()
 			case <-kill:
 				kill = nil
-				dog.Kill()
+				group.Kill()
 			case <-s.stopped:
 				return
 			}

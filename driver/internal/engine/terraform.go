@@ -84,7 +84,7 @@ func (t *Terraform) runLong(ctx context.Context, c longCommand) (Report, error) 
 		output.output = io.Discard
 	}
 	stdout := &LineWriter{Line: output.stdoutLine}
-	p := t.process(launcher.Spec{Dir: c.dir, Env: slices.Concat(t.Env, c.env), Omit: unaskedFlagsAt(c.parallelism), Extra: c.flag}, kill, output.stderrLine)
+	p := t.launch(launcher.Spec{Dir: c.dir, Env: slices.Concat(t.Env, c.env), Omit: unaskedFlagsAt(c.parallelism), Extra: c.flag}, kill, output.stderrLine)
 	err := t.run(ctx, p, stdout, func(ctx context.Context, tf *tfexec.Terraform) error { return c.call(ctx, tf, stdout) })
 	stdout.Flush()
 
@@ -139,7 +139,7 @@ func (t *Terraform) runShort(ctx context.Context, call libraryCall, moreEnv ...s
 	defer endGrace()
 	output := &outputParser{output: io.Discard}
 	env := append(slices.DeleteFunc(slices.Clone(t.Env), onlyForLongCommands), moreEnv...)
-	p := t.process(launcher.Spec{Dir: t.Dir, Env: env}, graceOver.Done(), output.stderrLine)
+	p := t.launch(launcher.Spec{Dir: t.Dir, Env: env}, graceOver.Done(), output.stderrLine)
 	err := t.run(ctx, p, nil, call)
 	switch {
 	case err == nil:
@@ -162,12 +162,12 @@ func onlyForLongCommands(entry string) bool {
 	return len(tfexec.ProhibitedEnv(map[string]string{name: ""})) > 0
 }
 
-func (t *Terraform) process(spec launcher.Spec, kill <-chan struct{}, stderr func(string)) process {
+func (t *Terraform) launch(spec launcher.Spec, kill <-chan struct{}, stderr func(string)) launch {
 	spec.Binary = t.Engine.Binary.Path
-	return process{spec: spec, holder: t.Holder, kill: kill, stderr: stderr, log: t.Log, name: t.Engine.Binary.Name}
+	return launch{spec: spec, holder: t.Holder, kill: kill, stderr: stderr, log: t.Log, name: t.Engine.Binary.Name}
 }
 
-func (t *Terraform) run(ctx context.Context, p process, stdout io.Writer, call libraryCall) error {
+func (t *Terraform) run(ctx context.Context, p launch, stdout io.Writer, call libraryCall) error {
 	begun := time.Now()
 	defer func() { t.spent += time.Since(begun) }()
 	return p.supervise(ctx, func(env map[string]string, stderr io.Writer) error {

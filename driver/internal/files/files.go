@@ -22,7 +22,8 @@ func WriteSynced(path string, content []byte) error {
 	return replace(path, content, (*os.File).Sync)
 }
 
-// replace syncs the content before it takes the old file's place, and the folder after.
+// replace syncs the content before it takes the old file's place, and the folder after. renameio
+// would always sync, and after each kill leave a copy under a new name, perhaps with secrets in it.
 func replace(path string, content []byte, sync func(*os.File) error) error {
 	if holds(path, content) {
 		return nil

@@ -15,7 +15,7 @@ type connection struct {
 // binding ties a process to the one configuration that it serves.
 type binding struct {
 	config  string
-	process *process
+	process *providerProcess
 	owner   *connection // the last to configure it
 	retired atomic.Bool // it was told to stop
 }
@@ -33,7 +33,7 @@ type bindings struct {
 	all      []*binding
 }
 
-func (bs *bindings) add(conn *connection, config string, proc *process) *binding {
+func (bs *bindings) add(conn *connection, config string, proc *providerProcess) *binding {
 	b := &binding{config: config, process: proc, owner: conn}
 	bs.all = append(bs.all, b)
 	return b

@@ -24,7 +24,7 @@ const slowCheck = 150 * time.Millisecond
 
 // checkKey covers all that a check is likely to read: the request, the
 // environment, and the files that either of them names.
-func checkKey(p *process, request []byte) (key string, ok bool) {
+func checkKey(p *providerProcess, request []byte) (key string, ok bool) {
 	names, err := msgpackStrings(fieldOf(fieldOf(request, fieldCheckConfig).bytes, fieldMsgpack).bytes)
 	if err != nil {
 		return "", false

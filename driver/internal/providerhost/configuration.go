@@ -1,8 +1,6 @@
 package providerhost
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -13,9 +11,9 @@ import (
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
-	"github.com/hashicorp/hcl/v2/hclsyntax"
-	hcljson "github.com/hashicorp/hcl/v2/json"
 	"github.com/zclconf/go-cty/cty"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
 )
 
 // unbounded is the count of a provider block with for_each.
@@ -49,11 +47,17 @@ func (c configuration) provisionerObstacle() error {
 
 func readConfiguration(folder Folder) (configuration, error) {
 	c := configuration{words: words{}, extraBlocks: map[string]int64{}}
-	children, err := childModules(folder)
+	installed, err := tfmodule.ReadManifest(folder.dataPath("modules", tfmodule.ManifestName))
 	if err != nil {
 		return c, err
 	}
-	for i, dir := range append([]string{folder.Dir}, children...) {
+	dirs := []string{folder.Dir}
+	for _, call := range installed {
+		if call.Key != "" {
+			dirs = append(dirs, folder.resolve(call.Dir))
+		}
+	}
+	for i, dir := range dirs {
 		m, err := readModule(folder.moduleFiles(dir), c.words)
 		if err != nil {
 			return c, fmt.Errorf("reading the configuration: %w", err)
@@ -73,29 +77,6 @@ func readConfiguration(folder Folder) (configuration, error) {
 		}
 	}
 	return c, nil
-}
-
-// childModules lists a folder for each module call, from the manifest by which
-// Terraform itself finds them.
-func childModules(folder Folder) ([]string, error) {
-	manifestPath := folder.dataPath("modules", "modules.json")
-	text, err := os.ReadFile(manifestPath)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	var manifest struct{ Modules []struct{ Key, Dir string } }
-	if err := json.Unmarshal(text, &manifest); err != nil {
-		return nil, fmt.Errorf("reading %s: %w", manifestPath, err)
-	}
-	var dirs []string
-	for _, record := range manifest.Modules {
-		if record.Key != "" {
-			dirs = append(dirs, folder.resolve(record.Dir))
-		}
-	}
-	return dirs, nil
 }
 
 type module struct {
@@ -148,18 +129,12 @@ func readModule(paths []string, all words) (*module, error) {
 }
 
 func (m *module) parse(filename string, text []byte) error {
-	var file *hcl.File
-	var diagnostics hcl.Diagnostics
-	if strings.HasSuffix(filename, ".json") {
-		file, diagnostics = hcljson.Parse(text, filename)
-	} else {
-		file, diagnostics = hclsyntax.ParseConfig(text, filename, hcl.InitialPos)
+	body, err := tfmodule.Parse(filename, text)
+	if err != nil {
+		return err
 	}
-	if diagnostics.HasErrors() {
-		return diagnostics
-	}
-	for _, settings := range blocks(file.Body, "terraform") {
-		for _, required := range blocks(settings.Body, "required_providers") {
+	for _, settings := range tfmodule.Blocks(body, "terraform") {
+		for _, required := range tfmodule.Blocks(settings.Body, "required_providers") {
 			entries, _ := required.Body.JustAttributes()
 			for name, entry := range entries {
 				if source, ok := stringAt(entry.Expr, "source"); ok {
@@ -168,15 +143,15 @@ func (m *module) parse(filename string, text []byte) error {
 			}
 		}
 	}
-	for _, block := range blocks(file.Body, "provider", "name") {
+	for _, block := range tfmodule.Blocks(body, "provider", "name") {
 		m.providers = append(m.providers, providerBlock{
 			name:     block.Labels[0],
-			aliased:  attribute(block.Body, "alias") != nil,
-			repeated: attribute(block.Body, "for_each") != nil,
+			aliased:  tfmodule.Attribute(block, "alias") != nil,
+			repeated: tfmodule.Attribute(block, "for_each") != nil,
 		})
 	}
-	for _, owner := range append(blocks(file.Body, "resource", "type", "name"), blocks(file.Body, "removed")...) {
-		for _, provisioner := range blocks(owner.Body, "provisioner", "type") {
+	for _, owner := range append(tfmodule.Blocks(body, "resource", "type", "name"), tfmodule.Blocks(body, "removed")...) {
+		for _, provisioner := range tfmodule.Blocks(owner.Body, "provisioner", "type") {
 			m.provisions = true
 			if inheritsReattach(provisioner) {
 				m.provisioner = fmt.Sprintf("%s:%d", filename, provisioner.DefRange.Start.Line)
@@ -190,23 +165,12 @@ func inheritsReattach(provisioner *hcl.Block) bool {
 	if kind := provisioner.Labels[0]; kind == "file" || kind == "remote-exec" {
 		return false
 	}
-	environment := attribute(provisioner.Body, "environment")
+	environment := tfmodule.Attribute(provisioner, "environment")
 	if environment == nil {
 		return true
 	}
-	_, replaced := stringAt(environment.Expr, ReattachVariable)
+	_, replaced := stringAt(environment, ReattachVariable)
 	return !replaced
-}
-
-// blocks returns a body's blocks of one kind. Terraform refuses malformed ones.
-func blocks(body hcl.Body, kind string, labels ...string) hcl.Blocks {
-	content, _, _ := body.PartialContent(&hcl.BodySchema{Blocks: []hcl.BlockHeaderSchema{{Type: kind, LabelNames: labels}}})
-	return content.Blocks
-}
-
-func attribute(body hcl.Body, name string) *hcl.Attribute {
-	content, _, _ := body.PartialContent(&hcl.BodySchema{Attributes: []hcl.AttributeSchema{{Name: name}}})
-	return content.Attributes[name]
 }
 
 // stringAt returns the constant string that an object expression has for a key.

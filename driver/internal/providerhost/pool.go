@@ -15,7 +15,7 @@ type pool struct {
 	host    *Host
 	program program
 	run     Run
-	first   *process
+	first   *providerProcess
 	warm    bool // first was a spare
 
 	ctx    context.Context // ends when no more may start
@@ -24,11 +24,11 @@ type pool struct {
 	// choosing is held while a process is chosen or started, so that one is
 	// never given out twice.
 	choosing     sync.Mutex
-	unconfigured *process
+	unconfigured *providerProcess
 	bindings     bindings
 
 	mu      sync.Mutex
-	all     []*process
+	all     []*providerProcess
 	crashes []Crash
 }
 
@@ -48,9 +48,9 @@ func newPool(ctx context.Context, host *Host, prog program, run Run, configurati
 }
 
 // adopt makes a process the run's, or else stops it.
-func (p *pool) adopt(proc *process) (err error) {
+func (p *pool) adopt(proc *providerProcess) (err error) {
 	if p.run.Holder != nil {
-		err = proc.runner.group.hold(p.run.Holder)
+		err = proc.runner.group.Hold(p.run.Holder)
 	}
 	p.mu.Lock()
 	if p.ctx.Err() != nil {
@@ -68,7 +68,7 @@ func (p *pool) adopt(proc *process) (err error) {
 }
 
 // fresh returns a process that has no configuration. It needs the choosing lock.
-func (p *pool) fresh() (*process, error) {
+func (p *pool) fresh() (*providerProcess, error) {
 	if p.ctx.Err() != nil {
 		return nil, errEnded
 	}
@@ -94,7 +94,7 @@ func (p *pool) fresh() (*process, error) {
 
 // route returns the process for a connection's call. The request may be nil for
 // a stream.
-func (p *pool) route(conn *connection, m method, request []byte) (*process, error) {
+func (p *pool) route(conn *connection, m method, request []byte) (*providerProcess, error) {
 	if bound := conn.binding.Load(); bound != nil && m.name != methodConfigure {
 		return bound.process, nil
 	}
@@ -117,7 +117,7 @@ func (p *pool) route(conn *connection, m method, request []byte) (*process, erro
 	return p.fresh()
 }
 
-func (p *pool) configure(conn *connection, config string) (*process, error) {
+func (p *pool) configure(conn *connection, config string) (*providerProcess, error) {
 	b := p.bindings.reuse(conn, config)
 	if b == nil {
 		proc, err := p.fresh()
@@ -156,7 +156,7 @@ func (p *pool) close() {
 }
 
 // end lets no more processes start, and notes those that have already exited.
-func (p *pool) end() []*process {
+func (p *pool) end() []*providerProcess {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, proc := range p.all {

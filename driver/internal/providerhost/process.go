@@ -12,6 +12,8 @@ import (
 	"github.com/hashicorp/go-plugin"
 	"github.com/hashicorp/go-plugin/runner"
 	"google.golang.org/grpc"
+
+	"github.com/lockstep-sync/lockstep/internal/process"
 )
 
 const (
@@ -26,8 +28,8 @@ const (
 	window = 4 << 20
 )
 
-// process is a running provider.
-type process struct {
+// providerProcess is a running provider.
+type providerProcess struct {
 	program  program
 	protocol int
 	output   *output
@@ -38,18 +40,18 @@ type process struct {
 }
 
 // start starts a program, and makes it ready for any call. ctx bounds only that.
-func (h *Host) start(ctx context.Context, prog program) (*process, error) {
+func (h *Host) start(ctx context.Context, prog program) (*providerProcess, error) {
 	sockets, err := h.sockets.path()
 	if err != nil {
 		return nil, fmt.Errorf("making a folder for its socket: %w", err)
 	}
-	group, err := newGroup()
+	group, err := process.NewGroup(nil)
 	if err != nil {
 		return nil, fmt.Errorf("starting its watchdog: %w", err)
 	}
-	defer context.AfterFunc(ctx, group.kill)()
+	defer context.AfterFunc(ctx, group.Kill)()
 
-	p := &process{program: prog, output: newOutput(prog)}
+	p := &providerProcess{program: prog, output: newOutput(prog)}
 	cmd := exec.Command(prog.files.executable) //nolint:noctx // it outlives ctx
 	cmd.Dir, cmd.Stderr = prog.folder.Dir, p.output.stream()
 	p.runner = &groupRunner{cmd: cmd, group: group, exited: make(chan struct{})}
@@ -61,7 +63,7 @@ func (h *Host) start(ctx context.Context, prog program) (*process, error) {
 		err = h.cache.prime(ctx, p)
 	}
 	if err != nil {
-		group.kill()
+		group.Kill()
 		p.stop()
 		reason, _, _ := strings.Cut(err.Error(), "\n") // go-plugin goes on to advise the provider's author
 		return nil, fmt.Errorf("it did not start: %s", strings.TrimSpace(reason+"\n"+p.output.firstWords()))
@@ -69,7 +71,7 @@ func (h *Host) start(ctx context.Context, prog program) (*process, error) {
 	return p, nil
 }
 
-func (p *process) clientConfig(sockets string) *plugin.ClientConfig {
+func (p *providerProcess) clientConfig(sockets string) *plugin.ClientConfig {
 	protocols := map[int]plugin.PluginSet{}
 	for _, protocol := range p.program.folder.protocols() {
 		protocols[protocol] = plugin.PluginSet{}
@@ -105,14 +107,16 @@ func providerEnv(prog program, tempDir string) []string {
 	return env
 }
 
-func (p *process) answerKey(parts ...string) string { return p.program.answerKey(p.protocol, parts...) }
+func (p *providerProcess) answerKey(parts ...string) string {
+	return p.program.answerKey(p.protocol, parts...)
+}
 
-func (p *process) invoke(ctx context.Context, path string, request []byte) (answer []byte, err error) {
+func (p *providerProcess) invoke(ctx context.Context, path string, request []byte) (answer []byte, err error) {
 	err = p.conn.Invoke(ctx, path, request, &answer, grpc.ForceCodec(rawCodec{}))
 	return answer, err
 }
 
-func (p *process) hasExited() bool {
+func (p *providerProcess) hasExited() bool {
 	select {
 	case <-p.runner.exited:
 		return true
@@ -121,15 +125,15 @@ func (p *process) hasExited() bool {
 	}
 }
 
-func (p *process) kill() { _ = p.runner.Kill(context.Background()) }
+func (p *providerProcess) kill() { _ = p.runner.Kill(context.Background()) }
 
 // stop asks the provider to shut down, since some log out or commit then, and
 // kills it if it does not. It returns when nothing of the process is left.
-func (p *process) stop() {
-	limit := time.AfterFunc(shutdownLimit, p.runner.group.kill)
+func (p *providerProcess) stop() {
+	limit := time.AfterFunc(shutdownLimit, p.runner.group.Kill)
 	defer limit.Stop()
 	p.client.Kill()
-	p.runner.group.kill()
+	p.runner.group.Kill()
 	p.output.flush()
 	_ = os.RemoveAll(p.tempDir)
 }

@@ -238,7 +238,7 @@ func TestRunsLeaveNothingBehind(t *testing.T) {
 	}
 	usage := func() [4]int {
 		descriptors, _ := filepath.Glob("/dev/fd/*")
-		sockets, _ := os.ReadDir(h.sockets.held.Name())
+		sockets, _ := os.ReadDir(h.sockets.dir.Path)
 		cached, _ := os.ReadDir(h.cache.dir)
 		return [4]int{len(descriptors), len(sockets), len(cached), runtime.NumGoroutine()}
 	}

@@ -106,7 +106,7 @@ func (r *relay) serve(_ any, stream grpc.ServerStream) error {
 	conn, m := ctx.Value(connectionKey{}).(*connection), parseMethod(path)
 	if !m.unary {
 		return r.pass(ctx, m, func(ctx context.Context) error {
-			return r.forward(conn, m, nil, func(p *process) error { return pipe(ctx, p, m, stream) })
+			return r.forward(conn, m, nil, func(p *providerProcess) error { return pipe(ctx, p, m, stream) })
 		})
 	}
 	var request, answer []byte
@@ -208,7 +208,7 @@ func (r *relay) exchange(ctx context.Context, conn *connection, m method, e Exch
 // answer answers a unary call, from what is kept or else from a process.
 func (r *relay) answer(ctx context.Context, conn *connection, m method, request []byte) ([]byte, error) {
 	ask := func() (answer []byte, err error) {
-		err = r.forward(conn, m, request, func(p *process) (err error) {
+		err = r.forward(conn, m, request, func(p *providerProcess) (err error) {
 			answer, err = p.invoke(ctx, m.path, request)
 			return err
 		})
@@ -269,7 +269,7 @@ func (r *relay) check(request []byte, ask func() ([]byte, error)) ([]byte, error
 
 // forward makes a call on the process that it belongs to. A process's error goes
 // to Terraform as it is, so that Terraform says what it would without the host.
-func (r *relay) forward(conn *connection, m method, request []byte, call func(*process) error) error {
+func (r *relay) forward(conn *connection, m method, request []byte, call func(*providerProcess) error) error {
 	p, err := r.processes.route(conn, m, request)
 	if err != nil {
 		return status.Errorf(codes.FailedPrecondition, "starting the provider %s: %v", r.call.Provider, err)
@@ -286,7 +286,7 @@ func (r *relay) forward(conn *connection, m method, request []byte, call func(*p
 }
 
 // pipe relays a call in which either side may send any number of messages.
-func pipe(ctx context.Context, p *process, m method, terraform grpc.ServerStream) error {
+func pipe(ctx context.Context, p *providerProcess, m method, terraform grpc.ServerStream) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	provider, err := p.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, m.path, grpc.ForceCodec(rawCodec{}))

@@ -193,7 +193,7 @@ func TestWhichConfigureMayHaveAProcessAgain(t *testing.T) {
 			conn := &connection{}
 			b := bs.reuse(conn, config)
 			if b == nil {
-				b = bs.add(conn, config, &process{runner: &groupRunner{}})
+				b = bs.add(conn, config, &providerProcess{runner: &groupRunner{}})
 			}
 			got += fmt.Sprint(slices.Index(bs.all, b))
 		}

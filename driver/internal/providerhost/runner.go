@@ -8,6 +8,8 @@ import (
 	"runtime"
 	"strconv"
 	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/process"
 )
 
 // pipeDelay is how long a child of a dead provider may keep its pipes open.
@@ -16,7 +18,7 @@ const pipeDelay = time.Second
 // groupRunner is how go-plugin runs a provider: in a group with a watchdog.
 type groupRunner struct {
 	cmd    *exec.Cmd
-	group  *group
+	group  *process.Group
 	stdout *os.File
 	exited chan struct{} // closed once the group is dead, and its output is read
 
@@ -30,7 +32,7 @@ func (r *groupRunner) Start(context.Context) error {
 	}
 	defer childEnd.Close()
 	r.stdout = stdout
-	r.cmd.Stdout, r.cmd.SysProcAttr, r.cmd.WaitDelay = childEnd, joinGroup(r.group.id), pipeDelay
+	r.cmd.Stdout, r.cmd.SysProcAttr, r.cmd.WaitDelay = childEnd, joinGroup(r.group.ID()), pipeDelay
 
 	started := make(chan error)
 	go func() {
@@ -42,7 +44,7 @@ func (r *groupRunner) Start(context.Context) error {
 		if err == nil {
 			_ = r.cmd.Wait() // ProcessState has the result
 		}
-		r.group.kill()
+		r.group.Kill()
 		_ = stdout.Close()
 		close(r.exited)
 	}()
@@ -55,7 +57,7 @@ func (r *groupRunner) Wait(context.Context) error {
 }
 
 func (r *groupRunner) Kill(context.Context) error {
-	r.group.kill()
+	r.group.Kill()
 	_ = r.cmd.Process.Kill() // in case it has left the group
 	return nil
 }

@@ -38,7 +38,7 @@ func (l schemaLayout) cut(answer []byte, inUse words) []byte {
 
 // loadSchema returns a kept answer. Many environments share one, so the key
 // leads to a digest, and the digest to the answer.
-func (c *cache) loadSchema(p *process, l schemaLayout) ([]byte, bool) {
+func (c *cache) loadSchema(p *providerProcess, l schemaLayout) ([]byte, bool) {
 	name, ok := c.get(p.answerKey(l.method))
 	if !ok {
 		return nil, false
@@ -47,7 +47,7 @@ func (c *cache) loadSchema(p *process, l schemaLayout) ([]byte, bool) {
 }
 
 // storeSchema keeps an answer, unless it has a warning or an error.
-func (c *cache) storeSchema(p *process, l schemaLayout, answer []byte) {
+func (c *cache) storeSchema(p *providerProcess, l schemaLayout, answer []byte) {
 	all, err := parseFields(answer)
 	if err != nil || slices.ContainsFunc(all, func(f field) bool { return f.number == l.diagnostics }) {
 		return
@@ -69,7 +69,7 @@ func (c *cache) storeSchema(p *process, l schemaLayout, answer []byte) {
 // prime makes a new process ready for any call. Unless a provider says that it
 // needs none, Terraform begins with a call for the schema, and some set
 // themselves up in that.
-func (c *cache) prime(ctx context.Context, p *process) error {
+func (c *cache) prime(ctx context.Context, p *providerProcess) error {
 	kept, ok := c.loadSchema(p, providerSchema)
 	if ok && fieldOf(fieldOf(kept, fieldSchemaCapabilities).bytes, fieldSchemaIsOptional).integer != 0 {
 		return nil

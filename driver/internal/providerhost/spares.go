@@ -21,7 +21,7 @@ const (
 type spares struct {
 	budget   int64
 	hostable func(Folder) ([]program, error)
-	start    func(context.Context, program) (*process, error)
+	start    func(context.Context, program) (*providerProcess, error)
 	logger   hclog.Logger
 
 	ctx    context.Context // ends with the Host
@@ -40,10 +40,10 @@ type spare struct {
 	program program
 	size    int64
 	started chan struct{}
-	process *process // set before started closes; nil if it failed
+	process *providerProcess // set before started closes; nil if it failed
 }
 
-func newSpares(budget int64, hostable func(Folder) ([]program, error), start func(context.Context, program) (*process, error), logger hclog.Logger) *spares {
+func newSpares(budget int64, hostable func(Folder) ([]program, error), start func(context.Context, program) (*providerProcess, error), logger hclog.Logger) *spares {
 	s := &spares{budget: budget, hostable: hostable, start: start, logger: logger, sizes: map[string]int64{}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s
@@ -139,7 +139,7 @@ func (s *spares) fill(reserved *spare) {
 
 // take returns the program's spare, or nil. One that is still starting is
 // ahead of any new process, so it is waited for.
-func (s *spares) take(ctx context.Context, prog program) *process {
+func (s *spares) take(ctx context.Context, prog program) *providerProcess {
 	s.mu.Lock()
 	taken := s.remove(func(old *spare) bool { return old.program.same(prog) })
 	s.discard(func(old *spare) bool {

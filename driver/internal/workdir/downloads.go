@@ -14,12 +14,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/gohcl"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
+	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -27,7 +27,7 @@ import (
 
 const (
 	modulesDir   = ".terraform/modules"
-	manifestFile = modulesDir + "/modules.json"
+	manifestFile = modulesDir + "/" + tfmodule.ManifestName
 	receiptFile  = modulesDir + "/.lockstep.json"
 )
 
@@ -114,12 +114,12 @@ func (d Dir) keyOf(place string) string {
 var userInfo = regexp.MustCompile(`://[^/]*@`)
 
 // request is the state.Download's Request for a module. A new password is no request for a newer one.
-func (d Dir) request(module installedModule) string {
+func (d Dir) request(module tfmodule.Installed) string {
 	sum, dirs := sha256.New(), d.moduleDirs()
-	callers := slices.DeleteFunc(d.manifest(), func(m installedModule) bool {
+	callers := slices.DeleteFunc(d.manifest(), func(m tfmodule.Installed) bool {
 		return !strings.HasPrefix(module.Key, m.Key+".") || d.packageOf(dirs[m.Key]) != m.Key
 	})
-	slices.SortFunc(callers, func(a, b installedModule) int { return strings.Compare(a.Key, b.Key) })
+	slices.SortFunc(callers, func(a, b tfmodule.Installed) int { return strings.Compare(a.Key, b.Key) })
 	for _, m := range append(callers, module) {
 		source := userInfo.ReplaceAllString(m.Source, "://")
 		for _, secret := range (config.Task{Module: source}).Secrets() {
@@ -131,7 +131,7 @@ func (d Dir) request(module installedModule) string {
 }
 
 // constraint returns the versions that the caller of a module from a registry allows.
-func (d Dir) constraint(module installedModule, dirs map[string]string) (allowed string) {
+func (d Dir) constraint(module tfmodule.Installed, dirs map[string]string) (allowed string) {
 	switch {
 	case module.Version == "":
 		return ""
@@ -139,9 +139,9 @@ func (d Dir) constraint(module installedModule, dirs map[string]string) (allowed
 		return d.task.Version
 	}
 	dot := strings.LastIndex(module.Key, ".")
-	calls, _ := blocks(d.engine.ModuleFiles(dirs[module.Key[:max(dot, 0)]]), hcl.BlockHeaderSchema{Type: "module", LabelNames: []string{"name"}})
-	for _, call := range calls {
-		if version := attribute(call, "version"); version != nil && call.Labels[0] == module.Key[dot+1:] {
+	caller := tfmodule.Read(d.engine.ModuleFiles(dirs[module.Key[:max(dot, 0)]]))
+	for _, call := range caller.Blocks("module", "name") {
+		if version := tfmodule.Attribute(call, "version"); version != nil && call.Labels[0] == module.Key[dot+1:] {
 			_ = gohcl.DecodeExpression(version, nil, &allowed) // OpenTofu may take it from a variable
 		}
 	}

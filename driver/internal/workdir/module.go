@@ -1,9 +1,7 @@
 package workdir
 
 import (
-	"encoding/json"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -11,33 +9,20 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/ext/typeexpr"
 	"github.com/hashicorp/hcl/v2/gohcl"
-	"github.com/hashicorp/hcl/v2/hclparse"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/templates"
 )
 
-// installedModule is an entry of the manifest that init writes.
-type installedModule struct {
-	Key, Source, Dir string
-	Version          string `json:",omitempty"`
-}
-
-type manifest struct{ Modules []installedModule }
-
-func (d Dir) manifest() []installedModule { return readManifest(d.Path(manifestFile)) }
-
-func readManifest(path string) []installedModule {
-	var listed manifest
-	if content, err := os.ReadFile(path); err == nil {
-		_ = json.Unmarshal(content, &listed) // without it there is just less to say
-	}
-	return listed.Modules
+func (d Dir) manifest() []tfmodule.Installed {
+	installed, _ := tfmodule.ReadManifest(d.Path(manifestFile)) // without it there is just less to say
+	return installed
 }
 
 // moduleDirs returns the folder of each installed module, by its key.
@@ -53,26 +38,6 @@ func (d Dir) moduleDirs() map[string]string {
 		dirs[d.task.Name] = local
 	}
 	return dirs
-}
-
-// blocks returns the top-level blocks of some kinds in a module's files, and
-// whether there are files and all of them could be read.
-func blocks(paths []string, kinds ...hcl.BlockHeaderSchema) (found hcl.Blocks, complete bool) {
-	parser, complete := hclparse.NewParser(), len(paths) > 0
-	for _, path := range paths {
-		parse := parser.ParseHCLFile
-		if strings.HasSuffix(path, ".json") {
-			parse = parser.ParseJSONFile
-		}
-		file, diags := parse(path)
-		if diags.HasErrors() {
-			complete = false
-			continue
-		}
-		content, _, _ := file.Body.PartialContent(&hcl.BodySchema{Blocks: kinds})
-		found = append(found, content.Blocks...)
-	}
-	return found, complete
 }
 
 // ownFiles lists those of the task's module that the engine reads.
@@ -137,37 +102,29 @@ func (d Dir) Undeclared() []string {
 
 // variableBlocks returns those of the task's module, for either engine.
 func (d Dir) variableBlocks() hcl.Blocks {
-	declared, _ := blocks(engine.AllModuleFiles(d.moduleDirs()[d.task.Name]), hcl.BlockHeaderSchema{Type: "variable", LabelNames: []string{"name"}})
-	return declared
-}
-
-// attribute returns the expression of one of a block's, or nil.
-func attribute(block *hcl.Block, name string) hcl.Expression {
-	content, _, _ := block.Body.PartialContent(&hcl.BodySchema{Attributes: []hcl.AttributeSchema{{Name: name}}})
-	if found := content.Attributes[name]; found != nil {
-		return found.Expr
-	}
-	return nil
+	return tfmodule.Read(engine.AllModuleFiles(d.moduleDirs()[d.task.Name])).Blocks("variable", "name")
 }
 
 func isSet(block *hcl.Block, flag string) (set bool) {
-	expression := attribute(block, flag)
+	expression := tfmodule.Attribute(block, flag)
 	return expression != nil && !gohcl.DecodeExpression(expression, nil, &set).HasErrors() && set
 }
 
 // Declared returns what the task's module declares. One that is downloaded says so only once it has been.
 func (d Dir) Declared() templates.Module {
-	module := templates.Module{Variables: map[string]cty.Type{}, Outputs: map[string]bool{}}
-	found, complete := blocks(d.ownFiles(), hcl.BlockHeaderSchema{Type: "variable", LabelNames: []string{"name"}}, hcl.BlockHeaderSchema{Type: "output", LabelNames: []string{"name"}})
-	for _, block := range found {
-		switch name := block.Labels[0]; {
-		case block.Type == "variable" && (!module.Has(name) || attribute(block, "type") != nil): // or else an override that leaves the type alone
-			module.Variables[name] = typeOf(attribute(block, "type"))
-		case block.Type == "output" && hclsyntax.ValidIdentifier(name) && !isSet(block, "ephemeral"):
-			module.Outputs[name] = module.Outputs[name] || isSet(block, "sensitive")
+	own := tfmodule.Read(d.ownFiles())
+	module := templates.Module{Variables: map[string]cty.Type{}, Outputs: map[string]bool{}, Complete: own.Complete}
+	for _, variable := range own.Blocks("variable", "name") {
+		name, constraint := variable.Labels[0], tfmodule.Attribute(variable, "type")
+		if constraint != nil || !module.Has(name) { // or else an override that leaves the type alone
+			module.Variables[name] = typeOf(constraint)
 		}
 	}
-	module.Complete = complete
+	for _, output := range own.Blocks("output", "name") {
+		if name := output.Labels[0]; hclsyntax.ValidIdentifier(name) && !isSet(output, "ephemeral") {
+			module.Outputs[name] = module.Outputs[name] || isSet(output, "sensitive")
+		}
+	}
 	return module
 }
 
@@ -188,10 +145,8 @@ func typeOf(constraint hcl.Expression) cty.Type {
 func (d Dir) Provisioned() map[string]bool {
 	names := map[string]bool{}
 	for _, dir := range d.moduleDirs() {
-		resources, _ := blocks(d.engine.ModuleFiles(dir), hcl.BlockHeaderSchema{Type: "resource", LabelNames: []string{"type", "name"}})
-		for _, resource := range resources {
-			content, _, _ := resource.Body.PartialContent(&hcl.BodySchema{Blocks: []hcl.BlockHeaderSchema{{Type: "provisioner", LabelNames: []string{"type"}}}})
-			if slices.ContainsFunc(content.Blocks, runsOnCreate) {
+		for _, resource := range tfmodule.Read(d.engine.ModuleFiles(dir)).Blocks("resource", "type", "name") {
+			if slices.ContainsFunc(tfmodule.Blocks(resource.Body, "provisioner", "type"), runsOnCreate) {
 				names[strings.Join(resource.Labels, ".")] = true
 			}
 		}
@@ -200,6 +155,6 @@ func (d Dir) Provisioned() map[string]bool {
 }
 
 func runsOnCreate(provisioner *hcl.Block) bool {
-	when := attribute(provisioner, "when")
+	when := tfmodule.Attribute(provisioner, "when")
 	return when == nil || hcl.ExprAsKeyword(when) != "destroy"
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/lockfile"
+	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
 	"github.com/lockstep-sync/lockstep/state"
 	"github.com/lockstep-sync/lockstep/templates"
 )
@@ -92,17 +93,17 @@ func (d Dir) restoreModules(ctx context.Context, tf *engine.Terraform, pinned st
 
 // call returns a module's entry in the manifest. The task's own has one even if it could not be
 // downloaded, as when its branch has been deleted.
-func (d Dir) call(key string) (_ installedModule, found bool) {
+func (d Dir) call(key string) (_ tfmodule.Installed, found bool) {
 	for _, module := range d.manifest() {
 		if module.Key == key {
 			return module, true
 		}
 	}
-	return installedModule{Key: key, Source: d.task.Module}, key == d.task.Name && d.task.LocalModule() == ""
+	return tfmodule.Installed{Key: key, Source: d.task.Module}, key == d.task.Name && d.task.LocalModule() == ""
 }
 
 // restoreModule downloads one pinned module, and lists it under the source that its caller names.
-func (d Dir) restoreModule(ctx context.Context, tf *engine.Terraform, call installedModule, pin state.Download) (restored bool, err error) {
+func (d Dir) restoreModule(ctx context.Context, tf *engine.Terraform, call tfmodule.Installed, pin state.Download) (restored bool, err error) {
 	source := call.Source
 	switch {
 	case pin.Version != "":
@@ -115,14 +116,14 @@ func (d Dir) restoreModule(ctx context.Context, tf *engine.Terraform, call insta
 	err = d.inEmptyFolder(templates.ModuleCall(name, source, pin.Version), func(empty string) error {
 		_ = tf.Get(ctx, empty) // it may fail over a module that this one calls
 		modules := filepath.Join(DataDir, "modules")
-		arrived := readManifest(filepath.Join(empty, modules, "modules.json"))
-		i := slices.IndexFunc(arrived, func(m installedModule) bool { return m.Key == name })
+		arrived, _ := tfmodule.ReadManifest(filepath.Join(empty, modules, tfmodule.ManifestName))
+		i := slices.IndexFunc(arrived, func(m tfmodule.Installed) bool { return m.Key == name })
 		if restored = i >= 0; !restored {
 			return nil
 		}
 		call.Version, call.Dir = pin.Version, filepath.Join(modules, call.Key, strings.TrimPrefix(arrived[i].Dir, filepath.Join(modules, name)))
-		others := slices.DeleteFunc(d.manifest(), func(m installedModule) bool { return strings.HasPrefix(m.Key+".", call.Key+".") })
-		listed, _ := json.Marshal(manifest{append(others, call)}) // strings always encode
+		others := slices.DeleteFunc(d.manifest(), func(m tfmodule.Installed) bool { return strings.HasPrefix(m.Key+".", call.Key+".") })
+		listed, _ := json.Marshal(tfmodule.Manifest{Modules: append(others, call)}) // strings always encode
 		return errors.Join(files.Remove(d.Path(receiptFile)),
 			replaceFolder(d.Path(modulesDir, call.Key), filepath.Join(empty, modules, name)), files.Write(d.Path(manifestFile), listed))
 	})

@@ -9,13 +9,12 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/lockfile"
 	"github.com/lockstep-sync/lockstep/driver/internal/providerhost"
-	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/internal/process"
 )
 
 // cacheWait is how long one task's slow download may hold up another's init.
@@ -37,21 +36,13 @@ func (d Dir) lockPluginCache(ctx context.Context) pluginCache {
 			_ = os.MkdirAll(dir, 0o700) // then the open fails too
 		}
 	}
-	folder, err := os.Open(dir)
-	if err != nil {
-		return pluginCache{unlock: func() {}}
-	}
-	cache := pluginCache{unlock: func() { _ = folder.Close() }}
-
 	ctx, cancel := context.WithTimeout(ctx, cacheWait)
 	defer cancel()
-	for syscall.Flock(int(folder.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
-		if !wait.Sleep(ctx, 5*time.Millisecond) {
-			return cache
-		}
+	lock := process.FolderLock(dir)
+	if locked, _ := lock.TryLockContext(ctx, 5*time.Millisecond); !locked {
+		dir = ""
 	}
-	cache.dir = dir
-	return cache
+	return pluginCache{dir: dir, unlock: func() { _ = lock.Unlock() }}
 }
 
 // env points an init at the cache.

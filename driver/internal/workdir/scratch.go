@@ -6,11 +6,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/lockfile"
+	"github.com/lockstep-sync/lockstep/internal/process"
 	"github.com/lockstep-sync/lockstep/templates"
 )
 
@@ -31,23 +31,16 @@ func (d Dir) Scratch() (scratch Dir, remove func(), err error) {
 
 // BareScratch is Scratch without the downloaded modules.
 func (d Dir) BareScratch() (scratch Dir, remove func(), err error) {
-	scratch = d
 	SweepScratches(filepath.Dir(d.root))
-	if scratch.root, err = os.MkdirTemp(filepath.Dir(d.root), siblingPrefix); err != nil {
+	folder, err := process.NewTempDir(filepath.Dir(d.root), siblingPrefix)
+	if err != nil {
 		// The working folder may not exist yet, and a preview leaves nothing behind.
-		if scratch.root, err = os.MkdirTemp("", tempPrefix); err != nil {
+		if folder, err = process.NewTempDir("", tempPrefix); err != nil {
 			return Dir{}, nil, err
 		}
 	}
-	inUse, err := os.Open(scratch.root)
-	if err != nil {
-		return Dir{}, nil, err
-	}
-	_ = syscall.Flock(int(inUse.Fd()), syscall.LOCK_SH) // where this fails, so does a sweep's
-	remove = func() {
-		_ = os.RemoveAll(inUse.Name())
-		_ = inUse.Close()
-	}
+	scratch, remove = d, folder.Remove
+	scratch.root = folder.Path
 
 	entries, _ := os.ReadDir(d.root) // none before the first run
 	own := append(templates.FileNames(), privateDir, ".terraform", erroredFile, logFile, importsFile)
@@ -73,27 +66,9 @@ func (d Dir) BareScratch() (scratch Dir, remove func(), err error) {
 // SweepScratches removes the scratch folders of killed previews, which hold
 // secrets and a copy of the state, from beside the tasks' folders in parent.
 func SweepScratches(parent string) {
-	for _, place := range [][2]string{{parent, siblingPrefix}, {os.TempDir(), tempPrefix}} {
-		dir, prefix := place[0], place[1]
-		entries, _ := os.ReadDir(dir)
-		for _, entry := range entries {
-			if entry.IsDir() && strings.HasPrefix(entry.Name(), prefix) {
-				removeIfAbandoned(filepath.Join(dir, entry.Name()))
-			}
-		}
-	}
-}
-
-// removeIfAbandoned spares a folder that is still empty, since its maker is about to lock it.
-func removeIfAbandoned(scratch string) {
-	folder, err := os.Open(scratch)
-	if err != nil {
-		return
-	}
-	defer folder.Close()
-	if files.Exists(filepath.Join(scratch, privateDir)) && syscall.Flock(int(folder.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil {
-		_ = os.RemoveAll(scratch)
-	}
+	isFilled := func(scratch string) bool { return files.Exists(filepath.Join(scratch, privateDir)) }
+	process.SweepTempDirs(parent, siblingPrefix, isFilled)
+	process.SweepTempDirs(os.TempDir(), tempPrefix, isFilled)
 }
 
 // WithBackend returns the same folder, to be prepared for another backend.
