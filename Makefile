@@ -2,7 +2,7 @@ VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo 
 ENGINES := consul terraform tofu
 PROVIDERS := $(addprefix terraform-provider-,local_v2.9.0 dns_v3.5.0 consul_v2.23.0 aws_v4.23.0)
 # The packages in which an `if` header may only set what its condition tests.
-PLAIN_IFS := controller/... driver/... internal/watch internal/secrets daemon internal/source internal/limit
+PLAIN_IFS := controller/... driver/... internal/watch/... internal/secrets daemon internal/limit
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
 .PHONY: build tools demo test test-all lint fuzz bench soak dist clean

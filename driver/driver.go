@@ -21,7 +21,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"github.com/hashicorp/go-version"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
@@ -33,15 +32,6 @@ import (
 
 // ErrEngine means that Terraform is missing or unusable.
 var ErrEngine = engine.ErrUnusable
-
-// Engine is a Terraform or OpenTofu binary.
-type Engine struct {
-	Path    string
-	Name    string // Terraform or OpenTofu
-	Version *version.Version
-}
-
-func (e Engine) String() string { return engine.Binary(e).String() }
 
 // Options are what a Driver is made from.
 type Options struct {
@@ -104,7 +94,7 @@ func New(ctx context.Context, o Options) (*Driver, error) {
 }
 
 // Engine describes the binary in use.
-func (d *Driver) Engine() Engine { return Engine(d.engine.Binary) }
+func (d *Driver) Engine() engine.Binary { return d.engine.Binary }
 
 // Redactor knows the secrets that the driver has met.
 func (d *Driver) Redactor() *redact.Redactor { return d.redactor }

@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
-	"github.com/lockstep-sync/lockstep/internal/source"
+	"github.com/lockstep-sync/lockstep/internal/watch/internal/source"
 )
 
 // An agent gives one address 200 connections. Each blocking query takes one, also

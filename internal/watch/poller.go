@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lockstep-sync/lockstep/internal/source"
 	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/internal/watch/internal/source"
 )
 
 // pollEvenIfQuiet bounds the time between reads, since a change of ACLs moves no index.

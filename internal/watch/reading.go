@@ -11,8 +11,8 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
-	"github.com/lockstep-sync/lockstep/internal/source"
 	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/internal/watch/internal/source"
 )
 
 // ErrPending means that some query has not been answered yet.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/consul"
-	"github.com/lockstep-sync/lockstep/internal/source"
+	"github.com/lockstep-sync/lockstep/internal/watch/internal/source"
 )
 
 // gatherFor lets the pollers that one change has woken meet in a batch.

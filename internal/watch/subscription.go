@@ -2,7 +2,7 @@ package watch
 
 import (
 	"github.com/lockstep-sync/lockstep/config"
-	"github.com/lockstep-sync/lockstep/internal/source"
+	"github.com/lockstep-sync/lockstep/internal/watch/internal/source"
 )
 
 // Subscription is one task's share of the watches. Watcher.mu guards it.

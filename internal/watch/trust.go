@@ -9,7 +9,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
-	"github.com/lockstep-sync/lockstep/internal/source"
+	"github.com/lockstep-sync/lockstep/internal/watch/internal/source"
 )
 
 // ErrStale means that Consul has newer data than a reading: read again.

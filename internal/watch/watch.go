@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
-	"github.com/lockstep-sync/lockstep/internal/source"
+	"github.com/lockstep-sync/lockstep/internal/watch/internal/source"
 )
 
 // watch holds the latest answer to one query, and tells its listeners of
