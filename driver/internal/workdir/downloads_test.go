@@ -7,17 +7,18 @@ import (
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
+	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
 // download leaves modules in a folder as init would, each with a main.tf and a data.txt, and writes their receipt.
-func download(t *testing.T, d Dir, modules ...installedModule) {
+func download(t *testing.T, d Dir, modules ...tfmodule.Installed) {
 	t.Helper()
 	for i, module := range modules {
 		modules[i].Dir = filepath.Join(modulesDir, module.Key)
 		write(t, d.Path(modules[i].Dir), map[string]string{"main.tf": `variable "services" {}`, "data.txt": "data"})
 	}
-	listed, err := json.Marshal(manifest{modules})
+	listed, err := json.Marshal(tfmodule.Manifest{Modules: modules})
 	must(t, err)
 	write(t, d.root, map[string]string{manifestFile: string(listed)})
 	must(t, d.noteDownloads(t.Context()))
@@ -26,7 +27,7 @@ func download(t *testing.T, d Dir, modules ...installedModule) {
 // withDownload returns a folder in which the task's module has been downloaded.
 func withDownload(t *testing.T) Dir {
 	d := newDir(t, "web")
-	download(t, d, installedModule{Key: "web", Source: d.task.Module})
+	download(t, d, tfmodule.Installed{Key: "web", Source: d.task.Module})
 	return d
 }
 
@@ -90,7 +91,7 @@ func TestWhatMakesAnotherRequestForAModule(t *testing.T) {
 		d := newDir(t, c.task)
 		d.task.Version = c.constraint
 		write(t, d.Path(modulesDir, c.task), map[string]string{"calls.tf": `module "inner" { version = "` + c.innerConstraint + `" }`})
-		download(t, d, installedModule{Key: c.task, Source: c.source, Version: "1.0.0"}, installedModule{Key: c.task + ".inner", Source: c.inner, Version: "1.0.0"})
+		download(t, d, tfmodule.Installed{Key: c.task, Source: c.source, Version: "1.0.0"}, tfmodule.Installed{Key: c.task + ".inner", Source: c.inner, Version: "1.0.0"})
 		downloads := d.Modules().Downloads
 		return [2]string{downloads[state.OwnModule].Request, downloads[state.OwnModule+".inner"].Request}
 	}

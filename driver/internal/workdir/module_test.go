@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	"github.com/hashicorp/hcl/v2/ext/typeexpr"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
 )
 
 // withModule returns a folder whose task's downloaded module has more files.
@@ -82,6 +84,6 @@ resource "a" "on_create" {
   provisioner "local-exec" {}
 }`,
 	})
-	download(t, d, installedModule{Key: "web"}, installedModule{Key: "web.inner"})
+	download(t, d, tfmodule.Installed{Key: "web"}, tfmodule.Installed{Key: "web.inner"})
 	equal(t, "provisioned", d.Provisioned(), map[string]bool{"a.on_create": true})
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/lockfile"
+	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
 	"github.com/lockstep-sync/lockstep/internal/hcltext"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
@@ -148,7 +149,7 @@ func TestAScratchFolderSharesOnlyTheOperatorsFiles(t *testing.T) {
 	write(t, d.root, map[string]string{
 		"key.pem": "", lockfile.Name: "locks", "main.tf": "", copyFile: "", erroredFile: "", "terraform.tfstate.d/web/terraform.tfstate": "",
 	})
-	download(t, d, installedModule{Key: "web", Source: d.task.Module})
+	download(t, d, tfmodule.Installed{Key: "web", Source: d.task.Module})
 	bare, removeBare, err := d.BareScratch()
 	must(t, err)
 	defer removeBare()
