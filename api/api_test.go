@@ -118,7 +118,7 @@ func TestARequestWaitsForOwnersButNotLongForNone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := &call{Request: httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", nil)}
 		owners := 0
-		err := s.follow(c, "web", func() error {
+		err := s.forwardToOwner(c, "web", func() error {
 			if owners++; owners == 3 {
 				return nil
 			}
@@ -130,7 +130,7 @@ func TestARequestWaitsForOwnersButNotLongForNone(t *testing.T) {
 		}
 
 		begun := time.Now()
-		err = s.follow(c, "web", func() error {
+		err = s.forwardToOwner(c, "web", func() error {
 			time.Sleep(peerLimit) // as a member does whose Consul hangs
 			return errNoOwner
 		}, nil)

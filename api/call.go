@@ -33,7 +33,7 @@ type call struct {
 	statusOnly string // if set, why the caller gets only health, status and metrics
 	fromMember bool   // which has proved that it is one
 	action     string // for the audit; empty for a read
-	task       string // likewise, where the path has none
+	task       string // for the audit, where the path has none
 	recorded   bool
 	body       []byte // kept, since a request may be made of one member after another
 }

@@ -61,10 +61,10 @@ func (s *Server) owner(c *call, name string) (*cluster.Peer, error) {
 	return nil, errNoOwner
 }
 
-// follow makes a request of a task's owner, here or there, and makes it again if
+// forwardToOwner makes a request of a task's owner, here or there, and makes it again if
 // the task moves before that is answered. Only the member that was called first
 // does so, which keeps a request from going round in circles.
-func (s *Server) follow(c *call, name string, here func() error, there func(context.Context, cluster.Peer) error) error {
+func (s *Server) forwardToOwner(c *call, name string, here func() error, there func(context.Context, cluster.Peer) error) error {
 	s.catchUp(c, name)
 	for deadline := time.Now().Add(ownerLimit); ; {
 		peer, err := s.owner(c, name)
@@ -103,7 +103,7 @@ func (s *Server) whileOwner(ctx context.Context, name string, peer cluster.Peer,
 // atOwner has the member that runs a task carry out a request.
 func (s *Server) atOwner(handle func(*call) error) func(*call) error {
 	return func(c *call) error {
-		return s.follow(c, c.PathValue("name"),
+		return s.forwardToOwner(c, c.PathValue("name"),
 			func() error { return handle(c) },
 			func(ctx context.Context, peer cluster.Peer) error {
 				err := s.forward(ctx, c, peer, s.security.Load().peerCalls)
@@ -176,6 +176,6 @@ func (s *Server) runAndWait(c *call, name string) (run state.Run, err error) {
 		run, err = s.peerClient(c, peer).joinRun(ctx, name)
 		return err
 	}
-	err = s.follow(c, name, here, there)
+	err = s.forwardToOwner(c, name, here, there)
 	return run, err
 }

@@ -7,14 +7,14 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/controller/why"
 )
 
 // Stories is the answer of /v1/instances.
 type Stories struct {
-	Instances []controller.Story `json:"instances"`
-	Omitted   int                `json:"omitted,omitempty"` // past the limit
-	Tasks     []string           `json:"tasks"`             // that apply any of them, or keep any back
+	Instances []why.Story `json:"instances"`
+	Omitted   int         `json:"omitted,omitempty"` // past the limit
+	Tasks     []string    `json:"tasks"`             // that apply any of them, or keep any back
 	// Unanswered names the members that did not say what their tasks apply.
 	Unanswered []string `json:"unanswered,omitempty"`
 }
@@ -42,9 +42,9 @@ func (s *Server) instances(c *call) error {
 	if err != nil {
 		return err
 	}
-	answer := Stories{Instances: []controller.Story{}, Tasks: []string{}, Omitted: max(len(stories)-limit, 0), Unanswered: unanswered}
+	answer := Stories{Instances: []why.Story{}, Tasks: []string{}, Omitted: max(len(stories)-limit, 0), Unanswered: unanswered}
 	for i, story := range stories {
-		if story.Events = append([]controller.StoryEvent{}, story.Events...); i < limit {
+		if story.Events = append([]why.Event{}, story.Events...); i < limit {
 			answer.Instances = append(answer.Instances, story)
 		}
 		if story.IsPresent() {
@@ -55,7 +55,7 @@ func (s *Server) instances(c *call) error {
 	return c.send(http.StatusOK, answer)
 }
 
-func (s *Server) gatherPresent(c *call, text string) (present []controller.Story, unanswered []string) {
+func (s *Server) gatherPresent(c *call, text string) (present []why.Story, unanswered []string) {
 	present = s.Controller.Present(text)
 	if s.Cluster == nil || c.forwarded() {
 		return present, nil

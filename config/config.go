@@ -231,7 +231,7 @@ type Provider struct {
 	TaskEnv    map[string]string
 	Place      string           // file:line, for messages
 	Required   RequiredProvider // filled in by ProvidersOf
-	Limits     []ProviderLimit  // likewise
+	Limits     []ProviderLimit  // filled in by ProvidersOf
 	// Args leaves out alias, task_env and auto_commit. A map or a nested block
 	// is an object, and a list or a repeated block is a tuple: only the
 	// provider's schema can tell which was meant.

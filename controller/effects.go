@@ -204,7 +204,7 @@ func (t *taskLoop) makeInterruptible(s *runSteps) (release func()) {
 
 // view returns the task as it was last shown. Unlike the rest of a taskLoop, it is for any goroutine.
 func (t *taskLoop) view() machine.View {
-	view, _ := t.mailbox.sight()
+	view, _ := t.mailbox.viewAndWatches()
 	return view
 }
 

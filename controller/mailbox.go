@@ -184,8 +184,8 @@ func (m *mailbox) showWatches(watches subscription) {
 	m.watches = watches
 }
 
-// sight returns the task's view, and its watches, which may be nil.
-func (m *mailbox) sight() (machine.View, subscription) {
+// viewAndWatches returns the task's view, and its watches, which may be nil.
+func (m *mailbox) viewAndWatches() (machine.View, subscription) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.view, m.watches

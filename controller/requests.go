@@ -34,7 +34,7 @@ func (t Ticket) Wait(ctx context.Context) (state.Run, error) {
 // Request is something that an operator wants of a task.
 type Request = machine.Request
 
-// RequestKind says what that is.
+// RequestKind says what a Request asks for.
 type RequestKind = machine.RequestKind
 
 // The kinds of Request.

@@ -21,9 +21,9 @@ type runSteps struct {
 	yield        context.CancelCauseFunc // ends a drift check
 	output       io.Writer
 
-	workspace lockedWorkspace
-	mark      *state.Mark // the last that the cluster is known to have
-	finished  machine.Finished
+	workspace     lockedWorkspace
+	sharedVersion *state.StateVersion // the last that the cluster is known to have
+	finished      machine.Finished
 }
 
 // run returns once the attempt is done, and holds nothing any more. A panic in it fails only this task.
@@ -78,7 +78,7 @@ func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error)
 		err = loop.controller.progress.show(s.abort, loop.claim.store, step.Progress)
 
 	case attempt.Open:
-		if step.Options.Known, err = s.readMark(); err == nil {
+		if step.Options.Known, err = s.readStateVersion(); err == nil {
 			r, err = s.planSteps.carryOut(step)
 		}
 	case attempt.PlanRepair:
@@ -106,31 +106,31 @@ func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error)
 	default:
 		r, err = s.planSteps.carryOut(step)
 	}
-	s.shareMark(r.Result.Mark)
+	s.shareStateVersion(r.Result.StateVersion)
 	return r, err
 }
 
 // tell is for an event that need not be stored for the attempt to go on.
 func (s *runSteps) tell(event machine.Event) { _ = s.loop.tell(event) }
 
-// readMark returns what the cluster last saw of the state, since other members may have run the task.
-func (s *runSteps) readMark() (_ *state.Mark, err error) {
+// readStateVersion returns what the cluster last saw of the state, since other members may have run the task.
+func (s *runSteps) readStateVersion() (_ *state.StateVersion, err error) {
 	if s.loop.controller.owners.shared() {
-		s.mark, err = s.loop.claim.store.Mark(s.working, s.definition.Task.Name)
+		s.sharedVersion, err = s.loop.claim.store.StateVersion(s.working, s.definition.Task.Name)
 	}
-	return s.mark, err
+	return s.sharedVersion, err
 }
 
-// shareMark tells the other members how far the state has got.
-func (s *runSteps) shareMark(mark *state.Mark) {
-	if mark == nil || !s.loop.controller.owners.shared() || s.mark != nil && *s.mark == *mark {
+// shareStateVersion tells the other members how far the state has got.
+func (s *runSteps) shareStateVersion(version *state.StateVersion) {
+	if version == nil || !s.loop.controller.owners.shared() || s.sharedVersion != nil && *s.sharedVersion == *version {
 		return
 	}
-	if err := s.loop.claim.store.SaveMark(s.abort, s.definition.Task.Name, *mark); err != nil {
+	if err := s.loop.claim.store.SaveStateVersion(s.abort, s.definition.Task.Name, *version); err != nil {
 		s.loop.log.Warn("the other members could not be told of the new state", "error", err)
 		return
 	}
-	s.mark = mark
+	s.sharedVersion = version
 }
 
 // repair stores the record of the dead run before the driver forgets that.

@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"reflect"
@@ -54,7 +53,7 @@ type taskLoop struct {
 	turn      turn
 	slot      slot
 	callOff   context.CancelCauseFunc // of the latest attempt
-	interrupt context.CancelCauseFunc // likewise
+	interrupt context.CancelCauseFunc // of the latest attempt
 	attempts  sync.WaitGroup          // and the watch on the credentials
 	ended     chan struct{}           // closed when nobody hears an attempt any more
 }
@@ -129,7 +128,13 @@ func (t *taskLoop) takeOver() *failure.Error {
 	// The last owner may have destroyed the task, which must not be built again.
 	err := t.controller.CatchUp(ctx, name)
 	if err == nil {
-		err = cmp.Or(t.takeOverRecords(ctx), t.controller.progress.freshen(ctx, name), t.claim.store.CloseOpenRuns(ctx, name, endDeadRun))
+		err = t.takeOverRecords(ctx)
+	}
+	if err == nil {
+		err = t.controller.progress.freshen(ctx, name)
+	}
+	if err == nil {
+		err = t.claim.store.CloseOpenRuns(ctx, name, endDeadRun)
 	}
 	if err == nil {
 		owned.Memory, err = t.claim.store.Memory(ctx, name)
@@ -169,12 +174,16 @@ func (t *taskLoop) takeOverRecords(ctx context.Context) error {
 	}
 	for {
 		if _, err := t.controller.worker(d.Task.RenamedFrom); err != nil {
-			return cmp.Or(t.controller.definitions.carryDisabling(ctx, d.Task), t.claim.store.Rename(ctx, d.Task.RenamedFrom, d.Task.Name))
+			break
 		}
 		if !wait.Sleep(ctx, followPause) {
 			return context.Cause(ctx)
 		}
 	}
+	if err := t.controller.definitions.carryDisabling(ctx, d.Task); err != nil {
+		return err
+	}
+	return t.claim.store.Rename(ctx, d.Task.RenamedFrom, d.Task.Name)
 }
 
 // look tells the machine all that has happened. The order matters: a task

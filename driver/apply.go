@@ -86,7 +86,7 @@ func (w *Workspace) beginApply(ctx context.Context, spec workspace.Spec, o works
 		return err
 	}
 	out.Checkpoint = w.terraform.Engine.CheckpointMode(ctx, w.task.Checkpoint, o.ExpectedChanges, len(w.state.current.Raw))
-	adoptable := w.takeUpTaints(o)
+	adoptable := w.settleTaints(o)
 	w.journaling = true
 	if err := w.ledger.openJournal(ctx, out.Checkpoint, w.keepAnswers(spec, o)); err != nil {
 		return err
@@ -118,8 +118,8 @@ func (w *Workspace) judgeTaints() recovery.TaintVerdict {
 	return recovery.JudgeTaints(w.subject, policy, w.ledger.Taints, w.state.current, time.Now())
 }
 
-// takeUpTaints returns the addresses of the tainted objects to adopt. Terraform replaces the others.
-func (w *Workspace) takeUpTaints(o workspace.Options) (adoptable []string) {
+// settleTaints returns the addresses of the tainted objects to adopt. Terraform replaces the others.
+func (w *Workspace) settleTaints(o workspace.Options) (adoptable []string) {
 	if o.Destroy {
 		return nil
 	}

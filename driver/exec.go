@@ -18,7 +18,7 @@ type Command struct {
 	Providers []config.Provider
 	// Snapshot is asked only if the folder has to be rendered first.
 	Snapshot       func() (snapshot.Snapshot, error)
-	Dependencies   func(context.Context) (workspace.Outputs, error) // likewise, and only if the module takes them
+	Dependencies   func(context.Context) (workspace.Outputs, error) // asked with Snapshot, if the module takes them
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 }
@@ -74,7 +74,7 @@ func (w *Workspace) noteResult(ctx context.Context, hasLedger bool) {
 	if !hasLedger {
 		return
 	}
-	if err := w.state.follow(ctx, written); err != nil {
+	if err := w.state.noteManualWrite(ctx, written); err != nil {
 		w.output.log.Warn("the private copy of the state could not be brought up to date", "error", err)
 	}
 }

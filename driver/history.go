@@ -94,11 +94,11 @@ func (w *Workspace) rollBack(ctx context.Context, back Rollback) (uint64, error)
 	for _, kept := range all {
 		highest = max(highest, kept.Serial)
 	}
-	was := cmp.Or(w.ledger.Mark, recovery.MarkOf(w.state.current))
+	was := cmp.Or(w.ledger.LastSeen, recovery.VersionOf(w.state.current))
 	if err := w.state.replace(ctx, wanted, max(highest, was.Serial)+1); err != nil {
 		return 0, err
 	}
-	w.ledger.Stale, w.ledger.Mark.Replaces = true, cmp.Or(was.Replaces, was.Lineage)
+	w.ledger.Stale, w.ledger.LastSeen.Replaces = true, cmp.Or(was.Replaces, was.Lineage)
 	return w.state.current.Serial, w.ledger.save(ctx)
 }
 

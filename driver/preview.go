@@ -75,7 +75,7 @@ func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.Ope
 		facts = factsOfFolder(d.subject(p.task), p.scratch, versions, p.scratch.Substitutes(p.pins.Modules))
 		return err
 	})
-	facts.Inherited = ledger.Inherited || ledger.Mark == nil && !files.Exists(dir.CopyFile())
+	facts.Inherited = ledger.Inherited || ledger.LastSeen == nil && !files.Exists(dir.CopyFile())
 	facts.Retyped = retypedVariables(ledger, p.current, p.task, p.scratch)
 	return facts, workspace.Result{}, err
 }
@@ -89,7 +89,7 @@ func (p *Preview) records(ctx context.Context, task config.Task) (dir workdir.Di
 	if dir, err = d.dirOf(ctx, task); err == nil {
 		ledger, err = d.ledgerStore(task, dir, nil).Load(ctx)
 	}
-	if err == nil && ledger.Mark == nil && task.RenamedFrom != "" { // its first run takes these over
+	if err == nil && ledger.LastSeen == nil && task.RenamedFrom != "" { // its first run takes these over
 		var former state.Ledger
 		_, former, err = p.records(ctx, d.cfg.Former(task))
 		ledger.Providers, ledger.Modules, ledger.TextVariables = former.Providers, former.Modules, former.TextVariables

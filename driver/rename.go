@@ -41,7 +41,7 @@ func (w *Workspace) completeRename(ctx context.Context, spec workspace.Spec, o w
 		w.ledger.RenamedFrom = from
 		return w.ledger.save(ctx)
 	})
-	out.Mark = nil // it is the old name's
+	out.StateVersion = nil // it is the old name's
 	return facts, out, err
 }
 
@@ -72,7 +72,7 @@ func (w *Workspace) closeFormer() {
 func (w *Workspace) takeOver(ctx context.Context, former *Workspace, spec workspace.Spec) error {
 	was, old := former.state.current, former.ledger.Ledger
 	if len(was.Objects) == 0 {
-		if w.ledger.Mark == nil {
+		if w.ledger.LastSeen == nil {
 			w.output.note(hclog.Warn, "the task is renamed from %q, which has no resources to take over", former.task.Name)
 		}
 		return nil

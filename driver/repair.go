@@ -37,7 +37,7 @@ func (w *Workspace) Repair(ctx context.Context, spec workspace.Spec) (repaired w
 		repaired.Run.Task = w.task.Name
 	}
 	if target != w {
-		out.Mark = nil
+		out.StateVersion = nil
 	}
 	return repaired, out, err
 }

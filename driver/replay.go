@@ -169,7 +169,7 @@ func (w *Workspace) PlanRepair(ctx context.Context, spec workspace.Spec) (plan *
 		}
 		return err
 	})
-	out.Mark = nil
+	out.StateVersion = nil
 	return plan, out, err
 }
 

@@ -20,7 +20,7 @@ import (
 )
 
 // trackedState is the task's Terraform state as it was last read. It keeps the
-// two records by which a loss is noticed in step with that: the mark in the
+// two records by which a loss is noticed in step with that: the version in the
 // ledger, and the private copy in the folder.
 type trackedState struct {
 	subject   recovery.Task
@@ -35,16 +35,16 @@ type trackedState struct {
 
 	current statefile.State
 	damage  *backend.DamagedError // why there is none, if the backend has something else
-	copied  *state.Mark           // of the private copy; nil if there is none
-	known   *state.Mark           // by a cluster
-	seen    *state.Mark           // of the latest state that this run has gone on from, or written
+	copied  *state.StateVersion   // of the private copy; nil if there is none
+	known   *state.StateVersion   // by a cluster
+	seen    *state.StateVersion   // of the latest state that this run has gone on from, or written
 
 	conflict string       // the Subject of any conflict, as the run found it
 	choice   state.Choice // the operator's, if it answers that
 }
 
 func (s *trackedState) facts() recovery.States {
-	facts := recovery.States{Backend: s.current, Known: s.known, Mark: s.ledger.Mark, Copy: s.copied, CopyPath: s.dir.CopyFile()}
+	facts := recovery.States{Backend: s.current, Known: s.known, Ledger: s.ledger.LastSeen, Copy: s.copied, CopyPath: s.dir.CopyFile()}
 	if s.damage != nil {
 		facts.Damage = s.damage.Error()
 	}
@@ -69,14 +69,14 @@ func (s *trackedState) load(ctx context.Context, o workspace.OpenOptions) (err e
 	}
 	s.copied = nil
 	if saved := workdir.ReadState(s.dir.CopyFile()); saved.Exists() {
-		s.copied = recovery.MarkOf(saved)
+		s.copied = recovery.VersionOf(saved)
 	}
 	if s.conflict == "" { // or else this run has read it before, and may have settled it
 		s.known = o.Known
-		if mark := s.ledger.Mark; s.known != nil && mark != nil && mark.Replaces == s.known.Lineage {
+		if last := s.ledger.LastSeen; s.known != nil && last != nil && last.Replaces == s.known.Lineage {
 			s.known = nil // the cluster has not heard of a rollback
 		}
-		if s.known == nil && s.ledger.Mark == nil && s.copied == nil {
+		if s.known == nil && s.ledger.LastSeen == nil && s.copied == nil {
 			s.meetForTheFirstTime(ctx)
 		}
 		errored, _ := os.ReadFile(s.dir.ErroredFile())
@@ -154,7 +154,7 @@ func (s *trackedState) settle(ctx context.Context) (chosen bool, err error) {
 		return false, err
 	}
 	s.ledger.Stale = true
-	return true, s.ledger.save(ctx) // or the old mark would raise the same question again
+	return true, s.ledger.save(ctx) // or the old version would raise the same question again
 }
 
 func (s *trackedState) settleErrored(ctx context.Context, choice state.Choice) error {
@@ -262,9 +262,9 @@ func (s *trackedState) keepAsItIs(ctx context.Context) statefile.State {
 	return present
 }
 
-// follow takes note of what a person's command has written, if that goes on from the last state seen.
-func (s *trackedState) follow(ctx context.Context, written statefile.State) error {
-	was := s.ledger.Mark
+// noteManualWrite takes note of what a person's command has written, if that goes on from the last state seen.
+func (s *trackedState) noteManualWrite(ctx context.Context, written statefile.State) error {
+	was := s.ledger.LastSeen
 	s.current = written
 	if was == nil || s.current.Lineage != was.Lineage || s.current.Serial <= was.Serial || s.dir.SecureErrored() {
 		return nil
@@ -272,7 +272,7 @@ func (s *trackedState) follow(ctx context.Context, written statefile.State) erro
 	if err := s.remember(ctx); err != nil {
 		return err
 	}
-	s.ledger.Stale, s.ledger.Mark.Replaces = true, was.Replaces
+	s.ledger.Stale, s.ledger.LastSeen.Replaces = true, was.Replaces
 	return s.ledger.save(ctx)
 }
 
@@ -305,18 +305,18 @@ func (s *trackedState) reread(ctx context.Context) error {
 	return nil
 }
 
-// remember updates the mark and the private copy.
+// remember updates the version in the ledger, and the private copy.
 func (s *trackedState) remember(ctx context.Context) error {
-	s.seen = recovery.MarkOf(s.current)
+	s.seen = recovery.VersionOf(s.current)
 	s.seen.Host = who()
-	s.ledger.Mark, s.known = s.seen, nil
+	s.ledger.LastSeen, s.known = s.seen, nil
 	if !s.current.Exists() {
 		return nil
 	}
 	if err := s.dir.WriteCopy(s.current); err != nil {
 		return err
 	}
-	s.copied = recovery.MarkOf(s.current)
+	s.copied = recovery.VersionOf(s.current)
 	if s.current.Envelope == nil {
 		return nil
 	}

@@ -197,7 +197,7 @@ func (w *Workspace) step(ctx context.Context, work func(context.Context, *worksp
 		err = w.adviseUpgrade(w.dir.ExplainModule(w.hosting.explain(err), w.rendered))
 		return recovery.ExplainLock(w.subject, w.dir.Backend().Type, recovery.ExplainVersion(w.subject, err))
 	})
-	out.Engine, out.Mark, out.Upgraded = out.Engine+w.terraform.Spent()-spentBefore, w.state.seen, w.upgraded
+	out.Engine, out.StateVersion, out.Upgraded = out.Engine+w.terraform.Spent()-spentBefore, w.state.seen, w.upgraded
 	w.hosting.report(&out)
 	return out, err
 }

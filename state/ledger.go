@@ -8,11 +8,11 @@ import (
 // Ledger is what Lockstep knows about one Terraform state that the state itself
 // does not say. Only the holder of that state's lock reads or writes it.
 type Ledger struct {
-	Updated time.Time         `json:"updated"`
-	Journal *Journal          `json:"journal,omitempty"`
-	Orphans map[string]Orphan `json:"orphans,omitempty"` // by address
-	Taints  Taints            `json:"taints,omitempty"`
-	Mark    *Mark             `json:"mark,omitempty"`
+	Updated  time.Time         `json:"updated"`
+	Journal  *Journal          `json:"journal,omitempty"`
+	Orphans  map[string]Orphan `json:"orphans,omitempty"` // by address
+	Taints   Taints            `json:"taints,omitempty"`
+	LastSeen *StateVersion     `json:"mark,omitempty"`
 	// Providers has the version of each provider that the task last ran with, by address.
 	Providers map[string]string `json:"providers,omitempty"`
 	Modules   Modules           `json:"modules,omitzero"`
@@ -53,8 +53,8 @@ func (o Owed) WithAddresses(move func(string) string) Owed {
 	return o
 }
 
-// Mark describes the state as Lockstep last saw it, so that its loss is noticed.
-type Mark struct {
+// StateVersion describes the state as Lockstep last saw it, so that its loss is noticed.
+type StateVersion struct { //nolint:revive // of a Terraform state, where Versions are of modules and providers
 	Lineage   string `json:"lineage"`
 	Serial    uint64 `json:"serial"`
 	Resources int    `json:"resources"`

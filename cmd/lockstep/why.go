@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sync/lockstep/api"
-	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/controller/why"
 )
 
 const clockTime = "2006-01-02 15:04:05 MST"
@@ -41,7 +41,7 @@ func whyCommand(term *terminal, flags *flag.FlagSet) command {
 	})
 }
 
-func printStory(term *terminal, story controller.Story) {
+func printStory(term *terminal, story why.Story) {
 	verb := "no longer applies"
 	switch {
 	case story.Applied:

@@ -23,12 +23,12 @@ type Result struct {
 	ConflictSettled bool // by the choice in OpenOptions
 
 	// In a sum, each of these is the latest that was known.
-	Checkpoint  string
-	Parallelism int // that Terraform was given; 0 for its default
-	ProviderUse []state.ProviderUse
-	Versions    *state.Versions
-	Mark        *state.Mark // of the state that it has left
-	Outputs     string      // a digest of the module's, after an apply that succeeded
+	Checkpoint   string
+	Parallelism  int // that Terraform was given; 0 for its default
+	ProviderUse  []state.ProviderUse
+	Versions     *state.Versions
+	StateVersion *state.StateVersion // of the state that it has left
+	Outputs      string              // a digest of the module's, after an apply that succeeded
 
 	Failure Failure // of the last step in a sum
 }
@@ -56,13 +56,13 @@ func (r Result) Add(later Result) Result {
 		Upgraded:        r.Upgraded || later.Upgraded,
 		ConflictSettled: r.ConflictSettled || later.ConflictSettled,
 
-		Checkpoint:  cmp.Or(later.Checkpoint, r.Checkpoint),
-		Parallelism: cmp.Or(later.Parallelism, r.Parallelism),
-		ProviderUse: r.ProviderUse,
-		Versions:    cmp.Or(later.Versions, r.Versions),
-		Mark:        cmp.Or(later.Mark, r.Mark),
-		Outputs:     cmp.Or(later.Outputs, r.Outputs),
-		Failure:     later.Failure,
+		Checkpoint:   cmp.Or(later.Checkpoint, r.Checkpoint),
+		Parallelism:  cmp.Or(later.Parallelism, r.Parallelism),
+		ProviderUse:  r.ProviderUse,
+		Versions:     cmp.Or(later.Versions, r.Versions),
+		StateVersion: cmp.Or(later.StateVersion, r.StateVersion),
+		Outputs:      cmp.Or(later.Outputs, r.Outputs),
+		Failure:      later.Failure,
 	}
 	if len(later.ProviderUse) > 0 {
 		sum.ProviderUse = later.ProviderUse

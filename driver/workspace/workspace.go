@@ -28,7 +28,7 @@ type OpenOptions struct {
 	Choice   state.Choice
 	Conflict string
 	// Known is what a cluster last saw of the state. It may be nil.
-	Known *state.Mark
+	Known *state.StateVersion
 }
 
 // Upgrade asks for other versions of a task's modules and providers. The task keeps them once it applies them.

@@ -126,8 +126,8 @@ func (m *Member) edit(change func(*Peer)) {
 func (m *Member) Run(ctx context.Context) {
 	var following sync.WaitGroup
 	defer following.Wait()
-	following.Go(func() { m.follow(ctx, "members/", m.readMembers) })
-	following.Go(func() { m.follow(ctx, "claims/", m.readClaims) })
+	following.Go(func() { m.watchFolder(ctx, "members/", m.readMembers) })
+	following.Go(func() { m.watchFolder(ctx, "claims/", m.readClaims) })
 	for reported := ""; ctx.Err() == nil; wait.Sleep(ctx, time.Second) {
 		if err := m.serve(ctx); ctx.Err() == nil && err.Error() != reported {
 			reported = err.Error()

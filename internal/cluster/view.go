@@ -15,8 +15,8 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
-// follow hands read every version of the keys in one of the cluster's folders.
-func (m *Member) follow(ctx context.Context, folder string, read func(context.Context, api.KVPairs)) {
+// watchFolder hands read every version of the keys in one of the cluster's folders.
+func (m *Member) watchFolder(ctx context.Context, folder string, read func(context.Context, api.KVPairs)) {
 	for index := uint64(0); ctx.Err() == nil; wait.Sleep(ctx, 20*time.Millisecond) {
 		pairs, next, err := m.scope.List(ctx, m.prefix+folder, lease.After(index))
 		if index = next; err != nil {

@@ -273,7 +273,7 @@ func (db Mirror) Reconcile(ctx context.Context, index uint64, prepare func(key s
 			}
 		}
 	}
-	return next, restored, errors.Join(db.follow(ctx, shared), db.copies.tidy(ctx))
+	return next, restored, errors.Join(db.copyNewer(ctx, shared), db.copies.tidy(ctx))
 }
 
 // restore writes a copy back. It is refused if somebody has written the record meanwhile.
@@ -290,8 +290,8 @@ func (db Mirror) restore(ctx context.Context, key string, index uint64, prepare 
 	return err
 }
 
-// follow copies what other members have written, and clears old deletions out of Consul.
-func (db Mirror) follow(ctx context.Context, shared map[string]versioned) error {
+// copyNewer copies what other members have written, and clears old deletions out of Consul.
+func (db Mirror) copyNewer(ctx context.Context, shared map[string]versioned) error {
 	var newer []string
 	copies := db.copies.versionsUnder("")
 	for key, record := range shared {

@@ -73,7 +73,13 @@ func (p Place) Await(ctx context.Context, size int, waiting func()) error {
 			waiting()
 		}
 	}
-	return cmp.Or(context.Cause(s.ctx), context.Cause(ctx), err)
+	switch {
+	case s.ctx.Err() != nil: // the loss of the session says the most
+		return context.Cause(s.ctx)
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	}
+	return err
 }
 
 // ahead lists the places before this one, once the queue has changed from index or after patience.

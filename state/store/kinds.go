@@ -30,19 +30,19 @@ const Retention = 90 * 24 * time.Hour
 
 var (
 	// In a single daemon's folder, or in a cluster's keys. A task keeps only the latest runs, and their logs.
-	overrides = kind{key: "overrides/*/override", mirrored: true, carried: true}
-	memories  = kind{key: "tasks/*/memory", kept: withTask, mirrored: true, renamed: true, carried: true}
-	marks     = kind{key: "tasks/*/mark", kept: withTask, mirrored: true, renamed: true, carried: true}
-	applied   = kind{key: "tasks/*/applied/*", kept: withTask, renamed: true, carried: true}
-	runs      = kind{key: "tasks/*/runs/*", kept: withTask, renamed: true, carried: true}
-	logs      = kind{key: "tasks/*/logs/*/*", kept: withTask, renamed: true, carried: true}
-	openRuns  = kind{key: "tasks/*/open/*", kept: withTask, renamed: true, carried: true}
-	intended  = kind{key: "tasks/*/open/*/intended", kept: withTask, renamed: true, carried: true}
-	progress  = kind{key: "progress/*/progress", kept: withTask, carried: true}
-	absences  = kind{key: "absent/*/since", kept: withTask, carried: true}
-	acts      = kind{key: "audit/acts/*/record", kept: forRetention, most: 10_000, carried: true}
-	denials   = kind{key: "audit/denials/*/record", kept: forRetention, most: 1_000, carried: true} // apart, so that a flood pushes out no act
-	moves     = kind{key: "moves/*/record", kept: forRetention, most: 10_000, carried: true}
+	overrides     = kind{key: "overrides/*/override", mirrored: true, carried: true}
+	memories      = kind{key: "tasks/*/memory", kept: withTask, mirrored: true, renamed: true, carried: true}
+	stateVersions = kind{key: "tasks/*/mark", kept: withTask, mirrored: true, renamed: true, carried: true}
+	applied       = kind{key: "tasks/*/applied/*", kept: withTask, renamed: true, carried: true}
+	runs          = kind{key: "tasks/*/runs/*", kept: withTask, renamed: true, carried: true}
+	logs          = kind{key: "tasks/*/logs/*/*", kept: withTask, renamed: true, carried: true}
+	openRuns      = kind{key: "tasks/*/open/*", kept: withTask, renamed: true, carried: true}
+	intended      = kind{key: "tasks/*/open/*/intended", kept: withTask, renamed: true, carried: true}
+	progress      = kind{key: "progress/*/progress", kept: withTask, carried: true}
+	absences      = kind{key: "absent/*/since", kept: withTask, carried: true}
+	acts          = kind{key: "audit/acts/*/record", kept: forRetention, most: 10_000, carried: true}
+	denials       = kind{key: "audit/denials/*/record", kept: forRetention, most: 1_000, carried: true} // apart, so that a flood pushes out no act
+	moves         = kind{key: "moves/*/record", kept: forRetention, most: 10_000, carried: true}
 
 	// In the folder alone.
 	instanceID  = kind{key: "instance"}
@@ -55,7 +55,7 @@ var (
 	ledgers    = kind{key: "ledger"}
 
 	kinds = []kind{
-		overrides, memories, marks, applied, runs, logs, openRuns, intended, progress, absences, acts, denials, moves,
+		overrides, memories, stateVersions, applied, runs, logs, openRuns, intended, progress, absences, acts, denials, moves,
 		instanceID, carriedOver, keyCopies, pauses, setMembers, ledgers,
 	}
 )

@@ -31,10 +31,10 @@ func (h host) open() (LedgerStore, string) {
 	s.writer.now = func() time.Time { return time.Now().Add(h.skew) }
 	ledger, err := s.Load(h.t.Context())
 	must(h.t, err)
-	if ledger.Mark == nil {
+	if ledger.LastSeen == nil {
 		return s, ""
 	}
-	return s, ledger.Mark.Lineage
+	return s, ledger.LastSeen.Lineage
 }
 
 // run saves a ledger for each word. A word that starts with "unsent" does not
@@ -43,7 +43,7 @@ func (h host) run(names string) {
 	s, _ := h.open()
 	for name := range strings.FieldsSeq(names) {
 		s.db = unreliable{kv.InConsul(h.scope, h.prefix), name}
-		if _, err := s.Save(h.t.Context(), state.Ledger{Mark: &state.Mark{Lineage: name}}); (err != nil) != strings.HasPrefix(name, "un") {
+		if _, err := s.Save(h.t.Context(), state.Ledger{LastSeen: &state.StateVersion{Lineage: name}}); (err != nil) != strings.HasPrefix(name, "un") {
 			h.t.Fatalf("saving %s: %v", name, err)
 		}
 	}
@@ -68,7 +68,7 @@ func (u unreliable) Commit(ctx context.Context, writes ...kv.Pair) error {
 
 // plain is a ledger as a release stores it that knows of no writers.
 func (h host) plain(name string) []byte {
-	return kv.Encode(state.Ledger{Updated: time.Now().Add(h.skew), Mark: &state.Mark{Lineage: name}})
+	return kv.Encode(state.Ledger{Updated: time.Now().Add(h.skew), LastSeen: &state.StateVersion{Lineage: name}})
 }
 
 func (h host) put(value []byte) {

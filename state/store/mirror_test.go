@@ -62,7 +62,7 @@ func (c *testCluster) shows(s *Store, want string) {
 	must(c.t, err)
 	memory, err := s.Memory(c.t.Context(), "web")
 	must(c.t, err)
-	mark, err := s.Mark(c.t.Context(), "web")
+	mark, err := s.StateVersion(c.t.Context(), "web")
 	must(c.t, err)
 	same(c.t, fmt.Sprint(slices.Sorted(maps.Keys(overrides)), memory.Announced, mark), want)
 }
@@ -79,7 +79,7 @@ func TestMembersOutliveAWipeAndARestore(t *testing.T) {
 	must(t, c.one.DropOverride(ctx, "deleted"))
 	must(t, c.one.SaveOverride(ctx, state.Override{Name: "new"}))
 	must(t, c.one.SaveMemory(ctx, "web", state.Memory{Announced: "late"}))
-	must(t, c.one.SaveMark(ctx, "web", state.Mark{Serial: 7}))
+	must(t, c.one.SaveStateVersion(ctx, "web", state.StateVersion{Serial: 7}))
 	same(t, c.reconcile(c.two), 0)
 	const latest = "[new old]late&{ 7 0  }"
 	for _, lose := range []func(){restore, wipe} {

@@ -77,7 +77,7 @@ func TestAReleasesLedgersOpenWhole(t *testing.T) {
 				ledgers[task] = ledger
 			}
 		}
-		same(t, ledgers["web"].Mark.Resources, 2)
+		same(t, ledgers["web"].LastSeen.Resources, 2)
 		same(t, ledgers["web"].Journal, nil)
 		same(t, ledgers["killed"].Journal.Entries, []state.JournalEntry{
 			{Address: `module.killed.device_object.member["killed-2"]`, Action: state.Create, Step: state.StepStarted},
@@ -123,7 +123,7 @@ func checkRecords(t *testing.T, store *Store, records map[string][]byte) {
 		case parts[0] == "tasks" && parts[2] == "logs":
 			value, err = store.Output(ctx, parts[1], parts[3])
 		case parts[0] == "tasks" && parts[2] == "mark":
-			value, err = store.Mark(ctx, parts[1])
+			value, err = store.StateVersion(ctx, parts[1])
 		case parts[0] == "tasks" && parts[2] == "applied":
 			value, err = appliedOf(ctx, store, parts[1])
 		case parts[0] == "audit":

@@ -118,15 +118,15 @@ func (s *Store) Remembered(ctx context.Context) (tasks []string, err error) {
 	return tasks, err
 }
 
-// Mark returns what a cluster's members last saw of a task's state, wherever their backends
+// StateVersion returns what a cluster's members last saw of a task's state, wherever their backends
 // keep it. It is nil at first, or if it is damaged: the ledger has one too.
-func (s *Store) Mark(ctx context.Context, task string) (*state.Mark, error) {
-	return loadOrNone[*state.Mark](ctx, s.db, marks.at(task))
+func (s *Store) StateVersion(ctx context.Context, task string) (*state.StateVersion, error) {
+	return loadOrNone[*state.StateVersion](ctx, s.db, stateVersions.at(task))
 }
 
-// SaveMark stores what was last seen of a task's state.
-func (s *Store) SaveMark(ctx context.Context, task string, mark state.Mark) error {
-	return s.db.Commit(ctx, kv.Put(marks.at(task), mark))
+// SaveStateVersion stores what was last seen of a task's state.
+func (s *Store) SaveStateVersion(ctx context.Context, task string, version state.StateVersion) error {
+	return s.db.Commit(ctx, kv.Put(stateVersions.at(task), version))
 }
 
 // AllProgress returns the progress of each task that has any.

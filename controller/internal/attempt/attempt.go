@@ -97,7 +97,7 @@ func (a *Attempt) terraform(step Step) StepResult {
 func (a *Attempt) takeSteps() *failure.Error {
 	switch a.Kind {
 	case Sequel:
-		return a.follow(a.Destroyed, a.Memory.Basis)
+		return a.afterChange(a.Destroyed, a.Memory.Basis)
 	case DriftCheck:
 		return a.checkDrift()
 	case Preview:
@@ -113,7 +113,7 @@ func (a *Attempt) takeSteps() *failure.Error {
 		return err
 	}
 	a.previous = a.outcome.Snapshot
-	return a.follow(a.outcome.Snapshot, a.outcome.Basis)
+	return a.afterChange(a.outcome.Snapshot, a.outcome.Basis)
 }
 
 // change applies or destroys.
@@ -164,8 +164,8 @@ func (a *Attempt) changeUnderLock() *failure.Error {
 	return err
 }
 
-// follow runs the hooks of an apply or a destroy. They come after the unlock, so that a command may use `lockstep terraform`.
-func (a *Attempt) follow(destroyed *snapshot.Snapshot, basis state.Basis) *failure.Error {
+// afterChange runs the hooks of an apply or a destroy. They come after the unlock, so that a command may use `lockstep terraform`.
+func (a *Attempt) afterChange(destroyed *snapshot.Snapshot, basis state.Basis) *failure.Error {
 	if a.Kind == Run || a.Memory.HooksDue != nil {
 		if a.Kind == Sequel { // or else a commit must have the credentials of its apply
 			if err := a.readSecrets(); err != nil {

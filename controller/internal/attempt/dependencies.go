@@ -113,7 +113,7 @@ func (a *Attempt) showResult(err *failure.Error) {
 		reached.Instances = roster.Intended(roster.Delivered(o.Reached), o.Snapshot.Services)
 		a.do(ShowProgress{reached}) // if that fails, the others wait until the next success
 	case err != nil && !o.Result.Started && a.beforeIntent != nil:
-		a.do(ShowProgress{a.beforeIntent}) // likewise
+		a.do(ShowProgress{a.beforeIntent}) // if that fails, the others wait until the next success
 	}
 }
 

@@ -49,8 +49,8 @@ type Request struct {
 	// Plan is the ID of the plan that was shown. An approval, a rejection or a
 	// destroy that names one is for no other.
 	Plan     string
-	Hold     string       // likewise, the ID of the hold that was shown
-	Versions string       // likewise, for an upgrade
+	Hold     string       // the ID of the hold that was shown; the request is for no other
+	Versions string       // the ID of the versions that were shown; an upgrade is to no others
 	State    state.Choice // approves a state_conflict
 	// Join lets a request for a run be met by the run in progress, if the task's
 	// newest definition has caused that.
@@ -62,7 +62,7 @@ type Request struct {
 
 	asked    time.Time
 	approval *state.Approval // what an approval allows, as Admit found the hold
-	runID    string          // what a cancellation is for, likewise
+	runID    string          // the run that a cancellation is for, as Admit found it
 }
 
 // Admit decides at once whether a request is accepted, and ties an approval or

@@ -18,7 +18,7 @@ const (
 	newSecretPause = 15 * time.Second
 )
 
-// SecretChanged says that the providers' templates no longer give what the last job had.
+// SecretChanged says that the providers' templates no longer give what the last attempt had.
 type SecretChanged struct{}
 
 func (SecretChanged) happen(t *Task) {

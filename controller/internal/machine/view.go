@@ -28,7 +28,7 @@ type View struct {
 
 	Current     *state.Run     // the run in progress
 	Recent      []state.Run    // finished runs, newest first
-	Error       *failure.Error // why the task is blind, failing or held
+	Error       *failure.Error // why the task waits for Consul, fails or is held
 	Hold        *state.Hold
 	Approvals   []state.Approval // given and not used yet, the latest last
 	Removal     *state.Removal   // what is left of one that was approved

@@ -11,11 +11,11 @@ import (
 
 // States is all that is known of a task's state.
 type States struct {
-	Backend  statefile.State // what the backend holds now
-	Damage   string          // why that can't be read; Backend is then none
-	Known    *state.Mark     // what a cluster's members last saw, in whichever backend; may be nil
-	Mark     *state.Mark     // what any host last saw there, from the ledger; may be nil
-	Copy     *state.Mark     // of this host's private copy; nil if there is none that can be read
+	Backend  statefile.State     // what the backend holds now
+	Damage   string              // why that can't be read; Backend is then none
+	Known    *state.StateVersion // what a cluster's members last saw, in whichever backend; may be nil
+	Ledger   *state.StateVersion // what any host last saw there, from the ledger; may be nil
+	Copy     *state.StateVersion // of this host's private copy; nil if there is none that can be read
 	CopyPath string
 }
 
@@ -31,24 +31,24 @@ type Settlement struct {
 	Renumber    uint64         // write the backend's state again under this serial, unless it is 0
 }
 
-// MarkOf sums up a state, so that its loss can be noticed.
-func MarkOf(s statefile.State) *state.Mark {
-	mark := &state.Mark{Lineage: s.Lineage, Serial: s.Serial, Resources: len(s.Objects)}
+// VersionOf sums up a state, so that its loss can be noticed.
+func VersionOf(s statefile.State) *state.StateVersion {
+	version := &state.StateVersion{Lineage: s.Lineage, Serial: s.Serial, Resources: len(s.Objects)}
 	if s.Encrypted {
-		mark.Resources = 1 // at least, for all that is known
+		version.Resources = 1 // at least, for all that is known
 	}
-	return mark
+	return version
 }
 
 // newest is the furthest that the state is known to have got, or nil.
-func (s States) newest() *state.Mark {
-	mark := cmp.Or(s.Known, s.Mark, s.Copy)
-	for _, other := range []*state.Mark{s.Mark, s.Copy} {
-		if other != nil && other.Lineage == mark.Lineage && other.Serial > mark.Serial {
-			mark = other
+func (s States) newest() *state.StateVersion {
+	version := cmp.Or(s.Known, s.Ledger, s.Copy)
+	for _, other := range []*state.StateVersion{s.Ledger, s.Copy} {
+		if other != nil && other.Lineage == version.Lineage && other.Serial > version.Serial {
+			version = other
 		}
 	}
-	return mark
+	return version
 }
 
 // wentBack reports whether the backend has an earlier state than it once had.
@@ -69,11 +69,11 @@ func (s States) Subject(errored []byte) string {
 	facts := []string{s.Damage, string(errored)}
 	// Any command may make an empty state, each time with another lineage.
 	if len(s.Backend.Objects) > 0 {
-		facts = append(facts, fmt.Sprint(*MarkOf(s.Backend)))
+		facts = append(facts, fmt.Sprint(*VersionOf(s.Backend)))
 	}
-	for _, mark := range []*state.Mark{s.newest(), s.Copy} {
-		if mark != nil {
-			facts = append(facts, fmt.Sprint(mark.Lineage, " ", mark.Serial))
+	for _, version := range []*state.StateVersion{s.newest(), s.Copy} {
+		if version != nil {
+			facts = append(facts, fmt.Sprint(version.Lineage, " ", version.Serial))
 		}
 	}
 	return subjectOf(facts)
@@ -83,16 +83,16 @@ func (s States) Subject(errored []byte) string {
 // held resources. Any Terraform command may have put an empty one in its place,
 // and a restore of the backend an older one.
 func LostState(task Task, s States) *failure.Error {
-	mark := s.newest()
+	version := s.newest()
 	var lost *failure.Error
-	switch sameLineage := mark != nil && mark.Lineage == s.Backend.Lineage; {
+	switch sameLineage := version != nil && version.Lineage == s.Backend.Lineage; {
 	case s.Damage != "":
 		lost = failure.New(failure.StateConflict, "what the backend holds is not a Terraform state").With("%s", s.Damage)
-	case mark == nil:
+	case version == nil:
 		return nil
 	case s.wentBack():
 		lost = failure.New(failure.StateConflict, "the backend's state has gone back to serial %d, and applying would repeat finished work", s.Backend.Serial)
-	case sameLineage || mark.Resources == 0:
+	case sameLineage || version.Resources == 0:
 		return nil
 	case len(s.Backend.Objects) == 0:
 		lost = failure.New(failure.StateConflict, "the state is gone from the backend, and applying would create everything again")
@@ -102,8 +102,8 @@ func LostState(task Task, s States) *failure.Error {
 	default:
 		return nil
 	}
-	if mark != nil {
-		lost = lost.With("it last had %d resources, at serial %d of lineage %s", mark.Resources, mark.Serial, mark.Lineage)
+	if version != nil {
+		lost = lost.With("it last had %d resources, at serial %d of lineage %s", version.Resources, version.Serial, version.Lineage)
 	}
 	if s.copyIsCurrent() {
 		return lost.With("a copy at serial %d is in %s", s.Copy.Serial, s.CopyPath).Advise("%s", choices(task, "Lockstep's copy", "what the backend has"))
@@ -115,8 +115,8 @@ func LostState(task Task, s States) *failure.Error {
 	} else {
 		lost = lost.With("this host's copy is out of date, at serial %d of lineage %s", s.Copy.Serial, s.Copy.Lineage)
 	}
-	if mark != nil && mark.Host != "" {
-		advice += fmt.Sprintf(", or run `%s` as %s, which has a copy", task.lockstep("state rollback", task.Name, fmt.Sprint(mark.Serial)), mark.Host)
+	if version != nil && version.Host != "" {
+		advice += fmt.Sprintf(", or run `%s` as %s, which has a copy", task.lockstep("state rollback", task.Name, fmt.Sprint(version.Serial)), version.Host)
 	}
 	return lost.Advise("%s. To start afresh, run `lockstep task approve -state fresh %s` (for -once: -on-state-conflict fresh).", advice, task.Name)
 }

@@ -20,35 +20,35 @@ func stepsOf(s Settlement) string {
 
 func TestSettleLost(t *testing.T) {
 	last, older := stateOf(t, "L", 5, "a=1"), stateOf(t, "L", 4, "a=1")
-	seen, encrypted := MarkOf(last), statefile.State{Raw: []byte("{}"), Lineage: "M", Encrypted: true}
+	seen, encrypted := VersionOf(last), statefile.State{Raw: []byte("{}"), Lineage: "M", Encrypted: true}
 	for name, c := range map[string]struct {
 		states States
 		choice state.Choice
 		want   string
 	}{
 		"a first run":                      {States{}, "", ""},
-		"as it was left":                   {States{Backend: last, Mark: seen, Copy: seen}, "", ""},
-		"a choice that is not needed":      {States{Backend: last, Mark: seen, Copy: seen}, state.Fresh, ""},
-		"emptied by a later write":         {States{Backend: stateOf(t, "L", 6, ""), Mark: seen}, "", ""},
-		"another lineage with objects":     {States{Backend: stateOf(t, "M", 1, "b=1"), Mark: seen}, "", ""},
-		"gone, but it held nothing":        {States{Mark: MarkOf(stateOf(t, "L", 5, ""))}, "", ""},
-		"another host started afresh":      {States{Backend: stateOf(t, "M", 0, ""), Mark: MarkOf(stateOf(t, "M", 0, "")), Copy: seen}, "", ""},
-		"gone":                             {States{Mark: seen}, "", "conflict"},
-		"gone, and it was encrypted":       {States{Mark: MarkOf(encrypted)}, "", "conflict"},
+		"as it was left":                   {States{Backend: last, Ledger: seen, Copy: seen}, "", ""},
+		"a choice that is not needed":      {States{Backend: last, Ledger: seen, Copy: seen}, state.Fresh, ""},
+		"emptied by a later write":         {States{Backend: stateOf(t, "L", 6, ""), Ledger: seen}, "", ""},
+		"another lineage with objects":     {States{Backend: stateOf(t, "M", 1, "b=1"), Ledger: seen}, "", ""},
+		"gone, but it held nothing":        {States{Ledger: VersionOf(stateOf(t, "L", 5, ""))}, "", ""},
+		"another host started afresh":      {States{Backend: stateOf(t, "M", 0, ""), Ledger: VersionOf(stateOf(t, "M", 0, "")), Copy: seen}, "", ""},
+		"gone":                             {States{Ledger: seen}, "", "conflict"},
+		"gone, and it was encrypted":       {States{Ledger: VersionOf(encrypted)}, "", "conflict"},
 		"gone with its ledger":             {States{Copy: seen}, "", "conflict"},
-		"an empty one in its place":        {States{Backend: stateOf(t, "M", 0, ""), Mark: seen}, "", "conflict"},
-		"rolled back with its ledger":      {States{Backend: older, Mark: MarkOf(older), Copy: seen}, "", "conflict"},
-		"gone; restore":                    {States{Mark: seen, Copy: seen}, state.Restore, "push"},
-		"rolled back; restore":             {States{Backend: older, Mark: seen, Copy: seen}, state.Restore, "keep push"},
-		"gone; restore with no sound copy": {States{Mark: seen}, state.Restore, "conflict"},
-		"gone; restore from an older copy": {States{Mark: seen, Copy: MarkOf(older)}, state.Restore, "conflict"},
+		"an empty one in its place":        {States{Backend: stateOf(t, "M", 0, ""), Ledger: seen}, "", "conflict"},
+		"rolled back with its ledger":      {States{Backend: older, Ledger: VersionOf(older), Copy: seen}, "", "conflict"},
+		"gone; restore":                    {States{Ledger: seen, Copy: seen}, state.Restore, "push"},
+		"rolled back; restore":             {States{Backend: older, Ledger: seen, Copy: seen}, state.Restore, "keep push"},
+		"gone; restore with no sound copy": {States{Ledger: seen}, state.Restore, "conflict"},
+		"gone; restore from an older copy": {States{Ledger: seen, Copy: VersionOf(older)}, state.Restore, "conflict"},
 		"damaged":                          {States{Damage: "torn"}, "", "conflict"},
 		"damaged; restore":                 {States{Damage: "torn", Copy: seen}, state.Restore, "push"},
-		"another member has seen further":  {States{Backend: older, Known: seen, Mark: MarkOf(older), Copy: MarkOf(older)}, state.Restore, "conflict"},
+		"another member has seen further":  {States{Backend: older, Known: seen, Ledger: VersionOf(older), Copy: VersionOf(older)}, state.Restore, "conflict"},
 		"this member looks elsewhere":      {States{Known: seen}, "", "conflict"},
 		"and finds another state there":    {States{Backend: stateOf(t, "M", 9, "b=1"), Known: seen}, "", "conflict"},
-		"a person has gone on since":       {States{Backend: last, Known: MarkOf(older)}, "", ""},
-		"gone; fresh":                      {States{Mark: seen, Copy: seen}, state.Fresh, "archive"},
+		"a person has gone on since":       {States{Backend: last, Known: VersionOf(older)}, "", ""},
+		"gone; fresh":                      {States{Ledger: seen, Copy: seen}, state.Fresh, "archive"},
 	} {
 		same(t, name, stepsOf(SettleLost(web, c.states, c.choice)), c.want)
 	}

@@ -22,7 +22,7 @@ func SettleErrored(task Task, s States, e Errored, choice state.Choice) Settleme
 		obstacle = foreignWrite(s.Backend, e.Base, e.Final)
 	}
 	// Lockstep has recorded a later state than this folder has seen.
-	ranElsewhere := e.Base.Exists() && s.Mark != nil && s.Mark.Lineage == s.Backend.Lineage && s.Mark.Serial > e.Base.Serial
+	ranElsewhere := e.Base.Exists() && s.Ledger != nil && s.Ledger.Lineage == s.Backend.Lineage && s.Ledger.Serial > e.Base.Serial
 	lost := LostState(task, s)
 
 	switch {

@@ -47,7 +47,7 @@ func TestSettleErrored(t *testing.T) {
 	var none statefile.State
 	for name, c := range map[string]struct {
 		backend, file statefile.State
-		mark          *state.Mark
+		mark          *state.StateVersion
 		choice        state.Choice
 		want          string
 	}{
@@ -57,28 +57,28 @@ func TestSettleErrored(t *testing.T) {
 		"somebody wrote":                {backend: foreign, file: final, want: "conflict"},
 		"somebody wrote; restore":       {backend: foreign, file: final, choice: state.Restore, want: "keep push archive"},
 		"somebody wrote; fresh":         {backend: foreign, file: final, choice: state.Fresh, want: "archive"},
-		"another host caught up":        {backend: overtaken, file: final, mark: MarkOf(overtaken), want: "archive"},
-		"a person caught up":            {backend: overtaken, file: final, mark: MarkOf(base), want: "conflict"},
-		"another host missed an object": {backend: foreign, file: final, mark: MarkOf(foreign), want: "conflict"},
+		"another host caught up":        {backend: overtaken, file: final, mark: VersionOf(overtaken), want: "archive"},
+		"a person caught up":            {backend: overtaken, file: final, mark: VersionOf(base), want: "conflict"},
+		"another host missed an object": {backend: foreign, file: final, mark: VersionOf(foreign), want: "conflict"},
 		"damaged":                       {backend: base, file: none, want: "conflict"},
 		"damaged, and is never pushed":  {backend: base, file: none, choice: state.Restore, want: "archive"},
 		"damaged; fresh":                {backend: base, file: none, choice: state.Fresh, want: "archive"},
 	} {
-		got := SettleErrored(web, States{Backend: c.backend, Mark: c.mark}, Errored{Final: c.file, Base: base}, c.choice)
+		got := SettleErrored(web, States{Backend: c.backend, Ledger: c.mark}, Errored{Final: c.file, Base: base}, c.choice)
 		same(t, name, stepsOf(got), c.want)
 	}
 }
 
 func TestAnOlderErroredFileIsRestoredUnderANewSerial(t *testing.T) {
 	later, e := stateOf(t, "L", 34, "x=1"), Errored{Base: stateOf(t, "L", 13, "a=1"), Final: stateOf(t, "L", 14, "a=1 b=1")}
-	same(t, "serial", SettleErrored(web, States{Backend: later, Mark: MarkOf(later)}, e, state.Restore).Renumber, 35)
+	same(t, "serial", SettleErrored(web, States{Backend: later, Ledger: VersionOf(later)}, e, state.Restore).Renumber, 35)
 }
 
 func TestAnErroredFileThatAnotherHostHasOutrunIsNotOffered(t *testing.T) {
 	base, final := stateOf(t, "L", 1, "a=1"), stateOf(t, "L", 2, "a=2")
 	for _, backend := range []statefile.State{base, {}} {
 		for _, choice := range []state.Choice{"", state.Restore} {
-			facts := States{Backend: backend, Known: MarkOf(stateOf(t, "L", 3, "a=1 b=1")), Copy: MarkOf(base)}
+			facts := States{Backend: backend, Known: VersionOf(stateOf(t, "L", 3, "a=1 b=1")), Copy: VersionOf(base)}
 			verdict := SettleErrored(Task{}, facts, Errored{Final: final, Base: base}, choice)
 			same(t, "held, and pushed", []bool{verdict.Conflict != nil, verdict.Push}, []bool{true, false})
 		}
