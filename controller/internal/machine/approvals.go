@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"slices"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/guard"
@@ -43,7 +44,7 @@ func (t *Task) pendingApprovals() []state.Approval {
 }
 
 func (t *Task) hasApprovals() bool {
-	return t.ownership == owned && (len(t.pendingApprovals()) > 0 || t.memory.Removal != nil || t.run != nil && len(t.run.using) > 0)
+	return len(t.pendingApprovals()) > 0 || t.memory.Removal != nil || t.run != nil && len(t.run.using) > 0
 }
 
 // approvalsExpire is when the stored ones end by themselves, or never.
@@ -63,10 +64,28 @@ func (t *Task) endApprovals(why *failure.Error) {
 	}
 	t.memory.Approvals = nil
 	if t.isDisabled() {
-		t.memory.Removal = nil
+		t.endRemoval()
 		t.refuseApprovals(errDisabled(t.options.Name))
 	}
 	t.saveMemory()
+}
+
+// endRemoval drops what is left of one that was approved, and keeps the run in progress from handing that back.
+func (t *Task) endRemoval() {
+	t.memory.Removal = nil
+	if t.run != nil {
+		t.run.removalEnded = true
+	}
+}
+
+// removalIsUndone reports whether an instance of an approved removal is back in Consul. If it leaves again, that is another change.
+func (t *Task) removalIsUndone() bool {
+	removal, answer := t.memory.Removal, t.consul.seen.Answer
+	if removal == nil || answer == nil {
+		return false
+	}
+	inConsul := answer.InstanceKeys()
+	return slices.ContainsFunc(removal.Keys, func(key string) bool { return inConsul[key] })
 }
 
 // refuseApprovals answers the requests for them that are waiting.
@@ -82,7 +101,7 @@ func (t *Task) refuseApprovals(err error) {
 
 // interruptIfApproved stops a run that carries an approval, unless it has begun to change things.
 func (t *Task) interruptIfApproved(why *failure.Error) {
-	if r := t.run; r != nil && len(t.memory.Approvals) > 0 && r.phase == preparing && !r.destroys() && r.state != Checking {
+	if r := t.run; r != nil && (len(t.memory.Approvals) > 0 || t.memory.Removal != nil) && r.phase == preparing && !r.destroys() && r.state != Checking {
 		t.interrupt(r, why)
 	}
 }

@@ -17,7 +17,8 @@ func (t *Task) cancel(request Request) {
 		Advise("The task runs again on a change, or at retry.max. Use `lockstep task run` to hurry that, or `lockstep task disable` to prevent it."))
 	if r.state != Checking && (len(t.memory.Approvals)+len(r.using) > 0 || t.memory.Removal != nil) { // or the next run would do what somebody has just stopped
 		t.log(Info, "the approval has ended with its run", "by", request.By)
-		t.memory.Approvals, t.memory.Removal, r.using = nil, nil, nil
+		t.memory.Approvals, r.using = nil, nil
+		t.endRemoval()
 		t.saveMemory()
 	}
 	t.emit(Reply{To: request.ID, Run: r.record})

@@ -39,6 +39,11 @@ func (t *Task) decide() {
 		t.yieldDriftCheck()
 	}
 
+	if t.removalIsUndone() {
+		t.endRemoval()
+		t.saveMemory()
+	}
+
 	was := t.memory.Timers
 	t.memory.Timers = t.desired.Roster.Timers
 	if !maps.Equal(was.Waiting, t.memory.Timers.Waiting) || !maps.Equal(was.Missing, t.memory.Timers.Missing) {

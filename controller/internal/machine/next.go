@@ -213,7 +213,7 @@ func (t *Task) nextInRun(r *run) decision {
 // kindOfAttempt says what a run's next attempt is for.
 func (t *Task) kindOfAttempt(r *run) attempt.Kind {
 	repeats := len(r.record.Attempts) > 0 || r.record.Trigger.Kind == state.TriggerRetry
-	onlyHooksFailed := t.backlog.retries.failedWith(failure.AfterApplyFailed) && t.hasApplied() && t.memory.HooksDue != nil
+	onlyHooksFailed := t.backlog.retries.failedWith(failure.AfterApplyFailed) && !t.backlog.retries.omitted && t.hasApplied() && t.memory.HooksDue != nil
 	switch {
 	case r.state == Checking:
 		return attempt.DriftCheck

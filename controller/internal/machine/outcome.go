@@ -25,7 +25,7 @@ func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
 	t.noteApproval(r, o.ApprovedBy)
 	t.backlog.tried = cmp.Or(o.Tried, t.backlog.tried)
 	t.memory.Applied = o.Baseline
-	if !r.cancelled {
+	if !r.removalEnded {
 		t.memory.Removal = o.Removal
 	}
 	if o.Result.ConflictSettled && t.memory.Hold != nil && t.memory.Hold.Reason.Has(failure.StateConflict) {

@@ -28,6 +28,7 @@ type retries struct {
 
 	settle    time.Duration // the pause after last, if that was for a credential that may only be too new
 	newSecret bool          // a secret has changed since last
+	omitted   bool          // the apply before last left something out, so more than its hooks is amiss
 
 	done       map[string]bool // addresses that some attempt has changed
 	progressed time.Time       // when that last grew

@@ -26,6 +26,8 @@ type run struct {
 	override  bool      // it passes freezes and pauses
 	requests  []Request // that its end answers
 
+	removalEnded bool // the one that was approved, since the attempt began
+
 	upgrade *workspace.Upgrade // until the task keeps its versions
 
 	// A destroy has these.
@@ -140,6 +142,7 @@ func (t *Task) markOutOfStep(record state.Run) {
 
 func (t *Task) startAttempt(r *run) {
 	r.phase, r.attempt, r.outcome, r.resume = preparing, state.Attempt{Start: t.now}, attempt.Outcome{}, never
+	r.removalEnded = false
 	order := t.orderFor(r)
 	if order.Kind == attempt.Sequel {
 		r.phase = following
@@ -213,6 +216,7 @@ func (t *Task) endAttempt(r *run, f Finished) {
 	t.lag.note(t.now, err, r.outcome.Result)
 	if err != nil && !r.outcome.Gated {
 		t.backlog.retries.note(t.now, err, r.outcome.Result, f.Lease, r.attempt.NoRefresh)
+		t.backlog.retries.omitted = r.outcome.Omission != nil
 	}
 }
 
@@ -220,6 +224,9 @@ func (t *Task) endAttempt(r *run, f Finished) {
 func (t *Task) pause(r *run) {
 	pause := t.retryPause()
 	r.resume = t.now.Add(pause)
+	if r.stage == changing { // a preview, or the next owner after a kill, goes by what the device has now
+		t.saveMemory()
+	}
 	t.emit(Retrying{Run: r.record, Pause: pause})
 }
 
