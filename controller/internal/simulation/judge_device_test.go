@@ -1,0 +1,282 @@
+package simulation
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+type deviceBooks struct {
+	tampered  bool  // the device was changed by hand, and has not been put right since
+	hooksOwed bool  // the device has changes that it does not act on yet
+	unordered idSet // the instances for which the task can't be held to its dependencies, until all are in step
+
+	missingSince [instanceCount]time.Time // for each instance that the owner has not seen since
+	hurried      idSet                    // those of them that a person has asked to go, or been asked about
+}
+
+func (j *judge) deviceChanged() {
+	j.hooksOwed = true
+	clear(j.answeredCalmly)
+}
+
+func (j *judge) tamperedWith(o object) {
+	j.tampered = true
+	j.excuseDependents(o.members.ids())
+}
+
+// The status is never green over a wrong device.
+
+func (j *judge) checkStatus(o *owner) {
+	view, infra := &o.view, &j.task.infra
+	j.tampered = j.tampered && !maps.Equal(infra.device, infra.state)
+	var explained idSet
+	for _, s := range view.Instances {
+		switch {
+		case s.Kind == state.Waiting, s.Kind == state.Draining:
+			explained |= only(placeOf(s.ID))
+		case s.Kind == state.Missing && !o.leaving && (view.State == machine.Idle || view.OutOfStep.IsZero()):
+			j.complain("the status is green, and missing instances are kept on the device")
+		}
+	}
+	isGreen := view.State == machine.Idle && view.Error == nil && view.OutOfStep.IsZero()
+	if !isGreen || view.Pending && o.seen.scheduled {
+		return
+	}
+	wrong := infra.device.differences(o.seen.visible) &^ explained
+	staleInput := !view.Pending && infra.device[commonAddress].common.input != strconv.Itoa(o.seen.input)
+	switch {
+	case j.tampered:
+	case wrong != 0 || staleInput:
+		j.complain("the status is green, and the device has %s where Consul has %s", infra.device, o.seen.digests.All)
+	case j.hooksOwed:
+		j.complain("the status is green, and the device has changes that no hook has committed")
+	case j.unordered != 0 && j.isInStep() && !slices.ContainsFunc(o.after, func(d *task) bool { return !d.judge.isInStep() }):
+		j.unordered = 0
+	}
+}
+
+// All converges once the faults stop.
+
+func (j *judge) isInStep() bool {
+	t := j.task
+	return t.view().State == machine.Idle && t.owner.seen == t.read() && t.infra.device.differences(t.read().visible) == 0 && !j.hooksOwed && !j.tampered
+}
+
+func (j *judge) converged() bool {
+	t, memory := j.task, &j.task.memory
+	if !j.isInStep() || t.owner.heard != t.definition || t.infra.conflict != "" || j.runOwed || len(j.requests) > 0 {
+		return false
+	}
+	wanted := common{input: strconv.Itoa(t.consul.input), version: t.infra.module.version}
+	for _, d := range t.after {
+		if t.infra.module.takesOutputs {
+			wanted.outputs += d.infra.outputs()
+		}
+	}
+	return t.infra.device[commonAddress].common == wanted && t.infra.journal == "" && memory.Hold == nil && memory.HooksDue == nil && memory.OutOfStep.IsZero()
+}
+
+// No dependent has an address that its dependency lacks.
+
+func (j *judge) committed() {
+	j.hooksOwed = false
+	for _, t := range j.task.tasks {
+		for _, dependency := range t.after {
+			if t.definition != nil && (t == j.task || dependency == j.task) {
+				t.judge.checkOrder(dependency)
+			}
+		}
+	}
+}
+
+func (j *judge) checkOrder(dependency *task) {
+	for id := range (dependency.watches &^ j.unordered &^ dependency.judge.unknown()).each {
+		for _, i := range j.task.infra.active[id] {
+			if !slices.ContainsFunc(dependency.infra.active[id], func(other instance) bool { return other.host == i.host }) {
+				j.complain("it has %s at %s, which task %s lacks", idOf(id), i.address(), dependency.name)
+			}
+		}
+	}
+}
+
+// unknown has every instance of a task that has taken over another program's state, and not applied it yet.
+func (j *judge) unknown() idSet {
+	if j.task.infra.inherited {
+		return everyInstance
+	}
+	return 0
+}
+
+// unlinked is for a task that is deleted, and so keeps nothing on another's device.
+func (j *judge) unlinked() { j.unordered = everyInstance }
+
+// lostOrder is for a task that no longer knows what it has applied.
+func (j *judge) lostOrder() {
+	j.unordered = everyInstance
+	j.excuseDependents(everyInstance)
+}
+
+// excuseMoves is for the two cases in which order does not hold for an instance that changes its address.
+func (j *judge) excuseMoves(job *job, p *plan) {
+	// A dependency drops the old address in the run that adds the new, while its dependents still have the old.
+	for _, c := range p.changes {
+		j.excuseDependents(moves(c.before.members, p.wanted))
+	}
+	// A dependent that has failed to add an instance tries again at whatever address that has by then.
+	added := everyInstance &^ poolOf(job.order.Memory.Applied.Data()).ids()
+	for _, dependency := range j.task.after {
+		for _, o := range dependency.infra.device {
+			j.unordered |= moves(o.members, p.wanted) & added & job.notes.unsure
+		}
+	}
+}
+
+func (j *judge) excuseDependents(ids idSet) {
+	for _, t := range j.task.tasks {
+		if slices.Contains(t.after, j.task) {
+			t.judge.unordered |= ids
+		}
+	}
+}
+
+// Most of the instances are taken away only after the buffer's max, whatever has caused the run.
+
+func (j *judge) observed(o *owner) {
+	if !o.hasClaim() || o.leaving {
+		return
+	}
+	present := o.seen.visible.ids()
+	j.hurried &^= present
+	j.covered &^= present
+	for id := range instanceCount {
+		if present.has(id) {
+			j.missingSince[id] = time.Time{}
+		} else if j.missingSince[id].IsZero() {
+			j.missingSince[id] = o.now
+		}
+	}
+}
+
+// noteHurry excuses the instances that are missing while somebody waits for a run, or that a held plan is about.
+func (j *judge) noteHurry(o *owner) {
+	hold := o.view.Hold
+	if o.seen != nil && (j.awaits(machine.AskRun) || hold != nil && hold.Plan != nil && hold.Input == o.seen.digests.All) {
+		j.hurried |= everyInstance &^ o.seen.visible.ids()
+	}
+}
+
+// missing returns the instances that a task has applied and that are gone, with none in their place, if they are most.
+func missing(job *job) (ids idSet) {
+	applied, visible := poolOf(job.order.Memory.Applied.Data()), job.input.visible
+	for id := range (applied.live() &^ visible.ids()).each {
+		if visible.at(applied[id].host) == 0 {
+			ids |= only(id)
+		}
+	}
+	if !job.settings.BufferPeriod.Enabled || job.options.Once || 2*ids.size() <= applied.live().size() {
+		return 0
+	}
+	return ids
+}
+
+func (j *judge) checkBlip(job *job, p *plan) {
+	for id := range (missing(job) & p.takes() &^ j.hurried).each {
+		if since := job.now.Sub(j.missingSince[id]); since < job.settings.BufferPeriod.Max {
+			j.complain("most instances are taken away, and %s had been missing for only %s", idOf(id), since)
+		}
+	}
+}
+
+// A preview lists what the next run then does.
+
+type preview struct {
+	attempt.Done
+	of basis
+}
+
+// basis is what a plan is made from, besides Consul's data and the task's records.
+type basis struct {
+	module         module
+	refusal        refusal
+	rival          bool
+	newest         int
+	device, others string
+}
+
+func (t *task) basis() basis {
+	i := &t.infra
+	b := basis{module: i.module, refusal: i.refusal, rival: i.rival, newest: i.newest, device: i.device.String()}
+	for _, d := range t.after {
+		b.others += d.infra.outputs() + d.infra.conflict
+	}
+	return b
+}
+
+// takePreview makes one as a run decides, unless something keeps that run back which a preview is said to pass over.
+func (j *judge) takePreview(job *job) {
+	t := j.task
+	job.notes.preview = nil
+	switch {
+	case !t.oneIn(3), job.notes.hasPlanned, job.order.Destroy != nil, job.order.Upgrade != nil:
+	case job.notes.began != t.read() || job.input != t.read(), t.infra.journal != "", j.tampered:
+	case job.notes.paused, t.freeze.covers(t.now), missing(job) != 0, len(job.view.Missing) > 0, t.waitsForOthers():
+	case len(job.order.Memory.Timers.Quarantined) > 0: // which a run may be asked to try again
+	default:
+		job.notes.preview = &preview{t.preview(nil), t.basis()}
+	}
+}
+
+// waitsForOthers reports whether the tasks that this one is ordered with have yet to follow Consul.
+func (t *task) waitsForOthers() bool {
+	visible := t.read().visible
+	for _, d := range t.after {
+		for id := range (visible.ids() & d.watches).each {
+			if d.shown().Instances[keyOf(id)] != t.read().data.Services[keyOf(id)].Endpoint() {
+				return true
+			}
+		}
+	}
+	return slices.ContainsFunc(t.dependents(), func(d *task) bool {
+		for id := range (everyInstance &^ visible.ids()).each {
+			if _, has := d.shown().Instances[keyOf(id)]; has {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+// planned follows each plan that a run makes to apply it.
+func (j *judge) planned(job *job, r attempt.StepResult) {
+	p, shown := job.folder.saved, job.notes.preview
+	job.notes.preview, job.notes.hasPlanned = nil, true
+	if r.Err != nil {
+		return
+	}
+	j.versionOf[p.ID] = p.version
+	if shown == nil || shown.of != j.task.basis() || shown.Err.IsHeld() {
+		return
+	}
+	if shown.Err != nil {
+		j.complain("a preview fails with %v, and the run makes %s", shown.Err, p.ID)
+	} else if listed := shown.Outcome.Plan; listed.ID != p.ID {
+		j.complain("a preview lists %s, and the run makes %s", listed.ID, p.ID)
+	} else {
+		job.notes.foretold = listed
+	}
+}
+
+// checkForecast holds that a preview says whether a run is held, where no approval comes into that.
+func (j *judge) checkForecast(job *job, isHeld bool) {
+	listed := job.notes.foretold
+	job.notes.foretold = nil
+	if listed != nil && len(job.order.Approvals) == 0 && job.order.Memory.Removal == nil && (listed.WouldHold != nil) != isHeld {
+		j.complain("a preview's would_hold is %v, and the run's hold is %t, for %s", listed.WouldHold, isHeld, listed.ID)
+	}
+}

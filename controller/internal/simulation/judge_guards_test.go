@@ -1,0 +1,340 @@
+package simulation
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Nothing is applied that a guard, a freeze or a pause forbids, unless an operator has allowed it.
+
+type guardBooks struct {
+	grants         []*grant
+	answeredCalmly map[string]bool // the questions approved since the faults stopped, and the device last changed
+
+	covered idSet // the instances whose removal an operator has approved, and that have not been seen since
+	// tallies has, for each instance that has gone with no approval, the change of Consul's in which it left.
+	tallies [instanceCount]int
+
+	mostResources int
+	protected     idSet // applied from Consul's answers, so that ACLs must not take them away
+
+	offered   map[int]bool   // the module's versions that an upgrade has fetched, and nobody has rejected since
+	versionOf map[string]int // by the ID of a plan
+}
+
+// grant is what an operator said yes to. Each operator acts once.
+type grant struct {
+	id     machine.RequestID
+	by     string
+	hold   state.Hold
+	heard  bool
+	during string // the run that was in progress then
+	ended  string // why it may no longer be used
+}
+
+func (g *grant) end(why string) {
+	if g.ended == "" {
+		g.ended = why
+	}
+}
+
+func (j *judge) grantOf(by string) *grant {
+	if i := slices.IndexFunc(j.grants, func(g *grant) bool { return g.by == by }); i >= 0 {
+		return j.grants[i]
+	}
+	return nil
+}
+
+// What ends an approval.
+
+func (j *judge) heard(e machine.Event, before machine.View) {
+	if asked, asks := e.(machine.Asked); asks && asked.Request.Kind == machine.AskApprove {
+		g := j.grantOf(asked.Request.By)
+		g.heard, g.during = true, before.RunID
+	}
+}
+
+func (j *judge) endGrants(why string, ends func(*grant) bool) {
+	j.covered = 0
+	if o := j.task.owner; o.job != nil {
+		o.job.notes.covered = 0
+	}
+	for _, g := range j.grants {
+		if ends(g) {
+			g.end(why)
+		}
+	}
+}
+
+func (j *judge) rejected(r *request) {
+	j.endGrants("withdrawn", func(g *grant) bool { return g.id < r.ID })
+	if r.shown != nil && r.shown.Plan != nil && (r.Hold == "" || r.Hold == r.shown.ID) {
+		delete(j.offered, j.versionOf[r.shown.Plan.ID])
+	}
+}
+
+// cancelledRun ends the approvals that a run was for. A drift check and a destroy are for none.
+func (j *judge) cancelledRun(run state.Run) {
+	job := j.task.owner.job
+	if run.Trigger.Kind != state.TriggerDestroy && (job == nil || job.order.Kind != attempt.DriftCheck) {
+		j.endGrants("cancelled", func(g *grant) bool { return g.heard && g.during != run.ID })
+	}
+}
+
+func (j *judge) heardDefinition(o *owner) {
+	if o.hasClaim() && o.heard != nil && !o.heard.Task.Enabled {
+		j.endGrants("ended by a disabling", func(g *grant) bool { return g.heard })
+	}
+}
+
+func (j *judge) spend(job *job) {
+	for _, g := range job.notes.used {
+		g.end("spent")
+	}
+}
+
+// approvalRan holds that each question takes one approval, however many others there are.
+func (j *judge) approvalRan(r *request, run state.Run) {
+	if run.Result != state.Held {
+		return
+	}
+	question := fmt.Sprint(r.shown.Reason.Code, " ", r.shown.Reason.Subject)
+	if r.shown.Plan != nil {
+		question += " " + r.shown.Plan.ID
+	}
+	if j.answeredCalmly[question] {
+		j.complain("what was approved is asked again: %s", question)
+	}
+	j.answeredCalmly[question] = j.task.calm && r.ID > j.task.calmSince
+}
+
+// What needs one.
+
+// find returns a grant that may still be used, or else one that has ended, or nil.
+func (j *judge) find(job *job, matches func(state.Hold) bool) (found *grant) {
+	if named := j.grantOf(job.notes.approvedBy); named != nil && matches(named.hold) {
+		return named
+	}
+	for _, g := range j.grants {
+		if matches(g.hold) && (found == nil || found.ended != "") {
+			found = g
+		}
+	}
+	return found
+}
+
+// require complains unless a grant allows something, and returns that grant.
+func (j *judge) require(job *job, what string, matches func(state.Hold) bool) *grant {
+	g := j.find(job, matches)
+	switch {
+	case g == nil:
+		j.complain("nobody had approved %s", what)
+	case g.ended != "":
+		j.complain("it went ahead on an approval that was %s: %s", g.ended, what)
+	}
+	return g
+}
+
+// use is require for an apply, which spends the grant if it changes anything.
+func (j *judge) use(job *job, p *plan, what string, matches func(state.Hold) bool) {
+	if g := j.require(job, what+", in "+p.ID, matches); g != nil && p.Counts.Any() {
+		job.notes.used = append(job.notes.used, g)
+	}
+}
+
+func about(p *plan, codes ...failure.Code) func(state.Hold) bool {
+	return func(h state.Hold) bool {
+		return h.Plan != nil && h.Plan.ID == p.ID && slices.Contains(codes, h.Reason.Code)
+	}
+}
+
+func byGuards(p *plan) func(state.Hold) bool {
+	return about(p, failure.GuardTripped, failure.ApprovalRequired, failure.AwaitsDependency)
+}
+
+func (j *judge) settledConflict(job *job, loss string) {
+	if job.options.OnConflict == "" {
+		j.require(job, loss+" of the state", func(h state.Hold) bool { return h.Reason.Subject == loss })
+	}
+}
+
+func (j *judge) fetchedNewest(job *job) {
+	if !j.awaits(machine.AskUpgrade) {
+		j.complain("newer versions were fetched, and nobody had asked for an upgrade")
+	}
+	j.offered[job.folder.module.version] = true
+}
+
+func (j *judge) aboutToRepair(job *job, p *plan) {
+	if destroy := job.order.Destroy; destroy != nil && !destroy.Guarded {
+		return
+	}
+	if objection := j.objectionTo(p, p.Counts.Lost()); objection != "" {
+		j.require(job, "a replay that "+objection, byGuards(p))
+	}
+}
+
+func (j *judge) aboutToApply(job *job, p *plan) {
+	j.mostResources = max(j.mostResources, p.Resources)
+	j.checkForecast(job, false)
+	j.checkGate(job, p)
+	if f := job.folder.facts; f.OtherDaemon != nil && (p.Counts.Lost() > 0 || p.Counts.Any() && f.IsDaemon) {
+		j.use(job, p, "a change to another daemon's objects", about(p, failure.StateShared))
+	}
+	if job.order.Destroy != nil {
+		j.checkDestroy(job, p)
+		return
+	}
+	j.excuseMoves(job, p)
+	j.checkBlip(job, p)
+	j.checkVersion(job, p)
+	if taint := job.folder.facts.Tainted; taint != nil {
+		j.use(job, p, "that a tainted object goes", func(h state.Hold) bool { return h.Reason.Subject == taint.Subject })
+	}
+	if hidden := p.takes() & job.input.concealed & j.protected; hidden != 0 {
+		j.use(job, p, fmt.Sprintf("data in which ACLs hide %q", hidden), func(h state.Hold) bool {
+			return h.Reason.Has(failure.InputsUntrusted) && slices.Contains(job.notes.inputs, h.Input)
+		})
+	}
+	j.checkGuards(job, p)
+}
+
+func (j *judge) applied(job *job, o attempt.Outcome) {
+	if !job.hasClaim() {
+		return
+	}
+	j.spend(job)
+	switch {
+	case job.order.Destroy != nil:
+		j.protected = 0
+	case o.Err == nil:
+		j.protected = job.input.visible.ids()
+	case o.Result.Started:
+		j.protected = (j.protected | job.input.visible.ids()) &^ job.input.concealed
+	}
+}
+
+func (j *judge) checkDestroy(job *job, p *plan) {
+	allowed := slices.ContainsFunc(j.requests, func(r *request) bool {
+		switch {
+		case r.Kind != machine.AskDestroy:
+			return false
+		case r.Guarded:
+			return job.input.visible.ids() == 0 && j.objectionTo(p, p.Counts.Lost()) == ""
+		}
+		return r.Plan == "" || r.Plan == p.ID || job.order.Progressed
+	})
+	if !allowed {
+		j.complain("a destroy began that nobody is waiting for, or that the guards forbid: %s", p.ID)
+	}
+}
+
+func (j *judge) checkVersion(job *job, p *plan) {
+	switch {
+	case len(job.folder.facts.Substitutes) > 0:
+		j.use(job, p, "a module that stands in for another", byGuards(p))
+	case p.version != j.task.infra.module.version && !j.offered[p.version]:
+		j.complain("version %d reaches the device, and no upgrade to it stands", p.version)
+	}
+}
+
+// decides notes the moment from which a run is past freezes and pauses.
+func (j *judge) decides(job *job) {
+	t := j.task
+	job.notes.decidedAt = t.now
+	job.notes.paused = slices.ContainsFunc(t.pauses, func(p state.Pause) bool { return p.Until.IsZero() || t.now.Before(p.Until) })
+	j.takePreview(job)
+}
+
+func (j *judge) checkGate(job *job, p *plan) {
+	f := j.task.freeze
+	switch {
+	case !p.Counts.Any(), slices.ContainsFunc(j.requests, func(r *request) bool { return r.Override }):
+	case job.notes.paused:
+		j.complain("the device is changed during a pause: %s", p.ID)
+	case !f.covers(job.notes.decidedAt):
+	case !f.AllowsAdditions && !f.AllowsRemovals, job.order.Destroy != nil:
+		j.complain("the device is changed during a freeze: %s", p.ID)
+	case !f.AllowsRemovals && p.Counts.Lost() > p.Counts.Add, p.version != j.task.infra.module.version:
+		j.use(job, p, "more than the freeze allows", about(p, failure.Frozen))
+	}
+}
+
+// objectionTo returns what the task's guards have against a plan, of whose losses so many count. It is empty for nothing.
+func (j *judge) objectionTo(p *plan, lost int) string {
+	switch settings := &j.task.settings; {
+	case !p.Counts.Any():
+		return ""
+	case settings.Guard.RequireApproval:
+		return "changes something"
+	case len(settings.GuardCommand) > 0 && p.offendsPolicy():
+		return "the policy refuses"
+	case j.passesLimit(lost, p.Resources):
+		return fmt.Sprintf("destroys or forgets %d of %d objects", lost, p.Resources)
+	}
+	return ""
+}
+
+func (j *judge) passesLimit(lost, of int) bool {
+	guard := j.task.settings.Guard
+	return guard.MaxDestroy != nil && lost > *guard.MaxDestroy || guard.MaxDestroyPercent != nil && 100*lost > *guard.MaxDestroyPercent*of
+}
+
+// checkGuards judges a plan by itself, and with all the others that carry out the same change of Consul's.
+func (j *judge) checkGuards(job *job, p *plan) {
+	in, facts, guard := job.input, job.folder.facts, j.task.settings.Guard
+	gone := everyInstance &^ in.visible.ids()
+	covered, lost := job.notes.covered&gone, 0
+	for _, c := range p.changes {
+		if c.loses() && (c.Address == listAddress || c.before.members.ids()&covered == 0) {
+			lost++
+		}
+	}
+
+	objection, taken := j.objectionTo(p, lost), p.takes()&gone&^covered
+	switch {
+	case objection != "":
+	case taken != 0 && p.wanted.live().size() < guard.MinInstances:
+		objection = "leaves too few instances"
+	case len(facts.Retyped) > 0 && p.Counts.Any():
+		objection = "gives a variable another value"
+	case facts.Inherited && guard.MaxDestroyPercent == nil && 2*p.Counts.Lost() > p.Resources:
+		objection = "destroys most of what another program made"
+	case j.task.infra.module.shape != oneList: // or else no object goes with an instance
+		objection = j.objectionToWhole(in, taken)
+	}
+
+	if objection != "" {
+		j.use(job, p, "a plan that "+objection, byGuards(p))
+	}
+	if g := j.find(job, byGuards(p)); g != nil && g.ended == "" {
+		j.covered |= gone
+		job.notes.covered |= gone
+		return
+	}
+	// What a failed run has left half made is no part of the pool.
+	for id := range (taken & poolOf(job.order.Memory.Applied.Data()).ids()).each {
+		j.tallies[id] = in.leftIn[id]
+	}
+}
+
+// objectionToWhole adds to some instances those that left Consul with them, and have been taken off the device before.
+func (j *judge) objectionToWhole(in *reading, taken idSet) string {
+	for first := range taken.each {
+		var whole idSet
+		for id := range (everyInstance &^ in.visible.ids()).each {
+			if change := in.leftIn[first]; change != 0 && in.leftIn[id] == change && (taken.has(id) || j.tallies[id] == change) {
+				whole |= only(id)
+			}
+		}
+		if j.passesLimit(whole.size(), j.mostResources) {
+			return fmt.Sprintf("is part of the removal of %q, which left Consul together", whole)
+		}
+	}
+	return ""
+}

@@ -1,0 +1,229 @@
+package simulation
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// folder is a task's workspace, for as long as an attempt has the lock, or a preview's copy of it.
+type folder struct {
+	task      *task
+	module    module // as it was when the folder was opened
+	facts     workspace.Facts
+	upgrading bool
+	saved     *plan
+}
+
+var errOtherVersions = failure.New(failure.ModuleInvalid, "the newest versions are no longer those that were shown")
+
+func (m module) versions() *state.Versions {
+	commit := strconv.Itoa(m.version)
+	return &state.Versions{ID: commit + " " + strconv.FormatBool(m.edited), Commit: commit}
+}
+
+func (f *folder) open(o workspace.OpenOptions) (r attempt.StepResult) {
+	i := &f.task.infra
+	f.module, f.upgrading, f.saved = i.module, o.Upgrade != nil, nil
+	var substitutes []string
+	switch {
+	case f.upgrading && o.Upgrade.To != nil:
+		f.module.version, _ = strconv.Atoi(o.Upgrade.To.Commit) // versions wrote it
+	case f.upgrading:
+		f.module.version = i.newest
+	case i.versionGone:
+		f.module.version, substitutes = i.newest, []string{"the newest stands in"}
+	}
+	versions := f.module.versions()
+	if f.upgrading && o.Upgrade.Shown != "" && o.Upgrade.Shown != versions.ID {
+		return attempt.StepResult{Err: errOtherVersions}
+	}
+	if i.conflict != "" && (o.Choice == "" || o.Conflict != "" && o.Conflict != i.conflict) {
+		return attempt.StepResult{Err: &failure.Error{Code: failure.StateConflict, Message: "the state is gone", Subject: i.conflict}}
+	}
+	r.Result = workspace.Result{Versions: versions, ConflictSettled: i.conflict != ""}
+	i.conflict = ""
+
+	f.facts = workspace.Facts{Versions: versions, TakesOutputs: f.module.takesOutputs, Substitutes: substitutes, DeadRun: i.journal != ""}
+	if f.facts.DeadRun {
+		f.facts.Replays = i.replays
+	} else {
+		f.noteLedger()
+	}
+	r.Facts = f.facts
+	return r
+}
+
+func (f *folder) noteLedger() {
+	i := &f.task.infra
+	f.facts.Inherited, f.facts.IsDaemon = i.inherited, !f.task.once
+	if i.retyped {
+		f.facts.Retyped = []string{"size"}
+	}
+	if i.tainted != "" {
+		f.facts.Tainted = &failure.Error{Code: failure.ResourceTainted, Message: "an object is tainted", Subject: "taint " + strconv.Itoa(i.taints)}
+	}
+	if i.rival {
+		f.facts.OtherDaemon = &state.Owner{ID: "rival"}
+	}
+}
+
+func (f *folder) plan(spec workspace.Spec, o workspace.Options) (r attempt.StepResult) {
+	i, instances := &f.task.infra, poolOf(spec.Data)
+	c := common{input: spec.Data.KV["input"], version: f.module.version}
+	for _, name := range spec.Task.DependsOn {
+		c.outputs += string(spec.Dependencies[name]["input"].Value)
+	}
+	wanted, err := f.module.render(instances, c)
+	if o.Destroy {
+		wanted, instances, err = nil, pool{}, nil
+	}
+	for id := range (instances.ids() & i.refusal.of).each {
+		if i.refusal.inPlan {
+			err = i.refusal.err
+		}
+		if i.refusal.inPlan && i.refusal.named {
+			r.Result.Failure.Addresses = []string{f.module.addressOf(id, instances[id])}
+		}
+	}
+	if f.saved, r.Err = nil, err; err != nil {
+		return r
+	}
+
+	prior := i.device
+	if o.SkipRefresh {
+		prior = i.state
+	}
+	f.saved = f.module.newPlan(prior, wanted, i.tainted)
+	f.saved.wanted, r.Plan = instances, &f.saved.Plan
+	return r
+}
+
+// planRepair has only what the module forgets, since a replay sends nothing to the device.
+func (f *folder) planRepair() *plan {
+	i := &f.task.infra
+	forgets := slices.DeleteFunc(f.module.newPlan(i.state, nil, "").changes, func(c change) bool { return c.Action != state.Forget || !i.replays })
+	f.saved = f.module.newPlan(i.state, i.state.with(forgets), "")
+	return f.saved
+}
+
+func (f *folder) repair(p *plan) (dead state.Run, doubts []state.Doubt) {
+	i := &f.task.infra
+	for _, address := range i.device.addresses() {
+		if _, known := i.state[address]; !known && !i.replays {
+			doubts = append(doubts, state.Doubt{Address: address, Action: state.Create})
+		}
+	}
+	dead = state.Run{ID: i.journal, Task: f.task.name, Result: state.Interrupted, Error: errDied, InDoubt: doubts}
+	i.device = i.device.with(p.changes)
+	i.state = i.device
+	return dead, doubts
+}
+
+// applying is an apply in progress.
+type applying struct {
+	*folder
+	plan       *plan
+	done, left []change
+	result     workspace.Result
+}
+
+// beginApply makes some of the saved plan's changes. Until it ends, only the journal knows of those.
+func (f *folder) beginApply(runID string, o workspace.Options) *applying {
+	t, i := f.task, &f.task.infra
+	a := &applying{folder: f, plan: f.saved, left: f.saved.changes, result: workspace.Result{Started: len(f.saved.changes) > 0, Upgraded: f.upgrading}}
+	if f.upgrading || len(f.facts.Substitutes) > 0 {
+		i.module.version, i.versionGone = f.module.version, false
+	}
+	i.journal, i.replays = runID, !o.Destroy && !t.oneIn(4)
+	i.retyped, i.rival = false, i.rival && !o.TakeOver
+	a.change(func(change) bool { return t.oneIn(2) })
+	return a
+}
+
+// change carries out those of the changes that are chosen, and that the device takes.
+func (a *applying) change(chosen func(change) bool) {
+	i := &a.task.infra
+	var now, left []change
+	for _, c := range a.left {
+		if c.after.members.ids()&i.refusal.of != 0 || !chosen(c) {
+			left = append(left, c)
+			continue
+		}
+		now = append(now, c)
+		if c.Address == i.tainted {
+			i.tainted = ""
+		}
+	}
+	a.done, a.left = append(a.done, now...), left
+	if len(now) > 0 {
+		i.device = i.device.with(now)
+		a.task.deviceChanged()
+	}
+}
+
+// end finishes the apply, unless it is to fail.
+func (a *applying) end(fault *failure.Error) attempt.StepResult {
+	t, i, out := a.task, &a.task.infra, &a.result
+	if fault == nil {
+		a.change(func(change) bool { return true })
+	} else if len(a.left) > 0 && a.left[0].Action == state.Create && i.tainted == "" && t.oneIn(3) {
+		a.taint(a.left[0])
+	}
+	i.state, i.journal = a.plan.prior.with(a.done), ""
+	if made, isThere := i.device[i.tainted]; isThere {
+		i.state[i.tainted] = made
+	}
+	out.Counts, out.Changes = summarize(a.done)
+	out.ProviderUse = []state.ProviderUse{{Hosted: i.replays}}
+	if fault == nil && len(a.left) == 0 {
+		i.inherited, i.tainted, out.Outputs = false, "", i.outputs()
+		return attempt.StepResult{Result: *out}
+	}
+
+	i.inherited = i.inherited && len(a.done) == 0
+	out.Failure.Accepted = len(a.done) > 0 || fault == nil
+	for _, c := range a.left {
+		out.Failure.Unfinished = append(out.Failure.Unfinished, c.Address)
+	}
+	if fault == nil {
+		out.Failure.Addresses = out.Failure.Unfinished
+	}
+	return attempt.StepResult{Result: *out, Err: cmp.Or(fault, i.refusal.err, errUnexplained)}
+}
+
+// taint leaves an object half made.
+func (a *applying) taint(c change) {
+	i := &a.task.infra
+	i.device, i.tainted, i.taints = i.device.with([]change{c}), c.Address, i.taints+1
+	a.task.deviceChanged()
+}
+
+func (t *task) deviceChanged() {
+	t.note("  the device has %s", t.infra.device)
+	t.judge.deviceChanged()
+	if len(t.settings.AfterApply) == 0 {
+		t.commit()
+	}
+}
+
+// commit has the device act on what it has been given.
+func (t *task) commit() {
+	t.infra.commit()
+	t.judge.committed()
+}
+
+func (t *task) readOutputs() workspace.Outputs {
+	outputs := workspace.Outputs{}
+	for _, d := range t.after {
+		if value := d.infra.outputs(); value != "" && d.infra.conflict == "" {
+			outputs[d.name] = map[string]state.OutputValue{"input": {Value: []byte(value)}}
+		}
+	}
+	return outputs
+}
