@@ -71,6 +71,17 @@ func StopWaiting(timers state.Timers) state.Timers {
 	return timers
 }
 
+// withoutReturned ends the waits for the instances that an answer has, even one that no module could take.
+func withoutReturned(timers state.Timers, answer Answer) state.Timers {
+	if answer == nil || len(timers.Missing) == 0 {
+		return timers
+	}
+	inConsul := answer.InstanceKeys()
+	timers.Missing = maps.Clone(timers.Missing)
+	maps.DeleteFunc(timers.Missing, func(key string, _ time.Time) bool { return inConsul[key] })
+	return timers
+}
+
 // timeMissing carries over the timers of the instances that are still missing, and starts the others' if most are.
 // The roster has, so far, just those that are in Consul.
 func (m *maker) timeMissing(gone []string) {

@@ -39,6 +39,7 @@ type Options struct {
 
 // Decide returns what a task is to apply now.
 func Decide(now time.Time, definition *Definition, memory state.Memory, seen Seen, constraints Constraints, options Options) Desired {
+	memory.Timers = withoutReturned(memory.Timers, seen.Answer)
 	d := Desired{Data: seen.Data, Digests: seen.Digests, Rest: seen.Rest, Roster: Roster{Timers: memory.Timers}}
 	if !options.Override {
 		d.Gate, d.Next = gateAt(now, definition.Freezes, constraints.Pauses)
