@@ -55,6 +55,8 @@ type Options struct {
 	Log      hclog.Logger
 	Cluster  *cluster.Member // nil outside one; a guest in Once
 	RunEnded func(state.Run) // may be nil; must not block
+	// Scratch means that Store and Shared forget what is written to them. Such a Controller runs no task.
+	Scratch bool
 
 	// A stop has three stages. When the context of Run or Once ends, no run
 	// starts. When Interrupt ends, Terraform is interrupted. When Abort ends, it
@@ -89,6 +91,9 @@ func New(o Options) *Controller {
 	c.progress = &dependencyProgress{store: o.Store, shared: c.owners.shared(), wake: c.wake, progress: map[string]*state.Progress{}}
 	c.pauses = &pauses{store: o.Shared, changed: c.wakeAll}
 	c.definitions = &definitions{store: o.Store, owners: c.owners, log: o.Log, define: c.define, link: c.progress.link, set: taskset.New(o.Config, nil)}
+	if o.Scratch { // it would tell of changes that are not made
+		c.definitions.log = hclog.NewNullLogger()
+	}
 	return c
 }
 
@@ -247,7 +252,7 @@ func errBeingDeleted(name string) error { return machine.Refuse("task %q is bein
 // gone. With buffered set, a task that is new or changed waits out its buffer period.
 func (c *Controller) define(name string, d *taskset.Definition, buffered bool) {
 	if d != nil {
-		maskSecrets(c.o.Redactor, c.o.Config, d.Task)
+		c.maskSecrets(d.Task)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -266,9 +271,9 @@ func (c *Controller) define(name string, d *taskset.Definition, buffered bool) {
 	}
 }
 
-func maskSecrets(redactor *redact.Redactor, cfg *config.Config, task config.Task) {
-	redactor.Add(task.Secrets()...)
-	redactor.Add(config.Task{Variables: driver.SensitiveVariables(cfg, task)}.VariableStrings()...)
+func (c *Controller) maskSecrets(task config.Task) {
+	c.o.Redactor.Add(task.Secrets()...)
+	c.o.Redactor.Add(config.Task{Variables: driver.SensitiveVariables(c.o.Config, task)}.VariableStrings()...)
 }
 
 // retire removes a worker whose task is gone, unless the task has come back.

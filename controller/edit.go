@@ -14,7 +14,7 @@ import (
 // Decode reads a task in the API's form, over the present defaults.
 func (c *Controller) Decode(body json.RawMessage) (config.Task, error) {
 	task, err := c.Config().DecodeTask(body)
-	maskSecrets(c.o.Redactor, c.o.Config, task) // a refusal may quote one, and goes into the audit
+	c.maskSecrets(task) // a refusal may quote one, and goes into the audit
 	if err != nil {
 		return task, machine.Refuse("%v", err)
 	}

@@ -81,7 +81,7 @@ func (c *Controller) Inputs(ctx context.Context, name string) (snapshot.Snapshot
 	if err != nil {
 		return snapshot.Snapshot{}, err
 	}
-	order, err := c.previewer().orderFor(ctx, c.Config(), task, PreviewOptions{})
+	order, err := c.orderFor(ctx, task, PreviewOptions{})
 	if err != nil {
 		return snapshot.Snapshot{}, err
 	}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
@@ -21,13 +22,8 @@ import (
 // another try. onConflict, if set, is the answer to any state_conflict.
 func (c *Controller) Once(ctx context.Context, names []string, onConflict state.Choice) ([]Report, error) {
 	defer c.sets.close()
-	if err := c.sets.discover(ctx); err != nil {
+	if err := c.findTasks(ctx); err != nil {
 		return nil, err
-	}
-	for _, status := range c.Tasks() {
-		if err := c.definitions.carryDisabling(ctx, status.Task); err != nil {
-			return nil, err
-		}
 	}
 	if !c.owners.shared() { // the members may have other files
 		c.definitions.noteAbsent(ctx)
@@ -39,7 +35,7 @@ func (c *Controller) Once(ctx context.Context, names []string, onConflict state.
 	}
 	o := once{progress: c.progress, onConflict: onConflict, workers: workers, reports: map[string]*Report{}}
 	for name := range workers {
-		o.reports[name] = new(NewReport(name))
+		o.reports[name] = new(newReport(name))
 	}
 	o.run(ctx)
 
@@ -53,6 +49,17 @@ func (c *Controller) Once(ctx context.Context, names []string, onConflict state.
 	return reports, nil
 }
 
+// findTasks adds the tasks that the sets would make now, and disables each that was disabled under its former name.
+func (c *Controller) findTasks(ctx context.Context) error {
+	err := c.sets.discover(ctx)
+	for _, status := range c.Tasks() {
+		if err == nil {
+			err = c.definitions.carryDisabling(ctx, status.Task)
+		}
+	}
+	return err
+}
+
 func (c *Controller) selectWorkers(names []string) (map[string]*worker, error) {
 	workers := map[string]*worker{}
 	for _, status := range c.Tasks() {
@@ -61,7 +68,7 @@ func (c *Controller) selectWorkers(names []string) (map[string]*worker, error) {
 		}
 	}
 	for _, name := range names {
-		if workers[name] == nil && !slices.ContainsFunc(c.Sets(), func(set SetStatus) bool { return set.Name == name }) {
+		if workers[name] == nil && !slices.ContainsFunc(c.Config().TaskSets, func(set config.TaskSet) bool { return set.Name == name }) {
 			return nil, notFound(fmt.Sprintf("there is no task %q", name))
 		}
 	}

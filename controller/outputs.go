@@ -2,8 +2,6 @@ package controller
 
 import (
 	"context"
-	"fmt"
-	"slices"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
@@ -15,15 +13,15 @@ import (
 type OutputsReader = func(context.Context) (workspace.Outputs, error)
 
 // Dependencies returns the reader for a task.
-func (p Previewer) Dependencies(cfg *config.Config, task config.Task) OutputsReader {
+func (c *Controller) Dependencies(task config.Task) OutputsReader {
 	return func(ctx context.Context) (workspace.Outputs, error) {
 		outputs := workspace.Outputs{}
 		for _, name := range task.DependsOn {
-			dependency, err := p.findTask(cfg, name)
+			dependency, err := c.defined(name)
 			if err != nil {
 				return nil, failure.New(failure.ModuleInvalid, "the task depends on another: %v", err)
 			}
-			if outputs[name], err = p.outputs(ctx, cfg, dependency); err != nil {
+			if outputs[name], err = c.outputs(ctx, dependency); err != nil {
 				return nil, err
 			}
 		}
@@ -31,31 +29,21 @@ func (p Previewer) Dependencies(cfg *config.Config, task config.Task) OutputsRea
 	}
 }
 
-func (p Previewer) findTask(cfg *config.Config, name string) (config.Task, error) {
-	if p.controller != nil {
-		return p.controller.defined(name)
-	}
-	if i := slices.IndexFunc(cfg.Tasks, func(t config.Task) bool { return t.Name == name }); i >= 0 {
-		return cfg.Tasks[i], nil
-	}
-	return config.Task{}, notFound(fmt.Sprintf("there is no task %q", name))
-}
-
 // outputs resolves only the providers with a task_env, which may hold the backend's credentials or the state's key.
-func (p Previewer) outputs(ctx context.Context, cfg *config.Config, task config.Task) (map[string]state.OutputValue, error) {
+func (c *Controller) outputs(ctx context.Context, task config.Task) (map[string]state.OutputValue, error) {
 	var environments []config.Provider
-	for _, provider := range cfg.ProvidersOf(task) {
+	for _, provider := range c.Config().ProvidersOf(task) {
 		provider.Args = nil
 		if len(provider.TaskEnv) > 0 {
 			environments = append(environments, provider)
 		}
 	}
-	environments, use, err := p.Secrets.Resolve(ctx, environments)
+	environments, use, err := c.o.Secrets.Resolve(ctx, environments)
 	if err != nil {
 		return nil, err
 	}
 	defer use.Release()
-	return p.Driver.Outputs(ctx, task, environments)
+	return c.o.Driver.Outputs(ctx, task, environments)
 }
 
 // Outputs returns those of a task's module, as its state has them. A sensitive one has no value.
@@ -64,7 +52,7 @@ func (c *Controller) Outputs(ctx context.Context, name string) (map[string]state
 	if err != nil {
 		return nil, err
 	}
-	outputs, err := c.previewer().outputs(ctx, c.Config(), task)
+	outputs, err := c.outputs(ctx, task)
 	for name, output := range outputs {
 		// A module may pass on a secret that Terraform does not know for one.
 		if text := string(output.Value); output.Sensitive || c.o.Redactor.String(text) != text {

@@ -35,7 +35,7 @@ type ports struct {
 func realPorts(c *Controller) ports {
 	o := c.o
 	return ports{
-		dependencies: func(task config.Task) OutputsReader { return c.previewer().Dependencies(c.Config(), task) },
+		dependencies: c.Dependencies,
 		terraform:    realDriver{o.Driver},
 		watches:      realWatcher{o.Watcher},
 		resolve:      resolveWith(o.Secrets),

@@ -1,80 +1,67 @@
 package controller
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
-	"slices"
-	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
 	"github.com/lockstep-sync/lockstep/controller/internal/guard"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
-	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
-	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/limit"
-	"github.com/lockstep-sync/lockstep/internal/secrets"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/wait"
-	"github.com/lockstep-sync/lockstep/internal/watch"
 	"github.com/lockstep-sync/lockstep/state"
 	"github.com/lockstep-sync/lockstep/state/store"
 )
 
-// Previewer plans tasks without changing anything, by the steps of a run. It writes no record, so it works beside a daemon.
-type Previewer struct {
-	Driver  *driver.Driver
-	Watcher *watch.Watcher
-	Secrets *secrets.Resolver
-	// Store, if set, has what the tasks last applied. Without it, instances are taken as Consul has them.
-	Store *store.Store
-
-	controller *Controller // nil where only the files say which tasks there are
+// Recorded is the tasks' inputs from a file, in the place of Consul and of the dependencies' states.
+type Recorded interface {
+	For(config.Task) snapshot.Snapshot
+	Outputs(context.Context) (workspace.Outputs, error)
 }
 
 // PreviewOptions say what is to be planned, if not an ordinary run.
 type PreviewOptions struct {
 	Destroy bool
 	Upgrade bool // with the newest module and providers that the task allows
+
+	recorded Recorded
 }
 
-// Preview plans a task against Consul's present data, as if no freeze, pause or other task kept it back.
-// It keeps to provider_limit and, in a daemon, to max_parallel_tasks.
-func (p Previewer) Preview(ctx context.Context, cfg *config.Config, task config.Task, o PreviewOptions) (*state.Plan, error) {
-	maskSecrets(p.Driver.Redactor(), cfg, task)
-	order, err := p.orderFor(ctx, cfg, task, o)
+// Preview plans a task, which need not exist, by the steps of a run, as if no freeze, pause
+// or other task kept it back. It changes nothing, and keeps to provider_limit and max_parallel_tasks.
+func (c *Controller) Preview(ctx context.Context, task config.Task, o PreviewOptions) (*state.Plan, error) {
+	c.maskSecrets(task)
+	if existing, err := c.Task(task.Name); err == nil {
+		task.WorkingDir = existing.Task.WorkingDir
+	}
+	order, err := c.orderFor(ctx, task, o)
 	if err != nil {
 		return nil, err
 	}
-	release, err := p.Driver.Limiter().Run(ctx, limit.Of(order.Definition.Providers...), limit.Wish{})
+	if o.recorded != nil {
+		return c.plan(ctx, order, planSteps{watches: recordedInput{o.recorded.For(task)}, dependencies: o.recorded.Outputs}, true)
+	}
+	release, err := c.o.Driver.Limiter().Run(ctx, limit.Of(order.Definition.Providers...), limit.Wish{})
 	if err != nil {
 		return nil, err
 	}
 	defer release()
 
 	newData := make(chan struct{}, 1)
-	watches := realWatcher{p.Watcher}.Subscribe(task, func() { wait.Wake(newData) })
+	watches := realWatcher{c.o.Watcher}.Subscribe(task, func() { wait.Wake(newData) })
 	defer watches.Close()
-	return p.plan(ctx, order, planSteps{watches: watches, newData: newData, dependencies: p.Dependencies(cfg, task)}, false)
+	return c.plan(ctx, order, planSteps{watches: watches, newData: newData, dependencies: c.Dependencies(task)}, false)
 }
 
-// PreviewWith plans a task against given data and an empty state. It does not use Consul.
-func (p Previewer) PreviewWith(ctx context.Context, cfg *config.Config, task config.Task, data snapshot.Snapshot, outputs OutputsReader) (*state.Plan, error) {
-	order, err := Previewer{}.orderFor(ctx, cfg, task, PreviewOptions{})
-	if err != nil {
-		return nil, err
-	}
-	return p.plan(ctx, order, planSteps{watches: recordedInput{data}, dependencies: outputs}, true)
-}
-
-func (p Previewer) orderFor(ctx context.Context, cfg *config.Config, task config.Task, o PreviewOptions) (order attempt.Order, err error) {
+func (c *Controller) orderFor(ctx context.Context, task config.Task, o PreviewOptions) (order attempt.Order, err error) {
 	order = attempt.Order{
-		Kind: attempt.Preview, Definition: &roster.Definition{Task: task, Providers: cfg.ProvidersOf(task)},
+		Kind: attempt.Preview, Definition: &roster.Definition{Task: task, Providers: c.Config().ProvidersOf(task)},
 		Roster: roster.Options{Override: true, Unbuffered: true},
 	}
 	if o.Destroy {
@@ -83,8 +70,8 @@ func (p Previewer) orderFor(ctx context.Context, cfg *config.Config, task config
 	if o.Upgrade {
 		order.Upgrade = &workspace.Upgrade{}
 	}
-	if p.Store != nil && roster.HandlesInstances(order.Definition, roster.Constraints{}) {
-		order.Memory, err = p.Store.Memory(ctx, task.Name)
+	if roster.HandlesInstances(order.Definition, roster.Constraints{}) {
+		order.Memory, err = c.o.Store.Memory(ctx, task.Name)
 	}
 	if errors.Is(err, store.ErrDamaged) { // as for a run, it is then as on a new host
 		err = nil
@@ -93,11 +80,8 @@ func (p Previewer) orderFor(ctx context.Context, cfg *config.Config, task config
 }
 
 // plan takes a preview's steps in a scratch workspace. With alone, that has an empty state.
-func (p Previewer) plan(ctx context.Context, order attempt.Order, s planSteps, alone bool) (*state.Plan, error) {
-	slot, task := &slot{of: newSlots(1)}, order.Definition.Task
-	if p.controller != nil {
-		slot.of = p.controller.slots
-	}
+func (c *Controller) plan(ctx context.Context, order attempt.Order, s planSteps, alone bool) (*state.Plan, error) {
+	slot, task := &slot{of: c.slots}, order.Definition.Task
 	if err := slot.take(ctx, task, limit.Wish{}); err != nil {
 		return nil, err
 	}
@@ -105,15 +89,15 @@ func (p Previewer) plan(ctx context.Context, order attempt.Order, s planSteps, a
 	s.progress = watchProgress(slot, func(machine.Event) {})
 	defer s.progress.pause()
 	s.definition, s.waiting, s.working, s.waitsOut = order.Definition, ctx, ctx, func(error) bool { return false }
-	s.credentials = &credentials{resolve: resolveWith(p.Secrets)}
+	s.credentials = &credentials{resolve: resolveWith(c.o.Secrets)}
 	defer s.credentials.free()
 	defer s.closeWorkspace()
 
 	done := s.credentials.retryForLease(ctx, func() attempt.Done {
-		return takeSteps(ctx, order, p.Driver.Redactor(), func(step attempt.Step) (r attempt.StepResult, err error) {
+		return takeSteps(ctx, order, c.o.Redactor, func(step attempt.Step) (r attempt.StepResult, err error) {
 			switch step.(type) {
 			case attempt.Lock:
-				s.planner = p.Driver.Preview(task, alone, progressWriter{io.Discard, s.progress})
+				s.planner = c.o.Driver.Preview(task, alone, progressWriter{io.Discard, s.progress})
 			case attempt.Prepared: // there is no task to tell
 			default:
 				r, err = s.carryOut(step)
@@ -144,60 +128,3 @@ func (recordedInput) Verify(context.Context, *snapshot.Summary) error { return n
 func (recordedInput) Refresh(context.Context)                         {}
 func (recordedInput) Trust()                                          {}
 func (recordedInput) Close()                                          {}
-
-func (c *Controller) previewer() Previewer {
-	return Previewer{Driver: c.o.Driver, Watcher: c.o.Watcher, Secrets: c.o.Secrets, Store: c.o.Store, controller: c}
-}
-
-// Preview plans a task, which need not exist.
-func (c *Controller) Preview(ctx context.Context, task config.Task, o PreviewOptions) (*state.Plan, error) {
-	if existing, err := c.Task(task.Name); err == nil {
-		task.WorkingDir = existing.Task.WorkingDir
-	}
-	return c.previewer().Preview(ctx, c.Config(), task, o)
-}
-
-// Definition is what a task is to be.
-type Definition = taskset.Definition
-
-// Tasks returns the tasks as Once would find them, first those of the files in their order. With
-// no Store it leaves out what the API has done, and with no Watcher those that the sets would make now.
-func (p Previewer) Tasks(ctx context.Context, cfg *config.Config, members map[string]state.SetMember) (tasks []Definition, err error) {
-	for _, set := range cfg.TaskSets {
-		if p.Watcher == nil {
-			break
-		}
-		reading, err := p.Watcher.OnceForSet(ctx, set)
-		if err != nil {
-			return nil, err
-		}
-		joined, _ := taskset.Follow(time.Now(), set, catalogOf(set, reading), members)
-		for _, m := range joined {
-			members[m.Task] = m
-		}
-	}
-	var overrides map[string]state.Override
-	if p.Store != nil {
-		if overrides, err = p.Store.Overrides(ctx); err != nil {
-			return nil, err
-		}
-	}
-	all := taskset.New(cfg, overrides)
-	all.Enrol(members)
-	for _, name := range all.Names() {
-		d := *all.Definition(name)
-		if was := overrides[d.Task.RenamedFrom].Enabled; was != nil && !*was && overrides[name].Enabled == nil {
-			d.Task.Enabled = false // as in carryDisabling
-		}
-		tasks = append(tasks, d)
-	}
-	if len(tasks) > config.MaxTasks {
-		return nil, errTooManyTasks(len(tasks))
-	}
-	place := map[string]int{}
-	for i, task := range cfg.Tasks {
-		place[task.Name] = i - len(cfg.Tasks)
-	}
-	slices.SortStableFunc(tasks, func(a, b Definition) int { return cmp.Compare(place[a.Task.Name], place[b.Task.Name]) })
-	return tasks, nil
-}

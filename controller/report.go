@@ -28,8 +28,8 @@ type Report struct {
 	Instances   []state.Standing    `json:"instances,omitempty"`    // that are not applied as Consul has them
 }
 
-// NewReport returns the report of a task that has yet to do anything.
-func NewReport(task string) Report {
+// newReport returns the report of a task that has yet to do anything.
+func newReport(task string) Report {
 	return Report{Task: task, Changes: []state.Change{}, Attempts: []state.Attempt{}, Codes: []failure.Code{}}
 }
 

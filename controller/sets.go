@@ -20,6 +20,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/internal/watch"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 const (
@@ -73,6 +74,15 @@ func newSets(c *Controller) *sets {
 
 // Sets returns the status of each task_set.
 func (c *Controller) Sets() []SetStatus { return *c.sets.statuses.Load() }
+
+// TasksOfSets returns the tasks that the sets have made so far, by name.
+func TasksOfSets(ctx context.Context, cfg *config.Config, shared *store.Store) (map[string]config.Task, error) {
+	if len(cfg.TaskSets) == 0 {
+		return nil, nil
+	}
+	members, err := shared.SetMembers(ctx)
+	return taskset.TasksOf(cfg, members), err
+}
 
 func (s *sets) wake() { wait.Wake(s.woken) }
 

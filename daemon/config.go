@@ -1,12 +1,8 @@
 package daemon
 
 import (
-	"context"
-
 	"github.com/lockstep-sync/lockstep/config"
-	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/secrets"
-	"github.com/lockstep-sync/lockstep/state"
 )
 
 // LoadConfig reads and checks a configuration, with its providers' templates.
@@ -34,19 +30,6 @@ func (a *App) maskSecretsAndWarn(cfg *config.Config) {
 	for _, warning := range cfg.Warnings {
 		a.log.Warn(warning)
 	}
-}
-
-// allTasks is Previewer.Tasks, with the members of any sets.
-func (a *App) allTasks(ctx context.Context, p controller.Previewer) (_ []controller.Definition, err error) {
-	var members map[string]state.SetMember
-	ctx, cancel := context.WithTimeout(ctx, consulTimeout)
-	defer cancel()
-	if len(a.cfg.TaskSets) > 0 {
-		if members, err = a.sharedStore().SetMembers(ctx); err != nil {
-			return nil, err
-		}
-	}
-	return p.Tasks(ctx, a.cfg, members)
 }
 
 // configFlags spells sources as flags, for the commands that a failure suggests.

@@ -22,7 +22,7 @@ type recordedInputs struct {
 	Dependencies map[string]map[string]json.RawMessage `json:"dependencies"` // the value of each output, by task
 }
 
-func (r recordedInputs) outputs(context.Context) (map[string]map[string]state.OutputValue, error) {
+func (r recordedInputs) Outputs(context.Context) (map[string]map[string]state.OutputValue, error) {
 	tasks := map[string]map[string]state.OutputValue{}
 	for task, values := range r.Dependencies {
 		tasks[task] = map[string]state.OutputValue{}

@@ -43,7 +43,10 @@ func (a *App) Once(ctx context.Context, tasks []string, onConflict state.Choice)
 	if err := c.Load(ctx); err != nil {
 		return nil, err
 	}
-	reports, err := c.Once(ctx, tasks, onConflict)
+	return reportsOf(c.Once(ctx, tasks, onConflict))
+}
+
+func reportsOf(reports []controller.Report, err error) ([]controller.Report, error) {
 	if errors.Is(err, controller.ErrNotFound) {
 		return nil, &Error{Kind: NoSuchTask, Err: err}
 	}

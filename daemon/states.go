@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
@@ -34,7 +35,13 @@ func (a *App) States(ctx context.Context) ([]ListedState, error) {
 	if err != nil {
 		return nil, err
 	}
-	tasks, err := a.allTasks(ctx, controller.Previewer{Store: records})
+	ofSets, err := controller.TasksOfSets(ctx, a.cfg, a.sharedStore())
+	if err != nil {
+		return nil, err
+	}
+	cfg := *a.cfg
+	cfg.Tasks = slices.AppendSeq(slices.Clone(cfg.Tasks), maps.Values(ofSets))
+	c, err := a.scratchController(ctx, &cfg, terraform, records)
 	if err != nil {
 		return nil, err
 	}
@@ -43,10 +50,14 @@ func (a *App) States(ctx context.Context) ([]ListedState, error) {
 	reading.SetLimit(controller.Parallelism(a.cfg))
 	for i, name := range names {
 		task, origin := a.cfg.Former(config.Task{RenamedFrom: name}), ""
-		if j := slices.IndexFunc(tasks, func(d controller.Definition) bool { return d.Task.Name == name }); j >= 0 {
-			if origin = originOf(tasks[j]); tasks[j].Broken == nil {
-				task = tasks[j].Task
-			}
+		switch status, err := c.Task(name); {
+		case err != nil: // nothing keeps it in step
+		case status.Origin == controller.FromAPI:
+			origin = "api"
+		case status.Task.Set != "":
+			task, origin = status.Task, "set"
+		default:
+			task, origin = status.Task, "file"
 		}
 		reading.Go(func() error {
 			count, err := terraform.Resources(ctx, task)
@@ -58,14 +69,4 @@ func (a *App) States(ctx context.Context) ([]ListedState, error) {
 		})
 	}
 	return states, reading.Wait()
-}
-
-func originOf(d controller.Definition) string {
-	switch {
-	case d.Task.Set != "":
-		return "set"
-	case d.InFile:
-		return "file"
-	}
-	return "api"
 }

@@ -3,6 +3,8 @@ package daemon
 import (
 	"context"
 
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
 	"github.com/lockstep-sync/lockstep/internal/kv"
@@ -42,16 +44,25 @@ func (a *App) scratchStore(ctx context.Context, terraform *driver.Driver) (*stor
 	folder, err := store.Peek(ctx, a.cfg.WorkingDir)
 	if err != nil {
 		a.log.Warn("the working folder's store can't be read, so any drains and changes through the API that it has are left out", "error", err)
-		folder = store.New(&kv.Memory{}, 0)
+		folder = emptyStore()
 	}
-	chosen, err := a.chooseStore(ctx, folder, terraform, nil)
-	if err != nil {
-		return nil, err
-	}
-	return chosen, chosen.CarryOver(ctx)
+	return a.chooseStore(ctx, folder, terraform, nil)
 }
 
-// sharedStore has what binds every daemon and every -once under one kv_path.
-func (a *App) sharedStore() *store.Store {
-	return store.New(kv.InConsul(lease.Scope{Client: a.consul, Namespace: a.cfg.Consul.KVNamespace}, a.cfg.Consul.OwnPath()+"/"), 0)
+func emptyStore() *store.Store { return store.New(&kv.Memory{}, 0) }
+
+// scratchController has loaded the tasks, and changes nothing. Its records must be a scratch or an empty store.
+func (a *App) scratchController(ctx context.Context, cfg *config.Config, terraform *driver.Driver, records *store.Store) (*controller.Controller, error) {
+	c := controller.New(controller.Options{
+		Scratch: true, Config: cfg, Store: records, Shared: store.New(&kv.Memory{Base: a.sharedKeys()}, 0),
+		Driver: terraform, Watcher: a.watcher, Secrets: a.secrets, Redactor: a.redactor, Log: a.log,
+	})
+	return c, c.Load(ctx)
 }
+
+// sharedKeys have what binds every daemon and every -once under one kv_path.
+func (a *App) sharedKeys() kv.Store {
+	return kv.InConsul(lease.Scope{Client: a.consul, Namespace: a.cfg.Consul.KVNamespace}, a.cfg.Consul.OwnPath()+"/")
+}
+
+func (a *App) sharedStore() *store.Store { return store.New(a.sharedKeys(), 0) }

@@ -58,12 +58,11 @@ func (a *App) Rollback(ctx context.Context, name, lineage string, serial uint64,
 }
 
 func (a *App) findTask(ctx context.Context, name string) (config.Task, error) {
-	tasks, err := a.allTasks(ctx, controller.Previewer{})
-	if err != nil { // the files or the task's folder may do
-		tasks, _ = controller.Previewer{}.Tasks(ctx, a.cfg, nil)
+	if i := slices.IndexFunc(a.cfg.Tasks, func(t config.Task) bool { return t.Name == name }); i >= 0 {
+		return a.cfg.Tasks[i], nil
 	}
-	if i := slices.IndexFunc(tasks, func(d controller.Definition) bool { return d.Task.Name == name }); i >= 0 {
-		return tasks[i].Task, nil
+	if ofSets, _ := controller.TasksOfSets(ctx, a.cfg, a.sharedStore()); ofSets[name].Name != "" { // or else its folder may do
+		return ofSets[name], nil
 	}
 	task, found := driver.TaskOnDisk(a.cfg, name) // it may have been made through the API
 	if !found {
@@ -82,7 +81,11 @@ func (a *App) lockForPerson(ctx context.Context, name, operation string) (_ *dri
 	if err != nil {
 		return nil, c, nil, err
 	}
-	c.Dependencies = controller.Previewer{Driver: terraform, Secrets: a.secrets}.Dependencies(a.cfg, task)
+	inFiles, err := a.scratchController(ctx, a.cfg, terraform, emptyStore())
+	if err != nil {
+		return nil, c, nil, err
+	}
+	c.Dependencies = inFiles.Dependencies(task)
 	c.Snapshot = func() (snapshot.Snapshot, error) {
 		reading, err := a.watcher.Once(ctx, task, &snapshot.Summary{})
 		if err != nil {

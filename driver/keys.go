@@ -3,8 +3,6 @@ package driver
 import (
 	"bytes"
 	"context"
-	"encoding/json"
-	"errors"
 	"io"
 	"path/filepath"
 	"slices"
@@ -32,8 +30,6 @@ const (
 	keyLimit = 30 * time.Second
 )
 
-var errNoKey = errors.New("it is not there")
-
 // Keys returns the place for the keys that seal a cluster's tasks.
 func (d *Driver) Keys() store.KeyBackend {
 	task := config.Task{Name: "keys", WorkingDir: filepath.Join(d.cfg.WorkingDir, ".keys")}
@@ -46,32 +42,12 @@ func (d *Driver) Keys() store.KeyBackend {
 	return &workspaceKeys{driver: d, task: task}
 }
 
-// keyOutputs are those of a state that holds a key.
-type keyOutputs struct {
-	Key struct {
-		Value     []byte `json:"value"`
-		Type      string `json:"type"`
-		Sensitive bool   `json:"sensitive"`
-	} `json:"key"`
-}
-
-func stateWithKey(key []byte) []byte {
-	var outputs keyOutputs
-	outputs.Key.Value, outputs.Key.Type, outputs.Key.Sensitive = key, "string", true
-	text, _ := json.Marshal(outputs) // bytes always encode
-	return statefile.Empty(string(text))
-}
-
 func keyInState(stored []byte) ([]byte, error) {
 	parsed, err := statefile.Parse(stored)
 	if err != nil {
 		return nil, err
 	}
-	var outputs keyOutputs
-	if json.Unmarshal(parsed.Outputs, &outputs) != nil || outputs.Key.Value == nil {
-		return nil, errNoKey
-	}
-	return outputs.Key.Value, nil
+	return parsed.Key()
 }
 
 // consulKeys gives each task keys of its own, under its state's key, since an ACL may tell tasks apart.
@@ -108,7 +84,7 @@ func (k consulKeys) SaveKey(ctx context.Context, task, id string, key []byte) er
 	if err != nil {
 		return err
 	}
-	return folder.Commit(ctx, kv.Pair{Key: id, Value: stateWithKey(key)})
+	return folder.Commit(ctx, kv.Pair{Key: id, Value: statefile.WithKey(key)})
 }
 
 // workspaceKeys has Terraform keep each key as a state, in any backend and under any encryption.
@@ -124,7 +100,7 @@ func (*workspaceKeys) KeyScope(string) string { return "" }
 func (k *workspaceKeys) LoadKey(ctx context.Context, _, id string) (key []byte, err error) {
 	err = k.withTerraform(ctx, func(ctx context.Context, tf *engine.Terraform, workspaces []string) error {
 		if !slices.Contains(workspaces, keyWorkspacePrefix+id) {
-			return errNoKey
+			return statefile.ErrNoKey
 		}
 		if err := tf.SelectWorkspace(ctx, keyWorkspacePrefix+id); err != nil {
 			return err
@@ -151,7 +127,7 @@ func (k *workspaceKeys) SaveKey(ctx context.Context, _, id string, key []byte) e
 		if err := enter(ctx, keyWorkspacePrefix+id); err != nil {
 			return err
 		}
-		if err := tf.PushState(ctx, stateWithKey(key)); err != nil {
+		if err := tf.PushState(ctx, statefile.WithKey(key)); err != nil {
 			return err
 		}
 		k.saved.Store(id, true)

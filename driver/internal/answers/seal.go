@@ -26,23 +26,14 @@ type key struct {
 	envelope []byte
 }
 
-type keyOutputs struct {
-	Key struct {
-		Value []byte `json:"value"`
-		Type  string `json:"type"`
-	} `json:"key"`
-}
-
 func newKey(ctx context.Context, c Cipher) (*key, error) {
-	var outputs keyOutputs
-	outputs.Key.Value, outputs.Key.Type = make([]byte, 32), "string"
-	_, _ = rand.Read(outputs.Key.Value) // it never fails
-	text, _ := json.Marshal(outputs)    // nor does this
-	envelope, err := c.Seal(ctx, statefile.Empty(string(text)))
+	secret := make([]byte, 32)
+	_, _ = rand.Read(secret) // it never fails
+	envelope, err := c.Seal(ctx, statefile.WithKey(secret))
 	if err != nil {
 		return nil, err
 	}
-	return keyFrom(outputs, envelope)
+	return keyFrom(secret, envelope)
 }
 
 func openKey(ctx context.Context, c Cipher, envelope []byte) (*key, error) {
@@ -50,15 +41,15 @@ func openKey(ctx context.Context, c Cipher, envelope []byte) (*key, error) {
 	if err != nil {
 		return nil, err
 	}
-	var outputs keyOutputs
-	if err := json.Unmarshal(opened.Outputs, &outputs); err != nil {
+	secret, err := opened.Key()
+	if err != nil {
 		return nil, fmt.Errorf("the key of the kept answers: %w", err)
 	}
-	return keyFrom(outputs, envelope)
+	return keyFrom(secret, envelope)
 }
 
-func keyFrom(outputs keyOutputs, envelope []byte) (*key, error) {
-	block, err := aes.NewCipher(outputs.Key.Value)
+func keyFrom(secret, envelope []byte) (*key, error) {
+	block, err := aes.NewCipher(secret)
 	if err != nil {
 		return nil, err
 	}
