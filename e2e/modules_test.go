@@ -117,7 +117,7 @@ func TestEveryHostGetsTheCommitsOfTheLastRun(t *testing.T) {
 		atTwo := map[string]string{"m": "two", "a": "two", "b": "two"}
 		equal(t, "after -once on a new runner", s.device.Objects(), atTwo)
 
-		pushParts(`"three"`)
+		pushParts("[[[")
 		s.push("[[[")
 		s.moveToNewHost()
 		d := s.start()

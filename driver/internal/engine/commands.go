@@ -199,6 +199,17 @@ func (t *Terraform) Get(ctx context.Context, dir string) error {
 	return err
 }
 
+// ListDownloads follows a Get that has failed, and so has left the manifest as it was.
+// Init fails in the same place, but first lists the modules that have arrived.
+func (t *Terraform) ListDownloads(ctx context.Context, dir string) {
+	_, _ = t.runLong(ctx, longCommand{
+		name: "init", dir: dir, quiet: true,
+		call: func(ctx context.Context, tf *tfexec.Terraform, _ io.Writer) error {
+			return tf.Init(ctx, tfexec.Backend(false))
+		},
+	})
+}
+
 // SetTainted runs `taint` or `untaint`.
 func (t *Terraform) SetTainted(ctx context.Context, address string, tainted bool) error {
 	return t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) error {

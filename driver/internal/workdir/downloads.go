@@ -111,9 +111,13 @@ func (d Dir) keyOf(place string) string {
 	return d.task.Name + strings.TrimPrefix(place, state.OwnModule)
 }
 
-var userInfo = regexp.MustCompile(`://[^/]*@`)
+var (
+	userInfo = regexp.MustCompile(`://[^/]*@`)
+	// defaultRegistry is what each engine puts before a source that names no registry.
+	defaultRegistry = regexp.MustCompile(`^registry\.(terraform\.io|opentofu\.org)/`)
+)
 
-// request is the state.Download's Request for a module. A new password is no request for a newer one.
+// request is the state.Download's Request for a module. A new password or another engine is no request for a newer one.
 func (d Dir) request(module tfmodule.Installed) string {
 	sum, dirs := sha256.New(), d.moduleDirs()
 	callers := slices.DeleteFunc(d.manifest(), func(m tfmodule.Installed) bool {
@@ -121,7 +125,7 @@ func (d Dir) request(module tfmodule.Installed) string {
 	})
 	slices.SortFunc(callers, func(a, b tfmodule.Installed) int { return strings.Compare(a.Key, b.Key) })
 	for _, m := range append(callers, module) {
-		source := userInfo.ReplaceAllString(m.Source, "://")
+		source := userInfo.ReplaceAllString(defaultRegistry.ReplaceAllString(m.Source, ""), "://")
 		for _, secret := range (config.Task{Module: source}).Secrets() {
 			source = strings.ReplaceAll(source, secret, "")
 		}
@@ -131,21 +135,26 @@ func (d Dir) request(module tfmodule.Installed) string {
 }
 
 // constraint returns the versions that the caller of a module from a registry allows.
-func (d Dir) constraint(module tfmodule.Installed, dirs map[string]string) (allowed string) {
+func (d Dir) constraint(module tfmodule.Installed, dirs map[string]string) string {
 	switch {
 	case module.Version == "":
 		return ""
 	case module.Key == d.task.Name:
 		return d.task.Version
 	}
-	dot := strings.LastIndex(module.Key, ".")
-	caller := tfmodule.Read(d.engine.ModuleFiles(dirs[module.Key[:max(dot, 0)]]))
+	return d.callArgument(module.Key, "version", dirs)
+}
+
+// callArgument returns an argument of the block by which another module calls this one, or "".
+func (d Dir) callArgument(key, name string, dirs map[string]string) (text string) {
+	dot := strings.LastIndex(key, ".")
+	caller := tfmodule.Read(d.engine.ModuleFiles(dirs[key[:max(dot, 0)]]))
 	for _, call := range caller.Blocks("module", "name") {
-		if version := tfmodule.Attribute(call, "version"); version != nil && call.Labels[0] == module.Key[dot+1:] {
-			_ = gohcl.DecodeExpression(version, nil, &allowed) // OpenTofu may take it from a variable
+		if argument := tfmodule.Attribute(call, name); argument != nil && call.Labels[0] == key[dot+1:] {
+			_ = gohcl.DecodeExpression(argument, nil, &text) // OpenTofu may take it from a variable
 		}
 	}
-	return allowed
+	return text
 }
 
 // checkReceipt reports whether the downloads, whose code has this digest, are as they arrived.

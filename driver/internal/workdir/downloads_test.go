@@ -103,6 +103,8 @@ func TestWhatMakesAnotherRequestForAModule(t *testing.T) {
 	}{
 		"a rename":             {func(c *calls) { c.task = "www" }, [2]bool{false, false}},
 		"a new password":       {func(c *calls) { c.source = "https://me:second-password@example.test/pool" }, [2]bool{false, false}},
+		"Terraform's registry": {func(c *calls) { c.inner = "registry.terraform.io/" + c.inner }, [2]bool{false, false}},
+		"OpenTofu's registry":  {func(c *calls) { c.inner = "registry.opentofu.org/" + c.inner }, [2]bool{false, false}},
 		"the source":           {func(c *calls) { c.source += "?ref=v2" }, [2]bool{true, true}},
 		"the constraint":       {func(c *calls) { c.constraint = "~> 2.0" }, [2]bool{true, true}},
 		"the inner source":     {func(c *calls) { c.inner = "acme/other/device" }, [2]bool{false, true}},
@@ -113,4 +115,15 @@ func TestWhatMakesAnotherRequestForAModule(t *testing.T) {
 		after := requests(edited)
 		equal(t, "the requests that change with "+name, [2]bool{after[0] != before[0], after[1] != before[1]}, c.moves)
 	}
+}
+
+func TestAModuleThatCouldNotBeDownloadedIsKnownFromItsCaller(t *testing.T) {
+	const source = "git::https://example.test/inner?ref=deleted"
+	d := newDir(t, "web")
+	write(t, d.Path(modulesDir, "web"), map[string]string{"calls.tf": `module "inner" { source = "` + source + `" }`})
+	download(t, d, tfmodule.Installed{Key: "web", Source: d.task.Module})
+	call, _ := d.call("web.inner")
+	equal(t, "the call", call, tfmodule.Installed{Key: "web.inner", Source: source})
+	_, found := d.call("web.other")
+	equal(t, "one that nothing calls", found, false)
 }

@@ -67,7 +67,9 @@ func (d Dir) restoreModules(ctx context.Context, tf *engine.Terraform, pinned st
 	var present state.Downloads
 	for _, place := range slices.Sorted(maps.Keys(pinned)) { // a caller comes before what it calls
 		if present == nil {
-			_ = tf.Get(ctx, d.Path()) // the newest may be broken; init reports what still is
+			if err := downloadModules(ctx, tf, d.Path()); err != nil {
+				return err
+			}
 			packages, _ := d.downloaded()
 			found, err := d.contents(ctx, packages)
 			if err != nil {
@@ -91,15 +93,34 @@ func (d Dir) restoreModules(ctx context.Context, tf *engine.Terraform, pinned st
 	return context.Cause(ctx)
 }
 
-// call returns a module's entry in the manifest. The task's own has one even if it could not be
-// downloaded, as when its branch has been deleted.
+// downloadModules gets those that can be had, and has them in the manifest. The newest of
+// any may be broken, which is no error here: the task's init reports what still is.
+func downloadModules(ctx context.Context, tf *engine.Terraform, dir string) error {
+	if tf.Get(ctx, dir) == nil {
+		return nil
+	}
+	lockFile := filepath.Join(dir, lockfile.Name)
+	locks, _ := os.ReadFile(lockFile) // there may be none
+	tf.ListDownloads(ctx, dir)
+	if len(locks) == 0 {
+		return files.Remove(lockFile)
+	}
+	return files.Write(lockFile, locks) // had the fault passed, init would have chosen providers for the newest modules
+}
+
+// call returns a module's entry in the manifest. One that could not be downloaded, as
+// when its branch has been deleted, gets the entry that its caller asks for.
 func (d Dir) call(key string) (_ tfmodule.Installed, found bool) {
 	for _, module := range d.manifest() {
 		if module.Key == key {
 			return module, true
 		}
 	}
-	return tfmodule.Installed{Key: key, Source: d.task.Module}, key == d.task.Name && d.task.LocalModule() == ""
+	if key == d.task.Name {
+		return tfmodule.Installed{Key: key, Source: d.task.Module}, d.task.LocalModule() == ""
+	}
+	source := d.callArgument(key, "source", d.moduleDirs())
+	return tfmodule.Installed{Key: key, Source: source}, source != ""
 }
 
 // restoreModule downloads one pinned module, and lists it under the source that its caller names.
@@ -114,7 +135,9 @@ func (d Dir) restoreModule(ctx context.Context, tf *engine.Terraform, call tfmod
 	}
 	const name = "pinned"
 	err = d.inEmptyFolder(templates.ModuleCall(name, source, pin.Version), func(empty string) error {
-		_ = tf.Get(ctx, empty) // it may fail over a module that this one calls
+		if err := downloadModules(ctx, tf, empty); err != nil {
+			return err
+		}
 		modules := filepath.Join(DataDir, "modules")
 		arrived, _ := tfmodule.ReadManifest(filepath.Join(empty, modules, tfmodule.ManifestName))
 		i := slices.IndexFunc(arrived, func(m tfmodule.Installed) bool { return m.Key == name })
