@@ -1,6 +1,7 @@
 package config
 
 import (
+	"encoding/json"
 	"net/url"
 	"regexp"
 	"slices"
@@ -123,9 +124,33 @@ func (t Task) variableStrings(wanted func(name string) bool) (found []string) {
 				return ok && wanted(attribute.Name)
 			})
 			if named && v.Type() == cty.String && !v.IsNull() {
-				found = append(found, v.AsString())
+				found = append(append(found, v.AsString()), stringsInJSON(v.AsString())...)
 			}
 		}
+	}
+	return found
+}
+
+// stringsInJSON lists the strings in a JSON object or array, since a plan shows such a text taken apart.
+func stringsInJSON(text string) (found []string) {
+	var collect func(value any)
+	collect = func(value any) {
+		switch value := value.(type) {
+		case string:
+			found = append(found, value)
+		case []any:
+			for _, element := range value {
+				collect(element)
+			}
+		case map[string]any:
+			for _, element := range value {
+				collect(element)
+			}
+		}
+	}
+	var document any
+	if json.Unmarshal([]byte(text), &document) == nil {
+		collect(document)
 	}
 	return found
 }

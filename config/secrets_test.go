@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -23,6 +24,12 @@ func TestTheCredentialsInACommandAreSecret(t *testing.T) {
 
 func TestThePasswordInAVariablesURLIsSecret(t *testing.T) {
 	same(t, "secrets", Task{Variables: map[string]string{"db": `{ url = "postgres://app:abc@db.test/app" }`}}.Secrets(), []string{"abc"})
+}
+
+func TestTheStringsInASecretThatIsJSONAreSecret(t *testing.T) {
+	const document = `{"user": "abc", "keys": ["def"], "port": 1}`
+	task := Task{Variables: map[string]string{"credentials": strconv.Quote(document), "policy": strconv.Quote(`["ghi"]`)}}
+	same(t, "secrets", slices.Sorted(slices.Values(task.Secrets())), []string{"abc", "def", document})
 }
 
 func TestWhatATaskFileFetchesStaysSecretInTheDaemon(t *testing.T) {
