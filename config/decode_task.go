@@ -145,12 +145,11 @@ func (c *Config) checkProviders(b *block, t Task) {
 	for _, id := range t.Providers {
 		name, _, aliased := strings.Cut(id, ".")
 		_, required := c.Driver.RequiredProviders[name]
-		_, isVariable := t.Variables[name]
 		block, found := c.providerBlock(id)
 		switch {
 		case used[id] || found && used[block.ID()]:
 			b.errorf(b.where("providers"), "the task names the provider %q twice", id)
-		case isVariable:
+		case t.requiresVariable(name):
 			b.errorf(b.where("providers"), "%q is the name of both a provider and a variable, and the root module needs it for the provider", name)
 		case found:
 			c.warnOfOtherBlock(b, id, block)

@@ -72,7 +72,6 @@ func (s *TaskSet) decodeSelection(b *block) {
 }
 
 func (c *Config) checkSet(b *block, set TaskSet, nameIsTaken bool) {
-	_, setsName := set.Template.Variables["service_name"]
 	switch {
 	case !isTaskName(set.Name) || len(set.Name) > maxSetName:
 		b.errorf(b.at, "a set's name starts with a letter or '_', and holds up to %d letters, digits, '_' and '-'; %q does not", maxSetName, set.Name)
@@ -80,7 +79,7 @@ func (c *Config) checkSet(b *block, set TaskSet, nameIsTaken bool) {
 		b.errorf(b.at, "there is already a task or a set %q", set.Name)
 	case set.Template.ModuleInput.Services != nil:
 		b.errorf(b.where("module_input"), "the set is the source for services; each variable has only one")
-	case setsName:
+	case set.Template.requiresVariable("service_name"):
 		b.errorf(b.where("variables"), "the set gives each of its tasks the variable service_name")
 	}
 	for _, other := range c.TaskSets {

@@ -22,13 +22,23 @@ var (
 	metaArguments = []string{"source", "version", "providers", "count", "for_each", "depends_on", "lifecycle", "locals"}
 )
 
+func isReservedVariable(name string) bool {
+	return slices.Contains(filledVariables, name) || slices.Contains(metaArguments, name) || strings.HasPrefix(name, "services_parts_")
+}
+
+// requiresVariable reports whether a task has a variable that its module must declare.
+func (t Task) requiresVariable(name string) bool {
+	_, isSet := t.Variables[name]
+	return isSet && !slices.Contains(t.OptionalVariables, name)
+}
+
 // decodeVariables merges variable_files, in order, and then variables. A file may be
 // shared with other modules, as with Terraform's -var-file, so its values are optional.
 func (c *Config) decodeVariables(b *block, t *Task) {
 	values, texts, optional := map[string]string{}, map[string]string{}, map[string]bool{}
 	set := func(at hcl.Range, name string, value cty.Value) {
 		b.checkIdentifier(at, name)
-		if slices.Contains(filledVariables, name) || slices.Contains(metaArguments, name) || strings.HasPrefix(name, "services_parts_") {
+		if isReservedVariable(name) {
 			b.errorf(at, "a task's variable can't be called %q", name)
 		}
 		values[name] = hcltext.Value(value)
@@ -39,8 +49,8 @@ func (c *Config) decodeVariables(b *block, t *Task) {
 	b.list("variable_files", &files)
 	for _, path := range files {
 		b.readVariableFile(path, func(at hcl.Range, name string, value cty.Value) {
-			if slices.Contains(metaArguments, name) {
-				b.warnf(at, "no module can declare a variable %q, so it is left out", name)
+			if isReservedVariable(name) {
+				b.warnf(at, "a task's variable can't be called %q, so it is left out", name)
 				return
 			}
 			set(at, name, value)

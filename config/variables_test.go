@@ -23,6 +23,17 @@ func TestVariables(t *testing.T) {
 	same(t, "a secret of digits", mustLoad(t, "a.hcl", taskWith(`variables = { password = "00123456" }`)).Tasks[0].Secrets(), []string{"00123456"})
 }
 
+func TestASharedFileMayHoldNamesThatLockstepUses(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "x.tfvars")
+	if err := os.WriteFile(file, []byte("services = 1\nconsul_kv = 1\nservice_name = 1\naws = 1"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	settings := fmt.Sprintf("variable_files = [%q]\nproviders = [\"aws\"]\n", file)
+	cfg := mustLoad(t, "a.hcl", taskWith(settings)+"\ntask_set \"pool\" {\nmodule = \"./m\"\n"+settings+"for_each \"service\" { tag = \"lb\" }\n}")
+	same(t, "the task's", cfg.Tasks[0].OptionalVariables, []string{"aws", "service_name"})
+	same(t, "the set's", cfg.TaskSets[0].Template.OptionalVariables, []string{"aws", "service_name"})
+}
+
 func TestAStringVariableGetsItsTextInFilesAndInTheAPI(t *testing.T) {
 	for _, c := range []struct{ written, asString, asAny string }{
 		{`"1.10"`, `"1.10"`, `1.1`},

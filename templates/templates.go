@@ -15,6 +15,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/hcltext"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
@@ -92,6 +93,14 @@ func Render(in Input) (map[string][]byte, error) {
 		return nil, err
 	}
 	for _, name := range variables {
+		isTaken := module.GetAttribute(name) != nil || slices.ContainsFunc(in.Providers, func(p config.Provider) bool { return p.Name == name })
+		switch {
+		case isTaken && in.Module.Has(name):
+			return nil, failure.New(failure.ModuleInvalid, "the task has a variable %q, and Lockstep needs that name for a provider, or gives it to the module itself", name).
+				Advise("Take it out of the task's variables and variable_files.")
+		case isTaken: // the module has yet to be downloaded
+			continue
+		}
 		value, err := in.Task.Variable(name, in.Module.Variables[name])
 		if err != nil {
 			return nil, fmt.Errorf("variable %q: %w", name, err)

@@ -1,6 +1,7 @@
 package templates
 
 import (
+	"bytes"
 	"flag"
 	"fmt"
 	"maps"
@@ -13,6 +14,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 )
 
@@ -53,5 +55,29 @@ func TestRender(t *testing.T) {
 	want, err := os.ReadFile(golden)
 	if diff := cmp.Diff(string(want), string(got)); err != nil || diff != "" {
 		t.Error(err, diff)
+	}
+}
+
+func TestASharedValueNeverTakesANameThatLockstepUses(t *testing.T) {
+	for _, name := range []string{"lb", "service_name"} {
+		in := Input{
+			Task:      config.Task{Name: "pool-web", Service: "web", Variables: map[string]string{name: `"shared"`}, OptionalVariables: []string{name}},
+			Providers: []config.Provider{{Name: "lb"}},
+			Module:    Module{Complete: true},
+		}
+		if files, err := Render(in); err != nil || files[moduleValuesFile] != nil {
+			t.Errorf("%s, which the module does not declare: got %q and %v", name, files[moduleValuesFile], err)
+		}
+		in.Module.Variables = map[string]cty.Type{name: cty.String}
+		if _, err := Render(in); failure.CodeOf(err) != failure.ModuleInvalid {
+			t.Errorf("%s, which the module declares: got %v", name, err)
+		}
+	}
+	files, err := Render(Input{
+		Task:      config.Task{Name: "web", Variables: map[string]string{"lb": `"shared"`}, OptionalVariables: []string{"lb"}},
+		Providers: []config.Provider{{Name: "lb"}},
+	})
+	if err != nil || bytes.Contains(files[moduleValuesFile], []byte("shared")) {
+		t.Errorf("before the module is downloaded: got %q and %v", files[moduleValuesFile], err)
 	}
 }
