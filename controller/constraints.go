@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/order"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 )
@@ -15,49 +16,49 @@ import (
 // constraintSource gathers a task's constraints. Its worker and its attempt both use it.
 type constraintSource struct {
 	pauses   *pauses
-	progress *dependencyProgress
+	progress *order.Tracker
 	watches  watches
 	wake     func()
 
-	mu       sync.Mutex
-	lookouts map[taskset.Dependency]*lookout
+	mu      sync.Mutex
+	watched map[taskset.Dependency]*dependencyWatch
 }
 
-// lookout shares a dependency's watches, to know which instances that has to add.
-type lookout struct {
+// dependencyWatch shares a dependency's watches, to know which instances that has to add.
+type dependencyWatch struct {
 	subscription
 	digest string
 	keys   map[string]bool
 }
 
-// watched is nil while it is not known.
-func (l *lookout) watched() map[string]bool {
-	if l == nil {
+// instances returns the keys of those that the dependency watches, or nil while they are not known.
+func (w *dependencyWatch) instances() map[string]bool {
+	if w == nil {
 		return nil
 	}
-	reading, err := l.Read()
+	reading, err := w.Read()
 	if err != nil {
 		return nil
 	}
-	if digest := reading.Digests().All; digest != l.digest {
-		l.digest, l.keys = digest, reading.InstanceKeys()
+	if digest := reading.Digests().All; digest != w.digest {
+		w.digest, w.keys = digest, reading.InstanceKeys()
 	}
-	return l.keys
+	return w.keys
 }
 
-// now returns them as far as they are known here.
+// now returns the constraints as far as they are known here.
 func (s *constraintSource) now(task config.Task) roster.Constraints {
 	constraints := roster.Constraints{Pauses: s.pauses.of(task)}
-	links, progress := s.progress.view(task.Name)
+	links, progress := s.progress.View(task.Name)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.lookOutFor(links.After)
+	s.watchOnly(links.After)
 	if own, linked := progress[task.Name]; linked {
 		constraints.Progress = &own
 	}
 	for _, d := range links.After {
 		p := progress[d.Name]
-		constraints.After = append(constraints.After, roster.Dependency{Name: d.Name, Watches: s.lookouts[d].watched(), Has: p.Instances})
+		constraints.After = append(constraints.After, roster.Dependency{Name: d.Name, Watches: s.watched[d].instances(), Has: p.Instances})
 		if p.Outputs != "" {
 			constraints.Outputs, constraints.Giving = constraints.Outputs+p.Outputs, append(constraints.Giving, d.Name)
 		}
@@ -71,33 +72,33 @@ func (s *constraintSource) now(task config.Task) roster.Constraints {
 	return constraints
 }
 
-func (s *constraintSource) lookOutFor(dependencies []taskset.Dependency) {
+func (s *constraintSource) watchOnly(dependencies []taskset.Dependency) {
 	for _, d := range dependencies {
-		if s.lookouts[d] == nil && d.Definition != nil {
-			s.lookouts[d] = &lookout{subscription: s.watches.Subscribe(d.Definition.Task, s.wake)}
+		if s.watched[d] == nil && d.Definition != nil {
+			s.watched[d] = &dependencyWatch{subscription: s.watches.Subscribe(d.Definition.Task, s.wake)}
 		}
 	}
-	for d, l := range s.lookouts {
+	for d, w := range s.watched {
 		if !slices.Contains(dependencies, d) {
-			l.Close()
-			delete(s.lookouts, d)
+			w.Close()
+			delete(s.watched, d)
 		}
 	}
 }
 
-// fresh first asks Consul, for an attempt that is about to act on them.
+// fresh asks Consul before it returns the constraints, for an attempt that is about to act on them.
 func (s *constraintSource) fresh(ctx context.Context, task config.Task) (roster.Constraints, error) {
-	err := errors.Join(s.pauses.read(ctx), s.progress.freshen(ctx, task.Name))
+	err := errors.Join(s.pauses.read(ctx), s.progress.Freshen(ctx, task.Name))
 	return s.now(task), err
 }
 
 // reread asks the dependencies' queries again. Their answers may be behind the task's own.
 func (s *constraintSource) reread(ctx context.Context) {
 	s.mu.Lock()
-	lookouts := slices.Collect(maps.Values(s.lookouts))
+	watched := slices.Collect(maps.Values(s.watched))
 	s.mu.Unlock()
-	for _, l := range lookouts {
-		if reading, err := l.Read(); err == nil {
+	for _, w := range watched {
+		if reading, err := w.Read(); err == nil {
 			reading.Refresh(ctx)
 		}
 	}
@@ -106,5 +107,5 @@ func (s *constraintSource) reread(ctx context.Context) {
 func (s *constraintSource) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.lookOutFor(nil)
+	s.watchOnly(nil)
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/internal/order"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
@@ -72,7 +73,7 @@ type Controller struct {
 	slots       *slots
 	definitions *definitions
 	pauses      *pauses
-	progress    *dependencyProgress
+	progress    *order.Tracker
 	sets        *sets
 
 	mu      sync.Mutex
@@ -88,9 +89,9 @@ func New(o Options) *Controller {
 		cfg: o.Config, workers: map[string]*worker{},
 	}
 	c.ports, c.sets = realPorts(c), newSets(c)
-	c.progress = &dependencyProgress{store: o.Store, shared: c.owners.shared(), wake: c.wake, progress: map[string]*state.Progress{}}
+	c.progress = order.NewTracker(o.Store, c.owners.shared(), c.wake)
 	c.pauses = &pauses{store: o.Shared, changed: c.wakeAll}
-	c.definitions = &definitions{store: o.Store, owners: c.owners, log: o.Log, define: c.define, link: c.progress.link, set: taskset.New(o.Config, nil)}
+	c.definitions = &definitions{store: o.Store, owners: c.owners, log: o.Log, define: c.define, link: c.progress.Link, set: taskset.New(o.Config, nil)}
 	if o.Scratch { // it would tell of changes that are not made
 		c.definitions.log = hclog.NewNullLogger()
 	}
@@ -147,12 +148,12 @@ func (c *Controller) Run(ctx context.Context) {
 
 	running.Go(func() { c.definitions.sweepAbsent(ctx) })
 	if c.o.Shared != nil {
-		running.Go(func() { follow(ctx, c.o.Shared.AwaitPauses, c.pauses.read) })
+		running.Go(func() { watchStore(ctx, c.o.Shared.AwaitPauses, c.pauses.read) })
 		running.Go(func() { c.sets.run(ctx) })
 	}
 	if c.owners.shared() {
-		running.Go(func() { follow(ctx, c.o.Store.AwaitOverrides, c.definitions.load) })
-		running.Go(func() { follow(ctx, c.o.Store.AwaitProgress, c.progress.read) })
+		running.Go(func() { watchStore(ctx, c.o.Store.AwaitOverrides, c.definitions.load) })
+		running.Go(func() { watchStore(ctx, c.o.Store.AwaitProgress, c.progress.Read) })
 		running.Go(func() { c.definitions.settleWhenAgreed(ctx) })
 		running.Go(func() { c.definitions.keepSealed(ctx) })
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/internal/order"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -77,14 +78,14 @@ func (c *Controller) selectWorkers(names []string) (map[string]*worker, error) {
 
 // once is the tasks of one call of Once, and what has come of them.
 type once struct {
-	progress   *dependencyProgress
+	progress   *order.Tracker
 	onConflict state.Choice
 	workers    map[string]*worker
 	reports    map[string]*Report
 }
 
-// An order names the tasks that one waits for.
-type order func(taskset.Links) []string
+// waitsFor names the tasks that one waits for.
+type waitsFor func(taskset.Links) []string
 
 func noOrder(taskset.Links) []string           { return nil }
 func dependentsFirst(l taskset.Links) []string { return l.Before }
@@ -101,7 +102,7 @@ func (o once) run(ctx context.Context) {
 	o.pass(ctx, slices.Collect(maps.Keys(o.workers)), dependenciesFirst, nil)
 	late := o.awaiting(false)
 	for i := 0; i < len(late); i++ {
-		links, _ := o.progress.view(late[i])
+		links, _ := o.progress.View(late[i])
 		for _, name := range dependenciesFirst(links) {
 			if report := o.reports[name]; report != nil && report.Result == state.Succeeded && !slices.Contains(late, name) {
 				late = append(late, name)
@@ -128,7 +129,7 @@ func (o once) awaiting(leaving bool) (names []string) {
 }
 
 // pass runs some tasks at once, as far as their order allows.
-func (o once) pass(ctx context.Context, names []string, after order, request *machine.Request) {
+func (o once) pass(ctx context.Context, names []string, after waitsFor, request *machine.Request) {
 	done := map[string]chan struct{}{}
 	for _, name := range names {
 		if o.workers[name] != nil {
@@ -139,7 +140,7 @@ func (o once) pass(ctx context.Context, names []string, after order, request *ma
 	for name, finished := range done {
 		running.Go(func() {
 			defer close(finished)
-			links, _ := o.progress.view(name)
+			links, _ := o.progress.View(name)
 			for _, earlier := range after(links) {
 				if done[earlier] != nil {
 					select {
@@ -195,7 +196,7 @@ func (w *worker) onceUnder(claim claim, onConflict state.Choice, request *machin
 	if request != nil {
 		w.mailbox.openUntil(ctx.Done())
 		if _, err := w.mailbox.ask(*request); err != nil {
-			return nil // the task stays for the next time
+			return nil //nolint:nilerr // the task stays for the next time
 		}
 	}
 	begun, options := time.Now(), w.machineOptions()

@@ -103,7 +103,7 @@ func (m inCluster) claim(ctx, waiting context.Context, task string) (claim, erro
 	if err != nil {
 		return claim{}, err
 	}
-	return m.claimOf(ctx, held.Lock, held.Keep), nil
+	return m.claimOf(ctx, held.Keep, held.Lock), nil
 }
 
 // borrow waits at least as long as it takes for the claim of a killed member to end by default.
@@ -112,11 +112,11 @@ func (m inCluster) borrow(ctx context.Context, task config.Task) (claim, error) 
 	if err != nil {
 		return claim{}, err
 	}
-	return m.claimOf(ctx, lock, lock.Context()), nil
+	return m.claimOf(ctx, lock.Context(), lock), nil
 }
 
 // claimOf returns a claim that lasts until ctx or keep ends.
-func (m inCluster) claimOf(ctx context.Context, lock *lease.Lock, keep context.Context) claim {
+func (m inCluster) claimOf(ctx, keep context.Context, lock *lease.Lock) claim {
 	ctx, leave := context.WithCancelCause(ctx)
 	unhook := context.AfterFunc(keep, func() { leave(errMoving) })
 	return claim{ctx: ctx, lock: lock, store: m.store.Fenced(lock), release: func() {

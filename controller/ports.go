@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
-	"github.com/lockstep-sync/lockstep/controller/internal/afterapply"
 	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
+	"github.com/lockstep-sync/lockstep/controller/internal/hooks"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
@@ -39,7 +39,7 @@ func realPorts(c *Controller) ports {
 		terraform:    realDriver{o.Driver},
 		watches:      realWatcher{o.Watcher},
 		resolve:      resolveWith(o.Secrets),
-		afterApply:   afterapply.Run,
+		afterApply:   hooks.AfterApply,
 		notify:       o.Notifier.Send,
 		jitter:       rand.N[time.Duration],
 	}

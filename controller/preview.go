@@ -47,7 +47,7 @@ func (c *Controller) Preview(ctx context.Context, task config.Task, o PreviewOpt
 	if o.recorded != nil {
 		return c.plan(ctx, order, planSteps{watches: recordedInput{o.recorded.For(task)}, dependencies: o.recorded.Outputs}, true)
 	}
-	release, err := c.o.Driver.Limiter().Run(ctx, limit.Of(order.Definition.Providers...), limit.Wish{})
+	release, err := c.o.Driver.Limiter().Run(ctx, limit.Of(order.Definition.Providers...), limit.WaitOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -82,7 +82,7 @@ func (c *Controller) orderFor(ctx context.Context, task config.Task, o PreviewOp
 // plan takes a preview's steps in a scratch workspace. With alone, that has an empty state.
 func (c *Controller) plan(ctx context.Context, order attempt.Order, s planSteps, alone bool) (*state.Plan, error) {
 	slot, task := &slot{of: c.slots}, order.Definition.Task
-	if err := slot.take(ctx, task, limit.Wish{}); err != nil {
+	if err := slot.take(ctx, task, limit.WaitOptions{}); err != nil {
 		return nil, err
 	}
 	defer slot.free()

@@ -73,9 +73,9 @@ func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error)
 			r.Reading = latest
 		}
 	case attempt.ShowIntent:
-		err = loop.controller.progress.show(s.waiting, loop.claim.store, step.Progress)
+		err = loop.controller.progress.Show(s.waiting, loop.claim.store, step.Progress)
 	case attempt.ShowProgress:
-		err = loop.controller.progress.show(s.abort, loop.claim.store, step.Progress)
+		err = loop.controller.progress.Show(s.abort, loop.claim.store, step.Progress)
 
 	case attempt.Open:
 		if step.Options.Known, err = s.readStateVersion(); err == nil {

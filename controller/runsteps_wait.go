@@ -60,7 +60,7 @@ func (s *runSteps) queue(ctx context.Context) error {
 		if err := s.takeTurn(ctx, waiting); err != nil {
 			return err
 		}
-		return s.loop.slot.take(ctx, s.definition.Task, limit.Wish{Waiting: func(string) { waiting(machine.Waiting{}) }})
+		return s.loop.slot.take(ctx, s.definition.Task, limit.WaitOptions{Waiting: func(string) { waiting(machine.Waiting{}) }})
 	})
 }
 
@@ -68,7 +68,7 @@ func (s *runSteps) queue(ctx context.Context) error {
 func (s *runSteps) borrow(ctx context.Context) error {
 	s.progress.pause()
 	defer s.progress.resume()
-	task, borrow := s.definition.Task, limit.Wish{Yield: func() { s.yield(machine.ErrYielded) }}
+	task, borrow := s.definition.Task, limit.WaitOptions{Yield: func() { s.yield(machine.ErrYielded) }}
 	if s.loop.turn.take(ctx, task, s.definition.Providers, borrow) != nil || s.loop.slot.take(ctx, task, borrow) != nil {
 		return machine.ErrYielded
 	}
@@ -76,7 +76,7 @@ func (s *runSteps) borrow(ctx context.Context) error {
 }
 
 func (s *runSteps) takeTurn(ctx context.Context, waiting func(machine.Waiting)) error {
-	return s.loop.turn.take(ctx, s.definition.Task, s.definition.Providers, limit.Wish{Waiting: func(label string) { waiting(machine.Waiting{Limit: label}) }})
+	return s.loop.turn.take(ctx, s.definition.Task, s.definition.Providers, limit.WaitOptions{Waiting: func(label string) { waiting(machine.Waiting{Limit: label}) }})
 }
 
 // timeWait shows and times a wait, if take says that there is one.

@@ -88,11 +88,11 @@ func (s *sets) wake() { wait.Wake(s.woken) }
 
 func (s *sets) run(ctx context.Context) {
 	defer s.close()
-	var following sync.WaitGroup
-	defer following.Wait()
-	followStore := sync.OnceFunc(func() {
-		following.Go(func() {
-			follow(ctx, s.c.o.Shared.AwaitSetMembers, func(context.Context) error {
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	startWatching := sync.OnceFunc(func() {
+		watching.Go(func() {
+			watchStore(ctx, s.c.o.Shared.AwaitSetMembers, func(context.Context) error {
 				s.unread.Store(true)
 				s.wake()
 				return nil
@@ -102,9 +102,9 @@ func (s *sets) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		var later <-chan time.Time
 		if len(s.c.Config().TaskSets) > 0 {
-			followStore()
+			startWatching()
 		}
-		settled := s.follow(ctx) == nil
+		settled := s.syncWithCatalog(ctx) == nil
 		destroy, waiting := s.retire(ctx)
 		for _, task := range destroy {
 			_, _ = s.c.Ask(task, retirement) // a task that refuses is asked again
@@ -127,7 +127,7 @@ func (s *sets) discover(ctx context.Context) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, attempt.ReadLimit, errSlowRead)
 	defer cancel()
 	for {
-		err := s.follow(ctx)
+		err := s.syncWithCatalog(ctx)
 		if !errors.Is(err, watch.ErrPending) && !consul.Outage(err) {
 			return err
 		}
@@ -161,8 +161,8 @@ func (s *sets) listen(sets []config.TaskSet) {
 	}
 }
 
-// follow takes up what the store and the catalog say now.
-func (s *sets) follow(ctx context.Context) (failed error) {
+// syncWithCatalog takes up what the store and the catalog say now.
+func (s *sets) syncWithCatalog(ctx context.Context) (failed error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	sets := s.c.Config().TaskSets
@@ -177,7 +177,7 @@ func (s *sets) follow(ctx context.Context) (failed error) {
 	for i, set := range sets {
 		err := unread
 		if err == nil {
-			err = s.followSet(ctx, set)
+			err = s.syncSet(ctx, set)
 		}
 		statuses[i], failed = s.statusOf(set, err), cmp.Or(failed, err)
 	}
@@ -230,7 +230,7 @@ func catalogOf(set config.TaskSet, reading watch.Reading) taskset.Catalog {
 	return taskset.NewCatalog(set, reading.Kinds(), reading.CatalogIndex())
 }
 
-func (s *sets) followSet(ctx context.Context, set config.TaskSet) error {
+func (s *sets) syncSet(ctx context.Context, set config.TaskSet) error {
 	listing := s.listings[listingOf(set)]
 	reading, err := listing.Read()
 	if err != nil {

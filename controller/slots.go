@@ -52,19 +52,19 @@ func (p *place) leave() {
 	}
 }
 
-func (s *slot) take(ctx context.Context, task config.Task, wish limit.Wish) (err error) {
+func (s *slot) take(ctx context.Context, task config.Task, options limit.WaitOptions) (err error) {
 	if s.taken {
 		return nil
 	}
 	s.amongKind.limits = limit.Limits{{Provider: kindOf(task), Tasks: s.of.size}}
 	s.amongAll.limits = limit.Limits{{Provider: "all", Tasks: s.of.size}}
 	for _, p := range []*place{&s.amongKind, &s.amongAll} {
-		if p.release, err = s.of.queues.Run(ctx, p.limits, wish); err != nil {
+		if p.release, err = s.of.queues.Run(ctx, p.limits, options); err != nil {
 			s.giveUp()
 			return err
 		}
 	}
-	s.taken, s.yield = true, wish.Yield
+	s.taken, s.yield = true, options.Yield
 	return nil
 }
 

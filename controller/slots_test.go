@@ -20,14 +20,14 @@ func hasRoom(t *testing.T, all *slots, task config.Task) bool {
 	defer giveUp()
 	s := slot{of: all}
 	defer s.free()
-	return s.take(ctx, task, limit.Wish{Waiting: func(string) { giveUp() }}) == nil
+	return s.take(ctx, task, limit.WaitOptions{Waiting: func(string) { giveUp() }}) == nil
 }
 
 // fill takes every slot for runs that print nothing.
 func fill(t *testing.T, all *slots) (runs []*progress) {
 	for range all.size {
 		s := &slot{of: all}
-		testenv.Must(t, s.take(t.Context(), firewall, limit.Wish{}))
+		testenv.Must(t, s.take(t.Context(), firewall, limit.WaitOptions{}))
 		runs = append(runs, watchProgress(s, func(machine.Event) {}))
 	}
 	return runs

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
+	"github.com/lockstep-sync/lockstep/controller/internal/hooks"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -88,7 +89,7 @@ func (s *planSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error
 		s.progress.note() // since some print nothing
 		r.Plan, r.Result, err = s.planner.Plan(s.working, step.Spec, step.Options, step.Purpose)
 	case attempt.AskPolicy:
-		r.Objection, err = askPolicy(s.working, s.definition.Task, step.Plan), context.Cause(s.working)
+		r.Objection, err = hooks.AskPolicy(s.working, s.definition.Task, step.Plan), context.Cause(s.working)
 	case attempt.Describe:
 		r.Plan, r.Result, err = s.planner.Describe(s.working)
 	case attempt.Unlock:

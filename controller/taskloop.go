@@ -66,7 +66,7 @@ func newTaskLoop(w *worker, claim claim, options machine.Options) *taskLoop {
 		callOff: func(error) {}, ended: make(chan struct{}), credentials: credentials{resolve: w.controller.ports.resolve},
 		constraints: &constraintSource{
 			pauses: w.controller.pauses, progress: w.controller.progress, watches: w.controller.ports.watches, wake: w.mailbox.wake,
-			lookouts: map[taskset.Dependency]*lookout{},
+			watched: map[taskset.Dependency]*dependencyWatch{},
 		},
 	}
 }
@@ -131,7 +131,7 @@ func (t *taskLoop) takeOver() *failure.Error {
 		err = t.takeOverRecords(ctx)
 	}
 	if err == nil {
-		err = t.controller.progress.freshen(ctx, name)
+		err = t.controller.progress.Freshen(ctx, name)
 	}
 	if err == nil {
 		err = t.claim.store.CloseOpenRuns(ctx, name, endDeadRun)
@@ -176,7 +176,7 @@ func (t *taskLoop) takeOverRecords(ctx context.Context) error {
 		if _, err := t.controller.worker(d.Task.RenamedFrom); err != nil {
 			break
 		}
-		if !wait.Sleep(ctx, followPause) {
+		if !wait.Sleep(ctx, storePause) {
 			return context.Cause(ctx)
 		}
 	}

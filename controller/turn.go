@@ -15,7 +15,7 @@ type turn struct {
 	release func() // nil unless it is held
 }
 
-func (t *turn) take(ctx context.Context, task config.Task, providers []config.Provider, wish limit.Wish) (err error) {
+func (t *turn) take(ctx context.Context, task config.Task, providers []config.Provider, options limit.WaitOptions) (err error) {
 	if t.release != nil {
 		return nil
 	}
@@ -23,7 +23,7 @@ func (t *turn) take(ctx context.Context, task config.Task, providers []config.Pr
 	if !task.HostsProviders() {
 		limits = limits.Unhosted()
 	}
-	t.release, err = t.of.Run(ctx, limits, wish)
+	t.release, err = t.of.Run(ctx, limits, options)
 	return err
 }
 

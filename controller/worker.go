@@ -7,7 +7,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/lockstep-sync/lockstep/controller/internal/afterapply"
+	"github.com/lockstep-sync/lockstep/controller/internal/hooks"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
@@ -36,7 +36,7 @@ func (w *worker) define(d *taskset.Definition, buffered bool) {
 	if d != nil {
 		work.Definition = &roster.Definition{
 			Task: d.Task, Providers: d.Providers, Freezes: d.Freezes, Broken: d.Broken,
-			HasHooks: afterapply.Needed(d.Task, d.Providers),
+			HasHooks: hooks.HasAfterApply(d.Task, d.Providers),
 			Module:   w.controller.o.Redactor.String(d.Task.Module),
 		}
 	}

@@ -95,7 +95,7 @@ func (p planner) saveAs(ctx context.Context, file string, options engine.PlanOpt
 	plan := summarize(shown, p.redactor.String)
 	plan.file, plan.options, plan.invokes, plan.json = file, options, report.Actions, text
 	if options.Destroy { // no such ID is ever stored, and a destroy is asked for by it alone
-		plan.ID = plan.Essence
+		plan.ID = plan.ChangesDigest
 	}
 	return plan, report, nil
 }

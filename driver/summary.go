@@ -23,11 +23,11 @@ type summary struct {
 	savedPlan
 	mask func(string) string
 	// What goes into id is a stored format: an approval names its plan by it.
-	id, essence hash.Hash
+	id, changesDigest hash.Hash
 }
 
 func summarize(shown *tfjson.Plan, mask func(string) string) *savedPlan {
-	s := summary{savedPlan: savedPlan{actions: map[string]state.Action{}}, mask: mask, id: sha256.New(), essence: sha256.New()}
+	s := summary{savedPlan: savedPlan{actions: map[string]state.Action{}}, mask: mask, id: sha256.New(), changesDigest: sha256.New()}
 	slices.SortFunc(shown.ResourceChanges, func(a, b *tfjson.ResourceChange) int {
 		return cmp.Or(cmp.Compare(a.Address, b.Address), cmp.Compare(a.DeposedKey, b.DeposedKey))
 	})
@@ -49,7 +49,7 @@ func summarize(shown *tfjson.Plan, mask func(string) string) *savedPlan {
 		s.ModuleOutputs = s.ModuleOutputs || name == templates.OutputName && change.Actions.Update()
 	}
 	s.Changes, s.Adopts = mostHarmful(s.Changes), s.Adopts[:min(len(s.Adopts), state.MaxChanges)]
-	s.ID, s.Essence = fmt.Sprintf("%x", s.id.Sum(nil)[:8]), fmt.Sprintf("%x", s.essence.Sum(nil)[:8])
+	s.ID, s.ChangesDigest = fmt.Sprintf("%x", s.id.Sum(nil)[:8]), fmt.Sprintf("%x", s.changesDigest.Sum(nil)[:8])
 	return &s.savedPlan
 }
 
@@ -78,7 +78,7 @@ func (s *summary) addResource(rc *tfjson.ResourceChange) {
 	}
 	s.list(rc.Address, action)
 	write(s.id, rc.Address, rc.DeposedKey, action, change.Before, change.After, change.AfterUnknown)
-	write(s.essence, rc.Address, rc.DeposedKey, action, essentials(change, action), change.AfterUnknown)
+	write(s.changesDigest, rc.Address, rc.DeposedKey, action, essentials(change, action), change.AfterUnknown)
 	if rc.DeposedKey == "" {
 		s.actions[rc.Address] = action
 	}
@@ -87,7 +87,7 @@ func (s *summary) addResource(rc *tfjson.ResourceChange) {
 // addOther is for an action that creates, updates and destroys nothing.
 func (s *summary) addOther(address string, action state.Action, detail string) {
 	s.list(address, action)
-	write(io.MultiWriter(s.id, s.essence), address, action, detail)
+	write(io.MultiWriter(s.id, s.changesDigest), address, action, detail)
 }
 
 func (s *summary) list(address string, action state.Action) {

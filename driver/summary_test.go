@@ -33,14 +33,14 @@ func TestEveryKindOfChangeIsCountedAndIsInTheID(t *testing.T) {
 		`"action_invocations": [{"address": "action.a.reboot"}]`:        {Invoke: 1},
 	} {
 		plan := summaryOf(t, fields)
-		if plan.Counts != want || plan.HasChanges() != want.Any() || ids[plan.ID] || ids["essence "+plan.Essence] {
+		if plan.Counts != want || plan.HasChanges() != want.Any() || ids[plan.ID] || ids["essence "+plan.ChangesDigest] {
 			t.Errorf("%s gives %+v", fields, plan)
 		}
-		ids[plan.ID], ids["essence "+plan.Essence] = true, true
+		ids[plan.ID], ids["essence "+plan.ChangesDigest] = true, true
 	}
 }
 
-func TestThePlansEssenceIsWhatItChanges(t *testing.T) {
+func TestThePlansChangesDigestIsWhatItChanges(t *testing.T) {
 	const destroy, update = `"actions": ["delete"], "before": {"id": %q, "hits": %d}`, `"actions": ["update"], "before": {"id": "1", "hits": %[1]d, "port": 1}, "after": {"id": "1", "hits": %[1]d, "port": %d}`
 	for name, c := range map[string]struct {
 		a, b string
@@ -51,7 +51,7 @@ func TestThePlansEssenceIsWhatItChanges(t *testing.T) {
 		"a counter on what is updated":   {fmt.Sprintf(update, 1, 80), fmt.Sprintf(update, 2, 80), true},
 		"another new value":              {fmt.Sprintf(update, 1, 80), fmt.Sprintf(update, 1, 81), false},
 	} {
-		if same := summaryOf(t, oneChange("", c.a)).Essence == summaryOf(t, oneChange("", c.b)).Essence; same != c.same {
+		if same := summaryOf(t, oneChange("", c.a)).ChangesDigest == summaryOf(t, oneChange("", c.b)).ChangesDigest; same != c.same {
 			t.Errorf("%s: the same is %v", name, same)
 		}
 	}

@@ -12,15 +12,15 @@ const MaxChanges = 500
 // Plan is what may be kept of a Terraform plan: the saved file holds secrets.
 type Plan struct {
 	ID string `json:"id"` // a digest of the changes: equal plans have equal IDs
-	// Essence is an ID that leaves out the values which the plan does not change.
+	// ChangesDigest is an ID that leaves out the values which the plan does not change.
 	// Some move by themselves, as a counter does.
-	Essence   string   `json:"essence,omitempty"`
-	Text      string   `json:"text"` // with secrets masked
-	Counts    Counts   `json:"counts"`
-	Changes   []Change `json:"changes,omitempty"`
-	Adopts    []string `json:"adopts,omitempty"` // the first of the existing objects that it imports
-	Outputs   bool     `json:"outputs_change,omitempty"`
-	Resources int      `json:"resources"` // managed objects in the state before it
+	ChangesDigest string   `json:"essence,omitempty"`
+	Text          string   `json:"text"` // with secrets masked
+	Counts        Counts   `json:"counts"`
+	Changes       []Change `json:"changes,omitempty"`
+	Adopts        []string `json:"adopts,omitempty"` // the first of the existing objects that it imports
+	Outputs       bool     `json:"outputs_change,omitempty"`
+	Resources     int      `json:"resources"` // managed objects in the state before it
 	// ModuleOutputs means that an output of the task's module gets another value.
 	ModuleOutputs bool `json:"-"`
 	// Versions is set in a preview.
@@ -42,7 +42,7 @@ func (p *Plan) Same(other *Plan) bool {
 	if p == nil || other == nil {
 		return p == other
 	}
-	return p.ID == other.ID || p.Essence != "" && p.Essence == other.Essence
+	return p.ID == other.ID || p.ChangesDigest != "" && p.ChangesDigest == other.ChangesDigest
 }
 
 // WithoutSecrets returns a copy that may be kept.

@@ -117,7 +117,7 @@ func (h *Hold) NewID() string {
 	subject := h.Reason.Subject
 	switch {
 	case h.Plan != nil:
-		subject += cmp.Or(h.Plan.Essence, h.Plan.ID)
+		subject += cmp.Or(h.Plan.ChangesDigest, h.Plan.ID)
 	case h.Reason.Code == failure.InputsUntrusted:
 		subject = h.Input
 	}
@@ -133,10 +133,10 @@ type Approval struct {
 	Input string       `json:"input,omitempty"` // the digest of the data that was approved
 	State Choice       `json:"state,omitempty"`
 
-	Hold    string    `json:"hold,omitempty"`    // the ID of the hold that it answers
-	Essence string    `json:"essence,omitempty"` // of the plan
-	Subject string    `json:"subject,omitempty"` // of the hold's reason
-	Expires time.Time `json:"expires,omitzero"`
+	Hold          string    `json:"hold,omitempty"`    // the ID of the hold that it answers
+	ChangesDigest string    `json:"essence,omitempty"` // of the plan
+	Subject       string    `json:"subject,omitempty"` // of the hold's reason
+	Expires       time.Time `json:"expires,omitzero"`
 }
 
 // Choice settles a state_conflict.

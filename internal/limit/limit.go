@@ -64,8 +64,8 @@ func (l *Limiter) Close() {
 	}
 }
 
-// Wish says how somebody wants to wait for a place.
-type Wish struct {
+// WaitOptions say how somebody wants to wait for a place.
+type WaitOptions struct {
 	// Waiting, if set, is told of each limit that can't be passed at once.
 	Waiting func(provider string)
 	// Yield, if set, only borrows the place. A borrower gets ErrBusy in place of
@@ -86,12 +86,12 @@ func queueName(limit config.ProviderLimit, kind string) string {
 }
 
 // Run waits until a run may use its providers.
-func (l *Limiter) Run(ctx context.Context, limits Limits, wish Wish) (release func(), err error) {
+func (l *Limiter) Run(ctx context.Context, limits Limits, options WaitOptions) (release func(), err error) {
 	var tickets []ticket
 	for _, limit := range limits {
-		t := ticket{queue: queueName(limit, "tasks"), size: limit.Tasks, yield: wish.Yield}
-		if wish.Waiting != nil {
-			t.waiting = func() { wish.Waiting(limit.Provider) }
+		t := ticket{queue: queueName(limit, "tasks"), size: limit.Tasks, yield: options.Yield}
+		if options.Waiting != nil {
+			t.waiting = func() { options.Waiting(limit.Provider) }
 		}
 		tickets = append(tickets, t)
 	}
@@ -99,7 +99,7 @@ func (l *Limiter) Run(ctx context.Context, limits Limits, wish Wish) (release fu
 }
 
 // Overbook counts a run that is going on already, in this process alone, whether or
-// not there is room for it. yield is as in a Wish.
+// not there is room for it. yield is as in WaitOptions.
 func (l *Limiter) Overbook(limits Limits, yield func()) (release func()) {
 	var taken []func()
 	for _, limit := range limits {

@@ -50,7 +50,7 @@ func TestRunsOverAnySetsOfLimitsStayWithinThemAndAllEnd(t *testing.T) {
 				running.Go(func() {
 					ctx, cancel := context.WithTimeout(t.Context(), patience)
 					defer cancel()
-					release, err := l.Run(ctx, limits, Wish{})
+					release, err := l.Run(ctx, limits, WaitOptions{})
 					if err != nil {
 						return
 					}
@@ -95,16 +95,16 @@ func TestCallsBeginInOrderAndAtTheirRate(t *testing.T) {
 func TestABorrowerNeverWaitsAndMakesWay(t *testing.T) {
 	l := New()
 	asked := make(chan struct{})
-	giveBack, err := l.Run(t.Context(), oneTask, Wish{Yield: func() { close(asked) }})
+	giveBack, err := l.Run(t.Context(), oneTask, WaitOptions{Yield: func() { close(asked) }})
 	must(t, err)
-	if _, err := l.Run(t.Context(), oneTask, Wish{Yield: func() {}}); !errors.Is(err, ErrBusy) {
+	if _, err := l.Run(t.Context(), oneTask, WaitOptions{Yield: func() {}}); !errors.Is(err, ErrBusy) {
 		t.Fatalf("a second borrower got %v", err)
 	}
 	go func() {
 		<-asked
 		giveBack()
 	}()
-	_, err = l.Run(t.Context(), oneTask, Wish{})
+	_, err = l.Run(t.Context(), oneTask, WaitOptions{})
 	must(t, err)
 }
 
@@ -121,7 +121,7 @@ func TestAMemberWaitsForAnotherUntilItLeavesOrIsDead(t *testing.T) {
 	behind := func(l *Limiter, end func()) (release func()) {
 		t.Helper()
 		waited := false
-		release, err := l.Run(t.Context(), oneTask, Wish{Waiting: func(string) {
+		release, err := l.Run(t.Context(), oneTask, WaitOptions{Waiting: func(string) {
 			waited = true
 			end()
 		}})
@@ -133,9 +133,9 @@ func TestAMemberWaitsForAnotherUntilItLeavesOrIsDead(t *testing.T) {
 	}
 
 	first, second := member(), member()
-	release, err := first.Run(t.Context(), oneTask, Wish{})
+	release, err := first.Run(t.Context(), oneTask, WaitOptions{})
 	must(t, err)
-	if _, err := second.Run(t.Context(), oneTask, Wish{Yield: func() {}}); !errors.Is(err, ErrBusy) {
+	if _, err := second.Run(t.Context(), oneTask, WaitOptions{Yield: func() {}}); !errors.Is(err, ErrBusy) {
 		t.Fatalf("a borrower got %v", err)
 	}
 	behind(second, release)

@@ -96,7 +96,7 @@ func (a *Attempt) terraform(step Step) StepResult {
 
 func (a *Attempt) takeSteps() *failure.Error {
 	switch a.Kind {
-	case Sequel:
+	case AfterChange:
 		return a.afterChange(a.Destroyed, a.Memory.Basis)
 	case DriftCheck:
 		return a.checkDrift()
@@ -167,7 +167,7 @@ func (a *Attempt) changeUnderLock() *failure.Error {
 // afterChange runs the hooks of an apply or a destroy. They come after the unlock, so that a command may use `lockstep terraform`.
 func (a *Attempt) afterChange(destroyed *snapshot.Snapshot, basis state.Basis) *failure.Error {
 	if a.Kind == Run || a.Memory.HooksDue != nil {
-		if a.Kind == Sequel { // or else a commit must have the credentials of its apply
+		if a.Kind == AfterChange { // or else a commit must have the credentials of its apply
 			if err := a.readSecrets(); err != nil {
 				return err
 			}

@@ -16,10 +16,10 @@ type Kind string
 
 // The kinds of attempt.
 const (
-	Run        Kind = "run"         // apply or destroy, and then the hooks
-	Sequel     Kind = "sequel"      // only what follows a Run that has applied or destroyed
-	DriftCheck Kind = "drift check" // plan what was last applied
-	Preview    Kind = "preview"     // a Run, up to its apply
+	Run         Kind = "run"          // apply or destroy, and then the hooks
+	AfterChange Kind = "after change" // only what follows a Run that has applied or destroyed
+	DriftCheck  Kind = "drift check"  // plan what was last applied
+	Preview     Kind = "preview"      // a Run, up to its apply
 )
 
 // Order is all that an attempt knows as it begins. It shares nothing that changes.
@@ -31,7 +31,7 @@ type Order struct {
 	Approvals  guard.Approvals
 	Roster     roster.Options
 	Destroy    *guard.Destroy     // nil for an apply
-	Destroyed  *snapshot.Snapshot // for the Sequel of a destroy, the data that it was rendered from
+	Destroyed  *snapshot.Snapshot // for AfterChange after a destroy, the data that it was rendered from
 	Upgrade    *workspace.Upgrade
 
 	// These come from the run's earlier attempts, and from the failures before it.

@@ -35,7 +35,7 @@ func (a Approvals) Without(code failure.Code) Approvals {
 // OfPlan returns the approval that answers a question about this very plan, or nil.
 func (a Approvals) OfPlan(question Question, plan *state.Plan) *state.Approval {
 	approval := a.On(question.Code)
-	if approval == nil || approval.Subject != question.Subject || !plan.Same(&state.Plan{ID: approval.Plan, Essence: approval.Essence}) {
+	if approval == nil || approval.Subject != question.Subject || !plan.Same(&state.Plan{ID: approval.Plan, ChangesDigest: approval.ChangesDigest}) {
 		return nil
 	}
 	return approval

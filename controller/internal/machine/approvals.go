@@ -17,7 +17,7 @@ import (
 func approvalOf(hold *state.Hold, r Request) *state.Approval {
 	approval := &state.Approval{By: r.By, Code: hold.Reason.Code, Input: hold.Input, State: r.State, Hold: hold.ID, Subject: hold.Reason.Subject}
 	if hold.Plan != nil {
-		approval.Plan, approval.Essence = hold.Plan.ID, hold.Plan.Essence
+		approval.Plan, approval.ChangesDigest = hold.Plan.ID, hold.Plan.ChangesDigest
 	}
 	return approval
 }

@@ -218,7 +218,7 @@ func (t *Task) kindOfAttempt(r *run) attempt.Kind {
 	case r.state == Checking:
 		return attempt.DriftCheck
 	case r.destroyed != nil, r.destroy == nil && repeats && onlyHooksFailed:
-		return attempt.Sequel
+		return attempt.AfterChange
 	}
 	return attempt.Run
 }

@@ -144,7 +144,7 @@ func (t *Task) startAttempt(r *run) {
 	r.phase, r.attempt, r.outcome, r.resume = preparing, state.Attempt{Start: t.now}, attempt.Outcome{}, never
 	r.removalEnded = false
 	order := t.orderFor(r)
-	if order.Kind == attempt.Sequel {
+	if order.Kind == attempt.AfterChange {
 		r.phase = following
 		t.announce(r)
 	}

@@ -156,7 +156,7 @@ func (j *judge) started(o *owner, order attempt.Order) {
 	if o.job != nil {
 		j.complain("%s started a second attempt", o.member)
 	}
-	if order.Kind == attempt.Sequel {
+	if order.Kind == attempt.AfterChange {
 		return // it finishes what was begun under the claim
 	}
 	if !o.hasClaim() {

@@ -1,4 +1,4 @@
-package afterapply
+package hooks
 
 import (
 	"fmt"
@@ -67,7 +67,7 @@ func TestPanosCommit(t *testing.T) {
 				Name: "panos", Required: official, AutoCommit: true, TaskEnv: map[string]string{"PANOS_USERNAME": "a<b", "PANOS_TARGET": "0071", "PANOS_HEADERS": `{"X-Team": "edge"}`},
 				Args: map[string]cty.Value{"hostname": cty.StringVal(server.Listener.Addr().String()), "password": cty.StringVal(c.password)},
 			}
-			err := Run(t.Context(), config.Task{Name: "fw"}, []config.Provider{provider}, ranWith("1.11.1"), io.Discard)
+			err := AfterApply(t.Context(), config.Task{Name: "fw"}, []config.Provider{provider}, ranWith("1.11.1"), io.Discard)
 			if (err == nil) != (c.want == "") || !strings.Contains(fmt.Sprint(err), c.want) {
 				t.Fatalf("got %v, want %q", err, c.want)
 			}

@@ -1,5 +1,4 @@
-// Package program runs an operator's own programs, so that none outlives the daemon.
-package program
+package hooks
 
 import (
 	"bytes"
@@ -18,8 +17,8 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/process"
 )
 
-// Command is a program to run, with no shell.
-type Command struct {
+// command is a program to run, with no shell.
+type command struct {
 	Words  []string // as with a module, a relative path starts from the daemon's folder
 	Dir    string   // empty for the daemon's
 	Env    []string // on top of the daemon's
@@ -27,8 +26,8 @@ type Command struct {
 	Output io.Writer // of both streams
 }
 
-// Run waits for the program, and kills all that it has started if ctx ends first.
-func Run(ctx context.Context, c Command) error {
+// execute waits for the program. If ctx ends first or the daemon dies, all that it has started is killed.
+func execute(ctx context.Context, c command) error {
 	path := c.Words[0]
 	if strings.ContainsRune(path, filepath.Separator) {
 		path, _ = filepath.Abs(path)
@@ -57,8 +56,8 @@ func Run(ctx context.Context, c Command) error {
 
 var colour = regexp.MustCompile(`\x1b\[[0-9;]*m`)
 
-// Lines returns what a program has printed, as evidence for a failure.
-func Lines(printed []byte) []string {
+// evidenceIn returns what a program has printed, as evidence for a failure.
+func evidenceIn(printed []byte) []string {
 	return slices.DeleteFunc(strings.Split(colour.ReplaceAllString(string(printed), ""), "\n"), func(line string) bool {
 		return strings.TrimSpace(line) == "" || len(line) > 1000 // one cut short might show part of a secret
 	})

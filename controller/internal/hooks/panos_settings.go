@@ -1,4 +1,4 @@
-package afterapply
+package hooks
 
 import (
 	"cmp"

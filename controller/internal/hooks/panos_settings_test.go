@@ -1,4 +1,4 @@
-package afterapply
+package hooks
 
 import (
 	"encoding/pem"
@@ -76,7 +76,7 @@ func TestTheCommitTrustsNoMoreThanTheProvider(t *testing.T) {
 		block.TaskEnv = texts{"PANOS_HOSTNAME": server.Listener.Addr().String(), "PANOS_USERNAME": "sync", "PANOS_PASSWORD": "the-password"}
 		testenv.Must(t, os.WriteFile(filepath.Join(dir, "ca.pem"), authority, 0o600))
 		requests.Store(0)
-		err := Run(t.Context(), config.Task{WorkingDir: dir}, []config.Provider{block, {Name: "other", TaskEnv: c.env}}, ranWith(c.version), io.Discard)
+		err := AfterApply(t.Context(), config.Task{WorkingDir: dir}, []config.Provider{block, {Name: "other", TaskEnv: c.env}}, ranWith(c.version), io.Discard)
 		refused := requests.Load() == 0 && strings.Contains(fmt.Sprint(err), "failed to verify certificate")
 		if c.trusts && err != nil || !c.trusts && !refused {
 			t.Errorf("%+v: %d requests, and %v", c, requests.Load(), err)
@@ -123,7 +123,7 @@ func TestTheCommitKeepsItsSecrets(t *testing.T) {
 		server := httptest.NewServer(answer)
 		block, dir := panosBlock(t, texts{"auth_file": "creds.json", "hostname": server.Listener.Addr().String()},
 			`{"protocol": "http", "username": "sync", "password": "secret-password", "headers": {"X": "secret-header"}}`)
-		said := fmt.Sprint(Run(t.Context(), config.Task{WorkingDir: dir}, []config.Provider{block}, ranWith("2.0.5"), io.Discard))
+		said := fmt.Sprint(AfterApply(t.Context(), config.Task{WorkingDir: dir}, []config.Provider{block}, ranWith("2.0.5"), io.Discard))
 		if !strings.Contains(said, want) || strings.Contains(said, "secret-") {
 			t.Errorf("the error is %q; want %q, and no secret", said, want)
 		}

@@ -1,4 +1,4 @@
-package controller
+package hooks
 
 import (
 	"cmp"
@@ -8,12 +8,10 @@ import (
 	"os/exec"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/internal/runlog"
-
-	"github.com/lockstep-sync/lockstep/config"
-	"github.com/lockstep-sync/lockstep/controller/internal/program"
-	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -22,21 +20,21 @@ const (
 	maxPolicyLines = 20
 )
 
-// askPolicy has a task's guard.command judge a plan. It returns why the plan is held, or nil.
-func askPolicy(ctx context.Context, task config.Task, plan *state.Plan) *failure.Error {
+// AskPolicy has a task's guard.command judge a plan. It returns why the plan is held, or nil.
+func AskPolicy(ctx context.Context, task config.Task, plan *state.Plan) *failure.Error {
 	if len(task.GuardCommand) == 0 || !plan.Counts.Any() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, policyLimit, fmt.Errorf("it took longer than %s", policyLimit))
 	defer cancel()
 	var printed runlog.Output
-	err := program.Run(ctx, program.Command{Words: task.GuardCommand, Env: []string{"LOCKSTEP_TASK=" + task.Name}, Stdin: plan.JSON, Output: &printed})
+	err := execute(ctx, command{Words: task.GuardCommand, Env: []string{"LOCKSTEP_TASK=" + task.Name}, Stdin: plan.JSON, Output: &printed})
 	if err == nil {
 		return nil
 	}
 	secrets := redact.New() // a policy often quotes the value that it objects to
 	secrets.Add(plan.Secrets...)
-	lines := program.Lines([]byte(secrets.String(string(printed.Bytes()))))
+	lines := evidenceIn([]byte(secrets.String(string(printed.Bytes()))))
 	lines = lines[:min(len(lines), maxPolicyLines)]
 	held := failure.New(failure.GuardTripped, "the guard's command %s could not judge the plan: %v", task.GuardCommand[0], cmp.Or(context.Cause(ctx), err))
 	if exit, ended := errors.AsType[*exec.ExitError](err); ended && exit.Exited() {

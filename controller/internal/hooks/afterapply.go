@@ -1,6 +1,6 @@
-// Package afterapply does what follows a successful apply: the commit on a
-// PAN-OS firewall, and the task's after_apply command.
-package afterapply
+// Package hooks runs what an operator has put around an apply: the guard's command
+// before it, and after it the commit on a PAN-OS firewall and the after_apply command.
+package hooks
 
 import (
 	"cmp"
@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
-	"github.com/lockstep-sync/lockstep/controller/internal/program"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/runlog"
 	"github.com/lockstep-sync/lockstep/state"
@@ -22,15 +21,15 @@ import (
 // defaultLimit bounds each step where the task has no timeout.
 const defaultLimit = 15 * time.Minute
 
-// Needed reports whether anything follows the task's applies.
-func Needed(task config.Task, providers []config.Provider) bool {
+// HasAfterApply reports whether anything follows the task's applies.
+func HasAfterApply(task config.Task, providers []config.Provider) bool {
 	return len(task.AfterApply) > 0 || slices.ContainsFunc(providers, commits)
 }
 
 func commits(p config.Provider) bool { return p.Name == "panos" && p.AutoCommit }
 
-// Run carries out every step. It may be repeated for the same run.
-func Run(ctx context.Context, task config.Task, providers []config.Provider, run state.Run, output io.Writer) error {
+// AfterApply makes the commits, and then runs the command. It may be repeated for the same run.
+func AfterApply(ctx context.Context, task config.Task, providers []config.Provider, run state.Run, output io.Writer) error {
 	limit := cmp.Or(task.Timeout, defaultLimit)
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it took longer than %s", limit))
 	defer cancel()
@@ -59,7 +58,7 @@ func runCommand(ctx context.Context, task config.Task, run state.Run, output io.
 		return err
 	}
 	var printed runlog.Output
-	err = program.Run(ctx, program.Command{
+	err = execute(ctx, command{
 		Words: task.AfterApply, Dir: task.WorkingDir, Env: []string{"LOCKSTEP_TASK=" + task.Name, "LOCKSTEP_RUN=" + run.ID},
 		Stdin: append(document, '\n'), Output: io.MultiWriter(output, &printed),
 	})
@@ -67,7 +66,7 @@ func runCommand(ctx context.Context, task config.Task, run state.Run, output io.
 		return nil
 	}
 	failed := failure.New(failure.AfterApplyFailed, "the after_apply command %s failed: %v", task.AfterApply[0], cmp.Or(context.Cause(ctx), err))
-	lines := program.Lines(printed.Bytes())
+	lines := evidenceIn(printed.Bytes())
 	failed.Evidence = lines[max(len(lines)-5, 0):]
 	return failed
 }
