@@ -26,7 +26,13 @@ func (c *Controller) Once(ctx context.Context, names []string, onConflict state.
 	if err := c.findTasks(ctx); err != nil {
 		return nil, err
 	}
-	if !c.owners.shared() { // the members may have other files
+	if c.owners.shared() { // a task may be disabled meanwhile, and one that these files lack may be in the members'
+		ctx, stop := context.WithCancel(ctx)
+		var watching sync.WaitGroup
+		watching.Go(func() { watchStore(ctx, c.o.Store.AwaitOverrides, c.definitions.load) })
+		defer watching.Wait()
+		defer stop()
+	} else {
 		c.definitions.noteAbsent(ctx)
 	}
 	_ = c.o.Store.Prune(ctx, time.Now()) // or else the next time
@@ -185,14 +191,6 @@ func (w *worker) once(ctx context.Context, onConflict state.Choice, request *mac
 // onceUnder returns an error if the claim fails it. The report has all else.
 func (w *worker) onceUnder(claim claim, onConflict state.Choice, request *machine.Request, report *Report) error {
 	ctx := claim.ctx
-	// The task may have been disabled or deleted while its last owner had it.
-	if err := w.controller.CatchUp(ctx, w.name); err != nil {
-		return err
-	}
-	if w.mailbox.deleted() || !w.mailbox.status().Task.Enabled {
-		report.Result, report.Error = Skipped, nil
-		return nil
-	}
 	if request != nil {
 		w.mailbox.openUntil(ctx.Done())
 		if _, err := w.mailbox.ask(*request); err != nil {
@@ -209,6 +207,8 @@ func (w *worker) onceUnder(claim claim, onConflict state.Choice, request *machin
 	case report.Result == state.Succeeded, report.Result == state.Interrupted:
 	case ctx.Err() != nil:
 		report.Fail(failure.New(failure.Interrupted, "stopped before the task had converged"))
+	case report.Result == "": // it was disabled or deleted before any run
+		report.Result, report.Error = Skipped, nil
 	case report.Result == state.Held && t.task.View().Hold != nil:
 		report.Plan = t.task.View().Hold.Plan
 	}

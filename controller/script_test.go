@@ -110,8 +110,9 @@ type script struct {
 	store      *store.Store
 	cfg        *config.Config
 	controller *Controller
-	stop       func() // no run starts
-	interrupt  func() // Terraform is interrupted too
+	inOnce     *Controller // the latest that has run -once
+	stop       func()      // no run starts
+	interrupt  func()      // Terraform is interrupted too
 	stopped    context.Context
 	running    sync.WaitGroup
 	lastStatus map[string]string // by task
@@ -201,7 +202,7 @@ func (s *script) do(command, rest string) {
 	case "destroy":
 		s.await(command)(c.Ask("web", Request{Kind: AskDestroy, By: "ops", Plan: rest}))
 	case "enable", "disable":
-		s.refused(c.SetEnabled(ctx, "web", command == "enable"))
+		s.refused(cmp.Or(c, s.inOnce).SetEnabled(ctx, "web", command == "enable"))
 	case "delete":
 		s.refused(c.Delete(ctx, "web"))
 	case "pause":
@@ -311,7 +312,7 @@ func (s *script) build() context.Context {
 func (s *script) once(onConflict state.Choice) {
 	ctx := s.build()
 	c := s.controller
-	s.controller = nil // -once has no status
+	s.controller, s.inOnce = nil, c // -once has no status
 	s.running.Go(func() {
 		reports, err := c.Once(ctx, nil, onConflict)
 		s.refused(err)

@@ -85,6 +85,10 @@ func (t *Task) wantsData() bool { return t.current.Task.Enabled || len(t.request
 func (t *Task) watches() bool { return t.wantsData() || t.memory.Applied.Digest != "" }
 
 func (t *Task) nextWhileDisabled() decision {
+	if t.options.Once {
+		t.ownership = ending
+		return lookAgain
+	}
 	if t.state != Disabled {
 		t.emit(Dismiss{})
 	}
