@@ -1,0 +1,255 @@
+package driver
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/uuid"
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/files"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/redact"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+const (
+	poolModule = `
+variable "services" { type = any }
+resource "terraform_data" "member" { for_each = var.services }`
+
+	poolConfig = `
+working_dir = %q
+checkpoint  = "interval"
+consul { address = %q }
+driver "terraform" { binary = %q }
+task {
+  name   = "web"
+  module = %q
+  condition "services" { names = ["web"] }
+  lock { timeout = "0s" }
+}`
+
+	poolState = "consul-terraform-sync/terraform-env:web"
+)
+
+// pool is a Driver with a real Consul and Terraform, and a task that keeps one resource for each instance.
+type pool struct {
+	*Driver
+	t      *testing.T
+	task   config.Task
+	consul *testenv.Consul
+}
+
+func newPool(t *testing.T) *pool {
+	t.Parallel()
+	dir, module, server := t.TempDir(), t.TempDir(), testenv.StartConsul(t)
+	file := filepath.Join(dir, "lockstep.hcl")
+	testenv.Must(t, os.WriteFile(filepath.Join(module, "main.tf"), []byte(poolModule), 0o600))
+	testenv.Must(t, os.WriteFile(file, fmt.Appendf(nil, poolConfig, dir, server.Address, testenv.Program(t, "terraform"), module), 0o600))
+	cfg, err := config.Load([]config.Source{{Path: file}})
+	testenv.Must(t, err)
+	client, err := consul.New(cfg.Consul)
+	testenv.Must(t, err)
+	t.Cleanup(client.Close)
+	d, err := New(t.Context(), Options{Config: cfg, Consul: client, Redactor: redact.New(), Log: hclog.NewNullLogger()})
+	testenv.Must(t, err)
+	t.Cleanup(d.Close)
+	return &pool{Driver: d, t: t, task: cfg.Tasks[0], consul: server}
+}
+
+func (p *pool) spec(ids ...string) workspace.Spec {
+	data := &snapshot.Snapshot{Services: map[string]snapshot.Instance{}}
+	for _, id := range ids {
+		data.Services[id] = snapshot.Instance{ID: id, Name: "web"}
+	}
+	return workspace.Spec{Task: p.task, Data: data}
+}
+
+func (p *pool) tryLock() (*Workspace, error) {
+	return p.Lock(p.t.Context(), p.task, LockOptions{RunID: uuid.NewString(), Operation: "test", Abort: p.t.Context()})
+}
+
+func (p *pool) lock() *Workspace {
+	p.t.Helper()
+	w, err := p.tryLock()
+	testenv.Must(p.t, err)
+	return w
+}
+
+// open locks and opens the task's workspace. The caller closes it.
+func (p *pool) open(spec workspace.Spec) (*Workspace, workspace.Facts) {
+	p.t.Helper()
+	w := p.lock()
+	facts, _, err := w.Open(p.t.Context(), spec, workspace.OpenOptions{})
+	testenv.Must(p.t, err)
+	return w, facts
+}
+
+func (p *pool) apply(ids ...string) state.Counts {
+	p.t.Helper()
+	spec := p.spec(ids...)
+	w, _ := p.open(spec)
+	defer w.Close()
+	result, err := w.Apply(p.t.Context(), spec, workspace.Options{}, false)
+	testenv.Must(p.t, err)
+	return result.Counts
+}
+
+func (p *pool) resources() int {
+	p.t.Helper()
+	n, err := p.Resources(p.t.Context(), p.task)
+	testenv.Must(p.t, err)
+	return n
+}
+
+func expect[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+func TestOnlyTheSavedPlanIsAppliedAndOnlyOnce(t *testing.T) {
+	p, ctx := newPool(t), t.Context()
+	spec := p.spec("a", "b")
+	w, _ := p.open(spec)
+	defer w.Close()
+	plan, _, err := w.Plan(ctx, spec, workspace.Options{}, workspace.ToApply)
+	testenv.Must(t, err)
+	expect(t, "planned", plan.Counts, state.Counts{Add: 2})
+	expect(t, "resources after the plan", p.resources(), 0)
+
+	result, err := w.Apply(ctx, p.spec("c"), workspace.Options{}, true)
+	testenv.Must(t, err)
+	expect(t, "applied", result.Counts, plan.Counts)
+	_, err = w.Apply(ctx, spec, workspace.Options{}, true)
+	expect(t, "a second apply", failure.CodeOf(err), failure.HostError)
+}
+
+func TestAPlanThatIsDescribedIsGivenUp(t *testing.T) {
+	p, ctx := newPool(t), t.Context()
+	spec := p.spec("a")
+	w, _ := p.open(spec)
+	planned, _, err := w.Plan(ctx, spec, workspace.Options{}, workspace.ToApply)
+	testenv.Must(t, err)
+	described, _, err := w.Describe(ctx)
+	testenv.Must(t, err)
+	expect(t, "its ID", described.ID, planned.ID)
+	expect(t, "it has a text", described.Text != "", true)
+	_, err = w.Apply(ctx, spec, workspace.Options{}, true)
+	expect(t, "its apply", failure.CodeOf(err), failure.HostError)
+	w.Close()
+
+	w, facts := p.open(spec)
+	defer w.Close()
+	expect(t, "it is taken for a dead run", facts.DeadRun, false)
+	expect(t, "resources", p.resources(), 0)
+}
+
+func TestAWorkspaceHasOneHolderAndStopsWithItsLock(t *testing.T) {
+	p, ctx := newPool(t), t.Context()
+	spec := p.spec("a")
+	w, _ := p.open(spec)
+	defer w.Close()
+	_, err := p.tryLock()
+	expect(t, "a second lock", failure.CodeOf(err), failure.LockHeld)
+
+	_, err = p.consul.Session().Destroy(p.consul.Get(poolState+"/.lock").Session, nil)
+	testenv.Must(t, err)
+	result, err := w.Apply(ctx, spec, workspace.Options{}, false)
+	expect(t, "an apply without the lock", failure.CodeOf(err), failure.SessionInvalidated)
+	expect(t, "it started", result.Started, false)
+}
+
+func TestALostStateIsAConflictUntilSomebodyChooses(t *testing.T) {
+	p, ctx := newPool(t), t.Context()
+	p.apply("a", "b")
+	p.consul.Delete(poolState)
+	open := func(o workspace.OpenOptions) (workspace.Result, error) {
+		w := p.lock()
+		defer w.Close()
+		_, result, err := w.Open(ctx, p.spec("a", "b"), o)
+		return result, err
+	}
+	_, err := open(workspace.OpenOptions{})
+	expect(t, "with no choice", failure.CodeOf(err), failure.StateConflict)
+	_, err = open(workspace.OpenOptions{Choice: state.Fresh, Conflict: "another"})
+	expect(t, "with a choice for another conflict", failure.CodeOf(err), failure.StateConflict)
+
+	result, err := open(workspace.OpenOptions{Choice: state.Restore})
+	testenv.Must(t, err)
+	expect(t, "settled", result.ConflictSettled, true)
+	expect(t, "resources", p.resources(), 2)
+}
+
+func TestARunIsDeadUntilItsRepairHasEnded(t *testing.T) {
+	p, ctx := newPool(t), t.Context()
+	spec := p.spec("a")
+	dead, _ := p.open(spec)
+	testenv.Must(t, dead.beginApply(ctx, spec, workspace.Options{}, false, new(workspace.Result)))
+	dead.journaling = false // so that its journal stays open, as after a kill
+	dead.Close()
+
+	for _, ends := range []bool{false, true} {
+		w, facts := p.open(spec)
+		expect(t, "there is a dead run", facts.DeadRun, true)
+		repaired, _, err := w.Repair(ctx, spec)
+		testenv.Must(t, err)
+		expect(t, "its record", fmt.Sprint(repaired.Run.ID, repaired.Run.Result), fmt.Sprint(dead.options.RunID, state.Interrupted))
+		if ends {
+			testenv.Must(t, w.EndRepair(ctx))
+		}
+		w.Close()
+	}
+	w, facts := p.open(spec)
+	defer w.Close()
+	expect(t, "there still is one", facts.DeadRun, false)
+	expect(t, "resources that the repair has made", p.resources(), 0)
+}
+
+func TestATaskIsRemovedOnlyOnceItsStateIsEmpty(t *testing.T) {
+	p, ctx := newPool(t), t.Context()
+	p.apply("a")
+	spec := p.spec("a")
+	w, _ := p.open(spec)
+	expect(t, "removing it at once", failure.CodeOf(w.Remove(ctx)), failure.ApplyFailed)
+	w.Close()
+
+	w, _ = p.open(spec)
+	defer w.Close()
+	destroy := workspace.Options{Destroy: true}
+	_, _, err := w.Plan(ctx, spec, destroy, workspace.ToApply)
+	testenv.Must(t, err)
+	result, err := w.Apply(ctx, spec, destroy, true)
+	testenv.Must(t, err)
+	expect(t, "destroyed", result.Counts, state.Counts{Destroy: 1})
+	testenv.Must(t, w.Remove(ctx))
+	expect(t, "the state and the folder exist", []bool{p.consul.Get(poolState) != nil, files.Exists(p.task.WorkingDir)}, []bool{false, false})
+}
+
+func TestAPreviewNeedsNoLockAndWritesNothing(t *testing.T) {
+	p, ctx := newPool(t), t.Context()
+	p.apply("a")
+	w := p.lock()
+	defer w.Close()
+	before, spec := p.consul.Dump(), p.spec("b")
+	for alone, want := range map[bool]state.Counts{false: {Add: 1, Destroy: 1}, true: {Add: 1}} {
+		preview := p.Preview(p.task, alone, nil)
+		_, _, err := preview.Open(ctx, spec, workspace.OpenOptions{})
+		testenv.Must(t, err)
+		plan, _, err := preview.Plan(ctx, spec, workspace.Options{}, workspace.ToCheck)
+		testenv.Must(t, err)
+		preview.Close()
+		expect(t, fmt.Sprint("the plan, with alone ", alone), plan.Counts, want)
+	}
+	expect(t, "Consul", p.consul.Dump(), before)
+}
