@@ -1,6 +1,7 @@
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo v0.0.0+$$(git rev-parse --short HEAD 2>/dev/null || echo source))
 ENGINES := consul terraform tofu
-PROVIDERS := $(addprefix terraform-provider-,local_v2.9.0 dns_v3.5.0 consul_v2.23.0 aws_v4.23.0)
+PROVIDERS := $(addprefix terraform-provider-,local_v2.9.0 dns_v3.5.0 consul_v2.23.0)
+AWS_PROVIDER := terraform-provider-aws_v4.23.0
 # The packages in which an `if` header may only set what its condition tests.
 PLAIN_IFS := controller/... driver/... internal/watch/... internal/secrets daemon internal/limit
 export PATH := $(PATH):$(CURDIR)/.tools/bin
@@ -10,20 +11,23 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin
 build: ## bin/lockstep
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/lockstep ./cmd/lockstep
 
-tools: ## the real programs that the tests run
-	.ci/tools $(ENGINES) $(PROVIDERS) terraform-0.13.7 terraform-1.5.7 terraform-1.14.3 vault weed nginx haproxy named dig moto_server promtool chromium ps
+tools: ## the real programs that `make test` runs
+	.ci/tools $(ENGINES) $(PROVIDERS) terraform-1.14.3 vault nginx named dig promtool ps
 
 demo: build ## a pool that follows a dev Consul; KEEP=1 leaves it running
 	.ci/tools consul terraform
 	examples/demo/run bin/lockstep
 
-# Most of an end-to-end test is waiting, so more run at once than there are cores.
+# Most of an end-to-end test is waiting, so more run at once than there are cores, and they start first.
 # Go's cache can't see the binary that those tests build, so it is turned off.
-test: tools ## unit and end-to-end tests
-	go test -count 1 -parallel 8 -timeout 20m ./...
+TESTS := -count 1 -parallel 8 -timeout 30m ./e2e ./...
 
-test-all: tools ## those on every engine, with the race detector
-	go test -tags full -race -count 1 -parallel 8 -timeout 30m ./...
+test: tools ## unit and end-to-end tests, on one engine
+	go test $(TESTS)
+
+test-all: tools ## with the race detector, every engine and the heavy targets
+	.ci/tools $(AWS_PROVIDER) terraform-0.13.7 terraform-1.5.7 weed haproxy moto_server chromium
+	go test -tags full -race $(TESTS)
 
 # The linter's cache holds paths, so one that checkouts share reports on another's files.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
@@ -39,7 +43,7 @@ fuzz:
 	go test ./api -run '^$$' -fuzz FuzzTaskRequest -fuzztime 1m -fuzzminimizetime 10x
 
 bench: ## BENCH='-bench.compare=PROGRAM', or '-run TestBench/NAME'
-	.ci/tools $(ENGINES) $(PROVIDERS) terraform-provider-aws_v6.46.0 ps
+	.ci/tools $(ENGINES) $(PROVIDERS) $(AWS_PROVIDER) terraform-provider-aws_v6.46.0 ps
 	go test ./e2e -tags bench -count 1 -timeout 2h -v -run TestBench $(BENCH)
 
 soak: ## SOAK='-soak.seed=N -soak.faults=N -soak.time=D -soak.members=N', or '-run TestUpgradeUnderLoad'

@@ -204,6 +204,7 @@ func (b *bench) kills() {
 		} {
 			b.t.Run(engine+"/"+name, func(t *testing.T) {
 				s := &bench{site: newSite(t)}
+				s.newHost = true
 				s.engine = engine
 				series := func(kills, objects int, firstSeed uint64) {
 					var sum killFigures

@@ -63,6 +63,7 @@ func TestBench(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			b := &bench{site: siteOn(t, testenv.StartConsul(t), device.Start(t)), rest: 100 * time.Millisecond}
+			b.newHost = true
 			b.engine = *benchEngine
 			c.run(b)
 		})

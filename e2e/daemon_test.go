@@ -42,6 +42,7 @@ var specification = sync.OnceValues(func() (routers.Router, error) {
 
 func (s *site) start() *daemon {
 	s.t.Helper()
+	s.skipProbe()
 	d := &daemon{site: s, url: "http://" + testenv.Address(s.port), client: http.DefaultClient, header: http.Header{}}
 	d.Process = s.spawn(s.lockstep("start", "-config-dir=conf"))
 	s.awaitOutput(d.Process, "Lockstep has started")

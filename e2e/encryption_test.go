@@ -1,7 +1,8 @@
+//go:build full
+
 package e2e
 
 import (
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -80,17 +81,8 @@ func TestAnEncryptedStateIsMadePreviewedRecoveredAndRestored(t *testing.T) {
 	s.lacksPlainState()
 }
 
-func TestTheCopyOfAStateInS3IsEncryptedToo(t *testing.T) {
-	s := encryptedSite(t)
-	s.configure(pool("web"), s3Backend(startS3(t)))
-	s.once(0)
-	s.consul.Add("web", "b")
-	s.once(0)
-	s.lacksPlainState()
-
-	kept := s.stateHistory("web")
-	s.run(0, "state", "rollback", "-config-dir=conf", "-auto-approve", "web", fmt.Sprint(kept[1].Serial))
-	s.device.Remove("b")
-	equal(t, "changes", s.once(0).Counts, state.Counts{Add: 1})
-	s.lacksPlainState()
+func TestAClusterSealsTasksWithAKeyThatIsEncryptedAsTheStatesAre(t *testing.T) {
+	s := newSite(t)
+	s.engine, s.env = "tofu", []string{encryption}
+	s.checkSealing("", false)
 }

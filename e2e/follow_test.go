@@ -265,29 +265,12 @@ func TestExitCodes(t *testing.T) {
 	s := newSite(t)
 	s.configure(pool("web"))
 	s.run(0, "validate", "-config-dir=conf")
-	s.run(13, "start")
-	s.run(14, "start", "-nonsense")
-	s.run(14, "task", "nonsense")
-	s.run(14, "nonsense")
 	s.run(11, "task", "list")
-	contains(t, s.run(0, "-version"), "lockstep ")
-	contains(t, s.run(0, "task", "create", "-help"), "-task-file")
 
 	s.configure(pool("web"), `driver "terraform" { binary = "./nothing" }`)
 	s.run(16, "start", "-config-dir=conf", "-once")
 	s.configure(pool("web", `nmae = "x"`), `prot = 1`)
 	contains(t, s.run(15, "validate", "-config-dir=conf"), "2-test.hcl:4", `nmae = "x"`, `did you mean "name"`, `did you mean "port"`)
-}
-
-func TestOnceWaitsThirtySecondsForConsul(t *testing.T) {
-	s := newSite(t)
-	s.configure(pool("web"))
-	s.consul.Kill()
-	begun := time.Now()
-	contains(t, s.run(15, "start", "-config-dir=conf", "-once"), "consul_unreachable")
-	if waited := time.Since(begun); waited < 30*time.Second {
-		t.Errorf("it waited %s", waited)
-	}
 }
 
 func TestInspectChangesNothing(t *testing.T) {

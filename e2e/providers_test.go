@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lockstep-sync/lockstep/e2e/cloud"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
@@ -97,17 +96,6 @@ var realProviders = []realProvider{
 			}
 		},
 	},
-	{
-		name: "aws", version: "4.23.0", engines: []string{"terraform"},
-		module: `resource "aws_iam_user" "member" {
-  for_each = var.services
-  name     = each.value.address
-}`,
-		start: func(s *site) (string, func() []string) {
-			aws := cloud.Start(s.t)
-			return aws.Settings("4.23.0"), aws.Users
-		},
-	},
 }
 
 // statesWith applies two inputs in turn, checks the target after each, and returns the states.
@@ -139,16 +127,19 @@ func (s *site) statesWith(p realProvider, hosted bool) (states []any) {
 	return states
 }
 
+// compareStates requires the same states of a provider whether it is hosted or not.
+func (p realProvider) compareStates(t *testing.T, engine string) {
+	hosted := newSite(t)
+	plain := siteOn(t, testenv.StartConsul(t), hosted.device)
+	hosted.engine, plain.engine = engine, engine
+	equal(t, "states", hosted.statesWith(p, true), plain.statesWith(p, false))
+}
+
 func TestRealProvidersLeaveTheSameStateHostedOrNot(t *testing.T) {
 	t.Parallel()
 	for _, p := range realProviders {
 		for _, engine := range testenv.Engines(p.engines...) {
-			t.Run(p.name+"/"+engine, func(t *testing.T) {
-				hosted := newSite(t)
-				plain := siteOn(t, testenv.StartConsul(t), hosted.device)
-				hosted.engine, plain.engine = engine, engine
-				equal(t, "states", hosted.statesWith(p, true), plain.statesWith(p, false))
-			})
+			t.Run(p.name+"/"+engine, func(t *testing.T) { p.compareStates(t, engine) })
 		}
 	}
 }

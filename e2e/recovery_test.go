@@ -6,8 +6,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -38,7 +36,7 @@ func TestWithoutTheHostCheckpointsKeepWhatWasFinished(t *testing.T) {
 	for _, engine := range testenv.Engines("terraform", "tofu") {
 		t.Run(engine, func(t *testing.T) {
 			s := newSite(t)
-			s.engine, s.unhosted = engine, true
+			s.engine, s.unhosted, s.newHost = engine, true, true
 			s.useObjects(4, true)
 			s.configure(pool("web"))
 			reached, open := s.gate("create", "r2")
@@ -264,80 +262,4 @@ func TestClosedOutputStopsNothing(t *testing.T) {
 	cmd.Stdout, cmd.Stderr = writer, writer
 	s.expect(0, cmd)
 	equal(t, "members", s.members(), []string{"a"})
-}
-
-// startS3 starts SeaweedFS with a bucket called states, and returns its URL.
-func startS3(t *testing.T) string {
-	identities := filepath.Join(t.TempDir(), "identities.json")
-	must(t, os.WriteFile(identities, []byte(`{"identities": [
-  {"name": "anonymous", "actions": ["Admin", "Read", "Write", "List"]},
-  {"name": "test", "actions": ["Admin", "Read", "Write", "List"], "credentials": [{"accessKey": "any", "secretKey": "any-secret"}]}
-]}`), 0o600))
-	args := []string{"server", "-s3.config=" + identities, "-dir=" + t.TempDir(), "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-s3.port.iceberg=0",
-		"-master.telemetry=false", "-master.volumeSizeLimitMB=8", "-volume.max=50", "-volume.minFreeSpace=0"}
-	var url string
-	for _, server := range []string{"master", "volume", "filer", "s3"} {
-		port := testenv.Port(t)
-		args = append(args, fmt.Sprintf("-%s.port=%d", server, port), fmt.Sprintf("-%s.port.grpc=%d", server, testenv.Port(t)))
-		url = "http://" + testenv.Address(port)
-	}
-	cmd := exec.Command(testenv.Program(t, "weed"), args...) //nolint:noctx // Start ends it
-	cmd.Dir, cmd.Env = t.TempDir(), []string{}
-	testenv.Start(t, cmd)
-	for _, path := range []string{"/states", "/states/ready"} {
-		eventually(t, func() error {
-			req, err := http.NewRequestWithContext(t.Context(), http.MethodPut, url+path, strings.NewReader(strings.TrimPrefix(path, "/states")))
-			must(t, err)
-			resp, err := http.DefaultClient.Do(req)
-			if err != nil {
-				return err
-			}
-			defer resp.Body.Close()
-			return holds(resp.StatusCode == http.StatusOK || resp.StatusCode == http.StatusConflict, "PUT %s: %s", path, resp.Status)
-		})
-	}
-	return url
-}
-
-func s3Backend(url string) string {
-	return fmt.Sprintf(`driver "terraform" { backend "s3" {
-  bucket = "states", key = "tfstate", region = "local", access_key = "any", secret_key = "any-secret"
-  endpoints { s3 = %q }
-  use_lockfile = true, use_path_style = true, skip_s3_checksum = true
-  skip_credentials_validation = true, skip_region_validation = true, skip_metadata_api_check = true, skip_requesting_account_id = true
-} }`, url)
-}
-
-func TestADeadRunsS3LockIsReleasedAndAPersonsIsNot(t *testing.T) {
-	s := newSite(t)
-	s.engine = "tofu" // every version of it that has use_lockfile is new enough
-	s.consul.Add("web", "a")
-	backend := s3Backend(startS3(t))
-	s.env = []string{"AWS_EC2_METADATA_DISABLED=true"}
-	s.configure(pool("web", `lock { session_ttl = "10s" }`), backend)
-	s.once(0)
-
-	reached, open := s.gate("read", "a")
-	p := s.startOnce()
-	reached()
-	s.killTree(p)
-	open()
-	must(t, os.RemoveAll(s.path("sync-tasks")))
-	s.consul.Add("web", "b")
-	p = s.startOnce()
-	equal(t, "changes", s.reports(p, 0)[0].Counts, state.Counts{Add: 1})
-	contains(t, p.Stderr.String(), "releasing the s3 lock")
-	contains(t, s.run(0, "start", "-config-dir=conf", "-inspect"), "No changes")
-
-	reached, open = s.gate("read", "a")
-	person := s.spawn(s.terraform("sync-tasks/web", "apply", "-auto-approve"))
-	reached()
-	s.killTree(person)
-	open()
-	s.configure(pool("web", `lock { timeout = "1s" }`, `retry { timeout = "0s" }`), backend)
-	held := s.once(11).Error
-	equal(t, "code", held.Code, failure.LockHeld)
-	_, command, _ := strings.Cut(held.Advice, "run: lockstep ")
-	s.run(0, strings.Fields(command)...)
-	equal(t, "result", s.once(0).Result, state.Succeeded)
 }

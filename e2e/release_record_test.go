@@ -90,6 +90,7 @@ func recordCluster(t *testing.T) {
 
 func recordingSite(t *testing.T) *site {
 	s := siteOn(t, testenv.StartConsul(t), device.Start(t))
+	s.newHost = true
 	must(t, os.Mkdir(neutralDir, 0o755))
 	t.Cleanup(func() { must(t, os.RemoveAll(neutralDir)) })
 	must(t, os.CopyFS(neutralDir, os.DirFS(s.dir)))

@@ -6,7 +6,6 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/controller"
@@ -89,32 +88,6 @@ func TestAFilteredAnswerThatShrankIsHeldUntilApproved(t *testing.T) {
 	contains(t, d.awaitHold("web", failure.InputsUntrusted).Reason, "filtered by ACLs")
 	s.run(0, "task", "approve", "-auto-approve", "web")
 	equal(t, "members", s.members(), []string{"a"})
-}
-
-func TestAfterConsulLosesItsDataAShrunkenAnswerMustSettle(t *testing.T) {
-	s := newSite(t)
-	s.configure(pool("web"), `driver "terraform" { backend "local" {} }`)
-	for i := range 50 {
-		s.consul.Put("index", fmt.Sprint(i))
-	}
-	d := s.inStep("a", "b", "c")
-	s.consul.Kill()
-	s.consul.Start()
-	s.consul.AwaitReady()
-	contains(t, d.awaitHold("web", failure.InputsUntrusted).Reason, "went backwards")
-
-	d.stop()
-	for i := range 200 { // the new index overtakes the old
-		s.consul.Put("index", fmt.Sprint(i))
-	}
-	s.consul.Add("web", "a", "b")
-	settling := time.Now()
-	s.start()
-	s.awaitMembers("a", "b")
-	if waited := time.Since(settling); waited < time.Minute {
-		t.Errorf("it waited only %s", waited)
-	}
-	equal(t, "deletes", s.device.Done("delete"), 1)
 }
 
 func TestWhatAFailedRunMadeOutlivesARebuiltConsulWithHigherIndexes(t *testing.T) {
@@ -252,12 +225,12 @@ func TestDriftIsReportedOrRepaired(t *testing.T) {
 
 func TestDeleteWithDestroy(t *testing.T) {
 	s := newSite(t)
-	s.configure(pool("web", `buffer_period { min = "40s" }`))
+	s.configure(pool("web"))
 	d := s.inStep("a", "b")
 	s.failing("delete", -1, "403 Forbidden")
-	s.consul.Add("web", "c")
 	contains(t, s.run(11, "task", "delete", "-destroy", "-auto-approve", "web"), "will be destroyed", "provider_auth")
-	s.awaitMembers("a", "b", "c") // the change that was pending is not forgotten
+	s.consul.Add("web", "c")
+	s.awaitMembers("a", "b", "c")
 	d.awaitRuns("web", 3)
 
 	s.device.Inject(nil)

@@ -46,46 +46,37 @@ func (s *site) keysButStates() string {
 	return all.String()
 }
 
+// checkSealing has a cluster seal a task, and a member on a new host open it.
+func (s *site) checkSealing(backend string, keyInConsul bool) {
+	t := s.t
+	s.write("keyed/main.tf", keyedModule+`output "length" { value = nonsensitive(length(var.psk)) }`)
+	s.configure(inCluster, backend)
+	d := s.start()
+	s.awaitOutput(d.Process, "joined the cluster")
+	d.ask(201, "POST", "/v1/tasks", strings.Replace(keyedRequest("keyed"), `"module"`, `"enabled": false, "module"`, 1))
+	d.stop()
+
+	must(t, os.RemoveAll(s.path("sync-tasks"))) // the next member is on a new host
+	d = s.start()
+	eventually(t, func() error { return differ(d.statuses()["keyed"].Phase, controller.Disabled) })
+	d.ask(200, "PATCH", "/v1/tasks/keyed?run=now", `{"enabled": true}`)
+	contains(t, d.ask(200, "GET", "/v1/tasks/keyed/outputs", ""), fmt.Sprintf(`"value":%d`, len("hush-variable")))
+
+	keys := s.keysButStates()
+	lacks(t, keys, "hush")
+	equal(t, "a key is under the task's state", strings.Contains(keys, stateKey("keyed")+"/.keys/"), keyInConsul)
+	listed := s.run(0, "state", "list", "-config-dir=conf")
+	contains(t, listed, "keyed", "api")
+	lacks(t, listed, "lockstep-key")
+}
+
 func TestAClusterSealsTasksWithAKeyThatIsWhereTheStatesAre(t *testing.T) {
-	t.Parallel()
-	for name, test := range map[string]struct {
-		prepare     func(*site) (settings string)
-		keyInConsul bool
-	}{
-		"consul": {func(*site) string { return "" }, true},
-		"s3":     {func(s *site) string { return s3Backend(startS3(s.t)) }, false},
-		"encrypted": {func(s *site) string {
-			s.engine, s.env = "tofu", []string{encryption}
-			return ""
-		}, false},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := newSite(t)
-			s.write("keyed/main.tf", keyedModule+`output "length" { value = nonsensitive(length(var.psk)) }`)
-			s.configure(inCluster, test.prepare(s))
-			d := s.start()
-			s.awaitOutput(d.Process, "joined the cluster")
-			d.ask(201, "POST", "/v1/tasks", strings.Replace(keyedRequest("keyed"), `"module"`, `"enabled": false, "module"`, 1))
-			d.stop()
-
-			must(t, os.RemoveAll(s.path("sync-tasks"))) // the next member is on a new host
-			d = s.start()
-			eventually(t, func() error { return differ(d.statuses()["keyed"].Phase, controller.Disabled) })
-			d.ask(200, "PATCH", "/v1/tasks/keyed?run=now", `{"enabled": true}`)
-			contains(t, d.ask(200, "GET", "/v1/tasks/keyed/outputs", ""), fmt.Sprintf(`"value":%d`, len("hush-variable")))
-
-			keys := s.keysButStates()
-			lacks(t, keys, "hush")
-			equal(t, "a key is under the task's state", strings.Contains(keys, stateKey("keyed")+"/.keys/"), test.keyInConsul)
-			listed := s.run(0, "state", "list", "-config-dir=conf")
-			contains(t, listed, "keyed", "api")
-			lacks(t, listed, "lockstep-key")
-		})
-	}
+	newSite(t).checkSealing("", true)
 }
 
 func TestNeitherAnotherMemberNorAnotherUserSeesADownloadedModulesSecret(t *testing.T) {
 	s := newSite(t)
+	s.newHost = true
 	s.write("repo/main.tf", keyedModule+`variable "zone" {}`)
 	keyed := task("keyed", s.commit("repo"), `condition "services" { names = ["web"] }`, `variables = { psk = "hush-variable", zone = "public-zone" }`)
 	s.configure(inCluster, `id = "one"`, keyed)

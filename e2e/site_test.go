@@ -68,6 +68,7 @@ type site struct {
 	program  string // Lockstep's binary
 	engine   string
 	unhosted bool // provider_host is false
+	newHost  bool // Lockstep makes its working folder, and probes the engine
 	port     int
 	env      []string
 }
@@ -201,6 +202,7 @@ func (s *site) run(code int, args ...string) string {
 }
 
 func (s *site) startOnce(args ...string) *testenv.Process {
+	s.skipProbe()
 	return s.spawn(s.lockstep(append([]string{"start", "-config-dir=conf", "-once", "-json"}, args...)...))
 }
 

@@ -85,7 +85,7 @@ func newSoak(t *testing.T) *soak {
 func (s *soak) startDaemons(program string) {
 	for i := range *soakMembers {
 		host := siteOn(s.t, s.consul, s.device)
-		host.address, host.program = s.address, program
+		host.address, host.program, host.newHost = s.address, program, true
 		host.write("firewall/main.tf", firewallModule)
 		s.configureHost(i, host)
 		s.daemons = append(s.daemons, host.start())

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/google/uuid"
@@ -68,13 +69,27 @@ func StartCluster(t testing.TB, n int, config ...string) []*Consul {
 	return servers
 }
 
+var installedConsul struct {
+	sync.Once
+	version []byte
+}
+
+// consulVersion asks only once, since that takes a third of what a server costs in most tests.
+func consulVersion(t testing.TB) string {
+	program := Program(t, "consul")
+	installedConsul.Do(func() {
+		installedConsul.version, _ = exec.CommandContext(t.Context(), program, "version").Output() // a broken one fails to start, and says why
+	})
+	return string(installedConsul.version)
+}
+
 func newConsul(t testing.TB, args, config []string) *Consul {
 	t.Helper()
 	httpPort, raft, serf := Port(t), Port(t), Port(t)
 	c := &Consul{t: t, Address: Address(httpPort), Raft: Address(raft), serf: Address(serf)}
 	c.args = append([]string{"agent", "-bind=127.0.0.1", "-log-level=err", fmt.Sprint("-node=server-", raft), "-disable-host-node-id"}, args...)
 	ports := fmt.Sprintf("ports { http = %d server = %d serf_lan = %d serf_wan = -1 dns = -1 grpc = -1 }", httpPort, raft, serf)
-	if version, err := exec.CommandContext(t.Context(), Program(t, "consul"), "version").Output(); err == nil && !bytes.Contains(version, []byte("v1.7.")) {
+	if !strings.Contains(consulVersion(t), "v1.7.") {
 		config = append(config, "ports { grpc_tls = -1 }", "peering { enabled = false }")
 	}
 	for _, hcl := range append([]string{ports, "disable_update_check = true", "connect { enabled = false }"}, config...) {

@@ -22,7 +22,7 @@ func Root() string {
 	return filepath.Join(filepath.Dir(file), "..", "..")
 }
 
-// Program finds a program on PATH, or else among those that `make tools` installs.
+// Program finds a program on PATH, or else among those that .ci/tools has installed.
 func Program(t testing.TB, name string) string {
 	t.Helper()
 	for _, candidate := range []string{name, filepath.Join(Root(), ".tools", "bin", name)} {
@@ -30,7 +30,7 @@ func Program(t testing.TB, name string) string {
 			return path
 		}
 	}
-	t.Fatalf("%s is not installed; run `make tools`", name)
+	t.Fatalf("%s is not installed; run `.ci/tools %[1]s`", name)
 	return ""
 }
 

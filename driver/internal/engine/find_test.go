@@ -93,7 +93,11 @@ func TestTheProbeFindsEachEnginesCheckpoints(t *testing.T) {
 	// This one ignores the variable, as a later release might.
 	deaf := t.TempDir() + "/terraform"
 	must(t, os.WriteFile(deaf, fmt.Appendf(nil, "#!/bin/sh\nunset %s\nexec %s \"$@\"\n", PersistVariable, testenv.Program(t, "tofu")), 0o700))
-	for binary, want := range map[string]string{testenv.Program(t, "tofu"): AfterEachResource, testenv.Program(t, "terraform-0.13.7"): AtTheEnd, deaf: AtIntervals} {
+	modes := map[string]string{testenv.Program(t, "tofu"): AfterEachResource, deaf: AtIntervals}
+	if testenv.Full {
+		modes[testenv.Program(t, "terraform-0.13.7")] = AtTheEnd
+	}
+	for binary, want := range modes {
 		e, err := Find(t.Context(), optionsFor(t, config.Driver{Binary: binary}))
 		must(t, err)
 		if got := e.Checkpoints(t.Context()); got != want {

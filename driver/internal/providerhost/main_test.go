@@ -19,7 +19,7 @@ import (
 const probeAddress = "lockstep.test/test/probe"
 
 var (
-	engines = []string{"terraform-0.13.7", "terraform-1.5.7", "terraform", "tofu"}
+	engines = []string{"terraform", "tofu", "terraform-1.5.7", "terraform-0.13.7"}
 	mirror  string // of the providers that are built here
 	must    = testenv.Must
 )

@@ -34,7 +34,7 @@ func equal(t *testing.T, want, got any) {
 
 func forEachEngine(t *testing.T, names []string, test func(t *testing.T, engine string)) {
 	t.Parallel()
-	for _, engine := range names {
+	for _, engine := range testenv.Engines(names...) {
 		t.Run(engine, func(t *testing.T) {
 			t.Parallel()
 			test(t, engine)
