@@ -100,14 +100,18 @@ func (b *block) variableValue(f field) cty.Value {
 		return parsed
 	}
 	firstLine, _, _ := strings.Cut(f.value.text, "\n")
-	if _, unparsed := ParseValue(firstLine); unparsed == nil || looksLikeHCL.MatchString(f.value.text) {
+	if _, unparsed := ParseValue(firstLine); unparsed == nil || looksLikeHCL.MatchString(f.value.text) && !bracketedText.MatchString(f.value.text) {
 		b.errorf(f.at, "variable %q: %v", f.name, err)
 	}
 	return f.value.value()
 }
 
-// looksLikeHCL matches the start of a collection, a quoted string or a call.
-var looksLikeHCL = regexp.MustCompile(`^\s*([\[{"(]|\w+\()`)
+var (
+	// looksLikeHCL matches the start of a collection, a quoted string or a call.
+	looksLikeHCL = regexp.MustCompile(`^\s*([\[{"]|\w+\()`)
+	// bracketedText matches what only starts like a list, as "[::1]", "[::1]:80" and "[prod] web" do.
+	bracketedText = regexp.MustCompile(`^\[([[:xdigit:].]*:[[:xdigit:].:]*\]$|[\w.:%-]+\][^\],\n]*[^\],\s]$)`)
+)
 
 // Variable returns the value for a variable that the module declares with some type.
 func (t Task) Variable(name string, declared cty.Type) (cty.Value, error) {

@@ -46,6 +46,10 @@ func TestAStringVariableGetsItsTextInFilesAndInTheAPI(t *testing.T) {
 		{`"\"blue\""`, `"blue"`, `"blue"`},
 		{`"10.0.0.1"`, `"10.0.0.1"`, `"10.0.0.1"`},
 		{`"web (old) [eu]\nsays \"hi\""`, `"web (old) [eu]\nsays \"hi\""`, `"web (old) [eu]\nsays \"hi\""`},
+		{`"[::1]:80"`, `"[::1]:80"`, `"[::1]:80"`},
+		{`"[::1]"`, `"[::1]"`, `"[::1]"`},
+		{`"[prod] web"`, `"[prod] web"`, `"[prod] web"`},
+		{`"(none)"`, `"(none)"`, `"(none)"`},
 		{`"null"`, `null`, `null`},
 		{`1.10`, `1.1`, `1.1`},
 	} {

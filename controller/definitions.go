@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/internal/wait"
@@ -74,6 +75,17 @@ func (d *definitions) reload(ctx context.Context, cfg *config.Config, accepted f
 		d.settleIfAlone(ctx)
 	}
 	return nil
+}
+
+// elders returns the tasks whose versions a new task of a set starts with.
+func (d *definitions) elders(order attempt.Order) []config.Task {
+	const enough = 3 // to outvote a canary
+	if order.Definition.Task.Set == "" || !order.Memory.LastSuccess.IsZero() {
+		return nil
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.set.Elders(order.Definition.Task, enough)
 }
 
 // enrol takes up the members of the sets. A new task runs at once.

@@ -64,17 +64,19 @@ func (c *Controller) orderFor(ctx context.Context, task config.Task, o PreviewOp
 		Kind: attempt.Preview, Definition: &roster.Definition{Task: task, Providers: c.Config().ProvidersOf(task)},
 		Roster: roster.Options{Override: true, Unbuffered: true},
 	}
-	if o.Destroy {
-		order.Destroy = &guard.Destroy{}
-	}
-	if o.Upgrade {
-		order.Upgrade = &workspace.Upgrade{}
-	}
-	if roster.HandlesInstances(order.Definition, roster.Constraints{}) {
+	if o.recorded == nil {
 		order.Memory, err = c.o.Store.Memory(ctx, task.Name)
 	}
 	if errors.Is(err, store.ErrDamaged) { // as for a run, it is then as on a new host
 		err = nil
+	}
+	switch hold := order.Memory.Hold; {
+	case o.Destroy:
+		order.Destroy = &guard.Destroy{}
+	case o.Upgrade:
+		order.Upgrade = &workspace.Upgrade{}
+	case hold != nil && hold.Upgrade != nil: // which the next run goes on with
+		order.Upgrade = &workspace.Upgrade{To: hold.Upgrade}
 	}
 	return order, err
 }
@@ -89,6 +91,7 @@ func (c *Controller) plan(ctx context.Context, order attempt.Order, s planSteps,
 	s.progress = watchProgress(slot, func(machine.Event) {})
 	defer s.progress.pause()
 	s.definition, s.waiting, s.working, s.waitsOut = order.Definition, ctx, ctx, func(error) bool { return false }
+	s.elders = func() []config.Task { return c.definitions.elders(order) }
 	s.credentials = &credentials{resolve: resolveWith(c.o.Secrets)}
 	defer s.credentials.free()
 	defer s.closeWorkspace()

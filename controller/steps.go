@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
 	"github.com/lockstep-sync/lockstep/controller/internal/hooks"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
@@ -58,6 +59,7 @@ type planSteps struct {
 	credentials  *credentials
 	dependencies OutputsReader
 	progress     *progress
+	elders       func() []config.Task
 
 	// A wait ends with waiting, and Terraform with working.
 	waiting, working context.Context
@@ -82,6 +84,7 @@ func (s *planSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error
 			r.TooNew = s.credentials.held.TooNew()
 		}
 	case attempt.Open:
+		step.Options.Elders = s.elders()
 		r.Facts, r.Result, err = s.planner.Open(s.working, step.Spec, step.Options)
 	case attempt.ReadOutputs:
 		r.Outputs, err = s.dependencies(s.working)

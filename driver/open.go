@@ -44,6 +44,9 @@ func (w *Workspace) open(ctx context.Context, spec workspace.Spec, o workspace.O
 	if err := w.ledger.load(ctx); err != nil {
 		return facts, err
 	}
+	if err := w.driver.inheritVersions(ctx, &w.ledger.Ledger, o.Elders); err != nil {
+		return facts, err
+	}
 	w.calls.remember(w.ledger.Unread)
 	// Init would make a missing state and hide that it was lost, so the state is
 	// read first wherever that can be done.

@@ -46,12 +46,15 @@ func (d *Driver) Preview(task config.Task, alone bool, w io.Writer) *Preview {
 func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.OpenOptions) (facts workspace.Facts, _ workspace.Result, _ error) {
 	d := p.driver
 	dir, ledger, err := p.records(ctx, p.task)
+	if err == nil && !p.alone {
+		err = d.inheritVersions(ctx, &ledger, o.Elders)
+	}
 	if err == nil {
 		p.scratch, p.remove, err = dir.Scratch()
 	}
 	p.pins = d.presence.pinsForRun(ledger, dir)
 	if err == nil && o.Upgrade != nil {
-		p.pins, err = workdir.Pins{}, p.scratch.SetAside()
+		p.pins, err = pinsOfUpgrade(o.Upgrade), p.scratch.SetAside()
 	}
 	if err != nil {
 		return facts, workspace.Result{}, p.masked(err)

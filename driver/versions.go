@@ -3,12 +3,14 @@ package driver
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
@@ -34,6 +36,43 @@ func (p *presence) pinsForRun(ledger state.Ledger, dir workdir.Dir) workdir.Pins
 	return pins
 }
 
+// pinsOfUpgrade has none for an upgrade to the newest.
+func pinsOfUpgrade(upgrade *workspace.Upgrade) workdir.Pins {
+	if upgrade.To == nil {
+		return workdir.Pins{}
+	}
+	return workdir.Pins{Providers: upgrade.To.Providers, Modules: state.Modules{Downloads: upgrade.To.Downloads}}
+}
+
+// inheritVersions gives the ledger of a set's new task the versions that most of its elders
+// have. Otherwise a service's registration would bring the newest to a device.
+func (d *Driver) inheritVersions(ctx context.Context, ledger *state.Ledger, elders []config.Task) error {
+	hasVersions := func(l *state.Ledger) bool { return len(l.Providers) > 0 || l.Modules.Digest != "" }
+	if hasVersions(ledger) {
+		return nil
+	}
+	votes, most := map[string]int{}, 0
+	for _, task := range elders {
+		dir, err := d.dirOf(ctx, task)
+		if err != nil {
+			return err
+		}
+		elder, err := d.ledgerStore(task, dir, nil).Load(ctx)
+		if err != nil {
+			return err
+		}
+		versions := fmt.Sprint(elder.Providers, elder.Modules.Downloads)
+		votes[versions]++
+		if hasVersions(&elder) && votes[versions] > most {
+			most, ledger.Providers, ledger.Modules = votes[versions], elder.Providers, elder.Modules
+		}
+	}
+	if ledger.Modules.Downloads == nil { // a digest alone covers the task's name, so it says nothing of another's
+		ledger.Modules = state.Modules{}
+	}
+	return nil
+}
+
 // pins returns the versions that the folder is to have now.
 func (w *Workspace) pins() workdir.Pins {
 	if w.upgrading != nil {
@@ -48,10 +87,7 @@ func (w *Workspace) beginUpgrade(upgrade *workspace.Upgrade) error {
 	if upgrade == nil || w.upgrading != nil || w.upgraded {
 		return nil
 	}
-	w.upgrading = &workdir.Pins{}
-	if to := upgrade.To; to != nil {
-		w.upgrading = &workdir.Pins{Providers: to.Providers, Modules: state.Modules{Downloads: to.Downloads}}
-	}
+	w.upgrading = new(pinsOfUpgrade(upgrade))
 	return w.dir.SetAside()
 }
 

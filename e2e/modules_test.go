@@ -90,6 +90,7 @@ func TestAHeldUpgradeIsTakenBackOrTakenAsItWasShown(t *testing.T) {
 
 	s.run(11, "task", "upgrade", "-auto-approve", "web")
 	s.push(`"unseen"`)
+	contains(t, s.run(0, "start", "-config-dir=conf", "-inspect"), `"one" -> "two"`)
 	s.run(0, "task", "approve", "-auto-approve", "web")
 	s.run(0, "task", "run", "web")
 	equal(t, "after the approval", s.device.Objects(), map[string]string{"m": "two"})
@@ -128,6 +129,22 @@ func TestEveryHostGetsTheCommitsOfTheLastRun(t *testing.T) {
 		s.once(0)
 		equal(t, "after that, and -once on a new runner", s.device.Objects(), atTwo)
 	}, "terraform-0.13.7")
+}
+
+func TestASetsNewTaskStartsWithTheSetsVersions(t *testing.T) {
+	s := newSite(t)
+	push := func(value string) (source string) {
+		s.write("repo/main.tf", objectModule("terraform.workspace", value))
+		return s.commit("repo")
+	}
+	s.consul.Add("app-a", "a")
+	s.configure(fmt.Sprintf("task_set \"p\" {\nmodule = %q\nproviders = [\"device\"]\nfor_each \"service\" { regexp = \"^app-\" }\n}", push(`"one"`)))
+	s.start()
+	s.awaitMembers("p-app-a")
+	push(`"unseen"`)
+	s.consul.Add("app-b", "b")
+	s.awaitMembers("p-app-a", "p-app-b")
+	equal(t, "objects", s.device.Objects(), map[string]string{"p-app-a": "one", "p-app-b": "one"})
 }
 
 func TestAModuleFromARegistryKeepsItsVersion(t *testing.T) {

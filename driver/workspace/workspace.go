@@ -27,6 +27,8 @@ type OpenOptions struct {
 	// Choice settles a state conflict, if that has the subject Conflict. An empty subject is for any.
 	Choice   state.Choice
 	Conflict string
+	// Elders are other tasks of the same set. A task that has no versions yet takes theirs.
+	Elders []config.Task
 	// Known is what a cluster last saw of the state. It may be nil.
 	Known *state.StateVersion
 }

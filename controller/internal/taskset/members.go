@@ -1,7 +1,9 @@
 package taskset
 
 import (
+	"cmp"
 	"iter"
+	"slices"
 	"strings"
 
 	"github.com/lockstep-sync/lockstep/config"
@@ -66,6 +68,23 @@ func (s *Set) Enrol(members map[string]state.SetMember) (changed []string) {
 		}
 	}
 	return changed
+}
+
+// Elders returns the other tasks that have been in a task's set for longest, but no more than n.
+func (s *Set) Elders(task config.Task, n int) (elders []config.Task) {
+	var others []state.SetMember
+	for name, m := range s.members {
+		if m.Set == task.Set && name != task.Name && s.definitions[name] != nil && s.definitions[name].Task.Set == task.Set {
+			others = append(others, m)
+		}
+	}
+	slices.SortFunc(others, func(a, b state.SetMember) int {
+		return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.Task, b.Task))
+	})
+	for _, m := range others[:min(n, len(others))] {
+		elders = append(elders, s.definitions[m.Task].Task)
+	}
+	return elders
 }
 
 // WasDestroyed reports whether a set's task has gone together with its state.
