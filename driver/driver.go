@@ -96,9 +96,6 @@ func New(ctx context.Context, o Options) (*Driver, error) {
 // Engine describes the binary in use.
 func (d *Driver) Engine() engine.Binary { return d.engine.Binary }
 
-// Redactor knows the secrets that the driver has met.
-func (d *Driver) Redactor() *redact.Redactor { return d.redactor }
-
 // Checkpoints returns the finest mode that the engine has: resource, interval or end.
 func (d *Driver) Checkpoints(ctx context.Context) string { return d.engine.Checkpoints(ctx) }
 

@@ -7,9 +7,9 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// SameTopic reports whether holds with two codes ask the same thing. Most that hold a plan ask
+// sameTopic reports whether holds with two codes ask the same thing. Most that hold a plan ask
 // only whether it is right, and a task has one question on each topic at a time.
-func SameTopic(a, b failure.Code) bool {
+func sameTopic(a, b failure.Code) bool {
 	isAboutPlan := func(code failure.Code) bool {
 		return code == failure.GuardTripped || code == failure.ApprovalRequired || code == failure.AwaitsDependency
 	}
@@ -21,7 +21,7 @@ type Approvals []state.Approval
 
 // On returns the approval on a code's topic, or nil.
 func (a Approvals) On(code failure.Code) *state.Approval {
-	if i := slices.IndexFunc(a, func(approval state.Approval) bool { return SameTopic(approval.Code, code) }); i >= 0 {
+	if i := slices.IndexFunc(a, func(approval state.Approval) bool { return sameTopic(approval.Code, code) }); i >= 0 {
 		return &a[i]
 	}
 	return nil
@@ -29,7 +29,7 @@ func (a Approvals) On(code failure.Code) *state.Approval {
 
 // Without returns the approvals on all other topics.
 func (a Approvals) Without(code failure.Code) Approvals {
-	return slices.DeleteFunc(slices.Clone(a), func(approval state.Approval) bool { return SameTopic(approval.Code, code) })
+	return slices.DeleteFunc(slices.Clone(a), func(approval state.Approval) bool { return sameTopic(approval.Code, code) })
 }
 
 // OfPlan returns the approval that answers a question about this very plan, or nil.

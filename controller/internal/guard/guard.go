@@ -100,7 +100,7 @@ func Judge(c Case, plan *state.Plan) (questions []Question) {
 		if objection == nil {
 			continue
 		}
-		if i := slices.IndexFunc(questions, func(q Question) bool { return SameTopic(q.Code, objection.Code) }); i >= 0 {
+		if i := slices.IndexFunc(questions, func(q Question) bool { return sameTopic(q.Code, objection.Code) }); i >= 0 {
 			questions[i] = withReason(questions[i], objection)
 		} else {
 			questions = append(questions, objection)
