@@ -93,7 +93,6 @@ func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error)
 		}
 	case attempt.Hooks:
 		err = s.runHooks(step)
-		r.Constraints = loop.constraints.now(task)
 
 	case attempt.Print:
 		fmt.Fprint(s.output, step.Text)

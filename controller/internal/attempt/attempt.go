@@ -109,8 +109,12 @@ func (a *Attempt) takeSteps() *failure.Error {
 	}
 	a.outcome.Err = err
 	a.do(Applied{a.outcome})
-	if err != nil || !a.Definition.HasHooks {
+	switch {
+	case err != nil:
+		a.showReach()
 		return err
+	case a.Destroy != nil && !a.Definition.HasHooks: // so the task is removed already
+		return nil
 	}
 	a.previous = a.outcome.Snapshot
 	return a.afterChange(a.outcome.Snapshot, a.outcome.Basis)
@@ -160,26 +164,28 @@ func (a *Attempt) changeUnderLock() *failure.Error {
 			err = a.do(Remove{}).Err
 		}
 	}
-	a.showResult(err)
+	if err != nil {
+		a.withdrawIntent()
+	}
 	return err
 }
 
-// afterChange runs the hooks of an apply or a destroy. They come after the unlock, so that a command may use `lockstep terraform`.
+// afterChange runs any hooks of an apply or a destroy, and only then has other tasks rely on that.
+// Hooks come after the unlock, so that a command may use `lockstep terraform`.
 func (a *Attempt) afterChange(destroyed *snapshot.Snapshot, basis state.Basis) *failure.Error {
-	if a.Kind == Run || a.Memory.HooksDue != nil {
+	if a.Kind == Run && a.Definition.HasHooks || a.Kind == AfterChange && a.Memory.HooksDue != nil {
 		if a.Kind == AfterChange { // or else a commit must have the credentials of its apply
 			if err := a.readSecrets(); err != nil {
 				return err
 			}
 		}
-		done := a.do(Hooks{a.spec.Providers})
-		if done.Err != nil {
-			return done.Err
+		if err := a.do(Hooks{a.spec.Providers}).Err; err != nil {
+			return err
 		}
-		a.constraints, a.outcome.HooksRan = done.Constraints, true
+		a.outcome.HooksRan = true
 	}
 	if a.Destroy == nil {
-		return a.showDelivery(a.previous, basis)
+		return a.do(ShowProgress{roster.ProgressOf(a.task.Name, a.previous, basis)}).Err
 	}
 	// The state is read afresh: what has been made since is not for this run to destroy.
 	return a.underLock(Lock{Finishing: true}, func() *failure.Error {

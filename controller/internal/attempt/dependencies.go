@@ -99,29 +99,20 @@ func (a *Attempt) instancesAfter(data *snapshot.Snapshot) roster.Instances {
 	return data.Services
 }
 
-// showResult follows an apply. If the device has yet to act on it, showDelivery follows the hooks.
-func (a *Attempt) showResult(err *failure.Error) {
-	o, awaitsHooks := &a.outcome, a.Definition.HasHooks
-	switch {
-	case err == nil && a.Destroy == nil && !awaitsHooks:
-		unshown := a.showDelivery(o.Snapshot, o.Basis)
-		if o.Omission == nil {
-			o.Omission = unshown
-		}
-	case err != nil && o.Reached != nil && !awaitsHooks && a.constraints.IsOrdered():
-		reached := roster.ProgressOf(a.task.Name, o.Snapshot, a.Memory.Basis)
-		reached.Instances = roster.Intended(roster.Delivered(o.Reached), o.Snapshot.Services)
-		a.do(ShowProgress{reached}) // if that fails, the others wait until the next success
-	case err != nil && !o.Result.Started && a.beforeIntent != nil:
-		a.do(ShowProgress{a.beforeIntent}) // if that fails, the others wait until the next success
+// withdrawIntent follows a failure. If the others can't be told, they wait until the next success.
+func (a *Attempt) withdrawIntent() {
+	if a.beforeIntent != nil && !a.outcome.Result.Started {
+		a.do(ShowProgress{a.beforeIntent})
 	}
 }
 
-func (a *Attempt) showDelivery(data *snapshot.Snapshot, basis state.Basis) *failure.Error {
-	if !a.constraints.IsOrdered() {
-		return nil
+// showReach tells the others what a failed apply has done all the same, unless the device awaits a hook to act on that.
+func (a *Attempt) showReach() {
+	if o := &a.outcome; o.Reached != nil && !a.Definition.HasHooks {
+		reached := roster.ProgressOf(a.task.Name, o.Snapshot, a.Memory.Basis)
+		reached.Instances = roster.Intended(roster.Delivered(o.Reached), o.Snapshot.Services)
+		a.do(ShowProgress{reached}) // if that fails, they wait until the next success
 	}
-	return a.do(ShowProgress{roster.ProgressOf(a.task.Name, data, basis)}).Err
 }
 
 // readOutputs gets those that the module takes. Any that have vanished are unknown, and not empty.

@@ -94,7 +94,7 @@ type (
 	// Remove deletes the state, the folder and the task, if the state is empty.
 	Remove struct{}
 
-	// Hooks runs after_apply and the commits, in the task's turn. It gives the Constraints as they are known here.
+	// Hooks runs after_apply and the commits, in the task's turn.
 	Hooks struct{ Providers []config.Provider }
 )
 
@@ -103,7 +103,8 @@ type (
 	// Unlock lets go of the workspace.
 	Unlock struct{}
 
-	// ShowProgress tells the tasks that this one is ordered with what its device has.
+	// ShowProgress tells the tasks that this one is ordered with what its device has. A task may
+	// get a dependent at any time, so this follows every apply.
 	ShowProgress struct{ Progress *state.Progress }
 
 	// Print adds to the run's output.
@@ -122,7 +123,7 @@ type (
 		Instances  roster.Instances // that the device is to have
 	}
 
-	// Applied reports what Terraform has done. It is stored before any hook runs.
+	// Applied reports what Terraform has done. It is stored before any hook runs, or another task is shown it.
 	Applied struct{ Outcome }
 
 	// Done is the last step.

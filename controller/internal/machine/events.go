@@ -1,7 +1,6 @@
 package machine
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
@@ -59,10 +58,6 @@ func (e Observed) happen(t *Task) {
 type Constrained struct{ roster.Constraints }
 
 func (e Constrained) happen(t *Task) {
-	if r := t.run; r != nil && !r.destroys() && e.IsOrdered() && !t.constraints.IsOrdered() {
-		// The attempt may show the new dependent nothing of what it does, so another must.
-		t.backlog.due.kind = cmp.Or(t.backlog.due.kind, state.TriggerConfig)
-	}
 	t.constraints = e.Constraints
 	t.forgetDesired()
 }

@@ -54,6 +54,9 @@ func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
 	if o.Err == nil {
 		t.oweHooks(r)
 	}
+	if o.Err == nil || o.Result.Started { // before a hook or another task acts on it
+		t.saveMemory()
+	}
 }
 
 // noteApproval keeps with a run who has approved it, if anybody, and what they were shown.
@@ -115,5 +118,4 @@ func (t *Task) oweHooks(r *run) {
 		record.Changes = slices.Concat(earlier.Changes[:min(len(earlier.Changes), state.MaxChanges)], record.Changes)
 	}
 	t.memory.HooksDue = &record
-	t.saveMemory()
 }

@@ -224,9 +224,6 @@ func (t *Task) endAttempt(r *run, f Finished) {
 func (t *Task) pause(r *run) {
 	pause := t.retryPause()
 	r.resume = t.now.Add(pause)
-	if r.stage == changing { // a preview, or the next owner after a kill, goes by what the device has now
-		t.saveMemory()
-	}
 	t.emit(Retrying{Run: r.record, Pause: pause})
 }
 

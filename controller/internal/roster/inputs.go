@@ -96,6 +96,3 @@ type Constraints struct {
 func (c Constraints) HasNewOutputs(applied state.Basis) bool {
 	return applied.UsesOutputs && applied.Dependencies != c.Outputs
 }
-
-// IsOrdered reports whether the task depends on another, or another on it.
-func (c Constraints) IsOrdered() bool { return len(c.After)+len(c.Before) > 0 }

@@ -138,6 +138,25 @@ func TestABlipIsWaitedOut(t *testing.T) {
 	}
 }
 
+// unusable is an answer with some instances, which no module could take.
+type unusable map[string]bool
+
+func (unusable) Digests() Digests                { return Digests{All: "unusable"} }
+func (u unusable) InstanceKeys() map[string]bool { return u }
+func (unusable) Apart() (string, string, bool)   { return "", "", true }
+func (unusable) Snapshot() (snapshot.Snapshot, error) {
+	return snapshot.Snapshot{}, failure.New(failure.InputInvalid, "a key is not text")
+}
+
+func TestAReturnInUnusableDataEndsTheWait(t *testing.T) {
+	definition := &Definition{Task: config.Task{Policy: config.Policy{Instances: config.Instances{Drain: time.Minute}}}}
+	memory := state.Memory{Timers: state.Timers{Missing: map[string]time.Time{"a": noon, "b": noon}}}
+	got := Decide(noon, definition, memory, SeenIn(unusable{"a": true}), Constraints{}, Options{}).Roster.Timers.Missing
+	if want := since("b", 0); !maps.Equal(got, want) {
+		t.Errorf("got the timers %v, want %v", got, want)
+	}
+}
+
 func TestAnIDThatEveryNodeUsesReplacesNothing(t *testing.T) {
 	on := func(nodes ...string) Instances {
 		instances := Instances{}

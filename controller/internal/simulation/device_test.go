@@ -224,11 +224,12 @@ func (p *plan) takes() (ids idSet) {
 	return ids &^ p.wanted.live()
 }
 
-// brings returns the instances that are not there at all before the plan, and are after it.
-func (p *plan) brings() idSet {
-	ids := p.wanted.ids()
-	for _, o := range p.prior {
-		ids &^= o.members.ids()
+// handsOn returns the instances whose objects stay, for another instance at the same address.
+func (p *plan) handsOn() (ids idSet) {
+	for _, c := range p.changes {
+		if c.Action == state.Update {
+			ids |= c.before.members.ids() &^ c.after.members.ids()
+		}
 	}
 	return ids
 }

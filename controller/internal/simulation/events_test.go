@@ -109,7 +109,7 @@ func (w *world) stopFaults() {
 
 // operate does the little that is left to a person: to say yes to a hold, to want the task
 // enabled, to repair drift that is only reported, to apply an input that triggers nothing, to look at
-// a state that is lost, to decide after a destroy has failed, and to cancel a run that is reported to hang.
+// a state that is lost or outputs that were not shown, to decide after a destroy has failed, and to cancel a run that is reported to hang.
 func (t *task) operate() {
 	if d := t.definition; d == nil || !d.Task.Enabled || d.Broken != nil {
 		t.define(true)
@@ -122,6 +122,7 @@ func (t *task) operate() {
 	case view.State == machine.Held && (view.Hold.Plan != nil || view.Hold.Reason.Subject != ""):
 		t.approve()
 	case atRest && (view.Drift != nil || t.judge.destroyFailed || t.infra.conflict != ""),
+		atRest && t.judge.hasUnshownOutputs && t.infra.device[commonAddress].common.outputs != t.wantedOutputs(),
 		view.Pending && t.infra.device[commonAddress].common.input != strconv.Itoa(t.consul.input):
 		t.ask(machine.Request{Kind: machine.AskRun})
 	}

@@ -12,9 +12,10 @@ import (
 )
 
 type deviceBooks struct {
-	tampered  bool  // the device was changed by hand, and has not been put right since
-	hooksOwed bool  // the device has changes that it does not act on yet
-	unordered idSet // the instances for which the task can't be held to its dependencies, until all are in step
+	tampered          bool  // the device was changed by hand, and has not been put right since
+	hooksOwed         bool  // the device has changes that it does not act on yet
+	unordered         idSet // the instances for which the task can't be held to its dependencies, until all are in step
+	hasUnshownOutputs bool  // see readOutputs
 
 	missingSince [instanceCount]time.Time // for each instance that the owner has not seen since
 	hurried      idSet                    // those of them that a person has asked to go, or been asked about
@@ -34,7 +35,7 @@ func (j *judge) tamperedWith(o object) {
 
 func (j *judge) checkStatus(o *owner) {
 	view, infra := &o.view, &j.task.infra
-	j.tampered = j.tampered && !maps.Equal(infra.device, infra.state)
+	j.tampered = j.tampered && (infra.journal != "" || !maps.Equal(infra.device, infra.state))
 	var explained idSet
 	for _, s := range view.Instances {
 		switch {
@@ -73,13 +74,26 @@ func (j *judge) converged() bool {
 	if !j.isInStep() || t.owner.heard != t.definition || t.infra.conflict != "" || j.runOwed || len(j.requests) > 0 {
 		return false
 	}
-	wanted := common{input: strconv.Itoa(t.consul.input), version: t.infra.module.version}
+	wanted := common{input: strconv.Itoa(t.consul.input), outputs: t.wantedOutputs(), version: t.infra.module.version}
+	return t.infra.device[commonAddress].common == wanted && t.infra.journal == "" && memory.Hold == nil && memory.HooksDue == nil && memory.OutOfStep.IsZero()
+}
+
+// readOutputs notes a gap in the rules. A dependent reads outputs from a state, and runs again when
+// the digest that it is shown changes. If the two differ, and the state then goes back, nothing wakes it.
+func (j *judge) readOutputs(job *job) {
+	if job.order.Kind == attempt.Run && slices.ContainsFunc(j.task.after, func(d *task) bool { return d.infra.outputs() != d.shown().Outputs }) {
+		j.hasUnshownOutputs = true
+	}
+}
+
+// wantedOutputs are those that the task's module would get now.
+func (t *task) wantedOutputs() (outputs string) {
 	for _, d := range t.after {
 		if t.infra.module.takesOutputs {
-			wanted.outputs += d.infra.outputs()
+			outputs += d.infra.outputs()
 		}
 	}
-	return t.infra.device[commonAddress].common == wanted && t.infra.journal == "" && memory.Hold == nil && memory.HooksDue == nil && memory.OutOfStep.IsZero()
+	return outputs
 }
 
 // No dependent has an address that its dependency lacks.
@@ -186,8 +200,8 @@ func missing(job *job) (ids idSet) {
 }
 
 func (j *judge) checkBlip(job *job, p *plan) {
-	for id := range (missing(job) & p.takes() &^ j.hurried).each {
-		if since := job.now.Sub(j.missingSince[id]); since < job.settings.BufferPeriod.Max {
+	for id := range (missing(job) & p.takes() &^ job.notes.hurried).each {
+		if since := job.now.Sub(job.notes.missingSince[id]); since < job.settings.BufferPeriod.Max {
 			j.complain("most instances are taken away, and %s had been missing for only %s", idOf(id), since)
 		}
 	}
@@ -204,14 +218,14 @@ type preview struct {
 type basis struct {
 	module         module
 	refusal        refusal
-	rival          bool
+	rival, once    bool
 	newest         int
 	device, others string
 }
 
 func (t *task) basis() basis {
 	i := &t.infra
-	b := basis{module: i.module, refusal: i.refusal, rival: i.rival, newest: i.newest, device: i.device.String()}
+	b := basis{module: i.module, refusal: i.refusal, rival: i.rival, once: t.once, newest: i.newest, device: i.device.String()}
 	for _, d := range t.after {
 		b.others += d.infra.outputs() + d.infra.conflict
 	}

@@ -17,6 +17,7 @@ type guardBooks struct {
 	answeredCalmly map[string]bool // the questions approved since the faults stopped, and the device last changed
 
 	covered idSet // the instances whose removal an operator has approved, and that have not been seen since
+	spare   int   // of the objects that this operator was told of, those that had been removed by hand
 	// tallies has, for each instance that has gone with no approval, the change of Consul's in which it left.
 	tallies [instanceCount]int
 
@@ -215,7 +216,10 @@ func (j *judge) applied(job *job, o attempt.Outcome) {
 	case o.Err == nil:
 		j.protected = job.input.visible.ids()
 	case o.Result.Started:
-		j.protected = (j.protected | job.input.visible.ids()) &^ job.input.concealed
+		if job.order.Approvals.On(failure.InputsUntrusted) != nil { // an operator has vouched for what is missing
+			j.protected = 0
+		}
+		j.protected |= job.input.visible.ids()
 	}
 }
 
@@ -246,7 +250,7 @@ func (j *judge) checkVersion(job *job, p *plan) {
 // decides notes the moment from which a run is past freezes and pauses.
 func (j *judge) decides(job *job) {
 	t := j.task
-	job.notes.decidedAt = t.now
+	job.notes.decidedAt, job.notes.missingSince, job.notes.hurried = t.now, j.missingSince, j.hurried
 	job.notes.paused = slices.ContainsFunc(t.pauses, func(p state.Pause) bool { return p.Until.IsZero() || t.now.Before(p.Until) })
 	j.takePreview(job)
 }
@@ -296,6 +300,10 @@ func (j *judge) checkGuards(job *job, p *plan) {
 		}
 	}
 
+	if covered != 0 {
+		lost -= j.spare
+	}
+
 	objection, taken := j.objectionTo(p, lost), p.takes()&gone&^covered
 	switch {
 	case objection != "":
@@ -306,19 +314,19 @@ func (j *judge) checkGuards(job *job, p *plan) {
 	case facts.Inherited && guard.MaxDestroyPercent == nil && 2*p.Counts.Lost() > p.Resources:
 		objection = "destroys most of what another program made"
 	case j.task.infra.module.shape != oneList: // or else no object goes with an instance
-		objection = j.objectionToWhole(in, taken)
+		objection = j.objectionToWhole(in, taken&^p.handsOn())
 	}
 
 	if objection != "" {
 		j.use(job, p, "a plan that "+objection, byGuards(p))
 	}
 	if g := j.find(job, byGuards(p)); g != nil && g.ended == "" {
-		j.covered |= gone
+		j.covered, j.spare = j.covered|gone, max(len(j.task.infra.state)-p.Resources, 0)
 		job.notes.covered |= gone
 		return
 	}
 	// What a failed run has left half made is no part of the pool.
-	for id := range (taken & poolOf(job.order.Memory.Applied.Data()).ids()).each {
+	for id := range (taken &^ p.handsOn() & poolOf(job.order.Memory.Applied.Data()).ids()).each {
 		j.tallies[id] = in.leftIn[id]
 	}
 }

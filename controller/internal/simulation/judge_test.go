@@ -35,15 +35,21 @@ type judge struct {
 
 // jobNotes are the judge's about one attempt.
 type jobNotes struct {
-	began      *reading // what its owner had seen by then
-	decidedAt  time.Time
-	paused     bool // at that time
+	// As it began.
+	began   *reading // what its owner had seen
+	unsure  idSet    // the instances that an earlier attempt may have added
+	covered idSet    // as in guardBooks
+
+	// As it decided what to apply.
+	decidedAt    time.Time
+	paused       bool
+	missingSince [instanceCount]time.Time // as in deviceBooks
+	hurried      idSet                    // likewise
+
+	inputs     []string // the digests of all that it has read
 	approvedBy string
 	used       []*grant
-	inputs     []string // the digests of all that it has read
 	hasPlanned bool
-	unsure     idSet       // the instances that an earlier attempt may have added
-	covered    idSet       // as in guardBooks, when it began
 	preview    *preview    // until it has been compared
 	foretold   *state.Plan // by that, until the run has applied it or is held
 }
@@ -273,7 +279,10 @@ func (j *judge) holdChanged(was, is *state.Hold, effects []machine.Effect) {
 		}
 		return
 	}
-	news := was == nil || was.Reason.Code != is.Reason.Code || was.RejectedBy != "" && was.Plan.ID != is.Plan.ID
+	if is.Reason.Has(failure.AwaitsDependency) { // which takes the place of any question about the plan
+		clear(j.answeredCalmly)
+	}
+	news := was == nil || was.Reason.Code != is.Reason.Code || was.RejectedBy != "" && !was.Plan.Same(is.Plan)
 	if news && !slices.ContainsFunc(effects, func(e machine.Effect) bool { return announces(e, notify.Held) }) {
 		j.complain("a hold for %s was not announced", is.Reason.Code)
 	}

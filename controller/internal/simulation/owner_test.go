@@ -292,7 +292,7 @@ func (t *task) constraints() roster.Constraints {
 	for _, d := range t.dependents() {
 		c.Before = append(c.Before, roster.Dependent{Name: d.name, Has: d.shown().Instances})
 	}
-	if c.IsOrdered() {
+	if len(c.After)+len(c.Before) > 0 {
 		c.Progress = t.shown()
 	}
 	return c

@@ -136,7 +136,9 @@ func (j *job) inController(step attempt.Step) (r attempt.StepResult) {
 	switch step := step.(type) {
 	case attempt.Read:
 		if r.Err = j.consul.outage; r.Err == nil {
-			j.input = j.read()
+			if j.input == nil || j.input.digests != j.read().digests { // or else it has been checked already
+				j.input = j.read()
+			}
 			j.notes.inputs = append(j.notes.inputs, j.input.digests.All)
 			r.Reading, r.Constraints, r.Missing = j.input, j.constraints(), j.view.Missing
 		}
@@ -160,6 +162,7 @@ func (j *job) inController(step attempt.Step) (r attempt.StepResult) {
 		r.Providers, r.TooNew, r.Err = j.order.Definition.Providers, j.lease == machine.NewLease, j.rareFault(errVault)
 	case attempt.ReadOutputs:
 		r.Outputs, r.Constraints, r.Err = j.readOutputs(), j.constraints(), j.rareFault(errUnreachable)
+		j.judge.readOutputs(j)
 	case attempt.Unlock:
 		j.folder = nil
 	case attempt.Prepared:
@@ -272,7 +275,6 @@ func (j *job) inWorkspace(step attempt.Step) (r attempt.StepResult) {
 		if r.Err = j.fault(errHook); r.Err == nil {
 			j.commit()
 		}
-		r.Constraints = j.constraints()
 	case attempt.Describe:
 		j.judge.checkForecast(j, true)
 		return j.folder.carryOut(step)
