@@ -37,7 +37,12 @@ func (a *Attempt) apply(data *snapshot.Snapshot, c guard.Case) *failure.Error {
 		}
 	}
 
-	a.do(Changing{ApprovedBy: a.outcome.ApprovedBy, Instances: a.instancesAfter(data)})
+	// Once one apply has begun, a disabling ends the approvals and interrupts nothing. So no other may follow it.
+	calledOff := a.do(Changing{ApprovedBy: a.outcome.ApprovedBy, Instances: a.instancesAfter(data)}).CalledOff
+	if calledOff != nil && a.hasBegunApply {
+		return calledOff
+	}
+	a.hasBegunApply = true
 	done := a.terraform(Apply{Spec: a.spec, Options: a.options, Planned: planned})
 	a.noteReach(done)
 	return done.Err

@@ -40,10 +40,11 @@ type Attempt struct {
 	desired      roster.Desired
 	beforeIntent *state.Progress // what the task showed the others before, if this attempt has changed that
 
-	spec    workspace.Spec
-	options workspace.Options
-	facts   workspace.Facts
-	tooNew  bool // a credential may not work yet
+	spec          workspace.Spec
+	options       workspace.Options
+	facts         workspace.Facts
+	tooNew        bool // a credential may not work yet
+	hasBegunApply bool
 	// approvedRemoval is the one that an operator has approved with the latest plan, if any.
 	approvedRemoval *state.Removal
 

@@ -194,9 +194,6 @@ func (a *Attempt) applyAdditions(held *failure.Error) *failure.Error {
 
 	// Whatever has come of them, somebody must be able to approve the rest.
 	o.Resources = resources
-	if a.last.CalledOff != nil { // as by a disabling, which ends the approvals
-		a.Approvals = nil
-	}
 	a.options.SkipRefresh = a.options.SkipRefresh || o.Result.Started // what has just been made may not be readable yet
 	switch rest := a.apply(a.desired.Data, a.newCase()); {
 	case rest == nil, o.Plan == nil: // the guards have nothing against the rest, or were not asked

@@ -38,6 +38,12 @@ func (s idSet) String() (text string) {
 
 func (w *world) someInstances() idSet { return idSet(w.random.IntN(int(everyInstance) + 1)) }
 
+// mostInstances has each with a chance of three in four.
+func (w *world) mostInstances() idSet {
+	some := w.someInstances()
+	return some | w.someInstances()
+}
+
 func idOf(id int) string  { return "abcde"[id : id+1] }
 func keyOf(id int) string { return idOf(id) + ".node.dc1" }
 

@@ -19,7 +19,7 @@ var events = []struct {
 	name   string
 	happen func(*task)
 }{
-	{14, "instances change", func(t *task) { t.changeConsul(func(c *consul) { c.register(t.someInstances() | t.someInstances()) }) }},
+	{14, "instances change", func(t *task) { t.changeConsul(func(c *consul) { c.register(t.mostInstances()) }) }},
 	{8, "an instance comes or goes", func(t *task) { t.changeConsul(func(c *consul) { c.register(c.registered.ids() ^ t.oneInstance()) }) }},
 	{5, "several instances go", func(t *task) { t.changeConsul(func(c *consul) { c.register(c.registered.ids() & t.someInstances()) }) }},
 	{2, "an instance gets another tag", (*task).retag},
@@ -199,8 +199,8 @@ func (t *task) refuseInstance() {
 // Operators
 
 func (t *task) withOwner(do func(*owner)) {
-	if t.owner != nil {
-		do(t.owner)
+	if t.claimant != nil {
+		do(t.claimant)
 	}
 }
 
@@ -208,8 +208,8 @@ func (t *task) ask(request machine.Request) { t.askAbout(t.view().Hold, request)
 
 // askAbout does nothing to -once, which takes no requests.
 func (t *task) askAbout(shown *state.Hold, request machine.Request) {
-	if t.owner != nil && !t.owner.options.Once {
-		t.owner.ask(request, shown)
+	if t.claimant != nil && !t.claimant.options.Once {
+		t.claimant.ask(request, shown)
 	}
 }
 
@@ -262,7 +262,8 @@ func (t *task) cancel() { t.ask(machine.Request{Kind: machine.AskCancel}) }
 func (t *task) upgrade() {
 	request, shown := machine.Request{Kind: machine.AskUpgrade, Override: t.oneIn(3)}, t.infra.module
 	t.infra.newest++
-	if shown.version = t.infra.newest; t.oneIn(2) {
+	shown.version = t.infra.newest
+	if t.oneIn(2) {
 		request.Versions = shown.versions().ID
 	}
 	t.ask(request)
@@ -356,10 +357,10 @@ func (t *task) move() {
 }
 
 func (t *task) killOwner() {
-	if t.owner == nil {
+	if t.claimant == nil {
 		return
 	}
-	member := t.owner.member
+	member := t.claimant.member
 	t.note("%s is killed", member)
 	for _, o := range t.owners {
 		if o.member == member {
@@ -393,10 +394,10 @@ func (t *task) loseHost() {
 }
 
 func (t *task) loseSession() {
-	if t.owner == nil || len(t.members) == 1 {
+	if t.claimant == nil || len(t.members) == 1 {
 		return
 	}
-	member := t.owner.member
+	member := t.claimant.member
 	for _, o := range t.owners {
 		if o.member == member && o.hasClaim() {
 			o.loseClaim()

@@ -66,12 +66,12 @@ func (j *judge) checkStatus(o *owner) {
 
 func (j *judge) isInStep() bool {
 	t := j.task
-	return t.view().State == machine.Idle && t.owner.seen == t.read() && t.infra.device.differences(t.read().visible) == 0 && !j.hooksOwed && !j.tampered
+	return t.view().State == machine.Idle && t.claimant.seen == t.read() && t.infra.device.differences(t.read().visible) == 0 && !j.hooksOwed && !j.tampered
 }
 
 func (j *judge) converged() bool {
 	t, memory := j.task, &j.task.memory
-	if !j.isInStep() || t.owner.heard != t.definition || t.infra.conflict != "" || j.runOwed || len(j.requests) > 0 {
+	if !j.isInStep() || t.claimant.heard != t.definition || t.infra.conflict != "" || j.runOwed || len(j.requests) > 0 {
 		return false
 	}
 	wanted := common{input: strconv.Itoa(t.consul.input), outputs: t.wantedOutputs(), version: t.infra.module.version}

@@ -62,7 +62,7 @@ func (j *judge) heard(e machine.Event, before machine.View) {
 
 func (j *judge) endGrants(why string, ends func(*grant) bool) {
 	j.covered = 0
-	if o := j.task.owner; o.job != nil {
+	if o := j.task.claimant; o.job != nil {
 		o.job.notes.covered = 0
 	}
 	for _, g := range j.grants {
@@ -81,7 +81,7 @@ func (j *judge) rejected(r *request) {
 
 // cancelledRun ends the approvals that a run was for. A drift check and a destroy are for none.
 func (j *judge) cancelledRun(run state.Run) {
-	job := j.task.owner.job
+	job := j.task.claimant.job
 	if run.Trigger.Kind != state.TriggerDestroy && (job == nil || job.order.Kind != attempt.DriftCheck) {
 		j.endGrants("cancelled", func(g *grant) bool { return g.heard && g.during != run.ID })
 	}

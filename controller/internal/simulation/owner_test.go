@@ -36,7 +36,7 @@ type owner struct {
 	seen             *reading
 }
 
-func (o *owner) hasClaim() bool { return o.task.owner == o }
+func (o *owner) hasClaim() bool { return o.claimant == o }
 
 // offer gives the task to the member that it is assigned to, once its claim is free.
 func (t *task) offer() {
@@ -46,7 +46,7 @@ func (t *task) offer() {
 	}
 	t.later(max(t.claimable.Sub(t.now), 0)+t.upTo(pause), func() {
 		busy := slices.ContainsFunc(t.owners, func(o *owner) bool { return o.task == t && o.member == t.assigned })
-		if t.owner == nil && t.definition != nil && !busy && !t.now.Before(t.claimable) && (t.definition.Task.Enabled || !t.once) {
+		if t.claimant == nil && t.definition != nil && !busy && !t.now.Before(t.claimable) && (t.definition.Task.Enabled || !t.once) {
 			t.takeOver()
 		}
 	})
@@ -62,7 +62,7 @@ func (t *task) takeOver() {
 		o.options.OnConflict = state.Restore
 	}
 	o.machine = machine.New(o.options)
-	t.owner, t.owners = o, append(t.owners, o)
+	t.claimant, t.owners = o, append(t.owners, o)
 	t.note("%s takes the task over; its records say %v", o.member, machine.Stored(t.memory, t.runs).Error)
 	t.judge.tookOver()
 	o.hearDefinition()
@@ -249,7 +249,7 @@ func (o *owner) handOver() {
 }
 
 func (o *owner) loseClaim() {
-	o.task.owner, o.claimable, o.assigned = nil, o.now.Add(lockDelay), pick(o.world, o.members...)
+	o.claimant, o.claimable, o.assigned = nil, o.now.Add(lockDelay), pick(o.world, o.members...)
 	o.leave(errSessionLost)
 	o.offer()
 }
@@ -267,7 +267,7 @@ func (o *owner) end() {
 	o.ended = true
 	o.owners = slices.DeleteFunc(slices.Clone(o.owners), func(other *owner) bool { return other == o })
 	if o.hasClaim() {
-		o.task.owner = nil
+		o.claimant = nil
 	}
 	o.offer()
 }

@@ -52,7 +52,7 @@ func newWorld(seed uint64, freezes []config.Freeze) *world {
 	if w.oneIn(4) {
 		w.freeze = &freeze{pick(w, freezes...)}
 	}
-	w.consul.register(w.someInstances() | w.someInstances())
+	w.consul.register(w.mostInstances())
 
 	// For each task, the places of those that it depends on.
 	layout := pick(w, [][]int{{}}, [][]int{{}}, [][]int{{}, {0}}, [][]int{{}, {0}}, [][]int{{}, {0}, {1}}, [][]int{{}, {0}, {0}}, [][]int{{}, {}, {0, 1}})

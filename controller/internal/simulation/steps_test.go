@@ -266,7 +266,8 @@ func (j *job) inWorkspace(step attempt.Step) (r attempt.StepResult) {
 			j.judge.planned(j, r)
 		}
 	case attempt.Remove:
-		if r.Err = j.fault(errUnreachable); len(j.infra.state) > 0 {
+		r.Err = j.fault(errUnreachable)
+		if len(j.infra.state) > 0 {
 			r.Err = errNotEmpty
 		} else if r.Err == nil {
 			j.delete()

@@ -91,7 +91,8 @@ func (f *folder) plan(spec workspace.Spec, o workspace.Options) (r attempt.StepR
 			r.Result.Failure.Addresses = []string{f.module.addressOf(id, instances[id])}
 		}
 	}
-	if f.saved, r.Err = nil, err; err != nil {
+	f.saved, r.Err = nil, err
+	if err != nil {
 		return r
 	}
 

@@ -67,7 +67,7 @@ type task struct {
 	progress   *state.Progress
 
 	assigned  string
-	owner     *owner    // that has the claim
+	claimant  *owner    // nil while nobody has the claim
 	claimable time.Time // when the lock-delay of a lost claim ends
 }
 
@@ -103,7 +103,8 @@ func (w *world) run() (err error) {
 		if behind < 0 {
 			break
 		}
-		if t := w.tasks[behind]; w.now.After(deadline) {
+		if w.now.After(deadline) {
+			t := w.tasks[behind]
 			t.judge.complain("the task has not converged: Consul has %s, and the device %s", t.read().visible, t.infra.device)
 		}
 		for _, t := range w.tasks {
@@ -176,10 +177,10 @@ func (t *task) note(format string, args ...any) {
 
 // view is the task's status; the zero one if no member has it.
 func (t *task) view() machine.View {
-	if t.owner == nil {
+	if t.claimant == nil {
 		return machine.View{}
 	}
-	return t.owner.view
+	return t.claimant.view
 }
 
 // dependents are the tasks that exist, and depend on this one.
