@@ -44,9 +44,9 @@ func (t *Task) decide() {
 		t.saveMemory()
 	}
 
-	was := t.memory.Timers
-	t.memory.Timers = t.desired.Roster.Timers
-	if !maps.Equal(was.Waiting, t.memory.Timers.Waiting) || !maps.Equal(was.Missing, t.memory.Timers.Missing) {
+	was, now := t.memory.Timers, t.desired.Roster.Timers
+	t.memory.Timers = now
+	if !maps.Equal(was.Waiting, now.Waiting) || !maps.Equal(was.Missing, now.Missing) || !maps.Equal(was.Quarantined, now.Quarantined) {
 		t.saveMemory()
 	}
 	if !t.desired.Roster.Has(state.Gated, state.Ordered) {

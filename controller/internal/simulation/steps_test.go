@@ -46,6 +46,7 @@ type job struct {
 	attempt *attempt.Attempt
 	folder  *folder  // while it has the lock
 	input   *reading // the latest that it has read
+	trusted *reading // the latest that has passed a check
 	lease   machine.Lease
 	notes   jobNotes // the judge's
 
@@ -136,8 +137,9 @@ func (j *job) inController(step attempt.Step) (r attempt.StepResult) {
 	switch step := step.(type) {
 	case attempt.Read:
 		if r.Err = j.consul.outage; r.Err == nil {
-			if j.input == nil || j.input.digests != j.read().digests { // or else it has been checked already
-				j.input = j.read()
+			j.input = j.read()
+			if j.trusted != nil && j.trusted.digests == j.input.digests { // an attempt checks the same data only once
+				j.input = j.trusted
 			}
 			j.notes.inputs = append(j.notes.inputs, j.input.digests.All)
 			r.Reading, r.Constraints, r.Missing = j.input, j.constraints(), j.view.Missing
@@ -146,6 +148,8 @@ func (j *job) inController(step attempt.Step) (r attempt.StepResult) {
 		r.Baseline, r.Stale = step.Baseline, j.read().digests != j.input.digests
 		if !r.Stale && j.input.hidesAnyOf(step.Baseline) {
 			r.Err = errUntrusted
+		} else if !r.Stale {
+			j.trusted = j.input
 		}
 	case attempt.ReadConstraints:
 		r.Reading, r.Constraints, r.Missing, r.Err = j.read(), j.constraints(), j.view.Missing, cmp.Or(j.waitEnded(), j.consul.outage)
