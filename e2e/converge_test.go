@@ -41,7 +41,7 @@ func TestAnObjectThatADestroyTookAlongIsMadeAgain(t *testing.T) {
 	equal(t, "members", s.members(), []string{"new"})
 }
 
-func TestAnActionThatFailedIsRunUntilItSucceeds(t *testing.T) {
+func TestAnActionThatFailedIsRunUntilItSucceedsUnderAnyName(t *testing.T) {
 	s := newSite(t)
 	s.engine = "terraform-1.14.3"
 	s.publishReal("local", "2.9.0")
@@ -64,6 +64,8 @@ resource "local_file" "rule" {
 }`, s.dir)
 	s.write("fw/main.tf", module)
 	s.configure(task("web", "./fw", `condition "services" { names = ["web"] }`, `guard { max_destroy = 5 }`))
+	s.once(11)
+	s.configure(task("edge", "./fw", `renamed_from = "web"`, `condition "services" { names = ["web"] }`, `guard { max_destroy = 5 }`))
 	s.once(11)
 	s.write("ready", "")
 	s.once(0)
