@@ -35,7 +35,7 @@ linters:
       - path: _test\.go|internal/testenv|e2e/
         linters: [gosec, unparam]
       # forbidigo is for the pure packages alone; see the depguard rule "pure".
-      - path-except: ^(controller/internal/(machine|roster|taskset)|driver/internal/recovery)/
+      - path-except: ^(controller/internal/(machine|attempt|guard|roster|taskset)|driver/internal/recovery)/
         linters: [forbidigo]
       - path: _test\.go
         linters: [forbidigo]
@@ -74,44 +74,89 @@ linters:
         - name: receiver-naming
         - name: var-naming
         - name: unreachable-code
-    # Imports point one way: cmd; daemon; its subpackages; controller; driver
-    # and watch; their parts; the leaves. Each heavy library has one importer.
-    # A pkg stands for all below it too, unless it ends in $.
+    # Imports point down the table in docs/architecture.md, and each heavy library has
+    # one importer. A pkg stands for all below it too, unless it ends in $.
     depguard:
       rules:
         below-cmd:
-          files: ["!**/cmd/**", "!**/daemon/*_test.go"]
+          files: ["!**/cmd/**"]
           deny:
-            - pkg: github.com/lockstep-sync/lockstep/daemon$
             - pkg: github.com/hashicorp/cli
-        app-leaves-signals-to-cmd:
+        signals-are-for-cmd:
           files: ["**/daemon/**", "**/api/**"]
           deny:
             - pkg: os/signal
-        below-app:
-          files: ["!**/cmd/**", "!**/daemon/**", "!**/api/**", "!**/e2e/**", "!**/controller/*_test.go"]
+        below-daemon:
+          files: ["!**/cmd/**", "!**/daemon/**", "!$test"]
           deny:
-            - pkg: github.com/lockstep-sync/lockstep/daemon/
+            - pkg: github.com/lockstep-sync/lockstep/daemon
+        below-api:
+          files: ["!**/cmd/**", "!**/daemon/**", "!**/api/**", "!$test"]
+          deny:
             - pkg: github.com/lockstep-sync/lockstep/api
-            - pkg: github.com/lockstep-sync/lockstep/controller$
         below-controller:
-          files: ["!**/cmd/**", "!**/daemon/**", "!**/api/**", "!**/controller/**", "!**/e2e/**", "!**/driver/*_test.go", "!**/internal/watch/*_test.go"]
+          files: ["!**/cmd/**", "!**/daemon/**", "!**/api/**", "!**/controller/**", "!$test"]
+          deny:
+            - pkg: github.com/lockstep-sync/lockstep/controller
+        parts-of-controller:
+          files: ["**/controller/internal/**", "**/controller/why/**", "!$test"]
+          deny:
+            - pkg: github.com/lockstep-sync/lockstep/controller$
+            - pkg: github.com/lockstep-sync/lockstep/driver$
+            - pkg: github.com/lockstep-sync/lockstep/internal/cluster
+            - pkg: github.com/lockstep-sync/lockstep/internal/watch
+        below-driver:
+          files: ["!**/cmd/**", "!**/daemon/**", "!**/api/**", "!**/controller/**", "!$test"]
           deny:
             - pkg: github.com/lockstep-sync/lockstep/driver$
-            - pkg: github.com/lockstep-sync/lockstep/internal/watch$
-        sources:
-          files: ["!**/internal/watch/**", "!**/internal/source/**"]
-          deny:
-            - pkg: github.com/lockstep-sync/lockstep/internal/source
-              desc: read Consul through internal/watch
-        leaves:
-          files: ["**/config/**", "**/internal/consul/**", "**/internal/failure/**", "**/internal/lease/**", "**/internal/snapshot/**", "**/internal/source/**"]
-          deny:
-            - pkg: github.com/lockstep-sync/lockstep/state
-            - pkg: github.com/lockstep-sync/lockstep/templates
+        services:
+          files: ["**/internal/{audit,cluster,limit,notify,secrets,watch}/**", "!$test"]
+          list-mode: lax
+          deny: &own [{ pkg: github.com/lockstep-sync/lockstep, desc: "see the table in docs/architecture.md" }]
+          allow:
+            - github.com/lockstep-sync/lockstep/config
+            - github.com/lockstep-sync/lockstep/internal/
+            - github.com/lockstep-sync/lockstep/state
+        store:
+          files: ["**/state/store/**", "!$test"]
+          list-mode: lax
+          deny: *own
+          allow:
+            - github.com/lockstep-sync/lockstep/config
+            - github.com/lockstep-sync/lockstep/internal/failure
+            - github.com/lockstep-sync/lockstep/internal/gzipped
+            - github.com/lockstep-sync/lockstep/internal/kv
+            - github.com/lockstep-sync/lockstep/internal/lease
+            - github.com/lockstep-sync/lockstep/internal/snapshot
+            - github.com/lockstep-sync/lockstep/state$
+        plumbing:
+          files: ["**/internal/{kv,lease,consul,process}/**", "!$test"]
+          list-mode: lax
+          deny: *own
+          allow:
+            - github.com/lockstep-sync/lockstep/config
+            - github.com/lockstep-sync/lockstep/internal/consul
+            - github.com/lockstep-sync/lockstep/internal/failure
+            - github.com/lockstep-sync/lockstep/internal/gzipped
+            - github.com/lockstep-sync/lockstep/internal/lease
+            - github.com/lockstep-sync/lockstep/internal/wait
+        # The values, and the rules that need nothing else.
+        values:
+          files: ["**/{config,templates,driver/workspace,controller/why}/**", "**/state/*.go", "**/internal/{guard,roster,taskset,snapshot,failure}/**", "**/internal/{cron,filter,gzipped,hcltext,redact,runlog,wait}/**", "!$test"]
+          list-mode: lax
+          deny: *own
+          allow:
+            - github.com/lockstep-sync/lockstep/config
+            - github.com/lockstep-sync/lockstep/driver/workspace
+            - github.com/lockstep-sync/lockstep/internal/cron
+            - github.com/lockstep-sync/lockstep/internal/failure
+            - github.com/lockstep-sync/lockstep/internal/filter
+            - github.com/lockstep-sync/lockstep/internal/hcltext
+            - github.com/lockstep-sync/lockstep/internal/snapshot
+            - github.com/lockstep-sync/lockstep/state$
         # These decide and never act, so that a seed replays them exactly.
         pure:
-          files: ["**/controller/internal/machine/**", "**/controller/internal/roster/**", "**/controller/internal/taskset/**", "**/driver/internal/recovery/**", "!$test"]
+          files: ["**/controller/internal/{machine,attempt,guard,roster,taskset}/**", "**/driver/internal/recovery/**", "!$test"]
           deny:
             - { pkg: context, desc: &pure "a pure package has no context, lock, I/O or chance" }
             - { pkg: sync, desc: *pure }
@@ -125,17 +170,22 @@ linters:
             - { pkg: github.com/google/uuid, desc: *pure }
             - { pkg: github.com/hashicorp/go-hclog, desc: *pure }
             - { pkg: github.com/lockstep-sync/lockstep/internal/wait, desc: *pure }
+            - { pkg: github.com/lockstep-sync/lockstep/internal/consul, desc: *pure }
+            - { pkg: github.com/lockstep-sync/lockstep/internal/kv, desc: *pure }
+            - { pkg: github.com/lockstep-sync/lockstep/internal/lease, desc: *pure }
+            - { pkg: github.com/lockstep-sync/lockstep/internal/process, desc: *pure }
+            - { pkg: github.com/lockstep-sync/lockstep/state/store, desc: *pure }
         terraform-exec:
           files: ["!**/driver/**"]
           deny:
             - pkg: github.com/hashicorp/terraform-exec
             - pkg: github.com/hashicorp/hc-install
         bbolt:
-          files: ["!**/state/**"]
+          files: ["!**/internal/kv/**", "!$test"]
           deny:
             - pkg: go.etcd.io/bbolt
         hcat:
-          files: ["!**/internal/watch/**", "!**/internal/source/**", "!**/internal/secrets/**"]
+          files: ["!**/internal/watch/**", "!**/internal/secrets/**"]
           deny:
             - pkg: github.com/hashicorp/hcat
         hclwrite:
