@@ -250,7 +250,8 @@ func (j *judge) checkVersion(job *job, p *plan) {
 // decides notes the moment from which a run is past freezes and pauses.
 func (j *judge) decides(job *job) {
 	t := j.task
-	job.notes.decidedAt, job.notes.missingSince, job.notes.hurried = t.now, j.missingSince, j.hurried
+	job.notes.decidedAt, job.notes.missingSince = t.now, j.missingSince
+	job.notes.hurried |= j.hurried
 	job.notes.paused = slices.ContainsFunc(t.pauses, func(p state.Pause) bool { return p.Until.IsZero() || t.now.Before(p.Until) })
 	j.takePreview(job)
 }

@@ -44,7 +44,7 @@ type jobNotes struct {
 	decidedAt    time.Time
 	paused       bool
 	missingSince [instanceCount]time.Time // as in deviceBooks
-	hurried      idSet                    // likewise
+	hurried      idSet                    // likewise, then or earlier in the attempt
 
 	inputs     []string // the digests of all that it has read
 	approvedBy string
@@ -55,7 +55,7 @@ type jobNotes struct {
 }
 
 func (j *judge) notesFor(o *owner) jobNotes {
-	notes := jobNotes{began: o.seen, covered: j.covered}
+	notes := jobNotes{began: o.seen, covered: j.covered, hurried: j.hurried}
 	if o.progress != nil {
 		for key := range o.progress.Instances {
 			notes.unsure |= only(placeOf(key))
