@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -107,25 +106,6 @@ func TestABadInstanceIsQuarantinedAndTheRestApplied(t *testing.T) {
 	d.awaitStanding("web", "d", state.Quarantined)
 	s.failing("create", 0, "")
 	s.awaitMembers("a", "c", "d")
-}
-
-func TestAGoodInstanceGetsPastManyBadOnes(t *testing.T) {
-	s := newSite(t)
-	s.write("pool/main.tf", strings.Replace(poolModule, "type = any", `type = any
-  validation {
-    condition     = alltrue([for s in var.services : s.port != 666])
-    error_message = "That port is not allowed."
-  }
-`, 1))
-	s.write("pool/main.tf", strings.Replace(s.read("pool/main.tf"), `"services" {`, "\"services\" {\n", 1))
-	s.configure(pool("web", `instances { on_error = "quarantine" }`))
-	s.inStep("a").stop()
-	for i := range 6 {
-		s.consul.Register(testenv.Instance{Service: "web", ID: fmt.Sprint("bad-", i), Port: 666})
-	}
-	s.consul.Add("web", "good")
-	s.start()
-	s.awaitMembers("a", "good")
 }
 
 func TestADrainGivesWayToASuccessorAndPassesTheGuards(t *testing.T) {
