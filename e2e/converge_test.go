@@ -34,7 +34,7 @@ func TestAnObjectThatADestroyTookAlongIsMadeAgain(t *testing.T) {
 	reached, open := s.gate("delete", "old")
 	p := s.startOnce()
 	reached()
-	s.awaitMembers("new")
+	eventually(t, func() error { return differ(s.device.Done("wait"), 2) }) // or else it is the create that fails
 	s.device.Remove("new")
 	open()
 	s.reports(p, 0)
