@@ -73,7 +73,7 @@ func (w *Workspace) dropPlan(result error) {
 }
 
 // beginApply starts the providers and opens the journal. It saves a plan if
-// one is wanted, or if there is something to adopt or to import.
+// one is wanted, for a destroy, or if there is something to adopt or to import.
 func (w *Workspace) beginApply(ctx context.Context, spec workspace.Spec, o workspace.Options, wantsPlan bool, out *workspace.Result) (err error) {
 	if err := w.render(ctx, spec, out); err != nil {
 		return err
@@ -100,7 +100,7 @@ func (w *Workspace) beginApply(ctx context.Context, spec workspace.Spec, o works
 	case len(adoptable) > 0:
 		a := adoption{planner: w.planner, state: w.state, ledger: w.ledger, output: w.output, retryMax: w.task.Retry.Max}
 		w.saved, err = a.adopt(ctx, adoptable, options, out)
-	case wantsPlan || w.seeker().Seeks() || w.hasUntriedVersions():
+	case wantsPlan || o.Destroy || w.seeker().Seeks() || w.hasUntriedVersions():
 		w.saved, err = w.planner.saveFor(ctx, options, out)
 	}
 	if err == nil && w.seeker().Seeks() {

@@ -226,10 +226,7 @@ func TestATaskIsRemovedOnlyOnceItsStateIsEmpty(t *testing.T) {
 
 	w, _ = p.open(spec)
 	defer w.Close()
-	destroy := workspace.Options{Destroy: true}
-	_, _, err := w.Plan(ctx, spec, destroy, workspace.ToApply)
-	testenv.Must(t, err)
-	result, err := w.Apply(ctx, spec, destroy, true)
+	result, err := w.Apply(ctx, spec, workspace.Options{Destroy: true}, false)
 	testenv.Must(t, err)
 	expect(t, "destroyed", result.Counts, state.Counts{Destroy: 1})
 	testenv.Must(t, w.Remove(ctx))
