@@ -155,7 +155,7 @@ func (a *Attempt) plan(c guard.Case) (open []guard.Question, err *failure.Error)
 	}
 	if open, err = a.judge(c, planned.Plan); err == nil && c.Removal.ID != "" {
 		if approval := a.Approvals.On(failure.GuardTripped); approval != nil && approval.Subject == c.Removal.ID {
-			a.approvedRemoval = &state.Removal{Keys: leaving, Destroys: c.Removal.Destroys}
+			a.approvedRemoval = a.withStandingRemoval(leaving, c.Removal.Destroys)
 		}
 	}
 	return open, err

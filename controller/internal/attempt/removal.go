@@ -62,6 +62,15 @@ func (a *Attempt) standingRemoval() *state.Removal {
 	return removal
 }
 
+// withStandingRemoval adds to a removal that has just been approved any earlier one of other
+// instances. If the two share an instance, their counts overlap, and the newer stands alone.
+func (a *Attempt) withStandingRemoval(keys []string, destroys int) *state.Removal {
+	if earlier := a.standingRemoval(); earlier != nil && !slices.ContainsFunc(keys, earlier.Has) {
+		keys, destroys = slices.Sorted(slices.Values(slices.Concat(keys, earlier.Keys))), destroys+earlier.Destroys
+	}
+	return &state.Removal{Keys: keys, Destroys: destroys}
+}
+
 func (a *Attempt) isInConsul(key string) bool {
 	_, present := a.seen.Data.Services[key]
 	return present
