@@ -13,13 +13,13 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// Order and a drain spread the removal of instances over several runs, each of which might
+// Order, a drain and a quarantine spread the removal of instances over several runs, each of which might
 // pass a guard that the whole would not. So the first run is judged for all of them, and an
 // approval of it is remembered for the rest.
 
 // isLeavingLater reports whether an instance has left Consul, and no run has begun to take it off the device.
 func (a *Attempt) isLeavingLater(s state.Standing) bool {
-	isDelayed := s.Kind == state.Ordered || s.Kind == state.Missing || s.Kind == state.Draining
+	isDelayed := s.Kind == state.Ordered || s.Kind == state.Missing || s.Kind == state.Draining || s.Kind == state.Quarantined
 	return s.Leaving && isDelayed && a.applied()[s.Key].Status != snapshot.Draining
 }
 

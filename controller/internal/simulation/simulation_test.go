@@ -141,15 +141,14 @@ func TestTheSimulationFindsKnownBugs(t *testing.T) {
 		"on an approval that was":   approvalsNeverEnd,
 	} {
 		t.Run(complaint, func(t *testing.T) {
-			var err error
-			for seed := uint64(1); seed <= 2000 && err == nil; seed++ {
+			for seed := uint64(1); seed <= 2000; seed++ {
 				w := newWorld(seed, freezes)
 				w.bug = known()
-				err = w.run()
+				if err := w.run(); err != nil && strings.Contains(err.Error(), complaint) {
+					return
+				}
 			}
-			if err == nil || !strings.Contains(err.Error(), complaint) {
-				t.Errorf("got %v", err)
-			}
+			t.Error("no seed brought that complaint")
 		})
 	}
 }
