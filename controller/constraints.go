@@ -61,6 +61,7 @@ func (s *constraintSource) now(task config.Task) roster.Constraints {
 		constraints.After = append(constraints.After, roster.Dependency{Name: d.Name, Watches: s.watched[d].instances(), Has: p.Instances})
 		if p.Outputs != "" {
 			constraints.Outputs, constraints.Giving = constraints.Outputs+p.Outputs, append(constraints.Giving, d.Name)
+			constraints.Unsettled = constraints.Unsettled || p.Unsettled
 		}
 		if !p.Ready {
 			constraints.Unready = append(constraints.Unready, d.Name)

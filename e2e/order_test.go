@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -176,6 +177,37 @@ resource "device_object" "copy" {
 			lacks(s.t, text, secret)
 		}
 	}, "terraform-1.5.7")
+}
+
+func TestOutputsThatADependencyTakesBackLeaveItsDependent(t *testing.T) {
+	s := newSite(t)
+	s.write("source/main.tf", echoModule+`output "ids" { value = [for s in var.services : s.id] }`)
+	s.write("user/main.tf", deviceProvider+`
+variable "dependencies" { type = any }
+resource "device_object" "copy" {
+  for_each = toset(var.dependencies.source.ids)
+  name     = each.key
+  value    = "x"
+}`)
+	s.configure(task("source", "./source", `condition "services" { names = ["web"] }`, fmt.Sprintf(`after_apply { command = ["test", "!", "-e", %q] }`, s.path("blocked"))),
+		task("user", "./user", `providers = ["device"]`, `depends_on = ["source"]`, `condition "services" { names = ["api"] }`))
+	s.consul.Add("web", "a")
+	d := s.start()
+	s.awaitMembers("a")
+
+	s.write("blocked", "")
+	s.consul.Add("web", "b")
+	d.awaitError("source", failure.AfterApplyFailed)
+	s.run(0, "task", "run", "user")
+	equal(t, "members", s.members(), []string{"a", "b"})
+
+	s.consul.Remove("b")
+	d.await("source", func(api.TaskStatus) bool {
+		return !strings.Contains(d.ask(200, "GET", "/v1/tasks/source/outputs", ""), `"b"`)
+	})
+	must(t, os.Remove(s.path("blocked")))
+	s.run(0, "task", "run", "source")
+	s.awaitMembers("a")
 }
 
 func TestARenameMovesTheStateAndTheHistory(t *testing.T) {

@@ -30,6 +30,8 @@ type Basis struct {
 	// UsesOutputs means that the module takes its dependencies' outputs.
 	UsesOutputs bool `json:"uses_outputs,omitempty"`
 	UsesWeights bool `json:"uses_weights,omitempty"` // likewise
+	// Unsettled means that those outputs were read while a dependency was changing.
+	Unsettled bool `json:"unsettled,omitempty"`
 }
 
 // Standing says why an instance is not applied as Consul has it.

@@ -14,6 +14,8 @@ type Progress struct {
 	Instances map[string]string `json:"instances"`
 	Ready     bool              `json:"ready,omitempty"`   // the task has succeeded at some time
 	Outputs   string            `json:"outputs,omitempty"` // a digest
+	// Unsettled means that an apply has begun since, so that the state may have other outputs.
+	Unsettled bool `json:"unsettled,omitempty"`
 }
 
 // OutputValue is one output of a task's module.

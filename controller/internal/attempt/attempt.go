@@ -108,7 +108,7 @@ func (a *Attempt) takeSteps() *failure.Error {
 	if a.unvouched != nil && !a.outcome.Result.Started { // the approval may yet be withdrawn
 		a.outcome.Baseline = *a.unvouched
 	}
-	a.outcome.Err = err
+	a.outcome.Err, a.outcome.Tried.Unsettled = err, a.outcome.Basis.Unsettled
 	a.do(Applied{a.outcome})
 	switch {
 	case err != nil:

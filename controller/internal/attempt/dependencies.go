@@ -84,7 +84,8 @@ func (a *Attempt) showIntent(shown *state.Progress) (shownBefore bool, err *fail
 		return true, a.do(ShowIntent{&state.Progress{Task: a.task.Name}}).Err
 	}
 	intended := *shown
-	if intended.Instances = roster.Intended(shown.Instances, a.instancesAfter(a.desired.Data)); maps.Equal(intended.Instances, shown.Instances) {
+	intended.Instances, intended.Unsettled = roster.Intended(shown.Instances, a.instancesAfter(a.desired.Data)), shown.Outputs != ""
+	if maps.Equal(intended.Instances, shown.Instances) && intended.Unsettled == shown.Unsettled {
 		return true, nil
 	}
 	a.beforeIntent = cmp.Or(a.beforeIntent, shown)
@@ -111,6 +112,7 @@ func (a *Attempt) showReach() {
 	if o := &a.outcome; o.Reached != nil && !a.Definition.HasHooks {
 		reached := roster.ProgressOf(a.task.Name, o.Snapshot, a.Memory.Basis)
 		reached.Instances = roster.Intended(roster.Delivered(o.Reached), o.Snapshot.Services)
+		reached.Unsettled = reached.Outputs != ""
 		a.do(ShowProgress{reached}) // if that fails, they wait until the next success
 	}
 }
@@ -128,5 +130,7 @@ func (a *Attempt) readOutputs() *failure.Error {
 		}
 	}
 	a.spec.Dependencies = read.Outputs
+	// A state can have outputs that its task never shows, if a later apply takes them back. So these are read again.
+	a.outcome.Basis.Unsettled = a.constraints.Unsettled || read.Constraints.Unsettled || read.Constraints.Outputs != a.constraints.Outputs
 	return nil
 }

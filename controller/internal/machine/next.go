@@ -167,8 +167,9 @@ func (t *Task) dataChanged() bool {
 	case t.blipIsAllThatChanged() && !stuck:
 		return false
 	}
+	hasOtherOutputs := now.Outputs != tried.Outputs || tried.Unsettled && !t.constraints.Unsettled
 	return now.Trigger != tried.Trigger || stuck && cmp.Or(now.Input, now.All) != cmp.Or(tried.Input, tried.All) ||
-		now.Outputs != tried.Outputs && (stuck || t.memory.Basis.UsesOutputs) ||
+		hasOtherOutputs && (stuck || t.memory.Basis.UsesOutputs) ||
 		now.Weights != tried.Weights && (stuck || t.memory.Basis.UsesWeights)
 }
 

@@ -38,6 +38,8 @@ type Digests struct {
 	Roster  string
 	Input   string // All, with the roster in place of Consul's instances
 	Outputs string // of its dependencies
+	// Unsettled is set by an attempt that may have read other outputs than those.
+	Unsettled bool
 
 	// Decide fills these in for any task during a blip.
 	KeepsMissing bool
@@ -88,11 +90,13 @@ type Constraints struct {
 	Unready  []string        // the dependencies that have never succeeded
 	Outputs  string          // sums up the dependencies' outputs
 	Giving   []string        // the dependencies that have any
+	// Unsettled means that one of those is changing, so that its state may have other outputs.
+	Unsettled bool
 	// DropReplacedDraining is set by an attempt whose module can't take a draining instance beside its successor.
 	DropReplacedDraining bool
 }
 
 // HasNewOutputs reports whether a module would get other outputs than it last had.
 func (c Constraints) HasNewOutputs(applied state.Basis) bool {
-	return applied.UsesOutputs && applied.Dependencies != c.Outputs
+	return applied.UsesOutputs && (applied.Dependencies != c.Outputs || applied.Unsettled && !c.Unsettled)
 }

@@ -122,7 +122,6 @@ func (t *task) operate() {
 	case view.State == machine.Held && (view.Hold.Plan != nil || view.Hold.Reason.Subject != ""):
 		t.approve()
 	case atRest && (view.Drift != nil || t.judge.destroyFailed || t.infra.conflict != ""),
-		atRest && t.judge.hasUnshownOutputs && t.infra.device[commonAddress].common.outputs != t.wantedOutputs(),
 		view.Pending && t.infra.device[commonAddress].common.input != strconv.Itoa(t.consul.input):
 		t.ask(machine.Request{Kind: machine.AskRun})
 	}

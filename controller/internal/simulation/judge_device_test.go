@@ -12,10 +12,9 @@ import (
 )
 
 type deviceBooks struct {
-	tampered          bool  // the device was changed by hand, and has not been put right since
-	hooksOwed         bool  // the device has changes that it does not act on yet
-	unordered         idSet // the instances for which the task can't be held to its dependencies, until all are in step
-	hasUnshownOutputs bool  // see readOutputs
+	tampered  bool  // the device was changed by hand, and has not been put right since
+	hooksOwed bool  // the device has changes that it does not act on yet
+	unordered idSet // the instances for which the task can't be held to its dependencies, until all are in step
 
 	missingSince [instanceCount]time.Time // for each instance that the owner has not seen since
 	hurried      idSet                    // those of them that a person has asked to go, or been asked about
@@ -76,14 +75,6 @@ func (j *judge) converged() bool {
 	}
 	wanted := common{input: strconv.Itoa(t.consul.input), outputs: t.wantedOutputs(), version: t.infra.module.version}
 	return t.infra.device[commonAddress].common == wanted && t.infra.journal == "" && memory.Hold == nil && memory.HooksDue == nil && memory.OutOfStep.IsZero()
-}
-
-// readOutputs notes a gap in the rules. A dependent reads outputs from a state, and runs again when
-// the digest that it is shown changes. If the two differ, and the state then goes back, nothing wakes it.
-func (j *judge) readOutputs(job *job) {
-	if job.order.Kind == attempt.Run && slices.ContainsFunc(j.task.after, func(d *task) bool { return d.infra.outputs() != d.shown().Outputs }) {
-		j.hasUnshownOutputs = true
-	}
 }
 
 // wantedOutputs are those that the task's module would get now.

@@ -284,6 +284,7 @@ func (t *task) constraints() roster.Constraints {
 		c.After = append(c.After, dependency)
 		if shown.Outputs != "" {
 			c.Outputs, c.Giving = c.Outputs+shown.Outputs, append(c.Giving, d.name)
+			c.Unsettled = c.Unsettled || shown.Unsettled
 		}
 		if !shown.Ready {
 			c.Unready = append(c.Unready, d.name)

@@ -166,7 +166,6 @@ func (j *job) inController(step attempt.Step) (r attempt.StepResult) {
 		r.Providers, r.TooNew, r.Err = j.order.Definition.Providers, j.lease == machine.NewLease, j.rareFault(errVault)
 	case attempt.ReadOutputs:
 		r.Outputs, r.Constraints, r.Err = j.readOutputs(), j.constraints(), j.rareFault(errUnreachable)
-		j.judge.readOutputs(j)
 	case attempt.Unlock:
 		j.folder = nil
 	case attempt.Prepared:
