@@ -213,8 +213,8 @@ func TestErrorsNameThePlaceAndTheCause(t *testing.T) {
 }
 
 func TestErrorsComeAllAtOnceAndQuoteNoSecret(t *testing.T) {
-	_, err := load(t, "a.hcl", "prot = 1\nconsul { tokne = 1, token = \"hunter2-hunter2\" }", "b.json", `{"port": }`)
-	for _, want := range []string{"3 problems", "a.hcl:1", "   1 | prot = 1", "a.hcl:2", "b.json:1"} {
+	_, err := load(t, "a.hcl", "prot = 1\nconsul { tokne = 1, token = \"hunter2-hunter2\" }\nvault = [1, 2]", "b.json", `{"port": }`)
+	for _, want := range []string{"4 problems", "a.hcl:1", "   1 | prot = 1", "a.hcl:2", "b.json:1"} {
 		if !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("want %q and no secret in:\n%v", want, err)
 		}

@@ -61,6 +61,7 @@ func (r *report) err() error {
 	slices.SortStableFunc(r.problems, func(a, b problem) int {
 		return cmp.Or(cmp.Compare(a.at.Filename, b.at.Filename), cmp.Compare(a.at.Start.Line, b.at.Start.Line))
 	})
+	r.problems = slices.CompactFunc(r.problems, func(a, b problem) bool { return place(a.at) == place(b.at) && a.message == b.message })
 	var parts []string
 	if len(r.problems) > 1 {
 		parts = append(parts, fmt.Sprintf("%d problems in the configuration", min(len(r.problems), maxProblems)))
