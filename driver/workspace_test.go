@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/google/uuid"
 	"github.com/hashicorp/go-hclog"
 
@@ -111,13 +110,6 @@ func (p *pool) resources() int {
 	return n
 }
 
-func expect[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
 func TestOnlyTheSavedPlanIsAppliedAndOnlyOnce(t *testing.T) {
 	p, ctx := newPool(t), t.Context()
 	spec := p.spec("a", "b")
@@ -125,14 +117,14 @@ func TestOnlyTheSavedPlanIsAppliedAndOnlyOnce(t *testing.T) {
 	defer w.Close()
 	plan, _, err := w.Plan(ctx, spec, workspace.Options{}, workspace.ToApply)
 	testenv.Must(t, err)
-	expect(t, "planned", plan.Counts, state.Counts{Add: 2})
-	expect(t, "resources after the plan", p.resources(), 0)
+	testenv.Equal(t, "planned", plan.Counts, state.Counts{Add: 2})
+	testenv.Equal(t, "resources after the plan", p.resources(), 0)
 
 	result, err := w.Apply(ctx, p.spec("c"), workspace.Options{}, true)
 	testenv.Must(t, err)
-	expect(t, "applied", result.Counts, plan.Counts)
+	testenv.Equal(t, "applied", result.Counts, plan.Counts)
 	_, err = w.Apply(ctx, spec, workspace.Options{}, true)
-	expect(t, "a second apply", failure.CodeOf(err), failure.HostError)
+	testenv.Equal(t, "a second apply", failure.CodeOf(err), failure.HostError)
 }
 
 func TestAPlanThatIsDescribedIsGivenUp(t *testing.T) {
@@ -143,16 +135,16 @@ func TestAPlanThatIsDescribedIsGivenUp(t *testing.T) {
 	testenv.Must(t, err)
 	described, _, err := w.Describe(ctx)
 	testenv.Must(t, err)
-	expect(t, "its ID", described.ID, planned.ID)
-	expect(t, "it has a text", described.Text != "", true)
+	testenv.Equal(t, "its ID", described.ID, planned.ID)
+	testenv.Equal(t, "it has a text", described.Text != "", true)
 	_, err = w.Apply(ctx, spec, workspace.Options{}, true)
-	expect(t, "its apply", failure.CodeOf(err), failure.HostError)
+	testenv.Equal(t, "its apply", failure.CodeOf(err), failure.HostError)
 	w.Close()
 
 	w, facts := p.open(spec)
 	defer w.Close()
-	expect(t, "it is taken for a dead run", facts.DeadRun, false)
-	expect(t, "resources", p.resources(), 0)
+	testenv.Equal(t, "it is taken for a dead run", facts.DeadRun, false)
+	testenv.Equal(t, "resources", p.resources(), 0)
 }
 
 func TestAWorkspaceHasOneHolderAndStopsWithItsLock(t *testing.T) {
@@ -161,13 +153,13 @@ func TestAWorkspaceHasOneHolderAndStopsWithItsLock(t *testing.T) {
 	w, _ := p.open(spec)
 	defer w.Close()
 	_, err := p.tryLock()
-	expect(t, "a second lock", failure.CodeOf(err), failure.LockHeld)
+	testenv.Equal(t, "a second lock", failure.CodeOf(err), failure.LockHeld)
 
 	_, err = p.consul.Session().Destroy(p.consul.Get(poolState+"/.lock").Session, nil)
 	testenv.Must(t, err)
 	result, err := w.Apply(ctx, spec, workspace.Options{}, false)
-	expect(t, "an apply without the lock", failure.CodeOf(err), failure.SessionInvalidated)
-	expect(t, "it started", result.Started, false)
+	testenv.Equal(t, "an apply without the lock", failure.CodeOf(err), failure.SessionInvalidated)
+	testenv.Equal(t, "it started", result.Started, false)
 }
 
 func TestALostStateIsAConflictUntilSomebodyChooses(t *testing.T) {
@@ -181,14 +173,14 @@ func TestALostStateIsAConflictUntilSomebodyChooses(t *testing.T) {
 		return result, err
 	}
 	_, err := open(workspace.OpenOptions{})
-	expect(t, "with no choice", failure.CodeOf(err), failure.StateConflict)
+	testenv.Equal(t, "with no choice", failure.CodeOf(err), failure.StateConflict)
 	_, err = open(workspace.OpenOptions{Choice: state.Fresh, Conflict: "another"})
-	expect(t, "with a choice for another conflict", failure.CodeOf(err), failure.StateConflict)
+	testenv.Equal(t, "with a choice for another conflict", failure.CodeOf(err), failure.StateConflict)
 
 	result, err := open(workspace.OpenOptions{Choice: state.Restore})
 	testenv.Must(t, err)
-	expect(t, "settled", result.ConflictSettled, true)
-	expect(t, "resources", p.resources(), 2)
+	testenv.Equal(t, "settled", result.ConflictSettled, true)
+	testenv.Equal(t, "resources", p.resources(), 2)
 }
 
 func TestARunIsDeadUntilItsRepairHasEnded(t *testing.T) {
@@ -201,10 +193,10 @@ func TestARunIsDeadUntilItsRepairHasEnded(t *testing.T) {
 
 	for _, ends := range []bool{false, true} {
 		w, facts := p.open(spec)
-		expect(t, "there is a dead run", facts.DeadRun, true)
+		testenv.Equal(t, "there is a dead run", facts.DeadRun, true)
 		repaired, _, err := w.Repair(ctx, spec)
 		testenv.Must(t, err)
-		expect(t, "its record", fmt.Sprint(repaired.Run.ID, repaired.Run.Result), fmt.Sprint(dead.options.RunID, state.Interrupted))
+		testenv.Equal(t, "its record", fmt.Sprint(repaired.Run.ID, repaired.Run.Result), fmt.Sprint(dead.options.RunID, state.Interrupted))
 		if ends {
 			testenv.Must(t, w.EndRepair(ctx))
 		}
@@ -212,8 +204,8 @@ func TestARunIsDeadUntilItsRepairHasEnded(t *testing.T) {
 	}
 	w, facts := p.open(spec)
 	defer w.Close()
-	expect(t, "there still is one", facts.DeadRun, false)
-	expect(t, "resources that the repair has made", p.resources(), 0)
+	testenv.Equal(t, "there still is one", facts.DeadRun, false)
+	testenv.Equal(t, "resources that the repair has made", p.resources(), 0)
 }
 
 func TestATaskIsRemovedOnlyOnceItsStateIsEmpty(t *testing.T) {
@@ -221,16 +213,16 @@ func TestATaskIsRemovedOnlyOnceItsStateIsEmpty(t *testing.T) {
 	p.apply("a")
 	spec := p.spec("a")
 	w, _ := p.open(spec)
-	expect(t, "removing it at once", failure.CodeOf(w.Remove(ctx)), failure.ApplyFailed)
+	testenv.Equal(t, "removing it at once", failure.CodeOf(w.Remove(ctx)), failure.ApplyFailed)
 	w.Close()
 
 	w, _ = p.open(spec)
 	defer w.Close()
 	result, err := w.Apply(ctx, spec, workspace.Options{Destroy: true}, false)
 	testenv.Must(t, err)
-	expect(t, "destroyed", result.Counts, state.Counts{Destroy: 1})
+	testenv.Equal(t, "destroyed", result.Counts, state.Counts{Destroy: 1})
 	testenv.Must(t, w.Remove(ctx))
-	expect(t, "the state and the folder exist", []bool{p.consul.Get(poolState) != nil, files.Exists(p.task.WorkingDir)}, []bool{false, false})
+	testenv.Equal(t, "the state and the folder exist", []bool{p.consul.Get(poolState) != nil, files.Exists(p.task.WorkingDir)}, []bool{false, false})
 }
 
 func TestAPreviewNeedsNoLockAndWritesNothing(t *testing.T) {
@@ -246,7 +238,7 @@ func TestAPreviewNeedsNoLockAndWritesNothing(t *testing.T) {
 		plan, _, err := preview.Plan(ctx, spec, workspace.Options{}, workspace.ToCheck)
 		testenv.Must(t, err)
 		preview.Close()
-		expect(t, fmt.Sprint("the plan, with alone ", alone), plan.Counts, want)
+		testenv.Equal(t, fmt.Sprint("the plan, with alone ", alone), plan.Counts, want)
 	}
-	expect(t, "Consul", p.consul.Dump(), before)
+	testenv.Equal(t, "Consul", p.consul.Dump(), before)
 }

@@ -5,6 +5,8 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
 func TestFlagsAndArguments(t *testing.T) {
@@ -30,8 +32,8 @@ func TestFlagsAndArguments(t *testing.T) {
 		})
 		args, err := cmd.parse(strings.Fields(c.line))
 		must(t, err)
-		equal(t, "the arguments of "+c.line, args, c.args)
-		equal(t, "the flag of "+c.line, on, c.on)
+		testenv.Equal(t, "the arguments of "+c.line, args, c.args)
+		testenv.Equal(t, "the flag of "+c.line, on, c.on)
 	}
 }
 
@@ -44,5 +46,5 @@ func TestFlagsChooseTheDaemon(t *testing.T) {
 	sh.run(14, "health")
 	sh.run(0, "health -http-addr "+address.Host)
 	sh.run(0, "health -http-addr http://"+address.Hostname()+" -port "+address.Port())
-	equal(t, "authorization", sh.header.Get("Authorization"), "Bearer secret")
+	testenv.Equal(t, "authorization", sh.header.Get("Authorization"), "Bearer secret")
 }

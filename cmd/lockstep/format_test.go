@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -19,13 +20,13 @@ func TestTaskListIsATableInNameOrder(t *testing.T) {
 		"web": {"status": "successful", "phase": "idle", "origin": "file", "labels": {"team": "edge"}},
 		"db":  {"status": "errored", "phase": "held", "origin": "api", "owner": "one", "error": {"code": "approval_required"}}}`})
 	stdout, _ := sh.run(0, "task list")
-	equal(t, "all tasks", "\n"+stdout, `
+	testenv.Equal(t, "all tasks", "\n"+stdout, `
 TASK  STATUS      PHASE  LAST RUN  CODE               NEXT RETRY  ORIGIN  OWNER
 db    errored     held   -         approval_required  -           api     one
 web   successful  idle   -         -                  -           file    -
 `)
 	stdout, _ = sh.run(0, "task list -label team=edge")
-	equal(t, "those with a label, which have no owner", "\n"+stdout, `
+	testenv.Equal(t, "those with a label, which have no owner", "\n"+stdout, `
 TASK  STATUS      PHASE  LAST RUN  CODE  NEXT RETRY  ORIGIN
 web   successful  idle   -         -     -           file
 `)
@@ -34,7 +35,7 @@ web   successful  idle   -         -     -           file
 func TestTaskOutputShowsNoSensitiveValue(t *testing.T) {
 	sh := newShell(t, map[string]string{"GET /v1/tasks/web/outputs": `{"outputs": {"vip": {"value": "10.0.0.1"}, "key": {"sensitive": true}}}`})
 	stdout, _ := sh.run(0, "task output web")
-	equal(t, "stdout", stdout, "key = (sensitive)\nvip = \"10.0.0.1\"\n")
+	testenv.Equal(t, "stdout", stdout, "key = (sensitive)\nvip = \"10.0.0.1\"\n")
 }
 
 func TestTextFromElsewhereCannotSteerTheTerminal(t *testing.T) {
@@ -46,19 +47,19 @@ func TestTextFromElsewhereCannotSteerTheTerminal(t *testing.T) {
 	stdout, _ := sh.run(0, "audit")
 	contains(t, stdout, "a\ufffd[2Jb", "two lines and a tab\n")
 	stdout, _ = sh.run(0, "task logs web r1")
-	equal(t, "the log", stdout, "a\ufffd[2Jb\n\tindented")
+	testenv.Equal(t, "the log", stdout, "a\ufffd[2Jb\n\tindented")
 	_, stderr := sh.run(11, "health")
 	contains(t, stderr, "a\ufffd[2Jb")
 }
 
 func TestCountsAndTimesAreBrief(t *testing.T) {
-	equal(t, "no changes", brief(state.Counts{}), "none")
-	equal(t, "changes", brief(state.Counts{Add: 1, Change: 2, Destroy: 3}), "+1 ~2 -3")
-	equal(t, "other changes", brief(state.Counts{Forget: 1, Import: 1, Move: 1, Invoke: 1}), "+0 ~0 -0 and 4 more")
+	testenv.Equal(t, "no changes", brief(state.Counts{}), "none")
+	testenv.Equal(t, "changes", brief(state.Counts{Add: 1, Change: 2, Destroy: 3}), "+1 ~2 -3")
+	testenv.Equal(t, "other changes", brief(state.Counts{Forget: 1, Import: 1, Move: 1, Invoke: 1}), "+0 ~0 -0 and 4 more")
 	synctest.Test(t, func(t *testing.T) {
-		equal(t, "no time", relative(time.Time{}), "")
-		equal(t, "the past", relative(time.Now().Add(-90100*time.Millisecond)), "1m30s ago")
-		equal(t, "the future", relative(time.Now().Add(5*time.Second)), "in 5s")
+		testenv.Equal(t, "no time", relative(time.Time{}), "")
+		testenv.Equal(t, "the past", relative(time.Now().Add(-90100*time.Millisecond)), "1m30s ago")
+		testenv.Equal(t, "the future", relative(time.Now().Add(5*time.Second)), "in 5s")
 	})
 }
 
@@ -66,7 +67,7 @@ func TestALongListOfInstancesSaysWhatItLeavesOut(t *testing.T) {
 	var stdout bytes.Buffer
 	printStandings(&terminal{stdout: &stdout}, make([]state.Standing, 53))
 	contains(t, stdout.String(), "There are 3 more")
-	equal(t, "rows", strings.Count(stdout.String(), "\n-"), 50)
+	testenv.Equal(t, "rows", strings.Count(stdout.String(), "\n-"), 50)
 }
 
 func TestTheVerdictOfOnceAndInspect(t *testing.T) {
@@ -102,6 +103,6 @@ func TestTheVerdictOfOnceAndInspect(t *testing.T) {
 		got := verdict{Code: term.exit(conclude(ctx, term, batchFlags{asJSON: true, detailedExit: c.detailed}, c.reports))}
 		cancel()
 		must(t, json.Unmarshal(stdout.Bytes(), &got))
-		equal(t, name, got, c.want)
+		testenv.Equal(t, name, got, c.want)
 	}
 }

@@ -13,8 +13,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/lockstep-sync/lockstep/daemon"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
@@ -80,13 +78,6 @@ func (sh *shell) write(name, content string) {
 	must(sh.t, os.WriteFile(name, []byte(content), 0o600))
 }
 
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
-
 func contains(t *testing.T, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
@@ -133,8 +124,8 @@ func TestALineThatMakesNoSenseIsRefusedBeforeAnythingIsAsked(t *testing.T) {
 			sh := newShell(t, nil)
 			stdout, stderr := sh.run(c.code, c.line)
 			contains(t, stderr, "Error: ", c.complaint)
-			equal(t, "stdout", stdout, "")
-			equal(t, "the last request", sh.header, nil)
+			testenv.Equal(t, "stdout", stdout, "")
+			testenv.Equal(t, "the last request", sh.header, nil)
 		})
 	}
 }
@@ -147,7 +138,7 @@ func TestTheDaemonsErrorsHaveTheirExitCodes(t *testing.T) {
 		15: &daemon.Error{Kind: daemon.BadSetup},
 		16: &daemon.Error{Kind: daemon.NoEngine},
 	} {
-		equal(t, "exit code", exitCode(errors.Join(err)), want)
+		testenv.Equal(t, "exit code", exitCode(errors.Join(err)), want)
 	}
 }
 
@@ -184,7 +175,7 @@ func TestInitWritesAValidStarterAndOverwritesNothing(t *testing.T) {
 	sh := newShell(t, nil)
 	sh.run(0, "init")
 	stdout, _ := sh.run(0, "validate")
-	equal(t, "stdout", stdout, "The configuration is valid: 1 task.\n")
+	testenv.Equal(t, "stdout", stdout, "The configuration is valid: 1 task.\n")
 
 	sh.write("lockstep.hcl", "prot = 1\ntask {\n  nmae = \"x\"\n}\n")
 	_, stderr := sh.run(11, "init")

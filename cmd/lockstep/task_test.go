@@ -3,6 +3,8 @@ package main
 import (
 	"strings"
 	"testing"
+
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
 const (
@@ -38,14 +40,14 @@ func TestNothingIsChangedWithoutAYes(t *testing.T) {
 			}
 
 			contains(t, answer("y\n", "", 0), "Nothing was changed")
-			equal(t, "requests after a no", sh.changes, c.preview)
+			testenv.Equal(t, "requests after a no", sh.changes, c.preview)
 			answer("", "", 11)
-			equal(t, "requests after no answer", sh.changes, c.preview)
+			testenv.Equal(t, "requests after no answer", sh.changes, c.preview)
 			shown, _, _ := strings.Cut(answer("yes\n", "", 0), "Enter a value")
-			equal(t, "requests after a yes", sh.changes, append(c.preview, c.change))
-			equal(t, "the plan comes before the question", strings.Contains(shown, "THE PLAN"), c.line != "task delete web")
+			testenv.Equal(t, "requests after a yes", sh.changes, append(c.preview, c.change))
+			testenv.Equal(t, "the plan comes before the question", strings.Contains(shown, "THE PLAN"), c.line != "task delete web")
 			answer("", " -auto-approve", 0)
-			equal(t, "requests with -auto-approve", sh.changes, append(c.preview, c.change))
+			testenv.Equal(t, "requests with -auto-approve", sh.changes, append(c.preview, c.change))
 		})
 	}
 }
@@ -64,7 +66,7 @@ func TestCommandsThatDoNotAsk(t *testing.T) {
 		t.Run(line, func(t *testing.T) {
 			sh := newShell(t, map[string]string{"GET /v1/status/tasks/web": heldStatus, "/": anyReply})
 			sh.run(0, line)
-			equal(t, "requests", sh.changes, []string{want})
+			testenv.Equal(t, "requests", sh.changes, []string{want})
 		})
 	}
 }
@@ -79,7 +81,7 @@ func TestAnApprovalNeedsAHoldAndForAConflictAChoice(t *testing.T) {
 	contains(t, stderr, "is not held")
 	sh.run(13, "task approve -auto-approve db")
 	sh.run(0, "task approve -auto-approve db -state restore")
-	equal(t, "requests", sh.changes, []string{`POST /v1/tasks/db/approve?wait=true&override=false {"hold":"h1","state":"restore"}`})
+	testenv.Equal(t, "requests", sh.changes, []string{`POST /v1/tasks/db/approve?wait=true&override=false {"hold":"h1","state":"restore"}`})
 }
 
 func TestARunThatFailsFailsItsCommand(t *testing.T) {
@@ -88,10 +90,10 @@ func TestARunThatFailsFailsItsCommand(t *testing.T) {
 		"in_doubt": [{"address": "device_object.a", "reason": "no answer", "command": "import it"}]}}`})
 	for _, line := range []string{"task run web", "task approve -auto-approve web", "task upgrade -auto-approve web", "task delete -destroy -auto-approve web"} {
 		stdout, stderr := sh.run(11, line)
-		equal(t, line, stderr, "Error: the run of task \"web\" ended as failed: module_invalid: a typo\n  - main.tf:3\nMend it.\n")
-		equal(t, "the doubt comes last", strings.HasSuffix(stdout, "In doubt: device_object.a: no answer.\n  If it exists: import it\n"), true)
+		testenv.Equal(t, line, stderr, "Error: the run of task \"web\" ended as failed: module_invalid: a typo\n  - main.tf:3\nMend it.\n")
+		testenv.Equal(t, "the doubt comes last", strings.HasSuffix(stdout, "In doubt: device_object.a: no answer.\n  If it exists: import it\n"), true)
 	}
 	stdout, stderr := sh.run(11, "task run -json web")
 	contains(t, stdout, `"result": "failed"`, `"code": "module_invalid"`)
-	equal(t, "stderr beside the document", stderr, "")
+	testenv.Equal(t, "stderr beside the document", stderr, "")
 }

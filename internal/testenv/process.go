@@ -56,14 +56,6 @@ func Within(t testing.TB, limit time.Duration, check func() error) {
 	}
 }
 
-// Must ends the test on an error.
-func Must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // Buffer is a bytes.Buffer that may be read while it is written.
 type Buffer struct {
 	mu     sync.Mutex

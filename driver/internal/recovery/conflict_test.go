@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -50,6 +51,6 @@ func TestSettleLost(t *testing.T) {
 		"a person has gone on since":       {States{Backend: last, Known: VersionOf(older)}, "", ""},
 		"gone; fresh":                      {States{Ledger: seen, Copy: seen}, state.Fresh, "archive"},
 	} {
-		same(t, name, stepsOf(SettleLost(web, c.states, c.choice)), c.want)
+		testenv.Equal(t, name, stepsOf(SettleLost(web, c.states, c.choice)), c.want)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -29,7 +30,7 @@ func TestDoubts(t *testing.T) {
 		for _, doubt := range Doubts(web, c.entries, stateOf(t, "L", 1, c.objects)) {
 			got = append(got, doubt.Reason, doubt.Command)
 		}
-		same(t, name, got, c.want)
+		testenv.Equal(t, name, got, c.want)
 	}
 }
 
@@ -48,8 +49,8 @@ func TestUnprovisioned(t *testing.T) {
 		"it is not in the state":         {state.StepProvisioning, "", true, nil},
 	} {
 		got, doubts := Unprovisioned(web, step(state.Create, c.step, ""), stateOf(t, "L", 1, c.objects), map[string]bool{"t.n": c.hasProvisioner})
-		same(t, name, got, c.want)
-		same(t, name, len(doubts), len(c.want))
+		testenv.Equal(t, name, got, c.want)
+		testenv.Equal(t, name, len(doubts), len(c.want))
 	}
 }
 
@@ -58,9 +59,9 @@ func TestADeadRunsRecordCountsWhatItFinished(t *testing.T) {
 		step(state.Delete, state.StepDone, "1"), step(state.Create, state.StepDone, "2"),
 		[]state.JournalEntry{{Address: "b", Action: state.Create, Step: state.StepPlanned}})}
 	run := DeadRun(web, journal, stateOf(t, "L", 1, "a=2"), nil)
-	same(t, "counts", run.Counts, state.Counts{Add: 1, Destroy: 1})
-	same(t, "changes", run.Changes, []state.Change{{Address: a, Action: state.Replace}})
-	same(t, "evidence", run.Error.Evidence, []string{
+	testenv.Equal(t, "counts", run.Counts, state.Counts{Add: 1, Destroy: 1})
+	testenv.Equal(t, "changes", run.Changes, []state.Change{{Address: a, Action: state.Replace}})
+	testenv.Equal(t, "evidence", run.Error.Evidence, []string{
 		"its journal was last written at 2030-01-01T12:00:00Z",
 		"1 more creates were planned, of which one may have begun in its last moment: b",
 		"2 steps did not fit in the journal",
@@ -86,10 +87,10 @@ func TestOrphans(t *testing.T) {
 		"it has reached the state":    {known, "now", step(state.Create, state.StepDone, "1"), "a=1", nil, ""},
 	} {
 		run := FailedRun{Journal: state.Journal{RunID: c.runID, Entries: c.entries}, State: stateOf(t, "L", 1, c.objects), Failures: c.failures}
-		same(t, name, Orphans(c.earlier, run, "now")[a].RunID, c.want)
+		testenv.Equal(t, name, Orphans(c.earlier, run, "now")[a].RunID, c.want)
 	}
 
 	failures := failedAt("t.n", failure.AlreadyExists) // as an old engine names it
 	advice := failure.From(ExplainExisting(web, failures[0], failures, known, noon), "").Advice
-	same(t, "advice", advice, `Check that the object is that run's, then import it: lockstep terraform '-config-dir=my conf' web import 'module.m.t.n["a"]' 1`)
+	testenv.Equal(t, "advice", advice, `Check that the object is that run's, then import it: lockstep terraform '-config-dir=my conf' web import 'module.m.t.n["a"]' 1`)
 }

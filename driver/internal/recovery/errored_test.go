@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -65,13 +66,13 @@ func TestSettleErrored(t *testing.T) {
 		"damaged; fresh":                {backend: base, file: none, choice: state.Fresh, want: "archive"},
 	} {
 		got := SettleErrored(web, States{Backend: c.backend, Ledger: c.mark}, Errored{Final: c.file, Base: base}, c.choice)
-		same(t, name, stepsOf(got), c.want)
+		testenv.Equal(t, name, stepsOf(got), c.want)
 	}
 }
 
 func TestAnOlderErroredFileIsRestoredUnderANewSerial(t *testing.T) {
 	later, e := stateOf(t, "L", 34, "x=1"), Errored{Base: stateOf(t, "L", 13, "a=1"), Final: stateOf(t, "L", 14, "a=1 b=1")}
-	same(t, "serial", SettleErrored(web, States{Backend: later, Ledger: VersionOf(later)}, e, state.Restore).Renumber, 35)
+	testenv.Equal(t, "serial", SettleErrored(web, States{Backend: later, Ledger: VersionOf(later)}, e, state.Restore).Renumber, 35)
 }
 
 func TestAnErroredFileThatAnotherHostHasOutrunIsNotOffered(t *testing.T) {
@@ -80,7 +81,7 @@ func TestAnErroredFileThatAnotherHostHasOutrunIsNotOffered(t *testing.T) {
 		for _, choice := range []state.Choice{"", state.Restore} {
 			facts := States{Backend: backend, Known: VersionOf(stateOf(t, "L", 3, "a=1 b=1")), Copy: VersionOf(base)}
 			verdict := SettleErrored(Task{}, facts, Errored{Final: final, Base: base}, choice)
-			same(t, "held, and pushed", []bool{verdict.Conflict != nil, verdict.Push}, []bool{true, false})
+			testenv.Equal(t, "held, and pushed", []bool{verdict.Conflict != nil, verdict.Push}, []bool{true, false})
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/object"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -51,7 +52,7 @@ func TestWhichIDIsLookedFor(t *testing.T) {
 		for _, i := range imports {
 			got = append(got, i.ID+map[bool]string{false: "?"}[i.Sure])
 		}
-		same(t, name, strings.Join(got, " "), c.want)
+		testenv.Equal(t, name, strings.Join(got, " "), c.want)
 	}
 }
 
@@ -81,7 +82,7 @@ func TestWhatIsFoundIsTakenOnlyIfItStaysAndFits(t *testing.T) {
 		for _, missed := range (Seeker{State: siblings(t, `{"id": "taken"}`), Made: map[Identity]bool{{"t", "ours"}: true}}).Judge([]Import{{Address: a, ByRule: c.byRule}}, c.changes, c.alone).Missed {
 			got = missed.Refusal
 		}
-		same(t, name, got, c.refusal)
+		testenv.Equal(t, name, got, c.refusal)
 	}
 }
 
@@ -89,9 +90,9 @@ func TestAFailedImportIsBlamedOnTheRightOne(t *testing.T) {
 	two := []Import{{Address: a}, {Address: "b"}}
 	blame := func(e *failure.Error) ImportVerdict { return BlameImports(two, e, []*failure.Error{e}) }
 	absent := failure.New(failure.ApplyFailed, "Cannot import non-existent remote object: while attempting to import to %q", a)
-	same(t, "absent", blame(absent).Missed, []Import{{Address: a, Absent: true}})
-	same(t, "an error that names none", blame(failure.New(failure.ApplyFailed, "bad ID")).Split, true)
-	same(t, "a passing error is no proof of absence", failure.CodeOf(blame(failure.New(failure.RateLimited, "slow down")).Err), failure.RateLimited)
+	testenv.Equal(t, "absent", blame(absent).Missed, []Import{{Address: a, Absent: true}})
+	testenv.Equal(t, "an error that names none", blame(failure.New(failure.ApplyFailed, "bad ID")).Split, true)
+	testenv.Equal(t, "a passing error is no proof of absence", failure.CodeOf(blame(failure.New(failure.RateLimited, "slow down")).Err), failure.RateLimited)
 }
 
 func TestOnlyASureSearchClearsADoubt(t *testing.T) {
@@ -99,10 +100,10 @@ func TestOnlyASureSearchClearsADoubt(t *testing.T) {
 	doubts := func(missed Import, after statefile.State) int {
 		return len(Doubts(web, AfterSearch(web, started, []Import{missed}, none, after), after))
 	}
-	same(t, "adopted", doubts(Import{}, stateOf(t, "L", 2, "a=1")), 0)
-	same(t, "surely absent", doubts(Import{Address: a, Absent: true, Sure: true}, none), 0)
-	same(t, "absent under a guess", doubts(Import{Address: a, Absent: true}, none), 1)
-	same(t, "refused", doubts(Import{Address: a, Sure: true, Refusal: "it differs"}, none), 1)
+	testenv.Equal(t, "adopted", doubts(Import{}, stateOf(t, "L", 2, "a=1")), 0)
+	testenv.Equal(t, "surely absent", doubts(Import{Address: a, Absent: true, Sure: true}, none), 0)
+	testenv.Equal(t, "absent under a guess", doubts(Import{Address: a, Absent: true}, none), 1)
+	testenv.Equal(t, "refused", doubts(Import{Address: a, Sure: true, Refusal: "it differs"}, none), 1)
 }
 
 func TestAReplayCorrectsTheJournal(t *testing.T) {
@@ -117,6 +118,6 @@ func TestAReplayCorrectsTheJournal(t *testing.T) {
 		"sent before the journal knew":    {nil, Replayed{Entries: refused, InFlight: []string{a}, Exact: true}, 1},
 		"a replay that did not place all": {started, Replayed{}, 1},
 	} {
-		same(t, name, len(Doubts(web, AfterReplay(c.journal, c.replayed, none), none)), c.doubts)
+		testenv.Equal(t, name, len(Doubts(web, AfterReplay(c.journal, c.replayed, none), none)), c.doubts)
 	}
 }

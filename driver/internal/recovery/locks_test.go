@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -12,9 +13,9 @@ func TestALockIsReadFromTerraformsError(t *testing.T) {
 	err := failure.New(failure.LockHeld, "Error acquiring the state lock").
 		With("Lock Info:\n  ID:        abc\n  Path:      states/x\n  Who:       me@here\n  Version:   1.11.5\n  Created:   2030-01-01 12:00:00 +0000 UTC")
 	lock, _ := LockIn(err)
-	same(t, "lock", lock, BackendLock{ID: "abc", Who: "me@here", Created: noon})
-	same(t, "message", failure.From(ExplainLock(web, "s3", err), "").Message, "the state is locked by me@here since 2030-01-01T12:00:00Z")
-	same(t, "no error", ExplainLock(web, "s3", nil), nil)
+	testenv.Equal(t, "lock", lock, BackendLock{ID: "abc", Who: "me@here", Created: noon})
+	testenv.Equal(t, "message", failure.From(ExplainLock(web, "s3", err), "").Message, "the state is locked by me@here since 2030-01-01T12:00:00Z")
+	testenv.Equal(t, "no error", ExplainLock(web, "s3", nil), nil)
 }
 
 func TestOnlyADeadRunsLockIsReleased(t *testing.T) {
@@ -38,6 +39,6 @@ func TestOnlyADeadRunsLockIsReleased(t *testing.T) {
 		"we hold no lock":            {working, "me@here", time.Second, false, false},
 		"that run held no lock":      {unguarded, "me@here", time.Second, true, false},
 	} {
-		same(t, name, BackendLock{Who: c.who, Created: noon.Add(c.after)}.IsDead(c.journal, c.holdsOwnLock), c.want)
+		testenv.Equal(t, name, BackendLock{Who: c.who, Created: noon.Add(c.after)}.IsDead(c.journal, c.holdsOwnLock), c.want)
 	}
 }

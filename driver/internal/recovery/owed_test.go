@@ -3,6 +3,7 @@ package recovery
 import (
 	"testing"
 
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -33,6 +34,6 @@ func TestWhatAnAttemptLeavesOwed(t *testing.T) {
 		"one that a later change triggers":  {before: owedCommit, attempt: Attempt{Entries: created, Actions: commit(1, 1)}},
 	} {
 		owed := Owe(c.before, c.attempt)
-		same(t, name, [][]string{Suspects(owed), owed.Actions}, [][]string{c.suspects, c.actions})
+		testenv.Equal(t, name, [][]string{Suspects(owed), owed.Actions}, [][]string{c.suspects, c.actions})
 	}
 }

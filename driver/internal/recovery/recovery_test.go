@@ -6,8 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
-
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
@@ -44,11 +42,4 @@ func step(action state.Action, step state.Step, id string) []state.JournalEntry 
 
 func failedAt(address string, code failure.Code) []*failure.Error {
 	return []*failure.Error{{Code: code, Message: "why", Address: address}}
-}
-
-func same[T any](t *testing.T, name string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", name, diff)
-	}
 }

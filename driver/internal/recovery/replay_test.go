@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
 func TestAReplacementIsOwedOnceItsTriggerIsUsedUp(t *testing.T) {
@@ -26,6 +27,6 @@ func TestAReplacementIsOwedOnceItsTriggerIsUsedUp(t *testing.T) {
 		"the replacement is made": {with("a=2", "new"), nil},
 		"the object is gone":      {with("", "new"), nil},
 	} {
-		same(t, name, StillTriggered([]string{a}, with("a=1", "old"), c.after), c.want)
+		testenv.Equal(t, name, StillTriggered([]string{a}, with("a=1", "old"), c.after), c.want)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -27,7 +28,7 @@ func TestTheCauseOfATaint(t *testing.T) {
 		"a taint that the run did not do": {step(state.Create, state.StepPlanned, ""), FailedRun{Failures: transient}, ""},
 	} {
 		c.run.Journal.Entries, c.run.State = c.entries, stateOf(t, "L", 1, "a=1!")
-		same(t, name, Taints(web, nil, c.run, noon)[a].Cause, c.want)
+		testenv.Equal(t, name, Taints(web, nil, c.run, noon)[a].Cause, c.want)
 	}
 }
 
@@ -35,10 +36,10 @@ func TestReplacementsAreCountedForOneInput(t *testing.T) {
 	earlier := state.Taints{a: {Input: "same", Replacements: 1}}
 	for input, want := range map[string]int{"same": 2, "new": 0} {
 		run := FailedRun{Journal: state.Journal{Entries: step(state.Create, state.StepErrored, "")}, State: stateOf(t, "L", 1, "a=1!"), InputDigest: input}
-		same(t, input, Taints(web, earlier, run, noon)[a].Replacements, want)
+		testenv.Equal(t, input, Taints(web, earlier, run, noon)[a].Replacements, want)
 	}
-	same(t, "a create that finishes", Taints(web, earlier, FailedRun{Journal: state.Journal{Entries: step(state.Create, state.StepDone, "2")}}, noon), state.Taints{})
-	same(t, "the argument", earlier[a].Replacements, 1)
+	testenv.Equal(t, "a create that finishes", Taints(web, earlier, FailedRun{Journal: state.Journal{Entries: step(state.Create, state.StepDone, "2")}}, noon), state.Taints{})
+	testenv.Equal(t, "the argument", earlier[a].Replacements, 1)
 }
 
 func TestJudgeTaints(t *testing.T) {
@@ -72,22 +73,22 @@ func TestJudgeTaints(t *testing.T) {
 		case len(v.Forget) > 0:
 			got = "forget"
 		}
-		same(t, name, got, c.want)
+		testenv.Equal(t, name, got, c.want)
 	}
 }
 
 func TestAnObjectHasItsTimeToAppear(t *testing.T) {
 	taints := state.Taints{"seen": {Seen: true}, "young": {At: noon.Add(-time.Minute)}, "old": {At: noon.Add(-3 * time.Minute)}}
 	v := JudgeVisibility([]string{"old", "seen", "young"}, taints, time.Second, noon)
-	same(t, "seen, gone and awaited", [][]string{v.Seen, v.Gone, {v.Wait.Address}}, [][]string{{"seen"}, {"old"}, {"young"}})
-	same(t, "with a long retry.max", JudgeVisibility([]string{"old"}, taints, time.Hour, noon).Gone, nil)
-	same(t, "with all seen", JudgeVisibility([]string{"seen"}, taints, 0, noon).Wait, nil)
+	testenv.Equal(t, "seen, gone and awaited", [][]string{v.Seen, v.Gone, {v.Wait.Address}}, [][]string{{"seen"}, {"old"}, {"young"}})
+	testenv.Equal(t, "with a long retry.max", JudgeVisibility([]string{"old"}, taints, time.Hour, noon).Gone, nil)
+	testenv.Equal(t, "with all seen", JudgeVisibility([]string{"seen"}, taints, 0, noon).Wait, nil)
 }
 
 func TestOnlyAPlanThatLeavesAnObjectInPlaceAdoptsIt(t *testing.T) {
 	planned := map[string]state.Action{"updated": state.Update, "created": state.Create, "replaced": state.Replace}
-	same(t, "safe", JudgeAdoption([]string{"untouched", "updated"}, planned), Adoption{})
+	testenv.Equal(t, "safe", JudgeAdoption([]string{"untouched", "updated"}, planned), Adoption{})
 	v := JudgeAdoption([]string{"created", "replaced", "updated"}, planned)
-	same(t, "unsafe", [][]string{v.Unsafe, v.Replaced}, [][]string{{"created", "replaced"}, {"replaced"}})
-	same(t, "code", v.Refused.Code, failure.ResourceSettling)
+	testenv.Equal(t, "unsafe", [][]string{v.Unsafe, v.Replaced}, [][]string{{"created", "replaced"}, {"replaced"}})
+	testenv.Equal(t, "code", v.Refused.Code, failure.ResourceSettling)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -55,10 +56,10 @@ func TestAReceiptTellsDamageFromWhatAModuleWrites(t *testing.T) {
 			if !c.intact {
 				want = state.Modules{Digest: "altered"}
 			}
-			equal(t, "modules", d.Modules(), want)
+			testenv.Equal(t, "modules", d.Modules(), want)
 
 			must(t, d.AcceptDownloads(t.Context()))
-			equal(t, "downloads, once a person has accepted them", len(d.Modules().Downloads), 1)
+			testenv.Equal(t, "downloads, once a person has accepted them", len(d.Modules().Downloads), 1)
 		})
 	}
 }
@@ -68,7 +69,7 @@ func TestALinkedModuleIsNoDownload(t *testing.T) {
 	local := filepath.Join(t.TempDir(), "module")
 	must(t, os.Rename(d.Path(modulesDir, "web"), local))
 	must(t, os.Symlink(local, d.Path(modulesDir, "web")))
-	equal(t, "modules", d.Modules(), state.Modules{})
+	testenv.Equal(t, "modules", d.Modules(), state.Modules{})
 }
 
 func TestAnEarlierReleasesReceiptGetsItsPackages(t *testing.T) {
@@ -80,8 +81,8 @@ func TestAnEarlierReleasesReceiptGetsItsPackages(t *testing.T) {
 
 	pins, err := d.DropUnpinned(t.Context(), Pins{Modules: state.Modules{Digest: want.Digest}})
 	must(t, err)
-	equal(t, "the folder's modules", d.Modules(), want)
-	equal(t, "the pins", pins.Modules, want)
+	testenv.Equal(t, "the folder's modules", d.Modules(), want)
+	testenv.Equal(t, "the pins", pins.Modules, want)
 }
 
 func TestWhatMakesAnotherRequestForAModule(t *testing.T) {
@@ -113,7 +114,7 @@ func TestWhatMakesAnotherRequestForAModule(t *testing.T) {
 		edited := first
 		c.edit(&edited)
 		after := requests(edited)
-		equal(t, "the requests that change with "+name, [2]bool{after[0] != before[0], after[1] != before[1]}, c.moves)
+		testenv.Equal(t, "the requests that change with "+name, [2]bool{after[0] != before[0], after[1] != before[1]}, c.moves)
 	}
 }
 
@@ -123,7 +124,7 @@ func TestAModuleThatCouldNotBeDownloadedIsKnownFromItsCaller(t *testing.T) {
 	write(t, d.Path(modulesDir, "web"), map[string]string{"calls.tf": `module "inner" { source = "` + source + `" }`})
 	download(t, d, tfmodule.Installed{Key: "web", Source: d.task.Module})
 	call, _ := d.call("web.inner")
-	equal(t, "the call", call, tfmodule.Installed{Key: "web.inner", Source: source})
+	testenv.Equal(t, "the call", call, tfmodule.Installed{Key: "web.inner", Source: source})
 	_, found := d.call("web.other")
-	equal(t, "one that nothing calls", found, false)
+	testenv.Equal(t, "one that nothing calls", found, false)
 }

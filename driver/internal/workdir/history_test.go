@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
 func stateAt(t *testing.T, serial int) statefile.State {
@@ -35,18 +36,18 @@ func keptSerials(d Dir) (serials []uint64) {
 func TestTheLastTenStatesAreKeptOnceEach(t *testing.T) {
 	d := newDir(t, "web")
 	see(t, d, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 11, 12)
-	equal(t, "serials", keptSerials(d), []uint64{12, 11, 10, 9, 8, 7, 6, 5, 4, 3})
-	equal(t, "the copy's mode", modeOf(t, d.CopyFile()), 0o600)
+	testenv.Equal(t, "serials", keptSerials(d), []uint64{12, 11, 10, 9, 8, 7, 6, 5, 4, 3})
+	testenv.Equal(t, "the copy's mode", modeOf(t, d.CopyFile()), 0o600)
 
 	must(t, os.WriteFile(d.KeptStates()[1].File, []byte("{"), 0o600))
-	equal(t, "serials, with one damaged", keptSerials(d), []uint64{12, 10, 9, 8, 7, 6, 5, 4, 3})
+	testenv.Equal(t, "serials, with one damaged", keptSerials(d), []uint64{12, 10, 9, 8, 7, 6, 5, 4, 3})
 }
 
 func TestTheFirstReleasesCopyJoinsTheHistory(t *testing.T) {
 	d := newDir(t, "web")
 	write(t, d.root, map[string]string{copyFile: string(stateAt(t, 7).Raw)})
 	see(t, d, 8, 9)
-	equal(t, "kept states", len(d.KeptStates()), 3)
+	testenv.Equal(t, "kept states", len(d.KeptStates()), 3)
 }
 
 func TestAnEncryptedStateReachesTheDiskOnlyInItsEnvelope(t *testing.T) {
@@ -54,9 +55,9 @@ func TestAnEncryptedStateReachesTheDiskOnlyInItsEnvelope(t *testing.T) {
 	s.Envelope = []byte(`{"encryption_version": "v0"}`)
 	must(t, d.WriteCopy(s))
 	written := read(t, d.root)
-	equal(t, "files", len(written), 2)
+	testenv.Equal(t, "files", len(written), 2)
 	for name, content := range written {
-		equal(t, name, content, string(s.Envelope))
+		testenv.Equal(t, name, content, string(s.Envelope))
 	}
 }
 
@@ -69,5 +70,5 @@ func TestOnlyOldErroredStatesArePruned(t *testing.T) {
 	write(t, d.Path(privateDir), want)
 	write(t, d.Path(privateDir), map[string]string{"errored.08.tfstate": "", "errored.09.tfstate": ""})
 	must(t, d.PruneArchive())
-	equal(t, "the archive", read(t, d.Path(privateDir)), want)
+	testenv.Equal(t, "the archive", read(t, d.Path(privateDir)), want)
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/hashicorp/hcl/v2/ext/typeexpr"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
 // withModule returns a folder whose task's downloaded module has more files.
@@ -39,21 +40,21 @@ output "key" { value = 2 }`,
 		"more.tf.json": `{"variable": {"tags": {"type": "map(string)"}}}`,
 		".hidden.tf":   `variable "hidden" {}`,
 	})
-	equal(t, "variables", declaredTypes(d), map[string]string{"services": "any", "port": "number", "zones": "list(string)", "odd": "any", "tags": "map(string)"})
-	equal(t, "outputs, and whether they are sensitive", d.Declared().Outputs, map[string]bool{"vip": false, "key": true})
-	equal(t, "complete", d.Declared().Complete, true)
+	testenv.Equal(t, "variables", declaredTypes(d), map[string]string{"services": "any", "port": "number", "zones": "list(string)", "odd": "any", "tags": "map(string)"})
+	testenv.Equal(t, "outputs, and whether they are sensitive", d.Declared().Outputs, map[string]bool{"vip": false, "key": true})
+	testenv.Equal(t, "complete", d.Declared().Complete, true)
 }
 
 func TestAModuleThatCannotBeReadIsNotTakenForEmpty(t *testing.T) {
-	equal(t, "complete, before its download", newDir(t, "web").Declared().Complete, false)
-	equal(t, "complete, with a broken file", withModule(t, map[string]string{"broken.tf": "[[["}).Declared().Complete, false)
+	testenv.Equal(t, "complete, before its download", newDir(t, "web").Declared().Complete, false)
+	testenv.Equal(t, "complete, with a broken file", withModule(t, map[string]string{"broken.tf": "[[["}).Declared().Complete, false)
 }
 
 func TestEachEngineReadsItsOwnFiles(t *testing.T) {
 	d := withModule(t, map[string]string{"main.tofu": `variable "only_tofu" {}`})
-	equal(t, "Terraform's variables", declaredTypes(d), map[string]string{"services": "any"})
+	testenv.Equal(t, "Terraform's variables", declaredTypes(d), map[string]string{"services": "any"})
 	d.engine = binary("OpenTofu", "1.8.0")
-	equal(t, "OpenTofu's", declaredTypes(d), map[string]string{"only_tofu": "any"})
+	testenv.Equal(t, "OpenTofu's", declaredTypes(d), map[string]string{"only_tofu": "any"})
 }
 
 func TestWhichVariablesAreSensitive(t *testing.T) {
@@ -63,12 +64,12 @@ func TestWhichVariablesAreSensitive(t *testing.T) {
 		"variables.tofu": `variable "token" { ephemeral = true }`,
 	})
 	d.task.Variables = variables
-	equal(t, "sensitive", d.Sensitive().Variables, map[string]string{"password": "2", "token": "3"})
-	equal(t, "undeclared", d.Undeclared(), []string{"unknown"})
+	testenv.Equal(t, "sensitive", d.Sensitive().Variables, map[string]string{"password": "2", "token": "3"})
+	testenv.Equal(t, "undeclared", d.Undeclared(), []string{"unknown"})
 
 	d = newDir(t, "web")
 	d.task.Variables = variables
-	equal(t, "undeclared, before the download", d.Undeclared(), []string{"password", "plain", "token", "unknown"})
+	testenv.Equal(t, "undeclared, before the download", d.Undeclared(), []string{"password", "plain", "token", "unknown"})
 }
 
 func TestProvisionersForCreationAreFoundInEveryModule(t *testing.T) {
@@ -85,5 +86,5 @@ resource "a" "on_create" {
 }`,
 	})
 	download(t, d, tfmodule.Installed{Key: "web"}, tfmodule.Installed{Key: "web.inner"})
-	equal(t, "provisioned", d.Provisioned(), map[string]bool{"a.on_create": true})
+	testenv.Equal(t, "provisioned", d.Provisioned(), map[string]bool{"a.on_create": true})
 }

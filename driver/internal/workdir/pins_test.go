@@ -5,6 +5,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/lockfile"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -37,9 +38,9 @@ func TestTheLockFileFollowsTheLastRunUnlessAPersonChangedIt(t *testing.T) {
 
 			locks, err := lockfile.Read(d.Path(lockfile.Name))
 			must(t, err)
-			equal(t, "versions", locks.Versions(), at(c.want))
-			equal(t, "init is needed", !files.Exists(d.Path(initRecordFile)), c.needsInit)
-			equal(t, "the checksums are dropped", len(locks[provider].Hashes) == 0, c.needsInit)
+			testenv.Equal(t, "versions", locks.Versions(), at(c.want))
+			testenv.Equal(t, "init is needed", !files.Exists(d.Path(initRecordFile)), c.needsInit)
+			testenv.Equal(t, "the checksums are dropped", len(locks[provider].Hashes) == 0, c.needsInit)
 		})
 	}
 }
@@ -51,7 +52,7 @@ func TestAVersionThatWasPinnedIsNotTakenForAPersonsChoice(t *testing.T) {
 		must(t, err)
 		selected, err := d.Providers()
 		must(t, err)
-		equal(t, "versions", selected, at(version))
+		testenv.Equal(t, "versions", selected, at(version))
 	}
 }
 
@@ -62,7 +63,7 @@ func TestWithoutALockFileOtherSelectionsNeedAnInit(t *testing.T) {
 		write(t, d.root, map[string]string{pluginsDir + "/" + lockfile.SelectionsName: `{"` + provider + `": {"version": "1.0.0"}}`, initRecordFile: "{}"})
 		_, err := d.DropUnpinned(t.Context(), Pins{Providers: at(pinned)})
 		must(t, err)
-		equal(t, "init is needed for "+pinned, !files.Exists(d.Path(initRecordFile)), needsInit)
+		testenv.Equal(t, "init is needed for "+pinned, !files.Exists(d.Path(initRecordFile)), needsInit)
 	}
 }
 
@@ -72,7 +73,7 @@ func TestModulesThatAreNotThePinnedOnesAreDropped(t *testing.T) {
 		write(t, d.root, map[string]string{initRecordFile: "{}"})
 		_, err := d.DropUnpinned(t.Context(), Pins{Modules: state.Modules{Digest: digest}})
 		must(t, err)
-		equal(t, "the modules and their init are kept for the pin "+digest, []bool{files.Exists(d.Path(modulesDir)), files.Exists(d.Path(initRecordFile))}, []bool{kept, kept})
+		testenv.Equal(t, "the modules and their init are kept for the pin "+digest, []bool{files.Exists(d.Path(modulesDir)), files.Exists(d.Path(initRecordFile))}, []bool{kept, kept})
 	}
 }
 
@@ -94,7 +95,7 @@ func TestASubstituteIsAnotherAnswerToTheSameRequest(t *testing.T) {
 		"an earlier release's, equal":       {state.Modules{Digest: present.Digest}, 0},
 		"an earlier release's, not equal":   {state.Modules{Digest: "another"}, 1},
 	} {
-		equal(t, "substitutes with "+name, len(d.Substitutes(c.pinned)), c.want)
+		testenv.Equal(t, "substitutes with "+name, len(d.Substitutes(c.pinned)), c.want)
 	}
 }
 
@@ -104,7 +105,7 @@ func TestASourceAtACommit(t *testing.T) {
 		"git::https://example.test/pool//lb?ref=main&depth=1":    "git::https://example.test/pool//lb?ref=abc",
 		"git@example.test:pool.git?sshkey=a+b%3D&ref=v1&refer=x": "git@example.test:pool.git?sshkey=a+b%3D&refer=x&ref=abc",
 	} {
-		equal(t, source, atCommit(source, "abc"), want)
+		testenv.Equal(t, source, atCommit(source, "abc"), want)
 	}
 }
 
@@ -114,7 +115,7 @@ func TestVersionsThatAreSetAside(t *testing.T) {
 	upgrade := func(d Dir) {
 		must(t, d.SetAside())
 		for name := range old {
-			equal(t, name+" is there for init to keep", files.Exists(d.Path(name)), false)
+			testenv.Equal(t, name+" is there for init to keep", files.Exists(d.Path(name)), false)
 		}
 		write(t, d.root, upgraded)
 	}
@@ -132,6 +133,6 @@ func TestVersionsThatAreSetAside(t *testing.T) {
 		write(t, d.root, map[string]string{initRecordFile: "{}"})
 		upgrade(d)
 		must(t, c.then(d))
-		equal(t, "the folder, when they "+name, read(t, d.root), c.want)
+		testenv.Equal(t, "the folder, when they "+name, read(t, d.root), c.want)
 	}
 }

@@ -44,7 +44,7 @@ func TestInitRunsAgainOnlyIfWhatItReadOrMadeHasChanged(t *testing.T) {
 	module := t.TempDir()
 	write(t, module, map[string]string{"main.tf": `variable "services" {}`})
 	d, prepare := realDir(t, module)
-	equal(t, "the first init is skipped", prepare(Pins{}), false)
+	testenv.Equal(t, "the first init is skipped", prepare(Pins{}), false)
 	for _, c := range []struct {
 		dir, file string
 		skipped   bool
@@ -55,9 +55,9 @@ func TestInitRunsAgainOnlyIfWhatItReadOrMadeHasChanged(t *testing.T) {
 		{d.root, DataDir + "/environment", false},
 	} {
 		write(t, c.dir, map[string]string{c.file: ""})
-		equal(t, "init is skipped after a change of "+c.file, prepare(Pins{}), c.skipped)
+		testenv.Equal(t, "init is skipped after a change of "+c.file, prepare(Pins{}), c.skipped)
 	}
-	equal(t, "the workspace", read(t, d.Path(DataDir))["environment"], "web")
+	testenv.Equal(t, "the workspace", read(t, d.Path(DataDir))["environment"], "web")
 }
 
 func TestANewFolderGetsThePinnedCommitOrNamesItsSubstitute(t *testing.T) {
@@ -85,16 +85,16 @@ func TestANewFolderGetsThePinnedCommitOrNamesItsSubstitute(t *testing.T) {
 
 	first := push("one")
 	pinned, _ := newHost(state.Modules{})
-	equal(t, "the commit", pinned.Downloads[state.OwnModule].Commit, first)
+	testenv.Equal(t, "the commit", pinned.Downloads[state.OwnModule].Commit, first)
 
 	push("two")
 	got, substitutes := newHost(pinned)
-	equal(t, "modules, once the branch has moved", got, pinned)
-	equal(t, "substitutes", substitutes, 0)
+	testenv.Equal(t, "modules, once the branch has moved", got, pinned)
+	testenv.Equal(t, "substitutes", substitutes, 0)
 
 	must(t, os.RemoveAll(repository+"/.git"))
 	third := push("three")
 	got, substitutes = newHost(pinned)
-	equal(t, "the commit, once the pinned one is gone", got.Downloads[state.OwnModule].Commit, third)
-	equal(t, "substitutes for it", substitutes, 1)
+	testenv.Equal(t, "the commit, once the pinned one is gone", got.Downloads[state.OwnModule].Commit, third)
+	testenv.Equal(t, "substitutes for it", substitutes, 1)
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/google/uuid"
 	"github.com/hashicorp/go-version"
 
@@ -21,13 +20,6 @@ import (
 )
 
 var must = testenv.Must
-
-func equal[T any](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%s", what, diff)
-	}
-}
 
 func binary(name, number string) engine.Binary {
 	return engine.Binary{Name: name, Version: version.Must(version.NewVersion(number))}
@@ -85,7 +77,7 @@ func TestCreateClosesAllButAFolderThatTheOperatorChose(t *testing.T) {
 		write(t, root, map[string]string{".terraform/environment": "web"})
 		must(t, os.Chmod(root, 0o755))
 		must(t, d.Create())
-		equal(t, "modes", []fs.FileMode{modeOf(t, root), modeOf(t, d.Path(".terraform")), modeOf(t, d.Path(privateDir))}, []fs.FileMode{want, 0o700, 0o700})
+		testenv.Equal(t, "modes", []fs.FileMode{modeOf(t, root), modeOf(t, d.Path(".terraform")), modeOf(t, d.Path(privateDir))}, []fs.FileMode{want, 0o700, 0o700})
 	}
 }
 
@@ -96,12 +88,12 @@ func TestRemoveLeavesWhatIsNotLocksteps(t *testing.T) {
 	write(t, d.root, others)
 	write(t, d.root, own)
 	must(t, d.Remove())
-	equal(t, "what is left", read(t, d.root), others)
+	testenv.Equal(t, "what is left", read(t, d.root), others)
 
 	d = newDir(t, "web")
 	write(t, d.root, own)
 	must(t, d.Remove())
-	equal(t, "a folder with nothing else in it exists", files.Exists(d.root), false)
+	testenv.Equal(t, "a folder with nothing else in it exists", files.Exists(d.root), false)
 }
 
 func TestTheLogIsPrivateAndBounded(t *testing.T) {
@@ -115,14 +107,14 @@ func TestTheLogIsPrivateAndBounded(t *testing.T) {
 	}
 	write(t, d.root, map[string]string{logFile: "one "})
 	add("two")
-	equal(t, "the log", read(t, d.root), map[string]string{logFile: "one two"})
-	equal(t, "its mode", modeOf(t, d.Path(logFile)), 0o600)
+	testenv.Equal(t, "the log", read(t, d.root), map[string]string{logFile: "one two"})
+	testenv.Equal(t, "its mode", modeOf(t, d.Path(logFile)), 0o600)
 
 	must(t, os.Truncate(d.Path(logFile), maxLogFile+1))
 	add("three")
 	logs := read(t, d.root)
-	equal(t, "the new log", logs[logFile], "three")
-	equal(t, "the old one's size", len(logs[logFile+".1"]), maxLogFile+1)
+	testenv.Equal(t, "the new log", logs[logFile], "three")
+	testenv.Equal(t, "the old one's size", len(logs[logFile+".1"]), maxLogFile+1)
 }
 
 func TestASessionIsDeadOnlyByItsOwnUnlockedFile(t *testing.T) {
@@ -136,11 +128,11 @@ func TestASessionIsDeadOnlyByItsOwnUnlockedFile(t *testing.T) {
 	write(t, d.Path(privateDir), map[string]string{"holder." + copied: read(t, d.Path(privateDir))["holder."+alive]})
 
 	for session, want := range map[string]bool{alive: false, dead: true, copied: false, uuid.NewString(): false, "/../holder." + dead: false} {
-		equal(t, "whether "+session+" is dead", d.IsDead(session), want)
+		testenv.Equal(t, "whether "+session+" is dead", d.IsDead(session), want)
 	}
 	d.SweepHolders()
 	for session, want := range map[string]bool{alive: true, dead: false, copied: true} {
-		equal(t, "whether the file of "+session+" is left", files.Exists(d.holderFile(session)), want)
+		testenv.Equal(t, "whether the file of "+session+" is left", files.Exists(d.holderFile(session)), want)
 	}
 }
 
@@ -153,14 +145,14 @@ func TestAScratchFolderSharesOnlyTheOperatorsFiles(t *testing.T) {
 	bare, removeBare, err := d.BareScratch()
 	must(t, err)
 	defer removeBare()
-	equal(t, "its files", read(t, bare.root), map[string]string{"key.pem": "-> " + d.Path("key.pem"), lockfile.Name: "locks"})
-	equal(t, "its parent", filepath.Dir(bare.root), filepath.Dir(d.root))
+	testenv.Equal(t, "its files", read(t, bare.root), map[string]string{"key.pem": "-> " + d.Path("key.pem"), lockfile.Name: "locks"})
+	testenv.Equal(t, "its parent", filepath.Dir(bare.root), filepath.Dir(d.root))
 
 	scratch, remove, err := d.Scratch()
 	must(t, err)
-	equal(t, "its modules", scratch.Modules(), d.Modules())
+	testenv.Equal(t, "its modules", scratch.Modules(), d.Modules())
 	remove()
-	equal(t, "it and the operator's file exist", []bool{files.Exists(scratch.root), files.Exists(d.Path("key.pem"))}, []bool{false, true})
+	testenv.Equal(t, "it and the operator's file exist", []bool{files.Exists(scratch.root), files.Exists(d.Path("key.pem"))}, []bool{false, true})
 }
 
 func TestOnlyAbandonedScratchFoldersAreSwept(t *testing.T) {
@@ -175,7 +167,7 @@ func TestOnlyAbandonedScratchFoldersAreSwept(t *testing.T) {
 
 	SweepScratches(parent)
 	for dir, want := range map[string]bool{d.root: true, inUse.root: true, justMade: true, abandoned: false} {
-		equal(t, dir+" exists", files.Exists(dir), want)
+		testenv.Equal(t, dir+" exists", files.Exists(dir), want)
 	}
 }
 
@@ -183,10 +175,10 @@ func TestImportsKeepTextAsText(t *testing.T) {
 	d := newDir(t, "web")
 	const id = `${file("x")}`
 	must(t, d.WriteImports(map[string]string{`a.b["c"]`: id}))
-	equal(t, "imports", read(t, d.root)[importsFile], "import {\n  to = a.b[\"c\"]\n  id = "+hcltext.Quote(id)+"\n}\n")
+	testenv.Equal(t, "imports", read(t, d.root)[importsFile], "import {\n  to = a.b[\"c\"]\n  id = "+hcltext.Quote(id)+"\n}\n")
 	d.RemoveImports()
 	if d.WriteImports(map[string]string{`a.b[file("x")]`: "id"}) == nil {
 		t.Error("an address with a call in it was taken")
 	}
-	equal(t, "files", read(t, d.root), map[string]string{})
+	testenv.Equal(t, "files", read(t, d.root), map[string]string{})
 }
