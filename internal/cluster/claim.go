@@ -90,3 +90,24 @@ func (m *Member) Exclusively(ctx context.Context, work func(*lease.Lock) error) 
 	defer func() { _ = consul.Persist(session.Context(), lock.Release) }() // or else it ends with the session
 	return work(lock)
 }
+
+// joinLimit is how long a request waits for its member to join, which the API may have been quicker than.
+const joinLimit = 10 * time.Second
+
+func (m *Member) awaitSession(ctx context.Context) (*lease.Session, error) {
+	ctx, cancel := context.WithTimeout(ctx, joinLimit)
+	defer cancel()
+	for {
+		m.mu.Lock()
+		session, changed := m.session, m.changed
+		m.mu.Unlock()
+		if session != nil {
+			return session, nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil, failure.New(failure.ConsulUnreachable, "this member is not in the cluster just now")
+		}
+	}
+}

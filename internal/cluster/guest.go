@@ -37,14 +37,12 @@ func (m *Member) Leave() {
 
 // currentSession gives a guest a new session whenever it needs one. A member's is made in Run.
 func (m *Member) currentSession(ctx context.Context) (_ *lease.Session, who string, err error) {
+	if id := m.Self().ID; id != "" {
+		session, err := m.awaitSession(ctx)
+		return session, id, err
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.self.ID != "" {
-		if m.session == nil {
-			err = failure.New(failure.ConsulUnreachable, "this member is not in the cluster just now")
-		}
-		return m.session, m.self.ID, err
-	}
 	host, _ := os.Hostname()
 	if who = "-once on " + host; m.session == nil || m.session.Context().Err() != nil {
 		m.Leave()
