@@ -120,11 +120,7 @@ func (w *Workspace) judgeTaints() recovery.TaintVerdict {
 
 // settleTaints returns the addresses of the tainted objects to adopt. Terraform replaces the others.
 func (w *Workspace) settleTaints(o workspace.Options) (adoptable []string) {
-	if o.Destroy {
-		return nil
-	}
-	if o.ReplaceTainted {
-		w.ledger.Taints = nil
+	if o.Destroy || o.ReplaceTainted {
 		return nil
 	}
 	verdict := w.judgeTaints()
@@ -184,6 +180,9 @@ func (w *Workspace) apply(ctx context.Context, o workspace.Options, out *workspa
 	changing := steps.sinceFirstChange()
 	out.Timing.Plan += (time.Since(begun) - changing).Seconds()
 	out.Timing.Apply, out.Parallelism = changing.Seconds(), report.Parallelism
+	if o.ReplaceTainted && changing > 0 { // until then the approval may be withdrawn, and the reasons are needed again
+		w.ledger.Taints = nil
+	}
 	defer w.noteAdopted(plan, w.ledger.Orphans, out)
 	if err := w.conclude(plan.options.SkipRefresh, steps, plan.withInvokes(report), w.calls.explain(result), out); err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -20,6 +21,7 @@ import (
 func (w *Workspace) Open(ctx context.Context, spec workspace.Spec, o workspace.OpenOptions) (facts workspace.Facts, _ workspace.Result, _ error) {
 	w.useProviders(spec.Providers)
 	w.dropPlan(nil)
+	w.opened = workspace.Facts{}
 	facts, renaming, err := w.completeRename(ctx, spec, o)
 	if err != nil || facts.DeadRun {
 		return facts, renaming, err
@@ -34,7 +36,7 @@ func (w *Workspace) Open(ctx context.Context, spec workspace.Spec, o workspace.O
 		facts.OtherDaemon, err = w.otherDaemon(ctx)
 		return err
 	})
-	out.Versions = facts.Versions
+	out.Versions, w.opened = facts.Versions, facts
 	return facts, renaming.Add(out), err
 }
 
@@ -131,7 +133,23 @@ func (w *Workspace) prepare(ctx context.Context, spec workspace.Spec, out *works
 			w.output.note(hclog.Warn, "the module does not declare %s, so that is not passed to it", strings.Join(names, ", "))
 		}
 	}
-	return w.noteVersions(ctx)
+	if err := w.noteVersions(ctx); err != nil || w.skippedInit {
+		return err
+	}
+	return w.checkOpenedVersions()
+}
+
+// checkOpenedVersions fails if an init since Open has brought other versions than those that the guards go by.
+func (w *Workspace) checkOpenedVersions() error {
+	if w.opened.Versions == nil {
+		return nil
+	}
+	found, err := w.dir.Installed()
+	if err != nil || found.ID == w.opened.Versions.ID && (len(w.substitutes) == 0 || len(w.opened.Substitutes) > 0) {
+		return err
+	}
+	return failure.New(failure.Interrupted, "the folder had to be initialised again, and now has other versions").
+		With("it has: %s", found).Advise("Nothing to do: the next attempt starts from those.")
 }
 
 // retypedVariables names the string variables whose text is not what the state was made with.

@@ -70,8 +70,9 @@ type Workspace struct {
 	inputDigest string
 	rendered    workspace.Spec // what the folder has now
 	skippedInit bool
-	saved       *savedPlan // the latest, until it is applied or given up
-	journaling  bool       // the journal is open for that plan
+	opened      workspace.Facts // as the guards have them
+	saved       *savedPlan      // the latest, until it is applied or given up
+	journaling  bool            // the journal is open for that plan
 
 	upgrading   *workdir.Pins // set while the folder has an upgrade's versions, and the ledger does not
 	upgraded    bool

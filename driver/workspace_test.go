@@ -242,3 +242,38 @@ func TestAPreviewNeedsNoLockAndWritesNothing(t *testing.T) {
 	}
 	testenv.Equal(t, "Consul", p.consul.Dump(), before)
 }
+
+func TestThePlanOfAnApprovedReplacementKeepsTheReasonsForTaints(t *testing.T) {
+	p, ctx := newPool(t), t.Context()
+	spec, approved := p.spec("a"), workspace.Options{ReplaceTainted: true}
+	w, _ := p.open(spec)
+	w.ledger.Taints = state.Taints{"a": {Cause: state.TaintFailed, Summary: "no room"}}
+	_, _, err := w.Plan(ctx, spec, approved, workspace.ToApply)
+	testenv.Must(t, err)
+	w.Close()
+
+	w, _ = p.open(spec)
+	defer w.Close()
+	testenv.Equal(t, "the reason", w.ledger.Taints["a"].Summary, "no room")
+}
+
+func TestNothingIsAppliedWithVersionsThatOpenDidNotReport(t *testing.T) {
+	p, ctx := newPool(t), t.Context()
+	spec := p.spec("a")
+	w, _ := p.open(spec)
+	w.Close()
+
+	w, _ = p.open(spec) // which needs no init
+	defer w.Close()
+	nested := filepath.Join(p.task.LocalModule(), "nested")
+	testenv.Must(t, os.Mkdir(nested, 0o700))
+	testenv.Must(t, os.WriteFile(filepath.Join(nested, "main.tf"), nil, 0o600))
+	testenv.Must(t, os.WriteFile(nested+".tf", []byte(`module "nested" { source = "./nested" }`), 0o600))
+	result, err := w.Apply(ctx, spec, workspace.Options{}, false)
+	testenv.Equal(t, "the apply", fmt.Sprint(failure.CodeOf(err), " ", result.Started), "interrupted false")
+
+	_, _, err = w.Open(ctx, spec, workspace.OpenOptions{})
+	testenv.Must(t, err)
+	_, err = w.Apply(ctx, spec, workspace.Options{}, false)
+	testenv.Must(t, err)
+}
