@@ -37,6 +37,7 @@ type Task struct {
 	RenamedFrom string   // the task whose state and history this one takes over
 	// Set names the task_set that has made the task, and Service what it has made it for.
 	Set, Service string
+	MemberFilter string // that set's
 
 	// SecretValues are to be masked wherever they stand. Only a task from the API has any.
 	SecretValues []string

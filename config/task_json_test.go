@@ -100,8 +100,8 @@ func TestEveryFieldOfATaskIsSentThroughTheAPIsForm(t *testing.T) {
 		}
 	})
 
-	isSet := map[string]bool{"Task.Set": true, "Task.Service": true} // a set's task can't be replaced
-	isSet["Task.SecretValues"] = true                                // no task in a file has any; the API's tests send them back
+	isSet := map[string]bool{"Task.Set": true, "Task.Service": true, "Task.MemberFilter": true} // a set's task can't be replaced
+	isSet["Task.SecretValues"] = true                                                           // no task in a file has any; the API's tests send them back
 	for _, task := range append(on.Tasks, off.Tasks...) {
 		walkFields(reflect.ValueOf(task), func(name string, v reflect.Value) { isSet[name] = isSet[name] || !v.IsZero() })
 	}

@@ -134,13 +134,17 @@ func (s TaskSet) TaskName(service string) string {
 	return fmt.Sprintf("%s-%s--%x", s.Name, plain[:min(len(plain), mostKept)], sum[:6])
 }
 
-// TaskOf returns the task that a set makes for a service. It takes the instances that the tag and the filter
-// do. With skipsProxies it leaves out proxies, unless the set TakesProxies.
+// Scope is that of the set's tasks, which take the instances that the tag and the filter do.
+// With skipsProxies it leaves out proxies, unless the set TakesProxies.
+func (s TaskSet) Scope(skipsProxies bool) ServiceScope {
+	return ServiceScope{Datacenter: s.Datacenter, Namespace: s.Namespace, Filter: s.narrow(s.Filter, skipsProxies && !s.TakesProxies())}
+}
+
+// TaskOf returns the task that a set makes for a service.
 func (c *Config) TaskOf(s TaskSet, service string, skipsProxies bool) Task {
 	t := s.Template
-	scope := ServiceScope{Datacenter: s.Datacenter, Namespace: s.Namespace, Filter: s.narrow(s.Filter, skipsProxies && !s.TakesProxies())}
-	t.Name, t.Service = s.TaskName(service), service
+	t.Name, t.Service, t.MemberFilter = s.TaskName(service), service, s.MemberFilter()
 	t.WorkingDir = c.taskDir(t.Name)
-	t.Condition = Condition{Services: &Services{Names: []string{service}, ServiceScope: scope}, UseAsModuleInput: true}
+	t.Condition = Condition{Services: &Services{Names: []string{service}, ServiceScope: s.Scope(skipsProxies)}, UseAsModuleInput: true}
 	return t
 }

@@ -2,7 +2,6 @@ package watch
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"strings"
 
@@ -27,7 +26,9 @@ func (w *Watcher) OnceForSet(ctx context.Context, set config.TaskSet) (Reading, 
 func (r Reading) Kinds() map[string][]string {
 	kinds := map[string][]string{}
 	for _, p := range r.parts {
-		maps.Copy(kinds, p.view.Kinds)
+		for spelling, found := range p.view.Kinds {
+			kinds[spelling] = slices.Compact(append(kinds[spelling], found...))
+		}
 	}
 	return kinds
 }
@@ -39,11 +40,15 @@ func (r Reading) CatalogIndex() uint64 { return r.parts[0].answer.Index }
 func (s *Subscription) VerifyGone(ctx context.Context, r Reading, service string, index uint64, doubts *snapshot.Summary) error {
 	catalog, was := r.parts[0], r.Summary()
 	was.Digest, was.Rewind, was.Marked = "", doubts.Rewind, doubts.Marked
-	entries := slices.Clone(catalog.view.Entries)
-	if i := slices.IndexFunc(entries, func(e snapshot.Entry) bool { return strings.EqualFold(e.Subject, service) }); i >= 0 {
-		// It is still listed, with no instance that the set takes. An empty answer that is not remembered is questioned.
-		delete(was.Sources, catalog.input.(source.Listing).InputFor(entries[i].Subject).Query().String())
-	} else {
+	entries, listed := slices.Clone(catalog.view.Entries), false
+	for _, e := range entries {
+		if strings.EqualFold(e.Subject, service) {
+			// It has no instance that the set takes. An empty answer that is not remembered is questioned.
+			delete(was.Sources, catalog.input.(source.Listing).InputFor(e.Subject).Query().String())
+			listed = true
+		}
+	}
+	if !listed {
 		entries = append(entries, snapshot.Entry{Subject: service})
 		snapshot.Sort(entries)
 	}

@@ -58,7 +58,7 @@ func (s *Subscription) Close() {
 }
 
 func (s *Subscription) changed(q source.Query, n news) {
-	if n.onlyIndex {
+	if n.onlyIndex || n.change.SameKinds && s.sources[0].OnlyKinds {
 		return
 	}
 	if n.answered && s.listings[q] {

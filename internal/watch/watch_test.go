@@ -258,3 +258,41 @@ func TestAThousandServicesAreWatchedOverTLS(t *testing.T) {
 		t.Errorf("%d watches, and %d requests failed", watches, failed)
 	}
 }
+
+func TestASetSharesItsTasksWatchesAndHearsOnlyOfKinds(t *testing.T) {
+	t.Parallel()
+	c := testenv.StartConsul(t)
+	c.Add("web", "a")
+	w, set := newWatcher(t, c.Address), config.TaskSet{Regexp: "^web", Template: config.Task{Set: "pool"}}
+	var wakes atomic.Int32
+	listing := w.SubscribeSet(set, func() { wakes.Add(1) })
+	defer listing.Close()
+	task := w.Subscribe(new(config.Config).TaskOf(set, "web", true), func() {})
+	defer task.Close()
+	hasKinds := func(want string) func() error {
+		return func() error {
+			reading, err := listing.Read()
+			if got := fmt.Sprintf("%q", reading.Kinds()); err == nil && got != want {
+				err = fmt.Errorf("the kinds are %s, want %s", got, want)
+			}
+			return err
+		}
+	}
+	testenv.Eventually(t, hasKinds(`map["web":[""]]`))
+	if watches, _ := w.Stats(); watches != 2 {
+		t.Errorf("there are %d watches for a catalog and one service", watches)
+	}
+
+	before := wakes.Load()
+	c.Register(testenv.Instance{Service: "web", ID: "a", Port: 81})
+	testenv.Eventually(t, sees(task, "a@10.0.0.1:81"))
+	c.Register(testenv.Instance{Service: "web", ID: "a", Status: "critical"})
+	testenv.Eventually(t, sees(task, ""))
+	testenv.Must(t, hasKinds(`map["web":[""]]`)())
+	if wakes.Load() != before {
+		t.Error("a port or a check has woken the set")
+	}
+
+	c.Register(testenv.Instance{Service: "Web", ID: "b"})
+	testenv.Eventually(t, hasKinds(`map["Web":[""] "web":[""]]`))
+}

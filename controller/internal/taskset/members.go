@@ -72,16 +72,17 @@ func (s *Set) Enrol(members map[string]state.SetMember) (changed []string) {
 
 // Elders returns the other tasks that have been in a task's set for longest, but no more than n.
 func (s *Set) Elders(task config.Task, n int) (elders []config.Task) {
-	var others []state.SetMember
+	var oldest []state.SetMember // in order
 	for name, m := range s.members {
-		if m.Set == task.Set && name != task.Name && s.definitions[name] != nil && s.definitions[name].Task.Set == task.Set {
-			others = append(others, m)
+		if d := s.definitions[name]; d == nil || d.Task.Set != task.Set || name == task.Name {
+			continue
 		}
+		place, _ := slices.BinarySearchFunc(oldest, m, func(a, b state.SetMember) int {
+			return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.Task, b.Task))
+		})
+		oldest = slices.Insert(oldest, place, m)[:min(n, len(oldest)+1)]
 	}
-	slices.SortFunc(others, func(a, b state.SetMember) int {
-		return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.Task, b.Task))
-	})
-	for _, m := range others[:min(n, len(others))] {
+	for _, m := range oldest {
 		elders = append(elders, s.definitions[m.Task].Task)
 	}
 	return elders

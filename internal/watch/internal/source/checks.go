@@ -1,6 +1,8 @@
 package source
 
 import (
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -29,9 +31,12 @@ func (q checksQuery) fetch(client *consul.Client, options *api.QueryOptions) (An
 	return Answer{statuses: statuses}, meta, err
 }
 
-// Change is the difference between two answers to a waker's query. The zero
+// Change is the difference between two answers to a query. The zero
 // Change is an unknown one, which concerns everybody.
 type Change struct {
+	// SameKinds means that a set would see no difference between the two.
+	SameKinds bool
+
 	known    bool
 	services map[string]bool // whose checks differ, with "" for a node's own
 }
@@ -39,6 +44,7 @@ type Change struct {
 // Compare returns the change from one answer to the next.
 func Compare(before, now *Answer) Change {
 	change := Change{known: true, services: map[string]bool{}}
+	change.SameKinds = now.kinds != nil && maps.EqualFunc(before.kinds, now.kinds, slices.Equal)
 	note := func(these, others map[check]string) {
 		for c, status := range these {
 			if others[c] != status {

@@ -53,7 +53,7 @@ func kinds() map[string]kind {
 		"listing":           {input: newServiceListing("^listed$", config.ServiceScope{}), write: instance("listed"), remove: deregister("listed")},
 		"set listing":       {input: newSetListing(config.TaskSet{Regexp: "^taken$"}), write: instance("Taken"), remove: deregister("Taken")},
 		"kinds": {
-			input: kindsInput{newServiceInput("kinded", config.ServiceScope{})},
+			input: kindsInput{newMemberInput("kinded", config.ServiceScope{Filter: `Service.Kind == ""`}, "")},
 			write: func(c *testenv.Consul, version int) {
 				service := map[string]any{"ID": "kinded", "Service": "kinded", "Port": 80, "Kind": []string{"", "mesh-gateway"}[version%2]}
 				c.Write("/v1/catalog/register", map[string]any{"Node": "node", "Address": "10.0.0.1", "Service": service})

@@ -68,6 +68,8 @@ type Source struct {
 	Visible  bool // the module gets the data
 	// Spread marks inputs in several datacenters, of which one may fail while the rest go on.
 	Spread bool
+	// OnlyKinds marks a set's source, to which other changes of an instance are no news.
+	OnlyKinds bool
 }
 
 // ForTask returns a task's sources, in the order that its digests take them.
@@ -75,6 +77,8 @@ type Source struct {
 func ForTask(task config.Task, kvNamespace string) []Source {
 	condition := Source{Triggers: true, Visible: task.Condition.UseAsModuleInput}
 	switch c := task.Condition; {
+	case task.Set != "":
+		condition.Inputs = []Input{newMemberInput(task.Service, c.Services.ServiceScope, task.MemberFilter)}
 	case c.Services != nil:
 		condition.Inputs, condition.Spread = serviceInputs(c.Services), len(c.Services.Datacenters) > 1
 	case c.Nodes != nil:

@@ -58,7 +58,7 @@ type Waker struct {
 
 // Answer is what Lockstep keeps of a reply. It never changes.
 type Answer struct {
-	// Digest covers all that a module could see, and nothing else. It is zero
+	// Digest covers all that a module or a set could see, and nothing else. It is zero
 	// for a query that is asked only for its index.
 	Digest   [sha256.Size]byte
 	Index    uint64 // at least 1
@@ -72,7 +72,8 @@ type Answer struct {
 	statuses   map[check]string
 	nodes      map[string]snapshot.Node
 	intentions map[string]snapshot.Intention
-	unweighted [sha256.Size]byte // Digest, as it would be if no instance had weights
+	// The digests of instances: as if none had weights, and with the weights if any has.
+	unweighted, weighted []byte
 }
 
 // Ask sends a query once. options comes from q.Options, and may say how to wait.

@@ -62,20 +62,19 @@ func (q serviceQuery) fetch(client *consul.Client, options *api.QueryOptions) (A
 }
 
 func answerOfInstances(instances []snapshot.Instance) Answer {
-	digest := func(instances []snapshot.Instance) (digest [sha256.Size]byte) {
+	digest := func(instances []snapshot.Instance) []byte {
 		sum := sha256.New()
 		_ = json.NewEncoder(sum).Encode([]any{instances, nil}) // the stored form; strings and numbers always encode
-		sum.Sum(digest[:0])
-		return digest
+		return sum.Sum(nil)
 	}
-	answer := Answer{instances: instances, Digest: digest(instances)}
-	answer.unweighted = answer.Digest
+	whole := digest(instances)
+	answer := Answer{instances: instances, Digest: [sha256.Size]byte(whole), unweighted: whole}
 	if slices.ContainsFunc(instances, func(i snapshot.Instance) bool { return i.Weights != snapshot.Weights{} }) {
 		bare := slices.Clone(instances)
 		for i := range bare {
 			bare[i].Weights = snapshot.Weights{}
 		}
-		answer.unweighted = digest(bare)
+		answer.unweighted, answer.weighted = digest(bare), whole
 	}
 	return answer
 }
@@ -134,16 +133,13 @@ func newServiceInput(name string, s config.ServiceScope) serviceInput {
 func (in serviceInput) Query() Query { return in.query }
 
 func (in serviceInput) View(answer *Answer) View {
-	view := View{Key: in.query.String(), Count: len(answer.instances), Instances: len(answer.instances), OfServices: true}
+	view := View{Key: in.query.String(), Count: len(answer.instances), Instances: len(answer.instances), OfServices: true, Weights: answer.weighted}
 	view.Entries = make([]snapshot.Entry, len(answer.instances))
 	for i := range answer.instances {
 		view.Entries[i] = snapshot.Entry{Subject: answer.instances[i].Node, ID: answer.instances[i].ID}
 	}
 	if view.Count > 0 { // a module can't see a service with no instance
-		view.Content, view.Trigger = answer.unweighted[:], answer.unweighted[:]
-	}
-	if answer.Digest != answer.unweighted {
-		view.Weights = answer.Digest[:]
+		view.Content, view.Trigger = answer.unweighted, answer.unweighted
 	}
 	view.AddKeys = func(keys map[string]bool) {
 		for i := range answer.instances {

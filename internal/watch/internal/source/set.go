@@ -5,7 +5,6 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/consul/api"
 
@@ -22,36 +21,30 @@ type setListing struct {
 	written        *regexp.Regexp
 	anyCase        *regexp.Regexp // which finds a member that now has only another spelling
 	tag            string
+	memberFilter   string
 }
 
 // ForSet returns the source from which a task_set learns of its services.
 func ForSet(set config.TaskSet) []Source {
-	return []Source{{Inputs: []Input{newSetListing(set)}, Triggers: true}}
+	return []Source{{Inputs: []Input{newSetListing(set)}, Triggers: true, OnlyKinds: true}}
 }
 
 func newSetListing(set config.TaskSet) Listing {
 	written := newCatalogNames(&config.CatalogServices{Regexp: set.Regexp, Datacenter: set.Datacenter, Namespace: set.Namespace})
 	return setListing{
-		serviceListing: serviceListing{
-			names:    catalogNames{query: written.query, pattern: regexp.MustCompile("")},
-			services: config.ServiceScope{Datacenter: set.Datacenter, Namespace: set.Namespace, Filter: set.MemberFilter()},
-		},
-		key: written.key(), written: written.pattern, anyCase: regexp.MustCompile("(?i)" + set.Regexp), tag: set.Tag,
+		serviceListing: serviceListing{names: catalogNames{query: written.query, pattern: regexp.MustCompile("")}, services: set.Scope(true)},
+		key:            written.key(), written: written.pattern, anyCase: regexp.MustCompile("(?i)" + set.Regexp),
+		tag: set.Tag, memberFilter: set.MemberFilter(),
 	}
 }
 
-// candidates cuts the catalog down to the services that match, under one spelling each.
+// candidates cuts the catalog down to the services that match.
 func (in setListing) candidates(answer *Answer) *Answer {
-	spellings := map[string]string{}
+	candidates := &Answer{catalog: map[string][]string{}}
 	for name, tags := range answer.catalog {
 		if (in.tag == "" || slices.Contains(tags, in.tag)) && (in.written.MatchString(name) || in.anyCase.MatchString(name)) {
-			service := strings.ToLower(name)
-			spellings[service] = max(spellings[service], name)
+			candidates.catalog[name] = nil
 		}
-	}
-	candidates := &Answer{catalog: make(map[string][]string, len(spellings))}
-	for _, name := range spellings {
-		candidates.catalog[name] = nil
 	}
 	return candidates
 }
@@ -71,31 +64,59 @@ func (in setListing) Inputs(answer *Answer) (inputs []Input) {
 }
 
 func (in setListing) InputFor(name string) Input {
-	return kindsInput{newServiceInput(name, in.services)}
+	return kindsInput{newMemberInput(name, in.services, in.memberFilter)}
 }
 
-// kindsQuery asks how a service's instances spell its name, and of which kinds they are,
-// whatever their health. Its filter is sent as it stands.
-type kindsQuery struct{ serviceQuery }
+// memberQuery is the query of a set's task. It also finds out how the service's instances spell
+// its name and of which kinds they are, so that the set and the task share one watch.
+type memberQuery struct {
+	serviceQuery
+	memberFilter string // is sent as it stands
+}
 
-func (q kindsQuery) String() string { return "kinds of " + q.serviceQuery.String() }
+func (q memberQuery) fetch(client *consul.Client, options *api.QueryOptions) (Answer, *api.QueryMeta, error) {
+	answer, meta, err := q.serviceQuery.fetch(client, options)
+	if err != nil {
+		return Answer{}, nil, err
+	}
+	answer.kinds = kindsOf(answer.instances)
+	if answer.kinds[q.name] == nil { // the task takes none, but there may be some that fail their checks, or are proxies
+		options.Filter, options.WaitIndex = q.memberFilter, 0
+		entries, second, err := client.Health().Service(q.name, "", false, options)
+		if err != nil {
+			return Answer{}, nil, err
+		}
+		answer.kinds = kindsOf(instancesOf(entries))
+		meta.ResultsFilteredByACLs = meta.ResultsFilteredByACLs || second.ResultsFilteredByACLs
+	}
+	answer.Digest = digestOf([]any{answer.Digest, answer.kinds})
+	return answer, meta, nil
+}
 
-func (q kindsQuery) fetch(client *consul.Client, options *api.QueryOptions) (Answer, *api.QueryMeta, error) {
-	options.Filter = q.filter
-	entries, meta, err := client.Health().Service(q.name, "", false, options)
+func kindsOf(instances []snapshot.Instance) map[string][]string {
 	kinds := map[string][]string{}
-	for _, instance := range instancesOf(entries) {
+	for _, instance := range instances {
 		if !slices.Contains(kinds[instance.Name], instance.Kind) {
 			kinds[instance.Name] = sorted(append(kinds[instance.Name], instance.Kind))
 		}
 	}
-	return Answer{kinds: kinds, Digest: digestOf(kinds)}, meta, err
+	return kinds
 }
 
-// kindsInput tells a set what one service is. No module sees it.
-type kindsInput struct{ serviceInput }
+// memberInput is a serviceInput for the task of a set.
+type memberInput struct {
+	serviceInput
+	memberFilter string
+}
 
-func (in kindsInput) Query() Query { return kindsQuery{in.query} }
+func newMemberInput(name string, s config.ServiceScope, memberFilter string) memberInput {
+	return memberInput{newServiceInput(name, s), memberFilter}
+}
+
+func (in memberInput) Query() Query { return memberQuery{in.query, in.memberFilter} }
+
+// kindsInput tells a set what one service is. No module sees it.
+type kindsInput struct{ memberInput }
 
 func (in kindsInput) View(answer *Answer) View {
 	names := slices.Sorted(maps.Keys(answer.kinds))
