@@ -7,10 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -33,25 +32,19 @@ func (c *Controller) Inspect(ctx context.Context, names []string, recorded Recor
 	}
 	order := slices.SortedFunc(maps.Keys(workers), func(a, b string) int { return cmp.Or(cmp.Compare(place[a], place[b]), cmp.Compare(a, b)) })
 
-	reports := make([]Report, len(order))
-	var planning errgroup.Group
-	planning.SetLimit(Parallelism(c.Config()))
-	for i, name := range order {
-		d := workers[name].mailbox.latest().Definition
+	return wait.Map(order, Parallelism(c.Config()), func(name string) Report {
+		d, report := workers[name].mailbox.latest().Definition, newReport(name)
 		// A disabled task that is asked for by name is planned: that is how to see what enabling it would do.
-		switch reports[i] = newReport(name); {
+		switch {
 		case !d.Task.Enabled && len(names) == 0:
-			reports[i].Result = Skipped
+			report.Result = Skipped
 		case d.Broken != nil:
-			reports[i].Fail(c.o.Redactor.Error(d.Broken))
+			report.Fail(c.o.Redactor.Error(d.Broken))
 		default:
-			planning.Go(func() error {
-				c.inspect(ctx, d.Task, recorded, &reports[i])
-				return nil
-			})
+			c.inspect(ctx, d.Task, recorded, &report)
 		}
-	}
-	return reports, planning.Wait()
+		return report
+	}), nil
 }
 
 func (c *Controller) inspect(ctx context.Context, task config.Task, recorded Recorded, report *Report) {

@@ -113,19 +113,11 @@ func (s realSubscription) Read() (reading, error) {
 	if err != nil {
 		return nil, err
 	}
-	return realReading{r, s.Subscription}, nil
+	return realReading{r}, nil
 }
 
-type realReading struct {
-	watch.Reading
-	from *watch.Subscription
-}
+type realReading struct{ watch.Reading }
 
 func (r realReading) Digests() roster.Digests {
 	return roster.Digests{All: r.Digest, Trigger: r.Trigger, Weights: r.Weights}
-}
-
-func (r realReading) Refresh(ctx context.Context) { r.from.Refresh(ctx, r.Reading) }
-func (r realReading) Verify(ctx context.Context, applied *snapshot.Summary) error {
-	return r.from.Verify(ctx, r.Reading, applied)
 }

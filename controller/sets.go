@@ -231,14 +231,13 @@ func catalogOf(set config.TaskSet, reading watch.Reading) taskset.Catalog {
 }
 
 func (s *sets) syncSet(ctx context.Context, set config.TaskSet) error {
-	listing := s.listings[listingOf(set)]
-	reading, err := listing.Read()
+	reading, err := s.listings[listingOf(set)].Read()
 	if err != nil {
 		return err
 	}
 	catalog := catalogOf(set, reading)
 	if catalog.IsEmpty() { // a token that sees nothing must not pass for an empty set
-		if err := listing.Verify(ctx, reading, &snapshot.Summary{}); err != nil {
+		if err := reading.Verify(ctx, &snapshot.Summary{}); err != nil {
 			return err
 		}
 	}

@@ -55,7 +55,7 @@ func (s *sets) isTrulyGone(ctx context.Context, set config.TaskSet, m state.SetM
 	if err != nil || catalogOf(set, reading).Has(m) {
 		return false
 	}
-	err = listing.VerifyGone(ctx, reading, m.Service, m.Index, &d.Summary)
+	err = reading.VerifyGone(ctx, m.Service, m.Index, &d.Summary)
 	delete(s.doubts, m.Task)
 	if err != nil && !errors.Is(err, watch.ErrStale) {
 		d.cause, d.next = failure.From(err, failure.HostError).With("so task %q is kept", m.Task), time.Now().Add(doubtPause)

@@ -5,11 +5,10 @@ import (
 	"maps"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/driver"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 // ListedState is one state in the backend.
@@ -45,10 +44,7 @@ func (a *App) States(ctx context.Context) ([]ListedState, error) {
 	if err != nil {
 		return nil, err
 	}
-	states := make([]ListedState, len(names))
-	var reading errgroup.Group
-	reading.SetLimit(controller.Parallelism(a.cfg))
-	for i, name := range names {
+	return wait.Map(names, controller.Parallelism(a.cfg), func(name string) ListedState {
 		task, origin := a.cfg.Former(config.Task{RenamedFrom: name}), ""
 		switch status, err := c.Task(name); {
 		case err != nil: // nothing keeps it in step
@@ -59,14 +55,11 @@ func (a *App) States(ctx context.Context) ([]ListedState, error) {
 		default:
 			task, origin = status.Task, "file"
 		}
-		reading.Go(func() error {
-			count, err := terraform.Resources(ctx, task)
-			states[i] = ListedState{Name: name, Task: origin, Resources: count}
-			if err != nil {
-				states[i].Error = a.redactor.String(err.Error())
-			}
-			return nil
-		})
-	}
-	return states, reading.Wait()
+		count, err := terraform.Resources(ctx, task)
+		listed := ListedState{Name: name, Task: origin, Resources: count}
+		if err != nil {
+			listed.Error = a.redactor.String(err.Error())
+		}
+		return listed
+	}), nil
 }

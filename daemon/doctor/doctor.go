@@ -10,12 +10,12 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/google/uuid"
 	"github.com/hashicorp/consul/api"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver"
@@ -24,6 +24,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/secrets"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/internal/watch"
 )
 
@@ -105,20 +106,8 @@ func (d Doctor) Examine(ctx context.Context) []Check {
 		checks = append(checks, Result("task_set "+set.Name, "can list its services", err))
 	}
 
-	byTask := make([][]Check, len(d.Config.Tasks))
-	var checking errgroup.Group
-	checking.SetLimit(8)
-	for i, task := range d.Config.Tasks {
-		checking.Go(func() error {
-			byTask[i] = d.task(ctx, task)
-			return nil
-		})
-	}
-	_ = checking.Wait()
-	for _, more := range byTask {
-		checks = append(checks, more...)
-	}
-	return checks
+	byTask := wait.Map(d.Config.Tasks, 8, func(task config.Task) []Check { return d.task(ctx, task) })
+	return append(checks, slices.Concat(byTask...)...)
 }
 
 func (d Doctor) engine(ctx context.Context) Check {

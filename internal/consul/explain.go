@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/consul/api"
@@ -117,8 +118,9 @@ func Explain(err error, doing, neededRule string) *failure.Error {
 		return known
 	}
 	answer, answered := errors.AsType[api.StatusError](err)
+	isSaid := func(phrase string) bool { return strings.Contains(err.Error(), phrase) }
 	for _, cause := range causes {
-		if (!answered || answer.Code != cause.status) && !containsAny(err.Error(), cause.phrases) {
+		if (!answered || answer.Code != cause.status) && !slices.ContainsFunc(cause.phrases, isSaid) {
 			continue
 		}
 		explained := failure.New(cause.code, "%s, while %s", cause.meaning, doing).With("%s", quote(err))
@@ -140,15 +142,6 @@ func Explain(err error, doing, neededRule string) *failure.Error {
 		meaning = "Consul did not answer in time"
 	}
 	return failure.New(failure.ConsulUnreachable, "%s, while %s", meaning, doing).With("%s", quote(err))
-}
-
-func containsAny(text string, phrases []string) bool {
-	for _, phrase := range phrases {
-		if strings.Contains(text, phrase) {
-			return true
-		}
-	}
-	return false
 }
 
 func quote(err error) string {

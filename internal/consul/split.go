@@ -4,12 +4,10 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/consul/api"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/wait"
@@ -145,23 +143,11 @@ func disjointPair(lists [][]string) (one, other []string) {
 func Sample[T any](ctx context.Context, ask func(*api.QueryOptions) (T, error)) []T {
 	ctx, cancel := context.WithTimeout(Fresh(ctx), samplesTimeout)
 	defer cancel()
-	var (
-		group   errgroup.Group
-		mu      sync.Mutex
-		answers []T
-	)
-	group.SetLimit(samplesAtOnce)
-	for range samples {
-		group.Go(func() error {
-			answer, err := ask(new(api.QueryOptions).WithContext(ctx))
-			if err == nil {
-				mu.Lock()
-				defer mu.Unlock()
-				answers = append(answers, answer)
-			}
-			return err
-		})
-	}
-	_ = group.Wait() // a request that failed is no evidence either way
-	return answers
+	// A request that failed is no evidence either way.
+	return slices.Concat(wait.Map(make([]struct{}, samples), samplesAtOnce, func(struct{}) []T {
+		if answer, err := ask(new(api.QueryOptions).WithContext(ctx)); err == nil {
+			return []T{answer}
+		}
+		return nil
+	})...)
 }

@@ -51,9 +51,8 @@ type Request struct {
 // Acquire takes a lock, waiting for its holder or for a lock-delay. It may
 // return one although ctx has just ended.
 func (s *Session) Acquire(ctx context.Context, r Request) (*Lock, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(s.ctx, func() { cancel(context.Cause(s.ctx)) })()
+	ctx, cancel := wait.Either(ctx, s.ctx)
+	defer cancel()
 
 	deadline := time.Now().Add(r.Timeout)
 	var index uint64

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 // deadPlacePoll is how often the place of a dead session is tried: the end of
@@ -45,9 +46,8 @@ func (p Place) Await(ctx context.Context, size int, waiting func()) error {
 		return consul.ExplainKeys(err, "joining "+p.queue, p.queue)
 	})
 
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(s.ctx, func() { cancel(context.Cause(s.ctx)) })()
+	ctx, cancel := wait.Either(ctx, s.ctx)
+	defer cancel()
 	var index uint64
 	for patience, told := time.Duration(0), false; err == nil; told = true {
 		var ahead api.KVPairs

@@ -1,8 +1,9 @@
-// Package wait holds the ways in which Lockstep's loops pause and are woken.
+// Package wait holds the ways in which Lockstep's goroutines pause, are woken and are waited for.
 package wait
 
 import (
 	"context"
+	"sync"
 	"time"
 )
 
@@ -33,4 +34,26 @@ func Linger(ctx context.Context, d time.Duration) (_ context.Context, stop func(
 		cancel()
 	})
 	return longer, func() { unhook(); cancel() }
+}
+
+// Either returns a context that ends with ctx or with other, and has the cause of the first.
+func Either(ctx, other context.Context) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	unhook := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
+	return ctx, func() { unhook(); cancel(nil) }
+}
+
+// Map returns what work gives for each item, in their order. It works on up to limit at once.
+func Map[In, Out any](items []In, limit int, work func(In) Out) []Out {
+	results, turns := make([]Out, len(items)), make(chan struct{}, limit)
+	var working sync.WaitGroup
+	for i, item := range items {
+		turns <- struct{}{}
+		working.Go(func() {
+			defer func() { <-turns }()
+			results[i] = work(item)
+		})
+	}
+	working.Wait()
+	return results
 }

@@ -51,7 +51,7 @@ func (a *accessCheck) evidenceOfHiding(ctx context.Context, l loss) (string, err
 		case len(denied) > 0:
 			return "the token lacks " + denied[0].String(), nil
 		default:
-			canRead = len(l.gone) > 0 || !l.certain() && l.input.NeedsSuffice()
+			canRead = len(l.gone) > 0 || !l.certain() && l.view.NeedsSuffice
 		}
 	}
 	// A blocking query that is served by streaming never carries the mark.

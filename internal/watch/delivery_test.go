@@ -194,7 +194,7 @@ func TestAfterErrStaleReadShowsTheNewerData(t *testing.T) {
 	testenv.Must(t, err)
 
 	c.Add("web", "b")
-	if err := s.Verify(t.Context(), empty, new(before.Summary())); !errors.Is(err, ErrStale) {
+	if err := empty.Verify(t.Context(), new(before.Summary())); !errors.Is(err, ErrStale) {
 		t.Fatalf("Verify returned %v", err)
 	}
 	testenv.Must(t, sees(s, "b@10.0.0.1:80")())
@@ -219,7 +219,7 @@ func TestAnAnswerOlderThanWhatWasAppliedIsAskedForAgain(t *testing.T) {
 	applied, err := newWatcher(t, c.Address).Once(t.Context(), config.Task{Condition: named("web")}, nil)
 	testenv.Must(t, err)
 
-	if err := s.Verify(t.Context(), old, new(applied.Summary())); !errors.Is(err, ErrStale) {
+	if err := old.Verify(t.Context(), new(applied.Summary())); !errors.Is(err, ErrStale) {
 		t.Fatalf("Verify returned %v", err)
 	}
 	testenv.Must(t, sees(s, "a@10.0.0.1:80")())

@@ -15,16 +15,6 @@ func newEpoch() *epoch {
 	return &epoch{ctx: ctx, end: cancel}
 }
 
-// bound returns a context that ends with the epoch, if parent has not by then.
-func (e *epoch) bound(parent context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(parent)
-	unhook := context.AfterFunc(e.ctx, cancel)
-	return ctx, func() {
-		unhook()
-		cancel()
-	}
-}
-
 func (w *Watcher) currentEpoch() *epoch {
 	w.mu.Lock()
 	defer w.mu.Unlock()

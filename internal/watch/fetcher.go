@@ -53,7 +53,7 @@ func (f *fetcher) Fetch(dep.Clients) (any, *dep.ResponseMetadata, error) {
 	if now := f.watch.owner.currentEpoch(); now != f.epoch {
 		f.epoch, f.index = now, 0
 	}
-	ctx, cancel := f.epoch.bound(f.ctx)
+	ctx, cancel := wait.Either(f.ctx, f.epoch.ctx)
 	defer cancel()
 
 	answer, err := f.request(ctx)

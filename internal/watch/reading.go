@@ -24,7 +24,7 @@ type Reading struct {
 	Trigger string // of the part that triggers a run
 	Weights string // of the instances in that part; empty while all have the default
 	parts   []part
-	watcher *Watcher
+	from    *Subscription
 }
 
 // part is one input, with its answer.
@@ -63,7 +63,7 @@ func (s *Subscription) Read() (Reading, error) {
 		Trigger: hex.EncodeToString(trigger.Sum(nil)[:16]),
 		Weights: string(weights),
 		parts:   parts,
-		watcher: s.watcher,
+		from:    s,
 	}, nil
 }
 
@@ -111,7 +111,7 @@ func (w *Watcher) once(ctx context.Context, sources []source.Source, applied *sn
 	for {
 		reading, err := s.Read()
 		if err == nil && applied != nil {
-			err = s.Verify(ctx, reading, applied)
+			err = reading.Verify(ctx, applied)
 		}
 		if errors.Is(err, ErrStale) {
 			continue
@@ -209,9 +209,9 @@ func (r Reading) Instances() (count int, watched bool) {
 func (r Reading) Summary() snapshot.Summary {
 	whole := &snapshot.Whole{Entries: make(map[string][]snapshot.Entry, len(r.parts))}
 	summary := snapshot.Summary{Digest: r.Digest, Sources: make(map[string]snapshot.Source, len(r.parts)), Whole: whole}
-	r.watcher.mu.Lock()
-	summary.Indexes = r.watcher.reached
-	r.watcher.mu.Unlock()
+	r.from.watcher.mu.Lock()
+	summary.Indexes = r.from.watcher.reached
+	r.from.watcher.mu.Unlock()
 	for _, p := range r.parts {
 		summary.Sources[p.view.Key] = snapshot.Source{Count: p.view.Count, Index: p.answer.Index, Filtered: p.answer.Filtered}
 		whole.Entries[p.view.Key] = p.view.Entries

@@ -37,7 +37,7 @@ func (r Reading) Kinds() map[string][]string {
 func (r Reading) CatalogIndex() uint64 { return r.parts[0].answer.Index }
 
 // VerifyGone is Verify for a service that the reading's Kinds lack, and that the catalog had at some index.
-func (s *Subscription) VerifyGone(ctx context.Context, r Reading, service string, index uint64, doubts *snapshot.Summary) error {
+func (r Reading) VerifyGone(ctx context.Context, service string, index uint64, doubts *snapshot.Summary) error {
 	catalog, was := r.parts[0], r.Summary()
 	was.Digest, was.Rewind, was.Marked = "", doubts.Rewind, doubts.Marked
 	entries, listed := slices.Clone(catalog.view.Entries), false
@@ -53,7 +53,7 @@ func (s *Subscription) VerifyGone(ctx context.Context, r Reading, service string
 		snapshot.Sort(entries)
 	}
 	was.Sources[catalog.view.Key], was.Whole.Entries[catalog.view.Key] = snapshot.Source{Count: len(entries), Index: index}, entries
-	err := s.Verify(ctx, r, &was)
+	err := r.Verify(ctx, &was)
 	*doubts = was
 	if err == nil {
 		*doubts = snapshot.Summary{}

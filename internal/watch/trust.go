@@ -24,7 +24,8 @@ const settleTime = time.Minute
 // its data answers with none, or with older data. It returns inputs_untrusted if not.
 //
 // It notes in applied since when it has had its doubts, and the caller stores that.
-func (s *Subscription) Verify(ctx context.Context, r Reading, applied *snapshot.Summary) error {
+func (r Reading) Verify(ctx context.Context, applied *snapshot.Summary) error {
+	s := r.from
 	ctx, cancel := context.WithTimeout(ctx, readLimit)
 	defer cancel()
 	access := accessCheck{subscription: s, applied: applied}
@@ -108,17 +109,17 @@ func explainConfirming(err error, q source.Query) error {
 
 // Refresh reads everything again, for a task that is held for its inputs. That
 // finds what a mended policy shows, which moves no index.
-func (s *Subscription) Refresh(ctx context.Context, r Reading) {
+func (r Reading) Refresh(ctx context.Context) {
 	for _, p := range r.parts {
 		if p.cutOff != nil {
 			continue
 		}
-		fresh, err := s.watcher.read(ctx, p.input.Query(), consistent)
+		fresh, err := r.from.watcher.read(ctx, p.input.Query(), consistent)
 		if err != nil {
 			return // Verify will meet the same error, and report it
 		}
 		if !sameData(fresh, p.answer) {
-			s.correct(p, fresh)
+			r.from.correct(p, fresh)
 		}
 	}
 }

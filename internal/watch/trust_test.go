@@ -81,7 +81,7 @@ func (r *trial) expect(held string) {
 	r.t.Helper()
 	err := ErrStale
 	for errors.Is(err, ErrStale) {
-		err = r.task.Verify(r.t.Context(), r.await(func(now Reading) bool { return now.Digest != r.applied.Digest }), &r.applied)
+		err = r.await(func(now Reading) bool { return now.Digest != r.applied.Digest }).Verify(r.t.Context(), &r.applied)
 	}
 	got := ""
 	if err != nil {

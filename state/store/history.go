@@ -11,10 +11,10 @@ import (
 	"strings"
 
 	"github.com/google/uuid"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/lockstep-sync/lockstep/internal/gzipped"
 	"github.com/lockstep-sync/lockstep/internal/kv"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -75,20 +75,14 @@ func (l MoveLog) With(texts ...string) []state.Moves {
 		spelled, _ := json.Marshal(strings.ToLower(text)) // a string always encodes
 		sought = append(sought, spelled[1:len(spelled)-1])
 	}
-	decoded := make([]state.Moves, len(l.records))
-	var decoding errgroup.Group
-	decoding.SetLimit(runtime.GOMAXPROCS(0))
-	for i, record := range l.records {
-		decoding.Go(func() error {
-			plain, _ := gzipped.Unpack(record.Value) // a damaged one mentions nothing
-			lower := bytes.ToLower(plain)
-			if len(texts) > mostSought || slices.ContainsFunc(sought, func(text []byte) bool { return bytes.Contains(lower, text) }) {
-				decoded[i], _ = kv.Decode[state.Moves](plain)
-			}
-			return nil
-		})
-	}
-	_ = decoding.Wait()
+	decoded := wait.Map(l.records, runtime.GOMAXPROCS(0), func(record kv.Pair) (m state.Moves) {
+		plain, _ := gzipped.Unpack(record.Value) // a damaged one mentions nothing
+		lower := bytes.ToLower(plain)
+		if len(texts) > mostSought || slices.ContainsFunc(sought, func(text []byte) bool { return bytes.Contains(lower, text) }) {
+			m, _ = kv.Decode[state.Moves](plain)
+		}
+		return m
+	})
 	return withNewestNames(slices.DeleteFunc(decoded, func(m state.Moves) bool { return m.Task == "" }))
 }
 

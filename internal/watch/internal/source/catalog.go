@@ -49,8 +49,9 @@ func (q catalogQuery) fetch(client *consul.Client, options *api.QueryOptions) (A
 // catalogNames puts the names that match, with their tags, into the
 // catalog_services variable. Only the names trigger a run.
 type catalogNames struct {
-	query   catalogQuery
-	pattern *regexp.Regexp
+	query catalogQuery
+	key   string // of its view
+	takes func(name string, tags []string) bool
 }
 
 func newCatalogNames(c *config.CatalogServices) catalogNames {
@@ -58,21 +59,21 @@ func newCatalogNames(c *config.CatalogServices) catalogNames {
 	for key, value := range c.NodeMeta {
 		nodeMeta.Set(key, value)
 	}
+	query := catalogQuery{scope: scope{c.Datacenter, c.Namespace}, nodeMeta: nodeMeta.Encode()}
+	pattern := regexp.MustCompile(c.Regexp) // config has checked it
 	return catalogNames{
-		query:   catalogQuery{scope: scope{c.Datacenter, c.Namespace}, nodeMeta: nodeMeta.Encode()},
-		pattern: regexp.MustCompile(c.Regexp), // config has checked it
+		query: query, key: fmt.Sprintf("%s matching %q", query, pattern),
+		takes: func(name string, _ []string) bool { return pattern.MatchString(name) },
 	}
 }
 
 func (in catalogNames) Query() Query { return in.query }
 
-func (in catalogNames) key() string { return fmt.Sprintf("%s matching %q", in.query, in.pattern) }
-
 // matches returns the names that match, sorted.
 func (in catalogNames) matches(answer *Answer) []string {
 	var names []string
-	for name := range answer.catalog {
-		if in.pattern.MatchString(name) {
+	for name, tags := range answer.catalog {
+		if in.takes(name, tags) {
 			names = append(names, name)
 		}
 	}
@@ -82,7 +83,7 @@ func (in catalogNames) matches(answer *Answer) []string {
 
 func (in catalogNames) View(answer *Answer) View {
 	names := in.matches(answer)
-	view := View{Key: in.key(), Count: len(names), Entries: entriesOf(names)}
+	view := View{Key: in.key, Count: len(names), Entries: entriesOf(names)}
 	for _, name := range names {
 		view.Content = fmt.Appendf(view.Content, "%q%q", name, answer.catalog[name])
 		view.Trigger = fmt.Appendf(view.Trigger, "%q", name)
@@ -99,8 +100,6 @@ func (in catalogNames) View(answer *Answer) View {
 
 func (catalogNames) Needs(names []string) []consul.Permission { return toRead("service", names...) }
 
-func (catalogNames) NeedsSuffice() bool { return false }
-
 func (in catalogNames) SignOfBlindness(ctx context.Context, client *consul.Client, answer *Answer) (string, error) {
 	if len(answer.catalog) > 0 { // the token sees services, though none that match
 		return "", nil
@@ -111,21 +110,19 @@ func (in catalogNames) SignOfBlindness(ctx context.Context, client *consul.Clien
 // serviceListing finds the services whose names match, for a task that wants
 // their instances.
 type serviceListing struct {
-	names    catalogNames
-	services config.ServiceScope
+	catalogNames
+	inputFor func(name string) Input
 }
 
 func newServiceListing(pattern string, services config.ServiceScope) Listing {
 	names := newCatalogNames(&config.CatalogServices{Regexp: pattern, Datacenter: services.Datacenter, Namespace: services.Namespace})
-	return serviceListing{names: names, services: services}
+	return serviceListing{names, func(name string) Input { return newServiceInput(name, services) }}
 }
 
-func (in serviceListing) Query() Query { return in.names.query }
-
-// matches sets apart the names that Consul accepts, and can't then be asked for:
+// askable sets apart the names that Consul accepts, and can't then be asked for:
 // it tidies the path of a request, and redirects to another service.
-func (in serviceListing) matches(answer *Answer) (readable, unreadable []string) {
-	for _, name := range in.names.matches(answer) {
+func (in serviceListing) askable(answer *Answer) (readable, unreadable []string) {
+	for _, name := range in.matches(answer) {
 		if path.Clean("/"+name) == "/"+strings.TrimSuffix(name, "/") {
 			readable = append(readable, name)
 		} else {
@@ -137,19 +134,19 @@ func (in serviceListing) matches(answer *Answer) (readable, unreadable []string)
 
 func (in serviceListing) Inputs(answer *Answer) []Input {
 	var inputs []Input
-	names, _ := in.matches(answer)
+	names, _ := in.askable(answer)
 	for _, name := range names {
 		inputs = append(inputs, in.InputFor(name))
 	}
 	return inputs
 }
 
-func (in serviceListing) InputFor(name string) Input { return newServiceInput(name, in.services) }
+func (in serviceListing) InputFor(name string) Input { return in.inputFor(name) }
 
 func (in serviceListing) View(answer *Answer) View {
-	names, unreadable := in.matches(answer)
+	names, unreadable := in.askable(answer)
 	view := View{
-		Key: in.names.key(), Count: len(names), Entries: entriesOf(names), OfServices: true, Omitted: unreadable,
+		Key: in.key, Count: len(names), Entries: entriesOf(names), OfServices: true, Omitted: unreadable,
 		AddTo: func(*snapshot.Snapshot) error { return nil },
 	}
 	for _, name := range unreadable { // so that a run tells of each that comes or goes
@@ -159,13 +156,9 @@ func (in serviceListing) View(answer *Answer) View {
 	return view
 }
 
-func (in serviceListing) Needs(names []string) []consul.Permission { return in.names.Needs(names) }
-
-func (serviceListing) NeedsSuffice() bool { return false }
-
 func (in serviceListing) SignOfBlindness(ctx context.Context, client *consul.Client, answer *Answer) (string, error) {
-	if sign, err := signOfHiddenNodes(ctx, client, in.names.query.scope); sign != "" || err != nil {
+	if sign, err := signOfHiddenNodes(ctx, client, in.query.scope); sign != "" || err != nil {
 		return sign, err
 	}
-	return in.names.SignOfBlindness(ctx, client, answer)
+	return in.catalogNames.SignOfBlindness(ctx, client, answer)
 }

@@ -18,9 +18,6 @@ type Input interface {
 	View(*Answer) View
 	// Needs returns the permissions that it takes to see the entries of some subjects.
 	Needs(subjects []string) []consul.Permission
-	// NeedsSuffice reports whether a token with the Needs of no subject would see
-	// some entry, if there were one.
-	NeedsSuffice() bool
 	// SignOfBlindness looks for indirect evidence that ACLs made the view of an
 	// answer empty. It returns "" if it finds none.
 	SignOfBlindness(context.Context, *consul.Client, *Answer) (string, error)
@@ -43,6 +40,8 @@ type View struct {
 	Count int
 	// Entries names each of them. They are sorted.
 	Entries []snapshot.Entry
+	// NeedsSuffice means that a token with the input's Needs of no subject would see some entry, if there were one.
+	NeedsSuffice bool
 	// Omitted names the services that match, and can't be read.
 	Omitted []string
 	// Instances is the number of service instances, if OfServices is set.

@@ -56,7 +56,7 @@ type keysInput struct {
 func (in keysInput) Query() Query { return in.query }
 
 func (in keysInput) View(answer *Answer) View {
-	view := View{Key: in.query.String(), Count: len(answer.keys), Entries: entriesOf(slices.Sorted(maps.Keys(answer.keys)))}
+	view := View{Key: in.query.String(), Count: len(answer.keys), Entries: entriesOf(slices.Sorted(maps.Keys(answer.keys))), NeedsSuffice: true}
 	if view.Count > 0 {
 		view.Content, view.Trigger = answer.Digest[:], answer.Digest[:]
 	}
@@ -73,8 +73,6 @@ func (in keysInput) Needs(keys []string) []consul.Permission {
 	}
 	return toRead("key", keys...)
 }
-
-func (keysInput) NeedsSuffice() bool { return true }
 
 func (in keysInput) SignOfBlindness(ctx context.Context, client *consul.Client, _ *Answer) (string, error) {
 	return signOfPowerlessToken(ctx, client)

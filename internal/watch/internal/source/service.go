@@ -165,8 +165,6 @@ func (in serviceInput) Needs(nodes []string) []consul.Permission {
 	return append(toRead("node", nodes...), toRead("service", in.query.name)...)
 }
 
-func (serviceInput) NeedsSuffice() bool { return false }
-
 func (in serviceInput) SignOfBlindness(ctx context.Context, client *consul.Client, _ *Answer) (string, error) {
 	q := in.query
 	if q.peer != "" {

@@ -13,58 +13,21 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 )
 
-// setListing finds the services that a task_set may take. The catalog does not say which
-// are proxies, or have an instance that a filter takes, so each is then asked about.
-type setListing struct {
-	serviceListing // of any name; candidates does the choosing
-	key            string
-	written        *regexp.Regexp
-	anyCase        *regexp.Regexp // which finds a member that now has only another spelling
-	tag            string
-	memberFilter   string
-}
-
 // ForSet returns the source from which a task_set learns of its services.
 func ForSet(set config.TaskSet) []Source {
 	return []Source{{Inputs: []Input{newSetListing(set)}, Triggers: true, OnlyKinds: true}}
 }
 
+// newSetListing finds the services that a task_set may take. The catalog does not say which
+// are proxies, or have an instance that a filter takes, so each is then asked about.
 func newSetListing(set config.TaskSet) Listing {
-	written := newCatalogNames(&config.CatalogServices{Regexp: set.Regexp, Datacenter: set.Datacenter, Namespace: set.Namespace})
-	return setListing{
-		serviceListing: serviceListing{names: catalogNames{query: written.query, pattern: regexp.MustCompile("")}, services: set.Scope(true)},
-		key:            written.key(), written: written.pattern, anyCase: regexp.MustCompile("(?i)" + set.Regexp),
-		tag: set.Tag, memberFilter: set.MemberFilter(),
+	names := newCatalogNames(&config.CatalogServices{Regexp: set.Regexp, Datacenter: set.Datacenter, Namespace: set.Namespace})
+	written, anyCase := set.Pattern(), regexp.MustCompile("(?i)"+set.Regexp) // which finds a member that now has only another spelling
+	names.takes = func(name string, tags []string) bool {
+		return (set.Tag == "" || slices.Contains(tags, set.Tag)) && (written.MatchString(name) || anyCase.MatchString(name))
 	}
-}
-
-// candidates cuts the catalog down to the services that match.
-func (in setListing) candidates(answer *Answer) *Answer {
-	candidates := &Answer{catalog: map[string][]string{}}
-	for name, tags := range answer.catalog {
-		if (in.tag == "" || slices.Contains(tags, in.tag)) && (in.written.MatchString(name) || in.anyCase.MatchString(name)) {
-			candidates.catalog[name] = nil
-		}
-	}
-	return candidates
-}
-
-func (in setListing) View(answer *Answer) View {
-	view := in.serviceListing.View(in.candidates(answer))
-	view.Key = in.key
-	return view
-}
-
-func (in setListing) Inputs(answer *Answer) (inputs []Input) {
-	names, _ := in.matches(in.candidates(answer))
-	for _, name := range names {
-		inputs = append(inputs, in.InputFor(name))
-	}
-	return inputs
-}
-
-func (in setListing) InputFor(name string) Input {
-	return kindsInput{newMemberInput(name, in.services, in.memberFilter)}
+	services, memberFilter := set.Scope(true), set.MemberFilter()
+	return serviceListing{names, func(name string) Input { return kindsInput{newMemberInput(name, services, memberFilter)} }}
 }
 
 // memberQuery is the query of a set's task. It also finds out how the service's instances spell
