@@ -20,24 +20,14 @@ type Claim struct {
 
 // Claim waits until a task is this member's to run, and takes it.
 func (m *Member) Claim(ctx context.Context, task string) (*Claim, error) {
-	id := idOf(task)
-	for warned := false; ctx.Err() == nil; {
-		m.mu.Lock()
-		session, changed, self := m.session, m.changed, m.self.ID
+	id, self := idOf(task), m.Self().ID
+	var session *lease.Session
+	isOurs := func() bool {
+		session = m.session
 		// The view may still show a claim that this session has just released.
-		ours := session != nil && m.assigned[id] == session.ID && (m.owners[id] == "" || m.owners[id] == session.ID)
-		m.mu.Unlock()
-		if !ours {
-			select {
-			case <-ctx.Done():
-			case <-changed:
-			}
-			continue
-		}
-
-		if err := m.pace.Wait(ctx); err != nil {
-			break
-		}
+		return session != nil && m.assigned[id] == session.ID && (m.owners[id] == "" || m.owners[id] == session.ID)
+	}
+	for warned := false; m.await(ctx, isOurs) && m.pace.Wait(ctx) == nil; {
 		lock, err := session.Acquire(ctx, lease.Request{
 			Base: m.prefix + "claims/" + task, Info: lease.Info{Operation: "owner", Who: self}, Unwatched: true,
 		})
@@ -57,21 +47,14 @@ func (m *Member) Claim(ctx context.Context, task string) (*Claim, error) {
 
 func (m *Member) awaitMove(keep context.Context, yield context.CancelFunc, id taskID, session string) {
 	defer yield()
-	for confirmed := false; ; {
-		m.mu.Lock()
-		assigned, owner, changed := m.assigned[id], m.owners[id], m.changed
-		m.mu.Unlock()
-		// Until the view shows this claim, it may give the task to another in error.
-		// A task that no member offers any more is being deleted, which its owner does.
-		if confirmed = confirmed || owner == session; confirmed && (owner != session || assigned != session && assigned != "") {
-			return
-		}
-		select {
-		case <-keep.Done():
-			return
-		case <-changed:
-		}
-	}
+	// Until the view shows this claim, it may give the task to another in error.
+	// A task that no member offers any more is being deleted, which its owner does.
+	confirmed := false
+	m.await(keep, func() bool {
+		assigned, owner := m.assigned[id], m.owners[id]
+		confirmed = confirmed || owner == session
+		return confirmed && (owner != session || assigned != session && assigned != "")
+	})
 }
 
 // Exclusively does work while no other member does, provided that work fences

@@ -229,19 +229,7 @@ func (m *Member) Owner(task string) (Peer, bool) {
 
 // AwaitLoss reports, unless ctx ends first, that a member does not hold a task's claim.
 func (m *Member) AwaitLoss(ctx context.Context, task string, p Peer) bool {
-	for {
-		m.mu.Lock()
-		owner, changed := m.owners[idOf(task)], m.changed
-		m.mu.Unlock()
-		if owner != p.session {
-			return true
-		}
-		select {
-		case <-ctx.Done():
-			return false
-		case <-changed:
-		}
-	}
+	return m.await(ctx, func() bool { return m.owners[idOf(task)] != p.session })
 }
 
 // Is reports whether two records are of one daemon, perhaps from different sessions.

@@ -4,9 +4,8 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"time"
-
-	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 // Proof is a secret of this process, which it sends with its requests to other members.
@@ -14,19 +13,18 @@ import (
 func (m *Member) Proof() string { return m.proof }
 
 // Sender returns the member whose Proof this is. It allows a moment for news of one that has just joined.
-func (m *Member) Sender(ctx context.Context, proof string) (Peer, bool) {
+func (m *Member) Sender(ctx context.Context, proof string) (sender Peer, found bool) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	for digest := digestOf(proof); ; {
-		for _, peer := range m.Peers() {
-			if peer.ProofDigest == digest {
-				return peer, true
-			}
+	digest := digestOf(proof)
+	found = proof != "" && m.await(ctx, func() bool {
+		i := slices.IndexFunc(m.peers, func(p Peer) bool { return p.ProofDigest == digest })
+		if i >= 0 {
+			sender = m.peers[i]
 		}
-		if proof == "" || !wait.Sleep(ctx, 20*time.Millisecond) {
-			return Peer{}, false
-		}
-	}
+		return i >= 0
+	})
+	return sender, found
 }
 
 func digestOf(proof string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(proof))) }

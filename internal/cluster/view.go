@@ -101,3 +101,20 @@ func (m *Member) update(change func()) {
 	close(m.changed)
 	m.changed = make(chan struct{})
 }
+
+// await reports whether the view comes to meet a condition before ctx ends. The condition is called with mu.
+func (m *Member) await(ctx context.Context, condition func() bool) bool {
+	for {
+		m.mu.Lock()
+		met, changed := condition(), m.changed
+		m.mu.Unlock()
+		if met {
+			return true
+		}
+		select {
+		case <-ctx.Done():
+			return false
+		case <-changed:
+		}
+	}
+}
