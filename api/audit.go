@@ -61,8 +61,5 @@ func (s *Server) acts(c *call) error {
 		return err
 	}
 	acts, err := s.Audit.Acts(c.Context(), c.URL.Query().Get("task"), limit)
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, Reply{Acts: acts})
+	return c.replyUnless(err, Reply{Acts: acts})
 }

@@ -84,6 +84,14 @@ func (c *call) reply(code int, r Reply) error {
 	return c.send(code, r)
 }
 
+// replyUnless answers 200, unless there is an error to return.
+func (c *call) replyUnless(err error, r Reply) error {
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, r)
+}
+
 func (c *call) setHeader(name, value string) { c.ResponseWriter.Header().Set(name, value) }
 
 // takeTime lifts the limit on how long an answer may take.

@@ -165,11 +165,8 @@ func (s *Server) forward(ctx context.Context, c *call, peer cluster.Peer, transp
 // and returns the run.
 func (s *Server) runAndWait(c *call, name string) (run state.Run, err error) {
 	s.record(c, nil) // the change is made, and the run may take long
-	here := func() error {
-		ticket, err := s.Controller.Ask(name, controller.Request{Kind: controller.AskRun, By: c.caller, Join: true})
-		if err == nil {
-			run, err = ticket.Wait(c.Context())
-		}
+	here := func() (err error) {
+		run, err = s.askAndWait(c, name, controller.Request{Kind: controller.AskRun, Join: true})
 		return err
 	}
 	there := func(ctx context.Context, peer cluster.Peer) (err error) {

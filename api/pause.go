@@ -1,7 +1,6 @@
 package api
 
 import (
-	"net/http"
 	"strings"
 	"time"
 
@@ -30,10 +29,7 @@ func (s *Server) pause(c *call) error {
 		pause.Until = pause.Since.Add(length)
 	}
 	tasks, err := s.Controller.Pause(c.Context(), pause)
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, Reply{Paused: tasks})
+	return c.replyUnless(err, Reply{Paused: tasks})
 }
 
 func (s *Server) resume(c *call) error {
@@ -49,8 +45,5 @@ func (s *Server) resume(c *call) error {
 	default:
 		err = s.Controller.Resume(c.Context(), labels)
 	}
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, Reply{})
+	return c.replyUnless(err, Reply{})
 }

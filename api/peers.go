@@ -5,14 +5,12 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 // peerLimit is how long another member may take over a read.
@@ -20,15 +18,7 @@ const peerLimit = 2 * time.Second
 
 func (c *call) forwarded() bool { return c.Request.Header.Get(forwardedHeader) != "" }
 
-func (s *Server) peerURL(peer cluster.Peer) string {
-	switch {
-	case strings.Contains(peer.Address, "://"):
-		return peer.Address
-	case s.security.Load().serverTLS != nil:
-		return "https://" + peer.Address
-	}
-	return "http://" + peer.Address
-}
+func (s *Server) peerURL(peer cluster.Peer) string { return s.security.Load().cfg.APIURL(peer.Address) }
 
 func (s *Server) peerClient(c *call, peer cluster.Peer) *Client {
 	header := s.forwarding(c)
@@ -53,22 +43,11 @@ func (s *Server) gather(c *call, withEvents bool) map[string]TaskStatus {
 
 	ctx, cancel := context.WithTimeout(c.Context(), peerLimit)
 	defer cancel()
-	var reading errgroup.Group
-	reading.SetLimit(8)
 	tasks = slices.DeleteFunc(tasks, func(task controller.Status) bool {
 		_, answered := statuses[task.Task.Name]
 		return task.Remote && (answered || c.forwarded())
 	})
-	for i, task := range tasks {
-		if task.Remote {
-			reading.Go(func() error {
-				tasks[i] = s.orStored(ctx, task)
-				return nil
-			})
-		}
-	}
-	_ = reading.Wait()
-	for _, task := range tasks {
+	for _, task := range wait.Map(tasks, 8, func(task controller.Status) controller.Status { return s.orStored(ctx, task) }) {
 		statuses[task.Task.Name] = s.describe(c, task, withEvents, false)
 	}
 	return statuses

@@ -6,18 +6,16 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 func (s *Server) listRuns(c *call) error {
 	runs, err := s.Controller.Runs(c.Context(), c.PathValue("name"))
-	if err != nil {
-		return err
-	}
 	events := make([]Event, len(runs))
 	for i, run := range runs {
 		events[i] = eventOf(run)
 	}
-	return c.reply(http.StatusOK, Reply{Runs: events})
+	return c.replyUnless(err, Reply{Runs: events})
 }
 
 func (s *Server) getRun(c *call) error {
@@ -71,93 +69,80 @@ func (s *Server) runTask(c *call) error {
 	if err != nil {
 		return err
 	}
-	override, err := c.flag("override")
-	if err != nil {
-		return err
-	}
-	return s.submit(c, controller.Request{Kind: controller.AskRun, By: c.caller, Override: override, Join: join && !override})
+	return s.submit(c, controller.Request{Kind: controller.AskRun, Join: join})
 }
 
 func (s *Server) upgradeTask(c *call) error {
-	run, err := c.option("run", runInspect)
-	if err != nil {
+	switch run, err := c.option("run", runInspect); {
+	case err != nil:
 		return err
+	case run == "":
+		return s.decide(c, controller.AskUpgrade)
 	}
-	if run == "" {
-		request, err := requestOf(c, controller.AskUpgrade)
-		if err != nil {
-			return err
-		}
-		return s.submit(c, request)
-	}
-	status, err := s.task(c)
-	if err != nil {
-		return err
-	}
-	inspection, err := inspectionOf(s.Controller.Preview(c.Context(), status.Task, controller.PreviewOptions{Upgrade: true}))
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, Reply{Inspect: inspection})
+	inspection, err := s.inspectExisting(c, controller.PreviewOptions{Upgrade: true})
+	return c.replyUnless(err, Reply{Inspect: inspection})
 }
 
 func (s *Server) destroyTask(c *call) error {
-	override, err := c.flag("override")
-	if err != nil {
-		return err
-	}
-	return s.submit(c, controller.Request{Kind: controller.AskDestroy, By: c.caller, Plan: c.URL.Query().Get("plan"), Override: override})
+	return s.submit(c, controller.Request{Kind: controller.AskDestroy, Plan: c.URL.Query().Get("plan")})
 }
 
-func (s *Server) approve(c *call) error {
-	request, err := requestOf(c, controller.AskApprove)
-	if err != nil {
-		return err
-	}
-	return s.submit(c, request)
-}
+func (s *Server) approve(c *call) error { return s.decide(c, controller.AskApprove) }
 
 func (s *Server) reject(c *call) error {
 	request, err := requestOf(c, controller.AskReject)
 	if err != nil {
 		return err
 	}
-	ticket, err := s.Controller.Ask(c.PathValue("name"), request)
-	if err != nil {
-		return err
-	}
-	if _, err := ticket.Wait(c.Context()); err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, Reply{})
+	return s.tell(c, request, http.StatusOK)
 }
 
 func (s *Server) cancel(c *call) error {
-	ticket, err := s.Controller.Ask(c.PathValue("name"), controller.Request{Kind: controller.AskCancel, By: c.caller})
-	if err != nil {
-		return err
-	}
-	if _, err := ticket.Wait(c.Context()); err != nil {
-		return err
-	}
-	return c.reply(http.StatusAccepted, Reply{})
+	return s.tell(c, controller.Request{Kind: controller.AskCancel}, http.StatusAccepted)
 }
 
 // requestOf reads a request that may name what its caller was shown.
 func requestOf(c *call, kind controller.RequestKind) (controller.Request, error) {
 	d := Decision{Hold: c.URL.Query().Get("hold"), Plan: c.URL.Query().Get("plan")}
-	override, err := c.flag("override")
-	err = cmp.Or(err, c.decode(&d))
-	return controller.Request{Kind: kind, By: c.caller, Versions: c.URL.Query().Get("versions"), Hold: d.Hold, Plan: d.Plan, State: d.State, Override: override}, err
+	err := c.decode(&d)
+	return controller.Request{Kind: kind, Versions: c.URL.Query().Get("versions"), Hold: d.Hold, Plan: d.Plan, State: d.State}, err
+}
+
+// decide submits such a request.
+func (s *Server) decide(c *call, kind controller.RequestKind) error {
+	request, err := requestOf(c, kind)
+	if err != nil {
+		return err
+	}
+	return s.submit(c, request)
+}
+
+// tell makes a request that causes no run, and answers once the task has heard it.
+func (s *Server) tell(c *call, request controller.Request, code int) error {
+	if _, err := s.askAndWait(c, c.PathValue("name"), request); err != nil {
+		return err
+	}
+	return c.reply(code, Reply{})
+}
+
+func (s *Server) askAndWait(c *call, name string, request controller.Request) (state.Run, error) {
+	request.By = c.caller
+	ticket, err := s.Controller.Ask(name, request)
+	if err != nil {
+		return state.Run{}, err
+	}
+	return ticket.Wait(c.Context())
 }
 
 // submit answers 202 at once or, with wait=true, 200 with the run when it has ended.
 // A request that is known to be in vain is not answered with 202.
 func (s *Server) submit(c *call, request controller.Request) error {
-	wait, err := c.flag("wait")
-	if err != nil {
+	override, badOverride := c.flag("override")
+	wait, badWait := c.flag("wait")
+	if err := cmp.Or(badOverride, badWait); err != nil {
 		return err
 	}
+	request.By, request.Override, request.Join = c.caller, override, request.Join && !override
 	ticket, err := s.Controller.Ask(c.PathValue("name"), request)
 	if err != nil {
 		return err
@@ -167,8 +152,5 @@ func (s *Server) submit(c *call, request controller.Request) error {
 		return c.reply(http.StatusAccepted, Reply{})
 	}
 	run, err := ticket.Wait(c.Context())
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, Reply{Event: new(eventOf(run))})
+	return c.replyUnless(err, Reply{Event: new(eventOf(run))})
 }

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"maps"
 	"net"
 	"net/http"
 	"slices"
@@ -55,11 +56,9 @@ func (s *Server) taskStatuses(c *call) error {
 		return err
 	}
 	statuses := s.gather(c, withEvents)
-	for name, task := range statuses {
-		if only != "" && task.Status != only || !(config.Task{Labels: task.Labels}).HasLabels(labels) {
-			delete(statuses, name)
-		}
-	}
+	maps.DeleteFunc(statuses, func(_ string, task TaskStatus) bool {
+		return only != "" && task.Status != only || !(config.Task{Labels: task.Labels}).HasLabels(labels)
+	})
 	return c.send(http.StatusOK, statuses)
 }
 

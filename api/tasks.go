@@ -162,7 +162,7 @@ func (s *Server) patchTask(c *call) error {
 	if run == runInspect {
 		reply := Reply{Inspect: &Inspection{}} // disabling changes nothing
 		if *request.Enabled {
-			reply.Inspect, err = s.inspectExisting(c, false)
+			reply.Inspect, err = s.inspectExisting(c, controller.PreviewOptions{})
 		} else {
 			_, err = s.task(c)
 		}
@@ -194,11 +194,8 @@ func (s *Server) deleteTask(c *call) error {
 	case run != "" && !destroy:
 		return badRequest("run=inspect goes with destroy=true")
 	case run != "":
-		inspection, err := s.inspectExisting(c, true)
-		if err != nil {
-			return err
-		}
-		return c.reply(http.StatusOK, Reply{Inspect: inspection})
+		inspection, err := s.inspectExisting(c, controller.PreviewOptions{Destroy: true})
+		return c.replyUnless(err, Reply{Inspect: inspection})
 	case destroy:
 		return s.atOwner(s.destroyTask)(c)
 	}
@@ -222,26 +219,20 @@ func (s *Server) runToSuccess(c *call, name string) (*Event, error) {
 }
 
 func (s *Server) inspectRequested(c *call, task config.Task) error {
-	inspection, err := s.inspect(c, task, false)
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, Reply{Task: s.encodeTask(task, nil), Inspection: inspection})
+	inspection, err := s.inspect(c, task, controller.PreviewOptions{})
+	return c.replyUnless(err, Reply{Task: s.encodeTask(task, nil), Inspection: inspection})
 }
 
-func (s *Server) inspectExisting(c *call, destroy bool) (*Inspection, error) {
+func (s *Server) inspectExisting(c *call, o controller.PreviewOptions) (*Inspection, error) {
 	status, err := s.task(c)
 	if err != nil {
 		return nil, err
 	}
-	return s.inspect(c, status.Task, destroy)
+	return s.inspect(c, status.Task, o)
 }
 
-func (s *Server) inspect(c *call, task config.Task, destroy bool) (*Inspection, error) {
-	return inspectionOf(s.Controller.Preview(c.Context(), task, controller.PreviewOptions{Destroy: destroy}))
-}
-
-func inspectionOf(plan *state.Plan, err error) (*Inspection, error) {
+func (s *Server) inspect(c *call, task config.Task, o controller.PreviewOptions) (*Inspection, error) {
+	plan, err := s.Controller.Preview(c.Context(), task, o)
 	if err != nil {
 		return nil, err
 	}
@@ -262,8 +253,5 @@ func (s *Server) inputs(c *call) error {
 
 func (s *Server) outputs(c *call) error {
 	outputs, err := s.Controller.Outputs(c.Context(), c.PathValue("name"))
-	if err != nil {
-		return err
-	}
-	return c.reply(http.StatusOK, Reply{Outputs: outputs})
+	return c.replyUnless(err, Reply{Outputs: outputs})
 }

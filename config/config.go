@@ -57,6 +57,17 @@ func (c *Config) Authenticates() bool {
 	return c.APITokenFile != "" || len(c.APITokens) > 0 || c.TLS.Enabled && c.TLS.VerifyIncoming
 }
 
+// APIURL gives the address of this daemon's API, or of another member's, a scheme unless it has one.
+func (c *Config) APIURL(address string) string {
+	switch {
+	case strings.Contains(address, "://"):
+		return address
+	case c.TLS.Enabled:
+		return "https://" + address
+	}
+	return "http://" + address
+}
+
 // ProvidersOf returns the providers that a task uses. One with no block of its
 // own has no arguments.
 func (c *Config) ProvidersOf(t Task) []Provider {

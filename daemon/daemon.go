@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -70,7 +69,7 @@ func (a *App) NewDaemon(ctx context.Context) (*Daemon, error) {
 		return nil, &Error{Kind: BadSetup, Err: err}
 	}
 	address := advertisedAddress(a.cfg, server.Port())
-	d := &Daemon{app: a, id: id, engine: terraform.Engine().String(), url: urlOf(a.cfg, address), server: server, states: terraform.States().Client}
+	d := &Daemon{app: a, id: id, engine: terraform.Engine().String(), url: a.cfg.APIURL(address), server: server, states: terraform.States().Client}
 	owner := id
 	if ha := a.cfg.HighAvailability; ha != nil {
 		d.member, owner = cluster.New(a.consul, a.cfg, id, address, a.log), cluster.Prefix(ha)
@@ -248,15 +247,4 @@ func advertisedAddress(cfg *config.Config, port int) string {
 		host = cmp.Or(cfg.Consul.Registration.Address, name)
 	}
 	return net.JoinHostPort(host, strconv.Itoa(port))
-}
-
-func urlOf(cfg *config.Config, address string) string {
-	switch {
-	case strings.Contains(address, "://"):
-		return address
-	case cfg.TLS.Enabled:
-		return "https://" + address
-	default:
-		return "http://" + address
-	}
 }

@@ -128,18 +128,11 @@ func describe(cfg *config.Config, id string, port int) *api.AgentServiceRegistra
 	if !settings.CheckEnabled {
 		return service
 	}
-	scheme := "http://"
-	if cfg.TLS.Enabled {
-		scheme = "https://"
-	}
 	host := cfg.BindAddress
 	if net.ParseIP(host).IsUnspecified() {
 		host = "localhost"
 	}
-	base := cmp.Or(settings.CheckAddress, net.JoinHostPort(cmp.Or(settings.Address, host), strconv.Itoa(port)))
-	if !strings.Contains(base, "://") {
-		base = scheme + base
-	}
+	base := cfg.APIURL(cmp.Or(settings.CheckAddress, net.JoinHostPort(cmp.Or(settings.Address, host), strconv.Itoa(port))))
 	service.Check = &api.AgentServiceCheck{
 		CheckID: id + "-health", Name: "CTS Health Status", Notes: "Lockstep's /v1/health",
 		HTTP: strings.TrimSuffix(strings.TrimRight(base, "/"), "/v1/health") + "/v1/health", Method: "GET", TLSSkipVerify: true,
