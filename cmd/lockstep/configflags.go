@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"flag"
 	"io/fs"
@@ -30,14 +31,6 @@ func addConfigFlags(flags *flag.FlagSet) *configFlags {
 	return c
 }
 
-// load reads and checks the configuration. The caller reports its Warnings.
-func (c *configFlags) load() (*config.Config, error) {
-	if err := c.require(); err != nil {
-		return nil, err
-	}
-	return daemon.LoadConfig(c.sources)
-}
-
 // newApp builds Lockstep from the configuration. The caller closes it.
 func (c *configFlags) newApp(term *terminal) (*daemon.App, error) {
 	if err := c.require(); err != nil {
@@ -56,4 +49,18 @@ func (c *configFlags) require() error {
 	}
 	c.sources = []config.Source{{Path: defaultConfig}}
 	return nil
+}
+
+// withApp completes a command that works on this host, from the configuration. It adds the flags for that.
+func withApp(term *terminal, flags *flag.FlagSet, cmd command, run func(ctx context.Context, a *daemon.App, args []string) error) command {
+	files := addConfigFlags(flags)
+	cmd.run = func(ctx context.Context, args []string) error {
+		a, err := files.newApp(term)
+		if err != nil {
+			return err
+		}
+		defer a.Close()
+		return run(ctx, a, args)
+	}
+	return cmd
 }

@@ -31,10 +31,7 @@ func pauseCommand(term *terminal, flags *flag.FlagSet) command {
 			request.For, until = length.String(), "for "+length.String()
 		}
 		tasks, err := client.Pause(ctx, request)
-		if err == nil {
-			term.printf("Paused %s, %s.\n", plural(len(tasks), "task"), until)
-		}
-		return err
+		return term.done(err, "Paused %s, %s.\n", plural(len(tasks), "task"), until)
 	})
 }
 

@@ -6,65 +6,55 @@ import (
 	"flag"
 	"fmt"
 	"strconv"
+
+	"github.com/lockstep-sync/lockstep/daemon"
 )
 
 func stateListCommand(term *terminal, flags *flag.FlagSet) command {
-	files, asJSON := addConfigFlags(flags), jsonFlag(flags)
-	return command{
+	asJSON := jsonFlag(flags)
+	return withApp(term, flags, command{
 		synopsis: "List every state, and which have no task",
 		help:     "Lists the states in the backend. Nothing keeps the resources of one with no task in step.",
-		run: func(ctx context.Context, _ []string) error {
-			a, err := files.newApp(term)
-			if err != nil {
-				return err
-			}
-			defer a.Close()
-			states, err := a.States(ctx)
-			if err != nil {
-				return err
-			}
-			if *asJSON {
-				return term.printJSON(states)
-			}
-			rows := [][]string{{"STATE", "TASK", "RESOURCES"}}
-			for _, s := range states {
-				rows = append(rows, []string{s.Name, cmp.Or(s.Task, "no task"), cmp.Or(s.Error, strconv.Itoa(s.Resources))})
-			}
-			return term.table(rows)
-		},
-	}
+	}, func(ctx context.Context, a *daemon.App, _ []string) error {
+		states, err := a.States(ctx)
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return term.printJSON(states)
+		}
+		rows := [][]string{{"STATE", "TASK", "RESOURCES"}}
+		for _, s := range states {
+			rows = append(rows, []string{s.Name, cmp.Or(s.Task, "no task"), cmp.Or(s.Error, strconv.Itoa(s.Resources))})
+		}
+		return term.table(rows)
+	})
 }
 
 func stateHistoryCommand(term *terminal, flags *flag.FlagSet) command {
-	files, asJSON := addConfigFlags(flags), jsonFlag(flags)
-	return command{
+	asJSON := jsonFlag(flags)
+	return withApp(term, flags, command{
 		synopsis: "List a task's kept states",
 		help:     "Lists the last ten states that this host has seen of a task, and any that were set aside, newest first.",
 		args:     "TASK",
-		run: func(ctx context.Context, args []string) error {
-			a, err := files.newApp(term)
-			if err != nil {
-				return err
+	}, func(ctx context.Context, a *daemon.App, args []string) error {
+		states, err := a.StateHistory(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return term.printJSON(states)
+		}
+		rows := [][]string{{"SERIAL", "SEEN", "RESOURCES", "LINEAGE", "FILE"}}
+		for _, s := range states {
+			resources := strconv.Itoa(s.Resources)
+			if s.Encrypted {
+				resources = "encrypted"
 			}
-			defer a.Close()
-			states, err := a.StateHistory(ctx, args[0])
-			if err != nil {
-				return err
-			}
-			if *asJSON {
-				return term.printJSON(states)
-			}
-			rows := [][]string{{"SERIAL", "SEEN", "RESOURCES", "LINEAGE", "FILE"}}
-			for _, s := range states {
-				resources := strconv.Itoa(s.Resources)
-				if s.Encrypted {
-					resources = "encrypted"
-				}
-				rows = append(rows, []string{strconv.FormatUint(s.Serial, 10), relative(s.Seen), resources, s.Lineage, s.File})
-			}
-			return term.table(rows)
-		},
-	}
+			rows = append(rows, []string{strconv.FormatUint(s.Serial, 10), relative(s.Seen), resources, s.Lineage, s.File})
+		}
+		return term.table(rows)
+	})
 }
 
 func stateRollbackCommand(term *terminal, flags *flag.FlagSet) command {

@@ -91,11 +91,7 @@ func healthCommand(term *terminal, flags *flag.FlagSet) command {
 		synopsis: "Exit 0 if the daemon is healthy",
 		help:     "Asks /v1/health, for a container's health check. It needs no token.",
 	}, func(ctx context.Context, client *api.Client, _ []string) error {
-		if err := client.Health(ctx); err != nil {
-			return err
-		}
-		term.printf("Healthy.\n")
-		return nil
+		return term.done(client.Health(ctx), "Healthy.\n")
 	})
 }
 

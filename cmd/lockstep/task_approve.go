@@ -63,15 +63,11 @@ func taskRejectCommand(term *terminal, flags *flag.FlagSet) command {
 		if err != nil {
 			return err
 		}
-		if err := client.Reject(ctx, args[0], decision); err != nil {
-			return err
-		}
+		outcome := "The plan of task %q is rejected.\n"
 		if status.Hold == nil || status.Hold.Plan == nil {
-			term.printf("The approval for task %q is withdrawn.\n", args[0])
-			return nil
+			outcome = "The approval for task %q is withdrawn.\n"
 		}
-		term.printf("The plan of task %q is rejected.\n", args[0])
-		return nil
+		return term.done(client.Reject(ctx, args[0], decision), outcome, args[0])
 	})
 }
 

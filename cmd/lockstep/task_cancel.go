@@ -14,10 +14,6 @@ func taskCancelCommand(term *terminal, flags *flag.FlagSet) command {
 			"The task runs again on a change, or at retry.max.",
 		args: "NAME",
 	}, func(ctx context.Context, client *api.Client, args []string) error {
-		if err := client.Cancel(ctx, args[0]); err != nil {
-			return err
-		}
-		term.printf("The run of task %q is being interrupted.\n", args[0])
-		return nil
+		return term.done(client.Cancel(ctx, args[0]), "The run of task %q is being interrupted.\n", args[0])
 	})
 }

@@ -23,11 +23,7 @@ func taskDeleteCommand(term *terminal, flags *flag.FlagSet) command {
 				return err
 			}
 			return ask(fmt.Sprintf("Do you want to delete task %q? Its state and infrastructure stay as they are.", name), func() error {
-				if err := client.Delete(ctx, name); err != nil {
-					return err
-				}
-				term.printf("Task %q is marked for deletion, and is gone once it is not running.\n", name)
-				return nil
+				return term.done(client.Delete(ctx, name), "Task %q is marked for deletion, and is gone once it is not running.\n", name)
 			})
 		}
 
@@ -41,11 +37,7 @@ func taskDeleteCommand(term *terminal, flags *flag.FlagSet) command {
 			if err != nil {
 				return err
 			}
-			if err := printRun(term, run); err != nil {
-				return err
-			}
-			term.printf("Task %q is deleted, with its state and its folder.\n", name)
-			return nil
+			return term.done(printRun(term, run), "Task %q is deleted, with its state and its folder.\n", name)
 		})
 	})
 }

@@ -22,11 +22,8 @@ func taskEnableCommand(term *terminal, flags *flag.FlagSet) command {
 		}
 		printPlan(term, inspection)
 		enable := func() error {
-			if _, err := client.SetEnabled(ctx, name, true, false); err != nil {
-				return err
-			}
-			term.printf("Task %q enabled.\n", name)
-			return nil
+			_, err := client.SetEnabled(ctx, name, true, false)
+			return term.done(err, "Task %q enabled.\n", name)
 		}
 		if inspection != nil && !inspection.ChangesPresent {
 			return enable()
@@ -42,10 +39,7 @@ func taskDisableCommand(term *terminal, flags *flag.FlagSet) command {
 		help:     "Disables a task, also across restarts. A run in progress is finished first.",
 		args:     "NAME",
 	}, func(ctx context.Context, client *api.Client, args []string) error {
-		if _, err := client.SetEnabled(ctx, args[0], false, false); err != nil {
-			return err
-		}
-		term.printf("Task %q disabled.\n", args[0])
-		return nil
+		_, err := client.SetEnabled(ctx, args[0], false, false)
+		return term.done(err, "Task %q disabled.\n", args[0])
 	})
 }

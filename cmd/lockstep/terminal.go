@@ -24,6 +24,14 @@ func (t *terminal) printf(format string, args ...any) {
 	fmt.Fprint(t.stdout, printable(fmt.Sprintf(format, args...)))
 }
 
+// done says what a command has done, unless it returns an error.
+func (t *terminal) done(err error, format string, args ...any) error {
+	if err == nil {
+		t.printf(format, args...)
+	}
+	return err
+}
+
 func (t *terminal) warnf(format string, args ...any) {
 	fmt.Fprintln(t.stderr, "Warning:", printable(fmt.Sprintf(format, args...)))
 }

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"flag"
+
+	"github.com/lockstep-sync/lockstep/daemon"
 )
 
 func validateCommand(term *terminal, flags *flag.FlagSet) command {
@@ -12,7 +14,10 @@ func validateCommand(term *terminal, flags *flag.FlagSet) command {
 		help: "Checks the configuration and reports every error with its file and line. " +
 			"It needs neither Consul nor Terraform; `lockstep doctor` checks those.",
 		run: func(context.Context, []string) error {
-			cfg, err := files.load()
+			if err := files.require(); err != nil {
+				return err
+			}
+			cfg, err := daemon.LoadConfig(files.sources)
 			if err != nil {
 				return err
 			}
