@@ -3,7 +3,6 @@ package driver
 import (
 	"bytes"
 	"context"
-	"io"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -12,12 +11,10 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
-	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/internal/kv"
 	"github.com/lockstep-sync/lockstep/state/store"
-	"github.com/lockstep-sync/lockstep/templates"
 )
 
 // The keys that seal a cluster's tasks are as hard to read as the states. Their places are a stored format.
@@ -34,8 +31,7 @@ const (
 func (d *Driver) Keys() store.KeyBackend {
 	task := config.Task{Name: "keys", WorkingDir: filepath.Join(d.cfg.WorkingDir, ".keys")}
 	dir := workdir.Of(d.cfg, task, d.engine.Binary)
-	tf := d.terraform(task, dir, io.Discard, nil)
-	tf.Env = d.environment(dir, nil)
+	tf := d.quietTerraform(context.Background(), task, dir, nil)
 	if d.cfg.Driver.Backend.Consul != nil && !dir.Cipher(tf).InUse() {
 		return consulKeys{d}
 	}
@@ -98,7 +94,9 @@ type workspaceKeys struct {
 func (*workspaceKeys) KeyScope(string) string { return "" }
 
 func (k *workspaceKeys) LoadKey(ctx context.Context, _, id string) (key []byte, err error) {
-	err = k.withTerraform(ctx, func(ctx context.Context, tf *engine.Terraform, workspaces []string) error {
+	ctx, cancel := context.WithTimeout(ctx, keyLimit)
+	defer cancel()
+	err = k.driver.withWorkspaces(ctx, k.task, func(tf *engine.Terraform, workspaces []string) error {
 		if !slices.Contains(workspaces, keyWorkspacePrefix+id) {
 			return statefile.ErrNoKey
 		}
@@ -119,7 +117,9 @@ func (k *workspaceKeys) SaveKey(ctx context.Context, _, id string, key []byte) e
 	if _, done := k.saved.Load(id); done {
 		return nil
 	}
-	return k.withTerraform(ctx, func(ctx context.Context, tf *engine.Terraform, workspaces []string) error {
+	ctx, cancel := context.WithTimeout(ctx, keyLimit)
+	defer cancel()
+	return k.driver.withWorkspaces(ctx, k.task, func(tf *engine.Terraform, workspaces []string) error {
 		enter := tf.NewWorkspace
 		if slices.Contains(workspaces, keyWorkspacePrefix+id) {
 			enter = tf.SelectWorkspace
@@ -133,28 +133,4 @@ func (k *workspaceKeys) SaveKey(ctx context.Context, _, id string, key []byte) e
 		k.saved.Store(id, true)
 		return nil
 	})
-}
-
-func (k *workspaceKeys) withTerraform(ctx context.Context, use func(context.Context, *engine.Terraform, []string) error) error {
-	ctx, cancel := context.WithTimeout(ctx, keyLimit)
-	defer cancel()
-	d := k.driver
-	scratch, remove, err := workdir.Of(d.cfg, k.task, d.engine.Binary).BareScratch()
-	if err != nil {
-		return err
-	}
-	defer remove()
-	if err := files.Write(scratch.Path("main.tf"), templates.Backend(d.cfg.Driver.Backend)); err != nil {
-		return err
-	}
-	tf := d.terraform(k.task, scratch, io.Discard, ctx.Done())
-	tf.Env = d.environment(scratch, nil)
-	if err := tf.Init(ctx, engine.InitOptions{}); err != nil {
-		return err
-	}
-	workspaces, err := tf.Workspaces(ctx)
-	if err != nil {
-		return err
-	}
-	return use(ctx, tf, workspaces)
 }

@@ -2,7 +2,6 @@ package driver
 
 import (
 	"context"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,8 +9,8 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
-	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 )
 
 // StateNames names the states in the backend, each after its task, sorted.
@@ -23,12 +22,9 @@ func (d *Driver) StateNames(ctx context.Context) (names []string, err error) {
 		names = d.localStates()
 	default:
 		anyTask := config.Task{Name: "list", WorkingDir: filepath.Join(d.cfg.WorkingDir, ".list")}
-		err = d.withBackend(ctx, anyTask, nil, func(_ backend.Backend, scratch workdir.Dir) (err error) {
-			tf := d.terraform(anyTask, scratch, io.Discard, ctx.Done())
-			tf.Env = d.environment(scratch, nil)
-			names, err = tf.Workspaces(ctx)
-			names = slices.DeleteFunc(names, func(name string) bool { return name == "default" }) // which every backend lists
-			return err
+		err = d.withWorkspaces(ctx, anyTask, func(_ *engine.Terraform, workspaces []string) error {
+			names = slices.DeleteFunc(workspaces, func(name string) bool { return name == "default" }) // which every backend lists
+			return nil
 		})
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, keyWorkspacePrefix) })

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"time"
 
@@ -31,8 +30,7 @@ func (d *Driver) CheckModule(ctx context.Context, task config.Task) error {
 	defer remove()
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	tf := d.terraform(task, scratch, io.Discard, ctx.Done())
-	tf.Env = d.environment(scratch, nil)
+	tf := d.quietTerraform(ctx, task, scratch, nil)
 	if err = files.Write(scratch.Path("main.tf"), templates.ModuleCall(task.Name, task.ModuleSource(), task.Version)); err == nil {
 		err = tf.Get(ctx, scratch.Path())
 	}

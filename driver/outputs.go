@@ -5,17 +5,12 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"io"
 
 	"github.com/zclconf/go-cty/cty"
 	ctyjson "github.com/zclconf/go-cty/cty/json"
 
 	"github.com/lockstep-sync/lockstep/config"
-	"github.com/lockstep-sync/lockstep/driver/internal/backend"
-	"github.com/lockstep-sync/lockstep/driver/internal/engine"
-	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
-	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/state"
@@ -74,54 +69,4 @@ func digestOfOutputs(outputs map[string]state.OutputValue) string {
 	sum := sha256.New()
 	write(sum, outputs)
 	return fmt.Sprintf("%x", sum.Sum(nil)[:8])
-}
-
-// readState reads a task's state with no lock, and leaves its folder alone.
-func (d *Driver) readState(ctx context.Context, task config.Task, providers []config.Provider) (current statefile.State, err error) {
-	err = d.withBackend(ctx, task, providers, func(b backend.Backend, scratch workdir.Dir) (err error) {
-		current, err = readIfPresent(ctx, b, scratch)
-		return err
-	})
-	return current, err
-}
-
-// withBackend reaches a task's backend from a scratch folder that has no module.
-func (d *Driver) withBackend(ctx context.Context, task config.Task, providers []config.Provider, use func(backend.Backend, workdir.Dir) error) error {
-	dir, err := d.dirOf(ctx, task)
-	if err != nil {
-		return err
-	}
-	scratch, remove, err := dir.BareScratch()
-	if err != nil {
-		return err
-	}
-	defer remove()
-	tf := d.terraform(task, scratch, io.Discard, ctx.Done())
-	tf.Env = d.environment(scratch, providers)
-	b := backend.New(backend.Options{
-		Settings: dir.Backend(), Workspace: task.Name, Dir: task.WorkingDir, Consul: d.states, Terraform: tf, Cipher: scratch.Cipher(tf),
-	})
-	if !b.Direct() {
-		if err := files.Write(scratch.Path("main.tf"), templates.Backend(dir.Backend())); err != nil {
-			return err
-		}
-		if err := tf.Init(ctx, engine.InitOptions{}); err != nil {
-			return err
-		}
-	}
-	return use(b, scratch)
-}
-
-// readIfPresent creates no workspace. The folder must be initialised, unless the backend is direct.
-func readIfPresent(ctx context.Context, b backend.Backend, scratch workdir.Dir) (statefile.State, error) {
-	if b.Direct() {
-		return b.Read(ctx)
-	}
-	if exists, err := b.HasWorkspace(ctx); err != nil || !exists {
-		return statefile.State{}, err
-	}
-	if err := scratch.SelectWorkspace(); err != nil {
-		return statefile.State{}, err
-	}
-	return b.Read(ctx)
 }

@@ -106,8 +106,7 @@ func (p *Preview) readState(ctx context.Context, spec workspace.Spec, ledger sta
 		return nil
 	}
 	d, tf := p.driver, p.planner.terraform
-	cipher := p.scratch.Cipher(tf)
-	actual := backend.New(backend.Options{Settings: p.scratch.Backend(), Workspace: p.task.Name, Dir: p.task.WorkingDir, Consul: d.states, Terraform: tf, Cipher: cipher})
+	actual := d.backendOf(p.task, p.scratch, tf)
 	if !actual.Direct() {
 		if _, err := p.scratch.Prepare(ctx, tf, actual, spec, p.pins); err != nil {
 			return err
@@ -117,7 +116,7 @@ func (p *Preview) readState(ctx context.Context, spec workspace.Spec, ledger sta
 		return err
 	}
 	if from := p.task.RenamedFrom; len(p.current.Objects) == 0 && from != "" && from != ledger.RenamedFrom {
-		p.current, err = d.formerState(ctx, spec, cipher)
+		p.current, err = d.formerState(ctx, spec, p.scratch.Cipher(tf))
 	}
 	if err == nil && !p.current.Exists() {
 		d.neighbours.warn(ctx, p.scratch.Backend().Consul, p.task.Name, p.output)
