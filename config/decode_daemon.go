@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"net/url"
 	"regexp"
 	"slices"
@@ -26,9 +27,7 @@ func (t *ServerTLS) decode(b *block) {
 	if t.Enabled && t.Cert == "" {
 		b.errorf(b.at, "tls needs cert")
 	}
-	if t.Key == "" {
-		t.Key = t.Cert // one file may hold both
-	}
+	t.Key = cmp.Or(t.Key, t.Cert) // one file may hold both
 	if t.Enabled && t.VerifyIncoming && t.CACert == "" && t.CAPath == "" {
 		b.errorf(b.where("verify_incoming"), "verify_incoming needs ca_cert or ca_path: any public authority's certificate would pass otherwise")
 	}

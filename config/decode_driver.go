@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -140,9 +141,7 @@ func (c *Config) arguments(b *block, defaults map[string]cty.Value) map[string]c
 	if defaults == nil {
 		defaults = map[string]cty.Value{}
 	}
-	for name, value := range rest.value().AsValueMap() {
-		defaults[name] = value
-	}
+	maps.Copy(defaults, rest.value().AsValueMap())
 	return defaults
 }
 

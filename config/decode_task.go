@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -42,7 +43,7 @@ func (c *Config) decodeTasks(top *block) {
 		c.Tasks, blocks[t.Name] = append(c.Tasks, t), b
 	})
 	c.decodeTaskSets(top, blocks)
-	if wrong := c.checkRelations(); wrong != nil {
+	if wrong, ok := errors.AsType[*wrongRelation](c.checkRelations()); ok {
 		top.errorf(blocks[wrong.task].where(wrong.setting), "%v", wrong)
 	}
 	c.checkFolders(top)

@@ -34,7 +34,7 @@ type wrongRelation struct{ task, setting, message string }
 func (w *wrongRelation) Error() string { return w.message }
 
 // checkRelations covers the tasks in the files, and the templates of the sets.
-func (c *Config) checkRelations() *wrongRelation {
+func (c *Config) checkRelations() error {
 	tasks := map[string]Task{}
 	for _, t := range c.Tasks {
 		tasks[t.Name] = t
@@ -42,29 +42,22 @@ func (c *Config) checkRelations() *wrongRelation {
 	for _, set := range c.TaskSets {
 		tasks[set.Name] = set.Template
 	}
-	return checkRelations(tasks)
+	return CheckRelations(tasks)
 }
 
 // CheckRelations returns an error if the depends_on or renamed_from of any task does not fit the others.
 func CheckRelations(tasks map[string]Task) error {
-	if wrong := checkRelations(tasks); wrong != nil {
-		return wrong
-	}
-	return nil
-}
-
-func checkRelations(tasks map[string]Task) *wrongRelation {
 	names := slices.Sorted(maps.Keys(tasks))
 	heirs, checked := map[string]string{}, map[string]bool{}
-	var follow func(chain []string) *wrongRelation
-	follow = func(chain []string) *wrongRelation {
+	var follow func(chain []string) error
+	follow = func(chain []string) error {
 		name := chain[len(chain)-1]
 		if checked[name] {
 			return nil
 		}
 		for _, next := range tasks[name].DependsOn {
 			longer := append(slices.Clip(chain), next)
-			wrong := func(cause string) *wrongRelation {
+			wrong := func(cause string) error {
 				return &wrongRelation{name, "depends_on", fmt.Sprintf("depends_on leads %s, and %s", strings.Join(longer, " -> "), cause)}
 			}
 			switch dependency, exists := tasks[next]; {

@@ -66,10 +66,7 @@ func New(o Options) (*App, error) {
 		return nil, err
 	}
 	redactor := redact.New()
-	log, logQueue, err := logging.New(cfg, o.Log, redactor)
-	if err != nil {
-		return nil, &Error{Kind: BadSetup, Err: err}
-	}
+	log, logQueue := logging.New(cfg, o.Log, redactor)
 	a := &App{options: o, cfg: cfg, redactor: redactor, log: log, shutdown: newShutdown(cfg.ShutdownTimeout, log)}
 	a.onClose(func() { _ = logQueue.Close() })
 	a.maskSecretsAndWarn(cfg)

@@ -1,16 +1,14 @@
 package doctor
 
 import (
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/zclconf/go-cty/cty"
-
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
 	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/secrets"
 )
 
 // rules maps a rule's kind and name to its policy.
@@ -53,14 +51,8 @@ func Policy(cfg *config.Config) string {
 		r.allow("node_prefix", "", "read")
 		r.allowTask(set.Template)
 	}
-	for _, p := range cfg.Providers {
-		texts := slices.Collect(maps.Values(p.TaskEnv))
-		for _, value := range cty.DeepValues(cty.ObjectVal(p.Args)) {
-			if value.Type() == cty.String && !value.IsNull() {
-				texts = append(texts, value.AsString())
-			}
-		}
-		for _, match := range templateCall.FindAllStringSubmatch(strings.Join(texts, "\n"), -1) {
+	for _, text := range secrets.Templates(cfg.Providers...) {
+		for _, match := range templateCall.FindAllStringSubmatch(text, -1) {
 			r.allowCall(match[1], match[2])
 		}
 	}

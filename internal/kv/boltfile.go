@@ -33,7 +33,7 @@ var ErrLocked = bolterrors.ErrTimeout
 // OpenBolt opens or makes a database, and keeps other processes out of it until Close.
 func OpenBolt(path string) (*Bolt, error) {
 	f := &Bolt{path: path}
-	if err := f.makeFolders(); err != nil {
+	if err := os.MkdirAll(filepath.Dir(f.path), 0o700); err != nil {
 		return nil, err
 	}
 	switch err := checkBoltFile(path); {
@@ -44,10 +44,6 @@ func OpenBolt(path string) (*Bolt, error) {
 			"The Terraform states are not in it; the tasks made or disabled through the API, the holds and the history are", err)
 	}
 	return f, f.open()
-}
-
-func (f *Bolt) makeFolders() error {
-	return os.MkdirAll(filepath.Dir(f.path), 0o700)
 }
 
 func (f *Bolt) open() error {
@@ -156,7 +152,7 @@ func (f *Bolt) keepInPlace() error {
 		return errors.New("another file is there; restart Lockstep")
 	}
 	deleted, scratch := f.db, f.path+".new"
-	if err := f.makeFolders(); err != nil {
+	if err := os.MkdirAll(filepath.Dir(f.path), 0o700); err != nil {
 		return err
 	}
 	if err := copyBolt(deleted, scratch); err != nil {

@@ -20,7 +20,7 @@ var errNewRequest = errors.New("the templates make a request that their last run
 // AwaitChange reports whether the templates come to give something else, before
 // ctx ends. It repeats no write and no request that makes a credential.
 func (u *Use) AwaitChange(ctx context.Context) bool {
-	if !hasTemplates(u.templates) {
+	if len(Templates(u.templates...)) == 0 {
 		return false
 	}
 	for wait.Sleep(ctx, lookEvery) {

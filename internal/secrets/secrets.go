@@ -70,12 +70,11 @@ func (r *Resolver) ReloadTLS() (use func(), err error) {
 func Validate(providers []config.Provider) error {
 	var problems []error
 	for _, p := range providers {
-		_, _ = transform(p, func(_, text string) (string, error) {
+		for _, text := range Templates(p) {
 			if _, err := template.New("value").Funcs(known()).Parse(text); err != nil {
 				problems = append(problems, fmt.Errorf("%s: terraform_provider %q: %w", p.Place, p.Name, err))
 			}
-			return text, nil
-		})
+		}
 	}
 	return errors.Join(problems...)
 }
@@ -111,14 +110,15 @@ func isTemplate(text string) bool {
 	})
 }
 
-func hasTemplates(providers []config.Provider) (found bool) {
+// Templates lists those in the arguments and the task_env of some providers.
+func Templates(providers ...config.Provider) (texts []string) {
 	for _, p := range providers {
 		_, _ = transform(p, func(_, text string) (string, error) {
-			found = true
+			texts = append(texts, text)
 			return text, nil
 		})
 	}
-	return found
+	return texts
 }
 
 // transform returns a copy of p in which each template has been through replace.

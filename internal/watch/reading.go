@@ -166,7 +166,7 @@ func (r Reading) Apart() (all, trigger string, instancesTrigger bool) {
 func (r Reading) InstanceKeys() map[string]bool {
 	count := 0
 	for _, p := range r.parts {
-		count += p.view.Instances
+		count += p.view.Count
 	}
 	keys := make(map[string]bool, count)
 	for _, p := range r.parts {

@@ -4,7 +4,6 @@
 package logging
 
 import (
-	"fmt"
 	"io"
 	"strings"
 	"sync"
@@ -17,17 +16,11 @@ import (
 
 // New returns a logger that writes to out. SetLevel on it also changes every
 // logger derived from it. Closing flushes what is queued.
-func New(cfg *config.Config, out io.Writer, redactor *redact.Redactor) (hclog.Logger, io.Closer, error) {
+func New(cfg *config.Config, out io.Writer, redactor *redact.Redactor) (hclog.Logger, io.Closer) {
 	return newLogger(cfg, out, redactor, &syslog{settings: cfg.Syslog})
 }
 
-func newLogger(cfg *config.Config, out io.Writer, redactor *redact.Redactor, system *syslog) (hclog.Logger, io.Closer, error) {
-	level := hclog.Info
-	if cfg.LogLevel != "" {
-		if level = hclog.LevelFromString(cfg.LogLevel); level == hclog.NoLevel {
-			return nil, nil, fmt.Errorf("log_level %q is not one of TRACE, DEBUG, INFO, WARN and ERROR", cfg.LogLevel)
-		}
-	}
+func newLogger(cfg *config.Config, out io.Writer, redactor *redact.Redactor, system *syslog) (hclog.Logger, io.Closer) {
 	isJSON := cfg.LogFormat == "json"
 	lossNotice := func(lines int) []byte {
 		var line strings.Builder
@@ -43,14 +36,14 @@ func newLogger(cfg *config.Config, out io.Writer, redactor *redact.Redactor, sys
 		sinks = append(sinks, startQueue(system, lossNotice))
 	}
 	log := &safeLogger{
-		Logger:   hclog.New(&hclog.LoggerOptions{Level: level, Output: sinks, JSONFormat: isJSON}),
+		Logger:   hclog.New(&hclog.LoggerOptions{Level: hclog.LevelFromString(cfg.LogLevel), Output: sinks, JSONFormat: isJSON}),
 		redactor: redactor,
 		isJSON:   isJSON,
 	}
 	if syslogErr != nil {
 		log.Warn("syslog is not available; trying again with later lines", "error", syslogErr)
 	}
-	return log, sinks, nil
+	return log, sinks
 }
 
 // fanOut gives each destination its own queue, so a stalled one costs the

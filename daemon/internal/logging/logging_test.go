@@ -18,8 +18,7 @@ func TestALineHasNoSecretAndNoSecondLine(t *testing.T) {
 		redactor := redact.New()
 		redactor.Add("the-secret")
 		var out testenv.Buffer
-		log, closer, err := New(&config.Config{LogFormat: format}, &out, redactor)
-		testenv.Must(t, err)
+		log, closer := New(&config.Config{LogFormat: format}, &out, redactor)
 		log.With("a", "the-secret").Info("the-secret\n[ERROR] forged", "b", errors.New("x\nthe-secret"), "c", []string{"the-secret"})
 		testenv.Must(t, closer.Close())
 		if got := out.String(); strings.Count(got, redact.Mask) != 4 || strings.Count(got, "\n") != 1 {
@@ -34,8 +33,7 @@ func TestSyslogGetsLinesWhileStderrIsStuck(t *testing.T) {
 	defer server.Close()
 	unread, stuck := io.Pipe()
 	settings := config.Syslog{Enabled: true, Facility: "LOCAL1", Name: "sync"}
-	log, closer, err := newLogger(&config.Config{Syslog: settings}, stuck, nil, &syslog{settings: settings, network: "udp", address: server.LocalAddr().String()})
-	testenv.Must(t, err)
+	log, closer := newLogger(&config.Config{Syslog: settings}, stuck, nil, &syslog{settings: settings, network: "udp", address: server.LocalAddr().String()})
 	log.Warn("hello")
 
 	testenv.Must(t, server.SetReadDeadline(time.Now().Add(time.Minute)))

@@ -44,8 +44,7 @@ type View struct {
 	NeedsSuffice bool
 	// Omitted names the services that match, and can't be read.
 	Omitted []string
-	// Instances is the number of service instances, if OfServices is set.
-	Instances  int
+	// OfServices marks the view of a service's instances, or of a listing of services.
 	OfServices bool
 	// Content goes into the digest of all that a task watches, and Trigger into
 	// that of what triggers it. Those are stored, so these must never change.

@@ -133,7 +133,7 @@ func newServiceInput(name string, s config.ServiceScope) serviceInput {
 func (in serviceInput) Query() Query { return in.query }
 
 func (in serviceInput) View(answer *Answer) View {
-	view := View{Key: in.query.String(), Count: len(answer.instances), Instances: len(answer.instances), OfServices: true, Weights: answer.weighted}
+	view := View{Key: in.query.String(), Count: len(answer.instances), OfServices: true, Weights: answer.weighted}
 	view.Entries = make([]snapshot.Entry, len(answer.instances))
 	for i := range answer.instances {
 		view.Entries[i] = snapshot.Entry{Subject: answer.instances[i].Node, ID: answer.instances[i].ID}
