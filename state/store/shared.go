@@ -73,7 +73,10 @@ func (s *Store) ForgetSetMember(ctx context.Context, task string) error {
 	return s.db.Commit(ctx, kv.Delete(setMembers.at(task)))
 }
 
-// AwaitSetMembers is AwaitOverrides for the members of sets.
-func (s *Store) AwaitSetMembers(ctx context.Context, index uint64) (uint64, error) {
-	return s.db.Watch(ctx, setMembers.at(), index)
+// AwaitSetMembers is AwaitOverrides for the members of sets. They may be thousands, so it waits on through a wait that has run out.
+func (s *Store) AwaitSetMembers(ctx context.Context, index uint64) (next uint64, err error) {
+	for next = index; err == nil && next == index; {
+		next, err = s.db.Watch(ctx, setMembers.at(), index)
+	}
+	return next, err
 }
