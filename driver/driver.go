@@ -155,14 +155,5 @@ func (d *Driver) environment(dir workdir.Dir, providers []config.Provider) []str
 		name, _, _ := strings.Cut(entry, "=")
 		return name == "TF_WORKSPACE" || name == "NOTIFY_SOCKET" || name == engine.PersistVariable
 	})
-	env = append(env, "TF_DATA_DIR="+workdir.DataDir, "TF_IN_AUTOMATION=1", "CHECKPOINT_DISABLE=1", "PWD="+dir.Path())
-	if d.cfg.Driver.PluginTLS {
-		return env
-	}
-	// Without a private folder for the sockets, TLS stays on.
-	if sockets, err := d.providers.host.SocketDir(); err == nil {
-		// Older plugins make their sockets in TMPDIR.
-		env = append(env, "TF_DISABLE_PLUGIN_TLS=1", "PLUGIN_UNIX_SOCKET_DIR="+sockets, "TMPDIR="+sockets)
-	}
-	return env
+	return append(env, "TF_DATA_DIR="+workdir.DataDir, "TF_IN_AUTOMATION=1", "CHECKPOINT_DISABLE=1", "PWD="+dir.Path())
 }

@@ -46,6 +46,7 @@ type hosting struct {
 	started bool
 	session *providerhost.Session // nil if the host is not in use
 	serial  bool                  // a provider whose calls are limited is not hosted
+	noTLS   bool                  // each plugin that Terraform starts can do without
 	cleanup []func()              // run in reverse
 
 	damaged     []*providerhost.DamagedError // found by the last start
@@ -83,6 +84,13 @@ func (h *hosting) forCommand(ctx context.Context) (p engine.Providers, err error
 	if h.session != nil {
 		p.Env, err = h.session.Env(providerhost.TypesInState(h.state().Types...))
 	}
+	if !h.noTLS {
+		return p, err
+	}
+	// Without a private folder for the sockets, TLS stays on.
+	if sockets, err := h.shared.host.SocketDir(); err == nil {
+		p.Env = append(p.Env, "TF_DISABLE_PLUGIN_TLS=1", "PLUGIN_UNIX_SOCKET_DIR="+sockets)
+	}
 	return p, err
 }
 
@@ -101,7 +109,7 @@ func (h *hosting) start(ctx context.Context) error {
 		return err
 	}
 
-	h.use = nil
+	h.use, h.noTLS = nil, !h.shared.pluginTLS
 	for _, p := range found {
 		used := useOf(p)
 		used.Reason = h.output.redactor.String(used.Reason)
@@ -110,7 +118,7 @@ func (h *hosting) start(ctx context.Context) error {
 		} else if !used.Hosted {
 			h.warnOnce("%s is left to Terraform, which is slower: %s", cmp.Or(used.Address, "each provider"), used.Reason)
 		}
-		h.use = append(h.use, used)
+		h.use, h.noTLS = append(h.use, used), h.noTLS && (used.Hosted || p.KnowsSocketDir())
 	}
 	if err := h.keepLimits(ctx); err != nil {
 		h.end()

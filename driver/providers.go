@@ -17,9 +17,10 @@ import (
 
 // providers is what the runs of all tasks share: the host and the limits.
 type providers struct {
-	host    *providerhost.Host
-	limiter *limit.Limiter
-	limits  []config.ProviderLimit
+	host      *providerhost.Host
+	limiter   *limit.Limiter
+	limits    []config.ProviderLimit
+	pluginTLS bool
 
 	mu      sync.Mutex
 	folders map[string]providerhost.Folder // by task, as its last run left it
@@ -38,7 +39,7 @@ func newProviders(o Options) *providers {
 		options.Observe = func(call providerhost.Call, took time.Duration) { o.CallEnded(call.Provider, call.Method, took) }
 	}
 	p := &providers{
-		host: providerhost.New(options), limiter: limit.New(), limits: o.Config.ProviderLimits,
+		host: providerhost.New(options), limiter: limit.New(), limits: o.Config.ProviderLimits, pluginTLS: o.Config.Driver.PluginTLS,
 		folders: map[string]providerhost.Folder{}, warned: map[string][]string{},
 	}
 	if ha := o.Config.HighAvailability; ha != nil {

@@ -95,16 +95,16 @@ func TestAProviderThatDiesIsNamed(t *testing.T) {
 
 func TestAProviderThatCannotBeHostedIsLeftToTerraformWithOneWarning(t *testing.T) {
 	s := newSite(t)
-	s.write("pool/main.tf", poolModule+`resource "terraform_data" "notify" {
-  provisioner "local-exec" { command = "true" }
-}`)
+	s.write("terraformrc", fmt.Sprintf("provider_installation {\ndev_overrides { %q = %q }\nfilesystem_mirror { path = %q }\n}",
+		deviceAddress, filepath.Dir(builtDevice()), filepath.Join(built, "mirror")))
+	s.env = []string{"TF_CLI_CONFIG_FILE=" + s.path("terraformrc")}
 	s.configure(pool("web"))
 	d := s.inStep("a")
 	s.consul.Add("web", "b")
 	use := d.awaitRuns("web", 2).ProviderUse[0]
 	equal(t, "members", s.members(), []string{"a", "b"})
 	equal(t, "hosted", use.Hosted, false)
-	contains(t, use.Reason, "the provisioner at", "main.tf")
+	contains(t, use.Reason, "dev_overrides")
 	equal(t, "warnings", strings.Count(d.Output(), "is left to Terraform"), 1)
 	equal(t, "doctor", s.doctor(0)["task web: provider host"].Status, doctor.Warn)
 }

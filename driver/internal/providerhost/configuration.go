@@ -26,6 +26,7 @@ type configuration struct {
 	// the root module's default one.
 	extraBlocks map[string]int64
 	provisioner string // the place of one that would inherit ReattachVariable
+	localExec   bool   // it has such a provisioner
 	provisions  bool   // it has any provisioner
 }
 
@@ -37,12 +38,14 @@ func (c configuration) configurations(address string) int {
 // provisionerObstacle says why an apply can't be hosted. A Terraform that a
 // provisioner ran would install no providers, and use this run's instead, with
 // their versions, folder and environment.
-func (c configuration) provisionerObstacle() error {
-	if c.provisioner == "" {
-		return nil
+func (c configuration) provisionerObstacle(folder Folder) error {
+	switch {
+	case c.provisioner != "":
+		return fmt.Errorf("the provisioner at %s would inherit %s, and may run Terraform", c.provisioner, ReattachVariable)
+	case c.localExec:
+		return folder.localExecObstacle()
 	}
-	return fmt.Errorf(`the provisioner at %s would inherit %s, and may run Terraform; to allow hosting, give it environment = { %[2]s = "" }`,
-		c.provisioner, ReattachVariable)
+	return nil
 }
 
 func readConfiguration(folder Folder) (configuration, error) {
@@ -72,6 +75,7 @@ func readConfiguration(folder Folder) (configuration, error) {
 			}
 		}
 		c.provisions = c.provisions || m.provisions
+		c.localExec = c.localExec || m.localExec
 		if m.provisioner != "" {
 			c.provisioner = m.provisioner
 		}
@@ -83,6 +87,7 @@ type module struct {
 	sources     map[string]string // by local name
 	providers   []providerBlock
 	provisioner string
+	localExec   bool
 	provisions  bool
 }
 
@@ -153,24 +158,16 @@ func (m *module) parse(filename string, text []byte) error {
 	for _, owner := range append(tfmodule.Blocks(body, "resource", "type", "name"), tfmodule.Blocks(body, "removed")...) {
 		for _, provisioner := range tfmodule.Blocks(owner.Body, "provisioner", "type") {
 			m.provisions = true
-			if inheritsReattach(provisioner) {
+			switch provisioner.Labels[0] {
+			case "file", "remote-exec":
+			case "local-exec":
+				m.localExec = true
+			default:
 				m.provisioner = fmt.Sprintf("%s:%d", filename, provisioner.DefRange.Start.Line)
 			}
 		}
 	}
 	return nil
-}
-
-func inheritsReattach(provisioner *hcl.Block) bool {
-	if kind := provisioner.Labels[0]; kind == "file" || kind == "remote-exec" {
-		return false
-	}
-	environment := tfmodule.Attribute(provisioner, "environment")
-	if environment == nil {
-		return true
-	}
-	_, replaced := stringAt(environment, ReattachVariable)
-	return !replaced
 }
 
 // stringAt returns the constant string that an object expression has for a key.

@@ -23,6 +23,7 @@ const (
 	fieldApplyDiagnostics = 3
 
 	fieldSummary  = 2 // of a Diagnostic
+	fieldDetail   = 3
 	severityError = 1
 )
 
@@ -123,9 +124,15 @@ func (e Exchange) Unchanged() Answer {
 // Refuse answers with an error, which Terraform reports with the object's
 // address. It leaves the object in the state as it was.
 func (e Exchange) Refuse(summary string) Answer {
-	diagnostic := protowire.AppendVarint(protowire.AppendTag(nil, fieldSeverity, protowire.VarintType), severityError)
-	diagnostic = appendField(diagnostic, fieldSummary, []byte(summary))
-	return ParseAnswer(e.Action, appendField(nil, e.Action.diagnosticsField(), diagnostic))
+	return ParseAnswer(e.Action, appendField(nil, e.Action.diagnosticsField(), errorDiagnostic(summary, "")))
+}
+
+func errorDiagnostic(summary, detail string) []byte {
+	return appendField(appendField(appendInteger(nil, fieldSeverity, severityError), fieldSummary, []byte(summary)), fieldDetail, []byte(detail))
+}
+
+func appendInteger(message []byte, number protowire.Number, value uint64) []byte {
+	return protowire.AppendVarint(protowire.AppendTag(message, number, protowire.VarintType), value)
 }
 
 func appendField(message []byte, number protowire.Number, value []byte) []byte {

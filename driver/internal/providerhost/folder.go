@@ -144,7 +144,7 @@ func (h *Host) survey(folder Folder, planOnly bool) (survey, error) {
 	info, statErr := os.Stat(folder.Dir)
 	obstacle := errors.Join(configErr, reattachErr, overrideErr, statErr)
 	if obstacle == nil && !planOnly {
-		obstacle = config.provisionerObstacle()
+		obstacle = config.provisionerObstacle(folder)
 	}
 
 	result := survey{config: config}
@@ -164,7 +164,7 @@ func (h *Host) survey(folder Folder, planOnly bool) (survey, error) {
 		if _, damaged := errors.AsType[*DamagedError](err); damaged {
 			damage = append(damage, err)
 		} else if err = errors.Join(err, obstacle); err != nil {
-			result.left = append(result.left, Provider{Address: pkg.address, Version: pkg.version, Reason: err.Error()})
+			result.left = append(result.left, Provider{Address: pkg.address, Version: pkg.version, Reason: err.Error(), Executable: p.files.executable})
 		} else {
 			result.programs = append(result.programs, p)
 		}

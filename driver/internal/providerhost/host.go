@@ -73,7 +73,7 @@ func (h *Host) Check(folder Folder) ([]Provider, error) {
 	found, err := h.survey(folder, false)
 	providers := found.left
 	for _, prog := range found.programs {
-		providers = append(providers, Provider{Address: prog.pkg.address, Version: prog.pkg.version, Hosted: true})
+		providers = append(providers, Provider{Address: prog.pkg.address, Version: prog.pkg.version, Hosted: true, Executable: prog.files.executable})
 	}
 	slices.SortFunc(providers, byAddress)
 	return providers, err

@@ -81,6 +81,7 @@ func (p *providerProcess) clientConfig(sockets string) *plugin.ClientConfig {
 		VersionedPlugins: protocols,
 		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},
 		SkipHostEnv:      true,
+		AutoMTLS:         !knowsSocketDir(p.program.files.executable), // its socket then lies where others can reach it
 		UnixSocketConfig: &plugin.UnixSocketConfig{TempDir: sockets},
 		Logger:           hclog.NewNullLogger(),
 		SyncStdout:       p.output.stream(),
@@ -88,21 +89,18 @@ func (p *providerProcess) clientConfig(sockets string) *plugin.ClientConfig {
 		GRPCDialOptions:  []grpc.DialOption{grpc.WithInitialWindowSize(window), grpc.WithInitialConnWindowSize(window)},
 		RunnerFunc: func(_ hclog.Logger, handshake *exec.Cmd, tempDir string) (runner.Runner, error) {
 			p.tempDir = tempDir
-			p.runner.cmd.Env = append(providerEnv(p.program, tempDir), handshake.Env...)
+			p.runner.cmd.Env = append(providerEnv(p.program), handshake.Env...)
 			return p.runner, nil
 		},
 	}
 }
 
 // providerEnv is the run's environment, with the least changes that hosting needs.
-func providerEnv(prog program, tempDir string) []string {
+func providerEnv(prog program) []string {
 	env := prog.folder.environment("PLUGIN_CLIENT_CERT")
 	if requestedLogLevel(prog.folder) == hclog.NoLevel && prog.folder.getenv("TF_LOG_SDK") == "" {
 		// The SDK would trace each call in dozens of lines, only for them to be dropped.
 		env = append(env, "TF_LOG_SDK=off")
-	}
-	if !knowsSocketDir(prog.files.executable) {
-		env = append(env, "TMPDIR="+tempDir)
 	}
 	return env
 }

@@ -64,12 +64,11 @@ func TestWhatIsLeftToTerraform(t *testing.T) {
 	for _, c := range []struct{ file, text, env, reason string }{
 		{file: "m/a.tf", text: `# a provisioner in a comment`},
 		{file: "m/a.tf", text: provisioner("remote-exec", "")},
-		{file: "m/a.tf", text: provisioner("local-exec", `environment = { TF_REATTACH_PROVIDERS = "" }`)},
-		{file: "m/a.tf", text: provisioner("local-exec", `environment = var.unknown`), reason: "m/a.tf:2 would inherit"},
-		{file: "a.tf", text: provisioner("ansible", ""), reason: "would inherit"},
-		{file: "a.tofu", text: provisioner("local-exec", "")}, // which Terraform does not read
-		{file: "a.tf", text: "removed {\n provisioner \"local-exec\" {}\n}", reason: "would inherit"},
-		{file: "m/a.tf.json", text: `{"resource": {"a": {"b": {"provisioner": [{"local-exec": {}}]}}}}`, reason: "would inherit"},
+		{file: "m/a.tf", text: provisioner("local-exec", "")},
+		{file: "m/a.tf", text: provisioner("ansible", ""), reason: "m/a.tf:2 would inherit"},
+		{file: "a.tofu", text: provisioner("ansible", "")}, // which Terraform does not read
+		{file: "a.tf", text: "removed {\n provisioner \"ansible\" {}\n}", reason: "would inherit"},
+		{file: "m/a.tf.json", text: `{"resource": {"a": {"b": {"provisioner": [{"ansible": {}}]}}}}`, reason: "would inherit"},
 		{file: "a.tf", text: `provider "wall" {`, reason: "reading the configuration"},
 		{file: ".terraform/modules/modules.json", text: `{`, reason: "modules.json"},
 		{file: ".terraform.lock.hcl", text: `provider {`, reason: ".terraform.lock.hcl"},

@@ -49,12 +49,16 @@ func TypesInState(names ...string) StateTypes { return StateTypes{known: true, n
 
 // Provider says how a run uses one of its providers.
 type Provider struct {
-	Address string // empty if the folder's providers could not be listed at all
-	Version string
-	Hosted  bool
-	Warm    bool   // a spare was ready for it
-	Reason  string // why it is left to Terraform
+	Address    string // empty if the folder's providers could not be listed at all
+	Version    string
+	Hosted     bool
+	Warm       bool   // a spare was ready for it
+	Reason     string // why it is left to Terraform
+	Executable string // empty if it is not known
 }
+
+// KnowsSocketDir reports whether the provider can be told where its socket goes.
+func (p Provider) KnowsSocketDir() bool { return knowsSocketDir(p.Executable) }
 
 func byAddress(a, b Provider) int { return cmp.Compare(a.Address, b.Address) }
 
@@ -88,6 +92,8 @@ type Session struct {
 	relays     []*relay
 	reattached map[string]json.RawMessage // by the user
 	provisions bool
+	localExec  bool   // a command may run such a provisioner
+	link       string // to the plugin for that, once it is made
 	flight     *flight
 	tally      *tally
 	close      func() Report
@@ -104,6 +110,7 @@ func (h *Host) Open(ctx context.Context, run Run) (*Session, error) {
 	}
 	s := &Session{folder: run.Folder, words: found.config.words, providers: found.left, tally: &tally{observe: h.observe, totals: map[Call]CallTotal{}}}
 	s.provisions, s.flight = found.config.provisions, newFlight(run.Patience)
+	s.localExec = found.config.localExec && !run.PlanOnly
 	s.reattached, _ = run.Folder.userReattached() // after an error nothing is hosted
 	s.close = sync.OnceValue(s.shutDown)
 	run.Output = &syncWriter{writer: cmp.Or(run.Output, io.Discard)}
@@ -115,7 +122,7 @@ func (h *Host) Open(ctx context.Context, run Run) (*Session, error) {
 	}
 	starting.Wait()
 	for i, prog := range found.programs {
-		provider := Provider{Address: prog.pkg.address, Version: prog.pkg.version}
+		provider := Provider{Address: prog.pkg.address, Version: prog.pkg.version, Executable: prog.files.executable}
 		if errs[i] != nil {
 			provider.Reason = errs[i].Error()
 		} else {
@@ -166,19 +173,23 @@ func (s *Session) Env(state StateTypes) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	env := []string{ReattachVariable + "=" + reattach}
-	if !s.folder.hasSelections() {
+	env, dataDir := []string{ReattachVariable + "=" + reattach}, s.folder.dataDir()
+	if s.folder.hasSelections() {
+		var hosted []string
+		for _, r := range s.relays {
+			hosted = append(hosted, r.call.Provider)
+		}
+		if dataDir, err = shadowDataDir(s.folder, hosted); err != nil {
+			return nil, fmt.Errorf("hosting providers for Terraform 0.13: %w", err)
+		}
+		env = append(env, "TF_DATA_DIR="+dataDir)
+	}
+	if !s.localExec {
 		return env, nil
 	}
-	var hosted []string
-	for _, r := range s.relays {
-		hosted = append(hosted, r.call.Provider)
-	}
-	dataDir, err := shadowDataDir(s.folder, hosted)
-	if err != nil {
-		return nil, fmt.Errorf("hosting providers for Terraform 0.13: %w", err)
-	}
-	return append(env, "TF_DATA_DIR="+dataDir), nil
+	var plain string
+	s.link, plain, err = s.folder.linkLocalExec(dataDir)
+	return append(env, plain), err
 }
 
 func (s *Session) reattach() (string, error) {
@@ -239,6 +250,7 @@ func (s *Session) shutDown() Report {
 		closing.Go(r.close)
 	}
 	closing.Wait()
+	_ = os.Remove(s.link) // there may be none
 	var report Report
 	report.Calls, report.Busy = s.tally.sum()
 	for _, r := range s.relays {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -370,26 +371,49 @@ data "local_file" "f" { filename = "main.tf" }`})
 
 func TestAProvisionersOwnTerraformUsesItsOwnProviders(t *testing.T) {
 	t.Parallel()
-	for environment, hosted := range map[string]bool{`{}`: false, `{ TF_REATTACH_PROVIDERS = "" }`: true} {
-		w := newWorkspace(t, "terraform", map[string]string{
-			"marker": "outer", "nested/marker": "nested",
-			"nested/main.tf": requireProbe + `resource "probe_thing" "n" { name = "n" }`,
-			"main.tf": requireProbe + fmt.Sprintf(`resource "probe_thing" "a" {
+	w := newWorkspace(t, "terraform", map[string]string{
+		"marker": "outer", "nested/marker": "nested",
+		"nested/main.tf": requireProbe + `resource "probe_thing" "n" { name = "n" }`,
+		"main.tf": requireProbe + fmt.Sprintf(`resource "probe_thing" "a" {
   name = "a"
   provisioner "local-exec" {
     working_dir = "nested"
     command     = "%s init && %[1]s apply -auto-approve"
-    environment = %s
   }
-}`, testenv.Program(t, "terraform"), environment),
-		})
-		h := newHost(t, Options{})
-		equal(t, true, w.open(h, Run{PlanOnly: true}).Providers()[0].Hosted)
-		s := w.open(h, Run{})
-		equal(t, hosted, s.Providers()[0].Hosted)
-		w.run(s, apply...)
-		w.folder.Dir = w.folder.resolve("nested")
-		equal(t, map[string]any{"n": "//nested"}, w.seen())
+}`, testenv.Program(t, "terraform")),
+	})
+	s := w.open(newHost(t, Options{}), Run{})
+	equal(t, true, s.Providers()[0].Hosted)
+	w.run(s, apply...)
+	w.folder.Dir = w.folder.resolve("nested")
+	equal(t, map[string]any{"n": "//nested"}, w.seen())
+}
+
+func TestLocalExecSeesAndSaysWhatItWouldWithoutTheHost(t *testing.T) {
+	t.Parallel()
+	for _, engine := range testenv.Engines(engines...) {
+		w := newWorkspace(t, engine, map[string]string{"main.tf": requireProbe + `resource "probe_thing" "a" {
+  name = "a"
+  connection {
+    host = "unused"
+    port = 22
+  }
+  provisioner "local-exec" {
+    interpreter = ["sh", "-c"]
+    command     = "env | grep -v -e ^PLUGIN_ -e ^TF_PLUGIN_MAGIC -e ^TF_TEMP_LOG_PATH | sort >env; echo first; printf second >&2; exit 3"
+    environment = { SET = "1", UNSET = null }
+  }
+}`})
+		w.setenv("TMPDIR=" + shortTempDir(t))
+		observe := func(s *Session) []string {
+			output, _ := w.try(s, apply...)
+			env, err := os.ReadFile(w.folder.resolve("env"))
+			must(t, err)
+			return append(regexp.MustCompile(`\(local-exec\): .*|exit status 3`).FindAllString(output, -1), string(env))
+		}
+		plain := observe(nil)
+		equal(t, true, slices.Contains(plain, "(local-exec): second"))
+		equal(t, plain, observe(w.open(newHost(t, Options{}), Run{})))
 	}
 }
 

@@ -31,6 +31,8 @@ const (
 	fieldSeverity         = 1 // of a Diagnostic
 	severityWarning       = 2
 
+	fieldSchemaBlock        = 2 // of a Schema
+	fieldBlockAttribute     = 2
 	fieldSchemaCapabilities = 6
 	fieldSchemaIsOptional   = 2 // of the capabilities
 )
