@@ -128,6 +128,7 @@ linters:
             - github.com/lockstep-sync/lockstep/internal/kv
             - github.com/lockstep-sync/lockstep/internal/lease
             - github.com/lockstep-sync/lockstep/internal/snapshot
+            - github.com/lockstep-sync/lockstep/internal/wait
             - github.com/lockstep-sync/lockstep/state$
         plumbing:
           files: ["**/internal/{kv,lease,consul,process}/**", "!$test"]
