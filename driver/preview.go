@@ -79,6 +79,7 @@ func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.Ope
 		return err
 	})
 	facts.Inherited = ledger.Inherited || ledger.LastSeen == nil && !files.Exists(dir.CopyFile())
+	facts.Empty, facts.Twins = len(p.current.Objects) == 0, len(p.current.Twins()) > 0
 	facts.Retyped = retypedVariables(ledger, p.current, p.task, p.scratch)
 	return facts, workspace.Result{}, err
 }

@@ -3,6 +3,8 @@
 package workspace
 
 import (
+	"time"
+
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
@@ -48,6 +50,10 @@ type Facts struct {
 	// planned. Replays means that the repair applies the module, with the answers that run has kept.
 	DeadRun, Replays bool
 
+	Empty bool // the state has no managed object
+	// Twins means that two objects of the state differ only in their IDs, so they may be one object on the device.
+	Twins bool
+
 	Tainted *failure.Error // why tainted objects may not just be replaced
 	// OtherDaemon runs, and keeps the same state with another module. IsDaemon means that this Lockstep would too.
 	OtherDaemon *state.Owner
@@ -73,6 +79,8 @@ type Options struct {
 	ExpectedChanges int // a guess, for checkpoint = "auto"
 	ReplaceTainted  bool
 	TakeOver        bool // from the OtherDaemon
+	// HiddenUntil is until when an object that an earlier run made may not be readable yet.
+	HiddenUntil time.Time
 }
 
 // Purpose is what a plan is made for.

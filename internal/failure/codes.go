@@ -21,6 +21,7 @@ const (
 	ProviderUnreachable Code = "provider_unreachable"
 	ResourceSettling    Code = "resource_settling"
 	NotConverged        Code = "not_converged"
+	ObjectInUse         Code = "object_in_use"
 	Interrupted         Code = "interrupted"
 	TimedOut            Code = "timed_out"
 	NoProgress          Code = "no_progress"
@@ -95,6 +96,7 @@ var codes = map[Code]struct {
 	ProviderUnreachable: {Transient, "Check the network path from this host to the device or API."},
 	ResourceSettling:    {Transient, "Usually nothing: the object is still being made or changed, and the run is retried."},
 	NotConverged:        {Transient, "Usually nothing: the retry reads everything again, and mends what differs."},
+	ObjectInUse:         {Transient, "Usually nothing: it is adopted once the other task lets go. If both tasks want it for good, give their objects different names."},
 	Interrupted:         {Transient, "The next run finishes the work. Check any address that is named as in doubt."},
 	TimedOut:            {Transient, "If the work really takes this long, raise the task's timeout or the resource's own."},
 	NoProgress:          {Transient, "See what it waits for with `lockstep task logs TASK`. Interrupt it with `lockstep task cancel TASK`, or give the task a timeout."},
