@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"encoding/json"
 	"slices"
 	"time"
 
@@ -33,51 +34,75 @@ func (w *Workspace) verify(ctx context.Context, o workspace.Options) error {
 		w.hosting.end()
 		w.hosting.use = use
 	}(w.hosting.use)
-	if err := w.readAgain(ctx, o.Parallelism); err != nil {
-		return err
+	applied := recovery.Applied{
+		Entries: w.ledger.Journal.Entries, After: w.state.current,
+		Hosted: !slices.ContainsFunc(w.hosting.use, func(used state.ProviderUse) bool { return !used.Hosted }),
+		Shown:  time.Now().Add(maxLag), HiddenUntil: o.HiddenUntil,
+	}
+	missing, differing, err := w.readAgain(ctx, applied, o.Parallelism)
+	if err != nil {
+		return failure.From(err, failure.HostError).With("the apply had succeeded, and its objects were being read again")
+	}
+	owed := w.ledger.Owed
+	w.ledger.Owed = state.Owed{Actions: owed.Actions}
+	if wrong := slices.Concat(differing, missing); len(wrong) > 0 {
+		w.ledger.Stale, w.ledger.Owed.Mending = true, recovery.Mending(owed, wrong)
+		return failure.New(failure.NotConverged, "the apply succeeded, and yet the device does not have %s as the state does", wrong[0]).
+			With("%d objects are missing, and %d differ", len(missing), len(differing))
 	}
 	return w.invokeOwed(ctx)
 }
 
-// readAgain fails unless the device has the suspects as the state does.
-func (w *Workspace) readAgain(ctx context.Context, parallelism int) error {
+// readAgain returns the suspects that the device does not have as the state does.
+func (w *Workspace) readAgain(ctx context.Context, applied recovery.Applied, parallelism int) (missing, differing []string, err error) {
 	owed := &w.ledger.Owed
-	for shown := time.Now().Add(maxLag); ; {
-		suspects := slices.DeleteFunc(slices.Clone(recovery.Suspects(*owed)), func(address string) bool {
-			_, inState := w.state.current.Objects[address]
-			return !inState
-		})
-		if len(suspects) == 0 {
-			*owed = state.Owed{Actions: owed.Actions}
-			return nil
-		}
+	suspects := applied.Suspects(*owed)
+	if len(suspects) == 0 {
+		return nil, nil, nil
+	}
+	twins := applied.TwinsOfDestroyed()
+	for len(suspects) > 0 {
 		options := engine.PlanOptions{Parallelism: parallelism, Quiet: true}
 		if len(suspects) <= maxTargets {
 			options.Targets = suspects
 		}
 		plan, report, err := w.planner.save(ctx, options)
 		if err != nil {
-			// A flaky API may never let all reads succeed at once.
-			owed.Created = slices.DeleteFunc(owed.Created, func(address string) bool { return slices.Contains(report.Found, address) })
-			return failure.From(err, failure.HostError).With("the apply had succeeded, and its objects were being read again")
-		}
-
-		missing, differing := recovery.Unconverged(*owed, plan.actions)
-		if len(missing) > 0 && len(differing) == 0 && time.Now().Before(shown) {
-			if !wait.Sleep(ctx, min(rereadPause, time.Until(shown))) {
-				return context.Cause(ctx)
+			// A flaky API may never let all reads succeed at once, so each goes on from the last.
+			owed.Found = applied.Found(*owed, report.Found, nil)
+			left := applied.Suspects(*owed)
+			if code := failure.CodeOf(err); len(left) == len(suspects) || code.Class() != failure.Transient || code == failure.RateLimited || ctx.Err() != nil {
+				return nil, nil, err
 			}
+			suspects = left
 			continue
 		}
-		*owed = state.Owed{Actions: owed.Actions}
-		wrong := slices.Concat(differing, missing)
-		if len(wrong) == 0 {
-			return nil
+
+		missing, differing = applied.Unconverged(*owed, suspects, plan.actions, driftIn(plan))
+		patience := time.Until(applied.MayBeHiddenUntil(*owed, missing, twins))
+		if len(differing) > 0 || patience <= 0 {
+			return missing, differing, nil
 		}
-		w.ledger.Stale = true
-		return failure.New(failure.NotConverged, "the apply succeeded, and yet the device does not have %s as the state does", wrong[0]).
-			With("%d objects are missing, and %d differ", len(missing), len(differing))
+		if !wait.Sleep(ctx, min(rereadPause, patience)) {
+			return nil, nil, context.Cause(ctx)
+		}
 	}
+	return nil, nil, nil
+}
+
+// driftIn returns the addresses at which a plan's refresh has found something other than the state had.
+func driftIn(plan *savedPlan) map[string]bool {
+	var shown struct {
+		Drift []struct{ Address string } `json:"resource_drift"`
+	}
+	if len(plan.actions) > 0 { // or else none matters
+		_ = json.Unmarshal(plan.json, &shown) // it has been read before
+	}
+	drifted := map[string]bool{}
+	for _, drift := range shown.Drift {
+		drifted[drift.Address] = true
+	}
+	return drifted
 }
 
 // invokeOwed runs the actions that an earlier attempt has left undone.

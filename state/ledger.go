@@ -40,11 +40,18 @@ type Owed struct {
 	// Raced means that a destroy has ended after one of those creates began.
 	Raced   bool     `json:"raced,omitempty"`
 	Actions []string `json:"actions,omitempty"` // that were due, and have not run
+	// Destroyed means that a destroy has ended since the last refresh, so the objects that remain are to be read.
+	Destroyed bool     `json:"destroyed,omitempty"`
+	Found     []string `json:"found,omitempty"` // by a read since the last destroy
+	// Adopted has those that were imported, and that another task may have destroyed just after they were read.
+	Adopted []string `json:"adopted,omitempty"`
+	// Mending has those that a read has found wrong, since the last success.
+	Mending []string `json:"mending,omitempty"`
 }
 
 // WithAddresses returns a copy in which each address is moved.
 func (o Owed) WithAddresses(move func(string) string) Owed {
-	for _, addresses := range []*[]string{&o.Touched, &o.Created, &o.Actions} {
+	for _, addresses := range []*[]string{&o.Touched, &o.Created, &o.Actions, &o.Found, &o.Adopted, &o.Mending} {
 		*addresses = slices.Clone(*addresses)
 		for i, address := range *addresses {
 			(*addresses)[i] = move(address)

@@ -4,14 +4,15 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
 // Terraform's success says that its plan was carried out, and no more. After a failed
 // update many providers leave the planned value in the state, so that the next plan is
-// empty. A destroy can take along a new object of the same name. And an action that
-// failed is never planned again.
+// empty. A destroy can take along any object that is the same one on the device. And an
+// action that failed is never planned again.
 
 // Attempt is what one apply has done.
 type Attempt struct {
@@ -29,9 +30,9 @@ type Invocations struct {
 
 // Owe returns what is owed after an attempt.
 func Owe(before state.Owed, a Attempt) state.Owed {
-	owed := state.Owed{Created: slices.Clone(before.Created), Raced: before.Raced || a.Raced}
+	owed := state.Owed{Created: slices.Clone(before.Created), Raced: before.Raced, Found: before.Found, Adopted: before.Adopted, Mending: before.Mending}
 	if !a.Refreshed {
-		owed.Touched = slices.Clone(before.Touched)
+		owed.Touched, owed.Destroyed = slices.Clone(before.Touched), before.Destroyed
 	}
 	changed := map[string]bool{}
 	for _, entry := range a.Entries {
@@ -40,8 +41,9 @@ func Owe(before state.Owed, a Attempt) state.Owed {
 		switch {
 		case entry.Action == state.Create && done:
 			owed.Created = append(owed.Created, entry.Address)
-		case entry.Action == state.Delete && done:
-			owed.Raced = owed.Raced || len(before.Created) > 0
+		case entry.Action == state.Delete && done && statefile.OnDevice(statefile.TypeAt(entry.Address)):
+			owed.Destroyed, owed.Found = true, nil
+			owed.Raced = owed.Raced || a.Raced || len(before.Created) > 0
 		case entry.Action != state.Create && entry.Step == state.StepErrored:
 			owed.Touched = append(owed.Touched, entry.Address)
 		}
@@ -61,28 +63,6 @@ func Owe(before state.Owed, a Attempt) state.Owed {
 
 func distinct(addresses []string) []string {
 	return slices.Compact(slices.Sorted(slices.Values(addresses)))
-}
-
-// Suspects lists what must be read before a run is a success.
-func Suspects(owed state.Owed) []string {
-	if !owed.Raced {
-		return owed.Touched
-	}
-	return distinct(slices.Concat(owed.Touched, owed.Created))
-}
-
-// Unconverged goes by a plan that has read the suspects again. It returns those that
-// are not on the device, which may be for lag, and those that differ there.
-func Unconverged(owed state.Owed, planned map[string]state.Action) (missing, differing []string) {
-	for _, address := range Suspects(owed) {
-		switch action := planned[address]; {
-		case action == state.Create:
-			missing = append(missing, address)
-		case action != "" && slices.Contains(owed.Touched, address):
-			differing = append(differing, address)
-		}
-	}
-	return missing, differing
 }
 
 // ExplainOrder names the cause of a destroy that was refused while an update waited

@@ -24,8 +24,8 @@ func TestWhatAnAttemptLeavesOwed(t *testing.T) {
 		"a retry without a refresh":         {before: state.Owed{Touched: only}, suspects: only},
 		"a retry with one":                  {before: state.Owed{Touched: only}, attempt: Attempt{Refreshed: true}},
 		"a create alone":                    {attempt: Attempt{Entries: created}},
-		"a create beside a destroy":         {attempt: Attempt{Entries: created, Raced: true}, suspects: only},
-		"a destroy in a later attempt":      {before: state.Owed{Created: []string{"b"}}, attempt: Attempt{Entries: step(state.Delete, state.StepDone, "")}, suspects: []string{"b"}},
+		"a create beside a destroy":         {attempt: Attempt{Entries: append(created, ended(state.Delete, "t.b")), Raced: true}, suspects: only},
+		"a destroy in a later attempt":      {before: state.Owed{Created: only}, attempt: Attempt{Entries: step(state.Delete, state.StepDone, "")}, suspects: only},
 		"an action that failed":             {attempt: Attempt{Actions: commit(1, 0)}, actions: owedCommit.Actions},
 		"an action that was due":            {attempt: Attempt{Entries: created, Actions: commit(0, 0)}, actions: owedCommit.Actions},
 		"one whose resource may be adopted": {attempt: Attempt{Entries: step(state.Create, state.StepErrored, ""), Actions: commit(0, 0)}, actions: owedCommit.Actions},
@@ -34,6 +34,6 @@ func TestWhatAnAttemptLeavesOwed(t *testing.T) {
 		"one that a later change triggers":  {before: owedCommit, attempt: Attempt{Entries: created, Actions: commit(1, 1)}},
 	} {
 		owed := Owe(c.before, c.attempt)
-		testenv.Equal(t, name, [][]string{Suspects(owed), owed.Actions}, [][]string{c.suspects, c.actions})
+		testenv.Equal(t, name, [][]string{Applied{After: stateAt(a)}.Suspects(owed), owed.Actions}, [][]string{c.suspects, c.actions})
 	}
 }

@@ -3,12 +3,24 @@ package statefile
 import (
 	"encoding/json"
 	"hash/maphash"
+	"regexp"
 	"slices"
 )
 
 // OnDevice reports whether objects of a type exist anywhere but in the state.
 func OnDevice(resourceType string) bool {
 	return resourceType != "null_resource" && resourceType != "terraform_data"
+}
+
+// resourceOf matches an address up to its resource's name. A key is a number, or is quoted.
+var resourceOf = regexp.MustCompile(`^(?:module\.[^.\[]+(?:\[(?:\d+|"(?:[^"\\]|\\.)*")\])?\.)*([^.]+)\.`)
+
+// TypeAt returns the type of the resource at an address.
+func TypeAt(address string) string {
+	if match := resourceOf.FindStringSubmatch(address); match != nil {
+		return match[1]
+	}
+	return ""
 }
 
 // Twins returns the addresses of the objects that differ only in their IDs, in sorted
