@@ -99,7 +99,7 @@ linters:
           deny:
             - pkg: github.com/lockstep-sync/lockstep/controller
         parts-of-controller:
-          files: ["**/controller/internal/**", "**/controller/why/**", "!$test"]
+          files: ["**/controller/internal/**", "**/controller/{why,placement}/**", "!$test"]
           deny:
             - pkg: github.com/lockstep-sync/lockstep/controller$
             - pkg: github.com/lockstep-sync/lockstep/driver$
@@ -143,7 +143,7 @@ linters:
             - github.com/lockstep-sync/lockstep/internal/wait
         # The values, and the rules that need nothing else.
         values:
-          files: ["**/{config,templates,driver/workspace,controller/why}/**", "**/state/*.go", "**/internal/{guard,roster,taskset,snapshot,failure}/**", "**/internal/{cron,filter,gzipped,hcltext,redact,runlog,wait}/**", "!$test"]
+          files: ["**/{config,templates,driver/workspace,controller/why,controller/placement}/**", "**/state/*.go", "**/internal/{guard,roster,taskset,snapshot,failure}/**", "**/internal/{cron,filter,gzipped,hcltext,redact,runlog,wait}/**", "!$test"]
           list-mode: lax
           deny: *own
           allow:

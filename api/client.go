@@ -80,12 +80,35 @@ func (c *Client) open(ctx context.Context, method, path string, body any) (io.Re
 	var reply errorReply
 	switch e := &reply.Error; {
 	case json.Unmarshal(text, &reply) != nil || e.Message == "":
-		return nil, fmt.Errorf("%s answered %s: %.200s", c.base, resp.Status, bytes.TrimSpace(text))
+		return nil, unexpectedAnswer{c.base, resp.StatusCode, text}
 	case e.Code != "":
 		message := strings.Replace(e.Message, string(e.Code)+": ", "", 1)
 		return nil, &failure.Error{Code: e.Code, Message: message, Evidence: e.Evidence, Advice: e.Advice}
 	}
 	return nil, statusError{resp.StatusCode, reply.Error.Message}
+}
+
+// unexpectedAnswer has an error's status, and not an error's body.
+type unexpectedAnswer struct {
+	from string
+	code int
+	body []byte
+}
+
+func (e unexpectedAnswer) Error() string {
+	return fmt.Sprintf("%s answered %d %s: %.200s", e.from, e.code, http.StatusText(e.code), bytes.TrimSpace(e.body))
+}
+
+// IsRefusal reports whether the daemon has answered that it will not do as a client has asked.
+func IsRefusal(err error) bool {
+	refusal, ok := errors.AsType[statusError](err)
+	return ok && refusal.status < http.StatusInternalServerError
+}
+
+// IsBadRequest is IsRefusal for what was asked, and not for who has asked.
+func IsBadRequest(err error) bool {
+	refusal, ok := errors.AsType[statusError](err)
+	return ok && (refusal.status == http.StatusBadRequest || refusal.status == http.StatusNotFound)
 }
 
 func request[T any](ctx context.Context, c *Client, method, path string, body any) (reply T, err error) {

@@ -49,6 +49,25 @@ paths:
         "200": { description: The members., content: { application/json: { schema: { $ref: "#/components/schemas/Cluster" } } } }
         default: { $ref: "#/components/responses/Error" }
 
+  /v1/gate/live:
+    get:
+      summary: Whether every selected task that watches each instance has it on its device, as Consul has it.
+      parameters: &gate
+        - { name: instance, in: query, required: true, schema: { $ref: "#/components/schemas/Strings" }, description: "An ID, a key or ADDRESS:PORT. May be repeated, up to 100 times." }
+        - { name: task, in: query, schema: { $ref: "#/components/schemas/Strings" }, description: A task or a set to go by. May be repeated. }
+        - { $ref: "#/components/parameters/label" }
+        - { name: wait, in: query, schema: { $ref: "#/components/schemas/Duration" }, description: "Wait this long for a success, up to 10m." }
+      responses: &verdicts
+        "200": { description: It is so., content: { application/json: { schema: { $ref: "#/components/schemas/Verdicts" } } } }
+        "503": { description: "It is not so, or not known to be.", content: { application/json: { schema: { $ref: "#/components/schemas/Verdicts" } } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/gate/gone:
+    get:
+      summary: Whether no selected task has any of the instances, on its device or in Consul.
+      parameters: *gate
+      responses: *verdicts
+
   /v1/tasks:
     get:
       summary: Every task, as configured, in `tasks`.
@@ -108,6 +127,14 @@ paths:
     parameters: [{ $ref: "#/components/parameters/name" }]
     get:
       summary: What the task's module would be given now, in `inputs`.
+      responses:
+        "200": { $ref: "#/components/responses/Reply" }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/tasks/{name}/placements:
+    parameters: [{ $ref: "#/components/parameters/name" }]
+    get:
+      summary: Where each of the task's instances stands, in `placements`.
       responses:
         "200": { $ref: "#/components/responses/Reply" }
         default: { $ref: "#/components/responses/Error" }
@@ -352,6 +379,7 @@ components:
           type: object
           additionalProperties: { type: object, properties: { value: { nullable: true }, sensitive: { type: boolean } } }
         enabled_again: { $ref: "#/components/schemas/Strings" }
+        placements: { type: array, items: { $ref: "#/components/schemas/Placement" } }
         inputs:
           type: object
           required: [services]
@@ -519,22 +547,79 @@ components:
             upgrade: { $ref: "#/components/schemas/Versions" }
         approval: { $ref: "#/components/schemas/Approval" }
         approvals: { type: array, items: { $ref: "#/components/schemas/Approval" }, description: "All that wait for a run, of which approval is the last." }
+        approved_removal:
+          type: object
+          description: What is left of an approved removal that takes several runs.
+          additionalProperties: false
+          properties:
+            by: { type: string }
+            keys: { type: array, items: { type: string }, description: Of its instances. }
+            destroys: { type: integer, description: The objects that it may still destroy. }
+            expires: { $ref: "#/components/schemas/Time" }
 
     Standings:
       type: array
-      description: The instances that are not applied as Consul has them. The list of all tasks has only their counts, in `standings`.
-      items:
-        type: object
-        additionalProperties: false
-        properties:
-          key: { type: string }
-          id: { type: string }
-          service: { type: string }
-          endpoint: { type: string }
-          standing: { type: string, enum: [waiting, missing, draining, quarantined, gated, ordered] }
-          leaving: { type: boolean, description: Consul no longer has it. }
-          reason: { type: string }
-          until: { $ref: "#/components/schemas/Time" }
+      description: The instances that the device does not certainly have as Consul does. The list of all tasks has only their counts, in `standings`.
+      items: { $ref: "#/components/schemas/Standing" }
+
+    Standing:
+      type: object
+      additionalProperties: false
+      properties:
+        key: { type: string }
+        id: { type: string }
+        service: { type: string }
+        endpoint: { type: string }
+        standing: { type: string, enum: [pending, waiting, missing, draining, kept, quarantined, gated, ordered] }
+        on_device: { $ref: "#/components/schemas/Presence" }
+        leaving: { type: boolean, description: Consul no longer has it. }
+        reason: { type: string }
+        until: { $ref: "#/components/schemas/Time" }
+
+    Presence: { type: string, enum: [absent, live, draining, unsure] }
+
+    Placement:
+      type: object
+      additionalProperties: false
+      required: [key, id, service, on_device]
+      properties:
+        key: { type: string }
+        id: { type: string }
+        service: { type: string }
+        node: { type: string }
+        in_consul: { type: string, description: "Its address and port there, unless it has left." }
+        on_device: { $ref: "#/components/schemas/Presence" }
+        at: { type: array, items: { type: string }, description: "The addresses and ports at which the device has it, or may have." }
+        unsure_since: { $ref: "#/components/schemas/Time" }
+        pending: { $ref: "#/components/schemas/Standing" }
+
+    Verdicts:
+      type: object
+      additionalProperties: false
+      required: [success, instances]
+      properties:
+        success: { type: boolean }
+        instances:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [instance, result]
+            properties:
+              instance: { type: string }
+              result: { type: string, enum: [reached, waiting, ambiguous, unknown], description: Waiting mends neither of the last two. }
+              tasks: { type: array, items: { type: string }, description: Those that have it live. }
+              obstacles:
+                type: array
+                items:
+                  type: object
+                  additionalProperties: false
+                  required: [reason]
+                  properties:
+                    task: { type: string }
+                    key: { type: string }
+                    on_device: { $ref: "#/components/schemas/Presence" }
+                    reason: { type: string }
 
     Stories:
       type: object
@@ -555,11 +640,14 @@ components:
               id: { type: string }
               service: { type: string }
               endpoint: { type: string }
-              applied: { type: boolean }
-              pending: { type: boolean, description: "It has come into Consul or, if it is applied, left it, and no run has applied that." }
-              cause: { type: string, description: Why a task with such a change is failing or held. }
+              on_device: { $ref: "#/components/schemas/Presence" }
+              unsure_since: { $ref: "#/components/schemas/Time" }
+              applied: { type: boolean, description: "A run has put it on the device, and none is known to have taken it off." }
+              pending: { type: boolean, description: "The device has yet to follow Consul, for no rule about single instances." }
+              cause: { type: string, description: Why. }
+              leaving: { type: boolean, description: "The task has it, and Consul no longer does." }
               orphaned: { type: boolean, description: "Its task was deleted, and it was never removed." }
-              standing: { type: object, description: As in a task's status. }
+              standing: { $ref: "#/components/schemas/Standing" }
               events:
                 type: array
                 items:
@@ -567,7 +655,7 @@ components:
                   additionalProperties: false
                   properties:
                     time: { $ref: "#/components/schemas/Time" }
-                    what: { type: string, enum: [came, found, changed, draining, left] }
+                    what: { type: string, enum: [came, found, changed, draining, kept, left] }
                     endpoint: { type: string }
                     was: { type: string }
                     interrupted: { type: boolean, description: "The run was killed, and may not have got that far." }

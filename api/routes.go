@@ -10,6 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/controller/placement"
 )
 
 //go:embed ui openapi.yaml
@@ -46,6 +47,8 @@ func (s *Server) table() []route {
 		{"/v1/status/tasks/{$}", status, get(s.taskStatuses)},
 		{"/v1/status/tasks/{name}", status, get(s.fromOwner(s.taskStatus))},
 		{"/v1/status/cluster", status, get(s.clusterStatus)},
+		{"/v1/gate/live", status, get(s.gate(placement.Live))},
+		{"/v1/gate/gone", status, get(s.gate(placement.Gone))},
 		{"/metrics", status, get(plain(s.Metrics.ServeHTTP))},
 
 		{"/v1/tasks", full, methods{"GET": read(s.listTasks), "POST": {admin, "create", s.createTask}}},
@@ -53,6 +56,7 @@ func (s *Server) table() []route {
 			"GET": read(s.getTask), "PUT": {admin, "update", s.updateTask}, "PATCH": {operator, "enable or disable", s.patchTask}, "DELETE": {admin, "delete", s.deleteTask},
 		}},
 		{"/v1/tasks/{name}/inputs", full, get(s.fromOwner(s.inputs))},
+		{"/v1/tasks/{name}/placements", full, get(s.fromOwner(s.placements))},
 		{"/v1/tasks/{name}/outputs", full, get(s.outputs)},
 		{"/v1/tasks/{name}/runs", full, get(s.fromOwner(s.listRuns))},
 		{"/v1/tasks/{name}/runs/{id}", full, get(s.fromOwner(s.getRun))},

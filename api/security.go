@@ -40,7 +40,7 @@ func LoadSecurity(cfg *config.Config) (*Security, error) {
 		return nil, err
 	}
 	s := &Security{cfg: cfg, tokens: tokens}
-	s.peerCalls = &http.Transport{DialContext: (&net.Dialer{Timeout: peerLimit}).DialContext, TLSHandshakeTimeout: peerLimit, IdleConnTimeout: time.Minute}
+	s.peerCalls = &http.Transport{DialContext: (&net.Dialer{Timeout: peerLimit}).DialContext, TLSHandshakeTimeout: peerLimit, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 64}
 	if cfg.TLS.Enabled {
 		if err := s.loadTLS(cfg.TLS); err != nil {
 			return nil, fmt.Errorf("tls: %w", err)

@@ -101,19 +101,20 @@ func (s *Server) describe(c *call, task controller.Status, withEvents, withPlans
 		TaskName: task.Task.Name, Status: task.Health(), Enabled: task.Task.Enabled,
 		Providers: append([]string{}, task.Task.Providers...), Services: task.Task.ServiceNames(),
 		Description: task.Task.Description, Phase: task.Phase, Detail: task.Detail, Origin: task.Origin,
-		Error: task.Error, Hold: task.Hold, Approval: latest(task.Approvals), Approvals: task.Approvals, Drift: task.Drift,
+		Error: task.Error, Hold: task.Hold, Approval: latest(task.Approvals), Approvals: task.Approvals, Removal: task.Removal, Drift: task.Drift,
 		LastSuccess: task.LastSuccess, NextRetry: task.NextRetry, OutOfStepSince: task.OutOfStep,
 		RecentResults: make([]state.Result, len(task.Recent)), Labels: task.Task.Labels, Gate: task.Gate,
 		Set: task.Task.Set, DependsOn: task.Task.DependsOn, Pending: task.Pending, Unanswered: task.Remote,
 	}
-	if len(task.Instances) > 0 {
+	standings := task.Placements.Unsettled()
+	if len(standings) > 0 {
 		t.Standings = map[state.StandingKind]int{}
 	}
-	for _, standing := range task.Instances {
+	for _, standing := range standings {
 		t.Standings[standing.Kind]++
 	}
 	if withPlans {
-		t.Instances = task.Instances
+		t.Instances = standings
 	}
 	if task.Current != nil {
 		t.CurrentRun = task.Current.ID
@@ -141,14 +142,19 @@ func (s *Server) describe(c *call, task controller.Status, withEvents, withPlans
 	return t
 }
 
+// variablesOf returns what masks a task's variables, which is made only if it is needed.
+func variablesOf(task config.Task) func() *redact.Redactor {
+	return sync.OnceValue(func() *redact.Redactor {
+		r := redact.New()
+		r.Add(task.VariableStrings()...)
+		return r
+	})
+}
+
 // withoutVariables is for callers who may not write: Terraform quotes values in
 // its errors and addresses.
 func withoutVariables(task controller.Status) controller.Status {
-	variables := sync.OnceValue(func() *redact.Redactor {
-		r := redact.New()
-		r.Add(task.Task.VariableStrings()...)
-		return r
-	})
+	variables := variablesOf(task.Task)
 	brief := func(e *failure.Error) *failure.Error {
 		if e == nil {
 			return nil
@@ -160,10 +166,7 @@ func withoutVariables(task controller.Status) controller.Status {
 		task.Hold.Reason = brief(task.Hold.Reason)
 		task.Hold.Next = nil
 	}
-	task.Recent, task.Instances = slices.Clone(task.Recent), slices.Clone(task.Instances)
-	for i := range task.Instances {
-		task.Instances[i].Reason = variables().String(task.Instances[i].Reason)
-	}
+	task.Recent = slices.Clone(task.Recent)
 	for i := range task.Recent {
 		run := &task.Recent[i]
 		run.Error, run.Attempts, run.Changes, run.Adopted, run.InDoubt = brief(run.Error), slices.Clone(run.Attempts), nil, nil, nil

@@ -251,6 +251,14 @@ func (s *Server) inputs(c *call) error {
 	return c.reply(http.StatusOK, Reply{Inputs: &inputs})
 }
 
+func (s *Server) placements(c *call) error {
+	task, err := s.Controller.Task(c.PathValue("name"))
+	if task.Remote {
+		return errNoOwner
+	}
+	return c.replyUnless(err, Reply{Placements: task.Placements.All()})
+}
+
 func (s *Server) outputs(c *call) error {
 	outputs, err := s.Controller.Outputs(c.Context(), c.PathValue("name"))
 	return c.replyUnless(err, Reply{Outputs: outputs})

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/controller/placement"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
@@ -44,6 +45,7 @@ type TaskStatus struct {
 	Hold           *state.Hold       `json:"hold,omitempty"`
 	Approval       *state.Approval   `json:"approval,omitempty"`  // the latest of the Approvals
 	Approvals      []state.Approval  `json:"approvals,omitempty"` // given, and not used yet
+	Removal        *state.Removal    `json:"approved_removal,omitempty"`
 	Drift          *state.Plan       `json:"drift,omitempty"`
 	CurrentRun     string            `json:"current_run,omitempty"`
 	LastRun        time.Time         `json:"last_run,omitzero"`
@@ -125,6 +127,7 @@ type Reply struct {
 	Inspect    *Inspection                  `json:"inspect,omitempty"` // for a task that exists
 	Event      *Event                       `json:"event,omitempty"`   // the run that was waited for
 	Runs       []Event                      `json:"runs,omitzero"`
+	Placements []placement.Placement        `json:"placements,omitzero"`
 	Inputs     *snapshot.Snapshot           `json:"inputs,omitempty"`
 	Outputs    map[string]state.OutputValue `json:"outputs,omitzero"`
 	Acts       []state.Act                  `json:"acts,omitzero"`

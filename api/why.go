@@ -30,7 +30,15 @@ func (s *Server) instances(c *call) error {
 	case c.fromMember:
 		return c.send(http.StatusOK, Stories{Instances: s.Controller.Present(text)})
 	}
-	present, unanswered := s.gatherPresent(c, text)
+	var unanswered []string
+	present := func(text string) []why.Story {
+		if len(unanswered) > 0 { // each question would take them as long again
+			return s.Controller.Present(text)
+		}
+		var stories []why.Story
+		stories, unanswered = s.gatherPresent(c, text)
+		return stories
+	}
 	silent := func(task string) bool {
 		if status, err := s.Controller.Task(task); err != nil || !status.Remote {
 			return false

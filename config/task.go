@@ -2,6 +2,7 @@ package config
 
 import (
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -60,6 +61,18 @@ func (t Task) ServiceNames() []string {
 		}
 	}
 	return names
+}
+
+// MayWatch reports whether the task's module can get instances of a service, or of any for "".
+func (t Task) MayWatch(service string) bool {
+	for _, source := range []*Services{t.Condition.Services, t.ModuleInput.Services} {
+		if source != nil && source.Regexp != nil {
+			if matches, _ := regexp.MatchString(*source.Regexp, service); matches || service == "" { // it was checked when it was read
+				return true
+			}
+		}
+	}
+	return slices.ContainsFunc(t.ServiceNames(), func(name string) bool { return service == "" || strings.EqualFold(name, service) })
 }
 
 // LocalModule returns the module's folder, or "" if it is to be downloaded.

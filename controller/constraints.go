@@ -58,7 +58,7 @@ func (s *constraintSource) now(task config.Task) roster.Constraints {
 	}
 	for _, d := range links.After {
 		p := progress[d.Name]
-		constraints.After = append(constraints.After, roster.Dependency{Name: d.Name, Watches: s.watched[d].instances(), Has: p.Instances})
+		constraints.After = append(constraints.After, roster.Dependency{Name: d.Name, Watches: s.watched[d].instances(), Has: p.Instances, Evicts: p.Evicts})
 		if p.Outputs != "" {
 			constraints.Outputs, constraints.Giving = constraints.Outputs+p.Outputs, append(constraints.Giving, d.Name)
 			constraints.Unsettled = constraints.Unsettled || p.Unsettled

@@ -75,6 +75,7 @@ type Controller struct {
 	pauses      *pauses
 	progress    *order.Tracker
 	sets        *sets
+	departed    *departed
 
 	mu      sync.Mutex
 	cfg     *config.Config
@@ -86,7 +87,7 @@ type Controller struct {
 func New(o Options) *Controller {
 	c := &Controller{
 		o: o, owners: newOwnership(o), slots: newSlots(Parallelism(o.Config)),
-		cfg: o.Config, workers: map[string]*worker{},
+		cfg: o.Config, workers: map[string]*worker{}, departed: newDeparted(o.Store),
 	}
 	c.ports, c.sets = realPorts(c), newSets(c)
 	c.progress = order.NewTracker(o.Store, c.owners.shared(), c.wake)
@@ -174,9 +175,7 @@ func (c *Controller) Config() *config.Config {
 
 // Tasks returns every task's status, by name.
 func (c *Controller) Tasks() []Status {
-	c.mu.Lock()
-	workers := slices.Collect(maps.Values(c.workers))
-	c.mu.Unlock()
+	workers := c.allWorkers()
 	slices.SortFunc(workers, func(a, b *worker) int { return cmp.Compare(a.name, b.name) })
 	statuses := make([]Status, len(workers))
 	for i, w := range workers {
@@ -201,6 +200,12 @@ func (c *Controller) worker(name string) (*worker, error) {
 		return w, nil
 	}
 	return nil, notFound(fmt.Sprintf("there is no task %q", name))
+}
+
+func (c *Controller) allWorkers() []*worker {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Values(c.workers))
 }
 
 func (c *Controller) count() int {

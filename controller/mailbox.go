@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/internal/runlog"
@@ -95,6 +96,18 @@ func (m *mailbox) post(l letter) {
 	defer m.mu.Unlock()
 	m.letters = append(m.letters, l)
 	m.wake()
+}
+
+// awaitLook returns once the task's loop has looked at all that has happened so far.
+func (m *mailbox) awaitLook(ctx context.Context) error {
+	heard := make(chan error, 1)
+	m.post(letter{machine.Tick{}, heard})
+	select {
+	case <-heard:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 // take empties the mailbox. The definition is to be heard before the letters.
@@ -206,6 +219,13 @@ func (m *mailbox) status() Status {
 	status := statusOf(m.shown, m.view)
 	status.Remote = m.remote()
 	return status
+}
+
+// shownTask is for callers that need less than a status, and often.
+func (m *mailbox) shownTask() (task *config.Task, view machine.View, remote bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return &m.shown.Task, m.view, m.remote()
 }
 
 // liveOutput returns the output of a run, if that is the one in progress.

@@ -3,11 +3,13 @@ package controller
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
@@ -19,9 +21,15 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// Once runs the named tasks or sets, or all, until each has succeeded or is not worth
-// another try. onConflict, if set, is the answer to any state_conflict.
-func (c *Controller) Once(ctx context.Context, names []string, onConflict state.Choice) ([]Report, error) {
+// OnceOptions vary a call of Once.
+type OnceOptions struct {
+	Tasks      []string     // or sets; none for all
+	OnConflict state.Choice // if set, the answer to any state_conflict
+	Wait       bool         // stay until drains and stable_for have ended
+}
+
+// Once runs tasks until each has succeeded or is not worth another try.
+func (c *Controller) Once(ctx context.Context, options OnceOptions) ([]Report, error) {
 	defer c.sets.close()
 	if err := c.findTasks(ctx); err != nil {
 		return nil, err
@@ -36,11 +44,11 @@ func (c *Controller) Once(ctx context.Context, names []string, onConflict state.
 		c.definitions.noteAbsent(ctx)
 	}
 	_ = c.o.Store.Prune(ctx, time.Now()) // or else the next time
-	workers, err := c.selectWorkers(names)
+	workers, err := c.selectWorkers(options.Tasks)
 	if err != nil {
 		return nil, err
 	}
-	o := once{progress: c.progress, onConflict: onConflict, workers: workers, reports: map[string]*Report{}}
+	o := once{log: c.o.Log, progress: c.progress, OnceOptions: options, workers: workers, reports: map[string]*Report{}}
 	for name := range workers {
 		o.reports[name] = new(newReport(name))
 	}
@@ -69,25 +77,31 @@ func (c *Controller) findTasks(ctx context.Context) error {
 
 func (c *Controller) selectWorkers(names []string) (map[string]*worker, error) {
 	workers := map[string]*worker{}
-	for _, status := range c.Tasks() {
-		if task := status.Task; len(names) == 0 || slices.Contains(names, task.Name) || task.Set != "" && slices.Contains(names, task.Set) {
-			workers[task.Name], _ = c.worker(task.Name) // none ends before Run
+	for _, w := range c.allWorkers() {
+		if task, _, _ := w.mailbox.shownTask(); (Selection{Names: names}).has(task) {
+			workers[w.name] = w
 		}
 	}
+	return workers, c.CheckNames(names)
+}
+
+// CheckNames fails unless each is that of a task or a set.
+func (c *Controller) CheckNames(names []string) error {
 	for _, name := range names {
-		if workers[name] == nil && !slices.ContainsFunc(c.Config().TaskSets, func(set config.TaskSet) bool { return set.Name == name }) {
-			return nil, notFound(fmt.Sprintf("there is no task %q", name))
+		if _, err := c.worker(name); err != nil && !slices.ContainsFunc(c.Config().TaskSets, func(set config.TaskSet) bool { return set.Name == name }) {
+			return err
 		}
 	}
-	return workers, nil
+	return nil
 }
 
 // once is the tasks of one call of Once, and what has come of them.
 type once struct {
-	progress   *order.Tracker
-	onConflict state.Choice
-	workers    map[string]*worker
-	reports    map[string]*Report
+	log      hclog.Logger
+	progress *order.Tracker
+	OnceOptions
+	workers map[string]*worker
+	reports map[string]*Report
 }
 
 // waitsFor names the tasks that one waits for.
@@ -103,35 +117,98 @@ func dependenciesFirst(l taskset.Links) (names []string) {
 	return names
 }
 
-// run goes through the tasks in order, again for instances that came meanwhile, and backwards for those that have to leave.
+// run goes through the tasks in order, and then again for what they, or with Wait their timers, have kept back.
 func (o once) run(ctx context.Context) {
-	o.pass(ctx, slices.Collect(maps.Keys(o.workers)), dependenciesFirst, nil)
-	late := o.awaiting(false)
-	for i := 0; i < len(late); i++ {
-		links, _ := o.progress.View(late[i])
-		for _, name := range dependenciesFirst(links) {
-			if report := o.reports[name]; report != nil && report.Result == state.Succeeded && !slices.Contains(late, name) {
-				late = append(late, name)
-			}
-		}
+	for due := slices.Collect(maps.Keys(o.workers)); len(due) > 0; due = o.awaitTimer(ctx) {
+		o.pass(ctx, due, dependenciesFirst, nil)
+		o.takeTurns(ctx)
 	}
-	o.pass(ctx, late, dependenciesFirst, nil)
-	o.pass(ctx, o.awaiting(true), dependentsFirst, nil)
-	for _, report := range o.reports {
-		if awaited := cmp.Or(roster.Awaited(report.Instances, false), roster.Awaited(report.Instances, true)); awaited != nil && report.Result == state.Succeeded {
-			report.Fail(awaited.About(report.Task))
+	for name, waits := range o.awaited() {
+		if report := o.reports[name]; report.Result == state.Succeeded {
+			report.Fail(cmp.Or(roster.Awaited(waits, false), roster.Awaited(waits, true)).About(name))
 		}
 	}
 }
 
+// takeTurns goes forwards for instances that come or move, and backwards for those that leave, for as long as that gets any further.
+func (o once) takeTurns(ctx context.Context) {
+	var before map[string][]state.Standing
+	for turn, now := 0, o.awaited(); len(now) > 0 && !reflect.DeepEqual(now, before) && turn <= len(o.workers); turn++ {
+		o.pass(ctx, o.withDependencies(o.awaiting(false)), dependenciesFirst, nil)
+		o.pass(ctx, o.awaiting(true), dependentsFirst, nil)
+		before, now = now, o.awaited()
+	}
+}
+
+// withDependencies adds those that have succeeded, since an instance may have come after their runs.
+func (o once) withDependencies(names []string) []string {
+	for i := 0; i < len(names); i++ {
+		links, _ := o.progress.View(names[i])
+		for _, name := range dependenciesFirst(links) {
+			if report := o.reports[name]; report != nil && report.Result == state.Succeeded && !slices.Contains(names, name) {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
 // awaiting names the tasks that have only another to wait for.
 func (o once) awaiting(leaving bool) (names []string) {
-	for name, report := range o.reports {
-		if roster.Awaited(report.Instances, leaving) != nil && (report.Error == nil || report.Error.Code == failure.AwaitsDependency) {
+	for name, waits := range o.awaited() {
+		if report := o.reports[name]; roster.Awaited(waits, leaving) != nil && (report.Error == nil || report.Error.Code == failure.AwaitsDependency) {
 			names = append(names, name)
 		}
 	}
 	return names
+}
+
+// awaited has, by task, the instances that wait for another task. One that some task has on a timer is only waiting for that.
+func (o once) awaited() map[string][]state.Standing {
+	timed, waits := map[string]bool{}, map[string][]state.Standing{}
+	for _, report := range o.reports {
+		for _, s := range report.Instances {
+			timed[s.Key] = timed[s.Key] || isTimed(s)
+		}
+	}
+	for name, report := range o.reports {
+		for _, s := range report.Instances {
+			if s.Until = (time.Time{}); s.Kind == state.Ordered && !timed[s.Key] {
+				waits[name] = append(waits[name], s)
+			}
+		}
+	}
+	return waits
+}
+
+func isTimed(s state.Standing) bool {
+	return !s.Until.IsZero() && (s.Kind == state.Draining || s.Kind == state.Kept || s.Kind == state.Waiting)
+}
+
+// awaitTimer returns the tasks whose drain or stable_for has ended next, or none if there is nothing to stay for.
+func (o once) awaitTimer(ctx context.Context) (due []string) {
+	var first time.Time
+	ends := map[string]time.Time{}
+	for name, report := range o.reports {
+		for _, s := range report.Instances {
+			if isTimed(s) && (report.Result == state.Succeeded || report.Error.Has(failure.Quarantined)) {
+				first, ends[name] = roster.Earliest(first, s.Until), roster.Earliest(ends[name], s.Until)
+			}
+		}
+	}
+	if !o.Wait || first.IsZero() {
+		return nil
+	}
+	o.log.Info("waiting for a drain or stable_for to end", "until", first.Format(time.RFC3339))
+	if !wait.Sleep(ctx, time.Until(first)) {
+		return nil
+	}
+	for name, end := range ends {
+		if !time.Now().Before(end) || end.Equal(first) {
+			due = append(due, name)
+		}
+	}
+	return due
 }
 
 // pass runs some tasks at once, as far as their order allows.
@@ -155,7 +232,7 @@ func (o once) pass(ctx context.Context, names []string, after waitsFor, request 
 					}
 				}
 			}
-			o.workers[name].once(ctx, o.onConflict, request, o.reports[name])
+			o.workers[name].once(ctx, o.OnConflict, request, o.reports[name])
 		})
 	}
 	running.Wait()
@@ -212,7 +289,7 @@ func (w *worker) onceUnder(claim claim, onConflict state.Choice, request *machin
 	case report.Result == state.Held && t.task.View().Hold != nil:
 		report.Plan = t.task.View().Hold.Plan
 	}
-	report.Instances = t.task.View().Instances
+	report.Instances = t.task.View().Placements.Unsettled()
 	report.Seconds += time.Since(begun).Seconds()
 	if claim.lock != nil && report.Result != state.Succeeded {
 		return claim.lock.Err()

@@ -99,7 +99,7 @@ func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error)
 	case attempt.Prepared:
 		s.tell(machine.Prepared(step))
 	case attempt.Changing:
-		s.tell(machine.Changing(step))
+		err = loop.tell(machine.Changing(step))
 	case attempt.Applied:
 		s.tell(machine.Applied{Outcome: maskedOutcome(loop.controller.o.Redactor, step.Outcome)})
 	default:

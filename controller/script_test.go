@@ -20,6 +20,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/placement"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
@@ -171,7 +172,9 @@ func (s *script) do(command, rest string) {
 		ctx := s.build()
 		s.running.Go(func() { s.controller.Run(ctx) })
 	case "once":
-		s.once(state.Choice(rest))
+		s.once(OnceOptions{OnConflict: state.Choice(rest)})
+	case "once-wait":
+		s.once(OnceOptions{Wait: true})
 	case "reload":
 		s.refused(c.Reload(ctx, s.cfg))
 	case "stop":
@@ -210,6 +213,10 @@ func (s *script) do(command, rest string) {
 		s.refused(err)
 	case "resume":
 		s.refused(c.ResumeAll(ctx))
+	case "gate":
+		goal, name, _ := strings.Cut(rest, " ")
+		verdict := c.Judge(ctx, placement.Goal(goal), name, c.Reports(Selection{}, []string{name}).ByName[name])
+		s.trace.add(answered, "%s %v", verdict.Result, verdict.Obstacles)
 	case "history":
 		runs, err := s.store.Runs(ctx, "web", 50)
 		testenv.Must(s.t, err)
@@ -255,6 +262,14 @@ func (s *script) changeWorld(command string, args []string) {
 		close(w.unstuck)
 	case "module-refuses":
 		w.change(func() { w.refused = args })
+	case "device-refuses":
+		w.change(func() { w.rejected = args })
+	case "objects-in-use":
+		w.change(func() { w.inUse = args })
+	case "module-is-by-address":
+		w.change(func() { w.byAddress = true })
+	case "module-ignores-status":
+		w.change(func() { w.ignoresStatus = true })
 	case "driver-holds":
 		w.change(func() { w.hold = codes[0] })
 	case "driver-panics", "notifier-panics":
@@ -309,12 +324,12 @@ func (s *script) build() context.Context {
 	return stop
 }
 
-func (s *script) once(onConflict state.Choice) {
+func (s *script) once(options OnceOptions) {
 	ctx := s.build()
 	c := s.controller
 	s.controller, s.inOnce = nil, c // -once has no status
 	s.running.Go(func() {
-		reports, err := c.Once(ctx, nil, onConflict)
+		reports, err := c.Once(ctx, options)
 		s.refused(err)
 		for _, r := range reports {
 			text := fmt.Sprintf("once: %s after %d attempts, codes %v", r.Result, len(r.Attempts), r.Codes)
@@ -410,8 +425,10 @@ func (s *script) describeStatus(status Status) string {
 	if len(status.Approvals) > 0 && status.Phase == Waiting {
 		parts = append(parts, "approved")
 	}
-	for _, instance := range status.Instances {
-		parts = append(parts, instance.ID+" "+string(instance.Kind))
+	for _, instance := range status.Placements.Unsettled() {
+		if instance.Kind != state.Pending { // the command gate shows those
+			parts = append(parts, instance.ID+" "+string(instance.Kind))
+		}
 	}
 	if status.Pending {
 		parts = append(parts, "change pending")

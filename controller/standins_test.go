@@ -1,9 +1,11 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
+	"strings"
 	"sync"
 	"time"
 
@@ -32,22 +34,26 @@ type world struct {
 	newer     []string     // what the next check of an answer finds in Consul instead
 	wakers    map[*fakeSubscription]func()
 
-	devices    map[string][]string // by task
-	lockFreed  chan struct{}       // set while a person has the lock of a state
-	lockOf     string              // the task whose state that is
-	locked     bool                // by an attempt
-	hold       failure.Code        // state_conflict or resource_tainted, until it is approved
-	deadRun    bool
-	forgets    int    // the objects that a replay of that run would forget
-	hangs      bool   // web's applies that begin now never end by themselves
-	sticksIn   string // the step at which web next stops, and hears nothing until unstuck is closed
-	unstuck    chan struct{}
-	refused    []string // the instances with which no plan can be made
-	planFaults []failure.Code
-	faults     []failure.Code // of the next applies
-	hookFaults int
-	secret     fakeSecret
-	panics     string // the part that does, once
+	devices       map[string][]string // by task
+	lockFreed     chan struct{}       // set while a person has the lock of a state
+	lockOf        string              // the task whose state that is
+	locked        bool                // by an attempt
+	hold          failure.Code        // state_conflict or resource_tainted, until it is approved
+	deadRun       bool
+	forgets       int    // the objects that a replay of that run would forget
+	hangs         bool   // web's applies that begin now never end by themselves
+	sticksIn      string // the step at which web next stops, and hears nothing until unstuck is closed
+	unstuck       chan struct{}
+	refused       []string // the instances with which no plan can be made
+	rejected      []string // those with which the device takes no list
+	inUse         []string // those whose objects another task has
+	byAddress     bool     // no plan can be made with two instances at one address
+	ignoresStatus bool
+	planFaults    []failure.Code
+	faults        []failure.Code // of the next applies
+	hookFaults    int
+	secret        fakeSecret
+	panics        string // the part that does, once
 }
 
 func (w *world) ports() ports {
@@ -131,8 +137,9 @@ func (r fakeReading) Digests() roster.Digests {
 
 func (r fakeReading) Snapshot() (snapshot.Snapshot, error) {
 	s := snapshot.Snapshot{Services: map[string]snapshot.Instance{}}
-	for _, id := range r.instances {
-		s.Services[id] = snapshot.Instance{ID: id, Name: "web", Address: id}
+	for _, word := range r.instances {
+		id, address, _ := strings.Cut(word, "@") // with none, its address is its ID
+		s.Services[id] = snapshot.Instance{ID: id, Name: "web", Address: cmp.Or(address, id)}
 	}
 	return s, nil
 }
@@ -148,7 +155,8 @@ func (r fakeReading) Apart() (all, trigger string, instancesTrigger bool) {
 
 func (r fakeReading) InstanceKeys() map[string]bool {
 	keys := map[string]bool{}
-	for _, id := range r.instances {
+	for _, word := range r.instances {
+		id, _, _ := strings.Cut(word, "@")
 		keys[id] = true
 	}
 	return keys

@@ -34,7 +34,7 @@ func (w *fakeWorkspace) Open(ctx context.Context, spec workspace.Spec, o workspa
 		if out.ConflictSettled = w.hold == failure.StateConflict && o.Choice != ""; out.ConflictSettled {
 			w.hold, w.choice = "", o.Choice
 		}
-		hold, facts = w.hold, workspace.Facts{Versions: &state.Versions{}, DeadRun: w.deadRun, Replays: w.forgets > 0}
+		hold, facts = w.hold, workspace.Facts{Versions: &state.Versions{}, DeadRun: w.deadRun, Replays: w.forgets > 0, Empty: len(w.devices[spec.Task.Name]) == 0}
 	})
 	if o.Upgrade != nil {
 		facts.Versions = cmp.Or(o.Upgrade.To, &state.Versions{ID: "newest"})
@@ -84,7 +84,10 @@ func (w *world) plan(spec workspace.Spec, o workspace.Options) (plan *state.Plan
 	}
 	slices.Sort(wanted)
 	for i, id := range wanted {
-		if spec.Data.Services[id].Status == snapshot.Draining {
+		if address := spec.Data.Services[id].Address; address != id {
+			wanted[i] += "@" + address
+		}
+		if spec.Data.Services[id].Status == snapshot.Draining && !w.ignoresStatus {
 			wanted[i] += "~"
 		}
 	}
@@ -156,6 +159,13 @@ func (w *world) refusal(spec workspace.Spec) error {
 			return failure.New(failure.ModuleInvalid, "a value is invalid")
 		}
 	}
+	addresses := map[string]bool{}
+	for _, instance := range spec.Data.Services {
+		addresses[instance.Address] = true
+	}
+	if w.byAddress && len(addresses) < len(spec.Data.Services) {
+		return failure.New(failure.ModuleInvalid, "duplicate object key")
+	}
 	return nil
 }
 
@@ -181,6 +191,14 @@ func (w *fakeWorkspace) Apply(ctx context.Context, spec workspace.Spec, o worksp
 	defer w.mu.Unlock()
 	if err := next(&w.faults); err != nil {
 		return workspace.Result{Started: true}, err
+	}
+	if i := slices.IndexFunc(wanted, func(id string) bool { return slices.Contains(w.inUse, id) }); i >= 0 {
+		failed := workspace.Failure{Addresses: []string{fmt.Sprintf("member[%q]", wanted[i])}}
+		return workspace.Result{Failure: failed}, failure.New(failure.ObjectInUse, "another task has its object")
+	}
+	if slices.ContainsFunc(wanted, func(id string) bool { return slices.Contains(w.rejected, id) }) {
+		failed := workspace.Failure{Addresses: []string{"list"}, Unfinished: []string{"list"}, Accepted: true}
+		return workspace.Result{Started: true, Failure: failed}, failure.New(failure.RetryNeverMatched, "the list is refused")
 	}
 	w.devices[spec.Task.Name] = wanted
 	if o.ReplaceTainted {

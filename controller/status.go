@@ -9,6 +9,7 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
+	"github.com/lockstep-sync/lockstep/controller/placement"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -28,6 +29,7 @@ type Status struct {
 	Error       *failure.Error // why the task is failing or held
 	Hold        *state.Hold
 	Approvals   []state.Approval // given and not used yet, the latest last
+	Removal     *state.Removal   // what is left of one that was approved
 	Drift       *state.Plan      // found and not repaired
 	NextRetry   time.Time
 	LastSuccess time.Time
@@ -35,7 +37,7 @@ type Status struct {
 	Queued      bool      // waiting for one of max_parallel_tasks
 	Pending     bool      // Consul has news for the module which causes no run, as with a schedule
 	Gate        *Gate
-	Instances   []state.Standing // of those that are not applied as Consul has them
+	Placements  placement.Table
 }
 
 // Gate is a freeze, a pause or a dependency that keeps a task from running.
@@ -96,7 +98,7 @@ const (
 
 // statusOf puts a view into the API's terms. The definition may be newer than the view.
 func statusOf(d *taskset.Definition, v machine.View) Status {
-	s := Status{Task: d.Task, Origin: originOf(d), Current: v.Current, NextRetry: v.NextRetry, Gate: gateOf(v.Gate), Instances: v.Instances, Pending: v.Pending}
+	s := Status{Task: d.Task, Origin: originOf(d), Current: v.Current, NextRetry: v.NextRetry, Gate: gateOf(v.Gate), Placements: v.Placements, Pending: v.Pending}
 	s.showRecords(v)
 	s.Phase, s.Detail = phaseOf(v)
 	s.Queued = v.Waiting != nil && *v.Waiting == machine.Waiting{}
@@ -108,7 +110,7 @@ func statusOf(d *taskset.Definition, v machine.View) Status {
 
 func (s *Status) showRecords(v machine.View) {
 	s.Recent, s.Error, s.Hold, s.Drift, s.LastSuccess, s.OutOfStep = v.Recent, v.Error, v.Hold, v.Drift, v.LastSuccess, v.OutOfStep
-	s.Approvals = v.Approvals
+	s.Approvals, s.Removal = v.Approvals, v.Removal
 }
 
 func phaseOf(v machine.View) (phase Phase, detail string) {
@@ -130,7 +132,8 @@ func phaseOf(v machine.View) (phase Phase, detail string) {
 	case v.State == machine.Gated && v.Gate != nil:
 		return Waiting, "because " + v.Gate.Reason.Message
 	case v.State == machine.Gated:
-		behind := v.Instances[slices.IndexFunc(v.Instances, func(s state.Standing) bool { return s.Kind == state.Ordered })]
+		standings := v.Placements.Standings
+		behind := standings[slices.IndexFunc(standings, func(s state.Standing) bool { return s.Kind == state.Ordered })]
 		return Waiting, fmt.Sprintf("with the instance %q, because %s", behind.ID, behind.Reason)
 	}
 	switch v.State {
@@ -139,7 +142,7 @@ func phaseOf(v machine.View) (phase Phase, detail string) {
 	case machine.Held, machine.Rechecking:
 		return Held, ""
 	case machine.Buffering:
-		return Buffering, describeMissing(v.Instances)
+		return Buffering, describeMissing(v.Placements.Standings)
 	case machine.Running:
 		return Running, ""
 	case machine.Backoff:

@@ -15,6 +15,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/daemon"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
@@ -268,7 +269,7 @@ func TestInspectPlansAndOnceApplies(t *testing.T) {
 	same(t, "planned", reports[0].Counts, state.Counts{Add: 1})
 	same(t, "applied by a plan", s.applied(), "")
 
-	reports, err = s.newApp(nil).Once(t.Context(), nil, "")
+	reports, err = s.newApp(nil).Once(t.Context(), controller.OnceOptions{})
 	must(t, err)
 	same(t, "result", reports[0].Result, state.Succeeded)
 	same(t, "applied", s.applied(), "a")

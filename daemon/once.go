@@ -7,13 +7,11 @@ import (
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
-	"github.com/lockstep-sync/lockstep/state"
 )
 
-// Once brings the named tasks in step, or all if none is named. A task that
-// fails says so in its report. onConflict, if set, settles a state_conflict.
+// Once brings tasks in step. One that fails says so in its report.
 // If ctx ends, Once stops in stages and reports how far it got.
-func (a *App) Once(ctx context.Context, tasks []string, onConflict state.Choice) ([]controller.Report, error) {
+func (a *App) Once(ctx context.Context, options controller.OnceOptions) ([]controller.Report, error) {
 	ctx = a.stopWith(ctx)
 	folder, err := a.openFolder()
 	if err != nil {
@@ -43,7 +41,7 @@ func (a *App) Once(ctx context.Context, tasks []string, onConflict state.Choice)
 	if err := c.Load(ctx); err != nil {
 		return nil, err
 	}
-	return reportsOf(c.Once(ctx, tasks, onConflict))
+	return reportsOf(c.Once(ctx, options))
 }
 
 func reportsOf(reports []controller.Report, err error) ([]controller.Report, error) {

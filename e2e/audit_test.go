@@ -108,7 +108,7 @@ func TestOnlyAMemberSpeaksForAnotherCaller(t *testing.T) {
 	contains(t, owner.ask(200, "POST", "/v1/tasks/web/run?wait=true", ""), `"by":"kim token admin (token operate at 127.0.0.1)"`)
 
 	s.killTree(owner.Process)
-	contains(t, other.run(0, "why", "a"), `Task "web" applies`)
+	contains(t, other.run(0, "why", "a"), `Task "web" can't tell whether its device has`)
 }
 
 func TestWhyCoversTheTimeThatTheDaemonWasDown(t *testing.T) {

@@ -35,7 +35,7 @@ func TestOnceGoesByAClustersRecordsAndLeavesItsOwn(t *testing.T) {
 	}
 	equal(t, "-inspect", results(0, "-inspect"), map[string]string{"web": "succeeded 1", "held": "succeeded 0", "off": "disabled 0", "made": "succeeded 0"})
 	before := len(member.runs("made"))
-	equal(t, "-once", results(11, "-once"), map[string]string{"web": "succeeded 1", "held": "held 0", "off": "disabled 0", "made": "succeeded 0"})
+	equal(t, "-once", results(11, "-once"), map[string]string{"web": "succeeded 1", "held": "held 1", "off": "disabled 0", "made": "succeeded 0"})
 	equal(t, "the device", s.device.Objects(), map[string]string{"a": "passing", "b": "draining", "h": "passing", "m": "passing"})
 
 	member.awaitRuns("made", before+2) // that of -once, and the member's own on taking the task back

@@ -244,7 +244,10 @@ func TestConsulComesAndGoes(t *testing.T) {
 	s.consul.Add("web", "a")
 	s.awaitMembers("a")
 	d.awaitRuns("web", 1)
-	d.ask(http.StatusOK, "GET", "/v1/health", "")
+	eventually(t, func() error { // the probe of Consul has its own pace
+		status, body := d.call("GET", "/v1/health", "")
+		return holds(status == http.StatusOK, "health is %d %s", status, body)
+	})
 
 	// It comes back without its data, and at a lower index.
 	s.consul.Kill()

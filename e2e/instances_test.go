@@ -99,7 +99,7 @@ func TestABadInstanceIsQuarantinedAndTheRestApplied(t *testing.T) {
 	status := d.await("web", func(s api.TaskStatus) bool {
 		return len(s.RecentResults) > 1 && s.RecentResults[0] == state.Failed && s.RecentResults[1] == state.Failed
 	})
-	equal(t, "quarantined after a fault of the whole device", status.Instances, nil)
+	equal(t, "quarantined after a fault of the whole device", status.Standings, map[state.StandingKind]int{state.Pending: 2})
 
 	// One change can't tell the device's fault from its own, so it is soon tried again.
 	s.consul.Remove("e")

@@ -10,7 +10,17 @@ type Timers struct {
 	Quarantined map[string]Quarantine `json:"quarantined,omitempty"`
 	// Missing has since when an instance is waited for that left Consul with most others. A zero time ends the wait.
 	Missing map[string]time.Time `json:"missing,omitempty"`
+	Evicted map[string]Eviction  `json:"evicted,omitempty"`
 }
+
+// Eviction is why an instance that has left its place must go with no drain.
+type Eviction string
+
+// The causes of an eviction.
+const (
+	ForSuccessor  Eviction = "successor"  // which the module or the device refuses beside it
+	ForDependency Eviction = "dependency" // which has evicted it
+)
 
 // Quarantine is a change to one instance that has made a run fail.
 type Quarantine struct {
@@ -18,6 +28,8 @@ type Quarantine struct {
 	Error       string    `json:"error"`
 	Since       time.Time `json:"since,omitzero"`
 	Until       time.Time `json:"until"`
+	// InUse means that the change is not at fault: another task still has the object that it would adopt.
+	InUse bool `json:"in_use,omitempty"`
 }
 
 // Basis sums up what the last successful run was made from, besides its instances.
@@ -44,6 +56,7 @@ type Standing struct {
 	Leaving  bool         `json:"leaving,omitempty"` // Consul no longer has it
 	Reason   string       `json:"reason"`
 	Until    time.Time    `json:"until,omitzero"`
+	OnDevice Presence     `json:"on_device,omitempty"` // empty in a preview
 }
 
 // StandingKind is the rule that an instance is under.
@@ -56,5 +69,9 @@ const (
 	Draining    StandingKind = "draining"    // for drain
 	Quarantined StandingKind = "quarantined" // since it makes the run fail
 	Gated       StandingKind = "gated"       // by a freeze or a pause
-	Ordered     StandingKind = "ordered"     // behind another task, by depends_on
+	Ordered     StandingKind = "ordered"     // behind another task
+
+	// No rule of a roster gives these.
+	Kept    StandingKind = "kept"    // for drain, by a module that ignores status
+	Pending StandingKind = "pending" // until a run has brought it in step
 )

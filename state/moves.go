@@ -37,5 +37,6 @@ const (
 	Found   MoveKind = "found" // it is not known whether an earlier run had it
 	Changed MoveKind = "changed"
 	Drained MoveKind = "draining"
+	Stayed  MoveKind = "kept" // it was to drain, which changed nothing
 	Left    MoveKind = "left"
 )

@@ -45,6 +45,19 @@ func (p *Plan) Same(other *Plan) bool {
 	return p.ID == other.ID || p.ChangesDigest != "" && p.ChangesDigest == other.ChangesDigest
 }
 
+// Addresses lists the resources that it changes. An empty one stands for any that are past MaxChanges.
+func (p *Plan) Addresses() (addresses []string) {
+	var listed Counts
+	for _, change := range p.Changes {
+		addresses = append(addresses, change.Address)
+		listed.Count(change.Action)
+	}
+	if listed.Add < p.Counts.Add || listed.Change < p.Counts.Change || listed.Destroy < p.Counts.Destroy {
+		addresses = append(addresses, "")
+	}
+	return addresses
+}
+
 // WithoutSecrets returns a copy that may be kept.
 func (p Plan) WithoutSecrets() *Plan {
 	p.JSON, p.Secrets = nil, nil

@@ -12,6 +12,7 @@ type Progress struct {
 	// Instances has each that may be on the task's device, by its key. Where it
 	// certainly is, and is staying, the value is its endpoint.
 	Instances map[string]string `json:"instances"`
+	Evicts    []string          `json:"evicts,omitempty"`  // those of them that dependents must drop with no drain
 	Ready     bool              `json:"ready,omitempty"`   // the task has succeeded at some time
 	Outputs   string            `json:"outputs,omitempty"` // a digest
 	// Unsettled means that an apply has begun since, so that the state may have other outputs.

@@ -32,6 +32,7 @@ type Override struct {
 // Memory is what a task carries from one run to the next.
 type Memory struct {
 	Applied     snapshot.Summary `json:"applied,omitzero"` // the input of the last successful run
+	Device      Device           `json:"device"`
 	LastSuccess time.Time        `json:"last_success,omitzero"`
 	OutOfStep   time.Time        `json:"out_of_step,omitzero"` // since when
 	Hold        *Hold            `json:"hold,omitempty"`
@@ -49,10 +50,12 @@ const ApprovalLifetime = time.Hour
 
 // UnmarshalJSON upgrades the memory of 17abe5a and 426ecca. They kept one approval, and that
 // of tainted objects in the next hold; and 17abe5a gave a hold no ID, and an approval no end.
+// Neither kept which instances an unfinished change had touched.
 func (m *Memory) UnmarshalJSON(data []byte) error {
 	type current Memory
 	var stored struct {
 		current
+		Device   *Device   `json:"device"`
 		Approval *Approval `json:"approval"`
 		Hold     *struct {
 			Hold
@@ -64,6 +67,7 @@ func (m *Memory) UnmarshalJSON(data []byte) error {
 		return err
 	}
 	*m = Memory(stored.current)
+	m.Device = *cmp.Or(stored.Device, &Device{Untraced: m.HooksDue != nil || !m.OutOfStep.IsZero()})
 	expires := time.Now().Add(ApprovalLifetime)
 	if hold := stored.Hold; hold != nil && hold.Reason != nil {
 		m.Hold = &hold.Hold
@@ -81,8 +85,10 @@ func (m *Memory) UnmarshalJSON(data []byte) error {
 
 // Removal is what is left of one that an operator has approved, and that takes several runs.
 type Removal struct {
-	Keys     []string `json:"keys"`     // of its instances, in order
-	Destroys int      `json:"destroys"` // the objects that it may still destroy
+	Keys     []string  `json:"keys"`     // of its instances, in order
+	Destroys int       `json:"destroys"` // the objects that it may still destroy
+	By       string    `json:"by"`
+	Expires  time.Time `json:"expires"` // unless a run goes on with it first
 }
 
 // Has reports whether there is a removal, and an instance is in it.

@@ -3,6 +3,7 @@
 import { awaitRun, button, despite, once, overridable } from "./actions.js";
 import { send, taskPath } from "./api.js";
 import { h } from "./dom.js";
+import { clock, count } from "./format.js";
 import { diagnosis, link, notice, quiet, runHref } from "./parts.js";
 import { planSection } from "./plan.js";
 
@@ -55,6 +56,14 @@ function withdrawal(app, task) {
   const isEarlier = hold !== task.hold.id;
   return h("p", { id: "approval", class: "actions" }, `${isEarlier ? `The earlier hold, ${code}, was approved` : "Approved"} by ${by}, and not carried out yet.`,
     rejection(app, task, "withdraw", "Withdraw", "The approval is withdrawn.", isEarlier ? { id: hold } : task.hold));
+}
+
+// removal draws what is left of an approved one that takes several runs.
+export function removal(app, task) {
+  const left = task.approved_removal;
+  return left && notice("removal", "warn", h("p", { class: "actions" },
+    h("span", null, `${left.by} has approved the removal of ${count(left.keys.length, "instance")}. It may destroy ${count(left.destroys, "more object")}, until `, clock(left.expires), "."),
+    !task.hold && rejection(app, task, "withdraw-removal", "Withdraw", "The approval is withdrawn.", {})));
 }
 
 function choices(app, task) {

@@ -1,8 +1,8 @@
-// What a task sees in Consul, and what it keeps back.
+// Where a task's instances stand, and what else it sees in Consul.
 
 import { h } from "./dom.js";
 import { clock } from "./format.js";
-import { code, link, notice, quiet, section, standingBadge, table, whyHref } from "./parts.js";
+import { code, link, notice, presenceBadge, quiet, section, standingBadge, table, whyHref } from "./parts.js";
 
 const maxRows = 300;
 
@@ -14,17 +14,19 @@ function listing(id, title, items, headings, cells) {
 
 const why = (text) => link(whyHref(text), text);
 
-export function standings(instances) {
-  return instances && listing("standings", "Not applied as Consul has them", instances, ["Instance", "Address", "Standing", "Why", "Until"],
-    (s) => [why(s.id), s.endpoint, standingBadge(s.standing), s.reason, clock(s.until)]);
+// instances lists first those that the device does not have as Consul does.
+export function instances({ placements, error }) {
+  if (error) return section("instances", "Instances", notice(null, "warn", h("p", null, error.message)));
+  const unsettledFirst = placements.toSorted((a, b) => Boolean(b.pending) - Boolean(a.pending));
+  return listing("instances", "Instances", unsettledFirst, ["Service", "ID", "Node", "In Consul", "On the device", "Why they differ"],
+    (p) => [p.service, why(p.id), p.node, p.in_consul ?? "gone", [presenceBadge(p.on_device), " ", p.at?.join(" or ")],
+      p.pending && [standingBadge(p.pending.standing), " ", p.pending.reason, p.pending.until && [", until ", clock(p.pending.until)]]]);
 }
 
 export function inputs({ inputs: seen, error }) {
   if (error) return section("unseen", "What it sees", notice(null, "warn", h("p", null, error.message)));
   const variable = (name, title, headings, cells) => seen[name] && listing(name, title, Object.entries(seen[name]), headings, cells);
   return [
-    variable("services", "Instances", ["Service", "ID", "Address", "Node", "Health", "Tags"],
-      ([, i]) => [i.name, why(i.id), `${i.address}:${i.port}`, i.node, i.status, i.tags.join(", ")]),
     variable("catalog_services", "Services in the catalog", ["Name", "Tags"], ([service, tags]) => [service, tags.join(", ")]),
     variable("consul_kv", "Keys", ["Key", "Value"], ([key, value]) => [key, code(value.length > 500 ? `${value.slice(0, 500)}…` : value)]),
     variable("nodes", "Nodes", ["Name", "Address", "Datacenter"], ([name, node]) => [name, node.address, node.datacenter]),

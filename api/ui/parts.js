@@ -45,4 +45,5 @@ export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
 
 export const gateText = (gate) => [sentence(gate.reason), gate.allows && ` It lets ${gate.allows.join(" and ")} through.`, gate.until && [" It ends ", clock(gate.until), "."]];
 
+export const presenceBadge = (presence) => badge(presence, { live: "good", draining: "busy", unsure: "warn", absent: "off" }[presence]);
 export const standingBadge = (kind) => badge(kind, { quarantined: "bad", gated: "warn" }[kind] ?? "busy");

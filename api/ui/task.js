@@ -3,14 +3,14 @@ import { get, getTask, send, taskPath } from "./api.js";
 import { h } from "./dom.js";
 import { distance, labelsOf } from "./format.js";
 import { history } from "./history.js";
-import { holdView } from "./hold.js";
-import { inputs, standings } from "./inputs.js";
+import { holdView, removal } from "./hold.js";
+import { inputs, instances } from "./inputs.js";
 import { commas, conditionBadge, diagnosis, facts, filterHref, gateText, link, notice, taskLink } from "./parts.js";
 import { planSection } from "./plan.js";
 
 export function taskPage(app, name) {
   const path = taskPath(name), hold = holdView(app);
-  let task, runs, seen, dependents, version, seenAt = 0;
+  let task, runs, seen, placed, dependents, version, seenAt = 0;
   return {
     title: name,
     view: () => task && [
@@ -20,17 +20,18 @@ export function taskPage(app, name) {
       task.gate && notice("gate", "warn", h("p", null, gateText(task.gate))),
       task.pending && notice("pending", "busy", h("p", null, "Consul has changes that no run has applied. They go in with the task's next run.")),
       task.error && task.error.code !== task.hold?.reason.code && diagnosis("error", task.error),
-      hold(task),
+      hold(task), removal(app, task),
       task.drift && !task.hold && planSection("drift", "The infrastructure has drifted. A repair means", task.drift),
-      standings(task.instances), runs && history(name, runs), seen && inputs(seen),
+      placed && instances(placed), runs && history(name, runs), seen && inputs(seen),
     ],
     async load() {
       task = await getTask(name);
       // The rest can be large, so it is fetched when the status moves.
-      const now = JSON.stringify([task.phase, task.last_run, task.current_run]);
+      const now = JSON.stringify([task.phase, task.last_run, task.current_run, task.instances]);
       if (now !== version) ({ runs } = await get(`${path}/runs`));
       if (now !== version || Date.now() - seenAt > 5000) {
         seenAt = Date.now();
+        placed = await get(`${path}/placements`).catch((error) => ({ error }));
         get(`${path}/inputs`).catch((error) => ({ error })).then((answer) => { seen = answer; }).then(app.redraw);
       }
       version = now;

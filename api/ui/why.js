@@ -3,7 +3,7 @@ import { h, submitted } from "./dom.js";
 import { clock, count } from "./format.js";
 import { badge, code, link, notice, quiet, runHref, standingBadge, taskLink, whyHref } from "./parts.js";
 
-const moves = { came: ["came", "good"], found: ["was found", "good"], changed: ["changed", "busy"], draining: ["began to drain", "warn"], left: ["left", "off"] };
+const moves = { came: ["came", "good"], found: ["was found", "good"], changed: ["changed", "busy"], draining: ["began to drain", "warn"], kept: ["was kept live for its drain", "warn"], left: ["left", "off"] };
 
 export function whyPage(query) {
   const q = query.get("q")?.trim() ?? "";
@@ -27,9 +27,11 @@ export function whyPage(query) {
 }
 
 function stateOf(s) {
-  if (s.applied) return s.pending ? ["applied, and gone from Consul", "warn"] : ["applied", "good"];
-  if (s.standing || s.pending) return ["not applied yet", "warn"];
-  return s.orphaned ? ["left behind by a task that no longer exists", "bad"] : ["gone", "off"];
+  if (s.orphaned) return ["left behind by a task that no longer exists", "bad"];
+  if (s.on_device === "unsure") return ["unsure", "warn"];
+  if (s.applied && s.leaving) return [`${s.on_device}, and gone from Consul`, "warn"];
+  if (s.applied) return s.pending || s.standing ? ["applied, but not as Consul has it", "warn"] : ["applied", "good"];
+  return s.standing || s.pending ? ["not applied yet", "warn"] : ["gone", "off"];
 }
 
 function story(s) {

@@ -93,9 +93,9 @@ func printStandings(term *terminal, standings []state.Standing) {
 	if len(standings) == 0 {
 		return
 	}
-	rows := [][]string{{"INSTANCE", "SERVICE", "ADDRESS", "STANDING", "UNTIL", "WHY"}}
+	rows := [][]string{{"INSTANCE", "SERVICE", "ADDRESS", "ON DEVICE", "STANDING", "UNTIL", "WHY"}}
 	for _, s := range standings[:min(len(standings), most)] {
-		rows = append(rows, []string{s.ID, s.Service, s.Endpoint, string(s.Kind), relative(s.Until), s.Reason})
+		rows = append(rows, []string{s.ID, s.Service, s.Endpoint, string(s.OnDevice), string(s.Kind), relative(s.Until), s.Reason})
 	}
 	_ = term.table(rows) // the next write meets the same error
 	if len(standings) > most {

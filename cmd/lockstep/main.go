@@ -38,6 +38,7 @@ func commands() map[string]declaration {
 		"health":         healthCommand,
 		"reload":         reloadCommand,
 		"why":            whyCommand,
+		"wait":           waitCommand,
 		"audit":          auditCommand,
 		"pause":          pauseCommand,
 		"resume":         resumeCommand,

@@ -12,7 +12,7 @@ import (
 )
 
 func runOnce(ctx context.Context, term *terminal, a *daemon.App, flags batchFlags) error {
-	reports, err := a.Once(ctx, flags.tasks, flags.onConflict)
+	reports, err := a.Once(ctx, controller.OnceOptions{Tasks: flags.tasks, OnConflict: flags.onConflict, Wait: flags.wait})
 	if err != nil {
 		return err
 	}

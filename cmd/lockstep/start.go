@@ -17,6 +17,7 @@ type batchFlags struct {
 	inputs       string
 	asJSON       bool
 	detailedExit bool
+	wait         bool
 	onConflict   state.Choice
 }
 
@@ -30,6 +31,7 @@ func startCommand(term *terminal, flags *flag.FlagSet) command {
 	flags.StringVar(&batch.inputs, "inputs", "", "With -inspect, plan against the data in this JSON `FILE` and an empty state, without Consul.")
 	flags.BoolVar(&batch.asJSON, "json", false, "With -once or -inspect, print the results as one JSON document.")
 	flags.BoolVar(&batch.detailedExit, "detailed-exitcode", false, "With -inspect, exit 2 where there are changes.")
+	flags.BoolVar(&batch.wait, "wait", false, "With -once, stay until every drain and stable_for has ended.")
 	stateChoiceFlag(flags, &batch.onConflict, "on-state-conflict", "With -once, settle a state_conflict by this `CHOICE`: restore or fresh.")
 
 	return command{
@@ -48,6 +50,8 @@ func startCommand(term *terminal, flags *flag.FlagSet) command {
 				return exitWith(exitBadFlag, errors.New("-inputs goes with -inspect"))
 			case batch.onConflict != "" && (!*once || inspecting):
 				return exitWith(exitBadFlag, errors.New("-on-state-conflict goes with -once"))
+			case batch.wait && (!*once || inspecting):
+				return exitWith(exitBadFlag, errors.New("-wait goes with -once"))
 			}
 
 			a, err := files.newApp(term)

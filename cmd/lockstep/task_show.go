@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"flag"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,7 +51,8 @@ func taskShowCommand(term *terminal, flags *flag.FlagSet) command {
 			{"Origin", string(status.Origin)}, {"Owner", status.Owner}, {"Status", string(status.Status)},
 			{"Phase", strings.TrimSpace(string(status.Phase) + " " + status.Detail)}, {"Last success", relative(status.LastSuccess)},
 			{"Out of step since", relative(status.OutOfStepSince)}, {"Next retry", relative(status.NextRetry)},
-			{"Approval", describeApproval(status.Approval)}, {"Gate", describeGate(status.Gate)}, {"Labels", spellLabels(status.Labels)},
+			{"Approval", describeApproval(status.Approval)}, {"Approved removal", describeRemoval(status.Removal)},
+			{"Gate", describeGate(status.Gate)}, {"Labels", spellLabels(status.Labels)},
 			{"Set", status.Set}, {"Depends on", strings.Join(status.DependsOn, ", ")},
 		}, func(row []string) bool { return row[1] == "" })
 		if err := term.table(rows); err != nil {
@@ -119,4 +121,11 @@ func printRuns(term *terminal, runs []api.Event) error {
 		settled = append(settled, run.Settled...)
 	}
 	return nil
+}
+
+func describeRemoval(r *state.Removal) string {
+	if r == nil {
+		return ""
+	}
+	return fmt.Sprintf("of %s, by %s; it may destroy %s more, and expires %s", plural(len(r.Keys), "instance"), r.By, plural(r.Destroys, "object"), relative(r.Expires))
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/controller/why"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 const clockTime = "2006-01-02 15:04:05 MST"
@@ -44,12 +45,14 @@ func whyCommand(term *terminal, flags *flag.FlagSet) command {
 func printStory(term *terminal, story why.Story) {
 	verb := "no longer applies"
 	switch {
+	case story.Orphaned:
+		verb = "no longer exists, and has left behind"
+	case story.OnDevice == state.Unsure:
+		verb = "can't tell whether its device has"
 	case story.Applied:
 		verb = "applies"
 	case story.IsPresent():
 		verb = "has yet to apply"
-	case story.Orphaned:
-		verb = "no longer exists, and has left behind"
 	}
 	if story.ID == "" {
 		term.printf("Task %q %s the service %s, by its name.\n\n", story.Task, verb, story.Service)
@@ -59,7 +62,7 @@ func printStory(term *terminal, story why.Story) {
 	if s := story.Standing; s != nil {
 		term.printf("  It is %s: %s.\n", s.Kind, s.Reason)
 	}
-	if story.Applied && story.Pending {
+	if story.Leaving && story.Pending {
 		term.printf("  It has left Consul.\n")
 	}
 	if story.Cause != "" {

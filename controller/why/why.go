@@ -4,33 +4,36 @@ package why
 
 import (
 	"cmp"
-	"maps"
 	"net"
 	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/controller/placement"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
 // Story is what one task has done with one instance.
 type Story struct {
-	Task     string `json:"task"`
-	Key      string `json:"key"`
-	ID       string `json:"id"`
-	Service  string `json:"service"`
-	Endpoint string `json:"endpoint"`
-	Applied  bool   `json:"applied"` // the task's last successful run has it
-	// Pending means that it has come into Consul or, if it is applied, left it, and that no run has applied that.
+	Task     string         `json:"task"`
+	Key      string         `json:"key"`
+	ID       string         `json:"id"`
+	Service  string         `json:"service"`
+	Endpoint string         `json:"endpoint"`
+	OnDevice state.Presence `json:"on_device"`
+	Applied  bool           `json:"applied"` // a run has put it on the device, and none is known to have taken it off
+	// Pending means that the device has yet to follow Consul, with no rule for single instances to keep it back.
 	Pending  bool   `json:"pending,omitempty"`
-	Cause    string `json:"cause,omitempty"`    // why a task with such a change is failing or held
+	Cause    string `json:"cause,omitempty"`    // why
+	Leaving  bool   `json:"leaving,omitempty"`  // the task has it, and Consul no longer does
 	Orphaned bool   `json:"orphaned,omitempty"` // its task was deleted, and it was never removed
 	// Standing says why it is not applied as Consul has it.
 	Standing *state.Standing `json:"standing,omitempty"`
 	Events   []Event         `json:"events"` // oldest first
+	// UnsureSince is when a run first touched it, if none has finished since. What runs did from then on is not yet fact.
+	UnsureSince time.Time `json:"unsure_since,omitzero"`
 }
 
 // Event is what one run did to an instance.
@@ -65,70 +68,60 @@ func (s subject) isAt(endpoint string) bool {
 	return endpoint != "" && s.isAnyOf(endpoint, host)
 }
 
-// Task is what one task has now.
-type Task struct {
-	Name      string
-	Applied   *snapshot.Snapshot // nil if it is not known
-	InConsul  *snapshot.Snapshot // nil if it is not known, or no different
-	Standings []state.Standing
-	Error     *failure.Error // why it is failing or held
-}
-
 // Present returns a Story, with no events, for each of a task's instances that an address, ID, service or node means.
-func Present(text string, task Task) []Story {
+func Present(text, task string, table placement.Table) (stories []Story) {
 	about := subjectOf(text)
-	found := about.storiesIn(task.Name, task.Applied)
-	for key, story := range found {
-		story.Applied = true
-		found[key] = story
-	}
-	notePending(found, about, task)
-	for _, s := range task.Standings {
-		if story, known := found[s.Key]; known || about.isAnyOf(s.Key, s.ID, s.Service) || about.isAt(s.Endpoint) {
-			found[s.Key] = Story{Task: task.Name, Key: s.Key, ID: s.ID, Service: s.Service, Endpoint: cmp.Or(story.Endpoint, s.Endpoint), Applied: story.Applied, Standing: &s}
+	for _, p := range table.All() {
+		if about.isAnyOf(p.Key, p.ID, p.Service, p.Node) || about.isAt(p.InConsul) || slices.ContainsFunc(p.At, about.isAt) {
+			stories = append(stories, storyOf(task, p, table.Applied.Data()))
 		}
 	}
-	return slices.Collect(maps.Values(found))
+	return append(stories, about.catalogStories(task, table)...)
 }
 
-// notePending adds to the stories of what is applied where Consul differs, if that is known.
-func notePending(stories map[string]Story, about subject, task Task) {
-	if task.InConsul == nil {
-		return
+func storyOf(task string, p placement.Placement, applied *snapshot.Snapshot) Story {
+	story := Story{Task: task, Key: p.Key, ID: p.ID, Service: p.Service, Endpoint: p.Endpoint(), OnDevice: p.OnDevice, UnsureSince: p.UnsureSince}
+	if !p.UnsureSince.IsZero() {
+		story.Applied = p.InConsul == ""
+	} else if applied != nil {
+		_, story.Applied = applied.Services[p.Key]
 	}
-	for key, story := range about.storiesIn(task.Name, task.InConsul) {
-		if !stories[key].Applied {
-			stories[key] = story
+	if s := p.Pending; s != nil {
+		story.Endpoint, story.Leaving, story.Pending = cmp.Or(story.Endpoint, s.Endpoint), s.Leaving, s.Kind == state.Pending || s.Kind == state.Gated
+		if s.Kind == state.Pending {
+			story.Cause = s.Reason
+		} else {
+			story.Standing = s
 		}
 	}
-	for key, story := range stories {
-		_, isInstance := task.InConsul.Services[key]
-		_, isService := task.InConsul.Catalog[key]
-		story.Pending = story.Applied != (isInstance || isService)
-		if story.Pending && task.Error != nil {
-			story.Cause = task.Error.Message
-		}
-		stories[key] = story
-	}
+	return story
 }
 
-// storiesIn looks through a task's data, which may be nil. A service in catalog_services is a story with no instance.
-func (s subject) storiesIn(task string, data *snapshot.Snapshot) map[string]Story {
-	found := map[string]Story{}
-	if data == nil {
-		return found
-	}
-	for key, i := range data.Services {
-		if s.isAnyOf(key, i.ID, i.Name, i.Node, i.Address) || s.isAt(i.Endpoint()) {
-			found[key] = Story{Task: task, Key: key, ID: i.ID, Service: i.Name, Endpoint: i.Endpoint()}
+// catalogStories has one with no instance for a service in catalog_services.
+func (s subject) catalogStories(task string, table placement.Table) (stories []Story) {
+	find := func(data *snapshot.Snapshot) string {
+		if data != nil {
+			for name := range data.Catalog {
+				if s.isAnyOf(name) {
+					return name
+				}
+			}
 		}
+		return ""
 	}
-	for name := range data.Catalog {
-		if s.isAnyOf(name) {
-			found[name] = Story{Task: task, Key: name, Service: name}
-		}
+	applied, inConsul := find(table.Applied.Data()), find(table.Consul.Data())
+	name := cmp.Or(applied, inConsul)
+	if name == "" {
+		return nil
 	}
-	return found
+	story := Story{Task: task, Key: name, Service: name, OnDevice: state.Absent, Applied: applied != "", Pending: applied != inConsul && table.Consul.Data() != nil}
+	if story.Applied {
+		story.OnDevice = state.Live
+	}
+	if story.Pending {
+		story.Cause = table.Cause.Reason
+	}
+	return []Story{story}
 }
 
 // IsPresent reports whether the task has the instance now, applied or not.
@@ -139,11 +132,30 @@ type History interface {
 	With(texts ...string) []state.Moves
 }
 
-// Tell adds their events to the stories of what is Present, and the stories of the instances that have left. They are sorted.
-// For a task that is silent, because its member did not answer, it goes by the history alone.
-func Tell(text string, present []Story, log History, exists, silent func(task string) bool) []Story {
-	about, stories := subjectOf(text), storybook{}
-	for _, story := range present {
+// ServicesOf names those that have had an instance with some key, ID or endpoint.
+func ServicesOf(name string, log History) (services []string) {
+	for _, moves := range log.With(name) {
+		for _, m := range moves.Instances {
+			if slices.Contains([]string{m.Key, m.ID, m.Endpoint, m.Was}, name) && !slices.Contains(services, m.Service) {
+				services = append(services, m.Service)
+			}
+		}
+	}
+	return services
+}
+
+// Sources are what the stories are told from.
+type Sources struct {
+	History History
+	Present func(text string) []Story // on all members
+	// Silent is true of a task whose member has not answered, and which is told of from the history alone.
+	Exists, Silent func(task string) bool
+}
+
+// Tell returns the stories of the instances that some text means, or once meant, with their events. They are sorted.
+func Tell(text string, from Sources) []Story {
+	about, stories, log := subjectOf(text), storybook{}, from.History
+	for _, story := range from.Present(text) {
 		stories[storyKey{story.Task, story.Key}] = &story
 	}
 	history := log.With(string(about))
@@ -151,13 +163,17 @@ func Tell(text string, present []Story, log History, exists, silent func(task st
 		history = log.With(append(keys, string(about))...)
 	}
 	stories.tell(history)
+	if stories.findMoved(from.Present) {
+		stories.tell(history)
+	}
 
 	all := make([]Story, 0, len(stories))
 	for _, story := range stories {
 		if !story.IsPresent() && story.endsOnTheDevice() {
-			story.Orphaned = !exists(story.Task)
-			hasMoved := !about.isAt(story.Endpoint) && !about.isAnyOf(story.Key, story.ID, story.Service)
-			story.Applied = !story.Orphaned && (silent(story.Task) || hasMoved)
+			story.Orphaned = !from.Exists(story.Task)
+			if story.Applied = !story.Orphaned && from.Silent(story.Task); story.Applied || story.Orphaned {
+				story.OnDevice = state.Unsure
+			}
 		}
 		all = append(all, *story)
 	}
@@ -179,7 +195,7 @@ func (b storybook) open(about subject, history []state.Moves) (keys []string) {
 				continue
 			}
 			if b[key] == nil {
-				b[key] = &Story{Task: moves.Task, Key: m.Key, ID: m.ID, Service: m.Service}
+				b[key] = &Story{Task: moves.Task, Key: m.Key, ID: m.ID, Service: m.Service, OnDevice: state.Absent}
 			}
 			if !byName {
 				keys = append(keys, m.Key)
@@ -190,11 +206,33 @@ func (b storybook) open(about subject, history []state.Moves) (keys []string) {
 	return slices.Compact(keys)
 }
 
+// findMoved takes from their tasks the stories of the instances that are now at another address than was asked for. It reports whether there are any.
+func (b storybook) findMoved(present func(key string) []Story) (found bool) {
+	const mostAsked = 20
+	asked := map[string]bool{}
+	for _, story := range b {
+		if !story.IsPresent() && story.endsOnTheDevice() && len(asked) < mostAsked {
+			asked[story.Key] = true
+		}
+	}
+	for key := range asked {
+		for _, story := range present(key) {
+			if at := (storyKey{story.Task, story.Key}); b[at] != nil {
+				b[at], found = &story, true
+			}
+		}
+	}
+	return found
+}
+
 func (b storybook) tell(history []state.Moves) {
+	for _, story := range b {
+		story.Events = nil
+	}
 	for _, moves := range history {
 		for _, m := range moves.Instances {
 			story := b[storyKey{moves.Task, m.Key}]
-			if story == nil {
+			if story == nil || !story.UnsureSince.IsZero() && !moves.Time.Before(story.UnsureSince) && !moves.Interrupted {
 				continue
 			}
 			if !story.IsPresent() {

@@ -80,6 +80,9 @@ func halvePlan(p *state.Plan) *state.Plan {
 
 func halveMemory(m state.Memory) state.Memory {
 	m.Drift, m.Timers.Waiting, m.Timers.Missing = halvePlan(m.Drift), halfOfMap(m.Timers.Waiting), halfOfMap(m.Timers.Missing)
+	if touched := m.Device.Touched; len(touched) > state.MaxChanges {
+		m.Device.Touched, m.Device.Untraced = halfOfMap(touched), true
+	}
 	if m.Hold != nil {
 		m.Hold = new(*m.Hold)
 		m.Hold.Reason, m.Hold.Plan = halfOfFailure(m.Hold.Reason), halvePlan(m.Hold.Plan)

@@ -1,6 +1,7 @@
 package attempt
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/guard"
@@ -37,14 +38,26 @@ func (a *Attempt) apply(data *snapshot.Snapshot, c guard.Case) *failure.Error {
 		}
 	}
 
-	// Once one apply has begun, a disabling ends the approvals and interrupts nothing. So no other may follow it.
-	calledOff := a.do(Changing{ApprovedBy: a.outcome.ApprovedBy, Instances: a.instancesAfter(data)}).CalledOff
-	if calledOff != nil && a.hasBegunApply {
-		return calledOff
+	return a.applyPlan(planned)
+}
+
+// applyPlan has the device's record stored, and only then lets Terraform change anything.
+func (a *Attempt) applyPlan(planned bool) *failure.Error {
+	touched := a.touchedBy(a.spec.Data)
+	touched.Untraced = !touched.IsKnown(a.previous) || a.Destroy != nil || a.changesModule()
+	told := a.do(Changing{ApprovedBy: a.outcome.ApprovedBy, Instances: a.instancesAfter(a.spec.Data), Device: touched})
+	switch {
+	case told.Err != nil:
+		return told.Err
+	case told.CalledOff != nil && a.hasBegunApply: // a disabling then ends the approvals and interrupts nothing, so no other apply may follow
+		return told.CalledOff
 	}
 	a.hasBegunApply = true
 	done := a.terraform(Apply{Spec: a.spec, Options: a.options, Planned: planned})
-	a.noteReach(done)
+	if done.Err == nil || done.Result.Started {
+		a.Memory.Device = touched
+		a.noteReach(done)
+	}
 	return done.Err
 }
 
@@ -66,6 +79,7 @@ func (a *Attempt) openAsItIs() *failure.Error {
 	}
 	opened := a.terraform(Open{Spec: a.spec, Options: options})
 	a.facts = opened.Facts
+	a.noteOpening(opened.Err)
 	if opened.Result.ConflictSettled {
 		a.outcome.ApprovedBy, a.Approvals = choice.By, a.Approvals.Without(failure.StateConflict)
 	}
@@ -153,10 +167,14 @@ func (a *Attempt) plan(c guard.Case) (open []guard.Question, err *failure.Error)
 	if planned.Err != nil {
 		return nil, planned.Err
 	}
+	a.latest = planned.Plan
 	if open, err = a.judge(c, planned.Plan); err == nil && c.Removal.ID != "" {
 		if approval := a.Approvals.On(failure.GuardTripped); approval != nil && approval.Subject == c.Removal.ID {
-			a.approvedRemoval = a.withStandingRemoval(leaving, c.Removal.Destroys)
+			a.approvedRemoval = a.withStandingRemoval(leaving, c.Removal.Destroys, approval.By)
 		}
+	}
+	if len(open) == 0 && c.Removal.Approved > 0 {
+		a.outcome.ApprovedBy = cmp.Or(a.outcome.ApprovedBy, a.standingRemoval().By)
 	}
 	return open, err
 }
@@ -171,7 +189,11 @@ func (a *Attempt) judge(c guard.Case, plan *state.Plan) (open []guard.Question, 
 		c.Policy = asked.Objection
 	}
 	for _, question := range guard.Judge(c, plan) {
-		switch approval := a.Approvals.OfPlan(question, plan); {
+		approval := a.Approvals.OfPlan(question, plan)
+		if approval == nil && a.whole != nil && plan.Counts.Lost() <= a.whole.Counts.Lost() { // what was approved goes in by parts
+			approval = a.Approvals.OfPlan(question, a.whole)
+		}
+		switch {
 		case !question.IsHeld():
 			return nil, question
 		case approval == nil:
@@ -195,19 +217,19 @@ func (a *Attempt) describe() *failure.Error {
 
 // noteReach keeps what the device has after an apply.
 func (a *Attempt) noteReach(done StepResult) {
-	if done.Err != nil && !done.Result.Started {
-		return
-	}
 	a.spendRemoval(done.Result.Counts.Lost())
 	o, was := &a.outcome, a.Memory.Basis
 	if a.facts.Versions != nil {
 		o.Basis.Versions = a.facts.Versions.ID
 	}
 	o.Snapshot, o.Reached = a.spec.Data, nil
-	switch {
-	case done.Err == nil:
+	if done.Err == nil {
 		o.Basis.Outputs, o.Basis.UsesOutputs, o.Basis.UsesWeights = done.Result.Outputs, a.facts.TakesOutputs, a.facts.TakesWeights
-	case o.Basis.Definition == was.Definition && o.Basis.Rest == was.Rest && o.Basis.Versions == was.Versions: // so only instances were to change
+		return
+	}
+	onlyInstances := o.Basis.Definition == was.Definition && o.Basis.Rest == was.Rest && o.Basis.Versions == was.Versions
+	if onlyInstances && a.Destroy == nil && !done.Err.Has(failure.NotConverged) { // whose resources are not those of the changes
 		o.Reached = roster.Reached(done.Result.Failure.Unfinished, a.applied(), a.spec.Data.Services)
 	}
+	a.noteFailedApply(done.Result.Failure.Unfinished)
 }

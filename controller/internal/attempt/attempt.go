@@ -3,7 +3,8 @@
 // controller carries out each step, and hands back what has come of it.
 //
 // This file has each kind of attempt from top to bottom. read.go has how it comes by
-// its input, apply.go the plan and the apply, and partial.go what it does when only some of a change can go in.
+// its input, apply.go the plan and the apply, partial.go what it does when only some of
+// a change can go in, and device.go what it records of the device.
 package attempt
 
 import (
@@ -38,13 +39,17 @@ type Attempt struct {
 	seen         roster.Seen
 	constraints  roster.Constraints
 	desired      roster.Desired
-	beforeIntent *state.Progress // what the task showed the others before, if this attempt has changed that
+	beforeIntent *state.Progress // what the task had shown the others when the attempt first looked; nil if it is ordered with none
 
 	spec          workspace.Spec
 	options       workspace.Options
 	facts         workspace.Facts
 	tooNew        bool // a credential may not work yet
 	hasBegunApply bool
+	mustInspect   bool // a failure has not been traced to instances
+	trials        int  // of parts of a change
+	// latest is the last plan that was made to apply, and whole the one that is tried in parts. Either may be nil.
+	latest, whole *state.Plan
 	// approvedRemoval is the one that an operator has approved with the latest plan, if any.
 	approvedRemoval *state.Removal
 
@@ -63,6 +68,9 @@ func New(order Order) *Attempt {
 	a.resume, a.abandon = iter.Pull(func(yield func(Step) bool) {
 		a.yield = yield
 		err := a.takeSteps()
+		if a.Kind == Run || a.Kind == AfterChange {
+			a.outcome.Device = &a.Memory.Device
+		}
 		a.do(Done{Outcome: a.outcome, Err: err})
 	})
 	return a
@@ -98,7 +106,7 @@ func (a *Attempt) terraform(step Step) StepResult {
 func (a *Attempt) takeSteps() *failure.Error {
 	switch a.Kind {
 	case AfterChange:
-		return a.afterChange(a.Destroyed, a.Memory.Basis)
+		return a.afterChange(a.Destroyed)
 	case DriftCheck:
 		return a.checkDrift()
 	case Preview:
@@ -108,17 +116,17 @@ func (a *Attempt) takeSteps() *failure.Error {
 	if a.unvouched != nil && !a.outcome.Result.Started { // the approval may yet be withdrawn
 		a.outcome.Baseline = *a.unvouched
 	}
-	a.outcome.Err, a.outcome.Tried.Unsettled = err, a.outcome.Basis.Unsettled
+	a.outcome.Err, a.outcome.Tried.Unsettled, a.outcome.Device = err, a.outcome.Basis.Unsettled, new(a.Memory.Device)
 	a.do(Applied{a.outcome})
 	switch {
 	case err != nil:
-		a.showReach()
+		a.showFailure()
 		return err
 	case a.Destroy != nil && !a.Definition.HasHooks: // so the task is removed already
 		return nil
 	}
-	a.previous = a.outcome.Snapshot
-	return a.afterChange(a.outcome.Snapshot, a.outcome.Basis)
+	a.Memory.Applied, a.Memory.Basis, a.Memory.Timers = a.Memory.Applied.WithData(a.outcome.Snapshot), a.outcome.Basis, a.outcome.Timers
+	return a.afterChange(a.outcome.Snapshot)
 }
 
 // change applies or destroys.
@@ -158,22 +166,21 @@ func (a *Attempt) changeUnderLock() *failure.Error {
 	switch {
 	case err != nil:
 	case a.Destroy == nil:
-		err = a.applyRoster()
+		if err = a.applyRoster(); err != nil {
+			a.inspect()
+		}
 	default:
 		err = a.apply(a.desired.Data, a.newCase())
 		if err == nil && !a.Definition.HasHooks { // which would need the folder
 			err = a.do(Remove{}).Err
 		}
 	}
-	if err != nil {
-		a.withdrawIntent()
-	}
 	return err
 }
 
 // afterChange runs any hooks of an apply or a destroy, and only then has other tasks rely on that.
 // Hooks come after the unlock, so that a command may use `lockstep terraform`.
-func (a *Attempt) afterChange(destroyed *snapshot.Snapshot, basis state.Basis) *failure.Error {
+func (a *Attempt) afterChange(destroyed *snapshot.Snapshot) *failure.Error {
 	if a.Kind == Run && a.Definition.HasHooks || a.Kind == AfterChange && a.Memory.HooksDue != nil {
 		if a.Kind == AfterChange { // or else a commit must have the credentials of its apply
 			if err := a.readSecrets(); err != nil {
@@ -186,7 +193,8 @@ func (a *Attempt) afterChange(destroyed *snapshot.Snapshot, basis state.Basis) *
 		a.outcome.HooksRan = true
 	}
 	if a.Destroy == nil {
-		return a.do(ShowProgress{roster.ProgressOf(a.task.Name, a.previous, basis)}).Err
+		a.Memory.Device = roster.Deliver(a.Memory.Device)
+		return a.do(ShowProgress{roster.ProgressOf(a.task.Name, a.Memory)}).Err
 	}
 	// The state is read afresh: what has been made since is not for this run to destroy.
 	return a.underLock(Lock{Finishing: true}, func() *failure.Error {

@@ -40,9 +40,7 @@ func (a *Attempt) decideWithOthers() *failure.Error {
 
 func (a *Attempt) takeConstraints(read StepResult) {
 	a.constraints, a.Memory.Timers.Missing = read.Constraints, read.Missing
-	if a.beforeIntent != nil { // the attempt's own intent has added nothing yet
-		a.constraints.Progress = a.beforeIntent
-	}
+	a.beforeIntent = cmp.Or(a.beforeIntent, a.constraints.Progress)
 	if len(a.constraints.After) == 0 {
 		return
 	}
@@ -84,11 +82,15 @@ func (a *Attempt) showIntent(shown *state.Progress) (shownBefore bool, err *fail
 		return true, a.do(ShowIntent{&state.Progress{Task: a.task.Name}}).Err
 	}
 	intended := *shown
-	intended.Instances, intended.Unsettled = roster.Intended(shown.Instances, a.instancesAfter(a.desired.Data)), shown.Outputs != ""
+	intended.Instances, intended.Unsettled = a.instancesToShow(a.touchedBy(a.desired.Data), a.previous), shown.Outputs != ""
+	for key, endpoint := range shown.Instances { // an intent only ever grows
+		if endpoint == "" {
+			intended.Instances[key] = ""
+		}
+	}
 	if maps.Equal(intended.Instances, shown.Instances) && intended.Unsettled == shown.Unsettled {
 		return true, nil
 	}
-	a.beforeIntent = cmp.Or(a.beforeIntent, shown)
 	return false, a.do(ShowIntent{&intended}).Err
 }
 
@@ -100,21 +102,29 @@ func (a *Attempt) instancesAfter(data *snapshot.Snapshot) roster.Instances {
 	return data.Services
 }
 
-// withdrawIntent follows a failure. If the others can't be told, they wait until the next success.
-func (a *Attempt) withdrawIntent() {
-	if a.beforeIntent != nil && !a.outcome.Result.Started {
-		a.do(ShowProgress{a.beforeIntent})
+// instancesToShow goes on with those that were shown before, if it is not known what was applied.
+func (a *Attempt) instancesToShow(device state.Device, applied *snapshot.Snapshot) map[string]string {
+	instances := roster.Shown(device, applied)
+	if !device.IsKnown(applied) {
+		for key := range a.beforeIntent.Instances {
+			instances[key] = ""
+		}
 	}
+	return instances
 }
 
-// showReach tells the others what a failed apply has done all the same, unless the device awaits a hook to act on that.
-func (a *Attempt) showReach() {
-	if o := &a.outcome; o.Reached != nil && !a.Definition.HasHooks {
-		reached := roster.ProgressOf(a.task.Name, o.Snapshot, a.Memory.Basis)
-		reached.Instances = roster.Intended(roster.Delivered(o.Reached), o.Snapshot.Services)
-		reached.Unsettled = reached.Outputs != ""
-		a.do(ShowProgress{reached}) // if that fails, they wait until the next success
+// showFailure tells the others what the device has all the same. If they can't be told, they wait until the next success.
+func (a *Attempt) showFailure() {
+	if a.beforeIntent == nil {
+		return
 	}
+	o, progress, applied := &a.outcome, *a.beforeIntent, a.previous
+	if o.Reached != nil {
+		applied = applied.WithServices(o.Reached)
+	}
+	progress.Instances = a.instancesToShow(a.Memory.Device, applied)
+	progress.Unsettled = progress.Unsettled || o.Result.Started && progress.Outputs != ""
+	a.do(ShowProgress{&progress})
 }
 
 // readOutputs gets those that the module takes. Any that have vanished are unknown, and not empty.

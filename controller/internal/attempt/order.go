@@ -70,6 +70,8 @@ type Outcome struct {
 	Tried    roster.Digests   // of the data that it read last; zero if it read none
 	Baseline snapshot.Summary // what was last applied, with what was learnt in checking that data
 
+	Device *state.Device // as it stands now; nil but for a Run and an AfterChange
+
 	// Plan is the one that was held, or that a drift check or a preview has made.
 	Plan *state.Plan
 	// Questions are those about the Plan that follow the one in Err or Omission.
@@ -83,8 +85,8 @@ type Outcome struct {
 	Summary  snapshot.Summary
 	Basis    state.Basis
 	// Omission says what the Snapshot lacks. It fails the attempt once the hooks have run.
-	Omission    *failure.Error
-	Quarantined map[string]state.Quarantine // all that it has left out for that reason
+	Omission *failure.Error
+	Timers   state.Timers // of the roster, with all that the attempt has quarantined or evicted
 	// Reached is the instances that a failed apply has left on the device; nil if that is not known.
 	Reached roster.Instances
 	// RemovedBlindly means that objects went with no drain or order, since it is not known what was applied.

@@ -2,6 +2,7 @@ package attempt
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/guard"
@@ -11,9 +12,6 @@ import (
 
 // This file has what an attempt does when it can't apply the whole of its roster: it
 // sets aside the instances that fail, or puts the additions in past a guard.
-
-// maxSearches bounds how often one attempt halves its changes. Each finds one instance.
-const maxSearches = 5
 
 // part is how much of the roster an apply is for.
 type part int
@@ -32,7 +30,10 @@ func (a *Attempt) applyRoster() *failure.Error {
 	} else if err.Has(failure.GuardTripped) && a.task.AppliesAdditions() && a.previous != nil && !a.facts.DeadRun && a.last.CalledOff == nil {
 		err = a.applyAdditions(err)
 	}
-	o.Quarantined = a.desired.Roster.Timers.Quarantined
+	o.Timers = a.desired.Roster.Timers
+	if err == nil {
+		a.checkDrains()
+	}
 	if quarantined := a.desired.Omission(); quarantined != nil && !o.Omission.IsHeld() {
 		o.Omission = quarantined
 	}
@@ -43,7 +44,7 @@ func (a *Attempt) applyRoster() *failure.Error {
 // applyWhatWorks applies a part of the roster, and again without each instance that is in the way.
 func (a *Attempt) applyWhatWorks(p part) *failure.Error {
 	var leftOut *failure.Error
-	for search := 0; ; search++ {
+	for searches := 0; ; {
 		data, c := a.desired.Data, a.newCase()
 		if p == additionsOnly {
 			data = data.WithServices(roster.WithoutRemovals(a.applied(), data.Services))
@@ -53,53 +54,72 @@ func (a *Attempt) applyWhatWorks(p part) *failure.Error {
 			c.Quarantined = leftOut
 		}
 		err := a.apply(data, c)
-		if err == nil || a.last.CalledOff != nil {
-			return err
-		}
-
 		failed := failedStep{err, a.last}
-		if !failed.Result.Started && a.mayBeAnInstances(failed) && a.dropReplacedDraining() {
-			a.do(Print{"Lockstep: trying again without the draining instances whose ID or endpoint another has taken\n"})
+		switch {
+		case err == nil || a.last.CalledOff != nil:
+			return err
+		case err.Has(failure.ObjectInUse) && a.awaitObjects(failed):
+			a.do(Print{fmt.Sprintf("Lockstep: %v\nLockstep: going on without that change\n", err)})
+			continue
+		case !a.isLastingForAnInstance(failed):
+			return err
+		case a.evictReplaced(failed):
+			a.do(Print{"Lockstep: trying again with no instance beside the one that has taken its ID or its address\n"})
+			continue
+		case err.Has(failure.ModuleInvalid) && a.skipLettingGo():
+			a.do(Print{"Lockstep: the module can't do without the instances that have moved, so they move at once\n"})
 			continue
 		}
-		culprits := a.findCulprits(failed, search >= maxSearches)
-		if len(culprits) == 0 {
+
+		found := a.findCulprits(failed, c, searches >= maxSearches)
+		if searches++; len(found.keys) == 0 {
 			return err
 		}
-		leftOut = a.naming(err, culprits)
-		if !a.task.Instances.Quarantine || !a.quarantine(culprits, failed, search >= maxSearches) {
+		leftOut = a.naming(err, found.keys)
+		if !a.task.Instances.Quarantine || !a.quarantine(found, failed) {
 			return leftOut
 		}
 		a.do(Print{fmt.Sprintf("Lockstep: %v\nLockstep: going on without that change\n", leftOut)})
 	}
 }
 
-// failedStep is why an apply has failed, with the last step that it took.
-type failedStep struct {
-	reason *failure.Error
-	StepResult
+// awaitObjects leaves out the instances whose objects another task still has. It reports whether it could tell which.
+func (a *Attempt) awaitObjects(failed failedStep) bool {
+	keys := roster.Blame(failed.Result.Failure.Addresses, a.applied(), a.spec.Data.Services)
+	a.Memory.Timers = roster.AwaitObjects(a.now, a.Memory.Timers, a.seen.Data.Services, keys, failed.reason.Message)
+	return len(keys) > 0 && a.decideAgain()
 }
 
-// mayBeAnInstances reports whether a failure is of a kind that one instance's data can cause.
-func (a *Attempt) mayBeAnInstances(failed failedStep) bool {
-	switch failed.reason.Code {
-	case failure.ModuleInvalid, failure.ApplyFailed, failure.AlreadyExists, failure.RetryNeverMatched:
-		return a.facts.Versions != nil && !a.facts.DeadRun // or else it never got as far as a plan
-	case failure.ProviderAuth: // a new credential may work for some calls before others
-		return failed.Result.Failure.Accepted && failed.Result.Started && !a.tooNew
-	}
-	return false
-}
-
-// dropReplacedDraining is for a module that may key its resources by ID or by endpoint, and so
-// can't have a draining instance beside its successor. It reports whether the roster had any.
-func (a *Attempt) dropReplacedDraining() bool {
-	if a.constraints.DropReplacedDraining {
+// evictReplaced is for a module or a device that may refuse an instance beside its successor. It reports whether the roster had such a pair.
+func (a *Attempt) evictReplaced(failed failedStep) bool {
+	pairs := a.desired.Roster.Pairs
+	if len(pairs) == 0 || failed.Result.Started && !a.concernsSuccessor(failed) {
 		return false
 	}
-	a.constraints.DropReplacedDraining = true
-	a.constraints.DropReplacedDraining = a.decideAgain()
-	return a.constraints.DropReplacedDraining
+	a.Memory.Timers = roster.Evict(a.Memory.Timers, slices.Collect(maps.Keys(pairs)))
+	return a.decideAgain()
+}
+
+// concernsSuccessor is false of a failure that is traced to other instances than those of the roster's pairs.
+func (a *Attempt) concernsSuccessor(failed failedStep) bool {
+	named, traced := roster.Trace(failed.Result.Failure.Addresses, a.applied(), a.spec.Data.Services)
+	for key, successors := range a.desired.Roster.Pairs {
+		if slices.ContainsFunc(named, func(name string) bool { return name == key || slices.Contains(successors, name) }) {
+			return true
+		}
+	}
+	return !traced || len(named) == 0
+}
+
+// skipLettingGo is for a module that needs an instance. Order yields to that, or the tasks would wait for each other.
+func (a *Attempt) skipLettingGo() bool {
+	r := &a.desired.Roster
+	if len(r.Returning) == 0 {
+		return false
+	}
+	r.Instances, r.Returning = r.WithReturning(r.Instances), nil
+	a.desired.Data = a.desired.Data.WithServices(r.Instances)
+	return true
 }
 
 // decideAgain reports whether the roster has changed.
@@ -112,67 +132,25 @@ func (a *Attempt) decideAgain() bool {
 	return true
 }
 
-// findCulprits returns the keys of the instances that a lasting failure comes from.
-// With allTheRest, it blames every change from the first bad one on.
-func (a *Attempt) findCulprits(failed failedStep, allTheRest bool) []string {
-	applied, wanted, started := a.applied(), a.spec.Data.Services, failed.Result.Started
-	if !a.mayBeAnInstances(failed) || started && failed.reason.Code.Class() != failure.Permanent && !a.Persists {
-		return nil
-	}
-	if named := roster.Blame(failed.Result.Failure.Addresses, applied, wanted); started || len(named) > 0 && failed.reason.Has(failure.ModuleInvalid) {
-		return named // what fails only on the device, no plan can find
-	}
-
-	changes := roster.Changes(applied, wanted)
-	if len(changes) == 0 {
-		return nil
-	}
-	defer func() { a.outcome.Result.Failure = failed.Result.Failure }() // the attempt's own, and not a trial's
-	first, found := roster.Halve(len(changes), func(count int) (fails, known bool) {
-		tried := a.count(roster.With(applied, wanted, changes[:count]))
-		fails = tried.Err != nil && a.mayBeAnInstances(failedStep{tried.Err, failed.StepResult})
-		return fails, tried.CalledOff == nil && (fails || tried.Err == nil)
-	})
-	switch {
-	case !found:
-		return nil
-	case allTheRest:
-		return changes[first:]
-	}
-	return changes[first : first+1]
-}
-
-// naming adds to a failure the instances that it comes from.
-func (a *Attempt) naming(failed *failure.Error, culprits []string) *failure.Error {
-	instance, stays := a.spec.Data.Services[culprits[0]]
-	if !stays {
-		instance = a.applied()[culprits[0]]
-	}
-	named := *failed
-	named.Message += fmt.Sprintf(" (with the instance %q of %s on %s", instance.ID, instance.Name, instance.Node)
-	if len(culprits) > 1 {
-		named.Message += fmt.Sprintf(", and %d more", len(culprits)-1)
-	}
-	named.Message += ")"
-	return &named
-}
-
 // quarantine sets instances aside, unless nothing shows that the module and the device work for others.
-// untried marks culprits that no search has told apart.
-func (a *Attempt) quarantine(culprits []string, failed failedStep, untried bool) bool {
-	was, started := a.Memory.Timers, failed.Result.Started
+func (a *Attempt) quarantine(found culprits, failed failedStep) bool {
+	started := failed.Result.Started
 	othersWereMade := a.Progressed || a.outcome.Result.Counts.Any() || failed.reason.Has(failure.AlreadyExists)
-	certain := !untried && (!started || othersWereMade)
-	timers := roster.Quarantine(a.now, was, a.seen.Data.Services, culprits, failed.reason.Message, a.task.Retry.Max, certain)
-	others := len(roster.With(a.desired.Data.Services, nil, culprits))
+	certain := !found.guessed && (!started || othersWereMade)
+	timers := roster.Quarantine(a.now, a.Memory.Timers, a.seen.Data.Services, found.keys, failed.reason.Message, a.task.Retry.Max, certain)
+	others := len(roster.With(a.desired.Data.Services, nil, found.keys))
 
-	known := !slices.ContainsFunc(culprits, func(key string) bool { return was.Quarantined[key].Error == "" })
+	known := a.wereQuarantined(found.keys)
 	deviceWorks := othersWereMade || known || len(timers.Quarantined) == 1 && failed.Result.Failure.Accepted
 	if others == 0 && !known || started && !deviceWorks {
 		return false
 	}
 	a.Memory.Timers = timers
 	return a.decideAgain()
+}
+
+func (a *Attempt) wereQuarantined(keys []string) bool {
+	return !slices.ContainsFunc(keys, func(key string) bool { return a.Memory.Timers.Quarantined[key].Error == "" })
 }
 
 // applyAdditions applies all but the removals of a plan that a guard has held. The

@@ -109,10 +109,11 @@ func (a *Attempt) prepare() *failure.Error {
 	digest := a.reading.Digests().All
 	deltas, expected := a.changes(*a.desired.Data, digest)
 	a.options = workspace.Options{
-		Destroy: a.Destroy != nil, Parallelism: a.Parallelism, ExpectedChanges: expected,
+		Destroy: a.Destroy != nil, Parallelism: a.Parallelism, ExpectedChanges: expected, HiddenUntil: a.Refresh.SkipUntil,
 		SkipRefresh: a.Refresh.skips(a.now, digest != a.outcome.Baseline.Digest) || a.desired.Gate != nil, // in a freeze, drift is left alone
 	}
-	if calledOff := a.do(Prepared{Digest: digest, Deltas: deltas, SkipRefresh: a.options.SkipRefresh}).CalledOff; calledOff != nil {
+	prepared := Prepared{Digest: digest, Deltas: deltas, SkipRefresh: a.options.SkipRefresh, Touched: a.touchedBy(a.desired.Data).Touched}
+	if calledOff := a.do(prepared).CalledOff; calledOff != nil {
 		return calledOff
 	}
 	a.outcome.Snapshot, a.outcome.Summary = a.desired.Data, a.reading.Summary()

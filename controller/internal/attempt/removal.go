@@ -1,6 +1,7 @@
 package attempt
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -33,12 +34,7 @@ func (a *Attempt) population() (p guard.Population) {
 	if len(r.Standings) == 0 {
 		return p
 	}
-	p = guard.Population{Watched: true, Served: r.Served}
-	for _, instance := range r.Instances {
-		if instance.Status != snapshot.Draining {
-			p.Instances++
-		}
-	}
+	p = guard.Population{Watched: true, Served: r.Served, Instances: serving(r.Instances) + len(r.Returning)}
 	for _, s := range r.Standings {
 		if !a.isLeavingLater(s) {
 			continue
@@ -53,6 +49,15 @@ func (a *Attempt) population() (p guard.Population) {
 	return p
 }
 
+func serving(instances roster.Instances) (count int) {
+	for _, instance := range instances {
+		if instance.Status != snapshot.Draining {
+			count++
+		}
+	}
+	return count
+}
+
 // standingRemoval returns the one that an earlier run had approved, unless any of its instances has come back.
 func (a *Attempt) standingRemoval() *state.Removal {
 	removal := a.outcome.Removal
@@ -64,11 +69,11 @@ func (a *Attempt) standingRemoval() *state.Removal {
 
 // withStandingRemoval adds to a removal that has just been approved any earlier one of other
 // instances. If the two share an instance, their counts overlap, and the newer stands alone.
-func (a *Attempt) withStandingRemoval(keys []string, destroys int) *state.Removal {
+func (a *Attempt) withStandingRemoval(keys []string, destroys int, by string) *state.Removal {
 	if earlier := a.standingRemoval(); earlier != nil && !slices.ContainsFunc(keys, earlier.Has) {
 		keys, destroys = slices.Sorted(slices.Values(slices.Concat(keys, earlier.Keys))), destroys+earlier.Destroys
 	}
-	return &state.Removal{Keys: keys, Destroys: destroys}
+	return &state.Removal{Keys: keys, Destroys: destroys, By: by}
 }
 
 func (a *Attempt) isInConsul(key string) bool {
@@ -78,9 +83,15 @@ func (a *Attempt) isInConsul(key string) bool {
 
 // measureRemoval tells the guards of the whole removal that the spec begins or goes on with, and returns its keys.
 func (a *Attempt) measureRemoval(c *guard.Case) (keys []string, err *failure.Error) {
-	wanted, approved := a.spec.Data.Services, a.standingRemoval()
+	if a.Destroy != nil || !c.LimitsDestroys() {
+		return nil, nil
+	}
+	if c.Removal.Undone, err = a.countUndone(); err != nil {
+		return nil, err
+	}
+	wanted, approved := a.desired.Roster.WithReturning(a.spec.Data.Services), a.standingRemoval()
 	now := roster.Removals(a.applied(), wanted)
-	if a.Destroy != nil || !c.LimitsDestroys() || len(now) == 0 {
+	if len(now) == 0 {
 		return nil, nil
 	}
 	if slices.ContainsFunc(now, approved.Has) {
@@ -110,6 +121,19 @@ func (a *Attempt) measureRemoval(c *guard.Case) (keys []string, err *failure.Err
 	return keys, nil
 }
 
+// countUndone returns how many of the spec's destroys come only from letting go of instances that have moved.
+func (a *Attempt) countUndone() (int, *failure.Error) {
+	if len(a.desired.Roster.Returning) == 0 {
+		return 0, nil
+	}
+	apart := a.count(a.spec.Data.Services)
+	whole := a.count(a.desired.Roster.WithReturning(a.spec.Data.Services))
+	if err := cmp.Or(apart.Err, whole.Err); err != nil {
+		return 0, err
+	}
+	return max(apart.Plan.Counts.Lost()-whole.Plan.Counts.Lost(), 0), nil
+}
+
 // count plans other instances than the spec's, from the state alone.
 func (a *Attempt) count(instances roster.Instances) StepResult {
 	spec := a.spec
@@ -128,6 +152,11 @@ func (a *Attempt) spendRemoval(destroyed int) {
 		return
 	}
 	if slices.ContainsFunc(removal.Keys, func(key string) bool { _, stays := a.spec.Data.Services[key]; return stays }) || a.last.Err != nil {
-		a.outcome.Removal = &state.Removal{Keys: removal.Keys, Destroys: removal.Destroys - destroyed}
+		left := *removal
+		left.Destroys -= destroyed
+		if slices.ContainsFunc(roster.Removals(a.applied(), a.spec.Data.Services), removal.Has) || left.Expires.IsZero() {
+			left.Expires = a.now.Add(a.task.Instances.Drain + state.ApprovalLifetime)
+		}
+		a.outcome.Removal = &left
 	}
 }

@@ -115,12 +115,14 @@ type (
 		Digest      string
 		Deltas      []snapshot.Delta
 		SkipRefresh bool
+		Touched     map[string]state.Touch // if it is applied
 	}
 
-	// Changing reports that every question is answered, and Terraform is about to change things.
+	// Changing reports that every question is answered, and Terraform is about to change things. It fails unless that is stored.
 	Changing struct {
 		ApprovedBy string
 		Instances  roster.Instances // that the device is to have
+		Device     state.Device     // with those touched
 	}
 
 	// Applied reports what Terraform has done. It is stored before any hook runs, or another task is shown it.

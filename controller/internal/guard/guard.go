@@ -51,6 +51,7 @@ type Removal struct {
 	ID        string // a digest of their keys; empty if this plan is all there is to it
 	Instances int
 	Destroys  int // by this plan and the later ones together
+	Undone    int // of the plan's own destroys, by the later run that moves their instances
 	Approved  int // of those destroys, or of the plan's own, in answer to an earlier run
 }
 

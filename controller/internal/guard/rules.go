@@ -65,7 +65,7 @@ func holdIfPastLimits(c Case, plan *state.Plan) Question {
 		return nil
 	}
 	guard, p, verb := c.Task.Guard, c.Population, destroyVerb(plan)
-	destroys, resources := max(plan.Counts.Lost(), c.Removal.Destroys)-c.Removal.Approved, plan.Resources
+	destroys, resources := max(plan.Counts.Lost()-c.Removal.Undone, c.Removal.Destroys)-c.Removal.Approved, plan.Resources
 	if c.Resources > 0 {
 		resources = min(resources, c.Resources)
 	}

@@ -55,6 +55,22 @@ func (t *Task) approvalsExpire() time.Time {
 	return t.memory.Approvals[0].Expires
 }
 
+func (t *Task) removalExpires() time.Time {
+	if t.memory.Removal == nil || t.ownership != owned {
+		return never
+	}
+	return t.memory.Removal.Expires
+}
+
+// lapseRemoval ends one that was approved, and any run that has yet to act on it.
+func (t *Task) lapseRemoval(why string) {
+	if r := t.run; r != nil && r.phase == preparing && r.state != Checking && !r.destroys() {
+		t.interrupt(r, failure.New(failure.Interrupted, "the approval of a removal has ended, since %s", why))
+	}
+	t.endRemoval()
+	t.saveMemory()
+}
+
 // endApprovals drops them all, also those whose requests are still waiting.
 func (t *Task) endApprovals(why *failure.Error) {
 	t.log(Warn, "an approval has ended before it was used", "reason", why.Message)
@@ -106,11 +122,10 @@ func (t *Task) interruptIfApproved(why *failure.Error) {
 	}
 }
 
-// setApprovalsAside stores them as used while Terraform changes things, so that a kill does not bring them back.
+// setApprovalsAside has them count as used while Terraform changes things.
 func (t *Task) setApprovalsAside(r *run) {
 	if len(t.memory.Approvals) > 0 {
 		r.using, t.memory.Approvals = t.memory.Approvals, nil
-		t.saveMemory()
 	}
 }
 

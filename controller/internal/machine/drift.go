@@ -3,6 +3,7 @@ package machine
 import (
 	"time"
 
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/state"
@@ -77,7 +78,7 @@ func (t *Task) endDriftCheck(r *run) {
 			t.noteDrift(record, plan)
 		}
 	case t.memory.Drift != nil || wasFailing:
-		t.memory.Drift, t.memory.OutOfStep = nil, never
+		t.memory.Drift, t.memory.OutOfStep, t.memory.Device = nil, never, roster.Deliver(t.memory.Device)
 		t.notifyOfRecovery(record)
 		t.record(record)
 	default:
@@ -88,6 +89,7 @@ func (t *Task) endDriftCheck(r *run) {
 func (t *Task) noteDrift(record state.Run, plan *state.Plan) {
 	t.log(Warn, "the infrastructure has drifted", "plan", plan.ID, "repair", plan.Counts.String(), "action", t.policy().Drift.Action)
 	t.memory.Drift = plan
+	t.doubtDrifted()
 	t.markOutOfStep(record)
 	if t.repairsDrift() {
 		t.backlog.due = due{kind: state.TriggerDrift}

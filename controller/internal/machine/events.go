@@ -153,6 +153,10 @@ func (e Changing) happen(t *Task) {
 	r.state, r.stage, r.phase = Running, changing, applying
 	t.noteApproval(r, e.ApprovedBy)
 	t.setApprovalsAside(r)
+	t.memory.Device = e.Device
+	if len(r.using)+len(e.Device.Touched) > 0 || e.Device.Untraced {
+		t.saveMemory() // so that a kill brings back no approval, and leaves no instance sure that may have changed
+	}
 	r.intended = t.movesOf(r, t.memory.Applied, e.Instances, true)
 	t.announce(r)
 }

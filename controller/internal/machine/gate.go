@@ -40,8 +40,7 @@ func (t *Task) decide() {
 	}
 
 	if t.removalIsUndone() {
-		t.endRemoval()
-		t.saveMemory()
+		t.lapseRemoval("one of its instances is back")
 	}
 
 	was, now := t.memory.Timers, t.desired.Roster.Timers
@@ -136,7 +135,12 @@ func gateRefusal(g *roster.Gate, r Request, task string) error {
 }
 
 // noteDelivery follows an apply whose hooks have succeeded too: only now does the device act on it.
-func (t *Task) noteDelivery() {
+func (t *Task) noteDelivery(r *run) {
+	if t.memory.Drift != nil && r.attempt.NoRefresh && !t.backlog.retries.refreshed { // so it has not seen the drift
+		t.doubtDrifted()
+	} else {
+		t.memory.Drift = nil
+	}
 	if data := t.memory.Applied.Data(); data != nil && t.consul.digests.Roster != "" {
 		t.memory.Timers = roster.StartDraining(t.now, t.memory.Timers, data.Services)
 		t.forgetDesired()

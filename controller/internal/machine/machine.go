@@ -76,6 +76,7 @@ type Task struct {
 	memory state.Memory
 	recent []state.Run
 	lag    lag
+	pools  pools
 	// onConflict is Options.OnConflict, until it is spent. It is never stored.
 	onConflict *state.Approval
 
@@ -135,6 +136,7 @@ func (t *Task) Step(now time.Time, e Event) []Effect {
 	for t.next() == lookAgain {
 		continue
 	}
+	t.pools.update(t.consul.seen, t.memory.Applied.Data())
 	return t.effects
 }
 

@@ -31,6 +31,8 @@ func (t *Task) movesOf(r *run, applied snapshot.Summary, now roster.Instances, c
 			instance, move.Kind = was, state.Left
 		case !had:
 			move.Kind = arrival
+		case instance.Status == snapshot.Draining && t.memory.Device.Undrained[key] == state.Live:
+			move.Kind = state.Stayed
 		case instance.Status == snapshot.Draining:
 			move.Kind = state.Drained
 		case was.Endpoint() != instance.Endpoint():

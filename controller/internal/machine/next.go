@@ -25,7 +25,7 @@ const (
 var never time.Time
 
 func (t *Task) waitIn(s State, until time.Time) decision {
-	t.state, t.deadline = s, roster.Earliest(until, t.approvalsExpire())
+	t.state, t.deadline = s, roster.Earliest(until, t.approvalsExpire(), t.removalExpires())
 	if t.ownership == owned {
 		t.deadline = roster.Earliest(t.deadline, t.desired.Next)
 	}
@@ -37,6 +37,8 @@ func (t *Task) next() decision {
 	switch {
 	case t.reached(t.approvalsExpire()):
 		t.endApprovals(failure.New(failure.Interrupted, "the approval has expired"))
+	case t.reached(t.removalExpires()):
+		t.lapseRemoval("no run has gone on with it for an hour")
 	case t.isDisabled() && t.hasApprovals():
 		t.endApprovals(failure.New(failure.Interrupted, "the approval has ended, since the task was disabled"))
 	case t.ownership == owned && t.current != nil && t.desiredIsStale():
@@ -82,7 +84,9 @@ func (t *Task) isDisabled() bool {
 func (t *Task) wantsData() bool { return t.current.Task.Enabled || len(t.requests) > 0 }
 
 // watches is also true of a disabled task that has something to fall behind with.
-func (t *Task) watches() bool { return t.wantsData() || t.memory.Applied.Digest != "" }
+func (t *Task) watches() bool {
+	return t.wantsData() || t.memory.Applied.Digest != "" || len(t.memory.Device.Touched) > 0
+}
 
 func (t *Task) nextWhileDisabled() decision {
 	if t.options.Once {

@@ -16,7 +16,7 @@ import (
 // noteOutcome takes in what an apply or a destroy did.
 func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
 	t.restoreApprovals(r)
-	r.phase, r.outcome, r.intended = following, o, state.Moves{}
+	r.phase, r.outcome, r.planned, r.intended = following, o, nil, state.Moves{}
 	if o.Gated {
 		t.stopAtGate(r)
 		return
@@ -24,7 +24,7 @@ func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
 	r.addResult(o.Result)
 	t.noteApproval(r, o.ApprovedBy)
 	t.backlog.tried = cmp.Or(o.Tried, t.backlog.tried)
-	t.memory.Applied = o.Baseline
+	t.memory.Applied, t.memory.Device = o.Baseline, *o.Device
 	if !r.removalEnded {
 		t.memory.Removal = o.Removal
 	}
@@ -44,7 +44,7 @@ func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
 	case o.Err == nil:
 		t.noteMoves(r, o.Baseline, o.Snapshot.Services)
 		t.memory.Applied, t.memory.Basis = o.Summary.WithData(o.Snapshot), o.Basis
-		t.noteQuarantines(o.Quarantined)
+		t.noteSetAside(o.Timers)
 		if !r.attempt.NoRefresh || t.nextDrift.IsZero() {
 			t.scheduleDriftCheck()
 		}
@@ -79,14 +79,14 @@ func (t *Task) notePartialApply(r *run, o attempt.Outcome) {
 	}
 }
 
-// noteQuarantines has the next failure announced if it is about another instance.
-func (t *Task) noteQuarantines(now map[string]state.Quarantine) {
-	for key := range now {
+// noteSetAside keeps an attempt's quarantines and evictions, and has the next failure announced if it is about another instance.
+func (t *Task) noteSetAside(now state.Timers) {
+	for key := range now.Quarantined {
 		if _, known := t.memory.Timers.Quarantined[key]; !known && t.memory.Announced == notify.Failed {
 			t.memory.Announced = ""
 		}
 	}
-	t.memory.Timers.Quarantined = now
+	t.memory.Timers.Quarantined, t.memory.Timers.Evicted = now.Quarantined, now.Evicted
 }
 
 // addResult puts an attempt's into the run's record.

@@ -48,7 +48,10 @@ func (t *Task) conclude(r *run) {
 func (t *Task) succeed(r *run) {
 	r.record.Result = state.Succeeded
 	t.memory.Approvals, t.onConflict = nil, nil
-	t.memory.LastSuccess, t.memory.OutOfStep, t.memory.Hold, t.memory.Drift = t.now, never, nil, nil
+	t.memory.LastSuccess, t.memory.Hold = t.now, nil
+	if t.memory.Drift == nil {
+		t.memory.OutOfStep = never
+	}
 	t.backlog.retries, t.backlog.nextRetry = retries{}, never
 	t.notifyOfRecovery(r.record)
 	t.record(r.record)

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -41,9 +42,10 @@ type run struct {
 	phase    phase
 	attempt  state.Attempt
 	waiting  *Waiting
-	using    []state.Approval // that it has set aside, while it applies
-	intended state.Moves      // once it applies
-	stall    *failure.Error   // set while it makes no progress
+	using    []state.Approval       // that it has set aside, while it applies
+	planned  map[string]state.Touch // from its decision until Terraform has ended
+	intended state.Moves            // once it applies
+	stall    *failure.Error         // set while it makes no progress
 	outcome  attempt.Outcome
 	lease    Lease
 	resume   time.Time // when the next begins
@@ -181,6 +183,7 @@ func (t *Task) notePrepared(r *run, p Prepared) {
 	if r.calledOff {
 		return
 	}
+	r.planned = p.Touched
 	r.waiting, r.stage, r.record.Trigger.Deltas = nil, max(r.stage, planning), p.Deltas
 	r.attempt.NoRefresh, r.attempt.Parallelism = p.SkipRefresh, t.backlog.retries.parallelism(t.policy())
 	if p.Digest != t.memory.Applied.Digest && t.consul.digests.Roster == "" || len(p.Deltas) > 0 {
@@ -191,8 +194,8 @@ func (t *Task) notePrepared(r *run, p Prepared) {
 
 // endAttempt takes in the end of one.
 func (t *Task) endAttempt(r *run, f Finished) {
-	t.restoreApprovals(r)
-	r.phase, r.waiting, r.stall, r.intended, r.lease = ended, nil, nil, state.Moves{}, f.Lease
+	r.using = nil // only a panic leaves any, and Terraform may have acted on those
+	r.phase, r.waiting, r.stall, r.planned, r.intended, r.lease = ended, nil, nil, nil, state.Moves{}, f.Lease
 	r.attempt.LockWait, r.attempt.QueueWait = f.LockWait.Seconds(), f.QueueWait.Seconds()
 	if r.state == Checking {
 		r.outcome = f.Outcome
@@ -200,9 +203,10 @@ func (t *Task) endAttempt(r *run, f Finished) {
 	if f.Outcome.HooksRan {
 		t.memory.HooksDue = nil
 	}
+	t.memory.Device = *cmp.Or(f.Outcome.Device, &t.memory.Device) // the run's end stores it
 	err := f.Err
 	if err == nil && r.state != Checking && !r.destroys() {
-		t.noteDelivery()
+		t.noteDelivery(r)
 		err = r.outcome.Omission
 	}
 	r.attempt.End, r.attempt.Error = t.now, err.About(t.options.Name)

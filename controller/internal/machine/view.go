@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/controller/placement"
 	"github.com/lockstep-sync/lockstep/internal/failure"
-	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -37,12 +37,11 @@ type View struct {
 	LastSuccess time.Time
 	OutOfStep   time.Time // since when the infrastructure may differ from Consul
 	Gate        *roster.Gate
-	Instances   []state.Standing     // of those that are not applied as Consul has them
+	Placements  placement.Table
 	Missing     map[string]time.Time // as in state.Timers
 
-	HooksDue *state.Run         // what the hooks are to tell of
-	Intended state.Moves        // by Current, once it is changing things
-	Applied  *snapshot.Snapshot // nil if that is not known
+	HooksDue *state.Run  // what the hooks are to tell of
+	Intended state.Moves // by Current, once it is changing things
 	// Pending means that Consul has news for the module which causes no run, as with a schedule.
 	Pending bool
 	// Emptied means that the task is at rest, and its last run has applied no instance at all.
@@ -50,8 +49,11 @@ type View struct {
 	// DestroyAgain is when a set may repeat the destroy with which such a task has last failed.
 	DestroyAgain time.Time
 
-	definition *roster.Definition
-	outage     *failure.Error
+	definition   *roster.Definition
+	outage       *failure.Error
+	blindness    *failure.Error // outage, also for a disabled task
+	awaitsConsul bool
+	isUnused     bool // it is disabled, and has never applied anything
 }
 
 // InOutage reports whether Consul fails or refuses the task's queries.
@@ -65,7 +67,7 @@ func (t *Task) View() View {
 		v.outage = t.consul.outage.cause
 	}
 
-	v.Gate, v.Instances, v.OutOfStep = t.desired.Gate, t.desired.Roster.Standings, roster.Earliest(v.OutOfStep, t.keptBack)
+	v.Gate, v.OutOfStep = t.desired.Gate, roster.Earliest(v.OutOfStep, t.keptBack)
 	if v.Gate != nil && t.consul.answered && !t.hasApplied() {
 		v.OutOfStep = roster.Earliest(v.OutOfStep, t.backlog.buffer.first)
 	}
@@ -76,7 +78,7 @@ func (t *Task) View() View {
 	}
 
 	v.Pending = (t.state == Idle || t.state == Checking) && t.consul.answered && !t.hasApplied()
-	if data := v.Applied; data != nil && len(data.Services) == 0 && len(t.recent) > 0 {
+	if data := t.memory.Applied.Data(); data != nil && len(data.Services) == 0 && len(t.recent) > 0 {
 		v.Emptied = t.recent[0].Result == state.Succeeded && t.run == nil && v.Gate == nil && (t.state == Idle || t.options.Once)
 	}
 	if t.state == Idle && v.Gate == nil {
@@ -99,7 +101,35 @@ func (t *Task) View() View {
 		}
 		v.Error, v.Stalled = cmp.Or(r.stall, v.Error), r.stall != nil
 	}
+	v.Placements = t.placements(v.Error)
+	if v.awaitsConsul = !t.consul.answered; t.consul.outage != nil {
+		v.blindness = t.consul.outage.cause
+	}
+	v.isUnused = t.current != nil && !t.watches() && !t.consul.watching
 	return v
+}
+
+// Report returns the task's word, for the deploy gate, on the instances with some name.
+func (v View) Report(task, name string) placement.Report {
+	report := placement.Report{Task: task}
+	switch {
+	case v.State == Gone, v.isUnused:
+		return report
+	case v.State == Standby && v.Error != nil:
+		report.Silence = v.Error.Message
+	case v.State == Standby:
+		report.Silence, report.Starting = "the task is not running just now", true
+	case v.blindness != nil:
+		report.Silence = v.blindness.Message
+	case v.awaitsConsul:
+		report.Silence, report.Starting = "the task waits for Consul's answer", true
+	case v.Placements.Consul.Data() == nil:
+		report.Silence = "the task can't take what Consul has: " + v.Placements.Cause.Reason
+	case !v.Placements.IsKnown():
+		report.Doubt = "it is not known what the device has: " + v.Placements.Cause.Reason
+	}
+	report.Placements = v.Placements.Find(name)
+	return report
 }
 
 // Stored is the view of a task from its records alone.
@@ -111,7 +141,7 @@ func Stored(memory state.Memory, runs []state.Run) View {
 
 func viewOf(memory state.Memory, recent []state.Run) View {
 	v := View{Recent: recent, Hold: memory.Hold, Approvals: memory.Approvals, Removal: memory.Removal, Drift: memory.Drift, LastSuccess: memory.LastSuccess, OutOfStep: memory.OutOfStep}
-	v.Applied, v.HooksDue = memory.Applied.Data(), memory.HooksDue
+	v.HooksDue = memory.HooksDue
 	if len(recent) > 0 {
 		v.Error = recent[0].Error
 	}

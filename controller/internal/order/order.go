@@ -129,8 +129,8 @@ func (t *Tracker) remembered(ctx context.Context, task, former string) (*state.P
 		if err != nil && !errors.Is(err, store.ErrDamaged) {
 			return nil, err
 		}
-		if data := memory.Applied.Data(); data != nil {
-			progress = roster.ProgressOf(task, data, memory.Basis)
+		if memory.Applied.Data() != nil || len(memory.Device.Touched) > 0 {
+			progress = roster.ProgressOf(task, memory)
 		}
 	}
 	return progress, nil

@@ -63,24 +63,44 @@ func WithoutRemovals(applied, wanted Instances) Instances {
 // Blame returns the changed instances that some resources' addresses name. It
 // returns none unless each address names just one: the fault is then wider.
 func Blame(addresses []string, applied, wanted Instances) []string {
-	changes := Changes(applied, wanted)
+	changes := newNamer(Changes(applied, wanted), applied, wanted)
 	var culprits []string
 	for _, address := range addresses {
-		named := namedBy(address, changes, applied, wanted)
+		named := changes.namedBy(address)
 		if len(named) != 1 {
 			return nil
 		}
 		culprits = append(culprits, named[0])
 	}
-	slices.Sort(culprits)
-	return slices.Compact(culprits)
+	return distinct(culprits)
 }
+
+// Trace returns every instance that some resources' addresses name, and whether no other can be concerned.
+func Trace(addresses []string, applied, wanted Instances) (keys []string, traced bool) {
+	if len(addresses) == 0 {
+		return nil, true
+	}
+	all := newNamer(distinct(slices.AppendSeq(slices.Collect(maps.Keys(applied)), maps.Keys(wanted))), applied, wanted)
+	traced = true
+	for _, address := range addresses {
+		named := all.namedBy(address)
+		if changed := slices.DeleteFunc(slices.Clone(named), func(key string) bool { return applied[key].Equal(wanted[key]) }); len(changed) > 0 {
+			named = changed // as when it has the address of a host with several
+		}
+		keys, traced = append(keys, named...), traced && (len(named) > 0 || holdsNothing.MatchString(address))
+	}
+	return distinct(keys), traced
+}
+
+// holdsNothing matches the resources that are on no device, such as the one by which a module commits.
+var holdsNothing = regexp.MustCompile(`(^|\.)(null_resource|terraform_data)\.[^.]+$`)
+
+func distinct(keys []string) []string { return slices.Compact(slices.Sorted(slices.Values(keys))) }
 
 // Reached returns what a device has after an apply that left some resources unfinished. It is nil
 // unless each of those names an instance: any change may have been waiting for one that does not.
 func Reached(unfinished []string, applied, wanted Instances) Instances {
-	const mostTraced = 50 // since each is compared with every change
-	if applied == nil || len(unfinished) > mostTraced {
+	if applied == nil {
 		return nil
 	}
 	if unmade := Blame(unfinished, applied, wanted); len(unmade) > 0 {
@@ -91,32 +111,55 @@ func Reached(unfinished []string, applied, wanted Instances) Instances {
 
 var indexes = regexp.MustCompile(`\[("(?:[^"\\]|\\.)*")\]`)
 
-// namedBy goes by what modules put in a for_each key, the most telling first.
-func namedBy(address string, changes []string, applied, wanted Instances) (named []string) {
+// namer finds instances by what modules put in a for_each key.
+type namer struct {
+	keys     [4]map[string][]string // by their keys, endpoints, IDs and addresses: the most telling first
+	searches int                    // through all of those, for a name within a longer text
+}
+
+func newNamer(keys []string, pools ...Instances) *namer {
+	n := &namer{}
+	for _, pool := range pools {
+		for _, key := range keys {
+			if i, has := pool[key]; has {
+				for kind, name := range [...]string{i.Key(), i.Endpoint(), i.ID, i.Address} {
+					set(&n.keys[kind], name, append(n.keys[kind][name], key))
+				}
+			}
+		}
+	}
+	return n
+}
+
+func (n *namer) namedBy(address string) (named []string) {
+	const mostSearches = 50
 	var texts []string
 	for _, match := range indexes.FindAllStringSubmatch(address, -1) {
 		text, _ := strconv.Unquote(match[1]) // one that Go can't read names nothing
 		texts = append(texts, text)
 	}
-	for _, has := range []func(text, name string) bool{func(a, b string) bool { return a == b }, containsWord} {
-		for _, name := range []func(snapshot.Instance) string{
-			snapshot.Instance.Key, snapshot.Instance.Endpoint,
-			func(i snapshot.Instance) string { return i.ID },
-			func(i snapshot.Instance) string { return i.Address },
-		} {
-			named = slices.DeleteFunc(slices.Clone(changes), func(key string) bool {
-				return !slices.ContainsFunc(texts, func(text string) bool {
-					was, had := applied[key]
-					now, stays := wanted[key]
-					return had && has(text, name(was)) || stays && has(text, name(now))
-				})
-			})
-			if len(named) > 0 {
-				return named
-			}
+	for _, byName := range n.keys {
+		for _, text := range texts {
+			named = append(named, byName[text]...)
+		}
+		if len(named) > 0 {
+			return distinct(named)
 		}
 	}
-	return nil
+	if n.searches++; n.searches > mostSearches {
+		return nil
+	}
+	for _, byName := range n.keys {
+		for name, keys := range byName {
+			if slices.ContainsFunc(texts, func(text string) bool { return containsWord(text, name) }) {
+				named = append(named, keys...)
+			}
+		}
+		if len(named) > 0 {
+			break
+		}
+	}
+	return distinct(named)
 }
 
 // containsWord does not find "web-1" in "web-12".

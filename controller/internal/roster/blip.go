@@ -83,16 +83,17 @@ func withoutReturned(timers state.Timers, answer Answer) state.Timers {
 }
 
 // timeMissing carries over the timers of the instances that are still missing, and starts the others' if most are.
-// The roster has, so far, just those that are in Consul.
-func (m *maker) timeMissing(gone []string) {
-	if m.Blip.Wait == 0 || !isMost(len(gone), m.roster.Served) && len(m.Timers.Missing) == 0 {
+// One with a successor has moved or has a new ID, and is not missing.
+func (m *maker) timeMissing(changes []change) {
+	if m.Blip.Wait == 0 {
 		return
 	}
-	replaced := m.replacedPlaces()
-	missing := slices.DeleteFunc(slices.Clone(gone), func(key string) bool {
-		was := m.Applied[key]
-		return was.Status == snapshot.Draining || !m.Blip.watches(was.Name) || replaced.hasAnyOf(was)
-	})
+	var missing []string
+	for _, c := range changes {
+		if c.removes && c.was.Status != snapshot.Draining && m.Blip.watches(c.was.Name) && !c.isReplaced() && c.evicted == "" {
+			missing = append(missing, c.key)
+		}
+	}
 	start := m.now
 	if m.Blip.Held {
 		start = time.Time{}
@@ -110,44 +111,24 @@ func (r BlipRule) watches(service string) bool {
 	return r.Services == nil || slices.ContainsFunc(r.Services, func(name string) bool { return strings.EqualFold(name, service) })
 }
 
-// replacedPlaces returns those that one applied instance had to itself, and that an arrival takes. Such
-// an instance has moved or has a new ID, and a module that is keyed by the place could not take both.
-func (m *maker) replacedPlaces() places {
-	holders := map[place]int{}
-	for _, was := range m.Applied {
-		for _, p := range placesOf(was) {
-			holders[p]++
-		}
-	}
-	replaced := places{}
-	for _, instance := range m.roster.Instances {
-		for _, p := range placesOf(instance) {
-			if holders[p] == 1 {
-				replaced[p] = true
-			}
-		}
-	}
-	return replaced
-}
-
 func (m *maker) blip(c change) objection {
 	since, found := m.roster.Timers.Missing[c.key]
 	if until := since.Add(m.Blip.Wait); found && m.now.Before(until) {
-		return objection{state.Missing, "more than half of the task's instances have left Consul, so it stays for the buffer period's max", until}
+		return objection{kind: state.Missing, reason: "more than half of the task's instances have left Consul, so it stays for the buffer period's max", until: until}
 	}
 	return objection{}
 }
 
 // noteBlip counts a change towards the roster's Blip, given what has been decided of it.
-func (m *maker) noteBlip(c change, o objection) {
+func (m *maker) noteBlip(c change) {
 	since, found := m.roster.Timers.Missing[c.key]
 	b := &m.roster.Blip
 	switch {
 	case !found:
 		return
-	case o.kind == state.Missing:
+	case c.objection.kind == state.Missing:
 		b.Kept++
-	case o.kind == "":
+	case c.objection.kind == "":
 		b.Overdue += c.was.Fingerprint()
 	}
 	if !since.IsZero() && (b.Since.IsZero() || since.Before(b.Since)) {

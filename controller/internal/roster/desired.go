@@ -27,7 +27,7 @@ type Desired struct {
 
 // HandlesInstances reports whether a task's roster can differ from Consul's answer at any time. Any other task has a roster only during a blip.
 func HandlesInstances(definition *Definition, constraints Constraints) bool {
-	return definition.Task.Instances != config.Instances{} || definition.Task.AppliesAdditions() || len(constraints.After)+len(constraints.Before) > 0 ||
+	return definition.Task.Instances != config.Instances{} || len(definition.Task.Adopt) > 0 || definition.Task.AppliesAdditions() || len(constraints.After)+len(constraints.Before) > 0 ||
 		slices.ContainsFunc(definition.Freezes, func(f config.Freeze) bool { return f.AllowsAdditions || f.AllowsRemovals })
 }
 
@@ -46,10 +46,7 @@ func Decide(now time.Time, definition *Definition, memory state.Memory, seen See
 	}
 	d.Shut = d.Gate != nil
 
-	facts := Facts{Timers: memory.Timers, Policy: definition.Task.Instances, After: constraints.After, Before: constraints.Before, DropReplacedDraining: constraints.DropReplacedDraining}
-	if constraints.Progress != nil {
-		facts.Shown = constraints.Progress.Instances
-	}
+	facts := Facts{Timers: memory.Timers, Policy: definition.Task.Instances, After: constraints.After, Before: constraints.Before, Touched: memory.Device.Touched}
 	applied := memory.Applied.Data()
 	if applied != nil {
 		facts.Applied = applied.Services

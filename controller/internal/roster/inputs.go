@@ -92,8 +92,6 @@ type Constraints struct {
 	Giving   []string        // the dependencies that have any
 	// Unsettled means that one of those is changing, so that its state may have other outputs.
 	Unsettled bool
-	// DropReplacedDraining is set by an attempt whose module can't take a draining instance beside its successor.
-	DropReplacedDraining bool
 }
 
 // HasNewOutputs reports whether a module would get other outputs than it last had.

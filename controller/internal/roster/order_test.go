@@ -4,11 +4,15 @@ import (
 	"maps"
 	"math/rand/v2"
 	"testing"
+
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // ordered is a task in a simulation of depends_on. Each call of step is one that others may come between.
 type ordered struct {
 	applied, device, planned Instances
+	record                   state.Device
 	shown                    map[string]string
 	consul                   Instances // as its run has read it; nil between runs
 	neighbours               func(*Facts)
@@ -19,11 +23,11 @@ func (t *ordered) step(random *rand.Rand, consul Instances, faults bool) {
 	case t.consul == nil:
 		t.consul = consul
 	case t.planned == nil:
-		facts := Facts{Consul: t.consul, Applied: t.applied}
+		facts := Facts{Consul: t.consul, Applied: t.applied, Touched: t.record.Touched}
 		t.neighbours(&facts)
 		wanted := Make(noon, facts).Instances
-		if intended := Intended(t.shown, wanted); maps.Equal(intended, t.shown) {
-			t.planned = wanted
+		if intended := t.show(Touch(noon, t.record, t.applied, wanted, false)); maps.Equal(intended, t.shown) {
+			t.planned, t.record = wanted, Touch(noon, t.record, t.applied, wanted, false)
 		} else {
 			t.shown = intended
 		}
@@ -32,8 +36,13 @@ func (t *ordered) step(random *rand.Rand, consul Instances, faults bool) {
 	case !same(t.device, t.planned):
 		t.device = With(t.device, t.planned, Changes(t.device, t.planned)[:1])
 	default:
-		t.applied, t.shown, t.consul, t.planned = t.planned, Delivered(t.planned), nil, nil
+		t.applied, t.record, t.consul, t.planned = t.planned, Deliver(t.record), nil, nil
+		t.shown = t.show(t.record)
 	}
+}
+
+func (t *ordered) show(record state.Device) map[string]string {
+	return Shown(record, &snapshot.Snapshot{Services: t.applied})
 }
 
 func TestTheRuleExistsForAsLongAsTheMember(t *testing.T) {

@@ -1,14 +1,14 @@
 // Package roster decides which instances a run applies, and whether a freeze or a pause lets it.
 // It is one function, Decide, of what Consul says, what was last applied, the policy and the time.
 //
-// Each instance is looked at alone. If Consul has it as it was applied, there is
-// nothing to decide. Otherwise the first rule that objects leaves it as it was:
-// on the device at its last value, or off it.
+// If Consul has an instance as it was applied, there is nothing to decide. Otherwise the
+// first rule that objects leaves it as it was: on the device at its last value, or off it.
 package roster
 
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -30,10 +30,7 @@ type Facts struct {
 	Gate    *Gate // nil lets all through
 	After   []Dependency
 	Before  []Dependent
-	// Shown is what the task has shown those two, which covers all that a failed run may have added.
-	Shown map[string]string
-	// DropReplacedDraining lets no instance drain beside one that has taken its ID or its endpoint.
-	DropReplacedDraining bool
+	Touched map[string]state.Touch // as in state.Device
 }
 
 // Dependency is a task that must add an instance first.
@@ -41,6 +38,7 @@ type Dependency struct {
 	Name    string
 	Watches map[string]bool   // the keys of its instances; nil if they are not known
 	Has     map[string]string // as in state.Progress
+	Evicts  []string          // likewise
 }
 
 // Dependent is a task that must remove an instance first.
@@ -59,7 +57,11 @@ type Roster struct {
 	// Drained counts the instances that begin to drain, and Served those that were applied and not draining.
 	Drained, Served int
 	Blip            Blip
-	// Digest changes with Instances, and with which of them are quarantined.
+	// Pairs has the successors of those that stay beside any, all by their keys.
+	Pairs map[string][]string
+	// Returning are left out only until a dependency has them, in the place of one that is let go now.
+	Returning Instances
+	// Digest changes with Instances, and with which of them are quarantined or evicted.
 	Digest uint64
 }
 
@@ -68,11 +70,33 @@ func (r Roster) Has(kinds ...state.StandingKind) bool {
 	return slices.ContainsFunc(r.Standings, func(s state.Standing) bool { return slices.Contains(kinds, s.Kind) })
 }
 
+// WithReturning returns some instances as they will be once those that were let go are back.
+func (r Roster) WithReturning(instances Instances) Instances {
+	return With(instances, r.Returning, slices.Collect(maps.Keys(r.Returning)))
+}
+
 // change is what Consul asks for one instance.
 type change struct {
 	key           string
 	was, wanted   snapshot.Instance
 	adds, removes bool // with neither, it alters
+
+	successors []*change
+	evicted    state.Eviction
+	objection  objection
+	drains     bool // it begins to, if nothing objects
+}
+
+// moves is true of an instance that is applied at another endpoint than Consul has.
+func (c change) moves() bool {
+	return !c.adds && !c.removes && (c.was.Address != c.wanted.Address || c.was.Port != c.wanted.Port)
+}
+
+func (c change) vacates() bool { return c.removes || c.moves() }
+
+// stays is true of an instance that is to remain where it was applied.
+func (c change) stays() bool {
+	return !c.adds && (c.objection.kind != "" && !c.objection.letsGo || c.drains)
 }
 
 // subject is the instance as it was last seen.
@@ -99,93 +123,81 @@ type objection struct {
 	kind   state.StandingKind
 	reason string
 	until  time.Time
+	letsGo bool // it is taken off the device meanwhile
 }
 
 type maker struct {
 	Facts
 	now    time.Time
 	roster Roster
-	taken  places // by the instances that stay; nil unless DropReplacedDraining is set
-}
-
-// place is what a module may take for an instance's identity, in place of its key.
-type place struct{ service, id, endpoint string }
-
-func placesOf(i snapshot.Instance) [2]place {
-	return [...]place{{service: i.Name, id: i.ID}, {endpoint: i.Endpoint()}}
-}
-
-type places map[place]bool
-
-func placesTakenBy(instances Instances) places {
-	taken := places{}
-	for _, i := range instances {
-		for _, p := range placesOf(i) {
-			taken[p] = true
-		}
-	}
-	return taken
-}
-
-func (p places) hasAnyOf(i snapshot.Instance) bool {
-	its := placesOf(i)
-	return p[its[0]] || p[its[1]]
-}
-
-// drains reports whether an instance that has left is to stay for a while.
-func (m *maker) drains(i snapshot.Instance) bool {
-	return m.Policy.Drain > 0 && !m.taken.hasAnyOf(i)
 }
 
 // Make returns the roster at some time.
 func Make(now time.Time, f Facts) Roster {
 	m := &maker{Facts: f, now: now, roster: Roster{Instances: make(Instances, len(f.Consul))}}
-	for key, wanted := range f.Consul {
-		if was, applied := f.Applied[key]; applied && was.Equal(wanted) {
-			m.include(key, wanted)
-		} else {
-			m.decide(change{key: key, was: was, wanted: wanted, adds: !applied})
+	changes := m.findChanges()
+	m.findSuccessors(changes)
+	for i := range changes {
+		c := &changes[i]
+		m.keepTimers(*c)
+		if !c.removes {
+			c.objection = cmp.Or(m.quarantine(*c), m.stability(*c), m.gate(*c), m.dependentsFirst(*c), m.dependenciesFirst(*c))
 		}
 	}
-	if f.DropReplacedDraining {
-		m.taken = placesTakenBy(m.roster.Instances)
+	for i := range changes {
+		m.noteEviction(&changes[i])
 	}
-	var gone []string
-	for key, was := range f.Applied {
-		if was.Status != snapshot.Draining {
-			m.roster.Served++
-		}
-		if _, stays := f.Consul[key]; !stays {
-			gone = append(gone, key)
+	m.timeMissing(changes)
+	for i := range changes {
+		if c := &changes[i]; c.removes {
+			c.objection = cmp.Or(m.quarantine(*c), m.gate(*c), m.blip(*c), m.dependentsFirst(*c), m.drain(*c))
+			c.drains = c.objection.kind == "" && m.mayDrain(*c) && c.was.Status != snapshot.Draining
 		}
 	}
-	m.timeMissing(gone)
-	for _, key := range gone {
-		m.decide(change{key: key, was: f.Applied[key], removes: true})
+	keepPairsApart(changes)
+	for _, c := range changes {
+		m.carryOut(c)
 	}
-	slices.SortFunc(m.roster.Standings, func(a, b state.Standing) int { return cmp.Compare(a.Key, b.Key) })
 	return m.roster
 }
 
-func (m *maker) decide(c change) {
-	m.keepTimers(c)
-	o := cmp.Or(m.quarantine(c), m.stability(c), m.gate(c), m.blip(c), m.order(c), m.drain(c))
-	m.noteBlip(c, o)
-	if o.kind != "" {
-		m.note(c, o)
-		if !c.adds {
-			m.include(c.key, c.was)
+// findChanges returns them by key, and puts all other instances into the roster.
+func (m *maker) findChanges() (changes []change) {
+	for key, wanted := range m.Consul {
+		if was, applied := m.Applied[key]; applied && was.Equal(wanted) {
+			m.include(key, wanted)
+		} else {
+			changes = append(changes, change{key: key, was: was, wanted: wanted, adds: !applied})
 		}
-		return
 	}
-	m.roster.Pending = true
+	for key, was := range m.Applied {
+		if was.Status != snapshot.Draining {
+			m.roster.Served++
+		}
+		if _, stays := m.Consul[key]; !stays {
+			changes = append(changes, change{key: key, was: was, removes: true})
+		}
+	}
+	slices.SortFunc(changes, func(a, b change) int { return cmp.Compare(a.key, b.key) })
+	return changes
+}
+
+// carryOut puts into the roster what has been decided of a change.
+func (m *maker) carryOut(c change) {
+	m.noteBlip(c)
+	m.notePair(c)
+	m.roster.Pending = m.roster.Pending || c.objection.kind == "" || c.objection.letsGo
 	switch {
-	case !c.removes:
-		m.include(c.key, c.wanted)
-	case m.drains(c.was) && c.was.Status != snapshot.Draining:
+	case c.drains:
 		m.roster.Drained++
 		m.note(c, objection{kind: state.Draining, reason: "it has left Consul, and its time begins once the device is told"})
 		c.was.Status = snapshot.Draining
+	case c.objection.kind != "":
+		m.note(c, c.objection)
+	case !c.removes:
+		m.include(c.key, c.wanted)
+	}
+	if c.stays() {
 		m.include(c.key, c.was)
 	}
 }
@@ -193,13 +205,17 @@ func (m *maker) decide(c change) {
 // keepTimers carries over those that still matter, and starts that of a new instance.
 func (m *maker) keepTimers(c change) {
 	timers := &m.roster.Timers
-	if (c.adds || c.returns()) && m.Policy.StableFor > 0 && m.Applied != nil {
-		set(&timers.Waiting, c.key, cmp.Or(m.Timers.Waiting[c.key], m.now))
+	switch since := m.Timers.Waiting[c.key]; {
+	case m.Policy.StableFor == 0 || m.Applied == nil:
+	case c.adds || c.returns():
+		set(&timers.Waiting, c.key, cmp.Or(since, m.now))
+	case c.moves(): // it may be let go, and is no less stable for that
+		set(&timers.Waiting, c.key, cmp.Or(since, m.now.Add(-m.Policy.StableFor)))
 	}
 	if since, running := m.Timers.Draining[c.key]; running && c.was.Status == snapshot.Draining {
 		set(&timers.Draining, c.key, since)
 	}
-	if q, found := m.Timers.Quarantined[c.key]; found && m.Policy.Quarantine && q.Fingerprint == c.fingerprint() {
+	if q, found := m.Timers.Quarantined[c.key]; found && (m.Policy.Quarantine || q.InUse) && q.Fingerprint == c.fingerprint() {
 		set(&timers.Quarantined, c.key, q)
 	}
 }
@@ -212,15 +228,19 @@ func set[V any](entries *map[string]V, key string, value V) {
 }
 
 func (m *maker) quarantine(c change) objection {
-	if q, found := m.roster.Timers.Quarantined[c.key]; found && m.now.Before(q.Until) {
-		return objection{state.Quarantined, q.Error, q.Until}
+	switch q, found := m.roster.Timers.Quarantined[c.key]; {
+	case !found || !m.now.Before(q.Until):
+		return objection{}
+	case q.InUse:
+		return objection{kind: state.Ordered, reason: q.Error, until: q.Until}
+	default:
+		return objection{kind: state.Quarantined, reason: q.Error, until: q.Until}
 	}
-	return objection{}
 }
 
 func (m *maker) stability(c change) objection {
 	if since, found := m.roster.Timers.Waiting[c.key]; found && m.now.Before(since.Add(m.Policy.StableFor)) {
-		return objection{state.Waiting, "it has not been in Consul for stable_for yet", since.Add(m.Policy.StableFor)}
+		return objection{kind: state.Waiting, reason: "it has not been in Consul for stable_for yet", until: since.Add(m.Policy.StableFor)}
 	}
 	return objection{}
 }
@@ -230,39 +250,46 @@ func (m *maker) gate(c change) objection {
 	switch {
 	case g == nil, c.adds && g.Additions, c.removes && g.Removals:
 		return objection{}
-	case c.returns() && (g.Additions || g.Removals) && c.was.Endpoint() == c.wanted.Endpoint(): // it only stays
+	case c.returns() && (g.Additions || g.Removals) && !c.moves(): // it only stays
 		return objection{}
 	}
-	return objection{state.Gated, g.Reason.Message, g.Until}
+	return objection{kind: state.Gated, reason: g.Reason.Message, until: g.Until}
 }
 
-func (m *maker) order(c change) objection {
-	if c.removes {
-		for _, d := range m.Before {
-			if _, has := d.Has[c.key]; has {
-				return objection{kind: state.Ordered, reason: fmt.Sprintf("task %q has yet to remove it", d.Name)}
-			}
-		}
-		return objection{}
-	}
-	if !c.adds && !c.returns() && c.was.Endpoint() == c.wanted.Endpoint() {
-		return objection{}
-	}
-	_, mayBeThere := m.Shown[c.key]
-	for _, d := range m.After {
-		endpoint, has := d.Has[c.key]
-		if c.adds && mayBeThere && has { // it has had its turn, and to leave it out now would destroy it
-			continue
-		}
-		if (d.Watches == nil || d.Watches[c.key]) && endpoint != c.wanted.Endpoint() {
-			return objection{kind: state.Ordered, reason: fmt.Sprintf("task %q has yet to add it", d.Name)}
+// dependentsFirst keeps an endpoint for as long as a dependent may have it.
+func (m *maker) dependentsFirst(c change) objection {
+	for _, d := range m.Before {
+		switch endpoint, has := d.Has[c.key]; {
+		case has && c.removes:
+			return objection{kind: state.Ordered, reason: fmt.Sprintf("task %q has yet to remove it", d.Name)}
+		case has && c.moves() && endpoint != c.wanted.Endpoint():
+			return objection{kind: state.Ordered, reason: fmt.Sprintf("task %q has yet to let go of %s", d.Name, c.was.Endpoint())}
 		}
 	}
 	return objection{}
 }
 
+// dependenciesFirst takes no endpoint that a dependency lacks. One key can't have two, so
+// an instance that moves is let go, and comes back once its dependencies have moved it.
+func (m *maker) dependenciesFirst(c change) objection {
+	if !c.adds && !c.returns() && !c.moves() {
+		return objection{}
+	}
+	wanted := c.wanted.Endpoint()
+	for _, d := range m.After {
+		endpoint, has := d.Has[c.key]
+		hasHadItsTurn := has && slices.Contains(m.Touched[c.key].Endpoints, wanted) && (c.adds || c.moves()) // so to leave it out would destroy it
+		if (d.Watches == nil || d.Watches[c.key]) && endpoint != wanted && !hasHadItsTurn {
+			return objection{kind: state.Ordered, reason: fmt.Sprintf("task %q has yet to add it", d.Name), letsGo: c.moves()}
+		}
+	}
+	return objection{}
+}
+
+func (m *maker) mayDrain(c change) bool { return m.Policy.Drain > 0 && c.evicted == "" }
+
 func (m *maker) drain(c change) objection {
-	if !c.removes || c.was.Status != snapshot.Draining || !m.drains(c.was) {
+	if c.was.Status != snapshot.Draining || !m.mayDrain(c) {
 		return objection{}
 	}
 	since, running := m.Timers.Draining[c.key]
@@ -270,7 +297,7 @@ func (m *maker) drain(c change) objection {
 	case !running:
 		return objection{kind: state.Draining, reason: "it has left Consul, and its time begins once the run has ended well"}
 	case m.now.Before(until):
-		return objection{state.Draining, "it has left Consul", until}
+		return objection{kind: state.Draining, reason: "it has left Consul", until: until}
 	}
 	return objection{}
 }

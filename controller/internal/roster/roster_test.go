@@ -61,7 +61,6 @@ func TestRules(t *testing.T) {
 		"but not before it was told":      {Facts{Policy: drain}, "a b~", "a", "a b~", "b draining", 0},
 		"one that returns stays":          {Facts{Policy: drain, Timers: state.Timers{Draining: since("b", time.Hour)}}, "a b~", "a b", "a b", "", 0},
 		"a drain ends with its setting":   {Facts{}, "a b~", "a", "a", "", 0},
-		"or if a successor has its place": {Facts{Policy: drain, DropReplacedDraining: true}, "a~ b:81", "c", "b:81~ c", "b draining", 0},
 		"a new instance waits":            {Facts{Policy: stable}, "a c", "a b", "a", "b waiting", time.Minute},
 		"until it is stable":              {Facts{Policy: stable, Timers: state.Timers{Waiting: since("b", time.Minute)}}, "a", "a b", "a b", "", 0},
 		"a change does not wait":          {Facts{Policy: stable}, "a", "a:81", "a:81", "", 0},
@@ -73,8 +72,9 @@ func TestRules(t *testing.T) {
 		"a freeze lets removals through":  {Facts{Gate: &Gate{Reason: failure.New(failure.Frozen, "frozen"), Removals: true}}, "a b", "a:81 c", "a", "a gated c gated", 0},
 		"or additions":                    {Facts{Gate: &Gate{Reason: failure.New(failure.Frozen, "frozen"), Additions: true}}, "a b", "a:81 c", "a b c", "a gated b gated", 0},
 		"a dependency adds first":         {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": here}}}}, "d", "a b c", "a c", "b ordered", 0},
-		"and moves first":                 {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": here}}}}, "a", "a:81", "a", "a ordered", 0},
-		"what may be there stays":         {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": "", "b": ""}}}, Shown: map[string]string{"a": ""}}, "", "a b", "a", "b ordered", 0},
+		"and moves first":                 {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": here}}}}, "a", "a:81", "", "a ordered", 0},
+		"once its dependents have let go": {Facts{Before: []Dependent{{Has: map[string]string{"a": here}}}}, "a b", "a:81 b:81", "a b:81", "a ordered", 0},
+		"what may be there stays":         {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": "", "b": ""}}}, Touched: map[string]state.Touch{"a": {Endpoints: []string{here}}, "b": {Endpoints: []string{"10.0.0.2:80"}}}}, "", "a b", "a", "b ordered", 0},
 		"a dependent removes first":       {Facts{Before: []Dependent{{Has: map[string]string{"b": ""}}}}, "a b", "c", "b c", "b ordered", 0},
 	} {
 		test.Applied, test.Consul = pool(test.applied), pool(test.consul)
@@ -100,6 +100,31 @@ func apart(text string) Instances {
 		instances[key] = i
 	}
 	return instances
+}
+
+func TestASuccessorIsNeverBlockedByADrain(t *testing.T) {
+	drain, evicted := config.Instances{Drain: time.Minute}, Evict(state.Timers{}, []string{"a1"})
+	hasOld := []Dependent{{Has: map[string]string{"a1": ""}}}
+	evicts := []Dependency{{Watches: map[string]bool{"a2": true}, Has: map[string]string{"a1": "a:80"}, Evicts: []string{"a1"}}}
+	for name, test := range map[string]struct {
+		Facts
+		applied, consul, want, pairs, returning string
+	}{
+		"the pair is tried first":            {Facts{Policy: drain}, "a1 b1", "a2", "a1~ a2 b1~", "a1", ""},
+		"also at another port":               {Facts{Policy: drain}, "a1~", "a2:81", "a1~ a2:81", "a1", ""},
+		"an evicted one leaves at once":      {Facts{Policy: drain, Timers: evicted}, "a1~ b1", "a2", "a2 b1~", "", ""},
+		"unless its successor has gone":      {Facts{Policy: drain, Timers: evicted}, "a1~", "b1", "a1~ b1", "", ""},
+		"or shared its place with another":   {Facts{Policy: drain, Timers: evicted}, "a1~ a3", "a2 a3", "a1~ a2 a3", "", ""},
+		"the successor awaits a dependent":   {Facts{Timers: evicted, Before: hasOld}, "a1", "a2 b1", "a1 b1", "", ""},
+		"which does not drain it":            {Facts{Policy: drain, After: evicts}, "a1~", "a2", "", "", "a2"},
+		"nor wait for it as if it were lost": {Facts{Blip: BlipRule{Wait: time.Minute}, After: evicts}, "a1", "a2", "", "", "a2"},
+	} {
+		test.Applied, test.Consul = apart(test.applied), apart(test.consul)
+		got := Make(noon, test.Facts)
+		if pairs := strings.Join(slices.Sorted(maps.Keys(got.Pairs)), " "); !same(got.Instances, apart(test.want)) || pairs != test.pairs || !same(got.Returning, apart(test.returning)) {
+			t.Errorf("%s: got %v, with the pairs %q and %v returning", name, got.Instances, pairs, got.Returning)
+		}
+	}
 }
 
 func TestABlipIsWaitedOut(t *testing.T) {

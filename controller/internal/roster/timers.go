@@ -40,6 +40,18 @@ func Quarantine(now time.Time, timers state.Timers, consul Instances, keys []str
 	return timers
 }
 
+// AwaitObjects is Quarantine for instances whose objects another task still has. Only a run can tell when it has let go.
+func AwaitObjects(now time.Time, timers state.Timers, consul Instances, keys []string, why string) state.Timers {
+	const longest = 20 * time.Second
+	timers = Quarantine(now, timers, consul, keys, why, longest, false)
+	for _, key := range keys {
+		q := timers.Quarantined[key]
+		q.InUse = true
+		timers.Quarantined[key] = q
+	}
+	return timers
+}
+
 // Retry returns the timers with every quarantine at its end.
 func Retry(timers state.Timers) state.Timers {
 	timers.Quarantined = maps.Clone(timers.Quarantined)

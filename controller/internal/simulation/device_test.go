@@ -24,6 +24,7 @@ const (
 type module struct {
 	shape         shape
 	needsInstance bool // it takes the first, and so can't be planned with none
+	ignoresStatus bool
 	takesOutputs  bool
 	hasLegacy     bool // two more resources, until it is edited to forget them
 	edited        bool
@@ -76,6 +77,9 @@ var (
 // render returns what it can even if the module can't be planned.
 func (m module) render(instances pool, c common) (wanted objects, err *failure.Error) {
 	wanted = objects{commonAddress: {common: c}}
+	for id := range instances {
+		instances[id].draining = instances[id].draining && !m.ignoresStatus
+	}
 	if m.hasLegacy && !m.edited {
 		wanted[legacyPrefix+"1"], wanted[legacyPrefix+"2"] = object{}, object{}
 	}
@@ -216,6 +220,10 @@ func summarize(changes []change) (counts state.Counts, listed []state.Change) {
 	return counts, listed
 }
 
+func (p *plan) has(c change) bool {
+	return p != nil && slices.ContainsFunc(p.changes, func(own change) bool { return own.Change == c.Change })
+}
+
 // takes returns the instances that get traffic before the plan, and none after it.
 func (p *plan) takes() (ids idSet) {
 	for _, c := range p.changes {
@@ -255,6 +263,29 @@ type infrastructure struct {
 	inherited   bool
 	retyped     bool
 	refusal     refusal
+	pairs       pairs
+	stale       bool // a destroy has taken another object along, so the next plan reads the device
+}
+
+// pairs is what a device makes of two objects with one address.
+type pairs string
+
+const (
+	takesPairs   pairs = "takes pairs"
+	refusesPairs pairs = "refuses pairs"
+	mergesPairs  pairs = "merges pairs" // so that the destroy of either takes both
+)
+
+// twinsOf returns the addresses of the other objects that have the host of an object's instance.
+func (all objects) twinsOf(address string, o object) (twins []string) {
+	for _, other := range all.addresses() {
+		for id := range o.members.ids().each {
+			if other != address && all[other].members.at(o.members[id].host) != 0 {
+				twins = append(twins, other)
+			}
+		}
+	}
+	return twins
 }
 
 // refusal is an instance that can't be applied.

@@ -142,11 +142,8 @@ func (t *task) moveInstance() {
 	if !t.moves || !registered.has(id) {
 		return
 	}
-	// A module with a resource for each address can't have an instance beside its successor, and
-	// order keeps both until the dependent has moved on. So the two tasks would wait for each other.
-	canHaveBoth := len(t.tasks) == 1 || !slices.ContainsFunc(t.tasks, func(t *task) bool { return t.infra.module.shape == byAddress })
 	t.changeConsul(func(c *consul) {
-		if registered.has(successor) || !canHaveBoth {
+		if registered.has(successor) {
 			c.registered[id].host = c.freeHost(uint8(id + 1))
 		} else {
 			c.registered[id], c.registered[successor] = instance{}, c.registered[id]
@@ -191,6 +188,9 @@ func (t *task) refuseInstance() {
 	r := refusal{of: t.oneInstance(), inPlan: t.oneIn(2), named: t.oneIn(2), err: failure.New(failure.ModuleInvalid, "a value is invalid")}
 	if !r.inPlan {
 		r.err = pick(t.world, errUnexplained, errCredentials, failure.New(failure.AlreadyExists, "it is there already"))
+	}
+	if r.inPlan && r.named && len(t.settings.Adopt) > 0 {
+		r.err = errInUse
 	}
 	t.infra.refusal = r
 }

@@ -4,17 +4,20 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/placement"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
 type deviceBooks struct {
-	tampered  bool  // the device was changed by hand, and has not been put right since
-	hooksOwed bool  // the device has changes that it does not act on yet
-	unordered idSet // the instances for which the task can't be held to its dependencies, until all are in step
+	tampered   bool  // the device was changed by hand, and has not been put right since
+	unrepaired bool  // what it acts on is not on record, until a run has put it right
+	hooksOwed  bool  // the device has changes that it does not act on yet
+	unordered  idSet // the instances for which the task can't be held to its dependencies, until all are in step
 
 	missingSince [instanceCount]time.Time // for each instance that the owner has not seen since
 	hurried      idSet                    // those of them that a person has asked to go, or been asked about
@@ -26,7 +29,7 @@ func (j *judge) deviceChanged() {
 }
 
 func (j *judge) tamperedWith(o object) {
-	j.tampered = true
+	j.tampered, j.unrepaired = true, true
 	j.excuseDependents(o.members.ids())
 }
 
@@ -36,7 +39,7 @@ func (j *judge) checkStatus(o *owner) {
 	view, infra := &o.view, &j.task.infra
 	j.tampered = j.tampered && (infra.journal != "" || !maps.Equal(infra.device, infra.state))
 	var explained idSet
-	for _, s := range view.Instances {
+	for _, s := range view.Placements.Standings {
 		switch {
 		case s.Kind == state.Waiting, s.Kind == state.Draining:
 			explained |= only(placeOf(s.ID))
@@ -61,6 +64,39 @@ func (j *judge) checkStatus(o *owner) {
 	}
 }
 
+// No placement, and so no gate, disagrees with the device.
+
+func (j *judge) checkPlacements() {
+	t := j.task
+	view := t.view()
+	if j.tampered || j.unrepaired || view.State == "" || view.State == machine.Standby || view.State == machine.Gone {
+		return
+	}
+	for id := range instanceCount {
+		report, has := view.Report(t.name, keyOf(id)), t.infra.active[id]
+		var p placement.Placement
+		if len(report.Placements) > 0 {
+			p = report.Placements[0]
+		}
+		isAt := len(has) == 1 && len(p.At) == 1 && strings.HasPrefix(p.At[0], has[0].address()+":")
+		switch {
+		case p.OnDevice == "" && view.Placements.IsKnown() && len(has) > 0, p.OnDevice == state.Absent && len(has) > 0:
+			j.complain("%s is said to be absent, and the device has %v", idOf(id), has)
+		case p.OnDevice == state.Live && (!isAt || has[0].draining), p.OnDevice == state.IsDraining && (!isAt || !has[0].draining):
+			j.complain("%s is said to be %s at %v, and the device has %v", idOf(id), p.OnDevice, p.At, has)
+		}
+
+		question := placement.Question{Name: keyOf(id), Reports: []placement.Report{report}, Remembered: []string{"web"}, MayWatch: func(_, _ string) bool { return true }}
+		if question.Goal = placement.Gone; question.Judge().Result == placement.Reached && len(has) > 0 && t.claimant.watching {
+			j.complain("the gate says that %s is gone, and the device has %v", idOf(id), has)
+		}
+		question.Remembered = nil
+		if question.Goal = placement.Live; question.Judge().Result == placement.Reached && !slices.Equal(has, []instance{t.claimant.seen.visible[id]}) {
+			j.complain("the gate says that %s is live, and the device has %v", idOf(id), has)
+		}
+	}
+}
+
 // All converges once the faults stop.
 
 func (j *judge) isInStep() bool {
@@ -71,6 +107,9 @@ func (j *judge) isInStep() bool {
 func (j *judge) converged() bool {
 	t, memory := j.task, &j.task.memory
 	if !j.isInStep() || t.claimant.heard != t.definition || t.infra.conflict != "" || j.runOwed || len(j.requests) > 0 {
+		return false
+	}
+	if len(t.view().Placements.Unsettled()) > 0 {
 		return false
 	}
 	wanted := common{input: strconv.Itoa(t.consul.input), outputs: t.wantedOutputs(), version: t.infra.module.version}
@@ -91,6 +130,7 @@ func (t *task) wantedOutputs() (outputs string) {
 
 func (j *judge) committed() {
 	j.hooksOwed = false
+	j.checkPlacements()
 	for _, t := range j.task.tasks {
 		for _, dependency := range t.after {
 			if t.definition != nil && (t == j.task || dependency == j.task) {
@@ -127,18 +167,10 @@ func (j *judge) lostOrder() {
 	j.excuseDependents(everyInstance)
 }
 
-// excuseMoves is for the two cases in which order does not hold for an instance that changes its address.
-func (j *judge) excuseMoves(job *job, p *plan) {
-	// A dependency drops the old address in the run that adds the new, while its dependents still have the old.
-	for _, c := range p.changes {
-		j.excuseDependents(moves(c.before.members, p.wanted))
-	}
-	// A dependent that has failed to add an instance tries again at whatever address that has by then.
-	added := everyInstance &^ poolOf(job.order.Memory.Applied.Data()).ids()
-	for _, dependency := range j.task.after {
-		for _, o := range dependency.infra.device {
-			j.unordered |= moves(o.members, p.wanted) & added & job.notes.unsure
-		}
+// excuseMoves is for a module that needs an instance, and so can't let go of its last one that moves.
+func (j *judge) excuseMoves(p *plan) {
+	if j.task.infra.module.needsInstance && j.task.world.moves {
+		j.unordered |= p.wanted.ids()
 	}
 }
 
@@ -248,8 +280,8 @@ func (t *task) waitsForOthers() bool {
 		}
 	}
 	return slices.ContainsFunc(t.dependents(), func(d *task) bool {
-		for id := range (everyInstance &^ visible.ids()).each {
-			if _, has := d.shown().Instances[keyOf(id)]; has {
+		for id := range instanceCount {
+			if endpoint, has := d.shown().Instances[keyOf(id)]; has && endpoint != t.read().data.Services[keyOf(id)].Endpoint() {
 				return true
 			}
 		}

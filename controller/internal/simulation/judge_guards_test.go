@@ -191,7 +191,7 @@ func (j *judge) aboutToApply(job *job, p *plan) {
 		j.checkDestroy(job, p)
 		return
 	}
-	j.excuseMoves(job, p)
+	j.excuseMoves(p)
 	j.checkBlip(job, p)
 	j.checkVersion(job, p)
 	if taint := job.folder.facts.Tainted; taint != nil {
@@ -252,6 +252,12 @@ func (j *judge) decides(job *job) {
 	t := j.task
 	job.notes.decidedAt, job.notes.missingSince = t.now, j.missingSince
 	job.notes.hurried |= j.hurried
+	for _, d := range t.after {
+		for _, key := range d.shown().Evicts {
+			job.notes.hurried |= only(placeOf(key))
+			job.notes.mayBeReplaced = true
+		}
+	}
 	job.notes.paused = slices.ContainsFunc(t.pauses, func(p state.Pause) bool { return p.Until.IsZero() || t.now.Before(p.Until) })
 	j.takePreview(job)
 }
@@ -294,28 +300,43 @@ func (j *judge) passesLimit(lost, of int) bool {
 func (j *judge) checkGuards(job *job, p *plan) {
 	in, facts, guard := job.input, job.folder.facts, j.task.settings.Guard
 	gone := everyInstance &^ in.visible.ids()
-	covered, lost := job.notes.covered&gone, 0
+	covered, lost, returning := job.notes.covered&gone, 0, moves(poolOf(job.order.Memory.Applied.Data()), in.visible)&^p.wanted.ids()
+	var movedWith idSet // the instances whose old addresses are part of an approved removal
+	if covered != 0 {
+		movedWith = moves(poolOf(job.order.Memory.Applied.Data()), in.visible)
+	}
+	if job.notes.mayBeReplaced {
+		returning = in.visible.ids() &^ p.wanted.ids()
+	}
 	for _, c := range p.changes {
-		if c.loses() && (c.Address == listAddress || c.before.members.ids()&covered == 0) {
+		if c.loses() && (c.Address == listAddress || c.before.members.ids()&(covered|movedWith) == 0) && !job.notes.approved.has(c) && !isHandedOnLater(c, in.visible.keeping(returning)) {
 			lost++
 		}
 	}
 
+	handedOn := p.handsOn()
+	for _, c := range p.changes {
+		if isHandedOnLater(c, in.visible.keeping(returning)) {
+			handedOn |= c.before.members.ids()
+		}
+	}
 	if covered != 0 {
 		lost -= j.spare
 	}
 
 	objection, taken := j.objectionTo(p, lost), p.takes()&gone&^covered
-	switch {
+	switch whole := job.notes.approved; {
+	case whole != nil && lost == 0:
+		objection = ""
 	case objection != "":
-	case taken != 0 && p.wanted.live().size() < guard.MinInstances:
+	case taken != 0 && (p.wanted.live()|returning).size() < guard.MinInstances:
 		objection = "leaves too few instances"
 	case len(facts.Retyped) > 0 && p.Counts.Any():
 		objection = "gives a variable another value"
 	case facts.Inherited && guard.MaxDestroyPercent == nil && 2*p.Counts.Lost() > p.Resources:
 		objection = "destroys most of what another program made"
 	case j.task.infra.module.shape != oneList: // or else no object goes with an instance
-		objection = j.objectionToWhole(in, taken&^p.handsOn())
+		objection = j.objectionToWhole(in, taken&^handedOn)
 	}
 
 	if objection != "" {
@@ -323,13 +344,18 @@ func (j *judge) checkGuards(job *job, p *plan) {
 	}
 	if g := j.find(job, byGuards(p)); g != nil && g.ended == "" {
 		j.covered, j.spare = j.covered|gone, max(len(j.task.infra.state)-p.Resources, 0)
-		job.notes.covered |= gone
+		job.notes.covered, job.notes.approved = job.notes.covered|gone, p
 		return
 	}
 	// What a failed run has left half made is no part of the pool.
-	for id := range (taken &^ p.handsOn() & poolOf(job.order.Memory.Applied.Data()).ids()).each {
+	for id := range (taken &^ handedOn & poolOf(job.order.Memory.Applied.Data()).ids()).each {
 		j.tallies[id] = in.leftIn[id]
 	}
+}
+
+// isHandedOnLater is true of an address's object that goes only until a dependency has the next instance there.
+func isHandedOnLater(c change, returning pool) bool {
+	return slices.ContainsFunc(returning[:], func(i instance) bool { return i.host != 0 && c.Address == module{shape: byAddress}.addressOf(0, i) })
 }
 
 // objectionToWhole adds to some instances those that left Consul with them, and have been taken off the device before.

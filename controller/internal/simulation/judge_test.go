@@ -46,9 +46,12 @@ type jobNotes struct {
 	missingSince [instanceCount]time.Time // as in deviceBooks
 	hurried      idSet                    // likewise, then or earlier in the attempt
 
+	mayBeReplaced bool // a dependency has evicted an instance, whose successor is still to come
+
 	inputs     []string // the digests of all that it has read
 	approvedBy string
 	used       []*grant
+	approved   *plan // that it has begun to apply, and may go on with in parts
 	hasPlanned bool
 	preview    *preview    // until it has been compared
 	foretold   *state.Plan // by that, until the run has applied it or is held
@@ -150,6 +153,7 @@ func (j *judge) forgot(e machine.Forget) {
 
 func (j *judge) lostRecords() {
 	j.protected, j.tallies = 0, [instanceCount]int{}
+	j.unrepaired = true
 	j.lostOrder()
 }
 
@@ -194,6 +198,7 @@ func (j *judge) finished(job *job, f machine.Finished) {
 	case job.order.Destroy == nil:
 		j.failures = 0
 	}
+	j.unrepaired = j.unrepaired && (f.Err != nil || j.tampered)
 	if job.order.Destroy != nil {
 		j.destroyFailed = true // or else the task is gone
 	} else if job.order.Kind == attempt.Run {
@@ -244,6 +249,9 @@ func (j *judge) stepped(o *owner, e machine.Event, before machine.View, effects 
 	}
 	j.noteHurry(o)
 	j.checkStatus(o)
+	if len(effects) > 0 || view.State != before.State {
+		j.checkPlacements()
+	}
 }
 
 // checkPause holds that the pause after a failure that may pass only doubles.
@@ -279,7 +287,8 @@ func (j *judge) holdChanged(was, is *state.Hold, effects []machine.Effect) {
 		}
 		return
 	}
-	if is.Reason.Has(failure.AwaitsDependency) { // which takes the place of any question about the plan
+	hasOtherPlan := was != nil && was.Plan != nil && is.Plan != nil && !was.Plan.Same(is.Plan)
+	if hasOtherPlan || is.Reason.Has(failure.AwaitsDependency) { // which takes the place of any question about the plan
 		clear(j.answeredCalmly)
 	}
 	news := was == nil || was.Reason.Code != is.Reason.Code || was.RejectedBy != "" && !was.Plan.Same(is.Plan)

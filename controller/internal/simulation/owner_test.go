@@ -277,7 +277,7 @@ func (t *task) constraints() roster.Constraints {
 	c := roster.Constraints{Pauses: t.pauses}
 	for _, d := range t.after {
 		shown := d.shown()
-		dependency := roster.Dependency{Name: d.name, Has: shown.Instances}
+		dependency := roster.Dependency{Name: d.name, Has: shown.Instances, Evicts: shown.Evicts}
 		if t.consul.outage == nil {
 			dependency.Watches = d.read().keys
 		}
@@ -302,7 +302,7 @@ func (t *task) constraints() roster.Constraints {
 // shown goes by the task's memory if it has not run since it was linked to another.
 func (t *task) shown() *state.Progress {
 	if t.progress == nil {
-		t.progress = roster.ProgressOf(t.name, t.memory.Applied.Data(), t.memory.Basis)
+		t.progress = roster.ProgressOf(t.name, t.memory)
 	}
 	return t.progress
 }

@@ -83,6 +83,13 @@ func (w *world) newTask(name string) *task {
 	}
 
 	t.infra = infrastructure{module: module{shape: pick(w, byKey, byKey, byAddress, oneList), needsInstance: w.oneIn(12), hasLegacy: w.oneIn(2)}}
+	t.infra.module.ignoresStatus = w.oneIn(3)
+	if t.infra.module.shape == byKey {
+		t.infra.pairs = pick(w, takesPairs, refusesPairs, mergesPairs)
+	}
+	if w.oneIn(6) {
+		t.settings.Adopt = map[string]string{"member": "${name}"}
+	}
 	if w.oneIn(8) {
 		t.inherit()
 	}

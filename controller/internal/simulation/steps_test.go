@@ -31,6 +31,9 @@ var (
 	errPolicy      = failure.New(failure.GuardTripped, "the guard's command refuses the plan")
 	errUnexplained = failure.New(failure.ApplyFailed, "unknown")
 	errCredentials = failure.New(failure.ProviderAuth, "lasting")
+	errInUse       = failure.New(failure.ObjectInUse, "another task has the object")
+	errPair        = failure.New(failure.AlreadyExists, "another object has that address")
+	errTakenAlong  = failure.New(failure.NotConverged, "an object is missing")
 	errNotEmpty    = failure.New(failure.ApplyFailed, "the state still holds resources")
 
 	terraformFaults = []*failure.Error{
@@ -174,6 +177,9 @@ func (j *job) inController(step attempt.Step) (r attempt.StepResult) {
 	case attempt.Changing:
 		j.tell(machine.Changing(step))
 		j.notes.approvedBy = step.ApprovedBy
+		if !j.hasClaim() {
+			r.Err = errSessionLost
+		}
 	case attempt.Applied:
 		j.judge.applied(j, step.Outcome)
 		j.tell(machine.Applied(step))

@@ -17,9 +17,9 @@ func describeSettings(t *task) string {
 		}
 		return fmt.Sprint(*n)
 	}
-	return fmt.Sprintf("after %v, watches %s of %s, module %+v, buffer %t, %+v, max_destroy %s, max_destroy_percent %s, min_instances %d, require_approval %t, "+
+	return fmt.Sprintf("after %v, watches %s of %s, module %+v, %s, buffer %t, %+v, max_destroy %s, max_destroy_percent %s, min_instances %d, require_approval %t, "+
 		"on_trip %q, command %v, hooks %v, drift %q, refresh %s, schedule %v, freeze %t, -once %t, device %s",
-		s.DependsOn, t.watches, t.consul.registered, t.infra.module, s.BufferPeriod.Enabled, s.Instances, limit(s.Guard.MaxDestroy), limit(s.Guard.MaxDestroyPercent),
+		s.DependsOn, t.watches, t.consul.registered, t.infra.module, t.infra.pairs, s.BufferPeriod.Enabled, s.Instances, limit(s.Guard.MaxDestroy), limit(s.Guard.MaxDestroyPercent),
 		s.Guard.MinInstances, s.Guard.RequireApproval, s.OnTrip, s.GuardCommand, s.AfterApply, s.Drift.Action, s.Refresh, s.Condition.Schedule, t.freeze != nil, t.once, t.infra.device)
 }
 
@@ -41,8 +41,8 @@ func (o *owner) noteStep(e machine.Event, before machine.View, effects []machine
 		}
 	}
 	var standings []string
-	for _, s := range o.view.Instances {
-		standings = append(standings, s.ID+" "+string(s.Kind))
+	for _, s := range o.view.Placements.Unsettled() {
+		standings = append(standings, s.ID+" "+string(s.Kind)+"/"+string(s.OnDevice))
 	}
 	o.note("%s: %s -> %s %v %s", o.member, describe(e), o.view.State, standings, strings.Join(done, "; "))
 }
@@ -83,7 +83,7 @@ func describe(e any) string {
 	case attempt.ShowIntent:
 		return fmt.Sprint("ShowIntent ", e.Progress.Instances)
 	case attempt.ShowProgress:
-		return fmt.Sprint("ShowProgress ", e.Progress.Instances)
+		return fmt.Sprint("ShowProgress ", e.Progress.Instances, e.Progress.Evicts)
 	case attempt.Plan:
 		return fmt.Sprint("Plan ", poolOf(e.Spec.Data), " ", [...]string{"to apply", "to check", "to count"}[e.Purpose])
 	case attempt.Apply:

@@ -49,7 +49,8 @@ func (f *folder) open(o workspace.OpenOptions) (r attempt.StepResult) {
 	r.Result = workspace.Result{Versions: versions, ConflictSettled: i.conflict != ""}
 	i.conflict = ""
 
-	f.facts = workspace.Facts{Versions: versions, TakesOutputs: f.module.takesOutputs, Substitutes: substitutes, DeadRun: i.journal != ""}
+	f.facts = workspace.Facts{Versions: versions, TakesOutputs: f.module.takesOutputs, Substitutes: substitutes, DeadRun: i.journal != "", Empty: len(i.state) == 0}
+	f.facts.Twins = i.pairs == mergesPairs && slices.ContainsFunc(i.state.addresses(), func(address string) bool { return len(i.state.twinsOf(address, i.state[address])) > 0 })
 	if f.facts.DeadRun {
 		f.facts.Replays = i.replays
 	} else {
@@ -97,7 +98,7 @@ func (f *folder) plan(spec workspace.Spec, o workspace.Options) (r attempt.StepR
 	}
 
 	prior := i.device
-	if o.SkipRefresh {
+	if o.SkipRefresh && !i.stale {
 		prior = i.state
 	}
 	f.saved = f.module.newPlan(prior, wanted, i.tainted)
@@ -129,9 +130,10 @@ func (f *folder) repair(p *plan) (dead state.Run, doubts []state.Doubt) {
 // applying is an apply in progress.
 type applying struct {
 	*folder
-	plan       *plan
-	done, left []change
-	result     workspace.Result
+	plan        *plan
+	done, left  []change
+	refusesPair bool
+	result      workspace.Result
 }
 
 // beginApply makes some of the saved plan's changes. Until it ends, only the journal knows of those.
@@ -143,6 +145,7 @@ func (f *folder) beginApply(runID string, o workspace.Options) *applying {
 	}
 	i.journal, i.replays = runID, !o.Destroy && !t.oneIn(4)
 	i.retyped, i.rival = false, i.rival && !o.TakeOver
+	i.stale = false // its plan has read the device
 	a.change(func(change) bool { return t.oneIn(2) })
 	return a
 }
@@ -150,20 +153,30 @@ func (f *folder) beginApply(runID string, o workspace.Options) *applying {
 // change carries out those of the changes that are chosen, and that the device takes.
 func (a *applying) change(chosen func(change) bool) {
 	i := &a.task.infra
-	var now, left []change
+	var left []change
+	device, done := i.device, len(a.done)
 	for _, c := range a.left {
-		if c.after.members.ids()&i.refusal.of != 0 || !chosen(c) {
+		isPair := i.pairs == refusesPairs && len(device.twinsOf(c.Address, c.after)) > 0
+		if a.refusesPair = a.refusesPair || isPair; isPair || c.after.members.ids()&i.refusal.of != 0 || !chosen(c) {
 			left = append(left, c)
 			continue
 		}
-		now = append(now, c)
+		if i.pairs == mergesPairs && (c.Action == state.Delete || c.Action == state.Replace) {
+			for _, twin := range device.twinsOf(c.Address, c.before) {
+				a.task.judge.excuseDependents(device[twin].members.ids()) // until it is repaired
+				device, i.stale = device.with([]change{{Change: state.Change{Address: twin, Action: state.Delete}}}), true
+			}
+		}
+		if _, isThere := device[c.Address]; isThere || c.Action != state.Update || i.pairs != mergesPairs {
+			device = device.with([]change{c})
+		}
+		a.done = append(a.done, c)
 		if c.Address == i.tainted {
 			i.tainted = ""
 		}
 	}
-	a.done, a.left = append(a.done, now...), left
-	if len(now) > 0 {
-		i.device = i.device.with(now)
+	if a.left = left; len(a.done) > done {
+		i.device = device
 		a.task.deviceChanged()
 	}
 }
@@ -173,6 +186,8 @@ func (a *applying) end(fault *failure.Error) attempt.StepResult {
 	t, i, out := a.task, &a.task.infra, &a.result
 	if fault == nil {
 		a.change(func(change) bool { return true })
+		a.refusesPair = false
+		a.change(func(change) bool { return true }) // a destroy may have made room
 	} else if len(a.left) > 0 && a.left[0].Action == state.Create && i.tainted == "" && t.oneIn(3) {
 		a.taint(a.left[0])
 	}
@@ -182,6 +197,11 @@ func (a *applying) end(fault *failure.Error) attempt.StepResult {
 	}
 	out.Counts, out.Changes = summarize(a.done)
 	out.ProviderUse = []state.ProviderUse{{Hosted: i.replays}}
+	if fault == nil && len(a.left) == 0 && i.stale {
+		if out.Failure.Unfinished = slices.DeleteFunc(i.state.addresses(), func(address string) bool { _, isThere := i.device[address]; return isThere }); len(out.Failure.Unfinished) > 0 {
+			return attempt.StepResult{Result: *out, Err: errTakenAlong}
+		}
+	}
 	if fault == nil && len(a.left) == 0 {
 		i.inherited, i.tainted, out.Outputs = false, "", i.outputs()
 		return attempt.StepResult{Result: *out}
@@ -194,6 +214,9 @@ func (a *applying) end(fault *failure.Error) attempt.StepResult {
 	}
 	if fault == nil {
 		out.Failure.Addresses = out.Failure.Unfinished
+	}
+	if fault == nil && a.refusesPair {
+		fault = errPair
 	}
 	return attempt.StepResult{Result: *out, Err: cmp.Or(fault, i.refusal.err, errUnexplained)}
 }

@@ -176,7 +176,7 @@ func (m *Metrics) Collect(out chan<- prometheus.Metric) {
 		if task.Task.Instances != (config.Instances{}) {
 			counts = map[state.StandingKind]float64{state.Waiting: 0, state.Draining: 0, state.Quarantined: 0}
 		}
-		for _, standing := range task.Instances {
+		for _, standing := range task.Placements.Unsettled() {
 			counts[standing.Kind]++
 		}
 		for kind, count := range counts {

@@ -1,0 +1,185 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/controller/placement"
+	"github.com/lockstep-sync/lockstep/internal/wait"
+)
+
+const (
+	// gatePoll is how often a waiter looks. A look is a few map lookups on each member.
+	gatePoll = 25 * time.Millisecond
+	// startLimit is how long a plain check waits for a task that is starting or moving, rather than call a live instance unsure.
+	startLimit = 3 * time.Second
+
+	maxGateWait      = 10 * time.Minute
+	maxGateInstances = 100
+)
+
+// GateQuery asks whether some instances are live on the devices of some tasks, or gone from them.
+type GateQuery struct {
+	Goal      placement.Goal
+	Instances []string
+	Tasks     []string
+	Labels    []string // each NAME=VALUE
+	Wait      time.Duration
+}
+
+func (q GateQuery) path() string {
+	return "/v1/gate/" + string(q.Goal) + "?" + url.Values{"instance": q.Instances, "task": q.Tasks, "label": q.Labels, "wait": {q.Wait.String()}}.Encode()
+}
+
+// GateAnswer is that of both routes, with the status 200 or 503.
+type GateAnswer struct {
+	Success   bool                `json:"success"`
+	Instances []placement.Verdict `json:"instances"`
+}
+
+// Has reports whether any instance has one of some results.
+func (a GateAnswer) Has(results ...placement.Result) bool {
+	return slices.ContainsFunc(a.Instances, func(v placement.Verdict) bool { return slices.Contains(results, v.Result) })
+}
+
+func gateQueryOf(c *call, goal placement.Goal) (q GateQuery, err error) {
+	values := c.URL.Query()
+	q = GateQuery{Goal: goal, Tasks: values["task"], Labels: values["label"]}
+	for _, name := range values["instance"] {
+		q.Instances = append(q.Instances, placement.Normal(name))
+	}
+	if len(q.Instances) == 0 || len(q.Instances) > maxGateInstances || slices.Contains(q.Instances, "") {
+		return q, badRequest("the parameter instance is needed, at most %d times: an ID, a key or ADDRESS:PORT", maxGateInstances)
+	}
+	if text := values.Get("wait"); text != "" {
+		if q.Wait, err = time.ParseDuration(text); err != nil || q.Wait < 0 || q.Wait > maxGateWait {
+			return q, badRequest("the parameter wait is a duration such as 30s, of at most %s, not %q", maxGateWait, text)
+		}
+	}
+	return q, nil
+}
+
+func (s *Server) gate(goal placement.Goal) func(*call) error {
+	return func(c *call) error {
+		q, err := gateQueryOf(c, goal)
+		if err != nil {
+			return err
+		}
+		labels, err := c.labels()
+		if err != nil {
+			return err
+		}
+		selected := controller.Selection{Names: q.Tasks, Labels: labels}
+		if c.forwarded() {
+			return c.send(http.StatusOK, s.ownReports(c, q, selected))
+		}
+		if err := s.Controller.CheckNames(q.Tasks); err != nil {
+			return err
+		}
+		answer := s.awaitGate(c, q, selected)
+		if !answer.Success {
+			return c.send(http.StatusServiceUnavailable, answer)
+		}
+		return c.send(http.StatusOK, answer)
+	}
+}
+
+func (s *Server) awaitGate(c *call, q GateQuery, selected controller.Selection) GateAnswer {
+	c.takeTime()
+	begun, limit := time.Now(), q.Wait
+	for ; ; q.Wait = 0 { // only the first look asks Consul
+		answer, waited := s.lookAtGate(c, q, selected), time.Since(begun)
+		isStarting := waited < startLimit && slices.ContainsFunc(answer.Instances, func(v placement.Verdict) bool { return v.Starting })
+		if answer.Success || answer.Has(placement.Ambiguous, placement.Unknown) || waited >= limit && !isStarting || !wait.Sleep(c.Context(), gatePoll) {
+			return answer
+		}
+	}
+}
+
+func (s *Server) lookAtGate(c *call, q GateQuery, selected controller.Selection) GateAnswer {
+	reports := s.gatherReports(c, q, selected)
+	answer := GateAnswer{Success: true}
+	for _, name := range q.Instances {
+		verdict := placement.Verdict{Instance: name, Result: placement.Waiting, Obstacles: []placement.Obstacle{{Reason: "no task is selected"}}}
+		if len(reports.Answered)+len(reports.Remote) > 0 {
+			verdict = s.Controller.Judge(c.Context(), q.Goal, name, reports.ByName[name])
+		}
+		answer.Success, answer.Instances = answer.Success && verdict.Result == placement.Reached, append(answer.Instances, verdict)
+	}
+	return answer
+}
+
+// gatherReports has a report from each selected task that has anything to say, and one of silence for each that no member speaks for.
+func (s *Server) gatherReports(c *call, q GateQuery, selected controller.Selection) controller.Reports {
+	all := s.ownReports(c, q, selected)
+	if len(all.Remote) == 0 {
+		return all
+	}
+	var mu sync.Mutex
+	answered := map[string]bool{}
+	s.eachPeer(c, s.Cluster.Peers(), func(ctx context.Context, _ int, client *Client) {
+		theirs, _ := request[controller.Reports](ctx, client, http.MethodGet, q.path(), nil) // its tasks are silent then
+		mu.Lock()
+		defer mu.Unlock()
+		for _, task := range theirs.Answered {
+			answered[task] = true
+		}
+		for name, reports := range theirs.ByName {
+			all.ByName[name] = append(all.ByName[name], reports...)
+		}
+	})
+	for _, task := range all.Remote {
+		for _, name := range q.Instances {
+			if !answered[task] {
+				silence := placement.Report{Task: task, Silence: "the task is between two members, or its member does not answer", Starting: true}
+				all.ByName[name] = append(all.ByName[name], silence)
+			}
+		}
+	}
+	return all
+}
+
+// ownReports are those of the tasks that run here. For a waiter, they ask Consul first.
+func (s *Server) ownReports(c *call, q GateQuery, selected controller.Selection) controller.Reports {
+	if q.Wait > 0 {
+		ctx, cancel := context.WithTimeout(c.Context(), peerLimit/2)
+		defer cancel()
+		s.Controller.Reread(ctx, selected, q.Instances)
+	}
+	reports := s.Controller.Reports(selected, q.Instances)
+	for _, ofName := range reports.ByName {
+		for i := range ofName {
+			if c.statusOnly != "" {
+				s.hideVariables(&ofName[i])
+			}
+		}
+	}
+	return reports
+}
+
+func (s *Server) hideVariables(report *placement.Report) {
+	status, _ := s.Controller.Task(report.Task) // one that has just been deleted has none
+	variables := variablesOf(status.Task)
+	report.Silence, report.Doubt = variables().String(report.Silence), variables().String(report.Doubt)
+	for _, p := range report.Placements {
+		if p.Pending != nil {
+			p.Pending.Reason = variables().String(p.Pending.Reason)
+		}
+	}
+}
+
+// Gate asks the deploy gate. An answer that is no success is no error.
+func (c *Client) Gate(ctx context.Context, q GateQuery) (GateAnswer, error) {
+	answer, err := request[GateAnswer](ctx, c, http.MethodGet, q.path(), nil)
+	if shut, ok := errors.AsType[unexpectedAnswer](err); ok && shut.code == http.StatusServiceUnavailable && json.Unmarshal(shut.body, &answer) == nil && len(answer.Instances) > 0 {
+		return answer, nil
+	}
+	return answer, err
+}

@@ -1,0 +1,142 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/placement"
+	"github.com/lockstep-sync/lockstep/controller/why"
+	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/state/store"
+)
+
+// This file gathers what the deploy gate goes by. Package placement judges it.
+
+// Selection picks the tasks that have all of some labels and, if any are named, are one of some tasks or sets.
+type Selection struct {
+	Names  []string
+	Labels map[string]string
+}
+
+func (s Selection) has(task *config.Task) bool {
+	return task.HasLabels(s.Labels) && (len(s.Names) == 0 || slices.Contains(s.Names, task.Name) || task.Set != "" && slices.Contains(s.Names, task.Set))
+}
+
+// Reports has what the selected tasks of one member say of some names.
+type Reports struct {
+	Answered []string                      `json:"answered"` // the tasks that it runs
+	ByName   map[string][]placement.Report `json:"reports"`  // of those that have anything to say
+	Remote   []string                      `json:"-"`        // the tasks that it does not run
+}
+
+// Reports answers from memory.
+func (c *Controller) Reports(selected Selection, names []string) Reports {
+	reports := Reports{ByName: map[string][]placement.Report{}}
+	for _, w := range c.allWorkers() {
+		task, view, remote := w.mailbox.shownTask()
+		switch {
+		case !selected.has(task):
+			continue
+		case remote:
+			reports.Remote = append(reports.Remote, w.name)
+			continue
+		}
+		reports.Answered = append(reports.Answered, w.name)
+		for _, name := range names {
+			if report := view.Report(w.name, name); len(report.Placements) > 0 || report.Silence != "" || report.Doubt != "" {
+				reports.ByName[name] = append(reports.ByName[name], report)
+			}
+		}
+	}
+	return reports
+}
+
+// Reread has the selected tasks that know some names ask Consul again, and returns once they have taken in
+// its answers. So whoever has just registered an instance anew is not told of its last value.
+func (c *Controller) Reread(ctx context.Context, selected Selection, names []string) {
+	workers := slices.DeleteFunc(c.allWorkers(), func(w *worker) bool {
+		task, view, _ := w.mailbox.shownTask()
+		return !selected.has(task) || !slices.ContainsFunc(names, func(name string) bool { return len(view.Placements.Find(name)) > 0 })
+	})
+	wait.Map(workers, 8, func(w *worker) error {
+		if _, watches := w.mailbox.viewAndWatches(); watches != nil {
+			if reading, err := watches.Read(); err == nil {
+				reading.Refresh(ctx)
+			}
+		}
+		return w.mailbox.awaitLook(ctx)
+	})
+}
+
+// Judge gives the gate's word on a name, from the reports of all members.
+func (c *Controller) Judge(ctx context.Context, goal placement.Goal, name string, reports []placement.Report) placement.Verdict {
+	slices.SortFunc(reports, func(a, b placement.Report) int { return cmp.Compare(a.Task, b.Task) })
+	q := placement.Question{Goal: goal, Name: name, Reports: reports, MayWatch: c.mayWatch}
+	if goal == placement.Gone {
+		var err error
+		if q.Remembered, err = c.departed.servicesOf(ctx, name, reports); err != nil {
+			return placement.Verdict{Instance: name, Result: placement.Waiting, Obstacles: []placement.Obstacle{{Reason: "the history of the instances can't be read"}}}
+		}
+	}
+	return q.Judge()
+}
+
+func (c *Controller) mayWatch(name, service string) bool {
+	w, err := c.worker(name)
+	if err != nil {
+		return true // another member's files have it
+	}
+	task, _, _ := w.mailbox.shownTask()
+	return task.MayWatch(service)
+}
+
+// departed remembers the services of the instances that somebody has waited to see gone, which spares reading the history.
+type departed struct {
+	store    *store.Store
+	services *lru.Cache[string, recollection]
+	reading  sync.Mutex
+}
+
+type recollection struct {
+	services []string
+	at       time.Time
+}
+
+func newDeparted(records *store.Store) *departed {
+	const mostRemembered = 10_000
+	services, _ := lru.New[string, recollection](mostRemembered) // it fails only for a size below 1
+	return &departed{store: records, services: services}
+}
+
+// servicesOf returns none for a name that no task has or had.
+func (d *departed) servicesOf(ctx context.Context, name string, reports []placement.Report) ([]string, error) {
+	var services []string
+	for _, report := range reports {
+		for _, p := range report.Placements {
+			services = append(services, p.Service)
+		}
+	}
+	if len(services) == 0 {
+		if known, _ := d.services.Get(name); len(known.services) > 0 {
+			return known.services, nil
+		}
+		d.reading.Lock()
+		defer d.reading.Unlock()
+		if known, _ := d.services.Get(name); time.Since(known.at) < time.Second {
+			return known.services, nil
+		}
+		history, err := d.store.MoveLog(ctx)
+		if err != nil {
+			return nil, err
+		}
+		services = why.ServicesOf(name, history)
+	}
+	d.services.Add(name, recollection{services, time.Now()})
+	return services, nil
+}

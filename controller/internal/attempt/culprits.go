@@ -1,0 +1,137 @@
+package attempt
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/guard"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
+
+// This file finds the instances that a lasting failure comes from: by the addresses of the
+// failed resources, by planning a part of the changes, or by applying a part of them.
+
+const (
+	// maxSearches bounds how often one attempt halves its changes. Each finds one instance.
+	maxSearches = 5
+	// maxTrials bounds the applies of parts in one attempt. If the first half all fail, the fault is not an instance's.
+	maxTrials = 24
+)
+
+// failedStep is why an apply has failed, with the last step that it took.
+type failedStep struct {
+	reason *failure.Error
+	StepResult
+}
+
+// culprits are the keys of the instances that a failure comes from.
+type culprits struct {
+	keys    []string
+	guessed bool // they have not been told apart from other changes, or from a fault of the whole device
+}
+
+// mayBeAnInstances reports whether a failure is of a kind that one instance's data can cause.
+func (a *Attempt) mayBeAnInstances(failed failedStep) bool {
+	switch failed.reason.Code {
+	case failure.ModuleInvalid, failure.ApplyFailed, failure.AlreadyExists, failure.RetryNeverMatched:
+		return a.facts.Versions != nil && !a.facts.DeadRun // or else it never got as far as a plan
+	case failure.ProviderAuth: // a new credential may work for some calls before others
+		return failed.Result.Failure.Accepted && failed.Result.Started && !a.tooNew
+	}
+	return false
+}
+
+// isLastingForAnInstance is mayBeAnInstances, for a failure that a plain retry will not mend.
+func (a *Attempt) isLastingForAnInstance(failed failedStep) bool {
+	return a.mayBeAnInstances(failed) && (!failed.Result.Started || failed.reason.Code.Class() == failure.Permanent || a.Persists)
+}
+
+// findCulprits is for the failure of the spec's data. With allTheRest, a search by plans blames every change from the first bad one on.
+func (a *Attempt) findCulprits(failed failedStep, c guard.Case, allTheRest bool) culprits {
+	data, started := a.spec.Data, failed.Result.Started
+	named := roster.Blame(failed.Result.Failure.Addresses, a.applied(), data.Services)
+	changes := roster.Changes(a.applied(), data.Services)
+	if len(changes) == 0 || len(named) > 0 && (started || failed.reason.Has(failure.ModuleInvalid)) {
+		return culprits{named, allTheRest}
+	}
+
+	defer func() { a.spec.Data, a.outcome.Result.Failure = data, failed.Result.Failure }() // the attempt's own, and not a trial's
+	switch {
+	case !started:
+		return a.searchByPlans(changes, failed, allTheRest)
+	case a.task.Instances.Quarantine && (a.previous != nil || a.Memory.Device.BeganEmpty):
+		return a.searchByApplies(changes, c)
+	}
+	return culprits{}
+}
+
+func (a *Attempt) searchByPlans(changes []string, failed failedStep, allTheRest bool) culprits {
+	wanted := a.spec.Data.Services
+	first, found := roster.Halve(len(changes), func(count int) (fails, known bool) {
+		tried := a.count(roster.With(a.applied(), wanted, changes[:count]))
+		fails = tried.Err != nil && a.mayBeAnInstances(failedStep{tried.Err, failed.StepResult})
+		return fails, tried.CalledOff == nil && (fails || tried.Err == nil)
+	})
+	switch {
+	case !found:
+		return culprits{}
+	case allTheRest:
+		return culprits{changes[first:], true}
+	}
+	return culprits{keys: changes[first : first+1]}
+}
+
+// searchByApplies is for a resource with many instances, such as one list, which only the device refuses.
+// It applies the changes in ever smaller groups, and each that the device takes stays.
+func (a *Attempt) searchByApplies(changes []string, c guard.Case) (found culprits) {
+	if len(changes) == 1 {
+		return culprits{changes, true}
+	}
+	a.do(Print{"Lockstep: the device has refused that, so the changes are tried in parts\n"})
+	a.whole, a.options.SkipRefresh = cmp.Or(a.whole, a.latest), a.desired.Gate != nil
+	data, whole, taken, takesAny := a.spec.Data, c.Population, a.applied(), false
+	groups := halves(changes)
+	for ; len(groups) > 0 && a.trials < maxTrials && (takesAny || a.trials < maxTrials/2); a.trials++ {
+		group := groups[0]
+		groups = groups[1:]
+		trial := roster.With(taken, data.Services, group)
+		c.Population.Instances = min(whole.Instances, serving(trial))
+		switch err := a.apply(data.WithServices(trial), c); {
+		case a.last.CalledOff != nil:
+			return culprits{}
+		case err == nil:
+			taken, takesAny = trial, takesAny || a.last.Result.Counts.Any()
+		case err.IsHeld(), err.Has(failure.ModuleInvalid): // this part can't go in without the rest
+		case !a.last.Result.Started || !a.isLastingForAnInstance(failedStep{err, a.last}):
+			return culprits{}
+		case len(group) == 1:
+			found.keys = append(found.keys, group[0])
+		default:
+			groups = append(halves(group), groups...)
+		}
+	}
+	found = culprits{slices.Concat(found.keys, slices.Concat(groups...)), len(groups) > 0 || !takesAny}
+	if !takesAny && !a.wereQuarantined(found.keys) {
+		return culprits{}
+	}
+	return found
+}
+
+func halves(keys []string) [][]string { return [][]string{keys[:len(keys)/2], keys[len(keys)/2:]} }
+
+// naming adds to a failure the instances that it comes from.
+func (a *Attempt) naming(failed *failure.Error, keys []string) *failure.Error {
+	instance, stays := a.spec.Data.Services[keys[0]]
+	if !stays {
+		instance = a.applied()[keys[0]]
+	}
+	named := *failed
+	named.Message += fmt.Sprintf(" (with the instance %q of %s on %s", instance.ID, instance.Name, instance.Node)
+	if len(keys) > 1 {
+		named.Message += fmt.Sprintf(", and %d more", len(keys)-1)
+	}
+	named.Message += ")"
+	return &named
+}

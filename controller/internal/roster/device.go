@@ -1,0 +1,108 @@
+package roster
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// This file has what a run does to the record of its device, and what a task
+// shows of that record to the tasks that it is ordered with.
+
+// Touch returns the record before a run takes a device from some instances to others. A destroy can take
+// along an object that is wanted: that of the same endpoint or, in a state with twins, of the same address.
+func Touch(now time.Time, device state.Device, applied, next Instances, twins bool) state.Device {
+	keys := Changes(applied, next)
+	if left := vacated(applied, next); len(left) > 0 {
+		for key, instance := range next {
+			if left[instance.Endpoint()] || twins && left[instance.Address] {
+				keys = append(keys, key)
+			}
+		}
+	}
+	return Doubt(now, device, keys, applied, next)
+}
+
+// vacated returns the endpoints and the addresses that instances leave.
+func vacated(applied, next Instances) map[string]bool {
+	left := map[string]bool{}
+	for key, was := range applied {
+		if now, stays := next[key]; !stays || now.Address != was.Address || now.Port != was.Port {
+			left[was.Endpoint()], left[was.Address] = true, true
+		}
+	}
+	return left
+}
+
+// Doubt returns the record with some instances touched. The device may have each as any of some pools does.
+func Doubt(now time.Time, device state.Device, keys []string, pools ...Instances) state.Device {
+	device.Touched = maps.Clone(device.Touched)
+	for _, key := range keys {
+		touch, was := device.Touched[key]
+		if !was {
+			touch.Since = now
+		}
+		for _, pool := range pools {
+			if i, has := pool[key]; has && !slices.Contains(touch.Endpoints, i.Endpoint()) {
+				touch.ID, touch.Service, touch.Endpoints = i.ID, i.Name, append(slices.Clip(touch.Endpoints), i.Endpoint())
+			}
+		}
+		set(&device.Touched, key, touch)
+	}
+	return device
+}
+
+// Settle returns the record after a failed apply has reached some of the wanted instances, on a device that awaits
+// no hook. Nothing has been read again, so an instance stays in doubt if a destroy may have taken it along.
+func Settle(device state.Device, applied, reached, wanted Instances) state.Device {
+	left := vacated(applied, reached)
+	device.Touched = maps.Clone(device.Touched)
+	maps.DeleteFunc(device.Touched, func(key string, _ state.Touch) bool {
+		has, isThere := reached[key]
+		want, isWanted := wanted[key]
+		if !isThere || !isWanted {
+			return isThere == isWanted
+		}
+		return has.Equal(want) && !has.Equal(applied[key]) && has.Status != snapshot.Draining && !left[has.Address]
+	})
+	return device
+}
+
+// Deliver returns the record once an apply and its hooks have succeeded.
+func Deliver(device state.Device) state.Device { return state.Device{Undrained: device.Undrained} }
+
+// Shown returns a device's instances in the form of state.Progress. applied is nil if it is not known.
+func Shown(device state.Device, applied *snapshot.Snapshot) map[string]string {
+	shown := map[string]string{}
+	for key := range device.Touched {
+		shown[key] = ""
+	}
+	if applied == nil {
+		return shown
+	}
+	for key, instance := range applied.Services {
+		shown[key] = ""
+		if device.Presence(applied, key) == state.Live && instance.Status != snapshot.Draining {
+			shown[key] = instance.Endpoint()
+		}
+	}
+	return shown
+}
+
+// ProgressOf returns all that a task's memory says to the tasks that it is ordered with.
+func ProgressOf(task string, memory state.Memory) *state.Progress {
+	applied := memory.Applied.Data()
+	p := &state.Progress{Task: task, Instances: Shown(memory.Device, applied)}
+	if applied != nil {
+		p.Ready, p.Outputs = true, memory.Basis.Outputs
+	}
+	for _, key := range slices.Sorted(maps.Keys(memory.Timers.Evicted)) {
+		if _, has := p.Instances[key]; has {
+			p.Evicts = append(p.Evicts, key)
+		}
+	}
+	return p
+}

@@ -1,0 +1,62 @@
+package state
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+)
+
+// Presence is how a device has an instance.
+type Presence string
+
+// The kinds of presence.
+const (
+	Absent     Presence = "absent"
+	Live       Presence = "live"
+	IsDraining Presence = "draining"
+	Unsure     Presence = "unsure"
+)
+
+// Device says where a task's device may differ from the data that was last applied. With that data, it is
+// the one record of what the device has. It is stored before a run touches an instance, and cleared only
+// once the apply and its hooks have succeeded. The maps never change: new ones replace them.
+type Device struct {
+	Touched map[string]Touch `json:"touched,omitempty"` // by key
+	// Untraced means that any instance may differ, as when the state is lost.
+	Untraced bool `json:"untraced,omitempty"`
+	// BeganEmpty stands in for the data before a first success: the state had no object.
+	BeganEmpty bool `json:"began_empty,omitempty"`
+	// Undrained has the instances that were applied as draining, where that is not seen to have changed anything.
+	Undrained map[string]Presence `json:"undrained,omitempty"`
+}
+
+// Touch is an instance that a run may have added, changed or removed.
+type Touch struct {
+	ID        string    `json:"id"`
+	Service   string    `json:"service"`
+	Endpoints []string  `json:"endpoints"` // at which the device may have it
+	Since     time.Time `json:"since"`
+}
+
+// IsKnown reports whether the device can have no other instances than the applied and the touched. applied may be nil.
+func (d Device) IsKnown(applied *snapshot.Snapshot) bool {
+	return !d.Untraced && (applied != nil || d.BeganEmpty)
+}
+
+// Presence returns how the device has an instance. applied is nil if it is not known.
+func (d Device) Presence(applied *snapshot.Snapshot, key string) Presence {
+	if _, touched := d.Touched[key]; touched || !d.IsKnown(applied) {
+		return Unsure
+	}
+	if applied == nil {
+		return Absent
+	}
+	switch instance, has := applied.Services[key]; {
+	case !has:
+		return Absent
+	case instance.Status == snapshot.Draining:
+		return cmp.Or(d.Undrained[key], IsDraining)
+	}
+	return Live
+}
