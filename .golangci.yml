@@ -148,6 +148,7 @@ linters:
           deny: *own
           allow:
             - github.com/lockstep-sync/lockstep/config
+            - github.com/lockstep-sync/lockstep/controller/placement
             - github.com/lockstep-sync/lockstep/driver/workspace
             - github.com/lockstep-sync/lockstep/internal/cron
             - github.com/lockstep-sync/lockstep/internal/failure

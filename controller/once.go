@@ -173,7 +173,8 @@ func (o once) awaited() map[string][]state.Standing {
 	}
 	for name, report := range o.reports {
 		for _, s := range report.Instances {
-			if s.Until = (time.Time{}); s.Kind == state.Ordered && !timed[s.Key] {
+			s.Until = time.Time{} // which is no progress
+			if s.Kind == state.Ordered && !timed[s.Key] {
 				waits[name] = append(waits[name], s)
 			}
 		}

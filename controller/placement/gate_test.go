@@ -60,7 +60,8 @@ func TestTheGate(t *testing.T) {
 		}
 		q.Goal = Live
 		testenv.Equal(t, name+": live", q.Judge().Result, test.live)
-		if q.Goal = Gone; test.instance == "left" {
+		q.Goal = Gone
+		if test.instance == "left" {
 			q.Remembered = []string{"web"}
 		}
 		testenv.Equal(t, name+": gone", q.Judge().Result, test.gone)

@@ -231,5 +231,5 @@ func (a *Attempt) noteReach(done StepResult) {
 	if onlyInstances && a.Destroy == nil && !done.Err.Has(failure.NotConverged) { // whose resources are not those of the changes
 		o.Reached = roster.Reached(done.Result.Failure.Unfinished, a.applied(), a.spec.Data.Services)
 	}
-	a.noteFailedApply(done.Result.Failure.Unfinished)
+	a.mustInspect = !a.doubt(done.Result.Failure.Unfinished) || a.mustInspect
 }

@@ -61,7 +61,7 @@ type Attempt struct {
 // New returns an attempt that has taken no step yet. It must be closed.
 func New(order Order) *Attempt {
 	a := &Attempt{Order: order, task: &order.Definition.Task, previous: order.Memory.Applied.Data()}
-	a.spec.Task, a.outcome.Removal = *a.task, order.Memory.Removal
+	a.spec.Task, a.outcome.Removal, a.outcome.Timers = *a.task, order.Memory.Removal, order.Memory.Timers
 	if order.Kind != Preview { // which checks its data as a new host would
 		a.outcome.Baseline = order.Memory.Applied
 	}
@@ -167,7 +167,7 @@ func (a *Attempt) changeUnderLock() *failure.Error {
 	case err != nil:
 	case a.Destroy == nil:
 		if err = a.applyRoster(); err != nil {
-			a.inspect()
+			a.afterFailure()
 		}
 	default:
 		err = a.apply(a.desired.Data, a.newCase())

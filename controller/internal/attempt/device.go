@@ -39,13 +39,14 @@ func (a *Attempt) changesModule() bool {
 		was.Versions != "" && a.facts.Versions != nil && was.Versions != a.facts.Versions.ID
 }
 
-// noteFailedApply follows one that has begun to change things.
-func (a *Attempt) noteFailedApply(unfinished []string) {
-	device, applied, wanted := &a.Memory.Device, a.applied(), a.spec.Data.Services
-	if reached := a.outcome.Reached; reached != nil && !a.Definition.HasHooks {
-		*device = roster.Settle(*device, applied, reached, wanted)
+// afterFailure brings the record up to date as an attempt ends without a success.
+func (a *Attempt) afterFailure() {
+	if o := &a.outcome; o.Reached != nil && !a.Definition.HasHooks {
+		a.Memory.Device = roster.Settle(a.Memory.Device, a.applied(), o.Reached, o.Snapshot.Services)
 	}
-	a.mustInspect = !a.doubt(unfinished) || a.mustInspect
+	if a.mustInspect && !a.Memory.Device.Untraced && a.previous != nil {
+		a.inspect()
+	}
 }
 
 // doubt touches the instances that some resources name, and reports whether those are all that they concern.
@@ -55,13 +56,10 @@ func (a *Attempt) doubt(addresses []string) (traced bool) {
 	return traced
 }
 
-// inspect ends an attempt that leaves a failure untraced, as any is with one list of
-// all instances. It compares the device with what was last applied, so that the others stay live.
+// inspect is for a failure that names no instance, as none does with one list of them all.
+// It compares the device with what was last applied, so that the others stay live.
 func (a *Attempt) inspect() {
 	device := &a.Memory.Device
-	if !a.mustInspect || device.Untraced || a.previous == nil {
-		return
-	}
 	device.Untraced = true
 	if a.last.CalledOff != nil || a.facts.DeadRun {
 		return
@@ -75,7 +73,7 @@ func (a *Attempt) inspect() {
 		}
 	}
 	a.spec.Data = failedData
-	a.openAsItIs() // so that `lockstep terraform` finds the folder with what has failed
+	_ = a.openAsItIs() // so that `lockstep terraform` finds the folder with what has failed
 	a.outcome.Result.Failure = failed
 }
 

@@ -25,9 +25,10 @@ const (
 func (a *Attempt) applyRoster() *failure.Error {
 	o := &a.outcome
 	err := a.applyWhatWorks(wholeRoster)
-	if err == nil {
+	if err == nil || err.IsHeld() {
 		o.Tried = a.desired.Digests
-	} else if err.Has(failure.GuardTripped) && a.task.AppliesAdditions() && a.previous != nil && !a.facts.DeadRun && a.last.CalledOff == nil {
+	}
+	if err.Has(failure.GuardTripped) && a.task.AppliesAdditions() && a.previous != nil && !a.facts.DeadRun && a.last.CalledOff == nil {
 		err = a.applyAdditions(err)
 	}
 	o.Timers = a.desired.Roster.Timers
@@ -72,7 +73,8 @@ func (a *Attempt) applyWhatWorks(p part) *failure.Error {
 		}
 
 		found := a.findCulprits(failed, c, searches >= maxSearches)
-		if searches++; len(found.keys) == 0 {
+		searches++
+		if len(found.keys) == 0 {
 			return err
 		}
 		leftOut = a.naming(err, found.keys)
@@ -111,10 +113,16 @@ func (a *Attempt) concernsSuccessor(failed failedStep) bool {
 	return !traced || len(named) == 0
 }
 
-// skipLettingGo is for a module that needs an instance. Order yields to that, or the tasks would wait for each other.
+// skipLettingGo is for a module that needs an instance of a service, whose last one has moved. Order yields to that, or the tasks would wait for each other.
 func (a *Attempt) skipLettingGo() bool {
-	r := &a.desired.Roster
-	if len(r.Returning) == 0 {
+	r, emptied := &a.desired.Roster, map[string]bool{}
+	for _, instance := range r.Returning {
+		emptied[instance.Name] = true
+	}
+	for _, instance := range r.Instances {
+		delete(emptied, instance.Name)
+	}
+	if len(emptied) == 0 {
 		return false
 	}
 	r.Instances, r.Returning = r.WithReturning(r.Instances), nil

@@ -128,6 +128,9 @@ func (a *Attempt) countUndone() (int, *failure.Error) {
 	}
 	apart := a.count(a.spec.Data.Services)
 	whole := a.count(a.desired.Roster.WithReturning(a.spec.Data.Services))
+	if whole.Err.Has(failure.ModuleInvalid) { // so the later run takes away more, and is judged for that
+		return 0, apart.Err
+	}
 	if err := cmp.Or(apart.Err, whole.Err); err != nil {
 		return 0, err
 	}

@@ -45,7 +45,7 @@ func (t *Task) decide() {
 
 	was, now := t.memory.Timers, t.desired.Roster.Timers
 	t.memory.Timers = now
-	if !maps.Equal(was.Waiting, now.Waiting) || !maps.Equal(was.Missing, now.Missing) || !maps.Equal(was.Quarantined, now.Quarantined) {
+	if !maps.Equal(was.Waiting, now.Waiting) || !maps.Equal(was.Missing, now.Missing) || !maps.Equal(was.Quarantined, now.Quarantined) || !maps.Equal(was.Evicted, now.Evicted) {
 		t.saveMemory()
 	}
 	if !t.desired.Roster.Has(state.Gated, state.Ordered) {
@@ -141,7 +141,7 @@ func (t *Task) noteDelivery(r *run) {
 	} else {
 		t.memory.Drift = nil
 	}
-	if data := t.memory.Applied.Data(); data != nil && t.consul.digests.Roster != "" {
+	if data := t.memory.Applied.Data(); data != nil && t.policy().Instances.Drain > 0 {
 		t.memory.Timers = roster.StartDraining(t.now, t.memory.Timers, data.Services)
 		t.forgetDesired()
 	}

@@ -53,6 +53,8 @@ func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
 	}
 	if o.Err == nil {
 		t.oweHooks(r)
+	} else if o.Plan != nil && !r.destroys() { // or else an approval of the held plan would meet another
+		t.noteSetAside(o.Timers)
 	}
 	if o.Err == nil || o.Result.Started { // before a hook or another task acts on it
 		t.saveMemory()
@@ -87,6 +89,7 @@ func (t *Task) noteSetAside(now state.Timers) {
 		}
 	}
 	t.memory.Timers.Quarantined, t.memory.Timers.Evicted = now.Quarantined, now.Evicted
+	t.forgetDesired()
 }
 
 // addResult puts an attempt's into the run's record.

@@ -102,7 +102,8 @@ func (t *Task) View() View {
 		v.Error, v.Stalled = cmp.Or(r.stall, v.Error), r.stall != nil
 	}
 	v.Placements = t.placements(v.Error)
-	if v.awaitsConsul = !t.consul.answered; t.consul.outage != nil {
+	v.awaitsConsul = !t.consul.answered
+	if t.consul.outage != nil {
 		v.blindness = t.consul.outage.cause
 	}
 	v.isUnused = t.current != nil && !t.watches() && !t.consul.watching

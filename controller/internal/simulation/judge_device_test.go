@@ -86,12 +86,12 @@ func (j *judge) checkPlacements() {
 			j.complain("%s is said to be %s at %v, and the device has %v", idOf(id), p.OnDevice, p.At, has)
 		}
 
-		question := placement.Question{Name: keyOf(id), Reports: []placement.Report{report}, Remembered: []string{"web"}, MayWatch: func(_, _ string) bool { return true }}
-		if question.Goal = placement.Gone; question.Judge().Result == placement.Reached && len(has) > 0 && t.claimant.watching {
+		question := placement.Question{Goal: placement.Gone, Name: keyOf(id), Reports: []placement.Report{report}, Remembered: []string{"web"}, MayWatch: func(_, _ string) bool { return true }}
+		if question.Judge().Result == placement.Reached && len(has) > 0 && t.claimant.watching {
 			j.complain("the gate says that %s is gone, and the device has %v", idOf(id), has)
 		}
-		question.Remembered = nil
-		if question.Goal = placement.Live; question.Judge().Result == placement.Reached && !slices.Equal(has, []instance{t.claimant.seen.visible[id]}) {
+		question.Goal, question.Remembered = placement.Live, nil
+		if question.Judge().Result == placement.Reached && !slices.Equal(has, []instance{t.claimant.seen.visible[id]}) {
 			j.complain("the gate says that %s is live, and the device has %v", idOf(id), has)
 		}
 	}
@@ -169,7 +169,7 @@ func (j *judge) lostOrder() {
 
 // excuseMoves is for a module that needs an instance, and so can't let go of its last one that moves.
 func (j *judge) excuseMoves(p *plan) {
-	if j.task.infra.module.needsInstance && j.task.world.moves {
+	if j.task.infra.module.needsInstance && j.task.moves {
 		j.unordered |= p.wanted.ids()
 	}
 }

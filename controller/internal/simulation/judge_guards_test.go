@@ -309,7 +309,7 @@ func (j *judge) checkGuards(job *job, p *plan) {
 		returning = in.visible.ids() &^ p.wanted.ids()
 	}
 	for _, c := range p.changes {
-		if c.loses() && (c.Address == listAddress || c.before.members.ids()&(covered|movedWith) == 0) && !job.notes.approved.has(c) && !isHandedOnLater(c, in.visible.keeping(returning)) {
+		if c.loses() && (c.Action != state.Forget || covered == 0) && (c.Address == listAddress || c.before.members.ids()&(covered|movedWith) == 0) && !job.notes.approved.has(c) && !isHandedOnLater(c, in.visible.keeping(returning)) {
 			lost++
 		}
 	}
@@ -325,6 +325,9 @@ func (j *judge) checkGuards(job *job, p *plan) {
 	}
 
 	objection, taken := j.objectionTo(p, lost), p.takes()&gone&^covered
+	if applied := poolOf(job.order.Memory.Applied.Data()); j.task.infra.module.ignoresStatus {
+		taken &^= p.wanted.ids() & applied.ids() &^ applied.live() // which were judged as their drain began
+	}
 	switch whole := job.notes.approved; {
 	case whole != nil && lost == 0:
 		objection = ""

@@ -157,7 +157,8 @@ func (a *applying) change(chosen func(change) bool) {
 	device, done := i.device, len(a.done)
 	for _, c := range a.left {
 		isPair := i.pairs == refusesPairs && len(device.twinsOf(c.Address, c.after)) > 0
-		if a.refusesPair = a.refusesPair || isPair; isPair || c.after.members.ids()&i.refusal.of != 0 || !chosen(c) {
+		a.refusesPair = a.refusesPair || isPair
+		if isPair || c.after.members.ids()&i.refusal.of != 0 || !chosen(c) {
 			left = append(left, c)
 			continue
 		}
@@ -175,7 +176,8 @@ func (a *applying) change(chosen func(change) bool) {
 			i.tainted = ""
 		}
 	}
-	if a.left = left; len(a.done) > done {
+	a.left = left
+	if len(a.done) > done {
 		i.device = device
 		a.task.deviceChanged()
 	}
@@ -198,7 +200,8 @@ func (a *applying) end(fault *failure.Error) attempt.StepResult {
 	out.Counts, out.Changes = summarize(a.done)
 	out.ProviderUse = []state.ProviderUse{{Hosted: i.replays}}
 	if fault == nil && len(a.left) == 0 && i.stale {
-		if out.Failure.Unfinished = slices.DeleteFunc(i.state.addresses(), func(address string) bool { _, isThere := i.device[address]; return isThere }); len(out.Failure.Unfinished) > 0 {
+		out.Failure.Unfinished = slices.DeleteFunc(i.state.addresses(), func(address string) bool { _, isThere := i.device[address]; return isThere })
+		if len(out.Failure.Unfinished) > 0 {
 			return attempt.StepResult{Result: *out, Err: errTakenAlong}
 		}
 	}
