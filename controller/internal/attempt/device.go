@@ -51,8 +51,9 @@ func (a *Attempt) afterFailure() {
 
 // doubt touches the instances that some resources name, and reports whether those are all that they concern.
 func (a *Attempt) doubt(addresses []string) (traced bool) {
-	keys, traced := roster.Trace(addresses, a.applied(), a.desired.Data.Services)
-	a.Memory.Device = roster.Doubt(a.now, a.Memory.Device, keys, a.applied(), a.desired.Data.Services)
+	wanted := a.instancesAfter(a.desired.Data)
+	keys, traced := roster.Trace(addresses, a.applied(), wanted)
+	a.Memory.Device = roster.Doubt(a.now, a.Memory.Device, keys, a.applied(), wanted)
 	return traced
 }
 

@@ -273,6 +273,9 @@ func (j *judge) takePreview(job *job) {
 func (t *task) waitsForOthers() bool {
 	visible := t.read().visible
 	for _, d := range t.after {
+		if len(d.shown().Evicts) > 0 {
+			return true
+		}
 		for id := range (visible.ids() & d.watches).each {
 			if d.shown().Instances[keyOf(id)] != t.read().data.Services[keyOf(id)].Endpoint() {
 				return true
