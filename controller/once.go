@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -133,7 +132,10 @@ func (o once) run(ctx context.Context) {
 // takeTurns goes forwards for instances that come or move, and backwards for those that leave, for as long as that gets any further.
 func (o once) takeTurns(ctx context.Context) {
 	var before map[string][]state.Standing
-	for turn, now := 0, o.awaited(); len(now) > 0 && !reflect.DeepEqual(now, before) && turn <= len(o.workers); turn++ {
+	alike := func(a, b []state.Standing) bool {
+		return slices.EqualFunc(a, b, func(a, b state.Standing) bool { return a.Key == b.Key && a.Reason == b.Reason })
+	}
+	for turn, now := 0, o.awaited(); len(now) > 0 && !maps.EqualFunc(now, before, alike) && turn <= len(o.workers); turn++ {
 		o.pass(ctx, o.withDependencies(o.awaiting(false)), dependenciesFirst, nil)
 		o.pass(ctx, o.awaiting(true), dependentsFirst, nil)
 		before, now = now, o.awaited()
@@ -173,7 +175,6 @@ func (o once) awaited() map[string][]state.Standing {
 	}
 	for name, report := range o.reports {
 		for _, s := range report.Instances {
-			s.Until = time.Time{} // which is no progress
 			if s.Kind == state.Ordered && !timed[s.Key] {
 				waits[name] = append(waits[name], s)
 			}

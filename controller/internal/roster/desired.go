@@ -114,9 +114,14 @@ func (d *Desired) watchForBlip(now time.Time, seen Seen, facts Facts) {
 // Awaited returns why an instance waits for another task to add it or, with leaving, to remove it. It is nil if none does.
 func Awaited(standings []state.Standing, leaving bool) *failure.Error {
 	for _, s := range standings {
-		if s.Kind == state.Ordered && s.Leaving == leaving {
-			return failure.New(failure.AwaitsDependency, "the instance %q of %s waits: %s", s.ID, s.Service, s.Reason)
+		if s.Kind != state.Ordered || s.Leaving != leaving {
+			continue
 		}
+		code := failure.AwaitsDependency
+		if !s.Until.IsZero() { // only the wait for another task's object has a time, at which it is tried again
+			code = failure.ObjectInUse
+		}
+		return failure.New(code, "the instance %q of %s waits: %s", s.ID, s.Service, s.Reason)
 	}
 	return nil
 }
