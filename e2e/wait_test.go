@@ -1,0 +1,192 @@
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/api"
+	"github.com/lockstep-sync/lockstep/controller/placement"
+	"github.com/lockstep-sync/lockstep/e2e/device"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+const webCondition = `condition "services" { names = ["web"] }`
+
+// listModule keeps all instances in one object, and ignores their status.
+const listModule = deviceProvider + `
+resource "device_object" "list" {
+  name  = "list"
+  value = join(",", sort([for s in var.services : s.id]))
+}
+`
+
+func TestWaitEndsOnlyWhenTheDevicesAgree(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web", `labels = { team = "edge" }`), task("echo", "./echo", webCondition))
+	d := s.inStep("a")
+	contains(t, s.run(0, "wait", "-live", "10.0.0.1:80"), "10.0.0.1:80 is live in echo, web.")
+	contains(t, s.run(13, "wait", "a"), "-live or -gone")
+	contains(t, s.run(14, "wait", "-gone", "never"), "never is unknown")
+	contains(t, s.run(14, "wait", "-live", "-task", "nosuch", "a"), "nosuch")
+	contains(t, s.run(11, "wait", "-live", "-timeout", "0", "b"), "it is not registered")
+
+	// The pause keeps b from one device, and is still there after the restart.
+	s.run(0, "pause", "-label", "team=edge", "-reason", "a switch is replaced")
+	waiter := s.spawn(s.lockstep("wait", "-live", "b"))
+	s.consul.Register(testenv.Instance{Service: "web", ID: "b", Port: 81})
+	contains(t, s.run(0, "wait", "-live", "-task", "echo", "b"), "b is live in echo.")
+	var answer api.GateAnswer
+	d.await("web", func(s api.TaskStatus) bool { return s.Standings[state.Gated] == 1 })
+	must(t, json.Unmarshal([]byte(s.expect(11, s.lockstep("wait", "-live", "-json", "-label", "team=edge", "-timeout", "0", "b")).Stdout.String()), &answer))
+	equal(t, "the tasks that have it", answer.Instances[0].Tasks, nil)
+	contains(t, answer.Instances[0].Obstacles, `"task":"web"`, `"on_device":"absent"`, "a switch is replaced")
+	d.stop()
+	s.start()
+	equal(t, "whether the wait has ended", waiter.Exited(), false)
+	s.run(0, "resume", "-label", "team=edge")
+	equal(t, "exit code", waiter.Wait(), 0)
+	equal(t, "members", s.members(), []string{"a", "b"})
+
+	contains(t, s.run(11, "wait", "-gone", "-timeout", "0", "a"), "Consul still has it")
+	s.consul.Remove("a")
+	contains(t, s.run(0, "wait", "-gone", "a"), "a is gone.")
+	equal(t, "members", s.members(), []string{"b"})
+}
+
+func TestAnInstanceDrainsOnlyWhereTheModuleHeedsItsStatus(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", statusModule)
+	s.write("list/main.tf", listModule)
+	s.configure(`instances { drain = "1h" }`, pool("web"), task("list", "./list", `providers = ["device"]`, webCondition))
+	s.consul.Add("web", "a", "b")
+	d := s.start()
+	s.run(0, "wait", "-live", "a", "b")
+	s.consul.Remove("b")
+	equal(t, "b, where its status counts", d.awaitStanding("web", "b", state.Draining).OnDevice, state.IsDraining)
+	equal(t, "b, where it does not", d.awaitStanding("list", "b", state.Kept).OnDevice, state.Live)
+	equal(t, "the device", s.device.Objects(), map[string]string{"a": "passing", "b": "draining", "list": "a,b"})
+	contains(t, s.run(11, "wait", "-gone", "-timeout", "0", "b"), "task list: b.node.dc1 is live on the device", "task web: b.node.dc1 is draining on the device")
+}
+
+func TestAMemberThatTheDeviceRefusesIsLeftOutOfOneList(t *testing.T) {
+	s := newSite(t)
+	const site = "the-private-site"
+	s.write("pool/main.tf", listModule+`variable "site" { type = string }`)
+	s.configure(pool("web", `instances { on_error = "quarantine" }`, `variables = { site = "`+site+`" }`))
+	s.consul.Add("web", "a")
+	d := s.start()
+	s.run(0, "wait", "-live", "a")
+	s.device.Inject(func(r device.Request) (fault device.Fault) {
+		if r.Op == "update" && strings.Contains(r.Value, "bad") {
+			fault.Error = "that member is reserved in " + site
+		}
+		return fault
+	})
+	s.consul.Add("web", "bad", "c")
+	s.run(0, "wait", "-live", "a", "c")
+	equal(t, "the device", s.device.Objects(), map[string]string{"list": "a,c"})
+	awaitReason := func(want string) (answer string) {
+		eventually(t, func() error {
+			answer = d.ask(503, "GET", "/v1/gate/live?instance=bad", "")
+			return holds(strings.Contains(answer, want), "the answer is %s", answer)
+		})
+		return answer
+	}
+	d.awaitStanding("web", "bad", state.Quarantined)
+	awaitReason("reserved in " + site)
+
+	// A caller who gets only the status has the gate too, without the task's variables.
+	d.header.Set("X-Lockstep-Status-Only", "true")
+	d.ask(403, "GET", "/v1/tasks/web/placements", "")
+	lacks(t, awaitReason("reserved in"), site)
+	lacks(t, d.ask(503, "GET", "/v1/gate/gone?instance=bad", ""), site)
+	s.consul.Remove("bad")
+	d.ask(200, "GET", "/v1/gate/live?instance=c&wait=2m", "")
+}
+
+func TestTheGateSpeaksForAnotherMemberOnlyWhileThatAnswers(t *testing.T) {
+	s := newSite(t)
+	const check = "/v1/gate/live?instance=a"
+	tasks := []string{pool("web"), pool("other")}
+	s.consul.Add("web", "a")
+	s.consul.Register(testenv.Instance{Service: "web", ID: "b", Port: 81})
+	members := map[string]*daemon{"one": s.join("one", s.address, tasks...), "two": s.join("two", s.address, tasks...)}
+	roles := func() (owner, stranger string) {
+		owner = members["one"].awaitShares(map[string]int{"one": 1, "two": 1})["web"]
+		return owner, map[string]string{"one": "two", "two": "one"}[owner]
+	}
+	owner, stranger := roles()
+	members[stranger].ask(200, "GET", check+"&wait=2m", "")
+
+	stopChecking := members[stranger].keepChecking(check)
+	defer stopChecking()
+	s.consul.Register(testenv.Instance{Service: "web", ID: "c", Port: 82})
+	s.consul.Remove("b")
+	members[stranger].run(0, "wait", "-live", "c")
+	members[stranger].run(0, "wait", "-gone", "b")
+	members[owner].stop()
+	members[stranger].awaitShares(map[string]int{stranger: 2})
+	stopChecking()
+
+	members[owner] = members[owner].start()
+	owner, stranger = roles()
+	for _, silence := range []func(){func() { members[owner].freeze() }, func() { s.killTree(members[owner].Process) }} {
+		silence()
+		// On a slow machine, the owner's session may have ended by now.
+		if status, answer := members[stranger].call("GET", check, ""); status == http.StatusOK {
+			equal(t, "the member that has the task", members[stranger].status("web").Owner, stranger)
+		} else {
+			contains(t, answer, `"task":"web"`, `"result":"`+string(placement.Waiting))
+		}
+	}
+}
+
+// freeze returns once the daemon has stopped in its tracks.
+func (d *daemon) freeze() {
+	d.Signal(syscall.SIGSTOP)
+	eventually(d.t, func() error {
+		state := d.expect(0, d.command("ps", "-o", "stat=", "-p", spell(d.Cmd.Process.Pid))).Output()
+		return holds(strings.Contains(state, "T"), "its state is %s", state)
+	})
+}
+
+// keepChecking polls a gate as a health check would. It may be shut only after the 3 s for which it holds a check.
+func (d *daemon) keepChecking(path string) (stop func()) {
+	ctx, cancel := context.WithCancel(d.t.Context())
+	check := func() error {
+		begun := time.Now()
+		req, err := http.NewRequestWithContext(d.t.Context(), http.MethodGet, d.url+path, nil)
+		if err != nil {
+			return err
+		}
+		resp, err := d.client.Do(req)
+		if err != nil {
+			return err
+		}
+		defer resp.Body.Close()
+		answer, _ := io.ReadAll(resp.Body) // it is only shown
+		return holds(resp.StatusCode == http.StatusOK || time.Since(begun) >= 3*time.Second, "after %s: %s", time.Since(begun), answer)
+	}
+	var checking sync.WaitGroup
+	checking.Go(func() {
+		for wait.Sleep(ctx, 10*time.Millisecond) {
+			if err := check(); err != nil {
+				d.t.Errorf("the check has failed: %v", err)
+				return
+			}
+		}
+	})
+	return func() {
+		cancel()
+		checking.Wait()
+	}
+}
