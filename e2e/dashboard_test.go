@@ -15,6 +15,9 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
+// These pick the task page's instances, and give each one's ID and how the device has it.
+const instanceRows, idAndPresence = "#instances tbody tr", `e.cells[1].textContent + " " + e.cells[4].firstChild.textContent`
+
 func TestTheDashboardApprovesWhatWasRead(t *testing.T) {
 	s := newSite(t)
 	const markup = "<img src=x onerror=alert(1)>"
@@ -30,6 +33,7 @@ func TestTheDashboardApprovesWhatWasRead(t *testing.T) {
 	b := openBrowser(t)
 	b.open(d, "/tasks/web")
 	b.await("guard_tripped", markup, "not applied", `member["added"]`)
+	b.awaitAll(instanceRows, idAndPresence, "added absent,c live,a live,b live")
 	equal(t, "images in the page", b.all("main img", "e.src"), "")
 	equal(t, "the plan", b.all(".changes li", "e.textContent"), `destroymodule.web.device_object.member["c"],createmodule.web.device_object.member["added"]`)
 	b.press("summary")
@@ -99,6 +103,32 @@ func TestTheDashboardApprovesWhatWasRead(t *testing.T) {
 	equal(t, "the message is in view", b.eval(`(r => r.top >= 0 && r.bottom <= innerHeight)(document.querySelector("#messages").lastChild.getBoundingClientRect())`), "true")
 }
 
+func TestTheDashboardShowsWhatTheDeviceHasNow(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", statusModule)
+	s.configure(pool("web", `guard { max_destroy = 0 }`, `instances { drain = "1h" }`))
+	d := s.inStep("a", "b", "c")
+	s.run(0, "pause", "-reason", "a switch is replaced")
+	d.await("web", func(s api.TaskStatus) bool { return s.Gate != nil })
+	s.consul.Remove("b")
+	s.consul.Register(testenv.Instance{Service: "web", ID: "new", Port: 81})
+	b := openBrowser(t)
+	b.open(d, "/tasks/web")
+	b.awaitAll(instanceRows, idAndPresence, "b live,new absent,a live,c live")
+	b.inspect("paused")
+
+	s.run(0, "resume")
+	d.awaitHold("web", failure.GuardTripped)
+	s.run(0, "task", "approve", "-auto-approve", "web")
+	b.awaitAll(instanceRows, idAndPresence, "b draining,a live,c live,new live")
+	b.await("has approved the removal of 1 instance")
+	b.inspect("removal")
+	b.press("#withdraw-removal")
+	b.await("The approval is withdrawn")
+	b.awaitAll("#removal", "e.id", "")
+	equal(t, "the approved removal", d.status("web").Removal, nil)
+}
+
 func TestTheDashboardFindsAndGroupsTasks(t *testing.T) {
 	s := newSite(t)
 	tokens := s.tokens()
@@ -131,7 +161,7 @@ func TestTheDashboardFindsAndGroupsTasks(t *testing.T) {
 	b.signIn("wrong")
 	b.await("does not take that token")
 	b.signIn("read-secret")
-	b.await("Consul is healthy", "1 failing, 1 change pending, 1 catching up, 3 in step, 1 disabled", "provider_auth", "after dns-records · 1 draining")
+	b.await("Consul is healthy", "1 failing, 1 change pending, 1 catching up, 3 in step, 1 disabled", "provider_auth", "after dns-records · 1 kept")
 	const shown, name = ".tasks tbody a", "e.textContent"
 	equal(t, "order", b.all(shown, name), "edge-firewall,nightly,webhook,dns-records,legacy-vpn")
 	b.press("#set-pool button")
@@ -150,7 +180,7 @@ func TestTheDashboardFindsAndGroupsTasks(t *testing.T) {
 	}
 
 	b.open(d, "/tasks/webhook")
-	b.await("Not applied as Consul has them (1)", "draining", "Runs after")
+	b.await("Instances (1)", "the module ignores its status", "Runs after")
 	equal(t, "a reader's buttons", b.all("main button", name), "")
 	b.press("#sign-out")
 	b.signIn("operate-secret")

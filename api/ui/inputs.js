@@ -14,13 +14,19 @@ function listing(id, title, items, headings, cells) {
 
 const why = (text) => link(whyHref(text), text);
 
-// instances lists first those that the device does not have as Consul does.
-export function instances({ placements, error }) {
+const endpoint = (text) => h("span", { class: "endpoint" }, text);
+
+// instances lists first those that the device does not have as Consul does. Health and tags come from the task's inputs.
+export function instances({ placements, error }, services) {
   if (error) return section("instances", "Instances", notice(null, "warn", h("p", null, error.message)));
   const unsettledFirst = placements.toSorted((a, b) => Boolean(b.pending) - Boolean(a.pending));
-  return listing("instances", "Instances", unsettledFirst, ["Service", "ID", "Node", "In Consul", "On the device", "Why they differ"],
-    (p) => [p.service, why(p.id), p.node, p.in_consul ?? "gone", [presenceBadge(p.on_device), " ", p.at?.join(" or ")],
-      p.pending && [standingBadge(p.pending.standing), " ", p.pending.reason, p.pending.until && [", until ", clock(p.pending.until)]]]);
+  return listing("instances", "Instances", unsettledFirst, ["Service", "ID", "Node", "In Consul", "On the device", "Why they differ", "Tags"], (p) => [
+    p.service, why(p.id), p.node,
+    p.in_consul ? [endpoint(p.in_consul), " ", services[p.key]?.status] : "gone",
+    [presenceBadge(p.on_device), (p.at ?? []).map((at, i) => [i ? " or " : " ", endpoint(at)])],
+    p.pending && [standingBadge(p.pending.standing), " ", p.pending.reason, p.pending.until && [", until ", clock(p.pending.until)]],
+    services[p.key]?.tags.join(", "),
+  ]);
 }
 
 export function inputs({ inputs: seen, error }) {

@@ -22,7 +22,7 @@ export function taskPage(app, name) {
       task.error && task.error.code !== task.hold?.reason.code && diagnosis("error", task.error),
       hold(task), removal(app, task),
       task.drift && !task.hold && planSection("drift", "The infrastructure has drifted. A repair means", task.drift),
-      placed && instances(placed), runs && history(name, runs), seen && inputs(seen),
+      placed && instances(placed, seen?.inputs?.services ?? {}), runs && history(name, runs), seen && inputs(seen),
     ],
     async load() {
       task = await getTask(name);
