@@ -25,8 +25,11 @@ func (s *site) useExample(name string) {
 		s.write("conf/example.hcl", s.read("lockstep.hcl"))
 		s.write("conf/port.hcl", fmt.Sprint("port = ", s.port))
 	}
-	s.env = append(s.env, "CONSUL_HTTP_ADDR="+s.address,
-		"PATH="+strings.Join([]string{built, os.Getenv("PATH"), filepath.Join(testenv.Root(), ".tools", "bin")}, ":"))
+	s.env = append(s.env, "CONSUL_HTTP_ADDR="+s.address, "PATH="+examplePath())
+}
+
+func examplePath() string {
+	return strings.Join([]string{built, os.Getenv("PATH"), filepath.Join(testenv.Root(), ".tools", "bin")}, ":")
 }
 
 func fetch(t *testing.T, url string) (string, error) {
@@ -118,5 +121,5 @@ func TestDemo(t *testing.T) {
 	s.useExample("")
 	s.env = append(s.env, fmt.Sprint("DEMO_PORTS=", s.port, testenv.Port(t), testenv.Port(t), testenv.Port(t)))
 	output := s.expect(0, s.command(filepath.Join(testenv.Root(), "examples/demo/run"), filepath.Join(built, "lockstep"))).Output()
-	contains(t, output, "/ui/", "server web-3 10.0.0.3:8080 weight 100", "server web-2 10.0.0.2:8080 weight 0", "instance_quarantined", "guard_tripped", "left ")
+	contains(t, output, "/ui/", "10.0.0.3:8080 is live in web-pool.", "web-2 is gone.", "server web-3 10.0.0.3:8080 weight 100", "server web-2 10.0.0.2:8080 weight 0", "instance_quarantined", "guard_tripped", "left ")
 }
