@@ -131,6 +131,10 @@ func approvalsNeverEnd() bug {
 	})
 }
 
+func anAttemptForgetsEarlierTouches() bug {
+	return inOrders(func(_ *owner, start *machine.Start) { start.Order.Memory.Device.Touched = nil })
+}
+
 func TestTheSimulationFindsKnownBugs(t *testing.T) {
 	freezes := loadFreezes(t)
 	for complaint, known := range map[string]func() bug{
@@ -139,6 +143,7 @@ func TestTheSimulationFindsKnownBugs(t *testing.T) {
 		"was not announced":         onlyTheFirstHoldIsAnnounced,
 		"is asked again":            onlyTheLatestApprovalCounts,
 		"on an approval that was":   approvalsNeverEnd,
+		"is said to be":             anAttemptForgetsEarlierTouches,
 	} {
 		t.Run(complaint, func(t *testing.T) {
 			for seed := uint64(1); seed <= 2000; seed++ {
