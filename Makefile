@@ -2,6 +2,7 @@ VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo 
 ENGINES := consul terraform tofu
 PROVIDERS := $(addprefix terraform-provider-,local_v2.9.0 dns_v3.5.0 consul_v2.23.0)
 AWS_PROVIDER := terraform-provider-aws_v4.23.0
+KILL_PROVIDERS := $(addprefix terraform-provider-,random_v3.7.2 time_v0.13.1 tls_v4.1.0)
 # The packages in which an `if` header may only set what its condition tests.
 PLAIN_IFS := controller/... driver/... internal/watch/... internal/secrets daemon internal/limit
 export PATH := $(PATH):$(CURDIR)/.tools/bin
@@ -26,7 +27,7 @@ test: tools ## unit and end-to-end tests, on one engine
 	go test $(TESTS)
 
 test-all: tools ## with the race detector, every engine and the heavy targets
-	.ci/tools $(AWS_PROVIDER) terraform-0.13.7 terraform-1.5.7 weed haproxy moto_server chromium
+	.ci/tools $(AWS_PROVIDER) $(KILL_PROVIDERS) terraform-0.13.7 terraform-1.5.7 weed haproxy moto_server chromium
 	go test -tags full -race $(TESTS)
 
 # The linter's cache holds paths, so one that checkouts share reports on another's files.
@@ -43,8 +44,8 @@ fuzz:
 	go test ./api -run '^$$' -fuzz FuzzTaskRequest -fuzztime 1m -fuzzminimizetime 10x
 
 bench: ## BENCH='-bench.compare=PROGRAM', or '-run TestBench/NAME'
-	.ci/tools $(ENGINES) $(PROVIDERS) $(AWS_PROVIDER) terraform-provider-aws_v6.46.0 ps
-	go test ./e2e -tags bench -count 1 -timeout 2h -v -run TestBench $(BENCH)
+	.ci/tools $(ENGINES) $(PROVIDERS) $(AWS_PROVIDER) $(KILL_PROVIDERS) terraform-provider-aws_v6.46.0 ps
+	go test ./e2e -tags bench -count 1 -timeout 6h -v -run TestBench $(BENCH)
 
 soak: ## SOAK='-soak.seed=N -soak.faults=N -soak.time=D -soak.members=N', or '-run TestUpgradeUnderLoad'
 	.ci/tools $(ENGINES) ps prlimit

@@ -63,7 +63,6 @@ type planner interface {
 
 type lockedWorkspace interface {
 	planner
-	PlanRepair(context.Context, workspace.Spec) (*state.Plan, workspace.Result, error)
 	Repair(context.Context, workspace.Spec) (workspace.Repaired, workspace.Result, error)
 	EndRepair(context.Context) error
 	Apply(ctx context.Context, spec workspace.Spec, o workspace.Options, planned bool) (workspace.Result, error)

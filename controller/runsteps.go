@@ -81,8 +81,6 @@ func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error)
 		if step.Options.Known, err = s.readStateVersion(); err == nil {
 			r, err = s.planSteps.carryOut(step)
 		}
-	case attempt.PlanRepair:
-		r.Plan, r.Result, err = s.workspace.PlanRepair(s.working, step.Spec)
 	case attempt.Repair:
 		r, err = s.repair(step)
 	case attempt.Apply:

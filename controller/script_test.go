@@ -274,8 +274,8 @@ func (s *script) changeWorld(command string, args []string) {
 		w.change(func() { w.hold = codes[0] })
 	case "driver-panics", "notifier-panics":
 		w.change(func() { w.panics = strings.TrimSuffix(command, "-panics") })
-	case "dead-run": // with the objects that its replay would forget
-		w.change(func() { w.deadRun, w.forgets = true, len(args) })
+	case "dead-run":
+		w.change(func() { w.deadRun = true })
 	case "plans-fail":
 		w.change(func() { w.planFaults = codes[:len(args)] })
 	case "applies-fail":

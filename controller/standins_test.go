@@ -38,9 +38,8 @@ type world struct {
 	lockFreed     chan struct{}       // set while a person has the lock of a state
 	lockOf        string              // the task whose state that is
 	locked        bool                // by an attempt
-	hold          failure.Code        // state_conflict or resource_tainted, until it is approved
+	hold          failure.Code        // state_conflict, resource_tainted or create_in_doubt, until it is approved
 	deadRun       bool
-	forgets       int    // the objects that a replay of that run would forget
 	hangs         bool   // web's applies that begin now never end by themselves
 	sticksIn      string // the step at which web next stops, and hears nothing until unstuck is closed
 	unstuck       chan struct{}

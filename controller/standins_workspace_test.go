@@ -34,7 +34,7 @@ func (w *fakeWorkspace) Open(ctx context.Context, spec workspace.Spec, o workspa
 		if out.ConflictSettled = w.hold == failure.StateConflict && o.Choice != ""; out.ConflictSettled {
 			w.hold, w.choice = "", o.Choice
 		}
-		hold, facts = w.hold, workspace.Facts{Versions: &state.Versions{}, DeadRun: w.deadRun, Replays: w.forgets > 0, Empty: len(w.devices[spec.Task.Name]) == 0}
+		hold, facts = w.hold, workspace.Facts{Versions: &state.Versions{}, DeadRun: w.deadRun, Empty: len(w.devices[spec.Task.Name]) == 0}
 	})
 	if o.Upgrade != nil {
 		facts.Versions = cmp.Or(o.Upgrade.To, &state.Versions{ID: "newest"})
@@ -45,18 +45,17 @@ func (w *fakeWorkspace) Open(ctx context.Context, spec workspace.Spec, o workspa
 		return facts, out, nil
 	}
 	question := failure.New(hold, "a person must decide")
-	if hold == failure.ResourceTainted {
+	switch hold {
+	case failure.ResourceTainted:
 		facts.Tainted = question
+		return facts, out, nil
+	case failure.CreateInDoubt:
+		facts.InDoubt = question
 		return facts, out, nil
 	}
 	w.trace.addOf(spec.Task.Name, called, "open")
 	wait.Sleep(ctx, time.Second)
 	return facts, out, question
-}
-
-func (w *fakeWorkspace) PlanRepair(context.Context, workspace.Spec) (plan *state.Plan, _ workspace.Result, _ error) {
-	w.change(func() { plan = &state.Plan{ID: "forget", Counts: state.Counts{Forget: w.forgets}} })
-	return plan, workspace.Result{}, nil
 }
 
 func (w *fakeWorkspace) Repair(_ context.Context, spec workspace.Spec) (workspace.Repaired, workspace.Result, error) {
@@ -66,7 +65,7 @@ func (w *fakeWorkspace) Repair(_ context.Context, spec workspace.Spec) (workspac
 }
 
 func (w *fakeWorkspace) EndRepair(context.Context) error {
-	w.change(func() { w.deadRun, w.forgets = false, 0 })
+	w.change(func() { w.deadRun = false })
 	return nil
 }
 
@@ -121,7 +120,7 @@ func next(faults *[]failure.Code) error {
 	return failure.New(code, "it failed")
 }
 
-func (w *fakeWorkspace) Plan(ctx context.Context, spec workspace.Spec, o workspace.Options, purpose workspace.Purpose) (_ *state.Plan, _ workspace.Result, err error) {
+func (w *fakeWorkspace) Plan(ctx context.Context, spec workspace.Spec, o workspace.Options, purpose workspace.Purpose) (_ *state.Plan, out workspace.Result, err error) {
 	switch purpose {
 	case workspace.ToApply:
 		w.traceApply(spec, o, " reviewed")
@@ -132,9 +131,16 @@ func (w *fakeWorkspace) Plan(ctx context.Context, spec workspace.Spec, o workspa
 	}
 	w.change(func() {
 		w.saved, _ = w.plan(spec, o)
-		err = cmp.Or(err, w.refusal(spec))
+		err, out.Withheld = cmp.Or(err, w.refusal(spec)), w.withheld(o)
 	})
-	return w.saved, workspace.Result{}, err
+	return w.saved, out, err
+}
+
+func (w *fakeWorkspace) withheld(o workspace.Options) []string {
+	if w.hold != failure.CreateInDoubt || o.CreateInDoubt {
+		return nil
+	}
+	return []string{"doubtful"}
 }
 
 func (w *fakeWorkspace) Describe(context.Context) (*state.Plan, workspace.Result, error) {
@@ -201,10 +207,10 @@ func (w *fakeWorkspace) Apply(ctx context.Context, spec workspace.Spec, o worksp
 		return workspace.Result{Started: true, Failure: failed}, failure.New(failure.RetryNeverMatched, "the list is refused")
 	}
 	w.devices[spec.Task.Name] = wanted
-	if o.ReplaceTainted {
+	if o.ReplaceTainted || o.CreateInDoubt {
 		w.hold = ""
 	}
-	return workspace.Result{Started: plan.Counts.Any(), Upgraded: true, Counts: plan.Counts, Changes: plan.Changes}, nil
+	return workspace.Result{Started: plan.Counts.Any(), Upgraded: true, Counts: plan.Counts, Changes: plan.Changes, Withheld: w.withheld(o)}, nil
 }
 
 func (w *fakeWorkspace) traceApply(spec workspace.Spec, o workspace.Options, more string) {
@@ -216,7 +222,7 @@ func (w *fakeWorkspace) traceApply(spec workspace.Spec, o workspace.Options, mor
 		text string
 	}{
 		{o.Destroy, "destroy"}, {o.SkipRefresh, "no-refresh"}, {o.Parallelism > 0, fmt.Sprint("parallelism=", o.Parallelism)},
-		{w.choice != "", "state=" + string(w.choice)}, {o.ReplaceTainted, "replace-tainted"},
+		{w.choice != "", "state=" + string(w.choice)}, {o.ReplaceTainted, "replace-tainted"}, {o.CreateInDoubt, "create-in-doubt"},
 	} {
 		if flag.set {
 			flags.WriteString(" " + flag.text)

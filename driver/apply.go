@@ -1,15 +1,24 @@
 package driver
 
 import (
+	"cmp"
 	"context"
+	"sync"
 	"time"
 
+	"github.com/google/uuid"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/answers"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
+
+// printsAtOnceSince is the first version of Terraform whose output does not pass through a second process.
+const printsAtOnceSince = "1.1.0"
 
 // Plan makes a plan, whose Text is not filled in. It stays saved until the workspace's next step.
 func (w *Workspace) Plan(ctx context.Context, spec workspace.Spec, o workspace.Options, purpose workspace.Purpose) (*state.Plan, workspace.Result, error) {
@@ -35,6 +44,7 @@ func (w *Workspace) Plan(ctx context.Context, spec workspace.Spec, o workspace.O
 	if err != nil {
 		return nil, out, err
 	}
+	out.Withheld = w.saved.withheld
 	return w.saved.forGuards(w.task), out, nil
 }
 
@@ -73,7 +83,7 @@ func (w *Workspace) dropPlan(result error) {
 }
 
 // beginApply starts the providers and opens the journal. It saves a plan if
-// one is wanted, for a destroy, or if there is something to adopt or to import.
+// one is wanted, for a destroy, if there is something to adopt, import or withhold, or if the engine would announce its own too late.
 func (w *Workspace) beginApply(ctx context.Context, spec workspace.Spec, o workspace.Options, wantsPlan bool, out *workspace.Result) (err error) {
 	if err := w.render(ctx, spec, out); err != nil {
 		return err
@@ -88,23 +98,27 @@ func (w *Workspace) beginApply(ctx context.Context, spec workspace.Spec, o works
 	out.Checkpoint = w.terraform.Engine.CheckpointMode(ctx, w.task.Checkpoint, o.ExpectedChanges, len(w.state.current.Raw))
 	adoptable := w.settleTaints(o)
 	w.journaling = true
-	if err := w.ledger.openJournal(ctx, out.Checkpoint, w.keepAnswers(spec, o)); err != nil {
+	if err := w.ledger.openJournal(ctx, out.Checkpoint, uuid.NewString()); err != nil {
 		return err
 	}
 
 	options := planOptions(o, workspace.ToApply)
 	options.SkipRefresh = options.SkipRefresh && !w.ledger.Stale
 	w.saved = &savedPlan{options: options} // with no file, the apply makes its own
+	withholds := !o.Destroy && !o.CreateInDoubt && len(w.inDoubt()) > 0
 	defer timeIn(&out.Timing.Plan)()
 	switch {
 	case len(adoptable) > 0:
 		a := adoption{planner: w.planner, state: w.state, ledger: w.ledger, output: w.output, retryMax: w.task.Retry.Max}
 		w.saved, err = a.adopt(ctx, adoptable, options, out)
-	case wantsPlan || o.Destroy || w.seeker().Seeks() || w.hasUntriedVersions():
+	case wantsPlan || o.Destroy || withholds || w.seeker().Seeks() || w.hasUntriedVersions() || !w.terraform.Engine.Binary.AtLeast(printsAtOnceSince):
 		w.saved, err = w.planner.saveFor(ctx, options, out)
 	}
 	if err == nil && w.seeker().Seeks() {
 		w.saved, err = w.importer(w.seeker()).extend(ctx, w.saved)
+	}
+	if err == nil && withholds {
+		w.saved, err = w.withhold(ctx, w.saved, out)
 	}
 	return err
 }
@@ -156,6 +170,10 @@ func (w *Workspace) Apply(ctx context.Context, spec workspace.Spec, o workspace.
 
 func (w *Workspace) apply(ctx context.Context, o workspace.Options, out *workspace.Result) error {
 	plan, checkpoint := w.saved, w.ledger.Journal.Checkpoint
+	out.Withheld = plan.withheld
+	if plan.empty {
+		return nil
+	}
 	if plan.file != "" {
 		w.ledger.TextVariables = true
 		if o.TakeOver {
@@ -170,12 +188,23 @@ func (w *Workspace) apply(ctx context.Context, o workspace.Options, out *workspa
 		}
 	}
 
-	steps, options := newRecorder(w.redactor.String, plan.actions), plan.applyOptions()
-	options.Checkpoint, options.OnStep = checkpoint, steps.record
+	steps, options := newRecorder(w.redactor.String, w.state.current), plan.applyOptions()
+	options.Checkpoint, options.Events = checkpoint, &engine.Events{}
+	log := w.answers().Begin(w.lock.alive, answers.Apply{
+		Name: w.ledger.Journal.Answers, Input: answers.Input(*cmp.Or(w.rendered.Data, &snapshot.Snapshot{})), Before: w.state.current,
+		Resources: sync.OnceValue(w.dir.Resources), CatchUp: options.Events.CatchUp, Journal: steps.record,
+	})
+	w.calls.log.Store(log)
+	options.OnStep = log.Step
+	for _, step := range plan.steps {
+		log.Step(step)
+	}
 	stopJournal := w.ledger.keepJournal(steps)
 	begun := time.Now()
 	report, result := w.terraform.Apply(ctx, options)
 	w.hosting.end() // it waits for the calls in flight, and some providers commit as they end
+	w.calls.log.Store(nil)
+	w.kept = log
 	stopJournal()
 	changing := steps.sinceFirstChange()
 	out.Timing.Plan += (time.Since(begun) - changing).Seconds()
@@ -184,7 +213,10 @@ func (w *Workspace) apply(ctx context.Context, o workspace.Options, out *workspa
 		w.ledger.Taints = nil
 	}
 	defer w.noteAdopted(plan, w.ledger.Orphans, out)
-	if err := w.conclude(plan.options.SkipRefresh, steps, plan.withInvokes(report), w.calls.explain(result), out); err != nil {
+	if o.CreateInDoubt && changing > 0 {
+		w.ledger.Orphans = recovery.WithoutDoubts(w.ledger.Orphans)
+	}
+	if err := w.conclude(plan.options.SkipRefresh || len(plan.withheld) > 0, steps, log.Kept(), plan.withInvokes(report), w.calls.explain(result), out); err != nil {
 		return err
 	}
 	defer timeIn(&out.Timing.Plan)()

@@ -3,6 +3,8 @@ package driver
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
@@ -10,6 +12,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // concludeLimit bounds each wait for Consul once Terraform has ended.
@@ -18,17 +21,20 @@ const concludeLimit = 30 * time.Second
 // conclude learns what it can from an apply that has ended with result. That
 // goes on during a stop, so it is bound only by the lock. Where work may be lost,
 // it marks the journal as Reported, and the next run recovers as after a crash.
-func (w *Workspace) conclude(skippedRefresh bool, steps *recorder, report engine.Report, result error, out *workspace.Result) error {
+func (w *Workspace) conclude(skippedRefresh bool, steps *recorder, kept recovery.Kept, report engine.Report, result error, out *workspace.Result) error {
 	journal := w.ledger.Journal
+	seen := journal.Entries
+	if result != nil {
+		journal.Entries = recovery.WithCalls(w.subject, recovery.WithEndings(seen, report.Failures, report.Interrupted, report.Killed), kept.Calls)
+	}
 	progress := recovery.Tally(w.subject, journal.Entries)
-	out.Started, out.Counts, out.Changes = progress.Started, progress.Counts, progress.Changes
+	out.Started, out.Counts, out.Changes = recovery.Tally(w.subject, seen).Started || progress.Started, progress.Counts, progress.Changes
 	if result != nil {
 		out.Failure = failureOf(report, out.Started)
 		out.Failure.Unfinished = progress.Unfinished
 	}
 	result = recovery.ExplainExisting(w.subject, result, report.Failures, w.ledger.Orphans, time.Now())
-	result = recovery.ExplainOrder(result, journal.Entries)
-	journal.Entries = recovery.WithEndings(journal.Entries, report.Failures, report.Interrupted)
+	result = recovery.ExplainOrder(result, seen)
 	refreshed := !skippedRefresh && (result == nil || out.Started)
 	w.ledger.Stale = w.ledger.Stale && !refreshed || recovery.Unanswered(journal.Entries)
 	w.ledger.Inherited = w.ledger.Inherited && result != nil && !out.Counts.Any()
@@ -42,23 +48,26 @@ func (w *Workspace) conclude(skippedRefresh bool, steps *recorder, report engine
 		journal.Reported = out.Started || report.Killed
 		return errors.Join(result, err)
 	}
-	switch {
-	case result == nil:
+	if result == nil {
 		out.Settled = append(out.Settled, recovery.Recreated(w.subject, w.ledger.Orphans, w.state.current)...)
-		w.ledger.Taints, w.ledger.Orphans = nil, nil
-	case w.leftWork(report):
-		journal.Reported = true
-		if log := w.calls.log.Load(); log == nil || log.InDoubt() { // or else the kept answers make all good
-			out.InDoubt = append(out.InDoubt, recovery.Doubts(w.subject, journal.Entries, w.state.current)...)
-		}
-	default:
-		failed := recovery.FailedRun{
-			Journal: *journal, State: w.state.current, InputDigest: w.inputDigest, Provisioned: w.dir.Provisioned(),
-			Interrupted: report.Interrupted, Failures: report.Failures, Provisioning: steps.provisioning,
-		}
-		w.ledger.Taints = recovery.Taints(w.subject, w.ledger.Taints, failed, time.Now())
-		w.ledger.Orphans = recovery.Orphans(w.ledger.Orphans, failed, w.ledger.runID)
+		maps.DeleteFunc(w.ledger.Taints, func(address string, _ state.Taint) bool { return !slices.Contains(out.Withheld, address) })
+		w.ledger.Orphans = recovery.KeepDoubts(w.ledger.Orphans, out.Withheld, w.state.current, time.Now())
+		return nil
 	}
+
+	// The next run would find the same, and is the one to write it.
+	restored, err := recovery.Restore(w.subject, w.state.current, kept, journal.Entries)
+	doubts := restored.Doubts(w.subject, journal.Entries)
+	if journal.Reported = report.Killed || err != nil || restored.Changed || len(doubts) > 0; journal.Reported {
+		out.InDoubt = append(out.InDoubt, doubts...)
+		return result
+	}
+	failed := recovery.FailedRun{
+		Journal: *journal, State: w.state.current, InputDigest: w.inputDigest, Provisioned: w.dir.Provisioned(),
+		Interrupted: report.Interrupted, Failures: report.Failures, Provisioning: steps.provisioning,
+	}
+	w.ledger.Taints = recovery.Taints(w.subject, w.ledger.Taints, failed, time.Now())
+	w.ledger.Orphans = recovery.Orphans(w.ledger.Orphans, failed, w.ledger.runID)
 	return result
 }
 
@@ -79,24 +88,12 @@ func (w *Workspace) readBack(succeeded bool, out *workspace.Result) error {
 	return err
 }
 
-// leftWork reports whether a failed apply may have done something that the state does not show.
-func (w *Workspace) leftWork(report engine.Report) bool {
-	entries, current, log := w.ledger.Journal.Entries, w.state.current, w.calls.log.Load()
-	switch {
-	case report.Killed, recovery.Unsaved(entries, current):
-		return true
-	case log != nil:
-		return log.InDoubt() || log.Unsaved(current)
-	case report.Interrupted, recovery.ProviderDied(report.Failures):
-		return len(recovery.Doubts(w.subject, entries, current)) > 0
-	}
-	return false
-}
-
 // closeJournal ends an apply's journal and deletes its answers, unless the next run needs them.
 func (w *Workspace) closeJournal(result error) {
 	mayHaveLeftLock := w.terraform.Killed() || recovery.LeftLock(result)
-	switch log := w.calls.log.Swap(nil); {
+	log := w.kept
+	w.kept = nil
+	switch {
 	case log == nil:
 	case w.ledger.Journal.Reported || mayHaveLeftLock:
 		_ = log.Seal() // without it, the next run goes by the journal

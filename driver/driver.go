@@ -65,6 +65,7 @@ type Driver struct {
 	neighbours  *neighbours
 
 	closing     sync.WaitGroup // sessions
+	makingKey   sync.Mutex     // for answers
 	localLedger sync.Once      // the warning that ledgers are kept on disk
 }
 

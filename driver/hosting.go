@@ -3,7 +3,6 @@ package driver
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -14,7 +13,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/config"
-	"github.com/lockstep-sync/lockstep/driver/internal/answers"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/providerhost"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
@@ -37,10 +35,9 @@ type hosting struct {
 	holder    *os.File
 	planOnly  bool
 	state     func() statefile.State
-	calls     *calls                                          // nil for a preview
-	patience  time.Duration                                   // with the calls in flight, after an interrupt
-	hurry     context.Context                                 // ends it early
-	kept      func(providerhost.Exchange) providerhost.Answer // set during a replay
+	calls     *calls          // nil for a preview
+	patience  time.Duration   // with the calls in flight, after an interrupt
+	hurry     context.Context // ends it early
 
 	// These are set from start to end.
 	started bool
@@ -133,10 +130,10 @@ func (h *hosting) open(ctx context.Context) (found []providerhost.Provider, err 
 		return h.shared.host.Check(h.folder())
 	}
 	run := providerhost.Run{
-		Folder: h.folder(), PlanOnly: h.planOnly, Output: h.output, Holder: h.holder, Limit: h.awaitTurn, Kept: h.kept, Patience: h.patience,
+		Folder: h.folder(), PlanOnly: h.planOnly, Output: h.output, Holder: h.holder, Limit: h.awaitTurn, Patience: h.patience,
 	}
 	if h.calls != nil {
-		run.Pass = h.calls.pass
+		run.Watcher = h.calls
 	}
 	session, err := h.shared.host.Open(ctx, run)
 	if err != nil {
@@ -162,26 +159,6 @@ func (h *hosting) open(ctx context.Context) (found []providerhost.Provider, err 
 		watching.Wait()
 	})
 	return session.Providers(), nil
-}
-
-// replayable reports whether an apply could be repeated with no effect on any device.
-func (h *hosting) replayable() bool { return h.session != nil && h.session.SeesAll() }
-
-// startReplay has kept stand in for the providers' reads and changes, until end is called.
-func (h *hosting) startReplay(ctx context.Context, kept func(providerhost.Exchange) providerhost.Answer) (end func(), err error) {
-	h.end()
-	h.kept = kept
-	end = func() {
-		h.end()
-		h.kept = nil
-	}
-	if err = h.start(ctx); err == nil && !h.replayable() {
-		err = errors.New("the task now has a provisioner, or a provider that is not hosted")
-	}
-	if err != nil {
-		end()
-	}
-	return end, err
 }
 
 // keepLimits sees to the limits on calls that the host can't count. Terraform
@@ -229,12 +206,9 @@ func (h *hosting) blocksOf(address string) []config.Provider {
 // awaitTurn is asked before each call that reads or changes a device.
 func (h *hosting) awaitTurn(ctx context.Context, call providerhost.Call) (release func(), err error) {
 	limits := limit.Of(h.blocksOf(call.Provider)...)
-	switch {
-	case h.kept != nil && call.Effect == providerhost.Changes:
-		return nil, fmt.Errorf("an action is not replayed: %s", answers.NotMade)
-	case h.serial:
+	if h.serial {
 		release, err = func() {}, h.shared.limiter.Pace(ctx, limits)
-	default:
+	} else {
 		release, err = h.shared.limiter.Call(ctx, limits)
 	}
 	if err != nil || h.calls == nil {

@@ -34,6 +34,7 @@ func (w *Workspace) Open(ctx context.Context, spec workspace.Spec, o workspace.O
 		w.ledger.TextVariables = len(facts.Retyped) == 0
 		facts.Empty, facts.Twins = len(w.state.current.Objects) == 0, len(w.state.current.Twins()) > 0
 		facts.Tainted, facts.IsDaemon = w.judgeTaints().Hold, w.driver.presence.id != ""
+		facts.InDoubt = w.redactor.Error(recovery.AskAboutDoubts(w.subject, w.inDoubt(), w.ledger.Orphans, w.state.current))
 		facts.OtherDaemon, err = w.otherDaemon(ctx)
 		return err
 	})
@@ -50,7 +51,6 @@ func (w *Workspace) open(ctx context.Context, spec workspace.Spec, o workspace.O
 	if err := w.driver.inheritVersions(ctx, &w.ledger.Ledger, o.Elders); err != nil {
 		return facts, err
 	}
-	w.calls.remember(w.ledger.Unread)
 	// Init would make a missing state and hide that it was lost, so the state is
 	// read first wherever that can be done.
 	if w.backend.Direct() {
@@ -72,10 +72,9 @@ func (w *Workspace) open(ctx context.Context, spec workspace.Spec, o workspace.O
 		return facts, err
 	}
 
+	w.calls.remember(w.ledger.Unread, w.state.current)
 	facts = factsOfFolder(w.subject, w.dir, versions, w.substitutes)
-	if journal := w.ledger.Journal; journal != nil { // of a run that died, or could not clear up after its Terraform
-		facts.DeadRun, facts.Replays = true, journal.Answers != ""
-	}
+	facts.DeadRun = w.ledger.Journal != nil // of a run that died, or could not clear up after its Terraform
 	return facts, nil
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/lockstep-sync/lockstep/state/store"
 )
 
-// This file says where a task's lock, ledger and answers are.
+// This file says where a task's lock and ledger are.
 
 // LockBase returns the key under which a task's lock is kept, and whether that
 // is Terraform's own lock. For any other backend, Terraform locks the state and
@@ -35,18 +35,6 @@ func (d *Driver) ledgerBase(task config.Task, settings config.Backend) string {
 func (d *Driver) ledgerStore(task config.Task, dir workdir.Dir, fence *lease.Lock) store.LedgerStore {
 	file := dir.LedgerFile(backend.Location(dir.Backend(), task.WorkingDir))
 	return store.NewLedgerStore(kv.InConsul(d.own, d.ledgerBase(task, dir.Backend())+"/").Fenced(fence), file)
-}
-
-// consulAnswers returns the place for a task's answers beside its state, if that is in Consul.
-func (d *Driver) consulAnswers(task config.Task, settings *config.ConsulBackend, lock *taskLock) kv.Store {
-	if settings == nil {
-		return nil
-	}
-	keys := kv.InConsul(d.states, backend.ConsulKey(settings, task.Name)+"/.answers/")
-	if lock.lease != nil && lock.lease.Scope == d.states {
-		return keys.Fenced(lock.lease)
-	}
-	return keys
 }
 
 func (d *Driver) warnOfLocalLedger(why error) {

@@ -5,10 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
-
-	tfjson "github.com/hashicorp/terraform-json"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
@@ -26,12 +23,15 @@ const maxPlanText = 256 << 10
 // savedPlan is a plan in a file.
 type savedPlan struct {
 	state.Plan
-	file    string
-	json    []byte // with its secrets
-	options engine.PlanOptions
-	actions map[string]state.Action         // of every current object that changes
-	invokes map[string]recovery.Invocations // which its apply does not announce again
-	changes []recovery.Change               // with values only for the creates and imports
+	file     string
+	json     []byte // with its secrets
+	options  engine.PlanOptions
+	actions  map[string]state.Action         // of every current object that changes
+	steps    []state.JournalEntry            // all that it plans, which its apply does not announce again
+	withheld []string                        // the addresses whose changes it leaves out
+	empty    bool                            // it leaves out all, so there is nothing to run
+	invokes  map[string]recovery.Invocations // which its apply does not announce again
+	changes  []recovery.Change               // with values only for the creates and imports
 }
 
 // forGuards returns the plan as a task's guards may see it.
@@ -63,8 +63,6 @@ func (p *savedPlan) withInvokes(report engine.Report) engine.Report {
 type planner struct {
 	terraform *engine.Terraform
 	redactor  *redact.Redactor
-	// only, if set, picks the changes that a plan lists, besides what it forgets and moves.
-	only func(*tfjson.ResourceChange) bool
 }
 
 // save makes a plan. If Terraform fails to, the report says what it did read.
@@ -89,27 +87,12 @@ func (p planner) saveAs(ctx context.Context, file string, options engine.PlanOpt
 	if err != nil {
 		return nil, engine.Report{}, err
 	}
-	if p.only != nil {
-		narrowTo(shown, p.only)
-	}
 	plan := summarize(shown, p.redactor.String)
 	plan.file, plan.options, plan.invokes, plan.json = file, options, report.Actions, text
 	if options.Destroy { // no such ID is ever stored, and a destroy is asked for by it alone
 		plan.ID = plan.ChangesDigest
 	}
 	return plan, report, nil
-}
-
-func narrowTo(shown *tfjson.Plan, only func(*tfjson.ResourceChange) bool) {
-	shown.ActionInvocations = nil
-	shown.ResourceChanges = slices.DeleteFunc(shown.ResourceChanges, func(rc *tfjson.ResourceChange) bool {
-		return rc.Change == nil || !only(rc) && (rc.Change.Actions.Create() || rc.Change.Importing != nil)
-	})
-	for _, rc := range shown.ResourceChanges {
-		if !only(rc) && !slices.Contains(rc.Change.Actions, tfjson.ActionForget) {
-			rc.Change.Actions = tfjson.Actions{tfjson.ActionNoop}
-		}
-	}
 }
 
 // saveFor makes the plan of an apply, whose outcome tells of flaky reads.
@@ -124,6 +107,10 @@ func (p planner) saveFor(ctx context.Context, options engine.PlanOptions, out *w
 // describe fills in a plan's text. That costs a process, so it is done only for
 // a plan that somebody will read.
 func (p planner) describe(ctx context.Context, plan *savedPlan) error {
+	if plan.empty {
+		plan.Text = "No changes, but for those that wait for a create in doubt.\n"
+		return nil
+	}
 	text, err := p.terraform.ShowPlanText(ctx, plan.file)
 	if !plan.HasChanges() && strings.Contains(text, templates.OutputName) { // which is Lockstep's own affair
 		text = ""

@@ -30,6 +30,7 @@ type Preview struct {
 	planner  planner
 	hosting  *hosting
 	current  statefile.State
+	inDoubt  []string
 	rendered workspace.Spec
 	saved    *savedPlan
 }
@@ -80,6 +81,8 @@ func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.Ope
 	})
 	facts.Inherited = ledger.Inherited || ledger.LastSeen == nil && !files.Exists(dir.CopyFile())
 	facts.Empty, facts.Twins = len(p.current.Objects) == 0, len(p.current.Twins()) > 0
+	p.inDoubt = recovery.InDoubt(ledger.Orphans, p.task.Adopt, p.current)
+	facts.InDoubt = d.redactor.Error(recovery.AskAboutDoubts(d.subject(p.task), p.inDoubt, ledger.Orphans, p.current))
 	facts.Retyped = retypedVariables(ledger, p.current, p.task, p.scratch)
 	return facts, workspace.Result{}, err
 }
@@ -167,7 +170,8 @@ func (p *Preview) Plan(ctx context.Context, spec workspace.Spec, o workspace.Opt
 	if err != nil {
 		return nil, workspace.Result{}, err
 	}
-	return p.saved.forGuards(p.task), workspace.Result{}, nil
+	_, withheld := recovery.Withhold(p.saved.changes, p.inDoubt, nil)
+	return p.saved.forGuards(p.task), workspace.Result{Withheld: withheld}, nil
 }
 
 // Describe returns the latest plan with its text.

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/driver/internal/object"
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -14,7 +16,9 @@ import (
 // each resource.
 type recorder struct {
 	mask    func(string) string
-	changed chan struct{} // woken by each step
+	before  statefile.State
+	deposed map[string][]string // in that state
+	changed chan struct{}       // woken by each step
 
 	mu              sync.Mutex
 	latest          []state.JournalEntry
@@ -24,13 +28,8 @@ type recorder struct {
 	creating, raced bool // a create has begun, and a destroy has ended since
 }
 
-// newRecorder starts with the actions of a saved plan, which an apply does not announce again.
-func newRecorder(mask func(string) string, planned map[string]state.Action) *recorder {
-	r := &recorder{mask: mask, changed: make(chan struct{}, 1), index: map[state.Change]int{}, provisioning: map[string]bool{}}
-	for address, action := range planned {
-		r.record(state.JournalEntry{Address: address, Action: action, Step: state.StepPlanned})
-	}
-	return r
+func newRecorder(mask func(string) string, before statefile.State) *recorder {
+	return &recorder{mask: mask, before: before, deposed: before.Deposed(), changed: make(chan struct{}, 1), index: map[state.Change]int{}, provisioning: map[string]bool{}}
 }
 
 // record notes one step. A replacement is kept as a delete and a create.
@@ -61,7 +60,18 @@ func (r *recorder) set(action state.Action, step state.JournalEntry) {
 		r.index[key] = i
 		r.latest = append(r.latest, state.JournalEntry{Address: step.Address, Action: action})
 	}
-	r.latest[i].Step, r.latest[i].ID = step.Step, cmp.Or(r.mask(step.ID), r.latest[i].ID)
+	entry := &r.latest[i]
+	if step.Step == state.StepStarted && action == state.Create && entry.Step != "" && entry.Step != state.StepPlanned {
+		return // it was one of several that a call could be for, and has got further since
+	}
+	entry.Step, entry.ID = step.Step, cmp.Or(r.mask(step.ID), entry.ID)
+	entry.Triggered = entry.Triggered || step.Triggered
+	if action == state.Delete && len(r.deposed[step.Address]) > 0 {
+		entry.ID = "" // it may be that of either generation
+	}
+	if former, exists := r.before.Objects[step.Address]; exists && step.Step == state.StepStarted && action == state.Create {
+		entry.Former = r.mask(object.FromJSON(former.Attributes).Label())
+	}
 	if step.Step != state.StepPlanned && r.firstChange.IsZero() {
 		r.firstChange = time.Now()
 	}

@@ -5,12 +5,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
 func TestTheRecorderKeepsTheLatestStepOfEachAction(t *testing.T) {
-	r := newRecorder(strings.NewReplacer("secret", "***").Replace, map[string]state.Action{"a": state.Replace})
+	r := newRecorder(strings.NewReplacer("secret", "***").Replace, statefile.State{})
 	for _, step := range []state.JournalEntry{
+		{Address: "a", Action: state.Replace, Step: state.StepPlanned},
 		{Address: "a", Action: state.Delete, Step: state.StepStarted, ID: "secret"},
 		{Address: "a", Step: state.StepProvisioning}, // of the destroy
 		{Address: "a", Action: state.Delete, Step: state.StepDone},

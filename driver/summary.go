@@ -61,6 +61,7 @@ func (s *summary) addResource(rc *tfjson.ResourceChange) {
 	}
 	if rc.PreviousAddress != "" && rc.PreviousAddress != rc.Address {
 		s.addOther(rc.Address, state.Move, rc.PreviousAddress)
+		s.steps = append(s.steps, state.JournalEntry{Address: rc.Address, Action: state.Move, Step: state.StepPlanned, From: rc.PreviousAddress})
 	}
 	if forgets {
 		before, _ := change.Before.(map[string]any)
@@ -81,6 +82,7 @@ func (s *summary) addResource(rc *tfjson.ResourceChange) {
 	write(s.changesDigest, rc.Address, rc.DeposedKey, action, essentials(change, action), change.AfterUnknown)
 	if rc.DeposedKey == "" {
 		s.actions[rc.Address] = action
+		s.steps = append(s.steps, state.JournalEntry{Address: rc.Address, Action: action, Step: state.StepPlanned, Triggered: rc.ActionReason == "replace_by_triggers"})
 	}
 }
 

@@ -3,6 +3,7 @@ package driver
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"slices"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/wait"
@@ -39,6 +41,12 @@ func (w *Workspace) verify(ctx context.Context, o workspace.Options) error {
 		Hosted: !slices.ContainsFunc(w.hosting.use, func(used state.ProviderUse) bool { return !used.Hosted }),
 		Shown:  time.Now().Add(maxLag), HiddenUntil: o.HiddenUntil,
 	}
+	// What was withheld differs for that reason, and so do the old objects that it has yet to destroy.
+	applied.After.Objects = maps.Clone(applied.After.Objects)
+	maps.DeleteFunc(applied.After.Objects, func(place string, _ statefile.Object) bool {
+		address, _ := statefile.CutDeposed(place)
+		return slices.Contains(w.saved.withheld, address)
+	})
 	missing, differing, err := w.readAgain(ctx, applied, o.Parallelism)
 	if err != nil {
 		return failure.From(err, failure.HostError).With("the apply had succeeded, and its objects were being read again")

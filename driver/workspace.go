@@ -10,13 +10,13 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/answers"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
-	"github.com/lockstep-sync/lockstep/internal/kv"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/state"
@@ -53,18 +53,17 @@ type Workspace struct {
 	subject  recovery.Task // the task, as recovery's verdicts speak of it
 	redactor *redact.Redactor
 
-	lock          *taskLock
-	dir           workdir.Dir
-	terraform     *engine.Terraform
-	backend       backend.Backend
-	state         *trackedState
-	ledger        *ledger
-	planner       planner
-	calls         *calls
-	consulAnswers kv.Store // nil unless the state is in Consul
-	hosting       *hosting // nil until it is opened
-	output        *output
-	cleanup       []func()
+	lock      *taskLock
+	dir       workdir.Dir
+	terraform *engine.Terraform
+	backend   backend.Backend
+	state     *trackedState
+	ledger    *ledger
+	planner   planner
+	calls     *calls
+	hosting   *hosting // nil until it is opened
+	output    *output
+	cleanup   []func()
 
 	former      *Workspace // of the task that this one is renamed from, while that needs a repair
 	inputDigest string
@@ -72,6 +71,7 @@ type Workspace struct {
 	skippedInit bool
 	opened      workspace.Facts // as the guards have them
 	saved       *savedPlan      // the latest, until it is applied or given up
+	kept        *answers.Log    // of its apply, until the journal is closed
 	journaling  bool            // the journal is open for that plan
 
 	upgrading   *workdir.Pins // set while the folder has an upgrade's versions, and the ledger does not
@@ -129,8 +129,8 @@ func (d *Driver) newWorkspace(task config.Task, dir workdir.Dir, lock *taskLock,
 		driver: d, options: o, task: task, subject: subject, redactor: d.redactor,
 		lock: lock, dir: dir, terraform: tf, backend: b, ledger: ledger, output: out,
 		state:   &trackedState{subject: subject, backend: b, dir: dir, terraform: tf, cipher: cipher, ledger: ledger, output: out, lookAround: lookAround},
-		planner: planner{terraform: tf, redactor: d.redactor}, consulAnswers: d.consulAnswers(task, settings.Consul, lock),
-		calls: &calls{lock: lock, stopping: d.stopping, unread: map[string]time.Time{}},
+		planner: planner{terraform: tf, redactor: d.redactor},
+		calls:   &calls{lock: lock, stopping: d.stopping, unread: map[string]time.Time{}},
 	}
 }
 

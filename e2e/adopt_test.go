@@ -60,7 +60,7 @@ func TestWithoutARuleSomebodyElsesObjectIsLeftAlone(t *testing.T) {
 	s.device.Inject(nil)
 
 	report := s.once(11)
-	equal(t, "code", report.Error.Code, failure.AlreadyExists)
+	equal(t, "code", report.Error.Code, failure.CreateInDoubt)
 	equal(t, "in doubt", report.InDoubt[0].Address, memberA)
 	equal(t, "objects", s.device.Objects(), map[string]string{"a": "theirs"})
 	equal(t, "objects in the state", len(s.state("web")), 0)

@@ -190,57 +190,51 @@ resource "terraform_data" "each" {
 	}
 }
 
-// kills has a row for each engine and kind of kill. The provider and the host take turns in theirs.
+// kills has a row for each engine and shape of module. The kinds of kill take turns in it.
 func (b *bench) kills() {
+	kinds := []kill{
+		{victim: theEngine}, {victim: theHost, nameIDs: true}, {victim: theHost}, {victim: theDaemon}, {victim: theProvider, nameIDs: true},
+	}
 	for _, engine := range []string{"terraform", "tofu"} {
-		for name, row := range map[string]struct {
-			victims []victim
-			nameIDs bool
-		}{
-			"engine":  {victims: []victim{theEngine}},
-			"sigterm": {victims: []victim{theDaemon}},
-			"names":   {victims: []victim{theProvider, theHost}, nameIDs: true},
-			"ids":     {victims: []victim{theProvider, theHost}},
-		} {
-			b.t.Run(engine+"/"+name, func(t *testing.T) {
+		for _, shape := range shapes {
+			b.t.Run(engine+"/"+shape.name, func(t *testing.T) {
 				s := &bench{site: newSite(t)}
-				s.newHost = true
 				s.engine = engine
 				series := func(kills, objects int, firstSeed uint64) {
 					var sum killFigures
 					for i := range kills {
-						k := kill{victim: row.victims[i%len(row.victims)], seed: firstSeed + uint64(i), objects: objects, nameIDs: row.nameIDs}
+						k := kinds[i%len(kinds)]
+						k.shape, k.seed, k.objects = shape, firstSeed+uint64(i), objects
 						lost := s.killMidApply(k)
-						if lost.twice+lost.finished+lost.unnamed > 0 || lost.failed > lost.left || lost.left > 0 && name != "ids" {
-							s.report("%+v: %+v", k, lost)
+						keptAll := k.victim == theEngine || k.victim == theDaemon
+						if lost.twice+lost.finished+lost.unnamed+lost.wrong+lost.failed > 0 || keptAll && lost.left+lost.asked > 0 {
+							s.report("seed %d, %s: %+v", k.seed, k.victim, lost)
 						}
 						sum = sum.plus(lost)
 					}
 					s.report("%d kills in %d creates: %+v", kills, objects, sum)
 				}
 				series(*benchKills, 40, 0)
-				series(2, 1000, 1e6)
+				if shape.name == constant.name {
+					series(2, 1000, 1e6)
+				}
 			})
 		}
 	}
 }
 
-// keepingAnswers compares 1,000 instant creates with the same through the host
-// alone. A provisioner, even on a resource that has no instance, turns the keeping off.
+// keepingAnswers compares 1,000 instant creates with the same where no answers are kept, since no provider is hosted.
 func (b *bench) keepingAnswers() {
-	const objects = deviceProvider + "resource \"device_object\" \"r\" {\ncount = 1000\nname = \"r${count.index}\"\nvalue = \"v\"\n}\n"
-	const provisioner = "resource \"terraform_data\" \"none\" {\ncount = 0\nprovisioner \"local-exec\" {\ncommand = \"true\"\nenvironment = { TF_REATTACH_PROVIDERS = \"\" }\n}\n}"
-	took := map[string][]time.Duration{}
+	b.useShape(constant, 1000, "new")
+	took := map[bool][]time.Duration{}
 	for i := range 14 {
-		module := []string{objects, objects + provisioner}[i%2]
-		b.device = device.Start(b.t)
-		b.write("pool/main.tf", module)
+		b.device, b.unhosted = device.Start(b.t), i%2 == 1
 		b.configure(defaults, pool(fmt.Sprint("t", i), `checkpoint = "interval"`))
 		report := b.once(0)
-		equal(b.t, "hosted", report.ProviderUse[0].Hosted, true)
-		took[module] = append(took[module], time.Duration((report.Attempts[0].Plan+report.Attempts[0].Apply)*float64(time.Second)))
+		equal(b.t, "hosted", report.ProviderUse[0].Hosted, !b.unhosted)
+		took[b.unhosted] = append(took[b.unhosted], time.Duration((report.Attempts[0].Plan+report.Attempts[0].Apply)*float64(time.Second)))
 	}
-	with, without := median(took[objects]), median(took[objects+provisioner])
+	with, without := median(took[false]), median(took[true])
 	b.report("%s with kept answers, %s without: %.2f x (target 1.2)", with, without, float64(with)/float64(without))
 }
 

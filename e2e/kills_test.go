@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/e2e/device"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
@@ -64,6 +65,7 @@ func (s *site) replaceHost(task string, dead []int) {
 
 // kill is one seeded kill in the middle of an apply.
 type kill struct {
+	shape   shape
 	victim  victim
 	seed    uint64
 	objects int
@@ -76,25 +78,36 @@ type killFigures struct {
 	twice    int // asked for again, though the device had made them
 	left     int // on the device and not in the state, so that a person must see to them
 	finished int // left, though they were not in flight
-	unnamed  int // left, and not named as in doubt
-	failed   int // 1 if the task did not converge
+	unnamed  int // left or replaced, and not named as in doubt
+	wrong    int // in the state, and not so on the device
+	asked    int // 1 if the task is held for a create in doubt
+	failed   int // 1 if it did not converge for another reason
 }
 
 func (f killFigures) plus(g killFigures) killFigures {
-	return killFigures{f.inFlight + g.inFlight, f.twice + g.twice, f.left + g.left, f.finished + g.finished, f.unnamed + g.unnamed, f.failed + g.failed}
+	return killFigures{
+		f.inFlight + g.inFlight, f.twice + g.twice, f.left + g.left, f.finished + g.finished,
+		f.unnamed + g.unnamed, f.wrong + g.wrong, f.asked + g.asked, f.failed + g.failed,
+	}
 }
 
 // killMidApply makes a kill among ten creates at a time, and lets Lockstep recover.
 func (s *site) killMidApply(k kill) (figures killFigures) {
-	// The host has to write down an answer that the provider has just given.
-	const keepingTime = 250 * time.Millisecond
 	name := fmt.Sprint("kill", k.seed)
+	s.device = device.Start(s.t)
+	s.device.NameIDs(k.nameIDs)
+	s.configure(pool(name, "checkpoint = "+[]string{`"auto"`, `"interval"`}[k.seed/2%2]))
+	if k.shape.replaces {
+		s.useShape(k.shape, k.objects, "old")
+		s.once(0)
+	}
+	must(s.t, os.RemoveAll(s.path("provisioned")))
+	s.useShape(k.shape, k.objects, "new")
+	earlier := len(s.device.Calls("create"))
 	found, moment := s.slowCreates(k)
-	s.write("pool/main.tf", deviceProvider+fmt.Sprintf("resource \"device_object\" \"r\" {\ncount = %d\nname = \"r${count.index}\"\nvalue = \"v\"\n}", k.objects))
-	s.configure(pool(name))
 
 	p := s.startOnce()
-	eventually(s.t, func() error { return holds(len(s.device.Calls("create")) > 0, "no create yet") })
+	eventually(s.t, func() error { return holds(len(s.device.Calls("create")) > earlier || p.Exited(), "no create yet") })
 	pids := s.processesOf(p, k.victim)
 	close(found)
 	select {
@@ -115,46 +128,75 @@ func (s *site) killMidApply(k kill) (figures killFigures) {
 	if p.Wait(); k.victim == theHost || k.victim == theDaemon {
 		last, log = s.startOnce(), p.Stderr.String()
 	}
-	if last.Wait() != 0 {
+	code := last.Wait()
+	figures = s.countLosses(k.shape, name, killed, log+last.Stderr.String())
+	if code != 0 && strings.Contains(last.Stdout.String(), string(failure.CreateInDoubt)) {
+		figures.asked = 1
+	} else if code != 0 {
 		figures.failed = 1
+		s.t.Log(last.Output())
 	}
-	log += last.Stderr.String()
+	return figures
+}
 
-	ended := map[string]time.Time{}
-	for _, wait := range s.device.Calls("wait") {
-		ended[wait.Name] = wait.End
+func (s *site) countLosses(shape shape, task string, killed time.Time, log string) (figures killFigures) {
+	// The host has to write down an answer that the provider has just given.
+	const keepingTime = 250 * time.Millisecond
+	isNamed := func(object string) bool {
+		_, index, _ := strings.Cut(object, "-")
+		return regexp.MustCompile(`in doubt after.*device_\w+\.r\[` + index + `\]`).MatchString(log)
 	}
-	recorded, asked := s.state(name), map[string]int{}
-	for _, create := range s.device.Calls("create") {
-		asked[create.Name]++
-		if end := ended[create.Name]; create.Start.Before(killed) && (end.IsZero() || end.After(killed)) {
+	ended, made := map[string]time.Time{}, map[string]int{}
+	for _, call := range s.device.Calls("create", "wait") {
+		if call.Start.Before(killed) {
+			ended[call.Name] = call.End
+		}
+		switch {
+		case call.Op == "create" && !call.Done:
+			figures.twice++
+		case call.Op == "create":
+			made[call.Name]++
+		}
+	}
+	for object, end := range ended {
+		if end.IsZero() || end.After(killed) {
 			figures.inFlight++
+		}
+		if made[object] > 1 && (!strings.Contains(shape.module, "provisioner") || !isNamed(object)) {
+			figures.unnamed++
+		}
+	}
+
+	all, recorded := s.instancesByType(task), map[string]bool{}
+	for _, o := range slices.Concat(all["device_object"], all["device_rule"]) {
+		name := fmt.Sprint(o.Attributes["name"])
+		recorded[name] = true
+		_, err := os.Stat(s.path(fmt.Sprint("provisioned/", name, "=", o.Attributes["id"])))
+		if !s.agrees(shape, o, all) || strings.Contains(shape.module, "provisioner") && err != nil && o.Status == "" {
+			figures.wrong++
 		}
 	}
 	for _, object := range s.members() {
-		if recorded[object].Attributes.ID == s.device.ID(object) {
-			figures.twice += asked[object] - 1
+		if recorded[object] {
 			continue
 		}
 		figures.left++
 		if end := ended[object]; !end.IsZero() && killed.Sub(end) > keepingTime {
 			figures.finished++
 		}
-		if !regexp.MustCompile(`in doubt after.*device_object\.r\[` + object[1:] + `\]`).MatchString(log) {
+		if !isNamed(object) || !strings.HasPrefix(object, "new") {
 			figures.unnamed++
 		}
 	}
 	return figures
 }
 
-// slowCreates gives the site a new device. It holds its first answers until
+// slowCreates has the device hold its first answers until
 // found is closed, and closes moment when the time for the kill has come.
 func (s *site) slowCreates(k kill) (found, moment chan struct{}) {
 	random := rand.New(rand.NewPCG(k.seed, 0))
 	found, moment = make(chan struct{}), make(chan struct{})
 	creates, fatal, jitter := 0, 11+random.IntN(k.objects-20), time.Duration(random.IntN(40))*time.Millisecond
-	s.device = device.Start(s.t)
-	s.device.NameIDs(k.nameIDs)
 	s.device.Inject(func(r device.Request) device.Fault {
 		if r.Op != "create" {
 			return device.Fault{}
@@ -170,14 +212,25 @@ func (s *site) slowCreates(k kill) (found, moment chan struct{}) {
 
 func TestAKillLosesNothing(t *testing.T) {
 	t.Parallel()
-	for i, k := range []kill{{victim: theEngine}, {victim: theDaemon}, {victim: theProvider, nameIDs: true}, {victim: theHost, nameIDs: true}} {
+	kills := []kill{
+		{shape: stamped, victim: theEngine}, {shape: constant, victim: theDaemon},
+		{shape: deposed, victim: theProvider, nameIDs: true}, {shape: constant, victim: theHost, nameIDs: true},
+	}
+	if testenv.Full {
+		for _, shape := range shapes {
+			if shape.name != stamped.name {
+				kills = append(kills, kill{shape: shape, victim: theEngine})
+			}
+		}
+	}
+	for i, k := range kills {
 		for _, engine := range testenv.Engines("terraform", "tofu") {
-			t.Run(string(k.victim)+"/"+engine, func(t *testing.T) {
+			t.Run(k.shape.name+"/"+string(k.victim)+"/"+engine, func(t *testing.T) {
 				s := newSite(t)
 				s.engine, s.unhosted = engine, false
-				lost := s.killMidApply(kill{victim: k.victim, nameIDs: k.nameIDs, seed: uint64(i), objects: 40})
+				lost := s.killMidApply(kill{shape: k.shape, victim: k.victim, nameIDs: k.nameIDs, seed: uint64(i + 2), objects: 40})
 				equal(t, "figures", fmt.Sprintf("%+v", lost), fmt.Sprintf("%+v", killFigures{inFlight: lost.inFlight}))
-				equal(t, "objects", len(s.members()), 40)
+				equal(t, "objects", strings.Count(spell(s.members()), "new-"), 40)
 				keys, _, err := s.consul.KV().Keys("", "", nil)
 				must(t, err)
 				lacks(t, keys, ".answers")
@@ -192,8 +245,8 @@ func TestWhatCannotBeFoundAfterAKillIsNamed(t *testing.T) {
 		t.Run(string(v), func(t *testing.T) {
 			s := newSite(t)
 			s.unhosted = false
-			lost := s.killMidApply(kill{victim: v, objects: 40})
-			must(t, holds(lost.left <= 10 && lost.twice+lost.unnamed == 0, "%+v", lost))
+			lost := s.killMidApply(kill{shape: constant, victim: v, objects: 40})
+			must(t, holds(lost.left <= 10 && lost.twice+lost.unnamed+lost.wrong+lost.failed == 0, "%+v", lost))
 		})
 	}
 }

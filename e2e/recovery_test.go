@@ -76,14 +76,14 @@ func TestAnotherHostRecoversAndTheImportCommandWorks(t *testing.T) {
 	must(t, os.RemoveAll(s.path("sync-tasks")))
 
 	d := s.start()
-	status := d.awaitError("web", failure.AlreadyExists)
+	hold := d.awaitHold("web", failure.CreateInDoubt)
 	dead := d.runs("web")[1]
 	equal(t, "the dead run", dead.Result, state.Interrupted)
 	equal(t, "in doubt", dead.InDoubt, []state.Doubt{{
 		Address: "module.web.device_object.r1", Action: state.Create, Reason: "it was being created, and may exist",
 		Command: "lockstep terraform -config-dir conf web import module.web.device_object.r1 ID",
 	}})
-	contains(t, status.Error, "probably made by run "+dead.ID)
+	contains(t, hold.Reason, "run "+dead.ID, dead.InDoubt[0].Command)
 
 	words := strings.Fields(dead.InDoubt[0].Command)
 	s.run(0, append(words[1:len(words)-1], s.device.ID("r1"))...)
@@ -91,6 +91,32 @@ func TestAnotherHostRecoversAndTheImportCommandWorks(t *testing.T) {
 	equal(t, "creates", s.device.Done("create"), 3)
 	equal(t, "settled", d.runs("web")[0].Settled, []string{"module.web.device_object.r1"})
 	lacks(t, s.run(0, "task", "show", "web"), "may exist")
+}
+
+func TestACreateInDoubtWaitsForAnAnswerWhileTheOthersGoOn(t *testing.T) {
+	onEngines(t, func(s *site) {
+		t := s.t
+		s.configure(pool("web", `after_apply { command = ["touch", "committed"] }`))
+		s.consul.Add("web", "a")
+		reached, open := s.gate("create", "a")
+		p := s.startOnce()
+		reached()
+		s.awaitJournal(`"step":"started"`)
+		dead := s.tree(p)
+		sigkill(dead)
+		s.replaceHost("web", dead)
+		open()
+		s.consul.Add("web", "b")
+
+		d := s.start()
+		contains(t, d.awaitHold("web", failure.CreateInDoubt).Reason, "import")
+		equal(t, "members, and creates", fmt.Sprint(s.members(), len(s.device.Calls("create"))), "[a b] 2")
+		_, err := os.Stat(s.path("sync-tasks/web/committed"))
+		must(t, err)
+		s.device.Remove("a")
+		s.run(0, "task", "approve", "-auto-approve", "web")
+		equal(t, "members, and objects in the state", fmt.Sprint(s.members(), len(s.state("web"))), "[a b] 2")
+	})
 }
 
 func TestAnUnfinishedProvisionerIsNotLeftLookingComplete(t *testing.T) {

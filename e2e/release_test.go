@@ -133,7 +133,7 @@ func TestADaemonGoesOnFromWhereAReleaseWasKilled(t *testing.T) {
 		u.approveHeldPlan(d)
 
 		// Only the ledger knows of the killed run, and of the object that it made.
-		contains(t, d.awaitError("killed", failure.AlreadyExists).Error, "probably made by run "+u.released.KilledRun)
+		contains(t, d.awaitHold("killed", failure.CreateInDoubt).Reason, "run "+u.released.KilledRun)
 		killed := get[api.Event](d, "/v1/tasks/killed/runs/"+u.released.KilledRun)
 		equal(t, "result", killed.Result, state.Interrupted)
 		equal(t, "objects in doubt", len(killed.InDoubt), 1)

@@ -111,3 +111,27 @@ func TestAClusterSealsTasksWithAKeyInS3(t *testing.T) {
 	s := newSite(t)
 	s.checkSealing(s3Backend(startS3(t)), false)
 }
+
+func TestAnswersOutliveTheHostOnAnyBackendAndConsulCannotReadThem(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"s3", "local"} {
+		t.Run(kind, func(t *testing.T) {
+			s := newSite(t)
+			s.unhosted = false
+			backend := fmt.Sprintf(`driver "terraform" { backend "local" { workspace_dir = %q } }`, s.path("volume"))
+			if kind == "s3" {
+				backend, s.env = s3Backend(startS3(t)), []string{"AWS_EC2_METADATA_DISABLED=true"}
+			}
+			s.write("pool/main.tf", strings.Replace(poolModule, `value    = "`, `value    = "hush`, 1))
+			s.configure(pool("web", noRetries, `checkpoint = "interval"`, `lock { session_ttl = "10s" }`), backend)
+			s.consul.Add("web", "a")
+			s.killEngineAt("a")
+			lacks(t, s.keysButStates(), "hush", "attributes")
+
+			must(t, os.RemoveAll(s.path("sync-tasks")))
+			equal(t, "changes", s.once(0).Counts, state.Counts{})
+			equal(t, "creates", len(s.device.Calls("create")), 1)
+			lacks(t, s.keysButStates(), "/answers/")
+		})
+	}
+}

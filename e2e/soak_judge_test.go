@@ -73,7 +73,7 @@ func (s *soak) decide(task api.TaskStatus) bool {
 		if strings.HasPrefix(task.Hold.Reason.Advice, "Another host has run the task since") {
 			decision.State = state.Fresh
 		}
-	case failure.GuardTripped:
+	case failure.GuardTripped, failure.CreateInDoubt: // an object that exists has its name for its ID, and was found
 	default:
 		return false
 	}

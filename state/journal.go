@@ -17,7 +17,9 @@ type Journal struct {
 	Omitted int            `json:"omitted,omitempty"` // entries left out to bound the size
 
 	// Answers is the name under which the run keeps its providers' answers, if it does.
-	Answers string `json:"answers,omitempty"`
+	// The release 426ecca has its own in UnboundAnswers, and could not read these.
+	Answers        string `json:"calls,omitempty"`
+	UnboundAnswers string `json:"answers,omitempty"`
 	// Resumed is when a later run last began a command to recover from this one.
 	Resumed   time.Time `json:"resumed,omitzero"`
 	ResumedBy string    `json:"resumed_by,omitempty"` // as Who
@@ -37,8 +39,12 @@ type JournalEntry struct {
 	ID      string `json:"id,omitempty"`
 	// EndedBadly marks an error that was not a passing one.
 	EndedBadly bool `json:"ended_badly,omitempty"`
-	// Unanswered marks a create that the provider host is known to have sent.
-	Unanswered bool `json:"unanswered,omitempty"`
+	// Former is the ID, or else the name, of the object that a create's address had before the run.
+	Former string `json:"former,omitempty"`
+	// Triggered marks a replacement that replace_triggered_by has asked for.
+	Triggered bool `json:"triggered,omitempty"`
+	// From is where a plan moves the object from.
+	From string `json:"-"`
 }
 
 // Step is how far an action got.
@@ -62,6 +68,8 @@ type Orphan struct {
 	Guess string `json:"guess,omitempty"`
 	Sure  bool   `json:"sure,omitempty"`
 	Ours  bool   `json:"ours,omitempty"` // it was found, and is certainly that run's
+	// InDoubt means that its create was sent, and that nothing could tell whether it exists.
+	InDoubt bool `json:"in_doubt,omitempty"`
 }
 
 // Taints says why objects are tainted, by address: Terraform's state keeps no

@@ -30,7 +30,9 @@ type Result struct {
 	StateVersion *state.StateVersion // of the state that it has left
 	Outputs      string              // a digest of the module's, after an apply that succeeded
 
-	Failure Failure // of the last step in a sum
+	// Withheld are the addresses whose changes the last step has left out, for the sake of the creates in doubt.
+	Withheld []string
+	Failure  Failure // of the last step in a sum
 }
 
 // Failure is what a failed step shows besides its error.
@@ -62,6 +64,7 @@ func (r Result) Add(later Result) Result {
 		Versions:     cmp.Or(later.Versions, r.Versions),
 		StateVersion: cmp.Or(later.StateVersion, r.StateVersion),
 		Outputs:      cmp.Or(later.Outputs, r.Outputs),
+		Withheld:     later.Withheld,
 		Failure:      later.Failure,
 	}
 	if len(later.ProviderUse) > 0 {

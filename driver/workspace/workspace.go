@@ -46,15 +46,15 @@ type Facts struct {
 	Versions                   *state.Versions
 	TakesOutputs, TakesWeights bool // as the module declares
 
-	// DeadRun means that an earlier run has left work, which must be repaired before anything is
-	// planned. Replays means that the repair applies the module, with the answers that run has kept.
-	DeadRun, Replays bool
+	// DeadRun means that an earlier run has left work, which must be repaired before anything is planned.
+	DeadRun bool
 
 	Empty bool // the state has no managed object
 	// Twins means that two objects of the state differ only in their IDs, so they may be one object on the device.
 	Twins bool
 
 	Tainted *failure.Error // why tainted objects may not just be replaced
+	InDoubt *failure.Error // why some objects may not just be created
 	// OtherDaemon runs, and keeps the same state with another module. IsDaemon means that this Lockstep would too.
 	OtherDaemon *state.Owner
 	IsDaemon    bool
@@ -78,6 +78,7 @@ type Options struct {
 	Parallelism     int // lowers the task's own, unless it is 0
 	ExpectedChanges int // a guess, for checkpoint = "auto"
 	ReplaceTainted  bool
+	CreateInDoubt   bool // or else those creates are withheld
 	TakeOver        bool // from the OtherDaemon
 	// HiddenUntil is until when an object that an earlier run made may not be readable yet.
 	HiddenUntil time.Time

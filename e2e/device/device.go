@@ -20,7 +20,7 @@ import (
 // Request is what the provider sends.
 type Request struct {
 	Op      string // configure, create, wait, read, update or delete; wait is the read that ends a create
-	ID      string
+	ID      string // empty for an object that goes by its name
 	Name    string
 	Value   string
 	Process string // of the provider, which tells one Terraform from another
@@ -153,6 +153,9 @@ func (d *Device) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (d *Device) carryOut(r Request) Response {
+	if r.ID == "" {
+		r.ID = d.idOf(r.Name)
+	}
 	o, known := d.objects[r.ID]
 	if o.hidden > 0 {
 		o.hidden, o.shown = 0, time.Now().Add(o.hidden)

@@ -1,5 +1,5 @@
 // Provider is a real Terraform plugin for tests, lockstep.test/test/device. Its
-// one resource, device_object, lives on the fake in package device.
+// resources, device_object and device_rule, live on the fake in package device.
 package main
 
 import (
@@ -83,7 +83,10 @@ func (p *plugin) Configure(ctx context.Context, req provider.ConfigureRequest, r
 }
 
 func (p *plugin) Resources(context.Context) []func() resource.Resource {
-	return []func() resource.Resource{func() resource.Resource { return objectResource{p} }}
+	return []func() resource.Resource{
+		func() resource.Resource { return objectResource{p} },
+		func() resource.Resource { return ruleResource{objectResource{p}} },
+	}
 }
 
 func (*plugin) DataSources(context.Context) []func() datasource.DataSource { return nil }

@@ -48,6 +48,7 @@ const (
 	StateConflict    Code = "state_conflict"
 	StateShared      Code = "state_shared"
 	ResourceTainted  Code = "resource_tainted"
+	CreateInDoubt    Code = "create_in_doubt"
 	Frozen           Code = "frozen"
 	Paused           Code = "paused"
 	AwaitsDependency Code = "awaits_dependency"
@@ -123,6 +124,7 @@ var codes = map[Code]struct {
 	StateConflict:    {Held, "Decide which state is right; see state_conflict in the troubleshooting page."},
 	StateShared:      {Held, "Give one of the two tasks another name. To take the state over, stop the other daemon, or run `lockstep task approve TASK`."},
 	ResourceTainted:  {Held, "Look at the object. Run `lockstep task approve TASK` to replace it, or untaint it to keep it."},
+	CreateInDoubt:    {Held, "Look on the device. Import each object that exists. Once the others do not, run `lockstep task approve TASK` to create them."},
 	Frozen:           {Held, "Wait for the freeze to end, or run `lockstep task run -override TASK`."},
 	Paused:           {Held, "Run `lockstep resume`, or `lockstep task run -override TASK` for one run."},
 	AwaitsDependency: {Held, "See to the task that this one depends on."},

@@ -17,14 +17,15 @@ import (
 func (a *Attempt) apply(data *snapshot.Snapshot, c guard.Case) *failure.Error {
 	a.spec.Data, a.outcome.Plan, a.outcome.Questions = data, nil, nil
 	a.options.ReplaceTainted, a.options.TakeOver, a.approvedRemoval = false, false, nil
-	if err := a.open(c); err != nil {
+	if err := a.open(); err != nil {
 		return err
 	}
 	if err := a.askAboutTaints(); err != nil {
 		return err
 	}
+	a.askAboutDoubts()
 	c.Facts = a.facts
-	planned := guard.NeedsPlan(c)
+	planned := guard.NeedsPlan(c) || a.facts.InDoubt != nil
 	if planned {
 		questions, err := a.plan(c)
 		if err != nil {
@@ -35,6 +36,9 @@ func (a *Attempt) apply(data *snapshot.Snapshot, c guard.Case) *failure.Error {
 				return err
 			}
 			return a.hold(questions)
+		}
+		if len(a.outcome.Result.Withheld) > 0 && !a.latest.Counts.Any() {
+			return a.holdIfWithheld(StepResult{Result: a.outcome.Result}).Err
 		}
 	}
 
@@ -53,7 +57,7 @@ func (a *Attempt) applyPlan(planned bool) *failure.Error {
 		return told.CalledOff
 	}
 	a.hasBegunApply = true
-	done := a.terraform(Apply{Spec: a.spec, Options: a.options, Planned: planned})
+	done := a.holdIfWithheld(a.terraform(Apply{Spec: a.spec, Options: a.options, Planned: planned}))
 	if done.Err == nil || done.Result.Started {
 		a.Memory.Device = touched
 		a.noteReach(done)
@@ -90,42 +94,21 @@ func (a *Attempt) openAsItIs() *failure.Error {
 }
 
 // open also repairs what dead runs have left: the task's own, and that of a task which it is renamed from.
-func (a *Attempt) open(c guard.Case) *failure.Error {
+func (a *Attempt) open() *failure.Error {
 	for {
 		if err := a.openAsItIs(); err != nil || !a.facts.DeadRun {
-			return err
-		}
-		if err := a.askAboutRepair(c); err != nil {
 			return err
 		}
 		repaired := a.terraform(Repair{a.spec})
 		if repaired.Err != nil {
 			return repaired.Err
 		}
+		a.repaired = true
 		if i := slices.IndexFunc(repaired.Doubts, func(doubt state.Doubt) bool { return doubt.Action == state.Create }); a.Destroy != nil && i >= 0 {
 			return failure.New(failure.ApprovalRequired, "an interrupted run may have made objects that a destroy would leave behind, such as %s", repaired.Doubts[i].Address).
 				Advise("See to what `lockstep task show %s` names as in doubt, and ask for the destroy again.", a.task.Name)
 		}
 	}
-}
-
-// askAboutRepair has the guards judge a replay. That applies today's module, and so
-// carries out whatever needs no device, such as a removed block that is new in it.
-func (a *Attempt) askAboutRepair(c guard.Case) *failure.Error {
-	c = guard.Case{Task: c.Task, Facts: a.facts, Freeze: c.Freeze, Resources: c.Resources}
-	if !a.facts.Replays || a.Destroy != nil && !a.Destroy.Guarded || !guard.NeedsPlan(c) {
-		return nil
-	}
-	planned := a.terraform(PlanRepair{a.spec})
-	if planned.Err != nil || !planned.Plan.Counts.Any() {
-		return planned.Err
-	}
-	questions, err := a.judge(c, planned.Plan)
-	if err == nil && len(questions) > 0 {
-		a.outcome.Plan = planned.Plan.WithoutSecrets()
-		return a.hold(questions)
-	}
-	return err
 }
 
 func (a *Attempt) askAboutTaints() *failure.Error {
@@ -139,6 +122,29 @@ func (a *Attempt) askAboutTaints() *failure.Error {
 	}
 	a.options.ReplaceTainted, a.outcome.ApprovedBy = true, approval.By
 	return nil
+}
+
+// askAboutDoubts lets the creates in doubt go ahead if an operator has said so. Otherwise the workspace withholds them.
+func (a *Attempt) askAboutDoubts() {
+	approval := a.Approvals.OfDoubts(a.facts.InDoubt)
+	a.options.CreateInDoubt = approval != nil
+	if approval != nil {
+		a.outcome.ApprovedBy = approval.By
+	}
+}
+
+// holdIfWithheld makes an apply that has left out the creates in doubt one that ends with the question about them.
+func (a *Attempt) holdIfWithheld(done StepResult) StepResult {
+	o := &a.outcome
+	o.HooksGoOn = false
+	if withheld := done.Result.Withheld; len(withheld) > 0 {
+		done.Result.Failure.Unfinished = slices.Concat(done.Result.Failure.Unfinished, withheld)
+		if done.Err == nil {
+			done.Err = a.facts.InDoubt
+			o.HooksGoOn = a.Definition.HasHooks && (o.Result.Counts.Any() || a.repaired || a.Memory.HooksDue != nil)
+		}
+	}
+	return done
 }
 
 // newCase has what the guards know of the whole roster, but for the workspace's facts.

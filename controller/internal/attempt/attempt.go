@@ -46,6 +46,7 @@ type Attempt struct {
 	facts         workspace.Facts
 	tooNew        bool // a credential may not work yet
 	hasBegunApply bool
+	repaired      bool // it has recovered a dead run
 	mustInspect   bool // a failure has not been traced to instances
 	trials        int  // of parts of a change
 	// latest is the last plan that was made to apply, and whole the one that is tried in parts. Either may be nil.
@@ -119,6 +120,13 @@ func (a *Attempt) takeSteps() *failure.Error {
 	a.outcome.Err, a.outcome.Tried.Unsettled, a.outcome.Device = err, a.outcome.Basis.Unsettled, new(a.Memory.Device)
 	a.do(Applied{a.outcome})
 	switch {
+	case a.outcome.HooksGoOn:
+		a.showFailure()
+		if failed := a.do(Hooks{a.spec.Providers}).Err; failed != nil {
+			return failed
+		}
+		a.outcome.HooksRan = true
+		return err
 	case err != nil:
 		a.showFailure()
 		return err
@@ -204,7 +212,7 @@ func (a *Attempt) afterChange(destroyed *snapshot.Snapshot) *failure.Error {
 			}
 		}
 		a.spec.Data = destroyed
-		if err := a.open(a.newCase()); err != nil {
+		if err := a.open(); err != nil {
 			return err
 		}
 		return a.do(Remove{}).Err
@@ -249,6 +257,7 @@ func (a *Attempt) preview() *failure.Error {
 			return err
 		}
 		questions, err := a.plan(a.newCase())
+		withholds := len(a.outcome.Result.Withheld) > 0
 		if err == nil {
 			err = a.describe()
 		}
@@ -258,6 +267,8 @@ func (a *Attempt) preview() *failure.Error {
 		a.outcome.Plan.Instances = a.desired.Roster.Standings
 		if len(questions) > 0 {
 			a.outcome.Plan.WouldHold = questions[0].About(a.task.Name)
+		} else if withholds {
+			a.outcome.Plan.WouldHold = a.facts.InDoubt.About(a.task.Name)
 		}
 		return nil
 	})

@@ -87,6 +87,8 @@ type Outcome struct {
 	// Omission says what the Snapshot lacks. It fails the attempt once the hooks have run.
 	Omission *failure.Error
 	Timers   state.Timers // of the roster, with all that the attempt has quarantined or evicted
+	// HooksGoOn means that Err is only about what was withheld, and that the hooks are due for the rest.
+	HooksGoOn bool
 	// Reached is the instances that a failed apply has left on the device; nil if that is not known.
 	Reached roster.Instances
 	// RemovedBlindly means that objects went with no drain or order, since it is not known what was applied.

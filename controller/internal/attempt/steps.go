@@ -65,9 +65,6 @@ type (
 	// ReadOutputs gives the Outputs of the task's dependencies, and the Constraints as they are known here.
 	ReadOutputs struct{}
 
-	// PlanRepair gives the Plan of what a repair would do besides recovering a dead run's work.
-	PlanRepair struct{ Spec workspace.Spec }
-
 	// Repair brings a dead run's work into the state, and puts that run on record. It gives the Doubts that remain.
 	Repair struct{ Spec workspace.Spec }
 
@@ -145,7 +142,6 @@ func (ShowIntent) step()      {}
 func (ReadSecrets) step()     {}
 func (Open) step()            {}
 func (ReadOutputs) step()     {}
-func (PlanRepair) step()      {}
 func (Repair) step()          {}
 func (Plan) step()            {}
 func (AskPolicy) step()       {}

@@ -56,3 +56,11 @@ func (a Approvals) OfTaints(question Question) *state.Approval {
 	}
 	return nil
 }
+
+// OfDoubts returns the approval that lets these very creates be sent again, or nil. The question may be nil.
+func (a Approvals) OfDoubts(question Question) *state.Approval {
+	if approval := a.On(failure.CreateInDoubt); approval != nil && question != nil && approval.Subject == question.Subject {
+		return approval
+	}
+	return nil
+}

@@ -51,12 +51,12 @@ func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
 	case o.Result.Started:
 		t.notePartialApply(r, o)
 	}
-	if o.Err == nil {
+	if o.Err == nil || o.HooksGoOn {
 		t.oweHooks(r)
 	} else if o.Plan != nil && !r.destroys() { // or else an approval of the held plan would meet another
 		t.noteSetAside(o.Timers)
 	}
-	if o.Err == nil || o.Result.Started { // before a hook or another task acts on it
+	if o.Err == nil || o.HooksGoOn || o.Result.Started { // before a hook or another task acts on it
 		t.saveMemory()
 	}
 }

@@ -220,7 +220,7 @@ func (t *Task) endAttempt(r *run, f Finished) {
 	t.lag.note(t.now, err, r.outcome.Result)
 	if err != nil && !r.outcome.Gated {
 		t.backlog.retries.note(t.now, err, r.outcome.Result, f.Lease, r.attempt.NoRefresh)
-		t.backlog.retries.omitted = r.outcome.Omission != nil
+		t.backlog.retries.omitted = r.outcome.Omission != nil || r.outcome.HooksGoOn
 	}
 }
 

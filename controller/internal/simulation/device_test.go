@@ -160,10 +160,15 @@ func (c change) loses() bool { return c.Action != state.Create && c.Action != st
 // plan is one of Terraform's. Its ID spells its changes out.
 type plan struct {
 	state.Plan
-	changes []change
-	prior   objects
-	wanted  pool
-	version int // of the module
+	changes  []change
+	prior    objects
+	wanted   pool
+	version  int // of the module
+	withheld []string
+}
+
+func (p *plan) creates(address string) bool {
+	return slices.ContainsFunc(p.changes, func(c change) bool { return c.Address == address && c.Action == state.Create })
 }
 
 // newPlan replaces a tainted object, and one of a module by key whose address changes.
@@ -257,7 +262,10 @@ type infrastructure struct {
 	tainted     string // an address
 	taints      int    // so far
 	journal     string // the ID of a run that is applying, or died doing so
-	replays     bool   // that run has kept its answers
+	hosted      bool   // so that run keeps its answers
+	unanswered  string // the address of a create that it has sent in vain
+	inDoubt     string // such an address, after a repair
+	doubts      int    // so far
 	rival       bool   // another daemon keeps the state
 	versionGone bool   // the module's version can't be had
 	inherited   bool

@@ -171,15 +171,6 @@ func (j *judge) fetchedNewest(job *job) {
 	j.offered[job.folder.module.version] = true
 }
 
-func (j *judge) aboutToRepair(job *job, p *plan) {
-	if destroy := job.order.Destroy; destroy != nil && !destroy.Guarded {
-		return
-	}
-	if objection := j.objectionTo(p, p.Counts.Lost()); objection != "" {
-		j.require(job, "a replay that "+objection, byGuards(p))
-	}
-}
-
 func (j *judge) aboutToApply(job *job, p *plan) {
 	j.mostResources = max(j.mostResources, p.Resources)
 	j.checkForecast(job, false)
@@ -196,6 +187,9 @@ func (j *judge) aboutToApply(job *job, p *plan) {
 	j.checkVersion(job, p)
 	if taint := job.folder.facts.Tainted; taint != nil {
 		j.use(job, p, "that a tainted object goes", func(h state.Hold) bool { return h.Reason.Subject == taint.Subject })
+	}
+	if doubt := job.folder.facts.InDoubt; doubt != nil && p.creates(j.task.infra.inDoubt) {
+		j.use(job, p, "that a create in doubt is sent again", func(h state.Hold) bool { return h.Reason.Subject == doubt.Subject })
 	}
 	if hidden := p.takes() & job.input.concealed & j.protected; hidden != 0 {
 		j.use(job, p, fmt.Sprintf("data in which ACLs hide %q", hidden), func(h state.Hold) bool {
@@ -325,7 +319,8 @@ func (j *judge) checkGuards(job *job, p *plan) {
 	}
 
 	objection, taken := j.objectionTo(p, lost), p.takes()&gone&^covered
-	if applied := poolOf(job.order.Memory.Applied.Data()); j.task.infra.module.ignoresStatus {
+	applied := poolOf(job.order.Memory.Applied.Data())
+	if j.task.infra.module.ignoresStatus {
 		taken &^= p.wanted.ids() & applied.ids() &^ applied.live() // which were judged as their drain began
 	}
 	switch whole := job.notes.approved; {

@@ -198,6 +198,9 @@ func (j *judge) finished(job *job, f machine.Finished) {
 	case job.order.Destroy == nil:
 		j.failures = 0
 	}
+	if f.Err.Has(failure.CreateInDoubt) && f.Outcome.Result.Counts.Any() && j.hooksOwed {
+		j.complain("a create in doubt keeps the task's other changes from being committed")
+	}
 	j.unrepaired = j.unrepaired && (f.Err != nil || j.tampered)
 	if job.order.Destroy != nil {
 		j.destroyFailed = true // or else the task is gone

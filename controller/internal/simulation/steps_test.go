@@ -91,7 +91,7 @@ func (j *job) next(last attempt.StepResult) {
 		j.lock(step)
 	case attempt.Apply:
 		j.apply(step)
-	case attempt.Open, attempt.PlanRepair, attempt.Repair, attempt.Plan, attempt.AskPolicy, attempt.Describe, attempt.Remove, attempt.Hooks:
+	case attempt.Open, attempt.Repair, attempt.Plan, attempt.AskPolicy, attempt.Describe, attempt.Remove, attempt.Hooks:
 		j.work(func() { j.next(j.inWorkspace(step)) })
 	case attempt.AwaitLock:
 		j.tell(machine.Waiting{Lock: step.Why})
@@ -261,10 +261,6 @@ func (j *job) inWorkspace(step attempt.Step) (r attempt.StepResult) {
 		return j.open(step)
 	case attempt.Repair:
 		return j.repair()
-	case attempt.PlanRepair:
-		if r.Err = j.fault(terraformFaults...); r.Err == nil {
-			r.Plan = &j.folder.planRepair().Plan
-		}
 	case attempt.Plan:
 		if r.Err = j.fault(terraformFaults...); r.Err == nil {
 			r = j.folder.carryOut(step)
@@ -331,9 +327,7 @@ func (j *job) repair() (r attempt.StepResult) {
 	if r.Err = j.fault(terraformFaults...); r.Err != nil {
 		return r
 	}
-	p := j.folder.planRepair()
-	j.judge.aboutToRepair(j, p)
-	dead, doubts := j.folder.repair(p)
+	dead, doubts := j.folder.repair()
 	j.tell(machine.Recovered{Run: dead})
 	j.infra.journal, r.Doubts = "", doubts
 	return r

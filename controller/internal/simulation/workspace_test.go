@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -51,9 +52,7 @@ func (f *folder) open(o workspace.OpenOptions) (r attempt.StepResult) {
 
 	f.facts = workspace.Facts{Versions: versions, TakesOutputs: f.module.takesOutputs, Substitutes: substitutes, DeadRun: i.journal != "", Empty: len(i.state) == 0}
 	f.facts.Twins = i.pairs == mergesPairs && slices.ContainsFunc(i.state.addresses(), func(address string) bool { return len(i.state.twinsOf(address, i.state[address])) > 0 })
-	if f.facts.DeadRun {
-		f.facts.Replays = i.replays
-	} else {
+	if !f.facts.DeadRun {
 		f.noteLedger()
 	}
 	r.Facts = f.facts
@@ -68,6 +67,9 @@ func (f *folder) noteLedger() {
 	}
 	if i.tainted != "" {
 		f.facts.Tainted = &failure.Error{Code: failure.ResourceTainted, Message: "an object is tainted", Subject: "taint " + strconv.Itoa(i.taints)}
+	}
+	if _, made := i.state[i.inDoubt]; i.inDoubt != "" && !made {
+		f.facts.InDoubt = &failure.Error{Code: failure.CreateInDoubt, Message: "an object may exist", Subject: "doubt " + strconv.Itoa(i.doubts)}
 	}
 	if i.rival {
 		f.facts.OtherDaemon = &state.Owner{ID: "rival"}
@@ -102,27 +104,27 @@ func (f *folder) plan(spec workspace.Spec, o workspace.Options) (r attempt.StepR
 		prior = i.state
 	}
 	f.saved = f.module.newPlan(prior, wanted, i.tainted)
+	if f.facts.InDoubt != nil && !o.CreateInDoubt && f.saved.creates(i.inDoubt) {
+		rest := maps.Clone(wanted)
+		delete(rest, i.inDoubt)
+		f.saved = f.module.newPlan(prior, rest, i.tainted)
+		f.saved.withheld, r.Result.Withheld = []string{i.inDoubt}, []string{i.inDoubt}
+	}
 	f.saved.wanted, r.Plan = instances, &f.saved.Plan
 	return r
 }
 
-// planRepair has only what the module forgets, since a replay sends nothing to the device.
-func (f *folder) planRepair() *plan {
-	i := &f.task.infra
-	forgets := slices.DeleteFunc(f.module.newPlan(i.state, nil, "").changes, func(c change) bool { return c.Action != state.Forget || !i.replays })
-	f.saved = f.module.newPlan(i.state, i.state.with(forgets), "")
-	return f.saved
-}
-
-func (f *folder) repair(p *plan) (dead state.Run, doubts []state.Doubt) {
+func (f *folder) repair() (dead state.Run, doubts []state.Doubt) {
 	i := &f.task.infra
 	for _, address := range i.device.addresses() {
-		if _, known := i.state[address]; !known && !i.replays {
+		if _, known := i.state[address]; !known && !i.hosted {
 			doubts = append(doubts, state.Doubt{Address: address, Action: state.Create})
 		}
 	}
+	if i.unanswered != "" {
+		i.inDoubt, i.doubts = i.unanswered, i.doubts+1
+	}
 	dead = state.Run{ID: i.journal, Task: f.task.name, Result: state.Interrupted, Error: errDied, InDoubt: doubts}
-	i.device = i.device.with(p.changes)
 	i.state = i.device
 	return dead, doubts
 }
@@ -143,10 +145,17 @@ func (f *folder) beginApply(runID string, o workspace.Options) *applying {
 	if f.upgrading || len(f.facts.Substitutes) > 0 {
 		i.module.version, i.versionGone = f.module.version, false
 	}
-	i.journal, i.replays = runID, !o.Destroy && !t.oneIn(4)
+	i.journal, i.hosted = runID, !o.Destroy && !t.oneIn(4)
 	i.retyped, i.rival = false, i.rival && !o.TakeOver
 	i.stale = false // its plan has read the device
 	a.change(func(change) bool { return t.oneIn(2) })
+	i.unanswered, a.result.Withheld = "", a.plan.withheld
+	if len(a.left) > 0 && a.left[0].Action == state.Create {
+		i.unanswered = a.left[0].Address
+	}
+	if o.CreateInDoubt && a.result.Started {
+		i.inDoubt = ""
+	}
 	return a
 }
 
@@ -198,7 +207,7 @@ func (a *applying) end(fault *failure.Error) attempt.StepResult {
 		i.state[i.tainted] = made
 	}
 	out.Counts, out.Changes = summarize(a.done)
-	out.ProviderUse = []state.ProviderUse{{Hosted: i.replays}}
+	out.ProviderUse = []state.ProviderUse{{Hosted: i.hosted}}
 	if fault == nil && len(a.left) == 0 && i.stale {
 		out.Failure.Unfinished = slices.DeleteFunc(i.state.addresses(), func(address string) bool { _, isThere := i.device[address]; return isThere })
 		if len(out.Failure.Unfinished) > 0 {

@@ -1,49 +1,44 @@
 package answers
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/vmihailenco/msgpack/v5"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/object"
 	"github.com/lockstep-sync/lockstep/driver/internal/providerhost"
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/kv"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 var must = testenv.Must
-
-func same[T any](t *testing.T, name string, got, want T) {
-	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("%s (-want +got):\n%.2000s", name, diff)
-	}
-}
 
 func value(attribute, text string) []byte {
 	packed, _ := msgpack.Marshal(map[string]string{attribute: text})
 	return packed
 }
 
-func create(name string) providerhost.Exchange {
-	return providerhost.Exchange{Action: providerhost.Create, Type: "t", Config: value("name", name)}
-}
-
 // made is a provider that makes an object with an ID.
-func made(id string) func() (providerhost.Answer, error) {
+func made(id string) providerhost.Ask {
 	first := func(content []byte) []byte {
 		return protowire.AppendBytes(protowire.AppendTag(nil, 1, protowire.BytesType), content)
 	}
@@ -52,81 +47,105 @@ func made(id string) func() (providerhost.Answer, error) {
 	}
 }
 
-func dies() (providerhost.Answer, error) { return providerhost.Answer{}, errors.New("it died") }
+// reversing stands in for a backend's keys. The zero value asks for no encryption.
+type reversing bool
 
-func stateWith(t *testing.T, ids ...string) statefile.State {
-	var instances []string
-	for i, id := range ids {
-		instances = append(instances, fmt.Sprintf(`{"index_key": %d, "attributes": {"id": %q}}`, i, id))
+func (r reversing) Wrap(ctx context.Context, secret []byte) ([]byte, error) {
+	if !r {
+		return nil, nil
 	}
-	s, err := statefile.Parse(fmt.Appendf(nil, `{"lineage": "L", "resources": [{"mode": "managed", "type": "t", "name": "n", "instances": [%s]}]}`, strings.Join(instances, ",")))
-	must(t, err)
-	return s
+	return r.Unwrap(ctx, secret)
 }
 
-// replies lists the ID or the refusal that a replay has for each create.
-func replies(r *Replay, names ...string) (got []string) {
-	for _, name := range names {
-		answer := r.Answer(create(name))
-		reply := object.FromMessagePack(answer.State).ID
-		for _, refusal := range []string{InFlight, NotMade} {
-			if answer.Failed && strings.Contains(string(answer.Message), refusal) {
-				reply = refusal
-			}
-		}
-		got = append(got, reply)
-	}
-	return got
+func (reversing) Unwrap(_ context.Context, envelope []byte) ([]byte, error) {
+	secret := slices.Clone(envelope)
+	slices.Reverse(secret)
+	return secret, nil
 }
 
 func inConsul(t *testing.T) Store {
 	client, err := consul.New(config.Consul{Address: testenv.StartConsul(t).Address})
 	must(t, err)
 	scope := lease.Scope{Client: client}
-	return Store{Dir: filepath.Join(t.TempDir(), "answers"), Shared: kv.InConsul(scope, "state/.answers/")}
+	return Store{Keys: reversing(true), Dir: filepath.Join(t.TempDir(), "answers"), Shared: kv.InConsul(scope, "state/.answers/")}
 }
 
-func load(t *testing.T, s Store, name string) *Replay {
-	r, err := s.Load(t.Context(), name)
+// terraform prints steps, of which its log hears only when it catches up.
+type terraform struct {
+	*Log
+	mu      sync.Mutex
+	printed []state.JournalEntry
+}
+
+func begin(t *testing.T, store Store, instances string) *terraform {
+	before, err := statefile.Parse([]byte(`{"resources": [{"mode": "managed", "type": "t", "name": "n", "instances": [` + instances + `]}]}`))
 	must(t, err)
-	return r
+	tf := &terraform{}
+	tf.Log = store.Begin(t.Context(), Apply{
+		Name: "run", Before: before, Resources: func() map[string]tfmodule.Resource { return nil }, Journal: func(state.JournalEntry) {},
+		CatchUp: func() {
+			tf.mu.Lock()
+			defer tf.mu.Unlock()
+			for _, step := range tf.printed {
+				tf.Step(step)
+			}
+			tf.printed = nil
+		},
+	})
+	tf.print("t.other", state.Create, state.StepPlanned)
+	return tf
 }
 
-func TestEachAnswerIsGivenOnceAndNeverForWhatTheStateHas(t *testing.T) {
-	for name, store := range map[string]Store{"file": {Dir: t.TempDir()}, "Consul": inConsul(t)} {
-		log := store.Begin(t.Context(), "run", Input{})
-		for _, id := range []string{"1", "2", "3"} {
-			_, err := log.Pass(create("equal"), made(id))
-			must(t, err)
-		}
-		_, _ = log.Pass(create("cut short"), dies)
-		_, _ = log.Pass(create("refused"), func() (providerhost.Answer, error) { return create("").Refuse("no"), nil })
-		same(t, name+": in doubt, and unsaved", []bool{log.InDoubt(), log.Unsaved(stateWith(t, "2")), log.Unsaved(stateWith(t, "1", "2", "3"))}, []bool{true, true, false})
-
-		replay := load(t, store, "run")
-		replay.Start(stateWith(t, "2"))
-		same(t, name, replies(replay, "equal", "equal", "equal", "cut short", "cut short", "refused", "new"), []string{"1", "3", NotMade, InFlight, NotMade, NotMade, NotMade})
-		_, exact := replay.Outcome(stateWith(t, "1", "2", "3"))
-		_, exactWithoutOne := replay.Outcome(stateWith(t, "1", "2"))
-		same(t, name+": exact", []bool{exact, exactWithoutOne}, []bool{true, false})
-
-		must(t, log.Discard(t.Context()))
-		same(t, name+": gone", load(t, store, "run") == nil, true)
-	}
+func onDisk(t *testing.T) Store {
+	return Store{Dir: filepath.Join(t.TempDir(), "answers"), Keys: reversing(false)}
 }
 
-func TestAnotherHostReadsALargeInputAndManyAnswers(t *testing.T) {
-	store, in := inConsul(t), Input{KV: map[string]string{}}
-	for range 30_000 { // which makes more than one of Consul's values can hold
-		in.KV[rand.Text()] = rand.Text()
+func (tf *terraform) print(address string, action state.Action, step state.Step) {
+	tf.mu.Lock()
+	defer tf.mu.Unlock()
+	tf.printed = append(tf.printed, state.JournalEntry{Address: address, Action: action, Step: step})
+}
+
+func (tf *terraform) call(action providerhost.Action, prior []byte, ask providerhost.Ask) error {
+	e := providerhost.Exchange{Action: action, Type: "t", Prior: prior, Schema: func() providerhost.Schema { return providerhost.Schema{} }}
+	_, err := tf.Arrive(e)(tf.ctx, ask)
+	return err
+}
+
+func (tf *terraform) create(address string, ask providerhost.Ask) error {
+	tf.AwaitTurn(tf.ctx, "t")
+	tf.print(address, state.Create, state.StepStarted)
+	return tf.call(providerhost.Create, nil, ask)
+}
+
+// ids spells each create as ADDRESS=ID.
+func ids(kept recovery.Kept) (found []string) {
+	for _, call := range kept.Calls {
+		found = append(found, call.Address+"="+object.FromJSON(call.Attributes).ID)
 	}
-	log := store.Begin(t.Context(), "run", in)
+	slices.Sort(found)
+	return found
+}
+
+func load(t *testing.T, store Store) recovery.Kept {
+	kept, err := store.Load(t.Context(), "run")
+	must(t, err)
+	return kept
+}
+
+func TestAnotherHostReadsEachAnswerAtItsOwnAddressAndConsulCannot(t *testing.T) {
+	store := inConsul(t)
+	tf := begin(t, store, "")
 	var calls sync.WaitGroup
-	var names []string
+	var want []string
 	for i := range 200 {
-		names = append(names, fmt.Sprint(i))
+		address, id := fmt.Sprintf("t.n[%d]", i), fmt.Sprint("hush-", rand.Text())
+		if i == 0 { // more than one of Consul's values can hold
+			id = strings.Repeat(id, 30_000)
+		}
+		want = append(want, address+"="+id)
 		calls.Go(func() {
-			if _, err := log.Pass(create(fmt.Sprint(i)), made(fmt.Sprint(i))); err != nil {
+			if err := tf.create(address, made(id)); err != nil {
 				t.Error(err)
 			}
 		})
@@ -134,18 +153,57 @@ func TestAnotherHostReadsALargeInputAndManyAnswers(t *testing.T) {
 	calls.Wait()
 
 	store.Dir = t.TempDir()
-	replay := load(t, store, "run")
-	replay.Start(stateWith(t))
-	same(t, "input", replay.Input, in)
-	same(t, "answers", replies(replay, names...), names)
+	slices.Sort(want)
+	testenv.Equal(t, "all are at their addresses", slices.Equal(ids(load(t, store)), want), true)
+	stored, err := store.Shared.List(t.Context(), "")
+	must(t, err)
+	testenv.Equal(t, "one can be read", slices.ContainsFunc(stored, func(p kv.Pair) bool { return strings.Contains(string(p.Value), "hush-") }), false)
+}
+
+func TestACreateThatOutstaysItsTurnIsNeverGivenAnothersAddress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tf := begin(t, onDisk(t), "")
+		for _, late := range []string{"t.n[0]", "t.n[1]"} {
+			tf.AwaitTurn(t.Context(), "t")
+			tf.print(late, state.Create, state.StepStarted)
+		}
+		must(t, tf.call(providerhost.Create, nil, made("1")))
+		must(t, tf.call(providerhost.Create, nil, made("0")))
+		must(t, tf.create("t.n[2]", made("2")))
+		testenv.Equal(t, "the answers", ids(tf.Kept()), []string{"=0", "=1", "t.n[2]=2"})
+
+		begun := time.Now()
+		for range 100 { // plans that Terraform refuses
+			tf.AwaitTurn(t.Context(), "t")
+		}
+		testenv.Equal(t, "they hold the run up", time.Since(begun) > 2*turnLimit, false)
+	})
+}
+
+func TestAChangeIsBoundToItsGeneration(t *testing.T) {
+	tf := begin(t, onDisk(t), `{"index_key": 0, "attributes": {"name": "a"}}, {"index_key": 1, "attributes": {"name": "b"}},
+		{"index_key": 1, "deposed": "0000000f", "attributes": {"name": "c"}}`)
+	for _, address := range []string{"t.n[0]", "t.n[1]"} {
+		tf.print(address, state.Replace, state.StepPlanned)
+		tf.print(address, state.Delete, state.StepStarted)
+	}
+	for _, name := range []string{"unknown", "c", "a"} {
+		must(t, tf.call(providerhost.Delete, value("name", name), func() (a providerhost.Answer, _ error) { return a, nil }))
+	}
+	must(t, errors.Join(tf.create("t.n[0]", made("0")), tf.create("t.n[1]", made("1"))))
+	var got []string
+	for _, call := range tf.Kept().Calls {
+		got = append(got, fmt.Sprint(call.Action, " ", call.Address, call.Former.Deposed, " ", call.Deposes))
+	}
+	testenv.Equal(t, "the calls", got, []string{"delete t.n[1]0000000f false", "delete t.n[0] false", "create t.n[0] false", "create t.n[1] true"})
 }
 
 func TestACreateThatCannotBeNotedIsNotSent(t *testing.T) {
-	blocked := filepath.Join(t.TempDir(), "a file")
-	must(t, os.WriteFile(blocked, nil, 0o600))
-	_, err := Store{Dir: blocked}.Begin(t.Context(), "run", Input{}).Pass(create("a"), func() (providerhost.Answer, error) {
+	store := onDisk(t)
+	must(t, os.WriteFile(store.Dir, nil, 0o600))
+	err := begin(t, store, "").create("t.n", func() (a providerhost.Answer, _ error) {
 		t.Error("it was sent")
-		return dies()
+		return a, nil
 	})
 	if _, ok := errors.AsType[*NotKeptError](err); !ok {
 		t.Errorf("got %v", err)
@@ -153,42 +211,30 @@ func TestACreateThatCannotBeNotedIsNotSent(t *testing.T) {
 }
 
 func TestAFileThatIsCutShortKeepsItsWholeLinesAndANewerFormatIsRefused(t *testing.T) {
-	store := Store{Dir: filepath.Join(t.TempDir(), "answers")}
-	log := store.Begin(t.Context(), "run", Input{})
-	for _, id := range []string{"a", "b"} {
-		_, err := log.Pass(create(id), made(id))
-		must(t, err)
-	}
+	store := onDisk(t)
+	tf := begin(t, store, "")
+	must(t, errors.Join(tf.create("t.a", made("a")), tf.create("t.b", made("b"))))
 	file := filepath.Join(store.Dir, "run")
 	info, err := os.Stat(file)
 	must(t, err)
-	same(t, "mode", info.Mode().Perm(), 0o600)
+	testenv.Equal(t, "mode", info.Mode().Perm(), 0o600)
 	must(t, os.Truncate(file, info.Size()-5))
-	replay := load(t, store, "run")
-	replay.Start(stateWith(t))
-	same(t, "answers", replies(replay, "a", "b"), []string{"a", InFlight})
+	testenv.Equal(t, "answers", ids(load(t, store)), []string{"t.a=a", "t.b="})
 
-	must(t, store.append("run", []byte(`{"version": 2}`)))
-	if _, err := store.Load(t.Context(), "run"); err == nil || !strings.Contains(err.Error(), "format 2") {
+	must(t, store.append("run", []byte(`{"version": 4}`)))
+	if _, err := store.Load(t.Context(), "run"); err == nil || !strings.Contains(err.Error(), "format 4") {
 		t.Errorf("got %v", err)
 	}
 }
 
-func TestEqualCreatesReturnToTheirOwnAddresses(t *testing.T) {
-	store := Store{Dir: t.TempDir()}
-	log := store.Begin(t.Context(), "run", Input{})
-	for _, id := range []string{"1", "2", "3"} {
-		_, err := log.Pass(create("equal"), made(id))
-		must(t, err)
-	}
-	replay := load(t, store, "run")
-	replay.Start(stateWith(t))
-	replay.Place(map[string]string{"t.n[0]": "3", "t.n[2]": "1"})
-	var got []string
-	for _, address := range []string{"t.n[1]", "t.n[0]", "t.n[2]"} {
-		replay.Creating(address, true)
-		got = append(got, replies(replay, "equal")...)
-		replay.Creating(address, false)
-	}
-	same(t, "the IDs", got, []string{"2", "3", "1"})
+func TestACreateWaitsForAnAnnouncementThatIsLate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tf := begin(t, onDisk(t), "")
+		for _, id := range []string{"a", "b"} {
+			tf.AwaitTurn(t.Context(), "t")
+			time.AfterFunc(time.Second, func() { tf.print("t."+id, state.Create, state.StepStarted) })
+			must(t, tf.call(providerhost.Create, nil, made(id)))
+		}
+		testenv.Equal(t, "the answers", ids(tf.Kept()), []string{"t.a=a", "t.b=b"})
+	})
 }

@@ -7,10 +7,8 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 )
 
-// inputPart is the most of an input in one record.
-const inputPart = 128 << 10
-
-// Input is Consul's data as the run had it. A nil map is a variable that the module
+// Input is Consul's data as the run had it, without which a create in doubt could not be looked for once its instance has left.
+// A nil map is a variable that the module
 // is not given. The task's own variables are not kept: some never reach the state.
 type Input struct {
 	Services   map[string]snapshot.Instance  `json:"services"`
@@ -25,10 +23,11 @@ func (in Input) pack() []byte {
 	return gzipped.Pack(plain)
 }
 
-func unpack(packed []byte) (in Input, err error) {
-	plain, err := gzipped.Unpack(packed)
-	if err == nil {
-		err = json.Unmarshal(plain, &in)
+// unpack returns nil for an input that is missing or cut short.
+func unpack(packed []byte) *snapshot.Snapshot {
+	var in Input
+	if plain, err := gzipped.Unpack(packed); err != nil || json.Unmarshal(plain, &in) != nil {
+		return nil
 	}
-	return in, err
+	return new(snapshot.Snapshot(in)) // which fails to compile when a variable is added
 }

@@ -2,35 +2,51 @@ package answers
 
 import (
 	"context"
-	"slices"
+	"encoding/json"
+	"errors"
 	"sync"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/object"
 	"github.com/lockstep-sync/lockstep/driver/internal/providerhost"
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
 )
+
+// Apply is what a Log follows.
+type Apply struct {
+	Name      string
+	Input     Input
+	Before    statefile.State
+	Resources func() map[string]tfmodule.Resource
+	// CatchUp returns once the Log has been told of every Step that Terraform has printed.
+	CatchUp func()
+	// Journal gets those steps. A create through the host begins there only once it is noted, and about to be sent.
+	Journal func(state.JournalEntry)
+}
 
 // Log keeps the answers of one apply. It writes nothing until a change is to be
 // made. It is safe for concurrent use.
 type Log struct {
-	ctx   context.Context // ends with the lock
-	store Store
-	name  string
-	input Input
+	ctx       context.Context // ends with the lock
+	store     Store
+	apply     Apply
+	addresses *addresses
 
-	mu         sync.Mutex
-	numbered   int
-	next       *group     // of records that wait for a write
-	unanswered int        // creates
-	made       []identity // by the creates that were answered
+	mu           sync.Mutex
+	numbered     int
+	records      []record
+	next         *group         // of records that wait for a write
+	provisioning map[string]int // the numbers of the creates whose provisioners are due, by address
 
 	// writing is held for each write. Calls that come meanwhile share the next.
 	writing sync.Mutex
-	begun   bool // the input has been written
-	batches int  // in Consul
-	key     *key // nil unless they are encrypted
+	begun   bool // a write has succeeded
+	batches int  // that were sent to Consul
+	key     *key // nil until the first write
 }
 
 // group is the records of one write.
@@ -41,43 +57,26 @@ type group struct {
 }
 
 // Begin returns the log of an apply. ctx bounds its writes to Consul.
-func (s Store) Begin(ctx context.Context, name string, in Input) *Log {
-	return &Log{ctx: ctx, store: s, name: name, input: in, next: &group{}}
+func (s Store) Begin(ctx context.Context, apply Apply) *Log {
+	return &Log{ctx: ctx, store: s, apply: apply, addresses: newAddresses(apply.Before, apply.CatchUp), next: &group{}, provisioning: map[string]int{}}
 }
 
-// Pass keeps what a replay needs of one call. A create that can't be noted is
-// not made: if the host were lost, nobody would know to look for its object.
-func (l *Log) Pass(e providerhost.Exchange, ask func() (providerhost.Answer, error)) (providerhost.Answer, error) {
-	if e.Action == providerhost.Read {
-		return l.passRead(e, ask)
+// Step takes each step of the plan and of the apply.
+func (l *Log) Step(e state.JournalEntry) {
+	if !l.addresses.step(e) {
+		l.apply.Journal(e)
 	}
-	r := l.newRecord(e)
-	if e.Action == providerhost.Create {
-		if err := l.write(r); err != nil {
-			r.Answered = time.Now()
-			l.add(r) // for the next write, in case this one did arrive
-			return providerhost.Answer{}, &NotKeptError{err}
-		}
-		l.noteCreate(+1, nil)
+	l.mu.Lock()
+	number := l.provisioning[e.Address]
+	l.mu.Unlock()
+	if number != 0 && e.Action == state.Create && e.Step == state.StepDone {
+		l.add(record{Number: number, Call: recovery.Call{Finished: true}}) // the journal has the last few
 	}
+}
 
-	answer, err := ask()
-	changedNothing := answer.Failed && answer.State == nil
-	if err != nil || changedNothing && answer.Stopped {
-		return answer, err // it is not known what the provider did
-	}
-	r.Answered = time.Now()
-	if !changedNothing {
-		r.Message = answer.Message
-	}
-	_ = l.write(r) // without it, the object is only in doubt; Terraform must see it all the same
-	switch {
-	case e.Action == providerhost.Create && changedNothing:
-		l.noteCreate(-1, nil)
-	case e.Action == providerhost.Create:
-		l.noteCreate(-1, &identity{e.Type, object.FromMessagePack(answer.State).ID})
-	}
-	return answer, nil
+// AwaitTurn comes before Terraform is given a provider's plan for a create.
+func (l *Log) AwaitTurn(ctx context.Context, resourceType string) {
+	l.addresses.awaitTurn(ctx, resourceType)
 }
 
 // NotKeptError says why a create was not made.
@@ -85,43 +84,60 @@ type NotKeptError struct{ Cause error }
 
 func (e *NotKeptError) Error() string { return e.Cause.Error() }
 
-// passRead keeps a read that found drift, since the changes follow from that.
-func (l *Log) passRead(e providerhost.Exchange, ask func() (providerhost.Answer, error)) (providerhost.Answer, error) {
-	answer, err := ask()
-	if err != nil || answer.Failed {
-		return answer, err
-	}
-	if answer.State == nil || !slices.Equal(object.FromMessagePack(answer.State).Facts, object.FromMessagePack(e.Prior).Facts) {
-		r := l.newRecord(e)
-		r.Answered, r.Message = time.Now(), answer.Message
-		l.add(r)
-	}
-	return answer, nil
-}
-
-func (l *Log) newRecord(e providerhost.Exchange) record {
-	r := record{Action: e.Action, Type: e.Type, Key: keyOf(e)}
+// Arrive takes a change as Terraform asks for it, and returns what is to stand around the call. A create
+// that can't be noted is not made: if the host were lost, nobody would know to look for its object.
+func (l *Log) Arrive(e providerhost.Exchange) providerhost.Pass {
+	call, candidates := l.addresses.locate(e)
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	l.numbered++
-	r.Number = l.numbered
-	return r
+	r := record{Number: l.numbered, Call: call}
+	l.mu.Unlock()
+	return func(_ context.Context, ask providerhost.Ask) (providerhost.Answer, error) {
+		if e.Action == providerhost.Create {
+			if err := l.write(r); err != nil {
+				r.Answered = time.Now()
+				l.add(r) // for the next write, in case this one did arrive
+				return providerhost.Answer{}, &NotKeptError{err}
+			}
+			for _, address := range candidates {
+				l.apply.Journal(state.JournalEntry{Address: address, Action: state.Create, Step: state.StepStarted})
+			}
+		}
+		answer, err := ask()
+		if err != nil || answer.Failed && answer.State == nil && answer.Stopped {
+			return answer, err // it is not known what the provider did
+		}
+		if e.Action == providerhost.Create || r.Address != "" { // or else the next refresh finds it
+			l.keep(r, e.Schema(), answer)
+		}
+		return answer, nil
+	}
 }
 
-func (l *Log) noteCreate(unanswered int, made *identity) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.unanswered += unanswered
-	if made != nil {
-		l.made = append(l.made, *made)
+func (l *Log) keep(r record, schema providerhost.Schema, answer providerhost.Answer) {
+	r.Answered = time.Now()
+	r.Call = withAnswer(r.Call, answer)
+	if r.Attributes != nil {
+		r.SchemaVersion, r.Sensitive, r.Resource = &schema.Version, schema.Sensitive, l.apply.Resources()[statefile.ParseAddress(r.Address).Block]
 	}
+	if r.Action == state.Create && r.Resource.Provisioned {
+		l.mu.Lock()
+		l.provisioning[r.Address] = r.Number
+		l.mu.Unlock()
+	}
+	_ = l.write(r) // without it, the object is only in doubt; Terraform must see it all the same
+}
+
+func withAnswer(call recovery.Call, answer providerhost.Answer) recovery.Call {
+	call.Attributes, call.Private, call.Errors = object.ToJSON(answer.State), answer.Private, answer.Errors
+	return call
 }
 
 // add has records go with the next write.
 func (l *Log) add(records ...record) *group {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.next.records = append(l.next.records, records...)
+	l.records, l.next.records = append(l.records, records...), append(l.next.records, records...)
 	return l.next
 }
 
@@ -134,100 +150,69 @@ func (l *Log) write(records ...record) error {
 		l.next = &group{}
 		l.mu.Unlock()
 		g.written, g.err = true, l.flush(g.records)
+		l.begun = l.begun || g.err == nil
 	}
 	return g.err
 }
 
+// flush returns an error unless the records are where the next run will look. What
+// Consul does not take still goes to the file, for a next run on this host.
 func (l *Log) flush(records []record) (err error) {
-	if c := l.store.Cipher; !l.begun && l.key == nil && c != nil && c.InUse() {
-		if l.key, err = newKey(l.ctx, c); err != nil {
+	if l.key == nil {
+		if l.key, err = newKey(l.ctx, l.store.Keys); errors.Is(err, ErrStayOnHost) {
+			l.key, l.store.Shared = &key{}, nil
+		} else if err != nil {
 			return err
 		}
 	}
-	room := maxBatch
-	if l.key != nil {
-		room = maxBatch * 2 / 3 // for another round of Base64, and the key
-	}
+	b := batch{Version: formatVersion, Records: records}
 	if !l.begun {
-		var parts []record
-		for part := range slices.Chunk(l.input.pack(), inputPart) {
-			parts = append(parts, record{Number: -1 - len(parts), Input: part})
-		}
-		records = append(parts, records...)
+		b.Input, b.Moves = l.apply.Input.pack(), l.addresses.allMoves()
 	}
-	for len(records) > 0 {
-		n, size := 1, records[0].size()
-		for ; n < len(records) && size+records[n].size() <= room; n++ {
-			size += records[n].size()
-		}
-		if failed := l.put(encode(records[:n])); failed != nil {
-			err = failed
-		}
-		records = records[n:]
+	text, _ := json.Marshal(b) // its types all encode
+	text = l.key.seal(text)
+	if l.store.Shared == nil {
+		return l.store.append(l.apply.Name, text)
 	}
-	l.begun = l.begun || err == nil
-	return err
-}
-
-// put returns an error unless the batch is where the next run will look. What
-// Consul does not take still goes to the file, for a next run on this host.
-func (l *Log) put(text []byte) error {
-	if l.key != nil {
-		text = l.key.seal(text)
-	}
-	if l.store.Shared == nil || len(text) > maxBatch { // which can only be one answer
-		return l.store.append(l.name, text)
-	}
-	err := l.store.share(l.ctx, l.name, l.batches, text)
+	err = l.store.share(l.ctx, l.apply.Name, l.batches, text)
+	l.batches++
 	switch {
 	case err == nil:
-		l.batches++
 		return nil
-	case failure.CodeOf(err) == failure.ACLDenied && l.batches == 0:
+	case failure.CodeOf(err) == failure.ACLDenied && !l.begun:
 		l.store.Shared = nil
-		return l.store.append(l.name, text)
+		return l.store.append(l.apply.Name, text)
 	}
-	_ = l.store.append(l.name, text) // err says more
+	_ = l.store.append(l.apply.Name, text) // err says more
 	return err
 }
 
-// Seal writes what is left, so that the next run finds a log even if no change was made.
-func (l *Log) Seal() error { return l.write() }
+// Kept returns all that the log has been given.
+func (l *Log) Kept() recovery.Kept {
+	moves := l.addresses.allMoves()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return recovery.Kept{Moves: moves, Calls: merge(l.records)}
+}
+
+// Seal writes the whole log once more, since some of its writes may have failed.
+func (l *Log) Seal() error {
+	l.mu.Lock()
+	l.next.records = l.records
+	empty := len(l.records) == 0
+	l.mu.Unlock()
+	if empty {
+		return nil
+	}
+	return l.write()
+}
 
 // Discard deletes the log, once the state has all that it says.
 func (l *Log) Discard(ctx context.Context) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	if !l.begun {
+	if l.key == nil {
 		return nil
 	}
 	return l.store.Delete(ctx)
-}
-
-// InDoubt reports whether a create was sent and never answered.
-func (l *Log) InDoubt() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.unanswered > 0
-}
-
-// Unsaved reports whether a state lacks an object that was created.
-func (l *Log) Unsaved(saved statefile.State) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.made) == 0 {
-		return false
-	}
-	present := index(saved)
-	return slices.ContainsFunc(l.made, func(made identity) bool { return len(present[made]) == 0 })
-}
-
-func index(s statefile.State) map[identity][]object.Object {
-	objects := map[identity][]object.Object{}
-	for _, stored := range s.Objects {
-		o := object.FromAttributes(object.Attributes(stored.Attributes))
-		key := identity{stored.Type(), o.ID}
-		objects[key] = append(objects[key], o)
-	}
-	return objects
 }

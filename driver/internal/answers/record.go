@@ -1,75 +1,84 @@
 // Package answers keeps what providers answer during an apply, before Terraform
 // sees it, so that a run that dies loses nothing.
 //
-// A [Log] writes the run's input, each create before it is sent, and each
-// answer. The next run loads them as a [Replay], and has Terraform apply that
-// input again while the Replay answers in the providers' place. So it is
-// Terraform that brings the objects into the state, and no device is changed.
+// A [Log] binds each change to its address, notes each create before it is sent,
+// and writes each answer. The next run loads them, and writes them into the state.
 //
-// Answers are as secret as the state. They go beside it if that is in Consul,
-// and else into the task's private folder. They are encrypted if it is.
+// Answers are as secret as the state. They lie beside it if that is in Consul or in
+// a file, and else in Consul under a key that only the backend has.
 package answers
 
 import (
-	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"time"
+	"maps"
+	"slices"
 
-	"github.com/lockstep-sync/lockstep/driver/internal/object"
 	"github.com/lockstep-sync/lockstep/driver/internal/providerhost"
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 const (
-	formatVersion = 1
-	sealedVersion = 2 // of a batch that holds another, encrypted
+	unboundVersion = 1 // which has the provider's message, and neither an address nor a schema's version
+	sealedVersion  = 2 // of a batch that holds another, encrypted
+	formatVersion  = 3
 )
 
-// batch is the stored format: one value in Consul, or one line of a file.
+// batch is the stored format: one line of a file, or of what the values in Consul add up to.
 type batch struct {
-	Version int      `json:"version"`
-	Records []record `json:"records,omitempty"`
-	Key     []byte   `json:"key,omitempty"`
-	Sealed  []byte   `json:"sealed,omitempty"`
+	Version int               `json:"version"`
+	Input   []byte            `json:"input,omitempty"` // like Moves, only in the first
+	Moves   map[string]string `json:"moves,omitempty"`
+	Records []record          `json:"records,omitempty"`
+	Key     []byte            `json:"key,omitempty"`
+	Sealed  []byte            `json:"sealed,omitempty"`
 }
 
-// record is a part of the input, a call, or a call with its answer. Of two with
-// one number, the answered one counts.
+// record is a call, a call with its answer, or just word that Terraform has finished with one.
 type record struct {
-	Number int    `json:"n"`
-	Input  []byte `json:"input,omitempty"`
-
-	Action   providerhost.Action `json:"action,omitempty"`
-	Type     string              `json:"type,omitempty"`
-	Key      string              `json:"key,omitempty"` // see keyOf
-	Answered time.Time           `json:"answered,omitzero"`
-	Message  []byte              `json:"message,omitempty"` // empty if the call failed and changed nothing
-}
-
-// size is at least that of the record's JSON.
-func (r record) size() int { return 512 + len(r.Type) + (len(r.Input)+len(r.Message))*4/3 }
-
-func encode(records []record) []byte {
-	text, _ := json.Marshal(batch{Version: formatVersion, Records: records}) // its types all encode
-	return text
+	Number int `json:"n"`
+	recovery.Call
+	// These are only in unboundVersion. The parts of its input are numbered from -1 down, and written in that order.
+	Message []byte `json:"message,omitempty"`
+	Input   []byte `json:"input,omitempty"`
 }
 
 // decode takes a batch that is cut short for one that was never written.
-func decode(text []byte) ([]record, error) {
-	var b batch
-	if json.Unmarshal(text, &b) == nil && b.Version != formatVersion {
-		return nil, fmt.Errorf("the kept answers have format %d, and this release of Lockstep reads format %d", b.Version, formatVersion)
+func decode(text []byte) (b batch, err error) {
+	switch {
+	case json.Unmarshal(text, &b) != nil:
+		return batch{}, nil //nolint:nilerr // as above
+	case b.Version == unboundVersion:
+		for _, r := range b.Records {
+			b.Input = append(b.Input, r.Input...)
+		}
+		b.Records = slices.DeleteFunc(b.Records, func(r record) bool { return r.Action != state.Create })
+		for i, r := range b.Records {
+			if !r.Answered.IsZero() {
+				b.Records[i].Call = withAnswer(r.Call, providerhost.ParseAnswer(providerhost.Create, r.Message))
+			}
+		}
+	case b.Version != formatVersion:
+		return b, fmt.Errorf("the kept answers have format %d, and this release of Lockstep reads format %d", b.Version, formatVersion)
 	}
-	return b.Records, nil
+	return b, nil
 }
 
-// keyOf is equal for calls that ask for the same. It is a digest, since a
-// configuration may hold secrets that never reach the state.
-func keyOf(e providerhost.Exchange) string {
-	sum := sha256.New()
-	fmt.Fprintf(sum, "%q %q %q %q %q", e.Provider, e.Type, e.Action, e.Config, object.FromMessagePack(e.Prior).Facts)
-	return fmt.Sprintf("%x", sum.Sum(nil)[:16])
+// merge returns the last word on each call, in their order.
+func merge(records []record) (calls []recovery.Call) {
+	latest, finished := map[int]recovery.Call{}, map[int]bool{}
+	for _, r := range records {
+		if r.Finished {
+			finished[r.Number] = true
+		} else if latest[r.Number].Answered.IsZero() {
+			latest[r.Number] = r.Call
+		}
+	}
+	for _, number := range slices.Sorted(maps.Keys(latest)) {
+		call := latest[number]
+		call.Finished = finished[number]
+		calls = append(calls, call)
+	}
+	return calls
 }
-
-// identity names an object, as far as its ID does.
-type identity struct{ resourceType, id string }

@@ -6,46 +6,36 @@ import (
 	"crypto/cipher"
 	"crypto/rand"
 	"encoding/json"
-	"fmt"
-
-	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"errors"
 )
 
-// Cipher is OpenTofu's state encryption. A command for each answer would be too
-// slow, so an apply's answers are encrypted with a key of their own, and only
-// that goes through the engine, as the output of an empty state.
-type Cipher interface {
-	InUse() bool
-	Seal(ctx context.Context, plain []byte) (envelope []byte, err error)
-	Open(ctx context.Context, envelope []byte) (statefile.State, error)
+// Keys guard the key with which an apply's answers are encrypted.
+type Keys interface {
+	// Wrap returns the key in a form that is as hard to read as the state, or nil if the answers' place is.
+	Wrap(ctx context.Context, secret []byte) (envelope []byte, err error)
+	Unwrap(ctx context.Context, envelope []byte) (secret []byte, err error)
 }
 
-// key encrypts batches. Each of them carries its envelope.
+// ErrStayOnHost is how Wrap keeps the answers out of Consul.
+var ErrStayOnHost = errors.New("the answers can't be encrypted")
+
+// key encrypts batches, and each of them carries its envelope. The zero value leaves them as they are.
 type key struct {
 	cipher.AEAD
 	envelope []byte
 }
 
-func newKey(ctx context.Context, c Cipher) (*key, error) {
+func newKey(ctx context.Context, keys Keys) (*key, error) {
 	secret := make([]byte, 32)
 	_, _ = rand.Read(secret) // it never fails
-	envelope, err := c.Seal(ctx, statefile.WithKey(secret))
-	if err != nil {
+	switch envelope, err := keys.Wrap(ctx, secret); {
+	case err != nil:
 		return nil, err
+	case envelope == nil:
+		return &key{}, nil
+	default:
+		return keyFrom(secret, envelope)
 	}
-	return keyFrom(secret, envelope)
-}
-
-func openKey(ctx context.Context, c Cipher, envelope []byte) (*key, error) {
-	opened, err := c.Open(ctx, envelope)
-	if err != nil {
-		return nil, err
-	}
-	secret, err := opened.Key()
-	if err != nil {
-		return nil, fmt.Errorf("the key of the kept answers: %w", err)
-	}
-	return keyFrom(secret, envelope)
 }
 
 func keyFrom(secret, envelope []byte) (*key, error) {
@@ -59,26 +49,33 @@ func keyFrom(secret, envelope []byte) (*key, error) {
 
 // seal wraps an encoded batch in another.
 func (k *key) seal(text []byte) []byte {
+	if k.envelope == nil {
+		return text
+	}
 	sealed, _ := json.Marshal(batch{Version: sealedVersion, Key: k.envelope, Sealed: k.Seal(nil, nil, text, nil)}) // bytes always encode
 	return sealed
 }
 
-// opener undoes seal. It asks the engine once for each key.
+// opener undoes seal. It unwraps each key once.
 type opener struct {
-	cipher Cipher
-	keys   map[string]*key // by envelope
+	keys  Keys
+	known map[string]*key // by envelope
 }
 
 // open returns a batch that is not sealed as it is.
-func (o opener) open(ctx context.Context, text []byte) (_ []byte, err error) {
+func (o opener) open(ctx context.Context, text []byte) ([]byte, error) {
 	var b batch
 	if json.Unmarshal(text, &b) != nil || b.Version != sealedVersion || b.Sealed == nil {
 		return text, nil //nolint:nilerr // decode judges it
 	}
-	if o.keys[string(b.Key)] == nil {
-		if o.keys[string(b.Key)], err = openKey(ctx, o.cipher, b.Key); err != nil {
+	if o.known[string(b.Key)] == nil {
+		secret, err := o.keys.Unwrap(ctx, b.Key)
+		if err == nil {
+			o.known[string(b.Key)], err = keyFrom(secret, b.Key)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
-	return o.keys[string(b.Key)].Open(nil, nil, b.Sealed, nil)
+	return o.known[string(b.Key)].Open(nil, nil, b.Sealed, nil)
 }

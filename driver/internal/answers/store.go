@@ -8,29 +8,42 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/kv"
 )
 
-// maxBatch fits into one of Consul's values.
-const maxBatch = 300 << 10
+const (
+	maxValue  = 300 << 10 // fits into one of Consul's
+	continued = "+"       // is in the key of each value of a batch but the first
+)
 
 // Store is where one task's answers are kept. Each apply has a name of its own in it.
 type Store struct {
 	Dir    string   // private
 	Shared kv.Store // in Consul, and fenced by the task's lock; nil if they may not leave the host
-	Cipher Cipher   // nil if states are never encrypted
+	Keys   Keys
 }
 
 // share writes a batch to Consul. The first of an apply also clears away what earlier ones left.
 func (s Store) share(ctx context.Context, name string, number int, text []byte) error {
-	batch := kv.Pair{Key: fmt.Sprintf("%s/%06d", name, number), Value: text}
-	if number == 0 {
-		return s.commit(ctx, kv.Delete(""), batch)
+	first := fmt.Sprintf("%s/%06d", name, number)
+	for i, part := range slices.Collect(slices.Chunk(text, maxValue)) {
+		writes := []kv.Pair{{Key: first, Value: part}}
+		if i > 0 {
+			writes[0].Key += fmt.Sprintf("%s%04d", continued, i)
+		} else if number == 0 {
+			writes = slices.Insert(writes, 0, kv.Delete(""))
+		}
+		if err := s.commit(ctx, writes...); err != nil {
+			return err
+		}
 	}
-	return s.commit(ctx, batch)
+	return nil
 }
 
 // commit outlasts an outage.
@@ -59,34 +72,49 @@ func (s Store) append(name string, text []byte) error {
 	return errors.Join(err, file.Close())
 }
 
-func (s Store) read(ctx context.Context, name string) (records []record, err error) {
+// Load returns as much of an apply's answers as this host can reach.
+func (s Store) Load(ctx context.Context, name string) (kept recovery.Kept, err error) {
+	if name == "" {
+		return kept, nil
+	}
 	text, err := os.ReadFile(filepath.Join(s.Dir, filepath.Base(name)))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+		return kept, err
 	}
-	batches := bytes.Split(text, []byte("\n"))
 	if s.Shared != nil {
 		shared, err := s.Shared.List(ctx, name+"/")
 		if unlessDenied(err) != nil {
-			return nil, err
+			return kept, err
 		}
-		for _, batch := range shared {
-			batches = append(batches, batch.Value)
+		for _, part := range shared {
+			if !strings.Contains(part.Key, continued) {
+				text = append(text, '\n')
+			}
+			text = append(text, part.Value...)
 		}
 	}
-	opener := opener{cipher: s.Cipher, keys: map[string]*key{}}
-	for _, text := range batches {
-		text, err := opener.open(ctx, text)
+	var records []record
+	var input []byte
+	opener := opener{keys: s.Keys, known: map[string]*key{}}
+	for line := range bytes.Lines(text) {
+		line, err := opener.open(ctx, line)
 		if err != nil {
-			return nil, err
+			return kept, err
 		}
-		more, err := decode(text)
+		b, err := decode(line)
 		if err != nil {
-			return nil, err
+			return kept, err
 		}
-		records = append(records, more...)
+		if b.Version == formatVersion && b.Input != nil { // a first write that failed may have arrived too
+			input = nil
+		}
+		records, input = append(records, b.Records...), append(input, b.Input...)
+		if b.Moves != nil {
+			kept.Moves = b.Moves
+		}
 	}
-	return records, nil
+	kept.Calls, kept.Input = merge(records), unpack(input)
+	return kept, nil
 }
 
 // Delete deletes all of the task's answers.

@@ -92,10 +92,10 @@ type ApplyOptions struct {
 	SkipRefresh bool   // for a plan of its own
 	Parallelism int    // as in PlanOptions
 	Checkpoint  string // a mode from Engine.CheckpointMode
-	Quiet       bool   // as in PlanOptions
 
 	// OnStep, if set, is told of each resource's progress. Terraform's output waits for it.
 	OnStep func(state.JournalEntry)
+	Events *Events // may be nil
 }
 
 // Apply runs `apply`.
@@ -116,7 +116,7 @@ func (t *Terraform) Apply(ctx context.Context, o ApplyOptions) (Report, error) {
 	}
 	isJSON := t.Engine.Binary.streamsJSON()
 	return t.runLong(ctx, longCommand{
-		name: "apply", dir: t.Dir, env: append(providers.Env, checkpointEnv(o.Checkpoint)), parallelism: parallelism, isJSON: isJSON, quiet: o.Quiet, onStep: o.OnStep,
+		name: "apply", dir: t.Dir, env: append(providers.Env, checkpointEnv(o.Checkpoint)), parallelism: parallelism, isJSON: isJSON, onStep: o.OnStep, events: o.Events,
 		call: func(ctx context.Context, tf *tfexec.Terraform, stdout io.Writer) error {
 			if isJSON {
 				return tf.ApplyJSON(ctx, stdout, options...)

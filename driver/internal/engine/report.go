@@ -22,7 +22,6 @@ const maxStderr = 1 << 20
 type Report struct {
 	Reads       int                             // of resources, that succeeded
 	Found       []string                        // addresses whose read gave an ID, so the object is there
-	Triggered   []string                        // addresses that replace_triggered_by has planned to replace
 	Actions     map[string]recovery.Invocations // of providers' actions, by address
 	Parallelism int                             // that it was given; 0 for the engine's default
 	Accepted    bool                            // each provider that has failed a call has carried out another
@@ -73,9 +72,10 @@ type action struct {
 		Addr     string
 		Provider string `json:"implied_provider"`
 	}
-	Action verb
-	Reason string
-	ID     string `json:"id_value"`
+	Action   verb
+	Reason   string
+	Previous struct{ Addr string } `json:"previous_resource"`
+	ID       string                `json:"id_value"`
 }
 
 // verb is what is done to a resource, or else the address of a provider's action.
@@ -128,10 +128,10 @@ func (p *outputParser) stdoutLine(line string) {
 			p.report.Found = append(p.report.Found, e.Hook.Resource.Addr)
 		}
 	case "planned_change":
-		if e.Change.Reason == "replace_triggered_by" {
-			p.report.Triggered = append(p.report.Triggered, e.Change.Resource.Addr)
-		}
-		p.step(state.JournalEntry{Address: e.Change.Resource.Addr, Action: e.Change.Action.Action, Step: state.StepPlanned})
+		p.step(state.JournalEntry{
+			Address: e.Change.Resource.Addr, Action: e.Change.Action.Action, Step: state.StepPlanned,
+			From: e.Change.Previous.Addr, Triggered: e.Change.Reason == "replace_triggered_by",
+		})
 	case "diagnostic":
 		p.diagnostic(e)
 	default:

@@ -72,6 +72,7 @@ type longCommand struct {
 	isJSON      bool
 	quiet       bool                     // its output is not the run's
 	onStep      func(state.JournalEntry) // may be nil
+	events      *Events                  // may be nil
 	call        func(ctx context.Context, tf *tfexec.Terraform, stdout io.Writer) error
 }
 
@@ -85,7 +86,15 @@ func (t *Terraform) runLong(ctx context.Context, c longCommand) (Report, error) 
 	}
 	stdout := &LineWriter{Line: output.stdoutLine}
 	p := t.launch(launcher.Spec{Dir: c.dir, Env: slices.Concat(t.Env, c.env), Omit: unaskedFlagsAt(c.parallelism), Extra: c.flag}, kill, output.stderrLine)
-	err := t.run(ctx, p, stdout, func(ctx context.Context, tf *tfexec.Terraform) error { return c.call(ctx, tf, stdout) })
+	var err error
+	endEvents := func() {}
+	if c.events != nil {
+		if p.spec.Stdout, endEvents, err = c.events.open(stdout); err != nil {
+			return Report{}, failure.From(err, failure.HostError)
+		}
+	}
+	err = t.run(ctx, p, stdout, func(ctx context.Context, tf *tfexec.Terraform) error { return c.call(ctx, tf, stdout) })
+	endEvents()
 	stdout.Flush()
 
 	report := output.report
@@ -202,6 +211,11 @@ func (t *Terraform) classify(diagnostics []failure.Diagnostic, stderr string) []
 		summary, detail, _ := strings.Cut(strings.TrimPrefix(stderr, "exit status 1\n"), "\n")
 		diagnostics = append(diagnostics, failure.Diagnostic{Summary: summary, Detail: detail})
 	}
+	return t.Classify(diagnostics)
+}
+
+// Classify turns errors into failures, with their secrets masked.
+func (t *Terraform) Classify(diagnostics []failure.Diagnostic) []*failure.Error {
 	classifier, redactor := failure.NewClassifier(t.Retry.On, t.Retry.Never), t.Engine.options.Redactor
 	var failures []*failure.Error
 	for _, d := range diagnostics {

@@ -1,5 +1,5 @@
-// Package object tells whether two values speak of the same object, where one
-// comes from a provider in MessagePack and the other from a state in JSON.
+// Package object reads an object's values, from a provider in MessagePack or
+// from a state in JSON, and turns the one into the other.
 //
 // It needs no schema. Terraform and providers turn null into empty and back, so
 // it compares only what is not empty.
@@ -7,6 +7,8 @@ package object
 
 import (
 	"bytes"
+	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -19,10 +21,18 @@ import (
 
 // Object is what a value says of a resource.
 type Object struct {
-	ID string // its id attribute, if it has one
+	ID, Name string // its attributes of those names, if it has them
 	// Facts has "attribute=value" for each string, number and boolean that is not
 	// empty, zero or false, at any depth of that attribute. They are sorted.
 	Facts []string
+}
+
+// Label is what Terraform calls the object by: its ID, or else its name.
+func (o Object) Label() string { return cmp.Or(o.ID, o.Name) }
+
+// Digest is equal for objects with equal facts. It is as secret as they are.
+func (o Object) Digest() string {
+	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%q", o.Facts)))
 }
 
 // Within reports whether all that o says is also true of other.
@@ -40,6 +50,7 @@ func FromAttributes(attributes map[string]any) Object {
 		o.add(name, value)
 	}
 	o.ID, _ = Text(attributes["id"])
+	o.Name, _ = Text(attributes["name"])
 	slices.Sort(o.Facts)
 	o.Facts = slices.Compact(o.Facts)
 	return o
@@ -81,6 +92,9 @@ func Attributes(text json.RawMessage) (attributes map[string]any) {
 	return attributes
 }
 
+// FromJSON reads an object of a state.
+func FromJSON(text json.RawMessage) Object { return FromAttributes(Attributes(text)) }
+
 // FromMessagePack reads a provider's value. One that is malformed says nothing.
 func FromMessagePack(value []byte) Object {
 	decoded, _ := decode(msgpack.NewDecoder(bytes.NewReader(value)))
@@ -88,15 +102,30 @@ func FromMessagePack(value []byte) Object {
 	return FromAttributes(attributes)
 }
 
-// decode reads as null what JSON does not have: an unknown value, and the type
-// that comes with a dynamic one.
+// ToJSON returns a provider's value as a state has it, or nil if it is null or malformed. A number
+// that MessagePack could only hold as a string stays one, which Terraform and providers accept.
+func ToJSON(value []byte) json.RawMessage {
+	decoded, err := decode(msgpack.NewDecoder(bytes.NewReader(value)))
+	if err != nil || decoded == nil {
+		return nil
+	}
+	text, _ := json.Marshal(decoded) // only an infinity fails, as it does in Terraform
+	return text
+}
+
+// decode reads an unknown value as null. The only binary data is the type that comes before a dynamic value.
 func decode(d *msgpack.Decoder) (any, error) {
 	code, err := d.PeekCode()
 	switch {
 	case err != nil:
 		return nil, err
-	case msgpcode.IsExt(code), msgpcode.IsBin(code):
+	case msgpcode.IsExt(code):
 		return nil, d.Skip()
+	case msgpcode.IsBin(code):
+		return d.DecodeBytes()
+	case code == msgpcode.Double:
+		number, err := d.DecodeFloat64()
+		return json.Number(strconv.FormatFloat(number, 'f', -1, 64)), err
 	case msgpcode.IsFixedMap(code), code == msgpcode.Map16, code == msgpcode.Map32:
 		return decodeMap(d)
 	case msgpcode.IsFixedArray(code), code == msgpcode.Array16, code == msgpcode.Array32:
@@ -117,12 +146,19 @@ func decodeMap(d *msgpack.Decoder) (map[string]any, error) {
 	return values, err
 }
 
-func decodeList(d *msgpack.Decoder) (values []any, err error) {
+func decodeList(d *msgpack.Decoder) (any, error) {
+	values := []any{}
 	n, err := d.DecodeArrayLen()
 	for ; n > 0 && err == nil; n-- {
 		var value any
 		value, err = decode(d)
 		values = append(values, value)
+	}
+	if len(values) == 2 {
+		var kind any
+		if text, dynamic := values[0].([]byte); dynamic && json.Unmarshal(text, &kind) == nil {
+			return map[string]any{"type": kind, "value": values[1]}, err
+		}
 	}
 	return values, err
 }

@@ -1,6 +1,7 @@
 package object
 
 import (
+	"maps"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -41,5 +42,24 @@ func TestWhatIsUnknownOrMalformedSaysNothing(t *testing.T) {
 		if o := FromMessagePack([]byte(malformed)); o.ID != "" || len(o.Facts) > 0 {
 			t.Errorf("%q reads as %v", malformed, o)
 		}
+	}
+}
+
+func TestAProvidersValueBecomesWhatTerraformReadsFromAState(t *testing.T) {
+	value := cty.ObjectVal(map[string]cty.Value{
+		"tenth": cty.MustParseNumberVal("0.1"), "huge": cty.MustParseNumberVal("1e40"), "low": cty.NumberIntVal(-1 << 60), "text": cty.StringVal("<é>"),
+		"empty": cty.ListValEmpty(cty.String), "nothing": cty.MapValEmpty(cty.Bool), "pair": cty.SetVal([]cty.Value{cty.True, cty.False}),
+		"dynamic": cty.TupleVal([]cty.Value{cty.StringVal("a"), cty.Zero}), "unset": cty.NullVal(cty.DynamicPseudoType),
+	})
+	types := maps.Clone(value.Type().AttributeTypes())
+	types["dynamic"] = cty.DynamicPseudoType
+	encoded, err := msgpack.Marshal(value, cty.Object(types))
+	testenv.Must(t, err)
+	read, err := ctyjson.Unmarshal(ToJSON(encoded), cty.Object(types))
+	testenv.Must(t, err)
+	stored, err := ctyjson.Marshal(value, cty.Object(types))
+	testenv.Must(t, err)
+	if !read.RawEquals(value) || FromJSON(stored).Digest() != FromMessagePack(encoded).Digest() {
+		t.Errorf("%s reads as %#v, and Terraform writes %s", ToJSON(encoded), read, stored)
 	}
 }

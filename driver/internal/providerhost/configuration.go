@@ -10,9 +10,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/hashicorp/hcl/v2"
-	"github.com/zclconf/go-cty/cty"
-
 	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
 )
 
@@ -27,7 +24,6 @@ type configuration struct {
 	extraBlocks map[string]int64
 	provisioner string // the place of one that would inherit ReattachVariable
 	localExec   bool   // it has such a provisioner
-	provisions  bool   // it has any provisioner
 }
 
 // configurations is the most that a provider can have in one phase of a command.
@@ -74,7 +70,6 @@ func readConfiguration(folder Folder) (configuration, error) {
 				c.extraBlocks[m.typeOf(block.name)]++
 			}
 		}
-		c.provisions = c.provisions || m.provisions
 		c.localExec = c.localExec || m.localExec
 		if m.provisioner != "" {
 			c.provisioner = m.provisioner
@@ -88,7 +83,6 @@ type module struct {
 	providers   []providerBlock
 	provisioner string
 	localExec   bool
-	provisions  bool
 }
 
 type providerBlock struct {
@@ -138,16 +132,7 @@ func (m *module) parse(filename string, text []byte) error {
 	if err != nil {
 		return err
 	}
-	for _, settings := range tfmodule.Blocks(body, "terraform") {
-		for _, required := range tfmodule.Blocks(settings.Body, "required_providers") {
-			entries, _ := required.Body.JustAttributes()
-			for name, entry := range entries {
-				if source, ok := stringAt(entry.Expr, "source"); ok {
-					m.sources[name] = source
-				}
-			}
-		}
-	}
+	maps.Copy(m.sources, tfmodule.ProviderSources(body))
 	for _, block := range tfmodule.Blocks(body, "provider", "name") {
 		m.providers = append(m.providers, providerBlock{
 			name:     block.Labels[0],
@@ -157,7 +142,6 @@ func (m *module) parse(filename string, text []byte) error {
 	}
 	for _, owner := range append(tfmodule.Blocks(body, "resource", "type", "name"), tfmodule.Blocks(body, "removed")...) {
 		for _, provisioner := range tfmodule.Blocks(owner.Body, "provisioner", "type") {
-			m.provisions = true
 			switch provisioner.Labels[0] {
 			case "file", "remote-exec":
 			case "local-exec":
@@ -168,23 +152,4 @@ func (m *module) parse(filename string, text []byte) error {
 		}
 	}
 	return nil
-}
-
-// stringAt returns the constant string that an object expression has for a key.
-func stringAt(object hcl.Expression, key string) (string, bool) {
-	pairs, _ := hcl.ExprMap(object)
-	for _, pair := range pairs {
-		if name, ok := constantString(pair.Key); ok && name == key {
-			return constantString(pair.Value)
-		}
-	}
-	return "", false
-}
-
-func constantString(expression hcl.Expression) (string, bool) {
-	value, diagnostics := expression.Value(nil)
-	if diagnostics.HasErrors() || !value.IsKnown() || value.IsNull() || value.Type() != cty.String {
-		return "", false
-	}
-	return value.AsString(), true
 }

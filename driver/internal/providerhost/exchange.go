@@ -2,9 +2,10 @@ package providerhost
 
 import (
 	"context"
-	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 )
 
 // The fields of ReadResource and ApplyResourceChange, equal in both protocols.
@@ -13,13 +14,11 @@ const (
 	fieldPrior    = 2 // of either request
 	fieldNewState = 1 // of either answer
 
-	fieldReadPrivate     = 3 // of the request, and of the answer
-	fieldReadIdentity    = 6
 	fieldReadDiagnostics = 2
-	fieldNewIdentity     = 5
+	fieldPlanDiagnostics = 4
 
 	fieldApplyPlanned     = 3
-	fieldApplyConfig      = 4
+	fieldApplyPrivate     = 2 // of the answer
 	fieldApplyDiagnostics = 3
 
 	fieldSummary  = 2 // of a Diagnostic
@@ -42,39 +41,42 @@ const (
 type Exchange struct {
 	Action Action
 	Type   string
-	// Provider has its address and version and, if it has several configurations,
-	// a digest of this one.
-	Provider string
-	// These are in MessagePack, and nil for null.
-	Prior, Config []byte
-
-	request []byte
+	Prior  []byte // in MessagePack; nil for null
+	// Schema returns that of the type.
+	Schema func() Schema
 }
 
 // Answer is a provider's to an Exchange.
 type Answer struct {
 	Message []byte // as on the wire
 	State   []byte // the object in MessagePack; nil for null
+	Private []byte // of a change
+	Errors  []recovery.Diagnostic
 	Failed  bool
 	// Stopped means that the provider had been told to stop. It may then have
 	// made an object of which it says nothing.
 	Stopped bool
 }
 
-// Pass stands around each Exchange, once the Limit has let it through. It
-// returns what Terraform is to see, and may ask the provider any number of times.
-type Pass func(ctx context.Context, e Exchange, ask func() (Answer, error)) (Answer, error)
+// Ask puts a call to the provider.
+type Ask func() (Answer, error)
 
-func parseExchange(m method, provider string, request []byte) Exchange {
-	e := Exchange{
-		Action: Read, Type: string(fieldOf(request, fieldTypeName).bytes), Provider: provider,
-		Prior: valueOf(request, fieldPrior), request: request,
-	}
-	if m.name == methodRead {
-		return e
-	}
-	e.Config = valueOf(request, fieldApplyConfig)
+// Pass stands around an Exchange, once the Limit has let it through. It returns
+// what Terraform is to see, and may ask the provider any number of times.
+type Pass func(context.Context, Ask) (Answer, error)
+
+// Watcher has a part in what Terraform asks about objects.
+type Watcher interface {
+	// AwaitTurn may hold back a provider's plan for a create.
+	AwaitTurn(ctx context.Context, resourceType string)
+	// Arrive is told of each Exchange at once.
+	Arrive(Exchange) Pass
+}
+
+func parseExchange(m method, request []byte) Exchange {
+	e := Exchange{Action: Read, Type: string(fieldOf(request, fieldTypeName).bytes), Prior: valueOf(request, fieldPrior)}
 	switch {
+	case m.name == methodRead:
 	case e.Prior == nil:
 		e.Action = Create
 	case valueOf(request, fieldApplyPlanned) == nil:
@@ -103,22 +105,22 @@ func (a Action) diagnosticsField() protowire.Number {
 
 // ParseAnswer reads the message that answered an action.
 func ParseAnswer(action Action, message []byte) Answer {
-	all, _ := parseFields(message)
-	failed := slices.ContainsFunc(all, func(f field) bool {
-		return f.number == action.diagnosticsField() && fieldOf(f.bytes, fieldSeverity).integer == severityError
-	})
-	return Answer{Message: message, State: valueOf(message, fieldNewState), Failed: failed}
+	answer := Answer{Message: message, State: valueOf(message, fieldNewState), Errors: errorsIn(message, action.diagnosticsField())}
+	answer.Failed = len(answer.Errors) > 0
+	if action != Read {
+		answer.Private = fieldOf(message, fieldApplyPrivate).bytes
+	}
+	return answer
 }
 
-// Unchanged answers a read as a provider would that found the object as it was.
-func (e Exchange) Unchanged() Answer {
-	var message []byte
-	for _, copied := range [][2]protowire.Number{{fieldPrior, fieldNewState}, {fieldReadPrivate, fieldReadPrivate}, {fieldReadIdentity, fieldNewIdentity}} {
-		if value := fieldOf(e.request, copied[0]).bytes; value != nil {
-			message = appendField(message, copied[1], value)
+func errorsIn(message []byte, diagnostics protowire.Number) (found []recovery.Diagnostic) {
+	all, _ := parseFields(message)
+	for _, f := range all {
+		if f.number == diagnostics && fieldOf(f.bytes, fieldSeverity).integer == severityError {
+			found = append(found, recovery.Diagnostic{Summary: string(fieldOf(f.bytes, fieldSummary).bytes), Detail: string(fieldOf(f.bytes, fieldDetail).bytes)})
 		}
 	}
-	return ParseAnswer(Read, message)
+	return found
 }
 
 // Refuse answers with an error, which Terraform reports with the object's

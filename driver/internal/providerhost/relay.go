@@ -42,6 +42,19 @@ type relay struct {
 type cutSchemas struct {
 	inUse   words
 	answers sync.Map // by method
+
+	parsing sync.Once
+	parsed  map[string]Schema
+}
+
+// ofType may be asked once Terraform has been given the schemas.
+func (c *cutSchemas) ofType(resourceType string) Schema {
+	c.parsing.Do(func() {
+		stored, _ := c.answers.Load(methodSchema)
+		answer, _ := stored.([]byte)
+		c.parsed = schemasIn(answer)
+	})
+	return c.parsed[resourceType]
 }
 
 func (h *Host) openRelay(ctx context.Context, prog program, run Run, config configuration, s *Session) (*relay, error) {
@@ -117,18 +130,27 @@ func (r *relay) serve(_ any, stream grpc.ServerStream) error {
 		answer, err = r.answer(ctx, conn, m, request)
 		return err
 	}
-	if m.name == methodRead || m.name == methodApply {
-		e := parseExchange(m, r.describe(conn), request)
-		if r.run.Kept != nil {
-			return stream.SendMsg(r.run.Kept(e).Message)
-		}
-		do = func(ctx context.Context) (err error) {
-			answer, err = r.exchange(ctx, conn, m, e)
+	watcher := r.run.Watcher
+	if watcher != nil && (m.name == methodRead || m.name == methodApply) {
+		e, schemas := parseExchange(m, request), r.schemas.Load()
+		e.Schema = func() Schema { return schemas.ofType(e.Type) }
+		pass := watcher.Arrive(e)
+		do = func(ctx context.Context) error {
+			given, err := pass(ctx, func() (Answer, error) {
+				message, err := r.answer(ctx, conn, m, request)
+				answer := ParseAnswer(e.Action, message)
+				answer.Stopped = r.flight.hurried.Err() != nil
+				return answer, err
+			})
+			answer = given.Message
 			return err
 		}
 	}
 	if err := r.pass(ctx, m, do); err != nil {
 		return err
+	}
+	if watcher != nil && m.name == methodPlan && valueOf(request, fieldPrior) == nil && len(errorsIn(answer, fieldPlanDiagnostics)) == 0 {
+		watcher.AwaitTurn(r.flight.closed, string(fieldOf(request, fieldTypeName).bytes))
 	}
 	return stream.SendMsg(answer)
 }
@@ -178,31 +200,6 @@ func (r *relay) admit(ctx context.Context, call Call) (end func(), err error) {
 		release()
 		land()
 	}, nil
-}
-
-// describe says which provider a connection's calls are for. Its arguments count
-// only where they tell it from another, since a secret among them may be rotated.
-func (r *relay) describe(conn *connection) string {
-	provider := r.call.Provider + " " + r.processes.program.pkg.version
-	if bound := conn.binding.Load(); bound != nil && r.processes.bindings.declared > 1 {
-		return provider + " " + digest(bound.config)
-	}
-	return provider
-}
-
-func (r *relay) exchange(ctx context.Context, conn *connection, m method, e Exchange) ([]byte, error) {
-	ask := func() (Answer, error) {
-		message, err := r.answer(ctx, conn, m, e.request)
-		answer := ParseAnswer(e.Action, message)
-		answer.Stopped = r.flight.hurried.Err() != nil
-		return answer, err
-	}
-	pass := r.run.Pass
-	if pass == nil {
-		pass = func(context.Context, Exchange, func() (Answer, error)) (Answer, error) { return ask() }
-	}
-	answer, err := pass(ctx, e, ask)
-	return answer.Message, err
 }
 
 // answer answers a unary call, from what is kept or else from a process.

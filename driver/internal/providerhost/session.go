@@ -26,11 +26,8 @@ type Run struct {
 	// even if the daemon dies. It must stay open until Close returns.
 	Holder *os.File
 	// Limit, if set, is asked before each call that reads or changes a device.
-	Limit Limit
-	// Pass, if set, stands around each read or change of an object.
-	Pass Pass
-	// Kept, if set, answers those calls in the providers' place.
-	Kept func(Exchange) Answer
+	Limit   Limit
+	Watcher Watcher // may be nil
 	// Patience is how long the changes under way may go on after an interrupt,
 	// before their providers are told to stop.
 	Patience time.Duration
@@ -91,9 +88,8 @@ type Session struct {
 	providers  []Provider
 	relays     []*relay
 	reattached map[string]json.RawMessage // by the user
-	provisions bool
-	localExec  bool   // a command may run such a provisioner
-	link       string // to the plugin for that, once it is made
+	localExec  bool                       // a command may run such a provisioner
+	link       string                     // to the plugin for that, once it is made
 	flight     *flight
 	tally      *tally
 	close      func() Report
@@ -109,7 +105,7 @@ func (h *Host) Open(ctx context.Context, run Run) (*Session, error) {
 		return nil, err
 	}
 	s := &Session{folder: run.Folder, words: found.config.words, providers: found.left, tally: &tally{observe: h.observe, totals: map[Call]CallTotal{}}}
-	s.provisions, s.flight = found.config.provisions, newFlight(run.Patience)
+	s.flight = newFlight(run.Patience)
 	s.localExec = found.config.localExec && !run.PlanOnly
 	s.reattached, _ = run.Folder.userReattached() // after an error nothing is hosted
 	s.close = sync.OnceValue(s.shutDown)
@@ -212,11 +208,6 @@ func (s *Session) reattach() (string, error) {
 	}
 	text, err := json.Marshal(entries)
 	return string(text), err
-}
-
-// SeesAll reports whether Terraform can reach a device only through the session.
-func (s *Session) SeesAll() bool {
-	return !s.provisions && len(s.relays) > 0 && len(s.relays) == len(s.providers) && len(s.reattached) == 0
 }
 
 // Interrupt lets no more changes begin, and starts the clock for Run.Patience.

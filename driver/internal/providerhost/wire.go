@@ -22,7 +22,8 @@ func (rawCodec) Unmarshal(data []byte, message any) error {
 
 // The numbers of the few fields that the host reads, equal in both protocols.
 const (
-	fieldMapKey = 1 // of any map's entry
+	fieldMapKey   = 1 // of any map's entry
+	fieldMapValue = 2
 
 	fieldCheckConfig      = 1 // of ValidateProviderConfig's request, and of its answer in protocol 5
 	fieldCheckDiagnostics = 2
@@ -99,6 +100,7 @@ const (
 	methodFunction   = "CallFunction"
 	methodStop       = "StopProvider"
 	methodRead       = "ReadResource"
+	methodPlan       = "PlanResourceChange"
 	methodApply      = "ApplyResourceChange"
 )
 
@@ -129,7 +131,7 @@ func parseMethod(path string) method {
 	case methodSchema, methodIdentities, methodCheck, methodFunction, methodStop, "GetMetadata", "GetFunctions",
 		"ValidateResourceConfig", "ValidateDataResourceConfig", "ValidateEphemeralResourceConfig",
 		"ValidateListResourceConfig", "ValidateActionConfig", "UpgradeResourceState", "UpgradeResourceIdentity",
-		"MoveResourceState", "PlanResourceChange", "PlanAction", "GenerateResourceConfig":
+		"MoveResourceState", methodPlan, "PlanAction", "GenerateResourceConfig":
 		m.effect = NoEffect
 	case "RenewEphemeralResource", "CloseEphemeralResource":
 		// These must come before the resource's lease ends, and the change that they

@@ -39,54 +39,72 @@ func Tally(task Task, entries []state.JournalEntry) Progress {
 	return p
 }
 
-// Doubts lists what a run that was cut short may have done, and the state does
-// not show.
+// isInFlight is true of a create that was sent and did not fail, and whose object the state lacks.
+func isInFlight(entry state.JournalEntry, current statefile.State) bool {
+	_, inState := current.Objects[entry.Address]
+	return entry.Action == state.Create && !inState && entry.Step != state.StepPlanned && entry.Step != state.StepErrored
+}
+
+// Doubts lists what a run that was cut short may have done, and the state from Restore does not show.
 func Doubts(task Task, entries []state.JournalEntry, current statefile.State) []state.Doubt {
 	var doubts []state.Doubt
+	deposed := current.Deposed()
 	for _, entry := range entries {
 		doubt := state.Doubt{Address: task.Mask(entry.Address), Action: entry.Action, ID: entry.ID}
-		recorded, inState := current.Objects[entry.Address]
+		_, inState := current.Objects[entry.Address]
 		switch {
-		case entry.Step == state.StepPlanned:
-			continue
 		case entry.Action != state.Create && entry.Step == state.StepStarted && inState:
 			doubt.Reason = "the " + string(entry.Action) + " was under way; the next refresh shows how far it got"
-		case entry.Action != state.Create:
+		case !isInFlight(entry, current):
 			continue
-		case entry.Step == state.StepDone && (!inState || entry.ID != "" && recorded.ID() != "" && task.Mask(recorded.ID()) != entry.ID):
+		case len(deposed[entry.Address]) > 0 && statefile.OnDevice(statefile.TypeAt(entry.Address)):
+			doubt.Reason = "its replacement was being created, and can't be imported; if that exists, delete it from the device"
+		case entry.Step != state.StepStarted:
 			doubt.Reason, doubt.Command = "it was created, and the state does not have it", task.importCommand(doubt.Address, entry.ID)
-		case inState && entry.Unanswered: // so it can't be imported
-			doubt.Reason = "its replacement was being created; if that exists, delete it from the device"
-		case !inState:
-			doubt.Reason, doubt.Command = "it was being created, and may exist", task.importCommand(doubt.Address, entry.ID)
-		default:
+		case !statefile.OnDevice(statefile.TypeAt(entry.Address)): // and nothing was made from it
 			continue
+		default:
+			doubt.Reason, doubt.Command = "it was being created, and may exist", task.importCommand(doubt.Address, entry.ID)
 		}
 		doubts = append(doubts, doubt)
 	}
 	return doubts
 }
 
-// Unprovisioned finds the objects that a checkpoint recorded as complete while
-// their provisioners were still running. It returns the addresses to taint, and
-// a doubt for each. provisioned holds each "type.name" that has a provisioner.
+// Unprovisioned finds the objects in a state whose provisioners never finished. It returns the addresses
+// that are not tainted yet, and a doubt for each of all. provisioned holds each "type.name" that has a provisioner.
 func Unprovisioned(task Task, entries []state.JournalEntry, current statefile.State, provisioned map[string]bool) (addresses []string, doubts []state.Doubt) {
 	for _, entry := range entries {
 		recorded, inState := current.Objects[entry.Address]
-		if entry.Action != state.Create || entry.Step == state.StepDone || entry.Step == state.StepPlanned || !inState || recorded.Tainted {
-			continue
-		}
 		// The run may have died before it could record that the provisioner began.
-		if entry.Step != state.StepProvisioning && !provisioned[recorded.Block] {
+		mayHaveBegun := entry.Step != state.StepDone && entry.Step != state.StepPlanned && provisioned[recorded.Block] && !recorded.Tainted &&
+			(entry.Step != state.StepErrored || entry.Former != task.Mask(recorded.ID()))
+		if entry.Action != state.Create || !inState || entry.Step != state.StepProvisioning && !mayHaveBegun {
 			continue
 		}
-		addresses = append(addresses, entry.Address)
+		if !recorded.Tainted {
+			addresses = append(addresses, entry.Address)
+		}
 		doubts = append(doubts, state.Doubt{
 			Address: task.Mask(entry.Address), Action: state.Create, ID: task.Mask(recorded.ID()),
 			Reason: "its provisioner never finished, so it is marked as tainted",
 		})
 	}
 	return addresses, doubts
+}
+
+// StillTriggered returns the objects that replace_triggered_by was to replace, and that a run has not got to.
+// It may have finished with their triggers, and then no later plan would.
+func StillTriggered(entries []state.JournalEntry, current statefile.State) (addresses []string) {
+	if !slices.ContainsFunc(entries, func(e state.JournalEntry) bool { return e.Step == state.StepDone }) {
+		return nil
+	}
+	for _, entry := range entries {
+		if o, inState := current.Objects[entry.Address]; inState && !o.Tainted && entry.Triggered && entry.Action == state.Create && entry.Step == state.StepPlanned {
+			addresses = append(addresses, entry.Address)
+		}
+	}
+	return addresses
 }
 
 // DeadRun returns the record of a run that died, for the task's history. The
@@ -117,10 +135,13 @@ func DeadRun(task Task, journal state.Journal, current statefile.State, doubts [
 
 // WithEndings says what each error means for its step, in case it falls to the
 // next run to go on from the journal.
-func WithEndings(entries []state.JournalEntry, failures []*failure.Error, interrupted bool) []state.JournalEntry {
+func WithEndings(entries []state.JournalEntry, failures []*failure.Error, interrupted, killed bool) []state.JournalEntry {
 	entries = slices.Clone(entries)
 	for i, entry := range entries {
-		if entry.Step != state.StepErrored {
+		if entry.Step == state.StepStarted && !interrupted && !killed { // an old engine prints nothing as a call fails
+			entries[i].Step = state.StepErrored
+		}
+		if entries[i].Step != state.StepErrored {
 			continue
 		}
 		own := failuresAt(failures, entry.Address)
@@ -130,7 +151,7 @@ func WithEndings(entries []state.JournalEntry, failures []*failure.Error, interr
 		switch {
 		case says(NotSent):
 			entries[i].Step = state.StepPlanned
-		case ProviderDied(own), interrupted && says("context canceled"): // the device gave no answer
+		case ProviderDied(own), len(own) == 0 && ProviderDied(failures), interrupted && says("context canceled"): // the device gave no answer
 			entries[i].Step = state.StepStarted
 		default:
 			entries[i].EndedBadly = slices.ContainsFunc(own, func(e *failure.Error) bool { return e.Code.Class() != failure.Transient })
@@ -139,15 +160,21 @@ func WithEndings(entries []state.JournalEntry, failures []*failure.Error, interr
 	return entries
 }
 
-// Unsaved reports whether Terraform has finished a create that the state lacks.
-func Unsaved(entries []state.JournalEntry, current statefile.State) bool {
-	return slices.ContainsFunc(entries, func(entry state.JournalEntry) bool {
-		_, inState := current.Objects[entry.Address]
-		return entry.Action == state.Create && entry.Step == state.StepDone && !inState
-	})
-}
-
 // Unanswered reports whether an update or a delete was begun and never ended. Only a refresh shows how far it got.
 func Unanswered(entries []state.JournalEntry) bool {
 	return slices.ContainsFunc(entries, func(e state.JournalEntry) bool { return e.Action != state.Create && e.Step == state.StepStarted })
+}
+
+// Settled returns the addresses that were in doubt before, and no longer are.
+func Settled(before, after []state.Doubt) (addresses []string) {
+	still := map[string]bool{}
+	for _, doubt := range after {
+		still[doubt.Address] = true
+	}
+	for _, doubt := range before {
+		if !still[doubt.Address] {
+			addresses = append(addresses, doubt.Address)
+		}
+	}
+	return addresses
 }

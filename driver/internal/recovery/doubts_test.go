@@ -20,7 +20,6 @@ func TestDoubts(t *testing.T) {
 		"created and recorded":    {step(state.Create, state.StepDone, "1"), "a=1", nil},
 		"recorded, with a secret": {step(state.Create, state.StepDone, "***"), "a=secret", nil},
 		"created, not recorded":   {step(state.Create, state.StepDone, "1"), "", []string{"it was created, and the state does not have it", importA + "1"}},
-		"the old one is recorded": {step(state.Create, state.StepDone, "2"), "a=1", []string{"it was created, and the state does not have it", importA + "2"}},
 		"being created":           {step(state.Create, state.StepStarted, ""), "", []string{"it was being created, and may exist", importA + "ID"}},
 		"being created, recorded": {step(state.Create, state.StepStarted, ""), "a=1!", nil},
 		"being updated":           {step(state.Update, state.StepStarted, "1"), "a=1", []string{"the update was under way; the next refresh shows how far it got", ""}},
@@ -45,7 +44,7 @@ func TestUnprovisioned(t *testing.T) {
 		"its provisioner may have begun": {state.StepStarted, "a=1", true, []string{a}},
 		"it has none":                    {state.StepStarted, "a=1", false, nil},
 		"it finished":                    {state.StepDone, "a=1", true, nil},
-		"it is tainted already":          {state.StepProvisioning, "a=1!", true, nil},
+		"it is tainted already":          {state.StepErrored, "a=1!", true, nil},
 		"it is not in the state":         {state.StepProvisioning, "", true, nil},
 	} {
 		got, doubts := Unprovisioned(web, step(state.Create, c.step, ""), stateOf(t, "L", 1, c.objects), map[string]bool{"t.n": c.hasProvisioner})
@@ -93,4 +92,13 @@ func TestOrphans(t *testing.T) {
 	failures := failedAt("t.n", failure.AlreadyExists) // as an old engine names it
 	advice := failure.From(ExplainExisting(web, failures[0], failures, known, noon), "").Advice
 	testenv.Equal(t, "advice", advice, `Check that the object is that run's, then import it: lockstep terraform '-config-dir=my conf' web import 'module.m.t.n["a"]' 1`)
+}
+
+func TestAReplacementIsOwedOnceItsTriggerMayBeUsedUp(t *testing.T) {
+	owed := func(trigger, own state.Step) int {
+		entries := []state.JournalEntry{{Address: "trigger", Action: state.Update, Step: trigger}, {Address: a, Action: state.Create, Step: own, Triggered: true}}
+		return len(StillTriggered(entries, stateOf(t, "L", 1, "a=1")))
+	}
+	got := []int{owed(state.StepStarted, state.StepPlanned), owed(state.StepDone, state.StepPlanned), owed(state.StepDone, state.StepDone)}
+	testenv.Equal(t, "before the trigger, after it, and after both", got, []int{0, 1, 0})
 }

@@ -84,15 +84,17 @@ type Import struct {
 type Seeker struct {
 	Rules    map[string]string       // the task's adopt rules, by type
 	InFlight map[string]string       // a dead run's creates, with any ID that its journal has. If set, no other is sought
-	Made     map[Identity]bool       // the objects that its answers show
 	Orphans  map[string]state.Orphan // objects that were looked for before, and may have appeared since
 	State    statefile.State
 }
 
 // Seeks reports whether any create could become an import.
 func (s Seeker) Seeks() bool {
-	return len(s.Rules) > 0 || slices.ContainsFunc(slices.Collect(maps.Values(s.Orphans)), func(o state.Orphan) bool { return o.Sure })
+	return len(s.Rules) > 0 || slices.ContainsFunc(slices.Collect(maps.Values(s.Orphans)), isSought)
 }
+
+// isSought is true of an object that may yet show under its ID.
+func isSought(o state.Orphan) bool { return o.Sure || o.InDoubt && o.Guess != "" }
 
 // Candidates returns an import for each create whose ID can be worked out, and that has not been tried.
 func (s Seeker) Candidates(changes []Change, tried []Import) (imports []Import, warnings []string) {
@@ -146,7 +148,7 @@ func (s Seeker) importFor(create Change) (i Import, err error) {
 			i.ID, _ = object.Text(create.After["name"])
 			i.ByName, i.Sure = true, false
 		}
-	case s.Orphans[create.Address].Sure:
+	case isSought(s.Orphans[create.Address]):
 		i.ID, i.Ours = s.Orphans[create.Address].Guess, s.Orphans[create.Address].Ours
 	}
 	return i, err
@@ -176,7 +178,6 @@ func (s Seeker) Judge(imports []Import, changes []Change, alone bool) (v ImportV
 	for _, i := range imports {
 		change := planned[i.Address]
 		id, differences := Identity{change.Type, idOf(change.Before)}, change.differences()
-		i.Ours = i.Ours || s.Made[id]
 		switch {
 		case !change.Imports:
 			i.Refusal = "the plan does not import it"
@@ -226,8 +227,9 @@ func BlameImports(imports []Import, err error, failures []*failure.Error) (v Imp
 func InFlight(entries []state.JournalEntry, current statefile.State) map[string]string {
 	ids := map[string]string{}
 	for _, entry := range entries {
-		_, inState := current.Objects[entry.Address]
-		if entry.Action == state.Create && !inState && (entry.Step == state.StepStarted || entry.Step == state.StepDone) {
+		resourceType := statefile.TypeAt(entry.Address)
+		// What the others have lost is their values, which no import brings back.
+		if isInFlight(entry, current) && (statefile.OnDevice(resourceType) || resourceType == "terraform_data" && entry.ID != "") {
 			ids[entry.Address] = entry.ID
 		}
 	}
@@ -253,13 +255,15 @@ func AsSureAs(first, second []Import) []Import {
 }
 
 // AfterSearch brings a journal up to date: a create whose object was adopted is
-// done, and one whose object surely does not exist never reached the device.
-func AfterSearch(task Task, entries []state.JournalEntry, missed []Import, before, after statefile.State) (updated []state.JournalEntry) {
+// done but for its provisioners, and one whose object surely does not exist never reached the device.
+func AfterSearch(task Task, entries []state.JournalEntry, missed []Import, before, after statefile.State, provisioned map[string]bool) (updated []state.JournalEntry) {
 	for _, entry := range entries {
 		_, wasThere := before.Objects[entry.Address]
-		_, isThere := after.Objects[entry.Address]
+		found, isThere := after.Objects[entry.Address]
 		switch n := slices.IndexFunc(missed, func(i Import) bool { return i.Address == entry.Address }); {
 		case entry.Action != state.Create:
+		case isThere && !wasThere && provisioned[found.Block] && entry.Step != state.StepDone:
+			entry.Step = state.StepProvisioning
 		case isThere && !wasThere:
 			entry = state.JournalEntry{Address: entry.Address, Action: state.Create, Step: state.StepDone}
 		case n >= 0 && missed[n].Absent && missed[n].Sure:

@@ -75,11 +75,10 @@ func TestWhatIsFoundIsTakenOnlyIfItStaysAndFits(t *testing.T) {
 		"another address's":               {changes: found("", `{"id": "taken"}`), byRule: true, refusal: "the object that exists belongs to another address"},
 		"with other changes":              {changes: append(found("", equal), Change{Address: "b", Action: state.Delete}), alone: true, refusal: "its import comes with other changes"},
 		"beside an old one that is to go": {changes: append(found("", equal), Change{Address: a, Action: state.Delete, Deposed: true})},
-		"different, and certainly ours":   {changes: found(state.Update, `{"id": "ours", "port": 81}`)},
 		"not imported":                    {refusal: "the plan does not import it"},
 	} {
 		got := ""
-		for _, missed := range (Seeker{State: siblings(t, `{"id": "taken"}`), Made: map[Identity]bool{{"t", "ours"}: true}}).Judge([]Import{{Address: a, ByRule: c.byRule}}, c.changes, c.alone).Missed {
+		for _, missed := range (Seeker{State: siblings(t, `{"id": "taken"}`)}).Judge([]Import{{Address: a, ByRule: c.byRule}}, c.changes, c.alone).Missed {
 			got = missed.Refusal
 		}
 		testenv.Equal(t, name, got, c.refusal)
@@ -98,26 +97,10 @@ func TestAFailedImportIsBlamedOnTheRightOne(t *testing.T) {
 func TestOnlyASureSearchClearsADoubt(t *testing.T) {
 	none, started := stateOf(t, "L", 1, ""), step(state.Create, state.StepStarted, "")
 	doubts := func(missed Import, after statefile.State) int {
-		return len(Doubts(web, AfterSearch(web, started, []Import{missed}, none, after), after))
+		return len(Doubts(web, AfterSearch(web, started, []Import{missed}, none, after, nil), after))
 	}
 	testenv.Equal(t, "adopted", doubts(Import{}, stateOf(t, "L", 2, "a=1")), 0)
 	testenv.Equal(t, "surely absent", doubts(Import{Address: a, Absent: true, Sure: true}, none), 0)
 	testenv.Equal(t, "absent under a guess", doubts(Import{Address: a, Absent: true}, none), 1)
 	testenv.Equal(t, "refused", doubts(Import{Address: a, Sure: true, Refusal: "it differs"}, none), 1)
-}
-
-func TestAReplayCorrectsTheJournal(t *testing.T) {
-	none, started := stateOf(t, "L", 1, ""), step(state.Create, state.StepStarted, "")
-	refused := step(state.Create, state.StepErrored, "")
-	for name, c := range map[string]struct {
-		journal  []state.JournalEntry
-		replayed Replayed
-		doubts   int
-	}{
-		"begun, and never sent":           {started, Replayed{Entries: refused, Exact: true}, 0},
-		"sent before the journal knew":    {nil, Replayed{Entries: refused, InFlight: []string{a}, Exact: true}, 1},
-		"a replay that did not place all": {started, Replayed{}, 1},
-	} {
-		testenv.Equal(t, name, len(Doubts(web, AfterReplay(c.journal, c.replayed, none), none)), c.doubts)
-	}
 }

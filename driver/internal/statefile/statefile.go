@@ -111,10 +111,7 @@ func Parse(stored []byte) (State, error) {
 		}
 		block := r.Type + "." + r.Name
 		for _, instance := range r.Instances {
-			address := strings.TrimPrefix(r.Module+"."+block, ".") + indexOf(instance.Key)
-			if instance.Deposed != "" {
-				address += " (deposed " + instance.Deposed + ")"
-			}
+			address := placeOf(strings.TrimPrefix(r.Module+"."+block, ".")+indexOf(instance.Key), instance.Deposed)
 			s.Objects[address] = Object{Block: block, Tainted: instance.Status == "tainted" && instance.Deposed == "", Attributes: instance.Attributes}
 		}
 	}

@@ -5,11 +5,13 @@ import (
 	"hash/maphash"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // OnDevice reports whether objects of a type exist anywhere but in the state.
 func OnDevice(resourceType string) bool {
-	return resourceType != "null_resource" && resourceType != "terraform_data"
+	provider, _, _ := strings.Cut(resourceType, "_")
+	return !slices.Contains([]string{"terraform", "null", "random", "time", "tls"}, provider)
 }
 
 // resourceOf matches an address up to its resource's name. A key is a number, or is quoted.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -140,21 +141,26 @@ func typeOf(constraint hcl.Expression) cty.Type {
 	return kind
 }
 
-// Provisioned returns the "type.name" of every resource that has a provisioner
-// for its creation, in any module.
+// Resources describes those of every module, by an address that has no keys.
+func (d Dir) Resources() map[string]tfmodule.Resource {
+	tree := tfmodule.Tree{Modules: map[string]tfmodule.Module{}, Registry: "registry.terraform.io"}
+	if d.engine.Name == "OpenTofu" {
+		tree.Registry = "registry.opentofu.org"
+	}
+	for key, dir := range d.moduleDirs() {
+		tree.Modules[key] = tfmodule.Read(d.engine.ModuleFiles(dir))
+	}
+	return tree.Resources()
+}
+
+// Provisioned returns the "type.name" of every resource that has a provisioner for its creation, in any module.
 func (d Dir) Provisioned() map[string]bool {
 	names := map[string]bool{}
-	for _, dir := range d.moduleDirs() {
-		for _, resource := range tfmodule.Read(d.engine.ModuleFiles(dir)).Blocks("resource", "type", "name") {
-			if slices.ContainsFunc(tfmodule.Blocks(resource.Body, "provisioner", "type"), runsOnCreate) {
-				names[strings.Join(resource.Labels, ".")] = true
-			}
+	for address, resource := range d.Resources() {
+		a := statefile.ParseAddress(address)
+		if resource.Provisioned {
+			names[a.Type+"."+a.Name] = true
 		}
 	}
 	return names
-}
-
-func runsOnCreate(provisioner *hcl.Block) bool {
-	when := tfmodule.Attribute(provisioner, "when")
-	return when == nil || hcl.ExprAsKeyword(when) != "destroy"
 }

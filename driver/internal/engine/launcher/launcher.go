@@ -69,6 +69,11 @@ func run(spec Spec, args []string) (*os.ProcessState, error) {
 		return nil, err
 	}
 	inherited := []*os.File{os.Stdin, stdoutEnd, stderrEnd}
+	if spec.Stdout != "" {
+		if inherited[1], err = os.OpenFile(spec.Stdout, os.O_WRONLY, 0); err != nil {
+			return nil, err
+		}
+	}
 	switch holder, err := os.Open(spec.Holder); {
 	case err == nil:
 		_ = syscall.Flock(int(holder.Fd()), syscall.LOCK_SH) // where flock fails, the file was left empty, and proves nothing

@@ -26,6 +26,7 @@ type Spec struct {
 	Omit   []string // arguments that are not passed on
 	Extra  string   // one more, unless it is empty
 	Group  int      // the process group to join
+	Stdout string   // a named pipe that Terraform writes to, in place of the launcher's output; may be empty
 	Holder string   // a file that Terraform inherits with a shared flock; may be empty
 
 	// Version, if set, is given as the answer to `version -json`, and nothing is started.
@@ -41,6 +42,7 @@ const (
 	extraVariable   = "LOCKSTEP_LAUNCHER_EXTRA"
 	groupVariable   = "LOCKSTEP_LAUNCHER_GROUP"
 	holderVariable  = "LOCKSTEP_LAUNCHER_HOLDER"
+	stdoutVariable  = "LOCKSTEP_LAUNCHER_STDOUT"
 	versionVariable = "LOCKSTEP_LAUNCHER_VERSION"
 	envPrefix       = "LOCKSTEP_LAUNCHER_ENV_" // hides each of Env from terraform-exec
 
@@ -65,6 +67,7 @@ func (s Spec) Environ() map[string]string {
 	env[extraVariable] = s.Extra
 	env[groupVariable] = strconv.Itoa(s.Group)
 	env[holderVariable] = s.Holder
+	env[stdoutVariable] = s.Stdout
 	env[versionVariable] = s.Version
 	return env
 }
@@ -78,6 +81,7 @@ func readSpec() Spec {
 		Omit:    strings.Fields(os.Getenv(omitVariable)),
 		Extra:   os.Getenv(extraVariable),
 		Holder:  os.Getenv(holderVariable),
+		Stdout:  os.Getenv(stdoutVariable),
 		Version: os.Getenv(versionVariable),
 	}
 	s.Group, _ = strconv.Atoi(os.Getenv(groupVariable)) // Environ wrote a number

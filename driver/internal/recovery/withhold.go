@@ -1,0 +1,124 @@
+package recovery
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// A create that was sent, and whose object can be neither found nor ruled out, is not sent again until an operator says so.
+
+// doubtLifetime is how long a doubt is kept once the module no longer asks for the object. Its instance may come back.
+const doubtLifetime = 24 * time.Hour
+
+// WithDoubts marks the creates of a dead run that a search has not settled.
+func WithDoubts(orphans map[string]state.Orphan, run FailedRun) map[string]state.Orphan {
+	orphans, deposed := maps.Clone(orphans), run.State.Deposed()
+	for _, entry := range run.Journal.Entries {
+		orphan := orphans[entry.Address]
+		if len(deposed[entry.Address]) > 0 { // so no later plan could import it
+			orphan.Guess, orphan.Sure = "", false
+		}
+		resourceType := statefile.TypeAt(entry.Address)
+		couldBeTwo := statefile.OnDevice(resourceType) && !strings.HasPrefix(resourceType, "local_") // a file is written over
+		if isInFlight(entry, run.State) && couldBeTwo && !orphan.Sure {
+			orphans[entry.Address] = state.Orphan{ID: entry.ID, RunID: run.Journal.RunID, At: run.Journal.Updated, Guess: orphan.Guess, InDoubt: true}
+		}
+	}
+	return orphans
+}
+
+// WithoutDoubts follows an operator's approval.
+func WithoutDoubts(orphans map[string]state.Orphan) map[string]state.Orphan {
+	orphans = maps.Clone(orphans)
+	for address, orphan := range orphans {
+		orphan.InDoubt = false
+		orphans[address] = orphan
+	}
+	return orphans
+}
+
+// InDoubt returns the addresses of such creates, sorted. An adopt rule settles those of its type, since it gives their IDs.
+func InDoubt(orphans map[string]state.Orphan, rules map[string]string, current statefile.State) []string {
+	deposed := current.Deposed()
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(orphans)), func(address string) bool {
+		_, inState := current.Objects[address]
+		return inState || !orphans[address].InDoubt || rules[statefile.TypeAt(address)] != "" && len(deposed[address]) == 0
+	})
+}
+
+// KeepDoubts returns the orphans that outlast an apply which has succeeded.
+func KeepDoubts(orphans map[string]state.Orphan, withheld []string, current statefile.State, now time.Time) map[string]state.Orphan {
+	kept := map[string]state.Orphan{}
+	for _, address := range InDoubt(orphans, nil, current) {
+		if slices.Contains(withheld, address) || now.Sub(orphans[address].At) < doubtLifetime {
+			kept[address] = orphans[address]
+		}
+	}
+	return kept
+}
+
+// AskAboutDoubts returns the question about some addresses from InDoubt, or nil if there are none.
+func AskAboutDoubts(task Task, addresses []string, orphans map[string]state.Orphan, current statefile.State) *failure.Error {
+	const named = 20
+	if len(addresses) == 0 {
+		return nil
+	}
+	question := failure.New(failure.CreateInDoubt, "%s may exist already, so it is not created again", addresses[0])
+	if len(addresses) > 1 {
+		question = failure.New(failure.CreateInDoubt, "%s and %d more may exist already, so they are not created again", addresses[0], len(addresses)-1)
+	}
+	var facts []string
+	deposed := current.Deposed()
+	for i, address := range addresses {
+		orphan := orphans[address]
+		facts = append(facts, address, orphan.RunID)
+		remedy := task.importCommand(address, orphan.ID)
+		if len(deposed[address]) > 0 {
+			remedy = "a replacement can't be imported, so delete the new object if it exists"
+		}
+		if i < named {
+			question = question.With("run %s was creating %s at %s: %s", orphan.RunID, address, orphan.At.UTC().Format(time.RFC3339), remedy)
+		}
+	}
+	question.Address, question.Subject = addresses[0], subjectOf(facts)
+	return question
+}
+
+// Withhold splits a plan's changes into those that can go on, and those that wait with the creates in doubt. Terraform
+// orders whole blocks, so all of a block waits if it depends on one of those. So does a delete that such a block may still refer to.
+func Withhold(changes []Change, inDoubt []string, resources map[string]tfmodule.Resource) (going, waiting []string) {
+	blockOf := func(c Change) string { return statefile.ParseAddress(c.Address).Block }
+	held, heldBlocks := map[string]bool{}, map[string]bool{}
+	for _, c := range changes {
+		if c.Action == state.Create && !c.Imports && slices.Contains(inDoubt, c.Address) {
+			held[c.Address], heldBlocks[blockOf(c)] = true, true
+		}
+	}
+	referred := map[string]bool{}
+	for _, c := range changes {
+		if needs := resources[blockOf(c)].Dependencies; slices.ContainsFunc(needs, func(block string) bool { return heldBlocks[block] }) {
+			held[c.Address] = true
+			for _, block := range needs {
+				referred[block] = referred[block] || c.Action != state.Create
+			}
+		}
+	}
+	for _, c := range changes {
+		held[c.Address] = held[c.Address] || referred[blockOf(c)] && (c.Action == state.Delete || c.Action == state.Replace)
+	}
+	for _, address := range slices.Sorted(maps.Keys(held)) {
+		if held[address] {
+			waiting = append(waiting, address)
+		} else {
+			going = append(going, address)
+		}
+	}
+	return going, waiting
+}

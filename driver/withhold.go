@@ -1,0 +1,49 @@
+package driver
+
+import (
+	"context"
+	"slices"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
+)
+
+// inDoubt returns the addresses at which a create could make a second object.
+func (w *Workspace) inDoubt() []string {
+	return recovery.InDoubt(w.ledger.Orphans, w.task.Adopt, w.state.current)
+}
+
+// withhold returns a plan like whole, but without the creates in doubt and what has to wait for them.
+func (w *Workspace) withhold(ctx context.Context, whole *savedPlan, out *workspace.Result) (*savedPlan, error) {
+	resources := w.dir.Resources()
+	going, waiting := recovery.Withhold(whole.changes, w.inDoubt(), resources)
+	if len(waiting) == 0 {
+		return whole, nil
+	}
+	w.output.note(hclog.Warn, "%d changes wait for an answer about the creates in doubt, and %d go on", len(waiting), len(going))
+	nothing := &savedPlan{withheld: slices.Concat(waiting, going), empty: true}
+	if len(going) == 0 {
+		return nothing, nil
+	}
+	options := whole.options
+	options.Targets = slices.Clone(going)
+	for _, step := range whole.steps {
+		if step.From != "" { // Terraform refuses to leave a move out
+			options.Targets = append(options.Targets, step.From, step.Address)
+		}
+	}
+	rest, err := w.planner.saveFor(ctx, options, out)
+	if err == nil && w.seeker().Seeks() {
+		rest, err = w.importer(w.seeker()).extend(ctx, rest)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if _, drawnIn := recovery.Withhold(rest.changes, w.inDoubt(), resources); len(drawnIn) > 0 {
+		return nothing, nil
+	}
+	rest.withheld, rest.Resources = waiting, whole.Resources
+	return rest, nil
+}
