@@ -3,17 +3,18 @@
 package e2e
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -50,13 +51,9 @@ func (s *site) firewallAdmits(port int) bool {
 // Each old instance is stopped as soon as the balancer's configuration no longer has it.
 func TestExampleHAProxyLosesNoRequestInARollingDeploy(t *testing.T) {
 	s := newSite(t)
-	s.useExample("haproxy")
-	s.publishReal("local", "2.9.0")
+	lb := s.startHAProxy()
 	load := `after_apply { command = ["sh", "-c", "cp ../../rules.nft next.nft && mv next.nft ../../loaded.nft"] }`
 	s.write("conf/example.hcl", regexp.MustCompile("# To load the rules.*").ReplaceAllString(s.read("lockstep.hcl"), load))
-	front := testenv.Address(testenv.Port(t))
-	s.write("haproxy.cfg", strings.Replace(s.read("haproxy.cfg"), "127.0.0.1:8080", front, 1))
-	s.spawn(s.command(testenv.Program(t, "haproxy"), "-W", "-p", "haproxy.pid", "-f", "haproxy.cfg", "-f", "backend.cfg"))
 	awaitBackend := func(servers []server, present bool) {
 		eventually(t, func() error {
 			backend := s.read("backend.cfg")
@@ -73,27 +70,13 @@ func TestExampleHAProxyLosesNoRequestInARollingDeploy(t *testing.T) {
 	}
 	old := start("old-", 0, 20)
 	d := s.start()
-	request := func() error {
-		answer, err := fetch(t, "http://"+front)
-		return cmp.Or(err, holds(strings.HasPrefix(answer, "served by"), "the answer is %q", answer))
-	}
-	eventually(t, request)
+	lb.sendTraffic()
+	defer lb.stopTraffic()
 
 	ctx, finish := context.WithCancel(t.Context())
 	var background sync.WaitGroup
 	defer background.Wait()
 	defer finish()
-	var served atomic.Int64
-	for range 4 {
-		background.Go(func() {
-			for ; ctx.Err() == nil; served.Add(1) {
-				if err := request(); err != nil {
-					t.Errorf("a request has failed: %v", err)
-					return
-				}
-			}
-		})
-	}
 	flapper, bad := s.serve("flapper"), s.serve("bad")
 	flapper.http.Close()
 	flapping := flapper.Instance
@@ -122,5 +105,54 @@ func TestExampleHAProxyLosesNoRequestInARollingDeploy(t *testing.T) {
 	awaitBackend([]server{flapper, bad}, false)
 	equal(t, "servers", strings.Count(s.read("backend.cfg"), "weight 100"), 20)
 	eventually(t, func() error { return differ(s.firewallAdmits(old[19].Port), false) })
-	t.Logf("%d requests were served, in %d runs", served.Load(), len(d.runs("haproxy")))
+}
+
+func TestExampleShellDeployOutlastsARefusingDevice(t *testing.T) {
+	s := newSite(t)
+	lb := s.startRefusingHAProxy()
+	s.buildWeb(s.path("bin"))
+	s.env = append(s.env, "PATH="+s.path("bin")+":"+examplePath())
+	t.Cleanup(func() { // the instances outlive the script
+		files, _ := filepath.Glob(s.path("running/*"))
+		for _, file := range files {
+			if pid, err := strconv.Atoi(strings.TrimSpace(s.read("running/" + filepath.Base(file)))); err == nil {
+				sigkill([]int{pid})
+			}
+		}
+	})
+	rolling := func(version string) *exec.Cmd {
+		return s.command(filepath.Join(testenv.Root(), "examples/deploy/rolling"), version, fmt.Sprint(testenv.Port(t)), fmt.Sprint(testenv.Port(t)))
+	}
+	s.expect(0, rolling("v1"))
+	lb.sendTraffic()
+	defer lb.stopTraffic()
+
+	var deploy *testenv.Process
+	lb.refuseDuring(func() { deploy = s.spawn(rolling("v2")) })
+	equal(t, "exit code", deploy.Wait(), 0)
+	contains(t, deploy.Output(), "is live in firewall, haproxy.", "is gone.")
+	lb.servesOnly("v2")
+}
+
+func TestExampleNomadDeployOutlastsARefusingDevice(t *testing.T) {
+	s := newSite(t)
+	lb := s.startRefusingHAProxy()
+	n := s.startNomad(4)
+	deploy := func(version string) {
+		n.run("job", "run", "-detach", "-var", "version="+version, "-var", fmt.Sprint("lockstep_port=", s.port), filepath.Join(testenv.Root(), "examples/deploy/web.nomad.hcl"))
+	}
+	deploy("v1")
+	n.await("deployments", "Status", "successful")
+	lb.sendTraffic()
+	defer lb.stopTraffic()
+
+	lb.refuseDuring(func() { deploy("v2") })
+	n.await("deployments", "Status", "successful", "successful")
+	n.await("allocations", "ClientStatus", "complete", "complete", "running", "running")
+	lb.servesOnly("v2")
+}
+
+func (s *site) buildWeb(dir string) {
+	output, err := exec.CommandContext(s.t.Context(), "go", "build", "-o", filepath.Join(dir, "web"), "../examples/deploy/web").CombinedOutput()
+	must(s.t, holds(err == nil, "go build: %v\n%s", err, output))
 }

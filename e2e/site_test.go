@@ -236,7 +236,7 @@ func (s *site) killTree(p *testenv.Process) {
 }
 
 func (s *site) tree(p *testenv.Process) []int {
-	listing, err := exec.CommandContext(s.t.Context(), "ps", "-A", "-o", "pid=", "-o", "ppid=").Output()
+	listing, err := exec.Command("ps", "-A", "-o", "pid=", "-o", "ppid=").Output() //nolint:noctx // a cleanup calls it too
 	must(s.t, err)
 	children := map[int][]int{}
 	for fields := range slices.Chunk(strings.Fields(string(listing)), 2) {

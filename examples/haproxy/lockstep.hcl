@@ -1,7 +1,7 @@
 # Keeps an HAProxy backend in step with "web" through a rolling deploy, behind a firewall.
 # From this folder:
 #
-#   haproxy -W -p haproxy.pid -f haproxy.cfg -f backend.cfg &
+#   haproxy -W -S unix@master.sock -f haproxy.cfg -f backend.cfg &
 #   lockstep start -config-file lockstep.hcl
 
 buffer_period {
@@ -55,6 +55,6 @@ task {
   }
 
   after_apply {
-    command = ["sh", "-c", "kill -USR2 $(cat ../../haproxy.pid)"]
+    command = ["./reload"] # found from where Lockstep starts; it needs socat
   }
 }
