@@ -44,10 +44,15 @@ type GateAnswer struct {
 	Instances []placement.Verdict `json:"instances"`
 }
 
-// Has reports whether any instance has one of some results.
-func (a GateAnswer) Has(results ...placement.Result) bool {
-	return slices.ContainsFunc(a.Instances, func(v placement.Verdict) bool { return slices.Contains(results, v.Result) })
+// IsHopeless reports whether some name is one that no waiting mends.
+func (a GateAnswer) IsHopeless() bool {
+	return slices.ContainsFunc(a.Instances, func(v placement.Verdict) bool {
+		return v.Result == placement.Ambiguous || v.Result == placement.Unknown
+	})
 }
+
+// IsFinal reports whether there is no use in asking again.
+func (a GateAnswer) IsFinal() bool { return a.Success || a.IsHopeless() }
 
 func gateQueryOf(c *call, goal placement.Goal) (q GateQuery, err error) {
 	values := c.URL.Query()
@@ -93,11 +98,15 @@ func (s *Server) gate(goal placement.Goal) func(*call) error {
 
 func (s *Server) awaitGate(c *call, q GateQuery, selected controller.Selection) GateAnswer {
 	c.takeTime()
-	begun, limit := time.Now(), q.Wait
-	for ; ; q.Wait = 0 { // only the first look asks Consul
-		answer, waited := s.lookAtGate(c, q, selected), time.Since(begun)
-		isStarting := waited < startLimit && slices.ContainsFunc(answer.Instances, func(v placement.Verdict) bool { return v.Starting })
-		if answer.Success || answer.Has(placement.Ambiguous, placement.Unknown) || waited >= limit && !isStarting || !wait.Sleep(c.Context(), gatePoll) {
+	begun, patience := time.Now(), q.Wait
+	for {
+		answer := s.lookAtGate(c, q, selected)
+		q.Wait = 0 // only the first look asks Consul
+		limit := patience
+		if slices.ContainsFunc(answer.Instances, func(v placement.Verdict) bool { return v.Starting }) {
+			limit = max(limit, startLimit)
+		}
+		if answer.IsFinal() || time.Since(begun) >= limit || !wait.Sleep(c.Context(), gatePoll) {
 			return answer
 		}
 	}
@@ -153,7 +162,7 @@ func (s *Server) ownReports(c *call, q GateQuery, selected controller.Selection)
 		defer cancel()
 		s.Controller.Reread(ctx, selected, q.Instances)
 	}
-	reports := s.Controller.Reports(selected, q.Instances)
+	reports := s.Controller.Reports(c.Context(), selected, q.Instances)
 	for _, ofName := range reports.ByName {
 		for i := range ofName {
 			if c.statusOnly != "" {

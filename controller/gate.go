@@ -36,7 +36,7 @@ type Reports struct {
 }
 
 // Reports answers from memory.
-func (c *Controller) Reports(selected Selection, names []string) Reports {
+func (c *Controller) Reports(ctx context.Context, selected Selection, names []string) Reports {
 	reports := Reports{ByName: map[string][]placement.Report{}}
 	for _, w := range c.allWorkers() {
 		task, view, remote := w.mailbox.shownTask()
@@ -48,13 +48,43 @@ func (c *Controller) Reports(selected Selection, names []string) Reports {
 			continue
 		}
 		reports.Answered = append(reports.Answered, w.name)
+		unused := ""
+		if view.Unused {
+			unused = w.objectsLeft(ctx, *task)
+		}
 		for _, name := range names {
-			if report := view.Report(w.name, name); len(report.Placements) > 0 || report.Silence != "" || report.Doubt != "" {
+			report := view.Report(w.name, name)
+			report.Silence = cmp.Or(unused, report.Silence)
+			if !report.IsEmpty() {
 				reports.ByName[name] = append(reports.ByName[name], report)
 			}
 		}
 	}
+	for _, status := range c.Sets() {
+		if set := c.setNamed(status.Name); status.Error != nil && set != nil && selected.has(&set.Template) { // so it may lack a task
+			for _, name := range names {
+				reports.ByName[name] = append(reports.ByName[name], placement.Report{Task: set.Name, Silence: status.Error.Message})
+			}
+		}
+	}
 	return reports
+}
+
+// objectsLeft is for a disabled task with no memory here. It says why that may have instances all the same, and reads its state once for that.
+func (w *worker) objectsLeft(ctx context.Context, task config.Task) string {
+	w.counting.Lock()
+	defer w.counting.Unlock()
+	if w.objects == nil {
+		count, err := w.controller.ports.terraform.Resources(ctx, task)
+		if err != nil {
+			return "the task is disabled, and its state can't be read"
+		}
+		w.objects = &count
+	}
+	if *w.objects > 0 {
+		return "the task is disabled, and it is not known here what its device has"
+	}
+	return ""
 }
 
 // Reread has the selected tasks that know some names ask Consul again, and returns once they have taken in
@@ -87,7 +117,18 @@ func (c *Controller) Judge(ctx context.Context, goal placement.Goal, name string
 	return q.Judge()
 }
 
+func (c *Controller) setNamed(name string) *config.TaskSet {
+	sets := c.Config().TaskSets
+	if i := slices.IndexFunc(sets, func(set config.TaskSet) bool { return set.Name == name }); i >= 0 {
+		return &sets[i]
+	}
+	return nil
+}
+
 func (c *Controller) mayWatch(name, service string) bool {
+	if set := c.setNamed(name); set != nil {
+		return service == "" || set.Pattern().MatchString(service)
+	}
 	w, err := c.worker(name)
 	if err != nil {
 		return true // another member's files have it
@@ -118,6 +159,7 @@ func newDeparted(records *store.Store) *departed {
 func (d *departed) servicesOf(ctx context.Context, name string, reports []placement.Report) ([]string, error) {
 	var services []string
 	for _, report := range reports {
+		services = append(services, report.Remembered...)
 		for _, p := range report.Placements {
 			services = append(services, p.Service)
 		}

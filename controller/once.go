@@ -10,7 +10,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/order"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
@@ -87,7 +86,7 @@ func (c *Controller) selectWorkers(names []string) (map[string]*worker, error) {
 // CheckNames fails unless each is that of a task or a set.
 func (c *Controller) CheckNames(names []string) error {
 	for _, name := range names {
-		if _, err := c.worker(name); err != nil && !slices.ContainsFunc(c.Config().TaskSets, func(set config.TaskSet) bool { return set.Name == name }) {
+		if _, err := c.worker(name); err != nil && c.setNamed(name) == nil {
 			return err
 		}
 	}

@@ -48,6 +48,7 @@ func realPorts(c *Controller) ports {
 // terraform is what a task needs of package driver.
 type terraform interface {
 	Lock(context.Context, config.Task, driver.LockOptions) (lockedWorkspace, error)
+	Resources(context.Context, config.Task) (int, error)
 	Limiter() *limit.Limiter
 	Expect(task string)
 	Dismiss(task string)

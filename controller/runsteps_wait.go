@@ -10,6 +10,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/limit"
 	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // This file has what an attempt waits for: its turn at the devices, a slot, and its lock.
@@ -19,7 +20,8 @@ func (s *runSteps) lock(step attempt.Lock) (err error) {
 	ctx, task := s.waiting, s.definition.Task
 	options := driver.LockOptions{
 		RunID: s.order.RunID, Operation: "OperationTypeApply", Output: s.output, Waiting: s.waitForLock,
-		Claim: s.loop.claim.lock, Hurry: s.hurry, Abort: s.abort,
+		Destroying: func(changes []state.Change) { s.tell(machine.Destroying{Changes: changes}) },
+		Claim:      s.loop.claim.lock, Hurry: s.hurry, Abort: s.abort,
 	}
 	queue := s.queue
 	switch {

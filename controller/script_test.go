@@ -215,7 +215,7 @@ func (s *script) do(command, rest string) {
 		s.refused(c.ResumeAll(ctx))
 	case "gate":
 		goal, name, _ := strings.Cut(rest, " ")
-		verdict := c.Judge(ctx, placement.Goal(goal), name, c.Reports(Selection{}, []string{name}).ByName[name])
+		verdict := c.Judge(ctx, placement.Goal(goal), name, c.Reports(ctx, Selection{}, []string{name}).ByName[name])
 		s.trace.add(answered, "%s %v", verdict.Result, verdict.Obstacles)
 	case "history":
 		runs, err := s.store.Runs(ctx, "web", 50)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
@@ -229,4 +230,9 @@ func (w *fakeWorkspace) traceApply(spec workspace.Spec, o workspace.Options, mor
 		}
 	}
 	w.trace.addOf(spec.Task.Name, called, "apply %v%s%s", wanted, &flags, more)
+}
+
+func (w *world) Resources(_ context.Context, task config.Task) (count int, _ error) {
+	w.change(func() { count = len(w.devices[task.Name]) })
+	return count, nil
 }

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/google/uuid"
@@ -25,6 +26,9 @@ type worker struct {
 	added      bool // after the daemon's start
 	log        hclog.Logger
 	mailbox    *mailbox
+
+	counting sync.Mutex
+	objects  *int // in the state of a task that has not run here, once the deploy gate has asked
 }
 
 func newWorker(c *Controller, name string, added bool) *worker {

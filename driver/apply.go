@@ -189,6 +189,7 @@ func (w *Workspace) apply(ctx context.Context, o workspace.Options, out *workspa
 	}
 
 	steps, options := newRecorder(w.redactor.String, w.state.current), plan.applyOptions()
+	steps.destroying = w.options.Destroying
 	options.Checkpoint, options.Events = checkpoint, &engine.Events{}
 	log := w.answers().Begin(w.lock.alive, answers.Apply{
 		Name: w.ledger.Journal.Answers, Input: answers.Input(*cmp.Or(w.rendered.Data, &snapshot.Snapshot{})), Before: w.state.current,

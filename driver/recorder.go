@@ -15,10 +15,11 @@ import (
 // recorder gathers the steps of an apply, and keeps the latest of each action on
 // each resource.
 type recorder struct {
-	mask    func(string) string
-	before  statefile.State
-	deposed map[string][]string // in that state
-	changed chan struct{}       // woken by each step
+	mask       func(string) string
+	before     statefile.State
+	deposed    map[string][]string  // in that state
+	changed    chan struct{}        // woken by each step
+	destroying func([]state.Change) // as in LockOptions
 
 	mu              sync.Mutex
 	latest          []state.JournalEntry
@@ -36,6 +37,9 @@ func newRecorder(mask func(string) string, before statefile.State) *recorder {
 func (r *recorder) record(step state.JournalEntry) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if step.Step != state.StepPlanned && r.firstChange.IsZero() {
+		r.announceDestroys()
+	}
 	switch {
 	case step.Step == state.StepProvisioning:
 		i, known := r.index[state.Change{Address: step.Address, Action: state.Create}]
@@ -49,6 +53,23 @@ func (r *recorder) record(step state.JournalEntry) {
 		r.set(state.Create, step)
 	case step.Action == state.Create || step.Action == state.Update || step.Action == state.Delete:
 		r.set(step.Action, step)
+	}
+}
+
+func (r *recorder) announceDestroys() {
+	var changes []state.Change
+	for _, entry := range r.latest {
+		if entry.Action != state.Delete {
+			continue
+		}
+		change := state.Change{Address: entry.Address, Action: state.Delete}
+		if _, comesBack := r.index[state.Change{Address: entry.Address, Action: state.Create}]; comesBack {
+			change.Action = state.Replace
+		}
+		changes = append(changes, change)
+	}
+	if len(changes) > 0 && r.destroying != nil {
+		r.destroying(changes)
 	}
 }
 

@@ -29,6 +29,8 @@ type LockOptions struct {
 	Output    io.Writer // if set, gets what Terraform prints, with secrets masked
 	// Waiting, if set, is told each new reason for a wait.
 	Waiting func(*failure.Error)
+	// Destroying, if set, is told what an apply is to delete or replace, as its first change begins.
+	Destroying func([]state.Change)
 	// Claim, in a cluster, is the member's claim on the task. The state is
 	// locked under its session, and losing it is losing the lock.
 	Claim *lease.Lock

@@ -10,17 +10,9 @@ type Timers struct {
 	Quarantined map[string]Quarantine `json:"quarantined,omitempty"`
 	// Missing has since when an instance is waited for that left Consul with most others. A zero time ends the wait.
 	Missing map[string]time.Time `json:"missing,omitempty"`
-	Evicted map[string]Eviction  `json:"evicted,omitempty"`
+	// Evicted has those that must go with no drain, each with the successors that can't stand beside it. With none, a dependency has evicted it.
+	Evicted map[string][]string `json:"evicted,omitempty"`
 }
-
-// Eviction is why an instance that has left its place must go with no drain.
-type Eviction string
-
-// The causes of an eviction.
-const (
-	ForSuccessor  Eviction = "successor"  // which the module or the device refuses beside it
-	ForDependency Eviction = "dependency" // which has evicted it
-)
 
 // Quarantine is a change to one instance that has made a run fail.
 type Quarantine struct {

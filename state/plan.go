@@ -2,6 +2,7 @@ package state
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
@@ -45,12 +46,14 @@ func (p *Plan) Same(other *Plan) bool {
 	return p.ID == other.ID || p.ChangesDigest != "" && p.ChangesDigest == other.ChangesDigest
 }
 
-// Addresses lists the resources that it changes. An empty one stands for any that are past MaxChanges.
-func (p *Plan) Addresses() (addresses []string) {
+// Addresses lists the resources to which it does one of some actions, or any. An empty one stands for those that are past MaxChanges.
+func (p *Plan) Addresses(actions ...Action) (addresses []string) {
 	var listed Counts
 	for _, change := range p.Changes {
-		addresses = append(addresses, change.Address)
 		listed.Count(change.Action)
+		if len(actions) == 0 || slices.Contains(actions, change.Action) {
+			addresses = append(addresses, change.Address)
+		}
 	}
 	if listed.Add < p.Counts.Add || listed.Change < p.Counts.Change || listed.Destroy < p.Counts.Destroy {
 		addresses = append(addresses, "")

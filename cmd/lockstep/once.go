@@ -60,6 +60,9 @@ func printDetails(term *terminal, r controller.Report) {
 		explain(term.stdout, fmt.Errorf("task %s: %w", r.Task, r.Error))
 		term.printf("\n")
 	}
+	if len(r.Instances) > 0 {
+		term.printf("Task %s has yet to follow Consul with:\n\n", r.Task)
+	}
 	printStandings(term, r.Instances)
 	printDoubts(term, r.InDoubt)
 }

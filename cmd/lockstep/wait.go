@@ -50,8 +50,8 @@ func waitCommand(term *terminal, flags *flag.FlagSet) command {
 			printVerdicts(term, query.Goal, answer.Instances)
 		}
 		switch {
-		case answer.Has(placement.Ambiguous, placement.Unknown):
-			return exitWith(exitBadFlag, err)
+		case answer.IsHopeless():
+			return exitWith(exitBadFlag, nil) // the verdicts say why
 		case !answer.Success:
 			return exitWith(exitFailed, fmt.Errorf("not every instance was %s within %s", query.Goal, *timeout))
 		}
@@ -71,8 +71,7 @@ func awaitGate(ctx context.Context, client *api.Client, query api.GateQuery, dea
 	for {
 		query.Wait = min(max(time.Until(deadline), time.Millisecond), longestRequest)
 		answer, err := client.Gate(ctx, query)
-		isFinal := answer.Success || answer.Has(placement.Ambiguous, placement.Unknown) || api.IsRefusal(err)
-		if isFinal || !time.Now().Before(deadline) || !wait.Sleep(ctx, pause) {
+		if answer.IsFinal() || api.IsRefusal(err) || !time.Now().Before(deadline) || !wait.Sleep(ctx, pause) {
 			return answer, err
 		}
 	}

@@ -49,6 +49,8 @@ func printStory(term *terminal, story why.Story) {
 		verb = "no longer exists, and has left behind"
 	case story.OnDevice == state.Unsure:
 		verb = "can't tell whether its device has"
+	case story.OnDevice == state.IsDraining:
+		verb = "drains"
 	case story.Applied:
 		verb = "applies"
 	case story.IsPresent():

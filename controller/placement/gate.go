@@ -27,10 +27,17 @@ type Report struct {
 	Placements []Placement `json:"placements,omitempty"`
 	// Silence is why the task can't speak for Consul or for its device just now.
 	Silence string `json:"silence,omitempty"`
-	// Starting marks a silence that should end in a moment, as in a restart or a hand-over.
+	// Starting means that it should know better in a moment, as in a restart or a hand-over.
 	Starting bool `json:"starting,omitempty"`
 	// Doubt is why its device may have other instances than it knows of.
 	Doubt string `json:"doubt,omitempty"`
+	// Remembered names the services of such instances that it has seen leave Consul, and never applied.
+	Remembered []string `json:"remembered,omitempty"`
+}
+
+// IsEmpty reports whether the task has nothing to say.
+func (r Report) IsEmpty() bool {
+	return len(r.Placements)+len(r.Remembered) == 0 && r.Silence == "" && r.Doubt == ""
 }
 
 // Verdict is the gate's word on one name.
@@ -40,7 +47,7 @@ type Verdict struct {
 	Tasks     []string   `json:"tasks,omitempty"` // that have it live
 	Obstacles []Obstacle `json:"obstacles,omitempty"`
 
-	Starting bool `json:"-"` // some obstacle is such a silence
+	Starting bool `json:"-"` // some obstacle is from such a report
 }
 
 // Result says whether a goal is reached, and whether it can be.
@@ -110,7 +117,7 @@ func (q Question) Judge() Verdict {
 			if q.Goal == Live && p.IsLive() {
 				v.Tasks = append(v.Tasks, r.Task)
 			} else {
-				v.Obstacles = append(v.Obstacles, Obstacle{r.Task, p.Key, p.OnDevice, reasonOf(p)})
+				v.Obstacles, v.Starting = append(v.Obstacles, Obstacle{r.Task, p.Key, p.OnDevice, reasonOf(p)}), v.Starting || r.Starting
 			}
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -45,6 +46,9 @@ type Table struct {
 	// Cause has the kind, the reason and the end for an instance that differs under none of the roster's rules.
 	Cause state.Standing
 
+	Passed []snapshot.Instance // the latest that have left Consul without having been applied
+
+	Replacing   bool // the run in progress has instances off the device only to put them back
 	InStep      bool // all of Consul's data is applied, but for the Standings
 	UsesWeights bool
 }
@@ -60,6 +64,16 @@ func (t Table) All() []Placement {
 // Find returns the placements of the instances with a key, an ID or an endpoint.
 func (t Table) Find(name string) []Placement {
 	return t.of(t.Consul.find(name), t.Applied.find(name), touchedAs(name, t.Device.Touched), touchedAs(name, t.Planned))
+}
+
+// ServicesOfPassed names those of the Passed instances with a key, an ID or an endpoint.
+func (t Table) ServicesOfPassed(name string) (services []string) {
+	for _, i := range t.Passed {
+		if i.ID == name || i.Key() == name || i.Endpoint() == name {
+			services = append(services, i.Name)
+		}
+	}
+	return services
 }
 
 func touchedAs(name string, touched map[string]state.Touch) (keys []string) {
@@ -94,8 +108,8 @@ func (t Table) of(lists ...[]string) []Placement {
 }
 
 func (t Table) at(key string) Placement {
-	wanted, inConsul := t.Consul.instance(key)
-	applied, isApplied := t.Applied.instance(key)
+	wanted, inConsul := t.Consul.Instance(key)
+	applied, isApplied := t.Applied.Instance(key)
 	planned, isPlanned := t.Planned[key]
 	touch := t.Device.Touched[key]
 	p := Placement{
@@ -129,14 +143,15 @@ func (t Table) standingOf(key string, onDevice state.Presence) state.Standing {
 		return t.Cause
 	}
 	s := t.Standings[i]
-	switch {
-	case s.Kind != state.Draining, onDevice == state.IsDraining:
-	case s.Until.IsZero():
+	if s.Kind != state.Draining || onDevice == state.IsDraining {
+		return s
+	}
+	if s.Until.IsZero() { // so the device has not been told yet
 		return t.Cause
-	case onDevice == state.Live:
-		s.Kind, s.Reason = state.Kept, "it has left Consul, but the module ignores its status, so it is live until it is removed"
-	default:
-		s.Kind = state.Kept
+	}
+	s.Kind = state.Kept
+	if onDevice == state.Live {
+		s.Reason = "it has left Consul, but the module ignores its status, so it is live until it is removed"
 	}
 	return s
 }

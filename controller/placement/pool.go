@@ -44,7 +44,8 @@ func (p *Pool) instances() map[string]snapshot.Instance {
 	return nil
 }
 
-func (p *Pool) instance(key string) (snapshot.Instance, bool) {
+// Instance returns the one with a key.
+func (p *Pool) Instance(key string) (snapshot.Instance, bool) {
 	i, has := p.instances()[key]
 	return i, has
 }
@@ -52,7 +53,7 @@ func (p *Pool) instance(key string) (snapshot.Instance, bool) {
 func (p *Pool) keys() []string { return slices.Collect(maps.Keys(p.instances())) }
 
 func (p *Pool) find(name string) []string {
-	if _, isKey := p.instance(name); isKey {
+	if _, isKey := p.Instance(name); isKey {
 		return []string{name}
 	} else if p == nil {
 		return nil

@@ -35,6 +35,7 @@ func (a *Attempt) apply(data *snapshot.Snapshot, c guard.Case) *failure.Error {
 			if err := a.describe(); err != nil {
 				return err
 			}
+			a.noteMissing(a.outcome.Plan)
 			return a.hold(questions)
 		}
 		if len(a.outcome.Result.Withheld) > 0 && !a.latest.Counts.Any() {
@@ -48,8 +49,10 @@ func (a *Attempt) apply(data *snapshot.Snapshot, c guard.Case) *failure.Error {
 // applyPlan has the device's record stored, and only then lets Terraform change anything.
 func (a *Attempt) applyPlan(planned bool) *failure.Error {
 	touched := a.touchedBy(a.spec.Data)
-	touched.Untraced = !touched.IsKnown(a.previous) || a.Destroy != nil || a.changesModule()
-	told := a.do(Changing{ApprovedBy: a.outcome.ApprovedBy, Instances: a.instancesAfter(a.spec.Data), Device: touched})
+	touched.Untraced = !touched.IsKnown(a.previous) || a.Destroy != nil
+	changing := Changing{ApprovedBy: a.outcome.ApprovedBy, Instances: a.instancesAfter(a.spec.Data), OnlyInstances: a.changesOnlyInstances(), Device: touched}
+	changing.Device.Untraced = touched.Untraced || a.mustInspect && a.outcome.Result.Counts.Destroy > 0 // as when one blob was to be replaced, and only went
+	told := a.do(changing)
 	switch {
 	case told.Err != nil:
 		return told.Err
@@ -59,6 +62,7 @@ func (a *Attempt) applyPlan(planned bool) *failure.Error {
 	a.hasBegunApply = true
 	done := a.holdIfWithheld(a.terraform(Apply{Spec: a.spec, Options: a.options, Planned: planned}))
 	if done.Err == nil || done.Result.Started {
+		touched.State = a.Memory.Device.State
 		a.Memory.Device = touched
 		a.noteReach(done)
 	}
@@ -224,18 +228,14 @@ func (a *Attempt) describe() *failure.Error {
 // noteReach keeps what the device has after an apply.
 func (a *Attempt) noteReach(done StepResult) {
 	a.spendRemoval(done.Result.Counts.Lost())
-	o, was := &a.outcome, a.Memory.Basis
+	o := &a.outcome
 	if a.facts.Versions != nil {
 		o.Basis.Versions = a.facts.Versions.ID
 	}
-	o.Snapshot, o.Reached = a.spec.Data, nil
+	o.Snapshot, o.Reached, a.mayHaveReached = a.spec.Data, nil, nil
 	if done.Err == nil {
 		o.Basis.Outputs, o.Basis.UsesOutputs, o.Basis.UsesWeights = done.Result.Outputs, a.facts.TakesOutputs, a.facts.TakesWeights
 		return
 	}
-	onlyInstances := o.Basis.Definition == was.Definition && o.Basis.Rest == was.Rest && o.Basis.Versions == was.Versions
-	if onlyInstances && a.Destroy == nil && !done.Err.Has(failure.NotConverged) { // whose resources are not those of the changes
-		o.Reached = roster.Reached(done.Result.Failure.Unfinished, a.applied(), a.spec.Data.Services)
-	}
-	a.mustInspect = !a.doubt(done.Result.Failure.Unfinished) || a.mustInspect
+	a.noteFailedApply(done)
 }

@@ -4,7 +4,7 @@
 //
 // This file has each kind of attempt from top to bottom. read.go has how it comes by
 // its input, apply.go the plan and the apply, partial.go what it does when only some of
-// a change can go in, and device.go what it records of the device.
+// a change can go in (with culprits.go and successors.go), and device.go what it records of the device.
 package attempt
 
 import (
@@ -41,14 +41,16 @@ type Attempt struct {
 	desired      roster.Desired
 	beforeIntent *state.Progress // what the task had shown the others when the attempt first looked; nil if it is ordered with none
 
-	spec          workspace.Spec
-	options       workspace.Options
-	facts         workspace.Facts
-	tooNew        bool // a credential may not work yet
-	hasBegunApply bool
-	repaired      bool // it has recovered a dead run
-	mustInspect   bool // a failure has not been traced to instances
-	trials        int  // of parts of a change
+	spec           workspace.Spec
+	options        workspace.Options
+	facts          workspace.Facts
+	tooNew         bool // a credential may not work yet
+	hasBegunApply  bool
+	repaired       bool // it has recovered a dead run
+	hasMadeWay     bool
+	mayHaveReached roster.Instances // what a failed apply seems to have left, until an inspection shows that
+	mustInspect    bool             // a failure has not been traced to instances
+	trials         int              // of parts of a change
 	// latest is the last plan that was made to apply, and whole the one that is tried in parts. Either may be nil.
 	latest, whole *state.Plan
 	// approvedRemoval is the one that an operator has approved with the latest plan, if any.
@@ -101,6 +103,7 @@ func (a *Attempt) do(step Step) StepResult {
 func (a *Attempt) terraform(step Step) StepResult {
 	done := a.do(step)
 	a.outcome.Result = a.outcome.Result.Add(done.Result)
+	a.noteState(step, done)
 	return done
 }
 
@@ -126,6 +129,8 @@ func (a *Attempt) takeSteps() *failure.Error {
 			return failed
 		}
 		a.outcome.HooksRan = true
+		a.settle()
+		a.showFailure()
 		return err
 	case err != nil:
 		a.showFailure()

@@ -2,7 +2,6 @@ package attempt
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/guard"
@@ -64,15 +63,19 @@ func (a *Attempt) applyWhatWorks(p part) *failure.Error {
 			continue
 		case !a.isLastingForAnInstance(failed):
 			return err
-		case a.evictReplaced(failed):
-			a.do(Print{"Lockstep: trying again with no instance beside the one that has taken its ID or its address\n"})
-			continue
-		case err.Has(failure.ModuleInvalid) && a.skipLettingGo():
-			a.do(Print{"Lockstep: the module can't do without the instances that have moved, so they move at once\n"})
+		case !failed.Result.Started && a.evictByPlan(), err.Has(failure.ModuleInvalid) && a.skipLettingGo():
 			continue
 		}
 
 		found := a.findCulprits(failed, c, searches >= maxSearches)
+		if a.evictFor(found, failed) {
+			continue
+		}
+		if tried, err := a.makeWay(found.keys, failed, c); err != nil {
+			return err
+		} else if tried {
+			continue
+		}
 		searches++
 		if len(found.keys) == 0 {
 			return err
@@ -90,44 +93,6 @@ func (a *Attempt) awaitObjects(failed failedStep) bool {
 	keys := roster.Blame(failed.Result.Failure.Addresses, a.applied(), a.spec.Data.Services)
 	a.Memory.Timers = roster.AwaitObjects(a.now, a.Memory.Timers, a.seen.Data.Services, keys, failed.reason.Message)
 	return len(keys) > 0 && a.decideAgain()
-}
-
-// evictReplaced is for a module or a device that may refuse an instance beside its successor. It reports whether the roster had such a pair.
-func (a *Attempt) evictReplaced(failed failedStep) bool {
-	pairs := a.desired.Roster.Pairs
-	if len(pairs) == 0 || failed.Result.Started && !a.concernsSuccessor(failed) {
-		return false
-	}
-	a.Memory.Timers = roster.Evict(a.Memory.Timers, slices.Collect(maps.Keys(pairs)))
-	return a.decideAgain()
-}
-
-// concernsSuccessor is false of a failure that is traced to other instances than those of the roster's pairs.
-func (a *Attempt) concernsSuccessor(failed failedStep) bool {
-	named, traced := roster.Trace(failed.Result.Failure.Addresses, a.applied(), a.spec.Data.Services)
-	for key, successors := range a.desired.Roster.Pairs {
-		if slices.ContainsFunc(named, func(name string) bool { return name == key || slices.Contains(successors, name) }) {
-			return true
-		}
-	}
-	return !traced || len(named) == 0
-}
-
-// skipLettingGo is for a module that needs an instance of a service, whose last one has moved. Order yields to that, or the tasks would wait for each other.
-func (a *Attempt) skipLettingGo() bool {
-	r, emptied := &a.desired.Roster, map[string]bool{}
-	for _, instance := range r.Returning {
-		emptied[instance.Name] = true
-	}
-	for _, instance := range r.Instances {
-		delete(emptied, instance.Name)
-	}
-	if len(emptied) == 0 {
-		return false
-	}
-	r.Instances, r.Returning = r.WithReturning(r.Instances), nil
-	a.desired.Data = a.desired.Data.WithServices(r.Instances)
-	return true
 }
 
 // decideAgain reports whether the roster has changed.

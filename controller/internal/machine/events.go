@@ -153,13 +153,18 @@ func (e Changing) happen(t *Task) {
 	r.state, r.stage, r.phase = Running, changing, applying
 	t.noteApproval(r, e.ApprovedBy)
 	t.setApprovalsAside(r)
-	t.memory.Device = e.Device
+	r.changing, r.replacing, t.memory.Device = e, false, e.Device
 	if len(r.using)+len(e.Device.Touched) > 0 || e.Device.Untraced {
 		t.saveMemory() // so that a kill brings back no approval, and leaves no instance sure that may have changed
 	}
 	r.intended = t.movesOf(r, t.memory.Applied, e.Instances, true)
 	t.announce(r)
 }
+
+// Destroying says what the apply in progress is to delete or replace, as its first change begins.
+type Destroying struct{ Changes []state.Change }
+
+func (e Destroying) happen(t *Task) { t.doubtEndangered(t.run, e.Changes) }
 
 // Recovered is a run that died, which the attempt has found in a journal.
 type Recovered struct{ Run state.Run }

@@ -3,6 +3,7 @@ package machine
 import (
 	"cmp"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
@@ -45,7 +46,7 @@ func (t *Task) decide() {
 
 	was, now := t.memory.Timers, t.desired.Roster.Timers
 	t.memory.Timers = now
-	if !maps.Equal(was.Waiting, now.Waiting) || !maps.Equal(was.Missing, now.Missing) || !maps.Equal(was.Quarantined, now.Quarantined) || !maps.Equal(was.Evicted, now.Evicted) {
+	if !maps.Equal(was.Waiting, now.Waiting) || !maps.Equal(was.Missing, now.Missing) || !maps.Equal(was.Quarantined, now.Quarantined) || !maps.EqualFunc(was.Evicted, now.Evicted, slices.Equal) {
 		t.saveMemory()
 	}
 	if !t.desired.Roster.Has(state.Gated, state.Ordered) {

@@ -1,6 +1,8 @@
 package machine
 
 import (
+	"slices"
+
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/controller/placement"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -11,22 +13,41 @@ import (
 // pools keeps a task's data for its placements from step to step, so that each is indexed at most once.
 type pools struct {
 	consul, applied *placement.Pool
-	consulOf        roster.Digests
-	appliedOf       *snapshot.Snapshot
+	seen            roster.Seen        // that consul has
+	appliedOf       *snapshot.Snapshot // that applied has
+	// passed has the latest of the instances that left Consul without having been applied. It never changes: a new one replaces it.
+	passed []snapshot.Instance
 }
 
 func (p *pools) update(seen roster.Seen, applied *snapshot.Snapshot) {
-	if seen.Digests != p.consulOf {
-		p.consul, p.consulOf = nil, seen.Digests
-		if seen.Answer != nil {
-			p.consul = placement.NewPool(func() *snapshot.Snapshot {
-				whole, _ := seen.WithData() // a run says what is wrong with it
-				return whole.Data
-			})
-		}
-	}
 	if applied != p.appliedOf {
 		p.applied, p.appliedOf = placement.NewPool(func() *snapshot.Snapshot { return applied }), applied
+	}
+	if seen.Digests == p.seen.Digests {
+		return
+	}
+	p.notePassed(seen)
+	p.consul, p.seen = nil, seen
+	if seen.Answer != nil {
+		p.consul = placement.NewPool(func() *snapshot.Snapshot {
+			whole, _ := seen.WithData() // a run says what is wrong with it
+			return whole.Data
+		})
+	}
+}
+
+// notePassed keeps those that the next answer lacks, since no history will have them, and a deploy that is rolled back waits to see them gone.
+func (p *pools) notePassed(next roster.Seen) {
+	const mostKept = 200
+	if p.seen.Answer == nil || next.Answer == nil {
+		return
+	}
+	stays := next.Answer.InstanceKeys()
+	for key := range p.seen.Answer.InstanceKeys() {
+		if _, isApplied := p.applied.Instance(key); !stays[key] && !isApplied {
+			instance, _ := p.consul.Instance(key)
+			p.passed = append(slices.Clip(p.passed[max(len(p.passed)-mostKept, 0):]), instance)
+		}
 	}
 }
 
@@ -34,10 +55,10 @@ func (p *pools) update(seen roster.Seen, applied *snapshot.Snapshot) {
 func (t *Task) placements(trouble *failure.Error) placement.Table {
 	table := placement.Table{
 		Consul: t.pools.consul, Applied: t.pools.applied, Device: t.memory.Device, Standings: t.desired.Roster.Standings,
-		Cause: t.causeOfDelay(trouble), InStep: t.hasApplied(), UsesWeights: t.memory.Basis.UsesWeights,
+		Passed: t.pools.passed, Cause: t.causeOfDelay(trouble), InStep: t.hasApplied(), UsesWeights: t.memory.Basis.UsesWeights,
 	}
-	if t.run != nil {
-		table.Planned = t.run.planned
+	if r := t.run; r != nil {
+		table.Planned, table.Replacing = r.planned, r.replacing && r.phase == applying
 	}
 	return table
 }
@@ -70,8 +91,18 @@ func (t *Task) causeOfDelay(trouble *failure.Error) state.Standing {
 // doubtDrifted has the device's record cover the drift that was found.
 func (t *Task) doubtDrifted() {
 	if applied := t.memory.Applied.Data(); applied != nil {
-		keys, traced := roster.Trace(t.memory.Drift.Addresses(), applied.Services, nil)
-		t.memory.Device = roster.Doubt(t.now, t.memory.Device, keys, applied.Services)
-		t.memory.Device.Untraced = t.memory.Device.Untraced || !traced
+		t.memory.Device = roster.DoubtResources(t.now, t.memory.Device, t.memory.Drift.Addresses(), applied.Services, nil)
+	}
+}
+
+// doubtEndangered has the device's record cover the instances that an apply takes off only to put them back. The attempt's next record replaces that.
+func (t *Task) doubtEndangered(r *run, destroys []state.Change) {
+	applied := t.memory.Applied.Data()
+	if applied == nil {
+		return
+	}
+	if addresses := roster.Endangering(destroys, applied.Services, r.changing.Instances, r.changing.OnlyInstances); len(addresses) > 0 {
+		r.replacing, t.memory.Device = true, roster.DoubtResources(t.now, t.memory.Device, addresses, applied.Services, r.changing.Instances)
+		t.saveMemory()
 	}
 }

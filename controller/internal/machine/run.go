@@ -39,16 +39,18 @@ type run struct {
 	result workspace.Result // of all its attempts
 
 	// The rest is about the latest attempt.
-	phase    phase
-	attempt  state.Attempt
-	waiting  *Waiting
-	using    []state.Approval       // that it has set aside, while it applies
-	planned  map[string]state.Touch // from its decision until Terraform has ended
-	intended state.Moves            // once it applies
-	stall    *failure.Error         // set while it makes no progress
-	outcome  attempt.Outcome
-	lease    Lease
-	resume   time.Time // when the next begins
+	phase     phase
+	attempt   state.Attempt
+	waiting   *Waiting
+	using     []state.Approval       // that it has set aside, while it applies
+	planned   map[string]state.Touch // from its decision until Terraform has ended
+	changing  Changing               // the latest
+	replacing bool                   // that apply destroys what holds instances that do not change
+	intended  state.Moves            // once it applies
+	stall     *failure.Error         // set while it makes no progress
+	outcome   attempt.Outcome
+	lease     Lease
+	resume    time.Time // when the next begins
 }
 
 // phase is how far an attempt has got.

@@ -46,6 +46,8 @@ type View struct {
 	Pending bool
 	// Emptied means that the task is at rest, and its last run has applied no instance at all.
 	Emptied bool
+	// Unused means that the task is disabled, and is not known here to have applied anything.
+	Unused bool
 	// DestroyAgain is when a set may repeat the destroy with which such a task has last failed.
 	DestroyAgain time.Time
 
@@ -53,7 +55,6 @@ type View struct {
 	outage       *failure.Error
 	blindness    *failure.Error // outage, also for a disabled task
 	awaitsConsul bool
-	isUnused     bool // it is disabled, and has never applied anything
 }
 
 // InOutage reports whether Consul fails or refuses the task's queries.
@@ -106,7 +107,7 @@ func (t *Task) View() View {
 	if t.consul.outage != nil {
 		v.blindness = t.consul.outage.cause
 	}
-	v.isUnused = t.current != nil && !t.watches() && !t.consul.watching
+	v.Unused = t.current != nil && !t.watches() && !t.consul.watching
 	return v
 }
 
@@ -114,7 +115,7 @@ func (t *Task) View() View {
 func (v View) Report(task, name string) placement.Report {
 	report := placement.Report{Task: task}
 	switch {
-	case v.State == Gone, v.isUnused:
+	case v.State == Gone, v.Unused:
 		return report
 	case v.State == Standby && v.Error != nil:
 		report.Silence = v.Error.Message
@@ -129,7 +130,8 @@ func (v View) Report(task, name string) placement.Report {
 	case !v.Placements.IsKnown():
 		report.Doubt = "it is not known what the device has: " + v.Placements.Cause.Reason
 	}
-	report.Placements = v.Placements.Find(name)
+	report.Placements, report.Remembered = v.Placements.Find(name), v.Placements.ServicesOfPassed(name)
+	report.Starting = report.Starting || v.Placements.Replacing
 	return report
 }
 

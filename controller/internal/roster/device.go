@@ -55,24 +55,47 @@ func Doubt(now time.Time, device state.Device, keys []string, pools ...Instances
 	return device
 }
 
+// DoubtResources is Doubt for the instances that some resources hold, which is all unless their addresses say which.
+func DoubtResources(now time.Time, device state.Device, addresses []string, applied, next Instances) state.Device {
+	keys, traced := Trace(addresses, applied, next)
+	device = Doubt(now, device, keys, applied, next)
+	device.Untraced = device.Untraced || !traced
+	return device
+}
+
+// Endangering returns those of some resources about to be destroyed that may hold an instance which does not change, as one
+// blob of them all does. Where only instances change, a plain delete is of what the module no longer wants.
+func Endangering(destroys []state.Change, applied, next Instances, onlyInstances bool) (addresses []string) {
+	changes := newNamer(Changes(applied, next), applied, next)
+	for _, c := range destroys {
+		if (c.Action == state.Replace || !onlyInstances) && !HoldsNothing(c.Address) && len(changes.guess(c.Address)) == 0 {
+			addresses = append(addresses, c.Address)
+		}
+	}
+	return addresses
+}
+
 // Settle returns the record after a failed apply has reached some of the wanted instances, on a device that awaits
 // no hook. Nothing has been read again, so an instance stays in doubt if a destroy may have taken it along.
 func Settle(device state.Device, applied, reached, wanted Instances) state.Device {
 	left := vacated(applied, reached)
 	device.Touched = maps.Clone(device.Touched)
-	maps.DeleteFunc(device.Touched, func(key string, _ state.Touch) bool {
+	for key := range device.Touched {
 		has, isThere := reached[key]
 		want, isWanted := wanted[key]
-		if !isThere || !isWanted {
-			return isThere == isWanted
+		wasRemoved := !isThere && !isWanted
+		wasMade := isThere && has.Equal(want) && !has.Equal(applied[key]) && has.Status != snapshot.Draining
+		if wasRemoved || wasMade && !left[has.Address] {
+			delete(device.Touched, key)
 		}
-		return has.Equal(want) && !has.Equal(applied[key]) && has.Status != snapshot.Draining && !left[has.Address]
-	})
+	}
 	return device
 }
 
 // Deliver returns the record once an apply and its hooks have succeeded.
-func Deliver(device state.Device) state.Device { return state.Device{Undrained: device.Undrained} }
+func Deliver(device state.Device) state.Device {
+	return state.Device{Undrained: device.Undrained, State: device.State}
+}
 
 // Shown returns a device's instances in the form of state.Progress. applied is nil if it is not known.
 func Shown(device state.Device, applied *snapshot.Snapshot) map[string]string {

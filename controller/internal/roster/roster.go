@@ -57,13 +57,16 @@ type Roster struct {
 	// Drained counts the instances that begin to drain, and Served those that were applied and not draining.
 	Drained, Served int
 	Blip            Blip
-	// Pairs has the successors of those that stay beside any, all by their keys.
-	Pairs map[string][]string
+	// Lingering are the keys of those that stay where Consul no longer has them.
+	Lingering []string
 	// Returning are left out only until a dependency has them, in the place of one that is let go now.
 	Returning Instances
 	// Digest changes with Instances, and with which of them are quarantined or evicted.
 	Digest uint64
 }
+
+// A Digest is the sum of the instances' fingerprints. These count theirs again, each unlike the others.
+const quarantinedWeight, evictedWeight = 3, 5
 
 // Has reports whether any instance is under one of some rules.
 func (r Roster) Has(kinds ...state.StandingKind) bool {
@@ -82,7 +85,8 @@ type change struct {
 	adds, removes bool // with neither, it alters
 
 	successors []*change
-	evicted    state.Eviction
+	evicted    bool
+	evictedFor []string // those of them that can't stand beside it
 	objection  objection
 	drains     bool // it begins to, if nothing objects
 }
@@ -286,7 +290,7 @@ func (m *maker) dependenciesFirst(c change) objection {
 	return objection{}
 }
 
-func (m *maker) mayDrain(c change) bool { return m.Policy.Drain > 0 && c.evicted == "" }
+func (m *maker) mayDrain(c change) bool { return m.Policy.Drain > 0 && !c.evicted }
 
 func (m *maker) drain(c change) objection {
 	if c.was.Status != snapshot.Draining || !m.mayDrain(c) {
@@ -313,7 +317,7 @@ func (m *maker) note(c change, o objection) {
 		Key: c.key, ID: instance.ID, Service: instance.Name, Endpoint: instance.Endpoint(), Kind: o.kind, Leaving: c.removes, Reason: o.reason, Until: o.until,
 	})
 	if o.kind == state.Quarantined {
-		r.Digest += 3 * instance.Fingerprint() // unlike its presence
+		r.Digest += quarantinedWeight * instance.Fingerprint()
 	}
 	if o.until.After(m.now) && (r.Next.IsZero() || o.until.Before(r.Next)) {
 		r.Next = o.until

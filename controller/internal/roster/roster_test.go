@@ -103,26 +103,25 @@ func apart(text string) Instances {
 }
 
 func TestASuccessorIsNeverBlockedByADrain(t *testing.T) {
-	drain, evicted := config.Instances{Drain: time.Minute}, Evict(state.Timers{}, []string{"a1"})
+	drain, evicted := config.Instances{Drain: time.Minute}, Evict(state.Timers{}, map[string][]string{"a1": {"a2"}})
 	hasOld := []Dependent{{Has: map[string]string{"a1": ""}}}
 	evicts := []Dependency{{Watches: map[string]bool{"a2": true}, Has: map[string]string{"a1": "a:80"}, Evicts: []string{"a1"}}}
 	for name, test := range map[string]struct {
 		Facts
-		applied, consul, want, pairs, returning string
+		applied, consul, want, lingering, returning string
 	}{
-		"the pair is tried first":            {Facts{Policy: drain}, "a1 b1", "a2", "a1~ a2 b1~", "a1", ""},
+		"the pair is tried first":            {Facts{Policy: drain}, "a1 b1", "a2", "a1~ a2 b1~", "a1 b1", ""},
 		"also at another port":               {Facts{Policy: drain}, "a1~", "a2:81", "a1~ a2:81", "a1", ""},
-		"an evicted one leaves at once":      {Facts{Policy: drain, Timers: evicted}, "a1~ b1", "a2", "a2 b1~", "", ""},
-		"unless its successor has gone":      {Facts{Policy: drain, Timers: evicted}, "a1~", "b1", "a1~ b1", "", ""},
-		"or shared its place with another":   {Facts{Policy: drain, Timers: evicted}, "a1~ a3", "a2 a3", "a1~ a2 a3", "", ""},
-		"the successor awaits a dependent":   {Facts{Timers: evicted, Before: hasOld}, "a1", "a2 b1", "a1 b1", "", ""},
+		"an evicted one leaves at once":      {Facts{Policy: drain, Timers: evicted}, "a1~ b1", "a2", "a2 b1~", "b1", ""},
+		"unless its successor has gone":      {Facts{Policy: drain, Timers: evicted}, "a1~", "b1", "a1~ b1", "a1", ""},
+		"the successor awaits a dependent":   {Facts{Timers: evicted, Before: hasOld}, "a1", "a2 b1", "a1 b1", "a1", ""},
 		"which does not drain it":            {Facts{Policy: drain, After: evicts}, "a1~", "a2", "", "", "a2"},
 		"nor wait for it as if it were lost": {Facts{Blip: BlipRule{Wait: time.Minute}, After: evicts}, "a1", "a2", "", "", "a2"},
 	} {
 		test.Applied, test.Consul = apart(test.applied), apart(test.consul)
 		got := Make(noon, test.Facts)
-		if pairs := strings.Join(slices.Sorted(maps.Keys(got.Pairs)), " "); !same(got.Instances, apart(test.want)) || pairs != test.pairs || !same(got.Returning, apart(test.returning)) {
-			t.Errorf("%s: got %v, with the pairs %q and %v returning", name, got.Instances, pairs, got.Returning)
+		if !same(got.Instances, apart(test.want)) || strings.Join(got.Lingering, " ") != test.lingering || !same(got.Returning, apart(test.returning)) {
+			t.Errorf("%s: got %v, with %q lingering and %v returning", name, got.Instances, got.Lingering, got.Returning)
 		}
 	}
 }
@@ -281,6 +280,45 @@ func TestHalvingFindsOneOfAHundredInTenPlans(t *testing.T) {
 	}
 }
 
+func TestOnlyANameThatIsNoCoincidenceTracesAResource(t *testing.T) {
+	instances := Instances{}
+	for _, i := range []snapshot.Instance{{ID: "web", Address: "10.0.0.1"}, {ID: "blue", Address: "10.0.0.2"}, {ID: "1", Address: "10.0.0.2", Port: 81, Tags: []string{"blue"}}} {
+		i.Name, i.Node, i.NodeDatacenter = "web", "n", "dc"
+		instances[i.Key()] = i
+	}
+	for address, want := range map[string]string{
+		`m["web.n.dc"]`: "web.n.dc", `m["1"]`: "1.n.dc", `m["tcp/10.0.0.2:81"]`: "1.n.dc", `m["10.0.0.2"]`: "1.n.dc blue.n.dc", "module.t.null_resource.commit": "",
+		`m["web"]`: "any", `m["web-pool"]`: "any", `m["blue"]`: "any", `m["fw-1"]`: "any", "m[0]": "any", "m": "any",
+	} {
+		keys, traced := Trace([]string{address}, instances, nil)
+		if !traced {
+			keys = []string{"any"}
+		}
+		if got := strings.Join(keys, " "); got != want {
+			t.Errorf("%s is for %q, want %q", address, got, want)
+		}
+	}
+}
+
+func TestWhatADestroyEndangers(t *testing.T) {
+	applied, next := pool("a b"), pool("b")
+	for _, test := range []struct {
+		state.Change
+		onlyInstances, want bool
+	}{
+		{state.Change{Address: "blob", Action: state.Replace}, true, true},
+		{state.Change{Address: `m["b"]`, Action: state.Replace}, true, true},
+		{state.Change{Address: "m[1]", Action: state.Delete}, true, false},
+		{state.Change{Address: `m["old-b"]`, Action: state.Delete}, false, true},
+		{state.Change{Address: `m["old-a"]`, Action: state.Delete}, false, false},
+		{state.Change{Address: "terraform_data.commit", Action: state.Replace}, false, false},
+	} {
+		if got := Endangering([]state.Change{test.Change}, applied, next, test.onlyInstances); len(got) > 0 != test.want {
+			t.Errorf("%+v: got %v", test, got)
+		}
+	}
+}
+
 func TestBlame(t *testing.T) {
 	applied, wanted := pool("old"), pool("web-1 web-12:81")
 	for addresses, want := range map[string][]string{
@@ -323,7 +361,7 @@ func TestWhatAFailedApplyHasReached(t *testing.T) {
 		`x["d"] commit`:        "",
 		``:                     "",
 	} {
-		if got := Reached(strings.Fields(unfinished), applied, wanted); !same(got, pool(want)) || (got == nil) != (want == "") {
+		if got, _ := Reached(strings.Fields(unfinished), applied, wanted); !same(got, pool(want)) || (got == nil) != (want == "") {
 			t.Errorf("with %s unfinished: got %v", unfinished, got)
 		}
 	}

@@ -16,40 +16,69 @@ import (
 // the two for one object, and some devices refuse the pair. An attempt that fails with such a pair
 // evicts the old one: it no longer drains, here or in any dependent, and the successor waits until it is gone.
 
-// place is what a module may take for an instance's identity, in place of its key.
-type place struct{ service, id, address, endpoint string }
+// The kinds of place that a module may take for an instance's identity, the likeliest first. Only the first three make one a successor by themselves.
+const (
+	sameID = iota
+	sameEndpoint
+	sameAddress // within a service
+	sameHost
+	sameNode
+	kindsOfPlace
+)
 
-func placesOf(i snapshot.Instance) [3]place {
-	return [...]place{{service: i.Name, id: i.ID}, {service: i.Name, address: i.Address}, {endpoint: i.Endpoint()}}
+type place struct {
+	kind          int
+	service, name string
+}
+
+func placesOf(i snapshot.Instance) [kindsOfPlace]place {
+	return [...]place{{sameID, i.Name, i.ID}, {sameEndpoint, "", i.Endpoint()}, {sameAddress, i.Name, i.Address}, {sameHost, "", i.Address}, {sameNode, "", i.Node}}
+}
+
+// Pairs has, for each kind of place, those of some arrivals that take one which a leaving instance had to itself, by that instance's key.
+func Pairs(applied, wanted Instances, leaving, arriving []string) (pairs [kindsOfPlace]map[string][]string) {
+	if len(leaving) == 0 || len(arriving) == 0 {
+		return pairs
+	}
+	holders := map[place][]string{}
+	for key, was := range applied {
+		for _, p := range placesOf(was) {
+			holders[p] = append(holders[p], key)
+		}
+	}
+	leaving = distinct(leaving)
+	for _, arrival := range arriving {
+		instance, comes := wanted[arrival]
+		for _, p := range placesOf(instance) {
+			if held := holders[p]; comes && len(held) == 1 && held[0] != arrival {
+				if _, leaves := slices.BinarySearch(leaving, held[0]); leaves {
+					set(&pairs[p.kind], held[0], append(pairs[p.kind][held[0]], arrival))
+				}
+			}
+		}
+	}
+	return pairs
 }
 
 // findSuccessors notes, with each instance that vacates a place which it had to itself, those that are to take it.
 func (m *maker) findSuccessors(changes []change) {
-	takers := map[place][]*change{}
-	for i := range changes {
-		if c := &changes[i]; !c.removes {
-			for _, p := range placesOf(c.wanted) {
-				takers[p] = append(takers[p], c)
+	byKey, vacating, arriving := map[string]*change{}, []string{}, []string{}
+	for i, c := range changes {
+		byKey[c.key] = &changes[i]
+		if c.vacates() {
+			vacating = append(vacating, c.key)
+		}
+		if !c.removes {
+			arriving = append(arriving, c.key)
+		}
+	}
+	pairs := Pairs(m.Applied, m.Consul, vacating, arriving)
+	for _, key := range vacating {
+		for _, successor := range distinct(slices.Concat(m.Timers.Evicted[key], pairs[sameID][key], pairs[sameEndpoint][key], pairs[sameAddress][key])) {
+			if s := byKey[successor]; s != nil && !s.removes {
+				byKey[key].successors = append(byKey[key].successors, s)
 			}
 		}
-	}
-	if len(takers) == 0 || !slices.ContainsFunc(changes, change.vacates) {
-		return
-	}
-	holders := map[place]int{}
-	for _, was := range m.Applied {
-		for _, p := range placesOf(was) {
-			holders[p]++
-		}
-	}
-	for i := range changes {
-		c := &changes[i]
-		for _, p := range placesOf(c.was) {
-			if c.vacates() && holders[p] == 1 {
-				c.successors = append(c.successors, takers[p]...)
-			}
-		}
-		c.successors = slices.DeleteFunc(c.successors, func(s *change) bool { return s == c })
 	}
 }
 
@@ -60,15 +89,15 @@ func (c *change) goesIn() bool { return c.objection.kind == "" }
 
 // noteEviction carries one over for as long as it has a cause.
 func (m *maker) noteEviction(c *change) {
-	switch {
-	case m.Timers.Evicted[c.key] == state.ForSuccessor && c.isReplaced():
-		c.evicted = state.ForSuccessor
-	case c.removes && slices.ContainsFunc(m.After, func(d Dependency) bool { return slices.Contains(d.Evicts, c.key) }):
-		c.evicted = state.ForDependency
-	default:
-		return
+	for _, s := range c.successors {
+		if s.goesIn() && slices.Contains(m.Timers.Evicted[c.key], s.key) {
+			c.evictedFor = append(c.evictedFor, s.key)
+		}
 	}
-	set(&m.roster.Timers.Evicted, c.key, c.evicted)
+	byDependency := c.removes && slices.ContainsFunc(m.After, func(d Dependency) bool { return slices.Contains(d.Evicts, c.key) })
+	if c.evicted = byDependency || len(c.evictedFor) > 0; c.evicted {
+		set(&m.roster.Timers.Evicted, c.key, c.evictedFor)
+	}
 }
 
 // keepPairsApart has successors wait for the evicted instances that stay. One that waits stays in its turn, if it was to move.
@@ -77,7 +106,7 @@ func keepPairsApart(changes []change) {
 		again = false
 		for _, c := range changes {
 			for _, s := range c.successors {
-				if c.evicted == state.ForSuccessor && c.stays() && s.goesIn() {
+				if slices.Contains(c.evictedFor, s.key) && c.stays() && s.goesIn() {
 					s.objection.kind, again = state.Ordered, true
 					s.objection.reason = fmt.Sprintf("the task can't have it beside %s, which stays because %s", c.key, c.objection.reason)
 				}
@@ -90,29 +119,27 @@ func keepPairsApart(changes []change) {
 func (m *maker) notePair(c change) {
 	r := &m.roster
 	switch {
-	case c.stays() && c.isReplaced():
-		for _, s := range c.successors {
-			set(&r.Pairs, c.key, append(r.Pairs[c.key], s.key))
-		}
+	case c.stays() && c.vacates() && c.objection.kind != state.Missing: // which may be back in a moment
+		r.Lingering = append(r.Lingering, c.key)
 	case c.objection.letsGo:
 		set(&r.Returning, c.key, c.wanted)
-	case c.evicted == state.ForDependency && !c.stays():
+	case c.evicted && len(c.evictedFor) == 0:
 		for _, s := range c.successors {
 			if s.adds && s.objection.kind == state.Ordered {
 				set(&r.Returning, s.key, s.wanted)
 			}
 		}
 	}
-	if c.evicted != "" && c.stays() {
-		r.Digest += 5 * c.was.Fingerprint() // so that a run tells the dependents
+	if c.evicted && c.stays() {
+		r.Digest += evictedWeight * c.was.Fingerprint() // so that a run tells the dependents
 	}
 }
 
 // Evict returns the timers with some instances evicted for their successors.
-func Evict(timers state.Timers, keys []string) state.Timers {
+func Evict(timers state.Timers, pairs map[string][]string) state.Timers {
 	timers.Evicted = maps.Clone(timers.Evicted)
-	for _, key := range keys {
-		set(&timers.Evicted, key, state.ForSuccessor)
+	for key, successors := range pairs {
+		set(&timers.Evicted, key, distinct(slices.Concat(timers.Evicted[key], successors)))
 	}
 	return timers
 }

@@ -3,6 +3,7 @@ package simulation
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
@@ -11,6 +12,7 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // longestStep is the most that one step takes, unless it hangs.
@@ -346,6 +348,7 @@ func (j *job) apply(step attempt.Apply) {
 		return
 	}
 	j.judge.aboutToApply(j, j.folder.saved)
+	j.tell(machine.Destroying{Changes: slices.DeleteFunc(slices.Clone(j.folder.saved.Changes), func(c state.Change) bool { return c.Action != state.Delete && c.Action != state.Replace })})
 	applying := j.folder.beginApply(j.order.RunID, step.Options)
 	j.work(func() {
 		switch {

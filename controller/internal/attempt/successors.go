@@ -1,0 +1,107 @@
+package attempt
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/guard"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
+
+// This file has what an attempt does when an instance can't go in beside one that Consul no longer has in its place.
+
+// evictByPlan is for a plan that fails. It evicts the instances that share one kind of place with an arrival, if that is all it takes.
+func (a *Attempt) evictByPlan() bool {
+	wanted := a.spec.Data.Services
+	for _, pairs := range roster.Pairs(a.applied(), wanted, a.desired.Roster.Lingering, a.arrivals()) {
+		if len(pairs) > 0 && a.count(roster.With(wanted, nil, slices.Collect(maps.Keys(pairs)))).Err == nil {
+			return a.evict(pairs)
+		}
+	}
+	return false
+}
+
+// evictBySearch is for a plan that fails with one arrival, in a module that is keyed by anything else. It finds the instance in its way, if there is one.
+func (a *Attempt) evictBySearch(arrival string) bool {
+	applied, wanted := a.applied(), a.spec.Data.Services
+	lingering := slices.DeleteFunc(slices.Clone(a.desired.Roster.Lingering), func(key string) bool { return key == arrival })
+	if len(lingering) == 0 {
+		return false
+	}
+	withArrival := roster.With(applied, wanted, append(roster.Removals(applied, wanted), arrival))
+	first, found := roster.Halve(len(lingering), func(count int) (passes, known bool) {
+		tried := a.count(roster.With(withArrival, nil, lingering[:count]))
+		return tried.Err == nil, tried.CalledOff == nil
+	})
+	return found && a.evict(map[string][]string{lingering[first]: {arrival}})
+}
+
+// evictForDevice is for arrivals that the device has refused, which only the places that they share can explain.
+func (a *Attempt) evictForDevice(refused []string) bool {
+	for _, pairs := range roster.Pairs(a.applied(), a.spec.Data.Services, a.desired.Roster.Lingering, refused) {
+		if len(pairs) > 0 {
+			return a.evict(pairs)
+		}
+	}
+	return false
+}
+
+// evictFor reports whether the culprits of a failure, or with none any arrival, may go in once some instances are evicted.
+func (a *Attempt) evictFor(found culprits, failed failedStep) bool {
+	switch {
+	case !failed.Result.Started:
+		return len(found.keys) > 0 && a.evictBySearch(found.keys[0])
+	case len(found.keys) > 0:
+		return a.evictForDevice(found.keys)
+	}
+	return a.evictForDevice(a.arrivals())
+}
+
+func (a *Attempt) evict(pairs map[string][]string) bool {
+	a.Memory.Timers = roster.Evict(a.Memory.Timers, pairs)
+	a.do(Print{"Lockstep: trying again with no instance beside the one that has taken its place\n"})
+	return a.decideAgain()
+}
+
+// arrivals are the instances that the spec adds or moves.
+func (a *Attempt) arrivals() []string {
+	applied, wanted := a.applied(), a.spec.Data.Services
+	return slices.DeleteFunc(roster.Changes(applied, wanted), func(key string) bool {
+		instance, stays := wanted[key]
+		return !stays || instance.Endpoint() == applied[key].Endpoint()
+	})
+}
+
+// makeWay is for instances that take each other's addresses, on a device that lets neither go first.
+// It takes them off the device, once in an attempt, and reports whether it has tried.
+func (a *Attempt) makeWay(refused []string, failed failedStep, c guard.Case) (tried bool, err *failure.Error) {
+	data, movers := a.spec.Data, map[string][]string{}
+	for _, pairs := range roster.Pairs(a.applied(), data.Services, refused, refused) {
+		maps.Copy(movers, pairs)
+	}
+	if len(movers) == 0 || !failed.Result.Started || a.hasMadeWay {
+		return false, nil
+	}
+	a.hasMadeWay = true
+	a.do(Print{"Lockstep: the device refuses instances that take each other's addresses, so they leave it first\n"})
+	return true, a.apply(data.WithServices(roster.With(data.Services, nil, slices.Collect(maps.Keys(movers)))), c)
+}
+
+// skipLettingGo is for a module that needs an instance of a service, whose last one has moved. Order yields to that, or the tasks would wait for each other.
+func (a *Attempt) skipLettingGo() bool {
+	r, emptied := &a.desired.Roster, map[string]bool{}
+	for _, instance := range r.Returning {
+		emptied[instance.Name] = true
+	}
+	for _, instance := range r.Instances {
+		delete(emptied, instance.Name)
+	}
+	if len(emptied) == 0 {
+		return false
+	}
+	a.do(Print{"Lockstep: the module can't do without the instances that have moved, so they move at once\n"})
+	r.Instances, r.Returning = r.WithReturning(r.Instances), nil
+	a.desired.Data = a.desired.Data.WithServices(r.Instances)
+	return true
+}

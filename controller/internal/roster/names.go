@@ -1,0 +1,148 @@
+package roster
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+)
+
+// This file goes from a resource's address to the instances that its for_each key names.
+
+// Blame returns the changed instances that some resources seem to be for. It
+// returns none unless each address names just one: the fault is then wider.
+func Blame(addresses []string, applied, wanted Instances) []string {
+	changes := newNamer(Changes(applied, wanted), applied, wanted)
+	var culprits []string
+	for _, address := range addresses {
+		named := changes.guess(address)
+		if len(named) != 1 {
+			return nil
+		}
+		culprits = append(culprits, named[0])
+	}
+	return distinct(culprits)
+}
+
+// Trace returns the instances that some resources are certainly for, and whether they can concern no other.
+func Trace(addresses []string, applied, wanted Instances) (keys []string, traced bool) {
+	if len(addresses) == 0 {
+		return nil, true
+	}
+	all := newNamer(distinct(slices.AppendSeq(slices.Collect(maps.Keys(applied)), maps.Keys(wanted))), applied, wanted)
+	traced = true
+	for _, address := range addresses {
+		named := all.know(address)
+		keys, traced = append(keys, named...), traced && (len(named) > 0 || HoldsNothing(address))
+	}
+	return distinct(keys), traced
+}
+
+var builtIn = regexp.MustCompile(`(^|\.)(null_resource|terraform_data)\.[^.]+$`)
+
+// HoldsNothing is true of a resource that is on no device, such as the one by which a module commits.
+func HoldsNothing(address string) bool { return builtIn.MatchString(address) }
+
+func distinct(keys []string) []string { return slices.Compact(slices.Sorted(slices.Values(keys))) }
+
+// The kinds of name that an instance has, the most telling first.
+const (
+	byKey = iota
+	byEndpoint
+	byID
+	byAddress
+	kindsOfName
+)
+
+type namer struct {
+	keys [kindsOfName]map[string][]string
+	// groups are what a module may gather instances by. A resource of that name may hold many, whatever has it for an ID.
+	groups   map[string]bool
+	searches int
+}
+
+func newNamer(keys []string, pools ...Instances) *namer {
+	n := &namer{groups: map[string]bool{}}
+	for _, pool := range pools {
+		for _, key := range keys {
+			if i, has := pool[key]; has {
+				n.add(key, i)
+			}
+		}
+	}
+	return n
+}
+
+func (n *namer) add(key string, i snapshot.Instance) {
+	for kind, name := range [kindsOfName]string{byKey: i.Key(), byEndpoint: i.Endpoint(), byID: i.ID, byAddress: i.Address} {
+		if kind != byID || !strings.EqualFold(i.ID, i.Name) { // which is Consul's default
+			set(&n.keys[kind], name, append(n.keys[kind][name], key))
+		}
+	}
+	for _, group := range slices.AppendSeq(append([]string{i.Name, i.Node}, i.Tags...), maps.Values(i.Meta)) {
+		n.groups[group] = true
+	}
+}
+
+// know takes only a name that can't be a coincidence.
+func (n *namer) know(address string) []string {
+	texts := slices.DeleteFunc(indexesOf(address), func(text string) bool { return n.groups[text] })
+	return n.find(texts, n.keys[:byID])
+}
+
+// guess also takes an ID or an address within a longer text.
+func (n *namer) guess(address string) []string { return n.find(indexesOf(address), n.keys[:]) }
+
+// find looks for any name that is a whole text, and then for some names within one.
+func (n *namer) find(texts []string, within []map[string][]string) (named []string) {
+	const mostSearches = 50 // since each goes through all instances
+	for _, byName := range n.keys {
+		for _, text := range texts {
+			named = append(named, byName[text]...)
+		}
+		if len(named) > 0 {
+			return distinct(named)
+		}
+	}
+	if n.searches++; n.searches > mostSearches {
+		return nil
+	}
+	for _, byName := range within {
+		for name, keys := range byName {
+			if slices.ContainsFunc(texts, func(text string) bool { return containsWord(text, name) }) {
+				named = append(named, keys...)
+			}
+		}
+		if len(named) > 0 {
+			break
+		}
+	}
+	return distinct(named)
+}
+
+var indexes = regexp.MustCompile(`\[("(?:[^"\\]|\\.)*")\]`)
+
+func indexesOf(address string) (texts []string) {
+	for _, match := range indexes.FindAllStringSubmatch(address, -1) {
+		text, _ := strconv.Unquote(match[1]) // one that Go can't read names nothing
+		texts = append(texts, text)
+	}
+	return texts
+}
+
+// containsWord does not find "web-1" in "web-12".
+func containsWord(text, word string) bool {
+	isPart := func(i int) bool {
+		return i >= 0 && i < len(text) && (unicode.IsLetter(rune(text[i])) || unicode.IsDigit(rune(text[i])))
+	}
+	for i := 0; word != "" && i+len(word) <= len(text); i++ {
+		if strings.HasPrefix(text[i:], word) && !isPart(i-1) && !isPart(i+len(word)) {
+			return true
+		}
+	}
+	return false
+}
