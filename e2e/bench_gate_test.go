@@ -8,48 +8,41 @@ import (
 	"net/http"
 	"slices"
 	"sync"
-	"testing"
 	"time"
-
-	"github.com/lockstep-sync/lockstep/e2e/device"
-	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
-// TestBenchGate asks a single daemon, and then the member that does not own the task.
-func TestBenchGate(t *testing.T) {
-	const instances = 10000
-	settings := []string{defaults, task("web", "./pool", webCondition, `after_apply { command = ["sh", "-c", "date +%s%N >../../applied"] }`)}
-	for name, start := range map[string]func(*bench) (owner, asked *daemon){
-		"alone": func(b *bench) (owner, asked *daemon) {
-			b.configure(settings...)
-			owner = b.start()
-			return owner, owner
-		},
-		"cluster": func(b *bench) (owner, asked *daemon) {
-			owner = b.join("one", b.address, settings...)
-			owner.awaitRuns("web", 1)
-			asked = b.join("two", b.address, settings...)
-			asked.awaitShares(map[string]int{"one": 1})
-			return owner, asked
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			b := &bench{site: siteOn(t, testenv.StartConsul(t), device.Start(t))}
-			b.engine = *benchEngine
-			b.write("pool/main.tf", countModule)
-			b.register(instances, web)
-			owner, asked := start(b)
-			asked.ask(200, "GET", "/v1/gate/live?instance=web-0&wait=10m", "")
-			time.Sleep(2 * time.Second) // for what follows a run
-			b.gateChecks(asked, instances)
-			b.gateWaits(owner, asked)
-		})
-	}
+const gateInstances = 10000
+
+// gateTask notes when each run has ended.
+func (b *bench) gateTask() []string {
+	b.write("pool/main.tf", countModule)
+	b.register(gateInstances, web)
+	return []string{defaults, task("web", "./pool", webCondition, `after_apply { command = ["sh", "-c", "date +%s%N >../../applied"] }`)}
+}
+
+func (b *bench) gateAlone() {
+	b.configure(b.gateTask()...)
+	d := b.start()
+	b.gateChecks(d)
+	b.gateWaits(d, d)
+}
+
+// gateInCluster asks the member that does not own the task.
+func (b *bench) gateInCluster() {
+	settings := b.gateTask()
+	owner := b.join("one", b.address, settings...)
+	owner.awaitRuns("web", 1)
+	other := b.join("two", b.address, settings...)
+	other.awaitShares(map[string]int{"one": 1})
+	b.gateChecks(other)
+	b.gateWaits(owner, other)
 }
 
 // gateChecks sends each check at its time, whether or not the earlier ones have been answered.
-func (b *bench) gateChecks(d *daemon, instances int) {
+func (b *bench) gateChecks(d *daemon) {
 	const perSecond, seconds = 1000, 10
+	d.ask(200, "GET", "/v1/gate/live?instance=web-0&wait=10m", "")
+	time.Sleep(2 * time.Second) // for what follows a run
 	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: perSecond}}
 	defer client.CloseIdleConnections()
 	samples := make([]time.Duration, perSecond*seconds)
@@ -57,7 +50,7 @@ func (b *bench) gateChecks(d *daemon, instances int) {
 	var checks sync.WaitGroup
 	for i := range samples {
 		time.Sleep(time.Until(begun.Add(time.Duration(i) * time.Second / perSecond)))
-		req, err := http.NewRequestWithContext(b.t.Context(), http.MethodGet, fmt.Sprint(d.url, "/v1/gate/live?instance=web-", i%instances), nil)
+		req, err := http.NewRequestWithContext(b.t.Context(), http.MethodGet, fmt.Sprint(d.url, "/v1/gate/live?instance=web-", i%gateInstances), nil)
 		must(b.t, err)
 		checks.Go(func() {
 			samples[i] = timed(func() {

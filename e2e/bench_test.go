@@ -56,6 +56,8 @@ func TestBench(t *testing.T) {
 		{"runs", (*bench).thousandRuns},
 		{"churn", (*bench).churn},
 		{"api", (*bench).statusAPI},
+		{"gate", (*bench).gateAlone},
+		{"gate-peer", (*bench).gateInCluster},
 		{"checkpoints", (*bench).checkpoints},
 		{"kills", (*bench).kills},
 		{"answers", (*bench).keepingAnswers},
