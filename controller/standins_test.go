@@ -48,6 +48,7 @@ type world struct {
 	inUse         []string // those whose objects another task has
 	byAddress     bool     // no plan can be made with two instances at one address
 	ignoresStatus bool
+	refusesTaken  bool // the device gives no instance an address that another has
 	planFaults    []failure.Code
 	faults        []failure.Code // of the next applies
 	hookFaults    int

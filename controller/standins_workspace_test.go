@@ -207,6 +207,10 @@ func (w *fakeWorkspace) Apply(ctx context.Context, spec workspace.Spec, o worksp
 		failed := workspace.Failure{Addresses: []string{"list"}, Unfinished: []string{"list"}, Accepted: true}
 		return workspace.Result{Started: true, Failure: failed}, failure.New(failure.RetryNeverMatched, "the list is refused")
 	}
+	if taken := w.takenAddresses(spec); len(taken) > 0 {
+		failed := workspace.Failure{Addresses: taken, Unfinished: taken}
+		return workspace.Result{Started: true, Failure: failed}, failure.New(failure.EventualConsistency, "the address is in use")
+	}
 	w.devices[spec.Task.Name] = wanted
 	if o.ReplaceTainted || o.CreateInDoubt {
 		w.hold = ""
@@ -235,4 +239,18 @@ func (w *fakeWorkspace) traceApply(spec workspace.Spec, o workspace.Options, mor
 func (w *world) Resources(_ context.Context, task config.Task) (count int, _ error) {
 	w.change(func() { count = len(w.devices[task.Name]) })
 	return count, nil
+}
+
+// takenAddresses returns the resources of the instances whose addresses the device has for others that are to stay.
+func (w *world) takenAddresses(spec workspace.Spec) (resources []string) {
+	for _, word := range w.devices[spec.Task.Name] {
+		holder, address, _ := strings.Cut(strings.TrimSuffix(word, "~"), "@")
+		_, stays := spec.Data.Services[holder]
+		for id, instance := range spec.Data.Services {
+			if w.refusesTaken && stays && id != holder && instance.Address == address {
+				resources = append(resources, fmt.Sprintf("member[%q]", id))
+			}
+		}
+	}
+	return resources
 }

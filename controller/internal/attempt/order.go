@@ -41,6 +41,7 @@ type Order struct {
 	Parallelism int // lowered from the task's own, or else 0
 	Refresh     Refresh
 	Persists    bool // a failure of no known kind now counts as lasting
+	OutlastsLag bool // so does one that sounds like an API's lag
 	Progressed  bool // something has been changed
 }
 

@@ -1,6 +1,7 @@
 package attempt
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -61,6 +62,11 @@ func (a *Attempt) applyWhatWorks(p part) *failure.Error {
 		case err.Has(failure.ObjectInUse) && a.awaitObjects(failed):
 			a.do(Print{fmt.Sprintf("Lockstep: %v\nLockstep: going on without that change\n", err)})
 			continue
+		case err.Has(failure.EventualConsistency) && a.OutlastsLag && failed.Result.Started: // "in use" may be meant for good
+			if cleared, refusal := a.clearWay(roster.Blame(failed.Result.Failure.Addresses, a.applied(), data.Services), failed, c); !cleared {
+				return cmp.Or(refusal, err)
+			}
+			continue
 		case !a.isLastingForAnInstance(failed):
 			return err
 		case !failed.Result.Started && a.evictByPlan(), err.Has(failure.ModuleInvalid) && a.skipLettingGo():
@@ -68,12 +74,9 @@ func (a *Attempt) applyWhatWorks(p part) *failure.Error {
 		}
 
 		found := a.findCulprits(failed, c, searches >= maxSearches)
-		if a.evictFor(found, failed) {
-			continue
-		}
-		if tried, err := a.makeWay(found.keys, failed, c); err != nil {
-			return err
-		} else if tried {
+		if cleared, refusal := a.clearWay(found.keys, failed, c); refusal != nil {
+			return refusal
+		} else if cleared {
 			continue
 		}
 		searches++

@@ -47,15 +47,17 @@ func (a *Attempt) evictForDevice(refused []string) bool {
 	return false
 }
 
-// evictFor reports whether the culprits of a failure, or with none any arrival, may go in once some instances are evicted.
-func (a *Attempt) evictFor(found culprits, failed failedStep) bool {
+// clearWay takes away what may be in the way of a failure's culprits, or with none of any arrival. It reports whether to try again.
+func (a *Attempt) clearWay(culprits []string, failed failedStep, c guard.Case) (cleared bool, err *failure.Error) {
 	switch {
 	case !failed.Result.Started:
-		return len(found.keys) > 0 && a.evictBySearch(found.keys[0])
-	case len(found.keys) > 0:
-		return a.evictForDevice(found.keys)
+		return len(culprits) > 0 && a.evictBySearch(culprits[0]), nil
+	case len(culprits) == 0:
+		return a.evictForDevice(a.arrivals()), nil
+	case a.evictForDevice(culprits):
+		return true, nil
 	}
-	return a.evictForDevice(a.arrivals())
+	return a.makeWay(culprits, c)
 }
 
 func (a *Attempt) evict(pairs map[string][]string) bool {
@@ -74,18 +76,19 @@ func (a *Attempt) arrivals() []string {
 }
 
 // makeWay is for instances that take each other's addresses, on a device that lets neither go first.
-// It takes them off the device, once in an attempt, and reports whether it has tried.
-func (a *Attempt) makeWay(refused []string, failed failedStep, c guard.Case) (tried bool, err *failure.Error) {
+// It takes them off the device, once in an attempt.
+func (a *Attempt) makeWay(refused []string, c guard.Case) (made bool, err *failure.Error) {
 	data, movers := a.spec.Data, map[string][]string{}
 	for _, pairs := range roster.Pairs(a.applied(), data.Services, refused, refused) {
 		maps.Copy(movers, pairs)
 	}
-	if len(movers) == 0 || !failed.Result.Started || a.hasMadeWay {
+	if len(movers) == 0 || a.hasMadeWay {
 		return false, nil
 	}
 	a.hasMadeWay = true
 	a.do(Print{"Lockstep: the device refuses instances that take each other's addresses, so they leave it first\n"})
-	return true, a.apply(data.WithServices(roster.With(data.Services, nil, slices.Collect(maps.Keys(movers)))), c)
+	err = a.apply(data.WithServices(roster.With(data.Services, nil, slices.Collect(maps.Keys(movers)))), c)
+	return err == nil, err
 }
 
 // skipLettingGo is for a module that needs an instance of a service, whose last one has moved. Order yields to that, or the tasks would wait for each other.

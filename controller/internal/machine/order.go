@@ -22,6 +22,7 @@ func (t *Task) orderFor(r *run) attempt.Order {
 		Parallelism: retries.parallelism(t.policy()),
 		Refresh:     t.refreshRule(r),
 		Persists:    retries.unknown >= maxAttempts-1,
+		OutlastsLag: retries.stalled >= maxAttempts && t.now.Sub(retries.since) >= lagAllowance,
 		Progressed:  r.record.Counts.Any(),
 	}
 	if t.onConflict != nil {
