@@ -219,6 +219,9 @@ type Backend struct {
 	// through its environment.
 	Args   map[string]cty.Value
 	Consul *ConsulBackend // set where Type is "consul"
+	// Server tells apart two stores that name their states alike, such as two databases. It
+	// has no secret, and may be empty. It is a stored format, since ledgers go by it.
+	Server string
 }
 
 // ConsulBackend is the Consul backend as Terraform will see it: the consul

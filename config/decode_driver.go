@@ -13,8 +13,6 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
-var backends = []string{"azurerm", "consul", "cos", "gcs", "kubernetes", "local", "manta", "oci", "oss", "pg", "s3"}
-
 func (c *Config) decodeDriver(top *block) {
 	b := top.newBlock(`driver "terraform"`, top.where("driver"))
 	top.eachLabelled("driver", []string{"terraform"}, func(_ string, part *block) {
@@ -42,7 +40,7 @@ func (c *Config) decodeDriver(top *block) {
 
 	d.Backend.Type = "consul"
 	args := b.newBlock("backend", b.where("backend"))
-	b.eachLabelled("backend", backends, func(kind string, part *block) {
+	b.eachLabelled("backend", slices.Sorted(maps.Keys(backendKinds)), func(kind string, part *block) {
 		if kind != d.Backend.Type {
 			d.Backend.Type, args.fields = kind, nil
 		}
@@ -51,7 +49,10 @@ func (c *Config) decodeDriver(top *block) {
 	if d.Backend.Type == "consul" {
 		c.decodeConsulBackend(args)
 	}
+	written := &block{report: args.report, name: args.name, at: args.at, fields: slices.Clone(args.fields)}
 	d.Backend.Args = c.arguments(args, d.Backend.Args)
+	d.Backend.Server = serverOf(d.Backend)
+	c.checkBackendPaths(written)
 }
 
 func (d *Driver) decodeRequiredProviders(b *block) {

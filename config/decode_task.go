@@ -94,6 +94,7 @@ func (c *Config) decodeTask(b *block, legacy map[string]NamedService) Task {
 	if name != "" && !isTaskName(name) {
 		b.errorf(b.where("name"), "a task's name starts with a letter or '_', and holds up to %d letters, digits, '_' and '-'; %q does not", maxTaskName, name)
 	}
+	c.checkWorkspace(b, name)
 	return c.decodeTaskSettings(b, name, legacy)
 }
 

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"regexp"
@@ -21,14 +22,15 @@ type TaskSet struct {
 	Template              Task   // has no condition, and the set's name
 	Filter                string `json:",omitempty"` // so that a set with none keeps its digest
 
-	filter filter.Filter
+	filter     filter.Filter
+	workspaces rule // the backend's, for the names of tasks
 }
 
 const maxSetName = 100 // which leaves room for a service's
 
 func (c *Config) decodeTaskSets(top *block, blocks map[string]*block) {
 	top.eachLabelled("task_set", nil, func(name string, b *block) {
-		set := TaskSet{Name: name, RemoveAfter: 10 * time.Minute}
+		set := TaskSet{Name: name, RemoveAfter: 10 * time.Minute, workspaces: c.Driver.Backend.Kind().workspaces}
 		blockDigest := digest((&node{kind: objectNode, fields: b.fields}).asWritten())
 		for _, setting := range []string{"name", "condition", "services", "working_dir", "renamed_from"} {
 			b.refuse(setting, "can't be set in a task_set, whose tasks each have their own")
@@ -118,13 +120,31 @@ func (s TaskSet) narrow(text string, skipProxies bool) string {
 }
 
 var (
-	notInName = regexp.MustCompile(`[^A-Za-z0-9_-]`)
-	digested  = regexp.MustCompile(`--[0-9a-f]{12}$`)
+	notInName  = regexp.MustCompile(`[^A-Za-z0-9_-]`)
+	notInLabel = regexp.MustCompile(`[^a-z0-9]+`)
+	digested   = regexp.MustCompile(`--[0-9a-f]{12}$`)
 )
 
 // TaskName is a stored format, since a state goes by it. Where the service's own name
 // won't do, a digest keeps it apart from every other.
 func (s TaskSet) TaskName(service string) string {
+	name := s.usualTaskName(service)
+	if s.workspaces.allows(name) {
+		return name
+	}
+	const mostKept = 49 // of the 63 that a label in Kubernetes may have
+	plain := strings.TrimLeft(notInLabel.ReplaceAllString(strings.ToLower(s.Name+"-"+service), "-"), "-0123456789")
+	sum := sha256.Sum256([]byte(name))
+	return fmt.Sprintf("%s--%x", cmp.Or(strings.TrimRight(plain[:min(len(plain), mostKept)], "-"), "task"), sum[:6])
+}
+
+// HasNamed reports whether the set gives a service's task that name, or did so for another backend or in an earlier release.
+func (s TaskSet) HasNamed(task, service string) bool {
+	anyBackend, kubernetes := TaskSet{Name: s.Name}, TaskSet{Name: s.Name, workspaces: kubernetesName}
+	return task == anyBackend.TaskName(service) || task == kubernetes.TaskName(service)
+}
+
+func (s TaskSet) usualTaskName(service string) string {
 	const mostKept = 80
 	plain := notInName.ReplaceAllString(service, "_")
 	if plain == service && len(plain) <= mostKept && !digested.MatchString(plain) {
@@ -142,8 +162,13 @@ func (s TaskSet) Scope(skipsProxies bool) ServiceScope {
 
 // TaskOf returns the task that a set makes for a service.
 func (c *Config) TaskOf(s TaskSet, service string, skipsProxies bool) Task {
+	return c.NamedTaskOf(s, s.TaskName(service), service, skipsProxies)
+}
+
+// NamedTaskOf is TaskOf for a task that has its name already.
+func (c *Config) NamedTaskOf(s TaskSet, name, service string, skipsProxies bool) Task {
 	t := s.Template
-	t.Name, t.Service, t.MemberFilter = s.TaskName(service), service, s.MemberFilter()
+	t.Name, t.Service, t.MemberFilter = name, service, s.MemberFilter()
 	t.WorkingDir = c.taskDir(t.Name)
 	t.Condition = Condition{Services: &Services{Names: []string{service}, ServiceScope: s.Scope(skipsProxies)}, UseAsModuleInput: true}
 	return t

@@ -182,11 +182,11 @@ func writeBackend(settings *hclwrite.Body, b config.Backend) {
 		if items := list(value); len(items) > 0 && isObject(items[0]) {
 			value = single(value) // JSON may have a list for a block, and no backend takes a list of objects
 		}
-		if b.Type == "kubernetes" && name == "exec" && isObject(value) { // the backends' only nested block
-			exec := newBlock(backend, name)
+		if slices.Contains(b.Kind().Blocks, name) && isObject(value) {
+			nested := newBlock(backend, name)
 			for key, argument := range value.Elements() {
 				if hclsyntax.ValidIdentifier(key.AsString()) {
-					setValue(exec, key.AsString(), argument)
+					setValue(nested, key.AsString(), argument)
 				}
 			}
 			continue

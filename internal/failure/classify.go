@@ -13,6 +13,8 @@ type Diagnostic struct {
 	Address string // of the resource, if it concerns one
 	Place   string // file and line
 	InCall  bool   // a provider's call for that resource had begun, and did not succeed
+	// NoProvider means that the command runs none, as init and `state pull` don't.
+	NoProvider bool
 }
 
 // Classifier sorts diagnostics into codes, by the operator's rules and then by
@@ -46,6 +48,9 @@ func (c Classifier) Classify(d Diagnostic) *Error {
 			decisive = r
 			break
 		}
+	}
+	if d.NoProvider && slices.Contains(ofRemoteAPI, decisive.code) {
+		decisive = rule{code: BackendUnreachable}
 	}
 	e := New(decisive.code, "%s", clip(d.Summary))
 	e.Advice = cmp.Or(decisive.advice, e.Advice)

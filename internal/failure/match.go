@@ -25,6 +25,7 @@ const (
 	onResource              // as anywhere, if it concerns a resource
 	ofBackend               // one about the state or its lock
 	ofEngine                // one that concerns no resource
+	noProvider              // any, from a command that runs no provider
 	headline                // the headline, unless a provider's call has failed
 )
 
@@ -77,6 +78,8 @@ func (r rule) matches(s statement) bool {
 		return s.Address == "" && s.Place == "" && aboutState.MatchString(s.Summary) && r.pattern.MatchString(s.text)
 	case ofEngine:
 		return s.Address == "" && r.pattern.MatchString(s.text)
+	case noProvider:
+		return s.NoProvider && s.Place == "" && r.pattern.MatchString(s.text)
 	case headline:
 		return !s.InCall && r.pattern.MatchString(s.Summary)
 	default:

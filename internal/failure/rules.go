@@ -5,6 +5,9 @@ func status(codes string) string {
 	return `(?:status ?(?:code)?|http(?:/[\d.]+)?|error|code|response|returned|got)[ :='"]{1,4}(?:` + codes + `)\b`
 }
 
+// ofRemoteAPI has the codes that blame whatever a command talks to. If that runs no provider, it is the backend.
+var ofRemoteAPI = []Code{ProviderUnreachable, ProviderAuth, RateLimited, TimedOut, ResourceSettling, EventualConsistency, AlreadyExists}
+
 // rules is tried from the top, ignoring case. The first that matches decides.
 var rules = []rule{
 	// The backend.
@@ -13,10 +16,10 @@ var rules = []rule{
 	newRule(NodeUnhealthy, ofBackend, `serfHealth. is in critical state`, `missing check .serfHealth`, `missing node registration`),
 	newRule(ConsulNoLeader, ofBackend, `no cluster leader`),
 	newRule(LockKeyInvalid, ofBackend, `existing key does not match lock use`),
-	newRule(LockHeld, ofBackend, `(?:acquiring the state lock|locking state).*lock info:`),
+	newRule(LockHeld, ofBackend, `(?:acquiring the state lock|locking state|failed to lock).*lock info:`),
 	newRule(BackendUnreachable, ofBackend, `(?:acquiring|releasing) the state lock`, `locking state`,
 		`failed to (?:save|persist|load|get existing|read) (?:state|workspaces)`, `error (?:loading|refreshing|saving) state`,
-		`error inspecting states`, `failed to get configured named states`),
+		`error inspecting states`, `failed to get configured named states`, `failed to (?:un)?lock`),
 
 	// Downloads. A source that does not exist is a wrong module.
 	newRule(ModuleInvalid, ofEngine, `(?:provider packages|install provider).*(?:does not have a provider named|was not found in any of the search)`).
@@ -93,4 +96,7 @@ var rules = []rule{
 	newRule(EventualConsistency, anywhere, `\w\.?notfound`, `nosuch[a-z]`, `couldn't find resource`),
 	newRule(EventualConsistency, onResource, `not[ _]?found`, `does ?n[o']t exist`, `could ?n[o']t (?:be )?f(?:ou|i)nd`, `no such `, `no matching `,
 		`empty result`, status(`404`)),
+
+	// What the stores' own clients say, in words that no rule above has.
+	newRule(BackendUnreachable, noProvider, `\bpq: `, `\bstorage: `, `googleapi: `, `operation error (?:s3|dynamodb|sts)`, `bucket`, `x509: `),
 }

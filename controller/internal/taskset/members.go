@@ -25,7 +25,7 @@ func TasksOf(cfg *config.Config, members map[string]state.SetMember) map[string]
 		}
 		for m := range membersOf(set, members) {
 			if m.Dropped.IsZero() && !inFiles[strings.ToLower(m.Task)] {
-				tasks[m.Task] = cfg.TaskOf(set, m.Service, m.SkipsProxies)
+				tasks[m.Task] = cfg.NamedTaskOf(set, m.Task, m.Service, m.SkipsProxies)
 			}
 		}
 	}
@@ -37,7 +37,7 @@ func membersOf(set config.TaskSet, members map[string]state.SetMember) iter.Seq[
 	return func(yield func(state.SetMember) bool) {
 		pattern := set.Pattern()
 		for name, m := range members {
-			if m.Set == set.Name && pattern.MatchString(m.Service) && name == set.TaskName(m.Service) && !yield(m) {
+			if m.Set == set.Name && pattern.MatchString(m.Service) && set.HasNamed(name, m.Service) && !yield(m) {
 				return
 			}
 		}
