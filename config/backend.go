@@ -19,6 +19,12 @@ import (
 // Kind returns what the backend is like.
 func (b Backend) Kind() BackendKind { return backendKinds[b.Type] }
 
+// KeptApart returns the same backend, with Apart set.
+func (b Backend) KeptApart() Backend {
+	b.Apart = true
+	return b
+}
+
 // Text returns an argument that is a string, or else the fallback.
 func (b Backend) Text(name, fallback string) string {
 	if value, set := b.Args[name]; set && value.Type() == cty.String && !value.IsNull() {

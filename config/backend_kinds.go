@@ -20,6 +20,9 @@ type BackendKind struct {
 	workspaces rule
 }
 
+// HasServers reports whether Backend.Server can tell two of the kind apart.
+func (k BackendKind) HasServers() bool { return len(k.server) > 0 }
+
 // LockKind says what becomes of a backend's lock when its holder dies.
 type LockKind int
 

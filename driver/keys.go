@@ -98,7 +98,11 @@ func (k *workspaceKeys) LoadKey(ctx context.Context, _, id string) (key []byte, 
 	defer cancel()
 	err = k.driver.withWorkspaces(ctx, k.task, func(tf *engine.Terraform, workspaces []string) error {
 		if !slices.Contains(workspaces, keyWorkspacePrefix+id) {
-			return statefile.ErrNoKey
+			stored, err := backend.PullUnlisted(ctx, tf, k.driver.cfg.Driver.Backend, workspaces, keyWorkspacePrefix+id)
+			if err == nil {
+				key, err = keyInState(stored)
+			}
+			return err
 		}
 		if err := tf.SelectWorkspace(ctx, keyWorkspacePrefix+id); err != nil {
 			return err

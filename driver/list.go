@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
 // StateNames names the states in the backend, each after its task, sorted.
@@ -22,13 +23,30 @@ func (d *Driver) StateNames(ctx context.Context) (names []string, err error) {
 		names = d.localStates()
 	default:
 		anyTask := config.Task{Name: "list", WorkingDir: filepath.Join(d.cfg.WorkingDir, ".list")}
-		err = d.withWorkspaces(ctx, anyTask, func(_ *engine.Terraform, workspaces []string) error {
+		err = d.withWorkspaces(ctx, anyTask, func(tf *engine.Terraform, workspaces []string) error {
+			if err := d.checkListing(ctx, tf, workspaces); err != nil {
+				return err
+			}
 			names = slices.DeleteFunc(workspaces, func(name string) bool { return name == "default" }) // which every backend lists
 			return nil
 		})
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, keyWorkspacePrefix) })
 	return slices.Compact(slices.Sorted(slices.Values(names))), err
+}
+
+// checkListing fails if the first task has a state that the backend's listing hides.
+func (d *Driver) checkListing(ctx context.Context, tf *engine.Terraform, workspaces []string) error {
+	first := slices.IndexFunc(d.cfg.Tasks, func(task config.Task) bool { return !slices.Contains(workspaces, task.Name) })
+	if first < 0 {
+		return nil
+	}
+	name := d.cfg.Tasks[first].Name
+	stored, err := backend.PullUnlisted(ctx, tf, d.cfg.Driver.Backend, workspaces, name)
+	if len(stored) > 0 {
+		return failure.New(failure.BackendUnreachable, "the backend lists no states, and yet has that of task %q", name).Advise("Give its role s3:ListBucket.")
+	}
+	return err
 }
 
 func (d *Driver) localStates() (names []string) {

@@ -37,6 +37,9 @@ type taskLock struct {
 func (d *Driver) lockTask(ctx context.Context, task config.Task, dir workdir.Dir, o LockOptions) (*taskLock, error) {
 	l := &taskLock{}
 	err := d.acquire(ctx, l, task, dir, o)
+	if err == nil {
+		err = d.checkStillOurs(ctx, task, dir)
+	}
 	switch _, _, ofState := d.lockBase(task, dir.Backend()); {
 	case failure.CodeOf(err) == failure.ACLDenied && !ofState:
 		d.warnOfLocalLedger(err) // Terraform's own lock still guards the state

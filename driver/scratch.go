@@ -53,6 +53,10 @@ func (d *Driver) readState(ctx context.Context, task config.Task, providers []co
 	if err != nil {
 		return statefile.State{}, err
 	}
+	return d.readStateOf(ctx, task, dir, providers)
+}
+
+func (d *Driver) readStateOf(ctx context.Context, task config.Task, dir workdir.Dir, providers []config.Provider) (statefile.State, error) {
 	scratch, remove, err := dir.BareScratch()
 	if err != nil {
 		return statefile.State{}, err

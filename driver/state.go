@@ -310,6 +310,9 @@ func (s *trackedState) remember(ctx context.Context) error {
 	s.seen = recovery.VersionOf(s.current)
 	s.seen.Host = who()
 	s.ledger.LastSeen, s.known = s.seen, nil
+	if settings := s.dir.Backend(); settings.Kind().HasServers() {
+		s.ledger.Server = signature(settings)
+	}
 	if !s.current.Exists() {
 		return nil
 	}

@@ -24,6 +24,9 @@ import (
 // dirOf returns a task's folder, with the backend that has its state.
 func (d *Driver) dirOf(ctx context.Context, task config.Task) (workdir.Dir, error) {
 	dir, settings := workdir.Of(d.cfg, task, d.engine.Binary), d.cfg.Driver.Backend
+	if settings.Kind().HasServers() {
+		return d.onItsServer(ctx, task, dir)
+	}
 	if settings.Consul == nil || settings.Consul.FormerPath == "" {
 		return dir, nil
 	}

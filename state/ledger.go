@@ -13,6 +13,8 @@ type Ledger struct {
 	Orphans  map[string]Orphan `json:"orphans,omitempty"` // by address
 	Taints   Taints            `json:"taints,omitempty"`
 	LastSeen *StateVersion     `json:"mark,omitempty"`
+	// Server is a digest of the server that had that state, for a backend that can have several.
+	Server string `json:"server,omitempty"`
 	// Providers has the version of each provider that the task last ran with, by address.
 	Providers map[string]string `json:"providers,omitempty"`
 	Modules   Modules           `json:"modules,omitzero"`

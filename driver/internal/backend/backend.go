@@ -8,8 +8,6 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/zclconf/go-cty/cty"
-
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
@@ -96,7 +94,7 @@ func ofKind(o Options) Backend {
 	case o.Settings.Type == "local":
 		return NewLocal(o)
 	}
-	return other{workspace: o.Workspace, terraform: o.Terraform}
+	return other{settings: o.Settings, workspace: o.Workspace, terraform: o.Terraform}
 }
 
 // EnsureWorkspace creates the workspace unless it exists.
@@ -123,20 +121,16 @@ func Location(settings config.Backend, dir string) string {
 	sum := sha256.New()
 	fmt.Fprintln(sum, settings.Type)
 	for _, name := range locationArguments {
-		fmt.Fprintf(sum, "%q\n", argument(settings, name, ""))
+		fmt.Fprintf(sum, "%q\n", settings.Text(name, ""))
+	}
+	if settings.Apart {
+		fmt.Fprintf(sum, "server %q\n", settings.Server)
 	}
 	if settings.Type == "local" {
 		host, _ := os.Hostname()
 		fmt.Fprintln(sum, host, dir)
 	}
 	return fmt.Sprintf("%x", sum.Sum(nil)[:6])
-}
-
-func argument(settings config.Backend, name, fallback string) string {
-	if value, set := settings.Args[name]; set && value.Type() == cty.String && !value.IsNull() {
-		return value.AsString()
-	}
-	return fallback
 }
 
 // DamagedError says that a backend holds something which is not a whole state.

@@ -20,7 +20,7 @@ type Local struct {
 // NewLocal returns the local backend, whatever kind the settings name.
 func NewLocal(o Options) Local {
 	path := func(name, fallback string) string {
-		value := argument(o.Settings, name, fallback)
+		value := o.Settings.Text(name, fallback)
 		if filepath.IsAbs(value) {
 			return value
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -11,6 +12,7 @@ import (
 
 // other is any backend but consul and local, such as s3. It is reached through Terraform.
 type other struct {
+	settings  config.Backend
 	workspace string
 	terraform *engine.Terraform
 }
@@ -21,7 +23,11 @@ func (other) InitSettings() []string { return nil }
 
 func (o other) HasWorkspace(ctx context.Context) (bool, error) {
 	names, err := o.terraform.Workspaces(ctx)
-	return slices.Contains(names, o.workspace), err
+	if err != nil || slices.Contains(names, o.workspace) {
+		return err == nil, err
+	}
+	stored, err := PullUnlisted(ctx, o.terraform, o.settings, names, o.workspace)
+	return len(stored) > 0, err
 }
 
 func (o other) CreateWorkspace(ctx context.Context) error {
