@@ -27,7 +27,7 @@ test: tools ## unit and end-to-end tests, on one engine
 	go test $(TESTS)
 
 test-all: tools ## with the race detector, every engine and the heavy targets
-	.ci/tools $(AWS_PROVIDER) $(KILL_PROVIDERS) terraform-0.13.7 terraform-1.5.7 weed haproxy socat nomad moto_server chromium
+	.ci/tools $(AWS_PROVIDER) $(KILL_PROVIDERS) terraform-0.13.7 terraform-1.5.7 weed initdb postgres haproxy socat nomad moto_server chromium
 	go test -tags full -race $(TESTS)
 
 # The linter's cache holds paths, so one that checkouts share reports on another's files.

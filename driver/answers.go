@@ -59,7 +59,7 @@ func pairID(public []byte) string { return fmt.Sprintf("answers-%.8x", sha256.Su
 
 // publicKeyPlace is shared by all tasks of a backend.
 func (k answerKeys) publicKeyPlace() (kv.Store, string) {
-	return kv.InConsul(k.driver.own, path.Join(k.driver.cfg.Consul.OwnPath(), "states")+"/"), ".answers-key." + backend.Location(k.dir.Backend(), "")
+	return kv.InConsul(k.driver.own, path.Join(k.driver.cfg.Consul.OwnPath(), "states")+"/"), ".answers-key." + backend.Location(k.dir.Backend().KeptApart(), "")
 }
 
 func (k answerKeys) Wrap(ctx context.Context, secret []byte) ([]byte, error) {

@@ -31,12 +31,6 @@ func (w *Workspace) Plan(ctx context.Context, spec workspace.Spec, o workspace.O
 			return err
 		}
 		w.hosting.forPlansOnly(true)
-		if !w.backend.Direct() { // Terraform takes such a backend's lock even to plan, and may die with it
-			w.journaling = true
-			if err := w.ledger.openJournal(ctx, engine.AtTheEnd, ""); err != nil {
-				return err
-			}
-		}
 		defer timeIn(&out.Timing.Plan)()
 		w.saved, _, err = w.planner.save(ctx, planOptions(o, purpose))
 		return err
@@ -95,7 +89,11 @@ func (w *Workspace) beginApply(ctx context.Context, spec workspace.Spec, o works
 	if err != nil {
 		return err
 	}
-	out.Checkpoint = w.terraform.Engine.CheckpointMode(ctx, w.task.Checkpoint, o.ExpectedChanges, len(w.state.current.Raw))
+	checkpoint := w.task.Checkpoint
+	if w.dir.Backend().Kind().OneWriteASecond { // the engine fails a resource whose checkpoint is refused
+		checkpoint = engine.AtIntervals
+	}
+	out.Checkpoint = w.terraform.Engine.CheckpointMode(ctx, checkpoint, o.ExpectedChanges, len(w.state.current.Raw))
 	adoptable := w.settleTaints(o)
 	w.journaling = true
 	if err := w.ledger.openJournal(ctx, out.Checkpoint, uuid.NewString()); err != nil {

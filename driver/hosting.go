@@ -259,7 +259,13 @@ func (h *hosting) explain(err error) error {
 	for _, crash := range h.crashes {
 		failed = failed.With("%s", crash)
 	}
-	return failed
+	panicked := slices.IndexFunc(h.crashes, func(crash providerhost.Crash) bool { return crash.Panic != "" })
+	if panicked < 0 || failed.Code != failure.ProviderUnreachable && failed.Code != failure.Interrupted {
+		return failed
+	}
+	bug := *failed.With("%s", failed.Message)
+	bug.Code, bug.Message = failure.ApplyFailed, h.crashes[panicked].String()
+	return bug.Advise("That is a bug in the provider, and the run's output has its stack trace. Try another version, or avoid the input that it failed on.")
 }
 
 // warnOnce tells the log once for each task, and each run's output.

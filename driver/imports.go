@@ -25,7 +25,6 @@ type importer struct {
 	planner planner
 	dir     workdir.Dir
 	output  *output
-	before  func(context.Context) error // each plan; may be nil
 
 	alone  bool // plan the imports and nothing else
 	found  []recovery.Import
@@ -40,9 +39,6 @@ func (w *Workspace) importer(seeker recovery.Seeker) *importer {
 // planAlone returns a plan that imports the creates in flight, or nil if none is found.
 func (im *importer) planAlone(ctx context.Context) (*savedPlan, error) {
 	im.alone = true
-	if err := im.before(ctx); err != nil {
-		return nil, err
-	}
 	base, _, err := im.planner.save(ctx, engine.PlanOptions{SkipRefresh: true, Targets: slices.Sorted(maps.Keys(im.seeker.InFlight))})
 	if err != nil {
 		return nil, err
@@ -127,11 +123,6 @@ func (im *importer) plan(ctx context.Context, imports []recovery.Import, options
 	}
 	if im.alone {
 		options.Targets = slices.Sorted(maps.Keys(ids))
-	}
-	if im.before != nil {
-		if err := im.before(ctx); err != nil {
-			return nil, engine.Report{}, err
-		}
 	}
 	defer im.dir.RemoveImports() // a saved plan has a copy
 	if err := im.dir.WriteImports(ids); err != nil {

@@ -61,7 +61,8 @@ func (w *Workspace) open(ctx context.Context, spec workspace.Spec, o workspace.O
 	if err := w.beginUpgrade(o.Upgrade); err != nil {
 		return facts, err
 	}
-	if err := w.prepare(ctx, spec, out); err != nil {
+	// Init takes the backend's lock to create the workspace.
+	if err := w.pastDeadLock(ctx, func() error { return w.prepare(ctx, spec, out) }); err != nil {
 		return facts, err
 	}
 	versions, err := w.installed(o.Upgrade)
@@ -89,13 +90,11 @@ func factsOfFolder(subject recovery.Task, dir workdir.Dir, versions *state.Versi
 // settleState makes the backend's state the one to go on from, in an initialised folder.
 func (w *Workspace) settleState(ctx context.Context, o workspace.OpenOptions, out *workspace.Result) error {
 	if !w.backend.Direct() {
-		if err := w.state.load(ctx, o); err != nil {
+		if err := w.releaseDeadLock(ctx); err != nil {
 			return err
 		}
-		if journal := w.ledger.Journal; journal != nil {
-			if err := w.releaseDeadLock(ctx, *journal); err != nil {
-				return err
-			}
+		if err := w.state.load(ctx, o); err != nil {
+			return err
 		}
 	}
 	chosen, err := w.state.settle(ctx)

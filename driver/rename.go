@@ -32,7 +32,7 @@ func (w *Workspace) completeRename(ctx context.Context, spec workspace.Spec, o w
 			return err
 		}
 		defer w.closeFormer()
-		if err := w.takeOver(ctx, w.former, spec); err != nil {
+		if err := w.pastDeadLock(ctx, func() error { return w.takeOver(ctx, w.former, spec) }); err != nil {
 			return err
 		}
 		if err := w.former.retire(ctx); err != nil {

@@ -125,9 +125,6 @@ func (w *Workspace) writeRepaired(ctx context.Context, repaired statefile.State)
 	if bytes.Equal(repaired.Raw, w.state.current.Raw) {
 		return nil
 	}
-	if err := w.resumeJournal(ctx); err != nil {
-		return err
-	}
 	return w.state.replace(ctx, repaired, w.state.current.Serial+1)
 }
 
@@ -202,7 +199,7 @@ func (w *Workspace) mustWait(ctx context.Context, err error) bool {
 func (w *Workspace) planAfter(ctx context.Context, dead *deadRun, out *workspace.Result, plan func() error) (err error) {
 	for _, spec := range []workspace.Spec{dead.then, dead.then, dead.today} { // twice, since an outage may end just after the first
 		w.hosting.end()
-		if err := cmp.Or(w.render(ctx, spec, out), w.resumeJournal(ctx)); err != nil {
+		if err := w.render(ctx, spec, out); err != nil {
 			return err
 		}
 		if err = plan(); err == nil || w.mustWait(ctx, err) {
@@ -291,7 +288,6 @@ func (w *Workspace) search(ctx context.Context, dead *deadRun, out *workspace.Re
 	var plan *savedPlan
 	err := w.planAfter(ctx, dead, out, func() (err error) {
 		im = w.importer(recovery.Seeker{Rules: w.task.Adopt, InFlight: inFlight, State: w.state.current})
-		im.before = w.resumeJournal
 		plan, err = im.planAlone(ctx)
 		return err
 	})
@@ -299,9 +295,6 @@ func (w *Workspace) search(ctx context.Context, dead *deadRun, out *workspace.Re
 		return err
 	}
 	if plan != nil {
-		if err := w.resumeJournal(ctx); err != nil {
-			return err
-		}
 		_, result := w.terraform.Apply(ctx, plan.applyOptions())
 		if err := w.state.reread(ctx); err != nil {
 			return err
@@ -313,27 +306,6 @@ func (w *Workspace) search(ctx context.Context, dead *deadRun, out *workspace.Re
 	}
 	dead.sought = recovery.Confirm(im.found, im.missed)
 	return nil
-}
-
-// resumeJournal comes before each command of a recovery. If that dies with the
-// lock of a backend such as S3, the next run knows the lock for Lockstep's.
-func (w *Workspace) resumeJournal(ctx context.Context) error {
-	if w.backend.Direct() {
-		return nil
-	}
-	w.ledger.Journal.Resumed, w.ledger.Journal.ResumedBy = time.Now(), who()
-	return w.ledger.save(ctx)
-}
-
-// releaseDeadLock frees the backend's own lock, if the journal's run left it.
-func (w *Workspace) releaseDeadLock(ctx context.Context, journal state.Journal) error {
-	err := w.terraform.TryLock(ctx)
-	held, locked := recovery.LockIn(err)
-	if !locked || !held.IsDead(journal, w.lock.lease != nil) {
-		return err
-	}
-	w.output.note(hclog.Warn, "releasing the %s lock %s, which the dead run %s left", w.dir.Backend().Type, held.ID, journal.RunID)
-	return w.terraform.ForceUnlock(ctx, held.ID)
 }
 
 // tidy reports a failure to delete what is no longer needed. That fails no run.

@@ -127,13 +127,15 @@ func (d *Driver) newWorkspace(task config.Task, dir workdir.Dir, lock *taskLock,
 	lookAround := func(ctx context.Context) { d.neighbours.warn(ctx, settings.Consul, task.Name, out) }
 	b := backend.New(backend.Options{Settings: settings, Workspace: task.Name, Dir: dir.Path(), Consul: d.states, Lock: lock.lease, Terraform: tf, Cipher: cipher})
 
-	return &Workspace{
+	w := &Workspace{
 		driver: d, options: o, task: task, subject: subject, redactor: d.redactor,
 		lock: lock, dir: dir, terraform: tf, backend: b, ledger: ledger, output: out,
 		state:   &trackedState{subject: subject, backend: b, dir: dir, terraform: tf, cipher: cipher, ledger: ledger, output: out, lookAround: lookAround},
 		planner: planner{terraform: tf, redactor: d.redactor},
 		calls:   &calls{lock: lock, stopping: d.stopping, unread: map[string]time.Time{}},
 	}
+	tf.Locking = w.noteLocking
+	return w
 }
 
 // Remove deletes the state, the ledger and the folder of a task whose infrastructure is destroyed.
@@ -198,7 +200,7 @@ func (w *Workspace) step(ctx context.Context, work func(context.Context, *worksp
 		}
 		w.dropPlan(err)
 		err = w.adviseUpgrade(w.dir.ExplainModule(w.hosting.explain(err), w.rendered))
-		return recovery.ExplainLock(w.subject, w.dir.Backend().Type, recovery.ExplainVersion(w.subject, err))
+		return recovery.ExplainLock(w.subject, w.dir.Backend(), recovery.ExplainVersion(w.subject, err))
 	})
 	out.Engine, out.StateVersion, out.Upgraded = out.Engine+w.terraform.Spent()-spentBefore, w.state.seen, w.upgraded
 	w.hosting.report(&out)

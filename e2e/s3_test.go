@@ -4,10 +4,7 @@ package e2e
 
 import (
 	"fmt"
-	"net/http"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -15,39 +12,6 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
 )
-
-// startS3 starts SeaweedFS with a bucket called states, and returns its URL.
-func startS3(t *testing.T) string {
-	identities := filepath.Join(t.TempDir(), "identities.json")
-	must(t, os.WriteFile(identities, []byte(`{"identities": [
-  {"name": "anonymous", "actions": ["Admin", "Read", "Write", "List"]},
-  {"name": "test", "actions": ["Admin", "Read", "Write", "List"], "credentials": [{"accessKey": "any", "secretKey": "any-secret"}]}
-]}`), 0o600))
-	args := []string{"server", "-s3.config=" + identities, "-dir=" + t.TempDir(), "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-s3.port.iceberg=0",
-		"-master.telemetry=false", "-master.volumeSizeLimitMB=8", "-volume.max=50", "-volume.minFreeSpace=0"}
-	var url string
-	for _, server := range []string{"master", "volume", "filer", "s3"} {
-		port := testenv.Port(t)
-		args = append(args, fmt.Sprintf("-%s.port=%d", server, port), fmt.Sprintf("-%s.port.grpc=%d", server, testenv.Port(t)))
-		url = "http://" + testenv.Address(port)
-	}
-	cmd := exec.Command(testenv.Program(t, "weed"), args...) //nolint:noctx // Start ends it
-	cmd.Dir, cmd.Env = t.TempDir(), []string{}
-	testenv.Start(t, cmd)
-	for _, path := range []string{"/states", "/states/ready"} {
-		eventually(t, func() error {
-			req, err := http.NewRequestWithContext(t.Context(), http.MethodPut, url+path, strings.NewReader(strings.TrimPrefix(path, "/states")))
-			must(t, err)
-			resp, err := http.DefaultClient.Do(req)
-			if err != nil {
-				return err
-			}
-			defer resp.Body.Close()
-			return holds(resp.StatusCode == http.StatusOK || resp.StatusCode == http.StatusConflict, "PUT %s: %s", path, resp.Status)
-		})
-	}
-	return url
-}
 
 func s3Backend(url string) string {
 	return fmt.Sprintf(`driver "terraform" { backend "s3" {
@@ -62,7 +26,7 @@ func TestADeadRunsS3LockIsReleasedAndAPersonsIsNot(t *testing.T) {
 	s := newSite(t)
 	s.engine = "tofu" // every version of it that has use_lockfile is new enough
 	s.consul.Add("web", "a")
-	backend := s3Backend(startS3(t))
+	backend := s3Backend(testenv.StartS3(t))
 	s.env = []string{"AWS_EC2_METADATA_DISABLED=true"}
 	s.configure(pool("web", `lock { session_ttl = "10s" }`), backend)
 	s.once(0)
@@ -94,7 +58,7 @@ func TestADeadRunsS3LockIsReleasedAndAPersonsIsNot(t *testing.T) {
 
 func TestTheCopyOfAStateInS3IsEncryptedToo(t *testing.T) {
 	s := encryptedSite(t)
-	s.configure(pool("web"), s3Backend(startS3(t)))
+	s.configure(pool("web"), s3Backend(testenv.StartS3(t)))
 	s.once(0)
 	s.consul.Add("web", "b")
 	s.once(0)
@@ -109,7 +73,7 @@ func TestTheCopyOfAStateInS3IsEncryptedToo(t *testing.T) {
 
 func TestAClusterSealsTasksWithAKeyInS3(t *testing.T) {
 	s := newSite(t)
-	s.checkSealing(s3Backend(startS3(t)), false)
+	s.checkSealing(s3Backend(testenv.StartS3(t)), false)
 }
 
 func TestAnswersOutliveTheHostOnAnyBackendAndConsulCannotReadThem(t *testing.T) {
@@ -120,7 +84,7 @@ func TestAnswersOutliveTheHostOnAnyBackendAndConsulCannotReadThem(t *testing.T) 
 			s.unhosted = false
 			backend := fmt.Sprintf(`driver "terraform" { backend "local" { workspace_dir = %q } }`, s.path("volume"))
 			if kind == "s3" {
-				backend, s.env = s3Backend(startS3(t)), []string{"AWS_EC2_METADATA_DISABLED=true"}
+				backend, s.env = s3Backend(testenv.StartS3(t)), []string{"AWS_EC2_METADATA_DISABLED=true"}
 			}
 			s.write("pool/main.tf", strings.Replace(poolModule, `value    = "`, `value    = "hush`, 1))
 			s.configure(pool("web", noRetries, `checkpoint = "interval"`, `lock { session_ttl = "10s" }`), backend)

@@ -20,7 +20,7 @@ type Journal struct {
 	// The release 426ecca has its own in UnboundAnswers, and could not read these.
 	Answers        string `json:"calls,omitempty"`
 	UnboundAnswers string `json:"answers,omitempty"`
-	// Resumed is when a later run last began a command to recover from this one.
+	// Resumed is when a later run of the release 426ecca last began a command to recover from this one.
 	Resumed   time.Time `json:"resumed,omitzero"`
 	ResumedBy string    `json:"resumed_by,omitempty"` // as Who
 

@@ -46,6 +46,9 @@ type Fault struct {
 // even so, as those of the older SDK do.
 const KeepsPlan = "and the state has the plan"
 
+// Panics as the error of a call has the provider panic.
+const Panics = "the provider panics"
+
 // Call is one request that the device has received.
 type Call struct {
 	Request

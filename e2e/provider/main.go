@@ -107,6 +107,9 @@ func (p *plugin) call(ctx context.Context, request device.Request) (response dev
 	}
 	defer resp.Body.Close()
 	if err = json.NewDecoder(resp.Body).Decode(&response); err == nil && response.Error != "" {
+		if response.Error == device.Panics {
+			panic(response.Error)
+		}
 		err = errors.New(response.Error)
 	}
 	return response, err

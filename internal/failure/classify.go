@@ -49,7 +49,7 @@ func (c Classifier) Classify(d Diagnostic) *Error {
 			break
 		}
 	}
-	if d.NoProvider && slices.Contains(ofRemoteAPI, decisive.code) {
+	if d.NoProvider && d.Place == "" && slices.Contains(ofRemoteAPI, decisive.code) {
 		decisive = rule{code: BackendUnreachable}
 	}
 	e := New(decisive.code, "%s", clip(d.Summary))

@@ -53,10 +53,11 @@ var (
 	pauses     = kind{key: "pauses/*/pause"}
 	setMembers = kind{key: "sets/*/member"}
 	ledgers    = kind{key: "ledger"}
+	locking    = kind{key: "locking"}
 
 	kinds = []kind{
 		overrides, memories, stateVersions, applied, runs, logs, openRuns, intended, progress, absences, acts, denials, moves,
-		instanceID, carriedOver, keyCopies, pauses, setMembers, ledgers,
+		instanceID, carriedOver, keyCopies, pauses, setMembers, ledgers, locking,
 	}
 )
 

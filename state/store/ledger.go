@@ -150,6 +150,23 @@ func (s LedgerStore) Save(ctx context.Context, ledger state.Ledger) (size int, e
 	return len(value), err
 }
 
+// LockingCommands returns those that may have left the backend's lock.
+func (s LedgerStore) LockingCommands(ctx context.Context) ([]state.LockingCommand, error) {
+	commands, err := kv.Load[[]state.LockingCommand](ctx, s.db, locking.at())
+	if errors.Is(err, ErrDamaged) { // then a person is asked about any lock
+		return nil, nil
+	}
+	return commands, err
+}
+
+// SaveLockingCommands replaces the LockingCommands. It may be called beside a Save.
+func (s LedgerStore) SaveLockingCommands(ctx context.Context, commands []state.LockingCommand) error {
+	if len(commands) == 0 {
+		return s.db.Commit(ctx, kv.Delete(locking.at()))
+	}
+	return s.db.Commit(ctx, kv.Put(locking.at(), commands))
+}
+
 // Delete removes the ledger of a state that is gone for good.
 func (s LedgerStore) Delete(ctx context.Context) error {
 	if err := s.db.Commit(ctx, kv.Delete(ledgers.at())); failure.CodeOf(err) != failure.ACLDenied {

@@ -30,13 +30,26 @@ func scopeOf(t *testing.T, server *testenv.Consul) lease.Scope {
 	return lease.Scope{Client: client}
 }
 
+func findEngine(t *testing.T, program string) *engine.Engine {
+	found, err := engine.Find(t.Context(), engine.Options{
+		Settings: config.Driver{Binary: testenv.Program(t, program)}, Dir: t.TempDir(), Log: hclog.NewNullLogger(), Redactor: redact.New(),
+	})
+	must(t, err)
+	return found
+}
+
+func withOneResource(t *testing.T, found *engine.Engine, settings config.Backend) *engine.Terraform {
+	tf := &engine.Terraform{Engine: found, Dir: t.TempDir(), Output: io.Discard, Log: hclog.NewNullLogger()}
+	tf.Env = []string{"HOME=" + tf.Dir, "CHECKPOINT_DISABLE=1"}
+	module := append(templates.Backend(settings), "\nresource \"terraform_data\" \"one\" {}\n"...)
+	must(t, os.WriteFile(filepath.Join(tf.Dir, "main.tf"), module, 0o600))
+	return tf
+}
+
 // TestContract holds each kind of backend against what a real engine stores there.
 func TestContract(t *testing.T) {
 	server := testenv.StartConsul(t)
-	found, err := engine.Find(t.Context(), engine.Options{
-		Settings: config.Driver{Binary: testenv.Program(t, "tofu")}, Dir: t.TempDir(), Log: hclog.NewNullLogger(), Redactor: redact.New(),
-	})
-	must(t, err)
+	found := findEngine(t, "tofu")
 	inConsul := func(path string) map[string]cty.Value {
 		return map[string]cty.Value{"address": cty.StringVal(server.Address), "path": cty.StringVal(path), "gzip": cty.True}
 	}
@@ -48,10 +61,7 @@ func TestContract(t *testing.T) {
 			"other": {Type: "consul", Args: inConsul("other")},
 		} {
 			t.Run(kind+"/"+workspace, func(t *testing.T) {
-				tf := &engine.Terraform{Engine: found, Dir: t.TempDir(), Output: io.Discard, Log: hclog.NewNullLogger()}
-				tf.Env = []string{"HOME=" + tf.Dir, "CHECKPOINT_DISABLE=1"}
-				module := append(templates.Backend(settings), "\nresource \"terraform_data\" \"one\" {}\n"...)
-				must(t, os.WriteFile(filepath.Join(tf.Dir, "main.tf"), module, 0o600))
+				tf := withOneResource(t, found, settings)
 				contract(t, New(Options{Settings: settings, Workspace: workspace, Dir: tf.Dir, Consul: scopeOf(t, server), Terraform: tf}), tf, workspace)
 			})
 		}

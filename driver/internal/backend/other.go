@@ -54,7 +54,7 @@ func (other) Discard(context.Context) error {
 func (o other) Read(ctx context.Context) (statefile.State, error) {
 	stored, err := o.terraform.PullState(ctx)
 	if err != nil {
-		return statefile.State{}, err
+		return statefile.State{}, explainDigest(o.settings, o.workspace, err)
 	}
 	return parse(stored)
 }

@@ -170,10 +170,10 @@ func (t *Terraform) ProviderSchemas(ctx context.Context) (schemas *tfjson.Provid
 	return schemas, err
 }
 
-// PullState runs `state pull`.
+// PullState runs `state pull`. That locks a workspace which is not listed.
 func (t *Terraform) PullState(ctx context.Context) ([]byte, error) {
 	var text string
-	err := t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) (err error) {
+	err := t.runLocking(ctx, func(ctx context.Context, tf *tfexec.Terraform) (err error) {
 		text, err = tf.StatePull(ctx)
 		return err
 	})
@@ -184,7 +184,7 @@ func (t *Terraform) PullState(ctx context.Context) ([]byte, error) {
 // Terraform's own checks are too weak to be of use, so they are off, and the caller makes its own.
 func (t *Terraform) PushState(ctx context.Context, content []byte) error {
 	return throughPipe(ctx, content, func(path string) error {
-		return t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) error {
+		return t.runLocking(ctx, func(ctx context.Context, tf *tfexec.Terraform) error {
 			return tf.StatePush(ctx, path, tfexec.Force(true), tfexec.Lock(true))
 		})
 	})
@@ -212,7 +212,7 @@ func (t *Terraform) ListDownloads(ctx context.Context, dir string) {
 
 // SetTainted runs `taint` or `untaint`.
 func (t *Terraform) SetTainted(ctx context.Context, address string, tainted bool) error {
-	return t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) error {
+	return t.runLocking(ctx, func(ctx context.Context, tf *tfexec.Terraform) error {
 		if tainted {
 			return tf.Taint(ctx, address)
 		}
@@ -223,7 +223,7 @@ func (t *Terraform) SetTainted(ctx context.Context, address string, tainted bool
 // TryLock takes the backend's lock, changes nothing, and gives it back. Its
 // error is the only way to see who holds that lock.
 func (t *Terraform) TryLock(ctx context.Context) error {
-	return t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) error {
+	return t.runLocking(ctx, func(ctx context.Context, tf *tfexec.Terraform) error {
 		return tf.Untaint(ctx, "lockstep_probe.absent", tfexec.AllowMissing(true))
 	})
 }
@@ -244,7 +244,7 @@ func (t *Terraform) Workspaces(ctx context.Context) (names []string, err error) 
 
 // NewWorkspace runs `workspace new`, which also selects it.
 func (t *Terraform) NewWorkspace(ctx context.Context, name string) error {
-	return t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) error { return tf.WorkspaceNew(ctx, name) })
+	return t.runLocking(ctx, func(ctx context.Context, tf *tfexec.Terraform) error { return tf.WorkspaceNew(ctx, name) })
 }
 
 // SelectWorkspace runs `workspace select`.
@@ -254,5 +254,5 @@ func (t *Terraform) SelectWorkspace(ctx context.Context, name string) error {
 
 // DeleteWorkspace runs `workspace delete`.
 func (t *Terraform) DeleteWorkspace(ctx context.Context, name string) error {
-	return t.runShort(ctx, func(ctx context.Context, tf *tfexec.Terraform) error { return tf.WorkspaceDelete(ctx, name) })
+	return t.runLocking(ctx, func(ctx context.Context, tf *tfexec.Terraform) error { return tf.WorkspaceDelete(ctx, name) })
 }

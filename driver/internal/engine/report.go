@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -162,6 +163,13 @@ func (p *outputParser) noteCall(call action, succeeded bool) {
 	} else {
 		p.inCall[call.Resource.Addr] = call.Resource.Provider
 	}
+}
+
+// mayHaveLeftLock reports whether a command that has ended with err had no chance to release the backend's lock, or failed to.
+func (p *outputParser) mayHaveLeftLock(err error) bool {
+	exit, exited := errors.AsType[*exitError](err)
+	return exited && exit.killed || recovery.SaysUnlockFailed(p.stderr.String()) ||
+		slices.ContainsFunc(p.diagnostics, func(d failure.Diagnostic) bool { return recovery.SaysUnlockFailed(d.Summary) })
 }
 
 func (p *outputParser) accepted() bool {

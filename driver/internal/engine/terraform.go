@@ -41,6 +41,8 @@ type Terraform struct {
 	// Providers, if set, is asked before each command that would start providers.
 	// Init is not such a command: told of running providers, it would install nothing.
 	Providers func(context.Context) (Providers, error)
+	// Locking, if set, is called before each command that takes the backend's lock, and ended after it.
+	Locking func() (ended func(mayHaveLeftLock bool))
 
 	spent  time.Duration
 	killed bool
@@ -76,6 +78,16 @@ type longCommand struct {
 	call        func(ctx context.Context, tf *tfexec.Terraform, stdout io.Writer) error
 }
 
+// usesState reports whether the command locks the state and runs providers.
+func (c longCommand) usesState() bool { return c.name == "plan" || c.name == "apply" }
+
+func (t *Terraform) locking() (ended func(mayHaveLeftLock bool)) {
+	if t.Locking == nil {
+		return func(bool) {}
+	}
+	return t.Locking()
+}
+
 // runLong returns what the command reported, and a failure unless it succeeded.
 func (t *Terraform) runLong(ctx context.Context, c longCommand) (Report, error) {
 	ctx, kill, stop := t.withTimeout(ctx)
@@ -93,6 +105,10 @@ func (t *Terraform) runLong(ctx context.Context, c longCommand) (Report, error) 
 			return Report{}, failure.From(err, failure.HostError)
 		}
 	}
+	ended := func(bool) {}
+	if c.usesState() {
+		ended = t.locking()
+	}
 	err = t.run(ctx, p, stdout, func(ctx context.Context, tf *tfexec.Terraform) error { return c.call(ctx, tf, stdout) })
 	endEvents()
 	stdout.Flush()
@@ -102,10 +118,11 @@ func (t *Terraform) runLong(ctx context.Context, c longCommand) (Report, error) 
 	exit, exited := errors.AsType[*exitError](err)
 	report.Killed = exited && exit.killed
 	t.killed = t.killed || report.Killed
+	ended(output.mayHaveLeftLock(err))
 	if err == nil && !report.Interrupted {
 		return report, nil
 	}
-	report.Failures = t.classify(output.diagnostics, output.stderr.String())
+	report.Failures = t.classify(output.diagnostics, output.stderr.String(), !c.usesState())
 	name := t.Engine.Binary.Name
 	switch {
 	case ctx.Err() != nil:
@@ -129,7 +146,7 @@ func (t *Terraform) runWithProviders(ctx context.Context, call libraryCall) erro
 	if err != nil {
 		return err
 	}
-	return t.runShort(ctx, call, providers.Env...)
+	return t.runShortAs(ctx, shortCommand{hasProviders: true, env: providers.Env}, call)
 }
 
 func (t *Terraform) providers(ctx context.Context) (Providers, error) {
@@ -139,17 +156,37 @@ func (t *Terraform) providers(ctx context.Context) (Providers, error) {
 	return t.Providers(ctx)
 }
 
-// runShort runs any other command. What that prints may be a whole state or
-// plan, and goes only to the caller.
-func (t *Terraform) runShort(ctx context.Context, call libraryCall, moreEnv ...string) error {
+// shortCommand is any but a longCommand. What it prints may be a whole state or plan, and goes only to the caller.
+type shortCommand struct {
+	hasProviders bool
+	locks        bool
+	env          []string // on top of Terraform.Env
+}
+
+// runShort runs a command that needs neither providers nor the backend's lock.
+func (t *Terraform) runShort(ctx context.Context, call libraryCall) error {
+	return t.runShortAs(ctx, shortCommand{}, call)
+}
+
+// runLocking is runShort for a command that takes the backend's lock.
+func (t *Terraform) runLocking(ctx context.Context, call libraryCall) error {
+	return t.runShortAs(ctx, shortCommand{locks: true}, call)
+}
+
+func (t *Terraform) runShortAs(ctx context.Context, c shortCommand, call libraryCall) error {
 	ctx, _, stop := t.withTimeout(ctx)
 	defer stop()
 	graceOver, endGrace := wait.Linger(ctx, shortGrace)
 	defer endGrace()
 	output := &outputParser{output: io.Discard}
-	env := append(slices.DeleteFunc(slices.Clone(t.Env), onlyForLongCommands), moreEnv...)
+	env := append(slices.DeleteFunc(slices.Clone(t.Env), onlyForLongCommands), c.env...)
 	p := t.launch(launcher.Spec{Dir: t.Dir, Env: env}, graceOver.Done(), output.stderrLine)
+	ended := func(bool) {}
+	if c.locks {
+		ended = t.locking()
+	}
 	err := t.run(ctx, p, nil, call)
+	ended(output.mayHaveLeftLock(err))
 	switch {
 	case err == nil:
 		return nil
@@ -157,7 +194,7 @@ func (t *Terraform) runShort(ctx context.Context, call libraryCall, moreEnv ...s
 		return failure.From(context.Cause(ctx), failure.Interrupted)
 	}
 	text := fmt.Sprintf("%v\n%s", err, output.stderr.String())
-	return failure.Combine(t.classify(nil, strings.Replace(text, "Error: ", "\nError: ", 1)))
+	return failure.Combine(t.classify(nil, strings.Replace(text, "Error: ", "\nError: ", 1), !c.hasProviders))
 }
 
 // onlyForLongCommands reports whether an entry of the environment is one that a
@@ -204,12 +241,15 @@ func (t *Terraform) withTimeout(ctx context.Context) (_ context.Context, kill <-
 
 // classify turns every error that was reported into a failure. Secrets are
 // masked first, since one that is cut short could not be found afterwards.
-func (t *Terraform) classify(diagnostics []failure.Diagnostic, stderr string) []*failure.Error {
+func (t *Terraform) classify(diagnostics []failure.Diagnostic, stderr string, noProvider bool) []*failure.Error {
 	stderr = strings.TrimSpace(stderr)
 	diagnostics = slices.Concat(diagnostics, failure.ParseText(stderr))
 	if len(diagnostics) == 0 && stderr != "" {
 		summary, detail, _ := strings.Cut(strings.TrimPrefix(stderr, "exit status 1\n"), "\n")
 		diagnostics = append(diagnostics, failure.Diagnostic{Summary: summary, Detail: detail})
+	}
+	for i := range diagnostics {
+		diagnostics[i].NoProvider = noProvider
 	}
 	return t.Classify(diagnostics)
 }

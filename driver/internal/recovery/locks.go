@@ -2,14 +2,16 @@ package recovery
 
 import (
 	"regexp"
+	"slices"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// startupTime is how long Terraform may take from its start to taking the lock.
-const startupTime = 30 * time.Second
+// StartupTime is how long Terraform may take from its start to taking the lock.
+const StartupTime = 30 * time.Second
 
 // BackendLock is the lock of a backend such as S3, where it never expires.
 type BackendLock struct {
@@ -32,26 +34,42 @@ func LockIn(err error) (BackendLock, bool) {
 	return BackendLock{ID: m[1], Who: m[2], Created: created}, true
 }
 
-// IsDead reports whether a lock was left by the run of a journal, and that run is
-// over. The holder and the time show that it was that run's. That the run is over
-// shows only if it held Lockstep's own lock, and the caller holds that now.
-func (l BackendLock) IsDead(journal state.Journal, holdsOwnLock bool) bool {
-	latest := journal.Updated
-	if len(journal.Entries) == 0 {
-		latest = latest.Add(startupTime)
+// IsOf reports whether one of the commands took the lock. Its holder and its time show that.
+func (l BackendLock) IsOf(commands []state.LockingCommand) bool {
+	return slices.ContainsFunc(commands, func(c state.LockingCommand) bool {
+		return l.Who == c.Who && !l.Created.Before(c.From) && !l.Created.After(c.Until)
+	})
+}
+
+// CommandsOf returns the commands that a journal tells of, which is all that an earlier release has noted.
+// That its run is over shows only if that held Lockstep's own lock.
+func CommandsOf(journal *state.Journal) []state.LockingCommand {
+	if journal == nil || journal.Session == "" {
+		return nil
 	}
-	thatRuns := l.Who == journal.Who && !l.Created.Before(journal.Start) && !l.Created.After(latest)
-	ofItsRecovery := l.Who == journal.ResumedBy && !l.Created.Before(journal.Resumed) && !l.Created.After(journal.Resumed.Add(startupTime))
-	return (thatRuns || ofItsRecovery) && holdsOwnLock && journal.Session != ""
+	run := state.LockingCommand{Who: journal.Who, From: journal.Start, Until: journal.Updated}
+	if len(journal.Entries) == 0 {
+		run.Until = run.Until.Add(StartupTime)
+	}
+	return []state.LockingCommand{run, {Who: journal.ResumedBy, From: journal.Resumed, Until: journal.Resumed.Add(StartupTime)}}
 }
 
 // ExplainLock names the holder, if err is about a backend's lock.
-func ExplainLock(task Task, backendType string, err error) error {
+func ExplainLock(task Task, backend config.Backend, err error) error {
 	held, locked := LockIn(err)
 	if !locked {
 		return err
 	}
-	return failure.New(failure.LockHeld, "the state is locked by %s since %s", held.Who, held.Created.UTC().Format(time.RFC3339)).
-		With("the %s backend's lock has the ID %s", backendType, held.ID).
-		Advise("Let the holder finish. If you are sure that it is dead, run: %s", task.Command("force-unlock", "-force", held.ID))
+	lock := backend.Kind().Lock
+	if lock == config.LockEndsWithSession {
+		return failure.New(failure.LockHeld, "another session in PostgreSQL has locked the state").
+			Advise("Let the holder finish: its lock ends with its connection. To see who it is, run this query: " +
+				"SELECT pid, usename, client_addr, backend_start FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE locktype = 'advisory'")
+	}
+	explained := failure.New(failure.LockHeld, "the state is locked by %s since %s", held.Who, held.Created.UTC().Format(time.RFC3339)).
+		With("the %s backend's lock has the ID %s", backend.Type, held.ID)
+	if lock == config.LockEndsWithProcess {
+		return explained.Advise("Let the holder finish: its lock ends with its process.")
+	}
+	return explained.Advise("Let the holder finish. If you are sure that it is dead, run: %s", task.Command("force-unlock", "-force", held.ID))
 }

@@ -1,9 +1,11 @@
 package recovery
 
 import (
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
@@ -14,8 +16,13 @@ func TestALockIsReadFromTerraformsError(t *testing.T) {
 		With("Lock Info:\n  ID:        abc\n  Path:      states/x\n  Who:       me@here\n  Version:   1.11.5\n  Created:   2030-01-01 12:00:00 +0000 UTC")
 	lock, _ := LockIn(err)
 	testenv.Equal(t, "lock", lock, BackendLock{ID: "abc", Who: "me@here", Created: noon})
-	testenv.Equal(t, "message", failure.From(ExplainLock(web, "s3", err), "").Message, "the state is locked by me@here since 2030-01-01T12:00:00Z")
-	testenv.Equal(t, "no error", ExplainLock(web, "s3", nil), nil)
+	testenv.Equal(t, "message", failure.From(ExplainLock(web, config.Backend{Type: "s3"}, err), "").Message, "the state is locked by me@here since 2030-01-01T12:00:00Z")
+	testenv.Equal(t, "no error", ExplainLock(web, config.Backend{Type: "s3"}, nil), nil)
+
+	for kind, want := range map[string][]bool{"s3": {true, true}, "local": {true, false}, "pg": {false, false}} {
+		e := failure.From(ExplainLock(web, config.Backend{Type: kind}, err), "")
+		testenv.Equal(t, kind+" names the holder, and force-unlock", []bool{Says(e, "me@here"), strings.Contains(e.Advice, "force-unlock")}, want)
+	}
 }
 
 func TestOnlyADeadRunsLockIsReleased(t *testing.T) {
@@ -24,21 +31,19 @@ func TestOnlyADeadRunsLockIsReleased(t *testing.T) {
 	working.Updated, working.Entries = noon.Add(5*time.Second), step(state.Create, state.StepStarted, "")
 	unguarded.Session = ""
 	for name, c := range map[string]struct {
-		journal      state.Journal
-		who          string
-		after        time.Duration
-		holdsOwnLock bool
-		want         bool
+		journal state.Journal
+		who     string
+		after   time.Duration
+		want    bool
 	}{
-		"taken during the run":       {working, "me@here", time.Second, true, true},
-		"taken as Terraform started": {starting, "me@here", 10 * time.Second, true, true},
-		"taken after the last step":  {working, "me@here", 10 * time.Second, true, false},
-		"taken long after the start": {starting, "me@here", time.Minute, true, false},
-		"taken before the run":       {working, "me@here", -time.Second, true, false},
-		"another's":                  {working, "you@there", time.Second, true, false},
-		"we hold no lock":            {working, "me@here", time.Second, false, false},
-		"that run held no lock":      {unguarded, "me@here", time.Second, true, false},
+		"taken during the run":       {working, "me@here", time.Second, true},
+		"taken as Terraform started": {starting, "me@here", 10 * time.Second, true},
+		"taken after the last step":  {working, "me@here", 10 * time.Second, false},
+		"taken long after the start": {starting, "me@here", time.Minute, false},
+		"taken before the run":       {working, "me@here", -time.Second, false},
+		"another's":                  {working, "you@there", time.Second, false},
+		"that run held no lock":      {unguarded, "me@here", time.Second, false},
 	} {
-		testenv.Equal(t, name, BackendLock{Who: c.who, Created: noon.Add(c.after)}.IsDead(c.journal, c.holdsOwnLock), c.want)
+		testenv.Equal(t, name, BackendLock{Who: c.who, Created: noon.Add(c.after)}.IsOf(CommandsOf(&c.journal)), c.want)
 	}
 }

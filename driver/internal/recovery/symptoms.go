@@ -16,7 +16,7 @@ var (
 	outdatedLock = regexp.MustCompile(`(?i)locked provider (\S+) \S+ does not match`)
 	noAnswer     = regexp.MustCompile(`(?i)plugin did not respond|request cancelled|transport is closing|rpc error: code = Unavailable`)
 	noSuchAction = regexp.MustCompile(`(?i)action.{0,200} (?:does not exist|not found)|invalid action target`)
-	unlockFailed = regexp.MustCompile(`(?i)releasing the state lock`)
+	unlockFailed = regexp.MustCompile(`(?i)releasing the state lock|error unlocking|failed to unlock`)
 )
 
 // NotSent is in the error of each call that the provider host has refused.
@@ -54,6 +54,9 @@ func Outdated(err error) (addresses []string) {
 
 // LeftLock reports whether Terraform failed to release the backend's lock.
 func LeftLock(err error) bool { return unlockFailed.MatchString(flatten(err)) }
+
+// SaysUnlockFailed is LeftLock for what Terraform has printed.
+func SaysUnlockFailed(text string) bool { return unlockFailed.MatchString(text) }
 
 // flatten puts a failure on one line, undoing Terraform's wrapping.
 func flatten(err error) string {
