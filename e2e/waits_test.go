@@ -77,6 +77,9 @@ func TestAClusterSurvivesTheLossOfMembersAndOfConsulsLeader(t *testing.T) {
 	a, b, c := s.join("a", servers[0].Address, tasks...), s.join("b", servers[1].Address, tasks...), s.join("c", proxy.Address, tasks...)
 	even := map[string]int{"a": 1, "b": 1, "c": 1}
 	a.awaitShares(even)
+	for _, name := range names { // a kill in a create would be a question
+		eventually(t, func() error { return differ(len(s.state(name)), 1) })
+	}
 
 	// The catalog changes all the while.
 	port, quiet := 80, make(chan struct{})
