@@ -82,7 +82,7 @@ func (s *summary) addResource(rc *tfjson.ResourceChange) {
 	write(s.changesDigest, rc.Address, rc.DeposedKey, action, essentials(change, action), change.AfterUnknown)
 	if rc.DeposedKey == "" {
 		s.actions[rc.Address] = action
-		s.steps = append(s.steps, state.JournalEntry{Address: rc.Address, Action: action, Step: state.StepPlanned, Triggered: rc.ActionReason == "replace_by_triggers"})
+		s.steps = append(s.steps, state.JournalEntry{Address: rc.Address, Action: action, Step: state.StepPlanned, Triggered: isTriggered(rc)})
 	}
 }
 
@@ -130,6 +130,7 @@ func essentials(change *tfjson.Change, action state.Action) []any {
 
 func changeOf(rc *tfjson.ResourceChange, action state.Action) recovery.Change {
 	change := recovery.Change{Address: rc.Address, Type: rc.Type, Action: action, Deposed: rc.DeposedKey != "", Imports: rc.Change.Importing != nil}
+	change.Triggered = isTriggered(rc)
 	if change.Imports || action == state.Create {
 		change.Before, _ = rc.Change.Before.(map[string]any)
 		change.After, _ = rc.Change.After.(map[string]any)
@@ -137,6 +138,8 @@ func changeOf(rc *tfjson.ResourceChange, action state.Action) recovery.Change {
 	}
 	return change
 }
+
+func isTriggered(rc *tfjson.ResourceChange) bool { return rc.ActionReason == "replace_by_triggers" }
 
 // actionOf returns what is done on the device, which may be nothing.
 func actionOf(actions tfjson.Actions) state.Action {

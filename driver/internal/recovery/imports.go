@@ -20,6 +20,7 @@ type Change struct {
 	Action        state.Action // empty for none
 	Imports       bool
 	Deposed       bool // it is to an old object, which a replacement has pushed aside
+	Triggered     bool // it is a replacement that replace_triggered_by has asked for
 	// These are as in the plan's JSON.
 	Before, After, Unknown map[string]any
 }

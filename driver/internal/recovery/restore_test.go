@@ -191,6 +191,22 @@ func TestOnlyWhatNeedsACreateInDoubtWaitsForIt(t *testing.T) {
 		"[t.member[1] t.zone] [t.member[0] t.member[2] t.pool]")
 }
 
+func TestATriggerWaitsWithTheReplacementThatItAsksFor(t *testing.T) {
+	resources := map[string]tfmodule.Resource{
+		"t.commit": {Dependencies: []string{"t.member", "t.revision"}}, "t.banner": {Dependencies: []string{"t.revision"}},
+	}
+	split := func(triggered bool, inDoubt string) string {
+		return fmt.Sprint(Withhold([]Change{
+			{Address: "t.banner", Action: state.Update}, {Address: "t.revision", Action: state.Update}, {Address: "t.other", Action: state.Update},
+			{Address: "t.member[0]", Action: state.Create}, {Address: "t.member[1]", Action: state.Create}, {Address: "t.alone", Action: state.Create},
+			{Address: "t.commit", Action: state.Replace, Triggered: triggered},
+		}, []string{inDoubt}, resources))
+	}
+	testenv.Equal(t, "it waits", split(true, "t.member[0]"), "[t.alone t.member[1] t.other] [t.banner t.commit t.member[0] t.revision]")
+	testenv.Equal(t, "it has another cause", split(false, "t.member[0]"), "[t.alone t.banner t.member[1] t.other t.revision] [t.commit t.member[0]]")
+	testenv.Equal(t, "it goes on", split(true, "t.alone"), "[t.banner t.commit t.member[0] t.member[1] t.other t.revision] [t.alone]")
+}
+
 func TestWhichCreatesAreQuestions(t *testing.T) {
 	none := stateOf(t, "L", 1, "")
 	run := FailedRun{State: none, Journal: state.Journal{RunID: "dead", Updated: noon, Entries: []state.JournalEntry{

@@ -92,26 +92,33 @@ func AskAboutDoubts(task Task, addresses []string, orphans map[string]state.Orph
 }
 
 // Withhold splits a plan's changes into those that can go on, and those that wait with the creates in doubt. Terraform
-// orders whole blocks, so all of a block waits if it depends on one of those. So does a delete that such a block may still refer to.
+// orders whole blocks, so all of a block waits if it depends on one of those. So does a delete that such a block may still refer to,
+// and what may have set off a replace_triggered_by that waits, since no later plan would ask for that replacement again.
 func Withhold(changes []Change, inDoubt []string, resources map[string]tfmodule.Resource) (going, waiting []string) {
 	blockOf := func(c Change) string { return statefile.ParseAddress(c.Address).Block }
-	held, heldBlocks := map[string]bool{}, map[string]bool{}
-	for _, c := range changes {
-		if c.Action == state.Create && !c.Imports && slices.Contains(inDoubt, c.Address) {
-			held[c.Address], heldBlocks[blockOf(c)] = true, true
-		}
-	}
-	referred := map[string]bool{}
-	for _, c := range changes {
-		if needs := resources[blockOf(c)].Dependencies; slices.ContainsFunc(needs, func(block string) bool { return heldBlocks[block] }) {
-			held[c.Address] = true
-			for _, block := range needs {
-				referred[block] = referred[block] || c.Action != state.Create
+	held, heldBlocks, referred, triggers := map[string]bool{}, map[string]bool{}, map[string]bool{}, map[string]bool{}
+	for size := -1; size < len(heldBlocks)+len(referred)+len(triggers); {
+		size = len(heldBlocks) + len(referred) + len(triggers)
+		for _, c := range changes {
+			block := blockOf(c)
+			needs := resources[block].Dependencies
+			doubted := c.Action == state.Create && !c.Imports && slices.Contains(inDoubt, c.Address)
+			mayTrigger := triggers[block] && (c.Action == state.Update || c.Action == state.Replace)
+			depends := slices.ContainsFunc(needs, func(need string) bool { return heldBlocks[need] })
+			inUse := referred[block] && (c.Action == state.Delete || c.Action == state.Replace)
+			held[c.Address] = held[c.Address] || doubted || mayTrigger || depends || inUse
+			if doubted || mayTrigger {
+				heldBlocks[block] = true
+			}
+			for _, need := range needs {
+				if depends && c.Action != state.Create {
+					referred[need] = true
+				}
+				if held[c.Address] && c.Triggered {
+					triggers[need] = true
+				}
 			}
 		}
-	}
-	for _, c := range changes {
-		held[c.Address] = held[c.Address] || referred[blockOf(c)] && (c.Action == state.Delete || c.Action == state.Replace)
 	}
 	for _, address := range slices.Sorted(maps.Keys(held)) {
 		if held[address] {
