@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/google/uuid"
 
@@ -120,17 +121,33 @@ func Parse(stored []byte) (State, error) {
 	return s, nil
 }
 
-var escapeTemplates = strings.NewReplacer("${", "$${", "%{", "%%{")
-
 // indexOf spells an instance's key as Terraform does in an address.
 func indexOf(key any) string {
 	switch key := key.(type) {
 	case string:
-		return "[" + escapeTemplates.Replace(strconv.Quote(key)) + "]"
+		return "[" + quote(key) + "]"
 	case float64:
 		return fmt.Sprintf("[%d]", int(key))
 	}
 	return ""
+}
+
+var escapeKey = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`, "\t", `\t`, "${", "$${", "%{", "%%{")
+
+// quote has Terraform's own escapes for a key, which are neither Go's nor hcltext's.
+func quote(key string) string {
+	var out strings.Builder
+	for _, r := range escapeKey.Replace(key) {
+		switch {
+		case unicode.IsPrint(r):
+			out.WriteRune(r)
+		case r > 0xffff:
+			fmt.Fprintf(&out, `\U%08x`, r)
+		default:
+			fmt.Fprintf(&out, `\u%04x`, r)
+		}
+	}
+	return `"` + out.String() + `"`
 }
 
 // SameJSON ignores layout. Absent is the same only as absent.
