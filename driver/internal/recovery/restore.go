@@ -38,7 +38,7 @@ func Restore(task Task, left statefile.State, kept Kept, entries []state.Journal
 	if err != nil {
 		return Restored{}, err
 	}
-	r := restorer{Draft: draft, task: task, calls: kept.Calls, creates: map[string]Call{}, steps: map[state.Change]state.JournalEntry{}}
+	r := restorer{Draft: draft, task: task, calls: kept.Calls, secrets: left.Secrets(), creates: map[string]Call{}, steps: map[state.Change]state.JournalEntry{}}
 	for _, entry := range entries {
 		r.steps[state.Change{Address: entry.Address, Action: entry.Action}] = entry
 	}
@@ -73,6 +73,7 @@ type restorer struct {
 	*statefile.Draft
 	task    Task
 	calls   []Call
+	secrets []string        // of the state that the run has left
 	creates map[string]Call // by address
 	steps   map[state.Change]state.JournalEntry
 	blocked map[string]bool // the blocks that nothing may be put into
@@ -185,10 +186,10 @@ func (r *restorer) put(call Call) {
 	r.Put(call.Address, call.Resource.Provider, instance, func() []string { return r.sensitiveIn(call) })
 }
 
-// sensitiveIn names the attributes that hold a secret of the task's, or one from another answer. Terraform marks
+// sensitiveIn names the attributes that hold a secret of the task's, of the state's or of another answer's. Terraform marks
 // those, hides them in a plan that destroys the object, and takes a missing mark for a change.
 func (r *restorer) sensitiveIn(call Call) (names []string) {
-	var secrets []string
+	secrets := slices.Clone(r.secrets)
 	for _, other := range r.calls {
 		if other.Address != call.Address && len(other.Sensitive) > 0 {
 			values := object.Attributes(other.Attributes)

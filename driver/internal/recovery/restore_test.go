@@ -152,6 +152,19 @@ func TestWithNoAnswersTheJournalSaysWhichObjectIsTheOldOne(t *testing.T) {
 	}
 }
 
+func TestASecretFromTheStateStaysMarkedInAnAnswer(t *testing.T) {
+	left, err := statefile.Parse([]byte(`{"resources": [
+	  {"mode": "managed", "type": "random_password", "name": "p", "instances": [{"attributes": {"id": "none", "result": "hunter2"},
+	    "sensitive_attributes": [[{"type": "get_attr", "value": "result"}]]}]},
+	  {"mode": "data", "type": "d", "name": "d", "instances": [{"attributes": {"users": [{"name": "admin", "keys": {"k": "sesame"}}]},
+	    "sensitive_attributes": [[{"type": "get_attr", "value": "users"}, {"type": "index", "value": {"value": 0, "type": "number"}}, {"type": "get_attr", "value": "keys"}]]}]}]}`))
+	testenv.Must(t, err)
+	for name, marked := range map[string]bool{"hunter2": true, "open-sesame": true, "admin": false, "none": false} {
+		restored, _ := restore(t, left, Kept{Calls: []Call{answered(state.Create, "", "1/"+name)}}, nil)
+		testenv.Equal(t, name, strings.Contains(string(restored.State.Raw), `[[{"type":"get_attr","value":"name"}]]`), marked)
+	}
+}
+
 func TestAnAnswerWithNoAddressIsBoundByItsIDOrItsValues(t *testing.T) {
 	const b = `module.m.t.n["b"]`
 	unbound := func(resourceType, word string) []Call {
