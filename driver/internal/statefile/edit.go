@@ -210,6 +210,9 @@ func (d *Draft) store(place, provider string, tainted bool, instance fields) (re
 		}
 	}
 	instance.set("index_key", a.Key)
+	if a.Key == "" { // which is a key like any other
+		instance["index_key"] = []byte(`""`)
+	}
 	instance.set("deposed", deposed)
 	d.instances[place], d.Objects[place] = instance, Object{Block: a.Type + "." + a.Name, Tainted: tainted && deposed == "", Attributes: instance["attributes"]}
 	d.Changes++
