@@ -45,6 +45,8 @@ type JournalEntry struct {
 	Triggered bool `json:"triggered,omitempty"`
 	// From is where a plan moves the object from.
 	From string `json:"-"`
+	// Sent has, as JSON, the values of a create that got no answer. They are secret, and come from the kept answers.
+	Sent string `json:"-"`
 }
 
 // Step is how far an action got.

@@ -88,6 +88,7 @@ func (e *NotKeptError) Error() string { return e.Cause.Error() }
 // that can't be noted is not made: if the host were lost, nobody would know to look for its object.
 func (l *Log) Arrive(e providerhost.Exchange) providerhost.Pass {
 	call, candidates := l.addresses.locate(e)
+	call.Planned = object.ToJSON(e.Planned)
 	l.mu.Lock()
 	l.numbered++
 	r := record{Number: l.numbered, Call: call}
@@ -115,7 +116,7 @@ func (l *Log) Arrive(e providerhost.Exchange) providerhost.Pass {
 }
 
 func (l *Log) keep(r record, schema providerhost.Schema, answer providerhost.Answer) {
-	r.Answered = time.Now()
+	r.Answered, r.Planned = time.Now(), nil
 	r.Call = withAnswer(r.Call, answer)
 	if r.Attributes != nil {
 		r.SchemaVersion, r.Sensitive, r.Resource = &schema.Version, schema.Sensitive, l.apply.Resources()[statefile.ParseAddress(r.Address).Block]

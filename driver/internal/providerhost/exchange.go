@@ -42,6 +42,8 @@ type Exchange struct {
 	Action Action
 	Type   string
 	Prior  []byte // in MessagePack; nil for null
+	// Planned is what a create is to make, in MessagePack.
+	Planned []byte
 	// Schema returns that of the type.
 	Schema func() Schema
 }
@@ -78,7 +80,7 @@ func parseExchange(m method, request []byte) Exchange {
 	switch {
 	case m.name == methodRead:
 	case e.Prior == nil:
-		e.Action = Create
+		e.Action, e.Planned = Create, valueOf(request, fieldApplyPlanned)
 	case valueOf(request, fieldApplyPlanned) == nil:
 		e.Action = Delete
 	default:

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // Terraform imports nothing at an address that has a deposed object. So while the new half of a
@@ -11,7 +12,7 @@ import (
 const asidePrefix = "lockstep_aside_"
 
 // SetAside returns a state in which some addresses have no deposed objects.
-func SetAside(current statefile.State, inFlight map[string]string) (statefile.State, error) {
+func SetAside(current statefile.State, inFlight map[string]state.JournalEntry) (statefile.State, error) {
 	return renameDeposed(current, func(address, name string) string {
 		if _, sought := inFlight[address]; sought {
 			return asidePrefix + name

@@ -28,6 +28,8 @@ type Call struct {
 	Former *Generation `json:"former,omitempty"`
 	// Deposes means that a create comes before the delete of Former. Otherwise that is gone already.
 	Deposes bool `json:"deposes,omitempty"`
+	// Planned has the known values of a create, until it is answered.
+	Planned json.RawMessage `json:"planned,omitempty"`
 
 	Answered      time.Time         `json:"answered,omitzero"`
 	Errors        []Diagnostic      `json:"errors,omitempty"`
@@ -70,6 +72,7 @@ func WithCalls(task Task, entries []state.JournalEntry, calls []Call) []state.Jo
 			i, entries = len(entries), append(entries, state.JournalEntry{Address: call.Address, Action: call.Action})
 		}
 		entry := &entries[i]
+		entry.Sent = string(call.Planned)
 		if call.Made() {
 			entry.ID = task.Mask(object.FromJSON(call.Attributes).ID)
 		}

@@ -83,9 +83,9 @@ type Import struct {
 
 // Seeker decides which objects to look for, and whether to take what is found.
 type Seeker struct {
-	Rules    map[string]string       // the task's adopt rules, by type
-	InFlight map[string]string       // a dead run's creates, with any ID that its journal has. If set, no other is sought
-	Orphans  map[string]state.Orphan // objects that were looked for before, and may have appeared since
+	Rules    map[string]string             // the task's adopt rules, by type
+	InFlight map[string]state.JournalEntry // a dead run's creates. If set, no other is sought
+	Orphans  map[string]state.Orphan       // objects that were looked for before, and may have appeared since
 	State    statefile.State
 }
 
@@ -135,15 +135,18 @@ func (s Seeker) idsInState() map[Identity]bool {
 
 func (s Seeker) importFor(create Change) (i Import, err error) {
 	i = Import{Address: create.Address, Type: create.Type, Sure: true}
-	known, inFlight := s.InFlight[create.Address]
+	sent, inFlight := s.InFlight[create.Address]
+	if sent.Sent != "" { // the module, or what it reads, may give other values by now
+		create.After = object.Attributes([]byte(sent.Sent))
+	}
 	rule, hasRule := s.Rules[create.Type]
 	switch {
 	case s.InFlight != nil && !inFlight:
 	case hasRule:
 		i.ByRule = true
 		i.ID, err = idByRule(rule, create)
-	case known != "":
-		i.ID, i.Sure, i.Ours = known, false, true // an import may want it in another form
+	case sent.ID != "":
+		i.ID, i.Sure, i.Ours = sent.ID, false, true // an import may want it in another form
 	case inFlight:
 		if i.ID = idBySiblings(create, s.State); i.ID == "" {
 			i.ID, _ = object.Text(create.After["name"])
@@ -224,17 +227,17 @@ func BlameImports(imports []Import, err error, failures []*failure.Error) (v Imp
 	return v
 }
 
-// InFlight returns the creates that a journal shows as sent, and that the state lacks. Each has its ID, if known.
-func InFlight(entries []state.JournalEntry, current statefile.State) map[string]string {
-	ids := map[string]string{}
+// InFlight returns the creates that a journal shows as sent, and that the state lacks, by address.
+func InFlight(entries []state.JournalEntry, current statefile.State) map[string]state.JournalEntry {
+	creates := map[string]state.JournalEntry{}
 	for _, entry := range entries {
 		resourceType := statefile.TypeAt(entry.Address)
 		// What the others have lost is their values, which no import brings back.
 		if isInFlight(entry, current) && (statefile.OnDevice(resourceType) || resourceType == "terraform_data" && entry.ID != "") {
-			ids[entry.Address] = entry.ID
+			creates[entry.Address] = entry
 		}
 	}
-	return ids
+	return creates
 }
 
 // Confirm makes sure of the names that were missed, where others of their type were found by theirs.

@@ -28,7 +28,9 @@ func siblings(t *testing.T, attributes ...string) statefile.State {
 
 func TestWhichIDIsLookedFor(t *testing.T) {
 	create := Change{Address: a, Type: "t", Action: state.Create, After: values(`{"name": "c", "zone": "dmz", "port": 443, "tags": {"k": "v"}}`), Unknown: values(`{"arn": true}`)}
-	inFlight := map[string]string{a: ""}
+	inFlight := map[string]state.JournalEntry{a: {}}
+	unanswered := Call{Action: state.Create, Type: "t", Address: a, Planned: []byte(`{"id": null, "name": "was-c"}`)}
+	sentOtherwise := InFlight(WithCalls(web, nil, []Call{unanswered}), statefile.State{})
 	rule := func(id string) map[string]string { return map[string]string{"t": id} }
 	for name, c := range map[string]struct {
 		seeker Seeker
@@ -39,13 +41,16 @@ func TestWhichIDIsLookedFor(t *testing.T) {
 		"a rule over what is not known":   {Seeker{Rules: rule("${arn}")}, ""},
 		"a rule with a mistake":           {Seeker{Rules: rule("${nam}")}, `the adopt rule for t gives no ID: it has no attribute "nam"`},
 		"an ID that another address has":  {Seeker{Rules: rule("${name}"), State: siblings(t, `{"id": "c"}`)}, ""},
-		"no rule, and not in flight":      {Seeker{InFlight: map[string]string{"other": ""}}, ""},
+		"no rule, and not in flight":      {Seeker{InFlight: map[string]state.JournalEntry{"other": {}}}, ""},
 		"the name":                        {Seeker{InFlight: inFlight}, "c?"},
-		"the journal's":                   {Seeker{InFlight: map[string]string{a: "obj-1"}}, "obj-1?"},
+		"the journal's":                   {Seeker{InFlight: map[string]state.JournalEntry{a: {ID: "obj-1"}}}, "obj-1?"},
 		"a sibling's form":                {Seeker{InFlight: inFlight, State: siblings(t, `{"id": "lan:a:80", "name": "a", "zone": "lan", "port": 80}`)}, "dmz:c:443"},
 		"words that two siblings share":   {Seeker{InFlight: inFlight, State: siblings(t, `{"id": "/Common/x", "name": "x"}`, `{"id": "/Common/y", "name": "y"}`)}, "/Common/c"},
 		"words in one sibling":            {Seeker{InFlight: inFlight, State: siblings(t, `{"id": "x-20300101", "name": "x"}`)}, "c?"},
 		"IDs that the device makes":       {Seeker{InFlight: inFlight, State: siblings(t, `{"id": "x-17", "name": "x"}`, `{"id": "y-18", "name": "y"}`)}, "c?"},
+		"the name that was sent":          {Seeker{InFlight: sentOtherwise}, "was-c?"},
+		"a rule over what was sent":       {Seeker{InFlight: sentOtherwise, Rules: rule("/${name}")}, "/was-c"},
+		"a form over what was sent":       {Seeker{InFlight: sentOtherwise, State: siblings(t, `{"id": "x", "name": "x"}`)}, "was-c"},
 		"one that was looked for in vain": {Seeker{Orphans: map[string]state.Orphan{a: {Guess: "c", Sure: true}}}, "c"},
 	} {
 		imports, got := c.seeker.Candidates([]Change{create}, nil)

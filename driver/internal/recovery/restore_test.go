@@ -237,7 +237,7 @@ func TestWhichCreatesAreQuestions(t *testing.T) {
 }
 
 func TestADeposedObjectIsSetAsideAndPutBack(t *testing.T) {
-	aside, err := SetAside(generations(t, "~1/old"), map[string]string{a: ""})
+	aside, err := SetAside(generations(t, "~1/old"), map[string]state.JournalEntry{a: {}})
 	testenv.Must(t, err)
 	back, err := PutBack(aside)
 	testenv.Must(t, err)
