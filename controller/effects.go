@@ -166,7 +166,7 @@ func (t *taskLoop) start(order attempt.Order) {
 	s := &runSteps{order: order, loop: t, yield: callOff, output: t.output, planSteps: planSteps{
 		definition: order.Definition, watches: t.watches, newData: t.newData, waitsOut: consul.Outage, waiting: ctx,
 		credentials: &t.credentials, dependencies: t.controller.ports.dependencies(order.Definition.Task),
-		elders: func() []config.Task { return t.controller.definitions.elders(order) },
+		elders: func() []config.Task { return t.controller.definitions.elders(order) }, tasks: allTasks{t.controller},
 	}}
 	release := t.makeInterruptible(s)
 	if order.Kind == attempt.DriftCheck {

@@ -56,7 +56,7 @@ func (c *Controller) Preview(ctx context.Context, task config.Task, o PreviewOpt
 	newData := make(chan struct{}, 1)
 	watches := realWatcher{c.o.Watcher}.Subscribe(task, func() { wait.Wake(newData) })
 	defer watches.Close()
-	return c.plan(ctx, order, planSteps{watches: watches, newData: newData, dependencies: c.Dependencies(task)}, false)
+	return c.plan(ctx, order, planSteps{watches: watches, newData: newData, dependencies: c.Dependencies(task), tasks: allTasks{c}}, false)
 }
 
 func (c *Controller) orderFor(ctx context.Context, task config.Task, o PreviewOptions) (order attempt.Order, err error) {

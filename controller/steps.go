@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
 	"github.com/lockstep-sync/lockstep/controller/internal/hooks"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/redact"
@@ -60,6 +61,7 @@ type planSteps struct {
 	dependencies OutputsReader
 	progress     *progress
 	elders       func() []config.Task
+	tasks        workspace.Tasks // nil if no other task's state is to be read
 
 	// A wait ends with waiting, and Terraform with working.
 	waiting, working context.Context
@@ -84,7 +86,7 @@ func (s *planSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error
 			r.TooNew = s.credentials.held.TooNew()
 		}
 	case attempt.Open:
-		step.Options.Elders = s.elders()
+		step.Options.Elders, step.Options.Tasks = s.elders(), s.tasks
 		r.Facts, r.Result, err = s.planner.Open(s.working, step.Spec, step.Options)
 	case attempt.ReadOutputs:
 		r.Outputs, err = s.dependencies(s.working)

@@ -113,7 +113,7 @@ func (w *Workspace) beginApply(ctx context.Context, spec workspace.Spec, o works
 		w.saved, err = w.planner.saveFor(ctx, options, out)
 	}
 	if err == nil && w.seeker().Seeks() {
-		w.saved, err = w.importer(w.seeker()).extend(ctx, w.saved)
+		w.saved, err = w.importer(w.seeker()).extend(ctx, w.saved, out)
 	}
 	if err == nil && withholds {
 		w.saved, err = w.withhold(ctx, w.saved, out)
@@ -167,7 +167,7 @@ func (w *Workspace) Apply(ctx context.Context, spec workspace.Spec, o workspace.
 }
 
 func (w *Workspace) apply(ctx context.Context, o workspace.Options, out *workspace.Result) error {
-	plan, checkpoint := w.saved, w.ledger.Journal.Checkpoint
+	plan, checkpoint, before := w.saved, w.ledger.Journal.Checkpoint, w.state.current
 	out.Withheld = plan.withheld
 	if plan.empty {
 		return nil
@@ -194,7 +194,7 @@ func (w *Workspace) apply(ctx context.Context, o workspace.Options, out *workspa
 		Resources: sync.OnceValue(w.dir.Resources), CatchUp: options.Events.CatchUp, Journal: steps.record,
 	})
 	w.calls.log.Store(log)
-	options.OnStep = log.Step
+	options.OnStep = w.warmOnDestroy(log.Step)
 	for _, step := range plan.steps {
 		log.Step(step)
 	}
@@ -219,5 +219,5 @@ func (w *Workspace) apply(ctx context.Context, o workspace.Options, out *workspa
 		return err
 	}
 	defer timeIn(&out.Timing.Plan)()
-	return w.verify(ctx, o)
+	return w.verify(ctx, o, before, out)
 }

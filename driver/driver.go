@@ -63,6 +63,7 @@ type Driver struct {
 	stopping    context.Context
 	presence    *presence
 	neighbours  *neighbours
+	holdings    holdings
 
 	closing     sync.WaitGroup // sessions
 	makingKey   sync.Mutex     // for answers

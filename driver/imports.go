@@ -21,10 +21,11 @@ const importsSince = "1.5.0"
 // Terraform can tell whether they do, so it plans with import blocks, and drops
 // those that fail.
 type importer struct {
-	seeker  recovery.Seeker
-	planner planner
-	dir     workdir.Dir
-	output  *output
+	seeker   recovery.Seeker
+	claimant claimant
+	planner  planner
+	dir      workdir.Dir
+	output   *output
 
 	alone  bool // plan the imports and nothing else
 	found  []recovery.Import
@@ -33,7 +34,7 @@ type importer struct {
 }
 
 func (w *Workspace) importer(seeker recovery.Seeker) *importer {
-	return &importer{seeker: seeker, planner: w.planner, dir: w.dir, output: w.output}
+	return &importer{seeker: seeker, claimant: w.claimant(), planner: w.planner, dir: w.dir, output: w.output}
 }
 
 // planAlone returns a plan that imports the creates in flight, or nil if none is found.
@@ -43,7 +44,7 @@ func (im *importer) planAlone(ctx context.Context) (*savedPlan, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan, err := im.extend(ctx, base)
+	plan, err := im.extend(ctx, base, &workspace.Result{})
 	if plan == base {
 		return nil, err
 	}
@@ -51,7 +52,19 @@ func (im *importer) planAlone(ctx context.Context) (*savedPlan, error) {
 }
 
 // extend returns a plan like base, but which imports what can be found; or else base.
-func (im *importer) extend(ctx context.Context, base *savedPlan) (*savedPlan, error) {
+// It fails if another task has any of that.
+func (im *importer) extend(ctx context.Context, base *savedPlan, out *workspace.Result) (*savedPlan, error) {
+	plan, err := im.find(ctx, base)
+	if err == nil {
+		err = im.claimant.claim(ctx, im, plan, out)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return plan, nil
+}
+
+func (im *importer) find(ctx context.Context, base *savedPlan) (*savedPlan, error) {
 	if !im.planner.terraform.Engine.Binary.AtLeast(importsSince) {
 		im.output.note(hclog.Warn, "adopt needs Terraform %s or later, or OpenTofu, so nothing is adopted", importsSince)
 		return base, nil

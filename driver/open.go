@@ -44,7 +44,7 @@ func (w *Workspace) Open(ctx context.Context, spec workspace.Spec, o workspace.O
 
 // open finds only the facts that a repair goes by.
 func (w *Workspace) open(ctx context.Context, spec workspace.Spec, o workspace.OpenOptions, out *workspace.Result) (facts workspace.Facts, err error) {
-	w.inputDigest, w.rendered = o.InputDigest, spec
+	w.inputDigest, w.rendered, w.tasks = o.InputDigest, spec, o.Tasks
 	if err := w.ledger.load(ctx); err != nil {
 		return facts, err
 	}

@@ -31,6 +31,7 @@ type Preview struct {
 	hosting  *hosting
 	current  statefile.State
 	inDoubt  []string
+	tasks    workspace.Tasks
 	rendered workspace.Spec
 	saved    *savedPlan
 }
@@ -46,6 +47,7 @@ func (d *Driver) Preview(task config.Task, alone bool, w io.Writer) *Preview {
 // Open makes the copy.
 func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.OpenOptions) (facts workspace.Facts, _ workspace.Result, _ error) {
 	d := p.driver
+	p.tasks = o.Tasks
 	dir, ledger, err := p.records(ctx, p.task)
 	if err == nil && !p.alone {
 		err = d.inheritVersions(ctx, &ledger, o.Elders)
@@ -151,6 +153,7 @@ func (p *Preview) render(ctx context.Context, spec workspace.Spec) error {
 
 // Plan makes a plan, whose Text is not filled in.
 func (p *Preview) Plan(ctx context.Context, spec workspace.Spec, o workspace.Options, purpose workspace.Purpose) (*state.Plan, workspace.Result, error) {
+	var out workspace.Result
 	err := p.step(ctx, func() (err error) {
 		p.hosting.end()
 		if err := p.render(ctx, spec); err != nil {
@@ -158,8 +161,9 @@ func (p *Preview) Plan(ctx context.Context, spec workspace.Spec, o workspace.Opt
 		}
 		p.saved, _, err = p.planner.save(ctx, planOptions(o, purpose))
 		im := importer{seeker: recovery.Seeker{Rules: p.task.Adopt, State: p.current}, planner: p.planner, dir: p.scratch, output: p.output}
+		im.claimant = claimant{driver: p.driver, task: p.task, tasks: p.tasks}
 		if err == nil && purpose == workspace.ToApply && im.seeker.Seeks() {
-			p.saved, err = im.extend(ctx, p.saved)
+			p.saved, err = im.extend(ctx, p.saved, &out)
 		}
 		if err != nil {
 			return p.scratch.ExplainModule(err, spec)
@@ -168,7 +172,7 @@ func (p *Preview) Plan(ctx context.Context, spec workspace.Spec, o workspace.Opt
 		return err
 	})
 	if err != nil {
-		return nil, workspace.Result{}, err
+		return nil, out, err
 	}
 	_, withheld := recovery.Withhold(p.saved.changes, p.inDoubt, nil)
 	return p.saved.forGuards(p.task), workspace.Result{Withheld: withheld}, nil

@@ -3,13 +3,14 @@ package driver
 import (
 	"context"
 	"encoding/json"
-	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/internal/object"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
@@ -25,8 +26,8 @@ const (
 	rereadPause = 3 * time.Second
 )
 
-// verify follows an apply that has succeeded, and sees to all that the ledger says is owed.
-func (w *Workspace) verify(ctx context.Context, o workspace.Options) error {
+// verify follows an apply that began with the state before and has succeeded. It sees to all that the ledger says is owed.
+func (w *Workspace) verify(ctx context.Context, o workspace.Options, before statefile.State, out *workspace.Result) error {
 	if o.Destroy {
 		w.ledger.Owed = state.Owed{}
 		return nil
@@ -37,16 +38,10 @@ func (w *Workspace) verify(ctx context.Context, o workspace.Options) error {
 		w.hosting.use = use
 	}(w.hosting.use)
 	applied := recovery.Applied{
-		Entries: w.ledger.Journal.Entries, After: w.state.current,
+		Entries: w.ledger.Journal.Entries, Before: before, After: w.state.current,
 		Hosted: !slices.ContainsFunc(w.hosting.use, func(used state.ProviderUse) bool { return !used.Hosted }),
 		Shown:  time.Now().Add(maxLag), HiddenUntil: o.HiddenUntil,
 	}
-	// What was withheld differs for that reason, and so do the old objects that it has yet to destroy.
-	applied.After.Objects = maps.Clone(applied.After.Objects)
-	maps.DeleteFunc(applied.After.Objects, func(place string, _ statefile.Object) bool {
-		address, _ := statefile.CutDeposed(place)
-		return slices.Contains(w.saved.withheld, address)
-	})
 	missing, differing, err := w.readAgain(ctx, applied, o.Parallelism)
 	if err != nil {
 		return failure.From(err, failure.HostError).With("the apply had succeeded, and its objects were being read again")
@@ -54,7 +49,7 @@ func (w *Workspace) verify(ctx context.Context, o workspace.Options) error {
 	owed := w.ledger.Owed
 	w.ledger.Owed = state.Owed{Actions: owed.Actions}
 	if wrong := slices.Concat(differing, missing); len(wrong) > 0 {
-		w.ledger.Stale, w.ledger.Owed.Mending = true, recovery.Mending(owed, wrong)
+		w.ledger.Stale, w.ledger.Owed.Mending, out.Failure.Unfinished = true, recovery.Mending(owed, wrong), wrong
 		return failure.New(failure.NotConverged, "the apply succeeded, and yet the device does not have %s as the state does", wrong[0]).
 			With("%d objects are missing, and %d differ", len(missing), len(differing))
 	}
@@ -69,6 +64,9 @@ func (w *Workspace) readAgain(ctx context.Context, applied recovery.Applied, par
 		return nil, nil, nil
 	}
 	twins := applied.TwinsOfDestroyed()
+	for address := range twins {
+		w.expectNoLag(applied.After.Objects[address])
+	}
 	for len(suspects) > 0 {
 		options := engine.PlanOptions{Parallelism: parallelism, Quiet: true}
 		if len(suspects) <= maxTargets {
@@ -77,7 +75,7 @@ func (w *Workspace) readAgain(ctx context.Context, applied recovery.Applied, par
 		plan, report, err := w.planner.save(ctx, options)
 		if err != nil {
 			// A flaky API may never let all reads succeed at once, so each goes on from the last.
-			owed.Found = applied.Found(*owed, report.Found, nil)
+			owed.Found = applied.Found(*owed, report.Found, report.Planned)
 			left := applied.Suspects(*owed)
 			if code := failure.CodeOf(err); len(left) == len(suspects) || code.Class() != failure.Transient || code == failure.RateLimited || ctx.Err() != nil {
 				return nil, nil, err
@@ -111,6 +109,27 @@ func driftIn(plan *savedPlan) map[string]bool {
 		drifted[drift.Address] = true
 	}
 	return drifted
+}
+
+// expectNoLag keeps the provider host from waiting for an object, however new it is.
+func (w *Workspace) expectNoLag(o statefile.Object) {
+	w.calls.mu.Lock()
+	defer w.calls.mu.Unlock()
+	delete(w.calls.unread, objectName(o.Type(), object.FromJSON(o.Attributes)))
+}
+
+// warmOnDestroy returns onStep, which now also has fresh providers started while a destroy runs, for the read that follows.
+func (w *Workspace) warmOnDestroy(onStep func(state.JournalEntry)) func(state.JournalEntry) {
+	if len(w.state.current.Objects) <= 1 {
+		return onStep
+	}
+	warm := sync.OnceFunc(func() { w.driver.Expect(w.task.Name) })
+	return func(step state.JournalEntry) {
+		onStep(step)
+		if step.Action == state.Delete && step.Step == state.StepStarted {
+			warm()
+		}
+	}
 }
 
 // invokeOwed runs the actions that an earlier attempt has left undone.

@@ -36,7 +36,7 @@ func (w *Workspace) withhold(ctx context.Context, whole *savedPlan, out *workspa
 	}
 	rest, err := w.planner.saveFor(ctx, options, out)
 	if err == nil && w.seeker().Seeks() {
-		rest, err = w.importer(w.seeker()).extend(ctx, rest)
+		rest, err = w.importer(w.seeker()).extend(ctx, rest, out)
 	}
 	if err != nil {
 		return nil, err

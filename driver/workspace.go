@@ -69,6 +69,7 @@ type Workspace struct {
 
 	former      *Workspace // of the task that this one is renamed from, while that needs a repair
 	inputDigest string
+	tasks       workspace.Tasks
 	rendered    workspace.Spec // what the folder has now
 	skippedInit bool
 	opened      workspace.Facts // as the guards have them

@@ -20,6 +20,8 @@ type Journal struct {
 	// The release 426ecca has its own in UnboundAnswers, and could not read these.
 	Answers        string `json:"calls,omitempty"`
 	UnboundAnswers string `json:"answers,omitempty"`
+	// Claims has a digest of each object that the run is about to adopt, or to create after it has looked for it.
+	Claims []string `json:"claims,omitempty"`
 	// Resumed is when a later run of the release 426ecca last began a command to recover from this one.
 	Resumed   time.Time `json:"resumed,omitzero"`
 	ResumedBy string    `json:"resumed_by,omitempty"` // as Who

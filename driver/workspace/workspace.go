@@ -31,6 +31,8 @@ type OpenOptions struct {
 	Conflict string
 	// Elders are other tasks of the same set. A task that has no versions yet takes theirs.
 	Elders []config.Task
+	// Tasks may have objects, which this one then does not adopt. It may be nil.
+	Tasks Tasks
 	// Known is what a cluster last saw of the state. It may be nil.
 	Known *state.StateVersion
 }

@@ -23,6 +23,7 @@ const maxStderr = 1 << 20
 type Report struct {
 	Reads       int                             // of resources, that succeeded
 	Found       []string                        // addresses whose read gave an ID, so the object is there
+	Planned     []string                        // addresses at which a change is planned, even if the plan has then failed
 	Actions     map[string]recovery.Invocations // of providers' actions, by address
 	Parallelism int                             // that it was given; 0 for the engine's default
 	Accepted    bool                            // each provider that has failed a call has carried out another
@@ -129,6 +130,7 @@ func (p *outputParser) stdoutLine(line string) {
 			p.report.Found = append(p.report.Found, e.Hook.Resource.Addr)
 		}
 	case "planned_change":
+		p.report.Planned = append(p.report.Planned, e.Change.Resource.Addr)
 		p.step(state.JournalEntry{
 			Address: e.Change.Resource.Addr, Action: e.Change.Action.Action, Step: state.StepPlanned,
 			From: e.Change.Previous.Addr, Triggered: e.Change.Reason == "replace_triggered_by",
