@@ -62,6 +62,10 @@ func TestADependencyAddsFirstAndRemovesLast(t *testing.T) {
 		s.consul.Remove(fmt.Sprint("churn-", (i+2)%3))
 	}
 	s.consul.Remove("churn-0", "churn-1", "churn-2")
+	s.consul.Add("web", "last") // once it has come and gone, no run has older data
+	d.run(0, "wait", "-live", "last")
+	s.consul.Remove("last")
+	d.run(0, "wait", "-gone", "last")
 	s.awaitMembers("a", "b", "rule-a", "rule-b")
 
 	d.run(0, "task", "disable", "firewall")
