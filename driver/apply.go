@@ -158,6 +158,9 @@ func (w *Workspace) Apply(ctx context.Context, spec workspace.Spec, o workspace.
 			}
 		}
 		err := w.apply(ctx, o, out)
+		if err == nil && o.CreateInDoubt { // also where nothing was left to create
+			w.ledger.Orphans = recovery.WithoutDoubts(w.ledger.Orphans)
+		}
 		w.dropPlan(err)
 		if err == nil {
 			out.Outputs = digestOfOutputs(outputsOf(w.state.current, w.redactor))

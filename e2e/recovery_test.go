@@ -119,6 +119,33 @@ func TestACreateInDoubtWaitsForAnAnswerWhileTheOthersGoOn(t *testing.T) {
 	})
 }
 
+func TestAnInstanceWhoseCreateIsInDoubtIsNotGoneWhenItLeaves(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web", `lock { session_ttl = "10s" }`))
+	s.consul.Add("web", "a")
+	d := s.start()
+	s.run(0, "wait", "-timeout=1m", "-live", "a")
+	reached, open := s.gate("create", "b")
+	s.consul.Add("web", "b")
+	reached()
+	s.awaitJournal(`"step":"started"`)
+	s.killTree(d.Process)
+	open()
+	s.consul.Remove("b")
+
+	d = s.start()
+	contains(t, d.awaitHold("web", failure.CreateInDoubt).Reason, "no longer asks")
+	s.consul.Add("web", "c")
+	s.run(0, "wait", "-timeout=1m", "-live", "c")
+	equal(t, "members", s.members(), []string{"a", "b", "c"})
+	s.run(11, "wait", "-timeout=1s", "-gone", "b")
+
+	s.device.Remove("b")
+	s.run(0, "task", "approve", "-auto-approve", "web")
+	s.run(0, "wait", "-timeout=1m", "-gone", "b")
+	contains(t, s.run(0, "task", "run", "web"), "0 added")
+}
+
 func TestAnUnfinishedProvisionerIsNotLeftLookingComplete(t *testing.T) {
 	s := newSite(t)
 	s.write("pool/main.tf", deviceProvider+`

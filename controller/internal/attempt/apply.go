@@ -151,6 +151,23 @@ func (a *Attempt) holdIfWithheld(done StepResult) StepResult {
 	return done
 }
 
+// askAboutStrays keeps up the question about a create in doubt that the module no longer asks for, since nothing
+// would ever delete its object. In -once nobody could answer, so the run that found the doubt is the one to name it.
+func (a *Attempt) askAboutStrays(hasApplied bool) {
+	question, isDaemon := a.facts.InDoubt, a.facts.IsDaemon
+	if !isDaemon && !hasApplied { // as when the workspace could not be opened
+		return
+	}
+	if hasApplied && question != nil && a.openAsItIs() == nil { // an import or an approval may have settled it
+		question = a.facts.InDoubt
+	}
+	stands := isDaemon && question != nil
+	a.Memory.Device = roster.MarkStrays(a.Memory.Device, stands, a.applied(), a.desired.Data.Services)
+	if stands && hasApplied && a.outcome.Omission == nil {
+		a.outcome.Omission = question.Advise("The module no longer asks for it. Delete it from the device if it is there, and run `lockstep task approve %s`.", a.task.Name)
+	}
+}
+
 // newCase has what the guards know of the whole roster, but for the workspace's facts.
 func (a *Attempt) newCase() guard.Case {
 	c := guard.Case{Task: a.task, Destroy: a.Destroy, Population: a.population(), Resources: a.outcome.Resources}

@@ -35,6 +35,7 @@ func (a *Attempt) applyRoster() *failure.Error {
 	if err == nil {
 		a.checkDrains()
 	}
+	a.askAboutStrays(err == nil)
 	if quarantined := a.desired.Omission(); quarantined != nil && !o.Omission.IsHeld() {
 		o.Omission = quarantined
 	}

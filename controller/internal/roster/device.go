@@ -80,10 +80,10 @@ func Endangering(destroys []state.Change, applied, next Instances, onlyInstances
 func Settle(device state.Device, applied, reached, wanted Instances) state.Device {
 	left := vacated(applied, reached)
 	device.Touched = maps.Clone(device.Touched)
-	for key := range device.Touched {
+	for key, touch := range device.Touched {
 		has, isThere := reached[key]
 		want, isWanted := wanted[key]
-		wasRemoved := !isThere && !isWanted
+		wasRemoved := !isThere && !isWanted && !touch.Stray
 		wasMade := isThere && has.Equal(want) && !has.Equal(applied[key]) && has.Status != snapshot.Draining
 		if wasRemoved || wasMade && !left[has.Address] {
 			delete(device.Touched, key)
@@ -92,9 +92,27 @@ func Settle(device state.Device, applied, reached, wanted Instances) state.Devic
 	return device
 }
 
+// MarkStrays returns the record with the instances marked that have left before any apply finished with them, while a create is in doubt.
+func MarkStrays(device state.Device, inDoubt bool, applied, wanted Instances) state.Device {
+	device.Touched = maps.Clone(device.Touched)
+	for key, touch := range device.Touched {
+		_, isApplied := applied[key]
+		_, isWanted := wanted[key]
+		touch.Stray = inDoubt && !isApplied && !isWanted
+		device.Touched[key] = touch
+	}
+	return device
+}
+
 // Deliver returns the record once an apply and its hooks have succeeded.
 func Deliver(device state.Device) state.Device {
-	return state.Device{Undrained: device.Undrained, State: device.State}
+	delivered := state.Device{Undrained: device.Undrained, State: device.State}
+	for key, touch := range device.Touched {
+		if touch.Stray {
+			set(&delivered.Touched, key, touch)
+		}
+	}
+	return delivered
 }
 
 // Shown returns a device's instances in the form of state.Progress. applied is nil if it is not known.

@@ -201,6 +201,10 @@ func (j *judge) finished(job *job, f machine.Finished) {
 	if f.Err.Has(failure.CreateInDoubt) && f.Outcome.Result.Counts.Any() && j.hooksOwed {
 		j.complain("a create in doubt keeps the task's other changes from being committed")
 	}
+	isGreen := f.Err == nil && f.Outcome.Omission == nil && f.Outcome.Snapshot != nil && job.order.Destroy == nil
+	if isGreen && !j.task.once && j.task.infra.hasDoubt() {
+		j.complain("a daemon's run succeeds while a create is in doubt")
+	}
 	j.unrepaired = j.unrepaired && (f.Err != nil || j.tampered)
 	if job.order.Destroy != nil {
 		j.destroyFailed = true // or else the task is gone

@@ -68,12 +68,17 @@ func (f *folder) noteLedger() {
 	if i.tainted != "" {
 		f.facts.Tainted = &failure.Error{Code: failure.ResourceTainted, Message: "an object is tainted", Subject: "taint " + strconv.Itoa(i.taints)}
 	}
-	if _, made := i.state[i.inDoubt]; i.inDoubt != "" && !made {
+	if i.hasDoubt() {
 		f.facts.InDoubt = &failure.Error{Code: failure.CreateInDoubt, Message: "an object may exist", Subject: "doubt " + strconv.Itoa(i.doubts)}
 	}
 	if i.rival {
 		f.facts.OtherDaemon = &state.Owner{ID: "rival"}
 	}
+}
+
+func (i *infrastructure) hasDoubt() bool {
+	_, made := i.state[i.inDoubt]
+	return i.inDoubt != "" && !made
 }
 
 func (f *folder) plan(spec workspace.Spec, o workspace.Options) (r attempt.StepResult) {
@@ -153,7 +158,7 @@ func (f *folder) beginApply(runID string, o workspace.Options) *applying {
 	if len(a.left) > 0 && a.left[0].Action == state.Create {
 		i.unanswered = a.left[0].Address
 	}
-	if o.CreateInDoubt && a.result.Started {
+	if o.CreateInDoubt {
 		i.inDoubt = ""
 	}
 	return a

@@ -14,7 +14,7 @@ import (
 
 // A create that was sent, and whose object can be neither found nor ruled out, is not sent again until an operator says so.
 
-// doubtLifetime is how long a doubt is kept once the module no longer asks for the object. Its instance may come back.
+// doubtLifetime is how long a doubt is kept that nobody is asked about. Its instance may come back.
 const doubtLifetime = 24 * time.Hour
 
 // WithDoubts marks the creates of a dead run that a search has not settled.
@@ -54,10 +54,10 @@ func InDoubt(orphans map[string]state.Orphan, rules map[string]string, current s
 }
 
 // KeepDoubts returns the orphans that outlast an apply which has succeeded.
-func KeepDoubts(orphans map[string]state.Orphan, withheld []string, current statefile.State, now time.Time) map[string]state.Orphan {
+func KeepDoubts(orphans map[string]state.Orphan, asked []string, current statefile.State, now time.Time) map[string]state.Orphan {
 	kept := map[string]state.Orphan{}
 	for _, address := range InDoubt(orphans, nil, current) {
-		if slices.Contains(withheld, address) || now.Sub(orphans[address].At) < doubtLifetime {
+		if slices.Contains(asked, address) || now.Sub(orphans[address].At) < doubtLifetime {
 			kept[address] = orphans[address]
 		}
 	}
