@@ -163,11 +163,12 @@ func (s *Server) ownReports(c *call, q GateQuery, selected controller.Selection)
 		s.Controller.Reread(ctx, selected, q.Instances)
 	}
 	reports := s.Controller.Reports(c.Context(), selected, q.Instances)
+	if c.statusOnly == "" {
+		return reports
+	}
 	for _, ofName := range reports.ByName {
 		for i := range ofName {
-			if c.statusOnly != "" {
-				s.hideVariables(&ofName[i])
-			}
+			s.hideVariables(&ofName[i])
 		}
 	}
 	return reports

@@ -110,12 +110,13 @@ func (c claimant) askOthers(ctx context.Context, others []config.Task, objects [
 	if err != nil {
 		return err
 	}
+	defaults := ownership.DeviceInEnvironment(os.Environ())
 	type answer struct {
 		holds []ownership.Hold
 		err   error
 	}
 	answers := wait.Map(others, othersAtOnce, func(other config.Task) (a answer) {
-		a.holds, a.err = c.ask(ctx, other, ours, objects)
+		a.holds, a.err = c.ask(ctx, other, ours, defaults, objects)
 		return a
 	})
 	for n, a := range answers {
@@ -132,8 +133,8 @@ func (c claimant) askOthers(ctx context.Context, others []config.Task, objects [
 }
 
 // ask returns another task's hold on each object, or nothing if that is on another device.
-func (c claimant) ask(ctx context.Context, other config.Task, ours ownership.Device, objects []ownership.Object) ([]ownership.Hold, error) {
-	resourceType, defaults := objects[0].Type, ownership.DeviceInEnvironment(os.Environ())
+func (c claimant) ask(ctx context.Context, other config.Task, ours, defaults ownership.Device, objects []ownership.Object) ([]ownership.Hold, error) {
+	resourceType := objects[0].Type
 	theirs, err := c.deviceOf(ctx, other, resourceType)
 	if err != nil || ours.IsApartFrom(theirs, defaults) && len(ours) > 0 && len(theirs) > 0 {
 		return nil, err
