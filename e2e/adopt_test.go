@@ -53,9 +53,7 @@ func TestWithoutARuleSomebodyElsesObjectIsLeftAlone(t *testing.T) {
 	p := s.startOnce()
 	reached()
 	s.awaitJournal(`"step":"started"`)
-	dead := s.tree(p)
-	sigkill(dead)
-	s.replaceHost("web", dead)
+	s.loseHost("web", p)
 	s.device.Put("a", "theirs")
 	s.device.Inject(nil)
 

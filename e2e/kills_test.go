@@ -63,6 +63,13 @@ func (s *site) replaceHost(task string, dead []int) {
 	s.consul.Delete(lockKey(task))
 }
 
+// loseHost kills a process with all that it has started, and replaces its host.
+func (s *site) loseHost(task string, p *testenv.Process) {
+	dead := s.tree(p)
+	sigkill(dead)
+	s.replaceHost(task, dead)
+}
+
 // kill is one seeded kill in the middle of an apply.
 type kill struct {
 	shape   shape

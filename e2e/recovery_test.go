@@ -102,9 +102,7 @@ func TestACreateInDoubtWaitsForAnAnswerWhileTheOthersGoOn(t *testing.T) {
 		p := s.startOnce()
 		reached()
 		s.awaitJournal(`"step":"started"`)
-		dead := s.tree(p)
-		sigkill(dead)
-		s.replaceHost("web", dead)
+		s.loseHost("web", p)
 		open()
 		s.consul.Add("web", "b")
 
