@@ -199,7 +199,7 @@ func (b *bench) kills() {
 		for _, shape := range shapes {
 			b.t.Run(engine+"/"+shape.name, func(t *testing.T) {
 				s := &bench{site: newSite(t)}
-				s.engine = engine
+				s.engine, s.env = engine, []string{"GOGC=800"} // these processes are short, and would spend much of that on garbage
 				series := func(kills, objects int, firstSeed uint64) {
 					var sum killFigures
 					for i := range kills {
@@ -210,9 +210,10 @@ func (b *bench) kills() {
 						if lost.twice+lost.finished+lost.unnamed+lost.wrong+lost.failed > 0 || keptAll && lost.left+lost.asked > 0 {
 							s.report("seed %d, %s: %+v", k.seed, k.victim, lost)
 						}
-						sum = sum.plus(lost)
+						if sum = sum.plus(lost); (i+1)%20 == 0 || i+1 == kills {
+							s.report("%d kills in %d creates: %+v", i+1, objects, sum)
+						}
 					}
-					s.report("%d kills in %d creates: %+v", kills, objects, sum)
 				}
 				series(*benchKills, 40, 0)
 				if shape.name == constant.name {
