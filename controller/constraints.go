@@ -17,33 +17,10 @@ import (
 type constraintSource struct {
 	pauses   *pauses
 	progress *order.Tracker
-	watches  watches
-	wake     func()
+	shared   *dependencyWatches
 
 	mu      sync.Mutex
 	watched map[taskset.Dependency]*dependencyWatch
-}
-
-// dependencyWatch shares a dependency's watches, to know which instances that has to add.
-type dependencyWatch struct {
-	subscription
-	digest string
-	keys   map[string]bool
-}
-
-// instances returns the keys of those that the dependency watches, or nil while they are not known.
-func (w *dependencyWatch) instances() map[string]bool {
-	if w == nil {
-		return nil
-	}
-	reading, err := w.Read()
-	if err != nil {
-		return nil
-	}
-	if digest := reading.Digests().All; digest != w.digest {
-		w.digest, w.keys = digest, reading.InstanceKeys()
-	}
-	return w.keys
 }
 
 // now returns the constraints as far as they are known here.
@@ -76,12 +53,12 @@ func (s *constraintSource) now(task config.Task) roster.Constraints {
 func (s *constraintSource) watchOnly(dependencies []taskset.Dependency) {
 	for _, d := range dependencies {
 		if s.watched[d] == nil && d.Definition != nil {
-			s.watched[d] = &dependencyWatch{subscription: s.watches.Subscribe(d.Definition.Task, s.wake)}
+			s.watched[d] = s.shared.acquire(d)
 		}
 	}
-	for d, w := range s.watched {
+	for d := range s.watched {
 		if !slices.Contains(dependencies, d) {
-			w.Close()
+			s.shared.release(d)
 			delete(s.watched, d)
 		}
 	}
@@ -93,15 +70,13 @@ func (s *constraintSource) fresh(ctx context.Context, task config.Task) (roster.
 	return s.now(task), err
 }
 
-// reread asks the dependencies' queries again. Their answers may be behind the task's own.
-func (s *constraintSource) reread(ctx context.Context) {
+// reread asks the dependencies' queries for some services again. Their answers may be behind the task's own.
+func (s *constraintSource) reread(ctx context.Context, services []string) {
 	s.mu.Lock()
 	watched := slices.Collect(maps.Values(s.watched))
 	s.mu.Unlock()
 	for _, w := range watched {
-		if reading, err := w.Read(); err == nil {
-			reading.Refresh(ctx)
-		}
+		w.reread(ctx, services)
 	}
 }
 

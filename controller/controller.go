@@ -74,6 +74,7 @@ type Controller struct {
 	definitions *definitions
 	pauses      *pauses
 	progress    *order.Tracker
+	watched     *dependencyWatches
 	sets        *sets
 	departed    *departed
 
@@ -91,6 +92,7 @@ func New(o Options) *Controller {
 	}
 	c.ports, c.sets = realPorts(c), newSets(c)
 	c.progress = order.NewTracker(o.Store, c.owners.shared(), c.wake)
+	c.watched = &dependencyWatches{controller: c, watches: map[taskset.Dependency]*dependencyWatch{}}
 	c.pauses = &pauses{store: o.Shared, changed: c.wakeAll}
 	c.definitions = &definitions{store: o.Store, owners: c.owners, log: o.Log, define: c.define, link: c.progress.Link, set: taskset.New(o.Config, nil)}
 	if o.Scratch { // it would tell of changes that are not made
@@ -154,7 +156,7 @@ func (c *Controller) Run(ctx context.Context) {
 	}
 	if c.owners.shared() {
 		running.Go(func() { watchStore(ctx, c.o.Store.AwaitOverrides, c.definitions.load) })
-		running.Go(func() { watchStore(ctx, c.o.Store.AwaitProgress, c.progress.Read) })
+		running.Go(func() { watchStore(ctx, c.o.Store.AwaitProgress, c.progress.Follow) })
 		running.Go(func() { c.definitions.settleWhenAgreed(ctx) })
 		running.Go(func() { c.definitions.keepSealed(ctx) })
 	}

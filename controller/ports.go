@@ -97,7 +97,7 @@ type subscription interface {
 type reading interface {
 	attempt.Reading
 	Verify(ctx context.Context, applied *snapshot.Summary) error
-	Refresh(ctx context.Context)
+	Refresh(ctx context.Context, services ...string)
 }
 
 type realWatcher struct{ *watch.Watcher }

@@ -128,6 +128,6 @@ func (recordedInput) Apart() (_, _ string, instancesTrigger bool)     { return "
 func (recordedInput) Summary() snapshot.Summary                       { return snapshot.Summary{} }
 func (recordedInput) Omission() *failure.Error                        { return nil }
 func (recordedInput) Verify(context.Context, *snapshot.Summary) error { return nil }
-func (recordedInput) Refresh(context.Context)                         {}
+func (recordedInput) Refresh(context.Context, ...string)              {}
 func (recordedInput) Trust()                                          {}
 func (recordedInput) Close()                                          {}

@@ -64,8 +64,8 @@ func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error)
 	case attempt.AwaitLock:
 		s.awaitLock(step)
 	case attempt.ReadConstraints:
-		if step.Reread {
-			loop.constraints.reread(s.waiting)
+		if len(step.Reread) > 0 {
+			loop.constraints.reread(s.waiting, step.Reread)
 		}
 		r.Constraints, err = loop.constraints.fresh(s.waiting, task)
 		r.Missing = loop.view().Missing

@@ -162,8 +162,8 @@ func (r fakeReading) InstanceKeys() map[string]bool {
 	return keys
 }
 
-func (r fakeReading) Omission() *failure.Error { return nil }
-func (r fakeReading) Refresh(context.Context)  {}
+func (r fakeReading) Omission() *failure.Error           { return nil }
+func (r fakeReading) Refresh(context.Context, ...string) {}
 
 func (r fakeReading) Verify(_ context.Context, applied *snapshot.Summary) error {
 	r.from.mu.Lock()

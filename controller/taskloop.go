@@ -65,7 +65,7 @@ func newTaskLoop(w *worker, claim claim, options machine.Options) *taskLoop {
 		turn: turn{of: w.controller.ports.terraform.Limiter()}, slot: slot{of: w.controller.slots},
 		callOff: func(error) {}, ended: make(chan struct{}), credentials: credentials{resolve: w.controller.ports.resolve},
 		constraints: &constraintSource{
-			pauses: w.controller.pauses, progress: w.controller.progress, watches: w.controller.ports.watches, wake: w.mailbox.wake,
+			pauses: w.controller.pauses, progress: w.controller.progress, shared: w.controller.watched,
 			watched: map[taskset.Dependency]*dependencyWatch{},
 		},
 	}
@@ -194,9 +194,9 @@ func (t *taskLoop) look() {
 		t.step(machine.Leave{Cause: failure.From(cause, failure.Interrupted)})
 	}
 	t.hearDefinition(defined)
-	t.hearConstraints()
-	t.step(t.observe())
+	t.hearConsul()
 	t.hear(letters)
+	t.controller.progress.Await(t.mailbox.name, t.view().Changed)
 }
 
 func (t *taskLoop) hearDefinition(defined machine.Defined) {
@@ -222,11 +222,22 @@ func (t *taskLoop) hear(letters []letter) {
 	}
 }
 
-func (t *taskLoop) observe() machine.Event {
-	if t.watches == nil {
-		return machine.Tick{}
+// hearConsul takes the constraints after the data, so that they are never the older of the two.
+func (t *taskLoop) hearConsul() {
+	watches := t.watches
+	if watches == nil {
+		t.hearConstraints()
+		t.step(machine.Tick{})
+		return
 	}
-	reading, err := t.watches.Read()
+	reading, err := watches.Read()
+	t.hearConstraints()
+	if t.watches == watches {
+		t.step(t.observe(reading, err))
+	}
+}
+
+func (t *taskLoop) observe(reading reading, err error) machine.Event {
 	switch {
 	case errors.Is(err, watch.ErrPending):
 		return machine.Observed{}
@@ -274,6 +285,7 @@ func (t *taskLoop) close() {
 	t.turn.free()
 	t.watch(nil)
 	t.constraints.close()
+	t.controller.progress.Await(t.mailbox.name, nil)
 	t.controller.ports.terraform.Dismiss(t.mailbox.name)
 	t.output.Close()
 }

@@ -51,6 +51,7 @@ func TestBench(t *testing.T) {
 		{"watches", (*bench).manyWatches},
 		{"idle", (*bench).idle},
 		{"set", (*bench).largeSet},
+		{"order", (*bench).order},
 		{"why", (*bench).why},
 		{"spares", (*bench).idleAWS},
 		{"runs", (*bench).thousandRuns},

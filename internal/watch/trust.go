@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/consul"
@@ -108,10 +109,15 @@ func explainConfirming(err error, q source.Query) error {
 }
 
 // Refresh reads everything again, for a task that is held for its inputs. That
-// finds what a mended policy shows, which moves no index.
-func (r Reading) Refresh(ctx context.Context) {
+// finds what a mended policy shows, which moves no index. Given some
+// services, it leaves out the queries for other ones.
+func (r Reading) Refresh(ctx context.Context, services ...string) {
+	isForAnother := func(q source.Query) bool {
+		own := q.Facts().Service
+		return own != "" && len(services) > 0 && !slices.ContainsFunc(services, func(name string) bool { return strings.EqualFold(name, own) })
+	}
 	for _, p := range r.parts {
-		if p.cutOff != nil {
+		if p.cutOff != nil || isForAnother(p.input.Query()) {
 			continue
 		}
 		fresh, err := r.from.watcher.read(ctx, p.input.Query(), consistent)

@@ -118,10 +118,12 @@ func fill(t *testing.T, s *Store, task string) {
 	memory := state.Memory{Applied: snapshot.Summary{Whole: &snapshot.Whole{}}}
 	moved := state.Moves{Task: task, Instances: []state.Movement{{Key: "web-1"}}}
 	_, err := s.InstanceID(ctx)
+	must(t, err)
+	_, err = s.SaveProgress(ctx, &state.Progress{Task: task})
 	must(t, errors.Join(err,
 		s.SaveOverride(ctx, state.Override{Name: task}), s.SaveStateVersion(ctx, task, state.StateVersion{}), s.SaveApplied(ctx, task, memory),
 		s.SaveRun(ctx, run, []byte("out"), memory), s.SaveOpenRun(ctx, open, moved, nil), s.SaveMoves(ctx, moved),
-		s.SaveProgress(ctx, &state.Progress{Task: task}), s.SaveAbsence(ctx, state.Absence{Task: task}),
+		s.SaveAbsence(ctx, state.Absence{Task: task}),
 		s.SaveAct(ctx, state.Act{ID: run.ID}), s.SaveAct(ctx, state.Act{ID: run.ID, Outcome: state.Forbidden})))
 }
 

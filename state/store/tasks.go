@@ -129,26 +129,6 @@ func (s *Store) SaveStateVersion(ctx context.Context, task string, version state
 	return s.db.Commit(ctx, kv.Put(stateVersions.at(task), version))
 }
 
-// AllProgress returns the progress of each task that has any.
-func (s *Store) AllProgress(ctx context.Context) (map[string]*state.Progress, error) {
-	return loadAll[*state.Progress](ctx, s.db, progress)
-}
-
-// SaveProgress stores a task's progress.
-func (s *Store) SaveProgress(ctx context.Context, p *state.Progress) error {
-	return s.db.Commit(ctx, kv.Put(progress.at(p.Task), p))
-}
-
-// DropProgress removes a task's progress.
-func (s *Store) DropProgress(ctx context.Context, task string) error {
-	return s.db.Commit(ctx, kv.Delete(progress.at(task)))
-}
-
-// AwaitProgress is AwaitOverrides for the tasks' progress.
-func (s *Store) AwaitProgress(ctx context.Context, index uint64) (uint64, error) {
-	return s.db.Watch(ctx, progress.at(), index)
-}
-
 // Absences has the tasks that have left the files, by name.
 func (s *Store) Absences(ctx context.Context) (map[string]state.Absence, error) {
 	return loadAll[state.Absence](ctx, s.db, absences)

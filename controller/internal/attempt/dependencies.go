@@ -27,10 +27,11 @@ func (a *Attempt) decideWithOthers() *failure.Error {
 			a.outcome.Gated = true
 			return failure.New(failure.Interrupted, "%s", a.desired.Gate.Reason.Message).Advise("The task runs when that is over.")
 		}
-		if next.Reread = !hasReread && a.addsUnwatched(); next.Reread {
-			hasReread = true
+		if unwatched := a.addsUnwatched(); len(unwatched) > 0 && !hasReread {
+			next.Reread, hasReread = unwatched, true
 			continue
 		}
+		next.Reread = nil
 		if shownBefore, err := a.showIntent(read.Constraints.Progress); shownBefore || err != nil {
 			a.outcome.Tried = a.desired.Digests
 			return err
@@ -56,24 +57,25 @@ func (a *Attempt) takeConstraints(read StepResult) {
 		if dependency.Watches == nil {
 			continue
 		}
-		watches := maps.Clone(dependency.Watches)
+		watches := make(map[string]bool, len(a.seen.Data.Services))
 		for key := range a.seen.Data.Services {
-			watches[key] = watches[key] || !present[key]
+			watches[key] = dependency.Watches[key] || !present[key]
 		}
 		a.constraints.After[i].Watches = watches
 	}
 }
 
-// addsUnwatched reports whether an instance is to be added that some dependency seems not to watch.
-func (a *Attempt) addsUnwatched() bool {
+// addsUnwatched returns the services with an instance to add that some dependency seems not to watch.
+func (a *Attempt) addsUnwatched() []string {
+	services := map[string]bool{}
 	for _, dependency := range a.constraints.After {
-		for key := range a.desired.Data.Services {
+		for key, instance := range a.desired.Data.Services {
 			if _, had := a.applied()[key]; !had && !dependency.Watches[key] {
-				return true
+				services[instance.Name] = true
 			}
 		}
 	}
-	return false
+	return slices.Sorted(maps.Keys(services))
 }
 
 // showIntent reports whether the others could see already all that the attempt is about to do.

@@ -44,7 +44,7 @@ type (
 
 	// ReadConstraints asks Consul for the Constraints. It also gives Missing, and the newest Reading if there is one.
 	ReadConstraints struct {
-		Reread bool // make the dependencies' queries again first, since their answers may be behind the task's own
+		Reread []string // services to ask the dependencies' queries for again first, since their answers may be behind the task's own
 	}
 
 	// ShowIntent tells the tasks that this one is ordered with what it is about to do.

@@ -39,6 +39,7 @@ type View struct {
 	Gate        *roster.Gate
 	Placements  placement.Table
 	Missing     map[string]time.Time // as in state.Timers
+	Changed     []string             // as in roster.Roster
 
 	HooksDue *state.Run  // what the hooks are to tell of
 	Intended state.Moves // by Current, once it is changing things
@@ -73,7 +74,7 @@ func (t *Task) View() View {
 		v.OutOfStep = roster.Earliest(v.OutOfStep, t.backlog.buffer.first)
 	}
 
-	v.Missing = t.memory.Timers.Missing
+	v.Missing, v.Changed = t.memory.Timers.Missing, t.desired.Roster.Changed
 	if t.consul.digests.KeepsMissing {
 		v.OutOfStep = roster.Earliest(v.OutOfStep, t.desired.Roster.Blip.Since)
 	}

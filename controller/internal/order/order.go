@@ -1,17 +1,17 @@
 // Package order keeps track of how far each task that depends_on links has got: what its
 // device has, and what it is about to do. What follows from that is for package roster to say.
+//
+// A thousand tasks may depend on one. So news wakes only the tasks that it concerns, and
+// a task reads only its neighbours' progress; store.go has that.
 package order
 
 import (
-	"cmp"
-	"context"
-	"errors"
 	"maps"
-	"reflect"
 	"slices"
 	"sync"
 
-	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"golang.org/x/time/rate"
+
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/state"
 	"github.com/lockstep-sync/lockstep/state/store"
@@ -22,19 +22,23 @@ type Tracker struct {
 	store  *store.Store
 	shared bool // other members write to the store
 	wake   func(tasks []string)
+	pace   *rate.Limiter // of Follow, in records
 
 	storing sync.Mutex // keeps an older read from overwriting a newer write
 
 	mu       sync.Mutex
 	links    map[string]taskset.Links
-	progress map[string]*state.Progress // these never change: new ones replace them
-	stored   map[string]bool            // nil before the first read
-	unread   bool                       // a task has been linked since the last one
+	progress map[string]*state.Progress      // these never change: new ones replace them
+	stored   map[string]store.StoredProgress // nil before the first read
+	awaited  map[string][]string             // as given to Await
 }
 
 // NewTracker returns one that knows of no links yet. It wakes the tasks for which it has news.
 func NewTracker(records *store.Store, shared bool, wake func(tasks []string)) *Tracker {
-	return &Tracker{store: records, shared: shared, wake: wake, progress: map[string]*state.Progress{}}
+	return &Tracker{
+		store: records, shared: shared, wake: wake, pace: rate.NewLimiter(recordsPerSecond, recordsInABurst),
+		progress: map[string]*state.Progress{}, awaited: map[string][]string{},
+	}
 }
 
 // Link takes up the tasks' present links.
@@ -43,11 +47,12 @@ func (t *Tracker) Link(links map[string]taskset.Links) {
 	was := t.links
 	t.links = links
 	maps.DeleteFunc(t.progress, func(task string, _ *state.Progress) bool { return !t.isLinked(task) })
-	for task := range links {
-		t.unread = t.unread || t.progress[task] == nil
-	}
 	t.mu.Unlock()
-	t.wake(slices.AppendSeq(slices.Collect(maps.Keys(was)), maps.Keys(links)))
+
+	all := slices.AppendSeq(slices.Collect(maps.Keys(was)), maps.Keys(links))
+	t.wake(slices.DeleteFunc(all, func(task string) bool {
+		return slices.Equal(was[task].After, links[task].After) && slices.Equal(was[task].Before, links[task].Before)
+	}))
 }
 
 func (t *Tracker) isLinked(task string) bool {
@@ -79,99 +84,54 @@ func (t *Tracker) neighbours(task string) []string {
 	return names
 }
 
-// Freshen reads the store if it may know better about a task and its neighbours.
-func (t *Tracker) Freshen(ctx context.Context, task string) error {
+// Await has a task woken by news of the instances with some keys, and of no others. It is
+// woken at once if the keys are new, since news of them may have come after its last View.
+func (t *Tracker) Await(task string, keys []string) {
 	t.mu.Lock()
-	due := t.stored == nil || t.isLinked(task) && (t.shared || t.unread)
+	isNew := len(keys) > 0 && t.isLinked(task) && !slices.Equal(keys, t.awaited[task])
+	if t.awaited[task] = keys; len(keys) == 0 {
+		delete(t.awaited, task)
+	}
 	t.mu.Unlock()
-	if !due {
-		return nil
+	if isNew {
+		t.wake([]string{task})
 	}
-	return t.Read(ctx)
 }
 
-// Read takes up what the store has. For a task that has not run since it was linked, it goes by the task's memory.
-func (t *Tracker) Read(ctx context.Context) error {
-	t.storing.Lock()
-	defer t.storing.Unlock()
-	found, err := t.store.AllProgress(ctx)
-	if err != nil {
-		return err
-	}
-	stored := map[string]bool{}
-	for task := range found {
-		stored[task] = true
-	}
+// NoteWatched wakes the dependents that it concerns, when a task watches other instances than before. nil means unknown ones.
+func (t *Tracker) NoteWatched(task string, was, now map[string]bool) {
 	t.mu.Lock()
-	links, known := t.links, maps.Clone(t.progress)
-	t.mu.Unlock()
-	for task := range links {
-		if found[task] = cmp.Or(found[task], known[task]); found[task] == nil {
-			if found[task], err = t.remembered(ctx, task, links[task].Former); err != nil {
-				return err
-			}
-		}
-	}
-	t.take(found, func() {
-		t.stored, t.unread = stored, false
-		for task := range t.links {
-			t.unread = t.unread || found[task] == nil
-		}
-	})
-	return nil
-}
-
-// remembered goes by a task's memory, which a rename may not have moved yet. So the former name is asked first.
-func (t *Tracker) remembered(ctx context.Context, task, former string) (*state.Progress, error) {
-	progress := &state.Progress{Task: task}
-	for _, name := range slices.DeleteFunc([]string{former, task}, func(name string) bool { return name == "" }) {
-		memory, err := t.store.Memory(ctx, name)
-		if err != nil && !errors.Is(err, store.ErrDamaged) {
-			return nil, err
-		}
-		if memory.Applied.Data() != nil || len(memory.Device.Touched) > 0 {
-			progress = roster.ProgressOf(task, memory)
-		}
-	}
-	return progress, nil
-}
-
-// take wakes the neighbours of each task whose progress is new. It calls also with mu held.
-func (t *Tracker) take(progress map[string]*state.Progress, also func()) {
-	var concerned []string
-	t.mu.Lock()
-	for task, p := range progress {
-		if t.isLinked(task) && !reflect.DeepEqual(p, t.progress[task]) {
-			t.progress[task], concerned = p, append(concerned, t.neighbours(task)...)
-		}
-	}
-	also()
+	concerned := t.awaiting(t.links[task].Before, func(key string) bool { return (was == nil || was[key]) != (now == nil || now[key]) })
 	t.mu.Unlock()
 	t.wake(concerned)
 }
 
-// Show stores a task's progress through its owner's store. That of a task with no links
-// is dropped, or it would be out of date when the task gets some.
-func (t *Tracker) Show(ctx context.Context, store *store.Store, p *state.Progress) (err error) {
-	t.mu.Lock()
-	linked, stored, same := t.isLinked(p.Task), t.stored[p.Task], reflect.DeepEqual(p, t.progress[p.Task])
-	t.mu.Unlock()
-	if linked == stored && (same || !linked) {
+// awaiting returns those of some tasks that await an instance of which there is news.
+func (t *Tracker) awaiting(tasks []string, hasNews func(key string) bool) (concerned []string) {
+	for _, task := range tasks {
+		if slices.ContainsFunc(t.awaited[task], hasNews) {
+			concerned = append(concerned, task)
+		}
+	}
+	return concerned
+}
+
+// replace takes up a task's progress, and returns the tasks to wake. It needs mu.
+func (t *Tracker) replace(task string, now *state.Progress) (concerned []string) {
+	was := t.progress[task]
+	if !t.isLinked(task) || now == was {
 		return nil
 	}
-	t.storing.Lock()
-	defer t.storing.Unlock()
-	if linked {
-		err = store.SaveProgress(ctx, p)
-	} else {
-		err = store.DropProgress(ctx, p.Task)
+	t.progress[task] = now
+	if was == nil {
+		was = &state.Progress{}
 	}
-	if err == nil {
-		t.take(map[string]*state.Progress{p.Task: p}, func() {
-			if t.stored != nil {
-				t.stored[p.Task] = linked
-			}
-		})
+	if was.Ready != now.Ready || was.Outputs != now.Outputs || was.Unsettled && !now.Unsettled {
+		concerned = slices.Clone(t.links[task].Before)
 	}
-	return err
+	return append(concerned, t.awaiting(t.neighbours(task), func(key string) bool {
+		had, wasThere := was.Instances[key]
+		has, isThere := now.Instances[key]
+		return had != has || wasThere != isThere || slices.Contains(was.Evicts, key) != slices.Contains(now.Evicts, key)
+	})...)
 }

@@ -54,6 +54,8 @@ type Roster struct {
 	Timers    state.Timers     // to remember
 	Next      time.Time        // when it changes by itself; zero for never
 	Pending   bool             // Instances is not what was applied
+	// Changed are the keys at which Consul differs from what was applied. Other tasks bear on no others.
+	Changed []string
 	// Drained counts the instances that begin to drain, and Served those that were applied and not draining.
 	Drained, Served int
 	Blip            Blip
@@ -188,6 +190,7 @@ func (m *maker) findChanges() (changes []change) {
 
 // carryOut puts into the roster what has been decided of a change.
 func (m *maker) carryOut(c change) {
+	m.roster.Changed = append(m.roster.Changed, c.key)
 	m.noteBlip(c)
 	m.notePair(c)
 	m.roster.Pending = m.roster.Pending || c.objection.kind == "" || c.objection.letsGo
@@ -262,11 +265,14 @@ func (m *maker) gate(c change) objection {
 
 // dependentsFirst keeps an endpoint for as long as a dependent may have it.
 func (m *maker) dependentsFirst(c change) objection {
+	if !c.vacates() {
+		return objection{}
+	}
 	for _, d := range m.Before {
 		switch endpoint, has := d.Has[c.key]; {
 		case has && c.removes:
 			return objection{kind: state.Ordered, reason: fmt.Sprintf("task %q has yet to remove it", d.Name)}
-		case has && c.moves() && endpoint != c.wanted.Endpoint():
+		case has && endpoint != c.wanted.Endpoint():
 			return objection{kind: state.Ordered, reason: fmt.Sprintf("task %q has yet to let go of %s", d.Name, c.was.Endpoint())}
 		}
 	}

@@ -36,6 +36,8 @@ type Query interface {
 type Facts struct {
 	// Rule is the ACL policy that the query needs.
 	Rule string
+	// Service is set if the answer has the instances of that service alone.
+	Service string
 	// Wakers are broad queries, of which one moves whenever this one's answer
 	// changes. A query with wakers can be polled when connections are short.
 	Wakers []Waker

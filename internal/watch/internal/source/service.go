@@ -31,12 +31,13 @@ func (q serviceQuery) String() string {
 
 func (q serviceQuery) Facts() Facts {
 	if q.peer != "" { // nothing in the local catalog moves with it
-		return Facts{Rule: wholeCatalogRule() + " and " + consul.PeeringRule}
+		return Facts{Service: q.name, Rule: wholeCatalogRule() + " and " + consul.PeeringRule}
 	}
 	name := strings.ToLower(q.name) // as Consul matches it
 	return Facts{
-		Rule:   andNodes(consul.Rule("service", q.name, "read")),
-		Wakers: []Waker{{Query: instancesQuery{q.scope}, service: name}},
+		Service: q.name,
+		Rule:    andNodes(consul.Rule("service", q.name, "read")),
+		Wakers:  []Waker{{Query: instancesQuery{q.scope}, service: name}},
 		Fallback: []Waker{
 			{Query: checksQuery{q.scope}, service: name}, // for a status
 			{Query: catalogQuery{scope: q.scope}},        // for a new instance, or a port
