@@ -32,10 +32,16 @@ type GateQuery struct {
 	Tasks     []string
 	Labels    []string // each NAME=VALUE
 	Wait      time.Duration
+
+	waiting bool // this is a later look of somebody who waits, for which Consul is not asked again
 }
 
 func (q GateQuery) path() string {
-	return "/v1/gate/" + string(q.Goal) + "?" + url.Values{"instance": q.Instances, "task": q.Tasks, "label": q.Labels, "wait": {q.Wait.String()}}.Encode()
+	values := url.Values{"instance": q.Instances, "task": q.Tasks, "label": q.Labels, "wait": {q.Wait.String()}}
+	if q.waiting {
+		values.Set("waiting", "true")
+	}
+	return "/v1/gate/" + string(q.Goal) + "?" + values.Encode()
 }
 
 // GateAnswer is that of both routes, with the status 200 or 503.
@@ -56,7 +62,7 @@ func (a GateAnswer) IsFinal() bool { return a.Success || a.IsHopeless() }
 
 func gateQueryOf(c *call, goal placement.Goal) (q GateQuery, err error) {
 	values := c.URL.Query()
-	q = GateQuery{Goal: goal, Tasks: values["task"], Labels: values["label"]}
+	q = GateQuery{Goal: goal, Tasks: values["task"], Labels: values["label"], waiting: c.forwarded() && values.Has("waiting")}
 	for _, name := range values["instance"] {
 		q.Instances = append(q.Instances, placement.Normal(name))
 	}
@@ -101,7 +107,7 @@ func (s *Server) awaitGate(c *call, q GateQuery, selected controller.Selection) 
 	begun, patience := time.Now(), q.Wait
 	for {
 		answer := s.lookAtGate(c, q, selected)
-		q.Wait = 0 // only the first look asks Consul
+		q.Wait, q.waiting = 0, patience > 0
 		limit := patience
 		if slices.ContainsFunc(answer.Instances, func(v placement.Verdict) bool { return v.Starting }) {
 			limit = max(limit, startLimit)
@@ -155,12 +161,15 @@ func (s *Server) gatherReports(c *call, q GateQuery, selected controller.Selecti
 	return all
 }
 
-// ownReports are those of the tasks that run here. For a waiter, they ask Consul first.
+// ownReports are those of the tasks that run here. For a waiter, they ask Consul first, and end their buffer periods.
 func (s *Server) ownReports(c *call, q GateQuery, selected controller.Selection) controller.Reports {
 	if q.Wait > 0 {
 		ctx, cancel := context.WithTimeout(c.Context(), peerLimit/2)
 		defer cancel()
 		s.Controller.Reread(ctx, selected, q.Instances)
+	}
+	if q.Wait > 0 || q.waiting {
+		s.Controller.Hurry(q.Goal, q.Instances)
 	}
 	reports := s.Controller.Reports(c.Context(), selected, q.Instances)
 	if c.statusOnly == "" {

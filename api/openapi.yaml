@@ -56,7 +56,7 @@ paths:
         - { name: instance, in: query, required: true, schema: { $ref: "#/components/schemas/Strings" }, description: "An ID, a key or ADDRESS:PORT. May be repeated, up to 100 times." }
         - { name: task, in: query, schema: { $ref: "#/components/schemas/Strings" }, description: A task or a set to go by. May be repeated. }
         - { $ref: "#/components/parameters/label" }
-        - { name: wait, in: query, schema: { $ref: "#/components/schemas/Duration" }, description: "Wait this long for a success, up to 10m." }
+        - { name: wait, in: query, schema: { $ref: "#/components/schemas/Duration" }, description: "Wait this long for a success, up to 10m. That ends an eager buffer period in which the instance's change waits." }
       responses: &verdicts
         "200": { description: It is so., content: { application/json: { schema: { $ref: "#/components/schemas/Verdicts" } } } }
         "503": { description: "It is not so, or not known to be.", content: { application/json: { schema: { $ref: "#/components/schemas/Verdicts" } } } }
@@ -920,7 +920,7 @@ components:
             intentions: { $ref: "#/components/schemas/Intentions" }
         buffer_period:
           type: object
-          properties: { enabled: { type: boolean }, min: { $ref: "#/components/schemas/Duration" }, max: { $ref: "#/components/schemas/Duration" } }
+          properties: { enabled: { type: boolean }, eager: { type: boolean }, min: { $ref: "#/components/schemas/Duration" }, max: { $ref: "#/components/schemas/Duration" } }
         lock:
           type: object
           properties: { timeout: { $ref: "#/components/schemas/Duration" }, session_ttl: { $ref: "#/components/schemas/Duration" } }

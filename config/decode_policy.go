@@ -2,12 +2,13 @@ package config
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
 func defaultPolicy() Policy {
 	return Policy{
-		BufferPeriod: BufferPeriod{Enabled: true, Min: 5 * time.Second, Max: 20 * time.Second},
+		BufferPeriod: BufferPeriod{Enabled: true, Min: 5 * time.Second, Max: 20 * time.Second, Eager: true},
 		Lock:         Lock{Timeout: 5 * time.Minute, SessionTTL: 15 * time.Second},
 		Retry:        Retry{Timeout: 5 * time.Minute, Min: time.Second, Max: 5 * time.Minute},
 		Checkpoint:   "auto",
@@ -46,6 +47,8 @@ func (p *Policy) decode(b *block) {
 
 func (p *BufferPeriod) decode(b *block) {
 	b.enabled(&p.Enabled)
+	p.Eager = p.Eager && !slices.ContainsFunc(b.fields, func(f field) bool { return !f.value.blank() })
+	b.boolean("eager", &p.Eager)
 	if b.duration("min", &p.Min, 0) {
 		p.Max = 4 * p.Min
 	}

@@ -146,7 +146,7 @@ func TestFilesMergeOverTheEnvironment(t *testing.T) {
 	same(t, "backend", cfg.Driver.Backend.Args, map[string]cty.Value{
 		"address": cty.StringVal("from-env:8500"), "path": cty.StringVal("x/terraform"), "gzip": cty.False, "scheme": cty.StringVal("https"),
 	})
-	same(t, "buffer", cfg.Tasks[0].BufferPeriod, BufferPeriod{true, 2 * time.Second, 8 * time.Second})
+	same(t, "buffer", cfg.Tasks[0].BufferPeriod, BufferPeriod{Enabled: true, Min: 2 * time.Second, Max: 8 * time.Second})
 	same(t, "guard", cfg.Tasks[0].Guard, Guard{MinInstances: 3, MaxDestroy: new(0)})
 }
 

@@ -231,6 +231,8 @@ type BufferPeriod struct {
 	Enabled bool
 	Min     time.Duration
 	Max     time.Duration
+	// Eager spares the wait to new instances after a quiet time, and to a change that a deploy waits for.
+	Eager bool
 }
 
 // Lock tunes the state lock.

@@ -177,6 +177,10 @@ func (t Task) settings(complete bool) map[string]any {
 	if complete {
 		guard.OnTrip, guard.Command = cmp.Or(t.OnTrip, "hold"), orEmpty(t.GuardCommand)
 	}
+	buffer := object{"enabled": t.BufferPeriod.Enabled, "min": t.BufferPeriod.Min.String(), "max": t.BufferPeriod.Max.String()}
+	if complete {
+		buffer["eager"] = t.BufferPeriod.Eager
+	}
 
 	out := object{
 		"name":          t.Name,
@@ -187,7 +191,7 @@ func (t Task) settings(complete bool) map[string]any {
 		"providers":     orEmpty(t.Providers),
 		"condition":     condition,
 		"module_input":  input,
-		"buffer_period": object{"enabled": t.BufferPeriod.Enabled, "min": t.BufferPeriod.Min.String(), "max": t.BufferPeriod.Max.String()},
+		"buffer_period": buffer,
 		"lock":          object{"timeout": t.Lock.Timeout.String(), "session_ttl": t.Lock.SessionTTL.String()},
 		"retry": object{
 			"timeout": t.Retry.Timeout.String(), "min": t.Retry.Min.String(), "max": t.Retry.Max.String(),

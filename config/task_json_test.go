@@ -13,7 +13,7 @@ import (
 // These two set every setting of Policy, each to another value. The second turns off all that can be.
 const (
 	policyOn = `
-buffer_period { min = "2s", max = "3s" }
+buffer_period { min = "2s", max = "3s", eager = true }
 lock { timeout = "1m", session_ttl = "20s" }
 retry { timeout = "1m", min = "2s", max = "3s", on = ["busy"], never = ["denied"] }
 checkpoint = "resource", on_tainted = "hold", timeout = "1h", refresh = "drift", provider_host = true, parallelism = 3

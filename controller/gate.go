@@ -10,6 +10,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/placement"
 	"github.com/lockstep-sync/lockstep/controller/why"
 	"github.com/lockstep-sync/lockstep/internal/wait"
@@ -102,6 +103,16 @@ func (c *Controller) Reread(ctx context.Context, selected Selection, names []str
 		}
 		return w.mailbox.awaitLook(ctx)
 	})
+}
+
+// Hurry is for somebody who waits for some names. Any task may have to go first, so none is left out.
+func (c *Controller) Hurry(goal placement.Goal, names []string) {
+	for _, w := range c.allWorkers() {
+		_, view, _ := w.mailbox.shownTask()
+		if slices.ContainsFunc(names, func(name string) bool { return view.Delays(goal, name) }) {
+			w.mailbox.post(letter{event: machine.Awaited{}})
+		}
+	}
 }
 
 // Judge gives the gate's word on a name, from the reports of all members.

@@ -217,6 +217,9 @@ func (s *script) do(command, rest string) {
 		goal, name, _ := strings.Cut(rest, " ")
 		verdict := c.Judge(ctx, placement.Goal(goal), name, c.Reports(ctx, Selection{}, []string{name}).ByName[name])
 		s.trace.add(answered, "%s %v", verdict.Result, verdict.Obstacles)
+	case "deploy-waits":
+		goal, name, _ := strings.Cut(rest, " ")
+		c.Hurry(placement.Goal(goal), []string{name})
 	case "history":
 		runs, err := s.store.Runs(ctx, "web", 50)
 		testenv.Must(s.t, err)

@@ -35,6 +35,9 @@ func (t *Task) forgetDesired() { t.decidedFrom = basis{} }
 
 func (t *Task) decide() {
 	t.desired, t.decidedFrom = roster.Decide(t.now, t.current, t.memory, t.consul.seen, t.constraints, roster.Options{Unbuffered: t.options.Once}), t.basis()
+	if was := t.consul.digests.Trigger; was != "" && was != t.desired.Digests.Trigger {
+		t.burst.note(t.now, t.policy().BufferPeriod.Min)
+	}
 	t.consul.digests = t.desired.Digests
 	if t.consul.digests.Trigger != t.backlog.tried.Trigger {
 		t.yieldDriftCheck()

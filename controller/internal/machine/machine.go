@@ -81,6 +81,7 @@ type Task struct {
 	onConflict *state.Approval
 
 	backlog   backlog
+	burst     burst
 	requests  []Request // that wait for a run
 	nextTick  time.Time // of the schedule
 	nextDrift time.Time

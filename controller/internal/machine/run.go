@@ -137,7 +137,7 @@ func (t *Task) beginRun(kind state.TriggerKind, by string) {
 	if t.reached(t.nextTick) {
 		t.scheduleTick()
 	}
-	b.due, b.buffer, b.tried = due{}, buffer{}, t.consul.digests
+	b.due, b.buffer, b.tried, t.burst.isNew = due{}, buffer{}, t.consul.digests, false
 }
 
 func (t *Task) markOutOfStep(record state.Run) {

@@ -9,6 +9,7 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/guard"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/controller/placement"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -47,6 +48,7 @@ var events = []struct {
 	{5, "read the hold, and approve it later", func(t *task) { t.aHeldTask().approveLater() }},
 	{6, "approve, and think better of it", func(t *task) { t.aHeldTask().approveAndRegret() }},
 	{5, "reject", func(t *task) { t.aHeldTask().reject() }},
+	{4, "a deploy waits for an instance", func(t *task) { t.withOwner((*owner).await) }},
 	{3, "cancel", (*task).cancel},
 	{4, "a version is published, and an upgrade asked for", (*task).upgrade},
 	{2, "destroy", (*task).destroy},
@@ -293,6 +295,13 @@ func (t *task) pause() {
 func (w *world) setPauses(pauses []state.Pause) {
 	w.pauses = pauses
 	w.wake()
+}
+
+func (o *owner) await() {
+	if o.view.Delays(pick(o.world, placement.Live, placement.Gone), keyOf(o.random.IntN(instanceCount))) {
+		o.letters = append(o.letters, machine.Awaited{})
+		o.wake()
+	}
 }
 
 func (o *owner) changeSecret() {

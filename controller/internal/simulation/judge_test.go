@@ -31,6 +31,7 @@ type judge struct {
 
 	guardBooks
 	deviceBooks
+	timingBooks
 }
 
 // jobNotes are the judge's about one attempt.
@@ -255,6 +256,7 @@ func (j *judge) stepped(o *owner, e machine.Event, before machine.View, effects 
 		j.complain("the task is idle, and a run that was accepted has not come")
 	}
 	j.noteHurry(o)
+	j.checkBuffer(o, e, before)
 	j.checkStatus(o)
 	if len(effects) > 0 || view.State != before.State {
 		j.checkPlacements()

@@ -109,7 +109,7 @@ func (t *task) inherit() {
 
 func (w *world) somePolicy() config.Policy {
 	policy := config.Policy{
-		BufferPeriod: config.BufferPeriod{Enabled: w.oneIn(2), Min: 5 * time.Second, Max: 20 * time.Second},
+		BufferPeriod: config.BufferPeriod{Enabled: !w.oneIn(3), Eager: w.oneIn(2), Min: 5 * time.Second, Max: 20 * time.Second},
 		Retry:        config.Retry{Min: time.Second, Max: 2 * time.Minute, Timeout: time.Minute},
 		Lock:         config.Lock{Timeout: 5 * time.Second},
 		Refresh:      pick(w, "always", "drift"),
