@@ -64,7 +64,7 @@ type planner interface {
 
 type lockedWorkspace interface {
 	planner
-	Repair(context.Context, workspace.Spec) (workspace.Repaired, workspace.Result, error)
+	Repair(context.Context, workspace.Spec) (dead *state.Run, _ workspace.Result, _ error)
 	EndRepair(context.Context) error
 	Apply(ctx context.Context, spec workspace.Spec, o workspace.Options, planned bool) (workspace.Result, error)
 	Remove(context.Context) error

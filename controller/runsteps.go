@@ -132,14 +132,14 @@ func (s *runSteps) shareStateVersion(version *state.StateVersion) {
 
 // repair stores the record of the dead run before the driver forgets that.
 func (s *runSteps) repair(step attempt.Repair) (r attempt.StepResult, err error) {
-	repaired, result, err := s.workspace.Repair(s.working, step.Spec)
-	if err == nil && repaired.Run != nil {
-		err = s.recordDeadRun(*repaired.Run)
+	dead, result, err := s.workspace.Repair(s.working, step.Spec)
+	if err == nil && dead != nil {
+		err = s.recordDeadRun(*dead)
 	}
 	if err == nil {
 		err = s.workspace.EndRepair(s.working)
 	}
-	return attempt.StepResult{Result: result, Doubts: repaired.Doubts}, err
+	return attempt.StepResult{Result: result}, err
 }
 
 func (s *runSteps) recordDeadRun(dead state.Run) error {

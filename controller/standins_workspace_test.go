@@ -59,10 +59,10 @@ func (w *fakeWorkspace) Open(ctx context.Context, spec workspace.Spec, o workspa
 	return facts, out, question
 }
 
-func (w *fakeWorkspace) Repair(_ context.Context, spec workspace.Spec) (workspace.Repaired, workspace.Result, error) {
+func (w *fakeWorkspace) Repair(_ context.Context, spec workspace.Spec) (*state.Run, workspace.Result, error) {
 	w.trace.addOf(spec.Task.Name, called, "repair")
 	dead := state.Run{ID: uuid.Nil.String(), Task: spec.Task.Name, Result: state.Interrupted, Error: failure.New(failure.Interrupted, "it died")}
-	return workspace.Repaired{Run: &dead}, workspace.Result{}, nil
+	return &dead, workspace.Result{}, nil
 }
 
 func (w *fakeWorkspace) EndRepair(context.Context) error {

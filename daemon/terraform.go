@@ -57,6 +57,16 @@ func (a *App) Rollback(ctx context.Context, name, lineage string, serial uint64,
 	return locked.Rollback(ctx, driver.Rollback{Command: c, Serial: serial, Lineage: lineage, Confirm: confirm})
 }
 
+// Settle answers the question about a task's creates in doubt, as in driver.Workspace.Settle.
+func (a *App) Settle(ctx context.Context, name string, confirm func(question *failure.Error) (bool, error)) error {
+	locked, c, release, err := a.lockForPerson(ctx, name, "lockstep state settle")
+	if err != nil {
+		return err
+	}
+	defer release()
+	return locked.Settle(ctx, c, confirm)
+}
+
 func (a *App) findTask(ctx context.Context, name string) (config.Task, error) {
 	if i := slices.IndexFunc(a.cfg.Tasks, func(t config.Task) bool { return t.Name == name }); i >= 0 {
 		return a.cfg.Tasks[i], nil

@@ -96,7 +96,7 @@ func (w *Workspace) beginApply(ctx context.Context, spec workspace.Spec, o works
 	out.Checkpoint = w.terraform.Engine.CheckpointMode(ctx, checkpoint, o.ExpectedChanges, len(w.state.current.Raw))
 	adoptable := w.settleTaints(o)
 	w.journaling = true
-	if err := w.ledger.openJournal(ctx, out.Checkpoint, uuid.NewString()); err != nil {
+	if err := w.ledger.openJournal(ctx, out.Checkpoint, uuid.NewString(), w.renderedDigest()); err != nil {
 		return err
 	}
 
@@ -158,9 +158,6 @@ func (w *Workspace) Apply(ctx context.Context, spec workspace.Spec, o workspace.
 			}
 		}
 		err := w.apply(ctx, o, out)
-		if err == nil && o.CreateInDoubt { // also where nothing was left to create
-			w.ledger.Orphans = recovery.WithoutDoubts(w.ledger.Orphans)
-		}
 		w.dropPlan(err)
 		if err == nil {
 			out.Outputs = digestOfOutputs(outputsOf(w.state.current, w.redactor))
@@ -173,6 +170,7 @@ func (w *Workspace) apply(ctx context.Context, o workspace.Options, out *workspa
 	plan, checkpoint, before := w.saved, w.ledger.Journal.Checkpoint, w.state.current
 	out.Withheld = plan.withheld
 	if plan.empty {
+		out.Failure.Unfinished = recovery.Applied{After: before}.Suspects(w.ledger.Owed) // since nothing reads them again
 		return nil
 	}
 	if plan.file != "" {
@@ -184,7 +182,7 @@ func (w *Workspace) apply(ctx context.Context, o workspace.Options, out *workspa
 			return err
 		}
 		// Planning may have taken long, and this confirms the lock again.
-		if err := w.ledger.openJournal(ctx, checkpoint, w.ledger.Journal.Answers); err != nil {
+		if err := w.ledger.openJournal(ctx, checkpoint, w.ledger.Journal.Answers, w.ledger.Journal.Rendered); err != nil {
 			return err
 		}
 	}
@@ -215,7 +213,7 @@ func (w *Workspace) apply(ctx context.Context, o workspace.Options, out *workspa
 		w.ledger.Taints = nil
 	}
 	defer w.noteAdopted(plan, w.ledger.Orphans, out)
-	if o.CreateInDoubt && changing > 0 {
+	if o.CreateInDoubt && (changing > 0 || result == nil) {
 		w.ledger.Orphans = recovery.WithoutDoubts(w.ledger.Orphans)
 	}
 	if err := w.conclude(plan.options.SkipRefresh || len(plan.withheld) > 0, steps, log.Kept(), plan.withInvokes(report), w.calls.explain(result), out); err != nil {

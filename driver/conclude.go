@@ -51,11 +51,7 @@ func (w *Workspace) conclude(skippedRefresh bool, steps *recorder, kept recovery
 	if result == nil {
 		out.Settled = append(out.Settled, recovery.Recreated(w.subject, w.ledger.Orphans, w.state.current)...)
 		maps.DeleteFunc(w.ledger.Taints, func(address string, _ state.Taint) bool { return !slices.Contains(out.Withheld, address) })
-		asked := out.Withheld
-		if w.opened.IsDaemon {
-			asked = w.inDoubt()
-		}
-		w.ledger.Orphans = recovery.KeepDoubts(w.ledger.Orphans, asked, w.state.current, time.Now())
+		w.ledger.Orphans = recovery.KeepDoubts(w.ledger.Orphans, w.state.current)
 		return nil
 	}
 

@@ -8,7 +8,9 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 )
 
@@ -36,12 +38,19 @@ func (w *Workspace) Exec(ctx context.Context, c Command) (code int, err error) {
 
 var upgradeFlag = regexp.MustCompile(`^--?upgrade(=(1|t|T|true|TRUE|True))?$`)
 
-// exec runs a person's command. It recovers nothing: they may be here to do that.
+// exec runs a person's command. It recovers nothing: they may be here to do that. It only refuses
+// to apply or destroy from a state that may lack objects, which would be made twice or left behind.
 func (w *Workspace) exec(ctx context.Context, c Command) (code int, err error) {
 	unread := w.ledger.load(ctx) // a person is not kept out for that
 	command := ""
 	if len(c.Args) > 0 {
 		command = c.Args[0]
+	}
+	changesDevice := command == "apply" || command == "destroy"
+	if unrecovered := w.refuseIfUnrecovered(); unrecovered != nil && changesDevice {
+		return 0, unrecovered
+	} else if unrecovered != nil {
+		w.output.log.Warn(unrecovered.Error())
 	}
 	// A person's own init may be just what mends Lockstep's.
 	if err := w.initForExec(ctx, c); err != nil && (command != "init" || !w.dir.Rendered()) {
@@ -53,7 +62,10 @@ func (w *Workspace) exec(ctx context.Context, c Command) (code int, err error) {
 	}
 	setsUp := command == "init" || command == "workspace"
 	if !setsUp {
-		w.state.keepAsItIs(ctx)
+		present := w.state.keepAsItIs(ctx)
+		if question := w.redactor.Error(recovery.AskAboutDoubts(w.subject, w.ledger.Orphans, present)); question != nil && changesDevice {
+			return 0, question
+		}
 	}
 	code, err = w.terraform.Interactive(ctx, c.Args, c.Stdin, c.Stdout, c.Stderr)
 	w.dir.SecureErrored()
@@ -66,6 +78,29 @@ func (w *Workspace) exec(ctx context.Context, c Command) (code int, err error) {
 		err = w.acceptUpgrade(ctx)
 	}
 	return code, err
+}
+
+// refuseIfUnrecovered fails while the state may lack what a dead run has done.
+func (w *Workspace) refuseIfUnrecovered() error {
+	journal := w.ledger.Journal
+	if journal == nil {
+		return nil
+	}
+	return failure.New(failure.Interrupted, "run %s was cut short, and the state may lack objects that it has made", journal.RunID).
+		Advise("Let the task's next run recover that first: `lockstep task run %s`, or `lockstep start -once`.", w.task.Name)
+}
+
+// readForPerson reads the ledger and the state, and judges neither.
+func (w *Workspace) readForPerson(ctx context.Context, c Command) error {
+	if err := w.ledger.load(ctx); err != nil {
+		return err
+	}
+	if !w.backend.Direct() {
+		if err := w.initForExec(ctx, c); err != nil {
+			return err
+		}
+	}
+	return w.state.read(ctx)
 }
 
 // noteResult keeps the state that a person's command has left.

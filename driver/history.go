@@ -64,15 +64,7 @@ func (w *Workspace) rollBack(ctx context.Context, back Rollback) (uint64, error)
 	case w.dir.SecureErrored():
 		return 0, fmt.Errorf("%s holds work that the backend lacks, and must be settled or moved away first", w.dir.ErroredFile())
 	}
-	if err := w.ledger.load(ctx); err != nil {
-		return 0, err
-	}
-	if !w.backend.Direct() {
-		if err := w.initForExec(ctx, back.Command); err != nil {
-			return 0, err
-		}
-	}
-	if err := w.state.read(ctx); err != nil {
+	if err := w.readForPerson(ctx, back.Command); err != nil {
 		return 0, err
 	}
 	wanted, err := w.state.cipher.Complete(ctx, all[i].State)

@@ -46,7 +46,7 @@ func (l *ledger) save(ctx context.Context) error {
 
 // openJournal records that a run has begun. Where the write is fenced, it also
 // confirms the lock just before Terraform starts.
-func (l *ledger) openJournal(ctx context.Context, checkpoint, answers string) error {
+func (l *ledger) openJournal(ctx context.Context, checkpoint, answers, rendered string) error {
 	session := ""
 	if l.lock.lease != nil {
 		if err := l.lock.lease.Err(); err != nil {
@@ -55,7 +55,7 @@ func (l *ledger) openJournal(ctx context.Context, checkpoint, answers string) er
 		session = l.lock.lease.ID
 	}
 	if l.Journal == nil {
-		l.Journal = &state.Journal{RunID: l.runID, Who: who(), Session: session, Checkpoint: checkpoint, Answers: answers, Start: time.Now()}
+		l.Journal = &state.Journal{RunID: l.runID, Who: who(), Session: session, Checkpoint: checkpoint, Answers: answers, Rendered: rendered, Start: time.Now()}
 	}
 	l.Journal.Updated = time.Now()
 	return l.save(ctx)

@@ -2,6 +2,9 @@ package driver
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -14,6 +17,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/templates"
 )
 
 // Open reads the ledger and the state, readies the folder, and says what it has found. It changes no resource.
@@ -34,7 +38,7 @@ func (w *Workspace) Open(ctx context.Context, spec workspace.Spec, o workspace.O
 		w.ledger.TextVariables = len(facts.Retyped) == 0
 		facts.Empty, facts.Twins = len(w.state.current.Objects) == 0, len(w.state.current.Twins()) > 0
 		facts.Tainted, facts.IsDaemon = w.judgeTaints().Hold, w.driver.presence.id != ""
-		facts.InDoubt = w.redactor.Error(recovery.AskAboutDoubts(w.subject, w.inDoubt(), w.ledger.Orphans, w.state.current))
+		facts.InDoubt, facts.Doubted = w.askAboutDoubts(), w.inDoubt()
 		facts.OtherDaemon, err = w.otherDaemon(ctx)
 		return err
 	})
@@ -116,6 +120,19 @@ func (w *Workspace) render(ctx context.Context, spec workspace.Spec, out *worksp
 // isSameInput compares two specs of one attempt, whose dependencies are read only once.
 func isSameInput(a, b workspace.Spec) bool {
 	return a.Data == b.Data && (a.Dependencies == nil) == (b.Dependencies == nil)
+}
+
+// renderedDigest sums up the module and the values that the folder has now, but for the providers' own.
+func (w *Workspace) renderedDigest() string {
+	sum := sha256.New()
+	if versions := w.opened.Versions; versions != nil {
+		fmt.Fprintln(sum, versions.ID)
+	}
+	for _, name := range templates.ValueFileNames() {
+		content, _ := os.ReadFile(w.dir.Path(name)) // a missing one counts as empty
+		sum.Write(content)
+	}
+	return fmt.Sprintf("%.8x", sum.Sum(nil))
 }
 
 // prepare renders and initialises the folder, with the versions of the task's last run.

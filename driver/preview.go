@@ -30,7 +30,7 @@ type Preview struct {
 	planner  planner
 	hosting  *hosting
 	current  statefile.State
-	inDoubt  []string
+	orphans  map[string]state.Orphan
 	tasks    workspace.Tasks
 	rendered workspace.Spec
 	saved    *savedPlan
@@ -83,8 +83,8 @@ func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.Ope
 	})
 	facts.Inherited = ledger.Inherited || ledger.LastSeen == nil && !files.Exists(dir.CopyFile())
 	facts.Empty, facts.Twins = len(p.current.Objects) == 0, len(p.current.Twins()) > 0
-	p.inDoubt = recovery.InDoubt(ledger.Orphans, p.task.Adopt, p.current)
-	facts.InDoubt = d.redactor.Error(recovery.AskAboutDoubts(d.subject(p.task), p.inDoubt, ledger.Orphans, p.current))
+	p.orphans = ledger.Orphans
+	facts.InDoubt = d.redactor.Error(recovery.AskAboutDoubts(d.subject(p.task), p.orphans, p.current))
 	facts.Retyped = retypedVariables(ledger, p.current, p.task, p.scratch)
 	return facts, workspace.Result{}, err
 }
@@ -160,7 +160,7 @@ func (p *Preview) Plan(ctx context.Context, spec workspace.Spec, o workspace.Opt
 			return err
 		}
 		p.saved, _, err = p.planner.save(ctx, planOptions(o, purpose))
-		im := importer{seeker: recovery.Seeker{Rules: p.task.Adopt, State: p.current}, planner: p.planner, dir: p.scratch, output: p.output}
+		im := importer{seeker: recovery.Seeker{Rules: p.task.Adopt, Orphans: p.orphans, State: p.current}, planner: p.planner, dir: p.scratch, output: p.output}
 		im.claimant = claimant{driver: p.driver, task: p.task, tasks: p.tasks}
 		if err == nil && purpose == workspace.ToApply && im.seeker.Seeks() {
 			p.saved, err = im.extend(ctx, p.saved, &out)
@@ -174,7 +174,7 @@ func (p *Preview) Plan(ctx context.Context, spec workspace.Spec, o workspace.Opt
 	if err != nil {
 		return nil, out, err
 	}
-	_, withheld := recovery.Withhold(p.saved.changes, p.inDoubt, nil)
+	_, withheld := recovery.Withhold(p.saved.changes, recovery.InDoubt(p.orphans, p.current), nil)
 	return p.saved.forGuards(p.task), workspace.Result{Withheld: withheld}, nil
 }
 

@@ -31,48 +31,49 @@ func (w *Workspace) repairing(spec workspace.Spec) (*Workspace, workspace.Spec) 
 
 // Repair brings a dead run's work into the state, and notes what it has left tainted or in doubt.
 // It applies nothing of the module, and sends no change to a device.
-// The run counts as dead until EndRepair, so that its record can be stored first.
-func (w *Workspace) Repair(ctx context.Context, spec workspace.Spec) (repaired workspace.Repaired, _ workspace.Result, _ error) {
+// The run counts as dead until EndRepair, so that its record can be stored first. That is nil if the run lived to store its own.
+func (w *Workspace) Repair(ctx context.Context, spec workspace.Spec) (record *state.Run, _ workspace.Result, _ error) {
 	target, spec := w.repairing(spec)
 	out, err := target.step(ctx, func(ctx context.Context, out *workspace.Result) (err error) {
 		defer target.hosting.end()
-		repaired, err = target.repair(ctx, spec, out)
+		record, err = target.repair(ctx, spec, out)
 		return err
 	})
-	if repaired.Run != nil {
-		repaired.Run.Task = w.task.Name
+	if record != nil {
+		record.Task = w.task.Name
 	}
 	if target != w {
 		out.StateVersion = nil
 	}
-	return repaired, out, err
+	return record, out, err
 }
 
-func (w *Workspace) repair(ctx context.Context, spec workspace.Spec, out *workspace.Result) (repaired workspace.Repaired, err error) {
+func (w *Workspace) repair(ctx context.Context, spec workspace.Spec, out *workspace.Result) (*state.Run, error) {
 	journal := w.ledger.Journal
 	dead := deadRun{FailedRun: recovery.FailedRun{Journal: *journal, InputDigest: w.inputDigest, Provisioned: w.dir.Provisioned(), Died: true}}
 	w.ledger.Stale = true // some of its updates and deletes may have no answer
 	w.hosting.forPlansOnly(false)
 	if err := w.restore(ctx, spec, &dead, out); err != nil {
-		return repaired, err
+		return nil, err
 	}
 	if err := w.adoptInDoubt(ctx, &dead, out); err != nil {
-		return repaired, err
+		return nil, err
 	}
 	if err := w.render(ctx, spec, out); err != nil { // in place of the dead run's input
-		return repaired, err
+		return nil, err
 	}
-	if repaired.Doubts, err = w.noteLeftovers(ctx, dead); err != nil {
-		return repaired, err
+	doubts, err := w.noteLeftovers(ctx, dead)
+	if err != nil {
+		return nil, err
 	}
 
 	if journal.Reported {
-		out.InDoubt, out.Settled = append(out.InDoubt, repaired.Doubts...), append(out.Settled, recovery.Settled(dead.named, repaired.Doubts)...)
-	} else {
-		repaired.Run = new(recovery.DeadRun(w.subject, dead.Journal, w.state.current, repaired.Doubts))
-		repaired.Run.Error = w.redactor.Error(repaired.Run.Error)
+		out.InDoubt, out.Settled = append(out.InDoubt, doubts...), append(out.Settled, recovery.Settled(dead.named, doubts)...)
+		return nil, nil
 	}
-	return repaired, nil
+	record := recovery.DeadRun(w.subject, dead.Journal, w.state.current, doubts)
+	record.Error = w.redactor.Error(record.Error)
+	return &record, nil
 }
 
 // restore writes a dead run's kept answers into the state.
@@ -287,7 +288,7 @@ func (w *Workspace) search(ctx context.Context, dead *deadRun, out *workspace.Re
 	var im *importer
 	var plan *savedPlan
 	err := w.planAfter(ctx, dead, out, func() (err error) {
-		im = w.importer(recovery.Seeker{Rules: w.task.Adopt, InFlight: inFlight, State: w.state.current})
+		im = w.importer(recovery.Seeker{Rules: w.task.Adopt, InFlight: inFlight, State: w.state.current, Changed: w.renderedDigest() != dead.Journal.Rendered})
 		plan, err = im.planAlone(ctx)
 		return err
 	})

@@ -8,11 +8,39 @@ import (
 
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
 // inDoubt returns the addresses at which a create could make a second object.
 func (w *Workspace) inDoubt() []string {
-	return recovery.InDoubt(w.ledger.Orphans, w.task.Adopt, w.state.current)
+	return recovery.InDoubt(w.ledger.Orphans, w.state.current)
+}
+
+// askAboutDoubts returns the question about those, or nil.
+func (w *Workspace) askAboutDoubts() *failure.Error {
+	return w.redactor.Error(recovery.AskAboutDoubts(w.subject, w.ledger.Orphans, w.state.current))
+}
+
+// Settle ends the question about the creates in doubt if confirm agrees, which is not called if there is none. It touches no device.
+func (w *Workspace) Settle(ctx context.Context, c Command, confirm func(question *failure.Error) (agreed bool, err error)) error {
+	w.terraform.Env = w.driver.environment(w.dir, c.Providers)
+	return w.whileLocked(ctx, func(ctx context.Context) error {
+		if err := w.readForPerson(ctx, c); err != nil {
+			return err
+		}
+		if err := w.refuseIfUnrecovered(); err != nil {
+			return err
+		}
+		question := w.askAboutDoubts()
+		if question == nil {
+			return nil
+		}
+		if agreed, err := confirm(question); err != nil || !agreed {
+			return err
+		}
+		w.ledger.Orphans = recovery.WithoutDoubts(w.ledger.Orphans)
+		return w.ledger.save(ctx)
+	})
 }
 
 // withhold returns a plan like whole, but without the creates in doubt and what has to wait for them.

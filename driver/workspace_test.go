@@ -196,7 +196,7 @@ func TestARunIsDeadUntilItsRepairHasEnded(t *testing.T) {
 		testenv.Equal(t, "there is a dead run", facts.DeadRun, true)
 		repaired, _, err := w.Repair(ctx, spec)
 		testenv.Must(t, err)
-		testenv.Equal(t, "its record", fmt.Sprint(repaired.Run.ID, repaired.Run.Result), fmt.Sprint(dead.options.RunID, state.Interrupted))
+		testenv.Equal(t, "its record", fmt.Sprint(repaired.ID, repaired.Result), fmt.Sprint(dead.options.RunID, state.Interrupted))
 		if ends {
 			testenv.Must(t, w.EndRepair(ctx))
 		}

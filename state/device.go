@@ -39,8 +39,8 @@ type Touch struct {
 	Service   string    `json:"service"`
 	Endpoints []string  `json:"endpoints"` // at which the device may have it
 	Since     time.Time `json:"since"`
-	// Stray means that no state has its object, which a create in doubt may have made. No apply can tell that it is gone.
-	Stray bool `json:"stray,omitempty"`
+	// InDoubt means that it waits for an answer about a create in doubt. No apply or hook makes it sure.
+	InDoubt bool `json:"in_doubt,omitempty"`
 }
 
 // IsKnown reports whether the device can have no other instances than the applied and the touched. applied may be nil.

@@ -13,6 +13,9 @@ type Journal struct {
 	Start      time.Time `json:"start_time"`
 	Updated    time.Time `json:"updated"`
 
+	// Rendered is a digest of the module and the values that the run has applied.
+	Rendered string `json:"rendered,omitempty"`
+
 	Entries []JournalEntry `json:"entries,omitempty"`
 	Omitted int            `json:"omitted,omitempty"` // entries left out to bound the size
 
@@ -72,7 +75,7 @@ type Orphan struct {
 	Guess string `json:"guess,omitempty"`
 	Sure  bool   `json:"sure,omitempty"`
 	Ours  bool   `json:"ours,omitempty"` // it was found, and is certainly that run's
-	// InDoubt means that its create was sent, and that nothing could tell whether it exists.
+	// InDoubt means that its create was sent, and that its object has not been ruled out.
 	InDoubt bool `json:"in_doubt,omitempty"`
 }
 

@@ -39,6 +39,9 @@ func FileNames() []string {
 	return []string{mainFile, variablesFile, dataFile, partsFile, providerValuesFile, moduleVariablesFile, moduleValuesFile}
 }
 
+// ValueFileNames lists those that have the values which the module is given.
+func ValueFileNames() []string { return []string{dataFile, partsFile, moduleValuesFile} }
+
 // Input is all that a root module is made from.
 type Input struct {
 	Task      config.Task

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/lockstep-sync/lockstep/daemon"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
 func stateListCommand(term *terminal, flags *flag.FlagSet) command {
@@ -93,6 +94,30 @@ func stateRollbackCommand(term *terminal, flags *flag.FlagSet) command {
 			return err
 		},
 	}
+}
+
+func stateSettleCommand(term *terminal, flags *flag.FlagSet) command {
+	ask := consent(term, flags)
+	return withApp(term, flags, command{
+		synopsis: "Say that a task's creates in doubt are not on the device",
+		help: "Shows the creates in doubt, asks, and forgets them. The task's next run creates those that the module still asks for. " +
+			"It does for -once, or for a disabled task, what `task approve` does in a daemon.",
+		args: "TASK",
+	}, func(ctx context.Context, a *daemon.App, args []string) error {
+		outcome := fmt.Sprintf("Task %q has no create in doubt.\n", args[0])
+		err := a.Settle(interruptOnSignals(ctx, func() bool { return false }), args[0], func(question *failure.Error) (agreed bool, err error) {
+			printAddresses(term, question.Message+":", question.Evidence)
+			err = ask("Is none of these on the device?", func() error {
+				agreed = true
+				return nil
+			})
+			if !agreed {
+				outcome = ""
+			}
+			return agreed, err
+		})
+		return term.done(err, "%s", outcome)
+	})
 }
 
 func printAddresses(term *terminal, title string, addresses []string) {

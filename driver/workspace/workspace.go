@@ -56,7 +56,8 @@ type Facts struct {
 	Twins bool
 
 	Tainted *failure.Error // why tainted objects may not just be replaced
-	InDoubt *failure.Error // why some objects may not just be created
+	InDoubt *failure.Error // the question about the creates in doubt
+	Doubted []string       // their addresses
 	// OtherDaemon runs, and keeps the same state with another module. IsDaemon means that this Lockstep would too.
 	OtherDaemon *state.Owner
 	IsDaemon    bool
@@ -65,12 +66,6 @@ type Facts struct {
 	Substitutes []string // says which modules stand in for those of the last run, which can't be had
 	// UpgradeCommand is what takes up the newest modules where there is no daemon.
 	UpgradeCommand string
-}
-
-// Repaired is what a repair has found.
-type Repaired struct {
-	Run    *state.Run // the dead run's record; nil if it lived to store its own
-	Doubts []state.Doubt
 }
 
 // Options vary a plan or an apply.

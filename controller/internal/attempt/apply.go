@@ -23,7 +23,9 @@ func (a *Attempt) apply(data *snapshot.Snapshot, c guard.Case) *failure.Error {
 	if err := a.askAboutTaints(); err != nil {
 		return err
 	}
-	a.askAboutDoubts()
+	if err := a.askAboutDoubts(); err != nil {
+		return err
+	}
 	c.Facts = a.facts
 	planned := guard.NeedsPlan(c) || a.facts.InDoubt != nil
 	if planned {
@@ -38,8 +40,8 @@ func (a *Attempt) apply(data *snapshot.Snapshot, c guard.Case) *failure.Error {
 			a.noteMissing(a.outcome.Plan)
 			return a.hold(questions)
 		}
-		if len(a.outcome.Result.Withheld) > 0 && !a.latest.Counts.Any() {
-			return a.holdIfWithheld(StepResult{Result: a.outcome.Result}).Err
+		if len(a.outcome.Result.Withheld) > 0 && !a.latest.Counts.Any() && a.isHeldAsBefore() {
+			return a.facts.InDoubt
 		}
 	}
 
@@ -60,11 +62,16 @@ func (a *Attempt) applyPlan(planned bool) *failure.Error {
 		return told.CalledOff
 	}
 	a.hasBegunApply = true
-	done := a.holdIfWithheld(a.terraform(Apply{Spec: a.spec, Options: a.options, Planned: planned}))
+	done := a.terraform(Apply{Spec: a.spec, Options: a.options, Planned: planned})
+	withholds := done.Err == nil && len(done.Result.Withheld) > 0
+	a.outcome.HooksGoOn = withholds && a.Definition.HasHooks
 	if done.Err == nil || done.Result.Started {
 		touched.State = a.Memory.Device.State
 		a.Memory.Device = touched
 		a.noteReach(done)
+	}
+	if withholds {
+		return a.facts.InDoubt
 	}
 	return done.Err
 }
@@ -103,15 +110,10 @@ func (a *Attempt) open() *failure.Error {
 		if err := a.openAsItIs(); err != nil || !a.facts.DeadRun {
 			return err
 		}
-		repaired := a.terraform(Repair{a.spec})
-		if repaired.Err != nil {
-			return repaired.Err
+		if err := a.terraform(Repair{a.spec}).Err; err != nil {
+			return err
 		}
 		a.repaired = true
-		if i := slices.IndexFunc(repaired.Doubts, func(doubt state.Doubt) bool { return doubt.Action == state.Create }); a.Destroy != nil && i >= 0 {
-			return failure.New(failure.ApprovalRequired, "an interrupted run may have made objects that a destroy would leave behind, such as %s", repaired.Doubts[i].Address).
-				Advise("See to what `lockstep task show %s` names as in doubt, and ask for the destroy again.", a.task.Name)
-		}
 	}
 }
 
@@ -126,46 +128,6 @@ func (a *Attempt) askAboutTaints() *failure.Error {
 	}
 	a.options.ReplaceTainted, a.outcome.ApprovedBy = true, approval.By
 	return nil
-}
-
-// askAboutDoubts lets the creates in doubt go ahead if an operator has said so. Otherwise the workspace withholds them.
-func (a *Attempt) askAboutDoubts() {
-	approval := a.Approvals.OfDoubts(a.facts.InDoubt)
-	a.options.CreateInDoubt = approval != nil
-	if approval != nil {
-		a.outcome.ApprovedBy = approval.By
-	}
-}
-
-// holdIfWithheld makes an apply that has left out the creates in doubt one that ends with the question about them.
-func (a *Attempt) holdIfWithheld(done StepResult) StepResult {
-	o := &a.outcome
-	o.HooksGoOn = false
-	if withheld := done.Result.Withheld; len(withheld) > 0 {
-		done.Result.Failure.Unfinished = slices.Concat(done.Result.Failure.Unfinished, withheld)
-		if done.Err == nil {
-			done.Err = a.facts.InDoubt
-			o.HooksGoOn = a.Definition.HasHooks && (o.Result.Counts.Any() || a.repaired || a.Memory.HooksDue != nil)
-		}
-	}
-	return done
-}
-
-// askAboutStrays keeps up the question about a create in doubt that the module no longer asks for, since nothing
-// would ever delete its object. In -once nobody could answer, so the run that found the doubt is the one to name it.
-func (a *Attempt) askAboutStrays(hasApplied bool) {
-	question, isDaemon := a.facts.InDoubt, a.facts.IsDaemon
-	if !isDaemon && !hasApplied { // as when the workspace could not be opened
-		return
-	}
-	if hasApplied && question != nil && a.openAsItIs() == nil { // an import or an approval may have settled it
-		question = a.facts.InDoubt
-	}
-	stands := isDaemon && question != nil
-	a.Memory.Device = roster.MarkStrays(a.Memory.Device, stands, a.applied(), a.desired.Data.Services)
-	if stands && hasApplied && a.outcome.Omission == nil {
-		a.outcome.Omission = question.Advise("The module no longer asks for it. Delete it from the device if it is there, and run `lockstep task approve %s`.", a.task.Name)
-	}
 }
 
 // newCase has what the guards know of the whole roster, but for the workspace's facts.
@@ -249,10 +211,13 @@ func (a *Attempt) noteReach(done StepResult) {
 	if a.facts.Versions != nil {
 		o.Basis.Versions = a.facts.Versions.ID
 	}
-	o.Snapshot, o.Reached, a.mayHaveReached = a.spec.Data, nil, nil
-	if done.Err == nil {
+	o.Snapshot, o.Reached, a.mayHaveReached, a.waiting = a.spec.Data, nil, nil, nil
+	switch unfinished := slices.Concat(done.Result.Failure.Unfinished, done.Result.Withheld); {
+	case done.Err != nil:
+		a.noteFailedApply(unfinished, done.Err)
+	case len(done.Result.Withheld) > 0:
+		a.noteWithheld(unfinished)
+	default:
 		o.Basis.Outputs, o.Basis.UsesOutputs, o.Basis.UsesWeights = done.Result.Outputs, a.facts.TakesOutputs, a.facts.TakesWeights
-		return
 	}
-	a.noteFailedApply(done)
 }

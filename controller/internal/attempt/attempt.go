@@ -49,6 +49,7 @@ type Attempt struct {
 	repaired       bool // it has recovered a dead run
 	hasMadeWay     bool
 	mayHaveReached roster.Instances // what a failed apply seems to have left, until an inspection shows that
+	waiting        []string         // the instances that an apply has withheld, if it has finished with all others
 	mustInspect    bool             // a failure has not been traced to instances
 	trials         int              // of parts of a change
 	// latest is the last plan that was made to apply, and whole the one that is tried in parts. Either may be nil.

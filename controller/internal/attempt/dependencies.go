@@ -122,7 +122,7 @@ func (a *Attempt) showFailure() {
 	}
 	o, progress, applied := &a.outcome, *a.beforeIntent, a.previous
 	if o.Reached != nil {
-		applied = applied.WithServices(o.Reached)
+		applied = o.Snapshot.WithServices(o.Reached)
 	}
 	progress.Instances = a.instancesToShow(a.Memory.Device, applied)
 	progress.Unsettled = progress.Unsettled || o.Result.Started && progress.Outputs != ""

@@ -58,9 +58,8 @@ func (a *Attempt) changesOnlyInstances() bool {
 }
 
 // noteFailedApply follows one that has begun to change things.
-func (a *Attempt) noteFailedApply(done StepResult) {
-	unfinished := done.Result.Failure.Unfinished
-	if a.changesOnlyInstances() && a.Destroy == nil && !done.Err.Has(failure.NotConverged) { // whose resources are not those of the changes
+func (a *Attempt) noteFailedApply(unfinished []string, err *failure.Error) {
+	if a.changesOnlyInstances() && a.Destroy == nil && !err.Has(failure.NotConverged) { // whose resources are not those of the changes
 		if reached, certain := roster.Reached(unfinished, a.applied(), a.spec.Data.Services); certain {
 			a.outcome.Reached = reached
 		} else {
@@ -89,7 +88,10 @@ func (a *Attempt) afterFailure() {
 
 // settle is sure again of the instances that a failed apply has reached.
 func (a *Attempt) settle() {
-	if o := &a.outcome; o.Reached != nil {
+	switch o := &a.outcome; {
+	case a.waiting != nil:
+		a.Memory.Device = roster.Deliver(a.Memory.Device)
+	case o.Reached != nil:
 		a.Memory.Device = roster.Settle(a.Memory.Device, a.applied(), o.Reached, o.Snapshot.Services)
 	}
 }

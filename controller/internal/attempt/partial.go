@@ -32,10 +32,10 @@ func (a *Attempt) applyRoster() *failure.Error {
 		err = a.applyAdditions(err)
 	}
 	o.Timers = a.desired.Roster.Timers
-	if err == nil {
+	if err == nil || a.waiting != nil {
 		a.checkDrains()
 	}
-	a.askAboutStrays(err == nil)
+	a.keepAsking(err == nil)
 	if quarantined := a.desired.Omission(); quarantined != nil && !o.Omission.IsHeld() {
 		o.Omission = quarantined
 	}

@@ -65,7 +65,7 @@ type (
 	// ReadOutputs gives the Outputs of the task's dependencies, and the Constraints as they are known here.
 	ReadOutputs struct{}
 
-	// Repair brings a dead run's work into the state, and puts that run on record. It gives the Doubts that remain.
+	// Repair brings a dead run's work into the state, and puts that run on record.
 	Repair struct{ Spec workspace.Spec }
 
 	// Plan gives a Plan, without its text.
@@ -176,7 +176,6 @@ type StepResult struct {
 	Result    workspace.Result
 	Facts     workspace.Facts
 	Outputs   workspace.Outputs
-	Doubts    []state.Doubt
 	Plan      *state.Plan
 	Objection *failure.Error
 }

@@ -48,7 +48,7 @@ func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
 		if !r.attempt.NoRefresh || t.nextDrift.IsZero() {
 			t.scheduleDriftCheck()
 		}
-	case o.Result.Started:
+	case o.Result.Started, o.Reached != nil:
 		t.notePartialApply(r, o)
 	}
 	if o.Err == nil || o.HooksGoOn {
@@ -56,7 +56,7 @@ func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
 	} else if o.Plan != nil && !r.destroys() { // or else an approval of the held plan would meet another
 		t.noteSetAside(o.Timers)
 	}
-	if o.Err == nil || o.HooksGoOn || o.Result.Started { // before a hook or another task acts on it
+	if o.Err == nil || o.HooksGoOn || o.Result.Started || o.Reached != nil { // before a hook or another task acts on it
 		t.saveMemory()
 	}
 }
@@ -72,11 +72,12 @@ func (t *Task) noteApproval(r *run, by string) {
 // notePartialApply keeps what is remembered of the device true after an apply that failed part of the way.
 func (t *Task) notePartialApply(r *run, o attempt.Outcome) {
 	t.memory.Applied.Cover(o.Summary)
-	switch {
-	case o.Reached != nil:
+	if o.Reached != nil {
 		t.noteMoves(r, o.Baseline, o.Reached)
 		t.memory.Applied = t.memory.Applied.WithData(o.Snapshot.WithServices(o.Reached))
-	case !t.desired.Gate.IsPartial() || r.override: // so no freeze can tell an addition from a removal
+	}
+	isKnown := o.Reached != nil && r.changing.OnlyInstances
+	if !isKnown && (!t.desired.Gate.IsPartial() || r.override) { // so no freeze can tell an addition from a removal
 		t.memory.Basis.Definition = ""
 	}
 }

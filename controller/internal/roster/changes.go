@@ -67,6 +67,21 @@ func Reached(unfinished []string, applied, wanted Instances) (_ Instances, certa
 	return With(wanted, applied, unmade), traced && slices.Equal(named, unmade)
 }
 
+// Waiting returns the instances that some withheld resources are for. It is nil
+// unless each certainly names one: a pool or a commit keeps back any change.
+func Waiting(withheld []string, applied, wanted Instances) []string {
+	all := namerOfAll(applied, wanted)
+	var keys []string
+	for _, address := range withheld {
+		named := all.know(address)
+		if len(named) == 0 {
+			return nil
+		}
+		keys = append(keys, named...)
+	}
+	return distinct(keys)
+}
+
 // Halve finds the first of n changes with which a plan fails. try plans with so many of them, and may
 // not come to know. Nothing is found then, nor if the plan fails with none, or does not with all.
 func Halve(n int, try func(count int) (fails, known bool)) (culprit int, found bool) {

@@ -83,7 +83,7 @@ func Settle(device state.Device, applied, reached, wanted Instances) state.Devic
 	for key, touch := range device.Touched {
 		has, isThere := reached[key]
 		want, isWanted := wanted[key]
-		wasRemoved := !isThere && !isWanted && !touch.Stray
+		wasRemoved := !isThere && !isWanted && !touch.InDoubt
 		wasMade := isThere && has.Equal(want) && !has.Equal(applied[key]) && has.Status != snapshot.Draining
 		if wasRemoved || wasMade && !left[has.Address] {
 			delete(device.Touched, key)
@@ -92,13 +92,24 @@ func Settle(device state.Device, applied, reached, wanted Instances) state.Devic
 	return device
 }
 
-// MarkStrays returns the record with the instances marked that have left before any apply finished with them, while a create is in doubt.
-func MarkStrays(device state.Device, inDoubt bool, applied, wanted Instances) state.Device {
-	device.Touched = maps.Clone(device.Touched)
-	for key, touch := range device.Touched {
+// Strays returns the touched instances that have left, and whose objects some creates in doubt may have made.
+func Strays(device state.Device, doubted []string, applied, wanted Instances) (keys []string) {
+	named, _ := Trace(doubted, applied, wanted)
+	for key := range device.Touched {
 		_, isApplied := applied[key]
 		_, isWanted := wanted[key]
-		touch.Stray = inDoubt && !isApplied && !isWanted
+		if !isWanted && (!isApplied || slices.Contains(named, key)) {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+// MarkInDoubt returns the record with just these of the touched instances marked so.
+func MarkInDoubt(device state.Device, keys []string) state.Device {
+	device.Touched = maps.Clone(device.Touched)
+	for key, touch := range device.Touched {
+		touch.InDoubt = slices.Contains(keys, key)
 		device.Touched[key] = touch
 	}
 	return device
@@ -108,7 +119,7 @@ func MarkStrays(device state.Device, inDoubt bool, applied, wanted Instances) st
 func Deliver(device state.Device) state.Device {
 	delivered := state.Device{Undrained: device.Undrained, State: device.State}
 	for key, touch := range device.Touched {
-		if touch.Stray {
+		if touch.InDoubt {
 			set(&delivered.Touched, key, touch)
 		}
 	}
@@ -137,7 +148,8 @@ func Shown(device state.Device, applied *snapshot.Snapshot) map[string]string {
 func ProgressOf(task string, memory state.Memory) *state.Progress {
 	applied := memory.Applied.Data()
 	p := &state.Progress{Task: task, Instances: Shown(memory.Device, applied)}
-	if applied != nil {
+	hasSucceeded := memory.Applied.Digest != "" || memory.Basis != state.Basis{} // or else only a part was ever applied
+	if applied != nil && hasSucceeded {
 		p.Ready, p.Outputs = true, memory.Basis.Outputs
 	}
 	for _, key := range slices.Sorted(maps.Keys(memory.Timers.Evicted)) {

@@ -33,13 +33,17 @@ func Trace(addresses []string, applied, wanted Instances) (keys []string, traced
 	if len(addresses) == 0 {
 		return nil, true
 	}
-	all := newNamer(distinct(slices.AppendSeq(slices.Collect(maps.Keys(applied)), maps.Keys(wanted))), applied, wanted)
+	all := namerOfAll(applied, wanted)
 	traced = true
 	for _, address := range addresses {
 		named := all.know(address)
 		keys, traced = append(keys, named...), traced && (len(named) > 0 || HoldsNothing(address))
 	}
 	return distinct(keys), traced
+}
+
+func namerOfAll(applied, wanted Instances) *namer {
+	return newNamer(distinct(slices.AppendSeq(slices.Collect(maps.Keys(applied)), maps.Keys(wanted))), applied, wanted)
 }
 
 var builtIn = regexp.MustCompile(`(^|\.)(null_resource|terraform_data)\.[^.]+$`)

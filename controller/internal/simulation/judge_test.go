@@ -199,13 +199,7 @@ func (j *judge) finished(job *job, f machine.Finished) {
 	case job.order.Destroy == nil:
 		j.failures = 0
 	}
-	if f.Err.Has(failure.CreateInDoubt) && f.Outcome.Result.Counts.Any() && j.hooksOwed {
-		j.complain("a create in doubt keeps the task's other changes from being committed")
-	}
-	isGreen := f.Err == nil && f.Outcome.Omission == nil && f.Outcome.Snapshot != nil && job.order.Destroy == nil
-	if isGreen && !j.task.once && j.task.infra.hasDoubt() {
-		j.complain("a daemon's run succeeds while a create is in doubt")
-	}
+	j.checkDoubts(job, f)
 	j.unrepaired = j.unrepaired && (f.Err != nil || j.tampered)
 	if job.order.Destroy != nil {
 		j.destroyFailed = true // or else the task is gone

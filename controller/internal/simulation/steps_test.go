@@ -329,9 +329,8 @@ func (j *job) repair() (r attempt.StepResult) {
 	if r.Err = j.fault(terraformFaults...); r.Err != nil {
 		return r
 	}
-	dead, doubts := j.folder.repair()
-	j.tell(machine.Recovered{Run: dead})
-	j.infra.journal, r.Doubts = "", doubts
+	j.tell(machine.Recovered{Run: j.folder.repair()})
+	j.infra.journal = ""
 	return r
 }
 

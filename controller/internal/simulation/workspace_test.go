@@ -70,6 +70,7 @@ func (f *folder) noteLedger() {
 	}
 	if i.hasDoubt() {
 		f.facts.InDoubt = &failure.Error{Code: failure.CreateInDoubt, Message: "an object may exist", Subject: "doubt " + strconv.Itoa(i.doubts)}
+		f.facts.Doubted = []string{i.inDoubt}
 	}
 	if i.rival {
 		f.facts.OtherDaemon = &state.Owner{ID: "rival"}
@@ -119,8 +120,9 @@ func (f *folder) plan(spec workspace.Spec, o workspace.Options) (r attempt.StepR
 	return r
 }
 
-func (f *folder) repair() (dead state.Run, doubts []state.Doubt) {
+func (f *folder) repair() (dead state.Run) {
 	i := &f.task.infra
+	var doubts []state.Doubt
 	for _, address := range i.device.addresses() {
 		if _, known := i.state[address]; !known && !i.hosted {
 			doubts = append(doubts, state.Doubt{Address: address, Action: state.Create})
@@ -131,7 +133,7 @@ func (f *folder) repair() (dead state.Run, doubts []state.Doubt) {
 	}
 	dead = state.Run{ID: i.journal, Task: f.task.name, Result: state.Interrupted, Error: errDied, InDoubt: doubts}
 	i.state = i.device
-	return dead, doubts
+	return dead
 }
 
 // applying is an apply in progress.

@@ -52,17 +52,19 @@ func Doubts(task Task, entries []state.JournalEntry, current statefile.State) []
 	for _, entry := range entries {
 		doubt := state.Doubt{Address: task.Mask(entry.Address), Action: entry.Action, ID: entry.ID}
 		_, inState := current.Objects[entry.Address]
-		switch {
+		switch onDevice := statefile.OnDevice(statefile.TypeAt(entry.Address)); {
 		case entry.Action != state.Create && entry.Step == state.StepStarted && inState:
 			doubt.Reason = "the " + string(entry.Action) + " was under way; the next refresh shows how far it got"
 		case !isInFlight(entry, current):
 			continue
-		case len(deposed[entry.Address]) > 0 && statefile.OnDevice(statefile.TypeAt(entry.Address)):
+		case !onDevice && entry.Step == state.StepStarted: // and nothing was made from it
+			continue
+		case !onDevice: // a provisioner is better run twice than never
+			doubt.Reason = "the state does not have it, so it is made again, and any provisioner of it runs again"
+		case len(deposed[entry.Address]) > 0:
 			doubt.Reason = "its replacement was being created, and can't be imported; if that exists, delete it from the device"
 		case entry.Step != state.StepStarted:
 			doubt.Reason, doubt.Command = "it was created, and the state does not have it", task.importCommand(doubt.Address, entry.ID)
-		case !statefile.OnDevice(statefile.TypeAt(entry.Address)): // and nothing was made from it
-			continue
 		default:
 			doubt.Reason, doubt.Command = "it was being created, and may exist", task.importCommand(doubt.Address, entry.ID)
 		}

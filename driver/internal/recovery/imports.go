@@ -87,6 +87,8 @@ type Seeker struct {
 	InFlight map[string]state.JournalEntry // a dead run's creates. If set, no other is sought
 	Orphans  map[string]state.Orphan       // objects that were looked for before, and may have appeared since
 	State    statefile.State
+	// Changed means that the plan is of another module or input than the dead run's.
+	Changed bool
 }
 
 // Seeks reports whether any create could become an import.
@@ -154,6 +156,9 @@ func (s Seeker) importFor(create Change) (i Import, err error) {
 		}
 	case isSought(s.Orphans[create.Address]):
 		i.ID, i.Ours = s.Orphans[create.Address].Guess, s.Orphans[create.Address].Ours
+	}
+	if inFlight && sent.Sent == "" && s.Changed { // so the create may have been sent with other values
+		i.Sure, i.ByName = false, false
 	}
 	return i, err
 }
@@ -285,7 +290,11 @@ func WithGuesses(task Task, orphans map[string]state.Orphan, missed []Import, ru
 	orphans = maps.Clone(orphans)
 	for _, i := range missed {
 		if _, known := orphans[i.Address]; (i.Absent || i.Later || i.Lagging) && task.Mask(i.ID) == i.ID && (known || len(orphans) < maxOrphans) {
-			orphans[i.Address] = state.Orphan{RunID: runID, At: now, Guess: i.ID, Sure: i.Sure || i.Later, Ours: i.Later && i.Ours}
+			orphan := state.Orphan{RunID: runID, At: now, Guess: i.ID, Sure: i.Sure}
+			if i.Later { // it exists, and only a plan that still asks for it would import it
+				orphan.ID, orphan.Sure, orphan.Ours, orphan.InDoubt = i.ID, true, i.Ours, true
+			}
+			orphans[i.Address] = orphan
 		}
 	}
 	return orphans

@@ -228,12 +228,22 @@ func TestWhichCreatesAreQuestions(t *testing.T) {
 		{Address: "random_password.p", Action: state.Create, Step: state.StepStarted},
 	}}}
 	orphans := WithDoubts(map[string]state.Orphan{"t.found": {Sure: true}}, run)
-	testenv.Equal(t, "in doubt", InDoubt(orphans, nil, none), []string{"t.sent"})
-	testenv.Equal(t, "with a rule", len(InDoubt(orphans, map[string]string{"t": "${name}"}, none)), 0)
-	testenv.Equal(t, "once approved", len(InDoubt(WithoutDoubts(orphans), nil, none)), 0)
-	late := noon.Add(2 * doubtLifetime)
-	kept := []int{len(KeepDoubts(orphans, nil, none, noon)), len(KeepDoubts(orphans, []string{"t.sent"}, none, late)), len(KeepDoubts(orphans, nil, none, late))}
-	testenv.Equal(t, "kept while new, while asked for, and otherwise", kept, []int{1, 1, 0})
+	testenv.Equal(t, "in doubt", InDoubt(orphans, none), []string{"t.sent"})
+	testenv.Equal(t, "after an apply", InDoubt(KeepDoubts(orphans, none), none), []string{"t.sent"})
+	testenv.Equal(t, "once approved", len(InDoubt(WithoutDoubts(orphans), none)), 0)
+
+	found := WithDoubts(WithGuesses(web, map[string]state.Orphan{}, []Import{{Address: "t.found", ID: "7", Later: true}}, "dead", noon), run)
+	testenv.Equal(t, "found, and not imported yet", found["t.found"], state.Orphan{ID: "7", RunID: "dead", At: noon, Guess: "7", Sure: true, InDoubt: true})
+}
+
+func TestWhatHasNoDeviceIsMadeAgainAndSaysSo(t *testing.T) {
+	doubts := Doubts(web, []state.JournalEntry{
+		{Address: "terraform_data.begun", Action: state.Create, Step: state.StepStarted},
+		{Address: "terraform_data.commit", Action: state.Create, Step: state.StepDone, ID: "1"},
+	}, statefile.State{})
+	testenv.Equal(t, "doubts", doubts, []state.Doubt{{
+		Address: "terraform_data.commit", Action: state.Create, ID: "1", Reason: "the state does not have it, so it is made again, and any provisioner of it runs again",
+	}})
 }
 
 func TestADeposedObjectIsSetAsideAndPutBack(t *testing.T) {

@@ -13,9 +13,7 @@ import (
 )
 
 // A create that was sent, and whose object can be neither found nor ruled out, is not sent again until an operator says so.
-
-// doubtLifetime is how long a doubt is kept that nobody is asked about. Its instance may come back.
-const doubtLifetime = 24 * time.Hour
+// The question stands until then, or until the state has an object at its address, whatever the module asks for.
 
 // WithDoubts marks the creates of a dead run that a search has not settled.
 func WithDoubts(orphans map[string]state.Orphan, run FailedRun) map[string]state.Orphan {
@@ -44,35 +42,31 @@ func WithoutDoubts(orphans map[string]state.Orphan) map[string]state.Orphan {
 	return orphans
 }
 
-// InDoubt returns the addresses of such creates, sorted. An adopt rule settles those of its type, since it gives their IDs.
-func InDoubt(orphans map[string]state.Orphan, rules map[string]string, current statefile.State) []string {
-	deposed := current.Deposed()
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(orphans)), func(address string) bool {
-		_, inState := current.Objects[address]
-		return inState || !orphans[address].InDoubt || rules[statefile.TypeAt(address)] != "" && len(deposed[address]) == 0
-	})
+// InDoubt returns the addresses of such creates, sorted.
+func InDoubt(orphans map[string]state.Orphan, current statefile.State) []string {
+	return slices.Sorted(maps.Keys(KeepDoubts(orphans, current)))
 }
 
-// KeepDoubts returns the orphans that outlast an apply which has succeeded.
-func KeepDoubts(orphans map[string]state.Orphan, asked []string, current statefile.State, now time.Time) map[string]state.Orphan {
-	kept := map[string]state.Orphan{}
-	for _, address := range InDoubt(orphans, nil, current) {
-		if slices.Contains(asked, address) || now.Sub(orphans[address].At) < doubtLifetime {
-			kept[address] = orphans[address]
-		}
-	}
+// KeepDoubts returns the orphans that are in doubt. No other outlasts an apply that has succeeded.
+func KeepDoubts(orphans map[string]state.Orphan, current statefile.State) map[string]state.Orphan {
+	kept := maps.Clone(orphans)
+	maps.DeleteFunc(kept, func(address string, orphan state.Orphan) bool {
+		_, inState := current.Objects[address]
+		return inState || !orphan.InDoubt
+	})
 	return kept
 }
 
-// AskAboutDoubts returns the question about some addresses from InDoubt, or nil if there are none.
-func AskAboutDoubts(task Task, addresses []string, orphans map[string]state.Orphan, current statefile.State) *failure.Error {
+// AskAboutDoubts returns the question about the creates in doubt, or nil if there are none.
+func AskAboutDoubts(task Task, orphans map[string]state.Orphan, current statefile.State) *failure.Error {
 	const named = 20
+	addresses := InDoubt(orphans, current)
 	if len(addresses) == 0 {
 		return nil
 	}
-	question := failure.New(failure.CreateInDoubt, "%s may exist already, so it is not created again", addresses[0])
+	question := failure.New(failure.CreateInDoubt, "%s may exist, and the state does not have it", addresses[0])
 	if len(addresses) > 1 {
-		question = failure.New(failure.CreateInDoubt, "%s and %d more may exist already, so they are not created again", addresses[0], len(addresses)-1)
+		question = failure.New(failure.CreateInDoubt, "%s and %d more may exist, and the state does not have them", addresses[0], len(addresses)-1)
 	}
 	var facts []string
 	deposed := current.Deposed()
@@ -88,7 +82,8 @@ func AskAboutDoubts(task Task, addresses []string, orphans map[string]state.Orph
 		}
 	}
 	question.Address, question.Subject = addresses[0], subjectOf(facts)
-	return question
+	return question.Advise("Look on the device, and import or delete each object that is there. Then run `lockstep task approve %s`, or `%s` if no daemon runs the task. "+
+		"Those that the module still asks for are then created.", task.Name, task.lockstep("state settle", task.Name))
 }
 
 // Withhold splits a plan's changes into those that can go on, and those that wait with the creates in doubt. Terraform

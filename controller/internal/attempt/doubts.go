@@ -1,0 +1,59 @@
+package attempt
+
+import (
+	"slices"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
+
+// This file has what an attempt does about the creates in doubt. While their question stands, no run succeeds and no
+// destroy begins. A run applies all else, and is sure of the instances that those creates don't concern.
+
+// askAboutDoubts lets the creates in doubt go ahead if an operator has said so. Otherwise the workspace withholds them.
+func (a *Attempt) askAboutDoubts() *failure.Error {
+	if question := a.facts.InDoubt; question != nil && a.Destroy != nil {
+		return question.With("a destroy would leave such an object on the device, so nothing is destroyed")
+	}
+	approval := a.Approvals.OfDoubts(a.facts.InDoubt)
+	a.options.CreateInDoubt = approval != nil
+	if approval != nil {
+		a.outcome.ApprovedBy = approval.By
+	}
+	return nil
+}
+
+// isHeldAsBefore reports whether an earlier run has ended with this very question, on this very data.
+func (a *Attempt) isHeldAsBefore() bool {
+	hold := a.Memory.Hold
+	return hold != nil && hold.Reason.Subject == a.facts.InDoubt.Subject && hold.Input == a.desired.Digests.All && !a.repaired && a.Memory.HooksDue == nil
+}
+
+// noteWithheld follows an apply that has finished with all but some resources.
+func (a *Attempt) noteWithheld(unfinished []string) {
+	wanted := a.spec.Data.Services
+	if a.waiting = roster.Waiting(unfinished, a.applied(), wanted); a.waiting == nil {
+		a.noteFailedApply(unfinished, nil)
+		return
+	}
+	a.outcome.Reached, a.mustInspect = roster.With(wanted, a.applied(), a.waiting), false
+	a.Memory.Device = roster.Doubt(a.now, a.Memory.Device, a.waiting, a.applied(), wanted)
+}
+
+// keepAsking marks the instances that wait for the answer. It keeps up the question
+// about a create that the module no longer asks for, since nothing would ever delete its object.
+func (a *Attempt) keepAsking(hasApplied bool) {
+	facts := a.facts
+	if hasApplied && facts.InDoubt != nil && a.openAsItIs() == nil && !a.facts.DeadRun { // an import or an approval may have settled it
+		facts = a.facts
+	}
+	if facts.InDoubt == nil {
+		a.Memory.Device = roster.MarkInDoubt(a.Memory.Device, nil)
+		return
+	}
+	strays := roster.Strays(a.Memory.Device, facts.Doubted, a.applied(), a.desired.Data.Services)
+	a.Memory.Device = roster.MarkInDoubt(a.Memory.Device, slices.Concat(a.waiting, strays))
+	if hasApplied && a.outcome.Omission == nil {
+		a.outcome.Omission = facts.InDoubt.With("the module no longer asks for it, so nothing would ever delete it")
+	}
+}

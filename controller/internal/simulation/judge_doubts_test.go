@@ -1,0 +1,42 @@
+package simulation
+
+import (
+	"strings"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// A create in doubt keeps the task from being green or destroyed, and keeps back no other instance.
+
+func (j *judge) checkDoubts(job *job, f machine.Finished) {
+	i, o := &j.task.infra, f.Outcome
+	if job.order.Kind != attempt.Run || o.Snapshot == nil || !i.hasDoubt() {
+		return
+	}
+	switch {
+	case job.order.Destroy != nil:
+		if f.Err == nil || o.Result.Started {
+			j.complain("a destroy has begun while a create is in doubt")
+		}
+	case f.Err == nil && o.Omission == nil:
+		j.complain("a run succeeds while a create is in doubt")
+	case !f.Err.Has(failure.CreateInDoubt):
+	case o.Result.Counts.Any() && j.hooksOwed:
+		j.complain("a create in doubt keeps the task's other changes from being committed")
+	case i.module.shape == byKey && strings.HasPrefix(i.inDoubt, "member"): // any other resource may hold them all
+		applied := job.order.Memory.Applied.Data()
+		if o.Reached != nil {
+			applied = o.Snapshot.WithServices(o.Reached)
+		}
+		for id := range instanceCount {
+			_, isWanted := o.Snapshot.Services[keyOf(id)]
+			isSure := o.Device.Presence(applied, keyOf(id)) != state.Unsure
+			if isWanted && !isSure && i.module.addressOf(id, instance{}) != i.inDoubt && o.Device.Undrained[keyOf(id)] != state.Unsure {
+				j.complain("a create in doubt leaves %s unsure, which was applied", idOf(id))
+			}
+		}
+	}
+}
