@@ -77,7 +77,7 @@ func (w *Workspace) dropPlan(result error) {
 }
 
 // beginApply starts the providers and opens the journal. It saves a plan if
-// one is wanted, for a destroy, if there is something to adopt, import or withhold, or if the engine would announce its own too late.
+// one is wanted, for a destroy, if there is something to adopt, import, withhold or wait for, or if the engine would announce its own too late.
 func (w *Workspace) beginApply(ctx context.Context, spec workspace.Spec, o workspace.Options, wantsPlan bool, out *workspace.Result) (err error) {
 	if err := w.render(ctx, spec, out); err != nil {
 		return err
@@ -104,13 +104,18 @@ func (w *Workspace) beginApply(ctx context.Context, spec workspace.Spec, o works
 	options.SkipRefresh = options.SkipRefresh && !w.ledger.Stale
 	w.saved = &savedPlan{options: options} // with no file, the apply makes its own
 	withholds := !o.Destroy && !o.CreateInDoubt && len(w.inDoubt()) > 0
+	young := w.mayBeHidden()
+	awaitsHidden := !options.SkipRefresh && len(young) > 0
 	defer timeIn(&out.Timing.Plan)()
 	switch {
 	case len(adoptable) > 0:
 		a := adoption{planner: w.planner, state: w.state, ledger: w.ledger, output: w.output, retryMax: w.task.Retry.Max}
 		w.saved, err = a.adopt(ctx, adoptable, options, out)
-	case wantsPlan || o.Destroy || withholds || w.seeker().Seeks() || w.hasUntriedVersions() || !w.terraform.Engine.Binary.AtLeast(printsAtOnceSince):
+	case wantsPlan || o.Destroy || withholds || awaitsHidden || w.seeker().Seeks() || w.hasUntriedVersions() || !w.terraform.Engine.Binary.AtLeast(printsAtOnceSince):
 		w.saved, err = w.planner.saveFor(ctx, options, out)
+	}
+	if err == nil && awaitsHidden {
+		w.saved, err = w.awaitHidden(ctx, w.saved, young, out)
 	}
 	if err == nil && w.seeker().Seeks() {
 		w.saved, err = w.importer(w.seeker()).extend(ctx, w.saved, out)
@@ -192,7 +197,7 @@ func (w *Workspace) apply(ctx context.Context, o workspace.Options, out *workspa
 	options.Checkpoint, options.Events = checkpoint, &engine.Events{}
 	log := w.answers().Begin(w.lock.alive, answers.Apply{
 		Name: w.ledger.Journal.Answers, Input: answers.Input(*cmp.Or(w.rendered.Data, &snapshot.Snapshot{})), Before: w.state.current,
-		Resources: sync.OnceValue(w.dir.Resources), CatchUp: options.Events.CatchUp, Journal: steps.record,
+		Resources: sync.OnceValue(w.dir.Resources), Origins: sync.OnceValue(w.dir.Origins), CatchUp: options.Events.CatchUp, Journal: steps.record,
 	})
 	w.calls.log.Store(log)
 	options.OnStep = w.warmOnDestroy(log.Step)

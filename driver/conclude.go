@@ -48,6 +48,7 @@ func (w *Workspace) conclude(skippedRefresh bool, steps *recorder, kept recovery
 		journal.Reported = out.Started || report.Killed
 		return errors.Join(result, err)
 	}
+	w.noteCreates(journal.Entries, time.Now())
 	if result == nil {
 		out.Settled = append(out.Settled, recovery.Recreated(w.subject, w.ledger.Orphans, w.state.current)...)
 		maps.DeleteFunc(w.ledger.Taints, func(address string, _ state.Taint) bool { return !slices.Contains(out.Withheld, address) })

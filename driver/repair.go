@@ -149,10 +149,11 @@ func (w *Workspace) bind(ctx context.Context, calls []recovery.Call, dead *deadR
 	if err != nil {
 		return calls, err
 	}
-	resources := w.dir.Resources()
+	resources, origins := w.dir.Resources(), w.dir.Origins()
 	for i := range bound {
 		if call := &bound[i]; call.Address != calls[i].Address {
-			call.Resource = resources[statefile.ParseAddress(call.Address).Block]
+			block := statefile.ParseAddress(call.Address).Block
+			call.Resource, call.Origins = resources[block], origins[block]
 			for _, provider := range schemas.Schemas {
 				if schema := provider.ResourceSchemas[call.Type]; schema != nil {
 					call.SchemaVersion = cmp.Or(call.SchemaVersion, &schema.Version)
@@ -241,6 +242,7 @@ func (w *Workspace) noteLeftovers(ctx context.Context, dead deadRun) ([]state.Do
 		}
 	}
 	dead.State = w.state.current
+	w.noteCreates(entries, dead.Journal.Updated)
 	w.ledger.Taints = recovery.Taints(w.subject, w.ledger.Taints, dead.FailedRun, time.Now())
 	w.ledger.Orphans = recovery.WithGuesses(w.subject, recovery.Orphans(w.ledger.Orphans, dead.FailedRun, w.ledger.runID), dead.sought, dead.Journal.RunID, time.Now())
 	w.ledger.Orphans = recovery.WithDoubts(w.ledger.Orphans, dead.FailedRun)

@@ -39,7 +39,7 @@ func (w *Workspace) verify(ctx context.Context, o workspace.Options, before stat
 	}(w.hosting.use)
 	applied := recovery.Applied{
 		Entries: w.ledger.Journal.Entries, Before: before, After: w.state.current,
-		Hosted: !slices.ContainsFunc(w.hosting.use, func(used state.ProviderUse) bool { return !used.Hosted }),
+		Hosted: w.isAllHosted(),
 		Shown:  time.Now().Add(maxLag), HiddenUntil: o.HiddenUntil,
 	}
 	missing, differing, err := w.readAgain(ctx, applied, o.Parallelism)
@@ -98,17 +98,29 @@ func (w *Workspace) readAgain(ctx context.Context, applied recovery.Applied, par
 
 // driftIn returns the addresses at which a plan's refresh has found something other than the state had.
 func driftIn(plan *savedPlan) map[string]bool {
-	var shown struct {
-		Drift []struct{ Address string } `json:"resource_drift"`
-	}
-	if len(plan.actions) > 0 { // or else none matters
-		_ = json.Unmarshal(plan.json, &shown) // it has been read before
-	}
 	drifted := map[string]bool{}
-	for _, drift := range shown.Drift {
-		drifted[drift.Address] = true
+	if len(plan.actions) > 0 { // or else none matters
+		for address := range goneIn(plan) {
+			drifted[address] = true
+		}
 	}
 	return drifted
+}
+
+// goneIn says of each such address whether its object is gone.
+func goneIn(plan *savedPlan) map[string]bool {
+	var shown struct {
+		Drift []struct {
+			Address string
+			Change  struct{ Actions []string }
+		} `json:"resource_drift"`
+	}
+	_ = json.Unmarshal(plan.json, &shown) // it has been read before
+	gone := map[string]bool{}
+	for _, drift := range shown.Drift {
+		gone[drift.Address] = slices.Contains(drift.Change.Actions, "delete")
+	}
+	return gone
 }
 
 // expectNoLag keeps the provider host from waiting for an object, however new it is.

@@ -83,6 +83,7 @@ func begin(t *testing.T, store Store, instances string) *terraform {
 	tf := &terraform{}
 	tf.Log = store.Begin(t.Context(), Apply{
 		Name: "run", Before: before, Resources: func() map[string]tfmodule.Resource { return nil }, Journal: func(state.JournalEntry) {},
+		Origins: func() map[string]map[string]tfmodule.Origin { return nil },
 		CatchUp: func() {
 			tf.mu.Lock()
 			defer tf.mu.Unlock()

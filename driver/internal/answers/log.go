@@ -22,6 +22,7 @@ type Apply struct {
 	Input     Input
 	Before    statefile.State
 	Resources func() map[string]tfmodule.Resource
+	Origins   func() map[string]map[string]tfmodule.Origin
 	// CatchUp returns once the Log has been told of every Step that Terraform has printed.
 	CatchUp func()
 	// Journal gets those steps. A create through the host begins there only once it is noted, and about to be sent.
@@ -119,7 +120,8 @@ func (l *Log) keep(r record, schema providerhost.Schema, answer providerhost.Ans
 	r.Answered, r.Planned = time.Now(), nil
 	r.Call = withAnswer(r.Call, answer)
 	if r.Attributes != nil {
-		r.SchemaVersion, r.Sensitive, r.Resource = &schema.Version, schema.Sensitive, l.apply.Resources()[statefile.ParseAddress(r.Address).Block]
+		block := statefile.ParseAddress(r.Address).Block
+		r.SchemaVersion, r.Sensitive, r.Resource, r.Origins = &schema.Version, schema.Sensitive, l.apply.Resources()[block], l.apply.Origins()[block]
 	}
 	if r.Action == state.Create && r.Resource.Provisioned {
 		l.mu.Lock()

@@ -31,14 +31,15 @@ type Call struct {
 	// Planned has the known values of a create, until it is answered.
 	Planned json.RawMessage `json:"planned,omitempty"`
 
-	Answered      time.Time         `json:"answered,omitzero"`
-	Errors        []Diagnostic      `json:"errors,omitempty"`
-	Attributes    json.RawMessage   `json:"attributes,omitempty"` // nil if the answer has no object
-	Private       []byte            `json:"private,omitempty"`
-	SchemaVersion *uint64           `json:"schema_version,omitempty"`
-	Sensitive     []string          `json:"sensitive,omitempty"` // the attributes that the schema calls so
-	Resource      tfmodule.Resource `json:"resource,omitzero"`
-	Finished      bool              `json:"finished,omitempty"` // its provisioners have run
+	Answered      time.Time                  `json:"answered,omitzero"`
+	Errors        []Diagnostic               `json:"errors,omitempty"`
+	Attributes    json.RawMessage            `json:"attributes,omitempty"` // nil if the answer has no object
+	Private       []byte                     `json:"private,omitempty"`
+	SchemaVersion *uint64                    `json:"schema_version,omitempty"`
+	Sensitive     []string                   `json:"sensitive,omitempty"` // the attributes that the schema calls so
+	Resource      tfmodule.Resource          `json:"resource,omitzero"`
+	Origins       map[string]tfmodule.Origin `json:"origins,omitempty"`  // of its arguments
+	Finished      bool                       `json:"finished,omitempty"` // its provisioners have run
 }
 
 // Generation is one of the objects that an address had when a run began.

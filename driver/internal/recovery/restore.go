@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/object"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
@@ -38,7 +37,7 @@ func Restore(task Task, left statefile.State, kept Kept, entries []state.Journal
 	if err != nil {
 		return Restored{}, err
 	}
-	r := restorer{Draft: draft, task: task, calls: kept.Calls, secrets: left.Secrets(), creates: map[string]Call{}, steps: map[state.Change]state.JournalEntry{}}
+	r := restorer{Draft: draft, task: task, marks: newMarks(task, left, kept.Calls), creates: map[string]Call{}, steps: map[state.Change]state.JournalEntry{}}
 	for _, entry := range entries {
 		r.steps[state.Change{Address: entry.Address, Action: entry.Action}] = entry
 	}
@@ -72,8 +71,7 @@ func Restore(task Task, left statefile.State, kept Kept, entries []state.Journal
 type restorer struct {
 	*statefile.Draft
 	task    Task
-	calls   []Call
-	secrets []string        // of the state that the run has left
+	marks   marks
 	creates map[string]Call // by address
 	steps   map[state.Change]state.JournalEntry
 	blocked map[string]bool // the blocks that nothing may be put into
@@ -178,34 +176,12 @@ func (r *restorer) deposedPlace(call Call) string {
 func (r *restorer) put(call Call) {
 	instance := statefile.Instance{
 		SchemaVersion: *cmp.Or(call.SchemaVersion, new(uint64)), Attributes: call.Attributes, Private: call.Private,
-		Dependencies: call.Resource.Dependencies, CreateBeforeDestroy: call.Resource.CreateBeforeDestroy,
+		Dependencies: call.Resource.Dependencies, CreateBeforeDestroy: call.Resource.CreateBeforeDestroy, Marked: r.marks.byOrigin(call),
 	}
 	if call.Action == state.Create && r.steps[state.Change{Address: call.Address, Action: state.Create}].Step != state.StepDone {
 		instance.Status = "tainted"
 	}
-	r.Put(call.Address, call.Resource.Provider, instance, func() []string { return r.sensitiveIn(call) })
-}
-
-// sensitiveIn names the attributes that hold a secret of the task's, of the state's or of another answer's. Terraform marks
-// those, hides them in a plan that destroys the object, and takes a missing mark for a change.
-func (r *restorer) sensitiveIn(call Call) (names []string) {
-	secrets := slices.Clone(r.secrets)
-	for _, other := range r.calls {
-		if other.Address != call.Address && len(other.Sensitive) > 0 {
-			values := object.Attributes(other.Attributes)
-			for _, name := range other.Sensitive {
-				secret, _ := values[name].(string)
-				secrets = append(secrets, secret)
-			}
-		}
-	}
-	for _, fact := range object.FromJSON(call.Attributes).Facts {
-		name, text, _ := strings.Cut(fact, "=")
-		if r.task.Mask(text) != text || slices.ContainsFunc(secrets, func(secret string) bool { return secret != "" && strings.Contains(text, secret) }) {
-			names = append(names, name)
-		}
-	}
-	return slices.Compact(names)
+	r.Put(call.Address, call.Resource.Provider, instance, func() []string { return r.marks.byValue(call) })
 }
 
 // followJournal is for an address with no answer to go by. It only takes out an object that has been deleted or replaced.

@@ -165,6 +165,32 @@ func TestASecretFromTheStateStaysMarkedInAnAnswer(t *testing.T) {
 	}
 }
 
+func TestWhatTheModuleComputesFromASecretIsMarked(t *testing.T) {
+	left, err := statefile.Parse([]byte(`{"resources": [
+	  {"module": "module.m", "mode": "managed", "type": "t", "name": "n", "instances": [{"index_key": "b", "attributes": {"id": "0"}, "sensitive_attributes": []}]},
+	  {"module": "module.m[0]", "mode": "data", "type": "d", "name": "d", "instances": [{"attributes": {"key": "sesame"},
+	    "sensitive_attributes": [[{"type": "get_attr", "value": "key"}]]}]}]}`))
+	testenv.Must(t, err)
+	password := with(answered(state.Create, "", "none/hunter2"), func(c *Call) { c.Address, c.Sensitive = "module.m.p.p", []string{"name"} })
+	reading := func(block, attribute string) tfmodule.Origin {
+		return tfmodule.Origin{Blocks: []string{block}, Attributes: []string{attribute}}
+	}
+	for name, c := range map[string]struct {
+		origin tfmodule.Origin
+		marked bool
+	}{
+		"by the module":          {tfmodule.Origin{Marked: true}, true},
+		"from the state":         {reading("module.m.data.d.d", "key"), true},
+		"from another answer":    {reading("module.m.p.p", "name"), true},
+		"from what is no secret": {reading("module.m.p.p", "id"), false},
+	} {
+		create := with(answered(state.Create, "", "1/encoded"), func(call *Call) { call.Origins = map[string]tfmodule.Origin{"name": c.origin} })
+		restored, _ := restore(t, left, Kept{Calls: []Call{password, create}}, nil)
+		attributes, _ := restored.State.Marks()
+		testenv.Equal(t, name, attributes["module.m.t.n.name"], c.marked)
+	}
+}
+
 func TestAnAnswerWithNoAddressIsBoundByItsIDOrItsValues(t *testing.T) {
 	const b = `module.m.t.n["b"]`
 	unbound := func(resourceType, word string) []Call {

@@ -83,6 +83,7 @@ type Instance struct {
 	Private             []byte          `json:"private,omitempty"`
 	Dependencies        []string        `json:"dependencies,omitempty"`
 	CreateBeforeDestroy bool            `json:"create_before_destroy,omitempty"`
+	Marked              []string        `json:"-"` // attributes that must be marked as sensitive
 }
 
 // fields is a JSON object, of which all that is not changed stays as it was.
@@ -180,7 +181,7 @@ func (d *Draft) Move(from, to string) {
 }
 
 // Put records an object over what is at its address. The provider counts only for a resource that
-// is new. Attributes are marked as those of the resource's other objects are, and else by sensitive.
+// is new. Further attributes are marked as those of the resource's other objects are, and else by sensitive.
 func (d *Draft) Put(address, provider string, object Instance, sensitive func() []string) {
 	instance := d.instances[address]
 	delete(instance, "private")
@@ -188,15 +189,12 @@ func (d *Draft) Put(address, provider string, object Instance, sensitive func() 
 	_ = json.Unmarshal(text, &instance)
 	name := d.store(address, provider, object.Status != "" || d.Objects[address].Tainted, instance)
 	if d.sensitive[name] == nil {
-		paths := []string{}
-		for _, attribute := range sensitive() {
-			paths = append(paths, fmt.Sprintf(`[{"type":"get_attr","value":%q}]`, attribute))
-		}
-		d.sensitive[name] = []byte("[" + strings.Join(paths, ",") + "]")
+		d.sensitive[name] = withMarks(nil, sensitive())
 	}
 	if instance["sensitive_attributes"] == nil {
 		instance["sensitive_attributes"] = d.sensitive[name]
 	}
+	instance["sensitive_attributes"] = withMarks(instance["sensitive_attributes"], object.Marked)
 }
 
 func (d *Draft) store(place, provider string, tainted bool, instance fields) (resource string) {

@@ -2,7 +2,9 @@ package statefile
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
+	"strings"
 )
 
 // markedPath leads to a value that Terraform has marked as sensitive.
@@ -10,26 +12,55 @@ type markedPath []struct {
 	Value any // an attribute's name, or an index as {"value": …, "type": …}
 }
 
-// Secrets returns the texts that the state's objects and data sources have marked as sensitive.
-func (s State) Secrets() (secrets []string) {
+func (p markedPath) attribute() (name string) {
+	if len(p) > 0 {
+		name, _ = p[0].Value.(string)
+	}
+	return name
+}
+
+// withMarks adds to a list of marked paths those attributes that it does not lead into.
+func withMarks(list json.RawMessage, attributes []string) json.RawMessage {
+	var marked []markedPath
+	paths := []json.RawMessage{}
+	if len(list) > 0 && (json.Unmarshal(list, &marked) != nil || json.Unmarshal(list, &paths) != nil) {
+		return list // Terraform will say what is wrong with it
+	}
+	for _, name := range attributes {
+		if !slices.ContainsFunc(marked, func(p markedPath) bool { return p.attribute() == name }) {
+			paths = append(paths, fmt.Appendf(nil, `[{"type":"get_attr","value":%q}]`, name))
+		}
+	}
+	list, _ = json.Marshal(paths) // they are JSON
+	return list
+}
+
+// Marks returns what the state's objects and data sources have marked as sensitive: the attributes, as BLOCK.NAME, and their texts.
+func (s State) Marks() (attributes map[string]bool, secrets []string) {
 	var file struct {
 		Resources []struct {
-			Instances []struct {
+			Module, Mode, Type, Name string
+			Instances                []struct {
 				Attributes any
 				Marked     []markedPath `json:"sensitive_attributes"`
 			}
 		}
 	}
 	_ = json.Unmarshal(s.Raw, &file) // one that does not exist has none
+	attributes = map[string]bool{}
 	for _, r := range file.Resources {
+		block := ParseAddress(Address{Module: r.Module, Type: r.Type, Name: r.Name}.resource()).Block
+		if own := r.Type + "." + r.Name; r.Mode == "data" {
+			block = strings.TrimSuffix(block, own) + "data." + own
+		}
 		for _, instance := range r.Instances {
 			for _, path := range instance.Marked {
-				secrets = appendTexts(secrets, path.valueIn(instance.Attributes))
+				attributes[block+"."+path.attribute()], secrets = true, appendTexts(secrets, path.valueIn(instance.Attributes))
 			}
 		}
 	}
 	slices.Sort(secrets)
-	return slices.Compact(secrets)
+	return attributes, slices.Compact(secrets)
 }
 
 // valueIn stops at a step that leads nowhere, as one into a dynamic value does, and returns all that is there.

@@ -142,7 +142,12 @@ func typeOf(constraint hcl.Expression) cty.Type {
 }
 
 // Resources describes those of every module, by an address that has no keys.
-func (d Dir) Resources() map[string]tfmodule.Resource {
+func (d Dir) Resources() map[string]tfmodule.Resource { return d.tree().Resources() }
+
+// Origins says what the arguments of those resources are computed from.
+func (d Dir) Origins() map[string]map[string]tfmodule.Origin { return d.tree().Origins() }
+
+func (d Dir) tree() tfmodule.Tree {
 	tree := tfmodule.Tree{Modules: map[string]tfmodule.Module{}, Registry: "registry.terraform.io"}
 	if d.engine.Name == "OpenTofu" {
 		tree.Registry = "registry.opentofu.org"
@@ -150,7 +155,7 @@ func (d Dir) Resources() map[string]tfmodule.Resource {
 	for key, dir := range d.moduleDirs() {
 		tree.Modules[key] = tfmodule.Read(d.engine.ModuleFiles(dir))
 	}
-	return tree.Resources()
+	return tree
 }
 
 // Provisioned returns the "type.name" of every resource that has a provisioner for its creation, in any module.
