@@ -143,7 +143,7 @@ linters:
             - github.com/lockstep-sync/lockstep/internal/wait
         # The values, and the rules that need nothing else.
         values:
-          files: ["**/{config,templates,driver/workspace,controller/why,controller/placement}/**", "**/state/*.go", "**/internal/{guard,roster,taskset,snapshot,failure}/**", "**/internal/{cron,filter,gzipped,hcltext,redact,runlog,wait}/**", "!$test"]
+          files: ["**/{config,templates,driver/workspace,controller/why,controller/placement}/**", "**/state/*.go", "**/internal/{guard,roster,taskset,snapshot,failure}/**", "**/internal/{cron,filter,gzipped,hcltext,redact,runlog,sorted,wait}/**", "!$test"]
           list-mode: lax
           deny: *own
           allow:
@@ -155,6 +155,7 @@ linters:
             - github.com/lockstep-sync/lockstep/internal/filter
             - github.com/lockstep-sync/lockstep/internal/hcltext
             - github.com/lockstep-sync/lockstep/internal/snapshot
+            - github.com/lockstep-sync/lockstep/internal/sorted
             - github.com/lockstep-sync/lockstep/state$
         # These decide and never act, so that a seed replays them exactly.
         pure:

@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
@@ -39,7 +40,7 @@ func (c claimant) claim(ctx context.Context, im *importer, plan *savedPlan, out 
 	}
 	existing, claims := sought(im, plan)
 	if c.ledger != nil {
-		c.ledger.Journal.Claims = slices.Compact(slices.Sorted(slices.Values(slices.Concat(c.ledger.Journal.Claims, claims))))
+		c.ledger.Journal.Claims = sorted.Set(c.ledger.Journal.Claims, claims)
 		if len(existing) > 0 { // or else the apply saves them
 			if err := c.ledger.save(ctx); err != nil {
 				return err
@@ -80,7 +81,7 @@ func (c claimant) oweRead(imports []recovery.Import) {
 	for _, i := range imports {
 		owed.Adopted = append(owed.Adopted, i.Address)
 	}
-	owed.Adopted = slices.Compact(slices.Sorted(slices.Values(owed.Adopted)))
+	owed.Adopted = sorted.Set(owed.Adopted)
 }
 
 // sought returns by type the objects that exist, and the claims to all. One that a rule has

@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 )
 
 // StateNames names the states in the backend, each after its task, sorted.
@@ -32,7 +33,7 @@ func (d *Driver) StateNames(ctx context.Context) (names []string, err error) {
 		})
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, keyWorkspacePrefix) })
-	return slices.Compact(slices.Sorted(slices.Values(names))), err
+	return sorted.Set(names), err
 }
 
 // checkListing fails if the first task has a state that the backend's listing hides.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -99,7 +100,7 @@ func (t Table) Unsettled() (standings []state.Standing) {
 }
 
 func (t Table) of(lists ...[]string) []Placement {
-	keys := slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...))))
+	keys := sorted.Set(lists...)
 	placements := make([]Placement, len(keys))
 	for i, key := range keys {
 		placements[i] = t.at(key)

@@ -3,9 +3,10 @@ package redact
 import (
 	"encoding/json"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 )
 
 // spellings lists the ways in which Terraform, a provider or a logger may
@@ -23,13 +24,13 @@ func spellings(value string) []string {
 		}
 	}
 	var forms []string
-	for _, part := range distinct(parts) {
-		for _, form := range distinct(escapes(part)) {
+	for _, part := range sorted.Set(parts) {
+		for _, form := range sorted.Set(escapes(part)) {
 			// Any of these may in turn be quoted in a line of JSON.
 			forms = append(forms, form, jsonEscape(form, true), jsonEscape(form, false))
 		}
 	}
-	return distinct(forms)
+	return sorted.Set(forms)
 }
 
 func escapes(s string) []string {
@@ -57,8 +58,3 @@ func jsonEscape(s string, escapeHTML bool) string {
 }
 
 func unquote(quoted string) string { return quoted[1 : len(quoted)-1] }
-
-func distinct(values []string) []string {
-	slices.Sort(values)
-	return slices.Compact(values)
-}

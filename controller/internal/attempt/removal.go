@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -107,7 +108,7 @@ func (a *Attempt) measureRemoval(c *guard.Case) (keys []string, err *failure.Err
 		return nil, nil
 	}
 
-	keys = slices.Compact(slices.Sorted(slices.Values(slices.Concat(now, later))))
+	keys = sorted.Set(now, later)
 	digest := sha256.Sum256(fmt.Appendf(nil, "%q", keys))
 	c.Removal.ID, c.Removal.Instances = fmt.Sprintf("%x", digest[:8]), len(keys)
 	switch counted := a.count(roster.With(wanted, nil, later)); {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 )
 
 // This file compares two sets of instances.
@@ -79,7 +80,7 @@ func Waiting(withheld []string, applied, wanted Instances) []string {
 		}
 		keys = append(keys, named...)
 	}
-	return distinct(keys)
+	return sorted.Set(keys)
 }
 
 // Halve finds the first of n changes with which a plan fails. try plans with so many of them, and may

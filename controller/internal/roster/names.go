@@ -9,6 +9,7 @@ import (
 	"unicode"
 
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 )
 
 // This file goes from a resource's address to the instances that its for_each key names.
@@ -25,7 +26,7 @@ func Blame(addresses []string, applied, wanted Instances) []string {
 		}
 		culprits = append(culprits, named[0])
 	}
-	return distinct(culprits)
+	return sorted.Set(culprits)
 }
 
 // Trace returns the instances that some resources are certainly for, and whether they can concern no other.
@@ -39,19 +40,17 @@ func Trace(addresses []string, applied, wanted Instances) (keys []string, traced
 		named := all.know(address)
 		keys, traced = append(keys, named...), traced && (len(named) > 0 || HoldsNothing(address))
 	}
-	return distinct(keys), traced
+	return sorted.Set(keys), traced
 }
 
 func namerOfAll(applied, wanted Instances) *namer {
-	return newNamer(distinct(slices.AppendSeq(slices.Collect(maps.Keys(applied)), maps.Keys(wanted))), applied, wanted)
+	return newNamer(sorted.Set(slices.AppendSeq(slices.Collect(maps.Keys(applied)), maps.Keys(wanted))), applied, wanted)
 }
 
 var builtIn = regexp.MustCompile(`(^|\.)(null_resource|terraform_data)\.[^.]+$`)
 
 // HoldsNothing is true of a resource that is on no device, such as the one by which a module commits.
 func HoldsNothing(address string) bool { return builtIn.MatchString(address) }
-
-func distinct(keys []string) []string { return slices.Compact(slices.Sorted(slices.Values(keys))) }
 
 // The kinds of name that an instance has, the most telling first.
 const (
@@ -109,7 +108,7 @@ func (n *namer) find(texts []string, within []map[string][]string) (named []stri
 			named = append(named, byName[text]...)
 		}
 		if len(named) > 0 {
-			return distinct(named)
+			return sorted.Set(named)
 		}
 	}
 	if n.searches++; n.searches > mostSearches {
@@ -125,7 +124,7 @@ func (n *namer) find(texts []string, within []map[string][]string) (named []stri
 			break
 		}
 	}
-	return distinct(named)
+	return sorted.Set(named)
 }
 
 var indexes = regexp.MustCompile(`\[("(?:[^"\\]|\\.)*")\]`)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -46,7 +47,7 @@ func Pairs(applied, wanted Instances, leaving, arriving []string) (pairs [kindsO
 			holders[p] = append(holders[p], key)
 		}
 	}
-	leaving = distinct(leaving)
+	leaving = sorted.Set(leaving)
 	for _, arrival := range arriving {
 		instance, comes := wanted[arrival]
 		for _, p := range placesOf(instance) {
@@ -74,7 +75,7 @@ func (m *maker) findSuccessors(changes []change) {
 	}
 	pairs := Pairs(m.Applied, m.Consul, vacating, arriving)
 	for _, key := range vacating {
-		for _, successor := range distinct(slices.Concat(m.Timers.Evicted[key], pairs[sameID][key], pairs[sameEndpoint][key], pairs[sameAddress][key])) {
+		for _, successor := range sorted.Set(m.Timers.Evicted[key], pairs[sameID][key], pairs[sameEndpoint][key], pairs[sameAddress][key]) {
 			if s := byKey[successor]; s != nil && !s.removes {
 				byKey[key].successors = append(byKey[key].successors, s)
 			}
@@ -139,7 +140,7 @@ func (m *maker) notePair(c change) {
 func Evict(timers state.Timers, pairs map[string][]string) state.Timers {
 	timers.Evicted = maps.Clone(timers.Evicted)
 	for key, successors := range pairs {
-		set(&timers.Evicted, key, distinct(slices.Concat(timers.Evicted[key], successors)))
+		set(&timers.Evicted, key, sorted.Set(timers.Evicted[key], successors))
 	}
 	return timers
 }

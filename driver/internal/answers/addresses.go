@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/providerhost"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -192,7 +193,7 @@ func (a *addresses) generation(place string) *recovery.Generation {
 // ownerOf finds the one object at some addresses that a provider is asked to change.
 func (a *addresses) ownerOf(resourceType string, prior object.Object, announced []string) (string, *recovery.Generation) {
 	owners := map[*recovery.Generation]string{}
-	for _, address := range slices.Compact(slices.Sorted(slices.Values(announced))) {
+	for _, address := range sorted.Set(announced) {
 		for _, place := range append([]string{a.origin(address)}, a.deposed[a.origin(address)]...) {
 			if g := a.generation(place); g != nil && g.ID == prior.ID {
 				owners[g] = address

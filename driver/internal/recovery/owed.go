@@ -6,6 +6,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -57,12 +58,8 @@ func Owe(before state.Owed, a Attempt) state.Owed {
 			owed.Actions = append(owed.Actions, address)
 		}
 	}
-	owed.Touched, owed.Created, owed.Actions = distinct(owed.Touched), distinct(owed.Created), distinct(owed.Actions)
+	owed.Touched, owed.Created, owed.Actions = sorted.Set(owed.Touched), sorted.Set(owed.Created), sorted.Set(owed.Actions)
 	return owed
-}
-
-func distinct(addresses []string) []string {
-	return slices.Compact(slices.Sorted(slices.Values(addresses)))
 }
 
 // ExplainOrder names the cause of a destroy that was refused while an update waited

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -56,7 +57,7 @@ func (a Applied) Suspects(owed state.Owed) (suspects []string) {
 // That has read some, and has planned a change to some.
 func (a Applied) Found(owed state.Owed, read, planned []string) []string {
 	differs := setOf(planned)
-	return distinct(slices.Concat(owed.Found, slices.DeleteFunc(slices.Clone(read), func(address string) bool { return differs[address] })))
+	return sorted.Set(owed.Found, slices.DeleteFunc(slices.Clone(read), func(address string) bool { return differs[address] }))
 }
 
 // Unconverged goes by a plan that has read the suspects again. It returns those that
@@ -80,7 +81,7 @@ func (a Applied) Unconverged(owed state.Owed, suspects []string, planned map[str
 
 // Mending returns all that a run has found wrong so far.
 func Mending(owed state.Owed, wrong []string) []string {
-	return distinct(slices.Concat(owed.Mending, wrong))
+	return sorted.Set(owed.Mending, wrong)
 }
 
 // TwinsOfDestroyed has the objects that remain, and differ only in their IDs from one that is gone.
