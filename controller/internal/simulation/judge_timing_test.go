@@ -26,7 +26,7 @@ func (j *judge) checkBuffer(o *owner, e machine.Event, before machine.View) {
 
 	period, applied := o.settings.BufferPeriod, o.memory.Applied.Data()
 	wasInStep := before.State == machine.Idle && !before.Pending && applied != nil && poolOf(applied) == was.visible
-	if !period.Enabled || !wasInStep || o.seen.scheduled || o.view.Gate != nil || roster.HandlesInstances(o.heard, o.heardConstraints) {
+	if !period.Enabled || !wasInStep || len(o.view.Missing) > 0 || o.seen.scheduled || o.view.Gate != nil || roster.HandlesInstances(o.heard, o.heardConstraints) {
 		return
 	}
 	onlyAdds := o.seen.visible.keeping(was.visible.ids()) == was.visible && o.seen.input == was.input && !o.seen.invalid
