@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 
@@ -241,14 +240,7 @@ func (s *Server) inspect(c *call, task config.Task, o controller.PreviewOptions)
 
 func (s *Server) inputs(c *call) error {
 	inputs, err := s.Controller.Inputs(c.Context(), c.PathValue("name"))
-	if err != nil {
-		return err
-	}
-	inputs.KV = maps.Clone(inputs.KV)
-	for key, value := range inputs.KV {
-		inputs.KV[key] = s.Redactor.String(value) // a provider's template may read the same key
-	}
-	return c.reply(http.StatusOK, Reply{Inputs: &inputs})
+	return c.replyUnless(err, Reply{Inputs: &inputs})
 }
 
 func (s *Server) placements(c *call) error {

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/wait"
@@ -30,17 +31,30 @@ func (d *definitions) sweepAbsent(ctx context.Context) {
 const adviceLeft = "the task is gone, and its resources and its state stay as they are; `lockstep state list` shows such states"
 
 // noteAbsent warns of the tasks that have left the files while no daemon ran.
-func (d *definitions) noteAbsent(ctx context.Context) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+func (d *definitions) noteAbsent(ctx context.Context) { d.noteAbsentBut(ctx, d.mayHave) }
+
+func (d *definitions) noteAbsentBut(ctx context.Context, isExpected func(name string) bool) {
+	for _, name := range d.newlyAbsent(ctx, isExpected) {
+		d.log.Warn(adviceLeft, "task", name)
+		_ = d.store.SaveAbsence(ctx, state.Absence{Task: name, Since: time.Now()}) // or else it is said again
+	}
+}
+
+// newlyAbsent names the tasks that have a memory, and are not expected, and whose absence has not been noted.
+func (d *definitions) newlyAbsent(ctx context.Context, isExpected func(name string) bool) []string {
 	remembered, _ := d.store.Remembered(ctx) // the tasks report a store that can't be read
 	absences, _ := d.store.Absences(ctx)
-	for _, name := range remembered {
-		if _, noted := absences[name]; !noted && !d.set.Expects(name) {
-			d.log.Warn(adviceLeft, "task", name)
-			_ = d.store.SaveAbsence(ctx, state.Absence{Task: name, Since: time.Now()}) // or else it is said again
-		}
-	}
+	return slices.DeleteFunc(remembered, func(name string) bool {
+		_, noted := absences[name]
+		return noted || isExpected(name)
+	})
+}
+
+// mayHave is for a daemon that starts, whose sets have yet to find their tasks.
+func (d *definitions) mayHave(name string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.set.Expects(name)
 }
 
 func (d *definitions) sweep(ctx context.Context, store *store.Store) error {

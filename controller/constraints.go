@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/order"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // constraintSource gathers a task's constraints. Its worker and its attempt both use it.
@@ -25,17 +26,27 @@ type constraintSource struct {
 
 // now returns the constraints as far as they are known here.
 func (s *constraintSource) now(task config.Task) roster.Constraints {
-	constraints := roster.Constraints{Pauses: s.pauses.of(task)}
 	links, progress := s.progress.View(task.Name)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.watchOnly(links.After)
+	watches := map[string]map[string]bool{}
+	for d, w := range s.watched {
+		watches[d.Name] = w.instances()
+	}
+	constraints := constraintsOf(links, progress, watches)
+	constraints.Pauses = s.pauses.of(task)
 	if own, linked := progress[task.Name]; linked {
 		constraints.Progress = &own
 	}
+	return constraints
+}
+
+// constraintsOf returns those that come from the tasks at the ends of some links. watches has the keys of each one's instances.
+func constraintsOf(links taskset.Links, progress map[string]state.Progress, watches map[string]map[string]bool) (constraints roster.Constraints) {
 	for _, d := range links.After {
 		p := progress[d.Name]
-		constraints.After = append(constraints.After, roster.Dependency{Name: d.Name, Watches: s.watched[d].instances(), Has: p.Instances, Evicts: p.Evicts})
+		constraints.After = append(constraints.After, roster.Dependency{Name: d.Name, Watches: watches[d.Name], Has: p.Instances, Evicts: p.Evicts})
 		if p.Outputs != "" {
 			constraints.Outputs, constraints.Giving = constraints.Outputs+p.Outputs, append(constraints.Giving, d.Name)
 			constraints.Unsettled = constraints.Unsettled || p.Unsettled

@@ -66,9 +66,6 @@ func (w *dependencyWatch) wake() {
 
 // instances returns the keys of those that the dependency watches, or nil while they are not known.
 func (w *dependencyWatch) instances() map[string]bool {
-	if w == nil {
-		return nil
-	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !w.stale.Swap(false) {

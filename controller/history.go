@@ -7,11 +7,8 @@ import (
 	"io"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
-	"github.com/lockstep-sync/lockstep/controller/internal/roster"
-	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 	"github.com/lockstep-sync/lockstep/state/store"
 )
@@ -65,27 +62,6 @@ func (c *Controller) Output(ctx context.Context, name, id string, follow bool, w
 	}
 	_, err = w.Write(text)
 	return err
-}
-
-// Inputs returns what a task's module would be given now.
-func (c *Controller) Inputs(ctx context.Context, name string) (snapshot.Snapshot, error) {
-	task, err := c.defined(name)
-	if err != nil {
-		return snapshot.Snapshot{}, err
-	}
-	reading, err := c.o.Watcher.Once(ctx, task, nil)
-	if err != nil {
-		return snapshot.Snapshot{}, err
-	}
-	seen, err := roster.SeenIn(realReading{Reading: reading}).WithData()
-	if err != nil {
-		return snapshot.Snapshot{}, err
-	}
-	order, err := c.orderFor(ctx, task, PreviewOptions{})
-	if err != nil {
-		return snapshot.Snapshot{}, err
-	}
-	return *roster.Decide(time.Now(), order.Definition, order.Memory, seen, roster.Constraints{}, order.Roster).Data, nil
 }
 
 // Stored fills a remote task's status in from the store, for when its owner can't say.

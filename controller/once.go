@@ -39,7 +39,7 @@ func (c *Controller) Once(ctx context.Context, options OnceOptions) ([]Report, e
 		defer watching.Wait()
 		defer stop()
 	} else {
-		c.definitions.noteAbsent(ctx)
+		c.definitions.noteAbsentBut(ctx, c.hasOrHad())
 	}
 	_ = c.o.Store.Prune(ctx, time.Now()) // or else the next time
 	workers, err := c.selectWorkers(options.Tasks)

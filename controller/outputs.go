@@ -14,19 +14,23 @@ type OutputsReader = func(context.Context) (workspace.Outputs, error)
 
 // Dependencies returns the reader for a task.
 func (c *Controller) Dependencies(task config.Task) OutputsReader {
-	return func(ctx context.Context) (workspace.Outputs, error) {
-		outputs := workspace.Outputs{}
+	return func(ctx context.Context) (outputs workspace.Outputs, err error) {
+		outputs = workspace.Outputs{}
 		for _, name := range task.DependsOn {
-			dependency, err := c.defined(name)
-			if err != nil {
-				return nil, failure.New(failure.ModuleInvalid, "the task depends on another: %v", err)
-			}
-			if outputs[name], err = c.outputs(ctx, dependency); err != nil {
+			if outputs[name], err = c.outputsOfDependency(ctx, name); err != nil {
 				return nil, err
 			}
 		}
 		return outputs, nil
 	}
+}
+
+func (c *Controller) outputsOfDependency(ctx context.Context, name string) (map[string]state.OutputValue, error) {
+	dependency, err := c.defined(name)
+	if err != nil {
+		return nil, failure.New(failure.ModuleInvalid, "the task depends on another: %v", err)
+	}
+	return c.outputs(ctx, dependency)
 }
 
 // outputs resolves only the providers with a task_env, which may hold the backend's credentials or the state's key.

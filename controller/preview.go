@@ -19,18 +19,16 @@ import (
 	"github.com/lockstep-sync/lockstep/state/store"
 )
 
-// Recorded is the tasks' inputs from a file, in the place of Consul and of the dependencies' states.
-type Recorded interface {
-	For(config.Task) snapshot.Snapshot
-	Outputs(context.Context) (workspace.Outputs, error)
-}
-
 // PreviewOptions say what is to be planned, if not an ordinary run.
 type PreviewOptions struct {
 	Destroy bool
 	Upgrade bool // with the newest module and providers that the task allows
 
-	recorded Recorded
+	// These are for Inspect.
+	guarded      bool               // the destroy is a set's
+	constraints  roster.Constraints // from the other tasks
+	dependencies OutputsReader      // in the place of the states
+	recorded     *snapshot.Snapshot // in the place of Consul, with an empty state
 }
 
 // Preview plans a task, which need not exist, by the steps of a run, as if no freeze, pause
@@ -44,8 +42,11 @@ func (c *Controller) Preview(ctx context.Context, task config.Task, o PreviewOpt
 	if err != nil {
 		return nil, err
 	}
+	if o.dependencies == nil {
+		o.dependencies = c.Dependencies(task)
+	}
 	if o.recorded != nil {
-		return c.plan(ctx, order, planSteps{watches: recordedInput{o.recorded.For(task)}, dependencies: o.recorded.Outputs}, true)
+		return c.plan(ctx, order, planSteps{watches: recordedInput{*o.recorded}, dependencies: o.dependencies}, o)
 	}
 	release, err := c.o.Driver.Limiter().Run(ctx, limit.Of(order.Definition.Providers...), limit.WaitOptions{})
 	if err != nil {
@@ -56,7 +57,7 @@ func (c *Controller) Preview(ctx context.Context, task config.Task, o PreviewOpt
 	newData := make(chan struct{}, 1)
 	watches := realWatcher{c.o.Watcher}.Subscribe(task, func() { wait.Wake(newData) })
 	defer watches.Close()
-	return c.plan(ctx, order, planSteps{watches: watches, newData: newData, dependencies: c.Dependencies(task), tasks: allTasks{c}}, false)
+	return c.plan(ctx, order, planSteps{watches: watches, newData: newData, dependencies: o.dependencies, tasks: allTasks{c}}, o)
 }
 
 func (c *Controller) orderFor(ctx context.Context, task config.Task, o PreviewOptions) (order attempt.Order, err error) {
@@ -65,14 +66,11 @@ func (c *Controller) orderFor(ctx context.Context, task config.Task, o PreviewOp
 		Roster: roster.Options{Override: true, Unbuffered: true},
 	}
 	if o.recorded == nil {
-		order.Memory, err = c.o.Store.Memory(ctx, task.Name)
-	}
-	if errors.Is(err, store.ErrDamaged) { // as for a run, it is then as on a new host
-		err = nil
+		order.Memory, err = c.memoryOf(ctx, task)
 	}
 	switch hold := order.Memory.Hold; {
 	case o.Destroy:
-		order.Destroy = &guard.Destroy{}
+		order.Destroy = &guard.Destroy{Guarded: o.guarded}
 	case o.Upgrade:
 		order.Upgrade = &workspace.Upgrade{}
 	case hold != nil && hold.Upgrade != nil: // which the next run goes on with
@@ -81,8 +79,22 @@ func (c *Controller) orderFor(ctx context.Context, task config.Task, o PreviewOp
 	return order, err
 }
 
-// plan takes a preview's steps in a scratch workspace. With alone, that has an empty state.
-func (c *Controller) plan(ctx context.Context, order attempt.Order, s planSteps, alone bool) (*state.Plan, error) {
+// memoryOf returns the memory that a task's next run would go by.
+func (c *Controller) memoryOf(ctx context.Context, task config.Task) (state.Memory, error) {
+	if c.o.Scratch && task.RenamedFrom != "" {
+		if err := c.o.Store.Rename(ctx, task.RenamedFrom, task.Name); err != nil {
+			return state.Memory{}, err
+		}
+	}
+	memory, err := c.o.Store.Memory(ctx, task.Name)
+	if errors.Is(err, store.ErrDamaged) { // it is then as on a new host
+		return state.Memory{}, nil
+	}
+	return memory, err
+}
+
+// plan takes a preview's steps in a scratch workspace.
+func (c *Controller) plan(ctx context.Context, order attempt.Order, s planSteps, o PreviewOptions) (*state.Plan, error) {
 	slot, task := &slot{of: c.slots}, order.Definition.Task
 	if err := slot.take(ctx, task, limit.WaitOptions{}); err != nil {
 		return nil, err
@@ -100,7 +112,10 @@ func (c *Controller) plan(ctx context.Context, order attempt.Order, s planSteps,
 		return takeSteps(ctx, order, c.o.Redactor, func(step attempt.Step) (r attempt.StepResult, err error) {
 			switch step.(type) {
 			case attempt.Lock:
-				s.planner = c.o.Driver.Preview(task, alone, progressWriter{io.Discard, s.progress})
+				s.planner = c.o.Driver.Preview(task, o.recorded != nil, progressWriter{io.Discard, s.progress})
+			case attempt.Read:
+				r, err = s.carryOut(step)
+				r.Constraints = o.constraints
 			case attempt.Prepared: // there is no task to tell
 			default:
 				r, err = s.carryOut(step)

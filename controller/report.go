@@ -2,6 +2,7 @@ package controller
 
 import (
 	"slices"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
@@ -26,6 +27,21 @@ type Report struct {
 
 	ProviderUse []state.ProviderUse `json:"provider_use,omitempty"` // of the last run
 	Instances   []state.Standing    `json:"instances,omitempty"`    // that are not applied as Consul has them
+
+	// These are set only by Inspect.
+	KeptBack *failure.Error `json:"kept_back,omitempty"` // the freeze, pause or dependency that the plan would wait for
+	Also     []string       `json:"also,omitempty"`      // the changes that the plan does not show
+}
+
+// soon is how long after a preview its run is taken to come, at the latest.
+const soon = 15 * time.Minute
+
+// HasChanges reports whether the task has changed anything or, in a preview, whether it would.
+func (r Report) HasChanges() bool {
+	endsSoon := func(s state.Standing) bool {
+		return !s.Until.IsZero() && s.Kind != state.Gated && time.Until(s.Until) < soon
+	}
+	return r.Counts.Any() || len(r.Also) > 0 || r.Plan != nil && (r.Plan.HasChanges() || slices.ContainsFunc(r.Plan.Instances, endsSoon))
 }
 
 // newReport returns the report of a task that has yet to do anything.

@@ -41,6 +41,17 @@ func (s *sets) retire(ctx context.Context) (destroy []string, waiting bool) {
 	return destroy, waiting
 }
 
+// endOf returns when a task's set drops it, if its service is gone, and whether that destroys it.
+func (s *sets) endOf(task config.Task) (end time.Time, destroys bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	set, gone := s.c.setNamed(task.Set), s.members[task.Name].Gone
+	if set == nil || gone.IsZero() {
+		return end, false
+	}
+	return gone.Add(set.RemoveAfter), set.Destroys
+}
+
 func (s *sets) isEmptied(task string) bool {
 	w, err := s.c.worker(task)
 	return err == nil && s.owns(task) && w.mailbox.emptied()

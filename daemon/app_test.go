@@ -264,12 +264,12 @@ func TestInspectPlansAndOnceApplies(t *testing.T) {
 	_, err := s.newApp(nil).Inspect(t.Context(), []string{"absent"}, "")
 	same(t, "kind", kindOf(err), daemon.NoSuchTask)
 
-	reports, err := s.newApp(nil).Inspect(t.Context(), nil, "")
+	inspection, err := s.newApp(nil).Inspect(t.Context(), nil, "")
 	must(t, err)
-	same(t, "planned", reports[0].Counts, state.Counts{Add: 1})
+	same(t, "planned", inspection.Reports[0].Counts, state.Counts{Add: 1})
 	same(t, "applied by a plan", s.applied(), "")
 
-	reports, err = s.newApp(nil).Once(t.Context(), controller.OnceOptions{})
+	reports, err := s.newApp(nil).Once(t.Context(), controller.OnceOptions{})
 	must(t, err)
 	same(t, "result", reports[0].Result, state.Succeeded)
 	same(t, "applied", s.applied(), "a")

@@ -41,12 +41,14 @@ func (a *App) Once(ctx context.Context, options controller.OnceOptions) ([]contr
 	if err := c.Load(ctx); err != nil {
 		return nil, err
 	}
-	return reportsOf(c.Once(ctx, options))
+	reports, err := c.Once(ctx, options)
+	return reports, explainNames(err)
 }
 
-func reportsOf(reports []controller.Report, err error) ([]controller.Report, error) {
+// explainNames gives an unknown name of a task its exit code.
+func explainNames(err error) error {
 	if errors.Is(err, controller.ErrNotFound) {
-		return nil, &Error{Kind: NoSuchTask, Err: err}
+		return &Error{Kind: NoSuchTask, Err: err}
 	}
-	return reports, err
+	return err
 }

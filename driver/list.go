@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -71,4 +72,13 @@ func (d *Driver) localStates() (names []string) {
 func (d *Driver) Resources(ctx context.Context, task config.Task) (int, error) {
 	current, err := d.readState(ctx, task, nil)
 	return len(current.Objects), err
+}
+
+// Addresses lists the objects in a task's state.
+func (d *Driver) Addresses(ctx context.Context, task config.Task) (addresses []string, err error) {
+	current, err := d.readState(ctx, task, nil)
+	for _, address := range slices.Sorted(maps.Keys(current.Objects)) {
+		addresses = append(addresses, d.redactor.String(address))
+	}
+	return addresses, err
 }

@@ -46,11 +46,15 @@ func outputsOf(current statefile.State, redactor *redact.Redactor) map[string]st
 	for name, output := range outputs {
 		output.Type = attributeType(attributeType(types, name), "value")
 		outputs[name] = output
-		if output.Sensitive {
-			redactor.Add(sensitiveLeaves(decodeExactly(output.Value), true)...)
-		}
+		maskSensitive(redactor, output)
 	}
 	return outputs
+}
+
+func maskSensitive(redactor *redact.Redactor, output state.OutputValue) {
+	if output.Sensitive {
+		redactor.Add(sensitiveLeaves(decodeExactly(output.Value), true)...)
+	}
 }
 
 // attributeType is cty.NilType unless object has such an attribute.

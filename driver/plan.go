@@ -15,7 +15,6 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/state"
-	"github.com/lockstep-sync/lockstep/templates"
 )
 
 const maxPlanText = 256 << 10
@@ -32,6 +31,9 @@ type savedPlan struct {
 	empty    bool                            // it leaves out all, so there is nothing to run
 	invokes  map[string]recovery.Invocations // which its apply does not announce again
 	changes  []recovery.Change               // with values only for the creates and imports
+
+	outputChanges []outputChange
+	outputs       map[string]state.OutputValue // of the module, after it
 }
 
 // forGuards returns the plan as a task's guards may see it.
@@ -112,9 +114,7 @@ func (p planner) describe(ctx context.Context, plan *savedPlan) error {
 		return nil
 	}
 	text, err := p.terraform.ShowPlanText(ctx, plan.file)
-	if !plan.HasChanges() && strings.Contains(text, templates.OutputName) { // which is Lockstep's own affair
-		text = ""
-	}
+	text = withOutputChanges(text, plan.outputChanges)
 	plan.Text = cmp.Or(strings.TrimSpace(p.redactor.String(text)), "No changes.") + "\n"
 	if len(plan.Text) > maxPlanText {
 		plan.Text = strings.ToValidUTF8(plan.Text[:maxPlanText], "") + fmt.Sprintf("\n[cut short; in all, %s]\n", plan.Counts)

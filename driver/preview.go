@@ -3,6 +3,7 @@ package driver
 import (
 	"context"
 	"io"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
@@ -85,6 +86,9 @@ func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.Ope
 	facts.Empty, facts.Twins = len(p.current.Objects) == 0, len(p.current.Twins()) > 0
 	p.orphans = ledger.Orphans
 	facts.InDoubt = d.redactor.Error(recovery.AskAboutDoubts(d.subject(p.task), p.orphans, p.current))
+	facts.DeadRun = ledger.Journal != nil || len(ledger.Owed.Actions) > 0
+	policy := recovery.TaintPolicy{OnTainted: p.task.OnTainted, RetryMax: p.task.Retry.Max, InputDigest: o.InputDigest}
+	facts.Tainted = d.redactor.Error(recovery.JudgeTaints(d.subject(p.task), policy, ledger.Taints, p.current, time.Now()).Hold)
 	facts.Retyped = retypedVariables(ledger, p.current, p.task, p.scratch)
 	return facts, workspace.Result{}, err
 }
@@ -143,6 +147,9 @@ func (p *Preview) render(ctx context.Context, spec workspace.Spec) error {
 	if _, err := p.scratch.WithBackend(settings).Prepare(ctx, p.planner.terraform, local, spec, p.pins); err != nil {
 		return err
 	}
+	if err := p.showOutputTypes(); err != nil {
+		return err
+	}
 	p.rendered = spec
 	p.driver.redactor.Add(p.scratch.Sensitive().VariableStrings()...)
 	if !p.current.Exists() {
@@ -172,7 +179,7 @@ func (p *Preview) Plan(ctx context.Context, spec workspace.Spec, o workspace.Opt
 		return err
 	})
 	if err != nil {
-		return nil, out, err
+		return nil, out, explainUnknown(err, spec.Dependencies)
 	}
 	_, withheld := recovery.Withhold(p.saved.changes, recovery.InDoubt(p.orphans, p.current), nil)
 	return p.saved.forGuards(p.task), workspace.Result{Withheld: withheld}, nil
@@ -181,7 +188,7 @@ func (p *Preview) Plan(ctx context.Context, spec workspace.Spec, o workspace.Opt
 // Describe returns the latest plan with its text.
 func (p *Preview) Describe(ctx context.Context) (*state.Plan, workspace.Result, error) {
 	err := p.planner.describe(ctx, p.saved)
-	return &p.saved.Plan, workspace.Result{}, p.masked(err)
+	return p.withOutputs(p.saved.Plan), workspace.Result{}, p.masked(err)
 }
 
 // Close removes the copy.

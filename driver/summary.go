@@ -10,6 +10,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
 	tfjson "github.com/hashicorp/terraform-json"
 
@@ -44,10 +45,7 @@ func summarize(shown *tfjson.Plan, mask func(string) string) *savedPlan {
 	for _, text := range slices.Sorted(maps.Keys(invocations)) {
 		s.addOther(invocations[text].Address, state.Invoke, text)
 	}
-	for name, change := range shown.OutputChanges {
-		s.Outputs = s.Outputs || name != templates.OutputName && !change.Actions.NoOp()
-		s.ModuleOutputs = s.ModuleOutputs || name == templates.OutputName && change.Actions.Update()
-	}
+	s.addOutputs(shown)
 	s.Changes, s.Adopts = mostHarmful(s.Changes), s.Adopts[:min(len(s.Adopts), state.MaxChanges)]
 	s.ID, s.ChangesDigest = fmt.Sprintf("%x", s.id.Sum(nil)[:8]), fmt.Sprintf("%x", s.changesDigest.Sum(nil)[:8])
 	return &s.savedPlan
@@ -83,6 +81,22 @@ func (s *summary) addResource(rc *tfjson.ResourceChange) {
 	if rc.DeposedKey == "" {
 		s.actions[rc.Address] = action
 		s.steps = append(s.steps, state.JournalEntry{Address: rc.Address, Action: action, Step: state.StepPlanned, Triggered: isTriggered(rc)})
+	}
+}
+
+// addOutputs gives a plan that changes nothing else an ID by its outputs. Beside other changes
+// they stay out of it, since one that moves by itself would keep any approval from matching.
+func (s *summary) addOutputs(shown *tfjson.Plan) {
+	s.outputChanges, s.outputs = outputChanges(shown, s.Resources > 0), plannedOutputs(shown)
+	s.Outputs = len(s.outputChanges) > 0
+	for name, change := range shown.OutputChanges {
+		s.Outputs = s.Outputs || !strings.HasPrefix(name, templates.OutputName) && !change.Actions.NoOp()
+	}
+	if s.Counts.Any() {
+		return
+	}
+	for _, c := range s.outputChanges {
+		write(io.MultiWriter(s.id, s.changesDigest), c.name, c.after)
 	}
 }
 

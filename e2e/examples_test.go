@@ -109,6 +109,7 @@ func TestExamplePipelineOnTheStarter(t *testing.T) {
 	contains(t, s.run(11, "init"), "already exists")
 	pipeline := filepath.Join(testenv.Root(), "examples/ci/pipeline")
 	contains(t, s.expect(0, s.command(pipeline, "plan")).Output(), "will be created", "changes the infrastructure")
+	contains(t, s.read("plan.md"), "1 task would change", "will be created")
 	s.expect(0, s.command(pipeline, "apply"))
 	contains(t, s.read("result.json"), `"success": true`, `"add": 1`)
 	must(t, os.RemoveAll(s.path("sync-tasks")))

@@ -22,17 +22,19 @@ type Plan struct {
 	Adopts        []string `json:"adopts,omitempty"` // the first of the existing objects that it imports
 	Outputs       bool     `json:"outputs_change,omitempty"`
 	Resources     int      `json:"resources"` // managed objects in the state before it
-	// ModuleOutputs means that an output of the task's module gets another value.
-	ModuleOutputs bool `json:"-"`
 	// Versions is set in a preview.
 	Versions *Versions `json:"versions,omitempty"`
 	// WouldHold, in a preview, says why the task's guard would not let a run apply it.
 	WouldHold *failure.Error `json:"would_hold,omitempty"`
+	// Unfinished, in a preview, means that the next run also finishes what an earlier one has begun.
+	Unfinished bool `json:"unfinished,omitempty"`
 	// Instances, in a preview, lists those that it does not take as Consul has them.
 	Instances []Standing `json:"instances,omitempty"`
 	// JSON is the whole plan, secrets included, for a guard's command. It is never stored.
 	JSON    []byte   `json:"-"`
 	Secrets []string `json:"-"` // in the JSON
+	// OutputValues, in a preview, are the module's outputs after the plan. They are as secret.
+	OutputValues map[string]OutputValue `json:"-"`
 }
 
 // HasChanges reports what `terraform plan -detailed-exitcode` would: outputs count.
@@ -63,7 +65,7 @@ func (p *Plan) Addresses(actions ...Action) (addresses []string) {
 
 // WithoutSecrets returns a copy that may be kept.
 func (p Plan) WithoutSecrets() *Plan {
-	p.JSON, p.Secrets = nil, nil
+	p.JSON, p.Secrets, p.OutputValues = nil, nil, nil
 	return &p
 }
 

@@ -25,4 +25,7 @@ type OutputValue struct {
 	Sensitive bool            `json:"sensitive"`
 	// Type is what JSON does not say of the value, such as that it is a set. It is cty.NilType if it is not known.
 	Type cty.Type `json:"-"`
+	// Unknown is set in a preview, if only an apply can give the value or some of its parts.
+	// It has the value's shape, with true for each such part.
+	Unknown json.RawMessage `json:"-"`
 }

@@ -1,6 +1,9 @@
 package templates
 
 import (
+	"bytes"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -46,6 +49,9 @@ func writeDependencies(files map[string]*hclwrite.Body, module *hclwrite.Body, i
 }
 
 func decodeOutput(output state.OutputValue) (_ cty.Value, err error) {
+	if output.Unknown != nil {
+		return decodePartly(output.Value, output.Unknown)
+	}
 	kind := output.Type
 	if kind == cty.NilType {
 		if kind, err = ctyjson.ImpliedType(output.Value); err != nil {
@@ -54,6 +60,43 @@ func decodeOutput(output state.OutputValue) (_ cty.Value, err error) {
 	}
 	return ctyjson.Unmarshal(output.Value, kind)
 }
+
+// decodePartly takes a planned value, which leaves out what is unknown, and the marks that say where that is.
+func decodePartly(value, unknown json.RawMessage) (_ cty.Value, err error) {
+	switch {
+	case string(unknown) == "true":
+		return cty.DynamicVal, nil
+	case bytes.HasPrefix(unknown, []byte("{")):
+		var values, marks map[string]json.RawMessage
+		err = errors.Join(json.Unmarshal(value, &values), json.Unmarshal(unknown, &marks))
+		parts := map[string]cty.Value{}
+		for _, key := range slices.AppendSeq(slices.Collect(maps.Keys(values)), maps.Keys(marks)) {
+			if err == nil {
+				parts[key], err = decodePartly(values[key], marks[key])
+			}
+		}
+		if err != nil {
+			return cty.NilVal, err
+		}
+		return cty.ObjectVal(parts), nil
+	case bytes.HasPrefix(unknown, []byte("[")):
+		var values, marks []json.RawMessage
+		if err := errors.Join(json.Unmarshal(value, &values), json.Unmarshal(unknown, &marks)); err != nil {
+			return cty.NilVal, err
+		}
+		parts := make([]cty.Value, min(len(values), len(marks)))
+		for i := range parts {
+			if parts[i], err = decodePartly(values[i], marks[i]); err != nil {
+				return cty.NilVal, err
+			}
+		}
+		return cty.TupleVal(parts), nil
+	}
+	return decodeOutput(state.OutputValue{Value: value})
+}
+
+// unknownValue has no known value or type in a plan. No variable can carry such a one.
+const unknownValue = "jsondecode(timestamp())"
 
 // typedValues is a root variable that carries values with their types. A literal
 // alone can't: it makes a tuple of every list and set, and an object of every map.
@@ -65,9 +108,12 @@ type typedValues struct {
 
 // add returns an expression for a value. No part of the value is in it.
 func (t *typedValues) add(value cty.Value) string {
+	if !value.IsKnown() {
+		return unknownValue
+	}
 	kind := value.Type()
 	constraint, writable := constraintFor(kind)
-	if writable || value.IsNull() || value.LengthInt() == 0 {
+	if writable && value.IsWhollyKnown() || value.IsNull() || value.LengthInt() == 0 {
 		t.values, t.types = append(t.values, value), append(t.types, constraint)
 		return fmt.Sprintf("var.%s[%d]", t.variable, len(t.values)-1)
 	}

@@ -34,3 +34,18 @@ func writeOutputs(main *hclwrite.Body, in Input) {
 	setValue(output, "sensitive", cty.True)
 	setCode(output, "value", "{\n"+entries.String()+"  }")
 }
+
+// TypedOutput names the root module's output that TypedOutputs makes of one of the module's.
+func TypedOutput(name string) string { return OutputName + "--" + name }
+
+// TypedOutputs returns a file for a preview's root module, with an output for each of the module's.
+// A plan gives no type for OutputName while any part of it is unknown, and a dependent needs those of the rest.
+func TypedOutputs(task string, module Module) []byte {
+	file := hclwrite.NewEmptyFile()
+	for _, name := range slices.Sorted(maps.Keys(module.Outputs)) {
+		output := newBlock(file.Body(), "output", TypedOutput(name))
+		setValue(output, "sensitive", cty.True)
+		setCode(output, "value", "module."+task+"."+name)
+	}
+	return file.Bytes()
+}

@@ -100,7 +100,7 @@ func TestTheVerdictOfOnceAndInspect(t *testing.T) {
 		}
 		var stdout bytes.Buffer
 		term := &terminal{stdout: &stdout, stderr: io.Discard, owesJSON: true}
-		got := verdict{Code: term.exit(conclude(ctx, term, batchFlags{asJSON: true, detailedExit: c.detailed}, c.reports))}
+		got := verdict{Code: term.exit(conclude(ctx, term, batchFlags{asJSON: true, detailedExit: c.detailed}, controller.Inspection{Reports: c.reports}))}
 		cancel()
 		must(t, json.Unmarshal(stdout.Bytes(), &got))
 		testenv.Equal(t, name, got, c.want)

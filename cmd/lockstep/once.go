@@ -24,29 +24,7 @@ func runOnce(ctx context.Context, term *terminal, a *daemon.App, flags batchFlag
 		}
 		_ = term.table(rows) // a closed stdout does not undo the work
 	}
-	return conclude(ctx, term, flags, reports)
-}
-
-func runInspect(ctx context.Context, term *terminal, a *daemon.App, flags batchFlags) error {
-	reports, err := a.Inspect(ctx, flags.tasks, flags.inputs)
-	if err != nil {
-		return err
-	}
-	if !flags.asJSON {
-		rows := [][]string{{"TASK", "RESULT", "WOULD CHANGE", "CODE"}}
-		for _, r := range reports {
-			printDetails(term, r)
-			code := codeOf(r.Error)
-			if r.Plan != nil && r.Plan.WouldHold != nil {
-				code = "would be held: " + codeOf(r.Plan.WouldHold)
-			}
-			rows = append(rows, []string{r.Task, string(r.Result), brief(r.Counts), code})
-		}
-		if err := term.table(rows); err != nil {
-			return err
-		}
-	}
-	return conclude(ctx, term, flags, reports)
+	return conclude(ctx, term, flags, controller.Inspection{Reports: reports})
 }
 
 // printDetails prints what does not fit into a row of the table.
@@ -55,6 +33,12 @@ func printDetails(term *terminal, r controller.Report) {
 		term.printf("Plan for task %s:\n\n%s\n", r.Task, r.Plan.Text)
 		printVersions(term, "Planned with", r.Plan.Versions)
 		printWouldHold(term, r.Plan.WouldHold)
+	}
+	for _, also := range r.Also {
+		term.printf("Besides that, %s.\n\n", also)
+	}
+	if r.KeptBack != nil {
+		term.printf("Task %s would be kept back: %s.\n\n", r.Task, r.KeptBack.Message)
 	}
 	if r.Error != nil {
 		explain(term.stdout, fmt.Errorf("task %s: %w", r.Task, r.Error))
@@ -68,15 +52,15 @@ func printDetails(term *terminal, r controller.Report) {
 }
 
 // conclude prints the JSON document if it is wanted, and chooses the exit code.
-func conclude(ctx context.Context, term *terminal, flags batchFlags, reports []controller.Report) error {
-	failed := slices.ContainsFunc(reports, func(r controller.Report) bool { return r.Result != state.Succeeded && r.Result != controller.Skipped })
-	changes := slices.ContainsFunc(reports, func(r controller.Report) bool { return r.Counts.Any() || r.Plan != nil && r.Plan.HasChanges() })
+func conclude(ctx context.Context, term *terminal, flags batchFlags, all controller.Inspection) error {
+	failed, changes := slices.ContainsFunc(all.Reports, hasFailed), all.HasChanges()
 	if flags.asJSON {
 		_ = term.printJSON(struct {
-			Success bool                `json:"success"`
-			Changes bool                `json:"changes_present"`
-			Tasks   []controller.Report `json:"tasks"`
-		}{!failed && ctx.Err() == nil, changes, reports})
+			Success    bool                    `json:"success"`
+			Changes    bool                    `json:"changes_present"`
+			Tasks      []controller.Report     `json:"tasks"`
+			LeftBehind []controller.LeftBehind `json:"left_behind,omitempty"`
+		}{!failed && ctx.Err() == nil, changes, append([]controller.Report{}, all.Reports...), all.LeftBehind})
 	}
 	switch {
 	case ctx.Err() != nil:
@@ -87,4 +71,8 @@ func conclude(ctx context.Context, term *terminal, flags batchFlags, reports []c
 		return exitWith(exitChanges, nil)
 	}
 	return nil
+}
+
+func hasFailed(r controller.Report) bool {
+	return r.Result != state.Succeeded && r.Result != controller.Skipped
 }

@@ -15,6 +15,7 @@ import (
 type batchFlags struct {
 	tasks        []string
 	inputs       string
+	markdown     string
 	asJSON       bool
 	detailedExit bool
 	wait         bool
@@ -29,6 +30,7 @@ func startCommand(term *terminal, flags *flag.FlagSet) command {
 	inspectTasks := repeatedFlag(flags, "inspect-task", "Inspect only the task with this `NAME`. May be repeated.")
 	tasks := repeatedFlag(flags, "task", "With -once or -inspect, take only the task with this `NAME`. May be repeated.")
 	flags.StringVar(&batch.inputs, "inputs", "", "With -inspect, plan against the data in this JSON `FILE` and an empty state, without Consul.")
+	flags.StringVar(&batch.markdown, "markdown", "", "With -inspect, also write a summary for a pull request to this `FILE`.")
 	flags.BoolVar(&batch.asJSON, "json", false, "With -once or -inspect, print the results as one JSON document.")
 	flags.BoolVar(&batch.detailedExit, "detailed-exitcode", false, "With -inspect, exit 2 where there are changes.")
 	flags.BoolVar(&batch.wait, "wait", false, "With -once, stay until every drain and stable_for has ended.")
@@ -48,6 +50,8 @@ func startCommand(term *terminal, flags *flag.FlagSet) command {
 				return exitWith(exitBadFlag, errors.New("-detailed-exitcode goes with -inspect"))
 			case batch.inputs != "" && !inspecting:
 				return exitWith(exitBadFlag, errors.New("-inputs goes with -inspect"))
+			case batch.markdown != "" && !inspecting:
+				return exitWith(exitBadFlag, errors.New("-markdown goes with -inspect"))
 			case batch.onConflict != "" && (!*once || inspecting):
 				return exitWith(exitBadFlag, errors.New("-on-state-conflict goes with -once"))
 			case batch.wait && (!*once || inspecting):

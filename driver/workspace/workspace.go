@@ -55,9 +55,10 @@ type Facts struct {
 	// Twins means that two objects of the state differ only in their IDs, so they may be one object on the device.
 	Twins bool
 
-	Tainted *failure.Error // why tainted objects may not just be replaced
-	InDoubt *failure.Error // the question about the creates in doubt
-	Doubted []string       // their addresses
+	Conflict *failure.Error // in a preview, why a run would not go on from the state
+	Tainted  *failure.Error // why tainted objects may not just be replaced
+	InDoubt  *failure.Error // the question about the creates in doubt
+	Doubted  []string       // their addresses
 	// OtherDaemon runs, and keeps the same state with another module. IsDaemon means that this Lockstep would too.
 	OtherDaemon *state.Owner
 	IsDaemon    bool

@@ -170,7 +170,7 @@ func (a *Attempt) plan(c guard.Case) (open []guard.Question, err *failure.Error)
 
 // judge returns the questions about a plan that nobody has answered.
 func (a *Attempt) judge(c guard.Case, plan *state.Plan) (open []guard.Question, err *failure.Error) {
-	if c.HasPolicy() && plan.Counts.Any() {
+	if c.HasPolicy() && plan.HasChanges() {
 		asked := a.do(AskPolicy{plan})
 		if asked.Err != nil {
 			return nil, asked.Err
@@ -200,6 +200,7 @@ func (a *Attempt) describe() *failure.Error {
 	described := a.terraform(Describe{})
 	if described.Err == nil {
 		a.outcome.Plan = described.Plan.WithoutSecrets()
+		a.outcome.Plan.OutputValues = described.Plan.OutputValues // which only a preview has
 	}
 	return described.Err
 }

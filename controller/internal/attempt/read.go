@@ -21,6 +21,7 @@ func (a *Attempt) read() *failure.Error {
 			return read.Err
 		}
 		a.noteTried(read)
+		a.constraints = read.Constraints
 		isChecked := a.reading != nil && read.Reading.Digests() == a.reading.Digests()
 		if isChecked {
 			return nil
@@ -98,7 +99,7 @@ func (a *Attempt) prepare() *failure.Error {
 	}
 	a.seen = seen
 	if a.Kind == Preview {
-		a.desired = a.decide(seen, roster.Constraints{})
+		a.desired = a.decide(seen, a.constraints)
 	} else if err := a.decideWithOthers(); err != nil {
 		return err
 	}

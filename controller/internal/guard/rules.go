@@ -46,7 +46,7 @@ func refuseBlindQuarantine(c Case, plan *state.Plan) Question {
 func holdIfPastFreeze(c Case, plan *state.Plan) Question {
 	var cause string
 	switch {
-	case !plan.Counts.Any():
+	case !plan.HasChanges():
 		return nil
 	case c.Facts.Versions != nil && c.Facts.Versions.ID != c.Freeze.Versions:
 		cause = "the module or a provider has changed since the last run"
@@ -61,7 +61,7 @@ func holdIfPastFreeze(c Case, plan *state.Plan) Question {
 
 // holdIfPastLimits applies min_instances, max_destroy and max_destroy_percent to the whole of a change.
 func holdIfPastLimits(c Case, plan *state.Plan) Question {
-	if !plan.Counts.Any() && c.Removal.ID == "" {
+	if !plan.HasChanges() && c.Removal.ID == "" {
 		return nil
 	}
 	guard, p, verb := c.Task.Guard, c.Population, destroyVerb(plan)
@@ -76,13 +76,13 @@ func holdIfPastLimits(c Case, plan *state.Plan) Question {
 
 	var tripped []string
 	trip := func(format string, args ...any) { tripped = append(tripped, fmt.Sprintf(format, args...)) }
-	if c.hasTooFew() && plan.Counts.Any() {
+	if c.hasTooFew() && plan.HasChanges() {
 		trip("the number of instances is %d, and min_instances is %d", p.Instances, guard.MinInstances)
 	}
-	if limit := guard.MaxDestroy; limit != nil && p.Drained > *limit && plan.Counts.Any() {
+	if limit := guard.MaxDestroy; limit != nil && p.Drained > *limit && plan.HasChanges() {
 		trip("%d instances would begin to drain, and max_destroy is %d", p.Drained, *limit)
 	}
-	if limit := guard.MaxDestroyPercent; limit != nil && p.Drained*100 > *limit*p.Served && plan.Counts.Any() {
+	if limit := guard.MaxDestroyPercent; limit != nil && p.Drained*100 > *limit*p.Served && plan.HasChanges() {
 		trip("%d of %d instances would begin to drain, and max_destroy_percent is %d", p.Drained, p.Served, *limit)
 	}
 	if limit := guard.MaxDestroy; limit != nil && destroys > *limit {
@@ -121,7 +121,7 @@ func holdForSubstitutes(c Case, _ *state.Plan) Question {
 
 // holdIfRetyped leaves the values out, since they may be secrets. The plan has them.
 func holdIfRetyped(c Case, plan *state.Plan) Question {
-	if !plan.Counts.Any() && !plan.ModuleOutputs {
+	if !plan.HasChanges() {
 		return nil
 	}
 	return failure.New(failure.ApprovalRequired, "the module now gets the text of %s as it is written, and used to get the number that it spells", strings.Join(c.Facts.Retyped, ", ")).
@@ -140,7 +140,7 @@ func holdIfFirstRunDestroys(c Case, plan *state.Plan) Question {
 }
 
 func holdForApproval(_ Case, plan *state.Plan) Question {
-	if !plan.Counts.Any() {
+	if !plan.HasChanges() {
 		return nil
 	}
 	return withCounts(failure.New(failure.ApprovalRequired, "the plan needs approval"), plan)
@@ -159,6 +159,9 @@ func withCounts(held Question, plan *state.Plan) Question {
 	held = held.With("plan %s: %d to add, %d to change, %d to %s", plan.ID, counts.Add, counts.Change, counts.Lost(), destroyVerb(plan))
 	if counts.Move+counts.Invoke > 0 {
 		held = held.With("it also has %d to move, and %d actions to invoke", counts.Move, counts.Invoke)
+	}
+	if plan.Outputs {
+		held = held.With("it changes outputs")
 	}
 	if len(plan.Adopts) > 0 {
 		held = held.With("it adopts objects that exist already, such as %s", plan.Adopts[0])

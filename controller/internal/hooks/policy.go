@@ -22,7 +22,7 @@ const (
 
 // AskPolicy has a task's guard.command judge a plan. It returns why the plan is held, or nil.
 func AskPolicy(ctx context.Context, task config.Task, plan *state.Plan) *failure.Error {
-	if len(task.GuardCommand) == 0 || !plan.Counts.Any() {
+	if len(task.GuardCommand) == 0 || !plan.HasChanges() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, policyLimit, fmt.Errorf("it took longer than %s", policyLimit))
