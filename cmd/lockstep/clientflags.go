@@ -90,7 +90,7 @@ func calling(flags *flag.FlagSet, cmd command, run func(ctx context.Context, cli
 		}
 		return run(ctx, client, args)
 	}
-	if strings.HasPrefix(cmd.args, "NAME") {
+	if strings.HasPrefix(strings.TrimPrefix(cmd.args, "["), "NAME") {
 		cmd.complete = complete.PredictFunc(func(complete.Args) []string {
 			client, err := c.client()
 			if err != nil {

@@ -9,71 +9,81 @@ import (
 
 	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 func taskApproveCommand(term *terminal, flags *flag.FlagSet) command {
-	var decision api.Decision
-	holdFlags(flags, &decision)
-	stateChoiceFlag(flags, &decision.State, "state", "Settle a state_conflict by this `CHOICE`: restore or fresh.")
-	ask, override := consent(term, flags), overrideFlag(flags)
-	return acting(flags, command{
+	var given api.Decision
+	stateChoiceFlag(flags, &given.State, "state", "Settle a state_conflict by this `CHOICE`: restore or fresh.")
+	override := overrideFlag(flags)
+	return deciding(term, flags, &given, command{
 		synopsis: "Let a held task go ahead",
 		help: "Shows why a task is held, asks, and then lets it go ahead and waits for the run. " +
 			"A plan is made again under the lock, and applied only if it is still the one that was approved.",
-		args: "NAME",
-	}, func(ctx context.Context, client *api.Client, args []string) error {
-		name := args[0]
-		status, err := client.Status(ctx, name)
-		if err != nil {
-			return err
-		}
-		hold := status.Hold
-		if hold == nil {
-			return fmt.Errorf("task %q is not held", name)
-		}
-		decision.Hold, decision.Override = cmp.Or(decision.Hold, hold.ID), *override
-		if hold.Plan != nil {
-			decision.Plan = cmp.Or(decision.Plan, hold.Plan.ID)
-		}
-		printHold(term, status)
-		if hold.Reason.Code == failure.StateConflict && decision.State == "" {
-			return exitWith(exitMissingFlag, errors.New("a state_conflict needs -state restore or -state fresh"))
-		}
-		return ask(fmt.Sprintf("Do you want task %q to go ahead?", name), func() error {
-			run, err := client.Approve(ctx, name, decision)
+	}, action{
+		verb:  "approve the holds of",
+		skips: func(task api.TaskStatus) string { return skipIf(task.Hold == nil, "it is not held") },
+		propose: func(ctx context.Context, client *api.Client, term *terminal, name string) (proposal, error) {
+			status, err := client.Status(ctx, name)
 			if err != nil {
-				return err
+				return proposal{}, err
 			}
-			return printRun(term, run)
-		})
+			hold, decision := status.Hold, given
+			if hold == nil {
+				return proposal{}, nothingToDo(fmt.Sprintf("task %q is not held", name))
+			}
+			decision.Hold, decision.Override = cmp.Or(decision.Hold, hold.ID), *override
+			if hold.Plan != nil {
+				decision.Plan = cmp.Or(decision.Plan, hold.Plan.ID)
+			}
+			printHold(term, status)
+			if hold.Reason.Code == failure.StateConflict && decision.State == "" {
+				return proposal{}, exitWith(exitMissingFlag, errors.New("a state_conflict needs -state restore or -state fresh"))
+			}
+			return proposal{
+				question: fmt.Sprintf("Do you want task %q to go ahead?", name),
+				do:       running(func() (state.Run, error) { return client.Approve(ctx, name, decision) }),
+			}, nil
+		},
 	})
 }
 
 func taskRejectCommand(term *terminal, flags *flag.FlagSet) command {
-	var decision api.Decision
-	holdFlags(flags, &decision)
-	flags.Bool("auto-approve", false, "Has no effect: rejecting never asks.")
-	return acting(flags, command{
+	var given api.Decision
+	return deciding(term, flags, &given, command{
 		synopsis: "Turn a held plan down, or withdraw an approval",
 		help: "Records that the held plan is not to be applied. The task stays held until newer data gives another plan. " +
 			"It also withdraws an approval that has not been used yet, for any kind of hold.",
-		args: "NAME",
-	}, func(ctx context.Context, client *api.Client, args []string) error {
-		status, err := client.Status(ctx, args[0])
-		if err != nil {
-			return err
-		}
-		outcome := "The plan of task %q is rejected.\n"
-		if status.Hold == nil || status.Hold.Plan == nil {
-			outcome = "The approval for task %q is withdrawn.\n"
-		}
-		return term.done(client.Reject(ctx, args[0], decision), outcome, args[0])
+	}, action{
+		verb: "reject the plans, and withdraw the approvals, of",
+		skips: func(task api.TaskStatus) string {
+			return skipIf(!hasHeldPlan(task) && task.Approval == nil && task.Removal == nil, "it has no held plan and no approval")
+		},
+		propose: func(ctx context.Context, client *api.Client, term *terminal, name string) (proposal, error) {
+			status, err := client.Status(ctx, name)
+			decision, outcome := given, "The approval for task %q is withdrawn.\n"
+			if hasHeldPlan(status) {
+				decision.Hold, outcome = cmp.Or(decision.Hold, status.Hold.ID), "The plan of task %q is rejected.\n"
+				term.printf("Held for %v\n", status.Hold.Reason)
+			}
+			return proposal{do: func(term *terminal) error { return term.done(client.Reject(ctx, name, decision), outcome, name) }}, err
+		},
 	})
 }
 
-func holdFlags(flags *flag.FlagSet, decision *api.Decision) {
-	flags.StringVar(&decision.Hold, "hold", "", "Act only if the hold has this `ID`.")
-	flags.StringVar(&decision.Plan, "plan", "", "Act only if the held plan has this `ID`.")
+func hasHeldPlan(task api.TaskStatus) bool { return task.Hold != nil && task.Hold.Plan != nil }
+
+// deciding completes a command that answers holds.
+func deciding(term *terminal, flags *flag.FlagSet, given *api.Decision, cmd command, act action) command {
+	flags.StringVar(&given.Hold, "hold", "", "Act only if the hold has this `ID`.")
+	flags.StringVar(&given.Plan, "plan", "", "Act only if the held plan has this `ID`.")
+	a := newActor(term, flags)
+	return a.commandWith(cmd, func(ctx context.Context, client *api.Client) error {
+		if a.isMany() && given.Hold+given.Plan != "" {
+			return exitWith(exitBadFlag, errors.New("-hold and -plan go with one task's name"))
+		}
+		return a.carryOut(ctx, client, act)
+	})
 }
 
 func printHold(term *terminal, status api.TaskStatus) {

@@ -9,37 +9,39 @@ import (
 )
 
 func taskEnableCommand(term *terminal, flags *flag.FlagSet) command {
-	ask := consent(term, flags)
-	return acting(flags, command{
+	return newActor(term, flags).command(command{
 		synopsis: "Enable a task and run it",
 		help:     "Shows the task's plan, asks if there are changes, and then enables the task and runs it.",
-		args:     "NAME",
-	}, func(ctx context.Context, client *api.Client, args []string) error {
-		name := args[0]
-		inspection, err := client.SetEnabled(ctx, name, true, true)
-		if err != nil {
-			return err
-		}
-		printPlan(term, inspection)
-		enable := func() error {
-			_, err := client.SetEnabled(ctx, name, true, false)
-			return term.done(err, "Task %q enabled.\n", name)
-		}
-		if inspection != nil && !inspection.ChangesPresent {
-			return enable()
-		}
-		return ask(fmt.Sprintf("Do you want to enable task %q and make these changes?", name), enable)
+	}, action{
+		verb:  "enable and run",
+		skips: func(task api.TaskStatus) string { return skipIf(task.Enabled, "it is enabled already") },
+		propose: func(ctx context.Context, client *api.Client, term *terminal, name string) (proposal, error) {
+			inspection, err := client.SetEnabled(ctx, name, true, true)
+			printPlan(term, inspection)
+			enable := proposal{do: func(term *terminal) error {
+				_, err := client.SetEnabled(ctx, name, true, false)
+				return term.done(err, "Task %q enabled.\n", name)
+			}}
+			if inspection == nil || inspection.ChangesPresent {
+				enable.question = fmt.Sprintf("Do you want to enable task %q and make these changes?", name)
+			}
+			return enable, err
+		},
 	})
 }
 
 func taskDisableCommand(term *terminal, flags *flag.FlagSet) command {
-	flags.Bool("auto-approve", false, "Has no effect: disabling never asks.")
-	return acting(flags, command{
+	return newActor(term, flags).command(command{
 		synopsis: "Stop a task from running",
 		help:     "Disables a task, also across restarts. A run in progress is finished first.",
-		args:     "NAME",
-	}, func(ctx context.Context, client *api.Client, args []string) error {
-		_, err := client.SetEnabled(ctx, args[0], false, false)
-		return term.done(err, "Task %q disabled.\n", args[0])
+	}, action{
+		verb:  "disable",
+		skips: skipDisabled,
+		propose: func(ctx context.Context, client *api.Client, _ *terminal, name string) (proposal, error) {
+			return proposal{do: func(term *terminal) error {
+				_, err := client.SetEnabled(ctx, name, false, false)
+				return term.done(err, "Task %q disabled.\n", name)
+			}}, nil
+		},
 	})
 }

@@ -1,0 +1,78 @@
+package main
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+)
+
+const fleet = `{
+	"a": {"task_name": "a", "enabled": true, "labels": {"app": "web"}, "hold": {"id": "ha", "plan": {"id": "pa"}}},
+	"b": {"task_name": "b", "enabled": true, "labels": {"app": "web"}, "set": "pool", "current_run": "r1"},
+	"c": {"task_name": "c", "enabled": false, "labels": {"app": "web"}, "set": "pool"},
+	"d": {"task_name": "d", "enabled": true, "labels": {"app": "db"}}
+}`
+
+func fleetShell(t *testing.T) *shell {
+	return newShell(t, map[string]string{
+		"GET /v1/status/tasks":   fleet,
+		"GET /v1/status/tasks/a": `{"a": {"hold": {"id": "newer", "reason": {"code": "guard_tripped"}, "plan": {"id": "p2", "text": "THE PLAN"}}}}`,
+		"POST /v1/tasks/d/run":   `{"error": {"message": "task \"d\" is paused"}}`,
+		"/":                      anyReply,
+	})
+}
+
+func TestAnActionOnManyAsksOnceAndCoversOnlyWhatItShows(t *testing.T) {
+	for line, want := range map[string][]string{
+		"task run -label app=web":           {"POST /v1/tasks/a/run?wait=true&override=false", "POST /v1/tasks/b/run?wait=true&override=false"},
+		"task run -label app=web -set pool": {"POST /v1/tasks/b/run?wait=true&override=false"},
+		"task disable -set pool":            {`PATCH /v1/tasks/b?run=now {"enabled":false}`},
+		"task enable -all":                  {`PATCH /v1/tasks/c?run=now {"enabled":true}`},
+		"task cancel -all":                  {"POST /v1/tasks/b/cancel"},
+		"task approve -all":                 {`POST /v1/tasks/a/approve?wait=true&override=false {"hold":"newer","plan":"p2"}`},
+		"task reject -all":                  {`POST /v1/tasks/a/reject {"hold":"newer"}`},
+	} {
+		t.Run(line, func(t *testing.T) {
+			sh := fleetShell(t)
+			changes := func() []string {
+				return slices.DeleteFunc(slices.Sorted(slices.Values(sh.changes)), func(request string) bool { return strings.Contains(request, "run=inspect") })
+			}
+			sh.stdin = "no\n"
+			sh.run(0, line)
+			testenv.Equal(t, "requests after a no", len(changes()), 0)
+			sh.stdin = "yes\n"
+			stdout, _ := sh.run(0, line)
+			testenv.Equal(t, "requests after a yes", changes(), want)
+			testenv.Equal(t, "questions", strings.Count(stdout, "Enter a value"), 1)
+		})
+	}
+}
+
+func TestOneFailureAmongManyFailsTheCommandAndStopsNoOther(t *testing.T) {
+	sh := fleetShell(t)
+	stdout, stderr := sh.run(11, "task run -all -auto-approve")
+	contains(t, stdout, "This covers 3 tasks: a, b, d.", "b     done", "c     skipped  it is disabled", `d     failed   task "d" is paused`)
+	contains(t, stderr, "1 of 4 tasks failed: d")
+
+	stdout, _ = sh.run(11, "task run -all -auto-approve -json")
+	var document struct {
+		Success bool
+		Tasks   []struct{ Task, Outcome string }
+	}
+	must(t, json.Unmarshal([]byte(stdout), &document))
+	testenv.Equal(t, "the last task", document.Tasks[3].Task+" "+document.Tasks[3].Outcome, "d failed")
+}
+
+func TestASelectionThatIsNotPlainChangesNothing(t *testing.T) {
+	sh := fleetShell(t)
+	for line, code := range map[string]int{
+		"task run": 13, "task run -set=": 13, "task run a -all": 14, "task run -all -label app=web": 14, "task run -label app": 14,
+		"task run -label app=wbe": 14, "task run -set none": 14, "task approve -all -hold ha": 14,
+	} {
+		sh.run(code, line+" -auto-approve")
+	}
+	testenv.Equal(t, "requests", len(sh.changes), 0)
+}
