@@ -50,7 +50,8 @@ func (s State) Marks() (attributes map[string]bool, secrets []string) {
 	attributes = map[string]bool{}
 	for _, r := range file.Resources {
 		block := ParseAddress(Address{Module: r.Module, Type: r.Type, Name: r.Name}.resource()).Block
-		if own := r.Type + "." + r.Name; r.Mode == "data" {
+		if r.Mode == "data" {
+			own := r.Type + "." + r.Name
 			block = strings.TrimSuffix(block, own) + "data." + own
 		}
 		for _, instance := range r.Instances {
