@@ -22,7 +22,8 @@ import (
 // PreviewOptions say what is to be planned, if not an ordinary run.
 type PreviewOptions struct {
 	Destroy bool
-	Upgrade bool // with the newest module and providers that the task allows
+	Upgrade bool            // with the newest module and providers that the task allows
+	To      *state.Versions // in the place of the newest
 
 	// These are for Inspect.
 	guarded      bool               // the destroy is a set's
@@ -72,7 +73,7 @@ func (c *Controller) orderFor(ctx context.Context, task config.Task, o PreviewOp
 	case o.Destroy:
 		order.Destroy = &guard.Destroy{Guarded: o.guarded}
 	case o.Upgrade:
-		order.Upgrade = &workspace.Upgrade{}
+		order.Upgrade = &workspace.Upgrade{To: o.To}
 	case hold != nil && hold.Upgrade != nil: // which the next run goes on with
 		order.Upgrade = &workspace.Upgrade{To: hold.Upgrade}
 	}

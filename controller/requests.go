@@ -41,8 +41,10 @@ type RequestKind = machine.RequestKind
 const (
 	// AskRun runs a task with no buffer period, even if nothing has changed.
 	AskRun = machine.AskRun
-	// AskUpgrade runs it with the newest module and providers that it allows.
+	// AskUpgrade runs it with the newest module and providers that it allows, or with those of the request.
 	AskUpgrade = machine.AskUpgrade
+	// AskRollback runs it with the versions of the request, which come from RollbackTarget.
+	AskRollback = machine.AskRollback
 	// AskDestroy interrupts its run, destroys its infrastructure, and then deletes the task, its state and its folder.
 	AskDestroy = machine.AskDestroy
 	// AskApprove answers the question that it is held for.

@@ -200,6 +200,10 @@ func (s *script) do(command, rest string) {
 		s.await(command)(c.Ask("web", Request{Kind: AskReject, By: "ops", Plan: rest}))
 	case "upgrade":
 		s.await(command)(c.Ask("web", Request{Kind: AskUpgrade, By: "ops"}))
+	case "wave":
+		s.await(command)(c.Ask("web", Request{Kind: AskUpgrade, By: "ops", To: &state.Versions{ID: rest, Rollout: "r"}}))
+	case "rollback":
+		s.await(command)(c.Ask("web", Request{Kind: AskRollback, By: "ops", To: &state.Versions{ID: "previous", Rollback: true}}))
 	case "cancel":
 		s.await(command)(c.Ask("web", Request{Kind: AskCancel, By: "ops"}))
 	case "destroy":

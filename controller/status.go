@@ -37,6 +37,7 @@ type Status struct {
 	Queued      bool      // waiting for one of max_parallel_tasks
 	Pending     bool      // Consul has news for the module which causes no run, as with a schedule
 	Gate        *Gate
+	Versions    *state.Versions // that it has last applied with
 	Placements  placement.Table
 }
 
@@ -110,7 +111,7 @@ func statusOf(d *taskset.Definition, v machine.View) Status {
 
 func (s *Status) showRecords(v machine.View) {
 	s.Recent, s.Error, s.Hold, s.Drift, s.LastSuccess, s.OutOfStep = v.Recent, v.Error, v.Hold, v.Drift, v.LastSuccess, v.OutOfStep
-	s.Approvals, s.Removal = v.Approvals, v.Removal
+	s.Approvals, s.Removal, s.Versions = v.Approvals, v.Removal, v.Versions
 }
 
 func phaseOf(v machine.View) (phase Phase, detail string) {

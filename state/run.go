@@ -35,6 +35,8 @@ type Run struct {
 
 	ProviderUse []ProviderUse `json:"provider_use,omitempty"` // by the last attempt that got so far
 	Versions    *Versions     `json:"versions,omitempty"`     // likewise
+	// Untried means that those were an upgrade's, which the task has not taken up.
+	Untried bool `json:"versions_untried,omitempty"`
 
 	Module    string   `json:"module"`
 	Providers []string `json:"providers"`
@@ -73,6 +75,7 @@ const (
 	TriggerManual   TriggerKind = "manual"
 	TriggerApproval TriggerKind = "approval"
 	TriggerUpgrade  TriggerKind = "upgrade"
+	TriggerRollback TriggerKind = "rollback"
 	TriggerRetry    TriggerKind = "retry"
 	TriggerDrift    TriggerKind = "drift"
 	TriggerDestroy  TriggerKind = "destroy"

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -11,11 +12,15 @@ import (
 
 // Versions says what a run or a preview was made with.
 type Versions struct {
-	ID        string            `json:"id"`                      // a digest of the rest
-	Module    string            `json:"module_digest"`           // of its .tf files, and those of all that it calls
+	ID        string            `json:"id,omitempty"`            // a digest of the next three
+	Module    string            `json:"module_digest,omitempty"` // of its .tf files, and those of all that it calls
 	Commit    string            `json:"module_commit,omitempty"` // if it comes from git
 	Providers map[string]string `json:"providers,omitempty"`     // by address
 	Downloads Downloads         `json:"downloads,omitempty"`
+
+	// These are set only while a task is moving to the versions.
+	Rollout  string `json:"rollout,omitempty"`  // the ID of the upgrade in waves that asks for them
+	Rollback bool   `json:"rollback,omitempty"` // it returns to them
 }
 
 // NewVersions fills in the ID.
@@ -26,14 +31,48 @@ func NewVersions(module string, downloads Downloads, providers map[string]string
 }
 
 func (v *Versions) String() string {
-	parts := []string{"module digest " + v.Module}
-	if v.Commit != "" {
-		parts[0] = "module commit " + v.Commit
+	var parts []string
+	switch own, isDownload := v.Downloads[OwnModule]; {
+	case isDownload:
+		parts = append(parts, "module "+own.String())
+	case v.Commit != "":
+		parts = append(parts, "module commit "+v.Commit)
+	case v.Module != "":
+		parts = append(parts, "module digest "+v.Module)
 	}
 	for _, address := range slices.Sorted(maps.Keys(v.Providers)) {
 		parts = append(parts, address+" "+v.Providers[address])
 	}
 	return strings.Join(parts, ", ")
+}
+
+// Short names the version of the task's own module: the registry's, or else the start of its commit or its digest.
+func (v *Versions) Short() string {
+	return cmp.Or(v.Downloads[OwnModule].Version, fmt.Sprintf("%.8s", cmp.Or(v.Commit, v.Module)))
+}
+
+// HasLocalModule reports whether the task's own module is a folder of the host, whose files no version fixes.
+func (v *Versions) HasLocalModule() bool {
+	_, isDownload := v.Downloads[OwnModule]
+	return !isDownload
+}
+
+// Differences says how each download and provider that both have differs in the other. Local files don't count.
+func (v *Versions) Differences(other *Versions) (found []string) {
+	if v.HasLocalModule() != other.HasLocalModule() {
+		found = append(found, "the module is a local folder in only one of the two")
+	}
+	for _, place := range slices.Sorted(maps.Keys(v.Downloads)) {
+		if theirs, inBoth := other.Downloads[place]; inBoth && !v.Downloads[place].Same(theirs) {
+			found = append(found, fmt.Sprintf("%s: %s -> %s", place, v.Downloads[place], theirs))
+		}
+	}
+	for _, address := range slices.Sorted(maps.Keys(v.Providers)) {
+		if theirs, inBoth := other.Providers[address]; inBoth && theirs != v.Providers[address] {
+			found = append(found, fmt.Sprintf("%s: %s -> %s", address, v.Providers[address], theirs))
+		}
+	}
+	return found
 }
 
 // Modules describes the downloaded modules that a task last ran with.

@@ -33,12 +33,13 @@ type RequestKind string
 
 // The kinds of request. All but the last two cause a run, with the trigger of the same name.
 const (
-	AskRun     = RequestKind(state.TriggerManual)
-	AskApprove = RequestKind(state.TriggerApproval)
-	AskUpgrade = RequestKind(state.TriggerUpgrade)
-	AskDestroy = RequestKind(state.TriggerDestroy)
-	AskReject  = RequestKind("rejection")
-	AskCancel  = RequestKind("cancellation")
+	AskRun      = RequestKind(state.TriggerManual)
+	AskApprove  = RequestKind(state.TriggerApproval)
+	AskUpgrade  = RequestKind(state.TriggerUpgrade)
+	AskRollback = RequestKind(state.TriggerRollback)
+	AskDestroy  = RequestKind(state.TriggerDestroy)
+	AskReject   = RequestKind("rejection")
+	AskCancel   = RequestKind("cancellation")
 )
 
 // Request is something that an operator wants of a task.
@@ -49,9 +50,10 @@ type Request struct {
 	// Plan is the ID of the plan that was shown. An approval, a rejection or a
 	// destroy that names one is for no other.
 	Plan     string
-	Hold     string       // the ID of the hold that was shown; the request is for no other
-	Versions string       // the ID of the versions that were shown; an upgrade is to no others
-	State    state.Choice // approves a state_conflict
+	Hold     string          // the ID of the hold that was shown; the request is for no other
+	Versions string          // the ID of the versions that were shown; an upgrade is to no others
+	To       *state.Versions // those of a rollback, or of an upgrade that is not just to the newest
+	State    state.Choice    // approves a state_conflict
 	// Join lets a request for a run be met by the run in progress, if the task's
 	// newest definition has caused that.
 	Join bool
@@ -94,6 +96,8 @@ func (v View) Admit(latest *roster.Definition, r Request) (Request, error) {
 	}
 
 	switch {
+	case r.Kind == AskRollback && v.Hold != nil && v.Hold.Upgrade != nil && !v.Hold.Upgrade.Rollback:
+		return r, Refuse("task %q has not taken up its upgrade, which is held; `lockstep task reject %[1]s` takes that back", name)
 	case !latest.Task.Enabled && r.Kind != AskDestroy && r.Kind != AskReject:
 		return r, errDisabled(name)
 	case v.outage != nil && v.definition == latest && r.Kind != AskReject:

@@ -63,9 +63,10 @@ type Task struct {
 	deadline  time.Time
 	ownership ownership
 
-	current *roster.Definition // that runs are made from
-	latest  Defined            // replaces current between two runs
-	consul  consulStatus
+	current   *roster.Definition // that runs are made from
+	definedAt time.Time          // when current was taken up
+	latest    Defined            // replaces current between two runs
+	consul    consulStatus
 
 	constraints  roster.Constraints
 	desired      roster.Desired

@@ -15,12 +15,17 @@ func (t *Task) takeRequests() []Request {
 	return taken
 }
 
-// runRequests begins a run for a destroy by itself, or else for all that is waiting.
+// runRequests begins a run for a destroy by itself, or else for all that is waiting. A run has
+// one set of versions, so a second upgrade or rollback waits for the next, with all that came after it.
 func (t *Task) runRequests() {
 	requests := t.takeRequests()
 	if i := slices.IndexFunc(requests, func(r Request) bool { return r.Kind == AskDestroy }); i >= 0 {
 		t.requests = slices.Concat(requests[:i], requests[i+1:])
 		requests = requests[i : i+1]
+	}
+	move := slices.IndexFunc(requests, Request.movesVersions)
+	if next := slices.IndexFunc(requests[move+1:], Request.movesVersions); next >= 0 {
+		requests, t.requests = slices.Clip(requests[:move+1+next]), requests[move+1+next:]
 	}
 	for _, request := range requests {
 		if request.approval != nil {
@@ -34,8 +39,8 @@ func (t *Task) runRequests() {
 	t.beginRun(state.TriggerKind(first.Kind), first.By)
 	t.run.requests = requests
 	t.run.override = slices.ContainsFunc(requests, func(r Request) bool { return r.Override && !admitsApproval(t.desired.Gate, r) })
-	if i := slices.IndexFunc(requests, func(r Request) bool { return r.Kind == AskUpgrade }); i >= 0 {
-		t.run.upgrade = &workspace.Upgrade{Shown: requests[i].Versions}
+	if move >= 0 {
+		t.run.upgrade = &workspace.Upgrade{Shown: requests[move].Versions, To: requests[move].To}
 	}
 	if first.Kind == AskDestroy {
 		t.run.destroy = &guard.Destroy{Shown: first.Plan, Guarded: first.Guarded}
@@ -54,7 +59,7 @@ func (t *Task) obstacle(r Request) error {
 		return Refuse("the approval for task %q has expired", name)
 	case r.Kind == AskApprove && (hold == nil || hold.ID != r.approval.Hold):
 		return Refuse("task %q is no longer held for what was approved; look at it again", name)
-	case (r.Kind == AskRun || r.Kind == AskApprove || r.Kind == AskUpgrade) && t.isDisabled():
+	case (r.Kind == AskRun || r.Kind == AskApprove || r.movesVersions()) && t.isDisabled():
 		return errDisabled(name)
 	}
 	return gateRefusal(t.desired.Gate, r, name)
@@ -136,8 +141,8 @@ func (t *Task) postponeRequests(cause *failure.Error) {
 			t.callOffDestroy(request, calledOff)
 			t.emit(Reply{To: request.ID, Err: calledOff})
 			continue
-		case AskUpgrade:
-			t.emit(Reply{To: request.ID, Err: cause.With("nothing was upgraded; ask again once Consul answers")})
+		case AskUpgrade, AskRollback:
+			t.emit(Reply{To: request.ID, Err: cause.With("the task keeps its versions; ask again once Consul answers")})
 			continue
 		case AskApprove:
 			t.storeApproval(request)

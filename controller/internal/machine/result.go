@@ -97,7 +97,7 @@ func (t *Task) hold(r *run) {
 	for _, question := range r.outcome.Questions {
 		hold.Next = append(hold.Next, question.About(t.options.Name))
 	}
-	if r.upgrade != nil {
+	if r.upgrade != nil && !r.isInRollout() {
 		hold.Upgrade = r.upgrade.To
 	}
 	sameReason := was != nil && was.Reason.Code == reason.Code
@@ -113,6 +113,9 @@ func (t *Task) hold(r *run) {
 	hold.ID = hold.NewID()
 	t.memory.Hold, t.memory.Approvals = hold, guard.Approvals(t.memory.Approvals).Without(reason.Code)
 	t.backlog.nextRetry = t.now.Add(holdPause(reason.Code, t.policy()))
+	if r.isInRollout() {
+		t.backlog.nextRetry = t.now // with the task's own versions
+	}
 
 	// Whoever was told of a hold will see its newest plan, unless they have
 	// rejected it and stopped looking.

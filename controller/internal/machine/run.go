@@ -127,7 +127,7 @@ func (t *Task) beginRun(kind state.TriggerKind, by string) {
 	case state.TriggerChange, state.TriggerConfig:
 		t.markOutOfStep(r.record)
 	}
-	if t.options.Once || kind == state.TriggerManual || kind == state.TriggerConfig || kind == state.TriggerUpgrade {
+	if t.options.Once || kind == state.TriggerManual || kind == state.TriggerConfig || kind == state.TriggerUpgrade || kind == state.TriggerRollback {
 		t.memory.Timers = roster.Retry(t.memory.Timers) // the module may have been mended
 		t.decide()
 	}

@@ -1,9 +1,31 @@
 package machine
 
-import "github.com/lockstep-sync/lockstep/driver/workspace"
+import (
+	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/state"
+)
 
 // A task keeps an upgrade's versions from the moment that Terraform applies a plan of
 // theirs. Until then they belong to the run, and to any hold in which that ends.
+// A rollback is an upgrade to the previous versions.
+
+func (r Request) movesVersions() bool { return r.Kind == AskUpgrade || r.Kind == AskRollback }
+
+// isInRollout reports whether the run has yet to apply a wave's versions. Those never wait
+// with a hold, which could be lifted when the rollout has long been given up.
+func (r *run) isInRollout() bool {
+	return r.upgrade != nil && r.upgrade.To != nil && r.upgrade.To.Rollout != ""
+}
+
+// latestVersions returns those that a task has last applied with, or nil.
+func latestVersions(recent []state.Run) *state.Versions {
+	for _, run := range recent {
+		if run.Versions != nil && !run.Untried && (run.Result != state.Held || run.Counts.Any()) {
+			return run.Versions
+		}
+	}
+	return nil
+}
 
 // noteUpgrade has a run's later attempts take the versions that its first has found.
 func (r *run) noteUpgrade(out workspace.Result) {

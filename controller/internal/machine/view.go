@@ -14,7 +14,7 @@ import (
 const (
 	// RecentRuns is how many runs a View has.
 	RecentRuns = 20
-	// WholeRuns is how many of those have more than their IDs and results.
+	// WholeRuns is how many of those have more than their IDs, results and versions.
 	WholeRuns = 5
 )
 
@@ -37,6 +37,7 @@ type View struct {
 	LastSuccess time.Time
 	OutOfStep   time.Time // since when the infrastructure may differ from Consul
 	Gate        *roster.Gate
+	Versions    *state.Versions // that it has last applied with
 	Placements  placement.Table
 	Missing     map[string]time.Time // as in state.Timers
 	Changed     []string             // as in roster.Roster
@@ -53,6 +54,7 @@ type View struct {
 	DestroyAgain time.Time
 
 	definition   *roster.Definition
+	definedAt    time.Time
 	outage       *failure.Error
 	blindness    *failure.Error // outage, also for a disabled task
 	awaitsConsul bool
@@ -64,7 +66,7 @@ func (v View) InOutage() bool { return v.outage != nil }
 // View is the only source of a task's status.
 func (t *Task) View() View {
 	v := viewOf(t.memory, t.recent)
-	v.State, v.Approvals, v.definition = t.state, t.pendingApprovals(), t.current
+	v.State, v.Approvals, v.definition, v.definedAt = t.state, t.pendingApprovals(), t.current, t.definedAt
 	if t.consul.outage != nil && t.wantsData() {
 		v.outage = t.consul.outage.cause
 	}
@@ -145,7 +147,7 @@ func Stored(memory state.Memory, runs []state.Run) View {
 
 func viewOf(memory state.Memory, recent []state.Run) View {
 	v := View{Recent: recent, Hold: memory.Hold, Approvals: memory.Approvals, Removal: memory.Removal, Drift: memory.Drift, LastSuccess: memory.LastSuccess, OutOfStep: memory.OutOfStep}
-	v.HooksDue = memory.HooksDue
+	v.HooksDue, v.Versions = memory.HooksDue, latestVersions(recent)
 	if len(recent) > 0 {
 		v.Error = recent[0].Error
 	}
@@ -163,7 +165,7 @@ func withRuns(recent []state.Run, runs ...state.Run) []state.Run {
 	recent = slices.CompactFunc(recent, func(a, b state.Run) bool { return a.ID == b.ID })
 	recent = recent[:min(len(recent), RecentRuns)]
 	for i := WholeRuns; i < len(recent); i++ {
-		recent[i] = state.Run{ID: recent[i].ID, Result: recent[i].Result}
+		recent[i] = state.Run{ID: recent[i].ID, Result: recent[i].Result, Versions: recent[i].Versions, Untried: recent[i].Untried}
 	}
 	return recent
 }

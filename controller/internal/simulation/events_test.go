@@ -51,6 +51,8 @@ var events = []struct {
 	{4, "a deploy waits for an instance", func(t *task) { t.withOwner((*owner).await) }},
 	{3, "cancel", (*task).cancel},
 	{4, "a version is published, and an upgrade asked for", (*task).upgrade},
+	{2, "a wave takes a version to the task", (*task).upgradeInWave},
+	{2, "roll back", (*task).rollBack},
 	{2, "destroy", (*task).destroy},
 	{2, "pause", (*task).pause},
 	{2, "resume", func(t *task) { t.setPauses(nil) }},
@@ -259,6 +261,20 @@ func (t *task) reject() {
 }
 
 func (t *task) cancel() { t.ask(machine.Request{Kind: machine.AskCancel}) }
+
+func (t *task) upgradeInWave() {
+	t.infra.newest++
+	to := module{version: t.infra.newest, edited: t.infra.module.edited}.versions()
+	to.Rollout = "rollout"
+	t.ask(machine.Request{Kind: machine.AskUpgrade, To: to, Versions: to.ID, Override: t.oneIn(3)})
+}
+
+func (t *task) rollBack() {
+	previous := max(t.infra.module.version-1, 0)
+	to := module{version: previous}.versions()
+	to.Rollback, t.judge.offered[previous] = true, true
+	t.ask(machine.Request{Kind: machine.AskRollback, To: to, Override: t.oneIn(3)})
+}
 
 func (t *task) upgrade() {
 	request, shown := machine.Request{Kind: machine.AskUpgrade, Override: t.oneIn(3)}, t.infra.module

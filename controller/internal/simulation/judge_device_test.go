@@ -300,6 +300,7 @@ func (j *judge) planned(job *job, r attempt.StepResult) {
 		return
 	}
 	j.versionOf[p.ID] = p.version
+	j.noteRollback(job)
 	if shown == nil || shown.of != j.task.basis() || shown.Err.IsHeld() {
 		return
 	}

@@ -171,6 +171,13 @@ func (j *judge) fetchedNewest(job *job) {
 	j.offered[job.folder.module.version] = true
 }
 
+// noteRollback offers the version of one that is still to be answered, whatever was rejected since it was asked for.
+func (j *judge) noteRollback(job *job) {
+	if u := job.order.Upgrade; u != nil && slices.ContainsFunc(j.requests, func(r *request) bool { return r.Kind == machine.AskRollback && r.To == u.To }) {
+		j.offered[job.folder.module.version] = true
+	}
+}
+
 func (j *judge) aboutToApply(job *job, p *plan) {
 	j.mostResources = max(j.mostResources, p.Resources)
 	j.checkForecast(job, false)
@@ -236,6 +243,10 @@ func (j *judge) checkVersion(job *job, p *plan) {
 	switch {
 	case len(job.folder.facts.Substitutes) > 0:
 		j.use(job, p, "a module that stands in for another", byGuards(p))
+	case job.order.Upgrade != nil && job.order.Upgrade.To != nil && job.order.Upgrade.To.Rollout != "":
+		if !slices.ContainsFunc(j.requests, func(r *request) bool { return r.To == job.order.Upgrade.To }) {
+			j.complain("version %d of a wave reaches the device, and the rollout no longer waits for it", p.version)
+		}
 	case p.version != j.task.infra.module.version && !j.offered[p.version]:
 		j.complain("version %d reaches the device, and no upgrade to it stands", p.version)
 	}

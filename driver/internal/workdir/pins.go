@@ -26,6 +26,7 @@ import (
 
 // Pins are the versions that a folder is to have, for as long as the configuration asks
 // for the same things. Of whatever they don't name, the folder keeps what it has.
+// A download with no Request is for whatever is asked for in its place.
 type Pins struct {
 	Providers map[string]string // by address
 	Modules   state.Modules
@@ -79,7 +80,7 @@ func (d Dir) restoreModules(ctx context.Context, tf *engine.Terraform, pinned st
 		}
 		pin := pinned[place]
 		call, isCalled := d.call(d.keyOf(place))
-		if !isCalled || d.request(call) != pin.Request || present[place].Same(pin) {
+		if !isCalled || pin.Request != "" && d.request(call) != pin.Request || present[place].Same(pin) {
 			continue
 		}
 		restored, err := d.restoreModule(ctx, tf, call, pin)
