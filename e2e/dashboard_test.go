@@ -98,6 +98,8 @@ func TestTheDashboardApprovesWhatWasRead(t *testing.T) {
 	proxy.Cut()
 	d.awaitError("web", failure.ConsulUnreachable)
 	b.press("#run")
+	b.await("It is not known what this would destroy")
+	b.press("#confirm")
 	b.await("web: That failed")
 	b.eval("scrollTo(0, 1e6)")
 	equal(t, "the message is in view", b.eval(`(r => r.top >= 0 && r.bottom <= innerHeight)(document.querySelector("#messages").lastChild.getBoundingClientRect())`), "true")

@@ -1,15 +1,17 @@
 // Buttons that ask something of the daemon, and the messages that say what came of it.
 
-import { Refusal, send } from "./api.js";
+import { Refusal } from "./api.js";
 import { h, render } from "./dom.js";
-import { changesOf } from "./format.js";
 
-const underWay = new Set();
+// These have a key for each button of each subject.
+const underWay = new Set(), planning = new Set();
+const keyOf = (id, subject) => `${id} ${subject}`;
 
-// act carries out one request at a time under each ID. request gives the [text, tone] of its outcome.
+// act carries out one request at a time for each ID and subject. request gives the [text, tone] of its outcome.
 export async function act(app, id, subject, request) {
-  if (underWay.has(id)) return;
-  underWay.add(id);
+  const key = keyOf(id, subject);
+  if (underWay.has(key)) return;
+  underWay.add(key);
   app.redraw();
   const message = document.getElementById("messages").appendChild(h("div"));
   const say = (text, tone) => render(message, h("div", { class: `notice ${tone}` },
@@ -23,25 +25,31 @@ export async function act(app, id, subject, request) {
   if (tone !== "good") document.getElementById("messages").append(message); // even if it was dismissed meanwhile
   setTimeout(() => message.remove(), tone === "good" ? 6000 : 20000);
   await app.refresh();
-  underWay.delete(id);
+  underWay.delete(key);
   app.redraw();
 }
 
 // once ignores the second click of a double click, which may land on whatever has taken the first one's place.
 export const once = (handle) => (event) => event.detail > 1 || handle();
 
-// button is there only for a role that may use it. With a question, it asks that first.
-export function button(app, { id, label, subject, request, question, primary }) {
-  return app.mayOperate && h("button", {
-    id, class: primary && "primary", "aria-disabled": underWay.has(id) && "true",
-    onclick: once(async () => {
-      if (!underWay.has(id) && (!question || await confirm(question, label))) act(app, id, subject, request);
-    }),
-  }, label);
+// button is there only for a role that may use it. It asks first if it has a question, or if preview gives something to show.
+export function button(app, { id, label, subject, request, question, preview, primary }) {
+  const key = keyOf(id, subject), isOff = () => app.stale || underWay.has(key) || planning.has(key);
+  async function press() {
+    if (isOff()) return;
+    planning.add(key);
+    app.redraw();
+    const shown = await preview?.();
+    planning.delete(key);
+    app.redraw();
+    if (!(question || shown) || await confirm(subject, label, question, shown)) act(app, id, subject, request);
+  }
+  return app.mayOperate && h("button", { id, class: primary && "primary", "aria-disabled": isOff() && "true", onclick: once(press) },
+    preview && planning.has(key) ? "Planning…" : label);
 }
 
-function confirm(question, label) {
-  const dialog = h("dialog", { class: "card" }, h("p", null, question), h("p", { class: "actions" },
+function confirm(subject, label, question, shown) {
+  const dialog = h("dialog", { class: "card", "aria-label": subject }, h("strong", null, subject), h("p", null, question), shown, h("p", { class: "actions" },
     h("button", { id: "back", autofocus: true, onclick: once(() => dialog.close()) }, "Go back"),
     h("button", { id: "confirm", class: "primary", onclick: once(() => dialog.close("yes")) }, label)));
   document.body.appendChild(dialog).showModal();
@@ -49,14 +57,6 @@ function confirm(question, label) {
     dialog.remove();
     resolve(dialog.returnValue === "yes");
   }));
-}
-
-// awaitRun makes a request that causes a run, and gives what that run did.
-export async function awaitRun(path, override, body) {
-  const { event: run } = await send("POST", `${path}?wait=true&override=${override}`, body);
-  if (run.result === "succeeded") return [`The run succeeded (${changesOf(run)}).`, "good"];
-  if (run.result === "held") return [`The run is held (${changesOf(run)}): ${run.error.message}`, "warn"];
-  return [`The run ${run.result === "failed" ? "failed" : "was interrupted"}: ${run.error.message}`, "bad"];
 }
 
 // Only a freeze or a pause can be overridden.

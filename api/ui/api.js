@@ -32,8 +32,8 @@ export async function open(path, options) {
 
 export const get = async (path) => (await open(path, { signal: AbortSignal.timeout(8000) })).json();
 
-// send has no time limit, since it may wait for a run.
-export const send = async (method, path, body = {}) => (await open(path, { method, body: JSON.stringify(body) })).json();
+// send has no time limit of its own, since it may wait for Terraform.
+export const send = async (method, path, body = {}, signal = null) => (await open(path, { method, body: JSON.stringify(body), signal })).json();
 
 export const taskPath = (name) => `tasks/${encodeURIComponent(name)}`;
 

@@ -21,7 +21,8 @@ const locked = () => problem?.status === 401;
 // app is what a page may use.
 const app = {
   overall: null, // the answer of /v1/status
-  get mayOperate() { return !problem && ["operate", "admin"].includes(this.overall.role); },
+  get mayOperate() { return ["operate", "admin"].includes(this.overall.role); },
+  get stale() { return Boolean(problem); },
   redraw,
   refresh,
 };

@@ -18,9 +18,14 @@ function fill(element, attributes, children) {
 // render gives a container new children, and touches only what differs. So the focus, a selection,
 // typed text and scroll positions all stay. An element with an ID only ever stands for that same ID.
 export function render(container, ...children) {
-  const focused = document.activeElement;
+  const aroundFocus = [];
+  for (let node = document.activeElement; container.contains(node); node = node.parentElement) aroundFocus.push(node);
   patchChildren(container, h("div", null, children));
-  if (focused?.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true }); // it was moved
+  // The focus goes back to an element that was moved, and from one that is gone to what was around it.
+  const nearest = aroundFocus.find((node) => node.isConnected);
+  if (!nearest || nearest === document.activeElement) return;
+  if (nearest.tabIndex < 0) nearest.tabIndex = -1;
+  nearest.focus({ preventScroll: true });
 }
 
 function patchChildren(parent, model) {
@@ -45,7 +50,8 @@ function patch(node, model) {
     return node;
   }
   for (const name of node.getAttributeNames()) {
-    if (!model.hasAttribute(name) && name !== "open") node.removeAttribute(name); // the reader opens a <details>
+    const isReaders = name === "open" || name === "tabindex" && node === document.activeElement; // who opens a <details>, and has the focus
+    if (!model.hasAttribute(name) && !isReaders) node.removeAttribute(name);
   }
   for (const { name, value } of model.attributes) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);

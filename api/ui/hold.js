@@ -1,11 +1,13 @@
 // A hold, and the decision on it.
 
-import { awaitRun, button, despite, once, overridable } from "./actions.js";
+import { button, despite, once, overridable } from "./actions.js";
 import { send, taskPath } from "./api.js";
 import { h } from "./dom.js";
 import { clock, count } from "./format.js";
+import { awaitRun } from "./outcome.js";
 import { diagnosis, link, notice, quiet, runHref } from "./parts.js";
 import { planSection } from "./plan.js";
+import { destruction } from "./preview.js";
 
 // holdView returns a function that draws a task's hold. Its buttons answer only the hold that
 // was first drawn: when another takes its place, even after a gap, the reader has to ask for that.
@@ -34,15 +36,24 @@ function inProgress(app, task) {
 }
 
 function details(app, task) {
-  const { hold } = task;
+  const { hold } = task, isOpen = task.approval?.hold !== hold.id && task.enabled && !task.unanswered && task.gate?.code !== "awaits_dependency";
   return h("div", { id: `hold-${hold.id}` },
-    diagnosis("hold-reason", hold.reason, "warn"),
-    hold.plan && planSection("held-plan", `Held plan ${hold.plan.id}`, hold.plan),
-    hold.rejected_by && h("p", { id: "rejected" }, h("strong", null, `Rejected by ${hold.rejected_by}.`)),
+    hold.rejected_by
+      ? notice("rejected", "off", h("p", null, h("strong", null, `Rejected by ${hold.rejected_by}.`), " Nothing is applied until Consul's data gives another plan."),
+        h("p", null, `It was held since ${hold.reason.message}.`))
+      : diagnosis("hold-reason", hold.reason, { tone: "warn", buttons: isOpen && app.mayOperate ? buttonsByCommand(task.task_name) : null }),
+    hold.plan && planSection("held-plan", `${hold.rejected_by ? "Rejected" : "Held"} plan ${hold.plan.id}`, hold.plan),
     (hold.next ?? []).map((next) => quiet(`After that, it is held for ${next.code}: ${next.message}`)),
     task.approval && withdrawal(app, task),
-    task.approval?.hold !== hold.id && task.enabled && !task.unanswered && choices(app, task));
+    isOpen && choices(app, task));
 }
+
+const restoreLabel = "Restore Lockstep's copy", freshLabel = "Go on with the backend's state";
+
+const buttonsByCommand = (name) => new Map([
+  [`lockstep task approve ${name}`, "Approve"], [`lockstep task approve -override ${name}`, "Approve"], [`lockstep task reject ${name}`, "Reject"],
+  [`lockstep task approve -state restore ${name}`, restoreLabel], [`lockstep task approve -state fresh ${name}`, freshLabel], ["-state fresh", freshLabel],
+]);
 
 const answer = (hold, state) => ({ hold: hold.id, plan: hold.plan?.id, state, comment: document.getElementById("comment")?.value });
 
@@ -70,15 +81,16 @@ function choices(app, task) {
   if (!app.mayOperate) return quiet("A decision needs the role operate.");
   const { hold } = task;
   const approval = (id, label, state, warning) => button(app, {
-    id, label, subject: task.task_name, primary: state !== "fresh",
+    id, label, subject: task.task_name, primary: state !== "fresh" && !hold.rejected_by,
     question: [hold.rejected_by && `${hold.rejected_by} has rejected this plan.`, despite(task), warning].filter(Boolean).join(" "),
-    request: () => awaitRun(`${taskPath(task.task_name)}/approve`, overridable(task), answer(hold, state)),
+    preview: hold.plan ? null : () => destruction(task),
+    request: () => awaitRun(task.task_name, "approve", overridable(task), answer(hold, state)),
   });
   return h("p", { id: "choices", class: "actions" },
     h("input", { id: "comment", placeholder: "Comment, for the audit", "aria-label": "Comment, for the audit" }),
     hold.reason.code === "state_conflict"
-      ? [approval("restore", "Restore Lockstep's copy", "restore"),
-        approval("fresh", "Go on with the backend's state", "fresh", "Whatever the backend's state lacks will be created again.")]
+      ? [approval("restore", restoreLabel, "restore"),
+        approval("fresh", freshLabel, "fresh", "Whatever the backend's state lacks will be created again.")]
       : [approval("approve", hold.rejected_by ? "Approve after all" : "Approve"),
         hold.plan && !hold.rejected_by && rejection(app, task, "reject", "Reject", "The plan is rejected.")]);
 }

@@ -1,8 +1,7 @@
 // Where a task's instances stand, and what else it sees in Consul.
 
 import { h } from "./dom.js";
-import { clock } from "./format.js";
-import { code, link, notice, presenceBadge, quiet, section, standingBadge, table, whyHref } from "./parts.js";
+import { code, link, notice, presenceBadge, quiet, section, standingText, table, whyHref } from "./parts.js";
 
 const maxRows = 300;
 
@@ -17,14 +16,14 @@ const why = (text) => link(whyHref(text), text);
 const endpoint = (text) => h("span", { class: "endpoint" }, text);
 
 // instances lists first those that the device does not have as Consul does. Health and tags come from the task's inputs.
-export function instances({ placements, error }, services) {
+export function instances(name, { placements, error }, services) {
   if (error) return section("instances", "Instances", notice(null, "warn", h("p", null, error.message)));
   const unsettledFirst = placements.toSorted((a, b) => Boolean(b.pending) - Boolean(a.pending));
   return listing("instances", "Instances", unsettledFirst, ["Service", "ID", "Node", "In Consul", "On the device", "Why they differ", "Tags"], (p) => [
     p.service, why(p.id), p.node,
     p.in_consul ? [endpoint(p.in_consul), " ", services[p.key]?.status] : "gone",
     [presenceBadge(p.on_device), (p.at ?? []).map((at, i) => [i ? " or " : " ", endpoint(at)])],
-    p.pending && [standingBadge(p.pending.standing), " ", p.pending.reason, p.pending.until && [", until ", clock(p.pending.until)]],
+    p.pending && standingText(name, p.pending),
     services[p.key]?.tags.join(", "),
   ]);
 }

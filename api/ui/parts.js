@@ -34,11 +34,21 @@ export function facts(pairs) {
   return h("dl", { class: "facts" }, pairs.filter(([, value]) => value).map(([term, value]) => h("div", null, h("dt", null, term), h("dd", null, value))));
 }
 
-export function diagnosis(id, error, tone = "bad") {
+// diagnosis can link to the log of the error's run. buttons has the label of each button on the page, by the command that does the same.
+export function diagnosis(id, error, { tone = "bad", log, buttons } = {}) {
   return notice(id, tone,
     h("p", null, code(error.code), " ", h("strong", null, error.message)),
     error.evidence && h("ul", null, error.evidence.map((line) => h("li", null, line))),
-    error.advice && h("p", { class: "advice" }, error.advice));
+    error.advice && h("p", { class: "advice" }, advice(error.advice, buttons)),
+    log && h("p", null, h("a", { id: `${id}-log`, href: log }, "The run's log")));
+}
+
+function advice(text, buttons) {
+  const parts = text.split("`"), isQuoted = (i) => i % 2 === 1 && i < parts.length - 1;
+  return parts.map((part, i) => {
+    if (isQuoted(i)) return buttons?.has(part) ? h("strong", null, buttons.get(part)) : code(part);
+    return buttons?.has(parts[i + 1]) ? part.replace(/\b(run|use) $/, "press ").replace(/\b(Run|Use) $/, "Press ") : part;
+  });
 }
 
 export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
@@ -46,4 +56,8 @@ export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
 export const gateText = (gate) => [sentence(gate.reason), gate.allows && ` It lets ${gate.allows.join(" and ")} through.`, gate.until && [" It ends ", clock(gate.until), "."]];
 
 export const presenceBadge = (presence) => badge(presence, { live: "good", draining: "busy", unsure: "warn", absent: "off" }[presence]);
-export const standingBadge = (kind) => badge(kind, { quarantined: "bad", gated: "warn" }[kind] ?? "busy");
+const standingBadge = (kind) => badge(kind, { quarantined: "bad", gated: "warn" }[kind] ?? "busy");
+
+export const standingText = (task, s) => [
+  standingBadge(s.standing), " ", s.reason, s.until && [", until ", clock(s.until)], s.run && [" (", link(runHref(task, s.run), "the run that failed"), ")"],
+];

@@ -1,25 +1,14 @@
-import { get, getTask, open, taskPath } from "./api.js";
+import { get, getTask, taskPath } from "./api.js";
 import { h, svg } from "./dom.js";
 import { changesOf, clock, took } from "./format.js";
 import { holdView } from "./hold.js";
-import { badge, code, diagnosis, facts, notice, section, table, taskLink, tones } from "./parts.js";
+import { outputOf } from "./output.js";
+import { badge, code, diagnosis, facts, notice, section, sentence, table, taskLink, tones } from "./parts.js";
 import { changeList, planSection } from "./plan.js";
 
 export function runPage(app, name, id) {
-  const path = `${taskPath(name)}/runs/${encodeURIComponent(id)}`, hold = holdView(app), leaving = new AbortController();
-  let run, task, output = "", following = false;
-
-  async function follow() {
-    const response = await open(`${path}/log?follow=true`, { signal: leaving.signal });
-    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-    output = "";
-    for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
-      const box = document.getElementById("output"), atEnd = box && box.scrollTop + box.clientHeight >= box.scrollHeight - 8;
-      output += chunk.value;
-      app.redraw();
-      if (atEnd) box.scrollTop = box.scrollHeight;
-    }
-  }
+  const path = `${taskPath(name)}/runs/${encodeURIComponent(id)}`, hold = holdView(app), output = outputOf(app, path);
+  let run, task, absence;
 
   // decision is for a held run. The task may be held for something newer by now.
   function decision() {
@@ -30,30 +19,44 @@ export function runPage(app, name, id) {
 
   return {
     title: `${name}, a run`,
-    leave: () => leaving.abort(),
-    view: () => run && [
-      h("div", { id: "heading", class: "title" }, h("h1", null, "Run of ", taskLink(name)), badge(run.result, tones[run.result])),
+    leave: output.stop,
+    view: () => [heading(name, run, absence), run && [
       facts([
         ["Started", clock(run.start_time)], ["Took", run.end_time && took(run)],
-        ["Trigger", run.trigger.kind + (run.trigger.by ? ` by ${run.trigger.by}` : "")], ["Changes", changesOf(run)],
+        ["Trigger", run.trigger.kind + (run.trigger.by ? ` by ${run.trigger.by}` : "")], ["Changes", !run.unanswered && changesOf(run)],
         ["Approved by", run.approved_by], ["Checkpoints", run.checkpoint], ["Member", run.member],
       ]),
-      run.error && run.error.message !== task?.hold?.reason.message && diagnosis("error", run.error, tones[run.result]),
+      run.error && run.error.message !== task?.hold?.reason.message && diagnosis("error", run.error, { tone: tones[run.result] }),
       task && decision(),
       run.changes && section("changes", "Resources", changeList(run.changes, run.counts)),
       run.approved_plan && planSection("approved", `Approved plan ${run.approved_plan.id}`, run.approved_plan),
       timing(run), tables(run),
-      section("log", "Output", h("pre", { id: "output", tabindex: 0, "aria-label": "Terraform's output" }, output)),
-    ],
+      section("log", "Output", output.view()),
+    ]],
     async load() {
-      if (!run || run.result === "running") run = await get(path);
-      if (run.result === "held") task = await getTask(name);
-      if (!following) {
-        following = true;
-        follow().catch(() => { following = false; }); // the next load starts it again
+      try {
+        // The record of a killed run is completed by the next, which finds the objects in doubt.
+        if (!run || run.result === "running" || run.trigger.kind === "recovered") run = await get(path);
+        absence = null;
+      } catch (error) {
+        if (![404, 503].includes(error.status)) throw error;
+        absence = error.message;
+        return;
       }
+      if (run.result === "held") task = await getTask(name);
+      output.follow(run);
     },
   };
+}
+
+// heading is given why the daemon has no record of the run, if it has none.
+function heading(name, run, absence) {
+  const isUnknown = run?.unanswered || absence && run?.result === "running";
+  return (run || absence) && [
+    h("div", { id: "heading", class: "title" }, h("h1", null, "Run of ", taskLink(name)), run && (isUnknown ? badge("unknown", "warn") : badge(run.result, tones[run.result]))),
+    (absence || isUnknown) && notice("absence", "warn", h("p", null,
+      absence ? sentence(absence) : "Its member does not answer. This is what was last stored of the run, and the page follows it to its end.")),
+  ];
 }
 
 const precisely = (seconds = 0) => `${seconds.toFixed(2)} s`;

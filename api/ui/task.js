@@ -1,12 +1,14 @@
-import { awaitRun, button, despite, overridable } from "./actions.js";
+import { button, despite, overridable } from "./actions.js";
 import { get, getTask, send, taskPath } from "./api.js";
 import { h } from "./dom.js";
 import { distance, labelsOf } from "./format.js";
 import { history } from "./history.js";
 import { holdView, removal } from "./hold.js";
 import { inputs, instances } from "./inputs.js";
-import { commas, conditionBadge, diagnosis, facts, filterHref, gateText, link, notice, taskLink } from "./parts.js";
+import { awaitRun } from "./outcome.js";
+import { commas, conditionBadge, diagnosis, facts, filterHref, gateText, link, notice, runHref, taskLink } from "./parts.js";
 import { planSection } from "./plan.js";
+import { destruction } from "./preview.js";
 
 export function taskPage(app, name) {
   const path = taskPath(name), hold = holdView(app);
@@ -19,10 +21,10 @@ export function taskPage(app, name) {
       task.unanswered && notice("unanswered", "warn", h("p", null, "No member answers for this task. This is only what was last stored.")),
       task.gate && notice("gate", "warn", h("p", null, gateText(task.gate))),
       task.pending && notice("pending", "busy", h("p", null, "Consul has changes that no run has applied. They go in with the task's next run.")),
-      task.error && task.error.code !== task.hold?.reason.code && diagnosis("error", task.error),
+      task.error && task.error.code !== task.hold?.reason.code && failure(app, task, runs ?? []),
       hold(task), removal(app, task),
       task.drift && !task.hold && planSection("drift", "The infrastructure has drifted. A repair means", task.drift),
-      placed && instances(placed, seen?.inputs?.services ?? {}), runs && history(name, runs), seen && inputs(seen),
+      placed && instances(name, placed, seen?.inputs?.services ?? {}), runs && history(name, runs), seen && inputs(seen),
     ],
     async load() {
       task = await getTask(name);
@@ -40,17 +42,35 @@ export function taskPage(app, name) {
   };
 }
 
+// A run would be refused for any other task.
+const mayRun = (task) => task.enabled && task.gate?.code !== "awaits_dependency";
+
+function failure(app, task, runs) {
+  const { task_name: name, error } = task;
+  const isIt = (other) => other?.code === error.code && other.message === error.message;
+  const run = runs.find((run) => isIt(run.error) || run.attempts.some((attempt) => isIt(attempt.error)))?.id ?? task.current_run;
+  const offered = [["run", "Run now", mayRun(task)], ["disable", "Disable", task.enabled], ["cancel", "Cancel the run", task.current_run]];
+  return diagnosis("error", error, {
+    log: run && runHref(name, run),
+    buttons: new Map(offered.filter(([, , isThere]) => isThere && app.mayOperate).flatMap(([verb, label]) => [[`lockstep task ${verb}`, label], [`lockstep task ${verb} ${name}`, label]])),
+  });
+}
+
 function buttons(app, task) {
   const subject = task.task_name, path = taskPath(subject);
   return [
     task.current_run && button(app, {
       id: "cancel", label: "Cancel the run", subject, question: "Terraform will be interrupted. What it has finished is kept.",
-      request: () => send("POST", `${path}/cancel`).then(() => ["The run has been told to stop.", "good"]),
+      request: () => send("POST", `${path}/cancel?run_id=${task.current_run}`).then(() => ["The run has been told to stop.", "good"]),
     }),
-    task.enabled && button(app, { id: "run", label: "Run now", subject, question: despite(task), request: () => awaitRun(`${path}/run`, overridable(task)) }),
+    mayRun(task) && button(app, {
+      id: "run", label: "Run now", subject, question: despite(task), preview: () => destruction(task),
+      request: () => awaitRun(subject, "run", overridable(task)),
+    }),
     button(app, {
       id: "toggle", label: task.enabled ? "Disable" : "Enable", subject,
       question: !task.enabled && "Whatever has changed meanwhile will be applied, under the task's guards.",
+      preview: task.enabled ? null : () => destruction(task),
       request: () => send("PATCH", path, { enabled: !task.enabled }).then(() => [task.enabled ? "It is disabled." : "It is enabled.", "good"]),
     }),
   ];

@@ -1,7 +1,7 @@
 import { get } from "./api.js";
 import { h, submitted } from "./dom.js";
 import { clock, count } from "./format.js";
-import { badge, code, link, notice, quiet, runHref, standingBadge, taskLink, whyHref } from "./parts.js";
+import { badge, code, commas, link, notice, quiet, runHref, standingText, taskLink, whyHref } from "./parts.js";
 
 const moves = { came: ["came", "good"], found: ["was found", "good"], changed: ["changed", "busy"], draining: ["began to drain", "warn"], kept: ["was kept live for its drain", "warn"], left: ["left", "off"] };
 
@@ -16,7 +16,9 @@ export function whyPage(query) {
         h("input", { id: "filter", name: "q", type: "search", value: q, required: true, "aria-label": "What to look for", placeholder: "Address, instance, service or node" }),
         h("button", null, "Look up")),
       answer?.unanswered && notice("unanswered", "warn", h("p", null, `No answer came from ${answer.unanswered.join(", ")}, so this goes by the history for their tasks.`)),
-      answer?.instances.length === 0 && quiet(`No task has or had ${q}. It must be a whole address, ID or name.`),
+      answer?.silent && notice("silent", "warn", h("p", null, "No member answers for ", commas(answer.silent.map(taskLink)), ", so it is not known what they have now.")),
+      answer?.watching && h("p", { id: "watching" }, `The service ${q} has no instance in `, commas(answer.watching.map(taskLink)), ", which would take one."),
+      answer?.instances.length === 0 && !answer.watching && !answer.silent && quiet(`No task has or had ${q}. It must be a whole address, ID or name.`),
       answer?.instances.map(story),
       answer?.omitted && quiet(`${count(answer.omitted, "more instance")} left out; ask for one by its ID or address.`),
     ],
@@ -42,6 +44,7 @@ function story(s) {
       s.events.map((event) => h("li", { class: moves[event.what][1] },
         clock(event.time), " ", h("strong", null, moves[event.what][0]), event.was && [" from ", code(event.was), " to"], " ", code(event.endpoint),
         ", in ", link(runHref(s.task, event.run), "this run"), event.interrupted && ", which was killed and may not have got that far", event.by && `, asked for by ${event.by}`, event.approved_by && `, approved by ${event.approved_by}`)),
+      s.in_consul && s.in_consul !== s.endpoint && h("li", { class: "warn" }, "Consul now has it at ", code(s.in_consul)),
       s.cause && h("li", { class: "warn" }, "The task is not in step: ", s.cause),
-      s.standing && h("li", { class: "warn" }, "Now ", standingBadge(s.standing.standing), " ", s.standing.reason, s.standing.until && [", until ", clock(s.standing.until)])));
+      s.standing && h("li", { class: "warn" }, "Now ", standingText(s.task, s.standing))));
 }
