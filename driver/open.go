@@ -37,6 +37,7 @@ func (w *Workspace) Open(ctx context.Context, spec workspace.Spec, o workspace.O
 		facts.Inherited, facts.Retyped = w.ledger.Inherited, retypedVariables(w.ledger.Ledger, w.state.current, w.task, w.dir)
 		w.ledger.TextVariables = len(facts.Retyped) == 0
 		facts.Empty, facts.Twins = len(w.state.current.Objects) == 0, len(w.state.current.Twins()) > 0
+		facts.Objects = len(w.state.current.Objects)
 		facts.Tainted, facts.IsDaemon = w.judgeTaints().Hold, w.driver.presence.id != ""
 		facts.InDoubt, facts.Doubted = w.askAboutDoubts(), w.inDoubt()
 		facts.OtherDaemon, err = w.otherDaemon(ctx)

@@ -22,6 +22,8 @@ type Plan struct {
 	Adopts        []string `json:"adopts,omitempty"` // the first of the existing objects that it imports
 	Outputs       bool     `json:"outputs_change,omitempty"`
 	Resources     int      `json:"resources"` // managed objects in the state before it
+	// Harmless counts the replacements that only have a module commit again, and take nothing from a device.
+	Harmless int `json:"-"`
 	// Versions is set in a preview.
 	Versions *Versions `json:"versions,omitempty"`
 	// WouldHold, in a preview, says why the task's guard would not let a run apply it.
@@ -39,6 +41,9 @@ type Plan struct {
 
 // HasChanges reports what `terraform plan -detailed-exitcode` would: outputs count.
 func (p *Plan) HasChanges() bool { return p.Counts.Any() || p.Outputs }
+
+// Lost counts what the limits on destroys go by.
+func (p *Plan) Lost() int { return p.Counts.Lost() - p.Harmless }
 
 // Same reports whether two plans make the same changes. It is also true of no plans.
 func (p *Plan) Same(other *Plan) bool {

@@ -21,6 +21,8 @@ type Result struct {
 	Started         bool // it got as far as changing resources
 	Upgraded        bool // the task keeps the upgrade's versions from now on
 	ConflictSettled bool // by the choice in OpenOptions
+	// Scoped means that it kept to Options.Scope, and Checked that it has then found the whole device in step.
+	Scoped, Checked bool
 
 	// In a sum, each of these is the latest that was known.
 	Checkpoint   string
@@ -57,6 +59,8 @@ func (r Result) Add(later Result) Result {
 		Started:         r.Started || later.Started,
 		Upgraded:        r.Upgraded || later.Upgraded,
 		ConflictSettled: r.ConflictSettled || later.ConflictSettled,
+		Scoped:          r.Scoped || later.Scoped,
+		Checked:         r.Checked || later.Checked,
 
 		Checkpoint:   cmp.Or(later.Checkpoint, r.Checkpoint),
 		Parallelism:  cmp.Or(later.Parallelism, r.Parallelism),

@@ -51,7 +51,8 @@ type Facts struct {
 	// DeadRun means that an earlier run has left work, which must be repaired before anything is planned.
 	DeadRun bool
 
-	Empty bool // the state has no managed object
+	Empty   bool // the state has no managed object
+	Objects int  // those that it has; 0 in a preview
 	// Twins means that two objects of the state differ only in their IDs, so they may be one object on the device.
 	Twins bool
 
@@ -80,6 +81,7 @@ type Options struct {
 	TakeOver        bool // from the OtherDaemon
 	// HiddenUntil is until when an object that an earlier run made may not be readable yet.
 	HiddenUntil time.Time
+	Scope       *Scope // nil to read the whole device
 }
 
 // Purpose is what a plan is made for.

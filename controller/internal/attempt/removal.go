@@ -113,7 +113,7 @@ func (a *Attempt) measureRemoval(c *guard.Case) (keys []string, err *failure.Err
 	c.Removal.ID, c.Removal.Instances = fmt.Sprintf("%x", digest[:8]), len(keys)
 	switch counted := a.count(roster.With(wanted, nil, later)); {
 	case counted.Err == nil:
-		c.Removal.Destroys = counted.Plan.Counts.Lost()
+		c.Removal.Destroys = counted.Plan.Lost()
 	case counted.Err.Has(failure.ModuleInvalid): // as when it can't do without instances
 		c.Removal.Destroys = len(keys)
 	default:
@@ -135,7 +135,7 @@ func (a *Attempt) countUndone() (int, *failure.Error) {
 	if err := cmp.Or(apart.Err, whole.Err); err != nil {
 		return 0, err
 	}
-	return max(apart.Plan.Counts.Lost()-whole.Plan.Counts.Lost(), 0), nil
+	return max(apart.Plan.Lost()-whole.Plan.Lost(), 0), nil
 }
 
 // count plans other instances than the spec's, from the state alone.

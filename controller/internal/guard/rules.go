@@ -65,12 +65,12 @@ func holdIfPastLimits(c Case, plan *state.Plan) Question {
 		return nil
 	}
 	guard, p, verb := c.Task.Guard, c.Population, destroyVerb(plan)
-	destroys, resources := max(plan.Counts.Lost()-c.Removal.Undone, c.Removal.Destroys)-c.Removal.Approved, plan.Resources
+	destroys, resources := max(plan.Lost()-c.Removal.Undone, c.Removal.Destroys)-c.Removal.Approved, plan.Resources
 	if c.Resources > 0 {
 		resources = min(resources, c.Resources)
 	}
 	subject := "the plan"
-	if c.Removal.Destroys > plan.Counts.Lost() {
+	if c.Removal.Destroys > plan.Lost() {
 		subject = "the whole change"
 	}
 
@@ -131,7 +131,7 @@ func holdIfRetyped(c Case, plan *state.Plan) Question {
 // holdIfFirstRunDestroys holds the first plan for a state that another program wrote, if it
 // would destroy most of that: the two may read the same configuration differently.
 func holdIfFirstRunDestroys(c Case, plan *state.Plan) Question {
-	lost := plan.Counts.Lost()
+	lost := plan.Lost()
 	if c.Task.Guard.MaxDestroyPercent != nil || lost*2 <= plan.Resources {
 		return nil
 	}

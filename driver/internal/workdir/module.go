@@ -142,12 +142,13 @@ func typeOf(constraint hcl.Expression) cty.Type {
 }
 
 // Resources describes those of every module, by an address that has no keys.
-func (d Dir) Resources() map[string]tfmodule.Resource { return d.tree().Resources() }
+func (d Dir) Resources() map[string]tfmodule.Resource { return d.Tree().Resources() }
 
 // Origins says what the arguments of those resources are computed from.
-func (d Dir) Origins() map[string]map[string]tfmodule.Origin { return d.tree().Origins() }
+func (d Dir) Origins() map[string]map[string]tfmodule.Origin { return d.Tree().Origins() }
 
-func (d Dir) tree() tfmodule.Tree {
+// Tree reads the root module, and all that it calls.
+func (d Dir) Tree() tfmodule.Tree {
 	tree := tfmodule.Tree{Modules: map[string]tfmodule.Module{}, Registry: "registry.terraform.io"}
 	if d.engine.Name == "OpenTofu" {
 		tree.Registry = "registry.opentofu.org"
