@@ -35,7 +35,7 @@ func newServer(t testing.TB, bindAddress string) *Server {
 	log := hclog.NewNullLogger()
 	s := &Server{Options: Options{
 		Controller: controller.New(controller.Options{Config: cfg, Store: store, Log: log}),
-		Health:     func() *failure.Error { return nil }, Metrics: http.NotFoundHandler(), Log: log, Audit: audit.New(store, "", nil, log),
+		Health:     func() *failure.Error { return nil }, Log: log, Audit: audit.New(store, "", nil, log),
 	}}
 	testenv.Must(t, s.Controller.Load(context.Background()))
 	security, err := LoadSecurity(cfg)

@@ -15,7 +15,11 @@ import (
 // record puts a request into the audit, if it is an act or has been denied. One that
 // waits is recorded as soon as it is accepted, and again only if it is then refused.
 func (s *Server) record(c *call, err error) {
-	act := state.Act{By: c.caller, Role: c.role.String(), Action: c.action, Task: cmp.Or(c.task, c.PathValue("name")), Outcome: state.Accepted, Request: c.id}
+	act := c.act
+	act.By, act.Role, act.Action, act.Task, act.Outcome, act.Request = c.caller, c.role.String(), c.action, cmp.Or(act.Task, c.PathValue("name")), state.Accepted, c.id
+	if _, hidden := errors.AsType[hiddenTask](err); hidden {
+		err = statusError{http.StatusForbidden, "the task lacks the token's labels"}
+	}
 	refusal, _ := errors.AsType[statusError](err)
 	switch {
 	case refusal.status == http.StatusUnauthorized || refusal.status == http.StatusForbidden:
@@ -31,6 +35,7 @@ func (s *Server) record(c *call, err error) {
 		act.Action = "preview of " + act.Action
 	}
 	act.Details, act.Comment = c.particulars()
+	maps.Copy(act.Details, c.act.Details)
 	c.recorded = true
 	s.Audit.Record(c.Context(), act)
 }
@@ -53,13 +58,4 @@ func (c *call) particulars() (details map[string]string, comment string) {
 	}
 	maps.DeleteFunc(details, func(_, value string) bool { return value == "" || value == "false" })
 	return details, cmp.Or(body.Comment, query.Get("comment"), body.Reason)
-}
-
-func (s *Server) acts(c *call) error {
-	limit, err := c.limit(100)
-	if err != nil {
-		return err
-	}
-	acts, err := s.Audit.Acts(c.Context(), c.URL.Query().Get("task"), limit)
-	return c.replyUnless(err, Reply{Acts: acts})
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 const (
@@ -30,10 +31,11 @@ type call struct {
 	id         string
 	caller     string // who is asking, for the record
 	role       role
-	statusOnly string // if set, why the caller gets only health, status and metrics
-	fromMember bool   // which has proved that it is one
-	action     string // for the audit; empty for a read
-	task       string // for the audit, where the path has none
+	team       team
+	statusOnly string    // if set, why the caller gets only health, status and metrics
+	fromMember bool      // which has proved that it is one
+	action     string    // for the audit; empty for a read
+	act        state.Act // for the audit: what the request itself does not say
 	recorded   bool
 	body       []byte // kept, since a request may be made of one member after another
 }

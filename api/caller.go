@@ -24,7 +24,7 @@ const (
 func (s *Server) identify(c *call) {
 	header, security := c.Request.Header, s.security.Load()
 	t := security.tokenOf(c.Request)
-	c.role = t.role
+	c.role, c.team = t.role, t.team
 	var sender cluster.Peer
 	if s.Cluster != nil && c.forwarded() && c.role != noRole {
 		sender, c.fromMember = s.Cluster.Sender(c.Context(), header.Get(proofHeader))

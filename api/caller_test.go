@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/audit"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
@@ -59,7 +60,7 @@ func TestAnotherUserIsToldOfTokensAndNamedInTheAudit(t *testing.T) {
 	if text := answer.Body.String(); answer.Code != http.StatusForbidden || !strings.Contains(text, "api_token_file") || !strings.Contains(text, "LOCKSTEP_TOKEN") {
 		t.Errorf("got %d %s", answer.Code, text)
 	}
-	acts, err := s.Audit.Acts(t.Context(), "", 10)
+	acts, _, err := s.Audit.Search(t.Context(), audit.Query{Limit: 10}, func(act state.Act) (state.Act, bool) { return act, true })
 	if testenv.Must(t, err); len(acts) != 1 || acts[0].Outcome != state.Forbidden || acts[0].By != "ops user root (user 1987654 at 127.0.0.1)" {
 		t.Errorf("the audit has %+v", acts)
 	}

@@ -293,9 +293,3 @@ func (c *Client) Resume(ctx context.Context, labels []string) error {
 func (c *Client) Why(ctx context.Context, text string, limit int) (Stories, error) {
 	return request[Stories](ctx, c, http.MethodGet, "/v1/instances?"+url.Values{"q": {text}, "limit": {strconv.Itoa(limit)}}.Encode(), nil)
 }
-
-// Acts returns up to limit of the newest in the audit, for one task or for all.
-func (c *Client) Acts(ctx context.Context, task string, limit int) ([]state.Act, error) {
-	reply, err := request[Reply](ctx, c, http.MethodGet, "/v1/audit?"+url.Values{"task": {task}, "limit": {strconv.Itoa(limit)}}.Encode(), nil)
-	return reply.Acts, err
-}

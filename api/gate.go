@@ -62,7 +62,7 @@ func (a GateAnswer) IsFinal() bool { return a.Success || a.IsHopeless() }
 
 func gateQueryOf(c *call, goal placement.Goal) (q GateQuery, err error) {
 	values := c.URL.Query()
-	q = GateQuery{Goal: goal, Tasks: values["task"], Labels: values["label"], waiting: c.forwarded() && values.Has("waiting")}
+	q = GateQuery{Goal: goal, Tasks: values["task"], waiting: c.forwarded() && values.Has("waiting")}
 	for _, name := range values["instance"] {
 		q.Instances = append(q.Instances, placement.Normal(name))
 	}
@@ -87,12 +87,18 @@ func (s *Server) gate(goal placement.Goal) func(*call) error {
 		if err != nil {
 			return err
 		}
+		if labels, err = c.team.narrow(labels); err != nil {
+			return err
+		}
+		q.Labels = labelPairs(labels) // for the other members
 		selected := controller.Selection{Names: q.Tasks, Labels: labels}
 		if c.forwarded() {
 			return c.send(http.StatusOK, s.ownReports(c, q, selected))
 		}
-		if err := s.Controller.CheckNames(q.Tasks); err != nil {
-			return err
+		for _, name := range q.Tasks { // to leave one out would answer another question
+			if _, exists := s.Controller.LabelsOf(name); !exists || s.hides(c, name) {
+				return controller.NoSuchTask(name)
+			}
 		}
 		answer := s.awaitGate(c, q, selected)
 		if !answer.Success {
@@ -124,7 +130,7 @@ func (s *Server) lookAtGate(c *call, q GateQuery, selected controller.Selection)
 	for _, name := range q.Instances {
 		verdict := placement.Verdict{Instance: name, Result: placement.Waiting, Obstacles: []placement.Obstacle{{Reason: "no task is selected"}}}
 		if len(reports.Answered)+len(reports.Remote) > 0 {
-			verdict = s.Controller.Judge(c.Context(), q.Goal, name, reports.ByName[name])
+			verdict = s.Controller.Judge(c.Context(), q.Goal, name, reports.ByName[name], c.team)
 		}
 		answer.Success, answer.Instances = answer.Success && verdict.Result == placement.Reached, append(answer.Instances, verdict)
 	}
@@ -169,7 +175,7 @@ func (s *Server) ownReports(c *call, q GateQuery, selected controller.Selection)
 		s.Controller.Reread(ctx, selected, q.Instances)
 	}
 	if q.Wait > 0 || q.waiting {
-		s.Controller.Hurry(q.Goal, q.Instances)
+		s.Controller.Hurry(q.Goal, q.Instances, c.team)
 	}
 	reports := s.Controller.Reports(c.Context(), selected, q.Instances)
 	if c.statusOnly == "" {

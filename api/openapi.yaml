@@ -5,6 +5,7 @@ info:
   description: |
     The API of Consul-Terraform-Sync, with more routes and fields. Fields may be added in any release.
     In a cluster, any member answers for every task. Any request but a GET takes the parameter `comment`, for the audit.
+    A token with labels gets only the tasks that have them, and 404 for any other.
 security:
   - token: []
   - {}
@@ -231,8 +232,14 @@ paths:
 
   /v1/audit:
     get:
-      summary: What operators have asked for and what was denied, newest first, in `acts`.
-      parameters: [{ name: task, in: query, schema: { type: string } }, { name: limit, in: query, schema: { type: integer, default: 100 } }]
+      summary: What operators have asked for and what was denied, newest first, in `acts`. If there are more, it has `next`.
+      parameters:
+        - { name: task, in: query, schema: { type: string }, description: "Keep the acts on this task, and the pauses that covered it." }
+        - { name: action, in: query, schema: { type: string } }
+        - { name: by, in: query, schema: { type: string }, description: "Any part of the caller's description, in any case." }
+        - { name: outcome, in: query, schema: { $ref: "#/components/schemas/Strings" }, description: "accepted, refused or denied. May be repeated." }
+        - { name: before, in: query, schema: { type: string }, description: "The ID of an act, such as `next` of the page before." }
+        - { name: limit, in: query, schema: { type: integer, default: 100 } }
       responses:
         "200": { $ref: "#/components/responses/Reply" }
         default: { $ref: "#/components/responses/Error" }
@@ -374,6 +381,7 @@ components:
         need_restart: { $ref: "#/components/schemas/Strings" }
         paused: { $ref: "#/components/schemas/Strings" }
         acts: { type: array, items: { $ref: "#/components/schemas/Act" } }
+        next: { type: string }
         removed: { $ref: "#/components/schemas/Strings" }
         outputs:
           type: object
@@ -452,6 +460,7 @@ components:
         version: { type: string }
         engine: { type: string }
         role: { type: string, enum: [read, operate, admin], description: The caller's. }
+        labels: { $ref: "#/components/schemas/StringMap" }
         sets:
           type: array
           items: { type: object, properties: { name: { type: string }, error: { $ref: "#/components/schemas/Failure" } } }
@@ -674,6 +683,8 @@ components:
         role: { type: string }
         action: { type: string }
         task: { type: string }
+        tasks: { type: array, items: { type: string }, description: Those that a pause covered when it began or ended. }
+        labels: { type: object, additionalProperties: { type: string }, description: "Of the task or the pause, at the time." }
         details: { $ref: "#/components/schemas/StringMap" }
         comment: { type: string }
         outcome: { type: string, enum: [accepted, refused, denied] }

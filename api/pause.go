@@ -17,7 +17,11 @@ func (s *Server) pause(c *call) error {
 	if c.URL.Query().Has("label") { // to ignore it would pause every task
 		return badRequest(`a pause takes its labels in the body, as "labels"`)
 	}
-	pause := state.Pause{Labels: request.Labels, Reason: strings.TrimSpace(request.Reason), By: c.caller, Since: time.Now()}
+	labels, err := c.team.narrow(request.Labels)
+	if err != nil {
+		return err
+	}
+	pause := state.Pause{Labels: labels, Reason: strings.TrimSpace(request.Reason), By: c.caller, Since: time.Now()}
 	if pause.Reason == "" || len(pause.Reason) > maxReason {
 		return badRequest("a pause needs a reason of up to %d bytes, for whoever finds it", maxReason)
 	}
@@ -29,12 +33,16 @@ func (s *Server) pause(c *call) error {
 		pause.Until = pause.Since.Add(length)
 	}
 	tasks, err := s.Controller.Pause(c.Context(), pause)
+	c.act.Tasks, c.act.Labels = tasks, labels
 	return c.replyUnless(err, Reply{Paused: tasks})
 }
 
 func (s *Server) resume(c *call) error {
 	labels, err := c.labels()
 	if err != nil {
+		return err
+	}
+	if labels, err = c.team.narrow(labels); err != nil {
 		return err
 	}
 	unlabelled, err := c.flag("unlabelled")

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"maps"
 	"net/http"
 	"slices"
 	"sync"
@@ -29,7 +28,7 @@ func (s *Server) peerClient(c *call, peer cluster.Peer) *Client {
 // gather returns the status of every task, each from its owner. For another
 // member that asks, it returns only this one's.
 func (s *Server) gather(c *call, withEvents bool) map[string]TaskStatus {
-	tasks := s.Controller.Tasks()
+	tasks := s.tasksOf(c)
 	statuses := make(map[string]TaskStatus, len(tasks))
 	var mu sync.Mutex
 	if s.Cluster != nil && !c.forwarded() {
@@ -37,7 +36,12 @@ func (s *Server) gather(c *call, withEvents bool) map[string]TaskStatus {
 			theirs, _ := client.Statuses(ctx, withEvents) // the store stands in for it below
 			mu.Lock()
 			defer mu.Unlock()
-			maps.Copy(statuses, theirs)
+			for name, task := range theirs {
+				if c.team.has(task.Labels) && !s.hides(c, name) {
+					task.DependsOn = s.seenOf(c, task.DependsOn)
+					statuses[name] = task
+				}
+			}
 		})
 	}
 

@@ -30,6 +30,7 @@ func (r role) String() string { return roleNames[r] }
 type token struct {
 	name   string // empty for that of api_token_file
 	role   role
+	team   team
 	secret string
 	digest [sha256.Size]byte
 }
@@ -55,7 +56,7 @@ func loadTokens(cfg *config.Config) ([]token, error) {
 		case slices.ContainsFunc(tokens, func(other token) bool { return other.secret == secret }):
 			return nil, fmt.Errorf("%s: %s holds the same token as another, so its role would be in doubt", setting, w.File)
 		}
-		tokens = append(tokens, token{name: w.Name, role: role(slices.Index(roleNames, w.Role)), secret: secret, digest: sha256.Sum256([]byte(secret))})
+		tokens = append(tokens, token{name: w.Name, role: role(slices.Index(roleNames, w.Role)), team: w.Labels, secret: secret, digest: sha256.Sum256([]byte(secret))})
 	}
 	return tokens, nil
 }

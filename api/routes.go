@@ -2,6 +2,7 @@ package api
 
 import (
 	"embed"
+	"errors"
 	"maps"
 	"net/http"
 	"slices"
@@ -49,7 +50,7 @@ func (s *Server) table() []route {
 		{"/v1/status/cluster", status, get(s.clusterStatus)},
 		{"/v1/gate/live", status, get(s.gate(placement.Live))},
 		{"/v1/gate/gone", status, get(s.gate(placement.Gone))},
-		{"/metrics", status, get(plain(s.Metrics.ServeHTTP))},
+		{"/metrics", status, get(s.metrics)},
 
 		{"/v1/tasks", full, methods{"GET": read(s.listTasks), "POST": {admin, "create", s.createTask}}},
 		{"/v1/tasks/{name}", full, methods{
@@ -100,7 +101,16 @@ func (s *Server) handler(route route) http.HandlerFunc {
 			c.takeTime() // a change that is made must be answered, however long it took
 		}
 		s.identify(c)
+		if c.team.isConfined() {
+			hider := &nameHider{ResponseWriter: w, hides: func(name string) bool { return s.hides(c, name) }}
+			c.ResponseWriter = hider
+			defer hider.drain() //nolint:errcheck // the caller has gone
+		}
+		c.act.Labels, _ = s.Controller.LabelsOf(c.PathValue("name")) // before the request changes or deletes the task
 		err := s.security.Load().admit(c, route.access, rule.least)
+		if err == nil {
+			err = s.admitTeam(c, route)
+		}
 		switch {
 		case err != nil:
 		case route.methods == nil:
@@ -119,6 +129,9 @@ func (s *Server) handler(route route) http.HandlerFunc {
 			s.Log.Info("API request", "method", method, "path", r.URL.Path, "by", c.caller, "request_id", c.id, "ok", err == nil)
 		}
 		s.record(c, err)
+		if errors.Is(err, controller.ErrNotFound) { // it has the caller's own words, and to hide a name would tell that it is a task's
+			c.ResponseWriter = w
+		}
 		if err != nil {
 			s.fail(c, err)
 		}

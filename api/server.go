@@ -29,7 +29,7 @@ type Options struct {
 	Cluster    *cluster.Member // nil for a single daemon
 	Health     func() *failure.Error
 	Reload     func(context.Context) (needRestart []string, err error)
-	Metrics    http.Handler
+	Metrics    func(shown func(task string) bool) http.Handler // of all, for nil
 	Audit      *audit.Log
 	Redactor   *redact.Redactor
 	Log        hclog.Logger

@@ -11,6 +11,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/internal/cluster"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/state"
@@ -25,7 +26,8 @@ func (s *Server) health(c *call) error {
 }
 
 func (s *Server) overall(c *call) error {
-	o := Overall{Version: s.Version, Engine: s.Engine, ConsulError: s.Redactor.Error(s.Health()), Pauses: s.Controller.Pauses(), Sets: s.Controller.Sets(), Role: c.role.String()}
+	o := Overall{Version: s.Version, Engine: s.Engine, ConsulError: s.Redactor.Error(s.Health()), Pauses: s.pausesOf(c), Role: c.role.String(), Labels: c.team}
+	o.Sets = slices.DeleteFunc(slices.Clone(s.Controller.Sets()), func(set controller.SetStatus) bool { return !s.sees(c, set.Name) })
 	summary := &o.TaskSummary
 	summary.Status = map[controller.Health]int{controller.Successful: 0, controller.Errored: 0, controller.Critical: 0, controller.Unknown: 0}
 	summary.Enabled, summary.Phase = map[string]int{"true": 0, "false": 0}, map[controller.Phase]int{}
@@ -104,7 +106,7 @@ func (s *Server) describe(c *call, task controller.Status, withEvents, withPlans
 		Error: task.Error, Hold: task.Hold, Approval: latest(task.Approvals), Approvals: task.Approvals, Removal: task.Removal, Drift: task.Drift,
 		LastSuccess: task.LastSuccess, NextRetry: task.NextRetry, OutOfStepSince: task.OutOfStep,
 		RecentResults: make([]state.Result, len(task.Recent)), Labels: task.Task.Labels, Gate: task.Gate,
-		Set: task.Task.Set, DependsOn: task.Task.DependsOn, Pending: task.Pending, Unanswered: task.Remote,
+		Set: task.Task.Set, DependsOn: s.seenOf(c, task.Task.DependsOn), Pending: task.Pending, Unanswered: task.Remote,
 	}
 	standings := task.Placements.Unsettled()
 	if len(standings) > 0 {
@@ -185,7 +187,7 @@ func outline(plan *state.Plan) *state.Plan {
 }
 
 func (s *Server) clusterStatus(c *call) error {
-	cfg, tasks := s.Controller.Config(), s.Controller.Tasks()
+	cfg, tasks := s.Controller.Config(), s.tasksOf(c)
 	if s.Cluster == nil {
 		return c.send(http.StatusOK, Cluster{RequestID: c.id, Members: []Member{{
 			ID: s.ID, ServiceName: cfg.Consul.Registration.ServiceName, Healthy: s.Health() == nil, Leader: true,
@@ -201,9 +203,21 @@ func (s *Server) clusterStatus(c *call) error {
 			ID: peer.ID, ServiceName: peer.ServiceName, Healthy: healthy[i] && !peer.Draining, Leader: i == 0,
 			Address: peer.Address, ConfigDigest: peer.ConfigDigest, Tasks: s.Cluster.Owned(peer),
 		}
+		if c.team.isConfined() {
+			answer.Members[i].Tasks = s.countOwned(peer, tasks)
+		}
 		answer.ConfigsDiffer = answer.ConfigsDiffer || peer.ConfigDigest != peers[0].ConfigDigest
 	}
 	return c.send(http.StatusOK, answer)
+}
+
+func (s *Server) countOwned(peer cluster.Peer, tasks []controller.Status) (count int) {
+	for _, task := range tasks {
+		if owner, owned := s.Cluster.Owner(task.Task.Name); owned && owner.Is(peer) {
+			count++
+		}
+	}
+	return count
 }
 
 func latest(approvals []state.Approval) *state.Approval {

@@ -25,9 +25,10 @@ func (s *Server) listTasks(c *call) error {
 	if err != nil {
 		return err
 	}
-	listed := slices.DeleteFunc(s.Controller.Tasks(), func(status controller.Status) bool { return !status.Task.HasLabels(labels) })
+	listed := slices.DeleteFunc(s.tasksOf(c), func(status controller.Status) bool { return !status.Task.HasLabels(labels) })
 	tasks, byOwners := []json.RawMessage{}, s.variablesByOwners(c, listed...)
 	for _, status := range listed {
+		status.Task.DependsOn = s.seenOf(c, status.Task.DependsOn)
 		tasks = append(tasks, s.encodeTask(status.Task, byOwners[status.Task.Name]))
 	}
 	return c.reply(http.StatusOK, Reply{Tasks: tasks})
@@ -38,6 +39,7 @@ func (s *Server) getTask(c *call) error {
 	if err != nil {
 		return err
 	}
+	status.Task.DependsOn = s.seenOf(c, status.Task.DependsOn)
 	byOwner := s.variablesByOwners(c, status)[status.Task.Name]
 	return c.reply(http.StatusOK, Reply{Task: s.encodeTask(status.Task, byOwner), Origin: status.Origin})
 }
@@ -71,7 +73,9 @@ func (s *Server) taskRequest(c *call) (body json.RawMessage, task config.Task, r
 	default:
 		err = refuseMasks(task)
 	}
-	c.task = cmp.Or(c.PathValue("name"), task.Name)
+	if !replaces {
+		c.act.Task, c.act.Labels = cmp.Or(c.PathValue("name"), task.Name), task.Labels
+	}
 	if err == nil && run != runInspect { // a plan says more
 		err = s.Controller.CheckModule(c.Context(), task)
 	}

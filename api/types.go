@@ -22,7 +22,8 @@ type Overall struct {
 	Engine      string                 `json:"engine"`
 	ConsulError *failure.Error         `json:"consul_error,omitempty"`
 	Pauses      []state.Pause          `json:"pauses,omitempty"`
-	Role        string                 `json:"role"` // of the caller
+	Role        string                 `json:"role"`             // of the caller
+	Labels      map[string]string      `json:"labels,omitempty"` // that confine its token
 	Sets        []controller.SetStatus `json:"sets,omitempty"`
 }
 
@@ -131,6 +132,7 @@ type Reply struct {
 	Inputs     *snapshot.Snapshot           `json:"inputs,omitempty"`
 	Outputs    map[string]state.OutputValue `json:"outputs,omitzero"`
 	Acts       []state.Act                  `json:"acts,omitzero"`
+	Next       string                       `json:"next,omitempty"` // the parameter before, for older Acts
 	// Removed names the tasks that a reload has ended, whose resources stay.
 	Removed []string `json:"removed,omitempty"`
 	// NeedRestart names the changed settings that a reload could not take up.

@@ -28,7 +28,7 @@ func (s *Server) instances(c *call) error {
 	case text == "":
 		return badRequest("the parameter q is needed: an address, an instance's ID, a service or a node")
 	case c.fromMember:
-		return c.send(http.StatusOK, Stories{Instances: s.Controller.Present(text)})
+		return c.send(http.StatusOK, Stories{Instances: s.storiesFor(c, s.Controller.Present(text))})
 	}
 	var unanswered []string
 	present := func(text string) []why.Story {
@@ -50,6 +50,7 @@ func (s *Server) instances(c *call) error {
 	if err != nil {
 		return err
 	}
+	stories = s.storiesFor(c, stories)
 	answer := Stories{Instances: []why.Story{}, Tasks: []string{}, Omitted: max(len(stories)-limit, 0), Unanswered: unanswered}
 	for i, story := range stories {
 		if story.Events = append([]why.Event{}, story.Events...); i < limit {
@@ -61,6 +62,10 @@ func (s *Server) instances(c *call) error {
 	}
 	answer.Tasks = slices.Compact(answer.Tasks)
 	return c.send(http.StatusOK, answer)
+}
+
+func (s *Server) storiesFor(c *call, stories []why.Story) []why.Story {
+	return slices.DeleteFunc(stories, func(story why.Story) bool { return !s.sees(c, story.Task) })
 }
 
 func (s *Server) gatherPresent(c *call, text string) (present []why.Story, unanswered []string) {

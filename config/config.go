@@ -103,6 +103,8 @@ type APIToken struct {
 	Name string
 	File string
 	Role string // read, operate or admin
+	// Labels confine it to the tasks that have them all.
+	Labels map[string]string
 }
 
 // Syslog copies the log to the local syslog daemon.

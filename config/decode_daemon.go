@@ -39,7 +39,12 @@ func (c *Config) decodeAPITokens(top *block) {
 		b.required("file", &token.File)
 		b.required("role", &token.Role)
 		b.choice("role", &token.Role, "read", "operate", "admin")
+		b.labels(&token.Labels)
 		switch {
+		case b.has("labels") && token.Role == "admin":
+			b.errorf(b.where("labels"), "an admin can run any code, so labels would not confine it; give the token the role operate or read")
+		case b.has("labels") && len(token.Labels) == 0:
+			b.errorf(b.where("labels"), "with no label the token would be for every task; name one, or leave labels out")
 		case !labelName.MatchString(name):
 			b.errorf(b.at, "a token's name holds letters, digits, '_', '.', '/' and '-'; %q does not", name)
 		case slices.ContainsFunc(c.APITokens, func(other APIToken) bool { return other.Name == name }):

@@ -3,6 +3,7 @@ package controller
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -105,23 +106,28 @@ func (c *Controller) Reread(ctx context.Context, selected Selection, names []str
 	})
 }
 
-// Hurry is for somebody who waits for some names. Any task may have to go first, so none is left out.
-func (c *Controller) Hurry(goal placement.Goal, names []string) {
+// Hurry is for somebody who waits for some names. Any task may have to go first, so none is left out that has the labels of the waiter's team.
+func (c *Controller) Hurry(goal placement.Goal, names []string, team map[string]string) {
 	for _, w := range c.allWorkers() {
-		_, view, _ := w.mailbox.shownTask()
-		if slices.ContainsFunc(names, func(name string) bool { return view.Delays(goal, name) }) {
+		task, view, _ := w.mailbox.shownTask()
+		if task.HasLabels(team) && slices.ContainsFunc(names, func(name string) bool { return view.Delays(goal, name) }) {
 			w.mailbox.post(letter{event: machine.Awaited{}})
 		}
 	}
 }
 
-// Judge gives the gate's word on a name, from the reports of all members.
-func (c *Controller) Judge(ctx context.Context, goal placement.Goal, name string, reports []placement.Report) placement.Verdict {
+// Judge gives the gate's word on a name, from the reports of all members. It goes by the history of only the tasks
+// with the labels of the asker's team: what only others have had is unknown to it, and not gone.
+func (c *Controller) Judge(ctx context.Context, goal placement.Goal, name string, reports []placement.Report, team map[string]string) placement.Verdict {
 	slices.SortFunc(reports, func(a, b placement.Report) int { return cmp.Compare(a.Task, b.Task) })
 	q := placement.Question{Goal: goal, Name: name, Reports: reports, MayWatch: c.mayWatch}
 	if goal == placement.Gone {
+		isOwn := func(task string) bool {
+			labels, _ := c.LabelsOf(task)
+			return config.Task{Labels: labels}.HasLabels(team)
+		}
 		var err error
-		if q.Remembered, err = c.departed.servicesOf(ctx, name, reports); err != nil {
+		if q.Remembered, err = c.departed.servicesOf(ctx, departure{name, fmt.Sprintf("%q", team)}, reports, isOwn); err != nil {
 			return placement.Verdict{Instance: name, Result: placement.Waiting, Obstacles: []placement.Obstacle{{Reason: "the history of the instances can't be read"}}}
 		}
 	}
@@ -151,9 +157,12 @@ func (c *Controller) mayWatch(name, service string) bool {
 // departed remembers the services of the instances that somebody has waited to see gone, which spares reading the history.
 type departed struct {
 	store    *store.Store
-	services *lru.Cache[string, recollection]
+	services *lru.Cache[departure, recollection]
 	reading  sync.Mutex
 }
+
+// departure is an instance's name, as one team asks for it.
+type departure struct{ name, team string }
 
 type recollection struct {
 	services []string
@@ -162,12 +171,12 @@ type recollection struct {
 
 func newDeparted(records *store.Store) *departed {
 	const mostRemembered = 10_000
-	services, _ := lru.New[string, recollection](mostRemembered) // it fails only for a size below 1
+	services, _ := lru.New[departure, recollection](mostRemembered) // it fails only for a size below 1
 	return &departed{store: records, services: services}
 }
 
 // servicesOf returns none for a name that no task has or had.
-func (d *departed) servicesOf(ctx context.Context, name string, reports []placement.Report) ([]string, error) {
+func (d *departed) servicesOf(ctx context.Context, of departure, reports []placement.Report, isOwn func(task string) bool) ([]string, error) {
 	var services []string
 	for _, report := range reports {
 		services = append(services, report.Remembered...)
@@ -176,20 +185,20 @@ func (d *departed) servicesOf(ctx context.Context, name string, reports []placem
 		}
 	}
 	if len(services) == 0 {
-		if known, _ := d.services.Get(name); len(known.services) > 0 {
+		if known, _ := d.services.Get(of); len(known.services) > 0 {
 			return known.services, nil
 		}
 		d.reading.Lock()
 		defer d.reading.Unlock()
-		if known, _ := d.services.Get(name); time.Since(known.at) < time.Second {
+		if known, _ := d.services.Get(of); time.Since(known.at) < time.Second {
 			return known.services, nil
 		}
 		history, err := d.store.MoveLog(ctx)
 		if err != nil {
 			return nil, err
 		}
-		services = why.ServicesOf(name, history)
+		services = why.ServicesOf(of.name, history, isOwn)
 	}
-	d.services.Add(name, recollection{services, time.Now()})
+	d.services.Add(of, recollection{services, time.Now()})
 	return services, nil
 }

@@ -80,11 +80,11 @@ func (c *Controller) selectWorkers(names []string) (map[string]*worker, error) {
 			workers[w.name] = w
 		}
 	}
-	return workers, c.CheckNames(names)
+	return workers, c.checkNames(names)
 }
 
-// CheckNames fails unless each is that of a task or a set.
-func (c *Controller) CheckNames(names []string) error {
+// checkNames fails unless each is that of a task or a set.
+func (c *Controller) checkNames(names []string) error {
 	for _, name := range names {
 		if _, err := c.worker(name); err != nil && c.setNamed(name) == nil {
 			return err

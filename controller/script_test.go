@@ -219,11 +219,11 @@ func (s *script) do(command, rest string) {
 		s.refused(c.ResumeAll(ctx))
 	case "gate":
 		goal, name, _ := strings.Cut(rest, " ")
-		verdict := c.Judge(ctx, placement.Goal(goal), name, c.Reports(ctx, Selection{}, []string{name}).ByName[name])
+		verdict := c.Judge(ctx, placement.Goal(goal), name, c.Reports(ctx, Selection{}, []string{name}).ByName[name], nil)
 		s.trace.add(answered, "%s %v", verdict.Result, verdict.Obstacles)
 	case "deploy-waits":
 		goal, name, _ := strings.Cut(rest, " ")
-		c.Hurry(placement.Goal(goal), []string{name})
+		c.Hurry(placement.Goal(goal), []string{name}, nil)
 	case "history":
 		runs, err := s.store.Runs(ctx, "web", 50)
 		testenv.Must(s.t, err)

@@ -135,7 +135,7 @@ func (d *Daemon) connect(parts controller.Options, calls metrics.ProviderCalls) 
 	parts.Cluster, parts.RunEnded = d.member, counters.RunEnded
 	d.controller, d.notifier = controller.New(parts), parts.Notifier
 	d.server.Options = api.Options{
-		Controller: d.controller, Cluster: d.member, Health: a.watcher.Health, Reload: d.Reload, Metrics: counters.Handler(),
+		Controller: d.controller, Cluster: d.member, Health: a.watcher.Health, Reload: d.Reload, Metrics: counters.Handler,
 		Audit: d.audit, Redactor: a.redactor, Log: a.log, ID: d.id, Version: a.options.Version, Engine: d.engine,
 	}
 }

@@ -12,6 +12,8 @@ type Act struct {
 	Role    string            `json:"role,omitempty"`
 	Action  string            `json:"action"`
 	Task    string            `json:"task,omitempty"`
+	Tasks   []string          `json:"tasks,omitempty"`   // that a pause covered when it began or ended
+	Labels  map[string]string `json:"labels,omitempty"`  // of the task or the pause, at the time
 	Details map[string]string `json:"details,omitempty"` // such as the hold that was approved
 	Comment string            `json:"comment,omitempty"`
 	Outcome ActOutcome        `json:"outcome"`

@@ -132,11 +132,11 @@ type History interface {
 	With(texts ...string) []state.Moves
 }
 
-// ServicesOf names those that have had an instance with some key, ID or endpoint.
-func ServicesOf(name string, log History) (services []string) {
+// ServicesOf names those that have had an instance with some key, ID or endpoint, in the tasks that count.
+func ServicesOf(name string, log History, counts func(task string) bool) (services []string) {
 	for _, moves := range log.With(name) {
 		for _, m := range moves.Instances {
-			if slices.Contains([]string{m.Key, m.ID, m.Endpoint, m.Was}, name) && !slices.Contains(services, m.Service) {
+			if counts(moves.Task) && slices.Contains([]string{m.Key, m.ID, m.Endpoint, m.Was}, name) && !slices.Contains(services, m.Service) {
 				services = append(services, m.Service)
 			}
 		}

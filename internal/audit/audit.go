@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -106,11 +105,4 @@ func (l *Log) complete(act state.Act) state.Act {
 		act.Details[name] = clean(value)
 	}
 	return act
-}
-
-// Acts returns up to limit of the newest, for one task or, if that is empty, for all.
-func (l *Log) Acts(ctx context.Context, task string, limit int) ([]state.Act, error) {
-	acts, err := l.store.Acts(ctx)
-	acts = slices.DeleteFunc(acts, func(act state.Act) bool { return task != "" && act.Task != task })
-	return acts[:min(len(acts), limit)], err
 }

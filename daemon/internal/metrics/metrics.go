@@ -81,9 +81,13 @@ func New(sources Sources) *Metrics {
 	return m
 }
 
-// Handler serves the metrics.
-func (m *Metrics) Handler() http.Handler {
-	serve := promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{})
+// Handler serves the metrics of the tasks that are shown or, given nil, all that there are.
+func (m *Metrics) Handler(shown func(task string) bool) http.Handler {
+	var gatherer prometheus.Gatherer = m.registry
+	if shown != nil {
+		gatherer = someTasks{m.registry, shown}
+	}
+	serve := promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		m.track(m.sources.Tasks())
 		serve.ServeHTTP(w, r)

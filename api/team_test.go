@@ -1,0 +1,68 @@
+package api
+
+import (
+	"fmt"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+func TestOtherTasksAreHiddenHoweverTheTextIsCut(t *testing.T) {
+	const text = "task \"fw\" waits for task \"fw-2\" of the service fw\n{\"reason\":\"task \\\"fw\\\" has it\"}\nRun `lockstep task approve -override fw"
+	const want = "task \"(hidden)\" waits for task \"fw-2\" of the service fw\n{\"reason\":\"task \\\"(hidden)\\\" has it\"}\nRun `lockstep task approve -override (hidden)"
+	for cut := range len(text) {
+		answer := httptest.NewRecorder()
+		hider := &nameHider{ResponseWriter: answer, hides: func(name string) bool { return name == "fw" }}
+		fmt.Fprint(hider, text[:cut])
+		fmt.Fprint(hider, text[cut:])
+		testenv.Must(t, hider.drain())
+		testenv.Equal(t, fmt.Sprint("cut at ", cut), answer.Body.String(), want)
+	}
+}
+
+func TestANewRouteIsClosedToTeams(t *testing.T) {
+	c := &call{Request: httptest.NewRequestWithContext(t.Context(), "GET", "/v1/new", nil), team: team{"team": "edge"}}
+	if err := newServer(t, "127.0.0.1").admitTeam(c, route{pattern: "/v1/new", access: status}); !IsRefusal(err) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestTheAuditIsSearchedInPages(t *testing.T) {
+	s, edge := newServer(t, "127.0.0.1"), map[string]string{"team": "edge"}
+	for i, act := range []state.Act{
+		{By: "Kim", Action: "pause", Tasks: []string{"db", "web"}, Outcome: state.Accepted},
+		{By: "lee", Action: "run", Task: "web", Labels: edge, Outcome: state.Refused},
+		{By: "kim", Action: "run", Task: "db", Outcome: state.Accepted},
+		{By: "anybody", Action: "GET /v1/status", Outcome: state.Forbidden},
+		{By: "kim", Action: "delete", Task: "web", Labels: edge, Outcome: state.Accepted},
+	} {
+		act.Comment = fmt.Sprint(i)
+		s.Audit.Record(t.Context(), act)
+	}
+	pagesOf := func(query string, caller team) (pages []string) {
+		for before := ""; ; {
+			c := &call{Request: httptest.NewRequestWithContext(t.Context(), "GET", "/v1/audit?limit=2&"+query+"&before="+before, nil), team: caller}
+			q, err := auditQueryOf(c)
+			testenv.Must(t, err)
+			acts, next, err := s.Audit.Search(t.Context(), q, func(act state.Act) (state.Act, bool) { return s.actFor(c, act) })
+			testenv.Must(t, err)
+			page := ""
+			for _, act := range acts {
+				page += act.Comment
+			}
+			if pages, before = append(pages, page), next; next == "" {
+				return pages
+			}
+		}
+	}
+	for query, want := range map[string]string{
+		"": "43 21 0", "task=web": "41 0", "action=run": "21", "by=KIM": "42 0", "outcome=denied": "3",
+		"outcome=accepted&outcome=refused": "42 10", "task=db&by=kim&action=pause": "0", "by=nobody": "",
+	} {
+		testenv.Equal(t, query, strings.Join(pagesOf(query, nil), " "), want)
+	}
+	testenv.Equal(t, "what a team sees of a deleted task", pagesOf("", edge), []string{"41"})
+}
