@@ -30,6 +30,16 @@ type Report struct {
 	Interrupted bool
 	Killed      bool             // or it crashed
 	Failures    []*failure.Error // every error, if the command failed
+	Errors      []Diagnostic     // those that it printed as JSON, with no secret masked
+}
+
+// Diagnostic is an error or a warning, as the engine prints it.
+type Diagnostic struct {
+	Severity, Summary, Detail, Address string
+	Range                              struct {
+		Filename   string
+		Start, End struct{ Line, Byte int }
+	}
 }
 
 // outputParser reads what one process prints, and passes it on as plain text.
@@ -60,13 +70,7 @@ type event struct {
 		} `json:"lifecycle_trigger"`
 	} `json:"invocation"`
 
-	Diagnostic struct {
-		Severity, Summary, Detail, Address string
-		Range                              struct {
-			Filename string
-			Start    struct{ Line int }
-		}
-	} `json:"diagnostic"`
+	Diagnostic Diagnostic `json:"diagnostic"`
 }
 
 type action struct {
@@ -200,7 +204,7 @@ func (p *outputParser) diagnostic(e event) {
 		}
 	}
 	if d.Severity == "error" {
-		p.diagnostics = append(p.diagnostics, found)
+		p.diagnostics, p.report.Errors = append(p.diagnostics, found), append(p.report.Errors, d)
 	}
 }
 

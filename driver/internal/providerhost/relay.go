@@ -49,12 +49,15 @@ type cutSchemas struct {
 
 // ofType may be asked once Terraform has been given the schemas.
 func (c *cutSchemas) ofType(resourceType string) Schema {
-	c.parsing.Do(func() {
-		stored, _ := c.answers.Load(methodSchema)
-		answer, _ := stored.([]byte)
-		c.parsed = schemasIn(answer)
-	})
+	c.parsing.Do(func() { c.parsed = schemasIn(c.answer()) })
 	return c.parsed[resourceType]
+}
+
+// answer is the one in which Terraform was given the schemas.
+func (c *cutSchemas) answer() []byte {
+	stored, _ := c.answers.Load(methodSchema)
+	answer, _ := stored.([]byte)
+	return answer
 }
 
 func (h *Host) openRelay(ctx context.Context, prog program, run Run, config configuration, s *Session) (*relay, error) {
@@ -117,6 +120,9 @@ func (r *relay) serve(_ any, stream grpc.ServerStream) error {
 	}
 
 	conn, m := ctx.Value(connectionKey{}).(*connection), parseMethod(path)
+	if r.run.Mock {
+		return r.serveMock(conn, m, stream)
+	}
 	if !m.unary {
 		return r.pass(ctx, m, func(ctx context.Context) error {
 			return r.forward(conn, m, nil, func(p *providerProcess) error { return pipe(ctx, p, m, stream) })

@@ -19,6 +19,8 @@ type Run struct {
 	Folder Folder
 	// PlanOnly promises that nothing is applied, so that no provisioner runs.
 	PlanOnly bool
+	// Mock has the host make up the hosted providers' answers, so that none is configured or reaches a device.
+	Mock bool
 	// Output gets what providers print, in whole lines, from other goroutines,
 	// until Close returns. It must mask secrets.
 	Output io.Writer

@@ -35,7 +35,7 @@ func (t Tree) Resources() map[string]Resource {
 			address := prefixOf(key) + strings.Join(block.Labels, ".")
 			r, overrides := resources[address]
 			if chosen := Attribute(block, "provider"); chosen != nil {
-				r.Provider = t.providerOf(key, providerName(chosen))
+				r.Provider = t.providerOf(key, ProviderName(chosen))
 			} else if !overrides {
 				implied, _, _ := strings.Cut(block.Labels[0], "_")
 				r.Provider = t.providerOf(key, implied)
@@ -78,8 +78,8 @@ func prefixOf(key string) string {
 	return "module." + strings.ReplaceAll(key, ".", ".module.") + "."
 }
 
-// providerName reads NAME or NAME.ALIAS. It is empty for one of OpenTofu's that has an instance key.
-func providerName(expression hcl.Expression) string {
+// ProviderName reads NAME or NAME.ALIAS. It is empty for one of OpenTofu's that has an instance key.
+func ProviderName(expression hcl.Expression) string {
 	steps, _ := hcl.AbsTraversalForExpr(expression)
 	if names := namesOf(steps); len(names) == len(steps) {
 		return strings.Join(names, ".")
@@ -104,8 +104,8 @@ func (t Tree) providerOf(key, name string) string {
 		for _, call := range t.Modules[parent].Blocks("module", "name") {
 			if passed := Attribute(call, "providers"); passed != nil && call.Labels[0] == key[dot+1:] {
 				pairs, _ := hcl.ExprMap(passed)
-				if i := slices.IndexFunc(pairs, func(pair hcl.KeyValuePair) bool { return is(providerName(pair.Key)) }); i >= 0 {
-					return t.providerOf(parent, providerName(pairs[i].Value))
+				if i := slices.IndexFunc(pairs, func(pair hcl.KeyValuePair) bool { return is(ProviderName(pair.Key)) }); i >= 0 {
+					return t.providerOf(parent, ProviderName(pairs[i].Value))
 				}
 			}
 		}

@@ -3,8 +3,8 @@ variable "services" {
 
   # Whoever registers a service chooses its address, and this goes into HAProxy's configuration.
   validation {
-    condition     = alltrue([for s in var.services : can(regex("^[0-9.]+$", s.address))])
-    error_message = "An instance's address must be an IPv4 address."
+    condition     = alltrue([for s in var.services : can(cidrhost("${s.address}/32", 0))])
+    error_message = "An instance's address must be an IP address."
   }
 }
 

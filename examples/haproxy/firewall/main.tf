@@ -3,8 +3,8 @@ variable "services" {
 
   # Whoever registers a service chooses its address, and this goes into the firewall's rules.
   validation {
-    condition     = alltrue([for s in var.services : can(regex("^[0-9.]+$", s.address))])
-    error_message = "An instance's address must be an IPv4 address."
+    condition     = alltrue([for s in var.services : can(cidrhost("${s.address}/32", 0))])
+    error_message = "An instance's address must be an IP address."
   }
 }
 
@@ -17,6 +17,9 @@ resource "local_file" "rules" {
   file_permission = "0644"
   content = join("", concat(
     ["flush chain inet filter to_web\n"],
-    [for s in var.services : "add rule inet filter to_web ip daddr ${s.address} tcp dport ${s.port} accept\n"],
+    [
+      for s in var.services :
+      "add rule inet filter to_web ${can(regex(":", s.address)) ? "ip6" : "ip"} daddr ${s.address} tcp dport ${s.port} accept\n"
+    ],
   ))
 }
