@@ -97,6 +97,9 @@ func (v *verb) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, &v.Action)
 }
 
+// targetWarnings would have an operator look for changes that Lockstep's targets do not leave out.
+var targetWarnings = []string{"Warning: Resource targeting is in effect", "Warning: Applied changes may be incomplete"}
+
 var steps = map[string]state.Step{
 	"apply_start":     state.StepStarted,
 	"provision_start": state.StepProvisioning,
@@ -113,6 +116,9 @@ func (p *outputParser) stdoutLine(line string) {
 	if !isEvent {
 		fmt.Fprintln(p.output, line)
 		p.textLine(line)
+		return
+	}
+	if slices.Contains(targetWarnings, e.Message) {
 		return
 	}
 	if e.Type != "version" {
