@@ -28,6 +28,11 @@ func (c *Config) Former(t Task) Task {
 	return t
 }
 
+// StandIn returns a task that has only a name and the defaults, to reach a state that no task has.
+func (c *Config) StandIn(name string) Task {
+	return Task{Name: name, WorkingDir: c.taskDir(name), Policy: c.Defaults}
+}
+
 // wrongRelation is a setting of a task that does not fit the other tasks.
 type wrongRelation struct{ task, setting, message string }
 

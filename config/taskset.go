@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -19,7 +20,7 @@ type TaskSet struct {
 	Datacenter, Namespace string
 	Destroys              bool // a task's infrastructure, before it drops the task
 	RemoveAfter           time.Duration
-	Template              Task   // has no condition, and the set's name
+	Template              Task   // has no condition, and the set's name and former name
 	Filter                string `json:",omitempty"` // so that a set with none keeps its digest
 
 	filter     filter.Filter
@@ -32,7 +33,7 @@ func (c *Config) decodeTaskSets(top *block, blocks map[string]*block) {
 	top.eachLabelled("task_set", nil, func(name string, b *block) {
 		set := TaskSet{Name: name, RemoveAfter: 10 * time.Minute, workspaces: c.Driver.Backend.Kind().workspaces}
 		blockDigest := digest((&node{kind: objectNode, fields: b.fields}).asWritten())
-		for _, setting := range []string{"name", "condition", "services", "working_dir", "renamed_from"} {
+		for _, setting := range []string{"name", "condition", "services", "working_dir"} {
 			b.refuse(setting, "can't be set in a task_set, whose tasks each have their own")
 		}
 		set.decodeSelection(b)
@@ -84,11 +85,31 @@ func (c *Config) checkSet(b *block, set TaskSet, nameIsTaken bool) {
 	case set.Template.requiresVariable("service_name"):
 		b.errorf(b.where("variables"), "the set gives each of its tasks the variable service_name")
 	}
+	if former := set.Template.RenamedFrom; mayClash(set.Name, former) {
+		b.errorf(b.where("renamed_from"), "a task of the set %q could have the name that another had in %q; rename the set in two steps, by way of a third name", set.Name, former)
+	}
 	for _, other := range c.TaskSets {
-		if strings.HasPrefix(set.Name, other.Name+"-") || strings.HasPrefix(other.Name, set.Name+"-") {
-			b.errorf(b.at, "the sets %q and %q could give two tasks one name; rename one", other.Name, set.Name)
+		for _, names := range [][2]string{{other.Name, set.Name}, {other.Template.RenamedFrom, set.Name}, {other.Name, set.Template.RenamedFrom}, {other.Template.RenamedFrom, set.Template.RenamedFrom}} {
+			if mayClash(names[0], names[1]) {
+				b.errorf(b.at, "the sets %q and %q could give two tasks one name; rename one", names[0], names[1])
+			}
 		}
 	}
+}
+
+// mayClash reports whether two sets could give two tasks one name.
+func mayClash(a, b string) bool { return strings.HasPrefix(a, b+"-") || strings.HasPrefix(b, a+"-") }
+
+// Former returns the set under the name that it is renamed from, if it is.
+func (s TaskSet) Former() (_ TaskSet, isRenamed bool) {
+	s.Name, s.Template.RenamedFrom = s.Template.RenamedFrom, ""
+	return s, s.Name != ""
+}
+
+// IsRenamed reports whether a name is one that a task had before a rename, or that a task of a renamed set may have had.
+func (c *Config) IsRenamed(name string) bool {
+	return slices.ContainsFunc(c.Tasks, func(t Task) bool { return t.RenamedFrom == name }) ||
+		slices.ContainsFunc(c.TaskSets, func(s TaskSet) bool { return strings.HasPrefix(name, s.Template.RenamedFrom+"-") })
 }
 
 // MemberFilter takes, in Consul's words, the instances that make a service one of the set.
@@ -170,6 +191,9 @@ func (c *Config) NamedTaskOf(s TaskSet, name, service string, skipsProxies bool)
 	t := s.Template
 	t.Name, t.Service, t.MemberFilter = name, service, s.MemberFilter()
 	t.WorkingDir = c.taskDir(t.Name)
+	if former, isRenamed := s.Former(); isRenamed {
+		t.RenamedFrom = former.TaskName(service)
+	}
 	t.Condition = Condition{Services: &Services{Names: []string{service}, ServiceScope: s.Scope(skipsProxies)}, UseAsModuleInput: true}
 	return t
 }

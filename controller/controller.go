@@ -216,11 +216,6 @@ func (c *Controller) count() int {
 	return len(c.workers)
 }
 
-// isRenamed reports whether some task is renamed from one.
-func (c *Controller) isRenamed(name string) bool {
-	return slices.ContainsFunc(c.Config().Tasks, func(t config.Task) bool { return t.RenamedFrom == name })
-}
-
 // wake has some tasks look at their circumstances.
 func (c *Controller) wake(names []string) {
 	c.mu.Lock()

@@ -136,7 +136,7 @@ func (c *Controller) CheckModule(ctx context.Context, task config.Task) error {
 // Removed names those of some tasks that are gone by now, other than by a rename.
 func (c *Controller) Removed(before []Status) (names []string) {
 	for _, was := range before {
-		if _, err := c.defined(was.Task.Name); err != nil && !c.isRenamed(was.Task.Name) {
+		if _, err := c.defined(was.Task.Name); err != nil && !c.Config().IsRenamed(was.Task.Name) {
 			names = append(names, was.Task.Name)
 		}
 	}

@@ -50,9 +50,11 @@ func (t *taskLoop) show(view machine.View) {
 func (t *taskLoop) store(effect machine.Effect) (err error) {
 	switch e := effect.(type) {
 	case machine.Save:
+		e.Memory = t.stamped(e.Memory)
 		if err = t.save(e); err != nil {
 			t.log.Error("the task's records could not be saved", "error", err)
 		}
+		_ = t.shareMemory() // or else with the next, or as the task is left
 	case machine.Moved:
 		if err := t.claim.store.SaveMoves(t.saving, e.Moves); err != nil {
 			t.log.Warn("the history of the task's instances could not be saved", "error", err)
@@ -80,7 +82,7 @@ func (t *taskLoop) save(e machine.Save) (err error) {
 
 func (t *taskLoop) forget(e machine.Forget) error {
 	if e.Later {
-		if !t.controller.isRenamed(t.mailbox.name) {
+		if !t.controller.Config().IsRenamed(t.mailbox.name) {
 			t.log.Warn(adviceLeft, "history_kept_for", keptAbsent)
 		}
 		return t.claim.store.SaveAbsence(t.saving, state.Absence{Task: t.mailbox.name, Since: time.Now()})

@@ -60,7 +60,7 @@ func (in inspector) prospectOf(ctx context.Context, name string) (p prospect) {
 	}
 	p.definition = w.mailbox.latest().Definition
 	p.pauses = in.pauses.of(p.definition.Task)
-	p.memory, _ = in.memoryOf(ctx, p.definition.Task)
+	p.memory, _, _ = in.newestMemory(ctx, p.definition.Task)
 	p.seen, _ = in.readNow(ctx, p.definition.Task, nil)
 	return p
 }

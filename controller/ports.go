@@ -49,6 +49,7 @@ func realPorts(c *Controller) ports {
 type terraform interface {
 	Lock(context.Context, config.Task, driver.LockOptions) (lockedWorkspace, error)
 	Resources(context.Context, config.Task) (int, error)
+	Recall(ctx context.Context, task config.Task, wanted func(state.Stamp) bool) (workspace.Recalled, error)
 	Limiter() *limit.Limiter
 	Expect(task string)
 	Dismiss(task string)
@@ -68,6 +69,8 @@ type lockedWorkspace interface {
 	EndRepair(context.Context) error
 	Apply(ctx context.Context, spec workspace.Spec, o workspace.Options, planned bool) (workspace.Result, error)
 	Remove(context.Context) error
+	Recall(ctx context.Context, wanted func(state.Stamp) bool) (workspace.Recalled, error)
+	ShareMemory(context.Context) workspace.SaveMemory
 }
 
 type realDriver struct{ *driver.Driver }

@@ -67,7 +67,7 @@ func (c *Controller) orderFor(ctx context.Context, task config.Task, o PreviewOp
 		Roster: roster.Options{Override: true, Unbuffered: true},
 	}
 	if o.recorded == nil {
-		order.Memory, err = c.memoryOf(ctx, task)
+		order.Memory, _, err = c.newestMemory(ctx, task)
 	}
 	switch hold := order.Memory.Hold; {
 	case o.Destroy:
@@ -80,7 +80,7 @@ func (c *Controller) orderFor(ctx context.Context, task config.Task, o PreviewOp
 	return order, err
 }
 
-// memoryOf returns the memory that a task's next run would go by.
+// memoryOf returns the one that this host has of a task.
 func (c *Controller) memoryOf(ctx context.Context, task config.Task) (state.Memory, error) {
 	if c.o.Scratch && task.RenamedFrom != "" {
 		if err := c.o.Store.Rename(ctx, task.RenamedFrom, task.Name); err != nil {

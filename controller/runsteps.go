@@ -60,7 +60,9 @@ func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error)
 			s.watches.Trust()
 		}
 	case attempt.Lock:
-		err = s.lock(step)
+		if err = s.lock(step); err == nil && !step.Finishing {
+			r.Recalled, err = s.recall()
+		}
 	case attempt.AwaitLock:
 		s.awaitLock(step)
 	case attempt.ReadConstraints:
@@ -86,6 +88,7 @@ func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error)
 	case attempt.Apply:
 		r.Result, err = s.workspace.Apply(s.working, step.Spec, step.Options, step.Planned)
 	case attempt.Remove:
+		s.stopSharing()
 		if err = s.workspace.Remove(s.working); err == nil {
 			err = loop.controller.deleteDestroyed(context.WithoutCancel(s.working), task.Name)
 		}
@@ -97,9 +100,11 @@ func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error)
 	case attempt.Prepared:
 		s.tell(machine.Prepared(step))
 	case attempt.Changing:
+		s.beginActing()
 		err = loop.tell(machine.Changing(step))
 	case attempt.Applied:
 		s.tell(machine.Applied{Outcome: maskedOutcome(loop.controller.o.Redactor, step.Outcome)})
+		s.endActing()
 	default:
 		r, err = s.planSteps.carryOut(step)
 	}

@@ -253,7 +253,10 @@ func (s *sets) syncSet(ctx context.Context, set config.TaskSet) error {
 	if count := s.c.count() + len(joined); count > config.MaxTasks && len(joined) > 0 {
 		joined, err = nil, errTooManyTasks(count)
 	}
-	return cmp.Or(s.save(ctx, append(joined, changed...)...), err)
+	if err := cmp.Or(s.save(ctx, append(joined, changed...)...), err); err != nil || s.c.owners.differingConfigs() != nil {
+		return err // a member that has the set's former name would make a dropped task again
+	}
+	return s.save(ctx, taskset.Superseded(time.Now(), set, s.members)...)
 }
 
 // noteSurplus warns once of each task that the set keeps only because it has it.

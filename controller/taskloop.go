@@ -32,6 +32,7 @@ type taskLoop struct {
 	mailbox    *mailbox
 	log        hclog.Logger
 	claim      claim
+	shared     *sharedMemory
 	task       *machine.Task
 	report     *Report // set in -once
 
@@ -60,7 +61,7 @@ type taskLoop struct {
 
 func newTaskLoop(w *worker, claim claim, options machine.Options) *taskLoop {
 	return &taskLoop{
-		controller: w.controller, mailbox: w.mailbox, log: w.log, claim: claim, task: machine.New(options),
+		controller: w.controller, mailbox: w.mailbox, log: w.log, claim: claim, shared: &w.shared, task: machine.New(options),
 		saving: context.WithoutCancel(claim.ctx), newData: make(chan struct{}, 1), output: &runlog.Output{},
 		turn: turn{of: w.controller.ports.terraform.Limiter()}, slot: slot{of: w.controller.slots},
 		callOff: func(error) {}, ended: make(chan struct{}), credentials: credentials{resolve: w.controller.ports.resolve},
@@ -153,6 +154,7 @@ func (t *taskLoop) takeOver() *failure.Error {
 	t.hearDefinition(t.mailbox.latest())
 	if err == nil {
 		t.saved = owned.Memory.Applied.Whole
+		owned.Memory = t.startFrom(owned.Memory)
 		t.mailbox.openUntil(ctx.Done())
 		t.step(owned)
 		if t.report != nil { // -once may have asked for a destroy, which no run must precede
@@ -272,6 +274,7 @@ func (t *taskLoop) handOver() {
 		handOver.Deleted, handOver.FromFiles = t.controller.definitions.deletion(t.mailbox.name, t.mailbox.status().Origin)
 	}
 	t.step(handOver)
+	t.shareLastMemory()
 }
 
 // close waits for an attempt only after a panic: otherwise there is none by now.

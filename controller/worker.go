@@ -26,6 +26,7 @@ type worker struct {
 	added      bool // after the daemon's start
 	log        hclog.Logger
 	mailbox    *mailbox
+	shared     sharedMemory
 
 	counting sync.Mutex
 	objects  *int // in the state of a task that has not run here, once the deploy gate has asked

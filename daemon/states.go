@@ -9,6 +9,7 @@ import (
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 // ListedState is one state in the backend.
@@ -26,40 +27,53 @@ func (a *App) States(ctx context.Context) ([]ListedState, error) {
 	if err != nil {
 		return nil, err
 	}
-	names, err := terraform.StateNames(ctx)
-	if err != nil {
-		return nil, err
-	}
 	records, err := a.scratchStore(ctx, terraform)
 	if err != nil {
 		return nil, err
 	}
+	states, _, err := a.listStates(ctx, terraform, records)
+	return states, err
+}
+
+// listStates also returns every task by name, with a stand-in for each state that has none.
+func (a *App) listStates(ctx context.Context, terraform *driver.Driver, records *store.Store) ([]ListedState, map[string]config.Task, error) {
+	names, err := terraform.StateNames(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
 	ofSets, err := controller.TasksOfSets(ctx, a.cfg, a.sharedStore())
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	cfg := *a.cfg
 	cfg.Tasks = slices.AppendSeq(slices.Clone(cfg.Tasks), maps.Values(ofSets))
 	c, err := a.scratchController(ctx, &cfg, terraform, records)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
+	}
+	tasks, origins := map[string]config.Task{}, map[string]string{}
+	for _, name := range names {
+		tasks[name] = a.cfg.StandIn(name)
+	}
+	for _, status := range c.Tasks() {
+		tasks[status.Task.Name], origins[status.Task.Name] = status.Task, originOf(status)
 	}
 	return wait.Map(names, controller.Parallelism(a.cfg), func(name string) ListedState {
-		task, origin := a.cfg.Former(config.Task{RenamedFrom: name}), ""
-		switch status, err := c.Task(name); {
-		case err != nil: // nothing keeps it in step
-		case status.Origin == controller.FromAPI:
-			origin = "api"
-		case status.Task.Set != "":
-			task, origin = status.Task, "set"
-		default:
-			task, origin = status.Task, "file"
-		}
-		count, err := terraform.Resources(ctx, task)
-		listed := ListedState{Name: name, Task: origin, Resources: count}
+		count, err := terraform.Resources(ctx, tasks[name])
+		listed := ListedState{Name: name, Task: origins[name], Resources: count}
 		if err != nil {
-			listed.Error = a.redactor.String(err.Error())
+			listed.Resources, listed.Error = 0, a.redactor.String(err.Error())
 		}
 		return listed
-	}), nil
+	}), tasks, nil
+}
+
+func originOf(status controller.Status) string {
+	switch {
+	case status.Origin == controller.FromAPI:
+		return "api"
+	case status.Task.Set != "":
+		return "set"
+	}
+	return "file"
 }

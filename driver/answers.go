@@ -55,11 +55,13 @@ type sealedKey struct {
 	Sealed  []byte `json:"sealed"`
 }
 
-func pairID(public []byte) string { return fmt.Sprintf("answers-%.8x", sha256.Sum256(public)) }
+const pairPrefix = "answers-"
+
+func pairID(public []byte) string { return fmt.Sprintf("%s%.8x", pairPrefix, sha256.Sum256(public)) }
 
 // publicKeyPlace is shared by all tasks of a backend.
-func (k answerKeys) publicKeyPlace() (kv.Store, string) {
-	return kv.InConsul(k.driver.own, path.Join(k.driver.cfg.Consul.OwnPath(), "states")+"/"), ".answers-key." + backend.Location(k.dir.Backend().KeptApart(), "")
+func (d *Driver) publicKeyPlace() (kv.Store, string) {
+	return kv.InConsul(d.own, path.Join(d.cfg.Consul.OwnPath(), "states")+"/"), ".answers-key." + backend.Location(d.cfg.Driver.Backend.KeptApart(), "")
 }
 
 func (k answerKeys) Wrap(ctx context.Context, secret []byte) ([]byte, error) {
@@ -85,7 +87,7 @@ func (k answerKeys) Wrap(ctx context.Context, secret []byte) ([]byte, error) {
 func (k answerKeys) publicKey(ctx context.Context) (hpke.PublicKey, error) {
 	k.driver.makingKey.Lock()
 	defer k.driver.makingKey.Unlock()
-	db, name := k.publicKeyPlace()
+	db, name := k.driver.publicKeyPlace()
 	switch public, err := kv.Load[[]byte](ctx, db, name); {
 	case err != nil:
 		return nil, err
@@ -107,25 +109,40 @@ func (k answerKeys) publicKey(ctx context.Context) (hpke.PublicKey, error) {
 }
 
 func (k answerKeys) Unwrap(ctx context.Context, envelope []byte) ([]byte, error) {
+	return k.driver.unwrap(ctx, k.task.Name, envelope, k.state.cipher.Open)
+}
+
+// unwrap undoes answerKeys.Wrap. decrypt is for what OpenTofu has encrypted.
+func (d *Driver) unwrap(ctx context.Context, task string, envelope []byte, decrypt func(context.Context, []byte) (statefile.State, error)) ([]byte, error) {
 	var sealed sealedKey
 	if json.Unmarshal(envelope, &sealed) != nil || sealed.Pair == "" {
-		opened, err := k.state.cipher.Open(ctx, envelope)
+		opened, err := decrypt(ctx, envelope)
 		if err != nil {
 			return nil, err
 		}
 		return opened.Key()
 	}
-	private, err := k.driver.Keys().LoadKey(ctx, k.task.Name, sealed.Pair)
-	if errors.Is(err, statefile.ErrNoKey) { // so that the next run makes another pair
-		db, name := k.publicKeyPlace()
-		k.tidy(db.Commit(ctx, kv.Delete(name)))
-	}
-	if err != nil {
-		return nil, err
-	}
-	pair, err := hpke.DHKEM(ecdh.X25519()).NewPrivateKey(private)
+	pair, err := d.privateKey(ctx, task, sealed.Pair)
 	if err != nil {
 		return nil, err
 	}
 	return hpke.Open(pair, hpke.HKDFSHA256(), hpke.AES256GCM(), nil, sealed.Sealed)
+}
+
+// privateKey asks the backend once for all tasks, since that takes seconds.
+func (d *Driver) privateKey(ctx context.Context, task, id string) (hpke.PrivateKey, error) {
+	d.loadingKey.Lock()
+	defer d.loadingKey.Unlock()
+	if d.privateKeys[id] == nil {
+		private, err := d.Keys().LoadKey(ctx, task, id)
+		if errors.Is(err, statefile.ErrNoKey) { // so that the next run makes another pair
+			db, name := d.publicKeyPlace()
+			err = errors.Join(err, db.Commit(ctx, kv.Delete(name)))
+		}
+		if err != nil {
+			return nil, err
+		}
+		d.privateKeys[id] = private
+	}
+	return hpke.DHKEM(ecdh.X25519()).NewPrivateKey(d.privateKeys[id])
 }

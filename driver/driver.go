@@ -67,7 +67,9 @@ type Driver struct {
 
 	closing     sync.WaitGroup // sessions
 	makingKey   sync.Mutex     // for answers
-	localLedger sync.Once      // the warning that ledgers are kept on disk
+	loadingKey  sync.Mutex     // guards privateKeys
+	privateKeys map[string][]byte
+	localLedger sync.Once // the warning that ledgers are kept on disk
 }
 
 // New finds the engine, or downloads it. Its error matches ErrEngine if there
@@ -75,7 +77,7 @@ type Driver struct {
 func New(ctx context.Context, o Options) (*Driver, error) {
 	d := &Driver{cfg: o.Config, redactor: o.Redactor, log: o.Log, configFlags: o.ConfigFlags, stopping: cmp.Or(o.Stopping, context.Background())}
 	d.own = lease.Scope{Client: o.Consul, Namespace: o.Config.Consul.KVNamespace}
-	d.states, d.presence = d.own, &presence{scope: d.own}
+	d.states, d.presence, d.privateKeys = d.own, &presence{scope: d.own}, map[string][]byte{}
 
 	var err error
 	d.engine, err = engine.Find(ctx, engine.Options{Settings: o.Config.Driver, Dir: workdir.SharedDir(o.Config), Log: o.Log, Redactor: o.Redactor})

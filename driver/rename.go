@@ -72,7 +72,7 @@ func (w *Workspace) closeFormer() {
 func (w *Workspace) takeOver(ctx context.Context, former *Workspace, spec workspace.Spec) error {
 	was, old := former.state.current, former.ledger.Ledger
 	if len(was.Objects) == 0 {
-		if w.ledger.LastSeen == nil {
+		if w.ledger.LastSeen == nil && w.task.Set == "" { // a set's service may be new
 			w.output.note(hclog.Warn, "the task is renamed from %q, which has no resources to take over", former.task.Name)
 		}
 		return nil
@@ -105,7 +105,7 @@ func (w *Workspace) takeOver(ctx context.Context, former *Workspace, spec worksp
 	// A module may use the task's name, so its first plan is as little to be trusted as after a swap.
 	w.ledger.Inherited, w.ledger.Stale = true, true
 	w.output.note(hclog.Info, "taking over the %d resources of task %q", len(was.Objects), former.task.Name)
-	return w.ledger.save(ctx)
+	return errors.Join(w.ledger.save(ctx), w.takeMemoryOf(ctx, former))
 }
 
 func withKeys[V any](entries map[string]V, key func(string) string) map[string]V {

@@ -32,6 +32,10 @@ type trackedState struct {
 	output    *output
 	// lookAround is called for a task that has never had a state, before it gets one.
 	lookAround func(context.Context)
+	services   []string // that the task names
+	// ledgerElsewhere is asked for a task that has never run with this backend.
+	ledgerElsewhere func(context.Context) (*state.Ledger, error)
+	lastRanWith     string // the backend of that ledger, if this one is to have its state
 
 	current statefile.State
 	damage  *backend.DamagedError // why there is none, if the backend has something else
@@ -76,6 +80,9 @@ func (s *trackedState) load(ctx context.Context, o workspace.OpenOptions) (err e
 		if last := s.ledger.LastSeen; s.known != nil && last != nil && last.Replaces == s.known.Lineage {
 			s.known = nil // the cluster has not heard of a rollback
 		}
+		if err := s.lookElsewhere(ctx); err != nil {
+			return err
+		}
 		if s.known == nil && s.ledger.LastSeen == nil && s.copied == nil {
 			s.meetForTheFirstTime(ctx)
 		}
@@ -119,6 +126,9 @@ func (s *trackedState) readFile(ctx context.Context, path string) (statefile.Sta
 }
 
 func (s *trackedState) held(conflict *failure.Error) error {
+	if s.lastRanWith != "" && s.known != nil {
+		conflict = recovery.LeftBehind(s.subject, conflict, s.lastRanWith)
+	}
 	conflict.Subject = s.conflict
 	return conflict
 }
@@ -310,9 +320,7 @@ func (s *trackedState) remember(ctx context.Context) error {
 	s.seen = recovery.VersionOf(s.current)
 	s.seen.Host = who()
 	s.ledger.LastSeen, s.known = s.seen, nil
-	if settings := s.dir.Backend(); settings.Kind().HasServers() {
-		s.ledger.Server = signature(settings)
-	}
+	s.signLedger()
 	if !s.current.Exists() {
 		return nil
 	}

@@ -88,6 +88,10 @@ func (d *Driver) Lock(ctx context.Context, task config.Task, o LockOptions) (*Wo
 	if err != nil {
 		return nil, err
 	}
+	return d.lockIn(ctx, task, dir, o)
+}
+
+func (d *Driver) lockIn(ctx context.Context, task config.Task, dir workdir.Dir, o LockOptions) (*Workspace, error) {
 	if err := dir.Create(); err != nil {
 		return nil, failure.From(err, failure.HostError)
 	}
@@ -135,7 +139,7 @@ func (d *Driver) newWorkspace(task config.Task, dir workdir.Dir, lock *taskLock,
 		planner: planner{terraform: tf, redactor: d.redactor},
 		calls:   &calls{lock: lock, stopping: d.stopping, unread: map[string]time.Time{}},
 	}
-	tf.Locking = w.noteLocking
+	tf.Locking, w.state.services, w.state.ledgerElsewhere = w.noteLocking, task.ServiceNames(), w.ledgerElsewhere
 	return w
 }
 
@@ -158,7 +162,7 @@ func (w *Workspace) remove(ctx context.Context) error {
 	if err := w.backend.DeleteWorkspace(ctx); err != nil {
 		return err
 	}
-	if err := errors.Join(w.answers().Delete(ctx), w.ledger.store.Delete(ctx)); err != nil {
+	if err := errors.Join(w.answers().Delete(ctx), w.forgetMemory(ctx), w.ledger.store.Delete(ctx)); err != nil {
 		return err
 	}
 	return w.dir.Remove()

@@ -81,6 +81,11 @@ func (s *site) behindProxy() (*testenv.Proxy, string) {
 
 // killAfter runs -once, and kills it when the store has carried out a request, before the answer.
 func (s *site) killAfter(proxy *testenv.Proxy, matches func(*http.Request) bool) {
+	s.skipProbe()
+	s.killCommandAfter(proxy, matches, "start", "-config-dir=conf", "-once")
+}
+
+func (s *site) killCommandAfter(proxy *testenv.Proxy, matches func(*http.Request) bool, args ...string) {
 	reached, killed := make(chan struct{}), make(chan struct{})
 	reach := sync.OnceFunc(func() { close(reached) })
 	defer close(killed)
@@ -91,7 +96,7 @@ func (s *site) killAfter(proxy *testenv.Proxy, matches func(*http.Request) bool)
 		}
 	})
 	defer proxy.Modify(nil)
-	p := s.startOnce()
+	p := s.spawn(s.lockstep(args...))
 	eventually(s.t, func() error {
 		select {
 		case <-reached:

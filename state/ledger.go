@@ -15,6 +15,9 @@ type Ledger struct {
 	LastSeen *StateVersion     `json:"mark,omitempty"`
 	// Server is a digest of the server that had that state, for a backend that can have several.
 	Server string `json:"server,omitempty"`
+	// Backend and Services tell the task's own ledger from that of another deployment, once its backend is changed.
+	Backend  string   `json:"backend,omitempty"`
+	Services []string `json:"services,omitempty"`
 	// Providers has the version of each provider that the task last ran with, by address.
 	Providers map[string]string `json:"providers,omitempty"`
 	Modules   Modules           `json:"modules,omitzero"`

@@ -43,6 +43,7 @@ type Memory struct {
 	Announced   string           `json:"announced,omitempty"` // the condition in the last notification
 	Timers      Timers           `json:"timers,omitzero"`
 	Basis       Basis            `json:"basis,omitzero"`
+	Stamp       Stamp            `json:"stamp,omitzero"` // is set as the memory is saved, outside a cluster
 }
 
 // ApprovalLifetime is how long an approval waits for a run that can use it.

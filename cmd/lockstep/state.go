@@ -24,12 +24,16 @@ func stateListCommand(term *terminal, flags *flag.FlagSet) command {
 		if *asJSON {
 			return term.printJSON(states)
 		}
-		rows := [][]string{{"STATE", "TASK", "RESOURCES"}}
-		for _, s := range states {
-			rows = append(rows, []string{s.Name, cmp.Or(s.Task, "no task"), cmp.Or(s.Error, strconv.Itoa(s.Resources))})
-		}
-		return term.table(rows)
+		return printStates(term, states)
 	})
+}
+
+func printStates(term *terminal, states []daemon.ListedState) error {
+	rows := [][]string{{"STATE", "TASK", "RESOURCES"}}
+	for _, s := range states {
+		rows = append(rows, []string{s.Name, cmp.Or(s.Task, "no task"), cmp.Or(s.Error, strconv.Itoa(s.Resources))})
+	}
+	return term.table(rows)
 }
 
 func stateHistoryCommand(term *terminal, flags *flag.FlagSet) command {

@@ -55,9 +55,14 @@ var (
 	ledgers    = kind{key: "ledger"}
 	locking    = kind{key: "locking"}
 
+	// In Consul, in a folder of each state's own: see SharedMemory.
+	sharedStamp   = kind{key: "stamp"}
+	sharedMemory  = kind{key: "memory/*"}
+	sharedApplied = kind{key: "applied/*"}
+
 	kinds = []kind{
 		overrides, memories, stateVersions, applied, runs, logs, openRuns, intended, progress, absences, acts, denials, moves,
-		instanceID, carriedOver, keyCopies, pauses, setMembers, ledgers, locking,
+		instanceID, carriedOver, keyCopies, pauses, setMembers, ledgers, locking, sharedStamp, sharedMemory, sharedApplied,
 	}
 )
 

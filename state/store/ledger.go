@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -78,6 +79,12 @@ func (w *ledgerWriter) next() time.Time {
 // NewLedgerStore keeps a ledger in a folder of Consul's keys, or else in a file.
 func NewLedgerStore(db kv.Consul, file string) LedgerStore {
 	return LedgerStore{db: db, key: db.Prefix + ledgers.at(), file: file, writer: &ledgerWriter{name: uuid.NewString(), now: time.Now}}
+}
+
+// LedgerFolder returns the folder of a key that is a ledger's.
+func LedgerFolder(key string) (folder string, isLedger bool) {
+	folder, name := path.Split(key)
+	return folder, name == ledgers.at()
 }
 
 // Load returns the newer of the two copies.

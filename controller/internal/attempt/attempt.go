@@ -167,8 +167,12 @@ func (a *Attempt) change() *failure.Error {
 }
 
 func (a *Attempt) underLock(lock Lock, work func() *failure.Error) *failure.Error {
-	if err := a.do(lock).Err; err != nil {
-		return err
+	locked := a.do(lock)
+	if locked.Err != nil {
+		return locked.Err
+	}
+	if locked.Recalled != nil {
+		a.catchUpWith(*locked.Recalled)
 	}
 	err := work()
 	a.do(Unlock{})
@@ -229,6 +233,10 @@ func (a *Attempt) afterChange(destroyed *snapshot.Snapshot) *failure.Error {
 func (a *Attempt) checkDrift() *failure.Error {
 	a.spec.Data = a.previous
 	return a.underLock(Lock{Borrow: true}, func() *failure.Error {
+		if a.previous != a.spec.Data { // another host has applied since
+			a.outcome.NeedsRun = true
+			return nil
+		}
 		if err := a.readSecrets(); err != nil {
 			return err
 		}

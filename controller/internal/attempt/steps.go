@@ -30,7 +30,7 @@ type (
 		Deadline time.Time
 	}
 
-	// Lock takes a turn at the devices, a slot, and the workspace.
+	// Lock takes a turn at the devices, a slot, and the workspace. It gives what is Recalled.
 	Lock struct {
 		Borrow    bool // wait for none of them, and give way to any run that needs one
 		Finishing bool // go on even if the run is called off
@@ -169,6 +169,9 @@ type StepResult struct {
 	Missing     map[string]time.Time // the machine's timers: during a wait, instances may have come back, and gone again
 	Baseline    snapshot.Summary
 	Stale       bool
+
+	// Recalled is the memory of another host that has changed the device since the Order's.
+	Recalled *state.Memory
 
 	Providers []config.Provider
 	TooNew    bool // one of their credentials may not work yet

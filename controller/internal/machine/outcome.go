@@ -33,7 +33,7 @@ func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
 	}
 	t.spendApprovals(o.Result)
 	if o.RemovedBlindly {
-		t.log(Warn, "it is not known here what the task had applied, so objects were destroyed with no drain and before its dependents ran; keep working_dir between runs")
+		t.log(Warn, "it is not known here what the task had applied, so objects were destroyed with no drain and before its dependents ran")
 	}
 
 	switch {

@@ -226,7 +226,9 @@ func (j *judge) stepped(o *owner, e machine.Event, before machine.View, effects 
 	if deadline := o.machine.Deadline(); !deadline.IsZero() && !deadline.After(o.now) {
 		j.complain("the task spins: its deadline is not in the future")
 	}
-	if _, tookOver := e.(machine.Owned); !tookOver && view.Hold != before.Hold {
+	_, tookOver := e.(machine.Owned)
+	_, recalled := e.(machine.Recalled)
+	if !tookOver && !recalled && view.Hold != before.Hold { // or else another has judged it, and told of it
 		j.holdChanged(before.Hold, view.Hold, effects)
 	}
 	switch e := e.(type) {

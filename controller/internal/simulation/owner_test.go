@@ -28,6 +28,7 @@ type owner struct {
 	woken          bool
 	leaving, ended bool
 	watching       bool
+	acting, shares bool // as in the controller's sharedMemory
 
 	// What the machine has last heard.
 	heard            *roster.Definition
@@ -61,6 +62,7 @@ func (t *task) takeOver() {
 	if t.once && t.oneIn(3) {
 		o.options.OnConflict = state.Restore
 	}
+	t.changeRunner(o)
 	o.machine = machine.New(o.options)
 	t.claimant, t.owners = o, append(t.owners, o)
 	t.note("%s takes the task over; its records say %v", o.member, machine.Stored(t.memory, t.runs).Error)
@@ -162,6 +164,12 @@ func (o *owner) step(e machine.Event) {
 		o.job = nil
 	}
 	before := o.view
+	if _, changes := e.(machine.Changing); changes {
+		o.acting, o.shares = true, true
+	}
+	if _, ends := e.(machine.Applied); ends {
+		defer func() { o.acting = false }()
+	}
 	effects := o.machine.Step(o.now, e)
 	o.view = o.machine.View()
 	if o.bug.effects != nil {
@@ -209,7 +217,7 @@ func (o *owner) save(e machine.Save) {
 	if !o.hasClaim() {
 		return
 	}
-	o.memory = e.Memory
+	o.memory = o.share(e.Memory)
 	if e.Run != nil { // the latest two are enough for the next owner's status
 		o.runs = append([]state.Run{*e.Run}, o.runs[:min(len(o.runs), 1)]...)
 	}
@@ -217,6 +225,7 @@ func (o *owner) save(e machine.Save) {
 
 func (t *task) loseRecords() {
 	t.memory, t.runs, t.progress = state.Memory{}, nil, nil
+	t.runners = runners{}
 	t.judge.lostRecords()
 	t.wake()
 }

@@ -205,7 +205,11 @@ func (j *job) lock(step attempt.Lock) {
 		if err = cmp.Or(j.waitEnded(), j.workEnded(), err); err == nil {
 			j.folder = &folder{task: j.task}
 		}
-		j.next(attempt.StepResult{Err: err})
+		r := attempt.StepResult{Err: err}
+		if err == nil && !step.Finishing {
+			r.Recalled = j.recall()
+		}
+		j.next(r)
 	}
 	switch {
 	case j.fault(errLocked) == nil:

@@ -65,6 +65,7 @@ type task struct {
 	memory     state.Memory
 	runs       []state.Run
 	progress   *state.Progress
+	runners    runners
 
 	assigned  string
 	claimant  *owner    // nil while nobody has the claim

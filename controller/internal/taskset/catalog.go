@@ -53,6 +53,15 @@ func (c Catalog) Has(m state.SetMember) bool {
 // Follow returns the members that are new, and those of the rest whose records have to change.
 func Follow(now time.Time, set config.TaskSet, catalog Catalog, members map[string]state.SetMember) (joined, changed []state.SetMember) {
 	hasTask, lastDropped := map[string]bool{}, map[string]state.SetMember{}
+	for m := range formerMembersOf(set, members) {
+		name, task := strings.ToLower(m.Service), set.TaskName(m.Service)
+		if heir, has := members[task]; m.Dropped.IsZero() && (!has || !heir.Dropped.IsZero()) {
+			m.Set, m.Task = set.Name, task // also if its service is gone, since it has yet to be emptied
+			joined, hasTask[name] = append(joined, m), true
+		} else if m.Dropped.After(lastDropped[name].Dropped) {
+			lastDropped[name] = m
+		}
+	}
 	for m := range membersOf(set, members) {
 		name := strings.ToLower(m.Service)
 		if !m.Dropped.IsZero() {
@@ -82,6 +91,17 @@ func Follow(now time.Time, set config.TaskSet, catalog Catalog, members map[stri
 		joined = append(joined, state.SetMember{Set: set.Name, Service: spelling, Task: set.TaskName(spelling), Index: catalog.index, SkipsProxies: true})
 	}
 	return joined, changed
+}
+
+// Superseded returns, as dropped, the members of a set's former name whose tasks the set has taken over.
+func Superseded(now time.Time, set config.TaskSet, members map[string]state.SetMember) (dropped []state.SetMember) {
+	for m := range formerMembersOf(set, members) {
+		if heir, has := members[set.TaskName(m.Service)]; has && heir.Dropped.IsZero() && m.Dropped.IsZero() {
+			m.Dropped = now
+			dropped = append(dropped, m)
+		}
+	}
+	return dropped
 }
 
 // Surplus returns, each with the reason, the tasks that an earlier release has made and that the

@@ -83,6 +83,45 @@ func TestWhichServicesASetHasTasksFor(t *testing.T) {
 	}
 }
 
+func TestARenamedSetTakesOverEachTaskAsItStands(t *testing.T) {
+	cfg := load(t, `task_set "p" { module = "./m", renamed_from = "o", for_each "service" { tag = "lb" } }
+task { name = "o-own", module = "./m", condition "nodes" {} }`)
+	set, then, now := cfg.TaskSets[0], time.Unix(1, 0), time.Unix(2, 0)
+	members := map[string]state.SetMember{
+		"o-Web":     {Set: "o", Service: "Web", Task: "o-Web"},
+		"o-gone":    {Set: "o", Service: "gone", Task: "o-gone", Gone: then},
+		"o-Back":    {Set: "o", Service: "Back", Task: "o-Back", Gone: then, Dropped: then},
+		"o-dropped": {Set: "o", Service: "dropped", Task: "o-dropped", Gone: then, Dropped: then},
+		"o-own":     {Set: "o", Service: "own", Task: "o-own"},
+	}
+	catalog := NewCatalog(set, map[string][]string{"web": {""}, "back": {""}, "new": {""}, "own": {""}}, 1)
+	follow := func() (got []string) {
+		joined, changed := Follow(now, set, catalog, members)
+		for _, m := range append(joined, changed...) {
+			members[m.Task] = m
+		}
+		for _, m := range Superseded(now, set, members) {
+			members[m.Task] = m
+		}
+		for name, task := range TasksOf(cfg, members) {
+			got = append(got, name+"<"+task.RenamedFrom)
+		}
+		return slices.Sorted(slices.Values(got))
+	}
+	if got, want := strings.Join(follow(), " "), "p-Back<o-Back p-Web<o-Web p-gone<o-gone p-new<o-new p-own<"; got != want {
+		t.Errorf("the tasks are %s, want %s", got, want)
+	}
+	gone := members["p-gone"]
+	if !gone.Gone.Equal(then) {
+		t.Errorf("the service is gone since %v, want %v", gone.Gone, then)
+	}
+	gone.Dropped = now
+	members["p-gone"] = gone
+	if got := follow(); slices.Contains(got, "p-gone<o-gone") {
+		t.Errorf("a task that was dropped is back among %v", got)
+	}
+}
+
 // A task's filter is in the name of its query, by which its memory goes.
 func TestAReleasesTaskKeepsItsFilter(t *testing.T) {
 	cfg := load(t, `task_set "p" { module = "./m", for_each "service" { tag = "lb" } }`)

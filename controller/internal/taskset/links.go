@@ -63,6 +63,6 @@ func checkRelations(definitions map[string]*Definition) error {
 
 // Expects reports whether a name is a task's, was one's before a rename, or may be a set's.
 func (s *Set) Expects(name string) bool {
-	return s.definitions[name] != nil || slices.ContainsFunc(s.cfg.Tasks, func(t config.Task) bool { return t.RenamedFrom == name }) ||
+	return s.definitions[name] != nil || s.cfg.IsRenamed(name) ||
 		slices.ContainsFunc(s.cfg.TaskSets, func(set config.TaskSet) bool { return strings.HasPrefix(name, set.Name+"-") })
 }

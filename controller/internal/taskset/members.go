@@ -23,13 +23,37 @@ func TasksOf(cfg *config.Config, members map[string]state.SetMember) map[string]
 				inFiles[strings.ToLower(task.Name)] = true
 			}
 		}
+		formerNames := map[string]string{} // by service
+		for m := range formerMembersOf(set, members) {
+			formerNames[m.Service] = m.Task
+		}
 		for m := range membersOf(set, members) {
-			if m.Dropped.IsZero() && !inFiles[strings.ToLower(m.Task)] {
-				tasks[m.Task] = cfg.NamedTaskOf(set, m.Task, m.Service, m.SkipsProxies)
+			if !m.Dropped.IsZero() || inFiles[strings.ToLower(m.Task)] {
+				continue
 			}
+			task := cfg.NamedTaskOf(set, m.Task, m.Service, m.SkipsProxies)
+			task.RenamedFrom = cmp.Or(formerNames[m.Service], task.RenamedFrom)
+			if task.RenamedFrom != "" && isOfFiles(cfg, task.RenamedFrom) {
+				task.RenamedFrom = ""
+			}
+			tasks[m.Task] = task
 		}
 	}
 	return tasks
+}
+
+// isOfFiles reports whether the state of some name is that of a task in the files, which no set may take over.
+func isOfFiles(cfg *config.Config, name string) bool {
+	return slices.ContainsFunc(cfg.Tasks, func(t config.Task) bool { return t.Name == name || t.RenamedFrom == name })
+}
+
+// formerMembersOf is membersOf for the name that a set is renamed from.
+func formerMembersOf(set config.TaskSet, members map[string]state.SetMember) iter.Seq[state.SetMember] {
+	former, isRenamed := set.Former()
+	if !isRenamed {
+		members = nil
+	}
+	return membersOf(former, members)
 }
 
 // membersOf yields those, dropped or not, that a set has made and whose services its regexp still matches.

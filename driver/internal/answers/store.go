@@ -72,19 +72,19 @@ func (s Store) append(name string, text []byte) error {
 	return errors.Join(err, file.Close())
 }
 
-// Load returns as much of an apply's answers as this host can reach.
-func (s Store) Load(ctx context.Context, name string) (kept recovery.Kept, err error) {
+// batches returns as many of an apply's as this host can reach, with no seal.
+func (s Store) batches(ctx context.Context, name string) (all [][]byte, err error) {
 	if name == "" {
-		return kept, nil
+		return nil, nil
 	}
 	text, err := os.ReadFile(filepath.Join(s.Dir, filepath.Base(name)))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return kept, err
+		return nil, err
 	}
 	if s.Shared != nil {
 		shared, err := s.Shared.List(ctx, name+"/")
 		if unlessDenied(err) != nil {
-			return kept, err
+			return nil, err
 		}
 		for _, part := range shared {
 			if !strings.Contains(part.Key, continued) {
@@ -93,14 +93,48 @@ func (s Store) Load(ctx context.Context, name string) (kept recovery.Kept, err e
 			text = append(text, part.Value...)
 		}
 	}
-	var records []record
-	var input []byte
 	opener := opener{keys: s.Keys, known: map[string]*key{}}
 	for line := range bytes.Lines(text) {
 		line, err := opener.open(ctx, line)
 		if err != nil {
-			return kept, err
+			return nil, err
 		}
+		if line = bytes.TrimSpace(line); len(line) > 0 {
+			all = append(all, line)
+		}
+	}
+	return all, nil
+}
+
+// CopyTo gives another store an apply's answers, under a key of that one's.
+func (s Store) CopyTo(ctx context.Context, name string, other Store) error {
+	batches, err := s.batches(ctx, name)
+	if err != nil || len(batches) == 0 {
+		return err
+	}
+	key, err := newKey(ctx, other.Keys)
+	if err != nil {
+		return err
+	}
+	for i := range batches {
+		batches[i] = key.seal(batches[i])
+	}
+	text := bytes.Join(batches, []byte("\n"))
+	if other.Shared == nil {
+		return other.append(name, text)
+	}
+	return other.share(ctx, name, 0, text)
+}
+
+// Load returns as much of an apply's answers as this host can reach.
+func (s Store) Load(ctx context.Context, name string) (kept recovery.Kept, err error) {
+	batches, err := s.batches(ctx, name)
+	if err != nil || name == "" {
+		return kept, err
+	}
+	var records []record
+	var input []byte
+	for _, line := range batches {
 		b, err := decode(line)
 		if err != nil {
 			return kept, err
@@ -119,9 +153,13 @@ func (s Store) Load(ctx context.Context, name string) (kept recovery.Kept, err e
 
 // Delete deletes all of the task's answers.
 func (s Store) Delete(ctx context.Context) error {
-	err := os.RemoveAll(s.Dir)
-	if s.Shared != nil {
-		err = errors.Join(err, unlessDenied(s.commit(ctx, kv.Delete(""))))
+	return errors.Join(os.RemoveAll(s.Dir), s.Unshare(ctx))
+}
+
+// Unshare deletes those in Consul.
+func (s Store) Unshare(ctx context.Context) error {
+	if s.Shared == nil {
+		return nil
 	}
-	return err
+	return unlessDenied(s.commit(ctx, kv.Delete("")))
 }

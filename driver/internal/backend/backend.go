@@ -67,10 +67,11 @@ type Cipher interface {
 
 // New returns the backend of the kind that the settings name.
 func New(o Options) Backend {
-	if o.Cipher == nil {
-		return ofKind(o)
+	b := ofKind(o)
+	if o.Cipher != nil {
+		b = encrypted{Backend: b, cipher: o.Cipher}
 	}
-	return encrypted{Backend: ofKind(o), cipher: o.Cipher}
+	return unmoved{Backend: b, workspace: o.Workspace}
 }
 
 // encrypted hides from its user whether a backend's states are encrypted.

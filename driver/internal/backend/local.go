@@ -7,6 +7,9 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 )
@@ -31,6 +34,15 @@ func NewLocal(o Options) Local {
 	}
 	dir := filepath.Join(path("workspace_dir", "terraform.tfstate.d"), o.Workspace)
 	return Local{File: filepath.Join(dir, "terraform.tfstate"), dir: dir}
+}
+
+// FromAnyFolder returns settings that lead to the same states as they do in dir.
+func FromAnyFolder(settings config.Backend, dir string) config.Backend {
+	if settings.Type == "local" {
+		file, ofWorkspace := NewLocal(Options{Settings: settings, Workspace: defaultWorkspace, Dir: dir}).File, NewLocal(Options{Settings: settings, Workspace: "any", Dir: dir}).dir
+		settings.Args = map[string]cty.Value{"path": cty.StringVal(file), "workspace_dir": cty.StringVal(filepath.Dir(ofWorkspace))}
+	}
+	return settings
 }
 
 func (Local) Direct() bool { return true }

@@ -183,9 +183,18 @@ func (t *Terraform) PullState(ctx context.Context) ([]byte, error) {
 // PushState overwrites the backend's state with a state's JSON, which touches no disk.
 // Terraform's own checks are too weak to be of use, so they are off, and the caller makes its own.
 func (t *Terraform) PushState(ctx context.Context, content []byte) error {
+	return t.push(ctx, content, true)
+}
+
+// PushNextState is PushState for a state whose serial is one above the backend's. It fails if somebody has written meanwhile.
+func (t *Terraform) PushNextState(ctx context.Context, content []byte) error {
+	return t.push(ctx, content, false)
+}
+
+func (t *Terraform) push(ctx context.Context, content []byte, force bool) error {
 	return throughPipe(ctx, content, func(path string) error {
 		return t.runLocking(ctx, func(ctx context.Context, tf *tfexec.Terraform) error {
-			return tf.StatePush(ctx, path, tfexec.Force(true), tfexec.Lock(true))
+			return tf.StatePush(ctx, path, tfexec.Force(force), tfexec.Lock(true))
 		})
 	})
 }

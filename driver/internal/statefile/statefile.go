@@ -169,6 +169,11 @@ func (s State) SameObjects(other State) bool {
 	return len(s.Objects) == len(other.Objects)
 }
 
+// SameOutputs takes no outputs for none.
+func (s State) SameOutputs(other State) bool {
+	return len(s.Outputs) <= len("null") && len(other.Outputs) <= len("null") || SameJSON(s.Outputs, other.Outputs)
+}
+
 // ErrNoKey means that there is no state that holds a key.
 var ErrNoKey = errors.New("it is not there")
 

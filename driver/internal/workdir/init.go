@@ -30,7 +30,7 @@ func (d Dir) init(ctx context.Context, tf *engine.Terraform, b backend.Backend, 
 	if err := d.restoreSelections(ctx, tf, pins.Providers); err != nil {
 		return err
 	}
-	if err := d.admitLocalState(ctx, tf); err != nil {
+	if err := d.admitLocalState(ctx, tf, b); err != nil {
 		return err
 	}
 	if b.Direct() {
@@ -106,16 +106,22 @@ func (d Dir) layOut() error {
 // admitLocalState readies a folder that holds a state of the local backend.
 // Beside one, a first init insists on migrating it, even onto itself. So the
 // backend is initialised in an empty folder, and its record is moved here.
-func (d Dir) admitLocalState(ctx context.Context, tf *engine.Terraform) error {
-	if !ReadState(d.Path("terraform.tfstate")).Exists() && !ReadState(d.Path("terraform.tfstate.d", d.task.Name, "terraform.tfstate")).Exists() {
+func (d Dir) admitLocalState(ctx context.Context, tf *engine.Terraform, b backend.Backend) error {
+	found, inUse := false, false
+	for _, file := range []string{d.Path("terraform.tfstate"), d.Path("terraform.tfstate.d", d.task.Name, "terraform.tfstate")} {
+		local, err := d.Cipher(tf).Complete(ctx, ReadState(file))
+		_, hasMoved := local.Move()
+		found, inUse = found || local.Exists() || err != nil, inUse || local.Exists() && !hasMoved || err != nil
+	}
+	if !found {
 		return nil
 	}
-	if d.backend.Type != "local" {
+	if inUse && d.backend.Type != "local" {
 		return failure.New(failure.StateConflict, "the backend is %s, and %s holds a state of the local backend", d.backend.Type, d.root).
-			Advise("Move terraform.tfstate.d and terraform.tfstate out of that folder. Lockstep then offers to restore its own copy to the new backend.")
+			Advise("Move it with `lockstep state migrate`. If it is no longer the task's, take terraform.tfstate.d and terraform.tfstate out of that folder.")
 	}
 	return d.inEmptyFolder(templates.Backend(d.backend), func(empty string) error {
-		if err := tf.Init(ctx, engine.InitOptions{Dir: empty}); err != nil {
+		if err := tf.Init(ctx, engine.InitOptions{Dir: empty, BackendConfig: b.InitSettings()}); err != nil {
 			return err
 		}
 		return os.Rename(filepath.Join(empty, DataDir, "terraform.tfstate"), d.Path(DataDir, "terraform.tfstate"))

@@ -1,0 +1,61 @@
+package simulation
+
+import (
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// runners are the other hosts on which -once may run a task. The judge is not told of them, and so holds
+// a new one, or one with a stale folder, to all that it would ask of the last.
+type runners struct {
+	inConsul state.Memory
+	folders  []state.Memory
+}
+
+// changeRunner has a job of -once begin on any host.
+func (t *task) changeRunner(o *owner) {
+	r := &t.runners
+	if !t.once || t.oneIn(2) {
+		return
+	}
+	r.folders = append(r.folders, t.memory)
+	t.memory, t.runs = pick(t.world, state.Memory{}, pick(t.world, r.folders...)), nil
+	switch {
+	case !r.inConsul.Stamp.After(t.memory.StampOrLastSuccess()):
+	case t.memory.Stamp == state.Stamp{} && t.oneIn(4):
+		t.note("the job is on a new runner, which hears of the last only under the lock")
+		return
+	default:
+		t.memory, o.shares = t.memory.CaughtUpWith(r.inConsul), true
+	}
+	t.note("the job is on another runner")
+	t.show(roster.ProgressOf(t.name, t.memory))
+}
+
+// recall follows the lock.
+func (j *job) recall() *state.Memory {
+	left := j.runners.inConsul
+	if !left.Stamp.ActedAfter(j.memory.StampOrLastSuccess()) {
+		return nil
+	}
+	j.shares = true
+	j.show(roster.ProgressOf(j.name, left))
+	j.tell(machine.Recalled{Memory: left})
+	return &left
+}
+
+// share returns a memory as the folder gets it.
+func (o *owner) share(memory state.Memory) state.Memory {
+	if len(o.members) > 1 {
+		return memory
+	}
+	if o.memory.Stamp.After(memory.Stamp) {
+		memory.Stamp = o.memory.Stamp
+	}
+	memory.Stamp = memory.Stamp.Next(o.now, o.acting, false)
+	if left := &o.runners.inConsul; o.shares && !left.Stamp.ActedAfter(memory.Stamp) {
+		*left = memory.ForOtherHosts()
+	}
+	return memory
+}

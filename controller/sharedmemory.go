@@ -1,0 +1,212 @@
+package controller
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Outside a cluster, a task may run on one host after another: CI's runners, and a daemon beside them.
+// So each leaves the task's memory beside its state, and takes up any newer one: as it starts, and again under the lock.
+
+// shareLimit bounds a wait for Consul during which the task hears no request.
+const shareLimit = 2 * time.Second
+
+// sharedMemory is this host's part in that, for one task. Its loop, its attempt and its neighbours' attempts all use it.
+type sharedMemory struct {
+	mu     sync.Mutex
+	stamp  state.Stamp          // of the folder's memory
+	latest time.Time            // the latest Acted of any host's
+	acting bool                 // from just before an apply until its outcome is stored
+	save   workspace.SaveMemory // nil until the task has a key to seal it with
+	unsent *state.Memory        // the last, if Consul has not taken it
+	// isShown means that the task's neighbours go by a memory as new as any that Consul had.
+	isShown bool
+}
+
+func (s *sharedMemory) change(edit func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	edit()
+}
+
+// stamped returns a memory as it is to be saved.
+func (t *taskLoop) stamped(memory state.Memory) state.Memory {
+	s := t.shared
+	if t.controller.owners.shared() {
+		memory.Stamp = state.Stamp{}
+		return memory
+	}
+	s.change(func() {
+		if memory.Stamp.After(s.stamp) { // it is another host's
+			s.stamp = memory.Stamp
+		}
+		if s.acting && s.latest.After(s.stamp.Acted) {
+			s.stamp.Acted = s.latest
+		}
+		s.stamp = s.stamp.Next(time.Now(), s.acting, memory.Applied.Whole != t.saved)
+		memory.Stamp, s.unsent = s.stamp, &memory
+	})
+	return memory
+}
+
+// shareMemory sends Consul the latest that was saved. No run fails for that: what Consul has is as after a crash.
+func (t *taskLoop) shareMemory() (err error) {
+	s := t.shared
+	var save workspace.SaveMemory
+	var memory *state.Memory
+	s.change(func() { save, memory = s.save, s.unsent })
+	if save == nil || memory == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(t.saving, shareLimit)
+	defer cancel()
+	if err = save(ctx, *memory); err == nil || failure.CodeOf(err) == failure.ACLDenied { // of which the driver warns
+		s.change(func() { s.unsent = nil })
+		return nil
+	}
+	return err
+}
+
+// shareLastMemory is for an owner that leaves. -once waits out an election, since the next job has only Consul to go by.
+func (t *taskLoop) shareLastMemory() {
+	err := t.shareMemory()
+	if err != nil && t.report != nil {
+		err = consul.Persist(t.saving, t.shareMemory)
+	}
+	if err != nil {
+		t.log.Warn("the task's memory did not reach Consul, so another host would go by an earlier one", "error", t.masked(err))
+	}
+}
+
+// startFrom returns the memory that the task goes on with, given the folder's.
+func (t *taskLoop) startFrom(own state.Memory) state.Memory {
+	s, d := t.shared, t.mailbox.latest().Definition
+	s.change(func() { s.stamp, s.acting = own.StampOrLastSuccess(), false })
+	if d == nil || t.controller.owners.shared() {
+		return own
+	}
+	ctx, wanted := t.claim.ctx, wantedAfter(own)
+	if t.report == nil { // a daemon has requests to hear, and keeps its own timers and holds
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, shareLimit)
+		defer cancel()
+		wanted = func(left state.Stamp) bool { return left.ActedAfter(own.StampOrLastSuccess()) }
+	}
+	found, err := t.controller.ports.terraform.Recall(ctx, d.Task, wanted)
+	if err == nil {
+		err = t.takeUp(ctx, found)
+	}
+	if err != nil || found.Memory == nil { // the run tries again under the lock, and says what is wrong
+		return own
+	}
+	return own.CaughtUpWith(*found.Memory)
+}
+
+func wantedAfter(own state.Memory) func(state.Stamp) bool {
+	return func(left state.Stamp) bool { return left.After(own.StampOrLastSuccess()) }
+}
+
+// takeUp does all that follows from what was recalled, but to tell the machine.
+func (t *taskLoop) takeUp(ctx context.Context, found workspace.Recalled) error {
+	s := t.shared
+	s.change(func() {
+		s.latest, s.isShown = found.Stamp.Acted, true
+		if found.Save != nil && s.save == nil {
+			s.save, s.unsent = found.Save, nil
+		}
+	})
+	if found.Memory != nil {
+		if err := t.controller.progress.Show(ctx, t.claim.store, roster.ProgressOf(t.mailbox.name, *found.Memory)); err != nil {
+			return err
+		}
+	} else if t.report == nil { // so this daemon is the one that runs the tasks
+		return nil
+	}
+	links, _ := t.controller.progress.View(t.mailbox.name)
+	neighbours := append(dependenciesFirst(links), links.Before...)
+	return errors.Join(wait.Map(neighbours, Parallelism(t.controller.Config()), func(name string) error { return t.controller.showRecalled(ctx, name) })...)
+}
+
+// showRecalled lets other tasks go by what one has done on another host, before it has run on this one.
+func (c *Controller) showRecalled(ctx context.Context, name string) error {
+	w, unknown := c.worker(name)
+	if unknown != nil {
+		return nil //nolint:nilerr // a task that is gone keeps none back
+	}
+	s, isShown := &w.shared, false
+	s.change(func() { isShown = s.isShown })
+	if isShown {
+		return nil
+	}
+	memory, isNewer, err := c.newestMemory(ctx, w.mailbox.status().Task)
+	s.change(func() {
+		if err == nil && isNewer && !s.isShown {
+			err = c.progress.Show(ctx, c.o.Store, roster.ProgressOf(name, memory))
+		}
+		s.isShown = s.isShown || err == nil
+	})
+	return err
+}
+
+// newestMemory returns the one that a run would go by, and whether that is another host's. It stores nothing.
+func (c *Controller) newestMemory(ctx context.Context, task config.Task) (_ state.Memory, isNewer bool, err error) {
+	own, err := c.memoryOf(ctx, task)
+	if err != nil || c.Config().HighAvailability != nil {
+		return own, false, err
+	}
+	found, err := c.ports.terraform.Recall(ctx, task, wantedAfter(own))
+	if err != nil || found.Memory == nil {
+		return own, false, err
+	}
+	return own.CaughtUpWith(*found.Memory), true, nil
+}
+
+// recall follows the lock. It returns the memory of a host that has changed the device since this one last knew, or nil.
+func (s *runSteps) recall() (*state.Memory, error) {
+	if s.loop.controller.owners.shared() {
+		return nil, nil
+	}
+	var own state.Stamp
+	s.loop.shared.change(func() { own = s.loop.shared.stamp })
+	if s.order.Memory.Stamp.After(own) { // it was recalled, and is not saved yet
+		own = s.order.Memory.Stamp
+	}
+	found, err := s.workspace.Recall(s.waiting, func(left state.Stamp) bool { return left.ActedAfter(own) })
+	if err == nil {
+		err = s.loop.takeUp(s.waiting, found)
+	}
+	if err != nil {
+		s.closeWorkspace()
+		return nil, err
+	}
+	if found.Memory != nil {
+		s.tell(machine.Recalled{Memory: *found.Memory})
+	}
+	return found.Memory, nil
+}
+
+// beginActing has the saves from here to endActing outrank those of any other host.
+func (s *runSteps) beginActing() {
+	shared, isActing := s.loop.shared, false
+	shared.change(func() { isActing = shared.acting })
+	if !isActing && !s.loop.controller.owners.shared() {
+		save := s.workspace.ShareMemory(s.working)
+		shared.change(func() { shared.save, shared.acting = save, true })
+	}
+}
+
+func (s *runSteps) endActing() { s.loop.shared.change(func() { s.loop.shared.acting = false }) }
+
+// stopSharing is for a task whose state is about to be deleted.
+func (s *runSteps) stopSharing() { s.loop.shared.change(func() { s.loop.shared.save = nil }) }

@@ -1,0 +1,108 @@
+package daemon
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/driver"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/wait"
+)
+
+// Migration is a move of every state to another backend, which has yet to be carried out.
+type Migration struct {
+	From, To string        // the backends
+	States   []ListedState // in the old one
+
+	app, old *App
+	mover    *driver.Migration
+	tasks    map[string]config.Task // of the old configuration, and stand-ins for the states that have none
+	sealed   map[string]bool
+}
+
+// MigratedState is what has come of one state.
+type MigratedState struct {
+	Name  string
+	Moved driver.Moved
+	Err   error
+}
+
+// PrepareMigration looks at what old's backend has, and changes nothing.
+func (a *App) PrepareMigration(ctx context.Context, old *App) (m *Migration, err error) {
+	a.redactor.Add(old.cfg.Secrets()...)
+	old.redactor.Add(a.cfg.Secrets()...)
+	to, err := a.openDriver(ctx, driver.Options{})
+	if err != nil {
+		return nil, err
+	}
+	from, err := old.openDriver(ctx, driver.Options{})
+	if err != nil {
+		return nil, err
+	}
+	m = &Migration{app: a, old: old, sealed: map[string]bool{}}
+	if m.mover, err = to.MigrationFrom(from); err != nil {
+		return nil, &Error{Kind: BadSetup, Err: err}
+	}
+	m.From, m.To = m.mover.Backends()
+	m.From, m.To = a.redactor.String(m.From), a.redactor.String(m.To)
+
+	records, err := old.scratchStore(ctx, from)
+	if err != nil {
+		return nil, err
+	}
+	overrides, err := records.Overrides(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for name, o := range overrides {
+		m.sealed[name] = old.cfg.HighAvailability != nil && (o.Task != nil || o.Damage != "")
+	}
+	m.States, m.tasks, err = old.listStates(ctx, from, records)
+	return m, err
+}
+
+// Run moves each state, and goes on past one that fails.
+func (m *Migration) Run(ctx context.Context) []MigratedState {
+	return wait.Map(slices.Sorted(maps.Keys(m.tasks)), controller.Parallelism(m.app.cfg), func(name string) MigratedState {
+		moved, err := m.move(ctx, m.tasks[name])
+		return MigratedState{Name: name, Moved: moved, Err: err}
+	})
+}
+
+func (m *Migration) move(ctx context.Context, was config.Task) (driver.Moved, error) {
+	if was.WorkingDir == "" { // its definition can't be read
+		was = m.old.cfg.StandIn(was.Name)
+	}
+	next := was
+	next.WorkingDir = m.app.cfg.StandIn(was.Name).WorkingDir
+	if i := slices.IndexFunc(m.app.cfg.Tasks, func(t config.Task) bool { return t.Name == was.Name }); i >= 0 {
+		next = m.app.cfg.Tasks[i]
+	}
+	from, releaseFrom, err := m.old.migrant(ctx, was)
+	if err != nil {
+		return "", err
+	}
+	defer releaseFrom()
+	to, releaseTo, err := m.app.migrant(ctx, next)
+	if err != nil {
+		return "", err
+	}
+	defer releaseTo()
+	return m.mover.Move(ctx, from, to, m.sealed[was.Name])
+}
+
+// migrant resolves only task_env, which may hold the backend's credentials or the state's key.
+func (a *App) migrant(ctx context.Context, task config.Task) (_ driver.Migrant, release func(), err error) {
+	environments := a.cfg.ProvidersOf(task)
+	for i := range environments {
+		environments[i].Args = nil
+	}
+	environments, use, err := a.secrets.Resolve(ctx, environments)
+	if err != nil {
+		return driver.Migrant{}, nil, a.redactor.Error(failure.From(err, failure.SecretUnavailable))
+	}
+	return driver.Migrant{Task: task, Providers: environments}, use.Release, nil
+}
