@@ -28,9 +28,8 @@ type Tree struct {
 
 // Resources describes each managed resource, by an address that has no keys.
 func (t Tree) Resources() map[string]Resource {
-	resources, graph := map[string]Resource{}, graph{}
+	resources, graph := map[string]Resource{}, t.graph()
 	for key, module := range t.Modules {
-		graph.addModule(prefixOf(key), module)
 		for _, block := range module.Blocks("resource", "type", "name") {
 			address := prefixOf(key) + strings.Join(block.Labels, ".")
 			r, overrides := resources[address]
@@ -234,6 +233,9 @@ func references(prefix string, attribute *hcl.Attribute) (found []string) {
 			steps, _ := hcl.AbsTraversalForExpr(item)
 			traversals = append(traversals, steps)
 		}
+	}
+	if callsClock(attribute.Expr) {
+		found = append(found, clock)
 	}
 	for _, steps := range traversals {
 		switch names := namesOf(steps); {
