@@ -88,10 +88,11 @@ func (t *Terraform) Plan(ctx context.Context, file string, o PlanOptions) (Repor
 
 // ApplyOptions vary an apply.
 type ApplyOptions struct {
-	PlanFile    string // a saved plan; without one, the apply makes its own
-	SkipRefresh bool   // for a plan of its own
-	Parallelism int    // as in PlanOptions
-	Checkpoint  string // a mode from Engine.CheckpointMode
+	PlanFile    string   // a saved plan; without one, the apply makes its own
+	SkipRefresh bool     // for a plan of its own
+	Targets     []string // likewise
+	Parallelism int      // as in PlanOptions
+	Checkpoint  string   // a mode from Engine.CheckpointMode
 
 	// OnStep, if set, is told of each resource's progress. Terraform's output waits for it.
 	OnStep func(state.JournalEntry)
@@ -109,6 +110,9 @@ func (t *Terraform) Apply(ctx context.Context, o ApplyOptions) (Report, error) {
 		options = append(options, tfexec.DirOrPlan(o.PlanFile))
 	} else {
 		options = append(options, tfexec.Refresh(!o.SkipRefresh))
+		for _, address := range o.Targets {
+			options = append(options, tfexec.Target(address))
+		}
 	}
 	parallelism := t.parallelism("apply", o.Parallelism, providers.Parallelism)
 	if parallelism > 0 {
