@@ -166,6 +166,7 @@ func (w *Workspace) Apply(ctx context.Context, spec workspace.Spec, o workspace.
 		w.dropPlan(err)
 		if err == nil {
 			out.Outputs = digestOfOutputs(outputsOf(w.state.current, w.redactor))
+			err = w.proveVersions(ctx)
 		}
 		return err
 	})

@@ -82,6 +82,7 @@ func (w *Workspace) takeOver(ctx context.Context, former *Workspace, spec worksp
 		return err
 	}
 	w.ledger.Providers, w.ledger.Modules, w.ledger.TextVariables = old.Providers, old.Modules, old.TextVariables
+	w.ledger.VersionHistory = old.VersionHistory
 	err = w.initForExec(ctx, Command{Providers: spec.Providers, Snapshot: func() (snapshot.Snapshot, error) { return *spec.Data, nil }})
 	if err == nil {
 		err = w.state.read(ctx)

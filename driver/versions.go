@@ -41,11 +41,19 @@ func pinsOfUpgrade(upgrade *workspace.Upgrade) workdir.Pins {
 	if upgrade.To == nil {
 		return workdir.Pins{}
 	}
-	return workdir.Pins{Providers: upgrade.To.Providers, Modules: state.Modules{Downloads: upgrade.To.Downloads}}
+	downloads := maps.Clone(upgrade.To.Downloads)
+	for place, download := range downloads {
+		if upgrade.To.Rollback { // also from a ref that the configuration has named since
+			download.Request = ""
+			downloads[place] = download
+		}
+	}
+	return workdir.Pins{Providers: upgrade.To.Providers, Modules: state.Modules{Downloads: downloads}}
 }
 
 // inheritVersions gives the ledger of a set's new task the versions that most of its elders
-// have. Otherwise a service's registration would bring the newest to a device.
+// have. Otherwise a service's registration would bring the newest to a device. An elder that
+// is on trial in a rollout counts with those that it had before.
 func (d *Driver) inheritVersions(ctx context.Context, ledger *state.Ledger, elders []config.Task) error {
 	hasVersions := func(l *state.Ledger) bool { return len(l.Providers) > 0 || l.Modules.Digest != "" }
 	if hasVersions(ledger) {
@@ -53,13 +61,12 @@ func (d *Driver) inheritVersions(ctx context.Context, ledger *state.Ledger, elde
 	}
 	votes, most := map[string]int{}, 0
 	for _, task := range elders {
-		dir, err := d.dirOf(ctx, task)
+		elder, err := d.readLedger(ctx, task)
 		if err != nil {
 			return err
 		}
-		elder, err := d.ledgerStore(task, dir, nil).Load(ctx)
-		if err != nil {
-			return err
+		if before := elder.VersionHistory.Previous; before != nil && elder.VersionHistory.OnTrial() {
+			elder.Providers, elder.Modules.Downloads = before.Providers, before.Downloads
 		}
 		versions := fmt.Sprint(elder.Providers, elder.Modules.Downloads)
 		votes[versions]++
@@ -94,11 +101,23 @@ func (w *Workspace) beginUpgrade(upgrade *workspace.Upgrade) error {
 // installed returns the folder's versions, unless they are an upgrade's and not those that were shown.
 func (w *Workspace) installed(upgrade *workspace.Upgrade) (*state.Versions, error) {
 	found, err := w.dir.Installed()
-	if err == nil && w.upgrading != nil && upgrade.Shown != "" && upgrade.Shown != found.ID {
-		return nil, failure.New(failure.ModuleInvalid, "the newest versions are no longer those that were shown, so the task keeps its own").
-			With("the newest are: %s", found).Advise("Run `lockstep task upgrade %s` again.", w.task.Name)
+	if err != nil || w.upgrading == nil {
+		return found, err
 	}
-	return found, err
+	if to := upgrade.To; to != nil {
+		found.Rollout, found.Rollback = to.Rollout, to.Rollback
+	}
+	if found.Rollback {
+		err = CheckRollback(upgrade.To, found)
+	}
+	if err == nil && upgrade.Shown != "" && upgrade.Shown != found.ID {
+		err = failure.New(failure.ModuleInvalid, "the versions are no longer those that were shown, so the task keeps its own").
+			With("they are now: %s", found).Advise("Run the command again, and look at the new plan.")
+	}
+	if err != nil {
+		return nil, err
+	}
+	return found, nil
 }
 
 // noteVersions follows each init. It keeps the folder's versions, unless a plan has to be judged first.
@@ -133,8 +152,10 @@ func (w *Workspace) keepVersions(ctx context.Context) error {
 	was, modules := pinsOf(w.ledger.Ledger), w.dir.Modules()
 	modules.ByDaemon = modules.Digest != "" && (was.Modules.ByDaemon || w.driver.presence.id != "")
 	sameModules := modules.Digest == was.Modules.Digest && modules.ByDaemon == was.Modules.ByDaemon && maps.Equal(modules.Downloads, was.Modules.Downloads)
-	if !sameModules || !maps.Equal(providers, was.Providers) {
+	if !sameModules || !maps.Equal(providers, was.Providers) || w.upgrading != nil {
+		before := keptVersions(w.ledger.Ledger)
 		w.ledger.Providers, w.ledger.Modules = providers, modules
+		w.ledger.VersionHistory = w.historyAfter(before)
 		w.logMoves(was, pinsOf(w.ledger.Ledger))
 		if err := w.ledger.save(ctx); err != nil {
 			return err

@@ -19,8 +19,9 @@ type Ledger struct {
 	Backend  string   `json:"backend,omitempty"`
 	Services []string `json:"services,omitempty"`
 	// Providers has the version of each provider that the task last ran with, by address.
-	Providers map[string]string `json:"providers,omitempty"`
-	Modules   Modules           `json:"modules,omitzero"`
+	Providers      map[string]string `json:"providers,omitempty"`
+	Modules        Modules           `json:"modules,omitzero"`
+	VersionHistory VersionHistory    `json:"version_history,omitzero"`
 	// Stale means that a device may differ from the state, so no apply may leave out its refresh.
 	Stale bool `json:"stale,omitempty"`
 	// Inherited means that another program wrote the state, and Lockstep has not changed it yet.

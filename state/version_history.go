@@ -1,5 +1,7 @@
 package state
 
+import "cmp"
+
 // VersionHistory is how a task came by the versions that it keeps. It is in the
 // ledger beside them, so it changes with them and outlives the host.
 type VersionHistory struct {
@@ -39,4 +41,23 @@ func (h VersionHistory) After(was, now *Versions, asked bool) VersionHistory {
 type KeptVersions struct {
 	Current *Versions `json:"current,omitempty"` // nil until it has any
 	VersionHistory
+}
+
+// Moves says what a task's change to other versions would move.
+func (k KeptVersions) Moves(to *Versions) []string {
+	if k.Current == nil && !to.HasLocalModule() {
+		return []string{"the task has no versions yet"}
+	}
+	return cmp.Or(k.Current, to).Differences(to)
+}
+
+// WhyNoRollback follows the name of a task that has no Previous.
+func (k KeptVersions) WhyNoRollback() string {
+	switch {
+	case k.RolledBack:
+		return "has been rolled back already; `lockstep task upgrade` moves it on"
+	case k.Current == nil || k.Current.HasLocalModule():
+		return "has had no other providers or downloaded modules. A local module's files count from the next run: to go back, put the old files back"
+	}
+	return "has had no other versions"
 }

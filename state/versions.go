@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 )
@@ -46,9 +47,16 @@ func (v *Versions) String() string {
 	return strings.Join(parts, ", ")
 }
 
-// Short names the version of the task's own module: the registry's, or else the start of its commit or its digest.
+// Short fits a table: the module's version, or else the start of its commit or its digest, and then each provider's.
 func (v *Versions) Short() string {
-	return cmp.Or(v.Downloads[OwnModule].Version, fmt.Sprintf("%.8s", cmp.Or(v.Commit, v.Module)))
+	if v == nil {
+		return ""
+	}
+	parts := []string{cmp.Or(v.Downloads[OwnModule].Version, fmt.Sprintf("%.8s", cmp.Or(v.Commit, v.Module)))}
+	for _, address := range slices.Sorted(maps.Keys(v.Providers)) {
+		parts = append(parts, path.Base(address)+"@"+v.Providers[address])
+	}
+	return strings.Join(parts, ",")
 }
 
 // HasLocalModule reports whether the task's own module is a folder of the host, whose files no version fixes.

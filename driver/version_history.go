@@ -1,0 +1,86 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/google/uuid"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// keptVersions returns those that a ledger pins, or nil if it has none.
+func keptVersions(ledger state.Ledger) *state.Versions {
+	downloads := ledger.Modules.Downloads
+	isUnknown := downloads == nil && ledger.Modules.Digest != "" // an earlier release kept only that
+	if isUnknown || len(ledger.Providers)+len(downloads) == 0 {
+		return nil
+	}
+	return &state.Versions{Commit: downloads[state.OwnModule].Commit, Providers: ledger.Providers, Downloads: downloads}
+}
+
+// KeptVersions reads a task's versions and their history, without its lock.
+func (d *Driver) KeptVersions(ctx context.Context, task config.Task) (state.KeptVersions, error) {
+	ledger, err := d.readLedger(ctx, task)
+	return state.KeptVersions{Current: keptVersions(ledger), VersionHistory: ledger.VersionHistory}, err
+}
+
+func (d *Driver) readLedger(ctx context.Context, task config.Task) (state.Ledger, error) {
+	dir, err := d.dirOf(ctx, task)
+	if err != nil {
+		return state.Ledger{}, err
+	}
+	return d.ledgerStore(task, dir, nil).Load(ctx)
+}
+
+// PassRollout ends the trial of the versions that a rollout has brought. It waits for any run to end.
+func (d *Driver) PassRollout(ctx context.Context, task config.Task, rollout string) error {
+	isOnTrial := func(h state.VersionHistory) bool { return h.OnTrial() && h.Rollout == rollout }
+	if ledger, err := d.readLedger(ctx, task); err != nil || !isOnTrial(ledger.VersionHistory) {
+		return err
+	}
+	w, err := d.Lock(ctx, task, LockOptions{RunID: uuid.NewString(), Operation: "the end of a rollout", Abort: context.WithoutCancel(ctx)})
+	if err != nil {
+		return err
+	}
+	defer w.Close()
+	return w.whileLocked(ctx, func(ctx context.Context) error {
+		if err := w.ledger.load(ctx); err != nil || !isOnTrial(w.ledger.VersionHistory) {
+			return err
+		}
+		w.ledger.VersionHistory.Rollout = ""
+		return w.ledger.save(ctx)
+	})
+}
+
+// historyAfter returns what the ledger's is to be, now that it has the folder's versions in the place of was.
+func (w *Workspace) historyAfter(was *state.Versions) state.VersionHistory {
+	now := cmp.Or(keptVersions(w.ledger.Ledger), &state.Versions{})
+	if w.upgrading != nil {
+		now.Rollout, now.Rollback = w.opened.Versions.Rollout, w.opened.Versions.Rollback
+	}
+	return w.ledger.VersionHistory.After(was, now, w.upgrading != nil)
+}
+
+// proveVersions follows an apply that has succeeded.
+func (w *Workspace) proveVersions(ctx context.Context) error {
+	if !w.ledger.VersionHistory.Unproven {
+		return nil
+	}
+	w.ledger.VersionHistory.Unproven = false
+	return w.ledger.save(ctx)
+}
+
+// CheckRollback returns why a folder that was given a rollback's versions has others, or nil.
+func CheckRollback(to, found *state.Versions) error {
+	differences := to.Differences(found)
+	if len(differences) == 0 {
+		return nil
+	}
+	refusal := failure.New(failure.ModuleInvalid, "the task can't return to its previous versions, so it keeps its own").
+		Advise("Their source no longer has them, or the task's `module` or a version constraint no longer allows them. Change that back, and run `lockstep reload`.")
+	refusal.Evidence = differences
+	return refusal
+}
