@@ -35,7 +35,7 @@ linters:
       - path: _test\.go|internal/testenv|e2e/
         linters: [gosec, unparam]
       # forbidigo is for the pure packages alone; see the depguard rule "pure".
-      - path-except: ^(controller/internal/(machine|attempt|guard|roster|taskset)|driver/internal/recovery)/
+      - path-except: ^(controller/internal/(machine|attempt|guard|roster|taskset)|driver/internal/recovery|driver/moduletest/verdict)/
         linters: [forbidigo]
       - path: _test\.go
         linters: [forbidigo]
@@ -159,7 +159,7 @@ linters:
             - github.com/lockstep-sync/lockstep/state$
         # These decide and never act, so that a seed replays them exactly.
         pure:
-          files: ["**/controller/internal/{machine,attempt,guard,roster,taskset}/**", "**/driver/internal/recovery/**", "!$test"]
+          files: ["**/controller/internal/{machine,attempt,guard,roster,taskset}/**", "**/driver/internal/recovery/**", "**/driver/moduletest/verdict/**", "!$test"]
           deny:
             - { pkg: context, desc: &pure "a pure package has no context, lock, I/O or chance" }
             - { pkg: sync, desc: *pure }

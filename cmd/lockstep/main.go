@@ -29,6 +29,8 @@ func commands() map[string]declaration {
 		"doctor":         doctorCommand,
 		"init":           initCommand,
 		"terraform":      terraformCommand,
+		"module":         group("Try a module before a task uses it", "This needs no configuration, Consul or device."),
+		"module test":    moduleTestCommand,
 		"state":          group("List the states, move them, and mend a task's", "These commands work on the task's folder on this host, with or without a running daemon."),
 		"state list":     stateListCommand,
 		"task output":    taskOutputCommand,
@@ -75,7 +77,7 @@ func errUnknown(words []string) error {
 
 // checkCommand refuses a line whose first words name no command.
 func checkCommand(args []string) error {
-	isGroup := args[0] == "task" || args[0] == "state"
+	isGroup := args[0] == "task" || args[0] == "state" || args[0] == "module"
 	words := args[:1]
 	if isGroup && len(args) > 1 {
 		words = args[:2]

@@ -34,12 +34,17 @@ func (w words) count(marks ...string) (found int) {
 
 func (w words) has(marks ...string) bool { return w.count(marks...) > 0 }
 
-func wordsIn(arguments map[string]string) words {
-	var texts []string
-	for _, name := range slices.Sorted(maps.Keys(arguments)) {
-		texts = append(texts, arguments[name])
+// separately returns the words of some texts, so that no mark is found across two of them.
+func separately(texts []string) words {
+	var all strings.Builder
+	for _, text := range texts {
+		all.WriteString(string(wordsOf(text)) + "|")
 	}
-	return wordsOf(texts...)
+	return words(all.String())
+}
+
+func wordsIn(arguments map[string]string) words {
+	return separately(slices.Collect(maps.Values(arguments)))
 }
 
 // keys returns those in the object's address.
@@ -52,7 +57,7 @@ func (o Object) keys() words {
 	return wordsOf(keys...)
 }
 
-func (o Object) words() words { return o.keys() + wordsIn(o.Arguments) }
+func (o Object) words() words { return o.keys() + "|" + wordsIn(o.Arguments) }
 
 // entries has the marks of each entry of a variable, by its key.
 type entries map[string][]string
@@ -93,11 +98,8 @@ func (e entries) split(key string) (own, others []string) {
 		}
 	}
 	isIn := func(marks []string) func(string) bool {
-		var all strings.Builder
-		for _, mark := range marks {
-			all.WriteString(string(wordsOf(mark)) + "|")
-		}
-		return func(mark string) bool { return words(all.String()).has(mark) }
+		all := separately(marks)
+		return func(mark string) bool { return all.has(mark) }
 	}
 	return slices.DeleteFunc(slices.Clone(e[key]), isIn(rest)), slices.DeleteFunc(rest, isIn(e[key]))
 }

@@ -230,3 +230,10 @@ func TestNoVerdictWithoutTheEngine(t *testing.T) {
 		t.Errorf("got %v and %v, want only the sandbox's error", findings, err)
 	}
 }
+
+func TestMarksAreFoundWhole(t *testing.T) {
+	object := Object{Address: `x.y["web"]`, Arguments: arguments{"name": "HOST_10-0-0-11", "pool": "web", "zone": "a.test"}}
+	for mark, want := range map[string]bool{"10.0.0.11": true, "web": true, "10.0.0.1": false, "web-a": false, "": false} {
+		testenv.Equal(t, "it has "+mark, object.words().has(mark), want)
+	}
+}
