@@ -28,11 +28,15 @@ type Mirror struct {
 
 // MirrorRules are what a Mirror must know about the records.
 type MirrorRules struct {
+	// Folder is where the copies are. No other Mirror's may be in it.
+	Folder string
 	// Covers is true of the key of a record that is copied, and of a prefix that has only such keys.
-	// Such a record must be deleted by its own key.
+	// Such a record must be deleted by one of those.
 	Covers func(key string) bool
 	// Lost returns what a copy stands for, once Consul has lost its record.
 	Lost func(key string, value []byte) ([]byte, error)
+	// Committed, if set, is told of all that this process has written.
+	Committed func(context.Context, []Pair)
 }
 
 const (
@@ -70,7 +74,7 @@ type copies struct {
 
 // NewMirror keeps the copies in own. Call Reconcile on it again and again.
 func NewMirror(ctx context.Context, shared Consul, own Store, rules MirrorRules) (Mirror, error) {
-	m := &copies{MirrorRules: rules, db: own, prefix: "mirror/" + shared.Prefix, versions: map[string]version{}}
+	m := &copies{MirrorRules: rules, db: own, prefix: rules.Folder + shared.Prefix, versions: map[string]version{}}
 	var err error
 	if m.used, err = Load[time.Time](ctx, m.db, m.prefix+"used"); err != nil {
 		return Mirror{}, err
@@ -111,8 +115,12 @@ func (m *copies) versionsUnder(prefix string) map[string]version {
 	if m.Covers(prefix) && !strings.HasSuffix(prefix, "/") {
 		return map[string]version{prefix: m.versions[prefix]}
 	}
-	found := maps.Clone(m.versions)
-	maps.DeleteFunc(found, func(key string, _ version) bool { return !strings.HasPrefix(key, prefix) })
+	found := map[string]version{}
+	for key, v := range m.versions {
+		if strings.HasPrefix(key, prefix) {
+			found[key] = v
+		}
+	}
 	return found
 }
 
@@ -128,7 +136,7 @@ func (m *copies) keep(ctx context.Context, records map[string]versioned) {
 			writes, versions[key] = append(writes, Put(m.prefix+key, record)), record.version
 		}
 	}
-	if m.db.Commit(ctx, writes...) == nil {
+	if len(writes) > 0 && m.db.Commit(ctx, writes...) == nil {
 		maps.Copy(m.versions, versions)
 	}
 }
@@ -216,6 +224,12 @@ func (db Mirror) setVersion(key string, v version, index uint64) *api.KVTxnOp {
 	return &api.KVTxnOp{Verb: api.KVCAS, Key: db.Prefix + versionsPrefix + key, Value: Encode(v), Index: index}
 }
 
+// HasCopy reports whether there is a record, as far as this process knows without asking Consul.
+func (db Mirror) HasCopy(key string) bool {
+	v := db.copies.versionsUnder(key)[key]
+	return v.Stamp > 0 && !v.Deleted
+}
+
 func (db Mirror) Get(ctx context.Context, key string) ([]byte, error) {
 	if !db.copies.Covers(key) {
 		return db.Consul.Get(ctx, key)
@@ -240,8 +254,8 @@ func (db Mirror) List(ctx context.Context, prefix string) (pairs []Pair, err err
 func (db Mirror) Commit(ctx context.Context, writes ...Pair) error {
 	var stamped []Pair
 	written := map[string]versioned{}
-	for _, w := range writes {
-		if stamped = append(stamped, w); db.copies.Covers(w.Key) {
+	for _, w := range db.withEachDeletion(writes) {
+		if stamped = append(stamped, w); db.copies.Covers(w.Key) && !strings.HasSuffix(w.Key, "/") {
 			v := version{Stamp: max(time.Now().UnixNano(), db.copies.versionsUnder(w.Key)[w.Key].Stamp+1), Deleted: w.Value == nil}
 			stamped, written[w.Key] = append(stamped, Put(versionsPrefix+w.Key, v)), versioned{version: v, Value: w.Value}
 		}
@@ -250,7 +264,25 @@ func (db Mirror) Commit(ctx context.Context, writes ...Pair) error {
 		return err
 	}
 	db.copies.keep(ctx, written)
+	if db.copies.Committed != nil {
+		db.copies.Committed(ctx, writes)
+	}
 	return nil
+}
+
+// withEachDeletion follows the deletion of a prefix with that of each copied record under it which is not written again.
+func (db Mirror) withEachDeletion(writes []Pair) (all []Pair) {
+	for _, w := range writes {
+		if all = append(all, w); !strings.HasSuffix(w.Key, "/") || !db.copies.Covers(w.Key) {
+			continue
+		}
+		for key, v := range db.copies.versionsUnder(w.Key) {
+			if !v.Deleted && !slices.ContainsFunc(writes, func(other Pair) bool { return other.Key == key }) {
+				all = append(all, Delete(key))
+			}
+		}
+	}
+	return all
 }
 
 // Reconcile waits until a copied record may have changed since index. It then brings Consul and

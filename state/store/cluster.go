@@ -2,6 +2,9 @@ package store
 
 import (
 	"context"
+	"errors"
+	"slices"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/kv"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
@@ -23,15 +26,19 @@ func (s *Store) InCluster(ctx context.Context, c Cluster) (*Store, error) {
 	if c.ReadOnly {
 		c.Consul = c.Consul.ReadOnly()
 	}
-	mirror, err := kv.NewMirror(ctx, c.Consul, s.db, kv.MirrorRules{Covers: isMirrored, Lost: markRewound})
-	shared := &Store{db: mirror, history: s.history, own: s.db, sealer: &sealer{c, newKeyring(c.Keys, s.db)}}
+	backup := New(kv.Within(s.db, "backup/"+c.Consul.Prefix), s.history)
+	mirror, err := kv.NewMirror(ctx, c.Consul, s.db, kv.MirrorRules{Folder: "mirror/", Covers: isMirrored, Lost: markRewound, Committed: backup.keepBackedUp})
+	shared := &Store{db: mirror, history: s.history, own: s.db, backup: backup, sealer: &sealer{c, newKeyring(c.Keys, s.db)}}
 	if c.ReadOnly {
 		shared.db = &kv.Memory{Base: mirror}
 	}
 	return shared, err
 }
 
-func isMirrored(key string) bool { return kindOf(key).mirrored || key == overrides.at() }
+// isMirrored is also true of the prefixes by which such records are listed or deleted.
+func isMirrored(key string) bool {
+	return kindOf(key).mirrored || slices.Contains([]string{overrides.at(), pauses.at(), setMembers.at(), destroyed.at(), applied.at(applied.nameIn(key))}, key)
+}
 
 // markRewound has a memory that Consul has lost say so, since the indexes of a rebuilt Consul soon pass the old ones.
 func markRewound(key string, value []byte) ([]byte, error) {
@@ -43,9 +50,13 @@ func markRewound(key string, value []byte) ([]byte, error) {
 	return kv.Encode(memory), err
 }
 
-// Reconcile is that of a member's kv.Mirror.
+// Reconcile is that of the kv.Mirror behind InCluster or Shared.
 func (s *Store) Reconcile(ctx context.Context, index uint64) (next uint64, restored int, err error) {
-	return s.db.(kv.Mirror).Reconcile(ctx, index, func(key string, value []byte) []byte { return s.sealLost(ctx, key, value) })
+	next, restored, err = s.db.(kv.Mirror).Reconcile(ctx, index, func(key string, value []byte) []byte { return s.sealLost(ctx, key, value) })
+	if restored > 0 && s.backup != nil {
+		err = errors.Join(err, s.db.Commit(ctx, kv.Put(lastLoss.at(), time.Now().UnixNano())))
+	}
+	return next, restored, err
 }
 
 // CarryOver copies into a cluster's store, once, what the host remembers from its time as a

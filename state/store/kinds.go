@@ -13,6 +13,7 @@ type kind struct {
 	kept     lifetime
 	most     int  // of a kind that is kept for Retention
 	mirrored bool // each member keeps a copy, which outlives a loss of Consul's data
+	backedUp bool // likewise, of a kind with too many records for that; see BackUp
 	renamed  bool // it moves with renamed_from
 	carried  bool // a single daemon takes it into the cluster that it joins
 }
@@ -33,16 +34,17 @@ var (
 	overrides     = kind{key: "overrides/*/override", mirrored: true, carried: true}
 	memories      = kind{key: "tasks/*/memory", kept: withTask, mirrored: true, renamed: true, carried: true}
 	stateVersions = kind{key: "tasks/*/mark", kept: withTask, mirrored: true, renamed: true, carried: true}
-	applied       = kind{key: "tasks/*/applied/*", kept: withTask, renamed: true, carried: true}
-	runs          = kind{key: "tasks/*/runs/*", kept: withTask, renamed: true, carried: true}
-	logs          = kind{key: "tasks/*/logs/*/*", kept: withTask, renamed: true, carried: true}
+	applied       = kind{key: "tasks/*/applied/*", kept: withTask, mirrored: true, renamed: true, carried: true}
+	runs          = kind{key: "tasks/*/runs/*", kept: withTask, backedUp: true, renamed: true, carried: true}
+	logs          = kind{key: "tasks/*/logs/*/*", kept: withTask, backedUp: true, renamed: true, carried: true}
 	openRuns      = kind{key: "tasks/*/open/*", kept: withTask, renamed: true, carried: true}
 	intended      = kind{key: "tasks/*/open/*/intended", kept: withTask, renamed: true, carried: true}
 	progress      = kind{key: "progress/*/progress", kept: withTask, carried: true}
 	absences      = kind{key: "absent/*/since", kept: withTask, carried: true}
-	acts          = kind{key: "audit/acts/*/record", kept: forRetention, most: 10_000, carried: true}
-	denials       = kind{key: "audit/denials/*/record", kept: forRetention, most: 1_000, carried: true} // apart, so that a flood pushes out no act
-	moves         = kind{key: "moves/*/record", kept: forRetention, most: 10_000, carried: true}
+	acts          = kind{key: "audit/acts/*/record", kept: forRetention, most: 10_000, backedUp: true, carried: true}
+	denials       = kind{key: "audit/denials/*/record", kept: forRetention, most: 1_000, backedUp: true, carried: true} // apart, so that a flood pushes out no act
+	moves         = kind{key: "moves/*/record", kept: forRetention, most: 10_000, backedUp: true, carried: true}
+	lastLoss      = kind{key: "last-loss"} // when a member last restored a record
 
 	// In the folder alone.
 	instanceID  = kind{key: "instance"}
@@ -50,8 +52,9 @@ var (
 	keyCopies   = kind{key: "keys/*/key"}
 
 	// In Consul, for all that share a kv_path. Each state's ledger has a folder of its own there.
-	pauses     = kind{key: "pauses/*/pause"}
-	setMembers = kind{key: "sets/*/member"}
+	pauses     = kind{key: "pauses/*/pause", mirrored: true}
+	setMembers = kind{key: "sets/*/member", mirrored: true}
+	destroyed  = kind{key: "destroyed/*/state", mirrored: true}
 	ledgers    = kind{key: "ledger"}
 	locking    = kind{key: "locking"}
 
@@ -61,8 +64,8 @@ var (
 	sharedApplied = kind{key: "applied/*"}
 
 	kinds = []kind{
-		overrides, memories, stateVersions, applied, runs, logs, openRuns, intended, progress, absences, acts, denials, moves,
-		instanceID, carriedOver, keyCopies, pauses, setMembers, ledgers, locking, sharedStamp, sharedMemory, sharedApplied,
+		overrides, memories, stateVersions, applied, runs, logs, openRuns, intended, progress, absences, acts, denials, moves, lastLoss,
+		instanceID, carriedOver, keyCopies, pauses, setMembers, destroyed, ledgers, locking, sharedStamp, sharedMemory, sharedApplied,
 	}
 )
 

@@ -4,12 +4,21 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/kv"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
 // This file has the records that bind every daemon and every -once under one kv_path.
+
+// Shared returns those in a folder of Consul's keys, for the host whose working folder has s.
+// That keeps copies of them, since Consul may lose them. A daemon calls Reconcile again and again.
+func (s *Store) Shared(ctx context.Context, consul kv.Consul) (*Store, error) {
+	asItIs := func(_ string, value []byte) ([]byte, error) { return value, nil }
+	mirror, err := kv.NewMirror(ctx, consul, s.db, kv.MirrorRules{Folder: "shared/", Covers: isMirrored, Lost: asItIs})
+	return New(mirror, 0), err
+}
 
 // pauseKey gives each choice of labels one pause.
 func pauseKey(labels map[string]string) string {
@@ -79,4 +88,35 @@ func (s *Store) AwaitSetMembers(ctx context.Context, index uint64) (next uint64,
 		next, err = s.db.Watch(ctx, setMembers.at(), index)
 	}
 	return next, err
+}
+
+// destruction is the end of a state that was deleted on purpose.
+type destruction struct {
+	Serial uint64    `json:"serial"`
+	Time   time.Time `json:"time"`
+}
+
+func destructionKey(task, lineage string) string {
+	return destroyed.at(fmt.Sprintf("%.12x", sha256.Sum256(fmt.Appendf(nil, "%q %q", task, lineage))))
+}
+
+// SaveDestruction notes that a task's state is deleted on purpose, and drops such notes that are past Retention.
+func (s *Store) SaveDestruction(ctx context.Context, task string, last state.StateVersion) error {
+	earlier, err := loadAll[destruction](ctx, s.db, destroyed)
+	if err != nil {
+		return err
+	}
+	var writes []kv.Pair
+	for name, d := range earlier {
+		if time.Since(d.Time) > Retention {
+			writes = append(writes, kv.Delete(destroyed.at(name)))
+		}
+	}
+	return s.db.Commit(ctx, append(writes, kv.Put(destructionKey(task, last.Lineage), destruction{last.Serial, time.Now()}))...)
+}
+
+// WasDestroyed reports whether a task's state was deleted on purpose, at or after some version.
+func (s *Store) WasDestroyed(ctx context.Context, task string, version state.StateVersion) (bool, error) {
+	d, err := loadOrNone[*destruction](ctx, s.db, destructionKey(task, version.Lineage))
+	return d != nil && version.Serial <= d.Serial, err
 }

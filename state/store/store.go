@@ -32,6 +32,7 @@ type Store struct {
 
 	own    kv.Store // in a cluster, the working folder's store
 	sealer *sealer  // likewise nil outside one
+	backup *Store   // likewise; see BackUp
 }
 
 // New returns the records in a database.
