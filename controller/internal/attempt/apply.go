@@ -27,11 +27,24 @@ func (a *Attempt) apply(data *snapshot.Snapshot, c guard.Case) *failure.Error {
 		return err
 	}
 	c.Facts = a.facts
+	a.options.Scope, a.Refresh.After = a.scope(c), false
+	err := a.planAndApply(c)
+	if a.needsWholePlan(err) {
+		a.outcome.Result.Scoped = false
+		return a.apply(data, c)
+	}
+	return err
+}
+
+func (a *Attempt) planAndApply(c guard.Case) *failure.Error {
 	planned := guard.NeedsPlan(c) || a.facts.InDoubt != nil
 	if planned {
 		questions, err := a.plan(c)
 		if err != nil {
 			return err
+		}
+		if len(questions) > 0 && a.outcome.Result.Scoped && a.options.Scope != nil {
+			return questions[0]
 		}
 		if len(questions) > 0 {
 			if err := a.describe(); err != nil {
@@ -207,7 +220,7 @@ func (a *Attempt) describe() *failure.Error {
 
 // noteReach keeps what the device has after an apply.
 func (a *Attempt) noteReach(done StepResult) {
-	a.spendRemoval(done.Result.Counts.Lost())
+	a.spendRemoval(max(done.Result.Counts.Lost()-cmp.Or(a.latest, &state.Plan{}).Harmless, 0))
 	o := &a.outcome
 	if a.facts.Versions != nil {
 		o.Basis.Versions = a.facts.Versions.ID

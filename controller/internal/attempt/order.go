@@ -51,11 +51,17 @@ type Refresh struct {
 	SkipIfChanged bool      // if the data is not what was last applied
 	SkipUntil     time.Time // while a new object may not be readable yet
 	Due           time.Time // from when it is never skipped; zero if there is no such time
+
+	After   bool     // it may read only what it changes, since a check reads the rest
+	Drifted []string // the addresses that such a check has just found wrong
+	IsSlow  bool     // to read the device takes long, however few its objects are
+	Overdue bool     // this check has been put off for too long, so it waits for its turn as a run does
 }
 
+func (r Refresh) isDue(now time.Time) bool { return !r.Due.IsZero() && !now.Before(r.Due) }
+
 func (r Refresh) skips(now time.Time, changed bool) bool {
-	isDue := !r.Due.IsZero() && !now.Before(r.Due)
-	return !isDue && (r.Skip || r.SkipIfChanged && changed || now.Before(r.SkipUntil))
+	return !r.isDue(now) && (r.Skip || r.SkipIfChanged && changed || now.Before(r.SkipUntil))
 }
 
 // Outcome is what an attempt has found and done.
