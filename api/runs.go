@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"errors"
 	"net/http"
 	"time"
 
@@ -21,11 +22,21 @@ func (s *Server) listRuns(c *call) error {
 func (s *Server) getRun(c *call) error {
 	run, err := s.Controller.RunByID(c.Context(), c.PathValue("name"), c.PathValue("id"))
 	if err != nil {
-		return err
+		return explainSilence(err)
 	}
-	event := eventOf(run)
+	event := eventOf(run.Run)
 	event.Approved = run.Approved
-	return c.send(http.StatusOK, event)
+	return c.send(http.StatusOK, struct {
+		Event
+		Unanswered bool `json:"unanswered,omitempty"`
+	}{event, !run.StoredAt.IsZero()})
+}
+
+func explainSilence(err error) error {
+	if errors.Is(err, controller.ErrUnanswered) {
+		return statusError{http.StatusServiceUnavailable, err.Error()}
+	}
+	return err
 }
 
 func (s *Server) runLog(c *call) error {
@@ -35,9 +46,10 @@ func (s *Server) runLog(c *call) error {
 		return err
 	}
 	if _, err := s.Controller.RunByID(c.Context(), name, id); err != nil {
-		return err
+		return explainSilence(err)
 	}
 	c.setHeader("Content-Type", "text/plain; charset=utf-8")
+	c.setHeader("X-Accel-Buffering", "no") // or nginx keeps it back until the run has ended
 	c.takeTime()
 	out := &streamWriter{to: c.ResponseWriter}
 	if err := s.Controller.Output(c.Context(), name, id, follow, out); !out.begun {
@@ -98,7 +110,7 @@ func (s *Server) reject(c *call) error {
 }
 
 func (s *Server) cancel(c *call) error {
-	return s.tell(c, controller.Request{Kind: controller.AskCancel}, http.StatusAccepted)
+	return s.tell(c, controller.Request{Kind: controller.AskCancel, Run: c.URL.Query().Get("run_id")}, http.StatusAccepted)
 }
 
 // requestOf reads a request that may name what its caller was shown.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/state"
@@ -26,20 +27,43 @@ func (c *Controller) Runs(ctx context.Context, name string) ([]state.Run, error)
 	return runs, err
 }
 
+// ErrUnanswered is for a run that is not stored, of a task that no member speaks for.
+var ErrUnanswered = errors.New("the task's member does not answer, and has stored nothing of that run yet")
+
+// FoundRun is a run, and where it was found.
+type FoundRun struct {
+	state.Run
+	// StoredAt is set if it was in progress then, and no daemon has spoken for it since.
+	StoredAt time.Time
+}
+
 // RunByID returns one run.
-func (c *Controller) RunByID(ctx context.Context, name, id string) (state.Run, error) {
+func (c *Controller) RunByID(ctx context.Context, name, id string) (FoundRun, error) {
 	status, err := c.Task(name)
 	if err != nil {
-		return state.Run{}, err
+		return FoundRun{}, err
 	}
 	if status.Current != nil && status.Current.ID == id {
-		return *status.Current, nil
+		return FoundRun{Run: *status.Current}, nil
 	}
-	run, err := c.o.Store.Run(ctx, name, id)
-	if errors.Is(err, store.ErrNotFound) {
-		err = notFound(fmt.Sprintf("task %q has no run %q", name, id))
+	// The open runs come first, since a run moves from there into the history.
+	if run, err := c.o.Store.OpenRun(ctx, name, id); err == nil {
+		found := FoundRun{Run: run, StoredAt: run.End}
+		found.End = time.Time{}
+		return found, nil
 	}
-	return run, err
+	if run, err := c.o.Store.Run(ctx, name, id); !errors.Is(err, store.ErrNotFound) {
+		return FoundRun{Run: run}, err
+	}
+	switch isOld, err := c.o.Store.IsOlderThanKept(ctx, name, id); {
+	case err != nil:
+		return FoundRun{}, err
+	case isOld:
+		return FoundRun{}, notFound(fmt.Sprintf("that run is no longer kept, since task %q has only its latest", name))
+	case status.Remote:
+		return FoundRun{}, ErrUnanswered
+	}
+	return FoundRun{}, notFound(fmt.Sprintf("task %q has no run %q", name, id))
 }
 
 // Output writes what a run has printed. With follow, it goes on until the run ends.
@@ -52,7 +76,7 @@ func (c *Controller) Output(ctx context.Context, name, id string, follow bool, w
 	var text []byte
 	switch live := worker.mailbox.liveOutput(id); {
 	case live == nil:
-		if text, err = c.o.Store.Output(ctx, name, id); err != nil {
+		if text, err = c.storedOutput(ctx, name, id); err != nil {
 			return err
 		}
 	case follow:
@@ -62,6 +86,18 @@ func (c *Controller) Output(ctx context.Context, name, id string, follow bool, w
 	}
 	_, err = w.Write(text)
 	return err
+}
+
+func (c *Controller) storedOutput(ctx context.Context, name, id string) ([]byte, error) {
+	run, err := c.RunByID(ctx, name, id)
+	if err != nil {
+		return nil, err
+	}
+	text, err := c.o.Store.Output(ctx, name, id)
+	if !run.StoredAt.IsZero() {
+		text = append(text, noteOfMissingOutput("the run's member does not answer", run.StoredAt)...)
+	}
+	return text, err
 }
 
 // Stored fills a remote task's status in from the store, for when its owner can't say.

@@ -2,29 +2,37 @@ package controller
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/runlog"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 // This file keeps a crash from erasing a run.
 
 // openRun is the run in progress, once it has been announced.
 type openRun struct {
-	id       string
-	next     time.Time // when it is stored again
-	approved bool      // as it was last stored
-	written  int       // of its output
+	id   string
+	next time.Time // when it is looked at again
+
+	// These are as it was last stored.
+	storedAt time.Time
+	approved bool
+	written  int // of its output
+	whole    int // of that, in one piece
+	parts    int // that were added to that piece
 }
 
-// keepEvery grows with a run's age and its output, which is stored whole each time.
-func keepEvery(age time.Duration, output int) time.Duration {
-	const bytesPerSecond = 100 << 10
-	return max(time.Second, age/20, time.Duration(min(output, 1<<20)/bytesPerSecond)*time.Second)
+// keepEvery is the pause after it took some time to store so many bytes. It is a second, unless the store is slow or a run floods its output.
+func keepEvery(took time.Duration, stored int) time.Duration {
+	const bytesPerSecond = 256 << 10
+	return max(time.Second, 5*took, time.Duration(stored/bytesPerSecond)*time.Second)
 }
 
-// keepOpenRun stores the run in progress, if that is due.
+// keepOpenRun stores the run in progress, if that is due: soon after it has printed anything, and ever less often while it is quiet.
 func (t *taskLoop) keepOpenRun() {
 	view, now := t.task.View(), time.Now()
 	current := view.Current
@@ -32,29 +40,47 @@ func (t *taskLoop) keepOpenRun() {
 		t.open = openRun{}
 		return
 	}
-	approved := current.ApprovedBy != ""
-	if now.Before(t.open.next) && approved == t.open.approved {
+	wasApproved := current.ApprovedBy != "" && !t.open.approved
+	if now.Before(t.open.next) && !wasApproved {
 		return
 	}
-	t.open.approved = approved
-	run, written := *current, t.output.Len()
-	run.End = now
-	var output []byte
-	if written > t.open.written {
-		output = t.output.Bytes()
+	output, stored := t.open.withOutput(t.output)
+	if len(output.Text) > 0 || wasApproved || now.Sub(t.open.storedAt) >= now.Sub(current.Start)/20 {
+		run := *current
+		run.End, stored.storedAt = now, now
+		ctx, cancel := context.WithTimeout(t.claim.ctx, time.Second)
+		defer cancel()
+		if t.claim.store.SaveOpenRun(ctx, run, view.Intended, output) == nil { // the run's end reports a store that fails
+			t.open = stored
+		}
 	}
-	ctx, cancel := context.WithTimeout(t.claim.ctx, time.Second)
-	defer cancel()
-	if t.claim.store.SaveOpenRun(ctx, run, view.Intended, output) == nil { // the run's end reports a store that fails
-		t.open.written = written
-	}
-	t.open.next = time.Now().Add(keepEvery(now.Sub(run.Start), written))
+	t.open.approved, t.open.next = current.ApprovedBy != "", time.Now().Add(keepEvery(time.Since(now), len(output.Text)))
 }
 
-// endDeadRun is for a run that its daemon never ended.
-func endDeadRun(run *state.Run) {
+// withOutput returns what the store lacks of a run's output, and the run as it is once that is stored.
+func (o openRun) withOutput(output *runlog.Output) (store.OutputPart, openRun) {
+	added, end := output.Since(o.written)
+	switch {
+	case end == o.written:
+		return store.OutputPart{}, o
+	case o.parts < store.MaxOutputParts && end-o.whole <= store.MaxAddedOutput:
+		o.written, o.parts = end, o.parts+1
+		return store.OutputPart{Number: o.parts, Text: added}, o
+	}
+	all, end := output.Since(0)
+	o.written, o.whole, o.parts = end, end, 0
+	return store.OutputPart{Text: all}, o
+}
+
+// endDeadRun is for a run that its daemon never ended. It returns the last line of its output.
+func endDeadRun(run *state.Run) []byte {
 	run.Result, run.Trigger.Kind = state.Interrupted, state.TriggerRecovered
 	run.Error = failure.New(failure.Interrupted, "the run ended without a word; this is what was last stored of it").About(run.Task)
+	return noteOfMissingOutput("the run was killed", run.End)
+}
+
+func noteOfMissingOutput(why string, storedAt time.Time) []byte {
+	return fmt.Appendf(nil, "\nLockstep: %s, so whatever it printed after %s is missing\n", why, storedAt.UTC().Format(time.RFC3339))
 }
 
 // withStored completes a dead run, as its journal has it, with what endDeadRun has left.

@@ -88,6 +88,10 @@ func deciding(term *terminal, flags *flag.FlagSet, given *api.Decision, cmd comm
 
 func printHold(term *terminal, status api.TaskStatus) {
 	hold := status.Hold
+	if failed := status.Error; failed != nil && failed.Code != hold.Reason.Code {
+		explain(term.stdout, failed)
+		term.printf("\n")
+	}
 	if hold.Plan != nil {
 		term.printf("Plan %s:\n\n%s\n", hold.Plan.ID, hold.Plan.Text)
 	}

@@ -54,11 +54,11 @@ func (o *Output) signal() {
 	}
 }
 
-// Len is the number of bytes that were ever written.
-func (o *Output) Len() int {
+// Since returns what is kept of the output after its first offset bytes, and the offset of its end.
+func (o *Output) Since(offset int) (text []byte, end int) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.total
+	return o.from(offset), o.total
 }
 
 // Bytes returns all that is kept.

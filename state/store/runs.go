@@ -85,10 +85,18 @@ func decodeRun(task, id string, value []byte) (state.Run, error) {
 	}
 }
 
-// Output returns what Terraform printed during a run.
+// IsOlderThanKept reports whether a run's ID is from before all those in a task's history, which is full.
+func (s *Store) IsOlderThanKept(ctx context.Context, task, id string) (bool, error) {
+	kept, err := s.db.Keys(ctx, runs.at(task))
+	return uuid.Validate(id) == nil && len(kept) >= max(s.history, 1) && runs.at(task, id) < kept[0], err
+}
+
+// Output returns what is stored of what Terraform printed during a run, which need not have ended.
 func (s *Store) Output(ctx context.Context, task, id string) (output []byte, err error) {
-	if _, err := s.Run(ctx, task, id); err != nil {
-		return nil, err
+	if _, err := s.OpenRun(ctx, task, id); err != nil {
+		if _, err := s.Run(ctx, task, id); err != nil {
+			return nil, err
+		}
 	}
 	parts, err := s.db.List(ctx, logs.at(task, id))
 	for _, part := range parts {
@@ -99,34 +107,4 @@ func (s *Store) Output(ctx context.Context, task, id string) (output []byte, err
 		output = append(output, text...)
 	}
 	return output, err
-}
-
-// SaveOpenRun stores a run as far as it has got, so that a crash does not erase it, with the
-// first of the moves that it is making, and its output unless that is nil. SaveRun ends that.
-func (s *Store) SaveOpenRun(ctx context.Context, run state.Run, making state.Moves, output []byte) error {
-	writes := append([]kv.Pair{putRun(openRuns, run)}, putOutput(run, output)...)
-	if len(making.Instances) > 0 {
-		making.Instances, making.Interrupted = making.Instances[:min(len(making.Instances), movesPerRecord)], true
-		writes = append(writes, kv.Put(intended.at(run.Task, run.ID), making))
-	}
-	return s.db.Commit(ctx, writes...)
-}
-
-// CloseOpenRuns puts into a task's history the runs that its last owner never ended, each as end leaves it.
-func (s *Store) CloseOpenRuns(ctx context.Context, task string, end func(*state.Run)) error {
-	pairs, err := s.db.List(ctx, openRuns.at(task))
-	if err != nil || len(pairs) == 0 {
-		return err
-	}
-	var writes []kv.Pair
-	for _, pair := range pairs {
-		if kindOf(pair.Key) == intended {
-			writes = append(writes, kv.Pair{Key: newMovesKey(), Value: pair.Value})
-		} else if run, err := kv.Decode[state.Run](pair.Value); err == nil {
-			run.Task = task
-			end(&run)
-			writes = append(writes, putRun(runs, run))
-		}
-	}
-	return s.db.Commit(ctx, append(writes, kv.Delete(openRuns.at(task)))...)
 }

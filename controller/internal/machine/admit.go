@@ -54,6 +54,8 @@ type Request struct {
 	Versions string          // the ID of the versions that were shown; an upgrade is to no others
 	To       *state.Versions // those of a rollback, or of an upgrade that is not just to the newest
 	State    state.Choice    // approves a state_conflict
+	// Run is the ID of the run that was shown. A cancellation that names one is for no other.
+	Run string
 	// Join lets a request for a run be met by the run in progress, if the task's
 	// newest definition has caused that.
 	Join bool
@@ -64,7 +66,6 @@ type Request struct {
 
 	asked    time.Time
 	approval *state.Approval // what an approval allows, as Admit found the hold
-	runID    string          // the run that a cancellation is for, as Admit found it
 }
 
 // Admit decides at once whether a request is accepted, and ties an approval or
@@ -75,11 +76,7 @@ type Request struct {
 func (v View) Admit(latest *roster.Definition, r Request) (Request, error) {
 	name := latest.Task.Name
 	if r.Kind == AskCancel {
-		if v.RunID == "" {
-			return r, Refuse("task %q has no run in progress", name)
-		}
-		r.runID = v.RunID
-		return r, nil
+		return v.admitCancellation(name, r)
 	}
 	if r.Kind == AskReject && v.onlyWithdraws(r) {
 		r.Plan = "" // there is nothing to reject, but the approval is withdrawn

@@ -125,8 +125,19 @@ func (t *Task) interruptIfApproved(why *failure.Error) {
 // setApprovalsAside has them count as used while Terraform changes things.
 func (t *Task) setApprovalsAside(r *run) {
 	if len(t.memory.Approvals) > 0 {
+		t.memory.Hold = withoutOverruledRejection(t.memory.Hold, t.memory.Approvals)
 		r.using, t.memory.Approvals = t.memory.Approvals, nil
 	}
+}
+
+// withoutOverruledRejection drops a hold's rejection if it has been approved since. A rejection withdraws the approvals before it.
+func withoutOverruledRejection(hold *state.Hold, approvals []state.Approval) *state.Hold {
+	if hold == nil || hold.RejectedBy == "" || !slices.ContainsFunc(approvals, func(approval state.Approval) bool { return approval.Hold == hold.ID }) {
+		return hold
+	}
+	overruled := *hold
+	overruled.RejectedBy = ""
+	return &overruled
 }
 
 // restoreApprovals takes them back, for the outcome to say whether they were used.

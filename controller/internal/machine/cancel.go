@@ -6,11 +6,27 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
+// admitCancellation ties one to the run in progress.
+func (v View) admitCancellation(task string, r Request) (Request, error) {
+	switch {
+	case r.Run != "" && r.Run != v.RunID:
+		return r, errRunEnded(task)
+	case v.RunID == "":
+		return r, Refuse("task %q has no run in progress", task)
+	}
+	r.Run = v.RunID
+	return r, nil
+}
+
+func errRunEnded(task string) error {
+	return Refuse("that run of task %q has ended, so nothing was cancelled", task)
+}
+
 // cancel carries out a request to interrupt the run in progress.
 func (t *Task) cancel(request Request) {
 	r := t.run
-	if r == nil || r.record.ID != request.runID {
-		t.refuse(request, Refuse("the run of task %q has ended", t.options.Name))
+	if r == nil || r.record.ID != request.Run {
+		t.refuse(request, errRunEnded(t.options.Name))
 		return
 	}
 	t.interrupt(r, failure.New(failure.Interrupted, "the run was cancelled by %s", request.By).

@@ -117,6 +117,13 @@ func (t *Task) hold(r *run) {
 		t.backlog.nextRetry = t.now // with the task's own versions
 	}
 
+	// The failure has used the approval up, and that is why what is left is held again.
+	asHeld := r.record
+	if r.approvedFailure != nil {
+		r.record.Result, r.record.Error = state.Failed, r.approvedFailure.With("what is left is held again: %s", reason.Message)
+		t.notifyOfFailure(r.record)
+	}
+
 	// Whoever was told of a hold will see its newest plan, unless they have
 	// rejected it and stopped looking.
 	news := t.memory.Announced != notify.Held || !sameReason || !asBefore && was.RejectedBy != ""
@@ -125,7 +132,7 @@ func (t *Task) hold(r *run) {
 		return
 	}
 	if news {
-		t.notify(notify.Held, r.record)
+		t.notify(notify.Held, asHeld)
 	}
 	t.markOutOfStep(r.record)
 	t.record(r.record)

@@ -37,6 +37,8 @@ type run struct {
 	destroyed *snapshot.Snapshot // the input that it was rendered from, once it has succeeded
 
 	result workspace.Result // of all its attempts
+	// approvedFailure is the latest error of an attempt that had begun to apply what was approved.
+	approvedFailure *failure.Error
 
 	// The rest is about the latest attempt.
 	phase     phase
@@ -218,6 +220,9 @@ func (t *Task) endAttempt(r *run, f Finished) {
 	}
 	if !r.calledOff {
 		t.announce(r)
+	}
+	if err != nil && !err.IsHeld() && r.record.ApprovedBy != "" && r.outcome.Result.Started {
+		r.approvedFailure = r.attempt.Error
 	}
 	t.lag.note(t.now, err, r.outcome.Result)
 	if err != nil && !r.outcome.Gated {

@@ -67,6 +67,7 @@ func (v View) InOutage() bool { return v.outage != nil }
 func (t *Task) View() View {
 	v := viewOf(t.memory, t.recent)
 	v.State, v.Approvals, v.definition, v.definedAt = t.state, t.pendingApprovals(), t.current, t.definedAt
+	v.Hold = withoutOverruledRejection(v.Hold, v.Approvals)
 	if t.consul.outage != nil && t.wantsData() {
 		v.outage = t.consul.outage.cause
 	}
@@ -101,6 +102,9 @@ func (t *Task) View() View {
 		v.RunID, v.InHooks = r.record.ID, r.phase == following && t.memory.HooksDue != nil
 		if r.state == Running {
 			v.Current, v.Waiting, v.Intended = new(r.record), r.waiting, r.intended
+			if v.Error.Has(failure.Interrupted) { // which says nothing of this run
+				v.Error = nil
+			}
 			v.Error, v.NextRetry = cmp.Or(r.lastError(), v.Error), r.resume
 		}
 		v.Error, v.Stalled = cmp.Or(r.stall, v.Error), r.stall != nil
@@ -141,7 +145,7 @@ func (v View) Report(task, name string) placement.Report {
 // Stored is the view of a task from its records alone.
 func Stored(memory state.Memory, runs []state.Run) View {
 	v := viewOf(memory, withRuns(nil, runs...))
-	v.State = Standby
+	v.State, v.Hold = Standby, withoutOverruledRejection(v.Hold, v.Approvals)
 	return v
 }
 
@@ -151,11 +155,24 @@ func viewOf(memory state.Memory, recent []state.Run) View {
 	if len(recent) > 0 {
 		v.Error = recent[0].Error
 	}
-	// A failure that left a hold standing is the newer news.
-	if memory.Hold != nil && (len(recent) == 0 || recent[0].Result != state.Failed) {
-		v.Error = memory.Hold.Reason
+	if memory.Hold != nil {
+		v.Error = cmp.Or(failureBesideHold(recent), memory.Hold.Reason)
 	}
 	return v
+}
+
+// failureBesideHold returns one that matters more than the hold: it has left that standing, or has used up the approval that a retry asks for again.
+func failureBesideHold(recent []state.Run) *failure.Error {
+	for i, run := range recent {
+		repeats := run.Trigger.Kind == state.TriggerRetry || run.Trigger.Kind == state.TriggerStart
+		switch {
+		case run.Result == state.Failed && (i == 0 || run.ApprovedBy != ""):
+			return run.Error
+		case run.Result != state.Held || !repeats:
+			return nil
+		}
+	}
+	return nil
 }
 
 // withRuns adds finished runs to a copy of recent, which others may be reading.
