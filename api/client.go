@@ -215,6 +215,12 @@ func (c *Client) joinRun(ctx context.Context, name string) (state.Run, error) {
 	return c.await(ctx, http.MethodPost, taskPath(name, "run?wait=true&join=true"), nil)
 }
 
+// PlanApproval plans what would follow the approval of a hold.
+func (c *Client) PlanApproval(ctx context.Context, name string, d Decision) (*Inspection, error) {
+	reply, err := request[Reply](ctx, c, http.MethodPost, taskPath(name, "preview"), d)
+	return reply.Inspect, err
+}
+
 // Approve lifts a hold, and waits for the run.
 func (c *Client) Approve(ctx context.Context, name string, d Decision) (state.Run, error) {
 	return c.await(ctx, http.MethodPost, taskPath(name, fmt.Sprint("approve?wait=true&override=", d.Override)), d)
@@ -238,9 +244,13 @@ func (c *Client) Reject(ctx context.Context, name string, d Decision) error {
 	return err
 }
 
-// Cancel interrupts a task's run.
-func (c *Client) Cancel(ctx context.Context, name string) error {
-	_, err := request[Reply](ctx, c, http.MethodPost, taskPath(name, "cancel"), nil)
+// Cancel interrupts a task's run with some ID or, given none, whichever is in progress.
+func (c *Client) Cancel(ctx context.Context, name, run string) error {
+	path := taskPath(name, "cancel")
+	if run != "" {
+		path += "?run_id=" + url.QueryEscape(run)
+	}
+	_, err := request[Reply](ctx, c, http.MethodPost, path, nil)
 	return err
 }
 

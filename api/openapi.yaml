@@ -159,7 +159,7 @@ paths:
   /v1/tasks/{name}/runs/{id}:
     parameters: [{ $ref: "#/components/parameters/name" }, { $ref: "#/components/parameters/id" }]
     get:
-      summary: One run.
+      summary: One run. Answers 503 if it is not stored and the task's member does not answer.
       responses:
         "200": { description: The run., content: { application/json: { schema: { $ref: "#/components/schemas/Event" } } } }
         default: { $ref: "#/components/responses/Error" }
@@ -185,6 +185,15 @@ paths:
           description: Take the run in progress instead, if it is the first since the task was started, created or changed.
           schema: { type: boolean }
       responses: *submitted
+
+  /v1/tasks/{name}/preview:
+    parameters: [{ $ref: "#/components/parameters/name" }]
+    post:
+      summary: Plan the task's next run, in `inspect`, as it would be once a hold with no plan is approved. It changes nothing.
+      requestBody: { $ref: "#/components/requestBodies/Decision" }
+      responses:
+        "200": { $ref: "#/components/responses/Reply" }
+        default: { $ref: "#/components/responses/Error" }
 
   /v1/tasks/{name}/upgrade:
     parameters: [{ $ref: "#/components/parameters/name" }]
@@ -218,6 +227,7 @@ paths:
     parameters: [{ $ref: "#/components/parameters/name" }]
     post:
       summary: Interrupt the run in progress. Answers 400 if there is none.
+      parameters: [{ name: run_id, in: query, schema: { type: string }, description: Answer 400 unless this is the run in progress. }]
       responses:
         "202": { $ref: "#/components/responses/Reply" }
         default: { $ref: "#/components/responses/Error" }
@@ -440,6 +450,7 @@ components:
         changes_present: { type: boolean }
         plan: { type: string }
         plan_id: { type: string }
+        changes: { $ref: "#/components/schemas/Changes" }
         versions: { $ref: "#/components/schemas/Versions" }
         instances: { $ref: "#/components/schemas/Standings" }
         would_hold: { $ref: "#/components/schemas/Failure" }
@@ -459,6 +470,7 @@ components:
             phase: { $ref: "#/components/schemas/CountMap" }
         version: { type: string }
         engine: { type: string }
+        consul_failures: { type: integer, description: The enabled tasks whose error is that Consul is away or refuses them. }
         role: { type: string, enum: [read, operate, admin], description: The caller's. }
         labels: { $ref: "#/components/schemas/StringMap" }
         sets:
@@ -637,6 +649,8 @@ components:
       properties:
         tasks: { $ref: "#/components/schemas/Strings" }
         omitted: { type: integer, description: Past the limit. }
+        silent: { type: array, items: { type: string }, description: The tasks that no member has spoken for. }
+        watching: { type: array, items: { type: string }, description: "The tasks that would take instances of such a service, and have none." }
         unanswered: { type: array, items: { type: string }, description: The members that did not say what their tasks apply. }
         instances:
           type: array
@@ -650,6 +664,7 @@ components:
               service: { type: string }
               endpoint: { type: string }
               on_device: { $ref: "#/components/schemas/Presence" }
+              in_consul: { type: string, description: "Its address and port there, unless it has left." }
               unsure_since: { $ref: "#/components/schemas/Time" }
               applied: { type: boolean, description: "A run has put it on the device, and none is known to have taken it off." }
               pending: { type: boolean, description: "The device has yet to follow Consul, for no rule about single instances." }
@@ -761,6 +776,7 @@ components:
         adopted: { $ref: "#/components/schemas/Strings" }
         drifted: { type: boolean }
         checkpoint: { type: string, enum: [resource, interval, end] }
+        unanswered: { type: boolean, description: "It was in progress when it was last stored, and its member does not answer." }
         approved_plan: { $ref: "#/components/schemas/Plan" }
         approved_by: { type: string }
         member: { type: string }

@@ -63,6 +63,7 @@ func (s *Server) table() []route {
 		{"/v1/tasks/{name}/runs/{id}", full, get(s.fromOwner(s.getRun))},
 		{"/v1/tasks/{name}/runs/{id}/log", full, get(s.fromOwner(s.runLog))},
 		{"/v1/tasks/{name}/run", full, request(operator, "run", s.runTask)},
+		{"/v1/tasks/{name}/preview", full, request(operator, "preview", s.preview)},
 		{"/v1/tasks/{name}/upgrade", full, request(admin, "upgrade", s.upgradeTask)},
 		{"/v1/tasks/{name}/approve", full, request(operator, "approve", s.approve)},
 		{"/v1/tasks/{name}/reject", full, request(operator, "reject", s.reject)},
@@ -74,6 +75,7 @@ func (s *Server) table() []route {
 
 		{"/v1/openapi.yaml", static, get(plain(serveOpenAPI))},
 		{"/ui/", static, get(plain(serveDashboard))},
+		{"/ui", static, get(plain(toDashboard))},
 		{"/{$}", static, get(plain(toDashboard))},
 		{"/", anyone, nil},
 	}
@@ -173,6 +175,7 @@ func serveDashboard(w http.ResponseWriter, r *http.Request) {
 	http.FileServerFS(files).ServeHTTP(w, r)
 }
 
-func toDashboard(w http.ResponseWriter, r *http.Request) {
-	http.Redirect(w, r, "/ui/", http.StatusFound)
+func toDashboard(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Location", "ui/") // relative, since a proxy may serve all this under a path of its own
+	w.WriteHeader(http.StatusFound)
 }

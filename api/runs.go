@@ -101,6 +101,16 @@ func (s *Server) destroyTask(c *call) error {
 
 func (s *Server) approve(c *call) error { return s.decide(c, controller.AskApprove) }
 
+// preview plans a task's next run, as it would be once a hold with no plan is approved.
+func (s *Server) preview(c *call) error {
+	var d Decision
+	if err := c.decode(&d); err != nil {
+		return err
+	}
+	inspection, err := s.inspectExisting(c, controller.PreviewOptions{})
+	return c.replyUnless(err, Reply{Inspect: inspection})
+}
+
 func (s *Server) reject(c *call) error {
 	request, err := requestOf(c, controller.AskReject)
 	if err != nil {

@@ -35,6 +35,9 @@ func (s *Server) overall(c *call) error {
 		summary.Status[task.Status]++
 		summary.Enabled[strconv.FormatBool(task.Enabled)]++
 		summary.Phase[task.Phase]++
+		if e := task.Error; task.Enabled && e != nil && (e.Code.IsOutage() || e.Code == failure.ACLDenied) {
+			o.ConsulFailures++
+		}
 	}
 	return c.send(http.StatusOK, o)
 }

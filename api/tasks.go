@@ -239,7 +239,7 @@ func (s *Server) inspect(c *call, task config.Task, o controller.PreviewOptions)
 	if err != nil {
 		return nil, err
 	}
-	return &Inspection{ChangesPresent: plan.HasChanges(), Plan: plan.Text, PlanID: plan.ID, Counts: plan.Counts, WouldHold: plan.WouldHold, Versions: plan.Versions, Instances: plan.Instances}, nil
+	return &Inspection{ChangesPresent: plan.HasChanges(), Plan: plan.Text, PlanID: plan.ID, Counts: plan.Counts, Changes: plan.Changes, WouldHold: plan.WouldHold, Versions: plan.Versions, Instances: plan.Instances}, nil
 }
 
 func (s *Server) inputs(c *call) error {

@@ -18,13 +18,15 @@ type Overall struct {
 		Enabled map[string]int            `json:"enabled"`
 		Phase   map[controller.Phase]int  `json:"phase"`
 	} `json:"task_summary"`
-	Version     string                 `json:"version"`
-	Engine      string                 `json:"engine"`
-	ConsulError *failure.Error         `json:"consul_error,omitempty"`
-	Pauses      []state.Pause          `json:"pauses,omitempty"`
-	Role        string                 `json:"role"`             // of the caller
-	Labels      map[string]string      `json:"labels,omitempty"` // that confine its token
-	Sets        []controller.SetStatus `json:"sets,omitempty"`
+	Version     string         `json:"version"`
+	Engine      string         `json:"engine"`
+	ConsulError *failure.Error `json:"consul_error,omitempty"`
+	// ConsulFailures counts the enabled tasks whose error is Consul's, which shows sooner than ConsulError.
+	ConsulFailures int                    `json:"consul_failures,omitempty"`
+	Pauses         []state.Pause          `json:"pauses,omitempty"`
+	Role           string                 `json:"role"`             // of the caller
+	Labels         map[string]string      `json:"labels,omitempty"` // that confine its token
+	Sets           []controller.SetStatus `json:"sets,omitempty"`
 }
 
 // TaskStatus is a task as it stands. It never holds the task's variables.
@@ -114,6 +116,7 @@ type Inspection struct {
 	Plan           string           `json:"plan"`
 	PlanID         string           `json:"plan_id,omitempty"`
 	Counts         state.Counts     `json:"counts"`
+	Changes        []state.Change   `json:"changes,omitempty"`
 	WouldHold      *failure.Error   `json:"would_hold,omitempty"` // why a guard would hold the plan
 	Versions       *state.Versions  `json:"versions,omitempty"`
 	Instances      []state.Standing `json:"instances,omitempty"` // that it does not take as Consul has them

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -17,6 +18,10 @@ type Stories struct {
 	Tasks     []string    `json:"tasks"`             // that apply any of them, or keep any back
 	// Unanswered names the members that did not say what their tasks apply.
 	Unanswered []string `json:"unanswered,omitempty"`
+	// Silent names the tasks that no member has spoken for, and that may have any instance.
+	Silent []string `json:"silent,omitempty"`
+	// Watching names the tasks that would take instances of a service with that name, and have none.
+	Watching []string `json:"watching,omitempty"`
 }
 
 func (s *Server) instances(c *call) error {
@@ -61,6 +66,17 @@ func (s *Server) instances(c *call) error {
 		}
 	}
 	answer.Tasks = slices.Compact(answer.Tasks)
+	// Any text may match a task's expression, so that counts only if nothing else explains the text.
+	mayBeService := !strings.Contains(text, ":") && net.ParseIP(text) == nil &&
+		(len(stories) == 0 || slices.ContainsFunc(stories, func(story why.Story) bool { return strings.EqualFold(story.Service, text) }))
+	for _, status := range s.tasksOf(c) {
+		switch task := status.Task; {
+		case status.Remote && task.MayWatch("") && silent(task.Name):
+			answer.Silent = append(answer.Silent, task.Name)
+		case mayBeService && task.MayWatch(text) && !slices.Contains(answer.Tasks, task.Name):
+			answer.Watching = append(answer.Watching, task.Name)
+		}
+	}
 	return c.send(http.StatusOK, answer)
 }
 

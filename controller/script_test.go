@@ -205,7 +205,7 @@ func (s *script) do(command, rest string) {
 	case "rollback":
 		s.await(command)(c.Ask("web", Request{Kind: AskRollback, By: "ops", To: &state.Versions{ID: "previous", Rollback: true}}))
 	case "cancel":
-		s.await(command)(c.Ask("web", Request{Kind: AskCancel, By: "ops"}))
+		s.await(command)(c.Ask("web", Request{Kind: AskCancel, By: "ops", Run: rest}))
 	case "destroy":
 		s.await(command)(c.Ask("web", Request{Kind: AskDestroy, By: "ops", Plan: rest}))
 	case "enable", "disable":

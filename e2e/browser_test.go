@@ -30,13 +30,13 @@ type browser struct {
 	ctx context.Context
 }
 
-func openBrowser(t *testing.T) browser {
+func openBrowser(t *testing.T, more ...chromedp.ExecAllocatorOption) browser {
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(testenv.Program(t, "chromium")), chromedp.WindowSize(1200, 700),
 		chromedp.WSURLReadTimeout(2*time.Minute), chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
+	ctx, cancel = chromedp.NewExecAllocator(ctx, append(options, more...)...)
 	t.Cleanup(cancel)
 	ctx, cancel = chromedp.NewContext(ctx)
 	t.Cleanup(cancel)
@@ -106,6 +106,20 @@ func (b browser) awaitAll(selector, script, want string) {
 
 func (b browser) open(d *daemon, page string) {
 	b.do(chromedp.Navigate(d.url + "/ui/?" + rand.Text() + "#" + page))
+}
+
+// goTo changes the page as a link does, so that the requests which are under way go on.
+func (b browser) goTo(page string) { b.eval(fmt.Sprintf("location.hash = %q", page)) }
+
+func (b browser) awaitBadge(word string) {
+	b.t.Helper()
+	b.awaitAll("#heading .badge", "e.textContent", word)
+}
+
+// pressOnceFree is press for a button that may be busy still.
+func (b browser) pressOnceFree(selector string) {
+	b.t.Helper()
+	b.press(selector + ":not([aria-disabled])")
 }
 
 func (b browser) signIn(token string) {

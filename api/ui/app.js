@@ -5,6 +5,7 @@
 import { get, Refusal, signedIn, signIn, signOut } from "./api.js";
 import { auditPage } from "./audit.js";
 import { h, render, submitted } from "./dom.js";
+import { count } from "./format.js";
 import { overview } from "./overview.js";
 import { badge, link, notice } from "./parts.js";
 import { runPage } from "./run.js";
@@ -92,8 +93,13 @@ function header() {
     h("nav", { class: "actions" }, link("#/", "Tasks"), link("#/why", "Why"), link("#/audit", "Audit")),
     h("span", { id: "about", class: "quiet" }, overall && `${overall.version} with ${overall.engine}`),
     h("span", { id: "session", class: "actions" },
-      overall && (overall.consul_error ? badge(`Consul: ${overall.consul_error.message}`, "bad") : badge("Consul is healthy", "good")),
+      overall && consulBadge(overall),
       signedIn() && !locked() && h("button", { id: "sign-out", onclick: leave }, "Sign out", overall && ` (${overall.role})`)));
+}
+
+function consulBadge({ consul_error: error, consul_failures: failures }) {
+  if (error) return badge(`Consul: ${error.message}`, "bad");
+  return failures ? badge(`Consul has failed ${count(failures, "task")}`, "warn") : badge("Consul is healthy", "good");
 }
 
 let tokenProblem;

@@ -17,7 +17,7 @@ export function whyPage(query) {
         h("button", null, "Look up")),
       answer?.unanswered && notice("unanswered", "warn", h("p", null, `No answer came from ${answer.unanswered.join(", ")}, so this goes by the history for their tasks.`)),
       answer?.silent && notice("silent", "warn", h("p", null, "No member answers for ", commas(answer.silent.map(taskLink)), ", so it is not known what they have now.")),
-      answer?.watching && h("p", { id: "watching" }, `The service ${q} has no instance in `, commas(answer.watching.map(taskLink)), ", which would take one."),
+      answer?.watching && h("p", { id: "watching" }, `These tasks watch for a service ${q}, and have no instance of it: `, commas(answer.watching.map(taskLink))),
       answer?.instances.length === 0 && !answer.watching && !answer.silent && quiet(`No task has or had ${q}. It must be a whole address, ID or name.`),
       answer?.instances.map(story),
       answer?.omitted && quiet(`${count(answer.omitted, "more instance")} left out; ask for one by its ID or address.`),

@@ -20,6 +20,7 @@ func fleetShell(t *testing.T) *shell {
 	return newShell(t, map[string]string{
 		"GET /v1/status/tasks":   fleet,
 		"GET /v1/status/tasks/a": `{"a": {"hold": {"id": "newer", "reason": {"code": "guard_tripped"}, "plan": {"id": "p2", "text": "THE PLAN"}}}}`,
+		"GET /v1/status/tasks/b": `{"b": {"current_run": "r1"}}`,
 		"POST /v1/tasks/d/run":   `{"error": {"message": "task \"d\" is paused"}}`,
 		"/":                      anyReply,
 	})
@@ -31,7 +32,7 @@ func TestAnActionOnManyAsksOnceAndCoversOnlyWhatItShows(t *testing.T) {
 		"task run -label app=web -set pool": {"POST /v1/tasks/b/run?wait=true&override=false"},
 		"task disable -set pool":            {`PATCH /v1/tasks/b?run=now {"enabled":false}`},
 		"task enable -all":                  {`PATCH /v1/tasks/c?run=now {"enabled":true}`},
-		"task cancel -all":                  {"POST /v1/tasks/b/cancel"},
+		"task cancel -all":                  {"POST /v1/tasks/b/cancel?run_id=r1"},
 		"task approve -all":                 {`POST /v1/tasks/a/approve?wait=true&override=false {"hold":"newer","plan":"p2"}`},
 		"task reject -all":                  {`POST /v1/tasks/a/reject {"hold":"newer"}`},
 	} {

@@ -40,12 +40,25 @@ func taskApproveCommand(term *terminal, flags *flag.FlagSet) command {
 			if hold.Reason.Code == failure.StateConflict && decision.State == "" {
 				return proposal{}, exitWith(exitMissingFlag, errors.New("a state_conflict needs -state restore or -state fresh"))
 			}
+			if hold.Plan == nil && flags.Lookup("auto-approve").Value.String() != "true" {
+				printWhatFollows(ctx, client, term, name, decision)
+			}
 			return proposal{
 				question: fmt.Sprintf("Do you want task %q to go ahead?", name),
 				do:       running(func() (state.Run, error) { return client.Approve(ctx, name, decision) }),
 			}, nil
 		},
 	})
+}
+
+// printWhatFollows plans for a hold that has no plan. One that can't be planned may still be approved.
+func printWhatFollows(ctx context.Context, client *api.Client, term *terminal, name string, decision api.Decision) {
+	inspection, err := client.PlanApproval(ctx, name, decision)
+	if err != nil {
+		term.warnf("it is not known what this would destroy, since the plan failed: %v", err)
+		return
+	}
+	term.printf("Once it is approved, the plan is:\n\n%s\n", inspection.Plan)
 }
 
 func taskRejectCommand(term *terminal, flags *flag.FlagSet) command {

@@ -4,8 +4,10 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/api"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 func taskDeleteCommand(term *terminal, flags *flag.FlagSet) command {
@@ -23,7 +25,15 @@ func taskDeleteCommand(term *terminal, flags *flag.FlagSet) command {
 				return err
 			}
 			return ask(fmt.Sprintf("Do you want to delete task %q? Its state and infrastructure stay as they are.", name), func() error {
-				return term.done(client.Delete(ctx, name), "Task %q is marked for deletion, and is gone once it is not running.\n", name)
+				if err := client.Delete(ctx, name); err != nil {
+					return err
+				}
+				if awaitDeletion(ctx, client, name) {
+					term.printf("Task %q is deleted.\n", name)
+				} else {
+					term.printf("Task %q is marked for deletion, and is gone once it is not running.\n", name)
+				}
+				return nil
 			})
 		}
 
@@ -37,7 +47,25 @@ func taskDeleteCommand(term *terminal, flags *flag.FlagSet) command {
 			if err != nil {
 				return err
 			}
-			return term.done(printRun(term, run), "Task %q is deleted, with its state and its folder.\n", name)
+			if err := printRun(term, run); err != nil {
+				return err
+			}
+			awaitDeletion(ctx, client, name)
+			term.printf("Task %q is deleted, with its state and its folder.\n", name)
+			return nil
 		})
 	})
+}
+
+// awaitDeletion reports whether a task has left the status, as it soon does unless it has a run to finish.
+func awaitDeletion(ctx context.Context, client *api.Client, name string) bool {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	for {
+		statuses, err := client.Statuses(ctx, false)
+		status, isThere := statuses[name]
+		if err != nil || !isThere || status.CurrentRun != "" || !wait.Sleep(ctx, 100*time.Millisecond) {
+			return err == nil && !isThere
+		}
+	}
 }

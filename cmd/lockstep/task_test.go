@@ -57,6 +57,7 @@ func TestCommandsThatDoNotAsk(t *testing.T) {
 		"task run web -override":                      "POST /v1/tasks/web/run?wait=true&override=true",
 		"task run a/b":                                "POST /v1/tasks/a%2Fb/run?wait=true&override=false",
 		"task cancel web -comment a&b":                "POST /v1/tasks/web/cancel?comment=a%26b",
+		"task cancel web -run r1":                     "POST /v1/tasks/web/cancel?run_id=r1",
 		"task disable web":                            `PATCH /v1/tasks/web?run=now {"enabled":false}`,
 		"task reject web -hold h1":                    `POST /v1/tasks/web/reject {"hold":"h1"}`,
 		"pause -reason work -label team=edge -for 2h": `POST /v1/pause {"reason":"work","labels":{"team":"edge"},"for":"2h0m0s"}`,

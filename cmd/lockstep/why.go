@@ -26,11 +26,17 @@ func whyCommand(term *terminal, flags *flag.FlagSet) command {
 			return err
 		case *asJSON:
 			return term.printJSON(stories)
-		case len(stories.Instances) == 0:
+		case len(stories.Instances)+len(stories.Watching)+len(stories.Silent) == 0:
 			term.printf("No task applies %s, and none is on record as having done so.\n", args[0])
 		}
 		for _, story := range stories.Instances {
 			printStory(term, story)
+		}
+		if len(stories.Watching) > 0 {
+			term.printf("These tasks watch for a service %s, and have no instance of it: %s.\n", args[0], strings.Join(stories.Watching, ", "))
+		}
+		if len(stories.Silent) > 0 {
+			term.printf("No member answers for %s, so it is not known what they have now.\n", strings.Join(stories.Silent, ", "))
 		}
 		if stories.Omitted > 0 {
 			term.printf("%d more are not shown; see -limit.\n", stories.Omitted)
@@ -61,6 +67,9 @@ func printStory(term *terminal, story why.Story) {
 		return
 	}
 	term.printf("Task %q %s the instance %q of %s, at %s.\n", story.Task, verb, story.ID, story.Service, story.Endpoint)
+	if story.InConsul != "" && story.InConsul != story.Endpoint {
+		term.printf("  Consul now has it at %s.\n", story.InConsul)
+	}
 	if s := story.Standing; s != nil {
 		term.printf("  It is %s: %s.\n", s.Kind, s.Reason)
 	}

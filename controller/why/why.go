@@ -22,6 +22,7 @@ type Story struct {
 	ID       string         `json:"id"`
 	Service  string         `json:"service"`
 	Endpoint string         `json:"endpoint"`
+	InConsul string         `json:"in_consul,omitempty"` // its endpoint there
 	OnDevice state.Presence `json:"on_device"`
 	Applied  bool           `json:"applied"` // a run has put it on the device, and none is known to have taken it off
 	// Pending means that the device has yet to follow Consul, with no rule for single instances to keep it back.
@@ -80,7 +81,7 @@ func Present(text, task string, table placement.Table) (stories []Story) {
 }
 
 func storyOf(task string, p placement.Placement, applied *snapshot.Snapshot) Story {
-	story := Story{Task: task, Key: p.Key, ID: p.ID, Service: p.Service, Endpoint: p.Endpoint(), OnDevice: p.OnDevice, UnsureSince: p.UnsureSince}
+	story := Story{Task: task, Key: p.Key, ID: p.ID, Service: p.Service, Endpoint: p.Endpoint(), InConsul: p.InConsul, OnDevice: p.OnDevice, UnsureSince: p.UnsureSince}
 	if !p.UnsureSince.IsZero() {
 		story.Applied = p.InConsul == ""
 	} else if applied != nil {
@@ -173,6 +174,9 @@ func Tell(text string, from Sources) []Story {
 			story.Orphaned = !from.Exists(story.Task)
 			if story.Applied = !story.Orphaned && from.Silent(story.Task); story.Applied || story.Orphaned {
 				story.OnDevice = state.Unsure
+			}
+			if story.Applied {
+				story.Cause = "no member answers for it"
 			}
 		}
 		all = append(all, *story)
