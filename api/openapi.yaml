@@ -595,6 +595,7 @@ components:
         on_device: { $ref: "#/components/schemas/Presence" }
         leaving: { type: boolean, description: Consul no longer has it. }
         reason: { type: string }
+        run: { type: string, description: The run whose failure has caused a quarantine. }
         until: { $ref: "#/components/schemas/Time" }
 
     Presence: { type: string, enum: [absent, live, draining, unsure] }

@@ -15,7 +15,7 @@ import (
 
 // leastRoles is written apart from the routes, so that a new route fails until somebody has decided who may use it.
 var leastRoles = map[string]role{
-	"GET /v1/health": noRole, "GET /v1/openapi.yaml": noRole, "GET /ui/": noRole, "GET /{$}": noRole,
+	"GET /v1/health": noRole, "GET /v1/openapi.yaml": noRole, "GET /ui": noRole, "GET /ui/": noRole, "GET /{$}": noRole,
 
 	"GET /v1/status": reader, "GET /v1/status/tasks": reader, "GET /v1/status/tasks/{$}": reader, "GET /v1/status/tasks/{name}": reader,
 	"GET /v1/status/cluster": reader, "GET /metrics": reader, "GET /v1/instances": reader, "GET /v1/audit": reader,
@@ -23,7 +23,7 @@ var leastRoles = map[string]role{
 	"GET /v1/tasks/{name}/runs": reader, "GET /v1/tasks/{name}/runs/{id}": reader, "GET /v1/tasks/{name}/runs/{id}/log": reader,
 	"GET /v1/tasks/{name}/placements": reader, "GET /v1/gate/live": reader, "GET /v1/gate/gone": reader,
 
-	"POST /v1/tasks/{name}/run": operator, "POST /v1/tasks/{name}/cancel": operator, "POST /v1/tasks/{name}/approve": operator,
+	"POST /v1/tasks/{name}/run": operator, "POST /v1/tasks/{name}/cancel": operator, "POST /v1/tasks/{name}/approve": operator, "POST /v1/tasks/{name}/preview": operator,
 	"POST /v1/tasks/{name}/reject": operator, "PATCH /v1/tasks/{name}": operator, "POST /v1/pause": operator, "DELETE /v1/pause": operator,
 
 	"POST /v1/tasks": admin, "PUT /v1/tasks/{name}": admin, "DELETE /v1/tasks/{name}": admin,

@@ -97,6 +97,9 @@ func (t *taskLoop) finalOutput(run state.Run) []byte {
 	if run.ID != t.outputRun { // it had no attempt here
 		output = &runlog.Output{}
 		stored, _ := t.claim.store.Output(t.saving, run.Task, run.ID) // a run that died may have left some
+		if len(stored) == 0 && run.Trigger.Kind == state.TriggerRecovered {
+			stored = noteOfMissingOutput("the run was killed", run.Start)
+		}
 		_, _ = output.Write(stored)
 	}
 	if run.Error != nil {

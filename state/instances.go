@@ -18,6 +18,7 @@ type Timers struct {
 type Quarantine struct {
 	Fingerprint uint64    `json:"fingerprint,string"` // of the instance; 0 for its removal
 	Error       string    `json:"error"`
+	Run         string    `json:"run,omitempty"` // that has failed with it
 	Since       time.Time `json:"since,omitzero"`
 	Until       time.Time `json:"until"`
 	// InUse means that the change is not at fault: another task still has the object that it would adopt.
@@ -48,6 +49,7 @@ type Standing struct {
 	Leaving  bool         `json:"leaving,omitempty"` // Consul no longer has it
 	Reason   string       `json:"reason"`
 	Until    time.Time    `json:"until,omitzero"`
+	Run      string       `json:"run,omitempty"`       // whose failure is the reason
 	OnDevice Presence     `json:"on_device,omitempty"` // empty in a preview
 }
 

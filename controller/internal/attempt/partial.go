@@ -114,7 +114,7 @@ func (a *Attempt) quarantine(found culprits, failed failedStep) bool {
 	started := failed.Result.Started
 	othersWereMade := a.Progressed || a.outcome.Result.Counts.Any() || failed.reason.Has(failure.AlreadyExists)
 	certain := !found.guessed && (!started || othersWereMade)
-	timers := roster.Quarantine(a.now, a.Memory.Timers, a.seen.Data.Services, found.keys, failed.reason.Message, a.task.Retry.Max, certain)
+	timers := roster.Quarantine(a.now, a.Memory.Timers, a.seen.Data.Services, found.keys, roster.Failure{Text: failed.reason.WithDetail(), Run: a.RunID}, a.task.Retry.Max, certain)
 	others := len(roster.With(a.desired.Data.Services, nil, found.keys))
 
 	known := a.wereQuarantined(found.keys)

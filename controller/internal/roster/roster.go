@@ -129,7 +129,8 @@ type objection struct {
 	kind   state.StandingKind
 	reason string
 	until  time.Time
-	letsGo bool // it is taken off the device meanwhile
+	run    string // that has failed, for a quarantine
+	letsGo bool   // it is taken off the device meanwhile
 }
 
 type maker struct {
@@ -241,7 +242,7 @@ func (m *maker) quarantine(c change) objection {
 	case q.InUse:
 		return objection{kind: state.Ordered, reason: q.Error, until: q.Until}
 	default:
-		return objection{kind: state.Quarantined, reason: q.Error, until: q.Until}
+		return objection{kind: state.Quarantined, reason: q.Error, until: q.Until, run: q.Run}
 	}
 }
 
@@ -320,7 +321,7 @@ func (m *maker) include(key string, instance snapshot.Instance) {
 func (m *maker) note(c change, o objection) {
 	r, instance := &m.roster, c.subject()
 	r.Standings = append(r.Standings, state.Standing{
-		Key: c.key, ID: instance.ID, Service: instance.Name, Endpoint: instance.Endpoint(), Kind: o.kind, Leaving: c.removes, Reason: o.reason, Until: o.until,
+		Key: c.key, ID: instance.ID, Service: instance.Name, Endpoint: instance.Endpoint(), Kind: o.kind, Leaving: c.removes, Reason: o.reason, Until: o.until, Run: o.run,
 	})
 	if o.kind == state.Quarantined {
 		r.Digest += quarantinedWeight * instance.Fingerprint()

@@ -47,7 +47,7 @@ func TestRules(t *testing.T) {
 	var (
 		drain, stable = config.Instances{Drain: time.Minute}, config.Instances{StableFor: time.Minute}
 		quarantine    = config.Instances{Quarantine: true}
-		badB          = Quarantine(noon, state.Timers{}, pool("b:81"), []string{"b"}, "refused", time.Minute, true)
+		badB          = Quarantine(noon, state.Timers{}, pool("b:81"), []string{"b"}, Failure{Text: "refused"}, time.Minute, true)
 		watchesAB     = map[string]bool{"a": true, "b": true}
 	)
 	for name, test := range map[string]struct {
@@ -371,7 +371,7 @@ func TestAGuessIsQuarantinedBriefly(t *testing.T) {
 	var timers state.Timers
 	var pauses []time.Duration
 	for now := noon; len(pauses) < 6; now = timers.Quarantined["a"].Until {
-		timers = Quarantine(now, timers, pool("a"), []string{"a"}, "refused", time.Minute, false)
+		timers = Quarantine(now, timers, pool("a"), []string{"a"}, Failure{Text: "refused"}, time.Minute, false)
 		pauses = append(pauses, timers.Quarantined["a"].Until.Sub(now))
 	}
 	if got := fmt.Sprint(pauses); got != "[5s 5s 10s 20s 40s 1m0s]" {

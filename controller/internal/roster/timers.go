@@ -23,14 +23,17 @@ func StartDraining(now time.Time, timers state.Timers, given Instances) state.Ti
 	return timers
 }
 
+// Failure is what an instance is set aside for.
+type Failure struct{ Text, Run string }
+
 // Quarantine returns the timers with the changes to some instances set aside, for the longest time if they are
 // certainly at fault. A guess must be cheap, so it lasts briefly at first, and then as long again as it has stood.
-func Quarantine(now time.Time, timers state.Timers, consul Instances, keys []string, why string, longest time.Duration, certain bool) state.Timers {
+func Quarantine(now time.Time, timers state.Timers, consul Instances, keys []string, why Failure, longest time.Duration, certain bool) state.Timers {
 	const shortest = 5 * time.Second
 	timers.Quarantined = maps.Clone(timers.Quarantined)
 	for _, key := range keys {
 		wanted, stays := consul[key]
-		q := state.Quarantine{Fingerprint: change{wanted: wanted, removes: !stays}.fingerprint(), Error: why, Since: cmp.Or(timers.Quarantined[key].Since, now)}
+		q := state.Quarantine{Fingerprint: change{wanted: wanted, removes: !stays}.fingerprint(), Error: why.Text, Run: why.Run, Since: cmp.Or(timers.Quarantined[key].Since, now)}
 		q.Until = now.Add(longest)
 		if !certain {
 			q.Until = now.Add(min(max(now.Sub(q.Since), shortest), longest))
@@ -43,7 +46,7 @@ func Quarantine(now time.Time, timers state.Timers, consul Instances, keys []str
 // AwaitObjects is Quarantine for instances whose objects another task still has. Only a run can tell when it has let go.
 func AwaitObjects(now time.Time, timers state.Timers, consul Instances, keys []string, why string) state.Timers {
 	const longest = 20 * time.Second
-	timers = Quarantine(now, timers, consul, keys, why, longest, false)
+	timers = Quarantine(now, timers, consul, keys, Failure{Text: why}, longest, false)
 	for _, key := range keys {
 		q := timers.Quarantined[key]
 		q.InUse = true

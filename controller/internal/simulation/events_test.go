@@ -50,6 +50,7 @@ var events = []struct {
 	{5, "reject", func(t *task) { t.aHeldTask().reject() }},
 	{4, "a deploy waits for an instance", func(t *task) { t.withOwner((*owner).await) }},
 	{3, "cancel", (*task).cancel},
+	{1, "cancel later", (*task).cancelLater},
 	{4, "a version is published, and an upgrade asked for", (*task).upgrade},
 	{2, "a wave takes a version to the task", (*task).upgradeInWave},
 	{2, "roll back", (*task).rollBack},
@@ -261,6 +262,13 @@ func (t *task) reject() {
 }
 
 func (t *task) cancel() { t.ask(machine.Request{Kind: machine.AskCancel}) }
+
+// cancelLater is an operator who reads the question for a while, and then confirms it.
+func (t *task) cancelLater() {
+	if shown := t.view().RunID; shown != "" {
+		t.undo(20*time.Second, func() { t.ask(machine.Request{Kind: machine.AskCancel, Run: shown}) })
+	}
+}
 
 func (t *task) upgradeInWave() {
 	t.infra.newest++

@@ -119,6 +119,9 @@ func (j *judge) answered(o *owner, reply machine.Reply) {
 		if o.job != nil && o.job.order.RunID == reply.Run.ID && o.job.interrupted == nil {
 			j.complain("a cancellation was accepted, and its run goes on")
 		}
+		if r.Run != "" && r.Run != reply.Run.ID {
+			j.complain("run %s was cancelled, in the place of %s", reply.Run.ID, r.Run)
+		}
 		j.cancelledRun(reply.Run)
 	case r.Kind == machine.AskApprove && reply.Err == nil:
 		j.approvalRan(r, reply.Run)
