@@ -259,31 +259,3 @@ func (a *Attempt) checkDrift() *failure.Error {
 		return nil
 	})
 }
-
-// preview makes the plan that a run would, and notes in it why a run would not apply it.
-func (a *Attempt) preview() *failure.Error {
-	return a.underLock(Lock{}, func() *failure.Error {
-		if err := a.prepare(); err != nil {
-			return err
-		}
-		a.spec.Data = a.desired.Data
-		if err := a.openAsItIs(); err != nil {
-			return err
-		}
-		questions, err := a.plan(a.newCase())
-		withholds := len(a.outcome.Result.Withheld) > 0
-		if err == nil {
-			err = a.describe()
-		}
-		if err != nil || a.Destroy != nil {
-			return err
-		}
-		a.outcome.Plan.Instances = a.desired.Roster.Standings
-		if len(questions) > 0 {
-			a.outcome.Plan.WouldHold = questions[0].About(a.task.Name)
-		} else if withholds {
-			a.outcome.Plan.WouldHold = a.facts.InDoubt.About(a.task.Name)
-		}
-		return nil
-	})
-}

@@ -1,0 +1,135 @@
+package e2e
+
+import (
+	"encoding/json"
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+type inspection struct {
+	Tasks      []controller.Report
+	LeftBehind []controller.LeftBehind `json:"left_behind"`
+}
+
+func (s *site) inspect(code int, args ...string) (found inspection) {
+	s.t.Helper()
+	s.skipProbe()
+	p := s.expect(code, s.lockstep(append([]string{"start", "-config-dir=conf", "-inspect", "-detailed-exitcode", "-json"}, args...)...))
+	must(s.t, json.Unmarshal([]byte(p.Stdout.String()), &found))
+	return found
+}
+
+func (i inspection) of(task string) controller.Report {
+	return i.Tasks[slices.IndexFunc(i.Tasks, func(r controller.Report) bool { return r.Task == task })]
+}
+
+func TestADependentIsPreviewedWithPlannedOutputs(t *testing.T) {
+	onEngines(t, func(s *site) {
+		const secret = "a-key-that-stays-secret"
+		source := func(prefix string) {
+			s.write("source/main.tf", `
+variable "services" { type = any }
+resource "terraform_data" "made" { for_each = { for s in var.services : s.id => s } }
+output "prefix" { value = "`+prefix+`" }
+output "names" { value = toset([for s in var.services : s.id]) }
+output "made" { value = { for id, made in terraform_data.made : id => made.id } }
+output "key" {
+  value     = "a-key-that-${"stays"}-secret"
+  sensitive = true
+}`)
+		}
+		source("old")
+		s.write("user/main.tf", deviceProvider+`
+variable "dependencies" { type = any }
+resource "device_object" "copy" {
+  for_each = var.dependencies.source.names
+  name     = "${var.dependencies.source.prefix}-${each.key}"
+  value    = var.dependencies.source.made[each.key]
+}
+resource "terraform_data" "key" { triggers_replace = var.dependencies.source.key }`)
+		s.write("late/main.tf", `
+variable "services" { type = any }
+variable "dependencies" { type = any }
+resource "terraform_data" "by_id" { for_each = toset(values(var.dependencies.source.made)) }`)
+		const web, after = `condition "services" { names = ["web"] }`, `depends_on = ["source"]`
+		configure := func(guard string) {
+			s.configure(task("user", "./user", web, after, `providers = ["device"]`), task("late", "./late", web, after), task("source", "./source", web, guard))
+		}
+		configure("")
+		s.consul.Add("web", "a")
+
+		first := s.inspect(2, "-markdown=summary.md")
+		contains(s.t, first.of("user").Plan.Text, `"old-a"`, "value = (known after apply)")
+		contains(s.t, first.of("late").Plan.Text, "can't be planned yet", `"made" of task "source"`)
+		contains(s.t, s.read("summary.md"), "3 tasks would change", `+ prefix = "old"`)
+		lacks(s.t, spell(first)+s.read("summary.md"), secret, "lockstep_outputs")
+		s.once(0)
+		s.inspect(0)
+
+		source("new")
+		configure("guard { require_approval = true }")
+		edited := s.inspect(2)
+		contains(s.t, edited.of("source").Plan.Text, `~ prefix = "old" -> "new"`)
+		equal(s.t, "the hold of a change of outputs", edited.of("source").Plan.WouldHold.Code, failure.ApprovalRequired)
+		equal(s.t, "the dependent's changes", edited.of("user").Counts, state.Counts{Add: 1, Destroy: 1})
+		equal(s.t, "the run", s.once(11, "-task=source").Error.Code, failure.ApprovalRequired)
+
+		// Recorded inputs need no Consul. Outputs that are recorded keep their types, and no secret.
+		s.write("all.json", s.expect(0, s.lockstep("inputs", "-config-dir=conf")).Stdout.String())
+		s.write("user.json", s.expect(0, s.lockstep("inputs", "-config-dir=conf", "-task=user")).Stdout.String())
+		lacks(s.t, s.read("user.json"), secret)
+		s.consul.Remove("a")
+		contains(s.t, s.inspect(2, "-inputs=all.json", "-task=source", "-task=user").of("user").Plan.Text, `"new-a"`)
+		contains(s.t, s.inspect(2, "-inputs=user.json", "-task=user").of("user").Plan.Text, `"old-a"`)
+	})
+}
+
+func TestAPreviewCoversTheWholeChange(t *testing.T) {
+	s := newSite(t)
+	s.write("set/main.tf", setModule)
+	const web = `condition "services" { names = ["web"] }`
+	rules := func(settings ...string) string { return task("rules", "./echo", append(settings, web)...) }
+	web2 := pool("web", `depends_on = ["rules"]`)
+	set := `task_set "set" {
+module = "./set"
+providers = ["device"]
+on_remove = "destroy"
+remove_after = "0s"
+for_each "service" { regexp = "^db$" }
+}`
+	s.configure(rules(), web2, pool("old"), pool("former"), set)
+	for service, id := range map[string]string{"web": "a", "old": "o", "former": "f", "db": "d"} {
+		s.consul.Add(service, id)
+	}
+	s.once(0)
+
+	s.consul.Add("web", "b")
+	s.consul.Remove("d")
+	renamed := task("latter", "./pool", `renamed_from = "former"`, `providers = ["device"]`, `condition "services" { names = ["former"] }`)
+	s.configure(rules(`labels = { frozen = "yes" }`), web2, renamed, set, `freeze "always" {
+cron = "* * * * *"
+duration = "2m"
+labels = { frozen = "yes" }
+}`)
+	shown := s.inspect(2, "-markdown=summary.md")
+	equal(t, "what keeps the dependency back", shown.of("rules").KeptBack.Code, failure.Frozen)
+	equal(t, "the dependent's changes", shown.of("web").Counts, state.Counts{})
+	contains(t, spell(shown.of("web").Instances), `task "rules" has yet to add it`)
+	contains(t, spell(shown.of("latter").Also), `takes over the state of task "former"`)
+	equal(t, "the retirement", shown.of("set-db").Counts, state.Counts{Destroy: 2})
+	left := controller.LeftBehind{State: "old", Resources: []string{`module.old.device_object.member["o"]`}, Removed: true}
+	equal(t, "left behind", shown.LeftBehind, []controller.LeftBehind{left})
+	contains(t, s.read("summary.md"), "1 task would be removed, 2 resources would be destroyed", "kept back: frozen", left.Resources[0])
+	s.once(11)
+	equal(t, "members", s.members(), []string{"a", "f", "o"})
+
+	// A new runner still names what has no task, and that is no change any more.
+	must(t, os.RemoveAll(s.path("sync-tasks")))
+	s.configure(renamed)
+	equal(t, "states with no task", len(s.inspect(0).LeftBehind), 3)
+}
