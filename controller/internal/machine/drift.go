@@ -19,7 +19,8 @@ const driftPostponement = 10 * time.Second
 // ErrYielded is why a drift check was cut short.
 var ErrYielded = failure.New(failure.Interrupted, "the drift check yielded")
 
-func (t *Task) repairsDrift() bool { return t.policy().Drift.Action == "repair" }
+// repairsDrift is also true of the check after a run, which stands for that run's refresh.
+func (t *Task) repairsDrift() bool { return t.policy().Drift.Action == "repair" || t.unread.isOwed() }
 
 // scheduleDriftCheck sets the next check, a tenth either side of the interval,
 // so that tasks that started together drift apart.
@@ -31,6 +32,7 @@ func (t *Task) scheduleDriftCheck() {
 }
 
 func (t *Task) postponeDriftCheck() {
+	t.postponeUnread()
 	t.nextDrift = never
 	if interval := t.policy().Drift.Interval; interval > 0 {
 		t.nextDrift = t.now.Add(min(interval, driftPostponement))
@@ -54,13 +56,16 @@ func (t *Task) endDriftCheck(r *run) {
 		t.postponeDriftCheck()
 		return
 	}
-	if t.repeatsCheckForLease(r) {
+	if t.repeatsCheckForLease(r) || t.repeatsCheckAfterRun(err) {
 		t.backlog.refusedChecks++
 		t.postponeDriftCheck()
 		return
 	}
 	t.backlog.refusedChecks = 0
 	t.scheduleDriftCheck()
+	if t.endCheckAfterRun(r) {
+		return
+	}
 
 	record.End, record.Error, record.Result = t.now, err, state.Succeeded
 	wasFailing := t.memory.Announced == notify.Failed

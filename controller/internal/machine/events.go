@@ -178,7 +178,10 @@ func (e Recovered) happen(t *Task) {
 // Applied says what Terraform has done. Only the hooks may follow.
 type Applied attempt.Applied
 
-func (e Applied) happen(t *Task) { t.noteOutcome(t.run, e.Outcome) }
+func (e Applied) happen(t *Task) {
+	t.noteReads(t.run, e.Outcome)
+	t.noteOutcome(t.run, e.Outcome)
+}
 
 // Finished is the end of the attempt.
 type Finished struct {

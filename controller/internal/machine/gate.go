@@ -39,7 +39,7 @@ func (t *Task) decide() {
 		t.burst.note(t.now, t.policy().BufferPeriod.Min)
 	}
 	t.consul.digests = t.desired.Digests
-	if t.consul.digests.Trigger != t.backlog.tried.Trigger {
+	if t.consul.digests.Trigger != t.backlog.tried.Trigger && !t.checkIsOverdue() {
 		t.yieldDriftCheck()
 	}
 

@@ -86,6 +86,8 @@ type Task struct {
 	requests  []Request // that wait for a run
 	nextTick  time.Time // of the schedule
 	nextDrift time.Time
+	unread    unread
+	reads     reads
 	run       *run // nil between runs
 
 	// These last for one Step.
@@ -112,7 +114,7 @@ type backlog struct {
 	retries   retries
 	nextRetry time.Time // or the next recheck of a hold
 
-	refusedChecks int // drift checks in a row that were put off for a lease
+	refusedChecks int // drift checks in a row that were repeated after a failure
 }
 
 // due is a run that is owed whatever the data. The zero value is none.

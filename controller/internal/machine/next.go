@@ -179,17 +179,18 @@ func (t *Task) dataChanged() bool {
 
 // nextAtRest is for a task with no reason to run.
 func (t *Task) nextAtRest() decision {
+	check := roster.Earliest(t.nextDrift, t.unread.next)
 	switch {
 	case t.memory.Hold != nil:
 		return t.waitIn(Held, roster.Earliest(t.backlog.nextRetry, t.nextTick))
 	case t.backlog.retries.failing():
 		return t.waitIn(Backoff, roster.Earliest(t.backlog.nextRetry, t.nextTick))
-	case !t.reached(t.nextDrift) && t.consul.digests.KeepsMissing:
-		return t.waitIn(Buffering, roster.Earliest(t.nextDrift, t.nextTick))
-	case !t.reached(t.nextDrift) && !t.keptBack.IsZero():
-		return t.waitIn(Gated, roster.Earliest(t.nextDrift, t.nextTick))
-	case !t.reached(t.nextDrift):
-		return t.waitIn(Idle, roster.Earliest(t.nextDrift, t.nextTick))
+	case !t.reached(check) && t.consul.digests.KeepsMissing:
+		return t.waitIn(Buffering, roster.Earliest(check, t.nextTick))
+	case !t.reached(check) && !t.keptBack.IsZero():
+		return t.waitIn(Gated, roster.Earliest(check, t.nextTick))
+	case !t.reached(check):
+		return t.waitIn(Idle, roster.Earliest(check, t.nextTick))
 	case t.desired.Gate != nil, t.now.Before(t.lag.hiddenUntil()):
 		t.postponeDriftCheck()
 	default:

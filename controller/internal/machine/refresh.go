@@ -16,8 +16,14 @@ const lagAllowance = 15 * time.Second
 // refreshRule says when a run's next attempt plans from the state alone.
 func (t *Task) refreshRule(r *run) (rule attempt.Refresh) {
 	kind, retries := r.record.Trigger.Kind, &t.backlog.retries
+	if r.state == Checking {
+		return attempt.Refresh{Overdue: t.checkIsOverdue()}
+	}
+	rule.Drifted = t.justDrifted(r)
+	rule.After, rule.IsSlow = len(rule.Drifted) > 0, t.reads.slow
 	if isRoutine := (kind == state.TriggerChange || kind == state.TriggerSchedule) && !retries.failing(); isRoutine {
 		rule.Skip, rule.SkipUntil = t.policy().Refresh == "drift", t.lag.hiddenUntil()
+		rule.After = t.checksAfter(r)
 		if t.repairsDrift() && !t.nextDrift.IsZero() { // a drift check that changes keep putting off is made up for
 			rule.Due = t.nextDrift.Add(t.policy().Drift.Interval)
 		}
@@ -65,7 +71,7 @@ type lag struct {
 func (l *lag) note(now time.Time, err *failure.Error, out workspace.Result) {
 	l.seen = l.seen || err != nil && (err.Code == failure.EventualConsistency || err.Code == failure.ResourceSettling)
 	if len(out.ProviderUse) > 0 {
-		l.awaited = !slices.ContainsFunc(out.ProviderUse, func(p state.ProviderUse) bool { return !p.Hosted })
+		l.awaited = isAllHosted(out.ProviderUse)
 	}
 	if out.Counts.Add > 0 {
 		l.lastCreate = now
@@ -78,4 +84,8 @@ func (l *lag) hiddenUntil() time.Time {
 		return never
 	}
 	return l.lastCreate.Add(lagAllowance)
+}
+
+func isAllHosted(providers []state.ProviderUse) bool {
+	return !slices.ContainsFunc(providers, func(p state.ProviderUse) bool { return !p.Hosted })
 }

@@ -1,0 +1,125 @@
+package machine
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// With refresh = "after", a run for a change reads only what it changes. The rest of
+// the device is then unread, until a drift check or a whole run has been through it.
+
+const (
+	// unreadLimit is how long other work may put that off. After it, a run reads the whole device, and a check does not yield.
+	unreadLimit = time.Minute
+	// checkPause comes before the check, in case more changes follow.
+	checkPause = time.Second
+	// slowReads is the time for a device's reads from which it pays to put them off, however few they are.
+	slowReads = time.Second
+)
+
+// unread is the check that is owed. It is not stored, since a task's next owner begins with a whole run.
+type unread struct {
+	since time.Time // zero if none is
+	next  time.Time
+}
+
+// reads is what the last reads of the whole device have shown.
+type reads struct {
+	slow    bool
+	drifted []string // the addresses at which the last check after a run has found changes
+	// recurs means that the check before it found the same, as with a provider whose plan is never
+	// empty. Each run would be followed by a repair, and a second commit, so one pass is better.
+	recurs bool
+}
+
+func (u unread) isOwed() bool { return !u.since.IsZero() }
+
+func (t *Task) checkIsOverdue() bool {
+	return t.unread.isOwed() && t.reached(t.unread.since.Add(unreadLimit))
+}
+
+// checksAfter reports whether a run may leave the rest of the device to a check. Nobody is in a hurry for a schedule or for -once.
+func (t *Task) checksAfter(r *run) bool {
+	isUrgent := r.record.Trigger.Kind == state.TriggerChange && !t.options.Once
+	return t.policy().Refresh == "after" && isUrgent && t.memory.Hold == nil && !t.checkIsOverdue() && !t.reads.recurs
+}
+
+// justDrifted returns the addresses that a run is to repair, if the check after a run has found them a moment ago.
+func (t *Task) justDrifted(r *run) []string {
+	isFresh := t.now.Before(t.unread.next) && len(r.record.Attempts) == 0
+	if r.record.Trigger.Kind != state.TriggerDrift || !isFresh || slices.Contains(t.reads.drifted, "") {
+		return nil
+	}
+	return t.reads.drifted
+}
+
+// noteReads follows an apply.
+func (t *Task) noteReads(r *run, o attempt.Outcome) {
+	switch {
+	case r.destroys(): // so that no check builds again what it has begun to destroy
+		if o.Result.Started {
+			t.unread = unread{}
+		}
+	case o.Result.Scoped && r.record.Trigger.Kind == state.TriggerDrift: // its check has read the rest
+		if o.Err == nil {
+			t.unread = unread{}
+		}
+	case o.Result.Scoped && !o.Result.Checked:
+		r.attempt.NoRefresh = true
+		t.unread.since, t.unread.next = cmp.Or(t.unread.since, t.now), t.now.Add(t.pauseBeforeCheck(o.Result))
+	case o.Err == nil && !r.attempt.NoRefresh:
+		t.noteWholeRead(o.Result)
+	}
+}
+
+func (t *Task) pauseBeforeCheck(applied workspace.Result) time.Duration {
+	switch period := t.policy().BufferPeriod; {
+	case !isAllHosted(applied.ProviderUse) && (applied.Counts.Add > 0 || t.now.Before(t.lag.lastCreate.Add(lagAllowance))):
+		return lagAllowance // or a new object that is still hidden would be made again
+	case period.Enabled && period.Eager:
+		return min(max(checkPause, period.Min), unreadLimit) // so that a burst is read once
+	}
+	return checkPause
+}
+
+func (t *Task) noteWholeRead(out workspace.Result) {
+	t.unread, t.reads.slow = unread{}, min(out.Timing.Plan, out.Timing.ProviderCalls-out.Timing.Apply) >= slowReads.Seconds()
+	if !slices.ContainsFunc(out.Changes, func(c state.Change) bool { return slices.Contains(t.reads.drifted, c.Address) }) {
+		t.reads.drifted, t.reads.recurs = nil, false
+	}
+}
+
+func (t *Task) postponeUnread() {
+	if t.unread.isOwed() && !t.unread.next.After(t.now) {
+		t.unread.next = t.now.Add(driftPostponement)
+	}
+}
+
+// repeatsCheckAfterRun gives a check that has failed the attempts that the run's own refresh would have had.
+func (t *Task) repeatsCheckAfterRun(err *failure.Error) bool {
+	return t.unread.isOwed() && err != nil && err.Code.Class() == failure.Transient && t.backlog.refusedChecks < maxAttempts-1
+}
+
+// endCheckAfterRun reports whether a run has to take over. Drift stays owed until its repair has read the device.
+func (t *Task) endCheckAfterRun(r *run) (needsRun bool) {
+	if !t.unread.isOwed() {
+		return false
+	}
+	t.postponeUnread()
+	switch plan := r.outcome.Plan; {
+	case r.lastError() != nil, r.outcome.NeedsRun, plan.Outputs && !plan.Counts.Any():
+		t.backlog.due = due{kind: state.TriggerRetry}
+		return true
+	case plan.Counts.Any():
+		t.reads.drifted, t.reads.recurs = plan.Addresses(), slices.Equal(plan.Addresses(), t.reads.drifted)
+	default:
+		t.noteWholeRead(r.outcome.Result)
+	}
+	return false
+}
