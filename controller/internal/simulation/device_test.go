@@ -165,6 +165,7 @@ type plan struct {
 	wanted   pool
 	version  int // of the module
 	withheld []string
+	scoped   bool // it has read only what it changes
 }
 
 func (p *plan) creates(address string) bool {
@@ -270,6 +271,7 @@ type infrastructure struct {
 	versionGone bool   // the module's version can't be had
 	inherited   bool
 	retyped     bool
+	isLarge     bool // it is said to have many more objects
 	refusal     refusal
 	pairs       pairs
 	stale       bool // a destroy has taken another object along, so the next plan reads the device

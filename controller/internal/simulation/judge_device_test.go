@@ -106,7 +106,7 @@ func (j *judge) isInStep() bool {
 
 func (j *judge) converged() bool {
 	t, memory := j.task, &j.task.memory
-	if !j.isInStep() || t.claimant.heard != t.definition || t.infra.conflict != "" || j.runOwed || len(j.requests) > 0 {
+	if !j.isInStep() || t.claimant.heard != t.definition || t.infra.conflict != "" || j.runOwed || !j.unreadSince.IsZero() || len(j.requests) > 0 {
 		return false
 	}
 	if len(t.view().Placements.Unsettled()) > 0 {

@@ -3,13 +3,17 @@ package simulation
 import (
 	"time"
 
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 )
 
 type timingBooks struct {
 	sawLast *reading
 	sawAt   time.Time // when an owner last saw the instances change
+
+	unreadSince time.Time // when a run first left part of the device unread
 }
 
 // After a quiet time, new instances wait for no eager buffer period. All else does, unless a deploy waits for it.
@@ -35,5 +39,30 @@ func (j *judge) checkBuffer(o *owner, e machine.Event, before machine.View) {
 		j.complain("new instances wait, after %s of quiet", quietFor)
 	case !mayRun && o.view.State == machine.Running:
 		j.complain("a run begins at once for %s, after %s", o.seen.visible, was.visible)
+	}
+}
+
+// What a run leaves unread is read in the end, and nothing puts that off for more than a minute.
+
+func (j *judge) leftUnread(job *job, o attempt.Outcome) {
+	if o.Result.Scoped && job.order.Refresh.Drifted == nil && j.unreadSince.IsZero() && job.hasClaim() {
+		j.unreadSince = job.now
+	}
+	if o.Result.Scoped && (o.Plan != nil && job.task.settings.OnTrip == "" || job.options.Once) {
+		j.complain("a person or -once goes by a plan that has not read the whole device")
+	}
+}
+
+func (j *judge) read(purpose workspace.Purpose, o workspace.Options, r attempt.StepResult) {
+	if r.Err == nil && !r.Result.Scoped && !o.SkipRefresh && purpose != workspace.ToCount {
+		j.unreadSince = time.Time{}
+	}
+}
+
+func (j *judge) checkUnread(order attempt.Order) {
+	unreadFor := j.task.now.Sub(j.unreadSince)
+	putsOff := order.Refresh.After || order.Kind == attempt.DriftCheck && !order.Refresh.Overdue
+	if !j.unreadSince.IsZero() && unreadFor > time.Minute && putsOff {
+		j.complain("the device has been unread for %s, and that is put off again", unreadFor)
 	}
 }

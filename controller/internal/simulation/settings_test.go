@@ -83,7 +83,7 @@ func (w *world) newTask(name string) *task {
 	}
 
 	t.infra = infrastructure{module: module{shape: pick(w, byKey, byKey, byAddress, oneList), needsInstance: w.oneIn(12), hasLegacy: w.oneIn(2)}}
-	t.infra.module.ignoresStatus = w.oneIn(3)
+	t.infra.module.ignoresStatus, t.infra.isLarge = w.oneIn(3), !w.oneIn(4)
 	if t.infra.module.shape == byKey {
 		t.infra.pairs = pick(w, takesPairs, refusesPairs, mergesPairs)
 	}
@@ -112,7 +112,7 @@ func (w *world) somePolicy() config.Policy {
 		BufferPeriod: config.BufferPeriod{Enabled: !w.oneIn(3), Eager: w.oneIn(2), Min: 5 * time.Second, Max: 20 * time.Second},
 		Retry:        config.Retry{Min: time.Second, Max: 2 * time.Minute, Timeout: time.Minute},
 		Lock:         config.Lock{Timeout: 5 * time.Second},
-		Refresh:      pick(w, "always", "drift"),
+		Refresh:      pick(w, "after", "after", "always", "drift"),
 		Drift:        pick(w, config.Drift{}, config.Drift{Interval: time.Minute, Action: "repair"}, config.Drift{Interval: time.Minute, Action: "report"}),
 		Guard: pick(w, config.Guard{}, config.Guard{}, config.Guard{MaxDestroy: new(0)}, config.Guard{MaxDestroy: new(1)}, config.Guard{MaxDestroy: new(1)},
 			config.Guard{MaxDestroyPercent: new(30)}, config.Guard{MinInstances: 2}, config.Guard{MinInstances: 2, MaxDestroy: new(2)}, config.Guard{RequireApproval: true}),

@@ -61,6 +61,7 @@ type job struct {
 
 func (o *owner) start(order attempt.Order) {
 	j := &job{owner: o, order: order, attempt: attempt.New(order), lease: pick(o.world, machine.NoLease, machine.OldLease, machine.NewLease)}
+	o.judge.checkUnread(order)
 	j.notes, o.job = o.judge.notesFor(o), j
 	j.after(time.Millisecond, func() { j.next(attempt.StepResult{}) })
 }
@@ -184,6 +185,7 @@ func (j *job) inController(step attempt.Step) (r attempt.StepResult) {
 		}
 	case attempt.Applied:
 		j.judge.applied(j, step.Outcome)
+		j.judge.leftUnread(j, step.Outcome)
 		j.tell(machine.Applied(step))
 	case attempt.AwaitConsul, attempt.Print:
 	default:
@@ -270,6 +272,7 @@ func (j *job) inWorkspace(step attempt.Step) (r attempt.StepResult) {
 	case attempt.Plan:
 		if r.Err = j.fault(terraformFaults...); r.Err == nil {
 			r = j.folder.carryOut(step)
+			j.judge.read(step.Purpose, step.Options, r)
 		} else {
 			r.Result.Failure.FlakyReads = j.oneIn(2)
 		}
@@ -343,6 +346,7 @@ func (j *job) apply(step attempt.Apply) {
 	if r.Err == nil && !step.Planned {
 		if r.Err = j.fault(terraformFaults...); r.Err == nil {
 			r = j.folder.plan(step.Spec, step.Options)
+			j.judge.read(workspace.ToApply, step.Options, r)
 		}
 		j.judge.planned(j, r)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -52,6 +53,9 @@ func (f *folder) open(o workspace.OpenOptions) (r attempt.StepResult) {
 
 	f.facts = workspace.Facts{Versions: versions, TakesOutputs: f.module.takesOutputs, Substitutes: substitutes, DeadRun: i.journal != "", Empty: len(i.state) == 0}
 	f.facts.Twins = i.pairs == mergesPairs && slices.ContainsFunc(i.state.addresses(), func(address string) bool { return len(i.state.twinsOf(address, i.state[address])) > 0 })
+	if i.isLarge {
+		f.facts.Objects = 100
+	}
 	if !f.facts.DeadRun {
 		f.noteLedger()
 	}
@@ -109,7 +113,11 @@ func (f *folder) plan(spec workspace.Spec, o workspace.Options) (r attempt.StepR
 	if o.SkipRefresh && !i.stale {
 		prior = i.state
 	}
+	if r.Result.Scoped = o.Scope != nil && !i.stale && i.tainted == "" && f.facts.InDoubt == nil; r.Result.Scoped {
+		prior, wanted = f.keepTo(*o.Scope, wanted)
+	}
 	f.saved = f.module.newPlan(prior, wanted, i.tainted)
+	f.saved.scoped = r.Result.Scoped
 	if f.facts.InDoubt != nil && !o.CreateInDoubt && f.saved.creates(i.inDoubt) {
 		rest := maps.Clone(wanted)
 		delete(rest, i.inDoubt)
@@ -118,6 +126,33 @@ func (f *folder) plan(spec workspace.Spec, o workspace.Options) (r attempt.StepR
 	}
 	f.saved.wanted, r.Plan = instances, &f.saved.Plan
 	return r
+}
+
+// keepTo reads and changes only the objects of a scope's instances, if it has no more than those. So it goes wrong if the scope does.
+func (f *folder) keepTo(scope workspace.Scope, whole objects) (prior, wanted objects) {
+	i := &f.task.infra
+	targets := slices.Clone(scope.Drifted)
+	for _, services := range []map[string]snapshot.Instance{scope.Before, scope.After} {
+		instances := poolOf(&snapshot.Snapshot{Services: services})
+		for id := range instances.ids().each {
+			targets = append(targets, f.module.addressOf(id, instances[id]))
+		}
+	}
+	if !scope.OnlyInstances && scope.Drifted == nil {
+		targets = append(targets, f.module.newPlan(i.state, whole, "").Addresses()...)
+	}
+	taking := func(from objects) objects {
+		result := objects{}
+		maps.Copy(result, i.state)
+		for _, address := range targets {
+			delete(result, address)
+			if o, has := from[address]; has {
+				result[address] = o
+			}
+		}
+		return result
+	}
+	return taking(i.device), taking(whole)
 }
 
 func (f *folder) repair() (dead state.Run) {
@@ -148,7 +183,7 @@ type applying struct {
 // beginApply makes some of the saved plan's changes. Until it ends, only the journal knows of those.
 func (f *folder) beginApply(runID string, o workspace.Options) *applying {
 	t, i := f.task, &f.task.infra
-	a := &applying{folder: f, plan: f.saved, left: f.saved.changes, result: workspace.Result{Started: len(f.saved.changes) > 0, Upgraded: f.upgrading}}
+	a := &applying{folder: f, plan: f.saved, left: f.saved.changes, result: workspace.Result{Started: len(f.saved.changes) > 0, Upgraded: f.upgrading, Scoped: f.saved.scoped}}
 	if f.upgrading || len(f.facts.Substitutes) > 0 {
 		i.module.version, i.versionGone = f.module.version, false
 	}
