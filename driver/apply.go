@@ -23,6 +23,7 @@ const printsAtOnceSince = "1.1.0"
 // Plan makes a plan, whose Text is not filled in. It stays saved until the workspace's next step.
 func (w *Workspace) Plan(ctx context.Context, spec workspace.Spec, o workspace.Options, purpose workspace.Purpose) (*state.Plan, workspace.Result, error) {
 	w.dropPlan(nil)
+	w.planner.modules = w.dir.Tree
 	out, err := w.step(ctx, func(ctx context.Context, out *workspace.Result) (err error) {
 		if purpose == workspace.ToApply {
 			return w.beginApply(ctx, spec, o, true, out)
@@ -32,7 +33,9 @@ func (w *Workspace) Plan(ctx context.Context, spec workspace.Spec, o workspace.O
 		}
 		w.hosting.forPlansOnly(true)
 		defer timeIn(&out.Timing.Plan)()
-		w.saved, _, err = w.planner.save(ctx, planOptions(o, purpose))
+		planner := w.planner
+		planner.onlyDrift = purpose == workspace.ToCheck
+		w.saved, _, err = planner.save(ctx, planOptions(o, purpose))
 		return err
 	})
 	if err != nil {
@@ -102,11 +105,13 @@ func (w *Workspace) beginApply(ctx context.Context, spec workspace.Spec, o works
 
 	options := planOptions(o, workspace.ToApply)
 	options.SkipRefresh = options.SkipRefresh && !w.ledger.Stale
+	defer timeIn(&out.Timing.Plan)()
+	options.Targets = w.targetsOf(ctx, o.Scope, options)
+	out.Scoped = len(options.Targets) > 0
 	w.saved = &savedPlan{options: options} // with no file, the apply makes its own
 	withholds := !o.Destroy && !o.CreateInDoubt && len(w.inDoubt()) > 0
 	young := w.mayBeHidden()
 	awaitsHidden := !options.SkipRefresh && len(young) > 0
-	defer timeIn(&out.Timing.Plan)()
 	switch {
 	case len(adoptable) > 0:
 		a := adoption{planner: w.planner, state: w.state, ledger: w.ledger, output: w.output, retryMax: w.task.Retry.Max}
@@ -122,6 +127,9 @@ func (w *Workspace) beginApply(ctx context.Context, spec workspace.Spec, o works
 	}
 	if err == nil && withholds {
 		w.saved, err = w.withhold(ctx, w.saved, out)
+	}
+	if err == nil && out.Scoped {
+		w.saved.Resources = len(w.state.current.Objects)
 	}
 	return err
 }
@@ -174,7 +182,7 @@ func (w *Workspace) Apply(ctx context.Context, spec workspace.Spec, o workspace.
 
 func (w *Workspace) apply(ctx context.Context, o workspace.Options, out *workspace.Result) error {
 	plan, checkpoint, before := w.saved, w.ledger.Journal.Checkpoint, w.state.current
-	out.Withheld = plan.withheld
+	out.Withheld, out.Scoped = plan.withheld, o.Scope != nil && len(plan.options.Targets) > 0
 	if plan.empty {
 		out.Failure.Unfinished = recovery.Applied{After: before}.Suspects(w.ledger.Owed) // since nothing reads them again
 		return nil
@@ -222,7 +230,7 @@ func (w *Workspace) apply(ctx context.Context, o workspace.Options, out *workspa
 	if o.CreateInDoubt && (changing > 0 || result == nil) {
 		w.ledger.Orphans = recovery.WithoutDoubts(w.ledger.Orphans)
 	}
-	if err := w.conclude(plan.options.SkipRefresh || len(plan.withheld) > 0, steps, log.Kept(), plan.withInvokes(report), w.calls.explain(result), out); err != nil {
+	if err := w.conclude(plan.options.SkipRefresh || len(plan.options.Targets) > 0, steps, log.Kept(), plan.withInvokes(report), w.calls.explain(result), out); err != nil {
 		return err
 	}
 	defer timeIn(&out.Timing.Plan)()

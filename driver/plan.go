@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"maps"
 	"strings"
+	"sync"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -46,7 +48,7 @@ func (p *savedPlan) forGuards(task config.Task) *state.Plan {
 }
 
 func (p *savedPlan) applyOptions() engine.ApplyOptions {
-	return engine.ApplyOptions{PlanFile: p.file, SkipRefresh: p.options.SkipRefresh, Parallelism: p.options.Parallelism}
+	return engine.ApplyOptions{PlanFile: p.file, SkipRefresh: p.options.SkipRefresh, Targets: p.options.Targets, Parallelism: p.options.Parallelism}
 }
 
 // withInvokes adds to the report of the plan's apply what its actions were planned for.
@@ -64,7 +66,9 @@ func (p *savedPlan) withInvokes(report engine.Report) engine.Report {
 // planner makes and reads a folder's saved plans.
 type planner struct {
 	terraform *engine.Terraform
+	modules   func() tfmodule.Tree // may be nil
 	redactor  *redact.Redactor
+	onlyDrift bool // its plans leave out what changes in every run
 }
 
 // save makes a plan. If Terraform fails to, the report says what it did read.
@@ -89,7 +93,13 @@ func (p planner) saveAs(ctx context.Context, file string, options engine.PlanOpt
 	if err != nil {
 		return nil, engine.Report{}, err
 	}
+	recurring, harmless := recurringChanges(shown, sync.OnceValue(p.recurring))
+	if p.onlyDrift {
+		dropRecurring(shown, recurring)
+		harmless = 0
+	}
 	plan := summarize(shown, p.redactor.String)
+	plan.Harmless = harmless
 	plan.file, plan.options, plan.invokes, plan.json = file, options, report.Actions, text
 	if options.Destroy { // no such ID is ever stored, and a destroy is asked for by it alone
 		plan.ID = plan.ChangesDigest
@@ -128,4 +138,11 @@ func failureOf(report engine.Report, started bool) workspace.Failure {
 		f.Addresses = append(f.Addresses, failed.Address)
 	}
 	return f
+}
+
+func (p planner) recurring() map[string]tfmodule.Recurring {
+	if p.modules == nil {
+		return nil
+	}
+	return p.modules().Recurring()
 }

@@ -42,7 +42,7 @@ func (w *Workspace) verify(ctx context.Context, o workspace.Options, before stat
 		Hosted: w.isAllHosted(),
 		Shown:  time.Now().Add(maxLag), HiddenUntil: o.HiddenUntil,
 	}
-	missing, differing, err := w.readAgain(ctx, applied, o.Parallelism)
+	missing, differing, err := w.readAgain(ctx, applied, o.Parallelism, out)
 	if err != nil {
 		return failure.From(err, failure.HostError).With("the apply had succeeded, and its objects were being read again")
 	}
@@ -57,7 +57,7 @@ func (w *Workspace) verify(ctx context.Context, o workspace.Options, before stat
 }
 
 // readAgain returns the suspects that the device does not have as the state does.
-func (w *Workspace) readAgain(ctx context.Context, applied recovery.Applied, parallelism int) (missing, differing []string, err error) {
+func (w *Workspace) readAgain(ctx context.Context, applied recovery.Applied, parallelism int, out *workspace.Result) (missing, differing []string, err error) {
 	owed := &w.ledger.Owed
 	suspects := applied.Suspects(*owed)
 	if len(suspects) == 0 {
@@ -67,12 +67,15 @@ func (w *Workspace) readAgain(ctx context.Context, applied recovery.Applied, par
 	for address := range twins {
 		w.expectNoLag(applied.After.Objects[address])
 	}
+	// After a destroy nearly all are suspects, so that their plan may as well be the check that a scope calls for.
+	planner := w.planner
+	planner.onlyDrift = out.Scoped && owed.Destroyed
 	for len(suspects) > 0 {
 		options := engine.PlanOptions{Parallelism: parallelism, Quiet: true}
-		if len(suspects) <= maxTargets {
+		if len(suspects) <= maxTargets && !planner.onlyDrift {
 			options.Targets = suspects
 		}
-		plan, report, err := w.planner.save(ctx, options)
+		plan, report, err := planner.save(ctx, options)
 		if err != nil {
 			// A flaky API may never let all reads succeed at once, so each goes on from the last.
 			owed.Found = applied.Found(*owed, report.Found, report.Planned)
@@ -80,10 +83,11 @@ func (w *Workspace) readAgain(ctx context.Context, applied recovery.Applied, par
 			if code := failure.CodeOf(err); len(left) == len(suspects) || code.Class() != failure.Transient || code == failure.RateLimited || ctx.Err() != nil {
 				return nil, nil, err
 			}
-			suspects = left
+			suspects, planner.onlyDrift = left, false
 			continue
 		}
 
+		out.Checked = planner.onlyDrift && !plan.HasChanges()
 		missing, differing = applied.Unconverged(*owed, suspects, plan.actions, driftIn(plan))
 		patience := time.Until(applied.MayBeHiddenUntil(*owed, missing, twins))
 		if len(differing) > 0 || patience <= 0 {

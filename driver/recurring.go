@@ -1,0 +1,46 @@
+package driver
+
+import (
+	"maps"
+
+	tfjson "github.com/hashicorp/terraform-json"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
+	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// Some modules commit through a resource that timestamp() replaces in every run. That is no drift, and takes nothing from a device.
+
+// recurringChanges returns those of a plan that the clock alone may have caused, and how many of them are replacements that destroy nothing.
+func recurringChanges(shown *tfjson.Plan, resources func() map[string]tfmodule.Recurring) (recurring []*tfjson.Change, harmless int) {
+	drifted := map[string]bool{}
+	for _, rc := range shown.ResourceDrift {
+		drifted[rc.Address] = true
+	}
+	for _, rc := range shown.ResourceChanges {
+		if rc.Change == nil {
+			continue
+		}
+		action := actionOf(rc.Change.Actions)
+		if action != state.Update && action != state.Replace || rc.ActionReason == "replace_because_tainted" {
+			continue
+		}
+		resource, recurs := resources()[statefile.ParseAddress(rc.Address).Block]
+		if recurs && (resource.BuiltIn || !drifted[rc.Address] && hasMark(rc.Change.AfterUnknown)) {
+			recurring = append(recurring, rc.Change)
+		}
+		if resource.BuiltIn && !resource.ProvisionsOnDestroy && action == state.Replace {
+			harmless++
+		}
+	}
+	return recurring, harmless
+}
+
+// dropRecurring leaves a plan with only what has drifted.
+func dropRecurring(shown *tfjson.Plan, recurring []*tfjson.Change) {
+	for _, change := range recurring {
+		change.Actions = tfjson.Actions{tfjson.ActionNoop}
+	}
+	maps.DeleteFunc(shown.OutputChanges, func(_ string, change *tfjson.Change) bool { return hasMark(change.AfterUnknown) })
+}
