@@ -46,7 +46,7 @@ func (t *Task) checkIsOverdue() bool {
 
 // checksAfter reports whether a run may leave the rest of the device to a check. Nobody is in a hurry for a schedule or for -once.
 func (t *Task) checksAfter(r *run) bool {
-	isUrgent := r.record.Trigger.Kind == state.TriggerChange && !t.options.Once
+	isUrgent := r.record.Trigger.Kind == state.TriggerChange && !t.options.Once && t.desired.Gate == nil
 	return t.policy().Refresh == "after" && isUrgent && t.memory.Hold == nil && !t.checkIsOverdue() && !t.reads.recurs
 }
 
