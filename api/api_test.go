@@ -68,7 +68,7 @@ func TestASlowChangeIsStillAnswered(t *testing.T) {
 	}
 	server.Start()
 	defer server.Close()
-	if reply, err := NewClient(server.URL, "", "", nil).Reload(t.Context()); err != nil || len(reply.NeedRestart) != 1 {
+	if reply, err := NewClient(server.URL, "", "", nil).Reload(t.Context(), false); err != nil || len(reply.NeedRestart) != 1 {
 		t.Errorf("got %v, %v", reply, err)
 	}
 }

@@ -111,6 +111,12 @@ func IsBadRequest(err error) bool {
 	return ok && (refusal.status == http.StatusBadRequest || refusal.status == http.StatusNotFound)
 }
 
+// IsNotFound is IsRefusal for a task that does not exist.
+func IsNotFound(err error) bool {
+	refusal, ok := errors.AsType[statusError](err)
+	return ok && refusal.status == http.StatusNotFound
+}
+
 func request[T any](ctx context.Context, c *Client, method, path string, body any) (reply T, err error) {
 	if method == http.MethodGet {
 		var cancel context.CancelFunc
@@ -265,26 +271,19 @@ func (c *Client) Log(ctx context.Context, name, id string, follow bool) (io.Read
 	return c.open(ctx, http.MethodGet, taskPath(name, "runs", url.PathEscape(id), fmt.Sprint("log?follow=", follow)), nil)
 }
 
-// Reload has the daemon read its configuration again.
-func (c *Client) Reload(ctx context.Context) (Reply, error) {
-	return request[Reply](ctx, c, http.MethodPost, "/v1/reload", nil)
+// Reload has the daemon read its configuration again. With wait, it ends when the changed tasks have run.
+func (c *Client) Reload(ctx context.Context, wait bool) (Reply, error) {
+	path := "/v1/reload"
+	if wait {
+		path += "?wait=true"
+	}
+	return request[Reply](ctx, c, http.MethodPost, path, nil)
 }
 
 // Outputs returns those of a task's module.
 func (c *Client) Outputs(ctx context.Context, name string) (map[string]state.OutputValue, error) {
 	reply, err := request[Reply](ctx, c, http.MethodGet, taskPath(name, "outputs"), nil)
 	return reply.Outputs, err
-}
-
-// PlanUpgrade plans a task with the newest module and providers that it allows.
-func (c *Client) PlanUpgrade(ctx context.Context, name string) (*Inspection, error) {
-	reply, err := request[Reply](ctx, c, http.MethodPost, taskPath(name, "upgrade?run="+runInspect), nil)
-	return reply.Inspect, err
-}
-
-// Upgrade takes up the versions that have this ID, and waits for the run.
-func (c *Client) Upgrade(ctx context.Context, name, versions string, override bool) (state.Run, error) {
-	return c.await(ctx, http.MethodPost, taskPath(name, fmt.Sprint("upgrade?wait=true&override=", override, "&versions=", url.QueryEscape(versions))), nil)
 }
 
 // Pause pauses tasks, and names them.

@@ -202,9 +202,60 @@ paths:
       parameters:
         - { $ref: "#/components/parameters/wait" }
         - { $ref: "#/components/parameters/override" }
-        - { name: run, in: query, description: Only plan it., schema: { type: string, enum: [inspect] } }
-        - { name: versions, in: query, description: The ID of the only versions to take up., schema: { type: string } }
+        - &onlyPlan { name: run, in: query, description: Only plan it., schema: { type: string, enum: [inspect] } }
+        - &versions { name: versions, in: query, description: The ID of the only versions to take up., schema: { type: string } }
+        - { name: rollout, in: query, description: "Puts the versions on trial under this ID, until /keep or /rollback. It needs `to`.", schema: { type: string } }
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                to: { $ref: "#/components/schemas/Versions" }
+                comment: { type: string }
       responses: *submitted
+
+  /v1/tasks/{name}/rollback:
+    parameters: [{ $ref: "#/components/parameters/name" }]
+    post:
+      summary: Run the task with its previous module and providers, and today's instances. 400 if it has none.
+      parameters:
+        - { $ref: "#/components/parameters/wait" }
+        - { $ref: "#/components/parameters/override" }
+        - *onlyPlan
+        - *versions
+        - { name: rollout, in: query, description: Only if this rollout has brought the task's versions., schema: { type: string } }
+      responses: *submitted
+
+  /v1/tasks/{name}/keep:
+    parameters: [{ $ref: "#/components/parameters/name" }]
+    post:
+      summary: End the trial of the versions that a rollout has brought.
+      parameters: [{ name: rollout, in: query, required: true, schema: { type: string } }]
+      responses:
+        "200": { $ref: "#/components/responses/Reply" }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/tasks/{name}/versions:
+    parameters: [{ $ref: "#/components/parameters/name" }]
+    get:
+      summary: The versions that the task keeps, and those that a rollback returns to.
+      responses:
+        "200":
+          description: The versions.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                properties:
+                  current: { $ref: "#/components/schemas/Versions" }
+                  previous: { $ref: "#/components/schemas/Versions" }
+                  rollout: { type: string, description: "The one that has brought them and has not passed yet, or that they were rolled back from." }
+                  rolled_back: { type: boolean }
+                  unproven: { type: boolean, description: No apply has succeeded with them yet. }
+        default: { $ref: "#/components/responses/Error" }
 
   /v1/tasks/{name}/approve:
     parameters: [{ $ref: "#/components/parameters/name" }]
@@ -281,6 +332,8 @@ paths:
   /v1/reload:
     post:
       summary: Read the configuration again. Answers `need_restart`, or 400 if it is refused.
+      parameters:
+        - { name: wait, in: query, description: "Answer with `runs` once the changed tasks have run, or with 500 if one has not succeeded.", schema: { type: boolean } }
       responses:
         "200": { $ref: "#/components/responses/Reply" }
         default: { $ref: "#/components/responses/Error" }
@@ -388,6 +441,7 @@ components:
         inspect: { $ref: "#/components/schemas/Inspection" }
         event: { $ref: "#/components/schemas/Event" }
         runs: { type: array, items: { $ref: "#/components/schemas/Event" } }
+        elsewhere: { $ref: "#/components/schemas/Strings" }
         need_restart: { $ref: "#/components/schemas/Strings" }
         paused: { $ref: "#/components/schemas/Strings" }
         acts: { type: array, items: { $ref: "#/components/schemas/Act" } }
@@ -411,9 +465,10 @@ components:
     Versions:
       type: object
       additionalProperties: false
-      required: [id, module_digest]
       properties:
-        id: { type: string, description: A digest of the rest. }
+        id: { type: string, description: "A digest of the module and the providers. Only what was planned or run has this, and a module_digest." }
+        rollout: { type: string, description: The upgrade in waves that has asked for them. }
+        rollback: { type: boolean, description: A rollback has. }
         module_digest: { type: string }
         module_commit: { type: string }
         providers: { type: object, additionalProperties: { type: string } }
@@ -538,6 +593,7 @@ components:
         out_of_step_since: { $ref: "#/components/schemas/Time" }
         labels: { $ref: "#/components/schemas/StringMap" }
         pending: { type: boolean, description: "Consul has news for the module which causes no run, as with a schedule." }
+        versions: { $ref: "#/components/schemas/Versions" }
         unanswered: { type: boolean, description: "No member has spoken for the task, so this is only what was last stored." }
         set: { type: string, description: The task_set that has made it. }
         depends_on: { $ref: "#/components/schemas/Strings" }
@@ -786,7 +842,7 @@ components:
           additionalProperties: false
           required: [kind]
           properties:
-            kind: { type: string, enum: [start, change, schedule, config, manual, approval, upgrade, retry, drift, destroy, recovered] }
+            kind: { type: string, enum: [start, change, schedule, config, manual, approval, upgrade, rollback, retry, drift, destroy, recovered] }
             at: { $ref: "#/components/schemas/Time" }
             by: { type: string }
             deltas:
@@ -819,6 +875,7 @@ components:
               no_refresh: { type: boolean }
               error: { $ref: "#/components/schemas/Failure" }
         versions: { $ref: "#/components/schemas/Versions" }
+        versions_untried: { type: boolean, description: "The versions were an upgrade's, which the task has not taken up." }
         provider_use:
           type: array
           items:

@@ -25,7 +25,7 @@ type rule struct {
 }
 
 // previewable are the actions that take run=inspect.
-var previewable = []string{"create", "update", "enable or disable", "delete", "upgrade"}
+var previewable = []string{"create", "update", "enable or disable", "delete", "upgrade", "rollback"}
 
 type methods map[string]rule
 
@@ -59,12 +59,15 @@ func (s *Server) table() []route {
 		{"/v1/tasks/{name}/inputs", full, get(s.fromOwner(s.inputs))},
 		{"/v1/tasks/{name}/placements", full, get(s.fromOwner(s.placements))},
 		{"/v1/tasks/{name}/outputs", full, get(s.outputs)},
+		{"/v1/tasks/{name}/versions", full, get(s.atOwner(s.keptVersions))},
 		{"/v1/tasks/{name}/runs", full, get(s.fromOwner(s.listRuns))},
 		{"/v1/tasks/{name}/runs/{id}", full, get(s.fromOwner(s.getRun))},
 		{"/v1/tasks/{name}/runs/{id}/log", full, get(s.fromOwner(s.runLog))},
 		{"/v1/tasks/{name}/run", full, request(operator, "run", s.runTask)},
 		{"/v1/tasks/{name}/preview", full, request(operator, "preview", s.preview)},
 		{"/v1/tasks/{name}/upgrade", full, request(admin, "upgrade", s.upgradeTask)},
+		{"/v1/tasks/{name}/rollback", full, request(admin, "rollback", s.rollBackTask)},
+		{"/v1/tasks/{name}/keep", full, request(admin, "keep", s.passRollout)},
 		{"/v1/tasks/{name}/approve", full, request(operator, "approve", s.approve)},
 		{"/v1/tasks/{name}/reject", full, request(operator, "reject", s.reject)},
 		{"/v1/tasks/{name}/cancel", full, request(operator, "cancel", s.cancel)},
@@ -138,21 +141,6 @@ func (s *Server) handler(route route) http.HandlerFunc {
 			s.fail(c, err)
 		}
 	}
-}
-
-func (s *Server) reload(c *call) error {
-	before := s.Controller.Tasks()
-	needRestart, err := s.Reload(c.Context())
-	if err != nil {
-		return badRequest("the configuration was refused, and the old one goes on: %v", err)
-	}
-	reply := Reply{NeedRestart: append([]string{}, needRestart...), Removed: s.Controller.Removed(before)}
-	for _, was := range before {
-		if now, err := s.Controller.Task(was.Task.Name); err == nil && was.Origin == controller.Overridden && !was.Task.Enabled && now.Task.Enabled {
-			reply.EnabledAgain = append(reply.EnabledAgain, was.Task.Name)
-		}
-	}
-	return c.reply(http.StatusOK, reply)
 }
 
 // plain adapts a handler that reports its own errors.

@@ -84,22 +84,17 @@ func (s *Server) runTask(c *call) error {
 	return s.submit(c, controller.Request{Kind: controller.AskRun, Join: join})
 }
 
-func (s *Server) upgradeTask(c *call) error {
-	switch run, err := c.option("run", runInspect); {
-	case err != nil:
-		return err
-	case run == "":
-		return s.decide(c, controller.AskUpgrade)
-	}
-	inspection, err := s.inspectExisting(c, controller.PreviewOptions{Upgrade: true})
-	return c.replyUnless(err, Reply{Inspect: inspection})
-}
-
 func (s *Server) destroyTask(c *call) error {
 	return s.submit(c, controller.Request{Kind: controller.AskDestroy, Plan: c.URL.Query().Get("plan")})
 }
 
-func (s *Server) approve(c *call) error { return s.decide(c, controller.AskApprove) }
+func (s *Server) approve(c *call) error {
+	request, err := requestOf(c, controller.AskApprove)
+	if err != nil {
+		return err
+	}
+	return s.submit(c, request)
+}
 
 // preview plans a task's next run, as it would be once a hold with no plan is approved.
 func (s *Server) preview(c *call) error {
@@ -127,16 +122,7 @@ func (s *Server) cancel(c *call) error {
 func requestOf(c *call, kind controller.RequestKind) (controller.Request, error) {
 	d := Decision{Hold: c.URL.Query().Get("hold"), Plan: c.URL.Query().Get("plan")}
 	err := c.decode(&d)
-	return controller.Request{Kind: kind, Versions: c.URL.Query().Get("versions"), Hold: d.Hold, Plan: d.Plan, State: d.State}, err
-}
-
-// decide submits such a request.
-func (s *Server) decide(c *call, kind controller.RequestKind) error {
-	request, err := requestOf(c, kind)
-	if err != nil {
-		return err
-	}
-	return s.submit(c, request)
+	return controller.Request{Kind: kind, Hold: d.Hold, Plan: d.Plan, State: d.State}, err
 }
 
 // tell makes a request that causes no run, and answers once the task has heard it.

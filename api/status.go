@@ -109,7 +109,7 @@ func (s *Server) describe(c *call, task controller.Status, withEvents, withPlans
 		Error: task.Error, Hold: task.Hold, Approval: latest(task.Approvals), Approvals: task.Approvals, Removal: task.Removal, Drift: task.Drift,
 		LastSuccess: task.LastSuccess, NextRetry: task.NextRetry, OutOfStepSince: task.OutOfStep,
 		RecentResults: make([]state.Result, len(task.Recent)), Labels: task.Task.Labels, Gate: task.Gate,
-		Set: task.Task.Set, DependsOn: s.seenOf(c, task.Task.DependsOn), Pending: task.Pending, Unanswered: task.Remote,
+		Set: task.Task.Set, DependsOn: s.seenOf(c, task.Task.DependsOn), Pending: task.Pending, Unanswered: task.Remote, Versions: withoutMove(task.Versions),
 	}
 	standings := task.Placements.Unsettled()
 	if len(standings) > 0 {

@@ -57,7 +57,8 @@ type TaskStatus struct {
 	OutOfStepSince time.Time         `json:"out_of_step_since,omitzero"`
 	RecentResults  []state.Result    `json:"recent_results"` // newest first
 
-	Labels map[string]string `json:"labels,omitempty"`
+	Versions *state.Versions   `json:"versions,omitempty"` // that it has last applied with
+	Labels   map[string]string `json:"labels,omitempty"`
 	// Pending means that Consul has news for the module which causes no run, as with a schedule.
 	Pending bool `json:"pending,omitempty"`
 	// Unanswered means that no member has spoken for the task, so that this is only what was last stored.
@@ -138,6 +139,8 @@ type Reply struct {
 	Next       string                       `json:"next,omitempty"` // the parameter before, for older Acts
 	// Removed names the tasks that a reload has ended, whose resources stay.
 	Removed []string `json:"removed,omitempty"`
+	// Elsewhere names the tasks that a reload has changed and did not wait for, since another member runs them.
+	Elsewhere []string `json:"elsewhere,omitempty"`
 	// NeedRestart names the changed settings that a reload could not take up.
 	NeedRestart []string `json:"need_restart,omitzero"`
 	// EnabledAgain names the tasks whose disabling a reload has ended.

@@ -17,18 +17,18 @@ import (
 
 func TestTaskListIsATableInNameOrder(t *testing.T) {
 	sh := newShell(t, map[string]string{"GET /v1/status/tasks": `{
-		"web": {"status": "successful", "phase": "idle", "origin": "file", "labels": {"team": "edge"}},
+		"web": {"status": "successful", "phase": "idle", "origin": "file", "versions": {"module_commit": "0123456789ab", "providers": {"a/b/dns": "3.5.0"}}, "labels": {"team": "edge"}},
 		"db":  {"status": "errored", "phase": "held", "origin": "api", "owner": "one", "error": {"code": "approval_required"}}}`})
 	stdout, _ := sh.run(0, "task list")
 	testenv.Equal(t, "all tasks", "\n"+stdout, `
-TASK  STATUS      PHASE  LAST RUN  CODE               NEXT RETRY  ORIGIN  OWNER
-db    errored     held   -         approval_required  -           api     one
-web   successful  idle   -         -                  -           file    -
+TASK  STATUS      PHASE  LAST RUN  CODE               NEXT RETRY  ORIGIN  VERSION             OWNER
+db    errored     held   -         approval_required  -           api     -                   one
+web   successful  idle   -         -                  -           file    01234567,dns@3.5.0  -
 `)
 	stdout, _ = sh.run(0, "task list -label team=edge")
 	testenv.Equal(t, "those with a label, which have no owner", "\n"+stdout, `
-TASK  STATUS      PHASE  LAST RUN  CODE  NEXT RETRY  ORIGIN
-web   successful  idle   -         -     -           file
+TASK  STATUS      PHASE  LAST RUN  CODE  NEXT RETRY  ORIGIN  VERSION
+web   successful  idle   -         -     -           file    01234567,dns@3.5.0
 `)
 }
 

@@ -54,6 +54,7 @@ func commands() map[string]declaration {
 		"task create":    taskCreateCommand,
 		"task update":    taskUpdateCommand,
 		"task upgrade":   taskUpgradeCommand,
+		"task rollback":  taskRollbackCommand,
 		"task enable":    taskEnableCommand,
 		"task disable":   taskDisableCommand,
 		"task delete":    taskDeleteCommand,

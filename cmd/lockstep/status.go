@@ -68,14 +68,14 @@ func taskListCommand(term *terminal, flags *flag.FlagSet) command {
 	pairs := repeatedFlag(flags, "label", "List only the tasks with this label, as `NAME=VALUE`. May be repeated.")
 	return calling(flags, command{
 		synopsis: "List the tasks",
-		help:     "Lists every task with its status, its phase and where its definition comes from.",
+		help:     "Lists every task with its status, its phase, where its definition comes from, and the versions that it has last applied with.",
 	}, func(ctx context.Context, client *api.Client, _ []string) error {
 		labels, err := config.ParseLabels(*pairs)
 		if err != nil {
 			return exitWith(exitBadFlag, err)
 		}
 		tasks, err := client.Statuses(ctx, false)
-		maps.DeleteFunc(tasks, func(_ string, t api.TaskStatus) bool { return !(config.Task{Labels: t.Labels}).HasLabels(labels) })
+		maps.DeleteFunc(tasks, func(_ string, t api.TaskStatus) bool { return !hasLabels(t, labels) })
 		switch {
 		case err != nil:
 			return err
@@ -108,12 +108,12 @@ func printMembers(term *terminal, cluster api.Cluster) error {
 }
 
 func printTasks(term *terminal, tasks map[string]api.TaskStatus) error {
-	rows := [][]string{{"TASK", "STATUS", "PHASE", "LAST RUN", "CODE", "NEXT RETRY", "ORIGIN", "OWNER"}}
+	rows := [][]string{{"TASK", "STATUS", "PHASE", "LAST RUN", "CODE", "NEXT RETRY", "ORIGIN", "VERSION", "OWNER"}}
 	owned := false
 	for _, name := range slices.Sorted(maps.Keys(tasks)) {
 		t := tasks[name]
 		owned = owned || t.Owner != ""
-		rows = append(rows, []string{name, string(t.Status), string(t.Phase), relative(t.LastRun), codeOf(t.Error), relative(t.NextRetry), string(t.Origin), t.Owner})
+		rows = append(rows, []string{name, string(t.Status), string(t.Phase), relative(t.LastRun), codeOf(t.Error), relative(t.NextRetry), string(t.Origin), t.Versions.Short(), t.Owner})
 	}
 	for i := 0; i < len(rows) && !owned; i++ {
 		rows[i] = rows[i][:len(rows[i])-1]

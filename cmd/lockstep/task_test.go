@@ -11,7 +11,7 @@ const (
 	heldStatus = `{"web": {"task_name": "web", "hold": {"id": "h1", "reason": {"code": "approval_required", "message": "too many"}, "plan": {"id": "p1", "text": "THE PLAN"}}}}`
 	inspection = `{"changes_present": true, "plan": "THE PLAN", "plan_id": "p1", "versions": {"id": "v1"}}`
 	// anyReply has the fields of every reply that a command goes on from.
-	anyReply = `{"task": {}, "run": ` + inspection + `, "inspect": ` + inspection + `, "event": {"task": "web", "result": "succeeded"}}`
+	anyReply = `{"task": {}, "previous": {}, "run": ` + inspection + `, "inspect": ` + inspection + `, "event": {"task": "web", "result": "succeeded"}}`
 )
 
 func TestNothingIsChangedWithoutAYes(t *testing.T) {
@@ -26,6 +26,7 @@ func TestNothingIsChangedWithoutAYes(t *testing.T) {
 		{"task delete web", nil, "DELETE /v1/tasks/web"},
 		{"task delete web -destroy", []string{"DELETE /v1/tasks/web?destroy=true&run=inspect"}, "DELETE /v1/tasks/web?destroy=true&wait=true&override=false&plan=p1"},
 		{"task upgrade web", []string{"POST /v1/tasks/web/upgrade?run=inspect"}, "POST /v1/tasks/web/upgrade?wait=true&override=false&versions=v1"},
+		{"task rollback web", []string{"POST /v1/tasks/web/rollback?run=inspect"}, "POST /v1/tasks/web/rollback?wait=true&override=false&versions=v1"},
 		{"task enable web", []string{`PATCH /v1/tasks/web?run=inspect {"enabled":true}`}, `PATCH /v1/tasks/web?run=now {"enabled":true}`},
 		{"task create -task-file web.hcl", []string{"POST /v1/tasks?run=inspect" + definition}, "POST /v1/tasks?run=now" + definition},
 		{"task update -task-file web.hcl", []string{"PUT /v1/tasks/web?run=inspect" + definition}, "PUT /v1/tasks/web?run=now" + definition},
@@ -62,6 +63,7 @@ func TestCommandsThatDoNotAsk(t *testing.T) {
 		"task reject web -hold h1":                    `POST /v1/tasks/web/reject {"hold":"h1"}`,
 		"pause -reason work -label team=edge -for 2h": `POST /v1/pause {"reason":"work","labels":{"team":"edge"},"for":"2h0m0s"}`,
 		"resume -label team=edge":                     "DELETE /v1/pause?label=team%3Dedge",
+		"reload -wait":                                "POST /v1/reload?wait=true",
 		"reload":                                      "POST /v1/reload",
 	} {
 		t.Run(line, func(t *testing.T) {
@@ -86,7 +88,7 @@ func TestAnApprovalNeedsAHoldAndForAConflictAChoice(t *testing.T) {
 }
 
 func TestARunThatFailsFailsItsCommand(t *testing.T) {
-	sh := newShell(t, map[string]string{"GET /v1/status/tasks/web": heldStatus, "/": `{"inspect": ` + inspection + `, "event": {
+	sh := newShell(t, map[string]string{"GET /v1/status/tasks/web": heldStatus, "/": `{"task": {}, "inspect": ` + inspection + `, "event": {
 		"task": "web", "result": "failed", "error": {"code": "module_invalid", "message": "a typo", "evidence": ["main.tf:3"], "advice": "Mend it."},
 		"in_doubt": [{"address": "device_object.a", "reason": "no answer", "command": "import it"}]}}`})
 	for _, line := range []string{"task run web", "task approve -auto-approve web", "task upgrade -auto-approve web", "task delete -destroy -auto-approve web"} {

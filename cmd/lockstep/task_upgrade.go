@@ -10,25 +10,35 @@ import (
 )
 
 func taskUpgradeCommand(term *terminal, flags *flag.FlagSet) command {
-	ask, override := consent(term, flags), overrideFlag(flags)
-	return acting(flags, command{
+	a, override, policy := newActor(term, flags), overrideFlag(flags), wavePolicyFlags(flags)
+	return a.commandWith(command{
 		synopsis: "Take up a newer module and providers",
 		help: "Shows the plan with the newest module and providers that the task allows, asks, and then runs the task with just those. " +
-			"Guards still apply.",
-		args: "NAME",
-	}, func(ctx context.Context, client *api.Client, args []string) error {
-		name := args[0]
-		inspection, err := client.PlanUpgrade(ctx, name)
-		if err != nil {
-			return err
+			"Guards still apply. Tasks that ask for the same module get the same versions.\n\n" +
+			"With -wave, -check or -bake, it takes them to one wave after another, and last to the tasks that are in none. " +
+			"If a wave fails, every task that it has upgraded is rolled back. After an interruption, run it again: it goes on with the same versions.",
+	}, func(ctx context.Context, client *api.Client) error {
+		if policy.isGiven() {
+			return (&rollout{actor: a, wavePolicy: *policy, client: client, override: *override}).run(ctx)
 		}
-		printPlan(term, inspection)
-		return ask(fmt.Sprintf("Do you want task %q to take up these versions?", name), func() error {
-			run, err := client.Upgrade(ctx, name, inspection.Versions.ID, *override)
-			if err != nil {
-				return err
-			}
-			return printRun(term, run)
+		var fixed release
+		return a.carryOut(ctx, client, action{
+			verb:  "upgrade",
+			skips: skipDisabled,
+			propose: func(ctx context.Context, client *api.Client, term *terminal, name string) (proposal, error) {
+				versions, err := fixed.plan(ctx, client, term, name)
+				if err != nil {
+					return proposal{}, err
+				}
+				move := api.Move{Shown: versions.ID, Override: *override}
+				if a.isMany() {
+					move.To = versions
+				}
+				return proposal{
+					question: fmt.Sprintf("Do you want task %q to take up these versions?", name),
+					do:       running(func() (state.Run, error) { return client.Upgrade(ctx, name, move) }),
+				}, nil
+			},
 		})
 	})
 }

@@ -35,6 +35,7 @@ func (r *run) noteUpgrade(out workspace.Result) {
 	case r.upgrade != nil && r.upgrade.To == nil && out.Versions != nil:
 		r.upgrade = &workspace.Upgrade{To: out.Versions}
 	}
+	r.record.Untried = r.upgrade != nil
 }
 
 // heldUpgrade returns the upgrade that waits with the task's hold, or nil.
