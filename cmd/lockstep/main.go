@@ -27,6 +27,7 @@ func commands() map[string]declaration {
 		"start":          startCommand,
 		"validate":       validateCommand,
 		"doctor":         doctorCommand,
+		"inputs":         inputsCommand,
 		"init":           initCommand,
 		"terraform":      terraformCommand,
 		"module":         group("Try a module before a task uses it", "This needs no configuration, Consul or device."),
