@@ -7,6 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/kv"
@@ -18,10 +21,9 @@ import (
 // afresh, it looks at the other ledgers of its name: one of them may be its own.
 
 // ledgerElsewhere returns the latest of those that may be this task's, or nil.
-func (w *Workspace) ledgerElsewhere(ctx context.Context) (latest *state.Ledger, err error) {
-	d := w.driver
+func (d *Driver) ledgerElsewhere(ctx context.Context, task config.Task) (latest *state.Ledger, err error) {
 	folder := path.Join(d.cfg.Consul.OwnPath(), "states") + "/"
-	keys, err := kv.InConsul(d.own, folder).Keys(ctx, w.task.Name+".")
+	keys, err := kv.InConsul(d.own, folder).Keys(ctx, task.Name+".")
 	if err != nil {
 		return nil, unlessDenied(err)
 	}
@@ -34,7 +36,7 @@ func (w *Workspace) ledgerElsewhere(ctx context.Context) (latest *state.Ledger, 
 		if consul.Outage(err) || ctx.Err() != nil { // one that is damaged stops only its own task
 			return nil, cmp.Or(err, ctx.Err())
 		}
-		if mayBeSameTask(other, backend.Describe(w.dir.Backend()), w.task.ServiceNames()) && (latest == nil || other.Updated.After(latest.Updated)) {
+		if mayBeSameTask(other, backend.Describe(d.cfg.Driver.Backend), task.ServiceNames()) && (latest == nil || other.Updated.After(latest.Updated)) {
 			latest = &other
 		}
 	}
@@ -63,7 +65,20 @@ func (s *trackedState) lookElsewhere(ctx context.Context) error {
 	}
 	other, err := s.ledgerElsewhere(ctx)
 	if other != nil && (len(s.current.Objects) == 0 || s.current.Lineage == other.LastSeen.Lineage) {
-		s.known, s.lastRanWith = cmp.Or(s.known, other.LastSeen), cmp.Or(other.Backend, "of an earlier configuration")
+		s.known, s.lastRanWith = cmp.Or(s.known, other.LastSeen), backendIn(*other)
+	}
+	return err
+}
+
+func backendIn(ledger state.Ledger) string {
+	return cmp.Or(ledger.Backend, "of an earlier configuration")
+}
+
+// warnOfChangedBackend explains a plan that creates everything, since no run would apply it.
+func (p *Preview) warnOfChangedBackend(ctx context.Context) error {
+	other, err := p.driver.ledgerElsewhere(ctx, p.task)
+	if other != nil {
+		p.output.note(hclog.Warn, "the task last ran with the backend %s; it will be held until `lockstep state migrate` has moved its state", backendIn(*other))
 	}
 	return err
 }

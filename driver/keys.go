@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/internal/kv"
@@ -121,20 +122,35 @@ func (k *workspaceKeys) SaveKey(ctx context.Context, _, id string, key []byte) e
 	if _, done := k.saved.Load(id); done {
 		return nil
 	}
+	freed, err := k.push(ctx, keyWorkspacePrefix+id, key)
+	if freed {
+		_, err = k.push(ctx, keyWorkspacePrefix+id, key)
+	}
+	if err == nil {
+		k.saved.Store(id, true)
+	}
+	return err
+}
+
+// push frees a lock that a killed push has left, and is then to be repeated. Every push to a workspace has the same key, so none can be harmed.
+func (k *workspaceKeys) push(ctx context.Context, workspace string, key []byte) (freed bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, keyLimit)
 	defer cancel()
-	return k.driver.withWorkspaces(ctx, k.task, func(tf *engine.Terraform, workspaces []string) error {
+	settings := k.driver.cfg.Driver.Backend
+	err = k.driver.withWorkspaces(ctx, k.task, func(tf *engine.Terraform, workspaces []string) error {
 		enter := tf.NewWorkspace
-		if slices.Contains(workspaces, keyWorkspacePrefix+id) {
+		if slices.Contains(workspaces, workspace) {
 			enter = tf.SelectWorkspace
 		}
-		if err := enter(ctx, keyWorkspacePrefix+id); err != nil {
-			return err
+		err := enter(ctx, workspace)
+		if err == nil {
+			err = tf.PushState(ctx, statefile.WithKey(key))
 		}
-		if err := tf.PushState(ctx, statefile.WithKey(key)); err != nil {
-			return err
+		held, locked := recovery.LockIn(err)
+		if locked && settings.Kind().Lock == config.LockStays && (held.Who == who() || time.Since(held.Created) > keyLimit) {
+			freed = backend.AtLock(ctx, tf, settings, workspace, func(tf *engine.Terraform) error { return tf.ForceUnlock(ctx, held.ID) }) == nil
 		}
-		k.saved.Store(id, true)
-		return nil
+		return err
 	})
+	return freed, err
 }

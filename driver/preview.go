@@ -128,6 +128,9 @@ func (p *Preview) readState(ctx context.Context, spec workspace.Spec, ledger sta
 	if from := p.task.RenamedFrom; len(p.current.Objects) == 0 && from != "" && from != ledger.RenamedFrom {
 		p.current, err = d.formerState(ctx, spec, p.scratch.Cipher(tf))
 	}
+	if err == nil && len(p.current.Objects) == 0 && ledger.LastSeen == nil {
+		err = p.warnOfChangedBackend(ctx)
+	}
 	if err == nil && !p.current.Exists() {
 		d.neighbours.warn(ctx, p.scratch.Backend().Consul, p.task.Name, p.output)
 	}

@@ -139,7 +139,8 @@ func (d *Driver) newWorkspace(task config.Task, dir workdir.Dir, lock *taskLock,
 		planner: planner{terraform: tf, redactor: d.redactor},
 		calls:   &calls{lock: lock, stopping: d.stopping, unread: map[string]time.Time{}},
 	}
-	tf.Locking, w.state.services, w.state.ledgerElsewhere = w.noteLocking, task.ServiceNames(), w.ledgerElsewhere
+	tf.Locking, w.state.services = w.noteLocking, task.ServiceNames()
+	w.state.ledgerElsewhere = func(ctx context.Context) (*state.Ledger, error) { return d.ledgerElsewhere(ctx, task) }
 	return w
 }
 

@@ -109,6 +109,21 @@ func TestAMoveThatIsKilledIsRepeatedAndADeadRunGoesAlong(t *testing.T) {
 	equal(t, "creates", len(s.device.Calls("create")), 2)
 }
 
+func TestAMoveThatIsKilledAtAKeyIsRepeated(t *testing.T) {
+	s := newSite(t)
+	s.unhosted = false
+	proxy, backend := s.behindProxy()
+	s.configure(pool("web"), pgBackend(testenv.StartPostgres(t, "states").URL("states")))
+	s.consul.Add("web", "a")
+	s.once(0)
+	s.changeBackend(pool("web"), backend)
+	contains(t, s.run(0, "start", "-config-dir=conf", "-inspect"), "state migrate")
+	s.killCommandAfter(proxy, func(r *http.Request) bool {
+		return r.Method == http.MethodPut && strings.Contains(r.URL.Path, "lockstep-key-answers-") && strings.HasSuffix(r.URL.Path, ".tflock")
+	}, migrate...)
+	contains(t, s.run(0, migrate...), " moved\n")
+}
+
 func TestAClustersKeysAndTheStatesOfItsSetsAndOfNoTaskMoveToo(t *testing.T) {
 	s := newSite(t)
 	postgres := testenv.StartPostgres(t, "states")

@@ -126,7 +126,7 @@ func TestAMemberBuildsFromNoStateThatAnotherHasSeenPast(t *testing.T) {
 	two.stop()
 
 	elsewhere := s.join("three", s.address, pool("web"), `driver "terraform" { backend "consul" { path = "mistyped" } }`)
-	contains(t, elsewhere.awaitHold("web", failure.StateConflict).Reason, "gone from the backend")
+	contains(t, elsewhere.awaitHold("web", failure.StateConflict).Reason, "last ran with the backend consul", "consul-terraform-sync/terraform")
 	elsewhere.stop()
 
 	// This member never ran it, and has only heard of it.

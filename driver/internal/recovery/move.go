@@ -65,7 +65,7 @@ func (m Move) Stage(task Task) (MoveStage, *failure.Error) {
 func LeftBehind(task Task, conflict *failure.Error, from string) *failure.Error {
 	left := failure.New(failure.StateConflict, "the task last ran with the backend %s, and this one lacks its latest state", from)
 	left.Evidence = conflict.Evidence
-	return left.Advise("Move the states with `%s`, where OLD is the earlier configuration. "+
+	return left.Advise("Undo the change of backend, or move the states with `%s`, where OLD is the earlier configuration. "+
 		"If this is another deployment's task of the same name, run `lockstep task approve -state fresh %s` (for -once: -on-state-conflict fresh).",
 		task.lockstep("state migrate", "-from", "OLD"), task.Name)
 }
