@@ -27,7 +27,7 @@ func (s *runSteps) lock(step attempt.Lock) (err error) {
 	switch {
 	case step.Finishing:
 		ctx, s.waiting = s.working, s.working
-	case step.Borrow:
+	case step.Borrow && !s.order.Refresh.Overdue:
 		queue, task.Lock.Timeout, options.Operation, options.Waiting = s.borrow, 0, "OperationTypePlan", nil
 	}
 
