@@ -17,7 +17,7 @@ const gateInstances = 10000
 func (b *bench) gateTask() []string {
 	b.write("pool/main.tf", countModule)
 	b.register(gateInstances, web)
-	return []string{defaults, task("web", "./pool", webCondition, `after_apply { command = ["sh", "-c", "date +%s%N >../../applied"] }`)}
+	return []string{unbuffered, task("web", "./pool", webCondition, `after_apply { command = ["sh", "-c", "date +%s%N >../../applied"] }`)}
 }
 
 func (b *bench) gateAlone() {

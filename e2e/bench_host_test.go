@@ -78,7 +78,7 @@ resource "local_file" "member" {
 	b.register(3, web) // which grows to 18, and is 10 at the median
 	baseline := b.baseline("")
 	baseline()
-	b.configure(defaults, task("web", "./pool", ofWeb))
+	b.configure(unbuffered, task("web", "./pool", ofWeb))
 	b.race(15, baseline, "0.6")
 }
 
@@ -112,7 +112,7 @@ func (b *bench) idleAWS() {
 	const tasks, span = 500, 65 * time.Second
 	provider, aws := b.useAWS(aws4)
 	b.register(tasks, numbered)
-	settings := []string{defaults, provider}
+	settings := []string{unbuffered, provider}
 	for i := range tasks {
 		settings = append(settings, task(fmt.Sprint("t", i), "./pool", `providers = ["aws"]`, fmt.Sprintf(`condition "services" { names = ["s%d"] }`, i)))
 	}
@@ -129,7 +129,7 @@ func (b *bench) idleAWS() {
 }
 
 func (b *bench) thousandRuns() {
-	b.configure(defaults, pool("web"))
+	b.configure(unbuffered, pool("web"))
 	d := b.inStep("a")
 	for i := 1; i <= 1000; i++ {
 		b.consul.Register(testenv.Instance{Service: "web", ID: "a", Port: 100 + i})

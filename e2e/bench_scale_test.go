@@ -33,7 +33,7 @@ func (b *bench) spread(tasks, services int) {
 		}
 		settings = append(settings, task(fmt.Sprint("t", i), "./pool", `condition "services" { names = [`+strings.Join(names, ",")+`] }`))
 	}
-	b.configure(append(settings, defaults)...)
+	b.configure(append(settings, unbuffered)...)
 }
 
 func (d *daemon) awaitRest(tasks int) {
@@ -72,7 +72,7 @@ func (b *bench) idle() {
 func (b *bench) largeSet() {
 	b.write("pool/main.tf", countModule)
 	b.register(1000, numbered)
-	b.configure(defaults, `task_set "pool" { module = "./pool", for_each "service" { regexp = "^s[0-9]" } }`)
+	b.configure(unbuffered, `task_set "pool" { module = "./pool", for_each "service" { regexp = "^s[0-9]" } }`)
 	d := b.start()
 	d.awaitRest(1000)
 	b.measureIdle(d, 150)
@@ -93,7 +93,7 @@ func (b *bench) why() {
 	name := func(i int) (string, string) { return "web", fmt.Sprint("web-", i) }
 	b.write("pool/main.tf", countModule)
 	b.register(instances, name)
-	b.configure(defaults, task("web", "./pool", `condition "services" { names = ["web"] }`))
+	b.configure(unbuffered, task("web", "./pool", `condition "services" { names = ["web"] }`))
 	d := b.start()
 	d.awaitRuns("web", 1)
 	for i := range 5 {
@@ -230,7 +230,7 @@ func (b *bench) keepingAnswers() {
 	took := map[bool][]time.Duration{}
 	for i := range 14 {
 		b.device, b.unhosted = device.Start(b.t), i%2 == 1
-		b.configure(defaults, pool(fmt.Sprint("t", i), `checkpoint = "interval"`))
+		b.configure(unbuffered, pool(fmt.Sprint("t", i), `checkpoint = "interval"`))
 		report := b.once(0)
 		equal(b.t, "hosted", report.ProviderUse[0].Hosted, !b.unhosted)
 		took[b.unhosted] = append(took[b.unhosted], time.Duration((report.Attempts[0].Plan+report.Attempts[0].Apply)*float64(time.Second)))

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"cmp"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -34,6 +33,13 @@ func TestBench(t *testing.T) {
 		name string
 		run  func(*bench)
 	}{
+		{"change-10", func(b *bench) { b.startFleet(10, 0, 1).additions(5, "0.5") }},
+		{"change-200", func(b *bench) { b.startFleet(200, 200*time.Millisecond, 1).additions(3, "0.1") }},
+		{"change-1000", func(b *bench) { b.startFleet(1000, 50*time.Millisecond, 1).additions(3, "0.15") }},
+		{"change-3000", func(b *bench) { b.startFleet(3000, 50*time.Millisecond, 1).additions(1, "0.15") }},
+		{"change-burst", func(b *bench) { b.startFleet(200, 200*time.Millisecond, 1).burst() }},
+		{"change-removal", func(b *bench) { b.startFleet(200, 200*time.Millisecond, 1).removals() }},
+		{"change-members", func(b *bench) { b.startFleet(200, 200*time.Millisecond, 3).additions(3, "0.1") }},
 		{"aws4", func(b *bench) { b.aws(aws4, "0.1") }},
 		{"aws6", func(b *bench) { b.aws(aws6, "0.05") }},
 		{"cold4", func(b *bench) { b.aws(aws4, "0.3", noSpares) }},
@@ -43,11 +49,9 @@ func TestBench(t *testing.T) {
 		{"names", func(b *bench) { b.small(`names = ["web"]`) }},
 		{"regexp", func(b *bench) { b.small(`regexp = "^web$"`) }},
 		{"unhosted", func(b *bench) { b.small(`names = ["web"]`, "provider_host = false") }},
-		{"1000", func(b *bench) { b.large(1000, 5, "") }},
 		{"5000", func(b *bench) { b.large(5000, 3, "0.3") }},
 		{"10000", func(b *bench) { b.large(10000, 3, "0.3") }},
 		{"once", (*bench).once16},
-		{"refresh", (*bench).slowReads},
 		{"watches", (*bench).manyWatches},
 		{"idle", (*bench).idle},
 		{"set", (*bench).largeSet},
@@ -79,8 +83,11 @@ type bench struct {
 	rest      time.Duration                // after each run, for the next one's providers to start
 }
 
-// defaults undoes the settings that keep the tests quick.
-const defaults = `driver "terraform" { plugin_tls = true }`
+const (
+	// defaults undoes the settings that keep the tests quick, and unbuffered all but one.
+	defaults   = unbuffered + "\nbuffer_period { enabled = true, eager = true }"
+	unbuffered = `driver "terraform" { plugin_tls = true }`
+)
 
 func (b *bench) report(format string, args ...any) {
 	fmt.Printf("RESULT %-12s %s\n", strings.TrimPrefix(b.t.Name(), "TestBench/"), fmt.Sprintf(format, args...))
@@ -250,7 +257,7 @@ func (b *bench) small(condition string, settings ...string) {
 	b.register(3, web) // which grows to 18, and is 10 at the median
 	baseline := b.baseline(rootFor(device.Start(b.t)))
 	baseline()
-	b.configure(append(settings, defaults, task("web", "./pool", `providers = ["device"]`, `condition "services" { `+condition+` }`))...)
+	b.configure(append(settings, unbuffered, task("web", "./pool", `providers = ["device"]`, `condition "services" { `+condition+` }`))...)
 	b.race(15, baseline, "30ms of its own")
 	b.compare(15, condition, true)
 }
@@ -258,33 +265,9 @@ func (b *bench) small(condition string, settings ...string) {
 func (b *bench) large(n, rounds int, target string) {
 	b.write("pool/main.tf", typed(countModule))
 	b.register(n, web)
-	b.configure(defaults, task("web", "./pool", `condition "services" { names = ["web"] }`))
-	b.race(rounds, b.baseline(""), cmp.Or(target, "none"))
+	b.configure(unbuffered, task("web", "./pool", `condition "services" { names = ["web"] }`))
+	b.race(rounds, b.baseline(""), target)
 	b.compare(rounds, `names = ["web"]`, false)
-}
-
-func (b *bench) slowReads() {
-	b.write("pool/main.tf", typed(deviceProvider+`
-locals { members = { for s in var.services : s.id => "${s.address}:${s.port}" } }
-resource "device_object" "member" {
-  for_each = local.members
-  name     = each.key
-  value    = each.value
-}`))
-	b.register(500, web)
-	other := device.Start(b.t)
-	baseline := b.baseline(rootFor(other))
-	baseline()
-	b.configure(defaults, pool("web", `refresh = "drift"`, `drift { interval = "1h" }`))
-	for _, d := range []*device.Device{b.device, other} {
-		d.Inject(func(r device.Request) (fault device.Fault) {
-			if r.Op == "read" {
-				fault.Delay = 200 * time.Millisecond
-			}
-			return fault
-		})
-	}
-	b.race(3, baseline, "0.2")
 }
 
 func (b *bench) once16() {
@@ -294,7 +277,7 @@ func (b *bench) once16() {
 	baseline()
 	b.register(160, func(i int) (string, string) { return fmt.Sprint("s", i/10), fmt.Sprint("i", i) })
 	b.register(10, web)
-	parts := []string{defaults}
+	parts := []string{unbuffered}
 	for i := range 16 {
 		parts = append(parts, pool(fmt.Sprint("s", i)))
 	}
