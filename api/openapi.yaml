@@ -872,7 +872,7 @@ components:
               apply_seconds: { type: number, description: From the first change on. }
               provider_call_seconds: { type: number, description: The part of the attempt in which a hosted provider was answering. }
               parallelism: { type: integer }
-              no_refresh: { type: boolean }
+              no_refresh: { type: boolean, description: It did not read the whole device. }
               error: { $ref: "#/components/schemas/Failure" }
         versions: { $ref: "#/components/schemas/Versions" }
         versions_untried: { type: boolean, description: "The versions were an upgrade's, which the task has not taken up." }
@@ -1022,7 +1022,7 @@ components:
         parallelism: { type: integer }
         on_tainted: { type: string, enum: [auto, replace, hold] }
         timeout: { $ref: "#/components/schemas/Duration" }
-        refresh: { type: string, enum: [always, drift] }
+        refresh: { type: string, enum: [after, always, drift] }
         guard:
           type: object
           properties:

@@ -13,7 +13,7 @@ func defaultPolicy() Policy {
 		Retry:        Retry{Timeout: 5 * time.Minute, Min: time.Second, Max: 5 * time.Minute},
 		Checkpoint:   "auto",
 		OnTainted:    "auto",
-		Refresh:      "always",
+		Refresh:      "after",
 		Drift:        Drift{Action: "repair"},
 	}
 }
@@ -29,7 +29,7 @@ func (p *Policy) decode(b *block) {
 	b.choice("checkpoint", &p.Checkpoint, "auto", "resource", "interval")
 	b.choice("on_tainted", &p.OnTainted, "auto", "replace", "hold")
 	b.duration("timeout", &p.Timeout, 0)
-	b.choice("refresh", &p.Refresh, "always", "drift")
+	b.choice("refresh", &p.Refresh, "after", "always", "drift")
 	if b.has("provider_host") {
 		p.ProviderHost = new(bool)
 		b.boolean("provider_host", p.ProviderHost)

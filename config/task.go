@@ -202,7 +202,7 @@ type Policy struct {
 	Checkpoint   string        // auto, resource or interval
 	OnTainted    string        // auto, replace or hold
 	Timeout      time.Duration // limit on one Terraform process; 0 is none
-	Refresh      string        // always or drift
+	Refresh      string        // after, always or drift
 	Guard        Guard
 	Drift        Drift
 	ProviderHost *bool // nil if it is not set; see HostsProviders

@@ -204,6 +204,9 @@ func (t Task) settings(complete bool) map[string]any {
 		"guard":      guard,
 		"drift":      object{"interval": t.Drift.Interval.String(), "action": t.Drift.Action},
 	}
+	if t.Refresh == "after" && !complete {
+		out["refresh"] = "always" // the first release's default
+	}
 	if len(t.Variables) > 0 {
 		out["variables"] = t.Variables
 	}

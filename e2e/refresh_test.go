@@ -1,0 +1,58 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/e2e/device"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// committingModule has a list of its members, and commits in every run.
+const committingModule = poolModule + `
+resource "device_object" "list" {
+  name  = "list"
+  value = length([for m in device_object.member : m.id])
+}
+resource "terraform_data" "commit" {
+  depends_on       = [device_object.list]
+  triggers_replace = timestamp()
+  provisioner "local-exec" { command = "echo commit >> ../../commits" }
+}
+output "members" { value = length(device_object.member) }
+`
+
+func TestAChangeGoesFirstAndTheDeviceIsCheckedAfter(t *testing.T) {
+	onEngines(t, func(s *site) {
+		t := s.t
+		var ids []string
+		for i := range 20 {
+			ids = append(ids, fmt.Sprint("m", i))
+		}
+		s.write("pool/main.tf", committingModule)
+		s.configure(pool("web", `guard { max_destroy = 1 }`))
+		s.consul.Add("web", ids...)
+		d := s.start()
+		d.awaitRuns("web", 1)
+
+		s.device.Put("m7", "by hand")
+		s.consul.Add("web", "new")
+		d.awaitRuns("web", 3)
+		runs, calls := d.runs("web"), s.device.Calls("create", "read")
+		equal(t, "triggers", []state.TriggerKind{runs[1].Trigger.Kind, runs[0].Trigger.Kind}, []state.TriggerKind{state.TriggerChange, state.TriggerDrift})
+		equal(t, "the change, with the list and the commit", runs[1].Counts, state.Counts{Add: 2, Change: 1, Destroy: 1})
+		calls = calls[:slices.IndexFunc(calls, func(c device.Call) bool { return c.Name == "new" })]
+		equal(t, "reads before it", len(slices.DeleteFunc(calls, func(c device.Call) bool { return c.Op != "read" })), 1)
+		equal(t, "what was changed by hand", s.device.Objects()["m7"], "10.0.0.1:80")
+
+		// The plan that follows a removal is its check too. The commit does not count against the guard.
+		s.consul.Remove("m0")
+		d.awaitRuns("web", 4)
+		equal(t, "the device is unread", d.runs("web")[0].Attempts[0].NoRefresh, false)
+		equal(t, "list", s.device.Objects()["list"], "20")
+		contains(t, s.run(0, "task", "output", "web"), "members = 20")
+		equal(t, "commits", strings.Count(s.read("commits"), "commit"), 4)
+	}, "terraform-1.5.7")
+}
