@@ -283,6 +283,8 @@ func (s *script) changeWorld(command string, args []string) {
 		w.change(func() { w.hold = codes[0] })
 	case "driver-panics", "notifier-panics":
 		w.change(func() { w.panics = strings.TrimSuffix(command, "-panics") })
+	case "state-is-large":
+		w.change(func() { w.objects = 100 })
 	case "dead-run":
 		w.change(func() { w.deadRun = true })
 	case "plans-fail":

@@ -47,6 +47,7 @@ type world struct {
 	rejected      []string // those with which the device takes no list
 	inUse         []string // those whose objects another task has
 	byAddress     bool     // no plan can be made with two instances at one address
+	objects       int      // that the state is said to have
 	ignoresStatus bool
 	refusesTaken  bool // the device gives no instance an address that another has
 	planFaults    []failure.Code

@@ -35,7 +35,7 @@ func (w *fakeWorkspace) Open(ctx context.Context, spec workspace.Spec, o workspa
 		if out.ConflictSettled = w.hold == failure.StateConflict && o.Choice != ""; out.ConflictSettled {
 			w.hold, w.choice = "", o.Choice
 		}
-		hold, facts = w.hold, workspace.Facts{Versions: &state.Versions{}, DeadRun: w.deadRun, Empty: len(w.devices[spec.Task.Name]) == 0}
+		hold, facts = w.hold, workspace.Facts{Versions: &state.Versions{}, DeadRun: w.deadRun, Empty: len(w.devices[spec.Task.Name]) == 0, Objects: w.objects}
 	})
 	if o.Upgrade != nil {
 		facts.Versions = cmp.Or(o.Upgrade.To, &state.Versions{ID: "newest"})
@@ -132,6 +132,7 @@ func (w *fakeWorkspace) Plan(ctx context.Context, spec workspace.Spec, o workspa
 	}
 	w.change(func() {
 		w.saved, _ = w.plan(spec, o)
+		out.Scoped = o.Scope != nil
 		err, out.Withheld = cmp.Or(err, w.refusal(spec)), w.withheld(o)
 	})
 	return w.saved, out, err
@@ -215,7 +216,7 @@ func (w *fakeWorkspace) Apply(ctx context.Context, spec workspace.Spec, o worksp
 	if o.ReplaceTainted || o.CreateInDoubt {
 		w.hold = ""
 	}
-	return workspace.Result{Started: plan.Counts.Any(), Upgraded: true, Counts: plan.Counts, Changes: plan.Changes, Withheld: w.withheld(o)}, nil
+	return workspace.Result{Started: plan.Counts.Any(), Upgraded: true, Counts: plan.Counts, Changes: plan.Changes, Withheld: w.withheld(o), Scoped: o.Scope != nil}, nil
 }
 
 func (w *fakeWorkspace) traceApply(spec workspace.Spec, o workspace.Options, more string) {
@@ -226,7 +227,7 @@ func (w *fakeWorkspace) traceApply(spec workspace.Spec, o workspace.Options, mor
 		set  bool
 		text string
 	}{
-		{o.Destroy, "destroy"}, {o.SkipRefresh, "no-refresh"}, {o.Parallelism > 0, fmt.Sprint("parallelism=", o.Parallelism)},
+		{o.Destroy, "destroy"}, {o.SkipRefresh, "no-refresh"}, {o.Scope != nil, "scoped"}, {o.Parallelism > 0, fmt.Sprint("parallelism=", o.Parallelism)},
 		{w.choice != "", "state=" + string(w.choice)}, {o.ReplaceTainted, "replace-tainted"}, {o.CreateInDoubt, "create-in-doubt"},
 	} {
 		if flag.set {
