@@ -428,6 +428,7 @@ components:
         evidence: { $ref: "#/components/schemas/Strings" }
         advice: { type: string }
         subject: { type: string, description: A digest of the facts that an approval answers. }
+        no_copy: { type: boolean, description: "In a state_conflict, the task's host has nothing to restore." }
 
     Reply:
       type: object

@@ -102,7 +102,7 @@ func (s *Server) preview(c *call) error {
 	if err := c.decode(&d); err != nil {
 		return err
 	}
-	inspection, err := s.inspectExisting(c, controller.PreviewOptions{})
+	inspection, err := s.inspectExisting(c, controller.PreviewOptions{State: d.State})
 	return c.replyUnless(err, Reply{Inspect: inspection})
 }
 

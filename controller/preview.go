@@ -24,6 +24,7 @@ type PreviewOptions struct {
 	Destroy bool
 	Upgrade bool            // with the newest module and providers that the task allows
 	To      *state.Versions // in the place of the newest
+	State   state.Choice    // as if it had settled a state_conflict
 
 	// These are for Inspect.
 	guarded      bool               // the destroy is a set's
@@ -68,6 +69,9 @@ func (c *Controller) orderFor(ctx context.Context, task config.Task, o PreviewOp
 	}
 	if o.recorded == nil {
 		order.Memory, _, err = c.newestMemory(ctx, task)
+	}
+	if o.State != "" {
+		order.Approvals = guard.Approvals{{Code: failure.StateConflict, State: o.State}}
 	}
 	switch hold := order.Memory.Hold; {
 	case o.Destroy:

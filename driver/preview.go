@@ -72,7 +72,13 @@ func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.Ope
 	tf.Env, tf.Providers = d.environment(p.scratch, spec.Providers), p.hosting.forCommand
 
 	err = p.step(ctx, func() error {
-		if err := p.readState(ctx, spec, ledger); err != nil {
+		var err error
+		if o.Choice == state.Restore {
+			err = p.readRestored(ctx, dir)
+		} else {
+			err = p.readState(ctx, spec, ledger)
+		}
+		if err != nil {
 			return err
 		}
 		if err := p.render(ctx, spec); err != nil {

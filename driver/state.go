@@ -48,7 +48,7 @@ type trackedState struct {
 }
 
 func (s *trackedState) facts() recovery.States {
-	facts := recovery.States{Backend: s.current, Known: s.known, Ledger: s.ledger.LastSeen, Copy: s.copied, CopyPath: s.dir.CopyFile()}
+	facts := recovery.States{Backend: s.current, Known: s.known, Ledger: s.ledger.LastSeen, Copy: s.copied, CopyPath: s.dir.CopyFile(), Host: who()}
 	if s.damage != nil {
 		facts.Damage = s.damage.Error()
 	}

@@ -87,7 +87,7 @@ func TestTheDashboardTellsWhatARequestIsFor(t *testing.T) {
 
 	// With the daemon gone, the decision waits as it was typed.
 	s.consul.Remove("e")
-	b.await("guard_tripped")
+	b.press("#review")
 	b.press("#comment")
 	b.do(chromedp.KeyEvent("CHG-9"))
 	d.stop()

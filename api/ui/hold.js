@@ -40,7 +40,7 @@ function details(app, task) {
   return h("div", { id: `hold-${hold.id}` },
     hold.rejected_by
       ? notice("rejected", "off", h("p", null, h("strong", null, `Rejected by ${hold.rejected_by}.`), " Nothing is applied until Consul's data gives another plan."),
-        h("p", null, `It was held since ${hold.reason.message}.`))
+        h("p", null, `It was held because ${hold.reason.message}.`))
       : diagnosis("hold-reason", hold.reason, { tone: "warn", buttons: isOpen && app.mayOperate ? buttonsByCommand(task.task_name) : null }),
     hold.plan && planSection("held-plan", `${hold.rejected_by ? "Rejected" : "Held"} plan ${hold.plan.id}`, hold.plan),
     (hold.next ?? []).map((next) => quiet(`After that, it is held for ${next.code}: ${next.message}`)),
@@ -89,7 +89,7 @@ function choices(app, task) {
   return h("p", { id: "choices", class: "actions" },
     h("input", { id: "comment", placeholder: "Comment, for the audit", "aria-label": "Comment, for the audit" }),
     hold.reason.code === "state_conflict"
-      ? [approval("restore", restoreLabel, "restore"),
+      ? [!hold.reason.no_copy && approval("restore", restoreLabel, "restore"),
         approval("fresh", freshLabel, "fresh", "Whatever the backend's state lacks will be created again.")]
       : [approval("approve", hold.rejected_by ? "Approve after all" : "Approve"),
         hold.plan && !hold.rejected_by && rejection(app, task, "reject", "Reject", "The plan is rejected.")]);

@@ -53,7 +53,8 @@ function advice(text, buttons) {
 
 export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
 
-export const gateText = (gate) => [sentence(gate.reason), gate.allows && ` It lets ${gate.allows.join(" and ")} through.`, gate.until && [" It ends ", clock(gate.until), "."]];
+// A freeze's reason has its end.
+export const gateText = (gate) => [sentence(gate.reason), gate.allows && ` It lets ${gate.allows.join(" and ")} through.`, gate.until && gate.code !== "frozen" && [" It ends ", clock(gate.until), "."]];
 
 export const presenceBadge = (presence) => badge(presence, { live: "good", draining: "busy", unsure: "warn", absent: "off" }[presence]);
 const standingBadge = (kind) => badge(kind, { quarantined: "bad", gated: "warn" }[kind] ?? "busy");

@@ -19,6 +19,8 @@ type Error struct {
 	Advice   string   `json:"advice,omitempty"`
 	// Subject, in the reason for a hold, is a digest of the facts that an approval answers.
 	Subject string `json:"subject,omitempty"`
+	// NoCopy, in a state_conflict, means that this host has nothing to restore.
+	NoCopy bool `json:"no_copy,omitempty"`
 }
 
 // New returns a failure with the code's standard advice.

@@ -17,6 +17,7 @@ type States struct {
 	Ledger   *state.StateVersion // what any host last saw there, from the ledger; may be nil
 	Copy     *state.StateVersion // of this host's private copy; nil if there is none that can be read
 	CopyPath string
+	Host     string // this one, as a StateVersion names it
 }
 
 // Settlement says what to do with a state file that disagrees with the backend.
@@ -110,12 +111,13 @@ func LostState(task Task, s States) *failure.Error {
 	}
 
 	advice := "Restore the backend"
+	lost.NoCopy = true
 	if s.Copy == nil {
 		lost = lost.With("this host has no copy of it")
 	} else {
 		lost = lost.With("this host's copy is out of date, at serial %d of lineage %s", s.Copy.Serial, s.Copy.Lineage)
 	}
-	if version != nil && version.Host != "" {
+	if version != nil && version.Host != "" && version.Host != s.Host {
 		advice += fmt.Sprintf(", or run `%s` as %s, which has a copy", task.lockstep("state rollback", task.Name, fmt.Sprint(version.Serial)), version.Host)
 	}
 	return lost.Advise("%s. To start afresh, run `lockstep task approve -state fresh %s` (for -once: -on-state-conflict fresh).", advice, task.Name)
