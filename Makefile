@@ -47,7 +47,7 @@ bench: ## BENCH='-bench.compare=PROGRAM', or '-run TestBench/NAME'
 	.ci/tools $(ENGINES) $(PROVIDERS) $(AWS_PROVIDER) $(KILL_PROVIDERS) terraform-provider-aws_v6.46.0 ps
 	go test ./e2e -tags bench -count 1 -timeout 6h -v -run TestBench $(BENCH)
 
-soak: ## SOAK='-soak.seed=N -soak.faults=N -soak.time=D -soak.members=N', or '-run TestUpgradeUnderLoad'
+soak: ## SOAK='-soak.seed=N -soak.faults=N -soak.time=D -soak.members=N -soak.only=REGEXP', or '-run TestUpgradeUnderLoad'
 	.ci/tools $(ENGINES) ps prlimit
 	go test ./e2e -tags soak -count 1 -timeout 6h -v -run TestSoak $(SOAK)
 

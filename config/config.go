@@ -268,7 +268,7 @@ func (p Provider) ID() string {
 type Notify struct {
 	Kind   string // webhook or slack
 	URL    string
-	Events []string // of failed, recovered, held and drifted; all four by default
+	Events []string // of failed, recovered, held, drifted and restored; all by default
 }
 
 // HighAvailability makes the daemon a member of a cluster.

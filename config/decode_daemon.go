@@ -55,7 +55,7 @@ func (c *Config) decodeAPITokens(top *block) {
 }
 
 func (c *Config) decodeNotify(b *block) {
-	events := []string{"failed", "recovered", "held", "drifted"}
+	events := []string{"failed", "recovered", "held", "drifted", "restored"}
 	b.eachLabelled("notify", []string{"webhook", "slack"}, func(kind string, b *block) {
 		n := Notify{Kind: kind, Events: events}
 		b.required("url", &n.URL)

@@ -3,11 +3,13 @@ package controller
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/runlog"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
@@ -21,6 +23,8 @@ type mailbox struct {
 	name   string
 	owners ownership
 	woken  chan struct{} // there is something to look at
+
+	stateNews atomic.Pointer[workspace.StateNews] // nil while the task's state is well
 
 	mu       sync.Mutex
 	shown    *taskset.Definition // the newest; it stays while the task is being deleted

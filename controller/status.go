@@ -116,6 +116,8 @@ func (s *Status) showRecords(v machine.View) {
 
 func phaseOf(v machine.View) (phase Phase, detail string) {
 	switch {
+	case v.Waiting != nil && v.Waiting.Lock.Has(failure.StateConflict):
+		return Waiting, "for a member to write back the state that Consul has lost"
 	case v.Waiting != nil && v.Waiting.Lock != nil:
 		return Waiting, "for the lock: " + v.Waiting.Lock.Message
 	case v.Waiting != nil && v.Waiting.Limit != "":

@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/runlog"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
@@ -43,8 +44,9 @@ type taskLoop struct {
 	newData    chan struct{}      // wakes an attempt that waits for Consul
 
 	constraints *constraintSource
-	heard       roster.Constraints // the last that the machine has heard of
-	seen        roster.Seen        // the last with data
+	heard       roster.Constraints   // the last that the machine has heard of
+	seen        roster.Seen          // the last with data
+	stateNews   *workspace.StateNews // the last that the machine has heard of
 
 	credentials credentials
 
@@ -196,6 +198,7 @@ func (t *taskLoop) look() {
 		t.step(machine.Leave{Cause: failure.From(cause, failure.Interrupted)})
 	}
 	t.hearDefinition(defined)
+	t.hearStateNews()
 	t.hearConsul()
 	t.hear(letters)
 	t.controller.progress.Await(t.mailbox.name, t.view().Changed)

@@ -135,7 +135,7 @@ func (a *App) awaitConsul(ctx context.Context) error {
 
 // startControllerParts starts what a controller needs beside it, until Close.
 // Notifications link to apiURL, unless that is empty.
-func (a *App) startControllerParts(store *store.Store, d *driver.Driver, apiURL string) controller.Options {
+func (a *App) startControllerParts(store, shared *store.Store, d *driver.Driver, apiURL string) controller.Options {
 	a.onClose(inBackground(a.watcher.Run))
 	a.onClose(inBackground(a.secrets.Run))
 	a.onClose(inBackground(d.Run))
@@ -145,7 +145,7 @@ func (a *App) startControllerParts(store *store.Store, d *driver.Driver, apiURL 
 	a.onClose(func() { notifier.Close(notifyTimeout) })
 
 	return controller.Options{
-		Shared: a.sharedStore(), Config: a.cfg, Store: store, Driver: d, Watcher: a.watcher, Secrets: a.secrets, Notifier: notifier,
+		Shared: shared, Config: a.cfg, Store: store, Driver: d, Watcher: a.watcher, Secrets: a.secrets, Notifier: notifier,
 		Redactor: a.redactor, Log: a.log, Interrupt: a.shutdown.interrupt.ctx, Abort: a.shutdown.kill.ctx,
 	}
 }

@@ -42,6 +42,7 @@ type Daemon struct {
 	states     *consul.Client // of the Consul that holds the states
 
 	store  *store.Store
+	shared *store.Store
 	member *cluster.Member // nil for a single daemon
 
 	reloading sync.Mutex
@@ -81,7 +82,10 @@ func (a *App) NewDaemon(ctx context.Context) (*Daemon, error) {
 		return nil, &Error{Kind: BadSetup, Err: err}
 	}
 	a.onClose(inBackground(terraform.StayPresent(owner)))
-	d.connect(a.startControllerParts(d.store, terraform, d.url), calls)
+	if d.shared, err = a.mirrorShared(ctx, local); err != nil {
+		return nil, err
+	}
+	d.connect(a.startControllerParts(d.store, d.shared, terraform, d.url), calls)
 
 	// A member's tasks are in Consul, so it loads them in Run, which can wait for that.
 	if d.member == nil {
@@ -133,6 +137,7 @@ func (d *Daemon) connect(parts controller.Options, calls metrics.ProviderCalls) 
 		Watches: a.watcher.Stats, Health: a.watcher.Health, Version: a.options.Version, Calls: calls,
 	})
 	parts.Cluster, parts.RunEnded = d.member, counters.RunEnded
+	a.keepCopies(parts, d.audit)
 	d.controller, d.notifier = controller.New(parts), parts.Notifier
 	d.server.Options = api.Options{
 		Controller: d.controller, Cluster: d.member, Health: a.watcher.Health, Reload: d.Reload, Metrics: counters.Handler,
@@ -156,7 +161,7 @@ func (d *Daemon) Run(ctx context.Context) error {
 	d.announce(ctx)
 
 	if d.member == nil {
-		d.controller.Run(ctx)
+		d.runTasks(ctx)
 	} else {
 		d.runAsMember(ctx)
 	}
@@ -211,29 +216,17 @@ func (d *Daemon) runAsMember(ctx context.Context) {
 		}
 	}
 	context.AfterFunc(ctx, d.member.Drain)
-	leave, stopMirroring := inBackground(d.member.Run), inBackground(d.mirror)
-	defer leave()
-	defer stopMirroring()
-	d.controller.Run(ctx)
+	defer inBackground(d.member.Run)()
+	defer inBackground(d.mirror(d.store, "the cluster's records"))()
+	defer inBackground(d.backUp)()
+	d.runTasks(ctx)
 }
 
-// mirror keeps this member's copies of the cluster's records, and gives Consul back what it loses.
-func (d *Daemon) mirror(ctx context.Context) {
-	// Each look reads a version for every task, so many tasks get fewer looks.
-	pause := func() time.Duration {
-		return 100*time.Millisecond + time.Duration(len(d.controller.Config().Tasks))*time.Millisecond
-	}
-	for index := uint64(0); ctx.Err() == nil; wait.Sleep(ctx, pause()) {
-		var restored int
-		var err error
-		if index, restored, err = d.store.Reconcile(ctx, index); err != nil {
-			index = 0
-			wait.Sleep(ctx, time.Second/4) // the watches report a Consul that is away
-		}
-		if restored > 0 {
-			d.app.log.Warn("Consul had lost some of the cluster's records, and this member has restored them", "records", restored)
-		}
-	}
+// runTasks follows the states until the last run has ended.
+func (d *Daemon) runTasks(ctx context.Context) {
+	defer inBackground(d.mirror(d.shared, "the pauses and sets"))()
+	defer inBackground(d.controller.FollowStates)()
+	d.controller.Run(ctx)
 }
 
 // advertisedAddress is where others reach an API that listens on port.

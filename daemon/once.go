@@ -6,6 +6,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/driver"
+	"github.com/lockstep-sync/lockstep/internal/audit"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
 )
 
@@ -35,8 +36,14 @@ func (a *App) Once(ctx context.Context, options controller.OnceOptions) ([]contr
 	if err != nil {
 		return nil, err
 	}
-	parts := a.startControllerParts(records, terraform, "")
+	shared, err := a.mirrorShared(ctx, folder)
+	if err != nil {
+		return nil, err
+	}
+	parts := a.startControllerParts(records, shared, terraform, "")
 	parts.Cluster = guest
+	a.keepCopies(parts, audit.New(records, "", a.redactor, a.log))
+	defer terraform.ReportRestored(ctx, 0)
 	c := controller.New(parts)
 	if err := c.Load(ctx); err != nil {
 		return nil, err

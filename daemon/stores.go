@@ -61,8 +61,17 @@ func (a *App) scratchController(ctx context.Context, cfg *config.Config, terrafo
 }
 
 // sharedKeys have what binds every daemon and every -once under one kv_path.
-func (a *App) sharedKeys() kv.Store {
+func (a *App) sharedKeys() kv.Consul {
 	return kv.InConsul(lease.Scope{Client: a.consul, Namespace: a.cfg.Consul.KVNamespace}, a.cfg.Consul.OwnPath()+"/")
+}
+
+// mirrorShared is sharedStore with copies in the working folder's store.
+func (a *App) mirrorShared(ctx context.Context, folder *store.Store) (*store.Store, error) {
+	shared, err := folder.Shared(ctx, a.sharedKeys())
+	if err != nil {
+		return nil, &Error{Kind: BadSetup, Err: err}
+	}
+	return shared, nil
 }
 
 func (a *App) sharedStore() *store.Store { return store.New(a.sharedKeys(), 0) }

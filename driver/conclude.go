@@ -37,6 +37,9 @@ func (w *Workspace) conclude(skippedRefresh bool, steps *recorder, kept recovery
 	result = recovery.ExplainOrder(result, seen)
 	refreshed := !skippedRefresh && (result == nil || out.Started)
 	w.ledger.Stale = w.ledger.Stale && !refreshed || recovery.Unanswered(journal.Entries)
+	if refreshed {
+		w.ledger.Restored = time.Time{}
+	}
 	w.ledger.Inherited = w.ledger.Inherited && result != nil && !out.Counts.Any()
 	w.ledger.Owed = recovery.Owe(w.ledger.Owed, recovery.Attempt{Entries: journal.Entries, Refreshed: refreshed, Raced: steps.raced, Actions: report.Actions})
 

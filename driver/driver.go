@@ -64,6 +64,7 @@ type Driver struct {
 	presence    *presence
 	neighbours  *neighbours
 	holdings    holdings
+	copies      *copies
 
 	closing     sync.WaitGroup // sessions
 	makingKey   sync.Mutex     // for answers
@@ -93,6 +94,7 @@ func New(ctx context.Context, o Options) (*Driver, error) {
 		}
 	}
 	d.providers, d.neighbours = newProviders(o), &neighbours{scope: d.states}
+	d.copies = newCopies(d.cfg, d.own)
 	workdir.SweepScratches(o.Config.WorkingDir)
 	return d, nil
 }

@@ -53,13 +53,18 @@ func (w *Workspace) open(ctx context.Context, spec workspace.Spec, o workspace.O
 	if err := w.ledger.load(ctx); err != nil {
 		return facts, err
 	}
+	if o.Choice != state.Fresh {
+		if facts.AwaitsCopy, err = w.writeBack(ctx, o.Known); err != nil {
+			return facts, err
+		}
+	}
 	if err := w.driver.inheritVersions(ctx, &w.ledger.Ledger, o.Elders); err != nil {
 		return facts, err
 	}
 	// Init would make a missing state and hide that it was lost, so the state is
 	// read first wherever that can be done.
 	if w.backend.Direct() {
-		if err := w.state.load(ctx, o); err != nil {
+		if err := w.loadState(ctx, o); err != nil {
 			return facts, err
 		}
 	}
@@ -80,6 +85,7 @@ func (w *Workspace) open(ctx context.Context, spec workspace.Spec, o workspace.O
 
 	w.calls.remember(w.ledger.Unread, w.state.current)
 	facts = factsOfFolder(w.subject, w.dir, versions, w.substitutes)
+	facts.Restored = !w.ledger.Restored.IsZero()
 	facts.DeadRun = w.ledger.Journal != nil // of a run that died, or could not clear up after its Terraform
 	return facts, nil
 }
@@ -98,7 +104,7 @@ func (w *Workspace) settleState(ctx context.Context, o workspace.OpenOptions, ou
 		if err := w.releaseDeadLock(ctx); err != nil {
 			return err
 		}
-		if err := w.state.load(ctx, o); err != nil {
+		if err := w.loadState(ctx, o); err != nil {
 			return err
 		}
 	}

@@ -42,6 +42,7 @@ func (d *Driver) dirOf(ctx context.Context, task config.Task) (workdir.Dir, erro
 		return dir, err
 	}
 	inCurrent, err := has(settings)
+	inFormer = inFormer || err == nil && !inCurrent && dir.Note(placeOf(former.Consul, task.Name)) != nil // it was, until it was lost
 	switch {
 	case inFormer && inCurrent:
 		d.log.Warn("the task has two states; it goes on with the first, and what is only in the second is not kept in step", "task", task.Name,

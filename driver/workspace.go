@@ -19,6 +19,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/redact"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -106,6 +107,12 @@ func (d *Driver) lockIn(ctx context.Context, task config.Task, dir workdir.Dir, 
 		lock.release()
 		return nil, failure.From(err, failure.HostError)
 	}
+	inUse := &d.copies.of(task.Name).inUse
+	inUse.RLock()
+	lock.onRelease(func() {
+		inUse.RUnlock()
+		wait.Wake(d.copies.closed)
+	})
 	return d.newWorkspace(task, dir, lock, o), nil
 }
 
@@ -160,7 +167,7 @@ func (w *Workspace) remove(ctx context.Context) error {
 	if err := w.dir.ForgetInit(); err != nil {
 		return err
 	}
-	if err := w.backend.DeleteWorkspace(ctx); err != nil {
+	if err := w.deleteState(ctx); err != nil {
 		return err
 	}
 	if err := errors.Join(w.answers().Delete(ctx), w.forgetMemory(ctx), w.ledger.store.Delete(ctx)); err != nil {
@@ -176,6 +183,9 @@ func (w *Workspace) Close() {
 		w.dropPlan(nil)
 	}
 	w.tidy(w.dir.PutBack()) // after an upgrade that was not applied
+	if err := w.noteCopy(); err != nil {
+		w.output.log.Debug("the copy of the state could not be noted", "error", err) // a daemon's follower does it again
+	}
 	for _, cleanUp := range w.cleanup {
 		cleanUp()
 	}

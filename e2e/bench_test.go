@@ -67,6 +67,7 @@ func TestBench(t *testing.T) {
 		{"kills", (*bench).kills},
 		{"answers", (*bench).keepingAnswers},
 		{"cluster", (*bench).cluster},
+		{"wipe", (*bench).wipe},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			b := &bench{site: siteOn(t, testenv.StartConsul(t), device.Start(t)), rest: 100 * time.Millisecond}

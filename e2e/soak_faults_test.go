@@ -32,7 +32,7 @@ type fault struct {
 func (s *soak) faults() []fault {
 	return []fault{
 		{"destroyed session", 8, s.destroySession},
-		{"Consul restart", 6, func() { s.consul.Kill(); s.consul.Start(); s.consul.AwaitReady() }},
+		{"Consul restart", 6, s.restartConsul},
 		{"stall", 8, func() { s.proxy.Stall(); s.pause(4 * time.Second); s.proxy.Restore() }},
 		{"cut", 8, func() { s.proxy.Cut(); s.pause(2 * time.Second); s.proxy.Restore() }},
 		{"hidden instances", 6, s.hideNode},
@@ -49,6 +49,21 @@ func (s *soak) faults() []fault {
 		{"SIGTERM", 5, func() { s.restart((*daemon).stop) }},
 		{"SIGKILL", 5, func() { s.restart(func(d *daemon) { tree := s.tree(d.Process); d.Kill(); s.awaitGone(tree) }) }},
 	}
+}
+
+// restartConsul loses nothing, and must not be taken for a loss.
+func (s *soak) restartConsul() {
+	alarms := func() (n int) {
+		for _, d := range s.daemons {
+			n += strings.Count(d.Output(), "index went backwards")
+		}
+		return n
+	}
+	before := alarms()
+	s.consul.Kill()
+	s.consul.Start()
+	s.consul.AwaitReady()
+	equal(s.t, "the times that Consul was said to have gone back", alarms(), before)
 }
 
 func (s *soak) destroySession() {
@@ -88,16 +103,22 @@ func (s *soak) restoreConsul() {
 	s.registerAgain("a restored Consul")
 }
 
-// registerAgain does what the agents would, a while after their servers have lost the catalog.
+// registerAgain does what the agents would, one by one, after their servers have lost the catalog. No person may be needed.
 func (s *soak) registerAgain(cause string) {
-	s.pause(8 * time.Second)
-	for _, id := range slices.Sorted(maps.Keys(s.live)) {
+	asked, lost := maps.Clone(s.persons), slices.Sorted(maps.Keys(s.live))
+	s.random.Shuffle(len(lost), func(i, j int) { lost[i], lost[j] = lost[j], lost[i] })
+	s.pause(4 * time.Second)
+	for _, id := range lost {
+		if s.pause(8 * time.Second / time.Duration(len(lost))); s.random.IntN(4) == 0 {
+			s.add(soakServices[s.random.IntN(len(soakServices))], "")
+		}
 		s.consul.Register(s.live[id])
 	}
-	for _, service := range soakServices { // a task finds its state lost when it next runs
-		s.add(service, "")
-	}
 	s.settle(cause)
+	equal(s.t, "the decisions after "+cause, s.persons, asked)
+	for _, service := range soakServices {
+		eventually(s.t, func() error { return differ(len(s.state(service)), len(s.wanted(service))) })
+	}
 }
 
 // usualFault leaves the device a little slow, so that faults find runs in progress.

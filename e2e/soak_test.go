@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -25,6 +26,7 @@ var (
 	soakSeed    = flag.Uint64("soak.seed", 0, "the schedule's seed; 0 picks one")
 	soakFaults  = flag.Int("soak.faults", 200, "how many faults to inject")
 	soakTime    = flag.Duration("soak.time", 0, "stop injecting after this long, if it is set")
+	soakOnly    = flag.String("soak.only", "", "inject only the faults whose names match this regexp, each as often")
 	soakMembers = flag.Int("soak.members", 3, "the size of the cluster; 1 is a single daemon")
 )
 
@@ -99,7 +101,11 @@ func TestSoak(t *testing.T) {
 	s.startDaemons(s.program)
 	var schedule []fault
 	for _, f := range s.faults() {
-		schedule = append(schedule, slices.Repeat([]fault{f}, f.weight)...)
+		if *soakOnly == "" {
+			schedule = append(schedule, slices.Repeat([]fault{f}, f.weight)...)
+		} else if regexp.MustCompile(*soakOnly).MatchString(f.name) {
+			schedule = append(schedule, f)
+		}
 	}
 	counts, begun := map[string]int{}, time.Now()
 	for n := 1; n <= *soakFaults && (*soakTime == 0 || time.Since(begun) < *soakTime); n++ {

@@ -103,7 +103,9 @@ func TestAWipedConsulCostsAClusterNothing(t *testing.T) {
 	s.consul.Start()
 	s.consul.AwaitReady()
 	s.consul.Add("off", "x")
-	two.awaitHold("web", failure.InputsUntrusted)
+	two.await("web", func(status api.TaskStatus) bool {
+		return status.Phase == controller.Buffering && status.Standings[state.Missing] == 2
+	})
 	two.await("made", func(status api.TaskStatus) bool { return status.Phase == controller.Idle })
 	equal(t, "the disabled task", two.status("off").Enabled, false)
 	equal(t, "members", s.members(), []string{"a", "b"})

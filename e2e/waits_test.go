@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -14,7 +13,6 @@ import (
 	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/e2e/device"
-	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
@@ -29,32 +27,6 @@ func TestOnceWaitsThirtySecondsForConsul(t *testing.T) {
 	if waited := time.Since(begun); waited < 30*time.Second {
 		t.Errorf("it waited %s", waited)
 	}
-}
-
-func TestAfterConsulLosesItsDataAShrunkenAnswerMustSettle(t *testing.T) {
-	s := newSite(t)
-	s.configure(pool("web"), `driver "terraform" { backend "local" {} }`)
-	for i := range 50 {
-		s.consul.Put("index", fmt.Sprint(i))
-	}
-	d := s.inStep("a", "b", "c")
-	s.consul.Kill()
-	s.consul.Start()
-	s.consul.AwaitReady()
-	contains(t, d.awaitHold("web", failure.InputsUntrusted).Reason, "went backwards")
-
-	d.stop()
-	for i := range 200 { // the new index overtakes the old
-		s.consul.Put("index", fmt.Sprint(i))
-	}
-	s.consul.Add("web", "a", "b")
-	settling := time.Now()
-	s.start()
-	s.awaitMembers("a", "b")
-	if waited := time.Since(settling); waited < time.Minute {
-		t.Errorf("it waited only %s", waited)
-	}
-	equal(t, "deletes", s.device.Done("delete"), 1)
 }
 
 func TestAClusterSurvivesTheLossOfMembersAndOfConsulsLeader(t *testing.T) {

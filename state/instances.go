@@ -10,6 +10,8 @@ type Timers struct {
 	Quarantined map[string]Quarantine `json:"quarantined,omitempty"`
 	// Missing has since when an instance is waited for that left Consul with most others. A zero time ends the wait.
 	Missing map[string]time.Time `json:"missing,omitempty"`
+	// Unreturned has those that Consul has lost with its data, each with when the latest of the others came back.
+	Unreturned map[string]time.Time `json:"unreturned,omitempty"`
 	// Evicted has those that must go with no drain, each with the successors that can't stand beside it. With none, a dependency has evicted it.
 	Evicted map[string][]string `json:"evicted,omitempty"`
 }
@@ -59,7 +61,7 @@ type StandingKind string
 // The kinds of standing.
 const (
 	Waiting     StandingKind = "waiting"     // for stable_for
-	Missing     StandingKind = "missing"     // with most others, for the buffer period's max
+	Missing     StandingKind = "missing"     // with most others, for the buffer period's max; or since Consul lost its data
 	Draining    StandingKind = "draining"    // for drain
 	Quarantined StandingKind = "quarantined" // since it makes the run fail
 	Gated       StandingKind = "gated"       // by a freeze or a pause

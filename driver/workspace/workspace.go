@@ -50,6 +50,10 @@ type Facts struct {
 
 	// DeadRun means that an earlier run has left work, which must be repaired before anything is planned.
 	DeadRun bool
+	// Restored means that Consul had lost the state, and no apply has read the device since it was written back.
+	Restored bool
+	// AwaitsCopy, with a state_conflict, means that a member of the cluster may soon write the state back.
+	AwaitsCopy bool
 
 	Empty   bool // the state has no managed object
 	Objects int  // those that it has; 0 in a preview

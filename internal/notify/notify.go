@@ -33,6 +33,7 @@ const (
 	Recovered = "recovered"
 	Held      = "held"
 	Drifted   = "drifted"
+	Restored  = "restored" // which is about no one task
 )
 
 // Event is a change in a task's condition, and the body that a webhook gets.
@@ -93,7 +94,7 @@ func (n *Notifier) Configure(destinations []config.Notify) {
 
 // Send queues an event, and never blocks.
 func (n *Notifier) Send(e Event) {
-	if e.Time = time.Now().UTC(); n.baseURL != "" {
+	if e.Time = time.Now().UTC(); n.baseURL != "" && e.Task != "" {
 		e.Link = n.baseURL + "/ui/#/tasks/" + url.PathEscape(e.Task) + "/runs/" + e.RunID
 	}
 	n.mu.Lock()
@@ -190,6 +191,9 @@ var slackEscape = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
 func slackText(e Event) string {
 	headline := map[string]string{Failed: "is failing", Recovered: "has recovered", Held: "is held", Drifted: "has drifted"}[e.Kind]
 	text := fmt.Sprintf("Lockstep task *%s* %s", e.Task, headline)
+	if e.Kind == Restored {
+		text = "Lockstep has restored its states"
+	}
 	if e.Code != "" {
 		text += fmt.Sprintf(" (`%s`)", e.Code)
 	}

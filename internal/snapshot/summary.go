@@ -70,6 +70,10 @@ func Subjects(entries []Entry) (subjects []string) {
 	return slices.Compact(subjects)
 }
 
+// ReturnTime is how long data must stand still after Consul has lost some of it. Agents register their
+// services again one by one, and in a datacenter of a thousand nodes that takes them up to eight minutes.
+const ReturnTime = 10 * time.Minute
+
 // Rewind tracks how long the data has stood still since Consul lost some of it.
 type Rewind struct {
 	Digest string    `json:"digest"`

@@ -31,7 +31,10 @@ func (w *Watcher) Run(ctx context.Context) {
 			return
 		}
 		w.noteProbe(err)
-		w.noteIndexes(w.indexes(ctx))
+		w.mu.Lock()
+		reached := w.reached
+		w.mu.Unlock()
+		w.noteIndexes(w.confirmedIndexes(ctx, reached))
 		if !wait.Sleep(ctx, probeInterval) {
 			return
 		}
@@ -62,11 +65,20 @@ func (w *Watcher) HasBeenWell() bool {
 	return time.Since(w.lastFailure) >= unhealthyAfter && time.Since(w.lastAnswer) < unhealthyAfter
 }
 
+// confirmedIndexes asks again if they are behind some others. A server that has just
+// started answers while it replays its log, and only a consistent read waits for that.
+func (w *Watcher) confirmedIndexes(ctx context.Context, others snapshot.Indexes) snapshot.Indexes {
+	if indexes := w.indexes(ctx, defaultConsistency); !indexes.Behind(others) {
+		return indexes
+	}
+	return w.indexes(ctx, consistent)
+}
+
 // indexes returns those of all keys and of all nodes, or 0 for one that is unknown.
-func (w *Watcher) indexes(ctx context.Context) (indexes snapshot.Indexes) {
+func (w *Watcher) indexes(ctx context.Context, mode consistency) (indexes snapshot.Indexes) {
 	ctx, cancel := context.WithTimeout(ctx, probeInterval)
 	defer cancel()
-	options := new(api.QueryOptions).WithContext(ctx)
+	options := (&api.QueryOptions{RequireConsistent: mode == consistent}).WithContext(ctx)
 	if _, meta, err := w.client.KV().Keys(w.client.OwnPath()+"/"+absent+"/", "", options); err == nil {
 		indexes[0] = meta.LastIndex
 	}

@@ -16,21 +16,19 @@ import (
 // ErrStale means that Consul has newer data than a reading: read again.
 var ErrStale = errors.New("the data changed while it was being confirmed")
 
-// settleTime is how long data must stand still after Consul has lost some of
-// it. Agents register their services again one by one.
-const settleTime = time.Minute
-
 // Verify decides whether a reading from which something has gone tells the
 // truth: ACLs cut an answer down without any error, and a Consul that has lost
 // its data answers with none, or with older data. It returns inputs_untrusted if not.
 //
-// It notes in applied since when it has had its doubts, and the caller stores that.
+// It notes in applied since when it has had its doubts, and the caller stores that. Instances that are lost in
+// a rewind are no error where applied has their data: applied.Rewind then tells the caller to keep them.
 func (r Reading) Verify(ctx context.Context, applied *snapshot.Summary) error {
 	s := r.from
 	ctx, cancel := context.WithTimeout(ctx, readLimit)
 	defer cancel()
 	access := accessCheck{subscription: s, applied: applied}
 	var losses []loss
+	lacksKept := r.lacksAnyOf(applied.Data())
 	for _, p := range r.parts {
 		l := lossOf(p, applied)
 		if err := s.catchUp(ctx, p, l.was); err != nil {
@@ -44,7 +42,7 @@ func (r Reading) Verify(ctx context.Context, applied *snapshot.Summary) error {
 			}
 		}
 		// Where only a count is known, new entries may have taken the place of lost ones.
-		if l.certain() || !l.exact && l.was.Count > 0 && r.Digest != applied.Digest {
+		if l.certain() || !l.exact && l.was.Count > 0 && r.Digest != applied.Digest || lacksKept && p.view.OfServices {
 			losses = append(losses, l)
 		}
 	}
@@ -58,7 +56,24 @@ func (r Reading) Verify(ctx context.Context, applied *snapshot.Summary) error {
 	if applied.Rewind == nil || applied.Rewind.Digest != r.Digest {
 		applied.Rewind = &snapshot.Rewind{Digest: r.Digest, Since: time.Now()}
 	}
+	if losses = slices.DeleteFunc(losses, func(l loss) bool { return l.view.OfServices && applied.Data() != nil }); len(losses) == 0 {
+		return nil
+	}
 	return checkSettled(r, losses, applied, time.Now())
+}
+
+// lacksAnyOf is also true of an instance that a run has kept though its reading lacked it. That may have come back since.
+func (r Reading) lacksAnyOf(data *snapshot.Snapshot) bool {
+	if data == nil {
+		return false
+	}
+	present := r.InstanceKeys()
+	for key, instance := range data.Services {
+		if !present[key] && instance.Status != snapshot.Draining {
+			return true
+		}
+	}
+	return false
 }
 
 // catchUp asks the leader again if an answer is older than what was applied, which would bring dead
@@ -133,7 +148,7 @@ func (r Reading) Refresh(ctx context.Context, services ...string) {
 // rewound reports whether Consul has gone back in time since applied.
 func (s *Subscription) rewound(ctx context.Context, losses []loss, applied *snapshot.Summary) bool {
 	return slices.ContainsFunc(losses, func(l loss) bool { return s.partRewound(ctx, l.part, l.was) }) ||
-		s.watcher.indexes(ctx).Behind(applied.Indexes)
+		s.watcher.confirmedIndexes(ctx, applied.Indexes).Behind(applied.Indexes)
 }
 
 func (s *Subscription) partRewound(ctx context.Context, p part, was snapshot.Source) bool {
@@ -143,7 +158,7 @@ func (s *Subscription) partRewound(ctx context.Context, p part, was snapshot.Sou
 		if witness == nil {
 			return true
 		}
-		answer, err := source.Ask(s.watcher.client, witness, witness.Options(ctx))
+		answer, err := s.watcher.read(ctx, witness, consistent)
 		return err != nil || answer.Index < was.Index
 	}
 	// The index may have dropped, and risen past the old one since.
@@ -154,7 +169,7 @@ func (s *Subscription) partRewound(ctx context.Context, p part, was snapshot.Sou
 }
 
 // checkSettled returns inputs_untrusted until data that shrank in a rewind has
-// stood still for settleTime. A source that is left empty never settles.
+// stood still for snapshot.ReturnTime. A source that is left empty never settles.
 func checkSettled(r Reading, losses []loss, applied *snapshot.Summary, now time.Time) error {
 	// One service may be gone for good, so it is a whole source that must not be empty.
 	hasData := map[*source.Source]bool{}
@@ -164,13 +179,13 @@ func checkSettled(r Reading, losses []loss, applied *snapshot.Summary, now time.
 		}
 	}
 	emptied := slices.ContainsFunc(losses, func(l loss) bool { return !hasData[l.source] })
-	if !emptied && now.Sub(applied.Rewind.Since) >= settleTime {
+	if !emptied && now.Sub(applied.Rewind.Since) >= snapshot.ReturnTime {
 		return nil
 	}
 	l := slices.MaxFunc(losses, func(a, b loss) int { return a.count() - b.count() })
 	return failure.New(failure.InputsUntrusted, "Consul's index went backwards and %s lacks entries that were applied, so Consul may have lost data", l.view.Key).
 		With("last applied: %d entries at index %d; now: %d at index %d", l.was.Count, l.was.Index, l.view.Count, l.answer.Index).
-		With("unchanged since %s; it is applied once it has been stable and not empty for %s", applied.Rewind.Since.UTC().Format(time.RFC3339), settleTime)
+		With("unchanged since %s; it is applied once it has been stable and not empty for %s", applied.Rewind.Since.UTC().Format(time.RFC3339), snapshot.ReturnTime)
 }
 
 // Trust forgets that indexes have gone backwards, once the data has been accepted.

@@ -87,6 +87,9 @@ func LedgerFolder(key string) (folder string, isLedger bool) {
 	return folder, name == ledgers.at()
 }
 
+// Key is the ledger's in Consul.
+func (s LedgerStore) Key() string { return s.key }
+
 // Load returns the newer of the two copies.
 func (s LedgerStore) Load(ctx context.Context) (state.Ledger, error) {
 	shared, err := kv.Load[storedLedger](ctx, s.db, ledgers.at())

@@ -20,6 +20,9 @@ func (a *Attempt) apply(data *snapshot.Snapshot, c guard.Case) *failure.Error {
 	if err := a.open(); err != nil {
 		return err
 	}
+	if a.hasMissedLoss() {
+		return a.applyAfterLoss()
+	}
 	if err := a.askAboutTaints(); err != nil {
 		return err
 	}

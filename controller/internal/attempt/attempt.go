@@ -155,9 +155,16 @@ func (a *Attempt) change() *failure.Error {
 		return a.Definition.Broken
 	}
 	// A backend other than Consul is locked by Terraform, which can only be tried again.
-	for deadline := a.now.Add(a.task.Lock.Timeout); ; {
+	for begun := a.now; ; {
 		err := a.underLock(Lock{}, a.changeUnderLock)
-		if !err.Has(failure.LockHeld) || !a.now.Before(deadline) {
+		var deadline time.Time
+		switch {
+		case err.Has(failure.LockHeld):
+			deadline = begun.Add(a.task.Lock.Timeout)
+		case a.awaitsCopy(err):
+			deadline = begun.Add(copyWait)
+		}
+		if !a.now.Before(deadline) {
 			return err
 		}
 		if a.do(AwaitLock{Why: err, Pause: min(lockPoll, deadline.Sub(a.now))}).CalledOff != nil {

@@ -19,7 +19,7 @@ import (
 func (a *Attempt) noteOpening(err *failure.Error) {
 	device := &a.Memory.Device
 	switch {
-	case err.Has(failure.StateConflict), a.outcome.Result.ConflictSettled:
+	case err.Has(failure.StateConflict), a.outcome.Result.ConflictSettled, a.facts.Restored:
 		device.Untraced = true
 	case a.facts.DeadRun:
 		a.mustInspect = true

@@ -35,6 +35,7 @@ func (a *Attempt) read() *failure.Error {
 			}
 		}
 		a.reading = read.Reading
+		a.awaitReturn(a.reading)
 		return nil
 	}
 }
@@ -59,12 +60,20 @@ func (a *Attempt) checkTrust(reading Reading, deadline time.Time) (stale bool, e
 			a.unvouched = new(baseline)
 		}
 		a.outcome.ApprovedBy = approval.By
+		if approval.Subject == roster.UnreturnedSubject {
+			a.Memory.Timers.Unreturned = nil
+		}
 		baseline.Accept(reading.Summary())
+	}
+	whole := baseline.Whole
+	if !a.canKeep(reading) { // so after a loss of Consul's data, the task is held
+		baseline = baseline.WithData(nil)
 	}
 	// A mended ACL policy moves no index.
 	checked := a.do(CheckTrust{Baseline: baseline, Reread: hold != nil && hold.Reason.Has(failure.InputsUntrusted), Deadline: deadline})
 	if checked.Err != errClosed {
 		a.outcome.Baseline = checked.Baseline
+		a.outcome.Baseline.Whole = whole
 	}
 	return checked.Stale, checked.Err
 }

@@ -17,7 +17,7 @@ const fewObjects = 20
 func (a *Attempt) scope(c guard.Case) *workspace.Scope {
 	was, now, device := a.Memory.Basis, a.outcome.Basis, a.Memory.Device
 	switch {
-	case !a.Refresh.After, a.Refresh.isDue(a.now), a.options.SkipRefresh, a.repaired:
+	case !a.Refresh.After, a.Refresh.isDue(a.now), a.options.SkipRefresh, a.repaired, a.facts.Restored:
 		return nil
 	case a.previous == nil, a.facts.Objects <= fewObjects && !a.Refresh.IsSlow:
 		return nil

@@ -1,7 +1,10 @@
 package machine
 
 import (
+	"maps"
+
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // This file has the task's part in waiting out a blip. The roster keeps the missing
@@ -20,6 +23,15 @@ func (t *Task) blipHasOutlastedWait() bool {
 // the other. That causes a run even where instances trigger none, or the removal would wait for the next tick.
 func (t *Task) blipOwesRun() bool {
 	return t.backlog.tried.KeepsMissing && (!t.consul.digests.KeepsMissing || t.blipHasOutlastedWait())
+}
+
+// noteUnreturned keeps the waits that an attempt has begun or ended for what Consul has lost, whatever else has come of it.
+func (t *Task) noteUnreturned(timers state.Timers) {
+	if !maps.Equal(t.memory.Timers.Unreturned, timers.Unreturned) {
+		t.memory.Timers.Unreturned = timers.Unreturned
+		t.forgetDesired()
+		t.saveMemory()
+	}
 }
 
 // stopWaitingForMissing is for an operator who asks for a run, which waits for no buffer period.

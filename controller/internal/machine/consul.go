@@ -78,7 +78,7 @@ func (t *Task) recordOutage(o *outage) {
 // noteLag has a disabled task say since when Consul's data is not what it applied.
 func (t *Task) noteLag() {
 	m := &t.memory
-	wasWell := m.Hold == nil && m.Drift == nil && len(t.recent) > 0 && t.recent[0].Result == state.Succeeded
+	wasWell := m.Hold == nil && m.Drift == nil && !m.Device.Untraced && len(t.recent) > 0 && t.recent[0].Result == state.Succeeded
 	switch differs := !t.hasApplied(); {
 	case !t.consul.answered:
 	case differs && m.OutOfStep.IsZero():

@@ -143,7 +143,10 @@ func (Resumed) happen(t *Task) { t.run.waiting, t.run.stall = nil, nil }
 // Terraform unless it has been called off by the time that this is heard.
 type Prepared attempt.Prepared
 
-func (e Prepared) happen(t *Task) { t.notePrepared(t.run, e) }
+func (e Prepared) happen(t *Task) {
+	t.noteStateAboutToBeRead()
+	t.notePrepared(t.run, e)
+}
 
 // Changing says that Terraform is about to change things.
 type Changing attempt.Changing
@@ -180,6 +183,7 @@ type Applied attempt.Applied
 
 func (e Applied) happen(t *Task) {
 	t.noteReads(t.run, e.Outcome)
+	t.noteStateRead(e.Outcome)
 	t.noteOutcome(t.run, e.Outcome)
 }
 

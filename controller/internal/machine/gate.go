@@ -49,7 +49,8 @@ func (t *Task) decide() {
 
 	was, now := t.memory.Timers, t.desired.Roster.Timers
 	t.memory.Timers = now
-	if !maps.Equal(was.Waiting, now.Waiting) || !maps.Equal(was.Missing, now.Missing) || !maps.Equal(was.Quarantined, now.Quarantined) || !maps.EqualFunc(was.Evicted, now.Evicted, slices.Equal) {
+	if !maps.Equal(was.Waiting, now.Waiting) || !maps.Equal(was.Missing, now.Missing) || !maps.Equal(was.Unreturned, now.Unreturned) ||
+		!maps.Equal(was.Quarantined, now.Quarantined) || !maps.EqualFunc(was.Evicted, now.Evicted, slices.Equal) {
 		t.saveMemory()
 	}
 	if !t.desired.Roster.Has(state.Gated, state.Ordered) {

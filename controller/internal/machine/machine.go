@@ -81,6 +81,8 @@ type Task struct {
 	// onConflict is Options.OnConflict, until it is spent. It is never stored.
 	onConflict *state.Approval
 
+	stateDoubt *stateDoubt // nil once a run is due for it
+
 	backlog   backlog
 	burst     burst
 	requests  []Request // that wait for a run

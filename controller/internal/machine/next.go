@@ -56,6 +56,8 @@ func (t *Task) next() decision {
 		t.ownership = ending
 	case t.latest.Definition != t.current:
 		t.redefine()
+	case t.stateDoubt != nil:
+		t.actOnStateDoubt()
 	case t.hasRequestsThatNeedNoRun():
 		t.answerRequestsThatNeedNoRun()
 

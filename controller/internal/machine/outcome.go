@@ -17,6 +17,7 @@ import (
 func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
 	t.restoreApprovals(r)
 	r.phase, r.outcome, r.planned, r.intended = following, o, nil, state.Moves{}
+	t.noteUnreturned(o.Timers)
 	if o.Gated {
 		t.stopAtGate(r)
 		return

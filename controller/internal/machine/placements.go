@@ -57,6 +57,7 @@ func (t *Task) placements(trouble *failure.Error) placement.Table {
 		Consul: t.pools.consul, Applied: t.pools.applied, Device: t.memory.Device, Standings: t.desired.Roster.Standings,
 		Passed: t.pools.passed, Cause: t.causeOfDelay(trouble), InStep: t.hasApplied(), UsesWeights: t.memory.Basis.UsesWeights,
 	}
+	table.Device.Untraced = table.Device.Untraced || t.stateDoubt != nil
 	if r := t.run; r != nil {
 		table.Planned, table.Replacing = r.planned, r.replacing && r.phase == applying
 	}

@@ -112,7 +112,7 @@ func (t *Task) hold(r *run) {
 	}
 	hold.ID = hold.NewID()
 	t.memory.Hold, t.memory.Approvals = hold, guard.Approvals(t.memory.Approvals).Without(reason.Code)
-	t.backlog.nextRetry = t.now.Add(holdPause(reason.Code, t.policy()))
+	t.backlog.nextRetry = t.now.Add(holdPause(reason, t.policy()))
 	if r.isInRollout() {
 		t.backlog.nextRetry = t.now // with the task's own versions
 	}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
@@ -128,9 +129,9 @@ func (r *retries) pause(policy config.Retry, jitter func(time.Duration) time.Dur
 }
 
 // holdPause is the time until a held task is rechecked, if its data stays as it is.
-func holdPause(code failure.Code, policy *config.Policy) time.Duration {
-	switch {
-	case code == failure.InputsUntrusted: // a mended ACL policy moves no index
+func holdPause(reason *failure.Error, policy *config.Policy) time.Duration {
+	switch code := reason.Code; {
+	case code == failure.InputsUntrusted && reason.Subject != roster.UnreturnedSubject: // a mended ACL policy moves no index
 		return heldPause
 	case code == failure.StateConflict || code == failure.ResourceTainted || code == failure.StateShared: // an operator may have mended it elsewhere
 		return min(2*heldPause, policy.Retry.Max)

@@ -177,7 +177,7 @@ func (t *Task) announce(r *run) {
 }
 
 func (t *Task) noteWait(r *run, w Waiting) {
-	if w.Lock != nil && r.state != Checking && (r.waiting == nil || r.waiting.Lock == nil || r.waiting.Lock.Message != w.Lock.Message) {
+	if w.Lock != nil && !w.Lock.Has(failure.StateConflict) && r.state != Checking && (r.waiting == nil || r.waiting.Lock == nil || r.waiting.Lock.Message != w.Lock.Message) {
 		t.log(Info, "waiting for the lock", "run", r.record.ID, "code", string(w.Lock.Code), "reason", w.Lock.Message)
 	}
 	r.waiting = &w

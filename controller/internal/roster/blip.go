@@ -29,11 +29,10 @@ type BlipRule struct {
 }
 
 // blipRule returns how a task treats a loss of most of its instances in some data.
-func blipRule(task *config.Task, hold *state.Hold, seen Digests) BlipRule {
-	if !task.BufferPeriod.Enabled {
-		return BlipRule{}
+func blipRule(task *config.Task, hold *state.Hold, seen Digests, options Options) (rule BlipRule) {
+	if task.BufferPeriod.Enabled && !options.Unbuffered {
+		rule = BlipRule{Wait: task.BufferPeriod.Max, Held: hold != nil && hold.Plan != nil && hold.Input == seen.All}
 	}
-	rule := BlipRule{Wait: task.BufferPeriod.Max, Held: hold != nil && hold.Plan != nil && hold.Input == seen.All}
 	byRegexp := func(s *config.Services) bool { return s != nil && s.Regexp != nil }
 	if !byRegexp(task.Condition.Services) && !byRegexp(task.ModuleInput.Services) {
 		rule.Services = task.ServiceNames()
@@ -121,11 +120,17 @@ func (m *maker) blip(c change) objection {
 
 // noteBlip counts a change towards the roster's Blip, given what has been decided of it.
 func (m *maker) noteBlip(c change) {
-	since, found := m.roster.Timers.Missing[c.key]
+	since, found := m.roster.Timers.Unreturned[c.key]
+	if !found {
+		since, found = m.roster.Timers.Missing[c.key]
+	}
 	b := &m.roster.Blip
 	switch {
 	case !found:
 		return
+	case c.objection.kind == state.Missing && c.objection.until.IsZero(): // a run asks about it
+		b.Kept++
+		b.Overdue += c.was.Fingerprint()
 	case c.objection.kind == state.Missing:
 		b.Kept++
 	case c.objection.kind == "":

@@ -39,7 +39,7 @@ type Options struct {
 
 // Decide returns what a task is to apply now.
 func Decide(now time.Time, definition *Definition, memory state.Memory, seen Seen, constraints Constraints, options Options) Desired {
-	memory.Timers = withoutReturned(memory.Timers, seen.Answer)
+	memory.Timers = restartIfAnyReturned(now, withoutReturned(memory.Timers, seen.Answer), seen.Answer)
 	d := Desired{Data: seen.Data, Digests: seen.Digests, Rest: seen.Rest, Roster: Roster{Timers: memory.Timers}}
 	if !options.Override {
 		d.Gate, d.Next = gateAt(now, definition.Freezes, constraints.Pauses)
@@ -51,9 +51,7 @@ func Decide(now time.Time, definition *Definition, memory state.Memory, seen See
 	if applied != nil {
 		facts.Applied = applied.Services
 	}
-	if !options.Unbuffered {
-		facts.Blip = blipRule(&definition.Task, memory.Hold, seen.Digests)
-	}
+	facts.Blip = blipRule(&definition.Task, memory.Hold, seen.Digests, options)
 	if !HandlesInstances(definition, constraints) {
 		d.watchForBlip(now, seen, facts)
 		return d
@@ -98,11 +96,11 @@ func (d *Desired) makeRoster(now time.Time, seen Seen, facts Facts) {
 	d.Digests.KeepsMissing, d.Digests.Overdue = d.Roster.Blip.Kept > 0, d.Roster.Blip.Overdue
 }
 
-// watchForBlip is for a task that takes its instances as Consul has them, and so pays for a roster only while most are missing.
+// watchForBlip is for a task that takes its instances as Consul has them, and so pays for a roster only while most are missing, or some unreturned.
 func (d *Desired) watchForBlip(now time.Time, seen Seen, facts Facts) {
 	switch {
 	case seen.Answer == nil: // nothing is known, so the timers run on
-	case facts.Blip.Wait == 0 || len(facts.Applied) == 0 || !MayBeBlip(facts.Applied, facts.Timers, seen.Answer.InstanceKeys()):
+	case len(facts.Timers.Unreturned) == 0 && (facts.Blip.Wait == 0 || len(facts.Applied) == 0 || !MayBeBlip(facts.Applied, facts.Timers, seen.Answer.InstanceKeys())):
 		d.Roster.Timers.Missing = nil
 	default:
 		if whole, err := seen.WithData(); err == nil { // or else a run says what is wrong
@@ -128,7 +126,10 @@ func Awaited(standings []state.Standing, leaving bool) *failure.Error {
 
 // Omission returns why a run that applies it leaves the task out of step, or nil.
 func (d Desired) Omission() *failure.Error {
-	var omission *failure.Error
+	omission := d.Roster.Unreturned()
+	if omission != nil {
+		return omission
+	}
 	const mostNamed = 10
 	for _, s := range d.Roster.Standings {
 		switch {

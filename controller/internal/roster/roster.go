@@ -155,9 +155,10 @@ func Make(now time.Time, f Facts) Roster {
 		m.noteEviction(&changes[i])
 	}
 	m.timeMissing(changes)
+	m.timeUnreturned(changes)
 	for i := range changes {
 		if c := &changes[i]; c.removes {
-			c.objection = cmp.Or(m.quarantine(*c), m.gate(*c), m.blip(*c), m.dependentsFirst(*c), m.drain(*c))
+			c.objection = cmp.Or(m.quarantine(*c), m.gate(*c), m.unreturned(*c), m.blip(*c), m.dependentsFirst(*c), m.drain(*c))
 			c.drains = c.objection.kind == "" && m.mayDrain(*c) && c.was.Status != snapshot.Draining
 		}
 	}

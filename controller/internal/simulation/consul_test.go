@@ -3,6 +3,7 @@ package simulation
 import (
 	"math/bits"
 	"strconv"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -132,6 +133,10 @@ type consul struct {
 	outage     *failure.Error
 	index      uint64
 
+	losses     uint64 // of its data, so far
+	unreturned idSet  // since the latest of those
+	lostAt     time.Time
+
 	changes int                // so far
 	leftIn  [instanceCount]int // the change in which each was last lost from sight
 }
@@ -157,6 +162,7 @@ func (w *world) changeConsul(change func(*consul)) {
 	c := &w.consul
 	before := c.visible().ids()
 	change(c)
+	c.unreturned &^= c.registered.ids()
 	c.changes++
 	c.index++
 	for id := range (before &^ c.visible().ids()).each {
@@ -204,7 +210,8 @@ func (t *task) read() *reading {
 	}
 	r.summary = snapshot.Summary{
 		Digest: r.digests.All, Sources: map[string]snapshot.Source{query: {Count: len(entries), Index: c.index}},
-		Whole: &snapshot.Whole{Entries: map[string][]snapshot.Entry{query: entries}},
+		Indexes: snapshot.Indexes{1000 - c.losses}, // so that each loss is seen
+		Whole:   &snapshot.Whole{Entries: map[string][]snapshot.Entry{query: entries}},
 	}
 	t.reading = r
 	return r

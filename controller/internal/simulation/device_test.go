@@ -274,6 +274,7 @@ type infrastructure struct {
 	isLarge     bool // it is said to have many more objects
 	refusal     refusal
 	pairs       pairs
+	restored    bool // the state was written back, and no apply has read the device since
 	stale       bool // a destroy has taken another object along, so the next plan reads the device
 }
 

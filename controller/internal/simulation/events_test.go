@@ -31,10 +31,11 @@ var events = []struct {
 	{3, "ACLs hide instances", func(t *task) { t.changeConsul(func(c *consul) { c.hidden = t.someInstances() }) }},
 	{4, "ACLs are mended", func(t *task) { t.changeConsul(func(c *consul) { c.hidden = 0 }) }},
 	{3, "Consul fails for a while", (*task).failConsul},
+	{2, "Consul loses its data", (*task).loseConsul},
 	{1, "Consul is rebuilt", func(t *task) { t.changeConsul(func(c *consul) { c.index = 0 }) }},
 
 	{2, "a secret changes", func(t *task) { t.withOwner((*owner).changeSecret) }},
-	{2, "the state is lost", func(t *task) { t.infra.conflict = "loss " + strconv.Itoa(t.nextID()) }},
+	{2, "the state is lost", (*task).loseState},
 	{1, "the state comes back", func(t *task) { t.infra.conflict = "" }},
 	{2, "the device is changed by hand", (*task).tamper},
 	{4, "an instance is refused", (*task).refuseInstance},
@@ -113,8 +114,8 @@ func (w *world) stopFaults() {
 }
 
 // operate does the little that is left to a person: to say yes to a hold, to want the task
-// enabled, to repair drift that is only reported, to apply an input that triggers nothing, to look at
-// a state that is lost or outputs that were not shown, to decide after a destroy has failed, and to cancel a run that is reported to hang.
+// enabled, to repair drift that is only reported, to apply an input that triggers nothing, to decide
+// after a destroy has failed, and to cancel a run that is reported to hang.
 func (t *task) operate() {
 	if d := t.definition; d == nil || !d.Task.Enabled || d.Broken != nil {
 		t.define(true)
@@ -126,7 +127,7 @@ func (t *task) operate() {
 		t.cancel()
 	case view.State == machine.Held && (view.Hold.Plan != nil || view.Hold.Reason.Subject != ""):
 		t.approve()
-	case atRest && (view.Drift != nil || t.judge.destroyFailed || t.infra.conflict != ""),
+	case atRest && (view.Drift != nil || t.judge.destroyFailed),
 		view.Pending && t.infra.device[commonAddress].common.input != strconv.Itoa(t.consul.input):
 		t.ask(machine.Request{Kind: machine.AskRun})
 	}

@@ -26,6 +26,7 @@ func (j *judge) checkDoubts(job *job, f machine.Finished) {
 	case !f.Err.Has(failure.CreateInDoubt):
 	case o.Result.Counts.Any() && j.hooksOwed:
 		j.complain("a create in doubt keeps the task's other changes from being committed")
+	case o.Device.Untraced && j.task.consul.losses > 0: // a state that was written back is sure only after a whole apply
 	case i.module.shape == byKey && strings.HasPrefix(i.inDoubt, "member"): // any other resource may hold them all
 		applied := job.order.Memory.Applied.Data()
 		if o.Reached != nil {

@@ -32,6 +32,7 @@ type owner struct {
 
 	// What the machine has last heard.
 	heard            *roster.Definition
+	heardOfState     string
 	heardNews        int
 	heardConstraints roster.Constraints
 	seen             *reading
@@ -110,6 +111,7 @@ func (o *owner) look() {
 		return
 	}
 	o.hearDefinition()
+	o.hearOfState()
 	o.hearConstraints()
 	o.step(o.observe())
 	o.hearLetters()

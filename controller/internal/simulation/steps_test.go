@@ -155,6 +155,9 @@ func (j *job) inController(step attempt.Step) (r attempt.StepResult) {
 		if !r.Stale && j.input.hidesAnyOf(step.Baseline) {
 			r.Err = errUntrusted
 		} else if !r.Stale {
+			r.Baseline, r.Err = j.input.checkForLoss(j.now, step.Baseline)
+		}
+		if !r.Stale && r.Err == nil {
 			j.trusted = j.input
 		}
 	case attempt.ReadConstraints:

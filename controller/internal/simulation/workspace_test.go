@@ -52,6 +52,7 @@ func (f *folder) open(o workspace.OpenOptions) (r attempt.StepResult) {
 	i.conflict = ""
 
 	f.facts = workspace.Facts{Versions: versions, TakesOutputs: f.module.takesOutputs, Substitutes: substitutes, DeadRun: i.journal != "", Empty: len(i.state) == 0}
+	f.facts.Restored = i.restored
 	f.facts.Twins = i.pairs == mergesPairs && slices.ContainsFunc(i.state.addresses(), func(address string) bool { return len(i.state.twinsOf(address, i.state[address])) > 0 })
 	if i.isLarge {
 		f.facts.Objects = 100
@@ -110,7 +111,7 @@ func (f *folder) plan(spec workspace.Spec, o workspace.Options) (r attempt.StepR
 	}
 
 	prior := i.device
-	if o.SkipRefresh && !i.stale {
+	if o.SkipRefresh && !i.stale && !i.restored {
 		prior = i.state
 	}
 	if r.Result.Scoped = o.Scope != nil && !i.stale && i.tainted == "" && f.facts.InDoubt == nil; r.Result.Scoped {
@@ -189,7 +190,7 @@ func (f *folder) beginApply(runID string, o workspace.Options) *applying {
 	}
 	i.journal, i.hosted = runID, !o.Destroy && !t.oneIn(4)
 	i.retyped, i.rival = false, i.rival && !o.TakeOver
-	i.stale = false // its plan has read the device
+	i.stale, i.restored = false, false // its plan has read the device
 	a.change(func(change) bool { return t.oneIn(2) })
 	i.unanswered, a.result.Withheld = "", a.plan.withheld
 	if len(a.left) > 0 && a.left[0].Action == state.Create {

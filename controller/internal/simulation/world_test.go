@@ -17,8 +17,8 @@ import (
 const (
 	eventsPerTask = 25
 	// patience is how long the tasks may take to converge. It covers a freeze, and
-	// retry.max, a drift interval and a drain for each task of a chain.
-	patience = 20 * time.Minute
+	// retry.max, a drift interval, a drain and a wait for lost instances for each task of a chain.
+	patience = 45 * time.Minute
 )
 
 var epoch = time.Date(2030, time.January, 7, 0, 0, 0, 0, time.UTC)

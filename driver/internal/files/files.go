@@ -25,7 +25,7 @@ func WriteSynced(path string, content []byte) error {
 // replace syncs the content before it takes the old file's place, and the folder after. renameio
 // would always sync, and after each kill leave a copy under a new name, perhaps with secrets in it.
 func replace(path string, content []byte, sync func(*os.File) error) error {
-	if holds(path, content) {
+	if Holds(path, content) {
 		return nil
 	}
 	// Terraform ignores files whose names start with a dot.
@@ -55,8 +55,8 @@ func replace(path string, content []byte, sync func(*os.File) error) error {
 	return nil // some file systems can't sync a folder
 }
 
-// holds reports whether path is a private file with this content.
-func holds(path string, content []byte) bool {
+// Holds reports whether path is a private file with this content.
+func Holds(path string, content []byte) bool {
 	info, err := os.Lstat(path)
 	if err != nil || info.Mode() != 0o600 || info.Size() != int64(len(content)) {
 		return false

@@ -1,0 +1,81 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/driver"
+	"github.com/lockstep-sync/lockstep/internal/audit"
+	"github.com/lockstep-sync/lockstep/internal/notify"
+	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
+)
+
+// This file starts what gives Consul back the data that it loses.
+
+// keepCopies has the driver write lost states back, and tell of that once for all tasks.
+func (a *App) keepCopies(parts controller.Options, acts *audit.Log) {
+	options := driver.CopyOptions{Shared: parts.Shared, Restored: func(tasks []string) {
+		const mostNamed = 20
+		named := strings.Join(tasks[:min(len(tasks), mostNamed)], ", ")
+		if len(tasks) > mostNamed {
+			named += fmt.Sprintf(" and %d more", len(tasks)-mostNamed)
+		}
+		a.log.Warn("Consul had lost data, and the tasks' states are written back", "count", len(tasks), "tasks", named)
+		acts.Record(context.Background(), state.Act{
+			By: "Lockstep", Action: "restore states", Outcome: state.Accepted, Details: map[string]string{"count": strconv.Itoa(len(tasks)), "tasks": named},
+		})
+		parts.Notifier.Send(notify.Event{
+			Kind: notify.Restored, Message: "Consul had lost data, and the states of these tasks are written back: " + named + ".",
+			Advice: "Each task reads its device, and keeps its instances while they register again. Find out what happened to Consul.",
+		})
+	}}
+	if member := parts.Cluster; member != nil {
+		options.Members = func() (ids []string) {
+			for _, peer := range member.Peers() {
+				if peer.ID != member.Self().ID && !slices.Contains(ids, peer.ID) {
+					ids = append(ids, peer.ID)
+				}
+			}
+			return ids
+		}
+	}
+	parts.Driver.KeepCopies(options)
+}
+
+// mirror keeps this host's copies of some records, and gives Consul back what it loses.
+func (d *Daemon) mirror(records *store.Store, what string) func(context.Context) {
+	// Each look reads a version for every task, so many tasks get fewer looks.
+	pause := func() time.Duration {
+		return 100*time.Millisecond + time.Duration(len(d.controller.Config().Tasks))*time.Millisecond
+	}
+	return func(ctx context.Context) {
+		for index := uint64(0); ctx.Err() == nil; wait.Sleep(ctx, pause()) {
+			var restored int
+			var err error
+			if index, restored, err = records.Reconcile(ctx, index); err != nil {
+				index = 0
+				wait.Sleep(ctx, time.Second/4) // the watches report a Consul that is away
+			}
+			if restored > 0 {
+				d.app.log.Warn("Consul had lost some of "+what+", and this host has restored them", "records", restored)
+			}
+		}
+	}
+}
+
+// backUp does the same for a cluster's history and audit. What fails is tried again, and the watches report a Consul that is away.
+func (d *Daemon) backUp(ctx context.Context) {
+	const lookPause, backupPause = 2 * time.Second, time.Minute
+	for next := time.Now(); ctx.Err() == nil; wait.Sleep(ctx, lookPause) {
+		if now := time.Now(); d.store.RestoreBackup(ctx, now) == nil && now.After(next) && d.store.BackUp(ctx, now) == nil {
+			next = now.Add(backupPause)
+		}
+	}
+}

@@ -1,0 +1,67 @@
+package e2e
+
+import (
+	"crypto/rand"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/api"
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+func TestADaemonWritesBackWhatOnceHasAppliedElsewhere(t *testing.T) {
+	s := newSite(t)
+	s.configure(task("web", "./pool", `providers = ["device"]`, `condition "schedule" { cron = "@yearly" }`, `module_input "services" { names = ["web"] }`))
+	d := s.inStep("a")
+	s.consul.Add("web", "b")
+	runner := siteOn(t, s.consul, s.device)
+	runner.configure(pool("web"))
+	runner.once(0)
+	eventually(t, func() error { return differ(s.stateHistory("web")[0].Resources, 2) })
+
+	d.ask(200, "POST", "/v1/pause", `{"reason": "an incident"}`)
+	s.consul.Wipe()
+	s.consul.Add("web", "b", "c")
+	d.await("web", func(status api.TaskStatus) bool {
+		return !status.OutOfStepSince.IsZero() && status.Phase == controller.Waiting
+	})
+	d.ask(200, "DELETE", "/v1/pause", "")
+	s.awaitMembers("a", "b", "c")
+	d.await("web", func(status api.TaskStatus) bool {
+		return status.Phase == controller.Buffering && status.Standings[state.Missing] == 1
+	})
+	equal(t, "creates and deletes", []int{len(s.device.Calls("create")), len(s.device.Calls("delete"))}, []int{3, 0})
+
+	// Only Consul's own losses are mended unasked, and no change is needed to notice another.
+	d.ask(200, "POST", "/v1/pause", `{"reason": "an incident"}`)
+	s.consul.Delete(stateKey("web"))
+	d.awaitHold("web", failure.StateConflict)
+}
+
+func TestOnceWritesBackALargeStateUnlessAnotherHostMayHaveALaterOne(t *testing.T) {
+	s := newSite(t)
+	var ballast strings.Builder
+	for range 30_000 {
+		ballast.WriteString(rand.Text())
+	}
+	s.write("ballast", ballast.String())
+	module := poolModule + fmt.Sprintf(`resource "terraform_data" "large" { triggers_replace = file(%q) }`, s.path("ballast"))
+	s.write("pool/main.tf", module)
+	s.configure(pool("web"))
+	s.consul.Add("web", "a")
+	s.once(0)
+	s.consul.Wipe()
+	s.consul.Add("web", "a", "b")
+	equal(t, "changes", s.once(0).Counts, state.Counts{Add: 1})
+
+	other := siteOn(t, s.consul, s.device)
+	other.write("pool/main.tf", module)
+	other.configure(pool("web"))
+	other.once(0)
+	s.consul.Wipe()
+	s.consul.Add("web", "a", "b")
+	equal(t, "code", other.once(11).Error.Code, failure.StateConflict)
+}
