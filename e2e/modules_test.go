@@ -131,9 +131,9 @@ func TestEveryHostGetsTheCommitsOfTheLastRun(t *testing.T) {
 	}, "terraform-0.13.7")
 }
 
-func TestASetsNewTaskStartsWithTheSetsVersions(t *testing.T) {
-	s := newSite(t)
-	push := func(value string) (source string) {
+// startSetFromGit has the task p-app-a, whose object has the value "one".
+func (s *site) startSetFromGit() (push func(value string) (source string)) {
+	push = func(value string) (source string) {
 		s.write("repo/main.tf", objectModule("terraform.workspace", value))
 		return s.commit("repo")
 	}
@@ -141,14 +141,20 @@ func TestASetsNewTaskStartsWithTheSetsVersions(t *testing.T) {
 	s.configure(fmt.Sprintf("task_set \"p\" {\nmodule = %q\nproviders = [\"device\"]\nfor_each \"service\" { regexp = \"^app-\" }\n}", push(`"one"`)))
 	s.start()
 	s.awaitMembers("p-app-a")
+	return push
+}
+
+func TestASetsNewTaskStartsWithTheSetsVersions(t *testing.T) {
+	s := newSite(t)
+	push := s.startSetFromGit()
 	push(`"unseen"`)
 	s.consul.Add("app-b", "b")
 	s.awaitMembers("p-app-a", "p-app-b")
 	equal(t, "objects", s.device.Objects(), map[string]string{"p-app-a": "one", "p-app-b": "one"})
 }
 
-func TestAModuleFromARegistryKeepsItsVersion(t *testing.T) {
-	s := newSite(t)
+// startRegistry serves registry.test/acme/pool/device. The object of each release has its version for a value.
+func (s *site) startRegistry() (release func(version string)) {
 	var versions atomic.Value
 	routes := http.NewServeMux()
 	routes.HandleFunc("/acme/pool/device/versions", func(w http.ResponseWriter, _ *http.Request) {
@@ -159,9 +165,9 @@ func TestAModuleFromARegistryKeepsItsVersion(t *testing.T) {
 		w.WriteHeader(http.StatusNoContent)
 	})
 	registry := httptest.NewServer(routes)
-	t.Cleanup(registry.Close)
+	s.t.Cleanup(registry.Close)
 	var listed []string
-	release := func(version string) {
+	release = func(version string) {
 		s.push(strconv.Quote(version))
 		s.git("repo", "tag v"+version)
 		listed = append(listed, fmt.Sprintf(`{"version": %q}`, version))
@@ -170,6 +176,12 @@ func TestAModuleFromARegistryKeepsItsVersion(t *testing.T) {
 	s.write("registry.tfrc", fmt.Sprintf("host \"registry.test\" {\nservices = { \"modules.v1\" = \"%s/\" }\n}\nprovider_installation {\nfilesystem_mirror { path = %q }\n}",
 		registry.URL, filepath.Join(built, "mirror")))
 	s.env = append(s.env, "TF_CLI_CONFIG_FILE="+s.path("registry.tfrc"))
+	return release
+}
+
+func TestAModuleFromARegistryKeepsItsVersion(t *testing.T) {
+	s := newSite(t)
+	release := s.startRegistry()
 	require := func(constraint string) {
 		s.write("caller/main.tf", fmt.Sprintf("variable \"services\" {}\nmodule \"pool\" {\nsource = \"registry.test/acme/pool/device\"\nversion = %q\nservices = {}\n}", constraint))
 	}

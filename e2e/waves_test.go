@@ -121,15 +121,7 @@ resource "dns_a_record_set" "pool" {
 
 func TestATaskThatASetMakesInARolloutGoesLast(t *testing.T) {
 	s := newSite(t)
-	push := func(value string) (source string) {
-		s.write("repo/main.tf", objectModule("terraform.workspace", value))
-		return s.commit("repo")
-	}
-	s.consul.Add("app-a", "a")
-	s.configure(fmt.Sprintf("task_set \"p\" {\nmodule = %q\nproviders = [\"device\"]\nfor_each \"service\" { regexp = \"^app-\" }\n}", push(`"one"`)))
-	s.start()
-	s.awaitMembers("p-app-a")
-
+	push := s.startSetFromGit()
 	push(`"two"`)
 	rollout := s.startRollout("-set=p", "-wave=p-app-a")
 	s.awaitCheck("p-app-a: p-app-a")
@@ -204,4 +196,25 @@ func TestARollbackDoesNotPretend(t *testing.T) {
 	contains(t, s.run(0, "task", "rollback", "-auto-approve", "web"), "The module is a local folder")
 	equal(t, "the value", s.device.Objects()["m"], "three")
 	equal(t, "the provider", d.status("web").Versions.Providers[deviceAddress], "1.0.0")
+}
+
+func TestARollbackFromARegistryKeepsToTheConstraint(t *testing.T) {
+	s := newSite(t)
+	release := s.startRegistry()
+	require := func(constraint string) {
+		s.configure(moduleTask("registry.test/acme/pool/device", fmt.Sprintf("version = %q", constraint)))
+	}
+	release("1.0.0")
+	require("~> 1.0")
+	s.start().awaitRuns("web", 1)
+	release("1.1.0")
+	s.run(0, "task", "upgrade", "-auto-approve", "-bake=1ms", "web")
+	contains(t, s.run(0, "task", "list"), "1.1.0,device@1.0.0")
+	s.run(0, "task", "rollback", "-auto-approve", "web")
+	s.run(0, "task", "run", "web")
+	equal(t, "after a rollback", s.device.Objects()["m"], "1.0.0")
+
+	require("1.1.0")
+	s.run(0, "reload", "-wait")
+	contains(t, s.run(11, "task", "rollback", "-auto-approve", "web"), "can't return", "version 1.0.0 -> version 1.1.0")
 }

@@ -150,7 +150,8 @@ func proposeAll(ctx context.Context, client *api.Client, term *terminal, act act
 		var text bytes.Buffer
 		var err error
 		j.proposal, err = act.propose(ctx, client, &terminal{stdout: &text, stderr: &text}, j.Task)
-		if j.note(err); j.Outcome == failed {
+		j.note(err)
+		if j.Outcome == failed {
 			explain(&text, err)
 		}
 		return text.String()
