@@ -108,7 +108,7 @@ func (s *soak) wanted(task string) map[string]string {
 }
 
 func (s *soak) checkDevice() {
-	made := map[string]bool{}
+	made, moves := map[string]bool{}, maps.Clone(s.moves)
 	for _, call := range s.device.Calls("create", "delete") {
 		died, dead := s.died[strings.TrimPrefix(call.Name, "rule-")]
 		switch {
@@ -117,6 +117,8 @@ func (s *soak) checkDevice() {
 			s.t.Errorf("%s was made again at %s", call.Name, call.Start)
 		case call.Op == "create":
 			made[call.Name] = true
+		case moves[call.Name] > 0:
+			made[call.Name], moves[call.Name] = false, moves[call.Name]-1
 		case !dead || call.Start.Before(died):
 			s.t.Errorf("%s was destroyed at %s, while it was live", call.Name, call.Start)
 		}

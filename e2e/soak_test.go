@@ -58,7 +58,8 @@ type soak struct {
 
 	live    map[string]testenv.Instance
 	died    map[string]time.Time
-	made    int // instances
+	moves   map[string]int // of each ordered instance, which leaves its device for one
+	made    int            // instances
 	edits   int
 	persons map[string]int // decisions that were needed, by the hold's code and the fault before it
 }
@@ -71,7 +72,7 @@ func newSoak(t *testing.T) *soak {
 	t.Logf("to repeat the schedule: make soak SOAK='-soak.seed=%d -soak.members=%d'", seed, *soakMembers)
 	s := &soak{
 		site: siteOn(t, testenv.StartCluster(t, 1, testenv.WithACLs)[0], device.Start(t)), random: rand.New(rand.NewPCG(seed, 0)),
-		live: map[string]testenv.Instance{}, died: map[string]time.Time{}, persons: map[string]int{},
+		live: map[string]testenv.Instance{}, died: map[string]time.Time{}, moves: map[string]int{}, persons: map[string]int{},
 	}
 	t.Cleanup(s.keepEvidence)
 	s.proxy = s.proxied()
@@ -241,6 +242,9 @@ func (s *soak) churn() {
 			moved := s.live[ids[n]]
 			moved.Port = 1 + s.random.IntN(9000)
 			s.register(moved)
+			if service == orderedService && !s.basic {
+				s.moves[moved.ID]++
+			}
 		default:
 			s.remove(ids[n])
 		}
