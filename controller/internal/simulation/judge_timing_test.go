@@ -19,6 +19,9 @@ type timingBooks struct {
 // After a quiet time, new instances wait for no eager buffer period. All else does, unless a deploy waits for it.
 
 func (j *judge) checkBuffer(o *owner, e machine.Event, before machine.View) {
+	if _, constrains := e.(machine.Constrained); constrains { // which may change what the task is to apply
+		j.sawAt = o.now
+	}
 	if _, observes := e.(machine.Observed); !observes || o.seen == nil || o.heard == nil {
 		return
 	}
