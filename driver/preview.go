@@ -64,7 +64,7 @@ func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.Ope
 		return facts, workspace.Result{}, p.masked(err)
 	}
 	tf := d.terraform(p.task, p.scratch, p.output, ctx.Done())
-	p.planner = planner{terraform: tf, redactor: d.redactor}
+	p.planner = planner{terraform: tf, modules: p.scratch.Tree, redactor: d.redactor}
 	p.hosting = &hosting{
 		shared: d.providers, task: p.task, blocks: spec.Providers, dir: p.scratch, terraform: tf, output: p.output,
 		planOnly: true, hurry: ctx, state: func() statefile.State { return p.current },
