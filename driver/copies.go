@@ -82,8 +82,8 @@ func placeOf(settings *config.ConsulBackend, task string) string {
 
 // witnesses is the folder for them in the Consul that has the states. Its name and their keys are a stored format.
 func (d *Driver) witnesses() string {
-	if settings := d.cfg.Driver.Backend.Consul; d.states != d.own { // its token may cover no more than the backend's path
-		return settings.Path + ".witnesses/"
+	if d.states != d.own { // its token may cover no more than the backend's path
+		return d.cfg.Driver.Backend.Consul.Path + ".witnesses/"
 	}
 	return d.cfg.Consul.OwnPath() + "/witnesses/"
 }

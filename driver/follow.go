@@ -126,7 +126,8 @@ func (f *follower) look(ctx context.Context) (pending bool) {
 	})
 	var restored []string
 	for name, s := range f.states {
-		if pending = pending || !s.again.IsZero(); s.isRestored {
+		pending = pending || !s.again.IsZero()
+		if s.isRestored {
 			restored = append(restored, name)
 		}
 	}

@@ -82,7 +82,8 @@ func (o *owner) hearOfState() {
 		news = "restored " + o.consul.lostAt.String()
 	}
 	isNew := news != o.heardOfState
-	if o.heardOfState = news; isNew && news != "" {
+	o.heardOfState = news
+	if isNew && news != "" {
 		o.step(event)
 	}
 }
