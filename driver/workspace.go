@@ -143,7 +143,7 @@ func (d *Driver) newWorkspace(task config.Task, dir workdir.Dir, lock *taskLock,
 		driver: d, options: o, task: task, subject: subject, redactor: d.redactor,
 		lock: lock, dir: dir, terraform: tf, backend: b, ledger: ledger, output: out,
 		state:   &trackedState{subject: subject, backend: b, dir: dir, terraform: tf, cipher: cipher, ledger: ledger, output: out, lookAround: lookAround},
-		planner: planner{terraform: tf, redactor: d.redactor},
+		planner: planner{terraform: tf, modules: dir.Tree, redactor: d.redactor},
 		calls:   &calls{lock: lock, stopping: d.stopping, unread: map[string]time.Time{}},
 	}
 	tf.Locking, w.state.services = w.noteLocking, task.ServiceNames()
