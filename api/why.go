@@ -80,6 +80,14 @@ func (s *Server) instances(c *call) error {
 	return c.send(http.StatusOK, answer)
 }
 
+func (s *Server) timeline(c *call) error {
+	timeline, err := s.Controller.Timeline(c.Context(), c.PathValue("name"))
+	if err != nil {
+		return err
+	}
+	return c.send(http.StatusOK, timeline)
+}
+
 func (s *Server) storiesFor(c *call, stories []why.Story) []why.Story {
 	return slices.DeleteFunc(stories, func(story why.Story) bool { return !s.sees(c, story.Task) })
 }

@@ -27,3 +27,12 @@ func (c *Controller) Why(ctx context.Context, text string, present func(text str
 	}
 	return why.Tell(text, why.Sources{History: log, Present: present, Exists: exists, Silent: silent}), nil
 }
+
+// Timeline returns what a task's last runs have done to its instances.
+func (c *Controller) Timeline(ctx context.Context, name string) (why.Timeline, error) {
+	if _, err := c.worker(name); err != nil {
+		return why.Timeline{}, err
+	}
+	log, err := c.o.Store.MoveLog(ctx)
+	return why.TimelineOf(name, log), err
+}

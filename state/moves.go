@@ -9,7 +9,8 @@ type Moves struct {
 	Task        string     `json:"task"`
 	Run         string     `json:"run"`
 	Time        time.Time  `json:"time"`
-	By          string     `json:"by,omitempty"` // who asked for the run
+	Since       time.Time  `json:"since,omitzero"` // when the task saw the change
+	By          string     `json:"by,omitempty"`   // who asked for the run
 	ApprovedBy  string     `json:"approved_by,omitempty"`
 	Instances   []Movement `json:"instances"`
 	Interrupted bool       `json:"interrupted,omitempty"` // the run was killed, so these are only what it set out to do
@@ -26,6 +27,8 @@ type Movement struct {
 	Kind     MoveKind `json:"m"`
 	Endpoint string   `json:"e"`
 	Was      string   `json:"w,omitempty"` // its endpoint before, if that was another
+	// Since is when an instance that has waited for stable_for began to.
+	Since time.Time `json:"t,omitzero"`
 }
 
 // MoveKind is one thing that can happen to an instance.

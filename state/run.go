@@ -43,6 +43,11 @@ type Run struct {
 	Services  []string `json:"services"`
 }
 
+// Latency returns how long a change in Consul took to reach the device, if the run has brought one there.
+func (r Run) Latency() (_ time.Duration, known bool) {
+	return r.End.Sub(r.Trigger.At), r.Result == Succeeded && !r.Trigger.At.IsZero() && len(r.Trigger.Deltas) > 0 && r.Trigger.Kind != TriggerStart
+}
+
 // Result is how a run ended.
 type Result string
 

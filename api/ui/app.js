@@ -52,7 +52,9 @@ function navigate() {
   document.getElementById("page")?.replaceChildren();
   document.getElementById("page")?.focus({ preventScroll: true });
   loading = Promise.resolve();
-  refresh();
+  // A page is empty until its data has come, so the browser can't bring its place back.
+  const place = history.state?.scrollY ?? 0, opened = page;
+  refresh().then(() => page === opened && place && scrollTo(0, place));
 }
 
 // refresh waits for the one before it, so that an old answer never replaces a newer.
@@ -131,6 +133,7 @@ addEventListener("keydown", (event) => {
     filter.focus();
   }
 });
+addEventListener("click", () => history.replaceState({ ...history.state, scrollY }, ""), { capture: true });
 addEventListener("hashchange", navigate);
 document.addEventListener("visibilitychange", () => locked() || refresh());
 navigate();

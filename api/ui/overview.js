@@ -1,17 +1,20 @@
 import { get } from "./api.js";
+import { causes } from "./causes.js";
 import { atRest, condition, tally } from "./condition.js";
 import { h } from "./dom.js";
-import { count, distance, labelsOf } from "./format.js";
+import { count, distance, labelsOf, span } from "./format.js";
 import { freezes, pauseForm, pauses } from "./gates.js";
+import { manyView } from "./many.js";
+import { orderDrawing } from "./order.js";
 import { badge, code, commas, conditionBadge, diagnosis, filterHref, link, notice, quiet, section, table, taskHref, tones, whyHref } from "./parts.js";
 import { lookUp, search, wordsOf } from "./search.js";
 
 // More rows than this help nobody, and the filter reaches the rest.
-const maxRows = 200;
+const maxRows = 200, mostUnfolded = 20, mostWhileFolded = 5;
 
 export function overview(app, query) {
   let tasks, cluster, typing, text = query.get("q") ?? "", lookedUp = new Map();
-  const unfolded = new Set();
+  const many = manyView(app), toggled = new Set(history.state?.toggled); // which Back brings back
 
   async function lookUpWords() {
     const asked = text, answer = await lookUp(wordsOf(asked)).catch(() => new Map()); // the view says that it is missing
@@ -20,22 +23,26 @@ export function overview(app, query) {
 
   function type(event) {
     text = event.target.value;
+    toggled.clear();
     history.replaceState(null, "", text ? filterHref(text) : "#/");
     app.redraw();
     clearTimeout(typing);
     typing = setTimeout(() => lookUpWords().then(app.redraw), 150);
   }
 
-  // rows keeps a set's tasks together, at the place of its worst one. Those that are at rest are folded away.
+  // rows keeps a set's tasks together, at the place of its worst one. A set starts folded, unless the filter has found it. Even
+  // then its first few tasks that need attention show, but not a crowd that has one reason to.
   function rows(found, filtered) {
     return [...Map.groupBy(found, (task) => task.set ?? task)].flatMap(([set, members]) => {
       if (!members[0].set) return () => taskRow(members[0]);
-      const open = filtered || unfolded.has(set);
+      const open = (filtered && members.length <= mostUnfolded) !== toggled.has(set);
       const toggle = () => {
-        if (!unfolded.delete(set)) unfolded.add(set);
+        if (!toggled.delete(set)) toggled.add(set);
+        history.replaceState({ ...history.state, toggled: [...toggled] }, "");
         app.redraw();
       };
-      return [() => setRow(set, members, open, toggle), ...members.filter((task) => open || !atRest(task)).map((task) => () => taskRow(task))];
+      const shown = open ? members : members.filter((task) => !atRest(task) && !task.gate).slice(0, mostWhileFolded);
+      return [() => setRow(set, members, open, toggle), ...shown.map((task) => () => taskRow(task))];
     });
   }
 
@@ -47,13 +54,16 @@ export function overview(app, query) {
       pauses(app), freezes(tasks),
       setErrors.map((set) => diagnosis(`set-error-${set.name}`, { ...set.error, message: `The set ${set.name}: ${set.error.message}` })),
       cluster.cluster_name && silent.length > 0 && notice("silent", "bad", h("p", null, `Not healthy, or leaving: ${silent.map((member) => member.id).join(", ")}.`)),
+      causes(tasks),
       h("input", { id: "filter", type: "search", value: text, oninput: type, "aria-label": "Find tasks", placeholder: "Task, service, instance, address, label or state  ( / )" }),
       h("p", { id: "findings", class: "quiet" }, words.length > 0 && findings(words, lookedUp, found, loosely)),
+      many(words.length > 0 && !loosely ? found : []),
       all.length > 0 && h("table", { class: "tasks" },
-        h("thead", null, h("tr", null, ["Task", "State", "Phase", "Last run", "Out of step", "Recent runs"].map((heading) => h("th", { scope: "col" }, heading)))),
+        h("thead", null, h("tr", null, ["Task", "State", "Phase", "Last run", "Out of step", "A change takes", "Recent runs"].map((heading) => h("th", { scope: "col" }, heading)))),
         h("tbody", null, all.slice(0, maxRows).map((row) => row()))),
       all.length > maxRows && quiet(`${all.length - maxRows} more tasks are not shown; use the filter.`),
       pauseForm(app),
+      orderDrawing(tasks),
       cluster.cluster_name && members(cluster),
     ];
   }
@@ -83,7 +93,7 @@ function findings(words, lookedUp, found, loosely) {
 }
 
 function setRow(set, members, open, toggle) {
-  return h("tr", { id: `set-${set}`, class: "set" }, h("th", { colspan: 6, scope: "rowgroup" },
+  return h("tr", { id: `set-${set}`, class: "set" }, h("th", { colspan: 7, scope: "rowgroup" },
     h("button", { "aria-expanded": `${open}`, onclick: toggle }, `${open ? "▾" : "▸"} Set ${set}`), " ", h("span", { class: "quiet" }, tally(members))));
 }
 
@@ -99,8 +109,15 @@ function taskRow(task) {
     h("td", { "data-label": "Phase" }, task.phase, task.owner && aside(task.owner)),
     h("td", { "data-label": "Last run" }, distance(task.last_run)),
     h("td", { "data-label": "Out of step" }, distance(task.enabled && task.out_of_step_since, "%")),
+    h("td", { "data-label": "A change takes" }, latency(task.change_seconds)),
     h("td", null, h("span", { class: "strip", role: "img", "aria-label": `Newest first: ${results.join(", ") || "no runs"}` },
       results.toReversed().map((result) => h("i", { class: tones[result], title: result })))));
+}
+
+// latency is the time from Consul to the device, for the task's recent changes.
+function latency(seconds = []) {
+  const sorted = seconds.toSorted((a, b) => a - b), spell = (s) => (s < 10 ? `${s.toFixed(1)} s` : span(s));
+  return sorted.length > 0 && [spell(sorted[sorted.length >> 1]), sorted.length > 1 && h("div", { class: "aside" }, `at worst ${spell(sorted.at(-1))}`)];
 }
 
 function members(cluster) {

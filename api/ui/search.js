@@ -1,6 +1,7 @@
 // Finds tasks by whole words, so that "web" is not "webhook".
 
 import { get } from "./api.js";
+import { causeWord } from "./causes.js";
 import { condition } from "./condition.js";
 import { labelsOf } from "./format.js";
 
@@ -8,6 +9,7 @@ function termsOf(task) {
   return [
     task.task_name, task.task_name.split(/[-_]+/), task.services, task.set, labelsOf(task.labels), Object.values(task.labels ?? {}),
     condition(task).word.split(" "), task.phase, task.error?.code, task.owner, Object.keys(task.standings ?? {}),
+    causeWord(task), task.depends_on?.map((name) => `after:${name}`), task.depends_on,
   ].flat().filter(Boolean).map((term) => term.toLowerCase());
 }
 

@@ -9,10 +9,11 @@ import { awaitRun } from "./outcome.js";
 import { commas, conditionBadge, diagnosis, facts, filterHref, gateText, link, notice, runHref, taskLink } from "./parts.js";
 import { planSection } from "./plan.js";
 import { destruction } from "./preview.js";
+import { timeline } from "./timeline.js";
 
 export function taskPage(app, name) {
   const path = taskPath(name), hold = holdView(app);
-  let task, runs, seen, placed, dependents, version, seenAt = 0;
+  let task, runs, past, seen, placed, dependents, version, seenAt = 0;
   return {
     title: name,
     view: () => task && [
@@ -24,13 +25,14 @@ export function taskPage(app, name) {
       task.error && task.error.code !== task.hold?.reason.code && failure(app, task, runs ?? []),
       hold(task), removal(app, task),
       task.drift && !task.hold && planSection("drift", "The infrastructure has drifted. A repair means", task.drift),
+      past && placed && timeline(name, past, placed.placements ?? [], runs),
       placed && instances(name, placed, seen?.inputs?.services ?? {}), runs && history(name, runs), seen && inputs(seen),
     ],
     async load() {
       task = await getTask(name);
       // The rest can be large, so it is fetched when the status moves.
       const now = JSON.stringify([task.phase, task.last_run, task.current_run, task.instances]);
-      if (now !== version) ({ runs } = await get(`${path}/runs`));
+      if (now !== version) [{ runs }, past] = await Promise.all([get(`${path}/runs`), get(`${path}/timeline`).catch(() => null)]);
       if (now !== version || Date.now() - seenAt > 5000) {
         seenAt = Date.now();
         placed = await get(`${path}/placements`).catch((error) => ({ error }));
@@ -85,7 +87,7 @@ function describe(task, dependents) {
     ["Out of step for", distance(task.out_of_step_since, "%")],
     ["Next retry", distance(task.next_retry, "in %")],
     ["Runs after", commas(task.depends_on?.map(taskLink))],
-    ["Runs before", dependents?.length > maxNames ? `${dependents.length} tasks` : commas(dependents?.map(taskLink))],
+    ["Runs before", dependents?.length > maxNames ? link(filterHref(`after:${task.task_name}`), `${dependents.length} tasks`) : commas(dependents?.map(taskLink))],
     ["Set", task.set && link(filterHref(task.set), task.set)],
     ["Labels", commas(labelsOf(task.labels).map((label) => link(filterHref(label), label)))],
     ["Defined by", task.origin],

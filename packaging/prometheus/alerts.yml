@@ -62,6 +62,17 @@ groups:
         annotations:
           summary: "The infrastructure of task {{ $labels.task }} was changed outside Terraform."
 
+      - alert: LockstepChangesAreSlow
+        # More than a tenth of a task's changes, and at least three, took over a minute. Raise le for a task whose buffer_period is longer.
+        expr: >
+          sum by (task) (increase(lockstep_change_to_applied_seconds_count[1h]))
+            - sum by (task) (increase(lockstep_change_to_applied_seconds_bucket{le=~"60(\\.0)?"}[1h]))
+          > clamp_min(sum by (task) (increase(lockstep_change_to_applied_seconds_count[1h])) / 10, 2.5)
+        labels: { severity: warning }
+        annotations:
+          summary: "Changes take over a minute to reach the device of task {{ $labels.task }}."
+          description: "The dashboard's page for the task shows where its runs' time goes."
+
       - alert: LockstepSessionsLost
         expr: sum by (instance) (increase(lockstep_sessions_invalidated_total[1h])) > 2
         labels: { severity: warning }

@@ -38,3 +38,19 @@ tests:
             exp_annotations:
               summary: Task stuck has been out of step with Consul for over 15 minutes.
               description: See `lockstep task show stuck`.
+  - interval: 1m
+    input_series:
+      - { series: 'lockstep_change_to_applied_seconds_count{task="slow"}', values: 0+1x60 }
+      - { series: 'lockstep_change_to_applied_seconds_bucket{task="slow",le="60.0"}', values: 0+0.5x60 }
+      - { series: 'lockstep_change_to_applied_seconds_count{task="quick"}', values: 0+1x60 }
+      - { series: 'lockstep_change_to_applied_seconds_bucket{task="quick",le="60"}', values: 0+0.95x60 }
+      - { series: 'lockstep_change_to_applied_seconds_count{task="held-once"}', values: 0x30 1x30 }
+      - { series: 'lockstep_change_to_applied_seconds_bucket{task="held-once",le="60"}', values: 0x60 }
+    alert_rule_test:
+      - eval_time: 60m
+        alertname: LockstepChangesAreSlow
+        exp_alerts:
+          - exp_labels: { severity: warning, task: slow }
+            exp_annotations:
+              summary: Changes take over a minute to reach the device of task slow.
+              description: The dashboard's page for the task shows where its runs' time goes.

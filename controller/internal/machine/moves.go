@@ -21,7 +21,7 @@ func (t *Task) movesOf(r *run, applied snapshot.Summary, now roster.Instances, c
 	} else if applied.Digest != "" || !changes {
 		arrival = state.Found
 	}
-	moves := state.Moves{Task: t.options.Name, Run: r.record.ID, Time: t.now, By: r.record.Trigger.By, ApprovedBy: r.record.ApprovedBy}
+	moves := state.Moves{Task: t.options.Name, Run: r.record.ID, Time: t.now, Since: r.record.Trigger.At, By: r.record.Trigger.By, ApprovedBy: r.record.ApprovedBy}
 	for _, key := range roster.Changes(before, now) {
 		was, had := before[key]
 		instance, stays := now[key]
@@ -30,7 +30,7 @@ func (t *Task) movesOf(r *run, applied snapshot.Summary, now roster.Instances, c
 		case !stays:
 			instance, move.Kind = was, state.Left
 		case !had:
-			move.Kind = arrival
+			move.Kind, move.Since = arrival, t.memory.Timers.Waiting[key]
 		case instance.Status == snapshot.Draining && t.memory.Device.Undrained[key] == state.Live:
 			move.Kind = state.Stayed
 		case instance.Status == snapshot.Draining:

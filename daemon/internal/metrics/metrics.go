@@ -108,8 +108,8 @@ func (m *Metrics) RunEnded(run state.Run) {
 	if run.Result == state.Held {
 		m.holds.WithLabelValues(run.Task, code).Inc()
 	}
-	if run.Result == state.Succeeded && !run.Trigger.At.IsZero() && len(run.Trigger.Deltas) > 0 && run.Trigger.Kind != state.TriggerStart {
-		m.latency.WithLabelValues(run.Task).Observe(run.End.Sub(run.Trigger.At).Seconds())
+	if latency, known := run.Latency(); known {
+		m.latency.WithLabelValues(run.Task).Observe(latency.Seconds())
 	}
 	if run.Drifted {
 		m.drifts.WithLabelValues(run.Task).Inc()

@@ -1,0 +1,73 @@
+//go:build full
+
+package e2e
+
+import (
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
+
+func TestTheDashboardDrawsADeployAndActsOnManyTasks(t *testing.T) {
+	s := newSite(t)
+	s.write("set/main.tf", setModule)
+	s.configure(task("rules", "./echo", `condition "services" { regexp = "^(web|db)" }`), pool("web", `depends_on = ["rules"]`, `instances { drain = "1s" }`), `
+task_set "dbs" {
+  module     = "./set"
+  providers  = ["device"]
+  depends_on = ["rules"]
+  guard { max_destroy = 0 }
+  for_each "service" { regexp = "^db" }
+}`)
+	s.consul.Add("web", "old")
+	for _, service := range []string{"db1", "db2", "db3"} {
+		s.consul.Add(service, service+"-a")
+		s.consul.Add(service, service+"-b")
+	}
+	d := s.inStep("db1-a", "db1-b", "db2-a", "db2-b", "db3-a", "db3-b", "old", "pool db1", "pool db2", "pool db3")
+	s.consul.Add("web", "new")
+	s.run(0, "wait", "-live", "new")
+	s.consul.Remove("old")
+	s.run(0, "wait", "-gone", "old")
+
+	b := openBrowser(t)
+	b.open(d, "/tasks/web")
+	b.awaitAll(".lanes svg[aria-label*=':']", "e.ariaLabel.replace('old: waiting, then', 'old:')", "old: live, then draining, then gone,new: waiting, then live")
+	b.inspect("timeline")
+
+	s.consul.Remove("db1-a")
+	s.consul.Remove("db2-a")
+	d.awaitHold("dbs-db1", failure.GuardTripped)
+	first := d.awaitHold("dbs-db2", failure.GuardTripped)
+	b.goTo("/")
+	b.await("2 tasks have one cause")
+	b.awaitAll(".order a[href*='q=dbs']", "e.ariaLabel", "set dbs: 2 held, 1 in step; after rules")
+	contains(t, b.all("#row-web [data-label='A change takes']", "e.textContent"), "at worst")
+	b.inspect("order")
+
+	// An approval of many answers only the holds that were shown.
+	b.press("[id^='cause:'] a")
+	b.await("2 tasks found")
+	b.pressOnceFree("#many-approve")
+	b.await("Approve 2 tasks: dbs-db1, dbs-db2", `member["db1-a"]`, `member["db2-a"]`)
+	b.screenshot("many")
+	s.consul.Remove("db2-b")
+	eventually(t, func() error {
+		hold := d.status("dbs-db2").Hold
+		return holds(hold != nil && hold.ID != first.ID, "the hold is still the same")
+	})
+	b.press("#confirm")
+	b.awaitAll("#outcomes tbody tr", "e.innerText.split(/\\s+/).slice(0, 2).join(' ')", "dbs-db2 failed,dbs-db1 done")
+	equal(t, "members", s.members(), []string{"db1-b", "db2-a", "db2-b", "db3-a", "db3-b", "new", "pool db1", "pool db2", "pool db3"})
+	b.inspect("outcomes")
+
+	// A set can be folded under a filter, and Back finds it so.
+	b.goTo("/?q=after:rules")
+	b.await("4 tasks found")
+	b.press("#set-dbs button")
+	b.awaitAll("#row-dbs-db3", "e.id", "")
+	b.press("#task-web")
+	b.await("Timeline")
+	b.eval("history.back()")
+	b.awaitAll("#set-dbs button", "e.ariaExpanded", "false")
+}
