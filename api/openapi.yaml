@@ -140,6 +140,42 @@ paths:
         "200": { $ref: "#/components/responses/Reply" }
         default: { $ref: "#/components/responses/Error" }
 
+  /v1/tasks/{name}/timeline:
+    parameters: [{ $ref: "#/components/parameters/name" }]
+    get:
+      summary: What the task's last 20 runs that moved an instance have done to each, for at most 50 instances.
+      responses:
+        "200":
+          description: A lane for each instance. A span lasts until the next.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [lanes]
+                properties:
+                  omitted: { type: integer }
+                  lanes:
+                    type: array
+                    items:
+                      type: object
+                      additionalProperties: false
+                      properties:
+                        key: { type: string }
+                        id: { type: string }
+                        service: { type: string }
+                        spans:
+                          type: array
+                          items:
+                            type: object
+                            additionalProperties: false
+                            required: [state]
+                            properties:
+                              state: { type: string, enum: [waiting, live, draining, unsure, gone] }
+                              from: { $ref: "#/components/schemas/Time" }
+                              run: { type: string }
+        default: { $ref: "#/components/responses/Error" }
+
   /v1/tasks/{name}/outputs:
     parameters: [{ $ref: "#/components/parameters/name" }]
     get:
@@ -608,6 +644,7 @@ components:
             reason: { type: string }
             until: { $ref: "#/components/schemas/Time" }
             allows: { $ref: "#/components/schemas/Strings" }
+        change_seconds: { type: array, items: { type: number }, description: How long the changes of the recent runs took from Consul to the device. }
         recent_results: { type: array, items: { $ref: "#/components/schemas/Result" } }
         hold:
           type: object

@@ -21,7 +21,7 @@ var leastRoles = map[string]role{
 	"GET /v1/status/cluster": reader, "GET /metrics": reader, "GET /v1/instances": reader, "GET /v1/audit": reader,
 	"GET /v1/tasks": reader, "GET /v1/tasks/{name}": reader, "GET /v1/tasks/{name}/inputs": reader, "GET /v1/tasks/{name}/outputs": reader,
 	"GET /v1/tasks/{name}/runs": reader, "GET /v1/tasks/{name}/runs/{id}": reader, "GET /v1/tasks/{name}/runs/{id}/log": reader,
-	"GET /v1/tasks/{name}/placements": reader, "GET /v1/tasks/{name}/versions": reader, "GET /v1/gate/live": reader, "GET /v1/gate/gone": reader,
+	"GET /v1/tasks/{name}/placements": reader, "GET /v1/tasks/{name}/timeline": reader, "GET /v1/tasks/{name}/versions": reader, "GET /v1/gate/live": reader, "GET /v1/gate/gone": reader,
 
 	"POST /v1/tasks/{name}/run": operator, "POST /v1/tasks/{name}/cancel": operator, "POST /v1/tasks/{name}/approve": operator, "POST /v1/tasks/{name}/preview": operator,
 	"POST /v1/tasks/{name}/reject": operator, "PATCH /v1/tasks/{name}": operator, "POST /v1/pause": operator, "DELETE /v1/pause": operator,

@@ -58,6 +58,7 @@ func (s *Server) table() []route {
 		}},
 		{"/v1/tasks/{name}/inputs", full, get(s.fromOwner(s.inputs))},
 		{"/v1/tasks/{name}/placements", full, get(s.fromOwner(s.placements))},
+		{"/v1/tasks/{name}/timeline", full, get(s.timeline)},
 		{"/v1/tasks/{name}/outputs", full, get(s.outputs)},
 		{"/v1/tasks/{name}/versions", full, get(s.atOwner(s.keptVersions))},
 		{"/v1/tasks/{name}/runs", full, get(s.fromOwner(s.listRuns))},

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
@@ -125,6 +126,9 @@ func (s *Server) describe(c *call, task controller.Status, withEvents, withPlans
 		t.CurrentRun = task.Current.ID
 	}
 	for i, run := range task.Recent {
+		if latency, known := run.Latency(); known {
+			t.ChangeSeconds = append(t.ChangeSeconds, latency.Round(time.Millisecond).Seconds())
+		}
 		if t.RecentResults[i] = run.Result; withEvents && i < controller.JudgedRuns {
 			t.Events = append(t.Events, eventOf(run))
 		}

@@ -55,7 +55,9 @@ type TaskStatus struct {
 	LastSuccess    time.Time         `json:"last_success,omitzero"`
 	NextRetry      time.Time         `json:"next_retry,omitzero"`
 	OutOfStepSince time.Time         `json:"out_of_step_since,omitzero"`
-	RecentResults  []state.Result    `json:"recent_results"` // newest first
+	// ChangeSeconds has how long the changes of the recent runs took from Consul to the device.
+	ChangeSeconds []float64      `json:"change_seconds,omitempty"`
+	RecentResults []state.Result `json:"recent_results"` // newest first
 
 	Versions *state.Versions   `json:"versions,omitempty"` // that it has last applied with
 	Labels   map[string]string `json:"labels,omitempty"`

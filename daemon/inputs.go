@@ -59,7 +59,8 @@ func recordOf(inputs controller.Inputs) RecordedInputs {
 	for task, outputs := range inputs.Dependencies {
 		r.Dependencies[task], r.DependencyTypes[task] = map[string]json.RawMessage{}, map[string]cty.Type{}
 		for name, output := range outputs {
-			if r.DependencyTypes[task][name] = output.Type; output.Type == cty.NilType {
+			r.DependencyTypes[task][name] = output.Type
+			if output.Type == cty.NilType {
 				r.DependencyTypes[task][name] = cty.DynamicPseudoType
 			}
 			if !output.Sensitive {

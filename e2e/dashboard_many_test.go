@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -11,6 +12,7 @@ import (
 func TestTheDashboardDrawsADeployAndActsOnManyTasks(t *testing.T) {
 	s := newSite(t)
 	s.write("set/main.tf", setModule)
+	s.write("pool/main.tf", strings.Replace(poolModule, "each.value.port", "each.value.status", 1))
 	s.configure(task("rules", "./echo", `condition "services" { regexp = "^(web|db)" }`), pool("web", `depends_on = ["rules"]`, `instances { drain = "1s" }`), `
 task_set "dbs" {
   module     = "./set"
@@ -24,7 +26,8 @@ task_set "dbs" {
 		s.consul.Add(service, service+"-a")
 		s.consul.Add(service, service+"-b")
 	}
-	d := s.inStep("db1-a", "db1-b", "db2-a", "db2-b", "db3-a", "db3-b", "old", "pool db1", "pool db2", "pool db3")
+	d := s.start()
+	s.awaitMembers("db1-a", "db1-b", "db2-a", "db2-b", "db3-a", "db3-b", "old", "pool db1", "pool db2", "pool db3")
 	s.consul.Add("web", "new")
 	s.run(0, "wait", "-live", "new")
 	s.consul.Remove("old")

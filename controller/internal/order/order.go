@@ -89,7 +89,8 @@ func (t *Tracker) neighbours(task string) []string {
 func (t *Tracker) Await(task string, keys []string) {
 	t.mu.Lock()
 	isNew := len(keys) > 0 && t.isLinked(task) && !slices.Equal(keys, t.awaited[task])
-	if t.awaited[task] = keys; len(keys) == 0 {
+	t.awaited[task] = keys
+	if len(keys) == 0 {
 		delete(t.awaited, task)
 	}
 	t.mu.Unlock()

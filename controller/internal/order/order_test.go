@@ -86,7 +86,8 @@ func (m *member) wakes(after, want string) {
 	if strings.Count(got, "p") == 100 {
 		got = "the dependents"
 	}
-	if m.woken = nil; got != want {
+	m.woken = nil
+	if got != want {
 		m.t.Errorf("%s woke %q, want %q", after, got, want)
 	}
 }

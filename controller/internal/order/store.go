@@ -107,7 +107,8 @@ func (t *Tracker) note(tasks []string, stored map[string]store.StoredProgress, n
 		t.stored = map[string]store.StoredProgress{}
 	}
 	for _, task := range tasks {
-		if t.stored[task] = stored[task]; stored[task] == "" {
+		t.stored[task] = stored[task]
+		if stored[task] == "" {
 			delete(t.stored, task)
 		}
 	}
