@@ -131,7 +131,11 @@ func (f *follower) look(ctx context.Context) (pending bool) {
 			restored = append(restored, name)
 		}
 	}
-	isUnreported := d.ReportRestored(ctx, reportPause, restored...)
+	quiet := reportPause
+	if pending { // more may follow
+		quiet = listPause
+	}
+	isUnreported := d.ReportRestored(ctx, quiet, restored...)
 	if !isUnreported && !pending {
 		for _, s := range f.states {
 			s.isRestored = false
@@ -208,7 +212,7 @@ func (f *follower) changed(ctx context.Context) (due []*followed, err error) {
 	return due, nil
 }
 
-// lookAt leaves a state alone while a run here has it. The end of that wakes the follower.
+// lookAt leaves a state alone while a run here has it.
 func (f *follower) lookAt(ctx context.Context, s *followed) {
 	inUse := &f.driver.copies.of(s.task.Name).inUse
 	begun := time.Now()
@@ -217,6 +221,7 @@ func (f *follower) lookAt(ctx context.Context, s *followed) {
 		return
 	}
 	if !inUse.TryLock() {
+		s.again = begun
 		return
 	}
 	seen, err := f.sight(ctx, s)
