@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"testing"
 
@@ -52,16 +53,26 @@ func TestTheDashboardKeepsAHoldOpenWhileConsulRestartsOrIsWiped(t *testing.T) {
 	equal(t, "members", s.members(), []string{"a", "b"})
 }
 
-func TestTheDashboardShowsWhatARestoreDestroys(t *testing.T) {
-	s := newSite(t)
-	s.configure(pool("web"))
+func TestTheDashboardShowsWhatAHoldWithNoPlanDestroys(t *testing.T) {
+	s := newSite(t, testenv.WithACLs)
+	token, setRules := s.consul.Token(ownRules + webRule + nodeRule)
+	s.configure(pool("web"), fmt.Sprintf(`consul { token = %q }`, token))
 	d := s.inStep("a", "b")
-	s.consul.Delete(stateKey("web"))
+	setRules(ownRules + webRule)
 	s.consul.Remove("b")
-	d.await("web", func(s api.TaskStatus) bool { return s.Hold != nil && s.CurrentRun == "" })
+	d.awaitHold("web", failure.InputsUntrusted)
+	b := openBrowser(t)
+	b.open(d, "/tasks/web")
+	b.press("#approve")
+	b.await("This would destroy 2 objects")
+	b.press("#back")
+
+	s.consul.Delete(stateKey("web"))
+	setRules(ownRules + webRule + nodeRule)
+	d.ask(200, "POST", "/v1/tasks/web/run?wait=true", "")
+	d.awaitHold("web", failure.StateConflict)
 	contains(t, s.run(11, "task", "approve", "-state", "restore", "web"), `member["b"] will be destroyed`) // and nobody says yes
 
-	b := openBrowser(t)
 	b.open(d, "/tasks/web")
 	b.press("#restore")
 	b.await("This would destroy 1 object")
