@@ -102,7 +102,7 @@ func (s *Server) preview(c *call) error {
 	if err := c.decode(&d); err != nil {
 		return err
 	}
-	inspection, err := s.inspectExisting(c, controller.PreviewOptions{State: d.State})
+	inspection, err := s.inspectExisting(c, controller.PreviewOptions{State: d.State, Approved: d.Hold})
 	return c.replyUnless(err, Reply{Inspect: inspection})
 }
 

@@ -21,10 +21,11 @@ import (
 
 // PreviewOptions say what is to be planned, if not an ordinary run.
 type PreviewOptions struct {
-	Destroy bool
-	Upgrade bool            // with the newest module and providers that the task allows
-	To      *state.Versions // in the place of the newest
-	State   state.Choice    // as if it had settled a state_conflict
+	Destroy  bool
+	Upgrade  bool            // with the newest module and providers that the task allows
+	To       *state.Versions // in the place of the newest
+	State    state.Choice    // as if it had settled a state_conflict
+	Approved string          // the ID of a hold with no plan, as if that were approved
 
 	// These are for Inspect.
 	guarded      bool               // the destroy is a set's
@@ -70,8 +71,11 @@ func (c *Controller) orderFor(ctx context.Context, task config.Task, o PreviewOp
 	if o.recorded == nil {
 		order.Memory, _, err = c.newestMemory(ctx, task)
 	}
-	if o.State != "" {
+	switch hold := order.Memory.Hold; {
+	case o.State != "":
 		order.Approvals = guard.Approvals{{Code: failure.StateConflict, State: o.State}}
+	case hold != nil && hold.ID == o.Approved:
+		order.Approvals = guard.Approvals{{Code: hold.Reason.Code, Input: hold.Input, Subject: hold.Reason.Subject}}
 	}
 	switch hold := order.Memory.Hold; {
 	case o.Destroy:

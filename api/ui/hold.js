@@ -83,7 +83,7 @@ function choices(app, task) {
   const approval = (id, label, state, warning) => button(app, {
     id, label, subject: task.task_name, primary: state !== "fresh" && !hold.rejected_by,
     question: [hold.rejected_by && `${hold.rejected_by} has rejected this plan.`, despite(task), warning].filter(Boolean).join(" "),
-    preview: hold.plan ? null : () => destruction(task, state),
+    preview: hold.plan ? null : () => destruction(task, { hold: hold.id, state }),
     request: () => awaitRun(task.task_name, "approve", overridable(task), answer(hold, state)),
   });
   return h("p", { id: "choices", class: "actions" },

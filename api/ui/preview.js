@@ -6,9 +6,9 @@ import { count } from "./format.js";
 import { notice, quiet } from "./parts.js";
 import { planSection } from "./plan.js";
 
-// destruction plans a task's next run, with any choice for a state_conflict. It gives nothing if that destroys nothing.
-export async function destruction(task, state) {
-  const { inspect: plan, error } = await send("POST", `${taskPath(task.task_name)}/preview`, { state }).catch((error) => ({ error }));
+// destruction plans a task's next run, as if any answer to its hold were given. It gives nothing if that destroys nothing.
+export async function destruction(task, answer = {}) {
+  const { inspect: plan, error } = await send("POST", `${taskPath(task.task_name)}/preview`, answer).catch((error) => ({ error }));
   if (error) {
     return notice("unplanned", "bad", h("p", null, h("strong", null, "It is not known what this would destroy"), ", since the plan failed: ",
       error instanceof Refusal ? error.message : "no answer came"));

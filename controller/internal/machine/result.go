@@ -121,6 +121,9 @@ func (t *Task) hold(r *run) {
 	asHeld := r.record
 	if r.approvedFailure != nil {
 		r.record.Result, r.record.Error = state.Failed, r.approvedFailure.With("what is left is held again: %s", reason.Message)
+		if r.approvedFailure.Code.Class() == failure.Transient { // whose advice promises a retry
+			r.record.Error = r.record.Error.Advise("Such a failure often passes by itself, but it has used the approval up. Approve what is left.")
+		}
 		t.notifyOfFailure(r.record)
 	}
 
