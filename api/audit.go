@@ -54,7 +54,7 @@ func (c *call) particulars() (details map[string]string, comment string) {
 	details = map[string]string{
 		"hold": cmp.Or(body.Hold, query.Get("hold")), "plan": cmp.Or(body.Plan, query.Get("plan")), "state": body.State, "for": body.For,
 		"labels": strings.Join(query["label"], ","), "run": query.Get("run"), "versions": query.Get("versions"), "rollout": query.Get("rollout"),
-		"unlabelled": query.Get("unlabelled"), "override": query.Get("override"), "destroy": query.Get("destroy"),
+		"unlabelled": query.Get("unlabelled"), "override": query.Get("override"), "only": strings.Join(query["only"], ","), "destroy": query.Get("destroy"),
 	}
 	maps.DeleteFunc(details, func(_, value string) bool { return value == "" || value == "false" })
 	return details, cmp.Or(body.Comment, query.Get("comment"), body.Reason)

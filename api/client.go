@@ -286,18 +286,6 @@ func (c *Client) Outputs(ctx context.Context, name string) (map[string]state.Out
 	return reply.Outputs, err
 }
 
-// Pause pauses tasks, and names them.
-func (c *Client) Pause(ctx context.Context, pause PauseRequest) ([]string, error) {
-	reply, err := request[Reply](ctx, c, http.MethodPost, "/v1/pause", pause)
-	return reply.Paused, err
-}
-
-// Resume ends the pause with some labels, each NAME=VALUE, or else every pause.
-func (c *Client) Resume(ctx context.Context, labels []string) error {
-	_, err := request[Reply](ctx, c, http.MethodDelete, "/v1/pause?"+url.Values{"label": labels}.Encode(), nil)
-	return err
-}
-
 // Why returns up to limit stories of the instances that an address, ID, service or node means.
 func (c *Client) Why(ctx context.Context, text string, limit int) (Stories, error) {
 	return request[Stories](ctx, c, http.MethodGet, "/v1/instances?"+url.Values{"q": {text}, "limit": {strconv.Itoa(limit)}}.Encode(), nil)

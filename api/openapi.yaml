@@ -118,6 +118,7 @@ paths:
         - { name: run, in: query, schema: { type: string, enum: [inspect] }, description: "With destroy, only return the plan, in `inspect`." }
         - { name: plan, in: query, schema: { type: string }, description: "With destroy, go ahead only if this is still the plan's ID." }
         - { $ref: "#/components/parameters/override" }
+        - { $ref: "#/components/parameters/only" }
         - { $ref: "#/components/parameters/wait" }
       responses: &submitted
         "200": { $ref: "#/components/responses/Reply" }
@@ -216,6 +217,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/wait"
         - $ref: "#/components/parameters/override"
+        - $ref: "#/components/parameters/only"
         - name: join
           in: query
           description: Take the run in progress instead, if it is the first since the task was started, created or changed.
@@ -238,6 +240,7 @@ paths:
       parameters:
         - { $ref: "#/components/parameters/wait" }
         - { $ref: "#/components/parameters/override" }
+        - { $ref: "#/components/parameters/only" }
         - &onlyPlan { name: run, in: query, description: Only plan it., schema: { type: string, enum: [inspect] } }
         - &versions { name: versions, in: query, description: The ID of the only versions to take up., schema: { type: string } }
         - { name: rollout, in: query, description: "Puts the versions on trial under this ID, until /keep or /rollback. It needs `to`.", schema: { type: string } }
@@ -259,6 +262,7 @@ paths:
       parameters:
         - { $ref: "#/components/parameters/wait" }
         - { $ref: "#/components/parameters/override" }
+        - { $ref: "#/components/parameters/only" }
         - *onlyPlan
         - *versions
         - { name: rollout, in: query, description: Only if this rollout has brought the task's versions., schema: { type: string } }
@@ -297,7 +301,7 @@ paths:
     parameters: [{ $ref: "#/components/parameters/name" }]
     post:
       summary: Let a held task go ahead.
-      parameters: [{ $ref: "#/components/parameters/override" }, { $ref: "#/components/parameters/wait" }]
+      parameters: [{ $ref: "#/components/parameters/override" }, { $ref: "#/components/parameters/only" }, { $ref: "#/components/parameters/wait" }]
       requestBody: { $ref: "#/components/requestBodies/Decision" }
       responses: *submitted
 
@@ -343,7 +347,7 @@ paths:
 
   /v1/pause:
     post:
-      summary: Pause every task, or those with some labels. Answers their names, in `paused`.
+      summary: Pause every task, or those with some labels. Answers `pause`, their names in `paused`, and in `finishing` those whose runs had begun.
       requestBody:
         required: true
         content:
@@ -359,10 +363,16 @@ paths:
         "200": { $ref: "#/components/responses/Reply" }
         default: { $ref: "#/components/responses/Error" }
     delete:
-      summary: End the pause that has just these labels, or else every pause.
+      summary: End the pauses that have just these labels, or else every pause. Answers them, in `resumed`.
       parameters:
         - { $ref: "#/components/parameters/label" }
-        - { name: unlabelled, in: query, description: End only the pause that has no labels., schema: { type: boolean } }
+        - { name: unlabelled, in: query, description: End only the pauses that have no labels., schema: { type: boolean } }
+      responses: *replied
+
+  /v1/pause/{id}:
+    parameters: [{ $ref: "#/components/parameters/id" }]
+    delete:
+      summary: End one pause, and answer it in `resumed`. Answers 400 if it is not on.
       responses: *replied
 
   /v1/reload:
@@ -407,6 +417,7 @@ components:
     run: { name: run, in: query, schema: { type: string, enum: [now, inspect] } }
     label: { name: label, in: query, schema: { $ref: "#/components/schemas/Strings" }, description: "NAME=VALUE, for the tasks with that label. May be repeated." }
     override: { name: override, in: query, schema: { type: boolean }, description: Go ahead although the task is frozen or paused. }
+    only: { name: only, in: query, schema: { $ref: "#/components/schemas/Strings" }, description: "With override, pass only the causes of the gate that have these IDs. May be repeated." }
     wait: { name: wait, in: query, schema: { type: boolean }, description: "Answer 200 with `event` when the run has ended, and not 202 at once." }
 
   requestBodies:
@@ -481,6 +492,9 @@ components:
         elsewhere: { $ref: "#/components/schemas/Strings" }
         need_restart: { $ref: "#/components/schemas/Strings" }
         paused: { $ref: "#/components/schemas/Strings" }
+        finishing: { $ref: "#/components/schemas/Strings" }
+        pause: { $ref: "#/components/schemas/Pause" }
+        resumed: { type: array, items: { $ref: "#/components/schemas/Pause" } }
         acts: { type: array, items: { $ref: "#/components/schemas/Act" } }
         next: { type: string }
         removed: { $ref: "#/components/schemas/Strings" }
@@ -568,18 +582,19 @@ components:
         sets:
           type: array
           items: { type: object, properties: { name: { type: string }, error: { $ref: "#/components/schemas/Failure" } } }
-        pauses:
-          type: array
-          items:
-            type: object
-            additionalProperties: false
-            properties:
-              labels: { $ref: "#/components/schemas/StringMap" }
-              reason: { type: string }
-              by: { type: string }
-              since: { $ref: "#/components/schemas/Time" }
-              until: { $ref: "#/components/schemas/Time" }
+        pauses: { type: array, items: { $ref: "#/components/schemas/Pause" } }
         consul_error: { $ref: "#/components/schemas/Failure" }
+
+    Pause:
+      type: object
+      additionalProperties: false
+      properties:
+        id: { type: string }
+        labels: { $ref: "#/components/schemas/StringMap" }
+        reason: { type: string }
+        by: { type: string }
+        since: { $ref: "#/components/schemas/Time" }
+        until: { $ref: "#/components/schemas/Time" }
 
     Cluster:
       type: object
@@ -644,6 +659,18 @@ components:
             reason: { type: string }
             until: { $ref: "#/components/schemas/Time" }
             allows: { $ref: "#/components/schemas/Strings" }
+            causes:
+              type: array
+              description: Each freeze and pause. The gate has the code and the end of the one that lasts longest.
+              items:
+                type: object
+                additionalProperties: false
+                properties:
+                  id: { type: string, description: "The pause's, or freeze:NAME." }
+                  code: { type: string, enum: [frozen, paused] }
+                  reason: { type: string }
+                  until: { $ref: "#/components/schemas/Time" }
+                  allows: { $ref: "#/components/schemas/Strings" }
         change_seconds: { type: array, items: { type: number }, description: How long the changes of the recent runs took from Consul to the device. }
         recent_results: { type: array, items: { $ref: "#/components/schemas/Result" } }
         hold:
@@ -883,6 +910,7 @@ components:
             kind: { type: string, enum: [start, change, schedule, config, manual, approval, upgrade, rollback, retry, drift, destroy, recovered] }
             at: { $ref: "#/components/schemas/Time" }
             by: { type: string }
+            overrides: { type: string, description: The freezes and pauses that it was asked to pass. }
             deltas:
               type: array
               items:

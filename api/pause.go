@@ -1,9 +1,15 @@
 package api
 
 import (
+	"context"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -32,26 +38,89 @@ func (s *Server) pause(c *call) error {
 		}
 		pause.Until = pause.Since.Add(length)
 	}
-	tasks, err := s.Controller.Pause(c.Context(), pause)
-	c.act.Tasks, c.act.Labels = tasks, labels
-	return c.replyUnless(err, Reply{Paused: tasks})
+	if pause, err = s.Controller.Pause(c.Context(), pause); err != nil {
+		return err
+	}
+
+	c.act = s.actOn(pause)
+	reply, statuses := Reply{Pause: &pause, Paused: c.act.Tasks}, s.gather(c, false)
+	for _, name := range reply.Paused {
+		if statuses[name].Phase == controller.Running {
+			reply.Finishing = append(reply.Finishing, name)
+		}
+	}
+	return c.reply(http.StatusOK, reply)
 }
 
+// actOn is what the audit has of a pause that begins or ends.
+func (s *Server) actOn(p state.Pause) state.Act {
+	act := state.Act{Tasks: s.Controller.CoveredBy(p), Labels: p.Labels, Details: map[string]string{"pause": p.ID}}
+	if len(p.Labels) > 0 {
+		act.Details["labels"] = spellLabels(p.Labels)
+	}
+	return act
+}
+
+// resume ends the pauses that have just some labels, or else all that are the caller's to end.
 func (s *Server) resume(c *call) error {
-	labels, err := c.labels()
+	asked, err := c.labels()
 	if err != nil {
 		return err
 	}
-	if labels, err = c.team.narrow(labels); err != nil {
+	labels, err := c.team.narrow(asked)
+	if err != nil {
 		return err
 	}
 	unlabelled, err := c.flag("unlabelled")
 	switch {
 	case err != nil:
-	case len(labels) == 0 && !unlabelled:
-		err = s.Controller.ResumeAll(c.Context())
-	default:
-		err = s.Controller.Resume(c.Context(), labels)
+		return err
+	case c.URL.Query().Has("id"): // to ignore it would end every pause
+		return badRequest("one pause is ended by DELETE /v1/pause/ID")
+	case len(asked) == 0 && !unlabelled:
+		return s.endPauses(c, func(p state.Pause) bool { return c.team.has(p.Labels) }, nil)
 	}
-	return c.replyUnless(err, Reply{})
+	return s.endPauses(c, func(p state.Pause) bool { return maps.Equal(p.Labels, labels) },
+		badRequest("no pause has just those labels; `lockstep status` lists the pauses"))
+}
+
+func (s *Server) resumeOne(c *call) error {
+	id := c.PathValue("id")
+	c.act.Details = map[string]string{"pause": id}
+	if slices.ContainsFunc(s.pausesOf(c), func(p state.Pause) bool { return p.ID == id && !c.team.has(p.Labels) }) {
+		return c.team.refusal("that pause is for others too")
+	}
+	return s.endPauses(c, func(p state.Pause) bool { return p.ID == id && c.team.has(p.Labels) },
+		badRequest("no pause has the ID %q, so it may have ended already", id))
+}
+
+// endPauses puts each into the audit by itself, where it is found with the tasks that it covered.
+func (s *Server) endPauses(c *call, picks func(state.Pause) bool, ifNone error) error {
+	ended, err := s.Controller.Resume(c.Context(), picks)
+	if err == nil && len(ended) == 0 {
+		err = ifNone
+	}
+	for _, p := range ended {
+		c.act, c.recorded = s.actOn(p), false
+		c.act.Details["paused_by"] = p.By
+		s.record(c, nil)
+	}
+	return c.replyUnless(err, Reply{Resumed: ended})
+}
+
+// Pause pauses tasks. The reply has Pause, Paused and Finishing.
+func (c *Client) Pause(ctx context.Context, pause PauseRequest) (Reply, error) {
+	return request[Reply](ctx, c, http.MethodPost, "/v1/pause", pause)
+}
+
+// Resume ends the pauses with just some labels, each NAME=VALUE, or else every pause. It returns those.
+func (c *Client) Resume(ctx context.Context, labels []string) ([]state.Pause, error) {
+	reply, err := request[Reply](ctx, c, http.MethodDelete, "/v1/pause?"+url.Values{"label": labels}.Encode(), nil)
+	return reply.Resumed, err
+}
+
+// ResumeOne is Resume for the pause with an ID.
+func (c *Client) ResumeOne(ctx context.Context, id string) ([]state.Pause, error) {
+	reply, err := request[Reply](ctx, c, http.MethodDelete, "/v1/pause/"+url.PathEscape(id), nil)
+	return reply.Resumed, err
 }

@@ -25,6 +25,7 @@ var leastRoles = map[string]role{
 
 	"POST /v1/tasks/{name}/run": operator, "POST /v1/tasks/{name}/cancel": operator, "POST /v1/tasks/{name}/approve": operator, "POST /v1/tasks/{name}/preview": operator,
 	"POST /v1/tasks/{name}/reject": operator, "PATCH /v1/tasks/{name}": operator, "POST /v1/pause": operator, "DELETE /v1/pause": operator,
+	"DELETE /v1/pause/{id}": operator,
 
 	"POST /v1/tasks": admin, "PUT /v1/tasks/{name}": admin, "DELETE /v1/tasks/{name}": admin,
 	"POST /v1/tasks/{name}/upgrade": admin, "POST /v1/tasks/{name}/rollback": admin, "POST /v1/tasks/{name}/keep": admin, "POST /v1/reload": admin,

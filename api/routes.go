@@ -75,6 +75,7 @@ func (s *Server) table() []route {
 		{"/v1/instances", full, get(s.instances)},
 		{"/v1/audit", full, get(s.acts)},
 		{"/v1/pause", full, methods{"POST": {operator, "pause", s.pause}, "DELETE": {operator, "resume", s.resume}}},
+		{"/v1/pause/{id}", full, methods{"DELETE": {operator, "resume", s.resumeOne}}},
 		{"/v1/reload", full, methods{"POST": {admin, "reload", s.reload}}},
 
 		{"/v1/openapi.yaml", static, get(plain(serveOpenAPI))},

@@ -53,7 +53,7 @@ func (t team) refusal(why string) error {
 // routesForTeams are those that name no task, and whose handlers keep to the caller's team. Any other is closed to a team.
 var routesForTeams = []string{
 	"/v1/status", "/v1/status/tasks", "/v1/status/tasks/{$}", "/v1/status/cluster", "/v1/gate/live", "/v1/gate/gone",
-	"/metrics", "/v1/tasks", "/v1/instances", "/v1/audit", "/v1/pause",
+	"/metrics", "/v1/tasks", "/v1/instances", "/v1/audit", "/v1/pause", "/v1/pause/{id}",
 }
 
 // hiddenTask is the error for another team's task. To the caller, it is that for a task that does not exist.

@@ -146,9 +146,12 @@ type Reply struct {
 	// NeedRestart names the changed settings that a reload could not take up.
 	NeedRestart []string `json:"need_restart,omitzero"`
 	// EnabledAgain names the tasks whose disabling a reload has ended.
-	EnabledAgain []string `json:"enabled_again,omitempty"`
-	Paused       []string `json:"paused,omitempty"` // the tasks that a new pause covers
-	RequestID    string   `json:"request_id,omitempty"`
+	EnabledAgain []string      `json:"enabled_again,omitempty"`
+	Paused       []string      `json:"paused,omitempty"`    // the tasks that a new pause covers
+	Finishing    []string      `json:"finishing,omitempty"` // those of them whose runs had begun
+	Pause        *state.Pause  `json:"pause,omitempty"`
+	Resumed      []state.Pause `json:"resumed,omitempty"`
+	RequestID    string        `json:"request_id,omitempty"`
 }
 
 // Decision is the body of an approval or a rejection.

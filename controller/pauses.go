@@ -1,11 +1,11 @@
 package controller
 
 import (
-	"cmp"
 	"context"
-	"maps"
+	"crypto/rand"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -70,39 +70,41 @@ func (p *pauses) of(task config.Task) (covering []state.Pause) {
 }
 
 // Pauses lists those that are on.
-func (c *Controller) Pauses() []state.Pause {
-	return slices.DeleteFunc(slices.Clone(c.pauses.all()), func(p state.Pause) bool { return p.Over(time.Now()) })
+func (c *Controller) Pauses() []state.Pause { return stillOn(c.pauses.all()) }
+
+func stillOn(pauses []state.Pause) []state.Pause {
+	return slices.DeleteFunc(slices.Clone(pauses), func(p state.Pause) bool { return p.Over(time.Now()) })
 }
 
-// Pause keeps the tasks with some labels from starting a run, on every member and
-// in -once. It replaces any pause with the same labels, and names the tasks that it covers.
-func (c *Controller) Pause(ctx context.Context, p state.Pause) (tasks []string, err error) {
+// CoveredBy names the tasks that a pause covers.
+func (c *Controller) CoveredBy(p state.Pause) (tasks []string) {
 	for _, status := range c.Tasks() {
 		if status.Task.HasLabels(p.Labels) {
 			tasks = append(tasks, status.Task.Name)
 		}
 	}
-	if len(tasks) == 0 && len(p.Labels) > 0 { // a slip would leave running what somebody believes is paused
-		return nil, machine.Refuse("no task has those labels, so nothing was paused")
+	return tasks
+}
+
+// Pause keeps the tasks with some labels from starting a run, on every member and in -once. It returns the pause with its ID.
+func (c *Controller) Pause(ctx context.Context, p state.Pause) (state.Pause, error) {
+	if len(p.Labels) > 0 && len(c.CoveredBy(p)) == 0 { // a slip would leave running what somebody believes is paused
+		return p, machine.Refuse("no task has those labels, so nothing was paused")
 	}
+	p.ID = strings.ToLower(rand.Text()[:12])
 	if err := c.pauses.store.SavePause(ctx, p); err != nil {
+		return p, err
+	}
+	isLongOver := func(old state.Pause) bool { return old.Over(time.Now().Add(-time.Hour)) } // by any member's clock
+	_, _ = c.pauses.store.DropPauses(ctx, isLongOver)                                        // or else the next pause does
+	return p, c.pauses.read(ctx)
+}
+
+// Resume ends the pauses that are picked, and returns those that were on.
+func (c *Controller) Resume(ctx context.Context, picks func(state.Pause) bool) ([]state.Pause, error) {
+	dropped, err := c.pauses.store.DropPauses(ctx, picks)
+	if err != nil {
 		return nil, err
 	}
-	return tasks, c.pauses.read(ctx)
-}
-
-// Resume ends the pause that has just these labels, which may be none.
-func (c *Controller) Resume(ctx context.Context, labels map[string]string) error {
-	if err := c.pauses.read(ctx); err != nil {
-		return err
-	}
-	if !slices.ContainsFunc(c.Pauses(), func(p state.Pause) bool { return maps.Equal(p.Labels, labels) }) {
-		return machine.Refuse("no pause has just those labels; `lockstep status` lists the pauses")
-	}
-	return cmp.Or(c.pauses.store.DropPause(ctx, labels), c.pauses.read(ctx))
-}
-
-// ResumeAll ends every pause.
-func (c *Controller) ResumeAll(ctx context.Context) error {
-	return cmp.Or(c.pauses.store.DropPauses(ctx), c.pauses.read(ctx))
+	return stillOn(dropped), c.pauses.read(ctx)
 }

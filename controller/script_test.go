@@ -188,8 +188,14 @@ func (s *script) do(command, rest string) {
 
 	case "run":
 		s.await(command)(c.Ask(cmp.Or(rest, "web"), Request{Kind: AskRun, By: "ops"}))
-	case "override":
-		s.await(command)(c.Ask("web", Request{Kind: AskRun, By: "ops", Override: true}))
+	case "override": // override [WHOSE PAUSE]...
+		request := Request{Kind: AskRun, By: "ops", Override: true}
+		for _, pause := range c.Pauses() {
+			if slices.Contains(strings.Fields(rest), pause.By) {
+				request.Only = append(request.Only, pause.ID)
+			}
+		}
+		s.await(command)(c.Ask("web", request))
 	case "join":
 		s.await(command)(c.Ask("web", Request{Kind: AskRun, By: "ops", Join: true}))
 	case "approve":
@@ -212,11 +218,17 @@ func (s *script) do(command, rest string) {
 		s.refused(cmp.Or(c, s.inOnce).SetEnabled(ctx, "web", command == "enable"))
 	case "delete":
 		s.refused(c.Delete(ctx, "web"))
-	case "pause":
-		_, err := c.Pause(ctx, state.Pause{By: "ops", Reason: "work"})
+	case "pause": // pause [WHO [FOR]]
+		by, length, _ := strings.Cut(rest, " ")
+		pause := state.Pause{By: cmp.Or(by, "ops"), Reason: "work", Since: time.Now()}
+		if lasts, err := time.ParseDuration(length); err == nil {
+			pause.Until = pause.Since.Add(lasts)
+		}
+		_, err := c.Pause(ctx, pause)
 		s.refused(err)
-	case "resume":
-		s.refused(c.ResumeAll(ctx))
+	case "resume": // resume [WHO]
+		_, err := c.Resume(ctx, func(p state.Pause) bool { return rest == "" || p.By == rest })
+		s.refused(err)
 	case "gate":
 		goal, name, _ := strings.Cut(rest, " ")
 		verdict := c.Judge(ctx, placement.Goal(goal), name, c.Reports(ctx, Selection{}, []string{name}).ByName[name], nil)

@@ -41,26 +41,20 @@ type Status struct {
 	Placements  placement.Table
 }
 
-// Gate is a freeze, a pause or a dependency that keeps a task from running.
+// Gate is what keeps a task from running: all the freezes and pauses that are on, or else a dependency.
 type Gate struct {
-	Code   failure.Code `json:"code"`
-	Reason string       `json:"reason"`
-	Until  time.Time    `json:"until,omitzero"`
-	Allows []string     `json:"allows,omitempty"` // additions, removals
+	Code   failure.Code       `json:"code"`
+	Reason string             `json:"reason"`
+	Until  time.Time          `json:"until,omitzero"`
+	Allows []string           `json:"allows,omitempty"` // additions, removals
+	Causes []roster.GateCause `json:"causes,omitempty"`
 }
 
 func gateOf(g *roster.Gate) *Gate {
 	if g == nil {
 		return nil
 	}
-	gate := &Gate{Code: g.Reason.Code, Reason: g.Reason.Message, Until: g.Until}
-	if g.Additions {
-		gate.Allows = append(gate.Allows, "additions")
-	}
-	if g.Removals {
-		gate.Allows = append(gate.Allows, "removals")
-	}
-	return gate
+	return &Gate{Code: g.Reason.Code, Reason: g.Reason.Message, Until: g.Until, Allows: roster.Allowed(g.Additions, g.Removals), Causes: g.Causes}
 }
 
 // Origin says where a task's definition comes from.

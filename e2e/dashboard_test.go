@@ -194,7 +194,7 @@ func TestTheDashboardFindsAndGroupsTasks(t *testing.T) {
 	b.do(chromedp.KeyEvent("a switch is replaced\r"))
 	b.await("All tasks are paused by dashboard (token operate at 127.0.0.1): a switch is replaced")
 	d.ask(200, "POST", "/v1/pause", `{"reason": "another", "labels": {"team": "edge"}}`)
-	b.press(`[id^="resume-unlabelled"]`)
+	b.press(`[id^="resume-"]`)
 	b.press("#confirm")
 	b.await("It has ended")
 	equal(t, "pauses", len(get[api.Overall](d, "/v1/status").Pauses), 1)

@@ -37,7 +37,7 @@ func TestAFreezeLetsThroughOnlyWhatItAllows(t *testing.T) {
 	contains(t, s.run(11, "task", "run", "web"), "-override")
 	contains(t, s.run(11, "task", "delete", "-destroy", "-auto-approve", "web"), "-override")
 	equal(t, "members", s.members(), []string{"a"})
-	s.run(0, "task", "run", "-override", "web")
+	contains(t, s.run(0, "task", "run", "-override", "web"), `overridden this: the freeze "always"`)
 	equal(t, "members", s.members(), []string{"a", "c"})
 
 	s.consul.Add("web", "d")
@@ -111,6 +111,9 @@ func TestAPauseBindsEveryMemberAndOnce(t *testing.T) {
 	equal(t, "members", s.members(), []string{"x"})
 
 	second.run(0, "pause", "-label", "team=edge", "-for", "1s", "-reason", "nearly over")
+	eventually(t, func() error { return differ(len(get[api.Overall](second, "/v1/status").Pauses), 1) })
+	contains(t, second.run(0, "resume"), "Ended the pause", "an incident")
+	contains(t, second.run(0, "audit", "-task", "web"), "an incident", "nearly over", "paused_by")
 	s.awaitMembers("w", "x")
 	equal(t, "the disabled task", second.status("off").Phase, controller.Disabled)
 }

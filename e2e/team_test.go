@@ -38,7 +38,8 @@ var teamRoutes = map[string]struct {
 	"GET /metrics":           {"", 200, "lockstep_consul_up 1"},
 
 	"POST /v1/pause": {"", 400, "reason"}, "DELETE /v1/pause": {"?label=team=core", 403, "team=edge"},
-	"POST /v1/tasks": {"", 403, "admin"}, "POST /v1/reload": {"", 403, "admin"},
+	"DELETE /v1/pause/{id}": {"", 400, "no pause has the ID"},
+	"POST /v1/tasks":        {"", 403, "admin"}, "POST /v1/reload": {"", 403, "admin"},
 }
 
 type operation struct{ method, path string }
@@ -80,6 +81,7 @@ func TestATeamsTokenKeepsToItsTasksOnEveryRoute(t *testing.T) {
 	other.awaitShares(map[string]int{"one": 1, "two": 1})
 	owner.ask(200, "PATCH", "/v1/tasks/web", `{"enabled": true}`)
 	owner.ask(200, "POST", "/v1/pause", `{"reason": "zebra work", "labels": {"kind": "zebra"}}`)
+	theirs := get[api.Overall](owner, "/v1/status").Pauses[0].ID
 	s.consul.Add("web", "late")
 	owner.awaitGate("zebra", failure.Paused)
 	owner.await("web", func(s api.TaskStatus) bool { return strings.Contains(s.Detail, `task "zebra" has yet to add it`) })
@@ -90,7 +92,7 @@ func TestATeamsTokenKeepsToItsTasksOnEveryRoute(t *testing.T) {
 		for _, o := range others {
 			want, decided := teamRoutes[o.method+" "+o.path]
 			must(t, holds(decided, "teamRoutes lacks %s %s", o.method, o.path))
-			answer := d.ask(want.status, o.method, o.path+want.query, "")
+			answer := d.ask(want.status, o.method, strings.Replace(o.path, "{id}", theirs, 1)+want.query, "")
 			contains(t, answer, want.has)
 			lacks(t, answer, "zebra", "lockstep_provider_call")
 		}
@@ -110,8 +112,15 @@ func TestATeamsTokenKeepsToItsTasksOnEveryRoute(t *testing.T) {
 	// A team pauses and resumes only its own.
 	other.ask(403, "POST", "/v1/pause", `{"reason": "mine", "labels": {"team": "core"}}`)
 	contains(t, other.ask(200, "POST", "/v1/pause", `{"reason": "mine"}`), `"paused":["web"]`)
-	other.run(0, "resume")
 	other.as("admin")
+	other.ask(200, "POST", "/v1/pause", `{"reason": "for all"}`)
+	other.as("edge")
+	contains(t, other.run(0, "resume"), "tasks with team=edge, by token edge", "All tasks were paused")
+	wide := get[api.Overall](other, "/v1/status").Pauses[0].ID
+	contains(t, other.run(11, "resume", wide), "that pause is for others too")
+	equal(t, "what the team is told it covered", get[api.Reply](other, "/v1/audit?action=pause&by=admin").Acts[0].Tasks, []string{"web"})
+	other.as("admin")
+	other.run(0, "resume", wide)
 	pauses := get[api.Overall](other, "/v1/status").Pauses
 	must(t, holds(len(pauses) == 1 && pauses[0].Reason == "zebra work", "the pauses are %s", spell(pauses)))
 	contains(t, other.run(0, "audit", "-task", "zebra", "-outcome", "denied", "-action", "cancel", "-by", "TOKEN EDGE"), "lacks the token's labels")

@@ -4,8 +4,9 @@ import (
 	"time"
 )
 
-// Pause stops the tasks that have some labels, or all, until it ends.
+// Pause stops the tasks that have some labels, or all, until it ends. It stands beside any other.
 type Pause struct {
+	ID     string            `json:"id"`
 	Labels map[string]string `json:"labels,omitempty"`
 	Reason string            `json:"reason"`
 	By     string            `json:"by"`

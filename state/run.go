@@ -66,6 +66,8 @@ type Trigger struct {
 	At     time.Time        `json:"at,omitzero"`  // when the oldest change that the run covers was seen
 	By     string           `json:"by,omitempty"` // who asked for it, through the API
 	Deltas []snapshot.Delta `json:"deltas,omitempty"`
+	// Overrides tells of the freezes and pauses that were on, and that it was asked to pass.
+	Overrides string `json:"overrides,omitempty"`
 }
 
 // TriggerKind is the kind of thing that starts a run.

@@ -5,7 +5,7 @@
 import { get, Refusal, signedIn, signIn, signOut } from "./api.js";
 import { auditPage } from "./audit.js";
 import { h, render, submitted } from "./dom.js";
-import { count } from "./format.js";
+import { count, labelsOf } from "./format.js";
 import { overview } from "./overview.js";
 import { badge, link, notice } from "./parts.js";
 import { runPage } from "./run.js";
@@ -96,7 +96,7 @@ function header() {
     h("span", { id: "about", class: "quiet" }, overall && `${overall.version} with ${overall.engine}`),
     h("span", { id: "session", class: "actions" },
       overall && consulBadge(overall),
-      signedIn() && !locked() && h("button", { id: "sign-out", onclick: leave }, "Sign out", overall && ` (${overall.role})`)));
+      signedIn() && !locked() && h("button", { id: "sign-out", onclick: leave }, "Sign out", overall && ` (${[overall.role, overall.labels && `only ${labelsOf(overall.labels).join(", ")}`].filter(Boolean).join(", ")})`)));
 }
 
 function consulBadge({ consul_error: error, consul_failures: failures }) {

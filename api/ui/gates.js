@@ -4,31 +4,51 @@ import { act, button } from "./actions.js";
 import { send } from "./api.js";
 import { h, submitted } from "./dom.js";
 import { clock, count, labelsOf } from "./format.js";
-import { gateText, notice } from "./parts.js";
+import { causeText, notice } from "./parts.js";
 
-const labelQuery = (pause) => new URLSearchParams(pause.labels ? labelsOf(pause.labels).map((label) => ["label", label]) : { unlabelled: true });
+const causesOf = (task) => task.gate?.causes ?? [];
+const hasLabels = (thing, labels) => Object.entries(labels ?? {}).every(([name, value]) => thing.labels?.[name] === value);
+const finishing = (n) => n > 0 ? `${count(n, "run")} ${n === 1 ? "is" : "are"} still finishing.` : "";
 
-export function pauses(app) {
-  return app.overall.pauses?.map((pause) => notice(`pause-${labelQuery(pause)}`, "warn", h("p", { class: "actions" },
-    h("span", null,
-      h("strong", null, pause.labels ? `Tasks with ${labelsOf(pause.labels).join(", ")} are paused` : "All tasks are paused"),
-      ` by ${pause.by}`, pause.until && [" until ", clock(pause.until)], `: ${pause.reason}`),
-    button(app, {
-      id: `resume-${labelQuery(pause)}`, label: "Resume", subject: "Pause", question: "Whatever has changed meanwhile will be applied.",
-      request: () => send("DELETE", `pause?${labelQuery(pause)}`).then(() => ["It has ended.", "good"]),
-    }))));
+export function pauses(app, tasks) {
+  return app.overall.pauses?.map((pause) => {
+    const covered = tasks.filter((task) => hasLabels(task, pause.labels));
+    return notice(`pause-${pause.id}`, "warn", h("p", { class: "actions" },
+      h("span", null,
+        h("strong", null, pause.labels ? `Tasks with ${labelsOf(pause.labels).join(", ")} are paused` : "All tasks are paused"),
+        ` by ${pause.by}`, pause.until && [" until ", clock(pause.until)], `: ${pause.reason}`),
+      hasLabels(pause, app.overall.labels) && button(app, {
+        id: `resume-${pause.id}`, label: "Resume", subject: `The pause by ${pause.by}`, question: afterResume(pause, covered.filter((task) => task.enabled)),
+        request: () => send("DELETE", `pause/${encodeURIComponent(pause.id)}`).then(() => ["It has ended.", "good"]),
+      })),
+    h("p", null, finishing(covered.filter((task) => task.phase === "running").length)));
+  });
+}
+
+// afterResume says what will come of ending one pause.
+function afterResume(pause, tasks) {
+  const othersOf = (task) => causesOf(task).filter((cause) => cause.id !== pause.id);
+  const others = [...Map.groupBy(tasks.flatMap(othersOf), (cause) => cause.id).values()], freed = tasks.filter((task) => !othersOf(task).length);
+  if (!others.length) return "Whatever has changed meanwhile will be applied.";
+  return [
+    freed.length ? `Whatever has changed meanwhile will be applied for ${count(freed.length, "task")}.` : "No task is then free to run.",
+    others.map((same) => h("span", { class: "cause" }, h("strong", null, `Still holds ${count(same.length, "task")}: `), causeText(same[0]))),
+  ];
 }
 
 export function freezes(tasks) {
-  const frozen = Map.groupBy(tasks.filter((task) => task.gate?.code === "frozen"), (task) => task.gate.reason);
-  return [...frozen.values()].map((some, i) => notice(`freeze-${i}`, "warn", h("p", null, h("strong", null, count(some.length, "task"), ": "), gateText(some[0].gate))));
+  const frozen = Map.groupBy(tasks.flatMap(causesOf).filter((cause) => cause.code === "frozen"), (cause) => cause.id);
+  return [...frozen].map(([id, same]) => notice(id, "warn", h("p", null, h("strong", null, count(same.length, "task"), ": "), causeText(same[0]))));
 }
 
 export function pauseForm(app) {
   const pause = ({ reason, length, label }) => act(app, "pause", "Pause", async () => {
     const [name, ...value] = label.trim().split("=");
-    const { paused = [] } = await send("POST", "pause", { reason, for: length.trim(), labels: name ? { [name]: value.join("=") } : undefined });
-    return [`It covers ${count(paused.length, "task")}.`, paused.length ? "good" : "warn"];
+    const { paused = [], finishing: running = [] } = await send("POST", "pause", { reason, for: length.trim(), labels: name ? { [name]: value.join("=") } : undefined });
+    document.querySelector("#pausing form")?.reset();
+    document.getElementById("pausing")?.removeAttribute("open");
+    document.querySelector("#pausing summary")?.focus();
+    return [`It covers ${count(paused.length, "task")}. ${finishing(running.length)}`, paused.length && !running.length ? "good" : "warn"];
   });
   const field = (name, placeholder, more) => h("input", { id: `pause-${name}`, name, placeholder, "aria-label": placeholder, ...more });
   return app.mayOperate && h("details", { id: "pausing" }, h("summary", null, "Pause tasks"),

@@ -51,7 +51,7 @@ export function overview(app, query) {
     const setErrors = app.overall.sets?.filter((set) => set.error) ?? [], silent = cluster.members.filter((member) => !member.healthy);
     return [
       h("h1", { "aria-live": "polite" }, headline(tasks, app.overall.consul_error || setErrors.length || silent.length)),
-      pauses(app), freezes(tasks),
+      pauses(app, tasks), freezes(tasks),
       setErrors.map((set) => diagnosis(`set-error-${set.name}`, { ...set.error, message: `The set ${set.name}: ${set.error.message}` })),
       cluster.cluster_name && silent.length > 0 && notice("silent", "bad", h("p", null, `Not healthy, or leaving: ${silent.map((member) => member.id).join(", ")}.`)),
       causes(tasks),

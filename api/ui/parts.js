@@ -54,7 +54,20 @@ function advice(text, buttons) {
 export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
 
 // A freeze's reason has its end.
-export const gateText = (gate) => [sentence(gate.reason), gate.allows && ` It lets ${gate.allows.join(" and ")} through.`, gate.until && gate.code !== "frozen" && [" It ends ", clock(gate.until), "."]];
+// causeText tells of one freeze or pause. A freeze's reason has its end, and a pause's begins with a name.
+export function causeText(cause) {
+  if (cause.code === "paused") return [`${cause.reason}.`, cause.until && [" It ends ", clock(cause.until), "."]];
+  return [sentence(cause.reason), cause.allows && ` It lets ${cause.allows.join(" and ")} through.`];
+}
+
+// gateText has a line for each freeze and pause, and says what is left of that which they let through.
+export function gateText(gate) {
+  const causes = gate.causes ?? [gate], narrowed = causes.some((cause) => cause.allows?.length > (gate.allows?.length ?? 0));
+  return [
+    causes.map((cause) => h("span", { class: "cause" }, causeText(cause))),
+    narrowed && h("strong", null, `For this task, ${gate.allows ? `only ${gate.allows[0]} go` : "nothing goes"} through now.`),
+  ];
+}
 
 export const presenceBadge = (presence) => badge(presence, { live: "good", draining: "busy", unsure: "warn", absent: "off" }[presence]);
 const standingBadge = (kind) => badge(kind, { quarantined: "bad", gated: "warn" }[kind] ?? "busy");

@@ -82,7 +82,7 @@ function describe(task, dependents) {
   const maxNames = 20;
   return facts([
     ["Description", task.description],
-    ["Phase", `${task.phase} ${task.detail ?? ""}`],
+    ["Phase", task.detail && task.detail !== `because ${task.gate?.reason}` ? `${task.phase} ${task.detail}` : task.phase],
     ["Last success", distance(task.last_success) ?? "never"],
     ["Out of step for", distance(task.out_of_step_since, "%")],
     ["Next retry", distance(task.next_retry, "in %")],

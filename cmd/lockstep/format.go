@@ -71,6 +71,9 @@ func printTiming(term *terminal, run state.Run) {
 
 // printRun says how a run that was waited for ended. Anything but a success is an error.
 func printRun(term *terminal, run state.Run) error {
+	if run.Trigger.Overrides != "" {
+		term.printf("The run has overridden this: %s\n", run.Trigger.Overrides)
+	}
 	printDoubts(term, run.InDoubt)
 	if run.Error != nil {
 		return fmt.Errorf("the run of task %q ended as %s: %w", run.Task, run.Result, run.Error)

@@ -47,6 +47,7 @@ func statusCommand(term *terminal, flags *flag.FlagSet) command {
 			term.printf("Consul is healthy.\n")
 		}
 		printPauses(term, overall.Pauses)
+		printFreezes(term, tasks)
 		for _, set := range overall.Sets {
 			if set.Error != nil {
 				term.printf("The task_set %q can't follow the catalog.\n", set.Name)

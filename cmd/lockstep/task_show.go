@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/api"
-	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -75,16 +74,6 @@ func taskShowCommand(term *terminal, flags *flag.FlagSet) command {
 		}
 		return printRuns(term, runs[:min(len(runs), 10)])
 	})
-}
-
-func describeGate(gate *controller.Gate) string {
-	switch {
-	case gate == nil:
-		return ""
-	case len(gate.Allows) > 0:
-		return gate.Reason + "; it allows " + strings.Join(gate.Allows, " and ")
-	}
-	return gate.Reason
 }
 
 func describeApproval(approval *state.Approval) string {

@@ -10,7 +10,7 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// This file has the records that bind every daemon and every -once under one kv_path.
+// This file has records that bind every daemon and every -once under one kv_path.
 
 // Shared returns those in a folder of Consul's keys, for the host whose working folder has s.
 // That keeps copies of them, since Consul may lose them. A daemon calls Reconcile again and again.
@@ -18,44 +18,6 @@ func (s *Store) Shared(ctx context.Context, consul kv.Consul) (*Store, error) {
 	asItIs := func(_ string, value []byte) ([]byte, error) { return value, nil }
 	mirror, err := kv.NewMirror(ctx, consul, s.db, kv.MirrorRules{Folder: "shared/", Covers: isMirrored, Lost: asItIs})
 	return New(mirror, 0), err
-}
-
-// pauseKey gives each choice of labels one pause.
-func pauseKey(labels map[string]string) string {
-	return pauses.at(fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", labels))))
-}
-
-// Pauses lists the pauses, expired ones too. One that can't be read pauses every task.
-func (s *Store) Pauses(ctx context.Context) (all []state.Pause, err error) {
-	pairs, err := s.db.List(ctx, pauses.at())
-	for _, pair := range pairs {
-		p, err := kv.Decode[state.Pause](pair.Value)
-		if err != nil {
-			p = state.Pause{By: "somebody", Reason: "a record under " + pauses.at() + " can't be read: " + err.Error()}
-		}
-		all = append(all, p)
-	}
-	return all, err
-}
-
-// SavePause stores a pause, in place of any with the same labels.
-func (s *Store) SavePause(ctx context.Context, p state.Pause) error {
-	return s.db.Commit(ctx, kv.Put(pauseKey(p.Labels), p))
-}
-
-// DropPause ends the pause that has just these labels.
-func (s *Store) DropPause(ctx context.Context, labels map[string]string) error {
-	return s.db.Commit(ctx, kv.Delete(pauseKey(labels)))
-}
-
-// DropPauses ends every pause.
-func (s *Store) DropPauses(ctx context.Context) error {
-	return s.db.Commit(ctx, kv.Delete(pauses.at()))
-}
-
-// AwaitPauses is AwaitOverrides for the pauses.
-func (s *Store) AwaitPauses(ctx context.Context, index uint64) (uint64, error) {
-	return s.db.Watch(ctx, pauses.at(), index)
 }
 
 // SetMembers returns the members of all sets, by task.

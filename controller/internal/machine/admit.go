@@ -61,6 +61,8 @@ type Request struct {
 	Join bool
 	// Override lets its run pass freezes and pauses.
 	Override bool
+	// Only has the IDs of those that were shown. An override that names any passes no others.
+	Only []string
 	// Guarded marks a destroy that no person has asked for, and that the task's guards judge.
 	Guarded bool
 

@@ -109,7 +109,26 @@ func (t *Task) beginPartialRun(kind state.TriggerKind) {
 }
 
 // isShutFor reports whether a run may make no further attempt.
-func (t *Task) isShutFor(r *run) bool { return t.desired.Shut && !r.override && r.destroyed == nil }
+func (t *Task) isShutFor(r *run) bool {
+	passes := r.override && len(t.desired.Gate.Beyond(r.only)) == 0
+	return t.desired.Shut && !passes && r.destroyed == nil
+}
+
+// noteOverrides lets a run pass what any of its requests overrides, and puts that on its record.
+func (t *Task) noteOverrides(r *run) {
+	gate, passesAll := t.desired.Gate, false
+	for _, request := range r.requests {
+		if request.Override && !admitsApproval(gate, request) {
+			r.override, r.only, passesAll = true, append(r.only, request.Only...), passesAll || len(request.Only) == 0
+		}
+	}
+	if passesAll {
+		r.only = nil
+	}
+	if r.override && gate != nil {
+		r.record.Trigger.Overrides = roster.Describe(gate.Causes)
+	}
+}
 
 // stopAtGate ends a run whose attempt has found the gate shut, and leaves its work to be done.
 func (t *Task) stopAtGate(r *run) {
@@ -133,8 +152,10 @@ func gateRefusal(g *roster.Gate, r Request, task string) error {
 		return nil
 	case g.Reason.Code == failure.AwaitsDependency:
 		return Refuse("task %q can't run yet: %s", task, g.Reason.Message)
-	case r.Override, admitsApproval(g, r) && r.approval.Code != failure.Frozen:
+	case r.Override && len(g.Beyond(r.Only)) == 0, admitsApproval(g, r) && r.approval.Code != failure.Frozen:
 		return nil
+	case r.Override:
+		return Refuse("the override of task %q does not name all that holds it now: %s; look at it again", task, roster.Describe(g.Beyond(r.Only)))
 	}
 	return Refuse("task %q is %s: %s; a run, an approval, an upgrade or a destroy goes ahead with -override (in the API, override=true)", task, g.Reason.Code, g.Reason.Message)
 }

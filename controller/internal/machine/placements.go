@@ -60,6 +60,12 @@ func (t *Task) placements(trouble *failure.Error) placement.Table {
 	table.Device.Untraced = table.Device.Untraced || t.stateDoubt != nil
 	if r := t.run; r != nil {
 		table.Planned, table.Replacing = r.planned, r.replacing && r.phase == applying
+		if t.desired.Gate != nil { // what the run has decided on is past it
+			table.Standings = slices.DeleteFunc(slices.Clone(table.Standings), func(s state.Standing) bool {
+				_, isPlanned := r.planned[s.Key]
+				return isPlanned && s.Kind == state.Gated
+			})
+		}
 	}
 	return table
 }

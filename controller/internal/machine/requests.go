@@ -38,7 +38,7 @@ func (t *Task) runRequests() {
 	first := requests[0]
 	t.beginRun(state.TriggerKind(first.Kind), first.By)
 	t.run.requests = requests
-	t.run.override = slices.ContainsFunc(requests, func(r Request) bool { return r.Override && !admitsApproval(t.desired.Gate, r) })
+	t.noteOverrides(t.run)
 	if move >= 0 {
 		t.run.upgrade = &workspace.Upgrade{Shown: requests[move].Versions, To: requests[move].To}
 	}

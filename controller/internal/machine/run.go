@@ -25,6 +25,7 @@ type run struct {
 	calledOff bool
 	cancelled bool      // by an operator, so that it is interrupted too
 	override  bool      // it passes freezes and pauses
+	only      []string  // as in Request
 	requests  []Request // that its end answers
 
 	removalEnded bool // the one that was approved, since the attempt began

@@ -33,16 +33,18 @@ func HandlesInstances(definition *Definition, constraints Constraints) bool {
 
 // Options say what a decision passes over.
 type Options struct {
-	Override   bool // freezes and pauses
-	Unbuffered bool // the wait for missing instances, as -once and a preview do
+	Override   bool     // freezes and pauses
+	Only       []string // the IDs of those, if it does not override all
+	Unbuffered bool     // the wait for missing instances, as -once and a preview do
 }
 
 // Decide returns what a task is to apply now.
 func Decide(now time.Time, definition *Definition, memory state.Memory, seen Seen, constraints Constraints, options Options) Desired {
 	memory.Timers = restartIfAnyReturned(now, withoutReturned(memory.Timers, seen.Answer), seen.Answer)
 	d := Desired{Data: seen.Data, Digests: seen.Digests, Rest: seen.Rest, Roster: Roster{Timers: memory.Timers}}
-	if !options.Override {
-		d.Gate, d.Next = gateAt(now, definition.Freezes, constraints.Pauses)
+	if !options.Override || len(options.Only) > 0 {
+		causes, next := causesAt(now, definition.Freezes, constraints.Pauses)
+		d.Gate, d.Next = gateOf(without(causes, options.Only)), next
 	}
 	d.Shut = d.Gate != nil
 

@@ -1,6 +1,9 @@
 package roster
 
 import (
+	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
@@ -8,49 +11,95 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// Gate is a freeze, a pause or a dependency that keeps a task back.
+// Gate is the freezes and pauses that keep a task back, or else a dependency.
 type Gate struct {
 	Reason *failure.Error
 	Until  time.Time // zero if that is not known
 	// A freeze may let these through.
 	Additions, Removals bool
+	Causes              []GateCause // none for a dependency
 
 	HasAllowedChange bool // there is one of those to make
+}
+
+// GateCause is one freeze or one pause.
+type GateCause struct {
+	ID     string       `json:"id"` // the pause's, or freeze:NAME
+	Code   failure.Code `json:"code"`
+	Reason string       `json:"reason"`
+	Until  time.Time    `json:"until,omitzero"`
+	Allows []string     `json:"allows,omitempty"` // as the freeze is written
+}
+
+// The kinds of change that a freeze can allow.
+const additions, removals = "additions", "removals"
+
+// Allowed names the kinds of change that are let through.
+func Allowed(allowsAdditions, allowsRemovals bool) (kinds []string) {
+	if allowsAdditions {
+		kinds = append(kinds, additions)
+	}
+	if allowsRemovals {
+		kinds = append(kinds, removals)
+	}
+	return kinds
 }
 
 // IsPartial reports whether there is a gate, and it lets some changes through.
 func (g *Gate) IsPartial() bool { return g != nil && (g.Additions || g.Removals) }
 
-// gateAt returns the pauses and freezes that are on, as one gate, and when that changes.
-func gateAt(now time.Time, freezes []config.Freeze, pauses []state.Pause) (gate *Gate, next time.Time) {
+// Beyond returns the causes that an override does not pass. One that names none passes all.
+func (g *Gate) Beyond(named []string) []GateCause {
+	if g == nil || len(named) == 0 {
+		return nil
+	}
+	return without(g.Causes, named)
+}
+
+func without(causes []GateCause, ids []string) []GateCause {
+	return slices.DeleteFunc(slices.Clone(causes), func(c GateCause) bool { return slices.Contains(ids, c.ID) })
+}
+
+// causesAt returns the freezes and pauses that are on, and when that changes.
+func causesAt(now time.Time, freezes []config.Freeze, pauses []state.Pause) (causes []GateCause, next time.Time) {
 	for _, f := range freezes {
 		on, until := f.At(now)
 		next = Earliest(next, until)
-		if !on {
-			continue
+		if on {
+			reason := fmt.Sprintf("the freeze %q is on until %s", f.Name, until.Format("Mon 2 Jan 15:04 MST"))
+			causes = append(causes, GateCause{"freeze:" + f.Name, failure.Frozen, reason, until, Allowed(f.AllowsAdditions, f.AllowsRemovals)})
 		}
-		this := &Gate{Until: until, Additions: f.AllowsAdditions, Removals: f.AllowsRemovals}
-		this.Reason = failure.New(failure.Frozen, "the freeze %q is on until %s", f.Name, until.Format("Mon 2 Jan 15:04 MST"))
-		gate = stricter(gate, this)
 	}
 	for _, p := range pauses {
 		if !p.Over(now) {
 			next = Earliest(next, p.Until)
-			gate = stricter(gate, &Gate{Reason: failure.New(failure.Paused, "%s has paused the task: %s", p.By, p.Reason), Until: p.Until})
+			causes = append(causes, GateCause{p.ID, failure.Paused, fmt.Sprintf("%s has paused the task: %s", p.By, p.Reason), p.Until, nil})
 		}
 	}
-	return gate, next
+	return causes, next
 }
 
-// stricter allows what both gates allow, and gives the reason of the one that lasts longer.
-func stricter(a, b *Gate) *Gate {
-	if a == nil {
-		return b
+// gateOf allows what all causes allow. It has the code and the end of the one that lasts longest.
+func gateOf(causes []GateCause) *Gate {
+	if len(causes) == 0 {
+		return nil
 	}
-	both := *b
-	if a.Until.IsZero() || !b.Until.IsZero() && a.Until.After(b.Until) {
-		both = *a
+	gate, longest := &Gate{Causes: causes, Additions: true, Removals: true}, causes[0]
+	for _, c := range causes {
+		gate.Additions, gate.Removals = gate.Additions && slices.Contains(c.Allows, additions), gate.Removals && slices.Contains(c.Allows, removals)
+		if !longest.Until.IsZero() && (c.Until.IsZero() || c.Until.After(longest.Until)) {
+			longest = c
+		}
 	}
-	both.Additions, both.Removals = a.Additions && b.Additions, a.Removals && b.Removals
-	return &both
+	gate.Reason, gate.Until = failure.New(longest.Code, "%s", Describe(causes)), longest.Until
+	return gate
+}
+
+// Describe gives the reasons of some causes as one.
+func Describe(causes []GateCause) string {
+	reasons := make([]string, len(causes))
+	for i, c := range causes {
+		reasons[i] = c.Reason
+	}
+	return strings.Join(reasons, "; and ")
 }

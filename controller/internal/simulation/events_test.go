@@ -57,7 +57,7 @@ var events = []struct {
 	{2, "roll back", (*task).rollBack},
 	{2, "destroy", (*task).destroy},
 	{2, "pause", (*task).pause},
-	{2, "resume", func(t *task) { t.setPauses(nil) }},
+	{2, "resume", (*task).resume},
 
 	{4, "the task is changed", (*task).edit},
 	{2, "the task is disabled for a while", (*task).disable},
@@ -214,6 +214,7 @@ func (t *task) ask(request machine.Request) { t.askAbout(t.view().Hold, request)
 // askAbout does nothing to -once, which takes no requests.
 func (t *task) askAbout(shown *state.Hold, request machine.Request) {
 	if t.claimant != nil && !t.claimant.options.Once {
+		t.nameOverridden(&request)
 		t.claimant.ask(request, shown)
 	}
 }
@@ -307,19 +308,6 @@ func (t *task) destroy() {
 	}
 	t.ask(request)
 	t.undo(time.Minute, t.bringBack)
-}
-
-func (t *task) pause() {
-	pause := state.Pause{By: "ops", Reason: "a change window", Since: t.now}
-	if !t.oneIn(3) {
-		pause.Until = t.now.Add(t.upTo(30 * time.Second))
-	}
-	t.setPauses([]state.Pause{pause})
-}
-
-func (w *world) setPauses(pauses []state.Pause) {
-	w.pauses = pauses
-	w.wake()
 }
 
 func (o *owner) await() {

@@ -262,7 +262,7 @@ func (j *judge) takePreview(job *job) {
 	switch {
 	case !t.oneIn(3), job.notes.hasPlanned, job.order.Destroy != nil, job.order.Upgrade != nil:
 	case job.notes.began != t.read() || job.input != t.read(), t.infra.journal != "", t.infra.inDoubt != "", j.tampered:
-	case job.notes.paused, t.freeze.covers(t.now), missing(job) != 0, len(job.view.Missing) > 0, t.waitsForOthers():
+	case len(job.notes.pauses) > 0, t.freeze.covers(t.now), missing(job) != 0, len(job.view.Missing) > 0, t.waitsForOthers():
 	case job.mayMeetLoss(): // which only a run finds out
 	case len(job.order.Memory.Timers.Quarantined) > 0: // which a run may be asked to try again
 	default:

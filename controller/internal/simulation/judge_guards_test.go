@@ -267,17 +267,17 @@ func (j *judge) decides(job *job) {
 			job.notes.mayBeReplaced = true
 		}
 	}
-	job.notes.paused = slices.ContainsFunc(t.pauses, func(p state.Pause) bool { return p.Until.IsZero() || t.now.Before(p.Until) })
+	job.notes.pauses = t.pausesOn()
 	j.takePreview(job)
 }
 
 func (j *judge) checkGate(job *job, p *plan) {
 	f := j.task.freeze
 	switch {
-	case !p.Counts.Any(), slices.ContainsFunc(j.requests, func(r *request) bool { return r.Override }):
-	case job.notes.paused:
+	case !p.Counts.Any():
+	case slices.ContainsFunc(job.notes.pauses, func(id string) bool { return !j.isOverridden(id) }):
 		j.complain("the device is changed during a pause: %s", p.ID)
-	case !f.covers(job.notes.decidedAt):
+	case !f.covers(job.notes.decidedAt), j.isOverridden("freeze:" + f.Name):
 	case !f.AllowsAdditions && !f.AllowsRemovals, job.order.Destroy != nil:
 		j.complain("the device is changed during a freeze: %s", p.ID)
 	case !f.AllowsRemovals && p.Counts.Lost() > p.Counts.Add, p.version != j.task.infra.module.version:

@@ -43,7 +43,7 @@ type jobNotes struct {
 
 	// As it decided what to apply.
 	decidedAt    time.Time
-	paused       bool
+	pauses       []string
 	missingSince [instanceCount]time.Time // as in deviceBooks
 	hurried      idSet                    // likewise, then or earlier in the attempt
 

@@ -69,7 +69,7 @@ func describe(e any) string {
 	case machine.Defined:
 		return fmt.Sprint("Defined exists=", e.Definition != nil, " enabled=", e.Definition != nil && e.Definition.Task.Enabled)
 	case machine.Asked:
-		return fmt.Sprint("Asked ", e.Request.ID, " ", e.Request.Kind, " override=", e.Request.Override, " ", e.Request.Plan)
+		return fmt.Sprint("Asked ", e.Request.ID, " ", e.Request.Kind, " override=", e.Request.Override, e.Request.Only, " ", e.Request.Plan)
 	case machine.Finished:
 		return fmt.Sprint("Finished ", e.Err)
 	case machine.Start:
