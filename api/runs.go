@@ -151,6 +151,9 @@ func (s *Server) submit(c *call, request controller.Request) error {
 		return err
 	}
 	request.By, request.Override, request.Join = c.caller, override, request.Join && !override
+	if request.Only = c.URL.Query()["only"]; len(request.Only) > 0 && !override {
+		return badRequest("the parameter only goes with override=true")
+	}
 	ticket, err := s.Controller.Ask(c.PathValue("name"), request)
 	if err != nil {
 		return err

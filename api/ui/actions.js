@@ -62,4 +62,7 @@ function confirm(subject, label, question, shown) {
 // Only a freeze or a pause can be overridden.
 export const overridable = (task) => ["frozen", "paused"].includes(task.gate?.code);
 
-export const despite = (task) => overridable(task) && `This overrides a ${task.gate.code === "frozen" ? "freeze" : "pause"}: ${task.gate.reason}.`;
+export const despite = (task) => overridable(task) && `This overrides all that holds the task: ${task.gate.reason}.`;
+
+// overrideOf gives the parameters that pass what despite has named, and no freeze or pause that has come since.
+export const overrideOf = (task) => new URLSearchParams([["override", overridable(task)], ...(task.gate?.causes ?? []).map((cause) => ["only", cause.id])]);

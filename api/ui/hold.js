@@ -1,6 +1,6 @@
 // A hold, and the decision on it.
 
-import { button, despite, once, overridable } from "./actions.js";
+import { button, despite, once, overrideOf } from "./actions.js";
 import { send, taskPath } from "./api.js";
 import { h } from "./dom.js";
 import { clock, count } from "./format.js";
@@ -84,7 +84,7 @@ function choices(app, task) {
     id, label, subject: task.task_name, primary: state !== "fresh" && !hold.rejected_by,
     question: [hold.rejected_by && `${hold.rejected_by} has rejected this plan.`, despite(task), warning].filter(Boolean).join(" "),
     preview: hold.plan ? null : () => destruction(task, { hold: hold.id, state }),
-    request: () => awaitRun(task.task_name, "approve", overridable(task), answer(hold, state)),
+    request: () => awaitRun(task.task_name, "approve", overrideOf(task), answer(hold, state)),
   });
   return h("p", { id: "choices", class: "actions" },
     h("input", { id: "comment", placeholder: "Comment, for the audit", "aria-label": "Comment, for the audit" }),

@@ -20,10 +20,10 @@ const answerTo = ({ hold }) => ({ hold: hold.id, plan: hold.plan?.id });
 
 // A freeze, a pause and the choice of a state are for one task at a time, on its own page.
 const verbs = [
-  { label: "Run", takes: isFree, shows: destruction, request: (task) => awaitRun(task.task_name, "run", false) },
+  { label: "Run", takes: isFree, shows: destruction, request: (task) => awaitRun(task.task_name, "run", "override=false") },
   {
     label: "Approve", takes: (task) => isFree(task) && isOpen(task) && task.hold.reason.code !== "state_conflict",
-    shows: heldPlan, request: (task) => awaitRun(task.task_name, "approve", false, answerTo(task)),
+    shows: heldPlan, request: (task) => awaitRun(task.task_name, "approve", "override=false", answerTo(task)),
   },
   { label: "Reject", takes: (task) => isOpen(task) && task.hold.plan, shows: heldPlan, request: (task) => post(task, "reject", answerTo(task), "The plan is rejected.") },
   { label: "Cancel", takes: (task) => task.current_run, request: (task) => post(task, `cancel?run_id=${task.current_run}`, {}, "The run has been told to stop.") },

@@ -6,10 +6,10 @@ import { changesOf } from "./format.js";
 // A browser has only a few connections to a host, and a proxy cuts off one that is silent. So a long run is polled for.
 const longestWait = 5000, pollEvery = 1500;
 
-// awaitRun asks a task for a run or an approval, and gives the [text, tone] of what that run did.
+// awaitRun asks a task for a run or an approval, and gives the [text, tone] of what that run did. override is part of its query.
 export async function awaitRun(name, verb, override, body) {
   const before = await statusOf(name), newest = before.current_run ?? before.events?.[0]?.id ?? "";
-  const { event, error } = await send("POST", `${taskPath(name)}/${verb}?wait=true&override=${override}`, body, AbortSignal.timeout(longestWait)).catch((error) => ({ error }));
+  const { event, error } = await send("POST", `${taskPath(name)}/${verb}?wait=true&${override}`, body, AbortSignal.timeout(longestWait)).catch((error) => ({ error }));
   if (error instanceof Refusal) throw error;
   const run = event ?? await askedRunAfter(name, newest);
   if (!run) return ["No run has come of it. The audit says whether the request was accepted.", "bad"];

@@ -1,4 +1,4 @@
-import { button, despite, overridable } from "./actions.js";
+import { button, despite, overrideOf } from "./actions.js";
 import { get, getTask, send, taskPath } from "./api.js";
 import { h } from "./dom.js";
 import { distance, labelsOf } from "./format.js";
@@ -67,7 +67,7 @@ function buttons(app, task) {
     }),
     mayRun(task) && button(app, {
       id: "run", label: "Run now", subject, question: despite(task), preview: () => destruction(task),
-      request: () => awaitRun(subject, "run", overridable(task)),
+      request: () => awaitRun(subject, "run", overrideOf(task)),
     }),
     button(app, {
       id: "toggle", label: task.enabled ? "Disable" : "Enable", subject,
