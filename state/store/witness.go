@@ -4,41 +4,30 @@ import (
 	"context"
 	"time"
 
-	"github.com/hashicorp/consul/api"
-
-	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/kv"
-	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
 // WitnessKey is the place of a state.Witness.
-type WitnessKey struct {
-	Scope lease.Scope
-	Key   string
-}
+type WitnessKey kv.ConsulKey
 
 // Load returns nil if there is none. One that is damaged is later than any, so it proves no loss. The index is for Save.
 func (k WitnessKey) Load(ctx context.Context) (_ *state.Witness, index uint64, err error) {
-	pair, _, err := k.Scope.Get(ctx, k.Key, lease.Now)
-	if pair == nil {
-		return nil, 0, consul.ExplainKeys(err, "reading "+k.Key, k.Key)
+	stored, index, err := kv.ConsulKey(k).Get(ctx)
+	if index == 0 {
+		return nil, 0, err
 	}
-	witness, err := kv.Decode[state.Witness](pair.Value)
+	witness, err := kv.Decode[state.Witness](stored)
 	if err != nil {
 		witness.Stamp = time.Now()
 	}
-	return &witness, pair.ModifyIndex, nil
+	return &witness, index, nil
 }
 
 // Save fails if another has written since index.
 func (k WitnessKey) Save(ctx context.Context, witness state.Witness, index uint64) error {
-	_, err := k.Scope.Txn(ctx, &api.KVTxnOp{Verb: api.KVCAS, Key: k.Key, Value: kv.Encode(witness), Index: index})
-	return consul.ExplainKeys(err, "writing "+k.Key, k.Key)
+	return kv.ConsulKey(k).Swap(ctx, kv.Encode(witness), index)
 }
 
 // Delete removes the witness of a state that is gone for good.
-func (k WitnessKey) Delete(ctx context.Context) error {
-	_, err := k.Scope.Txn(ctx, &api.KVTxnOp{Verb: api.KVDelete, Key: k.Key})
-	return consul.ExplainKeys(err, "deleting "+k.Key, k.Key)
-}
+func (k WitnessKey) Delete(ctx context.Context) error { return kv.ConsulKey(k).Delete(ctx) }

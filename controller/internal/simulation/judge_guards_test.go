@@ -20,6 +20,8 @@ type guardBooks struct {
 	spare   int   // of the objects that this operator was told of, those that had been removed by hand
 	// tallies has, for each instance that has gone with no approval, the change of Consul's in which it left.
 	tallies [instanceCount]int
+	// drainedFor has the change for which each began to drain. To return and leave again in a drain is no new removal.
+	drainedFor [instanceCount]int
 
 	mostResources int
 	protected     idSet // applied from Consul's answers, so that ACLs must not take them away
@@ -335,6 +337,7 @@ func (j *judge) checkGuards(job *job, p *plan) {
 
 	objection, taken := j.objectionTo(p, lost), p.takes()&gone&^covered
 	applied := poolOf(job.order.Memory.Applied.Data())
+	leftIn := j.changesLeftIn(in, applied, p.wanted)
 	if j.task.infra.module.ignoresStatus {
 		taken &^= p.wanted.ids() & applied.ids() &^ applied.live() // which were judged as their drain began
 	}
@@ -349,7 +352,7 @@ func (j *judge) checkGuards(job *job, p *plan) {
 	case facts.Inherited && guard.MaxDestroyPercent == nil && 2*p.Counts.Lost() > p.Resources:
 		objection = "destroys most of what another program made"
 	case j.task.infra.module.shape != oneList: // or else no object goes with an instance
-		objection = j.objectionToWhole(in, taken&^handedOn)
+		objection = j.objectionToWhole(in, leftIn, taken&^handedOn)
 	}
 
 	if objection != "" {
@@ -362,8 +365,20 @@ func (j *judge) checkGuards(job *job, p *plan) {
 	}
 	// What a failed run has left half made is no part of the pool.
 	for id := range (taken &^ handedOn & poolOf(job.order.Memory.Applied.Data()).ids()).each {
-		j.tallies[id] = in.leftIn[id]
+		j.tallies[id] = leftIn[id]
 	}
+}
+
+// changesLeftIn returns the change of Consul's that each instance's removal belongs to.
+func (j *judge) changesLeftIn(in *reading, applied, wanted pool) [instanceCount]int {
+	leftIn := in.leftIn
+	for id := range (applied.live() &^ wanted.live()).each {
+		j.drainedFor[id] = leftIn[id]
+	}
+	for id := range (applied.ids() &^ applied.live()).each {
+		leftIn[id] = j.drainedFor[id]
+	}
+	return leftIn
 }
 
 // isHandedOnLater is true of an address's object that goes only until a dependency has the next instance there.
@@ -372,11 +387,11 @@ func isHandedOnLater(c change, returning pool) bool {
 }
 
 // objectionToWhole adds to some instances those that left Consul with them, and have been taken off the device before.
-func (j *judge) objectionToWhole(in *reading, taken idSet) string {
+func (j *judge) objectionToWhole(in *reading, leftIn [instanceCount]int, taken idSet) string {
 	for first := range taken.each {
 		var whole idSet
 		for id := range (everyInstance &^ in.visible.ids()).each {
-			if change := in.leftIn[first]; change != 0 && in.leftIn[id] == change && (taken.has(id) || j.tallies[id] == change) {
+			if change := leftIn[first]; change != 0 && leftIn[id] == change && (taken.has(id) || j.tallies[id] == change) {
 				whole |= only(id)
 			}
 		}

@@ -26,7 +26,8 @@ func (j *judge) checkBuffer(o *owner, e machine.Event, before machine.View) {
 		return
 	}
 	was, quietFor := j.sawLast, o.now.Sub(j.sawAt)
-	if j.sawLast = o.seen; was == nil || was.visible == o.seen.visible {
+	j.sawLast = o.seen
+	if was == nil || was.visible == o.seen.visible {
 		return
 	}
 	j.sawAt = o.now
@@ -51,7 +52,7 @@ func (j *judge) leftUnread(job *job, o attempt.Outcome) {
 	if o.Result.Scoped && job.order.Refresh.Drifted == nil && j.unreadSince.IsZero() && job.hasClaim() {
 		j.unreadSince = job.now
 	}
-	if o.Result.Scoped && (o.Plan != nil && job.task.settings.OnTrip == "" || job.options.Once) {
+	if o.Result.Scoped && (o.Plan != nil && job.settings.OnTrip == "" || job.options.Once) {
 		j.complain("a person or -once goes by a plan that has not read the whole device")
 	}
 }

@@ -79,7 +79,8 @@ func TestTargetsFromAModulesSource(t *testing.T) {
 		got := whole
 		if c, known := change(t, test.source, test.inner); known {
 			targets, known := c.FromSource()
-			if got = spell(targets); !known {
+			got = spell(targets)
+			if !known {
 				got = needsPlan
 			}
 		}

@@ -38,7 +38,8 @@ func (t Tree) Recurring() map[string]Recurring {
 	g, resources := t.graph(), t.resourceBlocks()
 	own := graph{}
 	for address, blocks := range resources {
-		if own[address] = g[address]; !isBuiltIn(blocks[0]) {
+		own[address] = g[address]
+		if !isBuiltIn(blocks[0]) {
 			delete(g, address)
 		}
 	}
