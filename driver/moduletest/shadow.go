@@ -145,8 +145,9 @@ func withoutProvisioners(path string, text []byte) ([]byte, error) {
 	for _, owner := range append(tfmodule.Blocks(body, "resource", "type", "name"), tfmodule.Blocks(body, "removed")...) {
 		for _, provisioner := range tfmodule.Blocks(owner.Body, "provisioner", "type") {
 			at, comment := provisioner.TypeRange, `"//"`
-			if native, is := provisioner.Body.(*hclsyntax.Body); is {
-				at, comment = hcl.RangeBetween(at, native.Range()), ""
+			if native, is := owner.Body.(*hclsyntax.Body); is { // the range of a body on one line lacks its closing brace
+				whole := native.Blocks[slices.IndexFunc(native.Blocks, func(b *hclsyntax.Block) bool { return b.TypeRange == at })]
+				at, comment = whole.Range(), ""
 			}
 			for i := at.Start.Byte; i < at.End.Byte; i++ {
 				if text[i] != '\n' {

@@ -112,7 +112,15 @@ func (t Tracer) NestedLoops(address string) (found []hcl.Range) {
 
 func (t Tracer) isRepeated(p position, collection hclsyntax.Expression, address string) bool {
 	return len(p.loopsOf(collection)) == 0 && slices.Contains(t.sources(p, collection), address) &&
-		slices.ContainsFunc(p.loops, func(outer loop) bool { return slices.Contains(t.sources(p, outer.collection), address) })
+		slices.ContainsFunc(p.loops, func(outer loop) bool {
+			return !isSwitch(outer.collection) && slices.Contains(t.sources(p, outer.collection), address)
+		})
+}
+
+// isSwitch reports whether a count is one of two constants, as in `length(var.services) > 0 ? 1 : 0`.
+func isSwitch(count hclsyntax.Expression) bool {
+	choice, is := count.(*hclsyntax.ConditionalExpr)
+	return is && len(choice.TrueResult.Variables())+len(choice.FalseResult.Variables()) == 0
 }
 
 // sources follows an iterator to the collection that it goes through.

@@ -221,6 +221,17 @@ func (c catalog) withOneID(first, second string) catalog {
 	})
 }
 
+// withOwnIDs changes nothing if the two have different ones.
+func (c catalog) withOwnIDs(first, second string) catalog {
+	return c.variant("with an ID for each instance", mendOrdinary, func(all map[string]snapshot.Instance) []string {
+		if i := all[second]; i.ID == all[first].ID {
+			i.ID = copyOf(i, 1).ID
+			second = put(all, second, i)
+		}
+		return []string{first, second}
+	})
+}
+
 func (c catalog) withOwnPorts(first, second string) catalog {
 	return c.variant("with a port for each instance", mendOrdinary, func(all map[string]snapshot.Instance) []string {
 		a, b := all[first], all[second]

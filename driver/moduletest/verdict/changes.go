@@ -45,14 +45,17 @@ func secondRun(again trial, m Module) (found []Finding) {
 }
 
 // disturbed finds changes to the objects of the entries that stay, when one leaves. An object is theirs if its key
-// says so, or else if its arguments have them and not the leaver. What changes in any run is passed over.
+// says so, or else if its arguments have them and not the leaver, or move up to another address. What changes in any run is passed over.
 func disturbed(left, again trial, all entries, leaver string, m Module) (found []Finding) {
 	own, others := all.split(leaver)
 	isTheirs := func(w words) bool { return w.has(others...) && !w.has(own...) }
 	for _, c := range left.Changes {
 		isRestless := slices.ContainsFunc(again.Changes, func(other Change) bool { return other.Address == c.Address })
 		before, after, changed := wordsIn(c.Arguments), wordsIn(c.After), c.changed()
-		if isRestless || c.Arguments == nil || c.keys() == wordsOf() || c.keys().has(own...) || !isTheirs(c.keys()) && !isTheirs(before) {
+		movesUp := c.After != nil && len(changed) > 0 && slices.ContainsFunc(left.Changes, func(other Change) bool {
+			return other.Resource == c.Resource && maps.Equal(other.Arguments, c.After)
+		})
+		if isRestless || c.Arguments == nil || c.keys() == wordsOf() || c.keys().has(own...) || !isTheirs(c.keys()) && !isTheirs(before) && !movesUp {
 			continue
 		}
 		resource := m.Resources[c.Resource]
@@ -66,7 +69,7 @@ func disturbed(left, again trial, all entries, leaver string, m Module) (found [
 			return !madeup.IsIn(c.Arguments[name]) || !madeup.IsIn(c.After[name])
 		})
 		switch {
-		case c.After == nil || losesAnother && !isTheirs(c.keys()):
+		case c.After == nil || (losesAnother || movesUp) && !isTheirs(c.keys()):
 			f.Place = resource.placeOf("count", "for_each")
 			f.Mend = "Use for_each with keys that stay, such as those of var.services. With count or an index, each object moves up one place."
 		case !isTheirs(c.keys()) && after.count(all[leaver]...) < before.count(all[leaver]...):

@@ -113,10 +113,10 @@ func (j *judge) checkPair(one, many trial, first string) trial {
 		j.report(cannotPlan(pair, doubtCopies))
 		return many
 	}
-	j.report(twins(pair, one, j.module))
+	j.report(twins(pair, pair, one, j.module))
 
 	sameID := j.checkVariant(pair, pair.withOneID(first, second), false)
-	j.report(twins(sameID, one, j.module))
+	j.report(twins(sameID, j.apply(pair.withOwnIDs(first, second)), one, j.module))
 	j.report(lost(pair, sameID, j.module, pair.data.Services[first].Address, pair.data.Services[second].Address))
 
 	apart := j.apply(pair.withOwnPorts(first, second))
@@ -125,7 +125,7 @@ func (j *judge) checkPair(one, many trial, first string) trial {
 		return pair
 	}
 	sameHost := j.checkVariant(apart, apart.onOneHost(first, second), false)
-	j.report(twins(sameHost, one, j.module))
+	j.report(twins(sameHost, apart, one, j.module))
 	j.report(lost(apart, sameHost, j.module, firstPort, secondPort))
 	return pair
 }

@@ -37,27 +37,47 @@ func differing(a, b map[string]string) (names []string) {
 }
 
 // twins finds two resources for one object on the device. It passes over a resource that has such
-// a pair for a single instance, since its device must then know the objects by something else.
-func twins(t, one trial, m Module) []Finding {
-	ofOne := twinsIn(one, m)
-	return slices.DeleteFunc(twinsIn(t, m), func(f Finding) bool {
+// a pair for a single instance, since its device must then know the objects by something else. t is a variant of baseline.
+func twins(t, baseline, one trial, m Module) []Finding {
+	ofOne := twinsIn(one, one, m)
+	return slices.DeleteFunc(twinsIn(t, baseline, m), func(f Finding) bool {
 		return slices.ContainsFunc(ofOne, func(other Finding) bool { return other.Place == f.Place })
 	})
 }
 
-func twinsIn(t trial, m Module) (found []Finding) {
+// repeats counts the objects of a resource that have an argument's value in common with an earlier one.
+func repeats(t trial, resource, argument string) (count int) {
+	seen := map[string]bool{}
+	for _, o := range t.Objects {
+		if o.Resource != resource {
+			continue
+		}
+		if seen[o.Arguments[argument]] {
+			count++
+		}
+		seen[o.Arguments[argument]] = true
+	}
+	return count
+}
+
+func twinsIn(t, baseline trial, m Module) (found []Finding) {
 	if !t.ok {
 		return nil
 	}
 	var ofInstance, ofAny []string
 	for _, i := range t.data.Services {
-		ofInstance, ofAny = append(ofInstance, i.ID, i.Address, i.Node, i.NodeAddress), append(ofAny, i.Name)
+		ofInstance, ofAny = append(ofInstance, i.Address, i.Node, i.NodeAddress), append(ofAny, i.Name)
+		if i.ID != i.Name { // as it is by default, and then says nothing of the instance
+			ofInstance = append(ofInstance, i.ID)
+		}
 	}
 	ofAny = append(ofAny, ofInstance...)
 	for n, a := range t.Objects {
 		showsInstance := wordsIn(a.Arguments).has(ofAny...)
 		names := slices.DeleteFunc(slices.Clone(naming), func(name string) bool {
-			return a.Arguments[name] == "" || name != "filename" && !wordsOf(a.Arguments[name]).has(ofInstance...)
+			// A digest of an address shows no instance, but is repeated when the address is.
+			isOfInstance := wordsOf(a.Arguments[name]).has(ofInstance...) || baseline.ok && repeats(t, a.Resource, name) > repeats(baseline, a.Resource, name)
+			return a.Arguments[name] == "" || name != "filename" && !isOfInstance
 		})
 		for _, b := range t.Objects[n+1:] {
 			if a.Resource != b.Resource {

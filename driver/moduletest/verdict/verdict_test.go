@@ -176,6 +176,29 @@ func TestJudge(t *testing.T) {
 			model: model{objects: byKey(func(i snapshot.Instance) arguments { return arguments{"name": "host_" + i.Address, "comment": i.ID} })},
 			want:  []string{"fault: two instances become one object"},
 		},
+		"named by a digest of the address": {
+			model: model{objects: byKey(func(i snapshot.Instance) arguments {
+				return arguments{"name": fmt.Sprintf("%x", i.Address), "comment": i.ID}
+			})},
+			want: []string{"fault: two instances become one object"},
+		},
+		"named by service, with a member each": {
+			model: model{objects: byKey(func(i snapshot.Instance) arguments { return arguments{"name": i.Name, "member": i.Endpoint()} })}, given: crowded,
+		},
+		"named by an ID that is the service's name": {
+			model: model{objects: byKey(func(i snapshot.Instance) arguments { return arguments{"name": i.ID, "member": i.Endpoint()} })}, given: crowded,
+			want: []string{"fault: two instances become one object"},
+		},
+		"counted, and named by a digest": {
+			model: model{inPlace: true, objects: func(all []snapshot.Instance) map[string]arguments {
+				objects := map[string]arguments{"all": {"members": fmt.Sprint(all)}}
+				for n, i := range all {
+					objects[strconv.Itoa(n)] = arguments{"name": fmt.Sprintf("%x", i.Key())}
+				}
+				return objects
+			}},
+			want: []string{"fault: one leaving replaces others' objects"},
+		},
 		"named by address, with a port": {
 			model: model{objects: byKey(func(i snapshot.Instance) arguments { return arguments{"name": i.Address, "port": strconv.Itoa(i.Port)} })},
 			want:  []string{"not_judged: two instances become one object, unless the device tells them apart by port"},

@@ -28,3 +28,9 @@ resource "terraform_data" "share" {
   for_each = var.services
   input    = { member = each.key, weight = 100 / length(var.services) }
 }
+
+resource "local_file" "unless_empty" {
+  count    = length(var.services) > 0 ? 1 : 0
+  filename = "all"
+  content  = join("\n", [for s in var.services : "${s.address}:${s.port}"])
+}

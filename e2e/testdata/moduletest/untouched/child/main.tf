@@ -14,6 +14,8 @@ resource "terraform_data" "commit" {
     command = "touch ${var.folder}/created"
   }
 
+  provisioner "local-exec" { command = "touch ${var.folder}/on-one-line" }
+
   provisioner "local-exec" {
     when    = destroy
     command = "touch ${self.input.folder}/destroyed"
