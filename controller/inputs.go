@@ -10,8 +10,10 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
@@ -32,7 +34,7 @@ func (c *Controller) Inputs(ctx context.Context, name string) (snapshot.Snapshot
 		return snapshot.Snapshot{}, err
 	}
 	data, err := c.dataNow(ctx, task, nil)
-	return c.masked(data), err
+	return c.masked(task, data), err
 }
 
 // dataNow returns the data of a run with no other task to keep it back. With a baseline, that is checked as a run's is.
@@ -56,10 +58,15 @@ func (c *Controller) readNow(ctx context.Context, task config.Task, baseline *sn
 	return roster.SeenIn(realReading{Reading: reading}).WithData()
 }
 
-// masked is needed since a provider's template may read a key that the module gets too.
-func (c *Controller) masked(data snapshot.Snapshot) snapshot.Snapshot {
+// masked hides the keys' values if the module marks them as sensitive, and any that a provider's template reads too.
+func (c *Controller) masked(task config.Task, data snapshot.Snapshot) snapshot.Snapshot {
+	allSecret := driver.HasSensitiveKeys(c.Config(), task)
 	data.KV = maps.Clone(data.KV)
 	for key, value := range data.KV {
+		if allSecret {
+			data.KV[key] = redact.Mask
+			continue
+		}
 		data.KV[key] = c.o.Redactor.String(value)
 	}
 	return data
@@ -89,6 +96,10 @@ func (c *Controller) Record(ctx context.Context, names []string) (map[string]Inp
 		recorded[name] = inputs
 		return nil
 	})
+	for name, inputs := range recorded { // only now are all the tasks' secrets known
+		inputs.Data = c.masked(workers[name].mailbox.status().Task, inputs.Data)
+		recorded[name] = inputs
+	}
 	return recorded, cmp.Or(failures...)
 }
 
@@ -104,7 +115,7 @@ func (c *Controller) record(ctx context.Context, task config.Task, dependencies 
 		}
 		use.Release()
 	}
-	inputs := Inputs{Data: c.masked(data), Dependencies: workspace.Outputs{}}
+	inputs := Inputs{Data: data, Dependencies: workspace.Outputs{}}
 	for _, name := range dependencies {
 		if inputs.Dependencies[name], err = c.Outputs(ctx, name); err != nil {
 			return Inputs{}, err

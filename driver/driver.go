@@ -111,6 +111,11 @@ func SensitiveVariables(cfg *config.Config, task config.Task) map[string]string 
 	return workdir.Of(cfg, task, engine.Binary{}).Sensitive().Variables
 }
 
+// HasSensitiveKeys reports whether a task's module marks consul_kv as sensitive, as far as this host has the module.
+func HasSensitiveKeys(cfg *config.Config, task config.Task) bool {
+	return workdir.Of(cfg, task, engine.Binary{}).HasSensitiveKeys()
+}
+
 // UndeclaredVariables names those of a task's variables that may be sensitive, for all that this host knows.
 func UndeclaredVariables(cfg *config.Config, task config.Task) []string {
 	return workdir.Of(cfg, task, engine.Binary{}).Undeclared()

@@ -133,3 +133,15 @@ labels = { frozen = "yes" }
 	s.configure(renamed)
 	equal(t, "states with no task", len(s.inspect(0).LeftBehind), 3)
 }
+
+func TestRecordedInputsLeaveOutKeysThatTheModuleMarksAsSensitive(t *testing.T) {
+	s := newSite(t)
+	s.write("keys/main.tf", `
+variable "services" { type = any }
+variable "consul_kv" { sensitive = true }`)
+	s.consul.Put("app/password", "a-key-that-stays-secret")
+	s.configure(task("keys", "./keys", `condition "consul-kv" { path = "app/password" }`))
+	recorded := s.run(0, "inputs", "-config-dir=conf")
+	contains(t, recorded, `"app/password": "(redacted)"`)
+	lacks(t, recorded, "stays-secret")
+}

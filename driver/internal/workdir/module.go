@@ -77,12 +77,20 @@ func (d Dir) Sensitive() config.Task {
 		return sensitive
 	}
 	for _, variable := range d.variableBlocks() {
-		name := variable.Labels[0]
-		if isSet(variable, "sensitive") || isSet(variable, "ephemeral") {
+		if name := variable.Labels[0]; isSecret(variable) {
 			sensitive.Variables[name] = d.task.WrittenVariables()[name]
 		}
 	}
 	return sensitive
+}
+
+// HasSensitiveKeys reports whether the module marks consul_kv as sensitive.
+func (d Dir) HasSensitiveKeys() bool {
+	return slices.ContainsFunc(d.variableBlocks(), func(variable *hcl.Block) bool { return variable.Labels[0] == "consul_kv" && isSecret(variable) })
+}
+
+func isSecret(variable *hcl.Block) bool {
+	return isSet(variable, "sensitive") || isSet(variable, "ephemeral")
 }
 
 // Undeclared names the variables of which this host can't tell whether they are sensitive: the
