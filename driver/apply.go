@@ -23,7 +23,7 @@ const printsAtOnceSince = "1.1.0"
 // Plan makes a plan, whose Text is not filled in. It stays saved until the workspace's next step.
 func (w *Workspace) Plan(ctx context.Context, spec workspace.Spec, o workspace.Options, purpose workspace.Purpose) (*state.Plan, workspace.Result, error) {
 	w.dropPlan(nil)
-	w.planner.modules = w.dir.Tree
+	w.planner.modules, w.planner.outputsKept = w.dir.Tree, w.ledger.OutputsKept
 	out, err := w.step(ctx, func(ctx context.Context, out *workspace.Result) (err error) {
 		if purpose == workspace.ToApply {
 			return w.beginApply(ctx, spec, o, true, out)

@@ -41,6 +41,7 @@ func (w *Workspace) conclude(skippedRefresh bool, steps *recorder, kept recovery
 		w.ledger.Restored = time.Time{}
 	}
 	w.ledger.Inherited = w.ledger.Inherited && result != nil && !out.Counts.Any()
+	w.ledger.OutputsKept = w.ledger.OutputsKept || result == nil && !out.Scoped && len(out.Withheld) == 0
 	w.ledger.Owed = recovery.Owe(w.ledger.Owed, recovery.Attempt{Entries: journal.Entries, Refreshed: refreshed, Raced: steps.raced, Actions: report.Actions})
 
 	if w.dir.SecureErrored() {

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/internal/consul"
@@ -72,15 +70,6 @@ func (s *trackedState) lookElsewhere(ctx context.Context) error {
 
 func backendIn(ledger state.Ledger) string {
 	return cmp.Or(ledger.Backend, "of an earlier configuration")
-}
-
-// warnOfChangedBackend explains a plan that creates everything, since no run would apply it.
-func (p *Preview) warnOfChangedBackend(ctx context.Context) error {
-	other, err := p.driver.ledgerElsewhere(ctx, p.task)
-	if other != nil {
-		p.output.note(hclog.Warn, "the task last ran with the backend %s; it will be held until `lockstep state migrate` has moved its state", backendIn(*other))
-	}
-	return err
 }
 
 // signLedger notes whose it is.

@@ -69,6 +69,8 @@ type planner struct {
 	modules   func() tfmodule.Tree // may be nil
 	redactor  *redact.Redactor
 	onlyDrift bool // its plans leave out what changes in every run
+	// outputsKept is as the ledger has it.
+	outputsKept bool
 }
 
 // save makes a plan. If Terraform fails to, the report says what it did read.
@@ -98,7 +100,7 @@ func (p planner) saveAs(ctx context.Context, file string, options engine.PlanOpt
 		dropRecurring(shown, recurring)
 		harmless = 0
 	}
-	plan := summarize(shown, p.redactor.String)
+	plan := summarize(shown, p.outputsKept, p.redactor.String)
 	plan.Harmless = harmless
 	plan.file, plan.options, plan.invokes, plan.json = file, options, report.Actions, text
 	if options.Destroy { // no such ID is ever stored, and a destroy is asked for by it alone

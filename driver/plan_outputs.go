@@ -23,10 +23,10 @@ type outputChange struct {
 	before, after *state.OutputValue
 }
 
-// outputChanges returns them by name. A state from CTS has objects and no outputs, and to note those is no change.
-func outputChanges(shown *tfjson.Plan, hasObjects bool) (changes []outputChange) {
+// outputChanges returns them by name. A state from CTS lacks the outputs that its module has had all along, and to note those is no change.
+func outputChanges(shown *tfjson.Plan, lacksOutputs bool) (changes []outputChange) {
 	wrapped := shown.OutputChanges[templates.OutputName]
-	if wrapped == nil || wrapped.Actions.Create() && hasObjects {
+	if wrapped == nil || wrapped.Actions.Create() && lacksOutputs {
 		return nil
 	}
 	before, after := unwrapOutputs(wrapped.Before, nil), unwrapOutputs(wrapped.After, wrapped.AfterUnknown)

@@ -17,7 +17,7 @@ func planOfOutputs(t *testing.T, change string, inherited bool) *savedPlan {
 	if inherited {
 		shown.ResourceChanges = []*tfjson.ResourceChange{{Mode: tfjson.ManagedResourceMode, Change: &tfjson.Change{Actions: tfjson.Actions{tfjson.ActionNoop}}}}
 	}
-	return summarize(&shown, func(text string) string { return text })
+	return summarize(&shown, false, func(text string) string { return text })
 }
 
 func TestAChangeOfAnOutputIsAChange(t *testing.T) {

@@ -64,7 +64,7 @@ func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.Ope
 		return facts, workspace.Result{}, p.masked(err)
 	}
 	tf := d.terraform(p.task, p.scratch, p.output, ctx.Done())
-	p.planner = planner{terraform: tf, modules: p.scratch.Tree, redactor: d.redactor}
+	p.planner = planner{terraform: tf, modules: p.scratch.Tree, redactor: d.redactor, outputsKept: ledger.OutputsKept}
 	p.hosting = &hosting{
 		shared: d.providers, task: p.task, blocks: spec.Providers, dir: p.scratch, terraform: tf, output: p.output,
 		planOnly: true, hurry: ctx, state: func() statefile.State { return p.current },
@@ -72,12 +72,7 @@ func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.Ope
 	tf.Env, tf.Providers = d.environment(p.scratch, spec.Providers), p.hosting.forCommand
 
 	err = p.step(ctx, func() error {
-		var err error
-		if o.Choice == state.Restore {
-			err = p.readRestored(ctx, dir)
-		} else {
-			err = p.readState(ctx, spec, ledger)
-		}
+		conflict, err := p.chooseState(ctx, spec, o, dir, ledger)
 		if err != nil {
 			return err
 		}
@@ -86,6 +81,7 @@ func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.Ope
 		}
 		versions, err := p.scratch.Installed()
 		facts = factsOfFolder(d.subject(p.task), p.scratch, versions, p.scratch.Substitutes(p.pins.Modules))
+		facts.Conflict = d.redactor.Error(conflict)
 		return err
 	})
 	facts.Inherited = ledger.Inherited || ledger.LastSeen == nil && !files.Exists(dir.CopyFile())
@@ -118,9 +114,6 @@ func (p *Preview) records(ctx context.Context, task config.Task) (dir workdir.Di
 
 // readState reads the task's real state, and creates no workspace for it.
 func (p *Preview) readState(ctx context.Context, spec workspace.Spec, ledger state.Ledger) (err error) {
-	if p.alone {
-		return nil
-	}
 	d, tf := p.driver, p.planner.terraform
 	actual := d.backendOf(p.task, p.scratch, tf)
 	if !actual.Direct() {
@@ -133,9 +126,6 @@ func (p *Preview) readState(ctx context.Context, spec workspace.Spec, ledger sta
 	}
 	if from := p.task.RenamedFrom; len(p.current.Objects) == 0 && from != "" && from != ledger.RenamedFrom {
 		p.current, err = d.formerState(ctx, spec, p.scratch.Cipher(tf))
-	}
-	if err == nil && len(p.current.Objects) == 0 && ledger.LastSeen == nil {
-		err = p.warnOfChangedBackend(ctx)
 	}
 	if err == nil && !p.current.Exists() {
 		d.neighbours.warn(ctx, p.scratch.Backend().Consul, p.task.Name, p.output)

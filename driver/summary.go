@@ -27,7 +27,7 @@ type summary struct {
 	id, changesDigest hash.Hash
 }
 
-func summarize(shown *tfjson.Plan, mask func(string) string) *savedPlan {
+func summarize(shown *tfjson.Plan, outputsKept bool, mask func(string) string) *savedPlan {
 	s := summary{savedPlan: savedPlan{actions: map[string]state.Action{}}, mask: mask, id: sha256.New(), changesDigest: sha256.New()}
 	slices.SortFunc(shown.ResourceChanges, func(a, b *tfjson.ResourceChange) int {
 		return cmp.Or(cmp.Compare(a.Address, b.Address), cmp.Compare(a.DeposedKey, b.DeposedKey))
@@ -45,7 +45,7 @@ func summarize(shown *tfjson.Plan, mask func(string) string) *savedPlan {
 	for _, text := range slices.Sorted(maps.Keys(invocations)) {
 		s.addOther(invocations[text].Address, state.Invoke, text)
 	}
-	s.addOutputs(shown)
+	s.addOutputs(shown, outputsKept)
 	s.Changes, s.Adopts = mostHarmful(s.Changes), s.Adopts[:min(len(s.Adopts), state.MaxChanges)]
 	s.ID, s.ChangesDigest = fmt.Sprintf("%x", s.id.Sum(nil)[:8]), fmt.Sprintf("%x", s.changesDigest.Sum(nil)[:8])
 	return &s.savedPlan
@@ -86,8 +86,8 @@ func (s *summary) addResource(rc *tfjson.ResourceChange) {
 
 // addOutputs gives a plan that changes nothing else an ID by its outputs. Beside other changes
 // they stay out of it, since one that moves by itself would keep any approval from matching.
-func (s *summary) addOutputs(shown *tfjson.Plan) {
-	s.outputChanges, s.outputs = outputChanges(shown, s.Resources > 0), plannedOutputs(shown)
+func (s *summary) addOutputs(shown *tfjson.Plan, kept bool) {
+	s.outputChanges, s.outputs = outputChanges(shown, s.Resources > 0 && !kept), plannedOutputs(shown)
 	s.Outputs = len(s.outputChanges) > 0
 	for name, change := range shown.OutputChanges {
 		s.Outputs = s.Outputs || !strings.HasPrefix(name, templates.OutputName) && !change.Actions.NoOp()

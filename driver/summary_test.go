@@ -15,7 +15,7 @@ import (
 func summaryOf(t *testing.T, fields string) state.Plan {
 	var shown tfjson.Plan
 	testenv.Must(t, json.Unmarshal([]byte(`{"format_version": "1.2", `+fields+`}`), &shown))
-	return summarize(&shown, func(text string) string { return text }).Plan
+	return summarize(&shown, false, func(text string) string { return text }).Plan
 }
 
 func oneChange(more, change string) string {
@@ -66,7 +66,7 @@ func TestALongPlanStillListsItsDestroys(t *testing.T) {
 		}
 		shown.ResourceChanges = append(shown.ResourceChanges, &tfjson.ResourceChange{Address: fmt.Sprintf("a.n%04d", i), Mode: tfjson.ManagedResourceMode, Change: change})
 	}
-	if changes := summarize(&shown, strings.Clone).Changes; len(changes) != state.MaxChanges || changes[0].Action != state.Delete {
+	if changes := summarize(&shown, false, strings.Clone).Changes; len(changes) != state.MaxChanges || changes[0].Action != state.Delete {
 		t.Errorf("%d changes are listed, of which the first is %v", len(changes), changes[0])
 	}
 }

@@ -183,6 +183,56 @@ func TestALostStateIsAConflictUntilSomebodyChooses(t *testing.T) {
 	testenv.Equal(t, "resources", p.resources(), 2)
 }
 
+func (p *pool) preview(ids ...string) (*state.Plan, workspace.Facts) {
+	p.t.Helper()
+	spec, preview := p.spec(ids...), p.Preview(p.task, false, nil)
+	defer preview.Close()
+	facts, _, err := preview.Open(p.t.Context(), spec, workspace.OpenOptions{})
+	testenv.Must(p.t, err)
+	plan, _, err := preview.Plan(p.t.Context(), spec, workspace.Options{}, workspace.ToApply)
+	testenv.Must(p.t, err)
+	return plan, facts
+}
+
+func TestAPreviewGoesOnFromTheStateThatARunWould(t *testing.T) {
+	p := newPool(t)
+	p.apply("a", "b")
+	p.consul.Delete(poolState)
+	plan, facts := p.preview("a")
+	testenv.Equal(t, "a deleted state is a conflict", facts.Conflict.Has(failure.StateConflict), true)
+	testenv.Equal(t, "its plan", plan.Counts, state.Counts{Add: 1})
+
+	renamed := *p
+	renamed.task.Name, renamed.task.RenamedFrom, renamed.task.WorkingDir = "front", "web", filepath.Join(filepath.Dir(p.task.WorkingDir), "front")
+	_, facts = renamed.preview("a")
+	testenv.Equal(t, "also under a new name", facts.Conflict.Has(failure.StateConflict), true)
+
+	_, err := p.consul.KV().DeleteTree("", nil)
+	testenv.Must(t, err)
+	plan, facts = p.preview("a")
+	testenv.Equal(t, "a wiped Consul is a conflict", facts.Conflict != nil, false)
+	testenv.Equal(t, "its plan", plan.Counts, state.Counts{Destroy: 1})
+	underNewName, _ := renamed.preview("a")
+	testenv.Equal(t, "its plan under a new name", underNewName.Counts, plan.Counts)
+	testenv.Equal(t, "resources in Consul", p.resources(), 0)
+	testenv.Equal(t, "the run", p.apply("a"), plan.Counts)
+}
+
+func TestAModulesFirstOutputIsAChange(t *testing.T) {
+	p := newPool(t)
+	p.apply("a")
+	testenv.Must(t, os.WriteFile(filepath.Join(p.task.LocalModule(), "outputs.tf"), []byte(`output "vip" { value = "a" }`), 0o600))
+	plan, _ := p.preview("a")
+	testenv.Equal(t, "in a preview", plan.Outputs, true)
+
+	spec := p.spec("a")
+	w, _ := p.open(spec)
+	defer w.Close()
+	plan, _, err := w.Plan(t.Context(), spec, workspace.Options{}, workspace.ToApply)
+	testenv.Must(t, err)
+	testenv.Equal(t, "for the guards", plan.Outputs, true)
+}
+
 func TestARunIsDeadUntilItsRepairHasEnded(t *testing.T) {
 	p, ctx := newPool(t), t.Context()
 	spec := p.spec("a")

@@ -89,7 +89,7 @@ func TestGuardsAndPreviewsSeeWhatIsForgottenOrMoved(t *testing.T) {
 	} {
 		s.write("pool/main.tf", c.module)
 		s.configure(pool("web", "guard { "+guard+" }"))
-		contains(t, s.run(2, "start", "-config-dir=conf", "-inspect", "-detailed-exitcode"), "guard would hold this plan")
+		contains(t, s.run(2, "start", "-config-dir=conf", "-inspect", "-detailed-exitcode"), "would hold this plan")
 		equal(t, guard, s.once(11).Plan.Counts, c.counts)
 		equal(t, "objects in the state", len(s.state("web")), 2)
 	}

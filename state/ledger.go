@@ -31,6 +31,8 @@ type Ledger struct {
 	// TextVariables means that the state was made with each string variable's text as it is
 	// written. CTS and earlier releases made a number of "1.10" first.
 	TextVariables bool `json:"text_variables,omitempty"`
+	// OutputsKept means that the state has all outputs that the module had then. CTS and 17abe5a kept none.
+	OutputsKept bool `json:"outputs_kept,omitempty"`
 	// RenamedFrom is the task whose state has been taken over.
 	RenamedFrom string `json:"renamed_from,omitempty"`
 	// Owed is what has to be done before a run may be called a success.

@@ -26,7 +26,7 @@ type Plan struct {
 	Harmless int `json:"-"`
 	// Versions is set in a preview.
 	Versions *Versions `json:"versions,omitempty"`
-	// WouldHold, in a preview, says why the task's guard would not let a run apply it.
+	// WouldHold, in a preview, says why a run would not apply it.
 	WouldHold *failure.Error `json:"would_hold,omitempty"`
 	// Unfinished, in a preview, means that the next run also finishes what an earlier one has begun.
 	Unfinished bool `json:"unfinished,omitempty"`

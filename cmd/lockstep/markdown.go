@@ -90,7 +90,11 @@ func headlineOf(inspection controller.Inspection) string {
 			parts = append(parts, plural(part.count, part.noun)+" "+part.says)
 		}
 	}
-	return cmp.Or(strings.Join(parts, ", "), "nothing would change")
+	headline := cmp.Or(strings.Join(parts, ", "), "nothing would change")
+	if others := len(inspection.LeftBehind) - removed; others > 0 { // a new runner can't tell that this change removes their tasks
+		headline += ", but no task keeps " + plural(others, "state") + " in step"
+	}
+	return headline
 }
 
 func tableOf(reports []controller.Report, tasks int) string {

@@ -19,6 +19,11 @@ func TestASummaryOfNoChangeIsOneLine(t *testing.T) {
 	testenv.Equal(t, "the summary", text, "### Lockstep: nothing would change\n")
 }
 
+func TestTheHeadlineHasAStateWithNoTask(t *testing.T) {
+	text := markdownOf(controller.Inspection{LeftBehind: []controller.LeftBehind{{State: "old", Resources: []string{"the.record"}}}})
+	contains(t, text, "### Lockstep: nothing would change, but no task keeps 1 state in step\n", "the.record")
+}
+
 func TestALongSummaryKeepsWhatIsDestroyed(t *testing.T) {
 	var all controller.Inspection
 	for i := range 500 {

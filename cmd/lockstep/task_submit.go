@@ -71,6 +71,6 @@ func printPlan(term *terminal, inspection *api.Inspection) {
 
 func printWouldHold(term *terminal, why *failure.Error) {
 	if why != nil {
-		term.printf("The task's guard would hold this plan: %v\n\n", why)
+		term.printf("A run would hold this plan: %v\n\n", why)
 	}
 }
