@@ -33,9 +33,13 @@ type unread struct {
 type reads struct {
 	slow    bool
 	drifted []string // the addresses at which the last check after a run has found changes
-	// recurs means that the check before it found the same, as with a provider whose plan is never
+	// recurs means that the check before it found one of them too, as with a provider whose plan is never
 	// empty. Each run would be followed by a repair, and a second commit, so one pass is better.
 	recurs bool
+}
+
+func (r reads) sawDriftIn(changes []state.Change) bool {
+	return slices.ContainsFunc(changes, func(c state.Change) bool { return slices.Contains(r.drifted, c.Address) })
 }
 
 func (u unread) isOwed() bool { return !u.since.IsZero() }
@@ -90,7 +94,7 @@ func (t *Task) pauseBeforeCheck(applied workspace.Result) time.Duration {
 
 func (t *Task) noteWholeRead(out workspace.Result) {
 	t.unread, t.reads.slow = unread{}, min(out.Timing.Plan, out.Timing.ProviderCalls-out.Timing.Apply) >= slowReads.Seconds()
-	if !slices.ContainsFunc(out.Changes, func(c state.Change) bool { return slices.Contains(t.reads.drifted, c.Address) }) {
+	if !t.reads.sawDriftIn(out.Changes) {
 		t.reads.drifted, t.reads.recurs = nil, false
 	}
 }
@@ -117,7 +121,7 @@ func (t *Task) endCheckAfterRun(r *run) (needsRun bool) {
 		t.backlog.due = due{kind: state.TriggerRetry}
 		return true
 	case plan.Counts.Any():
-		t.reads.drifted, t.reads.recurs = plan.Addresses(), slices.Equal(plan.Addresses(), t.reads.drifted)
+		t.reads.drifted, t.reads.recurs = plan.Addresses(), t.reads.sawDriftIn(plan.Changes)
 	default:
 		t.noteWholeRead(r.outcome.Result)
 	}
