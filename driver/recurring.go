@@ -2,6 +2,7 @@ package driver
 
 import (
 	"maps"
+	"reflect"
 
 	tfjson "github.com/hashicorp/terraform-json"
 
@@ -27,14 +28,30 @@ func recurringChanges(shown *tfjson.Plan, resources func() map[string]tfmodule.R
 			continue
 		}
 		resource, recurs := resources()[statefile.ParseAddress(rc.Address).Block]
-		if recurs && (resource.BuiltIn || !drifted[rc.Address] && hasMark(rc.Change.AfterUnknown)) {
-			recurring = append(recurring, rc.Change)
+		if c := rc.Change; recurs && (resource.BuiltIn || !drifted[rc.Address] && hasMark(c.AfterUnknown) && !hasKnownChange(c.Before, c.After, c.AfterUnknown)) {
+			recurring = append(recurring, c)
 		}
 		if resource.BuiltIn && !resource.ProvisionsOnDestroy && action == state.Replace {
 			harmless++
 		}
 	}
 	return recurring, harmless
+}
+
+// hasKnownChange reports whether a plan sets a new value that it knows, which timestamp() never gives.
+func hasKnownChange(before, after, unknown any) bool {
+	if !hasMark(unknown) {
+		return after != nil && !reflect.DeepEqual(before, after)
+	}
+	was, _ := before.(map[string]any)
+	now, _ := after.(map[string]any) // a list may be a set, whose elements can't be paired
+	marks, _ := unknown.(map[string]any)
+	for name, value := range now {
+		if hasKnownChange(was[name], value, marks[name]) {
+			return true
+		}
+	}
+	return false
 }
 
 // dropRecurring leaves a plan with only what has drifted.

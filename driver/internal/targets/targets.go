@@ -14,6 +14,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 const (
@@ -36,9 +37,9 @@ func (c Change) FromSource() (targets []string, known bool) {
 		return nil, true
 	}
 	if len(c.Drifted) > 0 {
-		return c.complete(c.Drifted), true
+		return c.complete(slices.Concat(c.Drifted, c.Reach.Stamped)), true
 	}
-	if !c.OnlyInstances || slices.ContainsFunc(c.Reach.Shared, c.isLarge) {
+	if !c.OnlyInstances || c.Reach.Validates || slices.ContainsFunc(c.Reach.Shared, c.isLarge) {
 		return nil, false
 	}
 	for resource, rule := range c.Reach.PerInstance {
@@ -107,6 +108,27 @@ func (c Change) complete(targets []string) []string {
 		return nil
 	}
 	return targets
+}
+
+// Strands reports whether a plan that keeps to some targets takes away an object that one outside them is built on,
+// as when a lookup or a change by hand has a zone replaced. Only a whole plan shows all that goes with it.
+func Strands(targets []string, planned map[string]state.Action, resources map[string]tfmodule.Resource, current statefile.State) bool {
+	lost := map[string]bool{}
+	for address, action := range planned {
+		if action == state.Replace || action == state.Delete && !slices.Contains(targets, address) {
+			lost[statefile.ParseAddress(address).Block] = true
+		}
+	}
+	if len(lost) == 0 {
+		return false
+	}
+	for address := range current.Objects {
+		isBuiltOnLost := slices.ContainsFunc(resources[statefile.ParseAddress(address).Block].Dependencies, func(other string) bool { return lost[other] })
+		if isBuiltOnLost && !slices.ContainsFunc(targets, func(target string) bool { return isIn(address, target) }) {
+			return true
+		}
+	}
+	return false
 }
 
 // isLarge reports whether a plan to find a part's changes costs less than to read all of it.

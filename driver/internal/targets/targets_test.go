@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 const (
@@ -60,7 +61,8 @@ func TestTargetsFromAModulesSource(t *testing.T) {
 		"a list of them":         {source: member + `resource "fw_group" "g" { members = values(fw_host.m)[*].id }`, want: "fw_group.g " + byKey},
 		"a commit after them":    {source: member + `resource "fw_commit" "c" { depends_on = [fw_host.m] }`, want: "fw_commit.c " + byKey},
 		"a commit by the clock":  {source: member + `resource "fw_commit" "c" { at = "x${timestamp()}" }`, want: "fw_commit.c " + byKey},
-		"a list from a lookup":   {source: member + "data \"dns\" \"d\" {}\n" + `resource "fw_group" "g" { members = data.dns.d.all }`, want: "fw_group.g " + byKey},
+		"a list from a lookup":   {source: member + "data \"dns\" \"d\" {}\n" + `resource "fw_group" "g" { members = data.dns.d.all }`, want: "data.dns.d fw_group.g " + byKey},
+		"a lookup that refuses":  {source: member + `data "http" "ok" { body = var.services }`, want: "data.http.ok " + byKey},
 		"a trigger":              {source: member + "resource \"fw_commit\" \"c\" {\nlifecycle { replace_triggered_by = [fw_zone.z] }\n}", want: "fw_commit.c " + byKey},
 		"another module":         {source: member + `module "inner" { all = var.services }`, inner: `resource "fw_group" "g" { members = var.all }`, want: byKey + " module.inner"},
 		"an output of many":      {source: member + "resource \"fw_rule\" \"many\" {}\n" + `output "o" { value = fw_rule.many }`, want: byKey + " fw_rule.many[0]"},
@@ -73,6 +75,8 @@ func TestTargetsFromAModulesSource(t *testing.T) {
 		"a key that one lacks":    {source: forEach(`{ for s in var.services : s.meta.pool => s if can(s.meta.pool) }`), want: needsPlan},
 		"a value from the others": {source: forEach(`{ for s in var.services : s.id => length(var.services) }`), want: needsPlan},
 		"a share of the whole":    {source: "locals { n = length(var.services) }\nresource \"fw_host\" \"m\" {\nfor_each = var.services\nlimit { share = 1 / local.n }\n}", want: needsPlan},
+		"a validation":            {source: member + `module "inner" { all = var.services }`, inner: "variable \"all\" {\nvalidation { condition = length(var.all) < 9 }\n}", want: needsPlan},
+		"a precondition":          {source: member + `module "inner" { all = var.services }`, inner: "output \"o\" {\nprecondition { condition = length(var.all) < 9 }\n}", want: needsPlan},
 		"a count":                 {source: `resource "fw_host" "m" { count = length(var.services) }`, want: needsPlan},
 		"an override":             {source: member + `resource "fw_host" "m" { peers = var.services }`, want: needsPlan},
 	} {
@@ -96,4 +100,32 @@ func TestTargetsFromAPlan(t *testing.T) {
 	testenv.Equal(t, "an object that the instance joins", spell(c.FromPlan([]string{"module.t.fw_rule.many[3]"})), `fw_host.m["10.0.0.39"] fw_rule.many[3]`)
 	testenv.Equal(t, "no change", spell(c.FromPlan(nil)), whole)
 	testenv.Equal(t, "most of the device", spell(c.FromPlan([]string{"module.t.fw_rule.many"})), whole)
+}
+
+func TestARepairTakesAlongWhatTheClockHides(t *testing.T) {
+	for note, want := range map[string]string{`"x"`: "fw_zone.z", "timestamp()": "fw_rule.many fw_zone.z"} {
+		c, _ := change(t, "resource \"fw_rule\" \"many\" {\nzone = fw_zone.z.id\nnote = "+note+"\n}", "")
+		c.Scope = workspace.Scope{Drifted: []string{"module.t.fw_zone.z"}}
+		targets, _ := c.FromSource()
+		testenv.Equal(t, "with a note of "+note, spell(targets), want)
+	}
+}
+
+func TestAPlanThatStrandsOtherObjects(t *testing.T) {
+	const host, rules = `module.t.fw_host.m["10.0.0.1"]`, "module.t.fw_rule.many"
+	c, _ := change(t, member, "")
+	resources := map[string]tfmodule.Resource{rules: {Dependencies: []string{"module.t.fw_host.m"}}}
+	for name, test := range map[string]struct {
+		action  state.Action
+		targets []string
+		want    bool
+	}{
+		"an update":                      {state.Update, []string{host}, false},
+		"a removal that was foreseen":    {state.Delete, []string{host}, false},
+		"a removal that was not":         {state.Delete, []string{rules + "[0]"}, true},
+		"a replacement":                  {state.Replace, []string{host}, true},
+		"a replacement with all that go": {state.Replace, []string{host, rules}, false},
+	} {
+		testenv.Equal(t, name, Strands(test.targets, map[string]state.Action{host: test.action}, resources, c.State), test.want)
+	}
 }

@@ -16,8 +16,13 @@ import (
 type Reach struct {
 	// PerInstance has the resources of which each object is made from one key's instances, and from no other.
 	PerInstance map[string]KeyRule
-	// Shared are the other parts that go by the instances, a data source or the clock.
+	// Shared are the other parts that go by the instances, a data source or the clock, and the
+	// data sources themselves: one that nothing refers to is there to commit, or to refuse a plan.
 	Shared []string
+	// Stamped go by the clock, so a check can't tell whether they follow from the drift that it has found.
+	Stamped []string
+	// Validates means that a variable or an output has a condition on the instances, which targets may leave out.
+	Validates bool
 	// Triggered must be whole in every plan: they commit in each run, or have a
 	// replace_triggered_by, which only the plan that changes its trigger acts on.
 	Triggered []string
@@ -38,11 +43,17 @@ func (t Tree) Reach(call string) (r Reach, known bool) {
 		if key == "" {
 			continue
 		}
-		readsServices := func(provider *hcl.Block) bool {
-			return slices.Contains(g.reachedBy(referencesInBody(prefixOf(key), provider.Body)), services)
+		readsServices := func(block *hcl.Block) bool {
+			return slices.Contains(g.reachedBy(referencesInBody(prefixOf(key), block.Body)), services)
 		}
 		if !module.Complete || slices.ContainsFunc(module.Blocks("provider", "name"), readsServices) {
 			return r, false
+		}
+		r.Validates = r.Validates || slices.ContainsFunc(module.conditions(), readsServices)
+	}
+	for address := range g {
+		if g.isDataSource(address) {
+			r.Shared = append(r.Shared, partOf(prefix, address))
 		}
 	}
 
@@ -52,6 +63,9 @@ func (t Tree) Reach(call string) (r Reach, known bool) {
 		rule := KeyRule(nil)
 		if part == address && len(blocks) == 1 {
 			rule = t.Modules[call].keyRule(g, prefix, blocks[0])
+		}
+		if slices.Contains(reached, clock) {
+			r.Stamped = append(r.Stamped, part)
 		}
 		switch {
 		case slices.ContainsFunc(blocks, isTriggered), isBuiltIn(blocks[0]) && slices.Contains(reached, clock):
@@ -71,6 +85,16 @@ func (t Tree) Reach(call string) (r Reach, known bool) {
 		}
 	}
 	return r, true
+}
+
+// conditions returns those of a module's variables and outputs.
+func (m Module) conditions() (found hcl.Blocks) {
+	for kind, condition := range map[string]string{"variable": "validation", "output": "precondition"} {
+		for _, block := range m.Blocks(kind, "name") {
+			found = append(found, Blocks(block.Body, condition)...)
+		}
+	}
+	return found
 }
 
 func (t Tree) graph() graph {
