@@ -65,3 +65,17 @@ func TestOnceWritesBackALargeStateUnlessAnotherHostMayHaveALaterOne(t *testing.T
 	s.consul.Add("web", "a", "b")
 	equal(t, "code", other.once(11).Error.Code, failure.StateConflict)
 }
+
+func TestADeadRunIsRecoveredAfterAWipe(t *testing.T) {
+	s := newSite(t)
+	s.unhosted = false
+	s.configure(pool("web", noRetries, `checkpoint = "interval"`))
+	s.consul.Add("web", "a")
+	s.once(0)
+	s.consul.Add("web", "b")
+	s.killEngineAt("b")
+	s.consul.Wipe()
+	s.consul.Add("web", "a", "b")
+	equal(t, "changes", s.once(0).Counts, state.Counts{})
+	equal(t, "creates", len(s.device.Calls("create")), 2)
+}

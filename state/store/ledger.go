@@ -47,7 +47,8 @@ func (file storedLedger) supersedes(shared storedLedger) bool {
 }
 
 // LedgerStore keeps a ledger in Consul, where it outlives the host. What Consul
-// refuses or does not receive goes to a file instead. One goroutine uses it at a time.
+// refuses or does not receive goes to a file instead. So does a ledger with unfinished
+// work, which would be done twice or never if Consul lost its data. One goroutine uses it at a time.
 type LedgerStore struct {
 	db     kv.Store
 	key    string // in full
@@ -150,14 +151,20 @@ func (s LedgerStore) Save(ctx context.Context, ledger state.Ledger) (size int, e
 	value := encodeToFit(storedLedger{Ledger: ledger, Writer: s.writer.name}, halveLedger)
 	if err = s.db.Commit(ctx, kv.Pair{Key: ledgers.at(), Value: value}); err == nil {
 		s.writer.follows = &updated
+	}
+	if err == nil && !hasUnfinishedWork(ledger) {
 		_ = os.Remove(s.file) // it is older now, so it does no harm if it stays
 		return len(value), nil
 	}
 	value = kv.Encode(storedLedger{Ledger: ledger, Writer: s.writer.name, Follows: s.writer.follows})
-	if fileErr := renameio.WriteFile(s.file, value, 0o600); fileErr != nil {
+	if fileErr := renameio.WriteFile(s.file, value, 0o600); fileErr != nil && err != nil {
 		return len(value), failure.New(failure.HostError, "the journal can be written neither to Consul nor to disk").With("%v", err).With("%v", fileErr)
 	}
 	return len(value), err
+}
+
+func hasUnfinishedWork(l state.Ledger) bool {
+	return l.Journal != nil || len(l.Orphans) > 0 || len(l.Taints) > 0 || len(l.Owed.Actions) > 0
 }
 
 // LockingCommands returns those that may have left the backend's lock.
@@ -179,7 +186,10 @@ func (s LedgerStore) SaveLockingCommands(ctx context.Context, commands []state.L
 
 // Delete removes the ledger of a state that is gone for good.
 func (s LedgerStore) Delete(ctx context.Context) error {
-	if err := s.db.Commit(ctx, kv.Delete(ledgers.at())); failure.CodeOf(err) != failure.ACLDenied {
+	if err := s.db.Commit(ctx, kv.Delete(ledgers.at())); err != nil && failure.CodeOf(err) != failure.ACLDenied {
+		return err
+	}
+	if err := os.Remove(s.file); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

@@ -39,11 +39,19 @@ func (h host) open() (LedgerStore, string) {
 
 // run saves a ledger for each word. A word that starts with "unsent" does not
 // reach Consul, and one that starts with "unanswered" does, and seems not to.
+// One that starts with "open" has a journal, and "doubt" has a create in doubt.
 func (h host) run(names string) {
 	s, _ := h.open()
 	for name := range strings.FieldsSeq(names) {
 		s.db = unreliable{kv.InConsul(h.scope, h.prefix), name}
-		if _, err := s.Save(h.t.Context(), state.Ledger{LastSeen: &state.StateVersion{Lineage: name}}); (err != nil) != strings.HasPrefix(name, "un") {
+		ledger := state.Ledger{LastSeen: &state.StateVersion{Lineage: name}}
+		if strings.HasPrefix(name, "open") {
+			ledger.Journal = &state.Journal{}
+		}
+		if name == "doubt" {
+			ledger.Orphans = map[string]state.Orphan{"a.b": {}}
+		}
+		if _, err := s.Save(h.t.Context(), ledger); (err != nil) != strings.HasPrefix(name, "un") {
 			h.t.Fatalf("saving %s: %v", name, err)
 		}
 	}
@@ -76,6 +84,10 @@ func (h host) put(value []byte) {
 	must(h.t, err)
 }
 
+func (h host) wipe() {
+	must(h.t, kv.InConsul(h.scope, h.prefix).Commit(h.t.Context(), kv.Delete("")))
+}
+
 func (h host) get() []byte {
 	pairs, err := h.scope.Txn(h.t.Context(), &api.KVTxnOp{Verb: api.KVGet, Key: h.prefix + ledgers.at()})
 	must(h.t, err)
@@ -104,6 +116,21 @@ func TestTheLaterLedgerIsChosenWhateverTheClocksSay(t *testing.T) {
 			here.run("ours unsent")
 			there.put(backup)
 		}, "unsent"},
+		"a run died, and Consul was wiped":  {func(here, _ host) { here.run("open1 open2"); here.wipe() }, "open2"},
+		"a run ended, and Consul was wiped": {func(here, _ host) { here.run("open ours"); here.wipe() }, ""},
+		"a doubt, and Consul was wiped":     {func(here, _ host) { here.run("open doubt"); here.wipe() }, "doubt"},
+		"another has recovered a run":       {func(here, there host) { here.run("open"); there.run("theirs") }, "theirs"},
+		"a run died, and Consul was restored": {func(here, there host) {
+			here.run("ours")
+			backup := there.get()
+			here.run("open")
+			there.put(backup)
+		}, "open"},
+		"a dead run's ledger was deleted": {func(here, _ host) {
+			here.run("open")
+			s, _ := here.open()
+			must(here.t, s.Delete(here.t.Context()))
+		}, ""},
 		"an older release left the file": {func(here, _ host) {
 			here.put(here.plain("ours"))
 			must(here.t, os.WriteFile(here.file, here.plain("unsent"), 0o600))

@@ -2,7 +2,9 @@ package workdir
 
 import (
 	"errors"
+	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
@@ -43,12 +45,19 @@ func (d Dir) FollowCopy(s statefile.State) error {
 	return files.WriteSynced(d.CopyFile(), s.ForDisk())
 }
 
-// DropStates deletes every kept state of one lineage.
+// DropStates deletes every kept state of one lineage, and any ledger of it.
 func (d Dir) DropStates(lineage string) error {
 	err := files.Remove(d.Path(noteFile))
 	for _, kept := range d.statesAt(historyDir+"/*.tfstate", privateDir+"/*.tfstate") {
 		if ReadState(kept.File).Lineage == lineage {
 			err = errors.Join(err, files.Remove(kept.File))
+		}
+	}
+	ledgers, _ := fs.Glob(os.DirFS(d.Path(privateDir)), filepath.Base(d.LedgerFile("*"))) // the pattern is well formed
+	for _, name := range ledgers {
+		stored, _ := os.ReadFile(d.Path(privateDir, name))
+		if ledger, _ := kv.Decode[state.Ledger](stored); ledger.LastSeen != nil && ledger.LastSeen.Lineage == lineage {
+			err = errors.Join(err, files.Remove(d.Path(privateDir, name)))
 		}
 	}
 	_, _ = os.Remove(d.Path(privateDir)), os.Remove(d.root) // if the task has never run here

@@ -59,7 +59,7 @@ func (d Dir) Path(parts ...string) string {
 	return filepath.Join(append([]string{d.root}, parts...)...)
 }
 
-// LedgerFile takes what Consul does not, of the ledger of the state at a location.
+// LedgerFile has the ledger of the state at a location, while that has unfinished work or Consul does not take it.
 func (d Dir) LedgerFile(location string) string { return d.Path(privateDir, "ledger."+location) }
 
 // Create makes the folder unless it exists, and closes it to other users, since Terraform and git write
