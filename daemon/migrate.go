@@ -12,10 +12,11 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
-// Migration is a move of every state to another backend, which has yet to be carried out.
+// Migration is a move of a deployment's states to another backend, which has yet to be carried out.
 type Migration struct {
 	From, To string        // the backends
-	States   []ListedState // in the old one
+	States   []ListedState // those in the old one that are to move
+	Others   []string      // those with no task, that this deployment is not known to have run with
 
 	app, old *App
 	mover    *driver.Migration
@@ -60,8 +61,39 @@ func (a *App) PrepareMigration(ctx context.Context, old *App) (m *Migration, err
 	for name, o := range overrides {
 		m.sealed[name] = old.cfg.HighAvailability != nil && (o.Task != nil || o.Damage != "")
 	}
-	m.States, m.tasks, err = old.listStates(ctx, from, records)
-	return m, err
+	if m.States, m.tasks, err = old.listStates(ctx, from, records); err != nil {
+		return nil, err
+	}
+	return m, m.leaveOutOthers(ctx)
+}
+
+// leaveOutOthers keeps the move from stopping another team's work in the same backend.
+func (m *Migration) leaveOutOthers(ctx context.Context) error {
+	named := map[string]bool{}
+	for _, task := range m.app.cfg.Tasks {
+		named[task.Name], named[task.RenamedFrom] = true, true
+	}
+	for _, task := range m.tasks {
+		named[task.RenamedFrom] = true
+	}
+	var own []ListedState
+	for _, s := range m.States {
+		isOwn := s.Task != "" || named[s.Name]
+		if !isOwn {
+			var err error
+			if isOwn, err = m.mover.HasRun(ctx, m.old.cfg.StandIn(s.Name), m.app.cfg.StandIn(s.Name)); err != nil {
+				return m.app.redactor.Error(failure.From(err, failure.HostError).With("while finding out whose the state %q is", s.Name))
+			}
+		}
+		if isOwn {
+			own = append(own, s)
+		} else {
+			m.Others = append(m.Others, s.Name)
+			delete(m.tasks, s.Name)
+		}
+	}
+	m.States = own
+	return nil
 }
 
 // Run moves each state, and goes on past one that fails.

@@ -101,6 +101,7 @@ type sighting struct {
 	ledger       state.Ledger
 	note         *workdir.CopyNote
 	witnessIndex uint64
+	moved        *backend.MovedError // set if the state is marked, which its copy then is too
 }
 
 // beginSighting reads the witness. That comes before the ledger, and the ledger before the
@@ -124,9 +125,10 @@ func (d *Driver) beginSighting(ctx context.Context, task string, dir workdir.Dir
 func (d *Driver) endSighting(ctx context.Context, s *sighting, ledger state.Ledger) (err error) {
 	s.ledger, s.Ledger, s.InRun, s.CopyPath = ledger, ledger.LastSeen, ledger.Journal != nil, s.dir.CopyFile()
 	s.Backend, err = backend.New(backend.Options{Settings: s.dir.Backend(), Workspace: s.task, Dir: s.dir.Path(), Consul: d.states}).Read(ctx)
+	s.moved, _ = errors.AsType[*backend.MovedError](err)
 	if damage, isDamaged := errors.AsType[*backend.DamagedError](err); isDamaged {
 		s.Damage = damage.Error()
-	} else if err != nil {
+	} else if err != nil && s.moved == nil {
 		return err
 	}
 	s.Copy, err = d.copies.versionOfCopy(ctx, s.task, s.dir, s.Backend)
@@ -164,6 +166,11 @@ func (w *Workspace) loadState(ctx context.Context, o workspace.OpenOptions) erro
 	}
 	if kept, err := w.driver.copies.versionOfCopy(ctx, w.task.Name, w.dir, w.state.current); err != nil || kept != nil {
 		return cmp.Or(err, loaded)
+	}
+	if last := w.ledger.LastSeen; last != nil && last.Lineage == w.state.copied.Lineage { // it may have gone with the copy
+		if err := w.ledger.load(ctx); err != nil {
+			return err
+		}
 	}
 	w.state.conflict = "" // so that it is judged afresh
 	return w.state.load(ctx, o)

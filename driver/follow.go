@@ -16,6 +16,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
@@ -323,6 +324,8 @@ func (f *follower) newsOf(seen *sighting, isMended bool) *workspace.StateNews {
 	facts := seen.Facts()
 	lost := recovery.LostState(f.driver.subject(config.Task{Name: seen.task}), facts)
 	switch {
+	case seen.moved != nil:
+		return &workspace.StateNews{ID: "moved", Conflict: f.driver.redactor.Error(failure.From(seen.moved, failure.StateConflict))}
 	case lost == nil && seen.ledger.Restored.IsZero():
 		return nil
 	case lost == nil:

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
+	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -61,6 +62,31 @@ const (
 	MovedEarlier Moved = "moved earlier"
 	NoState      Moved = "nothing to move"
 )
+
+// HasRun reports whether this deployment has run with a state that now has no task, as far as can be told:
+// this host has a copy of it, or it has a ledger and no daemon that runs keeps it.
+func (m *Migration) HasRun(ctx context.Context, old, next config.Task) (bool, error) {
+	if hasRun, err := m.from.hasRun(ctx, old); hasRun || err != nil {
+		return hasRun, err
+	}
+	return m.to.hasRun(ctx, next) // it may have moved earlier
+}
+
+func (d *Driver) hasRun(ctx context.Context, task config.Task) (bool, error) {
+	dir, err := d.dirOf(ctx, task)
+	if err != nil {
+		return false, err
+	}
+	if files.Exists(dir.CopyFile()) {
+		return true, nil
+	}
+	ledger, err := d.ledgerStore(task, dir, nil).Load(ctx)
+	if err != nil || ledger.Owner == nil {
+		return ledger.LastSeen != nil, err
+	}
+	isKept, err := d.presence.isRunning(ctx, ledger.Owner.ID)
+	return !isKept, err
+}
 
 // Move takes a state to the new backend, with all that Lockstep keeps beside it, under the locks of both.
 // It may be killed and repeated. isSealed says that a cluster has the task's definition under a key.
@@ -118,6 +144,10 @@ func (m *Migration) lockBoth(ctx context.Context, old, next config.Task) (from, 
 func (m *Migration) move(ctx context.Context, from, to *movingState, isSealed bool) (Moved, error) {
 	mark := statefile.Move{To: m.to.describeBackend(), Place: backend.Location(to.dir.Backend().KeptApart(), to.task.WorkingDir)}
 	facts := recovery.Move{From: from.stored, To: to.stored, Place: mark.Place, SeenFrom: from.ledger.LastSeen, SeenTo: to.ledger.LastSeen}
+	var err error
+	if facts.Copy, err = m.from.copies.versionOfCopy(ctx, from.task.Name, from.dir, from.stored); err != nil {
+		return "", err
+	}
 	if from.dir.SecureErrored() {
 		facts.Errored = from.dir.ErroredFile()
 	}

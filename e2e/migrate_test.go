@@ -149,3 +149,38 @@ func TestAClustersKeysAndTheStatesOfItsSetsAndOfNoTaskMoveToo(t *testing.T) {
 	s.changeBackend(inCluster, taskSet(), pgBackend(postgres.URL("states")))
 	equal(t, "without a move", s.once(11).Error.Code, failure.StateConflict)
 }
+
+func TestAMoveLeavesAnotherDeploymentsStatesAlone(t *testing.T) {
+	s := newSite(t)
+	const elsewhere = `driver "terraform" { backend "consul" { path = "elsewhere" } }`
+	s.consul.Add("web", "a")
+	s.configure(pool("web"))
+	s.once(0)
+	s.consul.Put(stateKey("foreign"), string(s.consul.Get(stateKey("web")).Value)) // as CTS or a person would have written it
+	other := siteOn(t, s.consul, s.device)
+	other.configure(pool("theirs"))
+	s.consul.Add("theirs", "b")
+	other.start()
+	s.awaitMembers("a", "b")
+
+	s.changeBackend(pool("web"), elsewhere)
+	said := s.run(0, migrate...)
+	contains(t, said, "left alone: foreign, theirs")
+	equal(t, "states moved", strings.Count(said, " moved\n"), 1)
+	lacks(t, string(s.rawState("foreign"))+string(s.rawState("theirs")), "was_moved")
+}
+
+func TestADaemonIsHeldOnceItsStateHasMovedAndAlsoAfterAWipe(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web"))
+	d := s.inStep("a")
+	mover := siteOn(t, s.consul, s.device)
+	mover.configure(pool("web"))
+	mover.changeBackend(pool("web"), localBackend)
+	mover.run(0, migrate...)
+	d.awaitHold("web", failure.StateConflict)
+
+	s.consul.Wipe()
+	eventually(t, func() error { return holds(strings.Contains(d.Output(), "written back"), "nothing is written back") })
+	contains(t, string(s.rawState("web")), "was_moved")
+}

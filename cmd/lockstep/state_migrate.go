@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/daemon"
@@ -19,9 +20,9 @@ func stateMigrateCommand(term *terminal, flags *flag.FlagSet) command {
 		return nil // a missing one is reported with the configuration
 	})
 	return withApp(term, flags, command{
-		synopsis: "Move every state to another backend",
+		synopsis: "Move the states to another backend",
 		help: "Lists the states in the old configuration's backend, asks, and moves each to the new one's under the locks of both. " +
-			"It touches no device, leaves each old state marked so that nothing runs on it, and may be repeated.",
+			"It leaves out any that may be another deployment's. It touches no device, leaves each old state marked so that nothing runs on it, and may be repeated.",
 	}, func(ctx context.Context, a *daemon.App, _ []string) error {
 		if len(earlier.sources) == 0 {
 			return exitWith(exitMissingFlag, errors.New("-from is missing: it names the configuration that has the old backend"))
@@ -40,6 +41,10 @@ func stateMigrateCommand(term *terminal, flags *flag.FlagSet) command {
 			return err
 		}
 		term.printf("\n")
+		if others := migration.Others; len(others) > 0 {
+			term.printf("These have no task and may be another deployment's, so they are left alone: %s\n"+
+				"To move one, give it a task in the new configuration.\n\n", strings.Join(others, ", "))
+		}
 		return ask("Do you want to move these states? No program will run on the old ones any more.", func() error {
 			ctx := interruptOnSignals(ctx, func() bool { return false })
 			return printMigrated(ctx, term, migration.Run(ctx))

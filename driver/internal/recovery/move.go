@@ -14,7 +14,8 @@ type Move struct {
 	Place    string          // that a mark for the new backend has
 	// SeenFrom and SeenTo are what each one's ledger has last seen; either may be nil.
 	SeenFrom, SeenTo *state.StateVersion
-	Errored          string // the path of an errored.tfstate on this host, if there is one
+	Copy             *state.StateVersion // of this host's private copy, which outlives a loss of the ledger; may be nil
+	Errored          string              // the path of an errored.tfstate on this host, if there is one
 }
 
 // MoveStage is how far a move has got.
@@ -38,7 +39,12 @@ func (m Move) Stage(task Task) (MoveStage, *failure.Error) {
 	}
 	const settleFirst = "Run the task with the old configuration, which says what to do, and then repeat the move."
 
-	switch lost := LostState(task, States{Backend: m.From, Ledger: m.SeenFrom}); {
+	old := States{Backend: m.From, Ledger: m.SeenFrom}
+	if m.Copy != nil && (m.Copy.Lineage != m.To.Lineage || toIsMarked) { // or else it may be of the new backend's state
+		old.Copy = m.Copy
+	}
+
+	switch lost := LostState(task, old); {
 	case isMarked && isSame && !toIsMarked && m.To.Serial >= m.From.Serial:
 		return Arrived, nil
 	case lost != nil && !isMarked:

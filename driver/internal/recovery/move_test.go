@@ -44,6 +44,10 @@ func TestAMoveGoesOnFromWhereverItWasKilledAndOverwritesNoWork(t *testing.T) {
 		"one store by two addresses":      {Move: Move{From: live, To: live}, refusal: "already has a state"},
 		"the old backend has lost it":     {Move: Move{SeenFrom: VersionOf(live)}, refusal: "no longer has"},
 		"the old backend has gone back":   {Move: Move{From: at("a", 4, ""), SeenFrom: VersionOf(live)}, refusal: "no longer has"},
+		"Consul was wiped":                {Move: Move{Copy: VersionOf(live)}, refusal: "no longer has"},
+		"Consul was restored":             {Move: Move{From: at("a", 4, ""), SeenFrom: VersionOf(at("a", 4, "")), Copy: VersionOf(live)}, refusal: "no longer has"},
+		"this host's copy is behind":      {Move: Move{From: live, SeenFrom: VersionOf(live), Copy: VersionOf(at("a", 4, ""))}, want: NotBegun},
+		"the old state has been deleted":  {Move: Move{To: at("a", 20, ""), Copy: VersionOf(at("a", 20, ""))}, want: NothingToMove},
 		"the old backend refused a write": {Move: Move{From: live, Errored: "errored.tfstate"}, refusal: "holds work"},
 	} {
 		test.Place = "new"
