@@ -42,8 +42,9 @@ func (p *pauses) read(ctx context.Context) error {
 	}
 
 	p.mu.Lock()
-	isNews := number > p.shown && !reflect.DeepEqual(found, p.current) && err == nil
-	if isNews {
+	isNewest := number > p.shown && err == nil
+	isNews := isNewest && !reflect.DeepEqual(found, p.current)
+	if isNewest { // also with no news, or an older read that ends later would undo this one
 		p.shown, p.current = number, found
 	}
 	p.mu.Unlock()
