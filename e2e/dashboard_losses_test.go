@@ -56,7 +56,7 @@ func TestTheDashboardKeepsAHoldOpenWhileConsulRestartsOrIsWiped(t *testing.T) {
 func TestTheDashboardShowsWhatAHoldWithNoPlanDestroys(t *testing.T) {
 	s := newSite(t, testenv.WithACLs)
 	token, setRules := s.consul.Token(ownRules + webRule + nodeRule)
-	s.configure(pool("web"), fmt.Sprintf(`consul { token = %q }`, token))
+	s.configure(pool("web", `labels = { team = "edge" }`), pool("spare", `labels = { team = "edge" }`, `enabled = false`), fmt.Sprintf(`consul { token = %q }`, token))
 	d := s.inStep("a", "b")
 	setRules(ownRules + webRule)
 	s.consul.Remove("b")
@@ -64,6 +64,10 @@ func TestTheDashboardShowsWhatAHoldWithNoPlanDestroys(t *testing.T) {
 	b := openBrowser(t)
 	b.open(d, "/tasks/web")
 	b.press("#approve")
+	b.await("This would destroy 2 objects")
+	b.press("#back")
+	b.open(d, "/?q=edge")
+	b.press("#many-approve")
 	b.await("This would destroy 2 objects")
 	b.press("#back")
 

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep-sync/lockstep/api"
+	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
@@ -51,6 +53,7 @@ task_set "dbs" {
 	// An approval of many answers only the holds that were shown.
 	b.press("[id^='cause:'] a")
 	b.await("2 tasks found")
+	lacks(t, b.all("#findings", "e.textContent"), "history")
 	b.pressOnceFree("#many-approve")
 	b.await("Approve 2 tasks: dbs-db1, dbs-db2", `member["db1-a"]`, `member["db2-a"]`)
 	b.screenshot("many")
@@ -73,4 +76,17 @@ task_set "dbs" {
 	b.await("Timeline")
 	b.eval("history.back()")
 	b.awaitAll("#set-dbs button", "e.ariaExpanded", "false")
+
+	// Resume shows what it would destroy, and plans only the tasks that have work.
+	s.run(0, "pause", "-reason", "a switch is replaced")
+	s.consul.Remove("db3-a")
+	d.await("dbs-db3", func(s api.TaskStatus) bool { return s.Phase == controller.Waiting })
+	b.open(d, "/")
+	b.press(`[id^="resume-"]`)
+	b.await("This would destroy 1 object", `member["db3-a"]`, "The task would be held first")
+	b.awaitAll("#confirm", "e.disabled", "false")
+	b.inspect("resume-many")
+	lacks(t, s.run(0, "audit", "-action", "preview"), "dbs-db1")
+	b.press("#confirm")
+	d.awaitHold("dbs-db3", failure.GuardTripped)
 }

@@ -33,7 +33,8 @@ export async function act(app, id, subject, request) {
 export const once = (handle) => (event) => event.detail > 1 || handle();
 
 // button is there only for a role that may use it. It asks first if it has a question, or if preview gives something to show.
-export function button(app, { id, label, subject, request, question, preview, primary }) {
+// A survey fills the question in while it is open, and the answer can't be yes until that is done.
+export function button(app, { id, label, subject, request, question, preview, survey, primary }) {
   const key = keyOf(id, subject), isOff = () => app.stale || underWay.has(key) || planning.has(key);
   async function press() {
     if (isOff()) return;
@@ -42,17 +43,19 @@ export function button(app, { id, label, subject, request, question, preview, pr
     const shown = await preview?.();
     planning.delete(key);
     app.redraw();
-    if (!(question || shown) || await confirm(subject, label, question, shown)) act(app, id, subject, request);
+    if (!(question || shown) || await confirm(subject, label, question, shown, survey)) act(app, id, subject, request);
   }
   return app.mayOperate && h("button", { id, class: primary && "primary", "aria-disabled": isOff() && "true", onclick: once(press) },
     preview && planning.has(key) ? "Planning…" : label);
 }
 
-function confirm(subject, label, question, shown) {
-  const dialog = h("dialog", { class: "card", "aria-label": subject }, h("strong", null, subject), h("p", null, question), shown, h("p", { class: "actions" },
-    h("button", { id: "back", autofocus: true, onclick: once(() => dialog.close()) }, "Go back"),
-    h("button", { id: "confirm", class: "primary", onclick: once(() => dialog.close("yes")) }, label)));
+function confirm(subject, label, question, shown, survey) {
+  const found = h("div", null, shown);
+  const yes = h("button", { id: "confirm", class: "primary", disabled: Boolean(survey), onclick: once(() => dialog.close("yes")) }, label);
+  const dialog = h("dialog", { class: "card", "aria-label": subject }, h("strong", null, subject), h("p", null, question), found, h("p", { class: "actions" },
+    h("button", { id: "back", autofocus: true, onclick: once(() => dialog.close()) }, "Go back"), yes));
   document.body.appendChild(dialog).showModal();
+  survey?.(found).then(() => { yes.disabled = false; });
   return new Promise((resolve) => dialog.addEventListener("close", () => {
     dialog.remove();
     resolve(dialog.returnValue === "yes");

@@ -5,30 +5,36 @@ import { send } from "./api.js";
 import { h, submitted } from "./dom.js";
 import { clock, count, labelsOf } from "./format.js";
 import { causeText, notice } from "./parts.js";
+import { destruction, survey } from "./preview.js";
 
 const causesOf = (task) => task.gate?.causes ?? [];
+const othersOf = (task, pause) => causesOf(task).filter((cause) => cause.id !== pause.id);
 const hasLabels = (thing, labels) => Object.entries(labels ?? {}).every(([name, value]) => thing.labels?.[name] === value);
 const finishing = (n) => n > 0 ? `${count(n, "run")} ${n === 1 ? "is" : "are"} still finishing.` : "";
 
 export function pauses(app, tasks) {
   return app.overall.pauses?.map((pause) => {
-    const covered = tasks.filter((task) => hasLabels(task, pause.labels));
+    const covered = tasks.filter((task) => hasLabels(task, pause.labels)), enabled = covered.filter((task) => task.enabled);
     return notice(`pause-${pause.id}`, "warn", h("p", { class: "actions" },
       h("span", null,
         h("strong", null, pause.labels ? `Tasks with ${labelsOf(pause.labels).join(", ")} are paused` : "All tasks are paused"),
         ` by ${pause.by}`, pause.until && [" until ", clock(pause.until)], `: ${pause.reason}`),
       hasLabels(pause, app.overall.labels) && button(app, {
-        id: `resume-${pause.id}`, label: "Resume", subject: `The pause by ${pause.by}`, question: afterResume(pause, covered.filter((task) => task.enabled)),
+        id: `resume-${pause.id}`, label: "Resume", subject: `The pause by ${pause.by}`, question: afterResume(pause, enabled),
+        survey: survey(enabled.filter((task) => mayDestroyAfter(pause, task)), destruction),
         request: () => send("DELETE", `pause/${encodeURIComponent(pause.id)}`).then(() => ["It has ended.", "good"]),
       })),
     h("p", null, finishing(covered.filter((task) => task.phase === "running").length)));
   });
 }
 
+// Only a task that has work waiting is planned, and only if nothing else keeps its removals back.
+const mayDestroyAfter = (pause, task) => (task.phase !== "idle" || task.pending) && othersOf(task, pause).every((cause) => cause.allows?.includes("removals"));
+
 // afterResume says what will come of ending one pause.
 function afterResume(pause, tasks) {
-  const othersOf = (task) => causesOf(task).filter((cause) => cause.id !== pause.id);
-  const others = [...Map.groupBy(tasks.flatMap(othersOf), (cause) => cause.id).values()], freed = tasks.filter((task) => !othersOf(task).length);
+  const others = [...Map.groupBy(tasks.flatMap((task) => othersOf(task, pause)), (cause) => cause.id).values()];
+  const freed = tasks.filter((task) => !othersOf(task, pause).length);
   if (!others.length) return "Whatever has changed meanwhile will be applied.";
   return [
     freed.length ? `Whatever has changed meanwhile will be applied for ${count(freed.length, "task")}.` : "No task is then free to run.",

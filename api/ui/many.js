@@ -7,10 +7,7 @@ import { count } from "./format.js";
 import { awaitRun } from "./outcome.js";
 import { badge, quiet, section, table, taskLink } from "./parts.js";
 import { planSection } from "./plan.js";
-import { destruction } from "./preview.js";
-
-// A browser has six connections to a host, and the page needs some.
-const atOnce = 3;
+import { destruction, inTurns, survey } from "./preview.js";
 
 const post = (task, verb, body, done) => send("POST", `${taskPath(task.task_name)}/${verb}`, body).then(() => [done, "good"]);
 const enable = (task, enabled) => send("PATCH", taskPath(task.task_name), { enabled }).then(() => [enabled ? "It is enabled." : "It is disabled.", "good"]);
@@ -38,15 +35,7 @@ async function heldPlan(task) {
     task.hold = { id: "unseen" };
     return quiet("Its hold has changed or can't be read, so it is not answered.");
   }
-  return [h("p", null, hold.reason.message), hold.plan ? planSection(null, `Plan ${hold.plan.id}`, hold.plan) : await destruction(task)];
-}
-
-async function inTurns(items, work) {
-  const results = [], waiting = items.entries();
-  await Promise.all(Array.from({ length: atOnce }, async () => {
-    for (const [i, item] of waiting) results[i] = await work(item);
-  }));
-  return results;
+  return [h("p", null, hold.reason.message), hold.plan ? planSection(null, `Plan ${hold.plan.id}`, hold.plan) : await destruction(task, { hold: hold.id })];
 }
 
 // manyView returns a function that draws the buttons for some tasks, and the outcomes of the last that was pressed.
@@ -70,10 +59,7 @@ export function manyView(app) {
     return tasks.length > 0 && button(app, {
       id: `many-${verb.label.toLowerCase()}`, label: `${verb.label} ${tasks.length}`, subject: "The tasks shown",
       question: [`${verb.label} ${count(tasks.length, "task")}: `, tasks.map((task) => task.task_name).join(", "), ".", others > 0 && ` That is not for the other ${others}.`],
-      preview: verb.shows && (() => inTurns(tasks, async (task) => {
-        const harm = await verb.shows(task);
-        return harm && h("section", null, h("h2", null, task.task_name), harm);
-      })),
+      survey: verb.shows && survey(tasks, verb.shows),
       request: () => carryOut(verb, tasks),
     });
   }

@@ -84,11 +84,14 @@ function headline(tasks, troubled) {
   return !troubled && tasks.every((task) => condition(task).word === "in step") ? "Everything is in step with Consul" : tally(tasks);
 }
 
+// No instance, address or service is spelled as a cause, a dependency or a label is.
+const picksTasks = (word) => /^(cause|after):|=/.test(word);
+
 function findings(words, lookedUp, found, loosely) {
   if (!words.every((word) => lookedUp.has(word))) return "Instances and addresses have not been searched yet.";
   return [
     !found.length ? "No task matches. " : loosely ? "No task has those whole words; these have them as parts. " : `${count(found.length, "task")} found. `,
-    words.length === 1 && link(whyHref(words[0]), `The history of ${words[0]}`),
+    words.length === 1 && !picksTasks(words[0]) && link(whyHref(words[0]), `The history of ${words[0]}`),
   ];
 }
 

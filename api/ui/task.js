@@ -25,7 +25,7 @@ export function taskPage(app, name) {
       task.error && task.error.code !== task.hold?.reason.code && failure(app, task, runs ?? []),
       hold(task), removal(app, task),
       task.drift && !task.hold && planSection("drift", "The infrastructure has drifted. A repair means", task.drift),
-      past && placed && timeline(name, past, placed.placements ?? [], runs),
+      past && placed && !placed.error && timeline(name, past, placed.placements ?? [], runs),
       placed && instances(name, placed, seen?.inputs?.services ?? {}), runs && history(name, runs), seen && inputs(seen),
     ],
     async load() {
