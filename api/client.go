@@ -29,6 +29,7 @@ type Client struct {
 	token  string
 	header http.Header
 	http   *http.Client
+	only   []string // see OverridingOnly
 
 	Comment string // goes into the audit with each change
 }
@@ -232,7 +233,19 @@ func (c *Client) Approve(ctx context.Context, name string, d Decision) (state.Ru
 	return c.await(ctx, http.MethodPost, taskPath(name, fmt.Sprint("approve?wait=true&override=", d.Override)), d)
 }
 
+// OverridingOnly returns a client for requests with an override, which pass no freeze or pause but those with some IDs.
+func (c *Client) OverridingOnly(ids []string) *Client {
+	bound := *c
+	if bound.only = ids; len(ids) == 0 {
+		bound.only = []string{"none"} // to name nothing would pass all
+	}
+	return &bound
+}
+
 func (c *Client) await(ctx context.Context, method, path string, body any) (state.Run, error) {
+	if c.only != nil {
+		path += "&" + url.Values{"only": c.only}.Encode()
+	}
 	reply, err := request[Reply](ctx, c, method, path, body)
 	if err != nil {
 		return state.Run{}, err

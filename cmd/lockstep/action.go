@@ -6,6 +6,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/lockstep-sync/lockstep/api"
@@ -20,6 +21,10 @@ const atOnce = 16
 // action is something that a command does to one task, or to each of many.
 type action struct {
 	verb string
+	// isUnasked says that no proposal for a single task has a question.
+	isUnasked bool
+	// dependentsFirst has each of many tasks wait for those of them that depend on it.
+	dependentsFirst bool
 	// skips, if set, says why one of many tasks is left out, or returns "".
 	skips func(api.TaskStatus) string
 	// propose shows what would be done to a task, and changes nothing.
@@ -49,6 +54,14 @@ func newActor(term *terminal, flags *flag.FlagSet) actor {
 	return actor{selection: selectionFlags(flags), term: term, flags: flags, ask: consent(term, flags)}
 }
 
+// has reports whether the command has a boolean flag, and it was given.
+func (a actor) has(name string) bool {
+	f := a.flags.Lookup(name)
+	return f != nil && f.Value.String() == "true"
+}
+
+func (a actor) asks() bool { return !a.has("auto-approve") }
+
 // command completes one that has no more to do than its action.
 func (a actor) command(cmd command, act action) command {
 	return a.commandWith(cmd, func(ctx context.Context, client *api.Client) error { return a.carryOut(ctx, client, act) })
@@ -73,6 +86,9 @@ func (a actor) carryOut(ctx context.Context, client *api.Client, act action) err
 		}
 		return a.carryOutOnMany(ctx, client, act, tasks)
 	}
+	if !act.isUnasked {
+		act = a.namingOverrides(act)
+	}
 	p, err := act.propose(ctx, client, a.term, a.name)
 	switch {
 	case err != nil:
@@ -89,7 +105,7 @@ func (a actor) carryOutOnMany(ctx context.Context, client *api.Client, act actio
 		a.term.stdout = a.term.stderr
 		defer func() { *a.term = document }()
 	}
-	jobs := proposeAll(ctx, client, a.term, act, tasks)
+	jobs := proposeAll(ctx, client, a.term, a.namingOverrides(act), tasks)
 	report := func() error { return reportAll(&document, jobs) }
 	covered := jobs.pending()
 	if len(covered) == 0 {
@@ -97,7 +113,11 @@ func (a actor) carryOutOnMany(ctx context.Context, client *api.Client, act actio
 	}
 	a.term.printf("This covers %s: %s.\n", plural(len(covered), "task"), covered)
 	err := a.ask(fmt.Sprintf("Do you want to %s %s?", act.verb, plural(len(covered), "task")), func() error {
-		covered.do()
+		if act.dependentsFirst {
+			covered.doDependentsFirst()
+		} else {
+			covered.do()
+		}
 		return report()
 	})
 	if err == nil && document.owesJSON { // it was declined
@@ -172,6 +192,20 @@ func (all jobs) do() {
 		j.Outcome, j.Detail = done, strings.TrimSpace(text.String())
 		j.note(err)
 		return struct{}{}
+	})
+}
+
+// doDependentsFirst goes in rounds. It ends, since tasks never depend on each other in a circle.
+func (all jobs) doDependentsFirst() {
+	for next := all.unneeded(); len(next) > 0; next = all.pending().unneeded() {
+		next.do()
+	}
+}
+
+// unneeded returns those on whose tasks none of the others depends.
+func (all jobs) unneeded() jobs {
+	return slices.DeleteFunc(slices.Clone(all), func(j *job) bool {
+		return slices.ContainsFunc(all, func(other *job) bool { return slices.Contains(other.task.DependsOn, j.Task) })
 	})
 }
 

@@ -26,6 +26,10 @@ func fleetShell(t *testing.T) *shell {
 	})
 }
 
+func withoutPreviews(requests []string) []string {
+	return slices.DeleteFunc(slices.Clone(requests), func(r string) bool { return strings.Contains(r, "run=inspect") || strings.Contains(r, "/preview") })
+}
+
 func TestAnActionOnManyAsksOnceAndCoversOnlyWhatItShows(t *testing.T) {
 	for line, want := range map[string][]string{
 		"task run -label app=web":           {"POST /v1/tasks/a/run?wait=true&override=false", "POST /v1/tasks/b/run?wait=true&override=false"},
@@ -38,9 +42,7 @@ func TestAnActionOnManyAsksOnceAndCoversOnlyWhatItShows(t *testing.T) {
 	} {
 		t.Run(line, func(t *testing.T) {
 			sh := fleetShell(t)
-			changes := func() []string {
-				return slices.DeleteFunc(slices.Sorted(slices.Values(sh.changes)), func(request string) bool { return strings.Contains(request, "run=inspect") })
-			}
+			changes := func() []string { return slices.Sorted(slices.Values(withoutPreviews(sh.changes))) }
 			sh.stdin = "no\n"
 			sh.run(0, line)
 			testenv.Equal(t, "requests after a no", len(changes()), 0)
@@ -50,6 +52,50 @@ func TestAnActionOnManyAsksOnceAndCoversOnlyWhatItShows(t *testing.T) {
 			testenv.Equal(t, "questions", strings.Count(stdout, "Enter a value"), 1)
 		})
 	}
+}
+
+func TestAnOverrideAfterAQuestionPassesOnlyWhatThatNamed(t *testing.T) {
+	const tasks = `{
+		"a": {"task_name": "a", "enabled": true, "gate": {"reason": "kim has paused the task", "causes": [{"id": "p1"}, {"id": "freeze:sale"}]}},
+		"b": {"task_name": "b", "enabled": true}
+	}`
+	sh := newShell(t, map[string]string{
+		"GET /v1/status/tasks": tasks, "GET /v1/status/tasks/{name}": tasks, "/": anyReply,
+		"POST /v1/tasks/a/preview": `{"inspect": {"plan": "A LOSS", "counts": {"destroy": 1}}}`,
+		"POST /v1/tasks/b/preview": `{"inspect": {"plan": "A GAIN", "counts": {"add": 1}}}`,
+	})
+	const run = "/run?wait=true&override=true"
+	for line, want := range map[string][]string{
+		"task run -all":               {"POST /v1/tasks/a" + run + "&only=freeze%3Asale&only=p1", "POST /v1/tasks/b" + run + "&only=none"},
+		"task run -all -auto-approve": {"POST /v1/tasks/a" + run, "POST /v1/tasks/b" + run},
+		"task run a":                  {"POST /v1/tasks/a" + run},
+		"task delete -destroy a":      {"DELETE /v1/tasks/a?destroy=true&wait=true&override=true&plan=p1&only=freeze%3Asale&only=p1"},
+	} {
+		sh.stdin, sh.changes = "yes\n", nil
+		stdout, _ := sh.run(0, line+" -override")
+		testenv.Equal(t, line, slices.Sorted(slices.Values(withoutPreviews(sh.changes))), want)
+		testenv.Equal(t, line+" names the pause", strings.Contains(stdout, "kim has paused"), strings.Contains(want[0], "only="))
+		testenv.Equal(t, line+" shows what it destroys, and no more", strings.Contains(stdout, "A LOSS") && !strings.Contains(stdout, "A GAIN"), line == "task run -all")
+	}
+}
+
+func TestAnApprovalOfManyLeavesARejectedPlan(t *testing.T) {
+	const tasks = `{"a": {"task_name": "a", "enabled": true, "hold": {"id": "ha", "rejected_by": "kim", "plan": {"id": "pa"}}}}`
+	sh := newShell(t, map[string]string{"/": tasks})
+	stdout, _ := sh.run(0, "task approve -all -auto-approve")
+	contains(t, stdout, "skipped  kim has rejected its plan")
+	testenv.Equal(t, "requests", len(sh.changes), 0)
+}
+
+func TestOfManyTasksEachIsDeletedAfterThoseThatDependOnIt(t *testing.T) {
+	const running = `"current_run": "r1"` // so that the command does not wait for it to go
+	sh := newShell(t, map[string]string{"/": anyReply, "GET /v1/status/tasks": `{
+		"a": {"task_name": "a", ` + running + `},
+		"b": {"task_name": "b", "depends_on": ["c"], ` + running + `},
+		"c": {"task_name": "c", "depends_on": ["a"], ` + running + `}
+	}`})
+	sh.run(0, "task delete -all -auto-approve")
+	testenv.Equal(t, "requests", sh.changes, []string{"DELETE /v1/tasks/b", "DELETE /v1/tasks/c", "DELETE /v1/tasks/a"})
 }
 
 func TestOneFailureAmongManyFailsTheCommandAndStopsNoOther(t *testing.T) {

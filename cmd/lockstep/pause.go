@@ -144,7 +144,3 @@ func withAllowed(reason string, allows []string) string {
 	}
 	return reason + "; it allows " + strings.Join(allows, " and ")
 }
-
-func overrideFlag(flags *flag.FlagSet) *bool {
-	return flags.Bool("override", false, "Go ahead past every freeze and pause on the task.")
-}

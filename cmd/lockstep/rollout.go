@@ -48,6 +48,10 @@ func (r *rollout) run(ctx context.Context) (err error) {
 	if r.tasks, err = r.list(ctx, r.client); err != nil {
 		return err
 	}
+	if r.override { // a rollout lasts, and whoever pauses it meanwhile means it
+		printOverrides(r.term, r.tasks...)
+		r.client = r.client.OverridingOnly(causesOf(r.tasks...))
+	}
 	kept, err := readKeptVersions(ctx, r.client, r.tasks)
 	if err != nil {
 		return err

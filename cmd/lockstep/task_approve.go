@@ -15,8 +15,8 @@ import (
 func taskApproveCommand(term *terminal, flags *flag.FlagSet) command {
 	var given api.Decision
 	stateChoiceFlag(flags, &given.State, "state", "Settle a state_conflict by this `CHOICE`: restore or fresh.")
-	override := overrideFlag(flags)
-	return deciding(term, flags, &given, command{
+	a, override := newActor(term, flags), overrideFlag(flags)
+	return a.deciding(&given, command{
 		synopsis: "Let a held task go ahead",
 		help: "Shows why a task is held, asks, and then lets it go ahead and waits for the run. " +
 			"A plan is made again under the lock, and applied only if it is still the one that was approved.",
@@ -32,6 +32,9 @@ func taskApproveCommand(term *terminal, flags *flag.FlagSet) command {
 			if hold == nil {
 				return proposal{}, nothingToDo(fmt.Sprintf("task %q is not held", name))
 			}
+			if a.isMany() && hold.RejectedBy != "" {
+				return proposal{}, nothingToDo(fmt.Sprintf("%s has rejected its plan; to approve that after all, name the task", hold.RejectedBy))
+			}
 			decision.Hold, decision.Override = cmp.Or(decision.Hold, hold.ID), *override
 			if hold.Plan != nil {
 				decision.Plan = cmp.Or(decision.Plan, hold.Plan.ID)
@@ -40,7 +43,7 @@ func taskApproveCommand(term *terminal, flags *flag.FlagSet) command {
 			if hold.Reason.Code == failure.StateConflict && decision.State == "" {
 				return proposal{}, exitWith(exitMissingFlag, errors.New("a state_conflict needs -state restore or -state fresh"))
 			}
-			if hold.Plan == nil && flags.Lookup("auto-approve").Value.String() != "true" {
+			if hold.Plan == nil && a.asks() {
 				printWhatFollows(ctx, client, term, name, decision)
 			}
 			return proposal{
@@ -63,7 +66,7 @@ func printWhatFollows(ctx context.Context, client *api.Client, term *terminal, n
 
 func taskRejectCommand(term *terminal, flags *flag.FlagSet) command {
 	var given api.Decision
-	return deciding(term, flags, &given, command{
+	return newActor(term, flags).deciding(&given, command{
 		synopsis: "Turn a held plan down, or withdraw an approval",
 		help: "Records that the held plan is not to be applied. The task stays held until newer data gives another plan. " +
 			"It also withdraws an approval that has not been used yet, for any kind of hold.",
@@ -87,10 +90,9 @@ func taskRejectCommand(term *terminal, flags *flag.FlagSet) command {
 func hasHeldPlan(task api.TaskStatus) bool { return task.Hold != nil && task.Hold.Plan != nil }
 
 // deciding completes a command that answers holds.
-func deciding(term *terminal, flags *flag.FlagSet, given *api.Decision, cmd command, act action) command {
-	flags.StringVar(&given.Hold, "hold", "", "Act only if the hold has this `ID`.")
-	flags.StringVar(&given.Plan, "plan", "", "Act only if the held plan has this `ID`.")
-	a := newActor(term, flags)
+func (a actor) deciding(given *api.Decision, cmd command, act action) command {
+	a.flags.StringVar(&given.Hold, "hold", "", "Act only if the hold has this `ID`.")
+	a.flags.StringVar(&given.Plan, "plan", "", "Act only if the held plan has this `ID`.")
 	return a.commandWith(cmd, func(ctx context.Context, client *api.Client) error {
 		if a.isMany() && given.Hold+given.Plan != "" {
 			return exitWith(exitBadFlag, errors.New("-hold and -plan go with one task's name"))

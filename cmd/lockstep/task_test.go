@@ -22,7 +22,7 @@ func TestNothingIsChangedWithoutAYes(t *testing.T) {
 		change  string   // is bound to what was shown
 	}{
 		{"task approve web", nil, `POST /v1/tasks/web/approve?wait=true&override=false {"hold":"h1","plan":"p1"}`},
-		{"task approve web -override -hold h0 -plan p0", nil, `POST /v1/tasks/web/approve?wait=true&override=true {"hold":"h0","plan":"p0"}`},
+		{"task approve web -hold h0 -plan p0", nil, `POST /v1/tasks/web/approve?wait=true&override=false {"hold":"h0","plan":"p0"}`},
 		{"task delete web", nil, "DELETE /v1/tasks/web"},
 		{"task delete web -destroy", []string{"DELETE /v1/tasks/web?destroy=true&run=inspect"}, "DELETE /v1/tasks/web?destroy=true&wait=true&override=false&plan=p1"},
 		{"task upgrade web", []string{"POST /v1/tasks/web/upgrade?run=inspect"}, "POST /v1/tasks/web/upgrade?wait=true&override=false&versions=v1"},
