@@ -117,7 +117,7 @@ func (w *Workspace) beginApply(ctx context.Context, spec workspace.Spec, o works
 		a := adoption{planner: w.planner, state: w.state, ledger: w.ledger, output: w.output, retryMax: w.task.Retry.Max}
 		w.saved, err = a.adopt(ctx, adoptable, options, out)
 	case wantsPlan || o.Destroy || withholds || awaitsHidden || w.seeker().Seeks() || w.hasUntriedVersions() || !w.terraform.Engine.Binary.AtLeast(printsAtOnceSince):
-		w.saved, err = w.planner.saveFor(ctx, options, out)
+		w.saved, err = w.savePlanInScope(ctx, options, out)
 	}
 	if err == nil && awaitsHidden {
 		w.saved, err = w.awaitHidden(ctx, w.saved, young, out)

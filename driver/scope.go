@@ -45,6 +45,16 @@ func (w *Workspace) targetsOf(ctx context.Context, scope *workspace.Scope, optio
 	return found
 }
 
+// savePlanInScope makes the plan of an apply. It drops the targets if they would hide from the guards what a destroy takes along.
+func (w *Workspace) savePlanInScope(ctx context.Context, options engine.PlanOptions, out *workspace.Result) (*savedPlan, error) {
+	plan, err := w.planner.saveFor(ctx, options, out)
+	if err != nil || !out.Scoped || !targets.Strands(options.Targets, plan.actions, w.dir.Resources(), w.state.current) {
+		return plan, err
+	}
+	options.Targets, out.Scoped = nil, false
+	return w.planner.saveFor(ctx, options, out)
+}
+
 // isSettled reports whether the state is as a successful apply has left it, with nothing to read or to repair.
 func (w *Workspace) isSettled() bool {
 	l := w.ledger
