@@ -38,6 +38,7 @@ resource "terraform_data" "made" { for_each = { for s in var.services : s.id => 
 output "prefix" { value = "`+prefix+`" }
 output "names" { value = toset([for s in var.services : s.id]) }
 output "made" { value = { for id, made in terraform_data.made : id => made.id } }
+output "session" { value = { ids = values(terraform_data.made)[*].id, key = sensitive("unmarked-${"and"}-secret") } }
 output "key" {
   value     = "a-key-that-${"stays"}-secret"
   sensitive = true
@@ -51,7 +52,7 @@ resource "device_object" "copy" {
   name     = "${var.dependencies.source.prefix}-${each.key}"
   value    = var.dependencies.source.made[each.key]
 }
-resource "terraform_data" "key" { triggers_replace = var.dependencies.source.key }`)
+resource "terraform_data" "key" { triggers_replace = [var.dependencies.source.key, var.dependencies.source.session.key] }`)
 		s.write("late/main.tf", `
 variable "services" { type = any }
 variable "dependencies" { type = any }
@@ -67,7 +68,7 @@ resource "terraform_data" "by_id" { for_each = toset(values(var.dependencies.sou
 		contains(s.t, first.of("user").Plan.Text, `"old-a"`, "value = (known after apply)")
 		contains(s.t, first.of("late").Plan.Text, "can't be planned yet", `"made" of task "source"`)
 		contains(s.t, s.read("summary.md"), "3 tasks would change", `+ prefix = "old"`)
-		lacks(s.t, spell(first)+s.read("summary.md"), secret, "lockstep_outputs")
+		lacks(s.t, spell(first)+s.read("summary.md"), secret, "unmarked-and-secret", "lockstep_outputs")
 		s.once(0)
 		s.inspect(0)
 

@@ -17,6 +17,10 @@ import (
 // holds each output of the task's module, as a state.OutputValue.
 const OutputName = "lockstep_outputs"
 
+// anyPartIs applies a test of sensitivity to a value's parts. A function's result is sensitive if any part of an
+// argument is, and this one's is known even while some parts are not. Most engines can't test an unknown value.
+const anyPartIs = "[for probe in [coalescelist([true], [%s])] : %s][0]"
+
 // writeOutputs asks the engine which are sensitive: a module need not mark one that is made from a secret.
 func writeOutputs(main *hclwrite.Body, in Input) {
 	if len(in.Module.Outputs) == 0 {
@@ -26,7 +30,7 @@ func writeOutputs(main *hclwrite.Body, in Input) {
 	for _, name := range slices.Sorted(maps.Keys(in.Module.Outputs)) {
 		value, sensitive := "module."+in.Task.Name+"."+name, strconv.FormatBool(in.Module.Outputs[name])
 		if in.IsSensitive != "" && !in.Module.Outputs[name] {
-			sensitive = fmt.Sprintf(in.IsSensitive, "jsonencode("+value+")")
+			sensitive = fmt.Sprintf(anyPartIs, value, fmt.Sprintf(in.IsSensitive, "probe"))
 		}
 		fmt.Fprintf(&entries, "    %s = { value = %s, sensitive = %s }\n", hcltext.Quote(name), value, sensitive)
 	}
