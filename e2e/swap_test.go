@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"os"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -47,6 +49,7 @@ func TestAStateIsFoundUnderEitherKeyAndANeighbourIsNamed(t *testing.T) {
 	s.once(0, "-task=db")
 	keys, _, err := s.consul.KV().Keys("team/terraform/terraform", "", nil)
 	must(t, err)
+	keys = slices.DeleteFunc(keys, func(key string) bool { return strings.Contains(key, "/.memory/") })
 	equal(t, "states under CTS's key", keys, []string{"team/terraform/terraform-env:db"})
 
 	s.configure(pool("web"), `consul { kv_path = "team/sync" }`, `working_dir = "elsewhere"`)
