@@ -236,7 +236,8 @@ func (c *Client) Approve(ctx context.Context, name string, d Decision) (state.Ru
 // OverridingOnly returns a client for requests with an override, which pass no freeze or pause but those with some IDs.
 func (c *Client) OverridingOnly(ids []string) *Client {
 	bound := *c
-	if bound.only = ids; len(ids) == 0 {
+	bound.only = ids
+	if len(ids) == 0 {
 		bound.only = []string{"none"} // to name nothing would pass all
 	}
 	return &bound

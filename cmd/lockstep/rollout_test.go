@@ -26,6 +26,7 @@ type branchDaemon struct {
 	// results has the requests, such as "upgrade b", whose runs don't succeed. With none, a request is refused.
 	results map[string]state.Result
 	moves   []string
+	only    []string // what the last request for a run may override
 }
 
 func atCommit(n int) *state.Versions {
@@ -72,6 +73,7 @@ func (d *branchDaemon) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case verb == "keep":
 		kept.Rollout = ""
 	case verb != "":
+		d.only = r.URL.Query()["only"]
 		event := &api.Event{Run: state.Run{Task: name, Result: result}}
 		if fails {
 			event.Error = failure.New(failure.ApplyFailed, "no")
@@ -157,6 +159,14 @@ func TestAnUpgradeOfManyWithNoWavesRollsNothingBack(t *testing.T) {
 	d.results["upgrade b"] = state.Held
 	sh.run(11, "task upgrade -all -auto-approve")
 	testenv.Equal(t, "moves", d.takeMoves(0), "a2 c2")
+}
+
+func TestARolloutOverridesOnlyWhatWasOnWhenItBegan(t *testing.T) {
+	d, sh := newBranchDaemon(t)
+	must(t, json.Unmarshal([]byte(`{"gate": {"code": "paused", "reason": "kim has paused the task", "causes": [{"id": "kims"}]}}`), d.statuses["a"]))
+	stdout, _ := sh.run(0, inWaves+" -override")
+	contains(t, stdout, `This overrides all that holds task "a": kim has paused the task`)
+	testenv.Equal(t, "what may be overridden", d.only, []string{"kims"})
 }
 
 func TestBadFlagsBeginNoRollout(t *testing.T) {
