@@ -179,18 +179,23 @@ func (w *Workspace) loadState(ctx context.Context, o workspace.OpenOptions) erro
 // noteCopy follows the copying of a version that the backend has. It has the witness name that,
 // unless a run is under way, and keeps the witness and the ledger beside the copy.
 func (d *Driver) noteCopy(ctx context.Context, s *sighting, version state.StateVersion) error {
-	self := fmt.Sprintf("%.6x", sha256.Sum256([]byte(who()+s.dir.Path())))
+	self := writerOf(s.dir)
 	note := workdir.CopyNote{Place: placeOf(s.dir.Backend().Consul, s.task), Ledger: s.ledger}
 	note.OtherHosts = s.note != nil && s.note.OtherHosts || s.Witness != nil && s.Witness.Writer != self
 	if s.Witness != nil {
 		note.Witness = *s.Witness
 	}
-	if s.Witness == nil || !s.Witness.Names(version.Lineage, version.Serial) && s.ledger.Journal == nil {
+	isOutdated := s.Witness == nil || !s.Witness.Names(version.Lineage, version.Serial) && s.ledger.Journal == nil
+	becomesShared := note.OtherHosts && !note.Witness.Shared && d.copies.Members == nil // a cluster's always are
+	if isOutdated {
 		stamp := time.Now().Round(0)
 		if !stamp.After(note.Witness.Stamp) {
 			stamp = note.Witness.Stamp.Add(time.Nanosecond)
 		}
-		note.Witness = state.Witness{Lineage: version.Lineage, Serial: version.Serial, Stamp: stamp, Writer: self}
+		note.Witness = state.Witness{Lineage: version.Lineage, Serial: version.Serial, Stamp: stamp, Writer: self, Shared: note.Witness.Shared}
+	}
+	if isOutdated || becomesShared {
+		note.Witness.Shared = note.Witness.Shared || note.OtherHosts || d.copies.Members != nil
 		switch err := d.witnessKey(s.task, s.dir).Save(ctx, note.Witness, s.witnessIndex); {
 		case failure.CodeOf(err) == failure.ACLDenied:
 			return nil
@@ -202,6 +207,10 @@ func (d *Driver) noteCopy(ctx context.Context, s *sighting, version state.StateV
 	status.watched.Store(true)
 	status.sureSince.Store(nil)
 	return s.dir.WriteNote(note)
+}
+
+func writerOf(dir workdir.Dir) string {
+	return fmt.Sprintf("%.6x", sha256.Sum256([]byte(who()+dir.Path())))
 }
 
 // noteCopy is for the end of a run, whose lock is still held.
@@ -227,9 +236,9 @@ func (w *Workspace) noteCopy() error {
 	return w.driver.noteCopy(ctx, s, *copied)
 }
 
-// deleteState first notes that this is on purpose, so that no host takes it for a loss.
+// deleteState first notes that this is on purpose, so that no other host takes it for a loss.
 func (w *Workspace) deleteState(ctx context.Context) error {
-	if last := w.state.seen; last != nil && last.Lineage != "" {
+	if last := w.state.seen; last != nil && last.Lineage != "" && !w.hasTheOnlyCopy(ctx) {
 		if err := w.driver.copies.Shared.SaveDestruction(ctx, w.task.Name, *last); err != nil && failure.CodeOf(err) != failure.ACLDenied {
 			return err
 		}
@@ -241,4 +250,13 @@ func (w *Workspace) deleteState(ctx context.Context) error {
 		return err
 	}
 	return nil
+}
+
+// hasTheOnlyCopy is false if that is not known.
+func (w *Workspace) hasTheOnlyCopy(ctx context.Context) bool {
+	if w.dir.Backend().Consul == nil || w.driver.copies.Members != nil {
+		return false
+	}
+	witness, _, _ := w.driver.witnessKey(w.task.Name, w.dir).Load(ctx)
+	return witness != nil && !witness.Shared && witness.Writer == writerOf(w.dir)
 }

@@ -9,6 +9,8 @@ type Witness struct {
 	Serial  uint64    `json:"serial"`
 	Stamp   time.Time `json:"stamp"`  // later with each version, whatever the clocks say
 	Writer  string    `json:"writer"` // a digest of the host and its folder
+	// Shared means that more than one host has kept a copy.
+	Shared bool `json:"shared,omitempty"`
 }
 
 // Names reports whether there is a witness, and it is of some version.

@@ -34,7 +34,7 @@ func (t *Task) desiredIsStale() bool {
 func (t *Task) forgetDesired() { t.decidedFrom = basis{} }
 
 func (t *Task) decide() {
-	t.desired, t.decidedFrom = roster.Decide(t.now, t.current, t.memory, t.consul.seen, t.constraints, roster.Options{Unbuffered: t.options.Once}), t.basis()
+	t.desired, t.decidedFrom = roster.Decide(t.now, t.current, t.memory, t.consul.seen, t.constraints, roster.Options{Unbuffered: t.options.Once, Once: t.options.Once}), t.basis()
 	if was := t.consul.digests.Trigger; was != "" && was != t.desired.Digests.Trigger {
 		t.burst.note(t.now, t.policy().BufferPeriod.Min)
 	}

@@ -16,7 +16,7 @@ func (t *Task) orderFor(r *run) attempt.Order {
 	retries := &t.backlog.retries
 	order := attempt.Order{
 		Kind: t.kindOfAttempt(r), RunID: r.record.ID, Definition: t.current, Memory: t.memory,
-		Approvals: t.memory.Approvals, Roster: roster.Options{Override: r.override, Only: r.only, Unbuffered: t.options.Once},
+		Approvals: t.memory.Approvals, Roster: roster.Options{Override: r.override, Only: r.only, Unbuffered: t.options.Once, Once: t.options.Once},
 		Destroyed: r.destroyed, Upgrade: r.upgrade,
 
 		Parallelism: retries.parallelism(t.policy()),

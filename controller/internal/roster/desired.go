@@ -35,6 +35,7 @@ func HandlesInstances(definition *Definition, constraints Constraints) bool {
 type Options struct {
 	Override   bool     // freezes and pauses
 	Only       []string // the IDs of those, if it does not override all
+	Once       bool     // the end of a wait for another task's object, which only its next pass tries again
 	Unbuffered bool     // the wait for missing instances, as -once and a preview do
 }
 
@@ -49,6 +50,7 @@ func Decide(now time.Time, definition *Definition, memory state.Memory, seen See
 	d.Shut = d.Gate != nil
 
 	facts := Facts{Timers: memory.Timers, Policy: definition.Task.Instances, After: constraints.After, Before: constraints.Before, Touched: memory.Device.Touched}
+	facts.KeepsAwaiting = options.Once
 	applied := memory.Applied.Data()
 	if applied != nil {
 		facts.Applied = applied.Services

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
@@ -67,5 +68,22 @@ func TestTheRuleExistsForAsLongAsTheMember(t *testing.T) {
 		if !same(firewall.device, consul) || !same(balancer.device, consul) {
 			t.Fatalf("seed %d: they rest at %v and %v, and Consul has %v", seed, firewall.device, balancer.device, consul)
 		}
+	}
+}
+
+func TestInOnceTimeEndsNoWaitForAnObject(t *testing.T) {
+	began, consul := time.Unix(100, 0), Instances{"a": {ID: "a"}}
+	facts := Facts{Consul: consul, Applied: Instances{}, Timers: AwaitObjects(began, state.Timers{}, consul, []string{"a"}, "it is in use")}
+	waits := func() bool { return Awaited(Make(began.Add(time.Hour), facts).Standings, false) != nil }
+	if waits() {
+		t.Error("a daemon does not try again")
+	}
+	facts.KeepsAwaiting = true
+	if !waits() {
+		t.Error("-once would end as a success without the instance")
+	}
+	facts.Timers = Retry(facts.Timers)
+	if waits() {
+		t.Error("the next pass does not try again")
 	}
 }

@@ -31,6 +31,8 @@ type Facts struct {
 	After   []Dependency
 	Before  []Dependent
 	Touched map[string]state.Touch // as in state.Device
+	// KeepsAwaiting means that only Retry ends the wait for another task's object, and time does not.
+	KeepsAwaiting bool
 }
 
 // Dependency is a task that must add an instance first.
@@ -238,10 +240,12 @@ func set[V any](entries *map[string]V, key string, value V) {
 
 func (m *maker) quarantine(c change) objection {
 	switch q, found := m.roster.Timers.Quarantined[c.key]; {
-	case !found || !m.now.Before(q.Until):
+	case !found || q.Until.IsZero():
 		return objection{}
-	case q.InUse:
+	case q.InUse && (m.KeepsAwaiting || m.now.Before(q.Until)):
 		return objection{kind: state.Ordered, reason: q.Error, until: q.Until}
+	case !m.now.Before(q.Until):
+		return objection{}
 	default:
 		return objection{kind: state.Quarantined, reason: q.Error, until: q.Until, run: q.Run}
 	}

@@ -117,7 +117,7 @@ func LostState(task Task, s States) *failure.Error {
 	} else {
 		lost = lost.With("this host's copy is out of date, at serial %d of lineage %s", s.Copy.Serial, s.Copy.Lineage)
 	}
-	if version != nil && version.Host != "" && version.Host != s.Host {
+	if version != nil && version.Host != "" && (version.Host != s.Host || s.Copy != nil) { // an older copy may be another folder's
 		advice += fmt.Sprintf(", or run `%s` as %s, which has a copy", task.lockstep("state rollback", task.Name, fmt.Sprint(version.Serial)), version.Host)
 	}
 	return lost.Advise("%s. To start afresh, run `lockstep task approve -state fresh %s` (for -once: -on-state-conflict fresh).", advice, task.Name)
