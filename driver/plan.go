@@ -66,7 +66,7 @@ func (p *savedPlan) withInvokes(report engine.Report) engine.Report {
 // planner makes and reads a folder's saved plans.
 type planner struct {
 	terraform *engine.Terraform
-	modules   func() tfmodule.Tree // may be nil
+	modules   func() tfmodule.Tree
 	redactor  *redact.Redactor
 	onlyDrift bool // its plans leave out what changes in every run
 	// outputsKept is as the ledger has it.
@@ -143,8 +143,5 @@ func failureOf(report engine.Report, started bool) workspace.Failure {
 }
 
 func (p planner) recurring() map[string]tfmodule.Recurring {
-	if p.modules == nil {
-		return nil
-	}
 	return p.modules().Recurring()
 }

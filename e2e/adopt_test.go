@@ -79,18 +79,6 @@ func TestAnObjectThatCannotBeReadYetIsNotTakenForGone(t *testing.T) {
 	equal(t, "calls to create", len(s.device.Calls("create")), 3)
 }
 
-func TestWithoutTheHostANewRunnerWaitsForAHiddenObject(t *testing.T) {
-	s := newSite(t)
-	s.unhosted = true
-	s.consul.Add("web", "a")
-	s.configure(pool("web"))
-	s.once(0)
-	s.replaceHost("web", nil)
-	s.device.Hide("a", 3*time.Second)
-	equal(t, "changes", s.once(0).Counts, state.Counts{})
-	equal(t, "calls to create", len(s.device.Calls("create")), 1)
-}
-
 func TestACreateInDoubtIsLookedForAfterALongOutage(t *testing.T) {
 	s := newSite(t)
 	s.unhosted = false

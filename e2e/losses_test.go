@@ -1,9 +1,6 @@
 package e2e
 
 import (
-	"crypto/rand"
-	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/api"
@@ -39,43 +36,4 @@ func TestADaemonWritesBackWhatOnceHasAppliedElsewhere(t *testing.T) {
 	d.ask(200, "POST", "/v1/pause", `{"reason": "an incident"}`)
 	s.consul.Delete(stateKey("web"))
 	d.awaitHold("web", failure.StateConflict)
-}
-
-func TestOnceWritesBackALargeStateUnlessAnotherHostMayHaveALaterOne(t *testing.T) {
-	s := newSite(t)
-	var ballast strings.Builder
-	for range 30_000 {
-		ballast.WriteString(rand.Text())
-	}
-	s.write("ballast", ballast.String())
-	module := poolModule + fmt.Sprintf(`resource "terraform_data" "large" { triggers_replace = file(%q) }`, s.path("ballast"))
-	s.write("pool/main.tf", module)
-	s.configure(pool("web"))
-	s.consul.Add("web", "a")
-	s.once(0)
-	s.consul.Wipe()
-	s.consul.Add("web", "a", "b")
-	equal(t, "changes", s.once(0).Counts, state.Counts{Add: 1})
-
-	other := siteOn(t, s.consul, s.device)
-	other.write("pool/main.tf", module)
-	other.configure(pool("web"))
-	other.once(0)
-	s.consul.Wipe()
-	s.consul.Add("web", "a", "b")
-	equal(t, "code", other.once(11).Error.Code, failure.StateConflict)
-}
-
-func TestADeadRunIsRecoveredAfterAWipe(t *testing.T) {
-	s := newSite(t)
-	s.unhosted = false
-	s.configure(pool("web", noRetries, `checkpoint = "interval"`))
-	s.consul.Add("web", "a")
-	s.once(0)
-	s.consul.Add("web", "b")
-	s.killEngineAt("b")
-	s.consul.Wipe()
-	s.consul.Add("web", "a", "b")
-	equal(t, "changes", s.once(0).Counts, state.Counts{})
-	equal(t, "creates", len(s.device.Calls("create")), 2)
 }

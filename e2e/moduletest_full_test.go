@@ -3,6 +3,9 @@
 package e2e
 
 import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"testing"
@@ -53,4 +56,16 @@ func TestModuleTestPassesTheExamples(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestModuleTestTouchesNothing(t *testing.T) {
+	withoutConsul(t, func(s *site) {
+		target := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { s.t.Errorf("the device got a %s", r.Method) }))
+		defer target.Close()
+		s.write("marks/none", "")
+		s.write("site.tfvars", fmt.Sprintf("url = %q\nfolder = %q\n", target.URL, s.path("marks")))
+		s.env = append(s.env, "TF_CLI_ARGS_apply=-destroy", "TF_WORKSPACE=other")
+		s.judgeModule("untouched", "-var-file", "site.tfvars")
+		equal(s.t, "what provisioners have made", filesIn(s.t, s.path("marks")), map[string]string{".": "", "none": ""})
+	}, "terraform-1.14.3")
 }

@@ -4,8 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io/fs"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -94,18 +92,6 @@ func (s *site) judgeModule(name string, args ...string) {
 	slices.Sort(got)
 	equal(s.t, "findings", got, want)
 	equal(s.t, "the module's folder", filesIn(s.t, s.path(name)), before)
-}
-
-func TestModuleTestTouchesNothing(t *testing.T) {
-	withoutConsul(t, func(s *site) {
-		target := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { s.t.Errorf("the device got a %s", r.Method) }))
-		defer target.Close()
-		s.write("marks/none", "")
-		s.write("site.tfvars", fmt.Sprintf("url = %q\nfolder = %q\n", target.URL, s.path("marks")))
-		s.env = append(s.env, "TF_CLI_ARGS_apply=-destroy", "TF_WORKSPACE=other")
-		s.judgeModule("untouched", "-var-file", "site.tfvars")
-		equal(s.t, "what provisioners have made", filesIn(s.t, s.path("marks")), map[string]string{".": "", "none": ""})
-	}, "terraform-1.14.3")
 }
 
 func TestModuleTestPassesTheStarter(t *testing.T) {

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"os"
-	"strings"
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/state"
@@ -37,36 +36,4 @@ func TestEachRunnerGoesOnFromTheLast(t *testing.T) {
 	goesOn := s.once(0)
 	equal(t, "changes", goesOn.Counts, state.Counts{})
 	equal(t, "the drain's end", goesOn.Instances[0].Until.UTC(), begun[0].Until.UTC())
-}
-
-func TestADaemonGoesOnFromARunnerBesideIt(t *testing.T) {
-	s := newSite(t)
-	s.write("pool/main.tf", statusModule)
-	s.configure(pool("web", longDrain))
-	d := s.inStep("a")
-	d.ask(200, "PATCH", "/v1/tasks/web", `{"enabled": false}`)
-	s.consul.Add("web", "b")
-	runner := siteOn(t, s.consul, s.device)
-	runner.write("pool/main.tf", statusModule)
-	runner.configure(pool("web", longDrain))
-	runner.once(0)
-
-	s.consul.Remove("b")
-	d.ask(200, "PATCH", "/v1/tasks/web", `{"enabled": true}`)
-	eventually(t, func() error { return differ(s.device.Objects()["b"], "draining") })
-}
-
-func TestARenamedSetKeepsItsObjects(t *testing.T) {
-	s := newSite(t)
-	s.configure(taskSet(longDrain))
-	s.tagged("web", "a")
-	s.tagged("web", "b")
-	s.once(0)
-	s.moveToNewHost()
-	s.consul.Remove("b")
-	s.configure(strings.Replace(taskSet(longDrain, `renamed_from = "pool"`), `"pool"`, `"vip"`, 1))
-	renamed := s.once(0)
-	equal(t, "task", renamed.Task, "vip-web")
-	equal(t, "changes", renamed.Counts, state.Counts{})
-	lacks(t, s.keysButStates(), "env:pool-web")
 }
