@@ -146,7 +146,7 @@ func linesOf(err *failure.Error) []string {
 	if err == nil {
 		return nil
 	}
-	return append([]string{err.Message}, err.Evidence...)
+	return slices.DeleteFunc(slices.Concat([]string{err.Message, err.Advice}, err.Evidence), func(line string) bool { return line == "" })
 }
 
 func indented(lines []string) (text string) {

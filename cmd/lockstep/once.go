@@ -33,6 +33,9 @@ func printDetails(term *terminal, r controller.Report) {
 		term.printf("Plan for task %s:\n\n%s\n", r.Task, r.Plan.Text)
 		printVersions(term, "Planned with", r.Plan.Versions)
 		printWouldHold(term, r.Plan.WouldHold)
+		if hold := r.Plan.WouldHold; hold != nil && hold.Advice != "" {
+			term.printf("%s\n\n", hold.Advice)
+		}
 	}
 	for _, also := range r.Also {
 		term.printf("Besides that, %s.\n\n", also)
