@@ -19,9 +19,9 @@ import (
 // Kind returns what the backend is like.
 func (b Backend) Kind() BackendKind { return backendKinds[b.Type] }
 
-// KeptApart returns the same backend, with Apart set.
-func (b Backend) KeptApart() Backend {
-	b.Apart = true
+// WithLedgerPerServer returns the same backend, with LedgerPerServer set.
+func (b Backend) WithLedgerPerServer() Backend {
+	b.LedgerPerServer = true
 	return b
 }
 

@@ -224,8 +224,8 @@ type Backend struct {
 	// Server tells apart two stores that name their states alike, such as two databases. It
 	// has no secret, and may be empty. It is a stored format, since ledgers go by it.
 	Server string
-	// Apart means that a task's ledger goes by the Server too. The driver finds that out for each task.
-	Apart bool
+	// LedgerPerServer means that a task's ledger goes by the Server too. The driver finds that out for each task.
+	LedgerPerServer bool
 }
 
 // ConsulBackend is the Consul backend as Terraform will see it: the consul

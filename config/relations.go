@@ -22,14 +22,14 @@ func (c *Config) decodeRelations(b *block, t *Task) {
 	}
 }
 
-// Former returns a task as it was before it was renamed.
-func (c *Config) Former(t Task) Task {
+// BeforeRename returns a task as it was before it was renamed.
+func (c *Config) BeforeRename(t Task) Task {
 	t.Name, t.WorkingDir, t.RenamedFrom = t.RenamedFrom, c.taskDir(t.RenamedFrom), ""
 	return t
 }
 
-// StandIn returns a task that has only a name and the defaults, to reach a state that no task has.
-func (c *Config) StandIn(name string) Task {
+// PlaceholderTask returns a task that has only a name and the defaults, to reach a state that no task has.
+func (c *Config) PlaceholderTask(name string) Task {
 	return Task{Name: name, WorkingDir: c.taskDir(name), Policy: c.Defaults}
 }
 

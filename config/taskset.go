@@ -100,8 +100,8 @@ func (c *Config) checkSet(b *block, set TaskSet, nameIsTaken bool) {
 // mayClash reports whether two sets could give two tasks one name.
 func mayClash(a, b string) bool { return strings.HasPrefix(a, b+"-") || strings.HasPrefix(b, a+"-") }
 
-// Former returns the set under the name that it is renamed from, if it is.
-func (s TaskSet) Former() (_ TaskSet, isRenamed bool) {
+// BeforeRename returns the set under the name that it is renamed from, if it is.
+func (s TaskSet) BeforeRename() (_ TaskSet, isRenamed bool) {
 	s.Name, s.Template.RenamedFrom = s.Template.RenamedFrom, ""
 	return s, s.Name != ""
 }
@@ -191,7 +191,7 @@ func (c *Config) NamedTaskOf(s TaskSet, name, service string, skipsProxies bool)
 	t := s.Template
 	t.Name, t.Service, t.MemberFilter = name, service, s.MemberFilter()
 	t.WorkingDir = c.taskDir(t.Name)
-	if former, isRenamed := s.Former(); isRenamed {
+	if former, isRenamed := s.BeforeRename(); isRenamed {
 		t.RenamedFrom = former.TaskName(service)
 	}
 	t.Condition = Condition{Services: &Services{Names: []string{service}, ServiceScope: s.Scope(skipsProxies)}, UseAsModuleInput: true}

@@ -42,7 +42,7 @@ func (d *definitions) noteAbsentBut(ctx context.Context, isExpected func(name st
 
 // newlyAbsent names the tasks that have a memory, and are not expected, and whose absence has not been noted.
 func (d *definitions) newlyAbsent(ctx context.Context, isExpected func(name string) bool) []string {
-	remembered, _ := d.store.Remembered(ctx) // the tasks report a store that can't be read
+	remembered, _ := d.store.TasksWithMemory(ctx) // the tasks report a store that can't be read
 	absences, _ := d.store.Absences(ctx)
 	return slices.DeleteFunc(remembered, func(name string) bool {
 		_, noted := absences[name]

@@ -69,7 +69,7 @@ func (t *taskLoop) store(effect machine.Effect) (err error) {
 
 func (t *taskLoop) save(e machine.Save) (err error) {
 	store, name := t.claim.store, t.mailbox.name
-	if whole := e.Memory.Applied.Whole; whole != t.saved {
+	if whole := e.Memory.Applied.Contents; whole != t.saved {
 		if err = store.SaveApplied(t.saving, name, e.Memory); err == nil {
 			t.saved = whole
 		}
@@ -169,7 +169,7 @@ func (t *taskLoop) start(order attempt.Order) {
 	ctx, callOff := context.WithCancelCause(t.claim.ctx)
 	t.callOff = callOff
 	s := &runSteps{order: order, loop: t, yield: callOff, output: t.output, planSteps: planSteps{
-		definition: order.Definition, watches: t.watches, newData: t.newData, waitsOut: consul.Outage, waiting: ctx,
+		definition: order.Definition, watches: t.watches, newData: t.newData, waitsOut: consul.IsOutage, waiting: ctx,
 		credentials: &t.credentials, dependencies: t.controller.ports.dependencies(order.Definition.Task),
 		elders: func() []config.Task { return t.controller.definitions.elders(order) }, tasks: allTasks{t.controller},
 	}}

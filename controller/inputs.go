@@ -89,7 +89,7 @@ func (c *Controller) Record(ctx context.Context, names []string) (map[string]Inp
 		task := workers[name].mailbox.status().Task
 		inputs, err := c.record(ctx, task, slices.DeleteFunc(slices.Clone(task.DependsOn), func(other string) bool { return workers[other] != nil }))
 		if err != nil {
-			return c.o.Redactor.Error(failure.From(err, failure.HostError).With("while reading the inputs of task %q", name).About(name))
+			return c.o.Redactor.Error(failure.From(err, failure.HostError).With("while reading the inputs of task %q", name).ForTask(name))
 		}
 		mu.Lock()
 		defer mu.Unlock()

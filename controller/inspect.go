@@ -142,7 +142,7 @@ func (in inspector) preview(ctx context.Context, task config.Task, constraints r
 	}
 
 	if task.RenamedFrom != "" {
-		moving, err := in.o.Driver.Resources(ctx, in.Config().Former(task))
+		moving, err := in.o.Driver.Resources(ctx, in.Config().BeforeRename(task))
 		if err != nil {
 			return nil, err
 		}
@@ -200,7 +200,7 @@ func (in inspector) conclude() []Report {
 		if outlook, isForecast := forecast[report.Task]; isForecast {
 			report.Instances, report.Plan.Instances = outlook.Roster.Standings, outlook.Roster.Standings
 			if outlook.Gate != nil && (outlook.Shut || outlook.Roster.Has(state.Gated)) {
-				report.KeptBack = in.o.Redactor.Error(outlook.Gate.Reason.About(report.Task))
+				report.KeptBack = in.o.Redactor.Error(outlook.Gate.Reason.ForTask(report.Task))
 			}
 		}
 		reports[i] = report

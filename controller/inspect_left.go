@@ -26,7 +26,7 @@ func (c *Controller) leftBehind(ctx context.Context) ([]LeftBehind, error) {
 	}
 	names = slices.Compact(slices.Sorted(slices.Values(slices.Concat(slices.DeleteFunc(names, c.hasOrHad()), removed))))
 	left := wait.Map(names, Parallelism(c.Config()), func(name string) LeftBehind {
-		addresses, err := c.o.Driver.Addresses(ctx, c.Config().Former(config.Task{RenamedFrom: name}))
+		addresses, err := c.o.Driver.Addresses(ctx, c.Config().BeforeRename(config.Task{RenamedFrom: name}))
 		left := LeftBehind{State: name, Resources: append([]string{}, addresses...), Removed: slices.Contains(removed, name)}
 		if err != nil {
 			left.Error = c.o.Redactor.String(err.Error())

@@ -123,7 +123,7 @@ func (o once) run(ctx context.Context) {
 	}
 	for name, waits := range o.awaited() {
 		if report := o.reports[name]; report.Result == state.Succeeded {
-			report.Fail(cmp.Or(roster.Awaited(waits, false), roster.Awaited(waits, true)).About(name))
+			report.Fail(cmp.Or(roster.Awaited(waits, false), roster.Awaited(waits, true)).ForTask(name))
 		}
 	}
 }
@@ -257,7 +257,7 @@ func (w *worker) once(ctx context.Context, onConflict state.Choice, request *mac
 		if err == nil {
 			return
 		}
-		cause := w.controller.o.Redactor.Error(failure.From(err, failure.Interrupted)).About(task.Name)
+		cause := w.controller.o.Redactor.Error(failure.From(err, failure.Interrupted)).ForTask(task.Name)
 		report.Fail(cause)
 		giveUp = cmp.Or(giveUp, time.Now().Add(task.Retry.Timeout))
 		if !cause.Code.IsOutage() && cause.Code != failure.SessionInvalidated || time.Now().After(giveUp) || !wait.Sleep(ctx, time.Second) {

@@ -75,7 +75,7 @@ func (o openRun) withOutput(output *runlog.Output) (store.OutputPart, openRun) {
 // endDeadRun is for a run that its daemon never ended. It returns the last line of its output.
 func endDeadRun(run *state.Run) []byte {
 	run.Result, run.Trigger.Kind = state.Interrupted, state.TriggerRecovered
-	run.Error = failure.New(failure.Interrupted, "the run ended without a word; this is what was last stored of it").About(run.Task)
+	run.Error = failure.New(failure.Interrupted, "the run ended without a word; this is what was last stored of it").ForTask(run.Task)
 	return noteOfMissingOutput("the run was killed", run.End)
 }
 

@@ -92,7 +92,7 @@ func (m inCluster) inAnotherConfig(task string) bool { return m.self.InAnotherCo
 func (inCluster) elsewhere() error                   { return ErrMoved }
 
 func (m inCluster) differingConfigs() []string {
-	if m.self.Agreed() {
+	if m.self.ConfigsAgree() {
 		return nil
 	}
 	return m.self.Configs()
@@ -122,10 +122,10 @@ func (m inCluster) claimOf(ctx, keep context.Context, lock *lease.Lock) claim {
 	return claim{ctx: ctx, lock: lock, store: m.store.Fenced(lock), release: func() {
 		unhook()
 		leave(nil)
-		_ = consul.Persist(lock.Session.Context(), lock.Release) // or else it ends with the session
+		_ = consul.RetryDuringOutage(lock.Session.Context(), lock.Release) // or else it ends with the session
 	}}
 }
 
 func (m inCluster) exclusively(ctx context.Context, work func(*store.Store) error) error {
-	return m.self.Exclusively(ctx, func(lock *lease.Lock) error { return work(m.store.Fenced(lock)) })
+	return m.self.WithEditLock(ctx, func(lock *lease.Lock) error { return work(m.store.Fenced(lock)) })
 }

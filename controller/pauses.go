@@ -74,7 +74,7 @@ func (p *pauses) of(task config.Task) (covering []state.Pause) {
 func (c *Controller) Pauses() []state.Pause { return stillOn(c.pauses.all()) }
 
 func stillOn(pauses []state.Pause) []state.Pause {
-	return slices.DeleteFunc(slices.Clone(pauses), func(p state.Pause) bool { return p.Over(time.Now()) })
+	return slices.DeleteFunc(slices.Clone(pauses), func(p state.Pause) bool { return p.Expired(time.Now()) })
 }
 
 // CoveredBy names the tasks that a pause covers.
@@ -96,8 +96,8 @@ func (c *Controller) Pause(ctx context.Context, p state.Pause) (state.Pause, err
 	if err := c.pauses.store.SavePause(ctx, p); err != nil {
 		return p, err
 	}
-	isLongOver := func(old state.Pause) bool { return old.Over(time.Now().Add(-time.Hour)) } // by any member's clock
-	_, _ = c.pauses.store.DropPauses(ctx, isLongOver)                                        // or else the next pause does
+	isLongOver := func(old state.Pause) bool { return old.Expired(time.Now().Add(-time.Hour)) } // by any member's clock
+	_, _ = c.pauses.store.DropPauses(ctx, isLongOver)                                           // or else the next pause does
 	return p, c.pauses.read(ctx)
 }
 

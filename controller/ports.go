@@ -86,8 +86,8 @@ func (d realDriver) Lock(ctx context.Context, task config.Task, o driver.LockOpt
 // watches is what a task needs of package watch.
 type watches interface {
 	Subscribe(task config.Task, wake func()) subscription
-	AwaitService(ctx context.Context, limit time.Duration)
-	HasBeenWell() bool
+	AwaitConsistentRead(ctx context.Context, limit time.Duration)
+	RecentlyHealthy() bool
 }
 
 type subscription interface {

@@ -146,9 +146,11 @@ func (r recordedInput) Snapshot() (snapshot.Snapshot, error) { return r.data, ni
 func (r recordedInput) Instances() (count int, watched bool) {
 	return len(r.data.Services), len(r.data.Services) > 0
 }
-func (recordedInput) Digests() roster.Digests                         { return roster.Digests{All: "recorded"} }
-func (recordedInput) InstanceKeys() map[string]bool                   { return nil }
-func (recordedInput) Apart() (_, _ string, instancesTrigger bool)     { return "", "", true }
+func (recordedInput) Digests() roster.Digests       { return roster.Digests{All: "recorded"} }
+func (recordedInput) InstanceKeys() map[string]bool { return nil }
+func (recordedInput) DigestsWithoutInstances() (_, _ string, instancesTrigger bool) {
+	return "", "", true
+}
 func (recordedInput) Summary() snapshot.Summary                       { return snapshot.Summary{} }
 func (recordedInput) Omission() *failure.Error                        { return nil }
 func (recordedInput) Verify(context.Context, *snapshot.Summary) error { return nil }

@@ -51,7 +51,7 @@ func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error)
 	loop, task := s.loop, s.definition.Task
 	switch step := step.(type) {
 	case attempt.AwaitConsul:
-		loop.controller.ports.watches.AwaitService(s.waiting, step.Limit)
+		loop.controller.ports.watches.AwaitConsistentRead(s.waiting, step.Limit)
 	case attempt.Read, attempt.ReadOutputs:
 		r, err = s.planSteps.carryOut(step)
 		r.Constraints, r.Missing = loop.constraints.now(task), loop.view().Missing

@@ -128,7 +128,7 @@ func (s *sets) discover(ctx context.Context) error {
 	defer cancel()
 	for {
 		err := s.syncWithCatalog(ctx)
-		if !errors.Is(err, watch.ErrPending) && !consul.Outage(err) {
+		if !errors.Is(err, watch.ErrPending) && !consul.IsOutage(err) {
 			return err
 		}
 		select {

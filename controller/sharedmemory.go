@@ -54,7 +54,7 @@ func (t *taskLoop) stamped(memory state.Memory) state.Memory {
 		if s.acting && s.latest.After(s.stamp.Acted) {
 			s.stamp.Acted = s.latest
 		}
-		s.stamp = s.stamp.Next(time.Now(), s.acting, memory.Applied.Whole != t.saved)
+		s.stamp = s.stamp.Next(time.Now(), s.acting, memory.Applied.Contents != t.saved)
 		memory.Stamp, s.unsent = s.stamp, &memory
 	})
 	return memory
@@ -82,7 +82,7 @@ func (t *taskLoop) shareMemory() (err error) {
 func (t *taskLoop) shareLastMemory() {
 	err := t.shareMemory()
 	if err != nil && t.report != nil {
-		err = consul.Persist(t.saving, t.shareMemory)
+		err = consul.RetryDuringOutage(t.saving, t.shareMemory)
 	}
 	if err != nil {
 		t.log.Warn("the task's memory did not reach Consul, so another host would go by an earlier one", "error", t.masked(err))

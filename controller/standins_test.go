@@ -105,9 +105,11 @@ func (w *world) Subscribe(task config.Task, wake func()) subscription {
 	return s
 }
 
-func (w *world) AwaitService(context.Context, time.Duration) { w.trace.add(called, "await Consul") }
+func (w *world) AwaitConsistentRead(context.Context, time.Duration) {
+	w.trace.add(called, "await Consul")
+}
 
-func (*world) HasBeenWell() bool { return false }
+func (*world) RecentlyHealthy() bool { return false }
 
 func (s *fakeSubscription) Trust() {}
 func (s *fakeSubscription) Close() { s.change(func() { delete(s.wakers, s) }) }
@@ -150,7 +152,7 @@ func (r fakeReading) Summary() snapshot.Summary {
 }
 
 func (r fakeReading) Instances() (int, bool) { return len(r.instances), true }
-func (r fakeReading) Apart() (all, trigger string, instancesTrigger bool) {
+func (r fakeReading) DigestsWithoutInstances() (all, trigger string, instancesTrigger bool) {
 	return "+" + r.input, "", !r.scheduled
 }
 

@@ -32,7 +32,7 @@ func (c *Controller) FollowStates(ctx context.Context) {
 func (t *taskLoop) hearStateNews() {
 	news := t.mailbox.stateNews.Load()
 	if news != nil && news != t.stateNews {
-		t.step(machine.StateDoubted{Conflict: news.Conflict.About(t.mailbox.name)})
+		t.step(machine.StateDoubted{Conflict: news.Conflict.ForTask(t.mailbox.name)})
 	}
 	t.stateNews = news
 }

@@ -125,7 +125,7 @@ func (s *planSteps) awaitAnswer(deadline time.Time) (reading, error) {
 		select {
 		case <-s.newData:
 		case <-ctx.Done():
-			if consul.Outage(err) && errors.Is(context.Cause(ctx), errSlowRead) {
+			if consul.IsOutage(err) && errors.Is(context.Cause(ctx), errSlowRead) {
 				return nil, err // it says more
 			}
 			return nil, context.Cause(ctx)

@@ -39,7 +39,7 @@ type taskLoop struct {
 
 	definition *roster.Definition // the last that the machine has heard of
 	saving     context.Context    // for writes to the store, which a stop does not call off
-	saved      *snapshot.Whole    // what the store has of the last applied input
+	saved      *snapshot.Contents // what the store has of the last applied input
 	watches    subscription       // nil while the machine wants none
 	newData    chan struct{}      // wakes an attempt that waits for Consul
 
@@ -155,7 +155,7 @@ func (t *taskLoop) takeOver() *failure.Error {
 
 	t.hearDefinition(t.mailbox.latest())
 	if err == nil {
-		t.saved = owned.Memory.Applied.Whole
+		t.saved = owned.Memory.Applied.Contents
 		owned.Memory = t.startFrom(owned.Memory)
 		t.mailbox.openUntil(ctx.Done())
 		t.step(owned)
@@ -248,7 +248,7 @@ func (t *taskLoop) observe(reading reading, err error) machine.Event {
 		return machine.Observed{}
 	case err != nil:
 		cause := t.controller.o.Redactor.Error(failure.From(err, failure.ConsulUnreachable))
-		return machine.Observed{Err: cause, Alone: t.controller.ports.watches.HasBeenWell()}
+		return machine.Observed{Err: cause, Alone: t.controller.ports.watches.RecentlyHealthy()}
 	}
 	switch seen := roster.SeenIn(reading); {
 	case t.definition == nil || !roster.HandlesInstances(t.definition, t.heard):

@@ -81,7 +81,7 @@ func (m *Migration) leaveOutOthers(ctx context.Context) error {
 		isOwn := s.Task != "" || named[s.Name]
 		if !isOwn {
 			var err error
-			if isOwn, err = m.mover.HasRun(ctx, m.old.cfg.StandIn(s.Name), m.app.cfg.StandIn(s.Name)); err != nil {
+			if isOwn, err = m.mover.HasRun(ctx, m.old.cfg.PlaceholderTask(s.Name), m.app.cfg.PlaceholderTask(s.Name)); err != nil {
 				return m.app.redactor.Error(failure.From(err, failure.HostError).With("while finding out whose the state %q is", s.Name))
 			}
 		}
@@ -106,10 +106,10 @@ func (m *Migration) Run(ctx context.Context) []MigratedState {
 
 func (m *Migration) move(ctx context.Context, was config.Task) (driver.Moved, error) {
 	if was.WorkingDir == "" { // its definition can't be read
-		was = m.old.cfg.StandIn(was.Name)
+		was = m.old.cfg.PlaceholderTask(was.Name)
 	}
 	next := was
-	next.WorkingDir = m.app.cfg.StandIn(was.Name).WorkingDir
+	next.WorkingDir = m.app.cfg.PlaceholderTask(was.Name).WorkingDir
 	if i := slices.IndexFunc(m.app.cfg.Tasks, func(t config.Task) bool { return t.Name == was.Name }); i >= 0 {
 		next = m.app.cfg.Tasks[i]
 	}

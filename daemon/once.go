@@ -27,7 +27,7 @@ func (a *App) Once(ctx context.Context, options controller.OnceOptions) ([]contr
 	}
 	var guest *cluster.Member
 	if a.cfg.HighAvailability != nil {
-		if guest, err = cluster.Visit(ctx, a.consul, a.cfg, a.log); err != nil {
+		if guest, err = cluster.NewGuest(ctx, a.consul, a.cfg, a.log); err != nil {
 			return nil, err
 		}
 		a.onClose(guest.Leave)

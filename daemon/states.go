@@ -53,7 +53,7 @@ func (a *App) listStates(ctx context.Context, terraform *driver.Driver, records 
 	}
 	tasks, origins := map[string]config.Task{}, map[string]string{}
 	for _, name := range names {
-		tasks[name] = a.cfg.StandIn(name)
+		tasks[name] = a.cfg.PlaceholderTask(name)
 	}
 	for _, status := range c.Tasks() {
 		tasks[status.Task.Name], origins[status.Task.Name] = status.Task, originOf(status)

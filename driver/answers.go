@@ -61,7 +61,7 @@ func pairID(public []byte) string { return fmt.Sprintf("%s%.8x", pairPrefix, sha
 
 // publicKeyPlace is shared by all tasks of a backend.
 func (d *Driver) publicKeyPlace() (kv.Store, string) {
-	return kv.InConsul(d.own, path.Join(d.cfg.Consul.OwnPath(), "states")+"/"), ".answers-key." + backend.Location(d.cfg.Driver.Backend.KeptApart(), "")
+	return kv.InConsul(d.own, path.Join(d.cfg.Consul.OwnPath(), "states")+"/"), ".answers-key." + backend.Location(d.cfg.Driver.Backend.WithLedgerPerServer(), "")
 }
 
 func (k answerKeys) Wrap(ctx context.Context, secret []byte) ([]byte, error) {

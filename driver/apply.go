@@ -184,7 +184,7 @@ func (w *Workspace) apply(ctx context.Context, o workspace.Options, out *workspa
 	plan, checkpoint, before := w.saved, w.ledger.Journal.Checkpoint, w.state.current
 	out.Withheld, out.Scoped = plan.withheld, o.Scope != nil && len(plan.options.Targets) > 0
 	if plan.empty {
-		out.Failure.Unfinished = recovery.Applied{After: before}.Suspects(w.ledger.Owed) // since nothing reads them again
+		out.Failure.Unfinished = recovery.Applied{After: before}.Suspects(w.ledger.FollowUp) // since nothing reads them again
 		return nil
 	}
 	if plan.file != "" {

@@ -77,7 +77,7 @@ func (c claimant) oweRead(imports []recovery.Import) {
 	if c.ledger == nil {
 		return
 	}
-	owed := &c.ledger.Owed
+	owed := &c.ledger.FollowUp
 	for _, i := range imports {
 		owed.Adopted = append(owed.Adopted, i.Address)
 	}

@@ -42,7 +42,7 @@ func (w *Workspace) conclude(skippedRefresh bool, steps *recorder, kept recovery
 	}
 	w.ledger.Inherited = w.ledger.Inherited && result != nil && !out.Counts.Any()
 	w.ledger.OutputsKept = w.ledger.OutputsKept || result == nil && !out.Scoped && len(out.Withheld) == 0
-	w.ledger.Owed = recovery.Owe(w.ledger.Owed, recovery.Attempt{Entries: journal.Entries, Refreshed: refreshed, Raced: steps.raced, Actions: report.Actions})
+	w.ledger.FollowUp = recovery.Owe(w.ledger.FollowUp, recovery.Attempt{Entries: journal.Entries, Refreshed: refreshed, Raced: steps.raced, Actions: report.Actions})
 
 	if w.dir.SecureErrored() {
 		journal.Reported = true
@@ -86,9 +86,9 @@ func (w *Workspace) readBack(succeeded bool, out *workspace.Result) error {
 	ctx, cancel := context.WithTimeout(w.lock.alive, concludeLimit)
 	defer cancel()
 	before := w.state.current
-	err := consul.Persist(ctx, func() error { return w.state.reread(ctx) })
+	err := consul.RetryDuringOutage(ctx, func() error { return w.state.reread(ctx) })
 	if err == nil && succeeded {
-		err = consul.Persist(ctx, func() error { return w.backend.ConfirmSaved(ctx, before, out.Counts.Any()) })
+		err = consul.RetryDuringOutage(ctx, func() error { return w.backend.ConfirmSaved(ctx, before, out.Counts.Any()) })
 	}
 	return err
 }

@@ -185,7 +185,7 @@ func (d *Driver) noteCopy(ctx context.Context, s *sighting, version state.StateV
 	if s.Witness != nil {
 		note.Witness = *s.Witness
 	}
-	isOutdated := s.Witness == nil || !s.Witness.Names(version.Lineage, version.Serial) && s.ledger.Journal == nil
+	isOutdated := s.Witness == nil || !s.Witness.Matches(version.Lineage, version.Serial) && s.ledger.Journal == nil
 	becomesShared := note.OtherHosts && !note.Witness.Shared && d.copies.Members == nil // a cluster's always are
 	if isOutdated {
 		stamp := time.Now().Round(0)

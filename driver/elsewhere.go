@@ -31,7 +31,7 @@ func (d *Driver) ledgerElsewhere(ctx context.Context, task config.Task) (latest 
 			continue
 		}
 		other, err := store.NewLedgerStore(kv.InConsul(d.own, folder+location), "").Load(ctx)
-		if consul.Outage(err) || ctx.Err() != nil { // one that is damaged stops only its own task
+		if consul.IsOutage(err) || ctx.Err() != nil { // one that is damaged stops only its own task
 			return nil, cmp.Or(err, ctx.Err())
 		}
 		if mayBeSameTask(other, backend.Describe(d.cfg.Driver.Backend), task.ServiceNames()) && (latest == nil || other.Updated.After(latest.Updated)) {

@@ -40,7 +40,7 @@ func (h *holdings) of(ctx context.Context, d *Driver, tasks workspace.Tasks, tas
 	kept := &heldState{}
 	owners := []config.Task{task}
 	if task.RenamedFrom != ledger.RenamedFrom && task.RenamedFrom != "" { // in the order in which a rename moves the state
-		owners = []config.Task{d.cfg.Former(task), task}
+		owners = []config.Task{d.cfg.BeforeRename(task), task}
 	} else if ledger.Journal == nil {
 		kept = h.entry(task.Name, ledger.Updated)
 	}

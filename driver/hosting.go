@@ -185,7 +185,7 @@ func (h *hosting) keepLimits(ctx context.Context) error {
 		return nil
 	}
 	// All of the task's lines are taken together, so that no two runs wait for each other's.
-	release, err := h.shared.limiter.Line(ctx, limit.Of(h.blocks...))
+	release, err := h.shared.limiter.ReserveCall(ctx, limit.Of(h.blocks...))
 	if err == nil {
 		h.cleanup = append(h.cleanup, release)
 	}

@@ -107,7 +107,7 @@ func (l *ledger) closeJournal(mayHaveLeftLock bool) {
 	}
 	ctx, cancel := context.WithTimeout(l.lock.alive, concludeLimit)
 	defer cancel()
-	if err := consul.Persist(ctx, func() error { return l.save(ctx) }); err != nil {
+	if err := consul.RetryDuringOutage(ctx, func() error { return l.save(ctx) }); err != nil {
 		l.log.Warn("the end of the journal did not reach Consul", "error", err)
 	}
 }

@@ -99,7 +99,7 @@ func (d *Driver) acquire(ctx context.Context, l *taskLock, task config.Task, dir
 		trying, giveUp := context.WithCancel(session.Context())
 		defer giveUp()
 		defer context.AfterFunc(o.Abort, giveUp)()
-		if err := consul.Persist(trying, l.lease.Release); err != nil {
+		if err := consul.RetryDuringOutage(trying, l.lease.Release); err != nil {
 			stillLocked = true
 			d.log.Warn("the lock could not be released, and will expire", "task", task.Name, "error", err)
 		}

@@ -120,7 +120,7 @@ func (m *Migration) lockBoth(ctx context.Context, old, next config.Task) (from, 
 		return nil, nil, err
 	}
 	if was, now := fromDir.Backend(), toDir.Backend(); m.from.ledgerBase(old, was) == m.to.ledgerBase(next, now) && was.Server != now.Server {
-		toDir = toDir.WithBackend(now.KeptApart())
+		toDir = toDir.WithBackend(now.WithLedgerPerServer())
 	}
 	o := LockOptions{RunID: uuid.NewString(), Operation: "lockstep state migrate", Abort: context.WithoutCancel(ctx), Waiting: func(why *failure.Error) {
 		m.to.log.Info("waiting for the lock", "task", next.Name, "reason", why.Message)
@@ -142,7 +142,7 @@ func (m *Migration) lockBoth(ctx context.Context, old, next config.Task) (from, 
 }
 
 func (m *Migration) move(ctx context.Context, from, to *movingState, isSealed bool) (Moved, error) {
-	mark := statefile.Move{To: m.to.describeBackend(), Place: backend.Location(to.dir.Backend().KeptApart(), to.task.WorkingDir)}
+	mark := statefile.Move{To: m.to.describeBackend(), Place: backend.Location(to.dir.Backend().WithLedgerPerServer(), to.task.WorkingDir)}
 	facts := recovery.Move{From: from.stored, To: to.stored, Place: mark.Place, SeenFrom: from.ledger.LastSeen, SeenTo: to.ledger.LastSeen}
 	var err error
 	if facts.Copy, err = m.from.copies.versionOfCopy(ctx, from.task.Name, from.dir, from.stored); err != nil {

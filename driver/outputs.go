@@ -21,7 +21,7 @@ import (
 func (d *Driver) Outputs(ctx context.Context, task config.Task, providers []config.Provider) (map[string]state.OutputValue, error) {
 	owners := []config.Task{task}
 	if task.RenamedFrom != "" { // in the order in which a rename moves the state
-		owners = []config.Task{d.cfg.Former(task), task}
+		owners = []config.Task{d.cfg.BeforeRename(task), task}
 	}
 	outputs := map[string]state.OutputValue{}
 	for _, owner := range owners {

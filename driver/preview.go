@@ -88,7 +88,7 @@ func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.Ope
 	facts.Empty, facts.Twins = len(p.current.Objects) == 0, len(p.current.Twins()) > 0
 	p.orphans = ledger.Orphans
 	facts.InDoubt = d.redactor.Error(recovery.AskAboutDoubts(d.subject(p.task), p.orphans, p.current))
-	facts.DeadRun = ledger.Journal != nil || len(ledger.Owed.Actions) > 0
+	facts.DeadRun = ledger.Journal != nil || len(ledger.FollowUp.Actions) > 0
 	policy := recovery.TaintPolicy{OnTainted: p.task.OnTainted, RetryMax: p.task.Retry.Max, InputDigest: o.InputDigest}
 	facts.Tainted = d.redactor.Error(recovery.JudgeTaints(d.subject(p.task), policy, ledger.Taints, p.current, time.Now()).Hold)
 	facts.Retyped = retypedVariables(ledger, p.current, p.task, p.scratch)
@@ -106,7 +106,7 @@ func (p *Preview) records(ctx context.Context, task config.Task) (dir workdir.Di
 	}
 	if err == nil && ledger.LastSeen == nil && task.RenamedFrom != "" { // its first run takes these over
 		var former state.Ledger
-		_, former, err = p.records(ctx, d.cfg.Former(task))
+		_, former, err = p.records(ctx, d.cfg.BeforeRename(task))
 		ledger.Providers, ledger.Modules, ledger.TextVariables = former.Providers, former.Modules, former.TextVariables
 	}
 	return dir, ledger, err

@@ -30,7 +30,7 @@ func (p *Preview) chooseState(ctx context.Context, spec workspace.Spec, o worksp
 		return nil, err
 	}
 	if len(p.current.Objects) == 0 && records.LastSeen == nil && owner.RenamedFrom != "" { // so any loss is of the state that it is to take over
-		owner = p.driver.cfg.Former(p.task)
+		owner = p.driver.cfg.BeforeRename(p.task)
 		if dir, records, err = p.records(ctx, owner); err != nil {
 			return nil, err
 		}

@@ -47,7 +47,7 @@ func (w *Workspace) completeRename(ctx context.Context, spec workspace.Spec, o w
 
 func (w *Workspace) openFormer(ctx context.Context, spec workspace.Spec, o workspace.OpenOptions) (facts workspace.Facts, out workspace.Result, err error) {
 	if w.former == nil {
-		if w.former, err = w.driver.Lock(ctx, w.driver.cfg.Former(w.task), w.options); err != nil {
+		if w.former, err = w.driver.Lock(ctx, w.driver.cfg.BeforeRename(w.task), w.options); err != nil {
 			return facts, out, err
 		}
 		w.former.useProviders(spec.Providers)
@@ -102,7 +102,7 @@ func (w *Workspace) takeOver(ctx context.Context, former *Workspace, spec worksp
 	}
 	move := func(address string) string { return statefile.InModule(address, former.task.Name, w.task.Name) }
 	w.ledger.Taints, w.ledger.Orphans = withKeys(old.Taints, move), withKeys(old.Orphans, move)
-	w.ledger.Owed, w.ledger.Unread = old.Owed.WithAddresses(move), old.Unread
+	w.ledger.FollowUp, w.ledger.Unread = old.FollowUp.WithAddresses(move), old.Unread
 	// A module may use the task's name, so its first plan is as little to be trusted as after a swap.
 	w.ledger.Inherited, w.ledger.Stale = true, true
 	w.output.note(hclog.Info, "taking over the %d resources of task %q", len(was.Objects), former.task.Name)
@@ -135,7 +135,7 @@ func (w *Workspace) retire(ctx context.Context) error {
 
 // formerState is what a task's state will be, once it has been renamed.
 func (d *Driver) formerState(ctx context.Context, in workspace.Spec, cipher workdir.Cipher) (statefile.State, error) {
-	was, err := d.readState(ctx, d.cfg.Former(in.Task), in.Providers)
+	was, err := d.readState(ctx, d.cfg.BeforeRename(in.Task), in.Providers)
 	if err != nil || !was.Exists() {
 		return was, err
 	}

@@ -188,10 +188,10 @@ func (w *Workspace) mustWait(ctx context.Context, err error) bool {
 	switch code := failure.CodeOf(err); {
 	case ctx.Err() != nil, len(w.hosting.damaged) > 0, code.IsOutage(), code == failure.BackendUnreachable, code == failure.LockHeld, code == failure.HostError:
 		return true
-	case w.ledger.Journal.Setbacks >= maxSetbacks[code.Class()]:
+	case w.ledger.Journal.RecoveryErrors >= maxSetbacks[code.Class()]:
 		return false
 	}
-	w.ledger.Journal.Setbacks++
+	w.ledger.Journal.RecoveryErrors++
 	_ = w.ledger.save(ctx) // or else it is tried once more
 	return true
 }

@@ -63,5 +63,5 @@ func (w *Workspace) isSettled() bool {
 			return false
 		}
 	}
-	return !l.Stale && !l.Inherited && len(l.Orphans)+len(w.state.current.Deposed()) == 0 && reflect.ValueOf(l.Owed).IsZero()
+	return !l.Stale && !l.Inherited && len(l.Orphans)+len(w.state.current.Deposed()) == 0 && reflect.ValueOf(l.FollowUp).IsZero()
 }

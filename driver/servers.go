@@ -21,7 +21,7 @@ func signature(settings config.Backend) string {
 
 // onItsServer returns the folder with the backend whose location has the task's ledger.
 func (d *Driver) onItsServer(ctx context.Context, task config.Task, dir workdir.Dir) (workdir.Dir, error) {
-	apart := dir.WithBackend(dir.Backend().KeptApart())
+	apart := dir.WithBackend(dir.Backend().WithLedgerPerServer())
 	switch own, err := d.ledgerStore(task, apart, nil).Load(ctx); {
 	case !own.Updated.IsZero(), failure.CodeOf(err) == failure.HostError: // the run says that it is damaged
 		return apart, nil
@@ -50,11 +50,11 @@ func (d *Driver) hasLineage(ctx context.Context, task config.Task, dir workdir.D
 
 // checkStillOurs follows the wait for a lock, whose holder may have signed the ledger for another server.
 func (d *Driver) checkStillOurs(ctx context.Context, task config.Task, dir workdir.Dir) error {
-	if settings := dir.Backend(); settings.Apart || !settings.Kind().HasServers() {
+	if settings := dir.Backend(); settings.LedgerPerServer || !settings.Kind().HasServers() {
 		return nil
 	}
 	now, err := d.onItsServer(ctx, task, dir)
-	if err == nil && now.Backend().Apart {
+	if err == nil && now.Backend().LedgerPerServer {
 		return failure.New(failure.LockHeld, "a task of the same name, whose state is on another server, had the lock").
 			Advise("Nothing to do: from the next attempt on, each has its own.")
 	}

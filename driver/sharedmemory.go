@@ -56,7 +56,7 @@ func (d *Driver) recall(ctx context.Context, task config.Task, dir workdir.Dir, 
 	switch found.Stamp, err = shared.Stamp(ctx); {
 	case err != nil:
 	case found.Stamp == state.Stamp{} && task.RenamedFrom != "":
-		former, err := d.Recall(ctx, d.cfg.Former(task), wanted)
+		former, err := d.Recall(ctx, d.cfg.BeforeRename(task), wanted)
 		former.Save = nil // that place is about to go
 		return former, err
 	case wanted(found.Stamp):

@@ -29,7 +29,7 @@ const (
 // verify follows an apply that began with the state before and has succeeded. It sees to all that the ledger says is owed.
 func (w *Workspace) verify(ctx context.Context, o workspace.Options, before statefile.State, out *workspace.Result) error {
 	if o.Destroy {
-		w.ledger.Owed = state.Owed{}
+		w.ledger.FollowUp = state.FollowUp{}
 		return nil
 	}
 	// The run's record is about its apply.
@@ -46,10 +46,10 @@ func (w *Workspace) verify(ctx context.Context, o workspace.Options, before stat
 	if err != nil {
 		return failure.From(err, failure.HostError).With("the apply had succeeded, and its objects were being read again")
 	}
-	owed := w.ledger.Owed
-	w.ledger.Owed = state.Owed{Actions: owed.Actions}
+	owed := w.ledger.FollowUp
+	w.ledger.FollowUp = state.FollowUp{Actions: owed.Actions}
 	if wrong := slices.Concat(differing, missing); len(wrong) > 0 {
-		w.ledger.Stale, w.ledger.Owed.Mending, out.Failure.Unfinished = true, recovery.Mending(owed, wrong), wrong
+		w.ledger.Stale, w.ledger.FollowUp.FoundWrong, out.Failure.Unfinished = true, recovery.Mending(owed, wrong), wrong
 		return failure.New(failure.NotConverged, "the apply succeeded, and yet the device does not have %s as the state does", wrong[0]).
 			With("%d objects are missing, and %d differ", len(missing), len(differing))
 	}
@@ -58,7 +58,7 @@ func (w *Workspace) verify(ctx context.Context, o workspace.Options, before stat
 
 // readAgain returns the suspects that the device does not have as the state does.
 func (w *Workspace) readAgain(ctx context.Context, applied recovery.Applied, parallelism int, out *workspace.Result) (missing, differing []string, err error) {
-	owed := &w.ledger.Owed
+	owed := &w.ledger.FollowUp
 	suspects := applied.Suspects(*owed)
 	if len(suspects) == 0 {
 		return nil, nil, nil
@@ -150,7 +150,7 @@ func (w *Workspace) warmOnDestroy(onStep func(state.JournalEntry)) func(state.Jo
 
 // invokeOwed runs the actions that an earlier attempt has left undone.
 func (w *Workspace) invokeOwed(ctx context.Context) error {
-	for owed := &w.ledger.Owed; len(owed.Actions) > 0; owed.Actions = owed.Actions[1:] {
+	for owed := &w.ledger.FollowUp; len(owed.Actions) > 0; owed.Actions = owed.Actions[1:] {
 		address := owed.Actions[0]
 		w.output.note(hclog.Info, "invoking %s, which an earlier attempt has left undone", w.redactor.String(address))
 		switch report, err := w.terraform.Invoke(ctx, address); {

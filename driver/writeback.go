@@ -34,7 +34,7 @@ func (w *Workspace) writeBack(ctx context.Context, known *state.StateVersion) (a
 		return false, nil
 	}
 	s, err := d.beginSighting(ctx, w.task.Name, w.dir)
-	if err != nil || !recovery.WitnessWentBack(s.Witness, s.Noted) && (known == nil || s.Witness.Names(known.Lineage, known.Serial)) {
+	if err != nil || !recovery.WitnessWentBack(s.Witness, s.Noted) && (known == nil || s.Witness.Matches(known.Lineage, known.Serial)) {
 		return false, err
 	}
 	s.Known = known

@@ -170,7 +170,7 @@ func TestTheSameDataIsRememberedAsAReleaseRememberedIt(t *testing.T) {
 			for query, source := range today.Applied.Sources {
 				entries, _ := today.Applied.Entries(query)
 				subjects := want.Sources[query].Sample // all that the first release kept
-				if want.Whole != nil {
+				if want.Contents != nil {
 					kept, _ := want.Entries(query)
 					subjects = snapshot.Subjects(kept)
 				}

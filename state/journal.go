@@ -29,7 +29,7 @@ type Journal struct {
 	Resumed   time.Time `json:"resumed,omitzero"`
 	ResumedBy string    `json:"resumed_by,omitempty"` // as Who
 
-	Setbacks int `json:"setbacks,omitempty"` // passing errors that its recovery has met
+	RecoveryErrors int `json:"setbacks,omitempty"` // passing errors that its recovery has met
 
 	// Reported marks a run that outlived its Terraform and is in the history.
 	// What Terraform left behind is still to be cleared up.

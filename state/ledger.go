@@ -35,16 +35,16 @@ type Ledger struct {
 	OutputsKept bool `json:"outputs_kept,omitempty"`
 	// RenamedFrom is the task whose state has been taken over.
 	RenamedFrom string `json:"renamed_from,omitempty"`
-	// Owed is what has to be done before a run may be called a success.
-	Owed Owed `json:"owed,omitzero"`
+	// FollowUp is what has to be done before a run may be called a success.
+	FollowUp FollowUp `json:"owed,omitzero"`
 	// Owner is the daemon that last ran the task, if one has.
 	Owner *Owner `json:"owner,omitempty"`
 	// Unread says when each object was made that is new and has not been read yet, by a digest of its ID.
 	Unread map[string]time.Time `json:"unread,omitempty"`
 }
 
-// Owed has the addresses of the objects to read again, and of the actions to run, before a run counts as a success.
-type Owed struct {
+// FollowUp has the addresses of the objects to read again, and of the actions to run, before a run counts as a success.
+type FollowUp struct {
 	Touched []string `json:"touched,omitempty"` // by a call that failed, and not read since
 	Created []string `json:"created,omitempty"` // since the last success
 	// Raced means that a destroy has ended after one of those creates began.
@@ -55,13 +55,13 @@ type Owed struct {
 	Found     []string `json:"found,omitempty"` // by a read since the last destroy
 	// Adopted has those that were imported, and that another task may have destroyed just after they were read.
 	Adopted []string `json:"adopted,omitempty"`
-	// Mending has those that a read has found wrong, since the last success.
-	Mending []string `json:"mending,omitempty"`
+	// FoundWrong has those that a read has found wrong, since the last success.
+	FoundWrong []string `json:"mending,omitempty"`
 }
 
 // WithAddresses returns a copy in which each address is moved.
-func (o Owed) WithAddresses(move func(string) string) Owed {
-	for _, addresses := range []*[]string{&o.Touched, &o.Created, &o.Actions, &o.Found, &o.Adopted, &o.Mending} {
+func (o FollowUp) WithAddresses(move func(string) string) FollowUp {
+	for _, addresses := range []*[]string{&o.Touched, &o.Created, &o.Actions, &o.Found, &o.Adopted, &o.FoundWrong} {
 		*addresses = slices.Clone(*addresses)
 		for i, address := range *addresses {
 			(*addresses)[i] = move(address)

@@ -36,10 +36,10 @@ type MoveKind string
 
 // The kinds of move.
 const (
-	Came    MoveKind = "came"
-	Found   MoveKind = "found" // it is not known whether an earlier run had it
-	Changed MoveKind = "changed"
-	Drained MoveKind = "draining"
-	Stayed  MoveKind = "kept" // it was to drain, which changed nothing
-	Left    MoveKind = "left"
+	MoveAdded    MoveKind = "came"
+	MoveFound    MoveKind = "found" // it is not known whether an earlier run had it
+	MoveChanged  MoveKind = "changed"
+	MoveDraining MoveKind = "draining"
+	MoveKept     MoveKind = "kept" // it was to drain, which changed nothing
+	MoveRemoved  MoveKind = "left"
 )

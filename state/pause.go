@@ -14,5 +14,5 @@ type Pause struct {
 	Until  time.Time         `json:"until,omitzero"`
 }
 
-// Over reports whether a pause has expired.
-func (p Pause) Over(now time.Time) bool { return !p.Until.IsZero() && !now.Before(p.Until) }
+// Expired reports whether a pause has expired.
+func (p Pause) Expired(now time.Time) bool { return !p.Until.IsZero() && !now.Before(p.Until) }

@@ -43,8 +43,8 @@ type KeptVersions struct {
 	VersionHistory
 }
 
-// Moves says what a task's change to other versions would move.
-func (k KeptVersions) Moves(to *Versions) []string {
+// ChangesTo says what a task's change to other versions would move.
+func (k KeptVersions) ChangesTo(to *Versions) []string {
 	if k.Current == nil && !to.HasLocalModule() {
 		return []string{"the task has no versions yet"}
 	}

@@ -86,7 +86,7 @@ func (r *release) plan(ctx context.Context, client *api.Client, term *terminal, 
 // printMove shows the plan of an upgrade or a rollback, and which versions that moves.
 func printMove(term *terminal, kept state.KeptVersions, inspection *api.Inspection) {
 	printPlan(term, inspection)
-	for _, difference := range kept.Moves(inspection.Versions) {
+	for _, difference := range kept.ChangesTo(inspection.Versions) {
 		term.printf("  %s\n", difference)
 	}
 	if inspection.Versions.HasLocalModule() {

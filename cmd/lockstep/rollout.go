@@ -69,7 +69,7 @@ func (r *rollout) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	needsWork := func(name string) bool { return kept[name].OnTrial() || len(kept[name].Moves(r.planned[name])) > 0 }
+	needsWork := func(name string) bool { return kept[name].OnTrial() || len(kept[name].ChangesTo(r.planned[name])) > 0 }
 	if !slices.ContainsFunc(slices.Collect(maps.Keys(r.planned)), needsWork) {
 		r.term.printf("Every task has these versions already.\n")
 		return nil

@@ -83,11 +83,11 @@ func TimelineOf(task string, log History) Timeline {
 }
 
 func (l *Lane) add(moves state.Moves, m state.Movement) {
-	arrives := m.Kind == state.Came || m.Kind == state.Found
+	arrives := m.Kind == state.MoveAdded || m.Kind == state.MoveFound
 	if len(l.Spans) == 0 && !arrives { // its arrival is no longer on record
 		l.Spans = append(l.Spans, Span{State: Live})
 	}
-	if since := cmp.Or(m.Since, moves.Since); m.Kind == state.Came && !since.IsZero() {
+	if since := cmp.Or(m.Since, moves.Since); m.Kind == state.MoveAdded && !since.IsZero() {
 		if n := len(l.Spans); n == 0 || l.Spans[n-1].State == Gone && since.After(l.Spans[n-1].From) {
 			l.Spans = append(l.Spans, Span{State: Waiting, From: since})
 		}
@@ -99,9 +99,9 @@ func stateAfter(moves state.Moves, m state.Movement) SpanState {
 	switch {
 	case moves.Interrupted:
 		return Unsure
-	case m.Kind == state.Left:
+	case m.Kind == state.MoveRemoved:
 		return Gone
-	case m.Kind == state.Drained:
+	case m.Kind == state.MoveDraining:
 		return Draining
 	}
 	return Live

@@ -32,9 +32,9 @@ func drawn(timeline Timeline) (lanes []string) {
 }
 
 func TestARollingDeployIsOnePicture(t *testing.T) {
-	damped, killed, others := movedAt(20, "new", state.Came), movedAt(40, "old", state.Left), movedAt(45, "theirs", state.Came)
+	damped, killed, others := movedAt(20, "new", state.MoveAdded), movedAt(40, "old", state.MoveRemoved), movedAt(45, "theirs", state.MoveAdded)
 	damped.Instances[0].Since, killed.Interrupted, others.Task = time.Unix(5, 0), true, "webhook"
-	log := wholeLog{damped, movedAt(30, "old", state.Drained), killed, others, movedAt(50, "old", state.Left), movedAt(60, "old", state.Came)}
+	log := wholeLog{damped, movedAt(30, "old", state.MoveDraining), killed, others, movedAt(50, "old", state.MoveRemoved), movedAt(60, "old", state.MoveAdded)}
 	testenv.Equal(t, "the lanes", drawn(TimelineOf("web", log)), []string{
 		"new waiting@5 live@20",
 		"old live@0 draining@30 unsure@40 gone@50 waiting@59 live@60",
@@ -42,13 +42,13 @@ func TestARollingDeployIsOnePicture(t *testing.T) {
 }
 
 func TestATimelineKeepsTheLatestMoves(t *testing.T) {
-	log := wholeLog{movedAt(2, "steady", state.Came), movedAt(4, "old", state.Drained)}
+	log := wholeLog{movedAt(2, "steady", state.MoveAdded), movedAt(4, "old", state.MoveDraining)}
 	for run := range int64(timelineRuns - 1) {
 		for i := range 3 {
-			log = append(log, movedAt(10+2*run, fmt.Sprint("i", run, "-", i), state.Came))
+			log = append(log, movedAt(10+2*run, fmt.Sprint("i", run, "-", i), state.MoveAdded))
 		}
 	}
-	timeline := TimelineOf("web", append(log, movedAt(100, "old", state.Left)))
+	timeline := TimelineOf("web", append(log, movedAt(100, "old", state.MoveRemoved)))
 	testenv.Equal(t, "left out", timeline.Omitted, 3*(timelineRuns-1)+1-timelineLanes)
 	testenv.Equal(t, "the last lane", drawn(timeline)[timelineLanes-1], "old draining@0 gone@100")
 }

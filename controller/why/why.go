@@ -251,7 +251,7 @@ func (b storybook) tell(history []state.Moves) {
 func (s Story) endsOnTheDevice() bool {
 	for _, event := range slices.Backward(s.Events) {
 		if !event.Interrupted {
-			return event.What != state.Left
+			return event.What != state.MoveRemoved
 		}
 	}
 	return false

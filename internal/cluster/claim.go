@@ -57,9 +57,9 @@ func (m *Member) awaitMove(keep context.Context, yield context.CancelFunc, id ta
 	})
 }
 
-// Exclusively does work while no other member does, provided that work fences
+// WithEditLock does work while no other member does, provided that work fences
 // its writes with the lock. Calls on one member must not overlap.
-func (m *Member) Exclusively(ctx context.Context, work func(*lease.Lock) error) error {
+func (m *Member) WithEditLock(ctx context.Context, work func(*lease.Lock) error) error {
 	session, self, err := m.currentSession(ctx)
 	if err != nil {
 		return err
@@ -70,7 +70,7 @@ func (m *Member) Exclusively(ctx context.Context, work func(*lease.Lock) error) 
 	if err != nil {
 		return err
 	}
-	defer func() { _ = consul.Persist(session.Context(), lock.Release) }() // or else it ends with the session
+	defer func() { _ = consul.RetryDuringOutage(session.Context(), lock.Release) }() // or else it ends with the session
 	return work(lock)
 }
 

@@ -27,7 +27,7 @@ func TestAChangeThatComesBeforeTheMemberHasJoinedWaitsForThat(t *testing.T) {
 	running.Go(func() { member.Run(ctx) })
 
 	worked := false
-	testenv.Must(t, member.Exclusively(ctx, func(lock *lease.Lock) error {
+	testenv.Must(t, member.WithEditLock(ctx, func(lock *lease.Lock) error {
 		worked = true
 		return lock.Err()
 	}))

@@ -21,8 +21,8 @@ import (
 // guestSuffix follows a task's name in the lock by which a guest asks for its claim.
 const guestSuffix = "/guest"
 
-// Visit returns a guest, which knows the members as they are now. Leave must follow.
-func Visit(ctx context.Context, client *consul.Client, cfg *config.Config, log hclog.Logger) (m *Member, err error) {
+// NewGuest returns a guest, which knows the members as they are now. Leave must follow.
+func NewGuest(ctx context.Context, client *consul.Client, cfg *config.Config, log hclog.Logger) (m *Member, err error) {
 	m = New(client, cfg, "", "", log)
 	m.peers, err = m.listMembers(ctx)
 	return m, err
@@ -65,7 +65,7 @@ func (m *Member) Borrow(ctx context.Context, task string, patience time.Duration
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = consul.Persist(session.Context(), asking.Release) }() // or else it ends with the session
+	defer func() { _ = consul.RetryDuringOutage(session.Context(), asking.Release) }() // or else it ends with the session
 
 	request.Base = m.prefix + "claims/" + task
 	claim, err := session.Acquire(ctx, request)

@@ -205,8 +205,8 @@ func (m *Member) Configs() []string {
 	return slices.Compact(digests)
 }
 
-// Agreed reports whether every member has this one's configuration.
-func (m *Member) Agreed() bool { return len(m.Peers()) > 0 && len(m.Configs()) == 1 }
+// ConfigsAgree reports whether every member has this one's configuration.
+func (m *Member) ConfigsAgree() bool { return len(m.Peers()) > 0 && len(m.Configs()) == 1 }
 
 // InAnotherConfig reports whether a member whose configuration differs has a task.
 func (m *Member) InAnotherConfig(task string) bool {

@@ -65,12 +65,12 @@ func (m *Member) readMembers(ctx context.Context, pairs api.KVPairs) {
 	for _, session := range ended { // none takes its key again
 		_, _ = m.scope.Txn(ctx, &api.KVTxnOp{Verb: api.KVDeleteTree, Key: m.prefix + "members/" + session + "/"})
 	}
-	agreed := m.Agreed()
+	agreed := m.ConfigsAgree()
 	m.update(func() {
 		m.peers = peers
 		m.older.note(peers, m.self, time.Now())
 	})
-	if agreed && !m.Agreed() && len(peers) > 1 {
+	if agreed && !m.ConfigsAgree() && len(peers) > 1 {
 		m.log.Warn("the members' configurations differ; each task runs with its owner's", "see", "/v1/status/cluster")
 	}
 }

@@ -20,13 +20,13 @@ const (
 	farDatacenter = "Consul can't reach that datacenter"
 )
 
-// OnlyThatQuery reports whether a failure says nothing of Consul as a whole.
-func OnlyThatQuery(err *failure.Error) bool {
+// IsQuerySpecific reports whether a failure says nothing of Consul as a whole.
+func IsQuerySpecific(err *failure.Error) bool {
 	return err.Code == failure.InputInvalid || strings.HasPrefix(err.Message, farDatacenter)
 }
 
-// UnknownToken reports whether Consul refused the token itself, and not just one request.
-func UnknownToken(err *failure.Error) bool { return strings.HasPrefix(err.Message, unknownToken) }
+// IsUnknownToken reports whether Consul refused the token itself, and not just one request.
+func IsUnknownToken(err *failure.Error) bool { return strings.HasPrefix(err.Message, unknownToken) }
 
 // causes is tried in order. It matches words as well as statuses because a
 // transaction's error has no status, and a forwarded one always has 500.

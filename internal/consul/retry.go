@@ -8,15 +8,15 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
-// Outage reports whether an error means that Consul is away, as in an election.
-func Outage(err error) bool { return failure.CodeOf(err).IsOutage() }
+// IsOutage reports whether an error means that Consul is away, as in an election.
+func IsOutage(err error) bool { return failure.CodeOf(err).IsOutage() }
 
-// Persist repeats a request through an outage, until ctx ends. It makes the
+// RetryDuringOutage repeats a request through an outage, until ctx ends. It makes the
 // request at least once, and returns its last error.
-func Persist(ctx context.Context, request func() error) error {
+func RetryDuringOutage(ctx context.Context, request func() error) error {
 	for {
 		err := request()
-		if !Outage(err) {
+		if !IsOutage(err) {
 			return err
 		}
 		if !wait.Sleep(ctx, 250*time.Millisecond) {

@@ -141,7 +141,7 @@ func disjointPair(lists [][]string) (one, other []string) {
 // behind a balancer, and returns the answers that came. It asks nothing else in
 // between: a balancer that alternates would send each question to its own side.
 func Sample[T any](ctx context.Context, ask func(*api.QueryOptions) (T, error)) []T {
-	ctx, cancel := context.WithTimeout(Fresh(ctx), samplesTimeout)
+	ctx, cancel := context.WithTimeout(WithNewConnections(ctx), samplesTimeout)
 	defer cancel()
 	// A request that failed is no evidence either way.
 	return slices.Concat(wait.Map(make([]struct{}, samples), samplesAtOnce, func(struct{}) []T {

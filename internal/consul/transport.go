@@ -23,9 +23,9 @@ const (
 
 type freshKey struct{}
 
-// Fresh returns a context whose requests each use a new connection. That gets
+// WithNewConnections returns a context whose requests each use a new connection. That gets
 // round a connection that has silently died, and lets a balancer choose again.
-func Fresh(ctx context.Context) context.Context {
+func WithNewConnections(ctx context.Context) context.Context {
 	return context.WithValue(ctx, freshKey{}, true)
 }
 

@@ -64,8 +64,8 @@ func (e *Error) Advise(format string, args ...any) *Error {
 	return &advised
 }
 
-// About returns a copy of e in which the commands of the standard advice name a task. It returns nil for nil.
-func (e *Error) About(task string) *Error {
+// ForTask returns a copy of e in which the commands of the standard advice name a task. It returns nil for nil.
+func (e *Error) ForTask(task string) *Error {
 	if e == nil {
 		return nil
 	}

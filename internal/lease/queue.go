@@ -38,7 +38,7 @@ func (s *Session) NewPlace(prefix string) Place {
 func (p Place) Await(ctx context.Context, size int, waiting func()) error {
 	s := p.session
 	// A request that is cut off may arrive after Leave, so this one is not.
-	err := consul.Persist(s.ctx, func() error {
+	err := consul.RetryDuringOutage(s.ctx, func() error {
 		_, err := s.Txn(s.ctx, &api.KVTxnOp{Verb: api.KVLock, Key: p.key, Session: s.ID})
 		if errors.Is(err, ErrRefused) {
 			s.end(s.lost("Consul refused the session a place in a queue").With("%v", err))
@@ -51,7 +51,7 @@ func (p Place) Await(ctx context.Context, size int, waiting func()) error {
 	var index uint64
 	for patience, told := time.Duration(0), false; err == nil; told = true {
 		var ahead api.KVPairs
-		err = consul.Persist(ctx, func() (err error) {
+		err = consul.RetryDuringOutage(ctx, func() (err error) {
 			ahead, index, err = p.ahead(ctx, index, patience)
 			return err
 		})

@@ -110,7 +110,7 @@ func (s *Session) renew() {
 		sent := time.Now()
 		attempt := ctx
 		if sent.Sub(s.lastRenewal()) > s.ttl/4 {
-			attempt = consul.Fresh(ctx) // the pooled connection may be what is wrong
+			attempt = consul.WithNewConnections(ctx) // the pooled connection may be what is wrong
 		}
 		entry, _, err := s.Client.Session().Renew(s.ID, s.Write(attempt))
 		if err == nil && entry == nil {

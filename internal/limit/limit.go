@@ -110,7 +110,7 @@ func (l *Limiter) Overbook(limits Limits, yield func()) (release func()) {
 
 // Call waits until a call may begin. release is for when it has ended.
 func (l *Limiter) Call(ctx context.Context, limits Limits) (release func(), err error) {
-	if release, err = l.Line(ctx, limits); err != nil {
+	if release, err = l.ReserveCall(ctx, limits); err != nil {
 		return nil, err
 	}
 	// The rate comes last, so that nothing delays a call once its turn has come.
@@ -137,8 +137,8 @@ func (l *Limiter) Pace(ctx context.Context, limits Limits) error {
 	return nil
 }
 
-// Line waits for the right to make calls one after another, at any rate.
-func (l *Limiter) Line(ctx context.Context, limits Limits) (release func(), err error) {
+// ReserveCall waits for the right to make calls one after another, at any rate.
+func (l *Limiter) ReserveCall(ctx context.Context, limits Limits) (release func(), err error) {
 	var tickets []ticket
 	for _, limit := range limits {
 		tickets = append(tickets, ticket{queue: queueName(limit, "calls"), size: limit.Calls})

@@ -66,7 +66,7 @@ func (s *sharedQueues) leave(place lease.Place, session *lease.Session, left fun
 	}
 	s.leaving.Go(func() {
 		defer left()
-		if err := consul.Persist(session.Context(), place.Leave); err != nil {
+		if err := consul.RetryDuringOutage(session.Context(), place.Leave); err != nil {
 			session.Abandon(err)
 		}
 	})

@@ -15,13 +15,13 @@ type Summary struct {
 	Indexes Indexes           `json:"indexes"`
 	// Rewind is set once Consul's index is seen behind this summary's.
 	Rewind *Rewind `json:"rewind,omitempty"`
-	// Marked is when entries were first missed from an answer that Consul had
+	// FilteredSince is when entries were first missed from an answer that Consul had
 	// newly marked as filtered by ACLs.
-	Marked time.Time `json:"marked,omitzero"`
+	FilteredSince time.Time `json:"marked,omitzero"`
 
-	// Whole is large, and has a record of its own. It is nil where the first
+	// Contents is large, and has a record of its own. It is nil where the first
 	// release wrote the summary, or that record is lost.
-	Whole *Whole `json:"-"`
+	Contents *Contents `json:"-"`
 }
 
 // Source describes the answer to one query.
@@ -33,8 +33,8 @@ type Source struct {
 	Sample []string `json:"sample,omitempty"`
 }
 
-// Whole is exactly what was applied. It never changes: a new one replaces it.
-type Whole struct {
+// Contents is exactly what was applied. It never changes: a new one replaces it.
+type Contents struct {
 	Entries map[string][]Entry `json:"entries"`        // by query, sorted
 	Data    *Snapshot          `json:"data,omitempty"` // what the module was given, if that still stands
 }
@@ -95,27 +95,27 @@ func (now Indexes) Behind(other Indexes) bool {
 
 // Entries returns those of one query, and whether they are known.
 func (s Summary) Entries(query string) (entries []Entry, known bool) {
-	if s.Whole != nil {
-		entries, known = s.Whole.Entries[query]
+	if s.Contents != nil {
+		entries, known = s.Contents.Entries[query]
 	}
 	return entries, known
 }
 
 // Data returns what the module was given, or nil if that is not known.
 func (s Summary) Data() *Snapshot {
-	if s.Whole == nil {
+	if s.Contents == nil {
 		return nil
 	}
-	return s.Whole.Data
+	return s.Contents.Data
 }
 
 // WithData returns the summary with other data, which may be nil.
 func (s Summary) WithData(data *Snapshot) Summary {
-	whole := Whole{Data: data}
-	if s.Whole != nil {
-		whole.Entries = s.Whole.Entries
+	whole := Contents{Data: data}
+	if s.Contents != nil {
+		whole.Entries = s.Contents.Entries
 	}
-	s.Whole = &whole
+	s.Contents = &whole
 	return s
 }
 
@@ -125,10 +125,10 @@ func (s *Summary) Accept(vouched Summary) {
 	*s = vouched.WithData(s.Data())
 }
 
-// Cover adds a summary that was applied in part, so that what that run made is
+// AddPartial adds a summary that was applied in part, so that what that run made is
 // protected too.
-func (s *Summary) Cover(partly Summary) {
-	sources, whole := maps.Clone(partly.Sources), Whole{Entries: map[string][]Entry{}, Data: s.Data()}
+func (s *Summary) AddPartial(partly Summary) {
+	sources, whole := maps.Clone(partly.Sources), Contents{Entries: map[string][]Entry{}, Data: s.Data()}
 	for query, source := range s.Sources {
 		if source.Count > sources[query].Count {
 			sources[query] = source
@@ -145,5 +145,5 @@ func (s *Summary) Cover(partly Summary) {
 		source.Count = max(source.Count, len(both))
 		sources[query], whole.Entries[query] = source, both
 	}
-	s.Sources, s.Indexes, s.Whole = sources, partly.Indexes, &whole
+	s.Sources, s.Indexes, s.Contents = sources, partly.Indexes, &whole
 }

@@ -79,12 +79,12 @@ func (a *accessCheck) evidenceOfHiding(ctx context.Context, l loss) (string, err
 // evidenceOfNewMark believes the agent that the token may read what has gone,
 // once the agent must have heard of whatever has caused the mark.
 func (a *accessCheck) evidenceOfNewMark(now time.Time) string {
-	if a.applied.Marked.IsZero() {
-		a.applied.Marked = now
+	if a.applied.FilteredSince.IsZero() {
+		a.applied.FilteredSince = now
 	}
-	if now.Sub(a.applied.Marked) >= policyLag {
+	if now.Sub(a.applied.FilteredSince) >= policyLag {
 		return ""
 	}
 	return markedAsFiltered + ", and did not before; it is applied if the token can still read what has gone at " +
-		a.applied.Marked.Add(policyLag).UTC().Format(time.RFC3339)
+		a.applied.FilteredSince.Add(policyLag).UTC().Format(time.RFC3339)
 }

@@ -58,8 +58,8 @@ func (w *Watcher) noteProbe(err error) {
 	}
 }
 
-// HasBeenWell reports whether Consul has answered every probe of late. A query that fails even so fails by itself.
-func (w *Watcher) HasBeenWell() bool {
+// RecentlyHealthy reports whether Consul has answered every probe of late. A query that fails even so fails by itself.
+func (w *Watcher) RecentlyHealthy() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return time.Since(w.lastFailure) >= unhealthyAfter && time.Since(w.lastAnswer) < unhealthyAfter
@@ -101,12 +101,12 @@ func (w *Watcher) noteIndexes(indexes snapshot.Indexes) {
 	w.startEpoch()
 }
 
-// AwaitService returns once Consul serves a consistent read, or after limit. An
+// AwaitConsistentRead returns once Consul serves a consistent read, or after limit. An
 // agent goes on naming a dead leader for a while, so asking for that won't do.
-func (w *Watcher) AwaitService(ctx context.Context, limit time.Duration) {
+func (w *Watcher) AwaitConsistentRead(ctx context.Context, limit time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	_ = consul.Persist(ctx, func() error {
+	_ = consul.RetryDuringOutage(ctx, func() error {
 		_, _, err := w.client.Catalog().Node(absent, (&api.QueryOptions{RequireConsistent: true}).WithContext(ctx))
 		return consul.Explain(err, "waiting for it", "")
 	})
@@ -123,12 +123,12 @@ func (w *Watcher) Health() *failure.Error {
 	var refusal *failure.Error
 	refused := 0
 	for _, watch := range w.watches {
-		if watch.err != nil && !consul.OnlyThatQuery(watch.err) && time.Since(watch.failingSince) >= unhealthyAfter {
+		if watch.err != nil && !consul.IsQuerySpecific(watch.err) && time.Since(watch.failingSince) >= unhealthyAfter {
 			refusal = watch.err
 			refused++
 		}
 	}
-	if refused == len(w.watches) || refusal != nil && consul.UnknownToken(refusal) {
+	if refused == len(w.watches) || refusal != nil && consul.IsUnknownToken(refusal) {
 		return refusal
 	}
 	return nil

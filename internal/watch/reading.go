@@ -141,9 +141,9 @@ func (r Reading) Snapshot() (snapshot.Snapshot, error) {
 	return s, s.Check()
 }
 
-// Apart sums up all that is not an instance for the module, for a task that handles
+// DigestsWithoutInstances sums up all that is not an instance for the module, for a task that handles
 // those one by one. It also reports whether a change of an instance triggers a run.
-func (r Reading) Apart() (all, trigger string, instancesTrigger bool) {
+func (r Reading) DigestsWithoutInstances() (all, trigger string, instancesTrigger bool) {
 	allSum, triggerSum := sha256.New(), sha256.New()
 	for _, p := range r.parts {
 		p.markCutOff(allSum, triggerSum)
@@ -207,8 +207,8 @@ func (r Reading) Instances() (count int, watched bool) {
 
 // Summary is what to remember of the reading, once it has been applied.
 func (r Reading) Summary() snapshot.Summary {
-	whole := &snapshot.Whole{Entries: make(map[string][]snapshot.Entry, len(r.parts))}
-	summary := snapshot.Summary{Digest: r.Digest, Sources: make(map[string]snapshot.Source, len(r.parts)), Whole: whole}
+	whole := &snapshot.Contents{Entries: make(map[string][]snapshot.Entry, len(r.parts))}
+	summary := snapshot.Summary{Digest: r.Digest, Sources: make(map[string]snapshot.Source, len(r.parts)), Contents: whole}
 	r.from.watcher.mu.Lock()
 	summary.Indexes = r.from.watcher.reached
 	r.from.watcher.mu.Unlock()

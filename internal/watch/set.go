@@ -39,7 +39,7 @@ func (r Reading) CatalogIndex() uint64 { return r.parts[0].answer.Index }
 // VerifyGone is Verify for a service that the reading's Kinds lack, and that the catalog had at some index.
 func (r Reading) VerifyGone(ctx context.Context, service string, index uint64, doubts *snapshot.Summary) error {
 	catalog, was := r.parts[0], r.Summary()
-	was.Digest, was.Rewind, was.Marked = "", doubts.Rewind, doubts.Marked
+	was.Digest, was.Rewind, was.FilteredSince = "", doubts.Rewind, doubts.FilteredSince
 	entries, listed := slices.Clone(catalog.view.Entries), false
 	for _, e := range entries {
 		if strings.EqualFold(e.Subject, service) {
@@ -52,7 +52,7 @@ func (r Reading) VerifyGone(ctx context.Context, service string, index uint64, d
 		entries = append(entries, snapshot.Entry{Subject: service})
 		snapshot.Sort(entries)
 	}
-	was.Sources[catalog.view.Key], was.Whole.Entries[catalog.view.Key] = snapshot.Source{Count: len(entries), Index: index}, entries
+	was.Sources[catalog.view.Key], was.Contents.Entries[catalog.view.Key] = snapshot.Source{Count: len(entries), Index: index}, entries
 	err := r.Verify(ctx, &was)
 	*doubts = was
 	if err == nil {

@@ -126,10 +126,10 @@ func TestANewMarkIsWaitedOutAndOutranksASample(t *testing.T) {
 	r.marks.Store(true)
 	r.deregister("n1")
 	r.expect("and did not before")
-	r.applied.Marked = time.Now().Add(-policyLag)
+	r.applied.FilteredSince = time.Now().Add(-policyLag)
 	r.expect("")
 
-	r.applied.Whole, r.applied.Sources[`service "web"`] = nil, snapshot.Source{Count: 3, Sample: []string{"n0", "n1"}}
+	r.applied.Contents, r.applied.Sources[`service "web"`] = nil, snapshot.Source{Count: 3, Sample: []string{"n0", "n1"}}
 	r.expect(markedAsFiltered)
 }
 
@@ -143,7 +143,7 @@ func TestAnOlderCatalogOfTheSameSizeIsHeld(t *testing.T) {
 	r.await(func(now Reading) bool { n, _ := now.Instances(); return n == 2 && now.Digest != r.applied.Digest })
 	r.expect("went backwards")
 
-	r.applied.Whole, r.applied.Rewind = nil, nil // as in a member's copy, or a release's record
+	r.applied.Contents, r.applied.Rewind = nil, nil // as in a member's copy, or a release's record
 	r.expect("went backwards")
 }
 

@@ -164,7 +164,7 @@ func (s LedgerStore) Save(ctx context.Context, ledger state.Ledger) (size int, e
 }
 
 func hasUnfinishedWork(l state.Ledger) bool {
-	return l.Journal != nil || len(l.Orphans) > 0 || len(l.Taints) > 0 || len(l.Owed.Actions) > 0
+	return l.Journal != nil || len(l.Orphans) > 0 || len(l.Taints) > 0 || len(l.FollowUp.Actions) > 0
 }
 
 // LockingCommands returns those that may have left the backend's lock.

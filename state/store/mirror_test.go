@@ -114,21 +114,21 @@ func TestAMemberThatWasAwayBringsNothingBack(t *testing.T) {
 }
 
 func TestWhatWasAppliedIsKeptWholeAndOnlyForItsOwnMemory(t *testing.T) {
-	whole := &snapshot.Whole{Entries: map[string][]snapshot.Entry{}, Data: &snapshot.Snapshot{Services: map[string]snapshot.Instance{}}}
+	whole := &snapshot.Contents{Entries: map[string][]snapshot.Entry{}, Data: &snapshot.Snapshot{Services: map[string]snapshot.Instance{}}}
 	for range 10_000 { // with IDs that can't be compressed into one of Consul's values
 		i := snapshot.Instance{ID: rand.Text(), Node: rand.Text(), NodeID: rand.Text()}
 		whole.Data.Services[i.Key()], whole.Entries["web"] = i, append(whole.Entries["web"], snapshot.Entry{Subject: i.Node, ID: i.ID})
 	}
 	onBothStores(t, func(t *testing.T, s *Store) {
-		memory := state.Memory{Applied: snapshot.Summary{Digest: "d", Sources: map[string]snapshot.Source{"web": {Count: 10_000}}, Whole: whole}}
+		memory := state.Memory{Applied: snapshot.Summary{Digest: "d", Sources: map[string]snapshot.Source{"web": {Count: 10_000}}, Contents: whole}}
 		must(t, s.SaveApplied(t.Context(), "web", memory))
 		for _, digest := range []string{"d", "written by a release"} {
 			memory.Applied.Digest = digest
 			must(t, s.SaveMemory(t.Context(), "web", memory))
 			stored, err := s.Memory(t.Context(), "web")
 			must(t, err)
-			same(t, reflect.DeepEqual(stored.Applied.Whole, whole), digest == "d")
-			same(t, stored.Applied.Whole == nil, digest != "d")
+			same(t, reflect.DeepEqual(stored.Applied.Contents, whole), digest == "d")
+			same(t, stored.Applied.Contents == nil, digest != "d")
 		}
 	})
 }

@@ -150,10 +150,10 @@ func checkRecords(t *testing.T, store *Store, records map[string][]byte) {
 // appliedOf reads what a task last applied by way of its memory.
 func appliedOf(ctx context.Context, store *Store, task string) (storedApplied, error) {
 	memory, err := store.Memory(ctx, task)
-	if err != nil || memory.Applied.Whole == nil {
+	if err != nil || memory.Applied.Contents == nil {
 		return storedApplied{}, err
 	}
-	return storedApplied{memory.Applied.Digest, *memory.Applied.Whole}, nil
+	return storedApplied{memory.Applied.Digest, *memory.Applied.Contents}, nil
 }
 
 // checkMeaning checks that the fields still mean what happened at the site.

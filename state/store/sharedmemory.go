@@ -43,7 +43,7 @@ func (s SharedMemory) Load(ctx context.Context) (state.Memory, error) {
 	}
 	stored, err := openRecord[storedApplied](ctx, s.Sealer, sealed[sharedApplied])
 	if err == nil && stored.Digest == memory.Applied.Digest {
-		memory.Applied.Whole = &stored.Whole
+		memory.Applied.Contents = &stored.Contents
 	}
 	if errors.Is(err, ErrDamaged) {
 		err = nil
@@ -68,7 +68,7 @@ func (s SharedMemory) Save(ctx context.Context, memory state.Memory) error {
 	var writes []kv.Pair
 	if stored.Applied.IsZero() || !stored.Applied.Equal(memory.Stamp.Applied) {
 		var value []byte
-		if whole := memory.Applied.Whole; whole != nil {
+		if whole := memory.Applied.Contents; whole != nil {
 			value = s.Sealer.Seal(kv.Encode(storedApplied{memory.Applied.Digest, *whole}))
 		}
 		writes = kv.Split(sharedApplied.at(), value, bytes.Clone)

@@ -115,7 +115,7 @@ func TestARecordOfALaterFormatIsRefused(t *testing.T) {
 // fill writes a record of every kind that a working folder has.
 func fill(t *testing.T, s *Store, task string) {
 	ctx, run, open := t.Context(), newRun(task), newRun(task)
-	memory := state.Memory{Applied: snapshot.Summary{Whole: &snapshot.Whole{}}}
+	memory := state.Memory{Applied: snapshot.Summary{Contents: &snapshot.Contents{}}}
 	moved := state.Moves{Task: task, Instances: []state.Movement{{Key: "web-1"}}}
 	_, err := s.InstanceID(ctx)
 	must(t, err)

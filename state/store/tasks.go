@@ -70,7 +70,7 @@ func (s *Store) AwaitOverrides(ctx context.Context, index uint64) (uint64, error
 // the memory that has its digest: a member of the first release moves a memory on, and leaves this behind.
 type storedApplied struct {
 	Digest string `json:"digest"`
-	snapshot.Whole
+	snapshot.Contents
 }
 
 // Memory returns a task's memory, which is empty at first. Where the record of what it last applied
@@ -86,7 +86,7 @@ func (s *Store) Memory(ctx context.Context, task string) (state.Memory, error) {
 		whole = append(whole, part.Value...)
 	}
 	if stored, err := kv.Decode[storedApplied](whole); err == nil && stored.Digest == memory.Applied.Digest {
-		memory.Applied.Whole = &stored.Whole
+		memory.Applied.Contents = &stored.Contents
 	}
 	return memory, err
 }
@@ -100,17 +100,17 @@ func putMemory(task string, memory state.Memory) kv.Pair {
 	return kv.Pair{Key: memories.at(task), Value: encodeToFit(memory, halveMemory)}
 }
 
-// SaveApplied stores memory.Applied.Whole, which SaveMemory and SaveRun leave out.
+// SaveApplied stores memory.Applied.Contents, which SaveMemory and SaveRun leave out.
 func (s *Store) SaveApplied(ctx context.Context, task string, memory state.Memory) error {
 	var value []byte
-	if whole := memory.Applied.Whole; whole != nil {
+	if whole := memory.Applied.Contents; whole != nil {
 		value = kv.Encode(storedApplied{memory.Applied.Digest, *whole})
 	}
 	return s.db.Commit(ctx, kv.Split(applied.at(task), value, bytes.Clone)...)
 }
 
-// Remembered names the tasks that have a memory.
-func (s *Store) Remembered(ctx context.Context) (tasks []string, err error) {
+// TasksWithMemory names the tasks that have a memory.
+func (s *Store) TasksWithMemory(ctx context.Context) (tasks []string, err error) {
 	keys, err := s.db.Keys(ctx, memories.at())
 	for _, key := range slices.DeleteFunc(keys, func(key string) bool { return kindOf(key) != memories }) {
 		tasks = append(tasks, memories.nameIn(key))

@@ -34,7 +34,7 @@ func (a *Attempt) preview() *failure.Error {
 			questions = append([]*failure.Error{untrusted, a.facts.Conflict, a.facts.Tainted}, questions...)
 		}
 		if first := cmp.Or(questions...); first != nil {
-			plan.WouldHold = first.About(a.task.Name)
+			plan.WouldHold = first.ForTask(a.task.Name)
 		}
 		return nil
 	})

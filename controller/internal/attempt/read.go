@@ -65,7 +65,7 @@ func (a *Attempt) checkTrust(reading Reading, deadline time.Time) (stale bool, e
 		}
 		baseline.Accept(reading.Summary())
 	}
-	whole := baseline.Whole
+	whole := baseline.Contents
 	if !a.canKeep(reading) { // so after a loss of Consul's data, the task is held
 		baseline = baseline.WithData(nil)
 	}
@@ -73,7 +73,7 @@ func (a *Attempt) checkTrust(reading Reading, deadline time.Time) (stale bool, e
 	checked := a.do(CheckTrust{Baseline: baseline, Reread: hold != nil && hold.Reason.Has(failure.InputsUntrusted), Deadline: deadline})
 	if checked.Err != errClosed {
 		a.outcome.Baseline = checked.Baseline
-		a.outcome.Baseline.Whole = whole
+		a.outcome.Baseline.Contents = whole
 	}
 	return checked.Stale, checked.Err
 }

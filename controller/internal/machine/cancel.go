@@ -56,7 +56,7 @@ func (t *Task) interrupt(r *run, cause *failure.Error) {
 
 // noteStall reports a run that hangs, as a failure that has not ended yet.
 func (t *Task) noteStall(r *run, quiet time.Duration) {
-	r.stall = failure.New(failure.NoProgress, "the run has made no progress for %s", quiet).About(t.options.Name)
+	r.stall = failure.New(failure.NoProgress, "the run has made no progress for %s", quiet).ForTask(t.options.Name)
 	t.emit(Log{Level: Warn, Message: "the run seems to hang", Fields: []string{"run", r.record.ID}, Err: r.stall})
 	record := r.record
 	record.Error = r.stall

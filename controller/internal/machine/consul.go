@@ -99,7 +99,7 @@ func (t *Task) followIndexes() {
 		return
 	}
 	t.emit(Trust{})
-	behind := seen.Indexes.Behind(applied.Indexes) || applied.Rewind != nil || !applied.Marked.IsZero()
+	behind := seen.Indexes.Behind(applied.Indexes) || applied.Rewind != nil || !applied.FilteredSince.IsZero()
 	for key, source := range seen.Sources {
 		behind = behind || source.Index < applied.Sources[key].Index
 	}

@@ -19,11 +19,11 @@ type basis struct {
 	definition *roster.Definition
 	digests    roster.Digests
 	data       *snapshot.Snapshot
-	applied    *snapshot.Whole
+	applied    *snapshot.Contents
 }
 
 func (t *Task) basis() basis {
-	return basis{t.current, t.consul.seen.Digests, t.consul.seen.Data, t.memory.Applied.Whole}
+	return basis{t.current, t.consul.seen.Digests, t.consul.seen.Data, t.memory.Applied.Contents}
 }
 
 func (t *Task) desiredIsStale() bool {
@@ -78,7 +78,7 @@ func (t *Task) nextAtGate(hasWork bool, bufferEnd time.Time) decision {
 	isNew := t.consul.digests.Roster != b.tried.Roster
 	switch {
 	case t.options.Once && (t.desired.Shut || !b.retries.failing() && !isNew):
-		t.emit(GiveUp{t.desired.Gate.Reason.About(t.options.Name)})
+		t.emit(GiveUp{t.desired.Gate.Reason.ForTask(t.options.Name)})
 		t.ownership = ending
 	case t.desired.Shut && t.memory.Hold != nil:
 		return t.waitIn(Held, never)

@@ -15,26 +15,26 @@ func (t *Task) noteMoves(r *run, applied snapshot.Summary, now roster.Instances)
 
 func (t *Task) movesOf(r *run, applied snapshot.Summary, now roster.Instances, changes bool) state.Moves {
 	var before roster.Instances
-	arrival := state.Came
+	arrival := state.MoveAdded
 	if data := applied.Data(); data != nil {
 		before = data.Services
 	} else if applied.Digest != "" || !changes {
-		arrival = state.Found
+		arrival = state.MoveFound
 	}
 	moves := state.Moves{Task: t.options.Name, Run: r.record.ID, Time: t.now, Since: r.record.Trigger.At, By: r.record.Trigger.By, ApprovedBy: r.record.ApprovedBy}
 	for _, key := range roster.Changes(before, now) {
 		was, had := before[key]
 		instance, stays := now[key]
-		move := state.Movement{Key: key, Kind: state.Changed}
+		move := state.Movement{Key: key, Kind: state.MoveChanged}
 		switch {
 		case !stays:
-			instance, move.Kind = was, state.Left
+			instance, move.Kind = was, state.MoveRemoved
 		case !had:
 			move.Kind, move.Since = arrival, t.memory.Timers.Waiting[key]
 		case instance.Status == snapshot.Draining && t.memory.Device.Undrained[key] == state.Live:
-			move.Kind = state.Stayed
+			move.Kind = state.MoveKept
 		case instance.Status == snapshot.Draining:
-			move.Kind = state.Drained
+			move.Kind = state.MoveDraining
 		case was.Endpoint() != instance.Endpoint():
 			move.Was = was.Endpoint()
 		}

@@ -72,7 +72,7 @@ func (t *Task) noteApproval(r *run, by string) {
 
 // notePartialApply keeps what is remembered of the device true after an apply that failed part of the way.
 func (t *Task) notePartialApply(r *run, o attempt.Outcome) {
-	t.memory.Applied.Cover(o.Summary)
+	t.memory.Applied.AddPartial(o.Summary)
 	if o.Reached != nil {
 		t.noteMoves(r, o.Baseline, o.Reached)
 		t.memory.Applied = t.memory.Applied.WithData(o.Snapshot.WithServices(o.Reached))

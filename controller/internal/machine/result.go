@@ -95,7 +95,7 @@ func (t *Task) hold(r *run) {
 		Reason: reason, Since: t.now, Plan: r.outcome.Plan, Input: t.backlog.tried.All,
 	}
 	for _, question := range r.outcome.Questions {
-		hold.Next = append(hold.Next, question.About(t.options.Name))
+		hold.Next = append(hold.Next, question.ForTask(t.options.Name))
 	}
 	if r.upgrade != nil && !r.isInRollout() {
 		hold.Upgrade = r.upgrade.To

@@ -214,7 +214,7 @@ func (t *Task) endAttempt(r *run, f Finished) {
 		t.noteDelivery(r)
 		err = r.outcome.Omission
 	}
-	r.attempt.End, r.attempt.Error = t.now, err.About(t.options.Name)
+	r.attempt.End, r.attempt.Error = t.now, err.ForTask(t.options.Name)
 	r.record.Attempts = append(slices.Clip(r.record.Attempts), r.attempt)
 	if r.state == Checking {
 		return

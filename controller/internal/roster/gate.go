@@ -71,7 +71,7 @@ func causesAt(now time.Time, freezes []config.Freeze, pauses []state.Pause) (cau
 		}
 	}
 	for _, p := range pauses {
-		if !p.Over(now) {
+		if !p.Expired(now) {
 			next = Earliest(next, p.Until)
 			causes = append(causes, GateCause{p.ID, failure.Paused, fmt.Sprintf("%s has paused the task: %s", p.By, p.Reason), p.Until, nil})
 		}

@@ -62,7 +62,7 @@ type Answer interface {
 	Digests() Digests
 	InstanceKeys() map[string]bool
 	Snapshot() (snapshot.Snapshot, error)
-	Apart() (rest, restTrigger string, instancesTrigger bool)
+	DigestsWithoutInstances() (rest, restTrigger string, instancesTrigger bool)
 }
 
 // SeenIn returns an answer without its data.
@@ -73,7 +73,7 @@ func (s Seen) WithData() (Seen, error) {
 	if s.Data != nil {
 		return s, nil
 	}
-	s.Rest, s.RestTrigger, s.InstancesTrigger = s.Answer.Apart()
+	s.Rest, s.RestTrigger, s.InstancesTrigger = s.Answer.DigestsWithoutInstances()
 	data, err := s.Answer.Snapshot()
 	if err == nil {
 		s.Data = &data

@@ -165,9 +165,9 @@ func TestABlipIsWaitedOut(t *testing.T) {
 // unusable is an answer with some instances, which no module could take.
 type unusable map[string]bool
 
-func (unusable) Digests() Digests                { return Digests{All: "unusable"} }
-func (u unusable) InstanceKeys() map[string]bool { return u }
-func (unusable) Apart() (string, string, bool)   { return "", "", true }
+func (unusable) Digests() Digests                                { return Digests{All: "unusable"} }
+func (u unusable) InstanceKeys() map[string]bool                 { return u }
+func (unusable) DigestsWithoutInstances() (string, string, bool) { return "", "", true }
 func (unusable) Snapshot() (snapshot.Snapshot, error) {
 	return snapshot.Snapshot{}, failure.New(failure.InputInvalid, "a key is not text")
 }

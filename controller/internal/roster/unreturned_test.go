@@ -16,8 +16,8 @@ import (
 // registered is an Answer with an instance for each letter.
 type registered string
 
-func (r registered) Digests() Digests              { return Digests{All: string(r), Trigger: string(r)} }
-func (r registered) Apart() (string, string, bool) { return "", "", true }
+func (r registered) Digests() Digests                                { return Digests{All: string(r), Trigger: string(r)} }
+func (r registered) DigestsWithoutInstances() (string, string, bool) { return "", "", true }
 
 func (r registered) Snapshot() (snapshot.Snapshot, error) {
 	s := snapshot.Snapshot{Services: Instances{}}

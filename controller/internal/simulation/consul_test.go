@@ -199,7 +199,7 @@ func (t *task) read() *reading {
 	r := &reading{consul: c, visible: c.visible().keeping(t.watches), concealed: c.registered.ids() & c.hidden & t.watches, keys: map[string]bool{}}
 	r.scheduled = t.settings.Condition.Schedule != nil
 	r.data = snapshot.Snapshot{Services: r.visible.services(), KV: map[string]string{"input": strconv.Itoa(c.input)}}
-	rest, _, _ := r.Apart()
+	rest, _, _ := r.DigestsWithoutInstances()
 	r.digests = roster.Digests{All: r.visible.String() + rest, Trigger: r.visible.String()}
 	if r.scheduled {
 		r.digests.Trigger = "none"
@@ -210,8 +210,8 @@ func (t *task) read() *reading {
 	}
 	r.summary = snapshot.Summary{
 		Digest: r.digests.All, Sources: map[string]snapshot.Source{query: {Count: len(entries), Index: c.index}},
-		Indexes: snapshot.Indexes{1000 - c.losses}, // so that each loss is seen
-		Whole:   &snapshot.Whole{Entries: map[string][]snapshot.Entry{query: entries}},
+		Indexes:  snapshot.Indexes{1000 - c.losses}, // so that each loss is seen
+		Contents: &snapshot.Contents{Entries: map[string][]snapshot.Entry{query: entries}},
 	}
 	t.reading = r
 	return r
@@ -230,7 +230,7 @@ func (r *reading) Snapshot() (snapshot.Snapshot, error) {
 	return r.data, nil
 }
 
-func (r *reading) Apart() (rest, restTrigger string, instancesTrigger bool) {
+func (r *reading) DigestsWithoutInstances() (rest, restTrigger string, instancesTrigger bool) {
 	if r.invalid {
 		return "invalid", "", !r.scheduled
 	}

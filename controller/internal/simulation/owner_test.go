@@ -156,7 +156,7 @@ func (o *owner) observe() machine.Event {
 	seen := roster.SeenIn(o.seen)
 	if o.heard != nil && roster.HandlesInstances(o.heard, o.heardConstraints) && !o.seen.invalid {
 		seen.Data = &o.seen.data // the same each time, as the controller's is
-		seen.Rest, seen.RestTrigger, seen.InstancesTrigger = o.seen.Apart()
+		seen.Rest, seen.RestTrigger, seen.InstancesTrigger = o.seen.DigestsWithoutInstances()
 	}
 	return machine.Observed{Seen: seen, Summary: o.seen.summary}
 }

@@ -49,7 +49,7 @@ func isOfFiles(cfg *config.Config, name string) bool {
 
 // formerMembersOf is membersOf for the name that a set is renamed from.
 func formerMembersOf(set config.TaskSet, members map[string]state.SetMember) iter.Seq[state.SetMember] {
-	former, isRenamed := set.Former()
+	former, isRenamed := set.BeforeRename()
 	if !isRenamed {
 		members = nil
 	}

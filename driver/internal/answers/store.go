@@ -48,7 +48,7 @@ func (s Store) share(ctx context.Context, name string, number int, text []byte) 
 
 // commit outlasts an outage.
 func (s Store) commit(ctx context.Context, writes ...kv.Pair) error {
-	return consul.Persist(ctx, func() error { return s.Shared.Commit(ctx, writes...) })
+	return consul.RetryDuringOutage(ctx, func() error { return s.Shared.Commit(ctx, writes...) })
 }
 
 // unlessDenied drops the error of a token that can have kept nothing in Consul.

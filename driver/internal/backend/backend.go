@@ -124,7 +124,7 @@ func Location(settings config.Backend, dir string) string {
 	for _, name := range locationArguments {
 		fmt.Fprintf(sum, "%q\n", settings.Text(name, ""))
 	}
-	if settings.Apart {
+	if settings.LedgerPerServer {
 		fmt.Fprintf(sum, "server %q\n", settings.Server)
 	}
 	if settings.Type == "local" {

@@ -17,7 +17,7 @@ type Loss struct {
 // WitnessWentBack reports whether Consul has lost what this host saw in it. A witness that somebody
 // has written since is later, though its state may be behind: that state has work of its own.
 func WitnessWentBack(now, noted *state.Witness) bool {
-	return noted != nil && (now == nil || now.Stamp.Before(noted.Stamp) && !now.Names(noted.Lineage, noted.Serial))
+	return noted != nil && (now == nil || now.Stamp.Before(noted.Stamp) && !now.Matches(noted.Lineage, noted.Serial))
 }
 
 // Facts trusts this host's copy over a ledger that has gone back with the witness.
@@ -42,7 +42,7 @@ func (l Loss) IsConsuls() bool {
 func (l Loss) isUntouched() bool {
 	b := l.Backend
 	isLedgers := l.Ledger != nil && l.Ledger.Lineage == b.Lineage && (l.Ledger.Serial == b.Serial || l.InRun)
-	return len(b.Objects) == 0 && !b.Encrypted || l.Witness.Names(b.Lineage, b.Serial) || isLedgers
+	return len(b.Objects) == 0 && !b.Encrypted || l.Witness.Matches(b.Lineage, b.Serial) || isLedgers
 }
 
 // CanWriteBack reports whether this host's copy may take the backend's place with no operator.

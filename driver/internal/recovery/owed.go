@@ -30,8 +30,8 @@ type Invocations struct {
 }
 
 // Owe returns what is owed after an attempt.
-func Owe(before state.Owed, a Attempt) state.Owed {
-	owed := state.Owed{Created: slices.Clone(before.Created), Raced: before.Raced, Found: before.Found, Adopted: before.Adopted, Mending: before.Mending}
+func Owe(before state.FollowUp, a Attempt) state.FollowUp {
+	owed := state.FollowUp{Created: slices.Clone(before.Created), Raced: before.Raced, Found: before.Found, Adopted: before.Adopted, FoundWrong: before.FoundWrong}
 	if !a.Refreshed {
 		owed.Touched, owed.Destroyed = slices.Clone(before.Touched), before.Destroyed
 	}

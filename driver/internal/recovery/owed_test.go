@@ -12,20 +12,20 @@ func TestWhatAnAttemptLeavesOwed(t *testing.T) {
 	commit := func(begun, done int) map[string]Invocations {
 		return map[string]Invocations{"commit": {Triggers: only, Begun: begun, Done: done}}
 	}
-	created, owedCommit := step(state.Create, state.StepDone, ""), state.Owed{Actions: []string{"commit"}}
+	created, owedCommit := step(state.Create, state.StepDone, ""), state.FollowUp{Actions: []string{"commit"}}
 	for name, c := range map[string]struct {
-		before            state.Owed
+		before            state.FollowUp
 		attempt           Attempt
 		suspects, actions []string
 	}{
 		"a failed update":                   {attempt: Attempt{Entries: step(state.Update, state.StepErrored, ""), Refreshed: true}, suspects: only},
 		"a failed destroy":                  {attempt: Attempt{Entries: step(state.Delete, state.StepErrored, "")}, suspects: only},
 		"a failed create":                   {attempt: Attempt{Entries: step(state.Create, state.StepErrored, "")}},
-		"a retry without a refresh":         {before: state.Owed{Touched: only}, suspects: only},
-		"a retry with one":                  {before: state.Owed{Touched: only}, attempt: Attempt{Refreshed: true}},
+		"a retry without a refresh":         {before: state.FollowUp{Touched: only}, suspects: only},
+		"a retry with one":                  {before: state.FollowUp{Touched: only}, attempt: Attempt{Refreshed: true}},
 		"a create alone":                    {attempt: Attempt{Entries: created}},
 		"a create beside a destroy":         {attempt: Attempt{Entries: append(created, ended(state.Delete, "t.b")), Raced: true}, suspects: only},
-		"a destroy in a later attempt":      {before: state.Owed{Created: only}, attempt: Attempt{Entries: step(state.Delete, state.StepDone, "")}, suspects: only},
+		"a destroy in a later attempt":      {before: state.FollowUp{Created: only}, attempt: Attempt{Entries: step(state.Delete, state.StepDone, "")}, suspects: only},
 		"an action that failed":             {attempt: Attempt{Actions: commit(1, 0)}, actions: owedCommit.Actions},
 		"an action that was due":            {attempt: Attempt{Entries: created, Actions: commit(0, 0)}, actions: owedCommit.Actions},
 		"one whose resource may be adopted": {attempt: Attempt{Entries: step(state.Create, state.StepErrored, ""), Actions: commit(0, 0)}, actions: owedCommit.Actions},

@@ -38,7 +38,7 @@ func (a Applied) changed() map[string]bool {
 }
 
 // Suspects lists what must be read before the run is a success.
-func (a Applied) Suspects(owed state.Owed) (suspects []string) {
+func (a Applied) Suspects(owed state.FollowUp) (suspects []string) {
 	touched, created, adopted, found := setOf(owed.Touched), setOf(owed.Created), setOf(owed.Adopted), setOf(owed.Found)
 	for address, o := range a.After.Objects {
 		exposed := owed.Destroyed || adopted[address]
@@ -55,7 +55,7 @@ func (a Applied) Suspects(owed state.Owed) (suspects []string) {
 
 // Found returns the objects that need no further read, after a plan that has failed.
 // That has read some, and has planned a change to some.
-func (a Applied) Found(owed state.Owed, read, planned []string) []string {
+func (a Applied) Found(owed state.FollowUp, read, planned []string) []string {
 	differs := setOf(planned)
 	return sorted.Set(owed.Found, slices.DeleteFunc(slices.Clone(read), func(address string) bool { return differs[address] }))
 }
@@ -65,8 +65,8 @@ func (a Applied) Found(owed state.Owed, read, planned []string) []string {
 //
 // A change that is planned anew right after it was made is mostly one that always is, as
 // with timestamp(). It counts only if the read has found drift, and then once in a run.
-func (a Applied) Unconverged(owed state.Owed, suspects []string, planned map[string]state.Action, drifted map[string]bool) (missing, differing []string) {
-	changed, touched, mending := a.changed(), setOf(owed.Touched), setOf(owed.Mending)
+func (a Applied) Unconverged(owed state.FollowUp, suspects []string, planned map[string]state.Action, drifted map[string]bool) (missing, differing []string) {
+	changed, touched, mending := a.changed(), setOf(owed.Touched), setOf(owed.FoundWrong)
 	for _, address := range suspects {
 		switch action := planned[address]; {
 		case action == "":
@@ -80,8 +80,8 @@ func (a Applied) Unconverged(owed state.Owed, suspects []string, planned map[str
 }
 
 // Mending returns all that a run has found wrong so far.
-func Mending(owed state.Owed, wrong []string) []string {
-	return sorted.Set(owed.Mending, wrong)
+func Mending(owed state.FollowUp, wrong []string) []string {
+	return sorted.Set(owed.FoundWrong, wrong)
 }
 
 // TwinsOfDestroyed has the objects that remain, and differ only in their IDs from one that is gone.
@@ -110,7 +110,7 @@ func (a Applied) isGone(address string) bool {
 
 // MayBeHiddenUntil returns until when some missing objects may only be late. A repair before
 // that could make one twice. One whose twin was destroyed has gone with that.
-func (a Applied) MayBeHiddenUntil(owed state.Owed, missing []string, twins map[string]bool) (until time.Time) {
+func (a Applied) MayBeHiddenUntil(owed state.FollowUp, missing []string, twins map[string]bool) (until time.Time) {
 	created := setOf(owed.Created)
 	for _, address := range missing {
 		shown := a.HiddenUntil

@@ -29,7 +29,7 @@ func TestWhatADestroyLeavesToBeRead(t *testing.T) {
 	after := stateAt("t.old", "t.new", "null_resource.n")
 	destroy, create := ended(state.Delete, "t.gone"), ended(state.Create, "t.new")
 	for name, c := range map[string]struct {
-		before  state.Owed
+		before  state.FollowUp
 		attempt Attempt
 		want    string
 	}{
@@ -37,11 +37,11 @@ func TestWhatADestroyLeavesToBeRead(t *testing.T) {
 		"not what was created after it":    {attempt: Attempt{Entries: entries{destroy, create}}, want: "t.old"},
 		"what was created beside it":       {attempt: Attempt{Entries: entries{destroy, create}, Raced: true}, want: "t.new t.old"},
 		"nothing after a null_resource":    {attempt: Attempt{Entries: entries{ended(state.Delete, `module.a["x.y"].null_resource.n["k"]`), create}, Raced: true}},
-		"what was adopted":                 {before: state.Owed{Adopted: []string{"t.old"}}, attempt: Attempt{Refreshed: true}, want: "t.old"},
-		"a retry with no refresh":          {before: state.Owed{Destroyed: true}, want: "t.new t.old"},
-		"a retry with one":                 {before: state.Owed{Destroyed: true}, attempt: Attempt{Refreshed: true}},
-		"less what has been found":         {before: state.Owed{Destroyed: true, Found: []string{"t.old"}}, want: "t.new"},
-		"all again, after another destroy": {before: state.Owed{Destroyed: true, Found: []string{"t.old"}}, attempt: Attempt{Entries: entries{destroy}}, want: "t.new t.old"},
+		"what was adopted":                 {before: state.FollowUp{Adopted: []string{"t.old"}}, attempt: Attempt{Refreshed: true}, want: "t.old"},
+		"a retry with no refresh":          {before: state.FollowUp{Destroyed: true}, want: "t.new t.old"},
+		"a retry with one":                 {before: state.FollowUp{Destroyed: true}, attempt: Attempt{Refreshed: true}},
+		"less what has been found":         {before: state.FollowUp{Destroyed: true, Found: []string{"t.old"}}, want: "t.new"},
+		"all again, after another destroy": {before: state.FollowUp{Destroyed: true, Found: []string{"t.old"}}, attempt: Attempt{Entries: entries{destroy}}, want: "t.new t.old"},
 	} {
 		testenv.Equal(t, name, strings.Join(Applied{After: after}.Suspects(Owe(c.before, c.attempt)), " "), c.want)
 	}
@@ -50,7 +50,7 @@ func TestWhatADestroyLeavesToBeRead(t *testing.T) {
 func TestWhatASecondReadCountsAsWrong(t *testing.T) {
 	only := []string{"t.a"}
 	for name, c := range map[string]struct {
-		owed             state.Owed
+		owed             state.FollowUp
 		planned          state.Action
 		changed, drifted bool
 		want             [][]string // missing and differing
@@ -61,8 +61,8 @@ func TestWhatASecondReadCountsAsWrong(t *testing.T) {
 		"shown as a replacement":      {planned: state.Replace, want: [][]string{nil, only}},
 		"a perpetual diff":            {planned: state.Replace, changed: true, want: [][]string{nil, nil}},
 		"changed, and then harmed":    {planned: state.Update, changed: true, drifted: true, want: [][]string{nil, only}},
-		"perpetual drift":             {owed: state.Owed{Mending: only}, planned: state.Update, changed: true, drifted: true, want: [][]string{nil, nil}},
-		"one whose update had failed": {owed: state.Owed{Touched: only}, planned: state.Update, changed: true, want: [][]string{nil, only}},
+		"perpetual drift":             {owed: state.FollowUp{FoundWrong: only}, planned: state.Update, changed: true, drifted: true, want: [][]string{nil, nil}},
+		"one whose update had failed": {owed: state.FollowUp{Touched: only}, planned: state.Update, changed: true, want: [][]string{nil, only}},
 	} {
 		var applied Applied
 		if c.changed {
@@ -74,7 +74,7 @@ func TestWhatASecondReadCountsAsWrong(t *testing.T) {
 }
 
 func TestAFailedReadClearsOnlyWhatItFoundUnchanged(t *testing.T) {
-	found := Applied{}.Found(state.Owed{Found: []string{"t.a"}}, []string{"t.b", "t.c"}, []string{"t.c"})
+	found := Applied{}.Found(state.FollowUp{Found: []string{"t.a"}}, []string{"t.b", "t.c"}, []string{"t.c"})
 	testenv.Equal(t, "found", found, []string{"t.a", "t.b"})
 }
 
@@ -95,7 +95,7 @@ func TestHowLongAMissingObjectIsWaitedFor(t *testing.T) {
 		"one that was replaced":     {destroyed: "t.a", isNew: true, want: late},
 	} {
 		applied := Applied{Before: stateAt(c.destroyed), After: stateAt("t.a"), Hosted: c.hosted, Shown: late, HiddenUntil: c.hiddenUntil}
-		owed, missing := state.Owed{}, []string{"t.a"}
+		owed, missing := state.FollowUp{}, []string{"t.a"}
 		if c.isNew {
 			owed.Created = slices.Clone(missing)
 		}
