@@ -106,6 +106,9 @@ func (c *call) readBody() (err error) {
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return statusError{http.StatusRequestEntityTooLarge, "the request's body is larger than the limit of 1 MiB"}
 	}
+	if err == nil {
+		c.body, err = config.DecodeText(c.body) // it may be a file, sent as it was saved
+	}
 	if err != nil {
 		return badRequest("reading the request: %v", err)
 	}
@@ -114,7 +117,7 @@ func (c *call) readBody() (err error) {
 
 // decode reads a JSON body strictly. An empty one leaves into as it is.
 func (c *call) decode(into any) error {
-	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(c.body, []byte("\ufeff"))))
+	decoder := json.NewDecoder(bytes.NewReader(c.body))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(into); err != nil && !errors.Is(err, io.EOF) {
 		return badRequest("the request's body is not the JSON that this route takes: %v", err)

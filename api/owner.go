@@ -132,7 +132,7 @@ func (s *Server) forward(ctx context.Context, c *call, peer cluster.Peer, transp
 		return err
 	}
 	c.takeTime()
-	c.Body = io.NopCloser(bytes.NewReader(c.body))
+	c.Body, c.ContentLength = io.NopCloser(bytes.NewReader(c.body)), int64(len(c.body))
 	proxy := &httputil.ReverseProxy{
 		Transport: transport, FlushInterval: -1,
 		ErrorLog: s.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),

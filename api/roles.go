@@ -46,13 +46,10 @@ func loadTokens(cfg *config.Config) ([]token, error) {
 		if w.Name != "" {
 			setting = fmt.Sprintf("api_token %q", w.Name)
 		}
-		content, err := config.ReadText(w.File)
-		secret := strings.TrimSpace(string(content))
+		secret, err := config.ReadToken(w.File)
 		switch {
 		case err != nil:
-			return nil, fmt.Errorf("%s: %s: %w", setting, w.File, err)
-		case secret == "":
-			return nil, fmt.Errorf("%s: %s is empty", setting, w.File)
+			return nil, fmt.Errorf("%s: %w", setting, err)
 		case slices.ContainsFunc(tokens, func(other token) bool { return other.secret == secret }):
 			return nil, fmt.Errorf("%s: %s holds the same token as another, so its role would be in doubt", setting, w.File)
 		}

@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hashicorp/go-rootcerts"
-
 	"github.com/lockstep-sync/lockstep/config"
 )
 
@@ -52,11 +50,11 @@ func LoadSecurity(cfg *config.Config) (*Security, error) {
 }
 
 func (s *Security) loadTLS(cfg config.ServerTLS) error {
-	certificate, err := tls.LoadX509KeyPair(cfg.Cert, cfg.Key)
+	certificate, err := config.LoadKeyPair(cfg.Cert, cfg.Key)
 	if err != nil {
 		return err
 	}
-	authorities, err := rootcerts.LoadCACerts(&rootcerts.Config{CAFile: cfg.CACert, CAPath: cfg.CAPath})
+	authorities, err := config.LoadAuthorities(cfg.CACert, cfg.CAPath)
 	if err != nil {
 		return err
 	}

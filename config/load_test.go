@@ -11,7 +11,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/zclconf/go-cty/cty"
-	"golang.org/x/text/encoding/unicode"
+
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
 var alike = []cmp.Option{
@@ -107,11 +108,8 @@ func TestEveryFormAndEncodingMeansTheSame(t *testing.T) {
 		ModuleInput: ModuleInput{Services: &Services{Names: []string{"bind"}, ServiceScope: ServiceScope{UserDefinedMeta: map[string]string{"a.b": "1"}}}},
 	})
 	for name, text := range forms {
-		windows := strings.ReplaceAll(text, "\n", "\r\n")
-		little, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows)
-		big, _ := unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewEncoder().String(text)
-		for i, saved := range []string{text, windows, "\ufeff" + text, little, big} {
-			same(t, fmt.Sprint(name, ", encoding ", i), mustLoad(t, name, saved), want)
+		for form, saved := range testenv.SavedForms(text) {
+			same(t, name+", "+form, mustLoad(t, name, saved), want)
 		}
 	}
 }
@@ -283,8 +281,8 @@ func FuzzLoad(f *testing.F) {
 	f.Add(taskWith(`variables = { a = "{ b = [1, -2.5] }" }`)+`terraform_provider "p" { a { b = <<X`+"\nc\nX\n} }", false)
 	f.Add(`task { name = "t", module = "m", condition "schedule" { cron = "*/5 1-3 * * *" } }`, false)
 	f.Fuzz(func(t *testing.T, text string, asJSON bool) {
-		src, err := normalize([]byte(text))
-		if err != nil || strings.Contains(strings.ToLower(text), "file") { // it would read this machine's
+		src, err := DecodeText([]byte(text))
+		if err != nil || checkUTF8(src) != nil || strings.Contains(strings.ToLower(text), "file") { // it would read this machine's
 			return
 		}
 		r := newReport()

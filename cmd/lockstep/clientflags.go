@@ -17,10 +17,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hashicorp/go-rootcerts"
 	"github.com/posener/complete"
 
 	"github.com/lockstep-sync/lockstep/api"
+	"github.com/lockstep-sync/lockstep/config"
 )
 
 // clientFlags say how to reach a daemon.
@@ -58,14 +58,14 @@ func (c *clientFlags) client() (*api.Client, error) {
 	}
 
 	secure := &tls.Config{InsecureSkipVerify: !c.verify} //nolint:gosec // the operator's choice
-	if secure.RootCAs, err = rootcerts.LoadCACerts(&rootcerts.Config{CAFile: c.caCert, CAPath: c.caPath}); err != nil {
+	if secure.RootCAs, err = config.LoadAuthorities(c.caCert, c.caPath); err != nil {
 		return nil, err
 	}
 	if c.cert == "" && c.key != "" {
 		return nil, errors.New("-client-key needs -client-cert")
 	}
 	if c.cert != "" {
-		certificate, err := tls.LoadX509KeyPair(c.cert, cmp.Or(c.key, c.cert))
+		certificate, err := config.LoadKeyPair(c.cert, cmp.Or(c.key, c.cert))
 		if err != nil {
 			return nil, fmt.Errorf("-client-cert: %w", err)
 		}

@@ -2,11 +2,9 @@ package consul
 
 import (
 	"cmp"
-	"fmt"
-	"os"
-	"strings"
 	"sync"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
@@ -26,23 +24,11 @@ func (s *tokenSource) current() (string, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	token, err := readToken(s.file)
+	token, err := config.ReadToken(s.file)
 	if err != nil && s.last == "" {
 		return "", failure.New(failure.ConsulUnreachable, "consul.token_file holds no token yet, so Consul is not asked").With("%v", err).
 			Advise("Check consul.token_file, and whatever is to write it.")
 	}
 	s.last = cmp.Or(token, s.last)
 	return s.last, nil
-}
-
-func readToken(file string) (string, error) {
-	content, err := os.ReadFile(file)
-	if err != nil {
-		return "", err
-	}
-	token := strings.TrimSpace(string(content))
-	if token == "" {
-		return "", fmt.Errorf("%s is empty", file)
-	}
-	return token, nil
 }

@@ -51,24 +51,19 @@ func newTransport(cfg config.Consul, to endpoint) (*transport, error) {
 }
 
 func newPools(cfg config.Consul, to endpoint) (_ *pools, err error) {
-	dialer := &net.Dialer{Timeout: cfg.Transport.DialTimeout, KeepAlive: cfg.Transport.DialKeepAlive}
 	base := &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         dialer.DialContext,
-		DisableKeepAlives:   cfg.Transport.DisableKeepAlives,
-		IdleConnTimeout:     cfg.Transport.IdleConnTimeout,
-		MaxIdleConns:        cfg.Transport.MaxIdleConns,
-		MaxIdleConnsPerHost: cfg.Transport.MaxIdleConnsPerHost,
-		TLSHandshakeTimeout: cfg.Transport.TLSHandshakeTimeout,
-		ForceAttemptHTTP2:   true,
+		Proxy:             http.ProxyFromEnvironment,
+		ForceAttemptHTTP2: true,
 		// Every query shares an HTTP/2 connection, so a dead one must be found.
 		HTTP2: &http.HTTP2Config{SendPingTimeout: 10 * time.Second, PingTimeout: 15 * time.Second},
 	}
+	cfg.Transport.Tune(base)
 	switch to.scheme {
 	case "unix":
+		dial := base.DialContext
 		base.Proxy = nil
 		base.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return dialer.DialContext(ctx, "unix", to.place)
+			return dial(ctx, "unix", to.place)
 		}
 	case "https":
 		if base.TLSClientConfig, err = clientTLS(effectiveTLS(cfg.TLS)); err != nil {
@@ -89,24 +84,20 @@ func effectiveTLS(cfg config.ClientTLS) config.ClientTLS {
 }
 
 func clientTLS(cfg config.ClientTLS) (*tls.Config, error) {
-	result, err := api.SetupTLSConfig(&api.TLSConfig{
-		Address:            cfg.ServerName,
-		CAFile:             cfg.CACert,
-		CAPath:             cfg.CAPath,
-		CertFile:           cfg.Cert,
-		KeyFile:            cfg.Key,
-		InsecureSkipVerify: !cfg.Verify,
-	})
+	result, err := api.SetupTLSConfig(&api.TLSConfig{Address: cfg.ServerName, InsecureSkipVerify: !cfg.Verify})
 	if err != nil {
 		return nil, err
 	}
-	if cfg.Cert != "" {
+	if err := cfg.LoadInto(result); err != nil {
+		return nil, err
+	}
+	if loaded := result.GetClientCertificate; loaded != nil {
 		// A daemon outlives its certificate, so each handshake reads the files.
-		result.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			if renewed, err := tls.LoadX509KeyPair(cfg.Cert, cfg.Key); err == nil {
+		result.GetClientCertificate = func(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			if renewed, err := config.LoadKeyPair(cfg.Cert, cfg.Key); err == nil {
 				return &renewed, nil
 			}
-			return &result.Certificates[0], nil
+			return loaded(request)
 		}
 	}
 	return result, nil

@@ -74,17 +74,13 @@ func vaultSettings(cfg config.Vault) (*vaultapi.Config, error) {
 	settings.CheckRetry = func(_ context.Context, resp *http.Response, _ error) (bool, error) {
 		return resp != nil && resp.StatusCode == http.StatusPreconditionFailed, nil
 	}
-	if transport, ok := settings.HttpClient.Transport.(*http.Transport); ok {
-		t := cfg.Transport
-		transport.DialContext = (&net.Dialer{Timeout: t.DialTimeout, KeepAlive: t.DialKeepAlive}).DialContext
-		transport.DisableKeepAlives, transport.IdleConnTimeout, transport.TLSHandshakeTimeout = t.DisableKeepAlives, t.IdleConnTimeout, t.TLSHandshakeTimeout
-		transport.MaxIdleConns, transport.MaxIdleConnsPerHost = t.MaxIdleConns, t.MaxIdleConnsPerHost
-	}
+	transport := settings.HttpClient.Transport.(*http.Transport) // DefaultConfig asserts that too
+	cfg.Transport.Tune(transport)
 	if t := cfg.TLS; t.Enabled {
-		err := settings.ConfigureTLS(&vaultapi.TLSConfig{
-			CACert: t.CACert, CAPath: t.CAPath, ClientCert: t.Cert, ClientKey: t.Key, TLSServerName: t.ServerName, Insecure: !t.Verify,
-		})
-		if err != nil {
+		if err := settings.ConfigureTLS(&vaultapi.TLSConfig{TLSServerName: t.ServerName, Insecure: !t.Verify}); err != nil {
+			return nil, err
+		}
+		if err := t.LoadInto(transport.TLSClientConfig); err != nil {
 			return nil, err
 		}
 	}

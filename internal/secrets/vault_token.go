@@ -6,11 +6,11 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	vaultapi "github.com/hashicorp/vault/api"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
@@ -71,17 +71,16 @@ func withToken(client *vaultapi.Client, token string) (*vaultapi.Client, error) 
 func (v *vault) configuredToken() (token string, isWrapped bool, err error) {
 	if v.cfg.AgentTokenFile == "" {
 		home, _ := os.UserHomeDir()
-		content, _ := os.ReadFile(filepath.Join(home, ".vault-token")) // an agent's proxy needs no token
-		return cmp.Or(v.cfg.Token, strings.TrimSpace(string(content))), false, nil
+		token, _ = config.ReadToken(filepath.Join(home, ".vault-token")) // an agent's proxy needs no token
+		return cmp.Or(v.cfg.Token, token), false, nil
 	}
-	content, err := os.ReadFile(v.cfg.AgentTokenFile)
-	var wrapping struct{ Token string }
-	if json.Unmarshal(content, &wrapping) == nil && wrapping.Token != "" {
-		return wrapping.Token, true, nil
-	}
-	if token = strings.TrimSpace(string(content)); token == "" {
+	if token, err = config.ReadToken(v.cfg.AgentTokenFile); err != nil {
 		return "", false, failure.New(failure.VaultUnreachable, "vault_agent_token_file holds no token yet").With("%v", err).
 			Advise("Check that the Vault agent is running and has logged in.")
+	}
+	var wrapping struct{ Token string }
+	if json.Unmarshal([]byte(token), &wrapping) == nil && wrapping.Token != "" {
+		return wrapping.Token, true, nil
 	}
 	return token, false, nil
 }

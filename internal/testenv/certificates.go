@@ -19,6 +19,7 @@ import (
 // authority and serves both servers and clients.
 type Certificate struct {
 	CertFile, KeyFile string
+	CertPEM, KeyPEM   string
 	Pair              tls.Certificate
 	Pool              *x509.CertPool
 }
@@ -39,8 +40,10 @@ func NewCertificate(t testing.TB, dir, name string) Certificate {
 	Must(t, err)
 
 	c := Certificate{CertFile: filepath.Join(dir, name+".crt"), KeyFile: filepath.Join(dir, name+".key"), Pool: x509.NewCertPool()}
-	Must(t, os.WriteFile(c.CertFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}), 0o600))
-	Must(t, os.WriteFile(c.KeyFile, pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER}), 0o600))
+	c.CertPEM = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}))
+	c.KeyPEM = string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER}))
+	Must(t, os.WriteFile(c.CertFile, []byte(c.CertPEM), 0o600))
+	Must(t, os.WriteFile(c.KeyFile, []byte(c.KeyPEM), 0o600))
 	c.Pair, err = tls.LoadX509KeyPair(c.CertFile, c.KeyFile)
 	Must(t, err)
 	c.Pool.AddCert(c.Pair.Leaf)
