@@ -33,7 +33,7 @@ func (w *Workspace) noteLocking() (ended func(mayHaveLeftLock bool)) {
 		return func(bool) {}
 	}
 	now := time.Now()
-	command := state.LockingCommand{Who: who(), From: now, Until: now.Add(recovery.StartupTime)}
+	command := state.LockingCommand{Who: engine.Who(), From: now, Until: now.Add(recovery.StartupTime)}
 	isThis := func(c state.LockingCommand) bool { return c.From.Equal(now) }
 	w.updateLocking(func(all []state.LockingCommand) []state.LockingCommand {
 		return append(all[:min(len(all), maxLockingCommands)], command)
@@ -60,12 +60,12 @@ func (w *Workspace) updateLocking(update func([]state.LockingCommand) []state.Lo
 		err = w.ledger.store.SaveLockingCommands(ctx, update(commands))
 	}
 	if err != nil {
-		w.output.log.Warn("the note of the command that holds the backend's lock did not reach Consul", "error", err)
+		w.output.Log.Warn("the note of the command that holds the backend's lock did not reach Consul", "error", err)
 	}
 }
 
-// pastDeadLock is for work that comes before Open can look for a dead run's lock. It is repeated if it has met one.
-func (w *Workspace) pastDeadLock(ctx context.Context, work func() error) error {
+// retryPastDeadLock is for work that comes before Open can look for a dead run's lock. It is repeated if it has met one.
+func (w *Workspace) retryPastDeadLock(ctx context.Context, work func() error) error {
 	err := work()
 	if failure.CodeOf(err) == failure.LockHeld && w.releaseDeadLock(ctx) == nil {
 		return work()
@@ -90,7 +90,7 @@ func (w *Workspace) releaseDeadLock(ctx context.Context) error {
 		if !locked || !held.IsOf(commands) {
 			return err
 		}
-		w.output.note(hclog.Warn, "releasing the %s lock %s, which a dead run left", settings.Type, held.ID)
+		w.output.Note(hclog.Warn, "releasing the %s lock %s, which a dead run left", settings.Type, held.ID)
 		return tf.ForceUnlock(ctx, held.ID)
 	})
 	if err != nil {

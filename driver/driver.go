@@ -2,32 +2,40 @@
 // lock, prepares the folder, repairs after a run that died, plans, and applies with
 // a journal. It decides nothing that an operator could be asked about.
 //
-// Start at workspace.go. It calls on the packages under
-// internal: engine starts Terraform, workdir keeps the task's folder, backend
-// reaches the state, providerhost runs the providers, answers keeps what they
-// say, and recovery judges what earlier runs left behind.
+// Start at workspace.go. A run goes through open.go, plan.go, apply.go, conclude.go
+// and verify.go, and through repair.go if the last one died. docs/architecture.md
+// has the job of each package under internal.
 package driver
 
 import (
 	"cmp"
 	"context"
-	"io"
+	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/backendkeys"
+	"github.com/lockstep-sync/lockstep/driver/internal/claims"
+	"github.com/lockstep-sync/lockstep/driver/internal/copies"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/internal/files"
+	"github.com/lockstep-sync/lockstep/driver/internal/hosting"
+	"github.com/lockstep-sync/lockstep/driver/internal/locator"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/redact"
+	"github.com/lockstep-sync/lockstep/state/store"
+	"github.com/lockstep-sync/lockstep/templates"
 )
 
 // ErrEngine means that Terraform is missing or unusable.
@@ -53,57 +61,46 @@ type Options struct {
 // Driver runs Terraform or OpenTofu for every task. It is safe for concurrent use.
 type Driver struct {
 	cfg         *config.Config
-	engine      *engine.Engine
-	own         lease.Scope // where Lockstep's own keys are
-	states      lease.Scope // where the Consul backend is; own for any other backend
 	redactor    *redact.Redactor
 	log         hclog.Logger
 	configFlags []string
-	providers   *providers
 	stopping    context.Context
-	presence    *presence
-	neighbours  *neighbours
-	holdings    holdings
-	copies      *copies
+	daemonID    string // empty unless StayPresent has made this a daemon
+
+	locator     *locator.Locator
+	providers   *hosting.Shared
+	keys        *backendkeys.Store
+	otherStates *claims.Cache
+	copies      *copies.Keeper
 
 	closing     sync.WaitGroup // sessions
-	makingKey   sync.Mutex     // for answers
-	loadingKey  sync.Mutex     // guards privateKeys
-	privateKeys map[string][]byte
-	localLedger sync.Once // the warning that ledgers are kept on disk
+	localLedger sync.Once      // the warning that ledgers are kept on disk
 }
 
 // New finds the engine, or downloads it. Its error matches ErrEngine if there
 // is none that works.
 func New(ctx context.Context, o Options) (*Driver, error) {
-	d := &Driver{cfg: o.Config, redactor: o.Redactor, log: o.Log, configFlags: o.ConfigFlags, stopping: cmp.Or(o.Stopping, context.Background())}
-	d.own = lease.Scope{Client: o.Consul, Namespace: o.Config.Consul.KVNamespace}
-	d.states, d.presence, d.privateKeys = d.own, &presence{scope: d.own}, map[string][]byte{}
-
-	var err error
-	d.engine, err = engine.Find(ctx, engine.Options{Settings: o.Config.Driver, Dir: workdir.SharedDir(o.Config), Log: o.Log, Redactor: o.Redactor})
+	found, err := engine.Find(ctx, engine.Options{Settings: o.Config.Driver, Dir: workdir.SharedDir(o.Config), Log: o.Log, Redactor: o.Redactor})
 	if err != nil {
 		return nil, err
 	}
-	if backend := o.Config.Driver.Backend.Consul; backend != nil {
-		d.states = lease.Scope{Client: o.Consul, Datacenter: backend.Datacenter}
-		if backend.Agent != o.Config.Consul {
-			if d.states.Client, err = consul.New(backend.Agent); err != nil {
-				return nil, err
-			}
-		}
+	l, err := locator.New(o.Config, found, o.Consul, o.Log)
+	if err != nil {
+		return nil, err
 	}
-	d.providers, d.neighbours = newProviders(o), &neighbours{scope: d.states}
-	d.copies = newCopies(d.cfg, d.own)
 	workdir.SweepScratches(o.Config.WorkingDir)
-	return d, nil
+	return &Driver{
+		cfg: o.Config, redactor: o.Redactor, log: o.Log, configFlags: o.ConfigFlags, stopping: cmp.Or(o.Stopping, context.Background()),
+		locator: l, providers: hosting.NewShared(o.Config, o.Consul, o.Log, o.KeepWarm, o.CallEnded),
+		keys: backendkeys.New(l), otherStates: claims.NewCache(l), copies: copies.New(l),
+	}, nil
 }
 
 // Engine describes the binary in use.
-func (d *Driver) Engine() engine.Binary { return d.engine.Binary }
+func (d *Driver) Engine() engine.Binary { return d.locator.Engine.Binary }
 
 // Checkpoints returns the finest mode that the engine has: resource, interval or end.
-func (d *Driver) Checkpoints(ctx context.Context) string { return d.engine.Checkpoints(ctx) }
+func (d *Driver) Checkpoints(ctx context.Context) string { return d.locator.Engine.Checkpoints(ctx) }
 
 // SensitiveVariables returns those of a task's variables that its module marks as
 // sensitive. A module that is downloaded says so only once it has been.
@@ -121,17 +118,69 @@ func UndeclaredVariables(cfg *config.Config, task config.Task) []string {
 	return workdir.Of(cfg, task, engine.Binary{}).Undeclared()
 }
 
+// CheckModule returns an error if a task's module certainly does not exist. A
+// source that can't be reached just now gets the benefit of the doubt.
+func (d *Driver) CheckModule(ctx context.Context, task config.Task) error {
+	if folder := task.LocalModule(); folder != "" {
+		if info, err := os.Stat(folder); err != nil || !info.IsDir() {
+			return fmt.Errorf("the module %s does not exist: there is no folder %s", task.Module, folder)
+		}
+		return nil
+	}
+	scratch, remove, err := d.locator.ConfiguredDir(task).Scratch()
+	if err != nil {
+		return nil //nolint:nilerr // a run reports what is wrong with the disk
+	}
+	defer remove()
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	tf := d.locator.QuietTerraform(ctx, task, scratch, nil)
+	if err = files.Write(scratch.Path("main.tf"), templates.ModuleCall(task.Name, task.ModuleSource(), task.Version)); err == nil {
+		err = tf.Get(ctx, scratch.Path())
+	}
+	if failure.CodeOf(err) == failure.ModuleInvalid {
+		return errors.New(d.redactor.String(fmt.Sprintf("the module %s can't be had: %v", task.Module, err)))
+	}
+	return nil
+}
+
 // States is where the state locks are.
-func (d *Driver) States() lease.Scope { return d.states }
+func (d *Driver) States() lease.Scope { return d.locator.States }
+
+// Keys returns the place for the keys that seal a cluster's tasks.
+func (d *Driver) Keys() store.KeyBackend { return d.keys.Backend() }
+
+// LockBase returns the key under which a task's lock is kept, and whether that is Terraform's own lock.
+func (d *Driver) LockBase(task config.Task) (scope lease.Scope, base string, ofState bool) {
+	return d.locator.LockBase(task, d.cfg.Driver.Backend)
+}
+
+// StateNames names the states in the backend, each after its task, sorted.
+func (d *Driver) StateNames(ctx context.Context) ([]string, error) { return d.locator.StateNames(ctx) }
+
+// Resources counts the objects in a task's state.
+func (d *Driver) Resources(ctx context.Context, task config.Task) (int, error) {
+	current, err := d.locator.ReadState(ctx, task, nil)
+	return len(current.Objects), err
+}
+
+// Addresses lists the objects in a task's state.
+func (d *Driver) Addresses(ctx context.Context, task config.Task) (addresses []string, err error) {
+	current, err := d.locator.ReadState(ctx, task, nil)
+	for _, address := range slices.Sorted(maps.Keys(current.Objects)) {
+		addresses = append(addresses, d.redactor.String(address))
+	}
+	return addresses, err
+}
 
 // Run keeps looking for a split in the Consul that holds the states, until ctx ends.
-func (d *Driver) Run(ctx context.Context) { d.states.Client.WatchSplit(ctx) }
+func (d *Driver) Run(ctx context.Context) { d.locator.States.Client.WatchSplit(ctx) }
 
 // Close removes what New made.
 func (d *Driver) Close() {
 	d.closing.Wait()
-	d.providers.close()
-	d.states.Client.Close()
+	d.providers.Close()
+	d.locator.States.Client.Close()
 }
 
 // TaskOnDisk returns the task that last ran in a folder of the working folder.
@@ -142,29 +191,4 @@ func TaskOnDisk(cfg *config.Config, name string) (config.Task, bool) {
 	}
 	task, err := cfg.DecodeTask(workdir.LastTask(filepath.Join(cfg.WorkingDir, name)))
 	return task, err == nil && task.Name == name
-}
-
-// terraform returns a task's Terraform in a folder. Its Env is still to be set.
-func (d *Driver) terraform(task config.Task, dir workdir.Dir, output io.Writer, kill <-chan struct{}) *engine.Terraform {
-	return &engine.Terraform{
-		Engine: d.engine, Dir: dir.Path(), Output: output, Log: d.log.With("task", task.Name),
-		Retry: task.Retry, Timeout: task.Timeout, Grace: d.cfg.ShutdownTimeout, Kill: kill,
-	}
-}
-
-// environment is Terraform's in a folder: the daemon's own, Consul's settings
-// and each provider's task_env. Of two values for a name, the later counts.
-func (d *Driver) environment(dir workdir.Dir, providers []config.Provider) []string {
-	// Terraform is short-lived, and spends much of that life collecting garbage.
-	env := slices.Concat([]string{"GOGC=300"}, os.Environ(), d.own.Client.Env())
-	for _, p := range providers {
-		for _, name := range slices.Sorted(maps.Keys(p.TaskEnv)) {
-			env = append(env, name+"="+p.TaskEnv[name])
-		}
-	}
-	env = slices.DeleteFunc(env, func(entry string) bool {
-		name, _, _ := strings.Cut(entry, "=")
-		return name == "TF_WORKSPACE" || name == "NOTIFY_SOCKET" || name == engine.PersistVariable
-	})
-	return append(env, "TF_DATA_DIR="+workdir.DataDir, "TF_IN_AUTOMATION=1", "CHECKPOINT_DISABLE=1", "PWD="+dir.Path())
 }

@@ -25,11 +25,16 @@ type Command struct {
 	Stdout, Stderr io.Writer
 }
 
+// forCommand is whileLocked for a person's command, whose providers are not hosted.
+func (w *Workspace) forCommand(ctx context.Context, c Command, work func(context.Context) error) error {
+	w.terraform.Env = w.driver.locator.Environment(w.dir, c.Providers)
+	return w.whileLocked(ctx, work)
+}
+
 // Exec runs a command in the task's folder, and returns its exit code. Terraform
 // stays in the caller's process group, so that it can use the terminal.
 func (w *Workspace) Exec(ctx context.Context, c Command) (code int, err error) {
-	w.terraform.Env = w.driver.environment(w.dir, c.Providers)
-	err = w.whileLocked(ctx, func(ctx context.Context) (err error) {
+	err = w.forCommand(ctx, c, func(ctx context.Context) (err error) {
 		code, err = w.exec(ctx, c)
 		return err
 	})
@@ -41,7 +46,7 @@ var upgradeFlag = regexp.MustCompile(`^--?upgrade(=(1|t|T|true|TRUE|True))?$`)
 // exec runs a person's command. It recovers nothing: they may be here to do that. It only refuses
 // to apply or destroy from a state that may lack objects, which would be made twice or left behind.
 func (w *Workspace) exec(ctx context.Context, c Command) (code int, err error) {
-	unread := w.ledger.load(ctx) // a person is not kept out for that
+	ledgerErr := w.ledger.load(ctx) // a person is not kept out for that
 	command := ""
 	if len(c.Args) > 0 {
 		command = c.Args[0]
@@ -50,19 +55,19 @@ func (w *Workspace) exec(ctx context.Context, c Command) (code int, err error) {
 	if unrecovered := w.refuseIfUnrecovered(); unrecovered != nil && changesDevice {
 		return 0, unrecovered
 	} else if unrecovered != nil {
-		w.output.log.Warn(unrecovered.Error())
+		w.output.Log.Warn(unrecovered.Error())
 	}
 	// A person's own init may be just what mends Lockstep's.
-	if err := w.initForExec(ctx, c); err != nil && (command != "init" || !w.dir.Rendered()) {
+	if err := w.initForCommand(ctx, c); err != nil && (command != "init" || !w.dir.Rendered()) {
 		return 0, err
 	}
 	upgrades := command == "init" && slices.ContainsFunc(c.Args, upgradeFlag.MatchString)
 	if substitutes := w.dir.Substitutes(w.ledger.Modules); len(substitutes) > 0 && !upgrades {
-		w.output.log.Warn("the module that the task last ran with can't be had, and this command uses another", "reason", substitutes[0])
+		w.output.Log.Warn("the module that the task last ran with can't be had, and this command uses another", "reason", substitutes[0])
 	}
 	setsUp := command == "init" || command == "workspace"
 	if !setsUp {
-		present := w.state.keepAsItIs(ctx)
+		present := w.state.addToHistory(ctx)
 		if question := w.redactor.Error(recovery.AskAboutDoubts(w.subject, w.ledger.Orphans, present)); question != nil && changesDevice {
 			return 0, question
 		}
@@ -72,9 +77,9 @@ func (w *Workspace) exec(ctx context.Context, c Command) (code int, err error) {
 	if setsUp {
 		_ = w.dir.ForgetInit() // it may have undone Lockstep's own
 	} else {
-		w.noteResult(context.WithoutCancel(ctx), unread == nil)
+		w.noteResult(context.WithoutCancel(ctx), ledgerErr == nil)
 	}
-	if upgrades && code == 0 && err == nil && unread == nil {
+	if upgrades && code == 0 && err == nil && ledgerErr == nil {
 		err = w.acceptUpgrade(ctx)
 	}
 	return code, err
@@ -90,13 +95,13 @@ func (w *Workspace) refuseIfUnrecovered() error {
 		Advise("Let the task's next run recover that first: `lockstep task run %s`, or `lockstep start -once`.", w.task.Name)
 }
 
-// readForPerson reads the ledger and the state, and judges neither.
-func (w *Workspace) readForPerson(ctx context.Context, c Command) error {
+// readForCommand reads the ledger and the state, and judges neither.
+func (w *Workspace) readForCommand(ctx context.Context, c Command) error {
 	if err := w.ledger.load(ctx); err != nil {
 		return err
 	}
 	if !w.backend.Direct() {
-		if err := w.initForExec(ctx, c); err != nil {
+		if err := w.initForCommand(ctx, c); err != nil {
 			return err
 		}
 	}
@@ -105,16 +110,17 @@ func (w *Workspace) readForPerson(ctx context.Context, c Command) error {
 
 // noteResult keeps the state that a person's command has left.
 func (w *Workspace) noteResult(ctx context.Context, hasLedger bool) {
-	written := w.state.keepAsItIs(ctx)
+	written := w.state.addToHistory(ctx)
 	if !hasLedger {
 		return
 	}
 	if err := w.state.noteManualWrite(ctx, written); err != nil {
-		w.output.log.Warn("the private copy of the state could not be brought up to date", "error", err)
+		w.output.Log.Warn("the private copy of the state could not be brought up to date", "error", err)
 	}
 }
 
-func (w *Workspace) initForExec(ctx context.Context, c Command) (err error) {
+// initForCommand readies the folder for a command, and neither judges the state nor recovers a dead run.
+func (w *Workspace) initForCommand(ctx context.Context, c Command) (err error) {
 	in := workspace.Spec{Task: w.task, Providers: c.Providers}
 	pins, err := w.dir.DropUnpinned(ctx, pinsOf(w.ledger.Ledger))
 	if err != nil {

@@ -7,10 +7,15 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/lockstep-sync/lockstep/driver/internal/claims"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/internal/ownership"
+	"github.com/lockstep-sync/lockstep/driver/internal/planfile"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/driver/internal/runoutput"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -21,26 +26,42 @@ const importsSince = "1.5.0"
 // Terraform can tell whether they do, so it plans with import blocks, and drops
 // those that fail.
 type importer struct {
-	seeker   recovery.Seeker
-	claimant claimant
-	planner  planner
-	dir      workdir.Dir
-	output   *output
+	seeker  recovery.Seeker
+	checker claims.Checker
+	ledger  *ledger // nil for a preview, which claims nothing
+	planner planfile.Planner
+	dir     workdir.Dir
+	output  *runoutput.Writer
 
 	alone  bool // plan the imports and nothing else
 	found  []recovery.Import
 	missed []recovery.Import
-	latest *savedPlan // with just what was found; nil if its file has been overwritten
+	latest *planfile.Plan // with just what was found; nil if its file has been overwritten
 }
 
 func (w *Workspace) importer(seeker recovery.Seeker) *importer {
-	return &importer{seeker: seeker, claimant: w.claimant(), planner: w.planner, dir: w.dir, output: w.output}
+	return &importer{
+		seeker: seeker, checker: claims.Checker{Cache: w.driver.otherStates, Task: w.task, Tasks: w.tasks, MayWait: true},
+		ledger: w.ledger, planner: w.planner, dir: w.dir, output: w.output,
+	}
+}
+
+func (w *Workspace) seeker() recovery.Seeker {
+	return recovery.Seeker{Rules: w.task.Adopt, Orphans: w.ledger.Orphans, State: w.state.current}
+}
+
+// withImports returns a plan like base that imports the objects which exist already, if there is a way to find any.
+func (w *Workspace) withImports(ctx context.Context, base *planfile.Plan, out *workspace.Result) (*planfile.Plan, error) {
+	if !w.seeker().Seeks() {
+		return base, nil
+	}
+	return w.importer(w.seeker()).extend(ctx, base, out)
 }
 
 // planAlone returns a plan that imports the creates in flight, or nil if none is found.
-func (im *importer) planAlone(ctx context.Context) (*savedPlan, error) {
+func (im *importer) planAlone(ctx context.Context) (*planfile.Plan, error) {
 	im.alone = true
-	base, _, err := im.planner.save(ctx, engine.PlanOptions{SkipRefresh: true, Targets: slices.Sorted(maps.Keys(im.seeker.InFlight))})
+	base, _, err := im.planner.Save(ctx, engine.PlanOptions{SkipRefresh: true, Targets: slices.Sorted(maps.Keys(im.seeker.InFlight))})
 	if err != nil {
 		return nil, err
 	}
@@ -53,10 +74,10 @@ func (im *importer) planAlone(ctx context.Context) (*savedPlan, error) {
 
 // extend returns a plan like base, but which imports what can be found; or else base.
 // It fails if another task has any of that.
-func (im *importer) extend(ctx context.Context, base *savedPlan, out *workspace.Result) (*savedPlan, error) {
+func (im *importer) extend(ctx context.Context, base *planfile.Plan, out *workspace.Result) (*planfile.Plan, error) {
 	plan, err := im.find(ctx, base)
 	if err == nil {
-		err = im.claimant.claim(ctx, im, plan, out)
+		err = im.claim(ctx, plan, out)
 	}
 	if err != nil {
 		return nil, err
@@ -64,21 +85,21 @@ func (im *importer) extend(ctx context.Context, base *savedPlan, out *workspace.
 	return plan, nil
 }
 
-func (im *importer) find(ctx context.Context, base *savedPlan) (*savedPlan, error) {
-	if !im.planner.terraform.Engine.Binary.AtLeast(importsSince) {
-		im.output.note(hclog.Warn, "adopt needs Terraform %s or later, or OpenTofu, so nothing is adopted", importsSince)
+func (im *importer) find(ctx context.Context, base *planfile.Plan) (*planfile.Plan, error) {
+	if !im.planner.Terraform.Engine.Binary.AtLeast(importsSince) {
+		im.output.Note(hclog.Warn, "adopt needs Terraform %s or later, or OpenTofu, so nothing is adopted", importsSince)
 		return base, nil
 	}
 	// One object that is found may make known the attributes from which another's ID follows.
 	for plan := base; ; plan = im.latest {
-		more, warnings := im.seeker.Candidates(plan.changes, slices.Concat(im.found, im.missed))
+		more, warnings := im.seeker.Candidates(plan.ResourceChanges, slices.Concat(im.found, im.missed))
 		for _, warning := range warnings {
-			im.output.note(hclog.Warn, "%s", warning)
+			im.output.Note(hclog.Warn, "%s", warning)
 		}
 		if len(more) == 0 {
 			return plan, nil
 		}
-		if err := im.try(ctx, more, base.options); err != nil {
+		if err := im.try(ctx, more, base.Options); err != nil {
 			return nil, err
 		}
 		if len(im.found) == 0 {
@@ -86,7 +107,7 @@ func (im *importer) find(ctx context.Context, base *savedPlan) (*savedPlan, erro
 		}
 		if im.latest == nil {
 			var err error
-			if im.latest, _, err = im.plan(ctx, im.found, base.options); err != nil {
+			if im.latest, _, err = im.plan(ctx, im.found, base.Options); err != nil {
 				return nil, err
 			}
 		}
@@ -102,7 +123,7 @@ func (im *importer) try(ctx context.Context, imports []recovery.Import, options 
 		if err != nil {
 			verdict = recovery.BlameImports(imports, err, report.Failures)
 		} else {
-			verdict = im.seeker.Judge(imports, plan.changes, im.alone)
+			verdict = im.seeker.Judge(imports, plan.ResourceChanges, im.alone)
 		}
 
 		switch {
@@ -119,7 +140,7 @@ func (im *importer) try(ctx context.Context, imports []recovery.Import, options 
 		}
 		for _, missed := range verdict.Missed {
 			if missed.Refusal != "" && !missed.Later {
-				im.output.note(hclog.Warn, "%s is not adopted: %s", im.planner.redactor.String(missed.Address), im.planner.redactor.String(missed.Refusal))
+				im.output.Note(hclog.Warn, "%s is not adopted: %s", im.planner.Redactor.String(missed.Address), im.planner.Redactor.String(missed.Refusal))
 			}
 			im.missed = append(im.missed, missed)
 			imports = slices.DeleteFunc(slices.Clone(imports), func(i recovery.Import) bool { return i.Address == missed.Address })
@@ -129,7 +150,7 @@ func (im *importer) try(ctx context.Context, imports []recovery.Import, options 
 }
 
 // plan keeps quiet, since an import that finds nothing is no error of the run.
-func (im *importer) plan(ctx context.Context, imports []recovery.Import, options engine.PlanOptions) (*savedPlan, engine.Report, error) {
+func (im *importer) plan(ctx context.Context, imports []recovery.Import, options engine.PlanOptions) (*planfile.Plan, engine.Report, error) {
 	ids := map[string]string{}
 	for _, i := range imports {
 		ids[i.Address] = i.ID
@@ -142,15 +163,86 @@ func (im *importer) plan(ctx context.Context, imports []recovery.Import, options
 		return nil, engine.Report{}, err
 	}
 	options.Quiet = true
-	return im.planner.saveAs(ctx, workdir.ImportPlanFile, options)
+	return im.planner.SaveAs(ctx, workdir.ImportPlanFile, options)
 }
 
+// claim fails with object_in_use if another task has any object that the importer has found.
+// Otherwise all that it has sought are the task's for as long as its journal is open.
+func (im *importer) claim(ctx context.Context, plan *planfile.Plan, out *workspace.Result) error {
+	if im.checker.Tasks == nil || plan == nil {
+		return nil
+	}
+	existing, claimed := im.sought(plan)
+	if im.ledger != nil {
+		im.ledger.Journal.Claims = sorted.Set(im.ledger.Journal.Claims, claimed)
+		if len(existing) > 0 { // or else the apply saves them
+			if err := im.ledger.save(ctx); err != nil {
+				return err
+			}
+		}
+	}
+	if len(existing) == 0 {
+		return nil
+	}
+	others := im.checker.Others()
+	if len(others) == 0 {
+		return nil
+	}
+	inUse, err := im.checker.InUse(ctx, others, existing)
+	if err != nil {
+		return err
+	}
+	if len(inUse) == 0 {
+		im.readAgainLater()
+		return nil
+	}
+	out.Failure.Addresses = slices.Sorted(maps.Keys(inUse))
+	first := inUse[out.Failure.Addresses[0]]
+	if len(inUse) > 1 {
+		return first.With("other tasks have %d more of its objects", len(inUse)-1)
+	}
+	return first
+}
+
+// readAgainLater has the imports read again after the apply. No other task has them now, but one may have destroyed them since they were read.
+func (im *importer) readAgainLater() {
+	if im.ledger == nil {
+		return
+	}
+	owed := &im.ledger.FollowUp
+	for _, i := range im.found {
+		owed.Adopted = append(owed.Adopted, i.Address)
+	}
+	owed.Adopted = sorted.Set(owed.Adopted)
+}
+
+// sought returns by type the objects that exist, and the claims to all. One that a rule has
+// found and can't import counts too: a device may take its create for the one that it has.
+func (im *importer) sought(plan *planfile.Plan) (existing map[string][]ownership.Object, claimed []string) {
+	existing, imported := map[string][]ownership.Object{}, map[string]map[string]any{}
+	for _, change := range plan.ResourceChanges {
+		if change.Imports {
+			imported[change.Address] = change.Before
+		}
+	}
+	for _, i := range slices.Concat(im.found, im.missed) {
+		o := ownership.Object{Address: i.Address, Type: i.Type, ImportID: i.ID, Rule: im.seeker.Rules[i.Type], Attributes: imported[i.Address]}
+		claimed = append(claimed, o.Claims()...)
+		if mayExist(i) {
+			existing[i.Type] = append(existing[i.Type], o)
+		}
+	}
+	return existing, claimed
+}
+
+func mayExist(i recovery.Import) bool { return !i.Absent && (i.Refusal == "" || i.ByRule) }
+
 // noteAdopted reports a plan's imports, as far as its apply has got them into the state.
-func (w *Workspace) noteAdopted(plan *savedPlan, orphans map[string]state.Orphan, out *workspace.Result) {
-	for _, change := range plan.changes {
+func (w *Workspace) noteAdopted(plan *planfile.Plan, orphans map[string]state.Orphan, out *workspace.Result) {
+	for _, change := range plan.ResourceChanges {
 		if _, saved := w.state.current.Objects[change.Address]; saved && change.Imports {
 			address := w.redactor.String(change.Address)
-			w.output.note(hclog.Info, "adopted the object that exists already for %s", address)
+			w.output.Note(hclog.Info, "adopted the object that exists already for %s", address)
 			out.Adopted = append(out.Adopted, address)
 			if _, named := orphans[change.Address]; named {
 				out.Settled = append(out.Settled, address)

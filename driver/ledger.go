@@ -7,6 +7,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
@@ -55,7 +56,7 @@ func (l *ledger) openJournal(ctx context.Context, checkpoint, answers, rendered 
 		session = l.lock.lease.ID
 	}
 	if l.Journal == nil {
-		l.Journal = &state.Journal{RunID: l.runID, Who: who(), Session: session, Checkpoint: checkpoint, Answers: answers, Rendered: rendered, Start: time.Now()}
+		l.Journal = &state.Journal{RunID: l.runID, Who: engine.Who(), Session: session, Checkpoint: checkpoint, Answers: answers, Rendered: rendered, Start: time.Now()}
 	}
 	l.Journal.Updated = time.Now()
 	return l.save(ctx)
@@ -118,4 +119,11 @@ func (l *ledger) updateTaints(addresses []string, update func(*state.Taint)) {
 		update(&taint)
 		l.Taints[address] = taint
 	}
+}
+
+func (d *Driver) warnOfLocalLedger(why error) {
+	d.localLedger.Do(func() {
+		d.log.Warn("the token may not keep journals in Consul, so they are kept in each task's folder and are lost with it",
+			"error", why, "advice", failure.From(why, failure.ACLDenied).Advice)
+	})
 }

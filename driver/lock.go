@@ -5,12 +5,12 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/user"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine/launcher"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/internal/consul"
@@ -38,9 +38,9 @@ func (d *Driver) lockTask(ctx context.Context, task config.Task, dir workdir.Dir
 	l := &taskLock{}
 	err := d.acquire(ctx, l, task, dir, o)
 	if err == nil {
-		err = d.checkStillOurs(ctx, task, dir)
+		err = d.locator.CheckSameServer(ctx, task, dir)
 	}
-	switch _, _, ofState := d.lockBase(task, dir.Backend()); {
+	switch _, _, ofState := d.locator.LockBase(task, dir.Backend()); {
 	case failure.CodeOf(err) == failure.ACLDenied && !ofState:
 		d.warnOfLocalLedger(err) // Terraform's own lock still guards the state
 	case err != nil:
@@ -55,12 +55,12 @@ func (d *Driver) lockTask(ctx context.Context, task config.Task, dir workdir.Dir
 
 // acquire gives l a session, a holder file and the lock, as far as it gets.
 func (d *Driver) acquire(ctx context.Context, l *taskLock, task config.Task, dir workdir.Dir, o LockOptions) (err error) {
-	scope, base, _ := d.lockBase(task, dir.Backend())
+	scope, base, _ := d.locator.LockBase(task, dir.Backend())
 	var session *lease.Session
 	if o.Claim != nil && o.Claim.Scope == scope {
 		session = o.Claim.Session
 	} else {
-		if session, err = lease.NewSession(ctx, scope, "lockstep: task "+task.Name+", "+who(), task.Lock.SessionTTL); err != nil {
+		if session, err = lease.NewSession(ctx, scope, "lockstep: task "+task.Name+", "+engine.Who(), task.Lock.SessionTTL); err != nil {
 			return err
 		}
 		l.onRelease(func() { d.closing.Go(session.Close) }) // no run need wait for that
@@ -84,7 +84,7 @@ func (d *Driver) acquire(ctx context.Context, l *taskLock, task config.Task, dir
 		Waiting: o.Waiting,
 		Dead:    dir.IsDead,
 		Info: lease.Info{
-			Operation: o.Operation, Who: who(), Version: d.engine.Binary.Version.String(),
+			Operation: o.Operation, Who: engine.Who(), Version: d.locator.Engine.Binary.Version.String(),
 			Info: fmt.Sprintf("Lockstep: task %s, run %s", task.Name, o.RunID),
 		},
 	})
@@ -180,14 +180,4 @@ func (l *taskLock) release() {
 		f()
 	}
 	l.cleanup = nil
-}
-
-// who is user@host, as Terraform writes it into a lock.
-func who() string {
-	name := ""
-	if current, err := user.Current(); err == nil {
-		name = current.Username
-	}
-	host, _ := os.Hostname()
-	return name + "@" + host
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
+	"github.com/lockstep-sync/lockstep/driver/internal/backendkeys"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
@@ -18,19 +19,19 @@ import (
 // Migration moves states from one Driver's backend to another's. It touches no device. It is safe for concurrent use.
 type Migration struct {
 	from, to *Driver
-	keys     keyMover
+	keys     *backendkeys.Mover
 }
 
-// MigrationFrom returns the one from old's backend to d's.
+// MigrationFrom returns the migration from old's backend to d's.
 func (d *Driver) MigrationFrom(old *Driver) (*Migration, error) {
-	m := &Migration{from: old, to: d, keys: keyMover{from: old, to: d, source: old.Keys(), target: d.Keys()}}
+	m := &Migration{from: old, to: d, keys: backendkeys.NewMover(old.keys, d.keys)}
 	if from, to := m.Backends(); from == to {
 		return nil, fmt.Errorf("both configurations have the backend %s", to)
 	}
 	return m, nil
 }
 
-// Backends describes the two.
+// Backends describes the old backend and the new one.
 func (m *Migration) Backends() (from, to string) {
 	return m.from.describeBackend(), m.to.describeBackend()
 }
@@ -73,18 +74,18 @@ func (m *Migration) HasRun(ctx context.Context, old, next config.Task) (bool, er
 }
 
 func (d *Driver) hasRun(ctx context.Context, task config.Task) (bool, error) {
-	dir, err := d.dirOf(ctx, task)
+	dir, err := d.locator.Dir(ctx, task)
 	if err != nil {
 		return false, err
 	}
 	if files.Exists(dir.CopyFile()) {
 		return true, nil
 	}
-	ledger, err := d.ledgerStore(task, dir, nil).Load(ctx)
+	ledger, err := d.locator.LedgerStore(task, dir, nil).Load(ctx)
 	if err != nil || ledger.Owner == nil {
 		return ledger.LastSeen != nil, err
 	}
-	isKept, err := d.presence.isRunning(ctx, ledger.Owner.ID)
+	isKept, err := d.isDaemonRunning(ctx, ledger.Owner.ID)
 	return !isKept, err
 }
 
@@ -114,12 +115,12 @@ func (m *Migration) Move(ctx context.Context, old, next Migrant, isSealed bool) 
 
 // lockBoth gives the new state a ledger and a lock of its own, wherever its backend can be told from the old.
 func (m *Migration) lockBoth(ctx context.Context, old, next config.Task) (from, to *movingState, err error) {
-	fromDir, fromErr := m.from.dirOf(ctx, old)
-	toDir, toErr := m.to.dirOf(ctx, next)
+	fromDir, fromErr := m.from.locator.Dir(ctx, old)
+	toDir, toErr := m.to.locator.Dir(ctx, next)
 	if err := errors.Join(fromErr, toErr); err != nil {
 		return nil, nil, err
 	}
-	if was, now := fromDir.Backend(), toDir.Backend(); m.from.ledgerBase(old, was) == m.to.ledgerBase(next, now) && was.Server != now.Server {
+	if was, now := fromDir.Backend(), toDir.Backend(); m.from.locator.LedgerBase(old, was) == m.to.locator.LedgerBase(next, now) && was.Server != now.Server {
 		toDir = toDir.WithBackend(now.WithLedgerPerServer())
 	}
 	o := LockOptions{RunID: uuid.NewString(), Operation: "lockstep state migrate", Abort: context.WithoutCancel(ctx), Waiting: func(why *failure.Error) {
@@ -129,9 +130,13 @@ func (m *Migration) lockBoth(ctx context.Context, old, next config.Task) (from, 
 	if err != nil {
 		return nil, nil, err
 	}
-	_, fromBase, _ := m.from.lockBase(old, fromDir.Backend())
-	if _, toBase, ofState := m.to.lockBase(next, toDir.Backend()); toBase == fromBase && !ofState { // two Consuls, with lock = false
-		return &movingState{Workspace: source}, &movingState{Workspace: m.to.newWorkspace(next, toDir, source.lock, o)}, toDir.Create()
+	_, fromBase, _ := m.from.locator.LockBase(old, fromDir.Backend())
+	if _, toBase, ofState := m.to.locator.LockBase(next, toDir.Backend()); toBase == fromBase && !ofState { // two Consuls, with lock = false
+		if err := toDir.Create(); err != nil {
+			source.Close()
+			return nil, nil, err
+		}
+		return &movingState{Workspace: source}, &movingState{Workspace: m.to.newWorkspace(next, toDir, source.lock, o)}, nil
 	}
 	target, err := m.to.lockIn(ctx, next, toDir, o)
 	if err != nil {
@@ -145,7 +150,7 @@ func (m *Migration) move(ctx context.Context, from, to *movingState, isSealed bo
 	mark := statefile.Move{To: m.to.describeBackend(), Place: backend.Location(to.dir.Backend().WithLedgerPerServer(), to.task.WorkingDir)}
 	facts := recovery.Move{From: from.stored, To: to.stored, Place: mark.Place, SeenFrom: from.ledger.LastSeen, SeenTo: to.ledger.LastSeen}
 	var err error
-	if facts.Copy, err = m.from.copies.versionOfCopy(ctx, from.task.Name, from.dir, from.stored); err != nil {
+	if facts.Copy, err = m.from.copies.VersionOfCopy(ctx, from.task.Name, from.dir, from.stored); err != nil {
 		return "", err
 	}
 	if from.dir.SecureErrored() {
@@ -155,7 +160,7 @@ func (m *Migration) move(ctx context.Context, from, to *movingState, isSealed bo
 	if refusal != nil {
 		return "", refusal
 	}
-	if err := m.keys.move(ctx, to.task.Name, isSealed); err != nil {
+	if err := m.keys.Move(ctx, to.task.Name, isSealed); err != nil {
 		return "", err
 	}
 	switch stage {
@@ -166,7 +171,7 @@ func (m *Migration) move(ctx context.Context, from, to *movingState, isSealed bo
 	}
 
 	// A backend that takes no writes is found out while the task can still run on the old one.
-	if err := to.createWorkspace(ctx); err != nil {
+	if err := backend.EnsureWorkspace(ctx, to.backend); err != nil {
 		return "", err
 	}
 	if stage == recovery.NotBegun {

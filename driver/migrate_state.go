@@ -9,6 +9,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
+	"github.com/lockstep-sync/lockstep/driver/internal/locator"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
@@ -29,7 +30,7 @@ func (s *movingState) open(ctx context.Context, providers []config.Provider) err
 		return err
 	}
 	s.scratch, s.cleanup = scratch, append(s.cleanup, remove)
-	s.terraform.Dir, s.terraform.Env = scratch.Path(), s.driver.environment(scratch, providers)
+	s.terraform.Dir, s.terraform.Env = scratch.Path(), s.driver.locator.Environment(scratch, providers)
 	if err := files.Write(scratch.Path("main.tf"), templates.Backend(backend.FromAnyFolder(s.dir.Backend(), s.dir.Path()))); err != nil {
 		return err
 	}
@@ -39,22 +40,18 @@ func (s *movingState) open(ctx context.Context, providers []config.Provider) err
 	if err := s.terraform.Init(ctx, engine.InitOptions{BackendConfig: s.backend.InitSettings()}); err != nil {
 		return err
 	}
-	if err := s.pastDeadLock(ctx, func() error { return s.read(ctx) }); err != nil {
+	if err := s.retryPastDeadLock(ctx, func() error { return s.read(ctx) }); err != nil {
 		return err
 	}
 	return s.releaseDeadLock(ctx)
 }
 
 func (s *movingState) read(ctx context.Context) (err error) {
-	s.stored, err = readIfPresent(ctx, s.backend, s.scratch)
+	s.stored, err = locator.ReadIfPresent(ctx, s.backend, s.scratch)
 	if _, isMarked := errors.AsType[*backend.MovedError](err); isMarked {
 		return nil
 	}
 	return err
-}
-
-func (s *movingState) createWorkspace(ctx context.Context) error {
-	return backend.EnsureWorkspace(ctx, s.backend)
 }
 
 // write has push store a state, and checks that the backend has it.

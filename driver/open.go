@@ -11,9 +11,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/hosting"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
-	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
@@ -34,12 +34,10 @@ func (w *Workspace) Open(ctx context.Context, spec workspace.Spec, o workspace.O
 		if facts, err = w.open(ctx, spec, o, out); err != nil || facts.DeadRun {
 			return err
 		}
-		facts.Inherited, facts.Retyped = w.ledger.Inherited, retypedVariables(w.ledger.Ledger, w.state.current, w.task, w.dir)
+		facts = w.driver.withStateFacts(facts, w.task, w.dir, w.ledger.Ledger, w.state.current, o.InputDigest)
 		w.ledger.TextVariables = len(facts.Retyped) == 0
-		facts.Empty, facts.Twins = len(w.state.current.Objects) == 0, len(w.state.current.Twins()) > 0
-		facts.Objects = len(w.state.current.Objects)
-		facts.Tainted, facts.IsDaemon = w.judgeTaints().Hold, w.driver.presence.id != ""
-		facts.InDoubt, facts.Doubted = w.askAboutDoubts(), w.inDoubt()
+		facts.Inherited, facts.Objects, facts.Doubted = w.ledger.Inherited, len(w.state.current.Objects), w.inDoubt()
+		facts.IsDaemon = w.driver.daemonID != ""
 		facts.OtherDaemon, err = w.otherDaemon(ctx)
 		return err
 	})
@@ -47,7 +45,7 @@ func (w *Workspace) Open(ctx context.Context, spec workspace.Spec, o workspace.O
 	return facts, renaming.Add(out), err
 }
 
-// open finds only the facts that a repair goes by.
+// open is Open, but finds only the facts that a repair needs.
 func (w *Workspace) open(ctx context.Context, spec workspace.Spec, o workspace.OpenOptions, out *workspace.Result) (facts workspace.Facts, err error) {
 	w.inputDigest, w.rendered, w.tasks = o.InputDigest, spec, o.Tasks
 	if err := w.ledger.load(ctx); err != nil {
@@ -72,7 +70,7 @@ func (w *Workspace) open(ctx context.Context, spec workspace.Spec, o workspace.O
 		return facts, err
 	}
 	// Init takes the backend's lock to create the workspace.
-	if err := w.pastDeadLock(ctx, func() error { return w.prepare(ctx, spec, out) }); err != nil {
+	if err := w.retryPastDeadLock(ctx, func() error { return w.prepare(ctx, spec, out) }); err != nil {
 		return facts, err
 	}
 	versions, err := w.installed(o.Upgrade)
@@ -83,19 +81,11 @@ func (w *Workspace) open(ctx context.Context, spec workspace.Spec, o workspace.O
 		return facts, err
 	}
 
-	w.calls.remember(w.ledger.Unread, w.state.current)
+	w.recent.Load(w.ledger.Unread, w.state.current)
 	facts = factsOfFolder(w.subject, w.dir, versions, w.substitutes)
 	facts.Restored = !w.ledger.Restored.IsZero()
 	facts.DeadRun = w.ledger.Journal != nil // of a run that died, or could not clear up after its Terraform
 	return facts, nil
-}
-
-func factsOfFolder(subject recovery.Task, dir workdir.Dir, versions *state.Versions, substitutes []string) workspace.Facts {
-	module := dir.Declared()
-	return workspace.Facts{
-		Versions: versions, TakesOutputs: dir.TakesOutputs(module), TakesWeights: module.TakesWeights(),
-		Substitutes: substitutes, UpgradeCommand: subject.Command("init", "-upgrade"),
-	}
 }
 
 // settleState makes the backend's state the one to go on from, in an initialised folder.
@@ -116,7 +106,7 @@ func (w *Workspace) settleState(ctx context.Context, o workspace.OpenOptions, ou
 	return err
 }
 
-// render is prepare, unless the folder has that very spec.
+// render prepares the folder, unless it has this very spec already.
 func (w *Workspace) render(ctx context.Context, spec workspace.Spec, out *workspace.Result) error {
 	if isSameInput(w.rendered, spec) {
 		return nil
@@ -153,7 +143,7 @@ func (w *Workspace) prepare(ctx context.Context, spec workspace.Spec, out *works
 	if !w.skippedInit {
 		w.redactor.Add(w.dir.Sensitive().VariableStrings()...)            // the module may have changed
 		if names := w.dir.Declared().Undeclared(w.task); len(names) > 0 { // or a misspelt one would go unnoticed
-			w.output.note(hclog.Warn, "the module does not declare %s, so that is not passed to it", strings.Join(names, ", "))
+			w.output.Note(hclog.Warn, "the module does not declare %s, so that is not passed to it", strings.Join(names, ", "))
 		}
 	}
 	if err := w.noteVersions(ctx); err != nil || w.skippedInit {
@@ -162,7 +152,7 @@ func (w *Workspace) prepare(ctx context.Context, spec workspace.Spec, out *works
 	return w.checkOpenedVersions()
 }
 
-// checkOpenedVersions fails if an init since Open has brought other versions than those that the guards go by.
+// checkOpenedVersions fails if an init since Open has brought other versions than those that the guards were told of.
 func (w *Workspace) checkOpenedVersions() error {
 	if w.opened.Versions == nil {
 		return nil
@@ -175,25 +165,17 @@ func (w *Workspace) checkOpenedVersions() error {
 		With("it has: %s", found).Advise("Nothing to do: the next attempt starts from those.")
 }
 
-// retypedVariables names the string variables whose text is not what the state was made with.
-func retypedVariables(ledger state.Ledger, current statefile.State, task config.Task, dir workdir.Dir) []string {
-	if ledger.TextVariables || len(task.VariableTexts) == 0 || len(current.Objects) == 0 && len(current.Outputs) <= len("{}") {
-		return nil
-	}
-	return dir.Declared().Retyped(task)
-}
-
 // useProviders gives Terraform its environment and its providers, the first time.
 func (w *Workspace) useProviders(blocks []config.Provider) {
 	if w.hosting != nil {
 		return
 	}
-	w.hosting = &hosting{
-		shared: w.driver.providers, task: w.task, blocks: blocks, dir: w.dir, terraform: w.terraform, output: w.output,
-		calls: w.calls, patience: patienceWithin(w.driver.cfg.ShutdownTimeout), hurry: w.lock.hurry,
-		holder: w.lock.holder, state: func() statefile.State { return w.state.current },
+	w.hosting = &hosting.Run{
+		Shared: w.driver.providers, Task: w.task, Blocks: blocks, Dir: w.dir, Terraform: w.terraform, Output: w.output,
+		Calls: w.calls, Patience: patienceWithin(w.driver.cfg.ShutdownTimeout), Hurry: w.lock.hurry,
+		State: func() statefile.State { return w.state.current },
 	}
-	w.terraform.Env, w.terraform.Providers = w.driver.environment(w.dir, blocks), w.hosting.forCommand
+	w.terraform.Env, w.terraform.Providers = w.driver.locator.Environment(w.dir, blocks), w.hosting.ForCommand
 }
 
 // patienceWithin is how long calls may go on after an interrupt. It leaves the

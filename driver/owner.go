@@ -7,13 +7,14 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// A state goes by its task's name, so two deployments can meet in one by accident,
+// A state is named after its task, so two deployments can meet in one by accident,
 // and each would destroy the other's objects. So the ledger names the daemon that
 // keeps the state, and a session with that daemon's name shows that it still runs.
 
@@ -25,19 +26,13 @@ const (
 
 func presenceName(id string) string { return "lockstep: daemon " + id }
 
-// presence is this program, as the owner of states.
-type presence struct {
-	scope lease.Scope
-	id    string // empty unless it is a daemon
-}
-
 // StayPresent makes this a daemon, and must come before its first run. The members
 // of a cluster share one id. run shows other Locksteps that it is there, until ctx ends.
 func (d *Driver) StayPresent(id string) (run func(context.Context)) {
-	d.presence.id = id
+	d.daemonID = id
 	return func(ctx context.Context) {
 		for ; ctx.Err() == nil; wait.Sleep(ctx, presenceTTL/10) {
-			session, err := lease.NewSession(ctx, d.own, presenceName(id), presenceTTL)
+			session, err := lease.NewSession(ctx, d.locator.Own, presenceName(id), presenceTTL)
 			if err != nil {
 				continue // a run says what is wrong with Consul or the token
 			}
@@ -50,10 +45,11 @@ func (d *Driver) StayPresent(id string) (run func(context.Context)) {
 	}
 }
 
-func (p *presence) isRunning(ctx context.Context, id string) (bool, error) {
+// isDaemonRunning looks for the session of another daemon.
+func (d *Driver) isDaemonRunning(ctx context.Context, id string) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, concludeLimit)
 	defer cancel()
-	sessions, _, err := p.scope.Client.Session().List(p.scope.Query(ctx))
+	sessions, _, err := d.locator.Own.Client.Session().List(d.locator.Own.Query(ctx))
 	if err != nil {
 		return false, consul.Explain(err, "looking for another daemon", "")
 	}
@@ -63,11 +59,11 @@ func (p *presence) isRunning(ctx context.Context, id string) (bool, error) {
 // otherDaemon returns the running daemon that keeps this state with another module, if there is one.
 func (w *Workspace) otherDaemon(ctx context.Context) (*state.Owner, error) {
 	owner := w.ledger.Owner
-	if owner == nil || owner.ID == w.driver.presence.id {
+	if owner == nil || owner.ID == w.driver.daemonID {
 		w.takeOwnership()
 		return nil, nil
 	}
-	running, err := w.driver.presence.isRunning(ctx, owner.ID)
+	running, err := w.driver.isDaemonRunning(ctx, owner.ID)
 	switch differs := owner.Module != w.dir.ModuleDigest(); {
 	case err != nil:
 		return nil, err
@@ -85,8 +81,8 @@ func (w *Workspace) otherDaemon(ctx context.Context) (*state.Owner, error) {
 func (w *Workspace) takeOwnership() {
 	was := w.ledger.Owner
 	w.ledger.Owner = nil
-	if id := w.driver.presence.id; id != "" {
-		w.ledger.Owner = &state.Owner{ID: id, Who: who(), Module: w.dir.ModuleDigest()}
+	if id := w.driver.daemonID; id != "" {
+		w.ledger.Owner = &state.Owner{ID: id, Who: engine.Who(), Module: w.dir.ModuleDigest()}
 		if was != nil && was.ID == id {
 			w.ledger.Owner.Seen = was.Seen
 		}

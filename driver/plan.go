@@ -1,147 +1,133 @@
 package driver
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"maps"
-	"strings"
-	"sync"
 
-	"github.com/lockstep-sync/lockstep/config"
+	"github.com/google/uuid"
+
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
-	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
-	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
-	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
+	"github.com/lockstep-sync/lockstep/driver/internal/planfile"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
-	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-const maxPlanText = 256 << 10
+// printsAtOnceSince is the first version of Terraform whose output does not pass through a second process.
+const printsAtOnceSince = "1.1.0"
 
-// savedPlan is a plan in a file.
-type savedPlan struct {
-	state.Plan
-	file     string
-	json     []byte // with its secrets
-	options  engine.PlanOptions
-	actions  map[string]state.Action         // of every current object that changes
-	steps    []state.JournalEntry            // all that it plans, which its apply does not announce again
-	withheld []string                        // the addresses whose changes it leaves out
-	empty    bool                            // it leaves out all, so there is nothing to run
-	invokes  map[string]recovery.Invocations // which its apply does not announce again
-	changes  []recovery.Change               // with values only for the creates and imports
-
-	outputChanges []outputChange
-	outputs       map[string]state.OutputValue // of the module, after it
-}
-
-// forGuards returns the plan as a task's guards may see it.
-func (p *savedPlan) forGuards(task config.Task) *state.Plan {
-	plan := p.Plan
-	if len(task.GuardCommand) > 0 {
-		plan.JSON, plan.Secrets = p.json, secretsOf(p.json)
-	}
-	return &plan
-}
-
-func (p *savedPlan) applyOptions() engine.ApplyOptions {
-	return engine.ApplyOptions{PlanFile: p.file, SkipRefresh: p.options.SkipRefresh, Targets: p.options.Targets, Parallelism: p.options.Parallelism}
-}
-
-// withInvokes adds to the report of the plan's apply what its actions were planned for.
-func (p *savedPlan) withInvokes(report engine.Report) engine.Report {
-	actions := map[string]recovery.Invocations{}
-	maps.Copy(actions, report.Actions)
-	for address, planned := range p.invokes {
-		planned.Begun, planned.Done = actions[address].Begun, actions[address].Done
-		actions[address] = planned
-	}
-	report.Actions = actions
-	return report
-}
-
-// planner makes and reads a folder's saved plans.
-type planner struct {
-	terraform *engine.Terraform
-	modules   func() tfmodule.Tree
-	redactor  *redact.Redactor
-	onlyDrift bool // its plans leave out what changes in every run
-	// outputsKept is as the ledger has it.
-	outputsKept bool
-}
-
-// save makes a plan. If Terraform fails to, the report says what it did read.
-func (p planner) save(ctx context.Context, options engine.PlanOptions) (*savedPlan, engine.Report, error) {
-	return p.saveAs(ctx, workdir.PlanFile, options)
-}
-
-func (p planner) saveAs(ctx context.Context, file string, options engine.PlanOptions) (*savedPlan, engine.Report, error) {
-	report, err := p.terraform.Plan(ctx, file, options)
-	if options.Destroy && !options.SkipRefresh && recovery.OnlyDataFailed(report.Failures) {
-		// What a module only reads may be gone before it is, and the state has what was read.
-		options.SkipRefresh = true
-		report, err = p.terraform.Plan(ctx, file, options)
-	}
+// Plan makes a plan, whose Text is not filled in. It stays saved until the workspace's next step.
+func (w *Workspace) Plan(ctx context.Context, spec workspace.Spec, o workspace.Options, purpose workspace.Purpose) (*state.Plan, workspace.Result, error) {
+	w.dropPlan(nil)
+	w.planner.OutputsKept = w.ledger.OutputsKept
+	out, err := w.step(ctx, func(ctx context.Context, out *workspace.Result) (err error) {
+		if purpose == workspace.ToApply {
+			return w.beginApply(ctx, spec, o, true, out)
+		}
+		if err := w.render(ctx, spec, out); err != nil {
+			return err
+		}
+		w.hosting.SetPlanOnly(true)
+		defer timeIn(&out.Timing.Plan)()
+		planner := w.planner
+		planner.OnlyDrift = purpose == workspace.ToCheck
+		w.saved, _, err = planner.Save(ctx, planOptions(o, purpose))
+		return err
+	})
 	if err != nil {
-		return nil, report, err
+		return nil, out, err
 	}
-	shown, text, err := p.terraform.ShowPlan(ctx, file)
-	if err != nil && strings.Contains(err.Error(), "as a state or plan file") { // Terraform reports no error when the disk fills
-		err = failure.New(failure.HostError, "the plan was not saved whole, perhaps for lack of disk space").With("%v", err)
-	}
-	if err != nil {
-		return nil, engine.Report{}, err
-	}
-	recurring, harmless := recurringChanges(shown, sync.OnceValue(p.recurring))
-	if p.onlyDrift {
-		dropRecurring(shown, recurring)
-		harmless = 0
-	}
-	plan := summarize(shown, p.outputsKept, p.redactor.String)
-	plan.Harmless = harmless
-	plan.file, plan.options, plan.invokes, plan.json = file, options, report.Actions, text
-	if options.Destroy { // no such ID is ever stored, and a destroy is asked for by it alone
-		plan.ID = plan.ChangesDigest
-	}
-	return plan, report, nil
+	out.Withheld = w.saved.Withheld
+	return w.saved.ForGuards(w.task), out, nil
 }
 
-// saveFor makes the plan of an apply, whose outcome tells of flaky reads.
-func (p planner) saveFor(ctx context.Context, options engine.PlanOptions, out *workspace.Result) (*savedPlan, error) {
-	plan, report, err := p.save(ctx, options)
-	if err != nil {
-		out.Failure = failureOf(report, false)
-	}
-	return plan, err
+func planOptions(o workspace.Options, purpose workspace.Purpose) engine.PlanOptions {
+	counts := purpose == workspace.ToCount
+	return engine.PlanOptions{Destroy: o.Destroy, SkipRefresh: o.SkipRefresh || counts, Parallelism: o.Parallelism, Quiet: counts}
 }
 
-// describe fills in a plan's text. That costs a process, so it is done only for
-// a plan that somebody will read.
-func (p planner) describe(ctx context.Context, plan *savedPlan) error {
-	if plan.empty {
-		plan.Text = "No changes, but for those that wait for a create in doubt.\n"
-		return nil
+// Describe gives up the saved plan, and returns it with its text.
+func (w *Workspace) Describe(ctx context.Context) (plan *state.Plan, _ workspace.Result, _ error) {
+	out, err := w.step(ctx, func(ctx context.Context, out *workspace.Result) error {
+		if w.saved == nil {
+			return errNoPlan
+		}
+		defer timeIn(&out.Timing.Plan)()
+		plan = &w.saved.Plan
+		err := w.planner.Describe(ctx, w.saved)
+		w.dropPlan(err)
+		return err
+	})
+	return plan, out, err
+}
+
+var errNoPlan = failure.New(failure.HostError, "the folder had to be initialised again, and its plan is gone")
+
+// dropPlan ends the providers and the journal of a plan or an apply that has ended with result.
+func (w *Workspace) dropPlan(result error) {
+	w.hosting.End()
+	if w.saved != nil || w.journaling {
+		w.dir.RemovePlans()
 	}
-	text, err := p.terraform.ShowPlanText(ctx, plan.file)
-	text = withOutputChanges(text, plan.outputChanges)
-	plan.Text = cmp.Or(strings.TrimSpace(p.redactor.String(text)), "No changes.") + "\n"
-	if len(plan.Text) > maxPlanText {
-		plan.Text = strings.ToValidUTF8(plan.Text[:maxPlanText], "") + fmt.Sprintf("\n[cut short; in all, %s]\n", plan.Counts)
+	if w.journaling && w.ledger.Journal != nil {
+		w.closeJournal(result)
+	}
+	w.saved, w.journaling = nil, false
+}
+
+// beginApply starts the providers, opens the journal and sets w.saved.
+func (w *Workspace) beginApply(ctx context.Context, spec workspace.Spec, o workspace.Options, wantsPlan bool, out *workspace.Result) error {
+	if err := w.render(ctx, spec, out); err != nil {
+		return err
+	}
+	w.hosting.SetPlanOnly(false)
+	stopTiming := timeIn(&out.Timing.Init)
+	err := w.hosting.Start(ctx)
+	stopTiming()
+	if err != nil {
+		return err
+	}
+	checkpoint := w.task.Checkpoint
+	if w.dir.Backend().Kind().OneWriteASecond { // the engine fails a resource whose checkpoint is refused
+		checkpoint = engine.AtIntervals
+	}
+	out.Checkpoint = w.terraform.Engine.CheckpointMode(ctx, checkpoint, o.ExpectedChanges, len(w.state.current.Raw))
+	adoptable := w.settleTaints(o)
+	w.journaling = true
+	if err := w.ledger.openJournal(ctx, out.Checkpoint, uuid.NewString(), w.renderedDigest()); err != nil {
+		return err
+	}
+	defer timeIn(&out.Timing.Plan)()
+	return w.planApply(ctx, o, wantsPlan, adoptable, out)
+}
+
+// planApply sets w.saved. It runs a separate plan if one is wanted, for a destroy, if there is
+// something to adopt, import, withhold or wait for, or if the engine would announce its own too late.
+func (w *Workspace) planApply(ctx context.Context, o workspace.Options, wantsPlan bool, adoptable []string, out *workspace.Result) (err error) {
+	options := planOptions(o, workspace.ToApply)
+	options.SkipRefresh = options.SkipRefresh && !w.ledger.Stale
+	options.Targets = w.targetsOf(ctx, o.Scope, options)
+	out.Scoped = len(options.Targets) > 0
+	w.saved = &planfile.Plan{Options: options} // with no file, the apply makes its own
+	withholds := !o.Destroy && !o.CreateInDoubt && len(w.inDoubt()) > 0
+	young := w.mayBeHidden()
+	awaitsHidden := !options.SkipRefresh && len(young) > 0
+	switch {
+	case len(adoptable) > 0:
+		w.saved, err = w.adoptTainted(ctx, adoptable, options, out)
+	case wantsPlan || o.Destroy || withholds || awaitsHidden || w.seeker().Seeks() || w.hasUntriedVersions() || !w.terraform.Engine.Binary.AtLeast(printsAtOnceSince):
+		w.saved, err = w.savePlanInScope(ctx, options, out)
+	}
+	if err == nil && awaitsHidden {
+		w.saved, err = w.awaitHidden(ctx, w.saved, young, out)
+	}
+	if err == nil {
+		w.saved, err = w.withImports(ctx, w.saved, out)
+	}
+	if err == nil && withholds {
+		w.saved, err = w.withhold(ctx, w.saved, out)
+	}
+	if err == nil && out.Scoped {
+		w.saved.Resources = len(w.state.current.Objects)
 	}
 	return err
-}
-
-func failureOf(report engine.Report, started bool) workspace.Failure {
-	f := workspace.Failure{FlakyReads: !started && report.Reads > 0, Accepted: report.Accepted}
-	for _, failed := range report.Failures {
-		f.Addresses = append(f.Addresses, failed.Address)
-	}
-	return f
-}
-
-func (p planner) recurring() map[string]tfmodule.Recurring {
-	return p.modules().Recurring()
 }

@@ -3,12 +3,15 @@ package driver
 import (
 	"context"
 	"io"
-	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
+	"github.com/lockstep-sync/lockstep/driver/internal/claims"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
+	"github.com/lockstep-sync/lockstep/driver/internal/hosting"
+	"github.com/lockstep-sync/lockstep/driver/internal/planfile"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/driver/internal/runoutput"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
@@ -22,54 +25,53 @@ type Preview struct {
 	driver *Driver
 	task   config.Task
 	alone  bool
-	output *output
+	output *runoutput.Writer
 
 	// These are set by Open.
 	scratch  workdir.Dir
 	remove   func()
 	pins     workdir.Pins
-	planner  planner
-	hosting  *hosting
+	planner  planfile.Planner
+	hosting  *hosting.Run
 	current  statefile.State
 	orphans  map[string]state.Orphan
 	tasks    workspace.Tasks
 	rendered workspace.Spec
-	saved    *savedPlan
+	saved    *planfile.Plan
 }
 
-// Preview returns one for a task, which must be closed. With alone, it has an empty
-// state, and asks neither Consul nor a backend. output, if set, gets what Terraform prints.
+// Preview returns a task's Preview, which must be closed. With alone, it has an empty
+// state, and asks neither Consul nor a backend. w, if set, gets what Terraform prints.
 func (d *Driver) Preview(task config.Task, alone bool, w io.Writer) *Preview {
-	out := &output{log: d.log.With("task", task.Name), redactor: d.redactor, toLog: d.cfg.Driver.Log}
-	out.open(w)
+	out := runoutput.New(d.log.With("task", task.Name), d.redactor, runoutput.Destinations{Writer: w, ToLog: d.cfg.Driver.Log})
 	return &Preview{driver: d, task: task, alone: alone, output: out}
 }
 
-// Open makes the copy.
+// Open makes the scratch copy, and says what it has found.
 func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.OpenOptions) (facts workspace.Facts, _ workspace.Result, _ error) {
 	d := p.driver
 	p.tasks = o.Tasks
-	dir, ledger, err := p.records(ctx, p.task)
+	dir, ledger, err := p.dirAndLedger(ctx, p.task)
 	if err == nil && !p.alone {
 		err = d.inheritVersions(ctx, &ledger, o.Elders)
 	}
 	if err == nil {
 		p.scratch, p.remove, err = dir.Scratch()
 	}
-	p.pins = d.presence.pinsForRun(ledger, dir)
+	p.pins = d.pinsForRun(ledger, dir)
 	if err == nil && o.Upgrade != nil {
 		p.pins, err = pinsOfUpgrade(o.Upgrade), p.scratch.SetAside()
 	}
 	if err != nil {
 		return facts, workspace.Result{}, p.masked(err)
 	}
-	tf := d.terraform(p.task, p.scratch, p.output, ctx.Done())
-	p.planner = planner{terraform: tf, modules: p.scratch.Tree, redactor: d.redactor, outputsKept: ledger.OutputsKept}
-	p.hosting = &hosting{
-		shared: d.providers, task: p.task, blocks: spec.Providers, dir: p.scratch, terraform: tf, output: p.output,
-		planOnly: true, hurry: ctx, state: func() statefile.State { return p.current },
+	tf := d.locator.Terraform(p.task, p.scratch, p.output, ctx.Done())
+	p.planner = planfile.Planner{Terraform: tf, Modules: p.scratch.Tree, Redactor: d.redactor, OutputsKept: ledger.OutputsKept}
+	p.hosting = &hosting.Run{
+		Shared: d.providers, Task: p.task, Blocks: spec.Providers, Dir: p.scratch, Terraform: tf, Output: p.output,
+		PlanOnly: true, Hurry: ctx, State: func() statefile.State { return p.current },
 	}
-	tf.Env, tf.Providers = d.environment(p.scratch, spec.Providers), p.hosting.forCommand
+	tf.Env, tf.Providers = d.locator.Environment(p.scratch, spec.Providers), p.hosting.ForCommand
 
 	err = p.step(ctx, func() error {
 		conflict, err := p.chooseState(ctx, spec, o, dir, ledger)
@@ -80,57 +82,15 @@ func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.Ope
 			return err
 		}
 		versions, err := p.scratch.Installed()
-		facts = factsOfFolder(d.subject(p.task), p.scratch, versions, p.scratch.Substitutes(p.pins.Modules))
+		facts = factsOfFolder(d.subject(p.task.Name), p.scratch, versions, p.scratch.Substitutes(p.pins.Modules))
 		facts.Conflict = d.redactor.Error(conflict)
 		return err
 	})
-	facts.Inherited = ledger.Inherited || ledger.LastSeen == nil && !files.Exists(dir.CopyFile())
-	facts.Empty, facts.Twins = len(p.current.Objects) == 0, len(p.current.Twins()) > 0
 	p.orphans = ledger.Orphans
-	facts.InDoubt = d.redactor.Error(recovery.AskAboutDoubts(d.subject(p.task), p.orphans, p.current))
+	facts = d.withStateFacts(facts, p.task, p.scratch, ledger, p.current, o.InputDigest)
+	facts.Inherited = ledger.Inherited || ledger.LastSeen == nil && !files.Exists(dir.CopyFile())
 	facts.DeadRun = ledger.Journal != nil || len(ledger.FollowUp.Actions) > 0
-	policy := recovery.TaintPolicy{OnTainted: p.task.OnTainted, RetryMax: p.task.Retry.Max, InputDigest: o.InputDigest}
-	facts.Tainted = d.redactor.Error(recovery.JudgeTaints(d.subject(p.task), policy, ledger.Taints, p.current, time.Now()).Hold)
-	facts.Retyped = retypedVariables(ledger, p.current, p.task, p.scratch)
 	return facts, workspace.Result{}, err
-}
-
-// records returns a task's folder and ledger.
-func (p *Preview) records(ctx context.Context, task config.Task) (dir workdir.Dir, ledger state.Ledger, err error) {
-	d := p.driver
-	if p.alone {
-		return workdir.Of(d.cfg, task, d.engine.Binary), ledger, nil
-	}
-	if dir, err = d.dirOf(ctx, task); err == nil {
-		ledger, err = d.ledgerStore(task, dir, nil).Load(ctx)
-	}
-	if err == nil && ledger.LastSeen == nil && task.RenamedFrom != "" { // its first run takes these over
-		var former state.Ledger
-		_, former, err = p.records(ctx, d.cfg.BeforeRename(task))
-		ledger.Providers, ledger.Modules, ledger.TextVariables = former.Providers, former.Modules, former.TextVariables
-	}
-	return dir, ledger, err
-}
-
-// readState reads the task's real state, and creates no workspace for it.
-func (p *Preview) readState(ctx context.Context, spec workspace.Spec, ledger state.Ledger) (err error) {
-	d, tf := p.driver, p.planner.terraform
-	actual := d.backendOf(p.task, p.scratch, tf)
-	if !actual.Direct() {
-		if _, err := p.scratch.Prepare(ctx, tf, actual, spec, p.pins); err != nil {
-			return err
-		}
-	}
-	if p.current, err = readIfPresent(ctx, actual, p.scratch); err != nil {
-		return err
-	}
-	if from := p.task.RenamedFrom; len(p.current.Objects) == 0 && from != "" && from != ledger.RenamedFrom {
-		p.current, err = d.formerState(ctx, spec, p.scratch.Cipher(tf))
-	}
-	if err == nil && !p.current.Exists() {
-		d.neighbours.warn(ctx, p.scratch.Backend().Consul, p.task.Name, p.output)
-	}
-	return err
 }
 
 // render readies the scratch folder, with a local copy of the state.
@@ -143,7 +103,7 @@ func (p *Preview) render(ctx context.Context, spec workspace.Spec) error {
 	if err := local.CreateWorkspace(ctx); err != nil {
 		return err
 	}
-	if _, err := p.scratch.WithBackend(settings).Prepare(ctx, p.planner.terraform, local, spec, p.pins); err != nil {
+	if _, err := p.scratch.WithBackend(settings).Prepare(ctx, p.planner.Terraform, local, spec, p.pins); err != nil {
 		return err
 	}
 	if err := p.showOutputTypes(); err != nil {
@@ -161,13 +121,13 @@ func (p *Preview) render(ctx context.Context, spec workspace.Spec) error {
 func (p *Preview) Plan(ctx context.Context, spec workspace.Spec, o workspace.Options, purpose workspace.Purpose) (*state.Plan, workspace.Result, error) {
 	var out workspace.Result
 	err := p.step(ctx, func() (err error) {
-		p.hosting.end()
+		p.hosting.End()
 		if err := p.render(ctx, spec); err != nil {
 			return err
 		}
-		p.saved, _, err = p.planner.save(ctx, planOptions(o, purpose))
+		p.saved, _, err = p.planner.Save(ctx, planOptions(o, purpose))
 		im := importer{seeker: recovery.Seeker{Rules: p.task.Adopt, Orphans: p.orphans, State: p.current}, planner: p.planner, dir: p.scratch, output: p.output}
-		im.claimant = claimant{driver: p.driver, task: p.task, tasks: p.tasks}
+		im.checker = claims.Checker{Cache: p.driver.otherStates, Task: p.task, Tasks: p.tasks}
 		if err == nil && purpose == workspace.ToApply && im.seeker.Seeks() {
 			p.saved, err = im.extend(ctx, p.saved, &out)
 		}
@@ -180,40 +140,40 @@ func (p *Preview) Plan(ctx context.Context, spec workspace.Spec, o workspace.Opt
 	if err != nil {
 		return nil, out, explainUnknown(err, spec.Dependencies)
 	}
-	_, withheld := recovery.Withhold(p.saved.changes, recovery.InDoubt(p.orphans, p.current), nil)
-	return p.saved.forGuards(p.task), workspace.Result{Withheld: withheld}, nil
+	_, withheld := recovery.Withhold(p.saved.ResourceChanges, recovery.InDoubt(p.orphans, p.current), nil)
+	return p.saved.ForGuards(p.task), workspace.Result{Withheld: withheld}, nil
 }
 
 // Describe returns the latest plan with its text.
 func (p *Preview) Describe(ctx context.Context) (*state.Plan, workspace.Result, error) {
-	err := p.planner.describe(ctx, p.saved)
+	err := p.planner.Describe(ctx, p.saved)
 	return p.withOutputs(p.saved.Plan), workspace.Result{}, p.masked(err)
 }
 
 // Close removes the copy.
 func (p *Preview) Close() {
 	if p.hosting != nil {
-		p.hosting.end()
+		p.hosting.End()
 	}
 	if p.remove != nil {
 		p.remove()
 	}
-	p.output.close()
+	p.output.Close()
 }
 
 // step runs work, and again if a provider has to be installed anew.
 func (p *Preview) step(ctx context.Context, work func() error) error {
 	err := work()
-	if len(p.hosting.damaged) > 0 {
+	if p.hosting.IsDamaged() {
 		p.rendered.Data = nil
-		if err = p.hosting.reinstall(ctx); err == nil {
+		if err = p.hosting.Reinstall(ctx); err == nil {
 			err = work()
 		}
 	}
 	if err != nil {
-		p.hosting.end()
+		p.hosting.End()
 	}
-	return p.masked(p.hosting.explain(err))
+	return p.masked(p.hosting.Explain(err))
 }
 
 func (p *Preview) masked(err error) error {

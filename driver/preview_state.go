@@ -7,6 +7,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
+	"github.com/lockstep-sync/lockstep/driver/internal/locator"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
@@ -31,7 +32,7 @@ func (p *Preview) chooseState(ctx context.Context, spec workspace.Spec, o worksp
 	}
 	if len(p.current.Objects) == 0 && records.LastSeen == nil && owner.RenamedFrom != "" { // so any loss is of the state that it is to take over
 		owner = p.driver.cfg.BeforeRename(p.task)
-		if dir, records, err = p.records(ctx, owner); err != nil {
+		if dir, records, err = p.dirAndLedger(ctx, owner); err != nil {
 			return nil, err
 		}
 		saved = workdir.ReadState(dir.CopyFile())
@@ -41,16 +42,16 @@ func (p *Preview) chooseState(ctx context.Context, spec workspace.Spec, o worksp
 	if err != nil {
 		return nil, err
 	}
-	verdict, pushed, err := p.foreseeSettlement(ctx, s, saved)
+	verdict, pushed, err := p.predictSettlement(ctx, s, saved)
 	switch {
 	case err != nil:
 		return nil, err
 	case verdict.Conflict != nil:
-		return failure.From(s.held(verdict.Conflict), failure.StateConflict), nil
+		return failure.From(s.asHold(verdict.Conflict), failure.StateConflict), nil
 	case !verdict.Push:
 		return nil, nil
 	}
-	p.output.note(hclog.Warn, "the backend lacks the latest state, so the plan is made against %s, which a run would write there", pushed)
+	p.output.Note(hclog.Warn, "the backend lacks the latest state, so the plan is made against %s, which a run would write there", pushed)
 	if p.current, err = s.readFile(ctx, pushed); err != nil || owner.Name == p.task.Name {
 		return nil, err
 	}
@@ -60,12 +61,50 @@ func (p *Preview) chooseState(ctx context.Context, spec workspace.Spec, o worksp
 	return nil, err
 }
 
+// dirAndLedger returns a task's folder and ledger.
+func (p *Preview) dirAndLedger(ctx context.Context, task config.Task) (dir workdir.Dir, ledger state.Ledger, err error) {
+	d := p.driver
+	if p.alone {
+		return d.locator.ConfiguredDir(task), ledger, nil
+	}
+	if dir, err = d.locator.Dir(ctx, task); err == nil {
+		ledger, err = d.locator.LedgerStore(task, dir, nil).Load(ctx)
+	}
+	if err == nil && ledger.LastSeen == nil && task.RenamedFrom != "" { // its first run takes these over
+		var former state.Ledger
+		_, former, err = p.dirAndLedger(ctx, d.cfg.BeforeRename(task))
+		ledger.Providers, ledger.Modules, ledger.TextVariables = former.Providers, former.Modules, former.TextVariables
+	}
+	return dir, ledger, err
+}
+
+// readState reads the task's real state, and creates no workspace for it.
+func (p *Preview) readState(ctx context.Context, spec workspace.Spec, ledger state.Ledger) (err error) {
+	d, tf := p.driver, p.planner.Terraform
+	actual := d.locator.Backend(p.task, p.scratch, tf)
+	if !actual.Direct() {
+		if _, err := p.scratch.Prepare(ctx, tf, actual, spec, p.pins); err != nil {
+			return err
+		}
+	}
+	if p.current, err = locator.ReadIfPresent(ctx, actual, p.scratch); err != nil {
+		return err
+	}
+	if from := p.task.RenamedFrom; len(p.current.Objects) == 0 && from != "" && from != ledger.RenamedFrom {
+		p.current, err = d.formerState(ctx, spec, p.scratch.Cipher(tf))
+	}
+	if err == nil && !p.current.Exists() {
+		d.locator.WarnOfNearbyState(ctx, p.scratch.Backend().Consul, p.task.Name, p.output)
+	}
+	return err
+}
+
 // track gathers what a run would know of the state that has been read. saved is the folder's copy.
 func (p *Preview) track(ctx context.Context, owner config.Task, dir workdir.Dir, records state.Ledger, saved statefile.State) (*trackedState, error) {
 	d := p.driver
 	s := &trackedState{
-		subject: d.subject(owner), dir: dir, cipher: p.scratch.Cipher(p.planner.terraform), ledger: &ledger{Ledger: records}, current: p.current,
-		ledgerElsewhere: func(ctx context.Context) (*state.Ledger, error) { return d.ledgerElsewhere(ctx, owner) },
+		subject: d.subject(owner.Name), dir: dir, cipher: p.scratch.Cipher(p.planner.Terraform), ledger: &ledger{Ledger: records}, current: p.current,
+		locator: d.locator, task: owner,
 	}
 	if saved.Exists() {
 		s.copied = recovery.VersionOf(saved)
@@ -75,11 +114,11 @@ func (p *Preview) track(ctx context.Context, owner config.Task, dir workdir.Dir,
 			s.copied = nil
 		}
 	}
-	return s, s.lookElsewhere(ctx)
+	return s, s.checkFormerBackend(ctx)
 }
 
-// foreseeSettlement returns what a run with no operator would do about the state, and with which file.
-func (p *Preview) foreseeSettlement(ctx context.Context, s *trackedState, saved statefile.State) (_ recovery.Settlement, path string, err error) {
+// predictSettlement returns what a run with no operator would do about the state, and with which file.
+func (p *Preview) predictSettlement(ctx context.Context, s *trackedState, saved statefile.State) (_ recovery.Settlement, path string, err error) {
 	if path = s.dir.ErroredFile(); files.Exists(path) {
 		errored := recovery.Errored{Path: path}
 		if errored.Final, err = s.readFile(ctx, path); err == nil {
@@ -94,10 +133,19 @@ func (p *Preview) foreseeSettlement(ctx context.Context, s *trackedState, saved 
 	if verdict.Conflict == nil {
 		return verdict, "", nil
 	}
-	seen, err := p.driver.beginSighting(ctx, s.subject.Name, s.dir)
-	seen.States, seen.InRun = s.facts(), s.ledger.Journal != nil
-	if err == nil && seen.CanWriteBack() && !seen.note.OtherHosts {
+	writesBack, err := p.driver.copies.WouldWriteBack(ctx, s.subject.Name, s.dir, s.facts(), s.ledger.Journal != nil)
+	if writesBack {
 		verdict = recovery.Settlement{Push: true}
 	}
 	return verdict, s.dir.CopyFile(), err
+}
+
+// readRestored takes the state that a restore would write to the backend, from the task's own folder.
+func (p *Preview) readRestored(ctx context.Context, dir workdir.Dir) (err error) {
+	for _, path := range []string{dir.ErroredFile(), dir.CopyFile()} {
+		if p.current, err = p.scratch.Cipher(p.planner.Terraform).Complete(ctx, workdir.ReadState(path)); err != nil || p.current.Exists() {
+			return err
+		}
+	}
+	return failure.New(failure.StateConflict, "this host has no copy of the state to restore")
 }

@@ -32,10 +32,10 @@ func (w *Workspace) completeRename(ctx context.Context, spec workspace.Spec, o w
 			return err
 		}
 		defer w.closeFormer()
-		if err := w.pastDeadLock(ctx, func() error { return w.takeOver(ctx, w.former, spec) }); err != nil {
+		if err := w.retryPastDeadLock(ctx, func() error { return w.takeOver(ctx, w.former, spec) }); err != nil {
 			return err
 		}
-		if err := w.former.retire(ctx); err != nil {
+		if err := w.former.deleteTakenOver(ctx); err != nil {
 			return err
 		}
 		w.ledger.RenamedFrom = from
@@ -52,7 +52,7 @@ func (w *Workspace) openFormer(ctx context.Context, spec workspace.Spec, o works
 		}
 		w.former.useProviders(spec.Providers)
 	}
-	former, spec := w.repairing(spec)
+	former, spec := w.repairTarget(spec)
 	o.Known, o.Upgrade = nil, nil
 	out, err = former.step(ctx, func(ctx context.Context, out *workspace.Result) (err error) {
 		facts, err = former.open(ctx, spec, o, out)
@@ -63,17 +63,18 @@ func (w *Workspace) openFormer(ctx context.Context, spec workspace.Spec, o works
 
 func (w *Workspace) closeFormer() {
 	if former := w.former; former != nil {
-		former.hosting.end()
-		former.hosting.use, w.former = nil, nil // there will be no next run to keep providers warm for
+		former.hosting.EndForGood()
+		w.former = nil
 		former.Close()
 	}
 }
 
+// takeOver copies the former task's state, with what its ledger says of the objects and the versions.
 func (w *Workspace) takeOver(ctx context.Context, former *Workspace, spec workspace.Spec) error {
 	was, old := former.state.current, former.ledger.Ledger
 	if len(was.Objects) == 0 {
 		if w.ledger.LastSeen == nil && w.task.Set == "" { // a set's service may be new
-			w.output.note(hclog.Warn, "the task is renamed from %q, which has no resources to take over", former.task.Name)
+			w.output.Note(hclog.Warn, "the task is renamed from %q, which has no resources to take over", former.task.Name)
 		}
 		return nil
 	}
@@ -83,7 +84,7 @@ func (w *Workspace) takeOver(ctx context.Context, former *Workspace, spec worksp
 	}
 	w.ledger.Providers, w.ledger.Modules, w.ledger.TextVariables = old.Providers, old.Modules, old.TextVariables
 	w.ledger.VersionHistory = old.VersionHistory
-	err = w.initForExec(ctx, Command{Providers: spec.Providers, Snapshot: func() (snapshot.Snapshot, error) { return *spec.Data, nil }})
+	err = w.initForCommand(ctx, Command{Providers: spec.Providers, Snapshot: func() (snapshot.Snapshot, error) { return *spec.Data, nil }})
 	if err == nil {
 		err = w.state.read(ctx)
 	}
@@ -105,7 +106,7 @@ func (w *Workspace) takeOver(ctx context.Context, former *Workspace, spec worksp
 	w.ledger.FollowUp, w.ledger.Unread = old.FollowUp.WithAddresses(move), old.Unread
 	// A module may use the task's name, so its first plan is as little to be trusted as after a swap.
 	w.ledger.Inherited, w.ledger.Stale = true, true
-	w.output.note(hclog.Info, "taking over the %d resources of task %q", len(was.Objects), former.task.Name)
+	w.output.Note(hclog.Info, "taking over the %d resources of task %q", len(was.Objects), former.task.Name)
 	return errors.Join(w.ledger.save(ctx), w.takeMemoryOf(ctx, former))
 }
 
@@ -117,8 +118,8 @@ func withKeys[V any](entries map[string]V, key func(string) string) map[string]V
 	return moved
 }
 
-// retire deletes a state that has been taken over. Its records go first, or a kill would leave it looking lost.
-func (w *Workspace) retire(ctx context.Context) error {
+// deleteTakenOver deletes a state that has been taken over. Its records go first, or a kill would leave it looking lost.
+func (w *Workspace) deleteTakenOver(ctx context.Context) error {
 	return w.whileLocked(ctx, func(ctx context.Context) error {
 		if err := errors.Join(w.ledger.store.Delete(ctx), files.Remove(w.dir.CopyFile())); err != nil {
 			return err
@@ -135,7 +136,7 @@ func (w *Workspace) retire(ctx context.Context) error {
 
 // formerState is what a task's state will be, once it has been renamed.
 func (d *Driver) formerState(ctx context.Context, in workspace.Spec, cipher workdir.Cipher) (statefile.State, error) {
-	was, err := d.readState(ctx, d.cfg.BeforeRename(in.Task), in.Providers)
+	was, err := d.locator.ReadState(ctx, d.cfg.BeforeRename(in.Task), in.Providers)
 	if err != nil || !was.Exists() {
 		return was, err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/internal/planfile"
 	"github.com/lockstep-sync/lockstep/driver/internal/targets"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
@@ -40,19 +41,19 @@ func (w *Workspace) targetsOf(ctx context.Context, scope *workspace.Scope, optio
 		return nil
 	}
 	if len(found) > 0 {
-		w.output.note(hclog.Debug, "reading only what this run changes; a check reads the rest of the device")
+		w.output.Note(hclog.Debug, "reading only what this run changes; a check reads the rest of the device")
 	}
 	return found
 }
 
 // savePlanInScope makes the plan of an apply. It drops the targets if they would hide from the guards what a destroy takes along.
-func (w *Workspace) savePlanInScope(ctx context.Context, options engine.PlanOptions, out *workspace.Result) (*savedPlan, error) {
-	plan, err := w.planner.saveFor(ctx, options, out)
-	if err != nil || !out.Scoped || !targets.Strands(options.Targets, plan.actions, w.dir.Resources(), w.state.current) {
+func (w *Workspace) savePlanInScope(ctx context.Context, options engine.PlanOptions, out *workspace.Result) (*planfile.Plan, error) {
+	plan, err := w.planner.SaveForApply(ctx, options, out)
+	if err != nil || !out.Scoped || !targets.Strands(options.Targets, plan.Actions, w.dir.Resources(), w.state.current) {
 		return plan, err
 	}
 	options.Targets, out.Scoped = nil, false
-	return w.planner.saveFor(ctx, options, out)
+	return w.planner.SaveForApply(ctx, options, out)
 }
 
 // isSettled reports whether the state is as a successful apply has left it, with nothing to read or to repair.

@@ -2,53 +2,36 @@ package driver
 
 import (
 	"context"
-	"errors"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/answers"
-	"github.com/lockstep-sync/lockstep/driver/internal/backend"
-	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
-	"github.com/lockstep-sync/lockstep/internal/kv"
 	"github.com/lockstep-sync/lockstep/state"
 	"github.com/lockstep-sync/lockstep/state/store"
 )
 
-// This file says where hosts leave a task's memory for each other: beside its answers, and as well guarded.
-
-// memoryFolder follows the Consul key of a task's state. It is a stored format.
-const memoryFolder = "/.memory/"
-
-// memoryPlace returns nil for a state that stays on its host.
-func (d *Driver) memoryPlace(task config.Task, settings config.Backend) kv.Store {
-	switch {
-	case settings.Type == "local":
-		return nil
-	case settings.Consul != nil:
-		return kv.InConsul(d.states, backend.ConsulKey(settings.Consul, task.Name)+memoryFolder)
-	}
-	return kv.InConsul(d.own, d.ledgerBase(task, settings)+"/memory/")
-}
+// This file lets hosts leave a task's memory for each other: beside its answers, and as well guarded.
 
 // Recall returns the memory that a host has left of a task, if its stamp is wanted. It takes no lock, and writes nothing.
 func (d *Driver) Recall(ctx context.Context, task config.Task, wanted func(state.Stamp) bool) (workspace.Recalled, error) {
-	dir, err := d.dirOf(ctx, task)
+	dir, err := d.locator.Dir(ctx, task)
 	if err != nil {
 		return workspace.Recalled{}, err
 	}
 	return d.recall(ctx, task, dir, wanted)
 }
 
-// Recall is that of the Driver.
+// Recall is Driver.Recall, for the workspace's task.
 func (w *Workspace) Recall(ctx context.Context, wanted func(state.Stamp) bool) (workspace.Recalled, error) {
 	return w.driver.recall(ctx, w.task, w.dir, wanted)
 }
 
 // recall fails only where another try may do better. Without a memory that is lost for good, the task can still run.
 func (d *Driver) recall(ctx context.Context, task config.Task, dir workdir.Dir, wanted func(state.Stamp) bool) (found workspace.Recalled, err error) {
-	shared := store.SharedMemory{DB: d.memoryPlace(task, dir.Backend()), Sealer: answers.NewSealer(readingKeys{d, task, dir})}
+	shared := store.SharedMemory{DB: d.locator.MemoryPlace(task, dir.Backend()), Sealer: answers.NewSealer(readingKeys{d, task, dir})}
 	if shared.DB == nil {
 		return found, nil
 	}
@@ -77,12 +60,12 @@ func (d *Driver) recall(ctx context.Context, task config.Task, dir workdir.Dir, 
 // ShareMemory returns the way to leave the task's memory for other hosts, which outlasts the lock. It is nil if there is none.
 func (w *Workspace) ShareMemory(ctx context.Context) workspace.SaveMemory {
 	sealer := answers.NewSealer(answerKeys{w})
-	shared := store.SharedMemory{DB: w.driver.memoryPlace(w.task, w.dir.Backend()), Sealer: sealer}
+	shared := store.SharedMemory{DB: w.driver.locator.MemoryPlace(w.task, w.dir.Backend()), Sealer: sealer}
 	if shared.DB == nil {
 		return nil
 	}
 	if err := sealer.NewKey(ctx); err != nil { // the answers need one too, and say why there is none
-		w.tidy(w.forgetMemory(ctx)) // which is about to be out of date
+		w.warnIfNotCleanedUp(w.forgetMemory(ctx)) // which is about to be out of date
 		return nil
 	}
 	return shared.Save
@@ -97,40 +80,13 @@ func (w *Workspace) takeMemoryOf(ctx context.Context, other *Workspace) error {
 	if save := w.ShareMemory(ctx); save != nil {
 		err = save(ctx, *found.Memory)
 	}
-	return unlessDenied(err)
-}
-
-func unlessDenied(err error) error {
-	if failure.CodeOf(err) == failure.ACLDenied {
-		return nil
-	}
-	return err
+	return consul.UnlessDenied(err)
 }
 
 func (w *Workspace) forgetMemory(ctx context.Context) error {
-	shared := store.SharedMemory{DB: w.driver.memoryPlace(w.task, w.dir.Backend())}
+	shared := store.SharedMemory{DB: w.driver.locator.MemoryPlace(w.task, w.dir.Backend())}
 	if shared.DB == nil {
 		return nil
 	}
-	return unlessDenied(shared.Delete(ctx))
-}
-
-// readingKeys is answerKeys for a task whose folder is not locked, and may not exist.
-type readingKeys struct {
-	driver *Driver
-	task   config.Task
-	dir    workdir.Dir
-}
-
-func (readingKeys) Wrap(context.Context, []byte) ([]byte, error) { return nil, errors.ErrUnsupported }
-
-func (k readingKeys) Unwrap(ctx context.Context, envelope []byte) ([]byte, error) {
-	return k.driver.unwrap(ctx, k.task.Name, envelope, func(ctx context.Context, envelope []byte) (statefile.State, error) {
-		scratch, remove, err := k.dir.BareScratch()
-		if err != nil {
-			return statefile.State{}, err
-		}
-		defer remove()
-		return scratch.Cipher(k.driver.quietTerraform(ctx, k.task, scratch, nil)).Open(ctx, envelope)
-	})
+	return consul.UnlessDenied(shared.Delete(ctx))
 }

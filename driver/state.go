@@ -8,10 +8,13 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
+	"github.com/lockstep-sync/lockstep/driver/internal/locator"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/driver/internal/runoutput"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
@@ -29,33 +32,30 @@ type trackedState struct {
 	terraform *engine.Terraform
 	cipher    workdir.Cipher
 	ledger    *ledger
-	output    *output
-	// lookAround is called for a task that has never had a state, before it gets one.
-	lookAround func(context.Context)
-	services   []string // that the task names
-	// ledgerElsewhere is asked for a task that has never run with this backend.
-	ledgerElsewhere func(context.Context) (*state.Ledger, error)
-	lastRanWith     string // the backend of that ledger, if this one is to have its state
+	output    *runoutput.Writer
+	locator   *locator.Locator
+	task      config.Task
 
 	current statefile.State
 	damage  *backend.DamagedError // why there is none, if the backend has something else
 	copied  *state.StateVersion   // of the private copy; nil if there is none
-	known   *state.StateVersion   // by a cluster
+	known   *state.StateVersion   // what a cluster last saw of it; may be nil
 	seen    *state.StateVersion   // of the latest state that this run has gone on from, or written
 
-	conflict string       // the Subject of any conflict, as the run found it
-	choice   state.Choice // the operator's, if it answers that
+	formerBackend string       // the task's former backend, if its state from there is to be in this one
+	conflict      string       // the Subject of any conflict, as the run found it
+	choice        state.Choice // the operator's, if it answers that conflict
 }
 
 func (s *trackedState) facts() recovery.States {
-	facts := recovery.States{Backend: s.current, Known: s.known, Ledger: s.ledger.LastSeen, Copy: s.copied, CopyPath: s.dir.CopyFile(), Host: who()}
+	facts := recovery.States{Backend: s.current, Known: s.known, Ledger: s.ledger.LastSeen, Copy: s.copied, CopyPath: s.dir.CopyFile(), Host: engine.Who()}
 	if s.damage != nil {
 		facts.Damage = s.damage.Error()
 	}
 	return facts
 }
 
-// read takes what is no state for a fact, and not for an error.
+// read reads the backend's state. A damaged one is no error, but sets s.damage.
 func (s *trackedState) read(ctx context.Context) (err error) {
 	s.current, err = s.backend.Read(ctx)
 	s.damage, _ = errors.AsType[*backend.DamagedError](err)
@@ -80,11 +80,11 @@ func (s *trackedState) load(ctx context.Context, o workspace.OpenOptions) (err e
 		if last := s.ledger.LastSeen; s.known != nil && last != nil && last.Replaces == s.known.Lineage {
 			s.known = nil // the cluster has not heard of a rollback
 		}
-		if err := s.lookElsewhere(ctx); err != nil {
+		if err := s.checkFormerBackend(ctx); err != nil {
 			return err
 		}
 		if s.known == nil && s.ledger.LastSeen == nil && s.copied == nil {
-			s.meetForTheFirstTime(ctx)
+			s.noteUnknownState(ctx)
 		}
 		errored, _ := os.ReadFile(s.dir.ErroredFile())
 		s.conflict = s.facts().Subject(errored)
@@ -97,7 +97,7 @@ func (s *trackedState) load(ctx context.Context, o workspace.OpenOptions) (err e
 	verdict := recovery.SettleLost(s.subject, s.facts(), s.choice)
 	canPush := hasErrored && (s.damage == nil || workdir.ReadState(s.dir.ErroredFile()).Exists())
 	if verdict.Conflict != nil && !canPush {
-		return s.held(verdict.Conflict)
+		return s.asHold(verdict.Conflict)
 	}
 	if err := s.clearDamage(ctx); err != nil {
 		return err
@@ -112,11 +112,11 @@ func (s *trackedState) load(ctx context.Context, o workspace.OpenOptions) (err e
 	return err
 }
 
-// meetForTheFirstTime is for a state of which Lockstep has no record.
-func (s *trackedState) meetForTheFirstTime(ctx context.Context) {
+// noteUnknownState is for a state of which Lockstep has no record. Another program wrote it, or it may be at another path.
+func (s *trackedState) noteUnknownState(ctx context.Context) {
 	s.ledger.Inherited = len(s.current.Objects) > 0
 	if !s.current.Exists() {
-		s.lookAround(ctx)
+		s.locator.WarnOfNearbyState(ctx, s.dir.Backend().Consul, s.task.Name, s.output)
 	}
 }
 
@@ -125,21 +125,22 @@ func (s *trackedState) readFile(ctx context.Context, path string) (statefile.Sta
 	return s.cipher.Complete(ctx, workdir.ReadState(path))
 }
 
-func (s *trackedState) held(conflict *failure.Error) error {
-	if s.lastRanWith != "" && s.known != nil {
-		conflict = recovery.LeftBehind(s.subject, conflict, s.lastRanWith)
+// asHold returns a conflict as the reason for a hold, with the subject that an approval must name.
+func (s *trackedState) asHold(conflict *failure.Error) error {
+	if s.formerBackend != "" && s.known != nil {
+		conflict = recovery.LeftBehind(s.subject, conflict, s.formerBackend)
 	}
 	conflict.Subject = s.conflict
 	return conflict
 }
 
-// clearDamage moves what is no state into the archive. Terraform would not write over it.
+// clearDamage moves a damaged state into the archive. Terraform would not write over it.
 func (s *trackedState) clearDamage(ctx context.Context) error {
 	if s.damage == nil {
 		return nil
 	}
 	archived := s.dir.ArchiveFile(workdir.Replaced)
-	s.output.note(hclog.Warn, "keeping what the backend held as %s", archived)
+	s.output.Note(hclog.Warn, "keeping what the backend held as %s", archived)
 	if err := files.WriteSynced(archived, s.damage.Stored); err != nil {
 		return err
 	}
@@ -156,7 +157,7 @@ func (s *trackedState) settle(ctx context.Context) (chosen bool, err error) {
 			return false, err
 		}
 	}
-	if err := s.carryOut(ctx, recovery.SettleLost(s.subject, s.facts(), choice), s.dir.CopyFile(), workdir.Lost); err != nil {
+	if err := s.applySettlement(ctx, recovery.SettleLost(s.subject, s.facts(), choice), s.dir.CopyFile(), workdir.Lost); err != nil {
 		return false, err
 	}
 	s.choice = ""
@@ -175,7 +176,7 @@ func (s *trackedState) settleErrored(ctx context.Context, choice state.Choice) e
 		return err
 	}
 	verdict := recovery.SettleErrored(s.subject, s.facts(), recovery.Errored{Path: path, Final: final, Base: base}, choice)
-	if err := s.carryOut(ctx, verdict, path, workdir.Errored); err != nil {
+	if err := s.applySettlement(ctx, verdict, path, workdir.Errored); err != nil {
 		return err
 	}
 	if verdict.Push { // it is the newest, whatever serial the backend has given it
@@ -186,13 +187,13 @@ func (s *trackedState) settleErrored(ctx context.Context, choice state.Choice) e
 	return s.dir.PruneArchive()
 }
 
-// carryOut acts on the verdict about the state file at path.
-func (s *trackedState) carryOut(ctx context.Context, verdict recovery.Settlement, path string, kind workdir.Archive) error {
+// applySettlement acts on the verdict about the state file at path.
+func (s *trackedState) applySettlement(ctx context.Context, verdict recovery.Settlement, path string, kind workdir.Archive) error {
 	if verdict.Conflict != nil {
-		return s.held(verdict.Conflict)
+		return s.asHold(verdict.Conflict)
 	}
 	if verdict.Warning != "" {
-		s.output.note(hclog.Warn, "%s", verdict.Warning)
+		s.output.Note(hclog.Warn, "%s", verdict.Warning)
 	}
 	if verdict.KeepBackend {
 		if err := files.WriteSynced(s.dir.ArchiveFile(workdir.Replaced), s.current.ForDisk()); err != nil {
@@ -209,7 +210,7 @@ func (s *trackedState) carryOut(ctx context.Context, verdict recovery.Settlement
 		}
 	}
 	if verdict.Note != "" {
-		s.output.note(hclog.Info, "%s", verdict.Note)
+		s.output.Note(hclog.Info, "%s", verdict.Note)
 	}
 	if verdict.Archive && files.Exists(path) {
 		if err := s.archive(path, kind); err != nil {
@@ -227,7 +228,7 @@ func (s *trackedState) archive(path string, kind workdir.Archive) error {
 		s.copied = nil
 	}
 	archived := s.dir.ArchiveFile(kind)
-	s.output.note(hclog.Info, "keeping %s as %s", path, archived)
+	s.output.Note(hclog.Info, "keeping %s as %s", path, archived)
 	return os.Rename(path, archived)
 }
 
@@ -260,14 +261,14 @@ func (s *trackedState) replace(ctx context.Context, wanted statefile.State, seri
 	return s.remember(ctx)
 }
 
-// keepAsItIs adds the backend's state to the history, and judges nothing. It returns that state, if it can be read.
-func (s *trackedState) keepAsItIs(ctx context.Context) statefile.State {
+// addToHistory adds the backend's state to the history, and judges nothing. It returns that state, if it can be read.
+func (s *trackedState) addToHistory(ctx context.Context) statefile.State {
 	present, err := s.backend.Read(ctx)
 	if err == nil {
 		err = s.dir.Keep(present)
 	}
 	if err != nil {
-		s.output.log.Warn("the state could not be added to its history", "error", err)
+		s.output.Log.Warn("the state could not be added to its history", "error", err)
 	}
 	return present
 }
@@ -310,7 +311,7 @@ func (s *trackedState) reread(ctx context.Context) error {
 		return nil //nolint:nilerr // the next run says so; the copy must not be overwritten
 	}
 	if err := s.remember(ctx); err != nil {
-		s.output.log.Warn("the private copy of the state could not be written", "error", err)
+		s.output.Log.Warn("the private copy of the state could not be written", "error", err)
 	}
 	return nil
 }
@@ -318,7 +319,7 @@ func (s *trackedState) reread(ctx context.Context) error {
 // remember updates the version in the ledger, and the private copy.
 func (s *trackedState) remember(ctx context.Context) error {
 	s.seen = recovery.VersionOf(s.current)
-	s.seen.Host = who()
+	s.seen.Host = engine.Who()
 	s.ledger.LastSeen, s.known = s.seen, nil
 	s.signLedger()
 	if !s.current.Exists() {
@@ -332,4 +333,26 @@ func (s *trackedState) remember(ctx context.Context) error {
 		return nil
 	}
 	return s.cipher.SealKept(ctx)
+}
+
+// checkFormerBackend has a task that never ran with this backend expect the state that it has left in another.
+// It does not if this backend has objects of another lineage.
+func (s *trackedState) checkFormerBackend(ctx context.Context) error {
+	if s.ledger.LastSeen != nil {
+		return nil
+	}
+	other, err := s.locator.LedgerElsewhere(ctx, s.task)
+	if other != nil && (len(s.current.Objects) == 0 || s.current.Lineage == other.LastSeen.Lineage) {
+		s.known, s.formerBackend = cmp.Or(s.known, other.LastSeen), cmp.Or(other.Backend, "of an earlier configuration")
+	}
+	return err
+}
+
+// signLedger notes in the ledger which backend, server and services it is for.
+func (s *trackedState) signLedger() {
+	settings := s.dir.Backend()
+	s.ledger.Backend, s.ledger.Services, s.ledger.Server = backend.Describe(settings), s.task.ServiceNames(), ""
+	if settings.Kind().HasServers() {
+		s.ledger.Server = locator.ServerSignature(settings)
+	}
 }

@@ -2,15 +2,13 @@ package driver
 
 import (
 	"context"
-	"encoding/json"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
-	"github.com/lockstep-sync/lockstep/driver/internal/object"
+	"github.com/lockstep-sync/lockstep/driver/internal/hosting"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
@@ -26,21 +24,18 @@ const (
 	rereadPause = 3 * time.Second
 )
 
-// verify follows an apply that began with the state before and has succeeded. It sees to all that the ledger says is owed.
+// verify follows an apply that has succeeded. It reads again each object that may not be as the state says, and
+// runs the actions that were left undone. before is the state that the apply began with.
 func (w *Workspace) verify(ctx context.Context, o workspace.Options, before statefile.State, out *workspace.Result) error {
 	if o.Destroy {
 		w.ledger.FollowUp = state.FollowUp{}
 		return nil
 	}
-	// The run's record is about its apply.
-	defer func(use []state.ProviderUse) {
-		w.hosting.end()
-		w.hosting.use = use
-	}(w.hosting.use)
+	defer w.hosting.PreserveUse()() // the run's record is about its apply
 	applied := recovery.Applied{
 		Entries: w.ledger.Journal.Entries, Before: before, After: w.state.current,
-		Hosted: w.isAllHosted(),
-		Shown:  time.Now().Add(maxLag), HiddenUntil: o.HiddenUntil,
+		Hosted: w.hosting.IsAllHosted(),
+		Shown:  time.Now().Add(hosting.MaxLag), HiddenUntil: o.HiddenUntil,
 	}
 	missing, differing, err := w.readAgain(ctx, applied, o.Parallelism, out)
 	if err != nil {
@@ -53,7 +48,7 @@ func (w *Workspace) verify(ctx context.Context, o workspace.Options, before stat
 		return failure.New(failure.NotConverged, "the apply succeeded, and yet the device does not have %s as the state does", wrong[0]).
 			With("%d objects are missing, and %d differ", len(missing), len(differing))
 	}
-	return w.invokeOwed(ctx)
+	return w.invokePendingActions(ctx)
 }
 
 // readAgain returns the suspects that the device does not have as the state does.
@@ -65,17 +60,17 @@ func (w *Workspace) readAgain(ctx context.Context, applied recovery.Applied, par
 	}
 	twins := applied.TwinsOfDestroyed()
 	for address := range twins {
-		w.expectNoLag(applied.After.Objects[address])
+		w.recent.Forget(applied.After.Objects[address]) // if it is missing, that is no lag
 	}
 	// After a destroy nearly all are suspects, so that their plan may as well be the check that a scope calls for.
 	planner := w.planner
-	planner.onlyDrift = out.Scoped && owed.Destroyed
+	planner.OnlyDrift = out.Scoped && owed.Destroyed
 	for len(suspects) > 0 {
 		options := engine.PlanOptions{Parallelism: parallelism, Quiet: true}
-		if len(suspects) <= maxTargets && !planner.onlyDrift {
+		if len(suspects) <= maxTargets && !planner.OnlyDrift {
 			options.Targets = suspects
 		}
-		plan, report, err := planner.save(ctx, options)
+		plan, report, err := planner.Save(ctx, options)
 		if err != nil {
 			// A flaky API may never let all reads succeed at once, so each goes on from the last.
 			owed.Found = applied.Found(*owed, report.Found, report.Planned)
@@ -83,12 +78,12 @@ func (w *Workspace) readAgain(ctx context.Context, applied recovery.Applied, par
 			if code := failure.CodeOf(err); len(left) == len(suspects) || code.Class() != failure.Transient || code == failure.RateLimited || ctx.Err() != nil {
 				return nil, nil, err
 			}
-			suspects, planner.onlyDrift = left, false
+			suspects, planner.OnlyDrift = left, false
 			continue
 		}
 
-		out.Checked = planner.onlyDrift && !plan.HasChanges()
-		missing, differing = applied.Unconverged(*owed, suspects, plan.actions, driftIn(plan))
+		out.Checked = planner.OnlyDrift && !plan.HasChanges()
+		missing, differing = applied.Unconverged(*owed, suspects, plan.Actions, plan.Drifted())
 		patience := time.Until(applied.MayBeHiddenUntil(*owed, missing, twins))
 		if len(differing) > 0 || patience <= 0 {
 			return missing, differing, nil
@@ -100,62 +95,14 @@ func (w *Workspace) readAgain(ctx context.Context, applied recovery.Applied, par
 	return nil, nil, nil
 }
 
-// driftIn returns the addresses at which a plan's refresh has found something other than the state had.
-func driftIn(plan *savedPlan) map[string]bool {
-	drifted := map[string]bool{}
-	if len(plan.actions) > 0 { // or else none matters
-		for address := range goneIn(plan) {
-			drifted[address] = true
-		}
-	}
-	return drifted
-}
-
-// goneIn says of each such address whether its object is gone.
-func goneIn(plan *savedPlan) map[string]bool {
-	var shown struct {
-		Drift []struct {
-			Address string
-			Change  struct{ Actions []string }
-		} `json:"resource_drift"`
-	}
-	_ = json.Unmarshal(plan.json, &shown) // it has been read before
-	gone := map[string]bool{}
-	for _, drift := range shown.Drift {
-		gone[drift.Address] = slices.Contains(drift.Change.Actions, "delete")
-	}
-	return gone
-}
-
-// expectNoLag keeps the provider host from waiting for an object, however new it is.
-func (w *Workspace) expectNoLag(o statefile.Object) {
-	w.calls.mu.Lock()
-	defer w.calls.mu.Unlock()
-	delete(w.calls.unread, objectName(o.Type(), object.FromJSON(o.Attributes)))
-}
-
-// warmOnDestroy returns onStep, which now also has fresh providers started while a destroy runs, for the read that follows.
-func (w *Workspace) warmOnDestroy(onStep func(state.JournalEntry)) func(state.JournalEntry) {
-	if len(w.state.current.Objects) <= 1 {
-		return onStep
-	}
-	warm := sync.OnceFunc(func() { w.driver.Expect(w.task.Name) })
-	return func(step state.JournalEntry) {
-		onStep(step)
-		if step.Action == state.Delete && step.Step == state.StepStarted {
-			warm()
-		}
-	}
-}
-
-// invokeOwed runs the actions that an earlier attempt has left undone.
-func (w *Workspace) invokeOwed(ctx context.Context) error {
+// invokePendingActions runs the actions that an earlier attempt has left undone.
+func (w *Workspace) invokePendingActions(ctx context.Context) error {
 	for owed := &w.ledger.FollowUp; len(owed.Actions) > 0; owed.Actions = owed.Actions[1:] {
 		address := owed.Actions[0]
-		w.output.note(hclog.Info, "invoking %s, which an earlier attempt has left undone", w.redactor.String(address))
+		w.output.Note(hclog.Info, "invoking %s, which an earlier attempt has left undone", w.redactor.String(address))
 		switch report, err := w.terraform.Invoke(ctx, address); {
 		case len(report.Actions) == 0 && recovery.NoSuchAction(err):
-			w.output.note(hclog.Warn, "%s never ran, and the module no longer has it", w.redactor.String(address))
+			w.output.Note(hclog.Warn, "%s never ran, and the module no longer has it", w.redactor.String(address))
 		case err != nil:
 			return err
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// keptVersions returns those that a ledger pins, or nil if it has none.
+// keptVersions returns the versions that a ledger pins, or nil if it has none.
 func keptVersions(ledger state.Ledger) *state.Versions {
 	downloads := ledger.Modules.Downloads
 	isUnknown := downloads == nil && ledger.Modules.Digest != "" // an earlier release kept only that
@@ -23,22 +23,14 @@ func keptVersions(ledger state.Ledger) *state.Versions {
 
 // KeptVersions reads a task's versions and their history, without its lock.
 func (d *Driver) KeptVersions(ctx context.Context, task config.Task) (state.KeptVersions, error) {
-	ledger, err := d.readLedger(ctx, task)
+	ledger, err := d.locator.ReadLedger(ctx, task)
 	return state.KeptVersions{Current: keptVersions(ledger), VersionHistory: ledger.VersionHistory}, err
-}
-
-func (d *Driver) readLedger(ctx context.Context, task config.Task) (state.Ledger, error) {
-	dir, err := d.dirOf(ctx, task)
-	if err != nil {
-		return state.Ledger{}, err
-	}
-	return d.ledgerStore(task, dir, nil).Load(ctx)
 }
 
 // PassRollout ends the trial of the versions that a rollout has brought. It waits for any run to end.
 func (d *Driver) PassRollout(ctx context.Context, task config.Task, rollout string) error {
 	isOnTrial := func(h state.VersionHistory) bool { return h.OnTrial() && h.Rollout == rollout }
-	if ledger, err := d.readLedger(ctx, task); err != nil || !isOnTrial(ledger.VersionHistory) {
+	if ledger, err := d.locator.ReadLedger(ctx, task); err != nil || !isOnTrial(ledger.VersionHistory) {
 		return err
 	}
 	w, err := d.Lock(ctx, task, LockOptions{RunID: uuid.NewString(), Operation: "the end of a rollout", Abort: context.WithoutCancel(ctx)})
@@ -55,7 +47,7 @@ func (d *Driver) PassRollout(ctx context.Context, task config.Task, rollout stri
 	})
 }
 
-// historyAfter returns what the ledger's is to be, now that it has the folder's versions in the place of was.
+// historyAfter returns the ledger's new history of versions, now that the folder's have replaced was.
 func (w *Workspace) historyAfter(was *state.Versions) state.VersionHistory {
 	now := cmp.Or(keptVersions(w.ledger.Ledger), &state.Versions{})
 	if w.upgrading != nil {
@@ -64,8 +56,8 @@ func (w *Workspace) historyAfter(was *state.Versions) state.VersionHistory {
 	return w.ledger.VersionHistory.After(was, now, w.upgrading != nil)
 }
 
-// proveVersions follows an apply that has succeeded.
-func (w *Workspace) proveVersions(ctx context.Context) error {
+// markVersionsProven records that an apply has succeeded with the task's versions.
+func (w *Workspace) markVersionsProven(ctx context.Context) error {
 	if !w.ledger.VersionHistory.Unproven {
 		return nil
 	}

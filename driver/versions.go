@@ -28,15 +28,15 @@ func pinsOf(ledger state.Ledger) workdir.Pins {
 }
 
 // pinsForRun is pinsOf, but for -once on a new runner: that follows a module's branch, unless a daemon runs the task too.
-func (p *presence) pinsForRun(ledger state.Ledger, dir workdir.Dir) workdir.Pins {
+func (d *Driver) pinsForRun(ledger state.Ledger, dir workdir.Dir) workdir.Pins {
 	pins := pinsOf(ledger)
-	if p.id == "" && !files.Exists(dir.CopyFile()) && !ledger.Modules.ByDaemon && ledger.Owner == nil {
+	if d.daemonID == "" && !files.Exists(dir.CopyFile()) && !ledger.Modules.ByDaemon && ledger.Owner == nil {
 		pins.Modules = state.Modules{}
 	}
 	return pins
 }
 
-// pinsOfUpgrade has none for an upgrade to the newest.
+// pinsOfUpgrade returns the versions that an upgrade asks for. It pins nothing for an upgrade to the newest.
 func pinsOfUpgrade(upgrade *workspace.Upgrade) workdir.Pins {
 	if upgrade.To == nil {
 		return workdir.Pins{}
@@ -61,7 +61,7 @@ func (d *Driver) inheritVersions(ctx context.Context, ledger *state.Ledger, elde
 	}
 	votes, most := map[string]int{}, 0
 	for _, task := range elders {
-		elder, err := d.readLedger(ctx, task)
+		elder, err := d.locator.ReadLedger(ctx, task)
 		if err != nil {
 			return err
 		}
@@ -85,7 +85,7 @@ func (w *Workspace) pins() workdir.Pins {
 	if w.upgrading != nil {
 		return *w.upgrading
 	}
-	return w.driver.presence.pinsForRun(w.ledger.Ledger, w.dir)
+	return w.driver.pinsForRun(w.ledger.Ledger, w.dir)
 }
 
 // beginUpgrade has the next init take the versions of an upgrade, once for each
@@ -131,7 +131,7 @@ func (w *Workspace) noteVersions(ctx context.Context) error {
 
 func (w *Workspace) hasUntriedVersions() bool { return w.upgrading != nil || len(w.substitutes) > 0 }
 
-// keepUntriedVersions comes just before a plan is applied that was made with them.
+// keepUntriedVersions keeps an upgrade's versions, or a substitute's, just before a plan that was made with them is applied.
 func (w *Workspace) keepUntriedVersions(ctx context.Context) error {
 	if !w.hasUntriedVersions() {
 		return nil
@@ -150,7 +150,7 @@ func (w *Workspace) keepVersions(ctx context.Context) error {
 		return err
 	}
 	was, modules := pinsOf(w.ledger.Ledger), w.dir.Modules()
-	modules.ByDaemon = modules.Digest != "" && (was.Modules.ByDaemon || w.driver.presence.id != "")
+	modules.ByDaemon = modules.Digest != "" && (was.Modules.ByDaemon || w.driver.daemonID != "")
 	sameModules := modules.Digest == was.Modules.Digest && modules.ByDaemon == was.Modules.ByDaemon && maps.Equal(modules.Downloads, was.Modules.Downloads)
 	if !sameModules || !maps.Equal(providers, was.Providers) || w.upgrading != nil {
 		before := keptVersions(w.ledger.Ledger)
@@ -167,16 +167,16 @@ func (w *Workspace) keepVersions(ctx context.Context) error {
 func (w *Workspace) logMoves(from, to workdir.Pins) {
 	for _, address := range slices.Sorted(maps.Keys(to.Providers)) {
 		if was, is := from.Providers[address], to.Providers[address]; was != "" && was != is {
-			w.output.note(hclog.Info, "the provider %s moves from %s to %s", address, was, is)
+			w.output.Note(hclog.Info, "the provider %s moves from %s to %s", address, was, is)
 		}
 	}
 	for _, place := range slices.Sorted(maps.Keys(to.Modules.Downloads)) {
 		is, name := to.Modules.Downloads[place], strings.Replace(place, ".", " ", 1)
 		switch was, known := from.Modules.Downloads[place]; {
 		case known && !was.Same(is):
-			w.output.note(hclog.Info, "the %s moves from %s to %s", name, was, is)
+			w.output.Note(hclog.Info, "the %s moves from %s to %s", name, was, is)
 		case !known && from.Modules.Digest != "" && from.Modules.Digest != to.Modules.Digest:
-			w.output.note(hclog.Info, "the %s moves to %s", name, is)
+			w.output.Note(hclog.Info, "the %s moves to %s", name, is)
 		}
 	}
 }

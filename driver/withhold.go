@@ -6,6 +6,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/lockstep-sync/lockstep/driver/internal/planfile"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -16,16 +17,15 @@ func (w *Workspace) inDoubt() []string {
 	return recovery.InDoubt(w.ledger.Orphans, w.state.current)
 }
 
-// askAboutDoubts returns the question about those, or nil.
+// askAboutDoubts returns the question about the creates in doubt, or nil.
 func (w *Workspace) askAboutDoubts() *failure.Error {
 	return w.redactor.Error(recovery.AskAboutDoubts(w.subject, w.ledger.Orphans, w.state.current))
 }
 
 // Settle ends the question about the creates in doubt if confirm agrees, which is not called if there is none. It touches no device.
 func (w *Workspace) Settle(ctx context.Context, c Command, confirm func(question *failure.Error) (agreed bool, err error)) error {
-	w.terraform.Env = w.driver.environment(w.dir, c.Providers)
-	return w.whileLocked(ctx, func(ctx context.Context) error {
-		if err := w.readForPerson(ctx, c); err != nil {
+	return w.forCommand(ctx, c, func(ctx context.Context) error {
+		if err := w.readForCommand(ctx, c); err != nil {
 			return err
 		}
 		if err := w.refuseIfUnrecovered(); err != nil {
@@ -44,34 +44,34 @@ func (w *Workspace) Settle(ctx context.Context, c Command, confirm func(question
 }
 
 // withhold returns a plan like whole, but without the creates in doubt and what has to wait for them.
-func (w *Workspace) withhold(ctx context.Context, whole *savedPlan, out *workspace.Result) (*savedPlan, error) {
+func (w *Workspace) withhold(ctx context.Context, whole *planfile.Plan, out *workspace.Result) (*planfile.Plan, error) {
 	resources := w.dir.Resources()
-	going, waiting := recovery.Withhold(whole.changes, w.inDoubt(), resources)
+	going, waiting := recovery.Withhold(whole.ResourceChanges, w.inDoubt(), resources)
 	if len(waiting) == 0 {
 		return whole, nil
 	}
-	w.output.note(hclog.Warn, "%d changes wait for an answer about the creates in doubt, and %d go on", len(waiting), len(going))
-	nothing := &savedPlan{withheld: slices.Concat(waiting, going), empty: true}
+	w.output.Note(hclog.Warn, "%d changes wait for an answer about the creates in doubt, and %d go on", len(waiting), len(going))
+	nothing := &planfile.Plan{Withheld: slices.Concat(waiting, going), Empty: true}
 	if len(going) == 0 {
 		return nothing, nil
 	}
-	options := whole.options
+	options := whole.Options
 	options.Targets = slices.Clone(going)
-	for _, step := range whole.steps {
+	for _, step := range whole.Steps {
 		if step.From != "" { // Terraform refuses to leave a move out
 			options.Targets = append(options.Targets, step.From, step.Address)
 		}
 	}
-	rest, err := w.planner.saveFor(ctx, options, out)
-	if err == nil && w.seeker().Seeks() {
-		rest, err = w.importer(w.seeker()).extend(ctx, rest, out)
+	rest, err := w.planner.SaveForApply(ctx, options, out)
+	if err == nil {
+		rest, err = w.withImports(ctx, rest, out)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if _, drawnIn := recovery.Withhold(rest.changes, w.inDoubt(), resources); len(drawnIn) > 0 {
+	if _, drawnIn := recovery.Withhold(rest.ResourceChanges, w.inDoubt(), resources); len(drawnIn) > 0 {
 		return nothing, nil
 	}
-	rest.withheld, rest.Resources = waiting, whole.Resources
+	rest.Withheld, rest.Resources = waiting, whole.Resources
 	return rest, nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -13,7 +12,10 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/answers"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
+	"github.com/lockstep-sync/lockstep/driver/internal/hosting"
+	"github.com/lockstep-sync/lockstep/driver/internal/planfile"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/driver/internal/runoutput"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -62,10 +64,11 @@ type Workspace struct {
 	backend   backend.Backend
 	state     *trackedState
 	ledger    *ledger
-	planner   planner
-	calls     *calls
-	hosting   *hosting // nil until it is opened
-	output    *output
+	planner   planfile.Planner
+	calls     *hosting.Calls
+	recent    *hosting.RecentObjects
+	hosting   *hosting.Run // nil until it is opened
+	output    *runoutput.Writer
 	cleanup   []func()
 
 	former      *Workspace // of the task that this one is renamed from, while that needs a repair
@@ -73,9 +76,9 @@ type Workspace struct {
 	tasks       workspace.Tasks
 	rendered    workspace.Spec // what the folder has now
 	skippedInit bool
-	opened      workspace.Facts // as the guards have them
-	saved       *savedPlan      // the latest, until it is applied or given up
-	kept        *answers.Log    // of its apply, until the journal is closed
+	opened      workspace.Facts // what Open has told the guards
+	saved       *planfile.Plan  // the latest plan, until it is applied or given up
+	answerLog   *answers.Log    // the answers of that plan's apply, until the journal is closed
 	journaling  bool            // the journal is open for that plan
 
 	upgrading   *workdir.Pins // set while the folder has an upgrade's versions, and the ledger does not
@@ -85,7 +88,7 @@ type Workspace struct {
 
 // Lock takes a task's lock, waiting up to its lock.timeout.
 func (d *Driver) Lock(ctx context.Context, task config.Task, o LockOptions) (*Workspace, error) {
-	dir, err := d.dirOf(ctx, task)
+	dir, err := d.locator.Dir(ctx, task)
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +99,7 @@ func (d *Driver) lockIn(ctx context.Context, task config.Task, dir workdir.Dir, 
 	if err := dir.Create(); err != nil {
 		return nil, failure.From(err, failure.HostError)
 	}
-	if err := d.states.Client.Split(ctx); err != nil {
+	if err := d.locator.States.Client.Split(ctx); err != nil {
 		return nil, err
 	}
 	lock, err := d.lockTask(ctx, task, dir, o)
@@ -107,54 +110,47 @@ func (d *Driver) lockIn(ctx context.Context, task config.Task, dir workdir.Dir, 
 		lock.release()
 		return nil, failure.From(err, failure.HostError)
 	}
-	inUse := &d.copies.of(task.Name).inUse
-	inUse.RLock()
-	lock.onRelease(func() {
-		inUse.RUnlock()
-		wait.Wake(d.copies.closed)
-	})
+	lock.onRelease(d.copies.Use(task.Name))
 	return d.newWorkspace(task, dir, lock, o), nil
 }
 
-func (d *Driver) subject(task config.Task) recovery.Task {
-	return recovery.Task{Name: task.Name, ConfigFlags: d.configFlags, Mask: d.redactor.String}
+func (d *Driver) subject(task string) recovery.Task {
+	return recovery.Task{Name: task, ConfigFlags: d.configFlags, Mask: d.redactor.String}
 }
 
 func (d *Driver) newWorkspace(task config.Task, dir workdir.Dir, lock *taskLock, o LockOptions) *Workspace {
-	log, subject := d.log.With("task", task.Name), d.subject(task)
-	out := &output{log: log, redactor: d.redactor, toLog: d.cfg.Driver.Log}
+	log, subject := d.log.With("task", task.Name), d.subject(task.Name)
+	to := runoutput.Destinations{Writer: o.Output, ToLog: d.cfg.Driver.Log}
 	if d.cfg.Driver.PersistLog {
-		out.openFile = dir.OpenLog
+		to.OpenFile = dir.OpenLog
 	}
-	out.open(o.Output)
-	tf := d.terraform(task, dir, out, lock.kill)
+	out := runoutput.New(log, d.redactor, to)
+	tf := d.locator.Terraform(task, dir, out, lock.kill)
 	tf.Holder = lock.holder
 
 	var fence *lease.Lock
-	if lock.lease != nil && lock.lease.Scope == d.own {
+	if lock.lease != nil && lock.lease.Scope == d.locator.Own {
 		fence = lock.lease
 	}
-	ledger := &ledger{store: d.ledgerStore(task, dir, fence), runID: o.RunID, lock: lock, log: log, denied: d.warnOfLocalLedger}
+	ledger := &ledger{store: d.locator.LedgerStore(task, dir, fence), runID: o.RunID, lock: lock, log: log, denied: d.warnOfLocalLedger}
 	settings, cipher := dir.Backend(), dir.Cipher(tf)
-	lookAround := func(ctx context.Context) { d.neighbours.warn(ctx, settings.Consul, task.Name, out) }
-	b := backend.New(backend.Options{Settings: settings, Workspace: task.Name, Dir: dir.Path(), Consul: d.states, Lock: lock.lease, Terraform: tf, Cipher: cipher})
+	b := backend.New(backend.Options{Settings: settings, Workspace: task.Name, Dir: dir.Path(), Consul: d.locator.States, Lock: lock.lease, Terraform: tf, Cipher: cipher})
 
+	recent := hosting.NewRecentObjects()
 	w := &Workspace{
 		driver: d, options: o, task: task, subject: subject, redactor: d.redactor,
 		lock: lock, dir: dir, terraform: tf, backend: b, ledger: ledger, output: out,
-		state:   &trackedState{subject: subject, backend: b, dir: dir, terraform: tf, cipher: cipher, ledger: ledger, output: out, lookAround: lookAround},
-		planner: planner{terraform: tf, modules: dir.Tree, redactor: d.redactor},
-		calls:   &calls{lock: lock, stopping: d.stopping, unread: map[string]time.Time{}},
+		state:   &trackedState{subject: subject, backend: b, dir: dir, terraform: tf, cipher: cipher, ledger: ledger, output: out, locator: d.locator, task: task},
+		planner: planfile.Planner{Terraform: tf, Modules: dir.Tree, Redactor: d.redactor},
+		calls:   &hosting.Calls{LockErr: lock.err, Stopping: d.stopping, Recent: recent}, recent: recent,
 	}
-	tf.Locking, w.state.services = w.noteLocking, task.ServiceNames()
-	w.state.ledgerElsewhere = func(ctx context.Context) (*state.Ledger, error) { return d.ledgerElsewhere(ctx, task) }
+	tf.Locking = w.noteLocking
 	return w
 }
 
 // Remove deletes the state, the ledger and the folder of a task whose infrastructure is destroyed.
 func (w *Workspace) Remove(ctx context.Context) error {
-	w.hosting.end()
-	w.hosting.use = nil // there will be no next run to keep providers warm for
+	w.hosting.EndForGood()
 	w.driver.Dismiss(w.task.Name)
 	return w.whileLocked(ctx, w.remove)
 }
@@ -182,21 +178,17 @@ func (w *Workspace) Close() {
 	if w.hosting != nil {
 		w.dropPlan(nil)
 	}
-	w.tidy(w.dir.PutBack()) // after an upgrade that was not applied
+	w.warnIfNotCleanedUp(w.dir.PutBack()) // after an upgrade that was not applied
 	if err := w.noteCopy(); err != nil {
-		w.output.log.Debug("the copy of the state could not be noted", "error", err) // a daemon's follower does it again
+		w.output.Log.Debug("the copy of the state could not be noted", "error", err) // a daemon's follower does it again
 	}
 	for _, cleanUp := range w.cleanup {
 		cleanUp()
 	}
-	w.output.close()
+	w.output.Close()
 	w.lock.release()
-	switch h := w.hosting; {
-	case h == nil || len(h.use) == 0: // no provider was looked at
-	case slices.ContainsFunc(h.use, func(used state.ProviderUse) bool { return used.Hosted }):
-		w.driver.providers.keepWarm(h.task.Name, h.folder())
-	default:
-		w.driver.providers.letCool(h.task.Name)
+	if w.hosting != nil {
+		w.hosting.WarmNextRun()
 	}
 }
 
@@ -206,32 +198,32 @@ func (w *Workspace) step(ctx context.Context, work func(context.Context, *worksp
 	spentBefore := w.terraform.Spent()
 	err = w.whileLocked(ctx, func(ctx context.Context) error {
 		err := work(ctx, &out)
-		if healed, unhealed := w.heal(ctx, err, out); unhealed != nil {
-			return unhealed
-		} else if healed {
+		if again, resetErr := w.resetIfInitNeeded(ctx, err, out); resetErr != nil {
+			return resetErr
+		} else if again {
 			err = work(ctx, &out)
 		}
 		if err == nil {
 			return nil
 		}
 		w.dropPlan(err)
-		err = w.adviseUpgrade(w.dir.ExplainModule(w.hosting.explain(err), w.rendered))
+		err = w.adviseUpgrade(w.dir.ExplainModule(w.hosting.Explain(err), w.rendered))
 		return recovery.ExplainLock(w.subject, w.dir.Backend(), recovery.ExplainVersion(w.subject, err))
 	})
 	out.Engine, out.StateVersion, out.Upgraded = out.Engine+w.terraform.Spent()-spentBefore, w.state.seen, w.upgraded
-	w.hosting.report(&out)
+	w.hosting.Report(&out)
 	return out, err
 }
 
-// heal reports whether a failure calls for another init, which it has the next render run.
-func (w *Workspace) heal(ctx context.Context, failed error, out workspace.Result) (healed bool, err error) {
+// resetIfInitNeeded reports whether a failure calls for another init, and if so has the next render run one.
+func (w *Workspace) resetIfInitNeeded(ctx context.Context, failed error, out workspace.Result) (again bool, err error) {
 	switch {
-	case len(w.hosting.damaged) > 0:
+	case w.hosting.IsDamaged():
 		w.dropPlan(failed)
-		err = w.hosting.reinstall(ctx)
+		err = w.hosting.Reinstall(ctx)
 	case w.skippedInit && !out.Started && recovery.NeedsInit(failed):
 		w.dropPlan(failed)
-		w.output.note(hclog.Info, "the folder needs another init")
+		w.output.Note(hclog.Info, "the folder needs another init")
 		err = w.dir.ForgetInit()
 	default:
 		return false, nil
@@ -243,12 +235,8 @@ func (w *Workspace) heal(ctx context.Context, failed error, out workspace.Result
 // whileLocked runs work with a context that also ends when the lock is lost, and gives its error a
 // code and no secrets. The context lasts until Close, since a plan's providers go on to its apply.
 func (w *Workspace) whileLocked(ctx context.Context, work func(context.Context) error) error {
-	locked, cancel := context.WithCancelCause(ctx)
-	forget := context.AfterFunc(w.lock.alive, func() { cancel(context.Cause(w.lock.alive)) })
-	w.cleanup = append(w.cleanup, func() {
-		forget()
-		cancel(nil)
-	})
+	locked, stop := wait.Either(ctx, w.lock.alive)
+	w.cleanup = append(w.cleanup, stop)
 
 	err := work(locked)
 	if err == nil {
@@ -268,4 +256,11 @@ func (w *Workspace) whileLocked(ctx context.Context, work func(context.Context) 
 func timeIn(seconds *float64) (stop func()) {
 	begun := time.Now()
 	return func() { *seconds += time.Since(begun).Seconds() }
+}
+
+// warnIfNotCleanedUp reports a failure to delete what is no longer needed. That fails no run.
+func (w *Workspace) warnIfNotCleanedUp(err error) {
+	if err != nil {
+		w.output.Log.Warn("what a run left behind could not be deleted", "error", err)
+	}
 }

@@ -112,19 +112,9 @@ func (s *sandbox) arguments(o verdict.Object, values, unknown any) map[string]st
 		if value := attributes[name]; value != nil {
 			texts[name] = fmt.Sprint(value)
 		}
-		if isPartlyTrue(isUnknown[name]) {
+		if object.HasMark(isUnknown[name]) {
 			texts[name] += " (unknown)"
 		}
 	}
 	return texts
-}
-
-func isPartlyTrue(value any) bool {
-	switch value := value.(type) {
-	case []any:
-		return slices.ContainsFunc(value, isPartlyTrue)
-	case map[string]any:
-		return slices.ContainsFunc(slices.Collect(maps.Values(value)), isPartlyTrue)
-	}
-	return value == true
 }

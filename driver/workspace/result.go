@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -87,4 +88,12 @@ func (r Result) Add(later Result) Result {
 		}
 	}
 	return sum
+}
+
+// StateNews says, between runs, that a task's state is lost or has been written back. Either way nothing
+// is known of the device until a run has read it.
+type StateNews struct {
+	ID string // changes with the news
+	// Conflict is set if only an operator can mend the loss.
+	Conflict *failure.Error
 }

@@ -3,6 +3,7 @@
 package workspace
 
 import (
+	"context"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
@@ -29,7 +30,7 @@ type OpenOptions struct {
 	// Choice settles a state conflict, if that has the subject Conflict. An empty subject is for any.
 	Choice   state.Choice
 	Conflict string
-	// Elders are other tasks of the same set. A task that has no versions yet takes theirs.
+	// Elders are the other tasks of the same set. A task that has no versions yet takes theirs.
 	Elders []config.Task
 	// Tasks may have objects, which this one then does not adopt. It may be nil.
 	Tasks Tasks
@@ -99,3 +100,31 @@ const (
 	// ToCount is ToCheck from the state alone, and prints nothing.
 	ToCount
 )
+
+// Scope lets a plan read only what it changes. The state must be that of an apply which succeeded, with the same module.
+type Scope struct {
+	// Before and After have the instances that differ from that apply's, by key.
+	Before, After map[string]snapshot.Instance
+	OnlyInstances bool // all other input is as it was
+	// Drifted, in place of those, has the addresses at which a check of this very input has just found changes.
+	Drifted []string
+}
+
+// Tasks are all that there are, of any origin, enabled or not. They are asked for only once an import has found an object.
+type Tasks interface {
+	All() []config.Task
+	// ProvidersOf leaves their templates as they are.
+	ProvidersOf(config.Task) []config.Provider
+	// Resolve fills in templates. Their secrets are good until release is called.
+	Resolve(context.Context, []config.Provider) (resolved []config.Provider, release func(), err error)
+}
+
+// SaveMemory leaves a task's memory for other hosts, unless one of them has acted since.
+type SaveMemory func(context.Context, state.Memory) error
+
+// Recalled is what hosts have left of a task's memory.
+type Recalled struct {
+	Stamp  state.Stamp   // zero if they have left none
+	Memory *state.Memory // nil unless it was wanted, and can be read
+	Save   SaveMemory    // puts another in that one's place; may be nil
+}

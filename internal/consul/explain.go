@@ -151,3 +151,11 @@ func quote(err error) string {
 	}
 	return text
 }
+
+// UnlessDenied drops the error of a token that may not use some keys, for a caller that can do without them.
+func UnlessDenied(err error) error {
+	if failure.CodeOf(err) == failure.ACLDenied {
+		return nil
+	}
+	return err
+}

@@ -13,7 +13,6 @@ import (
 
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/internal/consul"
-	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/kv"
 )
 
@@ -51,14 +50,6 @@ func (s Store) commit(ctx context.Context, writes ...kv.Pair) error {
 	return consul.RetryDuringOutage(ctx, func() error { return s.Shared.Commit(ctx, writes...) })
 }
 
-// unlessDenied drops the error of a token that can have kept nothing in Consul.
-func unlessDenied(err error) error {
-	if failure.CodeOf(err) == failure.ACLDenied {
-		return nil
-	}
-	return err
-}
-
 // append adds a line to an apply's file, and syncs it.
 func (s Store) append(name string, text []byte) error {
 	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
@@ -83,7 +74,7 @@ func (s Store) batches(ctx context.Context, name string) (all [][]byte, err erro
 	}
 	if s.Shared != nil {
 		shared, err := s.Shared.List(ctx, name+"/")
-		if unlessDenied(err) != nil {
+		if consul.UnlessDenied(err) != nil {
 			return nil, err
 		}
 		for _, part := range shared {
@@ -161,5 +152,5 @@ func (s Store) Unshare(ctx context.Context) error {
 	if s.Shared == nil {
 		return nil
 	}
-	return unlessDenied(s.commit(ctx, kv.Delete("")))
+	return consul.UnlessDenied(s.commit(ctx, kv.Delete("")))
 }

@@ -8,6 +8,8 @@ package engine
 
 import (
 	"context"
+	"os"
+	"os/user"
 	"path/filepath"
 	"sync"
 
@@ -64,4 +66,14 @@ func Find(ctx context.Context, o Options) (*Engine, error) {
 		return nil, err
 	}
 	return &Engine{Binary: binary, options: o, clients: clients{version: binary.Version.String()}}, nil
+}
+
+// Who is user@host, as Terraform writes it into a lock.
+func Who() string {
+	name := ""
+	if current, err := user.Current(); err == nil {
+		name = current.Username
+	}
+	host, _ := os.Hostname()
+	return name + "@" + host
 }

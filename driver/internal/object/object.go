@@ -84,11 +84,17 @@ func Text(value any) (text string, isScalar bool) {
 	return "", false
 }
 
-// Attributes decodes an object of a state. One that is malformed has none.
-func Attributes(text json.RawMessage) (attributes map[string]any) {
+// Decode reads JSON, and keeps numbers as they are written. It gives nil for what is not JSON.
+func Decode(text []byte) (value any) {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber()
-	_ = decoder.Decode(&attributes)
+	_ = decoder.Decode(&value)
+	return value
+}
+
+// Attributes decodes an object of a state. One that is malformed has none.
+func Attributes(text json.RawMessage) map[string]any {
+	attributes, _ := Decode(text).(map[string]any)
 	return attributes
 }
 

@@ -6,6 +6,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 )
@@ -26,6 +27,11 @@ func (d Dir) WriteCopy(s statefile.State) error {
 
 // ErroredFile is where Terraform leaves a state that the backend did not take.
 func (d Dir) ErroredFile() string { return d.Path(erroredFile) }
+
+// LocalStateFile is where the local backend keeps the task's state.
+func (d Dir) LocalStateFile() string {
+	return backend.NewLocal(backend.Options{Settings: d.backend, Workspace: d.task.Name, Dir: d.Path()}).File
+}
 
 // SecureErrored makes ErroredFile private, and reports whether there is one.
 func (d Dir) SecureErrored() bool {
