@@ -16,6 +16,33 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/hcltext"
 )
 
+// Backend is the Terraform backend that holds every task's state.
+type Backend struct {
+	Type string
+	// Args is the body of the backend block in main.tf, defaults included. It
+	// never holds the consul block's token or password: Terraform gets those
+	// through its environment.
+	Args   map[string]cty.Value
+	Consul *ConsulBackend // set where Type is "consul"
+	// Server tells apart two stores that name their states alike, such as two databases. It
+	// has no secret, and may be empty. It is a stored format, since the key of a ledger depends on it.
+	Server string
+	// LedgerPerServer means that the key of a task's ledger includes the Server. The driver finds that out for each task.
+	LedgerPerServer bool
+}
+
+// ConsulBackend is the Consul backend as Terraform will see it: the consul
+// block, overridden by whatever the backend block names.
+type ConsulBackend struct {
+	Agent      Consul
+	Datacenter string
+	Path       string
+	Lock       bool
+	// FormerPath is where the first release kept states, if that is not Path. A
+	// task whose state lies there keeps it there.
+	FormerPath string
+}
+
 // Kind returns what the backend is like.
 func (b Backend) Kind() BackendKind { return backendKinds[b.Type] }
 
@@ -41,7 +68,7 @@ func (b Backend) S3Key(workspace string) string {
 	return path.Join(b.Text("workspace_key_prefix", "env:"), workspace, b.Text("key", ""))
 }
 
-// checkBackendPaths refuses what the backend would.
+// checkBackendPaths refuses a path, a key or a prefix that the backend would refuse.
 func (c *Config) checkBackendPaths(args *block) {
 	backend := c.Driver.Backend
 	for _, name := range slices.Sorted(maps.Keys(backend.Kind().paths)) {
@@ -62,7 +89,7 @@ func (c *Config) checkWorkspace(task *block, name string) {
 	}
 }
 
-// serverSetting is one of those that say which store a backend uses.
+// serverSetting is an argument of a backend that says which server it uses.
 type serverSetting struct {
 	argument, older string   // "a.b" is in an object
 	env             []string // what the backend reads in the argument's place
@@ -71,7 +98,7 @@ type serverSetting struct {
 	place func(string) string
 }
 
-// serverOf makes Backend.Server.
+// serverOf works out Backend.Server.
 func serverOf(b Backend) string {
 	var parts []string
 	for _, setting := range b.Kind().server {

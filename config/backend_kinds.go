@@ -6,7 +6,7 @@ import "regexp"
 type BackendKind struct {
 	// Blocks are the arguments that are nested blocks. Any other object is an attribute.
 	Blocks []string
-	// OneWriteASecond is all that the store takes to one state.
+	// OneWriteASecond means that the store accepts only one write a second to each state.
 	OneWriteASecond bool
 	// ListHidesDenial means that a role which may not list the workspaces is told that there are none.
 	ListHidesDenial bool
@@ -15,9 +15,9 @@ type BackendKind struct {
 	// server has the settings that tell two stores apart, beyond the names of a bucket or a path in them.
 	server []serverSetting
 	// paths has the rule for each argument that is part of a state's name.
-	paths map[string]rule
+	paths map[string]nameRule
 	// workspaces is the rule for a task's name; the zero value takes any.
-	workspaces rule
+	workspaces nameRule
 }
 
 // HasServers reports whether Backend.Server can tell two of the kind apart.
@@ -33,21 +33,21 @@ const (
 	LockEndsWithSession                 // in PostgreSQL, whose error describes the asker and not the holder
 )
 
-// rule is what a backend asks of a text.
-type rule struct {
+// nameRule is what a backend requires of a name or a path.
+type nameRule struct {
 	refuses *regexp.Regexp
 	demand  string
 }
 
-func (r rule) allows(text string) bool { return r.refuses == nil || !r.refuses.MatchString(text) }
+func (r nameRule) allows(text string) bool { return r.refuses == nil || !r.refuses.MatchString(text) }
 
 var (
-	consulPath  = rule{regexp.MustCompile(`^/|//|(^|/)\.\.?/`), `must not start with "/", or have "//", "." or ".." in it`}
-	objectKey   = rule{regexp.MustCompile(`^/|/$`), `must not start or end with "/"`}
-	s3Key       = rule{regexp.MustCompile(`^/|/$|^$`), `must not be empty, or start or end with "/"`}
-	plainPrefix = rule{regexp.MustCompile(`^\.?/`), `must not start with "/" or "./"`}
+	consulPath  = nameRule{regexp.MustCompile(`^/|//|(^|/)\.\.?/`), `must not start with "/", or have "//", "." or ".." in it`}
+	objectKey   = nameRule{regexp.MustCompile(`^/|/$`), `must not start or end with "/"`}
+	s3Key       = nameRule{regexp.MustCompile(`^/|/$|^$`), `must not be empty, or start or end with "/"`}
+	plainPrefix = nameRule{regexp.MustCompile(`^\.?/`), `must not start with "/" or "./"`}
 	// A workspace and the suffix are each part of a Secret's name, and the value of a label.
-	kubernetesName = rule{
+	kubernetesName = nameRule{
 		regexp.MustCompile(`[^a-z0-9.-]|^[.-]|[.-]$|\.[.-]|-\.|.{64}`),
 		"holds up to 63 lower-case letters, digits and '-', with no '-' at either end",
 	}
@@ -60,14 +60,14 @@ var backendKinds = map[string]BackendKind{
 		{argument: "metadata_host", env: []string{"ARM_METADATA_HOSTNAME", "ARM_METADATA_HOST"}},
 	}},
 	// An address does not tell two Consuls apart, since each host has its own agent.
-	"consul": {paths: map[string]rule{"path": consulPath}},
-	"cos":    {Blocks: []string{"assume_role"}, paths: map[string]rule{"prefix": plainPrefix, "key": objectKey}},
+	"consul": {paths: map[string]nameRule{"path": consulPath}},
+	"cos":    {Blocks: []string{"assume_role"}, paths: map[string]nameRule{"prefix": plainPrefix, "key": objectKey}},
 	"gcs": {OneWriteASecond: true, server: []serverSetting{
 		{argument: "storage_custom_endpoint", env: []string{"GOOGLE_BACKEND_STORAGE_CUSTOM_ENDPOINT", "GOOGLE_STORAGE_CUSTOM_ENDPOINT"}, place: placeOfURL},
 		{argument: "universe_domain", env: []string{"GOOGLE_BACKEND_UNIVERSE_DOMAIN"}, usual: "googleapis.com"},
 	}},
 	"kubernetes": {
-		Blocks: []string{"exec"}, workspaces: kubernetesName, paths: map[string]rule{"secret_suffix": kubernetesName},
+		Blocks: []string{"exec"}, workspaces: kubernetesName, paths: map[string]nameRule{"secret_suffix": kubernetesName},
 		server: []serverSetting{
 			{argument: "host", env: []string{"KUBE_HOST"}, place: placeOfURL},
 			{argument: "namespace", env: []string{"KUBE_NAMESPACE"}, usual: "default"},
@@ -82,15 +82,15 @@ var backendKinds = map[string]BackendKind{
 		{argument: "url", env: []string{"MANTA_URL"}, place: placeOfURL},
 		{argument: "account", env: []string{"TRITON_ACCOUNT", "SDC_ACCOUNT"}},
 	}},
-	"oci": {server: []serverSetting{{argument: "region"}}, paths: map[string]rule{"key": objectKey}},
-	"oss": {Blocks: []string{"assume_role"}, paths: map[string]rule{"prefix": plainPrefix, "key": objectKey}},
+	"oci": {server: []serverSetting{{argument: "region"}}, paths: map[string]nameRule{"key": objectKey}},
+	"oss": {Blocks: []string{"assume_role"}, paths: map[string]nameRule{"prefix": plainPrefix, "key": objectKey}},
 	"pg": {Lock: LockEndsWithSession, server: []serverSetting{
 		{argument: "conn_str", env: []string{"PG_CONN_STR"}, place: placeOfDatabase},
 		{argument: "schema_name", env: []string{"PG_SCHEMA_NAME"}, usual: "terraform_remote_state"},
 		{argument: "table_name", env: []string{"PG_TABLE_NAME"}, usual: "states"},
 	}},
 	"s3": {
-		ListHidesDenial: true, paths: map[string]rule{"key": s3Key, "workspace_key_prefix": objectKey},
+		ListHidesDenial: true, paths: map[string]nameRule{"key": s3Key, "workspace_key_prefix": objectKey},
 		server: []serverSetting{
 			{argument: "endpoints.s3", older: "endpoint", env: []string{"AWS_ENDPOINT_URL_S3", "AWS_S3_ENDPOINT", "AWS_ENDPOINT_URL"}, place: placeOfURL},
 		},

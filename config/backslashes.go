@@ -25,7 +25,7 @@ var matchClause = regexp.MustCompile(`(\S+)(\s+(?:not\s+)?matches\s+)(` + "`[^`]
 
 // filter reads a filter for Consul. A name or an address never holds a
 // backslash, so a pattern for one was doubled for CTS. A tag or a meta value
-// may hold one: there both readings make sense, and the text stands.
+// may hold one: there both readings make sense, and the text is kept as written.
 func (b *block) filter() string {
 	filter, _ := b.scalar("filter")
 	doubtful := strings.Contains(matchClause.ReplaceAllString(filter, ""), `\\`) && allDoubled(filter)

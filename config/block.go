@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 )
 
-// block is the one decoder's view of an object, or of several that merge. Each
+// block is the decoder's view of an object, or of several that merge. Each
 // method reads one setting, loosely typed as in CTS, and leaves its target
 // alone where the setting is absent. finish reports whatever nobody asked for.
 type block struct {
@@ -50,7 +50,7 @@ func (r *report) objects(name string, n *node) []*node {
 	return nil
 }
 
-// take returns every setting of name, but for null ones.
+// take returns every setting of that name, except null ones.
 func (b *block) take(name string) []field {
 	b.asked = append(b.asked, name)
 	var found []field
@@ -64,6 +64,26 @@ func (b *block) take(name string) []field {
 
 func (b *block) has(name string) bool { return len(b.take(name)) > 0 }
 
+// wasAsked reports whether the decoder has looked for a setting of that name.
+func (b *block) wasAsked(name string) bool {
+	return slices.ContainsFunc(b.asked, func(asked string) bool { return sameName(asked, name) })
+}
+
+// hasValues reports whether any setting is more than blank.
+func (b *block) hasValues() bool {
+	return slices.ContainsFunc(b.fields, func(f field) bool { return !f.value.blank() })
+}
+
+// clone returns a block with the same settings, none of which has been asked for.
+func (b *block) clone() *block {
+	return &block{report: b.report, name: b.name, at: b.at, fields: slices.Clone(b.fields)}
+}
+
+// digest is a stored format; see Task.BlockDigest. Take it before decoding, which renames and drops settings.
+func (b *block) digest() string {
+	return digest((&node{kind: objectNode, fields: b.fields}).asWritten())
+}
+
 // where is the place of a setting, or of the block if it has none.
 func (b *block) where(name string) hcl.Range {
 	if found := b.take(name); len(found) > 0 {
@@ -72,6 +92,7 @@ func (b *block) where(name string) hcl.Range {
 	return b.at
 }
 
+// last returns the value that wins, or nil. It warns of a repeat within one block.
 func (b *block) last(name string) *node {
 	found := b.take(name)
 	if len(found) == 0 {
@@ -105,9 +126,10 @@ func (b *block) refuse(name, why string) {
 	})
 }
 
+// finish reports each setting that the decoder has not asked for.
 func (b *block) finish() {
 	for _, f := range b.fields {
-		if !slices.ContainsFunc(b.asked, func(name string) bool { return sameName(name, f.name) }) {
+		if !b.wasAsked(f.name) {
 			b.errorf(f.at, "unknown setting %q in %s%s", f.name, b.name, suggest(f.name, b.asked))
 		}
 	}
@@ -170,7 +192,7 @@ func (b *block) eachLabelled(name string, labels []string, decode func(label str
 func (b *block) rest() *node {
 	rest := &node{kind: objectNode, at: b.at}
 	b.fields = slices.DeleteFunc(b.fields, func(f field) bool {
-		if slices.ContainsFunc(b.asked, func(name string) bool { return sameName(name, f.name) }) {
+		if b.wasAsked(f.name) {
 			return false
 		}
 		rest.add(f.name, f.at, f.value)
@@ -237,7 +259,7 @@ func (b *block) boolean(name string, to *bool) {
 
 // enabled reads the switch of a block that setting any other field turns on.
 func (b *block) enabled(to *bool) {
-	*to = *to || slices.ContainsFunc(b.fields, func(f field) bool { return !f.value.blank() })
+	*to = *to || b.hasValues()
 	b.boolean("enabled", to)
 }
 

@@ -4,13 +4,11 @@ package config
 
 import (
 	"net"
+	"net/http"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
-
-	"github.com/zclconf/go-cty/cty"
 )
 
 // Config is the merged result of every file and the environment.
@@ -68,34 +66,6 @@ func (c *Config) APIURL(address string) string {
 	return "http://" + address
 }
 
-// ProvidersOf returns the providers that a task uses. One with no block of its
-// own has no arguments.
-func (c *Config) ProvidersOf(t Task) []Provider {
-	var providers []Provider
-	for _, id := range t.Providers {
-		p := Provider{Name: id}
-		if block, found := c.providerBlock(id); found {
-			p = block
-		}
-		p.Place, p.Required, p.Limits = "", c.Driver.RequiredProviders[p.Name], c.limitsOf(p)
-		providers = append(providers, p)
-	}
-	return providers
-}
-
-// providerBlock finds the block that a task refers to. A bare name whose blocks
-// all have an alias means the first of them, as in CTS.
-func (c *Config) providerBlock(id string) (Provider, bool) {
-	i := slices.IndexFunc(c.Providers, func(p Provider) bool { return p.ID() == id })
-	if i < 0 {
-		i = slices.IndexFunc(c.Providers, func(p Provider) bool { return p.Name == id })
-	}
-	if i < 0 {
-		return Provider{}, false
-	}
-	return c.Providers[i], true
-}
-
 func (c *Config) taskDir(name string) string { return filepath.Join(c.WorkingDir, name) }
 
 // APIToken is a named bearer token.
@@ -144,6 +114,13 @@ type Transport struct {
 	MaxIdleConns        int
 	MaxIdleConnsPerHost int
 	TLSHandshakeTimeout time.Duration
+}
+
+// Tune gives an HTTP transport these settings.
+func (t Transport) Tune(transport *http.Transport) {
+	transport.DialContext = (&net.Dialer{Timeout: t.DialTimeout, KeepAlive: t.DialKeepAlive}).DialContext
+	transport.DisableKeepAlives, transport.IdleConnTimeout, transport.TLSHandshakeTimeout = t.DisableKeepAlives, t.IdleConnTimeout, t.TLSHandshakeTimeout
+	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = t.MaxIdleConns, t.MaxIdleConnsPerHost
 }
 
 // Consul says how to reach a Consul agent.
@@ -205,63 +182,6 @@ type Driver struct {
 	RequiredProviders map[string]RequiredProvider
 	// WarmProviderMemory, in bytes, is for providers that are started ahead of their runs.
 	WarmProviderMemory int64
-}
-
-// RequiredProvider is one entry of Terraform's required_providers.
-type RequiredProvider struct {
-	Source  string
-	Version string
-}
-
-// Backend is the Terraform backend that holds every task's state.
-type Backend struct {
-	Type string
-	// Args is the body of the backend block in main.tf, defaults included. It
-	// never holds the consul block's token or password: Terraform gets those
-	// through its environment.
-	Args   map[string]cty.Value
-	Consul *ConsulBackend // set where Type is "consul"
-	// Server tells apart two stores that name their states alike, such as two databases. It
-	// has no secret, and may be empty. It is a stored format, since ledgers go by it.
-	Server string
-	// LedgerPerServer means that a task's ledger goes by the Server too. The driver finds that out for each task.
-	LedgerPerServer bool
-}
-
-// ConsulBackend is the Consul backend as Terraform will see it: the consul
-// block, overridden by whatever the backend block names.
-type ConsulBackend struct {
-	Agent      Consul
-	Datacenter string
-	Path       string
-	Lock       bool
-	// FormerPath is where the first release kept states, if that is not Path. A
-	// task whose state lies there keeps it there.
-	FormerPath string
-}
-
-// Provider is one terraform_provider block. Strings in Args and TaskEnv may be
-// templates.
-type Provider struct {
-	Name       string
-	Alias      string
-	AutoCommit bool
-	TaskEnv    map[string]string
-	Place      string           // file:line, for messages
-	Required   RequiredProvider // filled in by ProvidersOf
-	Limits     []ProviderLimit  // filled in by ProvidersOf
-	// Args leaves out alias, task_env and auto_commit. A map or a nested block
-	// is an object, and a list or a repeated block is a tuple: only the
-	// provider's schema can tell which was meant.
-	Args map[string]cty.Value
-}
-
-// ID is how a task refers to the provider: "name" or "name.alias".
-func (p Provider) ID() string {
-	if p.Alias == "" {
-		return p.Name
-	}
-	return p.Name + "." + p.Alias
 }
 
 // Notify is one destination for notifications.

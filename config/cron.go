@@ -7,7 +7,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/cron"
 )
 
-// cron reads the setting of that name. It returns no schedule for one that is wrong.
+// cron reads the setting "cron". It returns no schedule for one that is wrong.
 func (b *block) cron(text *string) *cron.Schedule {
 	if b.required("cron", text); *text == "" {
 		return nil

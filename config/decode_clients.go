@@ -3,8 +3,6 @@ package config
 import (
 	"cmp"
 	"math"
-	"net"
-	"net/http"
 	"os"
 	"strconv"
 	"strings"
@@ -139,11 +137,4 @@ func (t *Transport) decode(b *block) {
 	b.integer("max_idle_conns", &t.MaxIdleConns, 0, math.MaxInt32)
 	b.integer("max_idle_conns_per_host", &t.MaxIdleConnsPerHost, 0, math.MaxInt32)
 	b.duration("tls_handshake_timeout", &t.TLSHandshakeTimeout, 0)
-}
-
-// Tune gives an HTTP transport these settings.
-func (t Transport) Tune(transport *http.Transport) {
-	transport.DialContext = (&net.Dialer{Timeout: t.DialTimeout, KeepAlive: t.DialKeepAlive}).DialContext
-	transport.DisableKeepAlives, transport.IdleConnTimeout, transport.TLSHandshakeTimeout = t.DisableKeepAlives, t.IdleConnTimeout, t.TLSHandshakeTimeout
-	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = t.MaxIdleConns, t.MaxIdleConnsPerHost
 }

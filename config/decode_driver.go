@@ -49,25 +49,10 @@ func (c *Config) decodeDriver(top *block) {
 	if d.Backend.Type == "consul" {
 		c.decodeConsulBackend(args)
 	}
-	written := &block{report: args.report, name: args.name, at: args.at, fields: slices.Clone(args.fields)}
+	written := args.clone()
 	d.Backend.Args = c.arguments(args, d.Backend.Args)
 	d.Backend.Server = serverOf(d.Backend)
 	c.checkBackendPaths(written)
-}
-
-func (d *Driver) decodeRequiredProviders(b *block) {
-	d.RequiredProviders = map[string]RequiredProvider{}
-	for _, f := range b.rest().fields {
-		required := RequiredProvider{Version: f.value.text}
-		if !f.value.scalar() {
-			entry := b.newBlock("required_providers."+f.name, f.at, f.value)
-			entry.text("source", &required.Source)
-			entry.text("version", &required.Version)
-			entry.finish()
-		}
-		b.checkIdentifier(f.at, f.name)
-		d.RequiredProviders[f.name] = required
-	}
 }
 
 // decodeConsulBackend lays the backend block over the consul block.
@@ -78,7 +63,7 @@ func (c *Config) decodeConsulBackend(args *block) {
 	args.fields = slices.DeleteFunc(args.fields, func(f field) bool { return f.value.kind == stringNode && f.value.blank() })
 
 	// These are read from a copy, since Terraform needs them as well.
-	b := &block{report: args.report, name: args.name, at: args.at, fields: slices.Clone(args.fields)}
+	b := args.clone()
 	b.text("address", &agent.Address)
 	if b.text("path", &backend.Path) {
 		backend.FormerPath = ""
@@ -150,27 +135,4 @@ func (r *report) checkIdentifier(at hcl.Range, name string) {
 	if !hclsyntax.ValidIdentifier(name) {
 		r.errorf(at, "%q is not a name that Terraform takes: use letters, digits, '_' and '-', starting with a letter", name)
 	}
-}
-
-func (c *Config) decodeProviders(b *block) {
-	b.eachLabelled("terraform_provider", nil, func(name string, b *block) {
-		p := Provider{Name: name, Place: strings.TrimSuffix(place(b.at), ": ")}
-		b.checkIdentifier(b.at, name)
-		b.text("alias", &p.Alias)
-		b.boolean("auto_commit", &p.AutoCommit)
-		b.dictionary("task_env", &p.TaskEnv)
-		for _, f := range b.take("task_env") {
-			c.noteSecrets(f.value)
-		}
-		for variable := range p.TaskEnv {
-			if variable == "" || strings.ContainsAny(variable, "=\x00") {
-				b.errorf(b.where("task_env"), "%q can't be the name of an environment variable", variable)
-			}
-		}
-		p.Args = c.arguments(b, nil)
-		if slices.ContainsFunc(c.Providers, func(other Provider) bool { return other.ID() == p.ID() }) {
-			b.errorf(b.at, "there is already a terraform_provider %q; give one of them an alias", p.ID())
-		}
-		c.Providers = append(c.Providers, p)
-	})
 }

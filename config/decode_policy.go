@@ -2,7 +2,6 @@ package config
 
 import (
 	"math"
-	"slices"
 	"time"
 )
 
@@ -47,7 +46,7 @@ func (p *Policy) decode(b *block) {
 
 func (p *BufferPeriod) decode(b *block) {
 	b.enabled(&p.Enabled)
-	p.Eager = p.Eager && !slices.ContainsFunc(b.fields, func(f field) bool { return !f.value.blank() })
+	p.Eager = p.Eager && !b.hasValues()
 	b.boolean("eager", &p.Eager)
 	if b.duration("min", &p.Min, 0) {
 		p.Max = 4 * p.Min

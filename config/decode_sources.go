@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sync/lockstep/internal/filter"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 )
 
 // decodeSources reads what a task watches: its condition and its inputs.
@@ -92,7 +93,7 @@ func decodeServices(b *block) *Services {
 	s.decode(b)
 	b.text("peer", &s.Peer)
 	b.list("datacenters", &s.Datacenters)
-	s.Datacenters = slices.Compact(slices.Sorted(slices.Values(s.Datacenters)))
+	s.Datacenters = sorted.Set(s.Datacenters)
 	switch {
 	case slices.Contains(s.Datacenters, ""):
 		b.errorf(b.where("datacenters"), "datacenters holds an empty name")

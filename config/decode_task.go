@@ -5,8 +5,6 @@ import (
 	"errors"
 	"path/filepath"
 	"regexp"
-	"slices"
-	"strings"
 )
 
 const maxTaskName = 200 // it becomes a folder's name, with room for a prefix
@@ -26,11 +24,11 @@ func (c *Config) decodeTasks(top *block) {
 
 	names, folders, blocks := map[string]string{}, map[string]string{}, map[string]*block{}
 	top.each("task", func(b *block) {
-		blockDigest := digest((&node{kind: objectNode, fields: b.fields}).asWritten())
+		blockDigest := b.digest()
 		t := c.decodeTask(b, legacy)
 		t.BlockDigest = blockDigest
 		if t.Condition == (Condition{}) {
-			t.withoutCondition(b)
+			t.allowNoCondition(b)
 		}
 		c.checkProviders(b, t)
 		c.noteTaskSecrets(b)
@@ -39,18 +37,18 @@ func (c *Config) decodeTasks(top *block) {
 		} else if other, taken := folders[t.WorkingDir]; taken && t.Name != "" {
 			b.errorf(b.where("working_dir"), "task %q already works in %s", other, t.WorkingDir)
 		}
-		names[t.Name], folders[t.WorkingDir] = strings.TrimSuffix(place(b.at), ": "), t.Name
+		names[t.Name], folders[t.WorkingDir] = location(b.at), t.Name
 		c.Tasks, blocks[t.Name] = append(c.Tasks, t), b
 	})
 	c.decodeTaskSets(top, blocks)
-	if wrong, ok := errors.AsType[*wrongRelation](c.checkRelations()); ok {
+	if wrong, ok := errors.AsType[*relationError](c.checkRelations()); ok {
 		top.errorf(blocks[wrong.task].where(wrong.setting), "%v", wrong)
 	}
 	c.checkFolders(top)
 }
 
-// withoutCondition lets such a task start, as CTS does.
-func (t *Task) withoutCondition(b *block) {
+// allowNoCondition lets a task with no condition start, as CTS does.
+func (t *Task) allowNoCondition(b *block) {
 	if b.has("condition") {
 		return // and what is wrong with that has been reported
 	}
@@ -130,57 +128,10 @@ func (c *Config) decodeTaskSettings(b *block, name string, legacy map[string]Nam
 	c.decodeRelations(b, &t)
 	t.decodeAdopt(b)
 	t.decodeSources(b, legacy)
-	c.decodeVariables(b, &t)
+	t.decodeVariables(b)
 	t.decode(b)
 	if t.Refresh == "drift" && t.Drift.Interval == 0 {
 		b.errorf(b.where("refresh"), `refresh = "drift" needs a drift interval, or nothing would ever refresh`)
 	}
 	return t
-}
-
-func (c *Config) checkProviders(b *block, t Task) {
-	var known []string
-	for _, p := range c.Providers {
-		known = append(known, p.ID())
-	}
-	used, env := map[string]bool{}, map[string]string{}
-	for _, id := range t.Providers {
-		name, _, aliased := strings.Cut(id, ".")
-		_, required := c.Driver.RequiredProviders[name]
-		block, found := c.providerBlock(id)
-		switch {
-		case used[id] || found && used[block.ID()]:
-			b.errorf(b.where("providers"), "the task names the provider %q twice", id)
-		case t.requiresVariable(name):
-			b.errorf(b.where("providers"), "%q is the name of both a provider and a variable, and the root module needs it for the provider", name)
-		case found:
-			c.warnOfOtherBlock(b, id, block)
-		case aliased:
-			b.errorf(b.where("providers"), "there is no terraform_provider %q%s", id, suggest(id, known))
-		case !required:
-			// CTS allows this: the provider is then configured by its environment.
-			b.warnf(b.where("providers"), "there is no terraform_provider %q, so the provider gets no arguments%s", id, suggest(id, known))
-			fallthrough
-		default:
-			b.checkIdentifier(b.where("providers"), name)
-		}
-		used[id], used[block.ID()] = true, true
-		for variable, value := range block.TaskEnv {
-			if other, set := env[name+"."+variable]; set && other != value {
-				b.errorf(b.where("providers"), "two %q providers set %s in task_env, and a task has one environment; use an argument", name, variable)
-			}
-			env[name+"."+variable] = value
-		}
-	}
-}
-
-// warnOfOtherBlock speaks up where a bare name could mean more than one block.
-func (c *Config) warnOfOtherBlock(b *block, id string, chosen Provider) {
-	first := c.Providers[slices.IndexFunc(c.Providers, func(p Provider) bool { return p.Name == chosen.Name })]
-	switch {
-	case chosen.ID() != id:
-		b.warnf(b.where("providers"), "%q means the terraform_provider %q, the first of that name; write that to be sure", id, chosen.ID())
-	case chosen.Alias == "" && first.Alias != "":
-		b.warnf(b.where("providers"), "%q means the terraform_provider with no alias, where CTS would take the first, %q", id, first.ID())
-	}
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // Freeze is a recurring window in which tasks change nothing, or only what it allows.
-// Both of its ends go by the zone's clock, so it is an hour longer or shorter when that changes.
+// Both of its ends follow the zone's clock, so it is an hour longer or shorter when that changes.
 type Freeze struct {
 	Name            string
 	Cron            string

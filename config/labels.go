@@ -17,7 +17,7 @@ func (b *block) labels(to *map[string]string) {
 	}
 }
 
-// HasLabels reports whether the task has each of some labels. Every task has none.
+// HasLabels reports whether the task has all of the given labels. It is true if none are given.
 func (t Task) HasLabels(labels map[string]string) bool {
 	for name, value := range labels {
 		if own, has := t.Labels[name]; !has || own != value {

@@ -79,7 +79,7 @@ func labelled(body *node, labels []string, at []hcl.Range) *node {
 }
 
 // grouped returns an object's values by name. Repeated
-// blocks become a list; of repeated attributes the last stands.
+// blocks become a list; of repeated attributes the last wins.
 func (n *node) grouped() map[string]*node {
 	values := map[string]*node{}
 	repeated := map[string]bool{}
@@ -147,8 +147,8 @@ func (n *node) MarshalJSON() ([]byte, error) {
 	}
 }
 
-// asWritten returns a copy in which each call stands for itself, and not for
-// what it gave this time.
+// asWritten returns a copy in which each env() and file() has the text of the
+// call, and not the value that it gave this time.
 func (n *node) asWritten() *node {
 	written := &node{kind: n.kind, text: cmp.Or(n.call, n.text)}
 	for _, item := range n.items {
@@ -177,4 +177,12 @@ func (n *node) walk(name string, visit func(name string, scalar *node)) {
 // consul_kv stand for the file's consul-kv.
 func sameName(a, b string) bool {
 	return len(a) == len(b) && strings.EqualFold(strings.ReplaceAll(a, "-", "_"), strings.ReplaceAll(b, "-", "_"))
+}
+
+func listOf(texts []string) *node {
+	list := &node{kind: listNode}
+	for _, text := range texts {
+		list.items = append(list.items, &node{kind: stringNode, text: text})
+	}
+	return list
 }

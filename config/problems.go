@@ -40,7 +40,7 @@ func (r *report) errorf(at hcl.Range, format string, args ...any) {
 }
 
 func (r *report) warnf(at hcl.Range, format string, args ...any) {
-	r.warnings = append(r.warnings, place(at)+fmt.Sprintf(format, args...))
+	r.warnings = append(r.warnings, withLocation(at, fmt.Sprintf(format, args...)))
 }
 
 func (r *report) diagnostics(diags hcl.Diagnostics) {
@@ -61,13 +61,13 @@ func (r *report) err() error {
 	slices.SortStableFunc(r.problems, func(a, b problem) int {
 		return cmp.Or(cmp.Compare(a.at.Filename, b.at.Filename), cmp.Compare(a.at.Start.Line, b.at.Start.Line))
 	})
-	r.problems = slices.CompactFunc(r.problems, func(a, b problem) bool { return place(a.at) == place(b.at) && a.message == b.message })
+	r.problems = slices.CompactFunc(r.problems, func(a, b problem) bool { return location(a.at) == location(b.at) && a.message == b.message })
 	var parts []string
 	if len(r.problems) > 1 {
 		parts = append(parts, fmt.Sprintf("%d problems in the configuration", min(len(r.problems), maxProblems)))
 	}
 	for _, p := range r.problems[:min(len(r.problems), maxProblems)] {
-		parts = append(parts, place(p.at)+p.message+r.quote(p.at))
+		parts = append(parts, withLocation(p.at, p.message)+r.quote(p.at))
 	}
 	if len(r.problems) > maxProblems {
 		parts = append(parts, "There are more.")
@@ -75,14 +75,20 @@ func (r *report) err() error {
 	return errors.New(strings.Join(parts, "\n\n"))
 }
 
-func place(at hcl.Range) string {
-	switch {
-	case at.Filename == "":
-		return ""
-	case at.Start.Line == 0:
-		return at.Filename + ": "
+// location is "file:line", or as much of that as is known.
+func location(at hcl.Range) string {
+	if at.Filename == "" || at.Start.Line == 0 {
+		return at.Filename
 	}
-	return fmt.Sprintf("%s:%d: ", at.Filename, at.Start.Line)
+	return fmt.Sprintf("%s:%d", at.Filename, at.Start.Line)
+}
+
+// withLocation puts the location, if there is one, in front of a message.
+func withLocation(at hcl.Range, message string) string {
+	if at.Filename == "" {
+		return message
+	}
+	return location(at) + ": " + message
 }
 
 var userInfo = regexp.MustCompile(`://[^/@\s"]+@`)

@@ -17,7 +17,7 @@ var secretName = regexp.MustCompile(`(?i)` + secretWords)
 // quotingTemplate matches a template that names where a secret is, and is none itself.
 var quotingTemplate = regexp.MustCompile("(?s){{.*[\"`].*}}")
 
-// noteSecrets takes for secret what is named like a credential, and what was
+// noteSecrets treats as secret what is named like a credential, and what was
 // kept out of the file with env() or file().
 func (c *Config) noteSecrets(n *node) {
 	n.walk("", func(name string, scalar *node) {
@@ -90,7 +90,7 @@ func urlSecrets(text string) (secrets []string) {
 	return slices.DeleteFunc(secrets, func(secret string) bool { return secret == "" })
 }
 
-// Secrets lists the values that must never be shown, but for those of tasks
+// Secrets lists the values that must never be shown, except those of tasks
 // and those that templates fetch.
 func (c *Config) Secrets() []string {
 	return append(slices.Clone(c.secrets), c.Consul.Token, c.Consul.Auth.Password, c.Vault.Token)
@@ -153,4 +153,26 @@ func stringsInJSON(text string) (found []string) {
 		collect(document)
 	}
 	return found
+}
+
+// MayHoldSecret reports whether a task in the API's form has any part in which a secret
+// could be: a variable, a command, or a module's source that is more than a path or a name.
+// It judges by the setting, since neither a name nor a value shows that something is no secret.
+func MayHoldSecret(task []byte) bool {
+	root := newReport().parseJSON("", task)
+	if root == nil || root.kind != objectNode {
+		return true
+	}
+	return slices.ContainsFunc(root.fields, func(f field) (found bool) {
+		f.value.walk("", func(name string, scalar *node) {
+			switch {
+			case sameName(f.name, "variables"), sameName(f.name, "secret_values"), sameName(f.name, "after_apply"),
+				sameName(f.name, "guard") && sameName(name, "command"):
+				found = true
+			case sameName(f.name, "module"), sameName(f.name, "source"):
+				found = found || strings.ContainsAny(scalar.text, ":@?")
+			}
+		})
+		return found
+	})
 }

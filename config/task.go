@@ -5,7 +5,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 )
 
 // Task ties data in Consul to one Terraform module. The same value serves
@@ -38,9 +37,9 @@ type Task struct {
 	RenamedFrom string   // the task whose state and history this one takes over
 	// Set names the task_set that has made the task, and Service what it has made it for.
 	Set, Service string
-	MemberFilter string // that set's
+	MemberFilter string // the set's; see TaskSet.MemberFilter
 
-	// SecretValues are to be masked wherever they stand. Only a task from the API has any.
+	// SecretValues are to be masked wherever they appear. Only a task from the API has any.
 	SecretValues []string
 
 	// BlockDigest changes when the task's block in a file does. It is empty for
@@ -93,174 +92,4 @@ func (t Task) ModuleSource() string {
 		return absolute(pkg) + "//" + subfolder
 	}
 	return t.LocalModule()
-}
-
-// Condition says what triggers a task. At most one of its pointers is set.
-type Condition struct {
-	Services        *Services
-	CatalogServices *CatalogServices
-	ConsulKV        *ConsulKV
-	Schedule        *Schedule
-	Nodes           *Nodes
-	Intentions      *Intentions
-	// UseAsModuleInput hands the condition's data to the module as well.
-	UseAsModuleInput bool
-}
-
-// ModuleInput is data that a module gets and that never triggers a run.
-type ModuleInput struct {
-	Services   *Services
-	ConsulKV   *ConsulKV
-	Nodes      *Nodes
-	Intentions *Intentions
-}
-
-// Services selects healthy service instances, by Names or by Regexp.
-type Services struct {
-	Names  []string
-	Regexp *string // nil where Names is used; an empty expression matches every service
-	ServiceScope
-	// Datacenters, if set, takes the instances of each in place of Datacenter's.
-	Datacenters []string
-	// Legacy has the service block, if any, that each entry of Names refers to, by the
-	// entry's index. Each replaces the name and the scope of its entry.
-	Legacy map[int]NamedService
-}
-
-// Named returns each service in Names with the scope that applies to it.
-func (s *Services) Named() []NamedService {
-	if s == nil {
-		return nil
-	}
-	services := make([]NamedService, len(s.Names))
-	for i, name := range s.Names {
-		service, ok := s.Legacy[i]
-		if !ok {
-			service = NamedService{Name: name, ServiceScope: s.ServiceScope}
-		}
-		services[i] = service
-	}
-	return services
-}
-
-// ServiceScope narrows a query for instances and labels its results.
-type ServiceScope struct {
-	Filter          string            `json:"filter,omitempty"`
-	Datacenter      string            `json:"datacenter,omitempty"`
-	Namespace       string            `json:"namespace,omitempty"`
-	UserDefinedMeta map[string]string `json:"cts_user_defined_meta,omitempty"`
-	Peer            string            `json:"peer,omitempty"` // the cluster that exports the service
-}
-
-// NamedService is one service and its scope.
-type NamedService struct {
-	Name string `json:"name"` // the service's name in Consul
-	ServiceScope
-}
-
-// CatalogServices selects service names and their tags.
-type CatalogServices struct {
-	Regexp     string            `json:"regexp"`
-	Datacenter string            `json:"datacenter,omitempty"`
-	Namespace  string            `json:"namespace,omitempty"`
-	NodeMeta   map[string]string `json:"node_meta,omitempty"`
-}
-
-// ConsulKV selects one key, or every key with a prefix.
-type ConsulKV struct {
-	Path       string `json:"path"`
-	Recurse    bool   `json:"recurse"`
-	Datacenter string `json:"datacenter,omitempty"`
-	Namespace  string `json:"namespace,omitempty"`
-}
-
-// Nodes selects the nodes of the catalog.
-type Nodes struct {
-	Filter     string `json:"filter,omitempty"`
-	Datacenter string `json:"datacenter,omitempty"`
-}
-
-// Intentions selects those of the service mesh, by regexps for the names of their two services.
-type Intentions struct {
-	Source      string `json:"source_regexp,omitempty"`
-	Destination string `json:"destination_regexp,omitempty"`
-	Datacenter  string `json:"datacenter,omitempty"`
-	Namespace   string `json:"namespace,omitempty"`
-}
-
-// Schedule triggers a task by the clock.
-type Schedule struct {
-	Cron string `json:"cron"`
-}
-
-// Policy holds the settings that may stand at the top level, as the default,
-// and in a task.
-type Policy struct {
-	BufferPeriod BufferPeriod
-	Lock         Lock
-	Retry        Retry
-	Checkpoint   string        // auto, resource or interval
-	OnTainted    string        // auto, replace or hold
-	Timeout      time.Duration // limit on one Terraform process; 0 is none
-	Refresh      string        // after, always or drift
-	Guard        Guard
-	Drift        Drift
-	ProviderHost *bool // nil if it is not set; see HostsProviders
-	Parallelism  int   // the most operations at once; 0 leaves it to Terraform
-	Instances    Instances
-	// These two are set in the guard block.
-	OnTrip       string   // apply_additions, or empty to hold the whole plan
-	GuardCommand []string // a program that judges the plan, and its arguments
-}
-
-// Instances says how single instances join and leave. The zero value applies Consul's answer as it is.
-type Instances struct {
-	StableFor  time.Duration // a new or returning instance waits this long
-	Drain      time.Duration // one that has gone stays this long
-	Quarantine bool          // one that makes the run fail is set aside
-}
-
-// AppliesAdditions reports whether a guard that trips holds only the removals.
-func (p Policy) AppliesAdditions() bool { return p.OnTrip == "apply_additions" }
-
-// HostsProviders reports whether Lockstep starts the providers itself.
-func (p Policy) HostsProviders() bool { return p.ProviderHost == nil || *p.ProviderHost }
-
-// BufferPeriod delays a run until Min of quiet, and at most Max after the first change.
-type BufferPeriod struct {
-	Enabled bool
-	Min     time.Duration
-	Max     time.Duration
-	// Eager spares the wait to new instances after a quiet time, and to a change that a deploy waits for.
-	Eager bool
-}
-
-// Lock tunes the state lock.
-type Lock struct {
-	Timeout    time.Duration
-	SessionTTL time.Duration
-}
-
-// Retry tunes what happens after a failure.
-type Retry struct {
-	Timeout time.Duration
-	Min     time.Duration
-	Max     time.Duration
-	On      []string // regexps for errors to treat as transient
-	Never   []string // regexps for errors to treat as permanent
-}
-
-// Guard holds back a run that would do too much. Zero is a real limit, so an
-// unset one is nil.
-type Guard struct {
-	MinInstances      int  `json:"min_instances"`
-	MaxDestroy        *int `json:"max_destroy,omitempty"`
-	MaxDestroyPercent *int `json:"max_destroy_percent,omitempty"`
-	RequireApproval   bool `json:"require_approval"`
-}
-
-// Drift looks for changes made behind Terraform's back. A zero Interval is off.
-type Drift struct {
-	Interval time.Duration
-	Action   string // repair or report
 }

@@ -18,13 +18,13 @@ type TaskSet struct {
 	Name                  string
 	Regexp, Tag           string
 	Datacenter, Namespace string
-	Destroys              bool // a task's infrastructure, before it drops the task
+	Destroys              bool // on_remove = "destroy": a task's resources are destroyed before the task is dropped
 	RemoveAfter           time.Duration
 	Template              Task   // has no condition, and the set's name and former name
 	Filter                string `json:",omitempty"` // so that a set with none keeps its digest
 
 	filter     filter.Filter
-	workspaces rule // the backend's, for the names of tasks
+	workspaces nameRule // the backend's, for the names of tasks
 }
 
 const maxSetName = 100 // which leaves room for a service's
@@ -32,7 +32,7 @@ const maxSetName = 100 // which leaves room for a service's
 func (c *Config) decodeTaskSets(top *block, blocks map[string]*block) {
 	top.eachLabelled("task_set", nil, func(name string, b *block) {
 		set := TaskSet{Name: name, RemoveAfter: 10 * time.Minute, workspaces: c.Driver.Backend.Kind().workspaces}
-		blockDigest := digest((&node{kind: objectNode, fields: b.fields}).asWritten())
+		blockDigest := b.digest()
 		for _, setting := range []string{"name", "condition", "services", "working_dir"} {
 			b.refuse(setting, "can't be set in a task_set, whose tasks each have their own")
 		}
@@ -112,8 +112,8 @@ func (c *Config) IsRenamed(name string) bool {
 		slices.ContainsFunc(c.TaskSets, func(s TaskSet) bool { return strings.HasPrefix(name, s.Template.RenamedFrom+"-") })
 }
 
-// MemberFilter takes, in Consul's words, the instances that make a service one of the set.
-// Their health has no say, or a service whose checks fail would lose its task.
+// MemberFilter is the Consul filter for the instances that make a service a member of the set.
+// It ignores their health, or a service whose checks fail would lose its task.
 func (s TaskSet) MemberFilter() string { return s.narrow(s.filter.WithoutChecks(), false) }
 
 // Pattern is the set's Regexp, which has been checked.
@@ -146,8 +146,8 @@ var (
 	digested   = regexp.MustCompile(`--[0-9a-f]{12}$`)
 )
 
-// TaskName is a stored format, since a state goes by it. Where the service's own name
-// won't do, a digest keeps it apart from every other.
+// TaskName is a stored format, since a state is kept under it. Where the service's own name
+// can't be used, a digest keeps it apart from every other.
 func (s TaskSet) TaskName(service string) string {
 	name := s.usualTaskName(service)
 	if s.workspaces.allows(name) {
@@ -175,7 +175,7 @@ func (s TaskSet) usualTaskName(service string) string {
 	return fmt.Sprintf("%s-%s--%x", s.Name, plain[:min(len(plain), mostKept)], sum[:6])
 }
 
-// Scope is that of the set's tasks, which take the instances that the tag and the filter do.
+// Scope returns the scope of the set's tasks, which selects instances by the set's tag and filter.
 // With skipsProxies it leaves out proxies, unless the set TakesProxies.
 func (s TaskSet) Scope(skipsProxies bool) ServiceScope {
 	return ServiceScope{Datacenter: s.Datacenter, Namespace: s.Namespace, Filter: s.narrow(s.Filter, skipsProxies && !s.TakesProxies())}
