@@ -6,13 +6,13 @@ import "time"
 // services variable. The maps never change: new ones replace them.
 type Timers struct {
 	Waiting     map[string]time.Time  `json:"waiting,omitempty"`  // since when it has been in Consul
-	Draining    map[string]time.Time  `json:"draining,omitempty"` // since when the device knows that
+	Draining    map[string]time.Time  `json:"draining,omitempty"` // since when the device has had it as draining
 	Quarantined map[string]Quarantine `json:"quarantined,omitempty"`
 	// Missing has since when an instance is waited for that left Consul with most others. A zero time ends the wait.
 	Missing map[string]time.Time `json:"missing,omitempty"`
-	// Unreturned has those that Consul has lost with its data, each with when the latest of the others came back.
+	// Unreturned has the instances that Consul has lost with its data, each with when the latest of the others came back.
 	Unreturned map[string]time.Time `json:"unreturned,omitempty"`
-	// Evicted has those that must go with no drain, each with the successors that can't stand beside it. With none, a dependency has evicted it.
+	// Evicted has the instances that must go with no drain, each with the successors that conflict with it. With none, a dependency has evicted it.
 	Evicted map[string][]string `json:"evicted,omitempty"`
 }
 
@@ -32,12 +32,12 @@ type Basis struct {
 	Definition   string `json:"definition,omitempty"`   // the module and the variables
 	Rest         string `json:"rest,omitempty"`         // Consul's other data
 	Outputs      string `json:"outputs,omitempty"`      // that the module gave
-	Versions     string `json:"versions,omitempty"`     // their ID
-	Dependencies string `json:"dependencies,omitempty"` // their outputs
+	Versions     string `json:"versions,omitempty"`     // the ID of the Versions
+	Dependencies string `json:"dependencies,omitempty"` // the outputs of the dependencies
 	// UsesOutputs means that the module takes its dependencies' outputs.
 	UsesOutputs bool `json:"uses_outputs,omitempty"`
-	UsesWeights bool `json:"uses_weights,omitempty"` // likewise
-	// Unsettled means that those outputs were read while a dependency was changing.
+	UsesWeights bool `json:"uses_weights,omitempty"` // the module takes the instances' weights
+	// Unsettled means that the dependencies' outputs were read while a dependency was changing.
 	Unsettled bool `json:"unsettled,omitempty"`
 }
 

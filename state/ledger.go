@@ -53,9 +53,9 @@ type FollowUp struct {
 	// Destroyed means that a destroy has ended since the last refresh, so the objects that remain are to be read.
 	Destroyed bool     `json:"destroyed,omitempty"`
 	Found     []string `json:"found,omitempty"` // by a read since the last destroy
-	// Adopted has those that were imported, and that another task may have destroyed just after they were read.
+	// Adopted has the objects that were imported, and that another task may have destroyed just after they were read.
 	Adopted []string `json:"adopted,omitempty"`
-	// FoundWrong has those that a read has found wrong, since the last success.
+	// FoundWrong has the objects that a read has found wrong, since the last success.
 	FoundWrong []string `json:"mending,omitempty"`
 }
 
@@ -87,4 +87,12 @@ type Owner struct {
 	Module string `json:"module"` // a digest
 	// Seen is when a Lockstep with another module last found it running.
 	Seen time.Time `json:"seen,omitzero"`
+}
+
+// LockingCommand is one of Terraform's that may have left the backend's lock behind.
+// A lock that Who took between From and Until is that command's.
+type LockingCommand struct {
+	Who   string    `json:"who"` // user@host, as Terraform writes it into a lock
+	From  time.Time `json:"from"`
+	Until time.Time `json:"until"`
 }

@@ -1,8 +1,6 @@
 package state
 
-import (
-	"time"
-)
+import "time"
 
 // Moves are what one apply did to a task's instances.
 type Moves struct {
@@ -27,7 +25,7 @@ type Movement struct {
 	Kind     MoveKind `json:"m"`
 	Endpoint string   `json:"e"`
 	Was      string   `json:"w,omitempty"` // its endpoint before, if that was another
-	// Since is when an instance that has waited for stable_for began to.
+	// Since is when the instance began to wait for stable_for, if it has waited.
 	Since time.Time `json:"t,omitzero"`
 }
 

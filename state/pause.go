@@ -1,10 +1,8 @@
 package state
 
-import (
-	"time"
-)
+import "time"
 
-// Pause stops the tasks that have some labels, or all, until it ends. It stands beside any other.
+// Pause stops the tasks that have some labels, or all, until it ends. Several can be on at once.
 type Pause struct {
 	ID     string            `json:"id"`
 	Labels map[string]string `json:"labels,omitempty"`

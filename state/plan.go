@@ -42,7 +42,7 @@ type Plan struct {
 // HasChanges reports what `terraform plan -detailed-exitcode` would: outputs count.
 func (p *Plan) HasChanges() bool { return p.Counts.Any() || p.Outputs }
 
-// Lost counts what the limits on destroys go by.
+// Lost counts the objects that max_destroy and max_destroy_percent limit.
 func (p *Plan) Lost() int { return p.Counts.Lost() - p.Harmless }
 
 // Same reports whether two plans make the same changes. It is also true of no plans.

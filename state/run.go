@@ -29,13 +29,13 @@ type Run struct {
 
 	Checkpoint string `json:"checkpoint,omitempty"` // resource, interval or end: the mode in force
 	ApprovedBy string `json:"approved_by,omitempty"`
-	// Approved is the plan that they were shown, if they approved one.
+	// Approved is the plan that ApprovedBy was shown, if the approval was of a plan.
 	Approved *Plan  `json:"approved_plan,omitempty"`
 	Member   string `json:"member,omitempty"` // who ran it, in a cluster
 
 	ProviderUse []ProviderUse `json:"provider_use,omitempty"` // by the last attempt that got so far
 	Versions    *Versions     `json:"versions,omitempty"`     // likewise
-	// Untried means that those were an upgrade's, which the task has not taken up.
+	// Untried means that the Versions were an upgrade's, which the task has not adopted.
 	Untried bool `json:"versions_untried,omitempty"`
 
 	Module    string   `json:"module"`

@@ -2,7 +2,7 @@ package state
 
 import "cmp"
 
-// VersionHistory is how a task came by the versions that it keeps. It is in the
+// VersionHistory records how a task got its current versions. It is in the
 // ledger beside them, so it changes with them and outlives the host.
 type VersionHistory struct {
 	// Previous is what a rollback returns to. There is none after one, so a second can't go further or come back.
@@ -43,7 +43,7 @@ type KeptVersions struct {
 	VersionHistory
 }
 
-// ChangesTo says what a task's change to other versions would move.
+// ChangesTo describes what would change if the task moved to other versions.
 func (k KeptVersions) ChangesTo(to *Versions) []string {
 	if k.Current == nil && !to.HasLocalModule() {
 		return []string{"the task has no versions yet"}
@@ -51,7 +51,7 @@ func (k KeptVersions) ChangesTo(to *Versions) []string {
 	return cmp.Or(k.Current, to).Differences(to)
 }
 
-// WhyNoRollback follows the name of a task that has no Previous.
+// WhyNoRollback says why a task has no Previous, as a sentence that its name begins.
 func (k KeptVersions) WhyNoRollback() string {
 	switch {
 	case k.RolledBack:

@@ -13,7 +13,7 @@ type Witness struct {
 	Shared bool `json:"shared,omitempty"`
 }
 
-// Matches reports whether there is a witness, and it is of some version.
+// Matches reports whether there is a witness, and it records the given version.
 func (w *Witness) Matches(lineage string, serial uint64) bool {
 	return w != nil && w.Lineage == lineage && w.Serial == serial
 }

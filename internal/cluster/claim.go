@@ -29,7 +29,7 @@ func (m *Member) Claim(ctx context.Context, task string) (*Claim, error) {
 	}
 	for warned := false; m.await(ctx, isOurs) && m.pace.Wait(ctx) == nil; {
 		lock, err := session.Acquire(ctx, lease.Request{
-			Base: m.prefix + "claims/" + task, Info: lease.Info{Operation: "owner", Who: self}, Unwatched: true,
+			Base: m.claimKey(task), Info: lease.Info{Operation: "owner", Who: self}, Unwatched: true,
 		})
 		if err == nil {
 			keep, yield := context.WithCancel(lock.Context())
@@ -74,23 +74,20 @@ func (m *Member) WithEditLock(ctx context.Context, work func(*lease.Lock) error)
 	return work(lock)
 }
 
-// joinLimit is how long a request waits for its member to join, which the API may have been quicker than.
-const joinLimit = 10 * time.Second
+// joinTimeout is how long a request waits for its member to join, which the API may have been quicker than.
+const joinTimeout = 10 * time.Second
 
-func (m *Member) awaitSession(ctx context.Context) (*lease.Session, error) {
-	ctx, cancel := context.WithTimeout(ctx, joinLimit)
+func (m *Member) awaitSession(ctx context.Context) (session *lease.Session, err error) {
+	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
-	for {
-		m.mu.Lock()
-		session, changed := m.session, m.changed
-		m.mu.Unlock()
-		if session != nil {
-			return session, nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return nil, failure.New(failure.ConsulUnreachable, "this member is not in the cluster just now")
-		}
+	hasJoined := func() bool {
+		session = m.session
+		return session != nil
 	}
+	if !m.await(ctx, hasJoined) {
+		return nil, failure.New(failure.ConsulUnreachable, "this member is not in the cluster just now")
+	}
+	return session, nil
 }
+
+func (m *Member) claimKey(task string) string { return m.prefix + "claims/" + task }

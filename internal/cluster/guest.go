@@ -52,7 +52,7 @@ func (m *Member) currentSession(ctx context.Context) (_ *lease.Session, who stri
 }
 
 // Borrow takes a task's claim for a guest, and gives its owner some time to end a run.
-func (m *Member) Borrow(ctx context.Context, task string, patience time.Duration) (*lease.Lock, error) {
+func (m *Member) Borrow(ctx context.Context, task string, timeout time.Duration) (*lease.Lock, error) {
 	session, who, err := m.currentSession(ctx)
 	if err == nil {
 		err = m.pace.Wait(ctx)
@@ -60,17 +60,17 @@ func (m *Member) Borrow(ctx context.Context, task string, patience time.Duration
 	if err != nil {
 		return nil, err
 	}
-	request := lease.Request{Base: m.prefix + "claims/" + task + guestSuffix, Info: lease.Info{Operation: "guest", Who: who}, Timeout: patience, Unwatched: true}
+	request := lease.Request{Base: m.claimKey(task) + guestSuffix, Info: lease.Info{Operation: "guest", Who: who}, Timeout: timeout, Unwatched: true}
 	asking, err := session.Acquire(ctx, request)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = consul.RetryDuringOutage(session.Context(), asking.Release) }() // or else it ends with the session
 
-	request.Base = m.prefix + "claims/" + task
+	request.Base = m.claimKey(task)
 	claim, err := session.Acquire(ctx, request)
 	if held, ok := errors.AsType[*failure.Error](err); ok && held.Code == failure.LockHeld {
-		return nil, failure.New(failure.LockHeld, "the task's owner in the cluster has not handed it over within %s", patience).With("%s", held.Message).
+		return nil, failure.New(failure.LockHeld, "the task's owner in the cluster has not handed it over within %s", timeout).With("%s", held.Message).
 			Advise("Try again when its run has ended, or use `lockstep task run %s`. A member of an earlier release hands over no task.", task)
 	}
 	return claim, err

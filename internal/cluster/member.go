@@ -46,9 +46,9 @@ type Peer struct {
 	ConfigDigest string   `json:"config_digest"`
 	Tasks        []taskID `json:"tasks"`
 	Draining     bool     `json:"draining,omitempty"` // it is stopping, and takes no task
-	// ProofDigest is that of the secret by which the others know its requests.
+	// ProofDigest is the digest of the secret by which the others know its requests.
 	ProofDigest string `json:"proof_digest,omitempty"`
-	// UID is that of the user whom it runs as, by which members on one host know its connections.
+	// UID is the user that it runs as, by which members on one host know its connections.
 	UID *int `json:"uid,omitempty"`
 	// Seals says that its release can read a sealed task.
 	Seals bool `json:"seals,omitempty"`

@@ -13,15 +13,15 @@ import (
 type olderMembers map[string]olderMember
 
 type olderMember struct {
-	draining bool
-	missed   time.Time // since when it has not been listed
+	draining     bool
+	missingSince time.Time // since when it has not been listed
 }
 
-// note takes in the members that Consul lists.
+// note updates the set from the members that Consul lists.
 func (older olderMembers) note(peers []Peer, self Peer, now time.Time) {
 	for id, member := range older {
-		if member.missed.IsZero() {
-			older[id] = olderMember{draining: member.draining, missed: now}
+		if member.missingSince.IsZero() {
+			older[id] = olderMember{draining: member.draining, missingSince: now}
 		}
 	}
 	for _, peer := range peers {
@@ -36,11 +36,11 @@ func (older olderMembers) note(peers []Peer, self Peer, now time.Time) {
 	}
 }
 
-// names counts a member that has vanished for a while yet: when Consul is wiped
+// names lists the members. One that has vanished still counts for the grace period: when Consul is wiped
 // or comes back, all members lose their sessions, and they do not return together.
 func (older olderMembers) names(now time.Time, grace time.Duration) (ids []string) {
 	for id, member := range older {
-		if member.missed.IsZero() || !member.draining && now.Sub(member.missed) < grace {
+		if member.missingSince.IsZero() || !member.draining && now.Sub(member.missingSince) < grace {
 			ids = append(ids, id)
 		}
 	}
@@ -54,7 +54,7 @@ func (m *Member) listMembers(ctx context.Context) ([]Peer, error) {
 	return peers, consul.ExplainKeys(err, "listing the members", m.prefix)
 }
 
-// OlderMembers names those that can't read a sealed task. It works before this member has joined.
+// OlderMembers names the members that can't read a sealed task. It works before this member has joined.
 func (m *Member) OlderMembers(ctx context.Context) ([]string, error) {
 	peers, err := m.listMembers(ctx)
 	if err != nil {

@@ -25,6 +25,8 @@ const (
 	BlockFor = 25 * time.Second
 	// BlockLimit is when a blocking query that has had no answer is given up.
 	BlockLimit = BlockFor + BlockFor/16 + 5*time.Second
+	// MaxTxnOps is the number of operations that every Consul allows in a transaction.
+	MaxTxnOps = 64
 )
 
 // Client is Consul's own client over Lockstep's transport. Requests have no
@@ -88,7 +90,7 @@ func (c *Client) Token() string {
 // Close drops the idle connections.
 func (c *Client) Close() { c.transport.pools.Load().kept.CloseIdleConnections() }
 
-// ReloadTLS reads the TLS files again. New requests go by them once use is called.
+// ReloadTLS reads the TLS files again. New requests use them once use is called.
 func (c *Client) ReloadTLS() (use func(), err error) {
 	next, err := newPools(c.cfg, c.endpoint)
 	return func() { c.transport.pools.Swap(next).kept.CloseIdleConnections() }, err

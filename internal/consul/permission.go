@@ -46,7 +46,7 @@ func ExplainKeys(err error, doing, prefix string) error {
 	return Explain(err, doing, WriteRule(prefix))
 }
 
-// Denied returns those of some permissions that the token lacks. It asks
+// Denied returns the wanted permissions that the token lacks. It asks
 // the endpoint that Consul's own UI asks. That one is not documented, so
 // callers must be able to do without it.
 func (c *Client) Denied(scope *api.QueryOptions, wanted []Permission) ([]Permission, error) {

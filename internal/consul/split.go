@@ -21,22 +21,22 @@ const (
 	samplesTimeout = 3 * time.Second
 )
 
-// CheckSplit looks now whether the address leads to more than one cluster. It
+// CheckSplit checks now whether the address leads to more than one cluster. It
 // returns consul_split_cluster or nil. While Consul can't be reached, the
-// earlier verdict stands.
+// earlier verdict is kept.
 func (c *Client) CheckSplit(ctx context.Context) error {
-	c.split.look(ctx, time.Now())
+	c.split.check(ctx, time.Now())
 	return c.split.result()
 }
 
-// Split returns the verdict of the latest look. It looks first only if no look
+// Split returns the verdict of the latest check. It checks first only if no check
 // has been decided yet, or if the latest found a split that may be mended.
 func (c *Client) Split(ctx context.Context) error {
 	if c.split.verdict.Load() != nil {
 		return c.CheckSplit(ctx)
 	}
 	if !c.split.decided.Load() {
-		c.split.look(ctx, time.Time{})
+		c.split.check(ctx, time.Time{})
 	}
 	return c.split.result()
 }
@@ -51,7 +51,7 @@ func (d *splitDetector) result() error {
 // WatchSplit keeps Split's verdict fresh until ctx ends.
 func (c *Client) WatchSplit(ctx context.Context) {
 	for {
-		c.split.look(ctx, time.Now().Add(-c.split.interval/2))
+		c.split.check(ctx, time.Now().Add(-c.split.interval/2))
 		if !wait.Sleep(ctx, c.split.interval) {
 			return
 		}
@@ -68,17 +68,17 @@ type splitDetector struct {
 
 	verdict atomic.Pointer[failure.Error]
 	decided atomic.Bool
-	turn    chan struct{} // held during a look
-	begun   time.Time     // of the latest look that decided; guarded by turn
+	turn    chan struct{} // held during a check
+	begun   time.Time     // of the latest check that decided; guarded by turn
 }
 
 func newSplitDetector(client *api.Client, address string) *splitDetector {
 	return &splitDetector{status: client.Status(), address: address, interval: 30 * time.Second, turn: make(chan struct{}, 1)}
 }
 
-// look updates the verdict, unless a look has begun since the given time. So
+// check updates the verdict, unless a check has begun since the given time. So
 // callers that arrive together share one.
-func (d *splitDetector) look(ctx context.Context, since time.Time) {
+func (d *splitDetector) check(ctx context.Context, since time.Time) {
 	select {
 	case d.turn <- struct{}{}:
 		defer func() { <-d.turn }()

@@ -21,12 +21,12 @@ const (
 	tokenPlaceholder = "lockstep-placeholder"
 )
 
-type freshKey struct{}
+type newConnectionsKey struct{}
 
 // WithNewConnections returns a context whose requests each use a new connection. That gets
 // round a connection that has silently died, and lets a balancer choose again.
 func WithNewConnections(ctx context.Context) context.Context {
-	return context.WithValue(ctx, freshKey{}, true)
+	return context.WithValue(ctx, newConnectionsKey{}, true)
 }
 
 // transport adds credentials to a request and chooses its connection pool.
@@ -118,7 +118,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if auth := t.cfg.Auth; auth.Enabled {
 		req.SetBasicAuth(auth.Username, auth.Password)
 	}
-	if req.Context().Value(freshKey{}) != nil {
+	if req.Context().Value(newConnectionsKey{}) != nil {
 		return t.pools.Load().fresh.RoundTrip(req)
 	}
 	return t.pools.Load().kept.RoundTrip(req)

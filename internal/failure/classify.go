@@ -42,7 +42,7 @@ const (
 
 // Classify gives one diagnostic its code.
 func (c Classifier) Classify(d Diagnostic) *Error {
-	said, decisive := read(d), rule{code: ApplyFailed}
+	said, decisive := parseDiagnostic(d), rule{code: ApplyFailed}
 	for _, r := range slices.Concat(c.own, rules) {
 		if r.matches(said) {
 			decisive = r
@@ -79,7 +79,7 @@ func clip(text string) string {
 
 // Combine chooses the failure that decides what happens next, and lists the
 // others as its evidence. The class that allows the fewest retries wins: no
-// retry can succeed while that error stands.
+// retry can succeed while that error remains.
 func Combine(failures []*Error) *Error {
 	order := []Class{Held, Permanent, Unknown, Transient}
 	failures = slices.Clone(failures)

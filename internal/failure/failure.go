@@ -10,7 +10,7 @@ import (
 )
 
 // Error is a failure that explains itself. It is stored with runs and served
-// by the API as it stands.
+// by the API unchanged.
 type Error struct {
 	Code     Code     `json:"code"`
 	Message  string   `json:"message"`
@@ -77,3 +77,15 @@ func (e *Error) Has(code Code) bool { return e != nil && e.Code == code }
 
 // IsHeld reports whether there is a failure, and it is the reason for a hold.
 func (e *Error) IsHeld() bool { return e != nil && e.Code.Class() == Held }
+
+// WithDetail returns the message and the start of the first evidence, on one line. Terraform's summary alone may say only "Invalid function argument".
+func (e *Error) WithDetail() string {
+	if len(e.Evidence) == 0 {
+		return e.Message
+	}
+	detail := []rune(strings.Join(strings.Fields(e.Evidence[0]), " "))
+	if len(detail) > maxInline {
+		detail = append(detail[:maxInline], '…')
+	}
+	return e.Message + ": " + string(detail)
+}

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// A rule is asked only about the kind of speaker that it was written for. A device
+// A rule applies only to the source of errors that it was written for. A device
 // may well say "invalid session" or "Invalid index", and mean neither Consul nor the module.
 
 type rule struct {
@@ -20,7 +20,7 @@ type scope int
 
 const (
 	anywhere   scope = iota // any, without the names in it
-	verbatim                // any, as it stands
+	verbatim                // any, unchanged
 	inSummary               // the headline of any
 	onResource              // as anywhere, if it concerns a resource
 	ofBackend               // one about the state or its lock
@@ -38,8 +38,8 @@ func (r rule) advising(advice string) rule {
 	return r
 }
 
-// statement is a diagnostic, made ready for the rules.
-type statement struct {
+// parsedDiagnostic is a diagnostic, made ready for the rules.
+type parsedDiagnostic struct {
 	Diagnostic
 	text, nameless string
 }
@@ -51,8 +51,8 @@ var (
 	addressPart = regexp.MustCompile(`[\w-]+`)
 )
 
-func read(d Diagnostic) statement {
-	s := statement{Diagnostic: d, text: strings.Join(strings.Fields(d.Summary+": "+d.Detail), " ")}
+func parseDiagnostic(d Diagnostic) parsedDiagnostic {
+	s := parsedDiagnostic{Diagnostic: d, text: strings.Join(strings.Fields(d.Summary+": "+d.Detail), " ")}
 	names := map[string]bool{}
 	for _, part := range addressPart.FindAllString(d.Address, -1) {
 		names[part] = strings.Trim(part, "0123456789") != "" // an index may equal an HTTP status
@@ -66,7 +66,7 @@ func read(d Diagnostic) statement {
 	return s
 }
 
-func (r rule) matches(s statement) bool {
+func (r rule) matches(s parsedDiagnostic) bool {
 	switch r.where {
 	case verbatim:
 		return r.pattern.MatchString(s.text)

@@ -76,17 +76,20 @@ func (f *Bolt) Commit(_ context.Context, writes ...Pair) error {
 	}
 	return f.update(func(tx *bolt.Tx) error {
 		records, err := tx.CreateBucketIfNotExists(bucket)
+		if err != nil {
+			return err
+		}
 		for _, w := range writes {
-			if err != nil {
-				break
-			}
 			if w.Value != nil {
 				err = records.Put([]byte(w.Key), w.Value)
 			} else {
 				err = deletePrefix(records, []byte(w.Key))
 			}
+			if err != nil {
+				return err
+			}
 		}
-		return err
+		return nil
 	})
 }
 

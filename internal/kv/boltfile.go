@@ -18,13 +18,13 @@ import (
 
 // Bolt is a bbolt database that is not trusted to be whole, nor to stay where it is.
 type Bolt struct {
-	private
+	singleWriter
 	path string
 
 	mu     sync.RWMutex
 	db     *bolt.DB
 	opened fs.FileInfo
-	size   atomic.Int64 // the most that it has had
+	size   atomic.Int64 // the largest that the file has been
 }
 
 // ErrLocked means that another process has a file open.
@@ -155,7 +155,7 @@ func (f *Bolt) keepInPlace() error {
 	if err := os.MkdirAll(filepath.Dir(f.path), 0o700); err != nil {
 		return err
 	}
-	if err := copyBolt(deleted, scratch); err != nil {
+	if err := compactTo(deleted, scratch); err != nil {
 		return err
 	}
 	if err := os.Rename(scratch, f.path); err != nil {
@@ -167,8 +167,8 @@ func (f *Bolt) keepInPlace() error {
 	return deleted.Close()
 }
 
-// copyBolt goes by the memory map. bbolt's own copy would open the file by its name.
-func copyBolt(from *bolt.DB, path string) error {
+// compactTo reads through the memory map. bbolt's own copy would open the file by its name.
+func compactTo(from *bolt.DB, path string) error {
 	_ = os.Remove(path) // an earlier try may have left it
 	to, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second})
 	if err != nil {

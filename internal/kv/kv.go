@@ -57,10 +57,10 @@ func Fenced(s Store, lock *lease.Lock) Store {
 	return s
 }
 
-// private is a part of each store that no other process writes to.
-type private struct{}
+// singleWriter gives a store that no other process writes to its Watch, which never reports a change.
+type singleWriter struct{}
 
-func (private) Watch(ctx context.Context, _ string, _ uint64) (uint64, error) {
+func (singleWriter) Watch(ctx context.Context, _ string, _ uint64) (uint64, error) {
 	<-ctx.Done()
 	return 0, ctx.Err()
 }

@@ -10,7 +10,7 @@ import (
 
 // Memory keeps what is written to it for as long as the process lives. Its zero value is empty.
 type Memory struct {
-	private
+	singleWriter
 	// Base, if set, is read wherever nothing has been written. It is never changed.
 	Base Store
 

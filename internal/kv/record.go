@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// format is in every record. A release that changes what a stored field means raises it.
-	format        = 1
+	// formatVersion is in every record. A release that changes what a stored field means raises it.
+	formatVersion = 1
 	compressAbove = 4 << 10
 )
 
@@ -28,7 +28,7 @@ type record[T any] struct {
 }
 
 // Encode returns a value's record.
-func Encode[T any](value T) []byte { return EncodeAs(format, value) }
+func Encode[T any](value T) []byte { return EncodeAs(formatVersion, value) }
 
 // EncodeAs gives a record a later format, which earlier releases refuse.
 // The value's type must name it, with a method NewestFormat.
@@ -55,7 +55,7 @@ func Decode[T any](stored []byte) (value T, err error) {
 	if r.Version == 0 {
 		return value, Damaged(errors.New("it has no format"))
 	}
-	newest := format
+	newest := formatVersion
 	if later, ok := any(value).(interface{ NewestFormat() int }); ok {
 		newest = later.NewestFormat()
 	}

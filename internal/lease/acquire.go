@@ -57,8 +57,8 @@ func (s *Session) Acquire(ctx context.Context, r Request) (*Lock, error) {
 	deadline := time.Now().Add(r.Timeout)
 	var index uint64
 	var told string
-	for patience := time.Duration(0); ; {
-		pair, next, err := s.Get(ctx, lockKey(r.Base), Block{index, patience})
+	for blockFor := time.Duration(0); ; {
+		pair, next, err := s.Get(ctx, lockKey(r.Base), Block{index, blockFor})
 		var obstacle *failure.Error
 		if err == nil {
 			var lock *Lock
@@ -81,9 +81,9 @@ func (s *Session) Acquire(ctx context.Context, r Request) (*Lock, error) {
 			r.Waiting(obstacle)
 		}
 		// The end of a lock-delay changes no key, nor does a predecessor's death.
-		index, patience = next, max(min(time.Until(deadline), 2*time.Second), time.Millisecond)
+		index, blockFor = next, max(min(time.Until(deadline), 2*time.Second), time.Millisecond)
 		if obstacle.Code == failure.LockDelay {
-			patience = min(patience, 250*time.Millisecond)
+			blockFor = min(blockFor, 250*time.Millisecond)
 		}
 	}
 }
@@ -110,7 +110,7 @@ func (s *Session) try(ctx context.Context, r Request, pair *api.KVPair) (*Lock, 
 	}
 	// A request that is cut off may be granted after the attempt to undo it, so
 	// its answer is awaited a little past ctx.
-	asking, stop := wait.Linger(ctx, partingLimit)
+	asking, stop := wait.Linger(ctx, cleanupTimeout)
 	defer stop()
 	results, err := s.Txn(asking,
 		&api.KVTxnOp{Verb: api.KVLock, Key: key, Session: s.ID, Flags: api.LockFlagValue},
@@ -133,7 +133,7 @@ func (s *Session) try(ctx context.Context, r Request, pair *api.KVPair) (*Lock, 
 		return nil, nil, context.Cause(s.ctx)
 	case !errors.Is(err, ErrRefused):
 		// The request may have got through. Left so, the lock would incur a delay.
-		parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), partingLimit)
+		parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 		defer cancel()
 		_ = s.clear(parting, r.Base, s.ID)
 	}

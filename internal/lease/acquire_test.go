@@ -27,7 +27,7 @@ func TestGivingUpInMidRequestLeavesNoLock(t *testing.T) {
 	proxy.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
 		if r.URL.Path == "/v1/txn" && !seen.Swap(true) {
 			giveUp()
-			time.Sleep(partingLimit / 10)
+			time.Sleep(cleanupTimeout / 10)
 		}
 		return false
 	})

@@ -11,14 +11,10 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/lockstep-sync/lockstep/internal/consul"
-	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
 var errReleased = errors.New("the lock was released")
-
-// ErrRefused is matched by the error of a transaction that Consul rolled back.
-var ErrRefused = errors.New("transaction refused")
 
 // Lock is a held lock, in the form that Terraform's Consul backend uses: the
 // key BASE/.lock, and BASE/.lockinfo to say who holds it.
@@ -64,7 +60,7 @@ func (l *Lock) Fenced(ctx context.Context, ops ...*api.KVTxnOp) ([]*api.KVPair, 
 func (l *Lock) Release() error {
 	l.end(errReleased)
 	l.watching.Wait()
-	ctx, cancel := context.WithTimeout(context.Background(), partingLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
 	defer cancel()
 	return l.clear(ctx, l.base, l.ID)
 }
@@ -90,39 +86,4 @@ func (l *Lock) watch(index uint64) {
 			l.end(l.lost("the lock was taken from its session").With("%s no longer names the session", lockKey(l.base)))
 		}
 	}
-}
-
-// Diagnose looks into a lost session, and adds what it finds to the failure.
-func (s *Session) Diagnose(ctx context.Context, lost *failure.Error) *failure.Error {
-	ctx, cancel := context.WithTimeout(ctx, 2*partingLimit)
-	defer cancel()
-	if err := s.Client.CheckLeader(ctx, partingLimit); err != nil {
-		cause := failure.From(err, failure.ConsulUnreachable)
-		cause.Evidence = append(cause.Evidence, lost.Evidence...)
-		return cause.With("%s", lost.Message)
-	}
-	if split := s.Client.CheckSplit(ctx); split != nil {
-		return failure.From(split, failure.ConsulSplitCluster).With("%s (session %s)", lost.Message, s.ID)
-	}
-	if leader, err := s.Client.Status().LeaderWithQueryOptions(s.Query(ctx)); err == nil {
-		lost = lost.With("Consul answers now, as one cluster whose leader is %s", leader)
-	}
-	if entry, _, err := s.Client.Session().Info(s.ID, s.Query(ctx)); err == nil && entry != nil {
-		return lost.With("the session still exists, on node %s", entry.Node)
-	}
-
-	// A session ends with its node, and a new one shows whether that was why.
-	probe, err := NewSession(ctx, s.Scope, "lockstep diagnosis", s.ttl)
-	if err != nil {
-		cause := failure.From(err, failure.ConsulUnreachable)
-		cause.Evidence = append(cause.Evidence, lost.Evidence...)
-		return cause.With("before that: %s", lost.Message)
-	}
-	defer probe.Close()
-	node := "unknown"
-	if entry, _, err := s.Client.Session().Info(probe.ID, s.Query(ctx)); err == nil && entry != nil {
-		node = entry.Node
-	}
-	return lost.With("a new session works, on node %s. Consul keeps no record of why the old one ended: "+
-		"it was destroyed, it expired, or its node left for a time", node)
 }

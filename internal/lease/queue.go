@@ -49,10 +49,10 @@ func (p Place) Await(ctx context.Context, size int, waiting func()) error {
 	ctx, cancel := wait.Either(ctx, s.ctx)
 	defer cancel()
 	var index uint64
-	for patience, told := time.Duration(0), false; err == nil; told = true {
+	for blockFor, told := time.Duration(0), false; err == nil; told = true {
 		var ahead api.KVPairs
 		err = consul.RetryDuringOutage(ctx, func() (err error) {
-			ahead, index, err = p.ahead(ctx, index, patience)
+			ahead, index, err = p.ahead(ctx, index, blockFor)
 			return err
 		})
 		if err != nil {
@@ -61,10 +61,10 @@ func (p Place) Await(ctx context.Context, size int, waiting func()) error {
 		if len(ahead) < size {
 			return nil
 		}
-		patience = consul.BlockFor
+		blockFor = consul.BlockFor
 		for _, pair := range ahead {
 			if pair.Session == "" {
-				patience = deadPlacePoll
+				blockFor = deadPlacePoll
 				// Consul refuses this until the lock-delay is over.
 				_, _ = s.Txn(ctx, &api.KVTxnOp{Verb: api.KVLock, Key: pair.Key, Session: s.ID}, &api.KVTxnOp{Verb: api.KVDelete, Key: pair.Key})
 			}
@@ -82,10 +82,10 @@ func (p Place) Await(ctx context.Context, size int, waiting func()) error {
 	return err
 }
 
-// ahead lists the places before this one, once the queue has changed from index or after patience.
-func (p Place) ahead(ctx context.Context, index uint64, patience time.Duration) (api.KVPairs, uint64, error) {
+// ahead lists the places before this one, once the queue has changed from index or after blockFor.
+func (p Place) ahead(ctx context.Context, index uint64, blockFor time.Duration) (api.KVPairs, uint64, error) {
 	s := p.session
-	pairs, index, err := s.List(ctx, p.queue, Block{index, patience})
+	pairs, index, err := s.List(ctx, p.queue, Block{index, blockFor})
 	if err != nil {
 		return nil, 0, consul.ExplainKeys(err, "reading "+p.queue, p.queue)
 	}
@@ -99,7 +99,7 @@ func (p Place) ahead(ctx context.Context, index uint64, patience time.Duration) 
 
 // Leave gives the place up.
 func (p Place) Leave() error {
-	ctx, cancel := context.WithTimeout(context.Background(), partingLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
 	defer cancel()
 	_, err := p.session.Txn(ctx, &api.KVTxnOp{Verb: api.KVDelete, Key: p.key})
 	return consul.ExplainKeys(err, "leaving "+p.queue, p.queue)
@@ -107,7 +107,7 @@ func (p Place) Leave() error {
 
 // LeaveAll gives up the session's places in every queue under a prefix.
 func (s *Session) LeaveAll(prefix string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), partingLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
 	defer cancel()
 	pairs, _, err := s.List(ctx, prefix, Now)
 	err = consul.ExplainKeys(err, "reading "+prefix, prefix)

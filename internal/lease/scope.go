@@ -2,7 +2,10 @@ package lease
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,7 +32,7 @@ func (s Scope) Write(ctx context.Context) *api.WriteOptions {
 	return (&api.WriteOptions{Datacenter: s.Datacenter, Namespace: s.Namespace}).WithContext(ctx)
 }
 
-// Block has a read wait until what it reads has changed from Index, or until For has passed.
+// Block makes a read wait until what it reads has changed from Index, or until For has passed.
 type Block struct {
 	Index uint64
 	For   time.Duration
@@ -60,7 +63,7 @@ func (s Scope) Keys(ctx context.Context, prefix string, b Block) ([]string, uint
 }
 
 func read[T any](ctx context.Context, s Scope, b Block, path string, ask func(string, *api.QueryOptions) (T, *api.QueryMeta, error)) (T, uint64, error) {
-	ctx, cancel := context.WithTimeout(ctx, max(requestLimit, b.For+consul.BlockLimit-consul.BlockFor))
+	ctx, cancel := context.WithTimeout(ctx, max(requestTimeout, b.For+consul.BlockLimit-consul.BlockFor))
 	defer cancel()
 	options := s.Query(ctx)
 	options.WaitIndex, options.WaitTime = b.Index, b.For
@@ -73,7 +76,7 @@ func read[T any](ctx context.Context, s Scope, b Block, path string, ask func(st
 
 // Txn carries out key operations, all or none.
 func (s Scope) Txn(ctx context.Context, ops ...*api.KVTxnOp) ([]*api.KVPair, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	ok, response, err := s.Client.Transact(ops, s.Query(ctx))
 	if err != nil {
@@ -92,3 +95,42 @@ func (s Scope) Txn(ctx context.Context, ops ...*api.KVTxnOp) ([]*api.KVPair, err
 	}
 	return pairs, nil
 }
+
+// Changed returns the keys that no longer have their ModifyIndex, which is 0 for one
+// that was absent. It transfers no value, and makes one request for every 64 keys.
+func (s Scope) Changed(ctx context.Context, indexes map[string]uint64) (map[string]bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	changed := map[string]bool{}
+	for keys := range slices.Chunk(slices.Collect(maps.Keys(indexes)), consul.MaxTxnOps) {
+		ops := make([]*api.KVTxnOp, len(keys))
+		for i, key := range keys {
+			ops[i] = &api.KVTxnOp{Verb: api.KVCheckIndex, Key: key, Index: indexes[key]}
+			if indexes[key] == 0 {
+				ops[i].Verb = api.KVCheckNotExists
+			}
+		}
+		_, response, err := s.Client.Transact(ops, s.Query(ctx))
+		if err != nil {
+			return nil, err
+		}
+		for _, refusal := range response.Errors { // Consul goes on past the first
+			if refusal.OpIndex < len(keys) {
+				changed[keys[refusal.OpIndex]] = true
+			}
+		}
+	}
+	return changed, nil
+}
+
+// ModifyIndex returns a key's index for Changed, which is 0 if the key is absent.
+func (s Scope) ModifyIndex(ctx context.Context, key string) (uint64, error) {
+	pair, _, err := s.Get(ctx, key, Now)
+	if pair == nil {
+		return 0, err
+	}
+	return pair.ModifyIndex, nil
+}
+
+// ErrRefused is matched by the error of a transaction that Consul rolled back.
+var ErrRefused = errors.New("transaction refused")

@@ -21,10 +21,10 @@ const (
 	LockDelay = 15 * time.Second
 	// killMargin is the part of LockDelay that is not spent waiting for Terraform.
 	killMargin = 3 * time.Second
-	// requestLimit outlasts a stall that the default session survives.
-	requestLimit = 20 * time.Second
-	// partingLimit bounds the requests that tidy up, which a stop waits for.
-	partingLimit = 3 * time.Second
+	// requestTimeout outlasts a stall that the default session survives.
+	requestTimeout = 20 * time.Second
+	// cleanupTimeout bounds the requests that tidy up, which a stop waits for.
+	cleanupTimeout = 3 * time.Second
 
 	sessionRule = `session_prefix "" { policy = "write" }`
 )
@@ -43,14 +43,14 @@ type Session struct {
 	end      context.CancelCauseFunc
 	renewing sync.WaitGroup
 
-	mu      sync.Mutex
-	renewed time.Time // when the latest renewal that succeeded was sent
-	trouble error     // of the latest one that failed
+	mu       sync.Mutex
+	renewed  time.Time // when the latest renewal that succeeded was sent
+	renewErr error     // of the latest one that failed
 }
 
 // NewSession creates a session. ctx bounds only its creation.
 func NewSession(ctx context.Context, scope Scope, name string, ttl time.Duration) (*Session, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	sent := time.Now()
 	entry := &api.SessionEntry{Name: name, TTL: ttl.String(), LockDelay: LockDelay, Behavior: api.SessionBehaviorRelease}
@@ -77,7 +77,7 @@ func (s *Session) Abandon(cause error) { s.end(cause) }
 func (s *Session) Close() {
 	s.end(errClosed)
 	s.renewing.Wait()
-	ctx, cancel := context.WithTimeout(context.Background(), partingLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), cleanupTimeout)
 	defer cancel()
 	_, _ = s.Client.Session().Destroy(s.ID, s.Write(ctx)) // if this fails, it expires
 }
@@ -118,7 +118,7 @@ func (s *Session) renew() {
 			return
 		}
 		s.mu.Lock()
-		if s.trouble = err; err == nil && sent.After(s.renewed) {
+		if s.renewErr = err; err == nil && sent.After(s.renewed) {
 			s.renewed = sent
 		}
 		s.mu.Unlock()
@@ -130,12 +130,12 @@ func (s *Session) renew() {
 }
 
 // check ends the session if it could have expired, and returns why it has
-// ended. It goes by the clock, so it is right at once after a freeze.
+// ended. It compares times, so it is right at once after a freeze.
 func (s *Session) check() error {
 	s.mu.Lock()
 	// The wall clock counts too: the monotonic one stops while a host sleeps.
 	overdue := time.Since(s.renewed) >= s.ttl || time.Since(s.renewed.Round(0)) >= s.ttl
-	trouble := s.trouble
+	trouble := s.renewErr
 	s.mu.Unlock()
 	if overdue && s.ctx.Err() == nil {
 		lost := s.lost("the session could not be renewed in time, and may have expired")

@@ -19,11 +19,11 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 )
 
-// ErrBusy is the answer to one who would have to wait, and does not want to.
+// ErrBusy is returned in place of a wait, to a caller that has set WaitOptions.Yield.
 var ErrBusy = errors.New("the provider's limit is reached")
 
-// Limits are those that one task is under. Everybody takes them in this order,
-// so that nobody waits for one who waits for them.
+// Limits are the limits that one task is under. Every caller takes them in this
+// order, so that no two can deadlock.
 type Limits []config.ProviderLimit
 
 // Of returns the limits of a task's providers.
@@ -121,7 +121,7 @@ func (l *Limiter) Call(ctx context.Context, limits Limits) (release func(), err 
 	return release, nil
 }
 
-// Pace waits until the rates allow a call, for one who has a line already.
+// Pace waits until the rates allow a call, for a caller that has used ReserveCall.
 func (l *Limiter) Pace(ctx context.Context, limits Limits) error {
 	for _, limit := range limits {
 		if limit.PerSecond == 0 {

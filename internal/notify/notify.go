@@ -24,7 +24,7 @@ import (
 
 const (
 	maxQueued = 2 * config.MaxTasks
-	giveUp    = 15 * time.Minute
+	retryFor  = 15 * time.Minute
 )
 
 // The kinds of event.
@@ -133,7 +133,7 @@ func (n *Notifier) drain(key string) {
 		n.mu.Unlock()
 
 		d := queue[0]
-		_, err := backoff.Retry(n.ctx, func() (struct{}, error) { return struct{}{}, n.post(d) }, backoff.WithMaxElapsedTime(giveUp))
+		_, err := backoff.Retry(n.ctx, func() (struct{}, error) { return struct{}{}, n.post(d) }, backoff.WithMaxElapsedTime(retryFor))
 		if err != nil {
 			n.log.Warn("a notification could not be delivered", "to", d.to.Kind, "task", d.event.Task, "event", d.event.Kind, "error", err)
 		}

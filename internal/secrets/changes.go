@@ -11,10 +11,10 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
-// lookEvery is how often the secrets of a failing task are read. Vault has no way to wait for a change.
-const lookEvery = 2 * time.Second
+// pollInterval is how often the secrets of a failing task are read. Vault has no way to wait for a change.
+const pollInterval = 2 * time.Second
 
-// errNewRequest ends a look that could go on only by writing to Vault, or by taking another lease.
+// errNewRequest ends a poll that could go on only by writing to Vault, or by taking another lease.
 var errNewRequest = errors.New("the templates make a request that their last run did not")
 
 // AwaitChange reports whether the templates come to give something else, before
@@ -23,7 +23,7 @@ func (u *Use) AwaitChange(ctx context.Context) bool {
 	if len(Templates(u.templates...)) == 0 {
 		return false
 	}
-	for wait.Sleep(ctx, lookEvery) {
+	for wait.Sleep(ctx, pollInterval) {
 		if u.hasChanged(ctx) {
 			return true
 		}
@@ -47,28 +47,28 @@ func (u *Use) hasChanged(ctx context.Context) bool {
 	return was.failed || is.read != was.read && is.results != was.results
 }
 
-// looks lets the failing tasks share their reads, so that a password that is wrong
+// sharedReads lets the failing tasks share their reads, so that a password that is wrong
 // for hundreds of them is read no more often than for two. The zero value is ready for use.
-type looks struct {
+type sharedReads struct {
 	mu     sync.Mutex
-	byName map[string]*look
+	byName map[string]*sharedRead
 }
 
-type look struct {
+type sharedRead struct {
 	at     time.Time
 	result func() (reply, error)
 }
 
 // share returns the result of a read that began a moment ago, or else makes one.
-// A moment is less than lookEvery, so no result is older than the run that it is compared with.
-func (ls *looks) share(name string, read func() (reply, error)) (reply, error) {
+// A moment is less than pollInterval, so no result is older than the run that it is compared with.
+func (ls *sharedReads) share(name string, read func() (reply, error)) (reply, error) {
 	ls.mu.Lock()
-	maps.DeleteFunc(ls.byName, func(_ string, l *look) bool { return time.Since(l.at) > lookEvery/2 })
+	maps.DeleteFunc(ls.byName, func(_ string, l *sharedRead) bool { return time.Since(l.at) > pollInterval/2 })
 	if ls.byName == nil {
-		ls.byName = map[string]*look{}
+		ls.byName = map[string]*sharedRead{}
 	}
 	if ls.byName[name] == nil {
-		ls.byName[name] = &look{at: time.Now(), result: sync.OnceValues(read)}
+		ls.byName[name] = &sharedRead{at: time.Now(), result: sync.OnceValues(read)}
 	}
 	l := ls.byName[name]
 	ls.mu.Unlock()

@@ -37,7 +37,7 @@ func TestALookFindsAChangeAndMakesNothing(t *testing.T) {
 				m.change(func() { m.down = false })
 				before := m.changesWithin(5*time.Minute, use)
 				m.change(func() { m.password = "right" })
-				if after := m.changesWithin(2*lookEvery, use); inOutage || before || !after {
+				if after := m.changesWithin(2*pollInterval, use); inOutage || before || !after {
 					m.t.Errorf("it found a change in an outage: %t, before there was one: %t, and after: %t", inOutage, before, after)
 				}
 				for _, path := range []string{"db/creds/device", "gcp/token/device", "pki/issue/device", "pki/issue/absent"} {
@@ -55,7 +55,7 @@ func TestANewTokenChangesALeasedSecret(t *testing.T) {
 		use := m.wantUser("0")
 		use.Release()
 		m.logIn("next-token", time.Hour)
-		if !m.changesWithin(2*lookEvery, use) || len(m.leases) != 1 {
+		if !m.changesWithin(2*pollInterval, use) || len(m.leases) != 1 {
 			m.t.Errorf("it found no change, or took one of %d leases", len(m.leases))
 		}
 	})
@@ -100,7 +100,7 @@ func (s *site) testChanges(t *testing.T) {
 		_, use, _ := r.Resolve(t.Context(), []config.Provider{{Name: "device", TaskEnv: map[string]string{"V": text}}})
 		before := use.hasChanged(t.Context())
 		change()
-		clear(r.looks.byName)
+		clear(r.sharedReads.byName)
 		if after := use.hasChanged(t.Context()); before || !after {
 			t.Errorf("%s has changed before: %t, and after: %t", text, before, after)
 		}

@@ -13,7 +13,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
-// functions returns all that a template may call: hcat's functions, but for
+// functions returns all that a template may call: hcat's functions, except
 // those on files, and with a check around those that would hide a missing value.
 func (r *renderer) functions() template.FuncMap {
 	functions := template.FuncMap{}

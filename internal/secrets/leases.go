@@ -65,13 +65,13 @@ type lease struct {
 	made    time.Time
 
 	// leases.mu guards these.
-	expires time.Time // unless it is renewed
-	lasts   time.Time // how far Vault is known to let it be renewed
-	holders int
-	stop    func()    // ends the renewals
-	worked  time.Time // when a device first took it
-	refused bool      // while it was new
-	onTrial bool      // so it is being given time
+	expires        time.Time // unless it is renewed
+	renewableUntil time.Time // how far Vault is known to let it be renewed
+	holders        int
+	stop           func()    // ends the renewals
+	worked         time.Time // when a device first took it
+	refused        bool      // while it was new
+	onTrial        bool      // so it is being given time
 }
 
 func (ls *leases) request(name string) (_ *request, unleased bool) {
@@ -89,7 +89,7 @@ func (ls *leases) request(name string) (_ *request, unleased bool) {
 	return r, r.unleased
 }
 
-func (ls *leases) change(change func()) {
+func (ls *leases) withLock(change func()) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	change()
@@ -109,7 +109,7 @@ func (v *vault) obtain(ctx context.Context, client *vaultapi.Client, name string
 	}
 
 	var old *lease
-	v.leases.change(func() { old = r.current })
+	v.leases.withLock(func() { old = r.current })
 	if old != nil && old.isAlive(client) && old.outlastsARun(ctx) && old.holdAgain() {
 		return old.reply, old, nil
 	}
@@ -127,7 +127,7 @@ func (v *vault) obtain(ctx context.Context, client *vaultapi.Client, name string
 	r.current, r.unleased = nil, answer.leaseID == ""
 	if !r.unleased {
 		ends := begun.Add(answer.ttl)
-		r.current = &lease{reply: answer, vault: v, request: r, name: name, owner: client, made: begun, expires: ends, lasts: ends}
+		r.current = &lease{reply: answer, vault: v, request: r, name: name, owner: client, made: begun, expires: ends, renewableUntil: ends}
 		r.current.hold()
 	}
 	return answer, r.current, nil
@@ -148,7 +148,7 @@ func (l *lease) outlastsARun(ctx context.Context) bool {
 		l.vault.leases.mu.Lock()
 		defer l.vault.leases.mu.Unlock()
 		needed = max(runAllowance, 2*l.request.longestUse)
-		left, life := time.Until(l.lasts), l.lasts.Sub(l.made)
+		left, life := time.Until(l.renewableUntil), l.renewableUntil.Sub(l.made)
 		return left >= min(needed, life-life/10) || l.onTrial && l.worked.IsZero()
 	}
 	if suffices() {
@@ -197,7 +197,7 @@ func (l *lease) retire() {
 // refused is revoked by its last holder. Any other is left to expire.
 func (l *lease) release(used time.Duration) {
 	var useless bool
-	l.vault.leases.change(func() {
+	l.vault.leases.withLock(func() {
 		l.request.longestUse = max(l.request.longestUse, used)
 		l.holders--
 		if l.holders == 0 {
@@ -211,7 +211,7 @@ func (l *lease) release(used time.Duration) {
 }
 
 func (l *lease) revoke() {
-	ctx, cancel := context.WithTimeout(context.Background(), renewLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), renewTimeout)
 	defer cancel()
 	if err := l.owner.Sys().RevokeWithContext(ctx, l.leaseID); err != nil { // Vault's default policy does not allow it
 		l.vault.log.Debug("a lease that never worked is left to expire", "secret", l.name, "error", explain(err, "revoking it"))
@@ -243,7 +243,7 @@ func (l *lease) refuse(handedOut time.Time) Refusal {
 }
 
 func (l *lease) endTrial() {
-	l.vault.leases.change(func() {
+	l.vault.leases.withLock(func() {
 		l.onTrial = false
 		if l.worked.IsZero() {
 			l.retire()
@@ -256,10 +256,10 @@ func (l *lease) endTrial() {
 func (l *lease) keepRenewing(ctx context.Context) {
 	for failing := false; ; {
 		var left time.Duration
-		l.vault.leases.change(func() { left = time.Until(l.expires) })
-		pause := max(left/3, renewSoonest)
+		l.vault.leases.withLock(func() { left = time.Until(l.expires) })
+		pause := max(left/3, minRenewPause)
 		if failing {
-			pause = min(pause, renewAgain)
+			pause = min(pause, maxRenewRetryPause)
 		}
 		if !wait.Sleep(ctx, pause) {
 			return
@@ -278,7 +278,7 @@ func (l *lease) keepRenewing(ctx context.Context) {
 
 // renew asks for the lease to end after term. Vault grants less near its maximum.
 func (l *lease) renew(ctx context.Context, term time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, min(renewLimit, max(l.ttl/3, time.Second)))
+	ctx, cancel := context.WithTimeout(ctx, min(renewTimeout, max(l.ttl/3, time.Second)))
 	defer cancel()
 	begun := time.Now()
 	granted, err := l.owner.Sys().RenewWithContext(ctx, l.leaseID, int(term.Seconds()))
@@ -293,8 +293,8 @@ func (l *lease) renew(ctx context.Context, term time.Duration) error {
 	}
 	ttl := seconds(granted.LeaseDuration)
 	l.expires = begun.Add(min(ttl, l.ttl)) // a longer term is about to be taken back
-	if ends := begun.Add(ttl); ends.After(l.lasts) {
-		l.lasts = ends
+	if ends := begun.Add(ttl); ends.After(l.renewableUntil) {
+		l.renewableUntil = ends
 	}
 	return nil
 }

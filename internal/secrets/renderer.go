@@ -24,7 +24,7 @@ type renderer struct {
 	resolver *Resolver
 	ctx      context.Context
 	use      *Use
-	// earlier is set in a look for changes since that run.
+	// earlier is set when polling for changes since that run.
 	earlier *Use
 
 	recalled map[string]any // by the request's name
@@ -39,7 +39,7 @@ func newRenderer(resolver *Resolver, providers []config.Provider) *renderer {
 
 // renderAll returns the providers with every template replaced by its result.
 func (r *renderer) renderAll(ctx context.Context) ([]config.Provider, error) {
-	ctx, cancel := context.WithTimeout(ctx, resolveLimit)
+	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
 	defer cancel()
 	r.ctx = ctx
 	r.resolver.redactor.Rotate("Consul's token", r.resolver.consul.Token())
@@ -95,7 +95,7 @@ func (r *renderer) recall(d dep.Dependency) (value any, found bool) {
 		value, r.err = r.fromVault(d.ID(), path, kind == "vault.write", func(client *vaultapi.Client) (reply, error) { return writeOrList(r.ctx, client, d) })
 	case named && r.earlier != nil:
 		var answer reply
-		answer, r.err = r.resolver.looks.share(d.ID(), func() (reply, error) {
+		answer, r.err = r.resolver.sharedReads.share(d.ID(), func() (reply, error) {
 			value, err := r.fromConsul(d)
 			return reply{value: value}, err
 		})
@@ -156,7 +156,7 @@ func (r *renderer) readSecret(path string) (any, error) {
 	return value, nil
 }
 
-// fromVault makes a request, unless a lease answers it or a look must not repeat it.
+// fromVault makes a request, unless a lease answers it or a poll must not repeat it.
 func (r *renderer) fromVault(name, path string, writes bool, ask func(*vaultapi.Client) (reply, error)) (any, error) {
 	v := r.resolver.vault
 	if v == nil {
@@ -188,7 +188,7 @@ func (r *renderer) fromVault(name, path string, writes bool, ask func(*vaultapi.
 		case oneOff || writes:
 			return nil, errNewRequest
 		}
-		answer, err = r.resolver.looks.share(name, obtain)
+		answer, err = r.resolver.sharedReads.share(name, obtain)
 	}
 	if writes || err == nil && !answer.repeatable {
 		r.use.oneOffs[name] = fetched{answer.value, err}

@@ -24,15 +24,15 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/redact"
 )
 
-const resolveLimit = 30 * time.Second
+const resolveTimeout = 30 * time.Second
 
 // Resolver evaluates templates. It is safe for concurrent use.
 type Resolver struct {
-	consul    *consul.Client
-	namespace string
-	vault     *vault // nil where Vault is not configured
-	redactor  *redact.Redactor
-	looks     looks
+	consul      *consul.Client
+	namespace   string
+	vault       *vault // nil where Vault is not configured
+	redactor    *redact.Redactor
+	sharedReads sharedReads
 }
 
 // New returns a Resolver. It sends nothing until it is used.
@@ -54,7 +54,7 @@ func (r *Resolver) Run(ctx context.Context) {
 	}
 }
 
-// ReloadTLS reads Vault's TLS files again. New requests go by them once use is called.
+// ReloadTLS reads Vault's TLS files again. New requests use them once use is called.
 func (r *Resolver) ReloadTLS() (use func(), err error) {
 	if r.vault == nil {
 		return func() {}, nil
@@ -71,7 +71,7 @@ func Validate(providers []config.Provider) error {
 	var problems []error
 	for _, p := range providers {
 		for _, text := range Templates(p) {
-			if _, err := template.New("value").Funcs(known()).Parse(text); err != nil {
+			if _, err := template.New("value").Funcs(knownFunctions()).Parse(text); err != nil {
 				problems = append(problems, fmt.Errorf("%s: terraform_provider %q: %w", p.Place, p.Name, err))
 			}
 		}
@@ -97,8 +97,8 @@ func (r *Resolver) Resolve(ctx context.Context, providers []config.Provider) ([]
 var (
 	action = regexp.MustCompile(`(?s){{(.*?)}}`)
 	word   = regexp.MustCompile(`[.$]?\w+`)
-	// known is the names of the functions.
-	known = sync.OnceValue(func() template.FuncMap { return new(renderer).functions() })
+	// knownFunctions is the names of the functions.
+	knownFunctions = sync.OnceValue(func() template.FuncMap { return new(renderer).functions() })
 )
 
 // isTemplate tells a template from text such as the password pa{{ss}}word: one
@@ -106,11 +106,11 @@ var (
 func isTemplate(text string) bool {
 	return slices.ContainsFunc(action.FindAllString(text, -1), func(action string) bool {
 		return strings.ContainsAny(action, "\"`") ||
-			slices.ContainsFunc(word.FindAllString(action, -1), func(name string) bool { return known()[name] != nil })
+			slices.ContainsFunc(word.FindAllString(action, -1), func(name string) bool { return knownFunctions()[name] != nil })
 	})
 }
 
-// Templates lists those in the arguments and the task_env of some providers.
+// Templates lists the templates in the arguments and the task_env of some providers.
 func Templates(providers ...config.Provider) (texts []string) {
 	for _, p := range providers {
 		_, _ = transform(p, func(_, text string) (string, error) {

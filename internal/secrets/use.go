@@ -22,7 +22,7 @@ type Use struct {
 	tokens    []context.CancelFunc // each ends the renewals of a token that a template has made
 	releasing sync.Once
 
-	// AwaitChange goes by these.
+	// These are for AwaitChange.
 	client  *vaultapi.Client   // with the token that Vault was asked with
 	oneOffs map[string]fetched // the requests that must not be repeated, by name
 	outcome outcome
@@ -57,7 +57,7 @@ type Refusal int
 
 // Of several leases, the one that is furthest down this list decides.
 const (
-	Wrong    Refusal = iota // nothing speaks for it
+	Wrong    Refusal = iota // there is no reason to try again
 	Replaced                // a lease may have been revoked, and the next run gets a new one
 	TooNew                  // a lease may not work yet, and the next run gets the same
 )
@@ -74,14 +74,14 @@ func (u *Use) Refused() Refusal {
 // Worked notes that a device has taken the credentials. Call it before Release.
 func (u *Use) Worked() {
 	for _, l := range u.leases {
-		l.vault.leases.change(func() { l.worked = cmp.Or(l.worked, time.Now()) })
+		l.vault.leases.withLock(func() { l.worked = cmp.Or(l.worked, time.Now()) })
 	}
 }
 
 // TooNew reports whether some lease is so new that it may not work yet.
 func (u *Use) TooNew() (tooNew bool) {
 	for _, l := range u.leases {
-		l.vault.leases.change(func() { tooNew = tooNew || l.wasNew(u.begun) })
+		l.vault.leases.withLock(func() { tooNew = tooNew || l.wasNew(u.begun) })
 	}
 	return tooNew
 }

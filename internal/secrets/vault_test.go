@@ -66,7 +66,7 @@ func (s *site) testRenewals(t *testing.T) {
 	testenv.Must(t, err)
 	term, err := shown.TokenTTL()
 	testenv.Must(t, err)
-	if maximum := l.lasts.Sub(l.made); maximum.Round(time.Minute) != 10*time.Minute || term.Round(time.Minute) != time.Minute {
+	if maximum := l.renewableUntil.Sub(l.made); maximum.Round(time.Minute) != 10*time.Minute || term.Round(time.Minute) != time.Minute {
 		t.Errorf("its maximum is taken for %s, and it is left with %s", maximum, term)
 	}
 	testenv.Must(t, s.vault.Sys().Revoke(l.leaseID))

@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	renewAgain   = 5 * time.Second        // the longest pause after a renewal that failed
-	renewSoonest = 500 * time.Millisecond // the shortest after any
-	renewLimit   = 10 * time.Second       // for one request
+	maxRenewRetryPause = 5 * time.Second        // the longest pause after a renewal that failed
+	minRenewPause      = 500 * time.Millisecond // the shortest after any
+	renewTimeout       = 10 * time.Second       // for one request
 )
 
 // login returns a client with the token, and another whenever that changes in its file.
@@ -107,7 +107,7 @@ func (v *vault) keepMadeToken(parent *vaultapi.Client, token string, ttl time.Du
 
 // keepToken renews the token of the client that login gives, until ctx ends.
 func (v *vault) keepToken(ctx context.Context, login func(context.Context) (*vaultapi.Client, error)) {
-	pause := renewAgain
+	pause := maxRenewRetryPause
 	for failing := false; ; {
 		ttl, err := renewToken(ctx, login)
 		if err != nil && !failing && ctx.Err() == nil {
@@ -116,11 +116,11 @@ func (v *vault) keepToken(ctx context.Context, login func(context.Context) (*vau
 		failing = err != nil
 		switch {
 		case failing:
-			pause = min(pause, renewAgain)
+			pause = min(pause, maxRenewRetryPause)
 		case ttl == 0:
 			pause = time.Hour // by then, the agent's file may hold one that can be renewed
 		default:
-			pause = max(ttl/3, renewSoonest)
+			pause = max(ttl/3, minRenewPause)
 		}
 		if !wait.Sleep(ctx, pause) {
 			return
@@ -134,7 +134,7 @@ func renewToken(ctx context.Context, login func(context.Context) (*vaultapi.Clie
 	if err != nil {
 		return 0, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, renewLimit)
+	ctx, cancel := context.WithTimeout(ctx, renewTimeout)
 	defer cancel()
 	token, err := client.Auth().Token().LookupSelfWithContext(ctx)
 	if err != nil {

@@ -3,10 +3,6 @@
 package snapshot
 
 import (
-	"maps"
-	"net"
-	"slices"
-	"strconv"
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
@@ -45,60 +41,6 @@ type Intention struct {
 	Action               string            `json:"action"` // allow, deny, or l7 for one that goes by the request
 	Precedence           int               `json:"precedence"`
 	Meta                 map[string]string `json:"meta"`
-}
-
-// Weights are an instance's share of the traffic, by its status.
-type Weights struct {
-	Passing int `json:"passing"`
-	Warning int `json:"warning"`
-}
-
-// DefaultWeights are those of an instance that sets none.
-var DefaultWeights = Weights{Passing: 1, Warning: 1}
-
-// Instance is one entry of the services variable. Its tags are sorted.
-type Instance struct {
-	ID                  string            `json:"id"`
-	Name                string            `json:"name"`
-	Kind                string            `json:"kind"`
-	Address             string            `json:"address"`
-	Port                int               `json:"port"`
-	Meta                map[string]string `json:"meta"`
-	Tags                []string          `json:"tags"`
-	Namespace           string            `json:"namespace"`
-	Status              string            `json:"status"`
-	Node                string            `json:"node"`
-	NodeID              string            `json:"node_id"`
-	NodeAddress         string            `json:"node_address"`
-	NodeDatacenter      string            `json:"node_datacenter"`
-	NodeTaggedAddresses map[string]string `json:"node_tagged_addresses"`
-	NodeMeta            map[string]string `json:"node_meta"`
-	UserDefinedMeta     map[string]string `json:"cts_user_defined_meta"`
-	Weights             Weights           `json:"weights,omitzero"` // zero for DefaultWeights
-}
-
-// Key is the instance's key in the services variable.
-func (i Instance) Key() string {
-	if i.Namespace != "" {
-		return i.ID + "." + i.Node + "." + i.Namespace + "." + i.NodeDatacenter
-	}
-	return i.ID + "." + i.Node + "." + i.NodeDatacenter
-}
-
-// Draining is the status of an instance that has left Consul, and is kept for a time.
-const Draining = "draining"
-
-// Endpoint is where the instance is reached.
-func (i Instance) Endpoint() string { return net.JoinHostPort(i.Address, strconv.Itoa(i.Port)) }
-
-// Equal reports whether a module would see no difference.
-func (i Instance) Equal(other Instance) bool {
-	text := func(i Instance) [10]string {
-		return [...]string{i.ID, i.Name, i.Kind, i.Address, i.Namespace, i.Status, i.Node, i.NodeID, i.NodeAddress, i.NodeDatacenter}
-	}
-	return text(i) == text(other) && i.Port == other.Port && i.Weights == other.Weights && slices.Equal(i.Tags, other.Tags) &&
-		maps.Equal(i.Meta, other.Meta) && maps.Equal(i.NodeMeta, other.NodeMeta) &&
-		maps.Equal(i.NodeTaggedAddresses, other.NodeTaggedAddresses) && maps.Equal(i.UserDefinedMeta, other.UserDefinedMeta)
 }
 
 // Add puts an instance into Services. It refuses one whose key is another's.

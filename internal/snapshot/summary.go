@@ -36,7 +36,7 @@ type Source struct {
 // Contents is exactly what was applied. It never changes: a new one replaces it.
 type Contents struct {
 	Entries map[string][]Entry `json:"entries"`        // by query, sorted
-	Data    *Snapshot          `json:"data,omitempty"` // what the module was given, if that still stands
+	Data    *Snapshot          `json:"data,omitempty"` // what the module was given, if that still holds
 }
 
 // Entry is one instance, service or key in an answer.
@@ -52,7 +52,7 @@ func compareEntries(a, b Entry) int {
 // Sort puts entries into the order that Missing needs.
 func Sort(entries []Entry) { slices.SortFunc(entries, compareEntries) }
 
-// Missing returns those of some entries that a sorted list lacks.
+// Missing returns the entries that a sorted list lacks.
 func Missing(entries, from []Entry) (missing []Entry) {
 	for _, entry := range entries {
 		if _, found := slices.BinarySearchFunc(from, entry, compareEntries); !found {
@@ -80,7 +80,7 @@ type Rewind struct {
 	Since  time.Time `json:"since"`
 }
 
-// Indexes are those of all Consul's keys and of all its nodes; 0 if unknown.
+// Indexes are Consul's indexes for all keys and for all nodes; 0 if unknown.
 type Indexes [2]uint64
 
 // Behind reports whether Consul as a whole was further on at other.
@@ -93,7 +93,7 @@ func (now Indexes) Behind(other Indexes) bool {
 	return false
 }
 
-// Entries returns those of one query, and whether they are known.
+// Entries returns the entries of one query, and whether they are known.
 func (s Summary) Entries(query string) (entries []Entry, known bool) {
 	if s.Contents != nil {
 		entries, known = s.Contents.Entries[query]
@@ -111,24 +111,24 @@ func (s Summary) Data() *Snapshot {
 
 // WithData returns the summary with other data, which may be nil.
 func (s Summary) WithData(data *Snapshot) Summary {
-	whole := Contents{Data: data}
+	contents := Contents{Data: data}
 	if s.Contents != nil {
-		whole.Entries = s.Contents.Entries
+		contents.Entries = s.Contents.Entries
 	}
-	s.Contents = &whole
+	s.Contents = &contents
 	return s
 }
 
-// Accept has later answers compared with one that an operator has vouched for.
-func (s *Summary) Accept(vouched Summary) {
-	vouched.Digest = s.Digest // it has not been applied yet
-	*s = vouched.WithData(s.Data())
+// Accept makes an answer that an operator has approved the one that later answers are compared with.
+func (s *Summary) Accept(approved Summary) {
+	approved.Digest = s.Digest // it has not been applied yet
+	*s = approved.WithData(s.Data())
 }
 
 // AddPartial adds a summary that was applied in part, so that what that run made is
 // protected too.
 func (s *Summary) AddPartial(partly Summary) {
-	sources, whole := maps.Clone(partly.Sources), Contents{Entries: map[string][]Entry{}, Data: s.Data()}
+	sources, contents := maps.Clone(partly.Sources), Contents{Entries: map[string][]Entry{}, Data: s.Data()}
 	for query, source := range s.Sources {
 		if source.Count > sources[query].Count {
 			sources[query] = source
@@ -143,7 +143,7 @@ func (s *Summary) AddPartial(partly Summary) {
 		both := slices.Concat(was, Missing(now, was))
 		Sort(both)
 		source.Count = max(source.Count, len(both))
-		sources[query], whole.Entries[query] = source, both
+		sources[query], contents.Entries[query] = source, both
 	}
-	s.Sources, s.Indexes, s.Contents = sources, partly.Indexes, &whole
+	s.Sources, s.Indexes, s.Contents = sources, partly.Indexes, &contents
 }

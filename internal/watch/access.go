@@ -54,7 +54,7 @@ func (a *accessCheck) evidenceOfHiding(ctx context.Context, l loss) (string, err
 			canRead = len(l.gone) > 0 || !l.certain() && l.view.NeedsSuffice
 		}
 	}
-	// A blocking query that is served by streaming never carries the mark.
+	// A blocking query that is served by streaming is never marked as filtered.
 	if l.certain() && (!a.noACLs || l.view.Count == 0 || l.answer.Filtered) {
 		if err := a.subscription.confirm(ctx, l); err != nil {
 			return "", err
@@ -69,7 +69,7 @@ func (a *accessCheck) evidenceOfHiding(ctx context.Context, l loss) (string, err
 	case canRead, a.noACLs, l.view.Count > 0: // a narrow token is no cause for doubt
 		return "", nil
 	}
-	sign, err := l.input.SignOfBlindness(ctx, client, l.answer)
+	sign, err := l.input.SignOfHiding(ctx, client, l.answer)
 	if err != nil {
 		return "", explainConfirming(err, q)
 	}

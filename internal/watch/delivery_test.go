@@ -25,7 +25,7 @@ type rig struct {
 	wakes int
 }
 
-func (b *rig) changed(_ source.Query, n news) {
+func (b *rig) changed(_ source.Query, n update) {
 	if !n.onlyIndex {
 		b.wakes++
 	}

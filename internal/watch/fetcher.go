@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	readLimit = 30 * time.Second
+	readTimeout = 30 * time.Second
 	// maxPause keeps the first change after a restart of Consul within 5 s.
 	maxPause = 2 * time.Second
 )
@@ -100,11 +100,11 @@ func (f *fetcher) request(ctx context.Context) (*source.Answer, error) {
 	return owner.read(ctx, q, defaultConsistency)
 }
 
-// unchanged reports whether the sieve has found the query's answer to be what the watch shows.
+// unchanged reports whether a batched read has found the query's answer to be what the watch shows.
 func (f *fetcher) unchanged(ctx context.Context) bool {
 	w, latest := f.watch, f.latest.answer
-	q, canSieve := w.query.(source.Batchable)
-	if !canSieve || latest == nil || !w.owner.sieve.unchanged(ctx, q, latest.Digest) {
+	q, batchable := w.query.(source.Batchable)
+	if !batchable || latest == nil || !w.owner.keyBatcher.unchanged(ctx, q, latest.Digest) {
 		return false
 	}
 	w.owner.mu.Lock()
@@ -134,7 +134,7 @@ func (f *fetcher) block(ctx context.Context, release func()) (*source.Answer, er
 	options.WaitIndex, options.WaitTime = f.index, consul.BlockFor
 	answer, err := source.Ask(owner.client, q, options)
 	if err == nil {
-		f.watch.keepMark(answer)
+		f.watch.inheritFiltered(answer)
 	}
 	if ctx.Err() == nil {
 		release()
@@ -159,7 +159,7 @@ func (w *Watcher) read(ctx context.Context, q source.Query, mode consistency) (*
 		return nil, err
 	}
 	defer release()
-	ctx, cancel := context.WithTimeout(ctx, readLimit)
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	options := q.Options(ctx)
 	options.RequireConsistent = mode == consistent

@@ -90,7 +90,7 @@ func (p *poller) stop() {
 	p.detach(&p.fallback)
 }
 
-func (p *poller) changed(q source.Query, n news) {
+func (p *poller) changed(q source.Query, n update) {
 	for _, waker := range slices.Concat(p.facts.Wakers, p.facts.Fallback) {
 		if waker.Query == q && n.change.Wakes(waker) {
 			wait.Wake(p.woken)

@@ -16,8 +16,8 @@ const (
 	// unhealthyAfter is how long Consul may fail before Health says so.
 	unhealthyAfter = 10 * time.Second
 	probeInterval  = 2 * time.Second
-	// absent names neither a key nor a node, so that asking for it costs nothing.
-	absent = "lockstep-probe"
+	// probeName names neither a key nor a node, so that asking for it costs nothing.
+	probeName = "lockstep-probe"
 )
 
 // Run probes Consul until ctx ends, for two things that a blocking query can't
@@ -32,7 +32,7 @@ func (w *Watcher) Run(ctx context.Context) {
 		}
 		w.noteProbe(err)
 		w.mu.Lock()
-		reached := w.reached
+		reached := w.highestIndexes
 		w.mu.Unlock()
 		w.noteIndexes(w.confirmedIndexes(ctx, reached))
 		if !wait.Sleep(ctx, probeInterval) {
@@ -58,7 +58,7 @@ func (w *Watcher) noteProbe(err error) {
 	}
 }
 
-// RecentlyHealthy reports whether Consul has answered every probe of late. A query that fails even so fails by itself.
+// RecentlyHealthy reports whether Consul has answered every recent probe. If so, a query that fails has a cause of its own.
 func (w *Watcher) RecentlyHealthy() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -74,15 +74,15 @@ func (w *Watcher) confirmedIndexes(ctx context.Context, others snapshot.Indexes)
 	return w.indexes(ctx, consistent)
 }
 
-// indexes returns those of all keys and of all nodes, or 0 for one that is unknown.
+// indexes returns the indexes of all keys and of all nodes, or 0 for one that is unknown.
 func (w *Watcher) indexes(ctx context.Context, mode consistency) (indexes snapshot.Indexes) {
 	ctx, cancel := context.WithTimeout(ctx, probeInterval)
 	defer cancel()
 	options := (&api.QueryOptions{RequireConsistent: mode == consistent}).WithContext(ctx)
-	if _, meta, err := w.client.KV().Keys(w.client.OwnPath()+"/"+absent+"/", "", options); err == nil {
+	if _, meta, err := w.client.KV().Keys(w.client.OwnPath()+"/"+probeName+"/", "", options); err == nil {
 		indexes[0] = meta.LastIndex
 	}
-	if _, meta, err := w.client.Catalog().Node(absent, options); err == nil {
+	if _, meta, err := w.client.Catalog().Node(probeName, options); err == nil {
 		indexes[1] = meta.LastIndex
 	}
 	return indexes
@@ -92,12 +92,12 @@ func (w *Watcher) indexes(ctx context.Context, mode consistency) (indexes snapsh
 func (w *Watcher) noteIndexes(indexes snapshot.Indexes) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !indexes.Behind(w.reached) {
-		w.reached = snapshot.Indexes{max(w.reached[0], indexes[0]), max(w.reached[1], indexes[1])}
+	if !indexes.Behind(w.highestIndexes) {
+		w.highestIndexes = snapshot.Indexes{max(w.highestIndexes[0], indexes[0]), max(w.highestIndexes[1], indexes[1])}
 		return
 	}
 	w.log.Warn("Consul's index went backwards: it was rebuilt or restored")
-	w.reached = indexes
+	w.highestIndexes = indexes
 	w.startEpoch()
 }
 
@@ -107,7 +107,7 @@ func (w *Watcher) AwaitConsistentRead(ctx context.Context, limit time.Duration) 
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	_ = consul.RetryDuringOutage(ctx, func() error {
-		_, _, err := w.client.Catalog().Node(absent, (&api.QueryOptions{RequireConsistent: true}).WithContext(ctx))
+		_, _, err := w.client.Catalog().Node(probeName, (&api.QueryOptions{RequireConsistent: true}).WithContext(ctx))
 		return consul.Explain(err, "waiting for it", "")
 	})
 }
@@ -132,4 +132,33 @@ func (w *Watcher) Health() *failure.Error {
 		return refusal
 	}
 	return nil
+}
+
+// epoch is a stretch of time in which Consul's indexes only rise. It ends when
+// Consul is found to have been rebuilt or restored, and then no index or answer
+// from it means anything.
+type epoch struct {
+	ctx context.Context
+	end context.CancelFunc
+}
+
+func newEpoch() *epoch {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &epoch{ctx: ctx, end: cancel}
+}
+
+func (w *Watcher) currentEpoch() *epoch {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.epoch
+}
+
+// startEpoch makes every watch read again. Until one has, its answer is
+// unknown. The caller holds w.mu.
+func (w *Watcher) startEpoch() {
+	w.epoch.end()
+	w.epoch = newEpoch()
+	for _, shared := range w.watches {
+		shared.forget()
+	}
 }

@@ -29,11 +29,11 @@ type Reading struct {
 
 // part is one input, with its answer.
 type part struct {
-	input  source.Input
-	source *source.Source
-	answer *source.Answer
-	view   source.View
-	cutOff *failure.Error // why the answer is an old one, from a datacenter that can't be reached
+	input       source.Input
+	source      *source.Source
+	answer      *source.Answer
+	view        source.View
+	unreachable *failure.Error // why the answer is an old one, from a datacenter that can't be reached
 }
 
 // Read returns the newest answers. While any is pending or failing it returns
@@ -53,7 +53,7 @@ func (s *Subscription) Read() (Reading, error) {
 			trigger.Write(view.Trigger)
 			weights = append(weights, view.Weights...)
 		}
-		p.markCutOff(all, trigger)
+		p.markUnreachable(all, trigger)
 	}
 	if weights != nil {
 		weights = fmt.Appendf(nil, "%x", sha256.Sum256(weights))
@@ -67,9 +67,9 @@ func (s *Subscription) Read() (Reading, error) {
 	}, nil
 }
 
-// markCutOff has a run tell of a datacenter that goes, or comes back.
-func (p part) markCutOff(digests ...io.Writer) {
-	if p.cutOff != nil {
+// markUnreachable changes the digests when a datacenter goes or comes back, so that a run reports it.
+func (p part) markUnreachable(digests ...io.Writer) {
+	if p.unreachable != nil {
 		fmt.Fprint(io.MultiWriter(digests...), "cut off: ", p.input.Query())
 	}
 }
@@ -87,11 +87,11 @@ func (s *Subscription) answers() ([]part, error) {
 			return nil, shared.err
 		}
 		pending, anyAnswers = pending || shared.answer == nil, anyAnswers || shared.err == nil
-		parts[i] = part{input: in.Input, source: in.source, answer: shared.answer, cutOff: shared.err}
+		parts[i] = part{input: in.Input, source: in.source, answer: shared.answer, unreachable: shared.err}
 	}
 	switch {
 	case !anyAnswers && len(parts) > 0:
-		return nil, parts[0].cutOff
+		return nil, parts[0].unreachable
 	case pending:
 		return nil, ErrPending
 	}
@@ -146,7 +146,7 @@ func (r Reading) Snapshot() (snapshot.Snapshot, error) {
 func (r Reading) DigestsWithoutInstances() (all, trigger string, instancesTrigger bool) {
 	allSum, triggerSum := sha256.New(), sha256.New()
 	for _, p := range r.parts {
-		p.markCutOff(allSum, triggerSum)
+		p.markUnreachable(allSum, triggerSum)
 		_, isListing := p.input.(source.Listing)
 		if p.view.OfServices && p.source.Visible {
 			instancesTrigger = instancesTrigger || p.source.Triggers
@@ -180,8 +180,8 @@ func (r Reading) InstanceKeys() map[string]bool {
 // Omission returns why the reading lacks a service that the task asks for, or nil.
 func (r Reading) Omission() *failure.Error {
 	for _, p := range r.parts {
-		if p.cutOff != nil {
-			return failure.New(p.cutOff.Code, "%s can't be read, so its instances are kept as they were; all else is applied", p.input.Query()).With("%s", p.cutOff.Message)
+		if p.unreachable != nil {
+			return failure.New(p.unreachable.Code, "%s can't be read, so its instances are kept as they were; all else is applied", p.input.Query()).With("%s", p.unreachable.Message)
 		}
 		if names := p.view.Omitted; len(names) > 0 {
 			return failure.New(failure.InputInvalid, "Consul can't be asked for the service %q, so the task has applied all but that", names[0]).
@@ -210,7 +210,7 @@ func (r Reading) Summary() snapshot.Summary {
 	whole := &snapshot.Contents{Entries: make(map[string][]snapshot.Entry, len(r.parts))}
 	summary := snapshot.Summary{Digest: r.Digest, Sources: make(map[string]snapshot.Source, len(r.parts)), Contents: whole}
 	r.from.watcher.mu.Lock()
-	summary.Indexes = r.from.watcher.reached
+	summary.Indexes = r.from.watcher.highestIndexes
 	r.from.watcher.mu.Unlock()
 	for _, p := range r.parts {
 		summary.Sources[p.view.Key] = snapshot.Source{Count: p.view.Count, Index: p.answer.Index, Filtered: p.answer.Filtered}

@@ -22,7 +22,7 @@ func (w *Watcher) OnceForSet(ctx context.Context, set config.TaskSet) (Reading, 
 	return w.once(ctx, source.ForSet(set), &snapshot.Summary{})
 }
 
-// Kinds returns those of the instances that the set's tag and filter take, by the name of their service as they spell it.
+// Kinds returns the kinds of the instances that the set's tag and filter take, by the name of their service as they spell it.
 func (r Reading) Kinds() map[string][]string {
 	kinds := map[string][]string{}
 	for _, p := range r.parts {
@@ -33,7 +33,7 @@ func (r Reading) Kinds() map[string][]string {
 	return kinds
 }
 
-// CatalogIndex is that of the catalog's answer.
+// CatalogIndex is the index of the catalog's answer.
 func (r Reading) CatalogIndex() uint64 { return r.parts[0].answer.Index }
 
 // VerifyGone is Verify for a service that the reading's Kinds lack, and that the catalog had at some index.

@@ -57,7 +57,7 @@ func (s *Subscription) Close() {
 	s.updateWatches()
 }
 
-func (s *Subscription) changed(q source.Query, n news) {
+func (s *Subscription) changed(q source.Query, n update) {
 	if n.onlyIndex || n.change.SameKinds && s.sources[0].OnlyKinds {
 		return
 	}

@@ -24,7 +24,7 @@ var ErrStale = errors.New("the data changed while it was being confirmed")
 // a rewind are no error where applied has their data: applied.Rewind then tells the caller to keep them.
 func (r Reading) Verify(ctx context.Context, applied *snapshot.Summary) error {
 	s := r.from
-	ctx, cancel := context.WithTimeout(ctx, readLimit)
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	access := accessCheck{subscription: s, applied: applied}
 	var losses []loss
@@ -77,9 +77,9 @@ func (r Reading) lacksAnyOf(data *snapshot.Snapshot) bool {
 }
 
 // catchUp asks the leader again if an answer is older than what was applied, which would bring dead
-// instances back. A watch does the same, but its first answer has none before it to go by.
+// instances back. A watch does the same, but its first answer has none before it to compare with.
 func (s *Subscription) catchUp(ctx context.Context, p part, was snapshot.Source) error {
-	behind := p.cutOff == nil && p.answer.Index < was.Index
+	behind := p.unreachable == nil && p.answer.Index < was.Index
 	if !behind {
 		return nil
 	}
@@ -94,8 +94,8 @@ func (s *Subscription) catchUp(ctx context.Context, p part, was snapshot.Source)
 	return ErrStale
 }
 
-// confirm repeats a query as a consistent read. If that does not bear a loss out,
-// or has another mark, confirm publishes it and returns ErrStale. Other changes
+// confirm repeats a query as a consistent read. If that does not show the loss,
+// or differs in Filtered, confirm publishes it and returns ErrStale. Other changes
 // are left to the watch, or a busy service would never get its turn.
 func (s *Subscription) confirm(ctx context.Context, l loss) error {
 	fresh, err := s.watcher.read(ctx, l.input.Query(), consistent)
@@ -132,7 +132,7 @@ func (r Reading) Refresh(ctx context.Context, services ...string) {
 		return own != "" && len(services) > 0 && !slices.ContainsFunc(services, func(name string) bool { return strings.EqualFold(name, own) })
 	}
 	for _, p := range r.parts {
-		if p.cutOff != nil || isForAnother(p.input.Query()) {
+		if p.unreachable != nil || isForAnother(p.input.Query()) {
 			continue
 		}
 		fresh, err := r.from.watcher.read(ctx, p.input.Query(), consistent)

@@ -35,13 +35,13 @@ type result struct {
 	err    *failure.Error
 }
 
-// listener is told, with Watcher.mu held, that a watch has news. It must not block.
+// listener is told, with Watcher.mu held, that a watch has changed. It must not block.
 type listener interface {
-	changed(source.Query, news)
+	changed(source.Query, update)
 }
 
-// news says how a watch has changed.
-type news struct {
+// update says how a watch has changed.
+type update struct {
 	answered  bool // it has an answer now, and no error
 	onlyIndex bool // the data is as it was
 	change    source.Change
@@ -100,7 +100,7 @@ func (w *watch) shows(r result) bool {
 func sameData(a, b *source.Answer) bool { return a.Digest == b.Digest && a.Filtered == b.Filtered }
 
 // correct publishes the answer to a consistent read, which has shown that an
-// earlier one is out of date. If the watch has moved on by itself, it takes only the mark.
+// earlier one is out of date. If the watch has moved on by itself, it takes only Filtered.
 func (w *watch) correct(outdated, fresh *source.Answer) {
 	stillShown := w.answer == outdated ||
 		w.answer != nil && sameData(w.answer, outdated) && w.answer.Index <= fresh.Index
@@ -113,15 +113,15 @@ func (w *watch) correct(outdated, fresh *source.Answer) {
 	}
 }
 
-// keepMark gives the answer to a blocking query the mark of the one before it.
-// Where streaming serves such a query, it never has its own.
-func (w *watch) keepMark(blocked *source.Answer) {
+// inheritFiltered copies Filtered to the answer of a blocking query from the answer before it.
+// Where streaming serves such a query, Consul never sets it.
+func (w *watch) inheritFiltered(blocked *source.Answer) {
 	w.owner.mu.Lock()
 	defer w.owner.mu.Unlock()
 	blocked.Filtered = blocked.Filtered || w.answer != nil && w.answer.Filtered
 }
 
-// superseded reports whether r has lost its worth on the way.
+// superseded reports whether r went out of date while hcat carried it.
 func (w *watch) superseded(r result) bool {
 	switch {
 	case r.epoch != w.owner.epoch, r.serial == w.published:
@@ -154,7 +154,7 @@ func (w *watch) setError(err *failure.Error) {
 		w.owner.log.Debug("a watch failed", "query", w.query.String(), "code", err.Code, "error", err.Message)
 	}
 	if before == nil || before.Code != err.Code {
-		w.announce(news{})
+		w.announce(update{})
 	}
 }
 
@@ -167,19 +167,19 @@ func (w *watch) setAnswer(now *source.Answer) {
 	}
 	switch {
 	case before == nil || wasFailing:
-		w.announce(news{answered: true})
+		w.announce(update{answered: true})
 	case before.Digest != now.Digest || before.Index != now.Index:
-		w.announce(news{answered: true, onlyIndex: before.Digest == now.Digest, change: source.Compare(before, now)})
+		w.announce(update{answered: true, onlyIndex: before.Digest == now.Digest, change: source.Compare(before, now)})
 	}
 }
 
 // forget makes the answer unknown, until the fetcher has read it again.
 func (w *watch) forget() {
 	w.answer = nil
-	w.announce(news{})
+	w.announce(update{})
 }
 
-func (w *watch) announce(n news) {
+func (w *watch) announce(n update) {
 	for l := range w.listeners {
 		l.changed(w.query, n)
 	}

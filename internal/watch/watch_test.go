@@ -191,7 +191,7 @@ func TestAnUnrelatedChangeCostsFewReadsAndARefusedWakerLosesNone(t *testing.T) {
 	var requests atomic.Int32
 	var refuse atomic.Bool
 	proxy.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
-		if !strings.Contains(r.URL.Path, absent) && !strings.HasPrefix(r.URL.Path, "/v1/status") {
+		if !strings.Contains(r.URL.Path, probeName) && !strings.HasPrefix(r.URL.Path, "/v1/status") {
 			requests.Add(1)
 		}
 		refused := refuse.Load() && strings.HasPrefix(r.URL.Path, "/v1/internal")

@@ -25,19 +25,19 @@ type Watcher struct {
 	kvNamespace string
 	log         hclog.Logger
 	budget      *budget
-	sieve       *sieve
+	keyBatcher  *keyBatcher
 	errors      atomic.Uint64
 
 	// mu guards the fields below, and those of every watch and subscription.
-	mu          sync.Mutex
-	loops       *loops
-	watches     map[source.Query]*watch
-	started     int // watches so far
-	epoch       *epoch
-	reached     snapshot.Indexes // the highest indexes that probes have seen in this epoch
-	lastAnswer  time.Time        // to a probe
-	lastFailure time.Time        // of one
-	probeError  *failure.Error   // of the latest probe
+	mu             sync.Mutex
+	loops          *loops
+	watches        map[source.Query]*watch
+	started        int // watches so far
+	epoch          *epoch
+	highestIndexes snapshot.Indexes // the highest indexes that probes have seen in this epoch
+	lastAnswer     time.Time        // to a probe
+	lastFailure    time.Time        // of one
+	probeError     *failure.Error   // of the latest probe
 }
 
 // New returns a Watcher. kvNamespace is for key queries that name none.
@@ -48,7 +48,7 @@ func New(client *consul.Client, kvNamespace string, log hclog.Logger) *Watcher {
 		kvNamespace: kvNamespace,
 		log:         log,
 		budget:      budget,
-		sieve:       &sieve{client: client, budget: budget, open: map[source.Query]*batch{}},
+		keyBatcher:  &keyBatcher{client: client, budget: budget, open: map[source.Query]*batch{}},
 		loops:       newLoops(),
 		watches:     map[source.Query]*watch{},
 		epoch:       newEpoch(),

@@ -58,7 +58,7 @@ func TestADamagedRecordCostsOnlyItself(t *testing.T) {
 	must(t, store.SaveRun(ctx, state.Run{ID: ids[1], Task: "web", Result: state.Succeeded}, nil, state.Memory{}))
 	must(t, store.SaveOverride(ctx, state.Override{Name: "good"}))
 	torn := []byte(`{"version":1,"val`)
-	must(t, store.db.Commit(ctx, kv.Pair{Key: runs.at("web", ids[0]), Value: torn}, kv.Pair{Key: overrides.at("bad"), Value: torn}))
+	must(t, store.db.Commit(ctx, kv.Pair{Key: runs.key("web", ids[0]), Value: torn}, kv.Pair{Key: overrides.key("bad"), Value: torn}))
 
 	runs, err := store.Runs(ctx, "web", 5)
 	must(t, err)

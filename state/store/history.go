@@ -26,7 +26,7 @@ func (s *Store) SaveAct(ctx context.Context, act state.Act) error {
 	if act.Outcome == state.Forbidden {
 		k = denials
 	}
-	return s.db.Commit(ctx, kv.Put(k.at(act.ID), act))
+	return s.db.Commit(ctx, kv.Put(k.key(act.ID), act))
 }
 
 // Acts returns the audit, newest first.
@@ -43,7 +43,7 @@ func (s *Store) Acts(ctx context.Context) ([]state.Act, error) {
 	return all, nil
 }
 
-// movesPerRecord keeps one within Consul's limit.
+// movesPerRecord keeps a record within Consul's limit.
 const movesPerRecord = 1000
 
 // SaveMoves adds to the history of the instances.
@@ -55,18 +55,18 @@ func (s *Store) SaveMoves(ctx context.Context, m state.Moves) error {
 	return s.db.Commit(ctx, writes...)
 }
 
-func newMovesKey() string { return moves.at(uuid.Must(uuid.NewV7()).String()) }
+func newMovesKey() string { return moves.key(uuid.Must(uuid.NewV7()).String()) }
 
 // MoveLog is all the Moves that are kept, not yet decoded.
 type MoveLog struct{ records []kv.Pair }
 
 // MoveLog reads the history of the instances.
 func (s *Store) MoveLog(ctx context.Context) (MoveLog, error) {
-	records, err := s.db.List(ctx, moves.at())
+	records, err := s.db.List(ctx, moves.key())
 	return MoveLog{records}, err
 }
 
-// With returns, oldest first, those that may mention any of some texts, whatever their case. Each has its task's
+// With returns, oldest first, the Moves that may mention any of the texts, whatever their case. Each has its task's
 // newest name. It leaves out a record that is damaged.
 func (l MoveLog) With(texts ...string) []state.Moves {
 	const mostSought = 20 // past which it is quicker to decode all

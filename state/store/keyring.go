@@ -12,7 +12,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/kv"
 )
 
-// KeyCheckInterval is how long a member takes it on trust that the backend still has a key.
+// KeyCheckInterval is how long a member assumes that the backend still has a key.
 const KeyCheckInterval = time.Minute
 
 // KeyBackend keeps keys where only those can read them who can read a task's state.
@@ -59,7 +59,7 @@ func (r *keyring) find(ctx context.Context, task, id string) ([]byte, error) {
 func (r *keyring) fetch(ctx context.Context, task, id string) ([]byte, error) {
 	fetched := r.loading.DoChan(id, func() (any, error) {
 		ctx := context.WithoutCancel(ctx) // others may be waiting for it too
-		key, err := kv.Load[[]byte](ctx, r.copies, keyCopies.at(id))
+		key, err := kv.Load[[]byte](ctx, r.copies, keyCopies.key(id))
 		if key == nil {
 			key, err = r.backend.LoadKey(ctx, task, id)
 		}
@@ -81,8 +81,8 @@ func (r *keyring) fetch(ctx context.Context, task, id string) ([]byte, error) {
 }
 
 func (r *keyring) add(ctx context.Context, task, id string, key []byte) {
-	if copied, _ := r.copies.Get(ctx, keyCopies.at(id)); copied == nil {
-		_ = r.copies.Commit(ctx, kv.Put(keyCopies.at(id), key)) // a full disk must not stop the task
+	if copied, _ := r.copies.Get(ctx, keyCopies.key(id)); copied == nil {
+		_ = r.copies.Commit(ctx, kv.Put(keyCopies.key(id), key)) // a full disk must not stop the task
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -140,8 +140,8 @@ func (r *keyring) check(ctx context.Context, task, id string) (err error) {
 	return r.save(ctx, task, id, key)
 }
 
-// doubt has check look at once whether the backend has lost a key.
-func (r *keyring) doubt(id string) {
+// recheck makes the next check ask whether the backend still has a key.
+func (r *keyring) recheck(id string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.saved, id)

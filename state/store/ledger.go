@@ -79,21 +79,21 @@ func (w *ledgerWriter) next() time.Time {
 
 // NewLedgerStore keeps a ledger in a folder of Consul's keys, or else in a file.
 func NewLedgerStore(db kv.Consul, file string) LedgerStore {
-	return LedgerStore{db: db, key: db.Prefix + ledgers.at(), file: file, writer: &ledgerWriter{name: uuid.NewString(), now: time.Now}}
+	return LedgerStore{db: db, key: db.Prefix + ledgers.key(), file: file, writer: &ledgerWriter{name: uuid.NewString(), now: time.Now}}
 }
 
 // LedgerFolder returns the folder of a key that is a ledger's.
 func LedgerFolder(key string) (folder string, isLedger bool) {
 	folder, name := path.Split(key)
-	return folder, name == ledgers.at()
+	return folder, name == ledgers.key()
 }
 
-// Key is the ledger's in Consul.
+// Key is the ledger's key in Consul.
 func (s LedgerStore) Key() string { return s.key }
 
 // Load returns the newer of the two copies.
 func (s LedgerStore) Load(ctx context.Context) (state.Ledger, error) {
-	shared, err := kv.Load[storedLedger](ctx, s.db, ledgers.at())
+	shared, err := kv.Load[storedLedger](ctx, s.db, ledgers.key())
 	if errors.Is(err, ErrDamaged) {
 		return state.Ledger{}, errDamagedLedger("the Consul key "+s.key, err)
 	}
@@ -149,7 +149,7 @@ func (s LedgerStore) Save(ctx context.Context, ledger state.Ledger) (size int, e
 		ledger.Journal = new(cutJournal(*ledger.Journal, maxEntries))
 	}
 	value := encodeToFit(storedLedger{Ledger: ledger, Writer: s.writer.name}, halveLedger)
-	if err = s.db.Commit(ctx, kv.Pair{Key: ledgers.at(), Value: value}); err == nil {
+	if err = s.db.Commit(ctx, kv.Pair{Key: ledgers.key(), Value: value}); err == nil {
 		s.writer.follows = &updated
 	}
 	if err == nil && !hasUnfinishedWork(ledger) {
@@ -167,9 +167,9 @@ func hasUnfinishedWork(l state.Ledger) bool {
 	return l.Journal != nil || len(l.Orphans) > 0 || len(l.Taints) > 0 || len(l.FollowUp.Actions) > 0
 }
 
-// LockingCommands returns those that may have left the backend's lock.
+// LockingCommands returns the commands that may have left the backend's lock.
 func (s LedgerStore) LockingCommands(ctx context.Context) ([]state.LockingCommand, error) {
-	commands, err := kv.Load[[]state.LockingCommand](ctx, s.db, locking.at())
+	commands, err := kv.Load[[]state.LockingCommand](ctx, s.db, locking.key())
 	if errors.Is(err, ErrDamaged) { // then a person is asked about any lock
 		return nil, nil
 	}
@@ -179,14 +179,14 @@ func (s LedgerStore) LockingCommands(ctx context.Context) ([]state.LockingComman
 // SaveLockingCommands replaces the LockingCommands. It may be called beside a Save.
 func (s LedgerStore) SaveLockingCommands(ctx context.Context, commands []state.LockingCommand) error {
 	if len(commands) == 0 {
-		return s.db.Commit(ctx, kv.Delete(locking.at()))
+		return s.db.Commit(ctx, kv.Delete(locking.key()))
 	}
-	return s.db.Commit(ctx, kv.Put(locking.at(), commands))
+	return s.db.Commit(ctx, kv.Put(locking.key(), commands))
 }
 
 // Delete removes the ledger of a state that is gone for good.
 func (s LedgerStore) Delete(ctx context.Context) error {
-	if err := s.db.Commit(ctx, kv.Delete(ledgers.at())); err != nil && failure.CodeOf(err) != failure.ACLDenied {
+	if err := s.db.Commit(ctx, kv.Delete(ledgers.key())); err != nil && failure.CodeOf(err) != failure.ACLDenied {
 		return err
 	}
 	if err := os.Remove(s.file); !errors.Is(err, fs.ErrNotExist) {

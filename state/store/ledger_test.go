@@ -80,7 +80,7 @@ func (h host) plain(name string) []byte {
 }
 
 func (h host) put(value []byte) {
-	_, err := h.scope.Txn(h.t.Context(), &api.KVTxnOp{Verb: api.KVSet, Key: h.prefix + ledgers.at(), Value: value})
+	_, err := h.scope.Txn(h.t.Context(), &api.KVTxnOp{Verb: api.KVSet, Key: h.prefix + ledgers.key(), Value: value})
 	must(h.t, err)
 }
 
@@ -89,7 +89,7 @@ func (h host) wipe() {
 }
 
 func (h host) get() []byte {
-	pairs, err := h.scope.Txn(h.t.Context(), &api.KVTxnOp{Verb: api.KVGet, Key: h.prefix + ledgers.at()})
+	pairs, err := h.scope.Txn(h.t.Context(), &api.KVTxnOp{Verb: api.KVGet, Key: h.prefix + ledgers.key()})
 	must(h.t, err)
 	return pairs[0].Value
 }

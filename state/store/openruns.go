@@ -29,7 +29,7 @@ func (p OutputPart) writes(run state.Run) []kv.Pair {
 		return putOutput(run, p.Text)
 	}
 	const afterTheWhole = 1000
-	return []kv.Pair{kv.Put(logs.at(run.Task, run.ID, fmt.Sprint(afterTheWhole+p.Number)), p.Text)}
+	return []kv.Pair{kv.Put(logs.key(run.Task, run.ID, fmt.Sprint(afterTheWhole+p.Number)), p.Text)}
 }
 
 // SaveOpenRun stores a run as far as it has got, with the first of the moves that it is making. SaveRun ends that.
@@ -37,7 +37,7 @@ func (s *Store) SaveOpenRun(ctx context.Context, run state.Run, making state.Mov
 	writes := append([]kv.Pair{putRun(openRuns, run)}, output.writes(run)...)
 	if len(making.Instances) > 0 {
 		making.Instances, making.Interrupted = making.Instances[:min(len(making.Instances), movesPerRecord)], true
-		writes = append(writes, kv.Put(intended.at(run.Task, run.ID), making))
+		writes = append(writes, kv.Put(intended.key(run.Task, run.ID), making))
 	}
 	return s.db.Commit(ctx, writes...)
 }
@@ -47,16 +47,17 @@ func (s *Store) OpenRun(ctx context.Context, task, id string) (state.Run, error)
 	if uuid.Validate(id) != nil {
 		return state.Run{}, ErrNotFound
 	}
-	run, err := kv.Load[state.Run](ctx, s.db, openRuns.at(task, id))
+	run, err := kv.Load[state.Run](ctx, s.db, openRuns.key(task, id))
 	if err == nil && run.ID == "" {
 		err = ErrNotFound
 	}
 	return run, err
 }
 
-// CloseOpenRuns puts into a task's history the runs that its last owner never ended. Each is as end leaves it, and its output ends as end says.
+// CloseOpenRuns puts into a task's history the runs that its last owner never ended.
+// end edits each run, and returns the last lines of its output.
 func (s *Store) CloseOpenRuns(ctx context.Context, task string, end func(*state.Run) (lastOutput []byte)) error {
-	pairs, err := s.db.List(ctx, openRuns.at(task))
+	pairs, err := s.db.List(ctx, openRuns.key(task))
 	if err != nil || len(pairs) == 0 {
 		return err
 	}
@@ -70,5 +71,5 @@ func (s *Store) CloseOpenRuns(ctx context.Context, task string, end func(*state.
 			writes = append(append(writes, putRun(runs, run)), last.writes(run)...)
 		}
 	}
-	return s.db.Commit(ctx, append(writes, kv.Delete(openRuns.at(task)))...)
+	return s.db.Commit(ctx, append(writes, kv.Delete(openRuns.key(task)))...)
 }

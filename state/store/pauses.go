@@ -16,7 +16,7 @@ import (
 func decodePause(pair kv.Pair) state.Pause {
 	p, err := kv.Decode[state.Pause](pair.Value)
 	if err != nil {
-		p = state.Pause{By: "somebody", Reason: "a record under " + pauses.at() + " can't be read: " + err.Error()}
+		p = state.Pause{By: "somebody", Reason: "a record under " + pauses.key() + " can't be read: " + err.Error()}
 	}
 	if p.ID == "" { // the time tells it from one that replaces it under that key
 		p.ID = fmt.Sprintf("%.6x", sha256.Sum256(fmt.Append(nil, pair.Key, p.Since.UnixNano())))
@@ -30,7 +30,7 @@ func oldestFirst(a, b state.Pause) int {
 
 // Pauses lists the pauses, oldest first, expired ones too. One that can't be read pauses every task.
 func (s *Store) Pauses(ctx context.Context) (all []state.Pause, err error) {
-	pairs, err := s.db.List(ctx, pauses.at())
+	pairs, err := s.db.List(ctx, pauses.key())
 	for _, pair := range pairs {
 		all = append(all, decodePause(pair))
 	}
@@ -40,12 +40,12 @@ func (s *Store) Pauses(ctx context.Context) (all []state.Pause, err error) {
 
 // SavePause stores a pause, which has an ID.
 func (s *Store) SavePause(ctx context.Context, p state.Pause) error {
-	return s.db.Commit(ctx, kv.Put(pauses.at(p.ID), p))
+	return s.db.Commit(ctx, kv.Put(pauses.key(p.ID), p))
 }
 
-// DropPauses ends those that are picked, and returns them. One that is made meanwhile stays.
+// DropPauses ends the pauses that picks selects, and returns them. A pause that is made meanwhile stays.
 func (s *Store) DropPauses(ctx context.Context, picks func(state.Pause) bool) (dropped []state.Pause, err error) {
-	pairs, err := s.db.List(ctx, pauses.at())
+	pairs, err := s.db.List(ctx, pauses.key())
 	var writes []kv.Pair
 	for _, pair := range pairs {
 		if p := decodePause(pair); picks(p) {
@@ -64,5 +64,5 @@ func (s *Store) DropPauses(ctx context.Context, picks func(state.Pause) bool) (d
 
 // AwaitPauses is AwaitOverrides for the pauses.
 func (s *Store) AwaitPauses(ctx context.Context, index uint64) (uint64, error) {
-	return s.db.Watch(ctx, pauses.at(), index)
+	return s.db.Watch(ctx, pauses.key(), index)
 }

@@ -19,11 +19,11 @@ func (p StoredProgress) Decode() *state.Progress {
 	return decoded
 }
 
-// Progress returns that of each of some tasks.
+// Progress returns the progress of the given tasks.
 func (s *Store) Progress(ctx context.Context, tasks ...string) (map[string]StoredProgress, error) {
 	found := make(map[string]StoredProgress, len(tasks))
 	for _, task := range tasks {
-		record, err := s.db.Get(ctx, progress.at(task))
+		record, err := s.db.Get(ctx, progress.key(task))
 		if err != nil {
 			return nil, err
 		}
@@ -34,7 +34,7 @@ func (s *Store) Progress(ctx context.Context, tasks ...string) (map[string]Store
 
 // AllProgress returns the progress of each task that has any.
 func (s *Store) AllProgress(ctx context.Context) (map[string]StoredProgress, error) {
-	pairs, err := s.db.List(ctx, progress.at())
+	pairs, err := s.db.List(ctx, progress.key())
 	found := make(map[string]StoredProgress, len(pairs))
 	for _, pair := range pairs {
 		found[progress.nameIn(pair.Key)] = StoredProgress(pair.Value)
@@ -44,16 +44,16 @@ func (s *Store) AllProgress(ctx context.Context) (map[string]StoredProgress, err
 
 // SaveProgress stores a task's progress, and returns its record.
 func (s *Store) SaveProgress(ctx context.Context, p *state.Progress) (StoredProgress, error) {
-	write := kv.Put(progress.at(p.Task), p)
+	write := kv.Put(progress.key(p.Task), p)
 	return StoredProgress(write.Value), s.db.Commit(ctx, write)
 }
 
 // DropProgress removes a task's progress.
 func (s *Store) DropProgress(ctx context.Context, task string) error {
-	return s.db.Commit(ctx, kv.Delete(progress.at(task)))
+	return s.db.Commit(ctx, kv.Delete(progress.key(task)))
 }
 
 // AwaitProgress is AwaitOverrides for the tasks' progress.
 func (s *Store) AwaitProgress(ctx context.Context, index uint64) (uint64, error) {
-	return s.db.Watch(ctx, progress.at(), index)
+	return s.db.Watch(ctx, progress.key(), index)
 }

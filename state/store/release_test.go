@@ -108,7 +108,7 @@ func checkRecords(t *testing.T, store *Store, records map[string][]byte) {
 	for key, stored := range records {
 		var value any
 		var err error
-		if kindOf(key).key == "" && !strings.HasPrefix(key, "versions/") {
+		if kindOf(key).pattern == "" && !strings.HasPrefix(key, "versions/") {
 			t.Errorf("the table of kinds lacks %s", key)
 		}
 		switch parts := strings.Split(key, "/"); {

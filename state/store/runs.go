@@ -14,36 +14,36 @@ import (
 )
 
 func putRun(k kind, run state.Run) kv.Pair {
-	return kv.Pair{Key: k.at(run.Task, run.ID), Value: encodeToFit(run, halveRun)}
+	return kv.Pair{Key: k.key(run.Task, run.ID), Value: encodeToFit(run, halveRun)}
 }
 
-// putOutput leaves the stored output as it is if there is no other.
+// putOutput replaces the stored output, unless the new one is empty.
 func putOutput(run state.Run, output []byte) []kv.Pair {
 	if len(output) == 0 {
 		return nil
 	}
-	return kv.Split(logs.at(run.Task, run.ID), output, kv.Encode)
+	return kv.Split(logs.key(run.Task, run.ID), output, kv.Encode)
 }
 
 // SaveRun stores a run with its output and the memory that results from it, and drops the task's oldest runs.
 func (s *Store) SaveRun(ctx context.Context, run state.Run, output []byte, memory state.Memory) error {
-	kept, err := s.db.Keys(ctx, runs.at(run.Task))
+	kept, err := s.db.Keys(ctx, runs.key(run.Task))
 	if err != nil {
 		return err
 	}
 	// The output goes last: where a commit takes several transactions, a crash
 	// then leaves no output without a run through which to prune it.
-	writes := []kv.Pair{putRun(runs, run), putMemory(run.Task, memory), kv.Delete(openRuns.at(run.Task, run.ID))}
+	writes := []kv.Pair{putRun(runs, run), putMemory(run.Task, memory), kv.Delete(openRuns.key(run.Task, run.ID))}
 	kept = slices.DeleteFunc(kept, func(key string) bool { return key == writes[0].Key })
 	for _, key := range kept[:max(len(kept)+1-s.history, 0)] {
-		writes = append(writes, kv.Delete(logs.at(run.Task, runs.nameIn(key, run.Task))), kv.Delete(key))
+		writes = append(writes, kv.Delete(logs.key(run.Task, runs.nameIn(key, run.Task))), kv.Delete(key))
 	}
 	return s.db.Commit(ctx, append(writes, putOutput(run, output)...)...)
 }
 
 // Runs returns up to limit of a task's runs, newest first.
 func (s *Store) Runs(ctx context.Context, task string, limit int) ([]state.Run, error) {
-	pairs, err := s.db.List(ctx, runs.at(task))
+	pairs, err := s.db.List(ctx, runs.key(task))
 	if err != nil {
 		return nil, err
 	}
@@ -63,23 +63,23 @@ func (s *Store) Run(ctx context.Context, task, id string) (state.Run, error) {
 	if uuid.Validate(id) != nil {
 		return state.Run{}, ErrNotFound
 	}
-	value, err := s.db.Get(ctx, runs.at(task, id))
+	value, err := s.db.Get(ctx, runs.key(task, id))
 	if err != nil {
 		return state.Run{}, err
 	}
 	return decodeRun(task, id, value)
 }
 
-// decodeRun has a run that says so in the place of one that is damaged.
+// decodeRun replaces a damaged record with a run that reports the damage.
 func decodeRun(task, id string, value []byte) (state.Run, error) {
 	switch run, err := kv.Decode[state.Run](value); {
 	case value == nil:
 		return run, ErrNotFound
 	case errors.Is(err, ErrDamaged):
-		lost := failure.New(failure.HostError, "reading %s: %v", runs.at(task, id), err).Advise("Nothing: only this entry of the history is lost.")
+		lost := failure.New(failure.HostError, "reading %s: %v", runs.key(task, id), err).Advise("Nothing: only this entry of the history is lost.")
 		return state.Run{ID: id, Task: task, Trigger: state.Trigger{Kind: state.TriggerRecovered}, Result: state.Interrupted, Error: lost, Attempts: []state.Attempt{}}, nil
 	case err != nil:
-		return run, fmt.Errorf("reading %s: %w", runs.at(task, id), err)
+		return run, fmt.Errorf("reading %s: %w", runs.key(task, id), err)
 	default:
 		return run, nil
 	}
@@ -87,8 +87,8 @@ func decodeRun(task, id string, value []byte) (state.Run, error) {
 
 // IsOlderThanKept reports whether a run's ID is from before all those in a task's history, which is full.
 func (s *Store) IsOlderThanKept(ctx context.Context, task, id string) (bool, error) {
-	kept, err := s.db.Keys(ctx, runs.at(task))
-	return uuid.Validate(id) == nil && len(kept) >= max(s.history, 1) && runs.at(task, id) < kept[0], err
+	kept, err := s.db.Keys(ctx, runs.key(task))
+	return uuid.Validate(id) == nil && len(kept) >= max(s.history, 1) && runs.key(task, id) < kept[0], err
 }
 
 // Output returns what is stored of what Terraform printed during a run, which need not have ended.
@@ -98,7 +98,7 @@ func (s *Store) Output(ctx context.Context, task, id string) (output []byte, err
 			return nil, err
 		}
 	}
-	parts, err := s.db.List(ctx, logs.at(task, id))
+	parts, err := s.db.List(ctx, logs.key(task, id))
 	for _, part := range parts {
 		text, err := kv.Decode[[]byte](part.Value)
 		if err != nil {

@@ -45,8 +45,8 @@ func (o storedOverride) encode() []byte {
 	return kv.Encode(o)
 }
 
-// exposed reports whether the record may show a secret.
-func (o storedOverride) exposed() bool { return o.Task != nil && config.MayHoldSecret(o.Task) }
+// needsSeal reports whether the record may show a secret.
+func (o storedOverride) needsSeal() bool { return o.Task != nil && config.MayHoldSecret(o.Task) }
 
 // OlderMembersError names the members whose release can't read a sealed task.
 type OlderMembersError []string
@@ -79,7 +79,7 @@ func newAEAD(key []byte) (cipher.AEAD, error) {
 
 // seal returns a record that is not exposed. What never reaches Consul needs no seal.
 func (s *Store) seal(ctx context.Context, o storedOverride) (storedOverride, error) {
-	if s.sealer == nil || s.sealer.ReadOnly || !o.exposed() {
+	if s.sealer == nil || s.sealer.ReadOnly || !o.needsSeal() {
 		return o, nil
 	}
 	if err := s.sealer.checkMembers(ctx); err != nil {
@@ -122,9 +122,9 @@ func (s *Store) sealLost(ctx context.Context, key string, value []byte) []byte {
 	}
 	o, err := kv.Decode[storedOverride](value)
 	if err == nil && o.Sealed != nil {
-		s.sealer.keys.doubt(o.Sealed.Key)
+		s.sealer.keys.recheck(o.Sealed.Key)
 	}
-	if err == nil && o.exposed() { // this member was away when the others sealed it
+	if err == nil && o.needsSeal() { // this member was away when the others sealed it
 		if sealed, err := s.seal(ctx, o); err == nil {
 			return sealed.encode()
 		}
@@ -170,7 +170,7 @@ func (s *Store) toStore(ctx context.Context, o state.Override) (storedOverride, 
 	if s.sealer == nil || o.Deleted {
 		return storedOverride{Override: o}, nil
 	}
-	stored, err := kv.Load[storedOverride](ctx, s.db, overrides.at(o.Name))
+	stored, err := kv.Load[storedOverride](ctx, s.db, overrides.key(o.Name))
 	if err != nil && !errors.Is(err, ErrDamaged) {
 		return stored, err
 	}
@@ -190,14 +190,14 @@ func (s *Store) toStore(ctx context.Context, o state.Override) (storedOverride, 
 // CheckSeals fetches the keys that this member lacks, and gives the backend back those that it has lost.
 // It names the tasks that an earlier release has left exposed, once Seal can be called for them.
 func (s *Store) CheckSeals(ctx context.Context) (exposed []string, err error) {
-	pairs, err := s.db.List(ctx, overrides.at())
+	pairs, err := s.db.List(ctx, overrides.key())
 	if err != nil {
 		return nil, err
 	}
 	checked := map[string]bool{}
 	for _, pair := range pairs {
 		switch o, _ := kv.Decode[storedOverride](pair.Value); { // a damaged one is reported with its task
-		case o.exposed():
+		case o.needsSeal():
 			exposed = append(exposed, o.Name)
 		case o.Sealed != nil && !checked[o.Sealed.Key]:
 			checked[o.Sealed.Key] = true
@@ -215,12 +215,12 @@ func (s *Store) CheckSeals(ctx context.Context) (exposed []string, err error) {
 
 // Seal seals a task that is stored exposed. Nobody else may be changing it.
 func (s *Store) Seal(ctx context.Context, task string) error {
-	o, err := kv.Load[storedOverride](ctx, s.db, overrides.at(task))
-	if err != nil || !o.exposed() {
+	o, err := kv.Load[storedOverride](ctx, s.db, overrides.key(task))
+	if err != nil || !o.needsSeal() {
 		return err
 	}
 	if o, err = s.seal(ctx, o); err != nil {
 		return err
 	}
-	return s.db.Commit(ctx, kv.Pair{Key: overrides.at(task), Value: o.encode()})
+	return s.db.Commit(ctx, kv.Pair{Key: overrides.key(task), Value: o.encode()})
 }

@@ -50,7 +50,7 @@ func (c *sealingCluster) start(own *Store) *Store {
 }
 
 func (c *sealingCluster) stored(task string) string {
-	value, err := c.release.db.Get(c.t.Context(), overrides.at(task))
+	value, err := c.release.db.Get(c.t.Context(), overrides.key(task))
 	must(c.t, err)
 	return string(value)
 }
@@ -168,7 +168,7 @@ func TestASealedDefinitionFitsOnlyItsOwnTask(t *testing.T) {
 	c, ctx := newSealingCluster(t), t.Context()
 	one := c.start(openBolt(t))
 	must(t, one.SaveOverride(ctx, secretOverride("web")))
-	must(t, c.release.db.Commit(ctx, kv.Pair{Key: overrides.at("other"), Value: []byte(strings.Replace(c.stored("web"), `"web"`, `"other"`, 1))}))
+	must(t, c.release.db.Commit(ctx, kv.Pair{Key: overrides.key("other"), Value: []byte(strings.Replace(c.stored("web"), `"web"`, `"other"`, 1))}))
 	o, err := one.Override(ctx, "other")
 	must(t, err)
 	same(t, o.Task == nil && o.Damage != "", true)

@@ -12,11 +12,10 @@ import (
 
 // This file has records that bind every daemon and every -once under one kv_path.
 
-// Shared returns those in a folder of Consul's keys, for the host whose working folder has s.
-// That keeps copies of them, since Consul may lose them. A daemon calls Reconcile again and again.
+// Shared returns the store of those records in a folder of Consul's keys. s is the working
+// folder's store, which keeps copies of them since Consul may lose them. A daemon calls Reconcile again and again.
 func (s *Store) Shared(ctx context.Context, consul kv.Consul) (*Store, error) {
-	asItIs := func(_ string, value []byte) ([]byte, error) { return value, nil }
-	mirror, err := kv.NewMirror(ctx, consul, s.db, kv.MirrorRules{Folder: "shared/", Covers: isMirrored, Lost: asItIs})
+	mirror, err := kv.NewMirror(ctx, consul, s.db, kv.MirrorRules{Folder: "shared/", Covers: isMirrored, Lost: unchanged})
 	return New(mirror, 0), err
 }
 
@@ -27,27 +26,27 @@ func (s *Store) SetMembers(ctx context.Context) (map[string]state.SetMember, err
 
 // SetMember returns one task's record, which is empty if there is none.
 func (s *Store) SetMember(ctx context.Context, task string) (state.SetMember, error) {
-	return loadOrNone[state.SetMember](ctx, s.db, setMembers.at(task))
+	return loadOrNone[state.SetMember](ctx, s.db, setMembers.key(task))
 }
 
 // SaveSetMembers stores members of sets.
 func (s *Store) SaveSetMembers(ctx context.Context, members ...state.SetMember) error {
 	var writes []kv.Pair
 	for _, m := range members {
-		writes = append(writes, kv.Put(setMembers.at(m.Task), m))
+		writes = append(writes, kv.Put(setMembers.key(m.Task), m))
 	}
 	return s.db.Commit(ctx, writes...)
 }
 
 // ForgetSetMember removes the record of a task that was dropped.
 func (s *Store) ForgetSetMember(ctx context.Context, task string) error {
-	return s.db.Commit(ctx, kv.Delete(setMembers.at(task)))
+	return s.db.Commit(ctx, kv.Delete(setMembers.key(task)))
 }
 
-// AwaitSetMembers is AwaitOverrides for the members of sets. They may be thousands, so it waits on through a wait that has run out.
+// AwaitSetMembers is AwaitOverrides for the members of sets. They may be thousands, so it does not return when a blocking query merely times out.
 func (s *Store) AwaitSetMembers(ctx context.Context, index uint64) (next uint64, err error) {
 	for next = index; err == nil && next == index; {
-		next, err = s.db.Watch(ctx, setMembers.at(), index)
+		next, err = s.db.Watch(ctx, setMembers.key(), index)
 	}
 	return next, err
 }
@@ -59,7 +58,7 @@ type destruction struct {
 }
 
 func destructionKey(task, lineage string) string {
-	return destroyed.at(fmt.Sprintf("%.12x", sha256.Sum256(fmt.Appendf(nil, "%q %q", task, lineage))))
+	return destroyed.key(fmt.Sprintf("%.12x", sha256.Sum256(fmt.Appendf(nil, "%q %q", task, lineage))))
 }
 
 // SaveDestruction notes that a task's state is deleted on purpose, and drops such notes that are past Retention.
@@ -71,7 +70,7 @@ func (s *Store) SaveDestruction(ctx context.Context, task string, last state.Sta
 	var writes []kv.Pair
 	for name, d := range earlier {
 		if time.Since(d.Time) > Retention {
-			writes = append(writes, kv.Delete(destroyed.at(name)))
+			writes = append(writes, kv.Delete(destroyed.key(name)))
 		}
 	}
 	return s.db.Commit(ctx, append(writes, kv.Put(destructionKey(task, last.Lineage), destruction{last.Serial, time.Now()}))...)

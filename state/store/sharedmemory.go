@@ -22,9 +22,9 @@ type SharedMemory struct {
 	Sealer Sealer
 }
 
-// Stamp returns that of the copy, which is zero if there is none.
+// Stamp returns the copy's stamp, which is zero if there is none.
 func (s SharedMemory) Stamp(ctx context.Context) (state.Stamp, error) {
-	return loadOrNone[state.Stamp](ctx, s.DB, sharedStamp.at())
+	return loadOrNone[state.Stamp](ctx, s.DB, sharedStamp.key())
 }
 
 // Load returns the copy. As with Store.Memory, what was applied is left out if that is torn.
@@ -42,8 +42,8 @@ func (s SharedMemory) Load(ctx context.Context) (state.Memory, error) {
 		return memory, err
 	}
 	stored, err := openRecord[storedApplied](ctx, s.Sealer, sealed[sharedApplied])
-	if err == nil && stored.Digest == memory.Applied.Digest {
-		memory.Applied.Contents = &stored.Contents
+	if err == nil {
+		stored.addTo(&memory)
 	}
 	if errors.Is(err, ErrDamaged) {
 		err = nil
@@ -67,14 +67,14 @@ func (s SharedMemory) Save(ctx context.Context, memory state.Memory) error {
 	}
 	var writes []kv.Pair
 	if stored.Applied.IsZero() || !stored.Applied.Equal(memory.Stamp.Applied) {
-		var value []byte
-		if whole := memory.Applied.Contents; whole != nil {
-			value = s.Sealer.Seal(kv.Encode(storedApplied{memory.Applied.Digest, *whole}))
+		value := encodeApplied(memory)
+		if value != nil {
+			value = s.Sealer.Seal(value)
 		}
-		writes = kv.Split(sharedApplied.at(), value, bytes.Clone)
+		writes = kv.Split(sharedApplied.key(), value, bytes.Clone)
 	}
-	writes = append(writes, kv.Split(sharedMemory.at(), s.Sealer.Seal(encodeToFit(memory.ForOtherHosts(), halveMemory)), bytes.Clone)...)
-	return s.DB.Commit(ctx, append(writes, kv.Put(sharedStamp.at(), memory.Stamp))...)
+	writes = append(writes, kv.Split(sharedMemory.key(), s.Sealer.Seal(encodeToFit(memory.ForOtherHosts(), halveMemory)), bytes.Clone)...)
+	return s.DB.Commit(ctx, append(writes, kv.Put(sharedStamp.key(), memory.Stamp))...)
 }
 
 // Delete removes the copy.

@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -30,9 +28,10 @@ type Store struct {
 	db      kv.Store
 	history int // the number of runs kept for each task
 
-	own    kv.Store // in a cluster, the working folder's store
-	sealer *sealer  // likewise nil outside one
-	backup *Store   // likewise; see BackUp
+	// These are nil outside a cluster.
+	local  kv.Store // the working folder's store
+	sealer *sealer
+	backup *Store // see BackUp
 }
 
 // New returns the records in a database.
@@ -73,20 +72,20 @@ func (s *Store) Fenced(lock *lease.Lock) *Store {
 
 // InstanceID returns an ID that stays the same for the life of the store.
 func (s *Store) InstanceID(ctx context.Context) (string, error) {
-	id, err := kv.Load[string](ctx, s.db, instanceID.at())
+	id, err := kv.Load[string](ctx, s.db, instanceID.key())
 	if err != nil || id != "" {
 		return id, err
 	}
 	id = "lockstep-" + uuid.NewString()
-	return id, s.db.Commit(ctx, kv.Put(instanceID.at(), id))
+	return id, s.db.Commit(ctx, kv.Put(instanceID.key(), id))
 }
 
 // Forget drops the records that are kept with a task.
 func (s *Store) Forget(ctx context.Context, task string) error {
 	var writes []kv.Pair
 	for _, k := range kinds {
-		if k.kept == withTask {
-			writes = append(writes, kv.Delete(k.at(task)))
+		if k.lifetime == withTask {
+			writes = append(writes, kv.Delete(k.key(task)))
 		}
 	}
 	return s.db.Commit(ctx, writes...)
@@ -96,16 +95,16 @@ func (s *Store) Forget(ctx context.Context, task string) error {
 func (s *Store) Prune(ctx context.Context, now time.Time) error {
 	var writes []kv.Pair
 	for _, k := range kinds {
-		if k.kept != forRetention {
+		if k.lifetime != forRetention {
 			continue
 		}
-		keys, err := s.db.Keys(ctx, k.at())
+		keys, err := s.db.Keys(ctx, k.key())
 		if err != nil {
 			return err
 		}
 		for i, key := range keys {
 			id, _ := uuid.Parse(k.nameIn(key)) // any other key counts as old
-			if len(keys)-i > k.most || now.Sub(time.Unix(id.Time().UnixTime())) > Retention {
+			if len(keys)-i > k.maxRecords || now.Sub(time.Unix(id.Time().UnixTime())) > Retention {
 				writes = append(writes, kv.Delete(key))
 			}
 		}
@@ -126,56 +125,16 @@ func (s *Store) Rename(ctx context.Context, from, to string) error {
 			}
 			return value, nil
 		})
-	if err == nil && found {
-		err = s.db.Commit(ctx, kv.Put(newMovesKey(), state.Moves{Task: to, RenamedFrom: from}))
-	}
 	if err != nil || !found {
+		return err
+	}
+	if err := s.db.Commit(ctx, kv.Put(newMovesKey(), state.Moves{Task: to, RenamedFrom: from})); err != nil {
 		return err
 	}
 	return s.Forget(ctx, from)
 }
 
-// folder is the keys of a database that have a prefix.
-type folder struct {
-	kv.Store
-	prefix string
-}
-
-// copyMissing copies the records of some kinds that the other folder lacks. It reports whether there are any of those kinds.
-func copyMissing(ctx context.Context, from, to folder, wanted func(kind) bool, convert func(key string, value []byte) ([]byte, error)) (found bool, err error) {
-	const mostAtOnce = 50
-	keys, err := from.Keys(ctx, from.prefix)
-	if keys = slices.DeleteFunc(keys, func(key string) bool { return !wanted(kindOf(key)) }); err != nil || len(keys) == 0 {
-		return false, err
-	}
-	taken, err := to.Keys(ctx, to.prefix)
-	if err != nil {
-		return true, err
-	}
-	for keys := range slices.Chunk(keys, mostAtOnce) {
-		var writes []kv.Pair
-		for _, key := range keys {
-			target := to.prefix + strings.TrimPrefix(key, from.prefix)
-			if _, isTaken := slices.BinarySearch(taken, target); isTaken {
-				continue
-			}
-			value, err := from.Get(ctx, key)
-			if value != nil {
-				value, err = convert(key, value)
-				writes = append(writes, kv.Pair{Key: target, Value: value})
-			}
-			if err != nil {
-				return true, err
-			}
-		}
-		if err := to.Commit(ctx, writes...); err != nil {
-			return true, err
-		}
-	}
-	return true, nil
-}
-
-// loadOrNone takes a damaged record for none.
+// loadOrNone treats a damaged record as absent.
 func loadOrNone[T any](ctx context.Context, db kv.Store, key string) (T, error) {
 	value, err := kv.Load[T](ctx, db, key)
 	if errors.Is(err, ErrDamaged) {
@@ -186,7 +145,7 @@ func loadOrNone[T any](ctx context.Context, db kv.Store, key string) (T, error) 
 
 // loadAll returns the records of a kind, by the name in their keys. It leaves out those that can't be read.
 func loadAll[T any](ctx context.Context, db kv.Store, k kind) (map[string]T, error) {
-	pairs, err := db.List(ctx, k.at())
+	pairs, err := db.List(ctx, k.key())
 	all := make(map[string]T, len(pairs))
 	for _, pair := range pairs {
 		if value, err := kv.Decode[T](pair.Value); err == nil {

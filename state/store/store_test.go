@@ -106,7 +106,7 @@ func TestOverrides(t *testing.T) {
 
 func TestARecordOfALaterFormatIsRefused(t *testing.T) {
 	s := openBolt(t)
-	must(t, s.db.Commit(t.Context(), kv.Pair{Key: memories.at("web"), Value: []byte(`{"version":2,"value":{}}`)}))
+	must(t, s.db.Commit(t.Context(), kv.Pair{Key: memories.key("web"), Value: []byte(`{"version":2,"value":{}}`)}))
 	if _, err := s.Memory(t.Context(), "web"); !strings.Contains(fmt.Sprint(err), "format 2") {
 		t.Error(err)
 	}

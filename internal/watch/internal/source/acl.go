@@ -9,7 +9,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 )
 
-// The ACL rules and the signs of blindness that several kinds share.
+// The ACL rules and the signs of hidden data that several kinds share.
 
 // andNodes adds to a service's rule. Consul hides an instance whose node the
 // token may not read.

@@ -12,13 +12,10 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/consul"
 )
 
-// MaxBatch is the number of operations that every Consul allows in a transaction.
-const MaxBatch = 64
-
 // Batchable is a query of keys. Many in one scope can be checked with one request.
 type Batchable interface {
 	Query
-	// Batch is equal for those that can.
+	// Batch is equal for queries that can share a request.
 	Batch() Query
 	tree() (path string, whole bool)
 }

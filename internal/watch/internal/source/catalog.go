@@ -100,7 +100,7 @@ func (in catalogNames) View(answer *Answer) View {
 
 func (catalogNames) Needs(names []string) []consul.Permission { return toRead("service", names...) }
 
-func (in catalogNames) SignOfBlindness(ctx context.Context, client *consul.Client, answer *Answer) (string, error) {
+func (in catalogNames) SignOfHiding(ctx context.Context, client *consul.Client, answer *Answer) (string, error) {
 	if len(answer.catalog) > 0 { // the token sees services, though none that match
 		return "", nil
 	}
@@ -156,9 +156,9 @@ func (in serviceListing) View(answer *Answer) View {
 	return view
 }
 
-func (in serviceListing) SignOfBlindness(ctx context.Context, client *consul.Client, answer *Answer) (string, error) {
+func (in serviceListing) SignOfHiding(ctx context.Context, client *consul.Client, answer *Answer) (string, error) {
 	if sign, err := signOfHiddenNodes(ctx, client, in.query.scope); sign != "" || err != nil {
 		return sign, err
 	}
-	return in.catalogNames.SignOfBlindness(ctx, client, answer)
+	return in.catalogNames.SignOfHiding(ctx, client, answer)
 }

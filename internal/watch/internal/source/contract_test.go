@@ -216,7 +216,7 @@ func (c contract) tellsHiddenFromGone(t *testing.T) {
 		needs := c.input.Needs(snapshot.Subjects(snapshot.Missing(full.Entries, c.input.View(answer).Entries)))
 		denied, err := client.Denied(c.query.Options(t.Context()), needs)
 		testenv.Must(t, err)
-		sign, err = c.input.SignOfBlindness(t.Context(), client, answer)
+		sign, err = c.input.SignOfHiding(t.Context(), client, answer)
 		testenv.Must(t, err)
 		return denied, sign
 	}

@@ -18,9 +18,9 @@ type Input interface {
 	View(*Answer) View
 	// Needs returns the permissions that it takes to see the entries of some subjects.
 	Needs(subjects []string) []consul.Permission
-	// SignOfBlindness looks for indirect evidence that ACLs made the view of an
+	// SignOfHiding looks for indirect evidence that ACLs made the view of an
 	// answer empty. It returns "" if it finds none.
-	SignOfBlindness(context.Context, *consul.Client, *Answer) (string, error)
+	SignOfHiding(context.Context, *consul.Client, *Answer) (string, error)
 }
 
 // Listing is an Input that holds no data for the module. Its answer names
@@ -49,11 +49,11 @@ type View struct {
 	// Content goes into the digest of all that a task watches, and Trigger into
 	// that of what triggers it. Those are stored, so these must never change.
 	Content, Trigger []byte
-	// Weights is apart from those, since few modules take them. It is empty while all are the default.
+	// Weights is kept out of Content and Trigger, since few modules take them. It is empty while all are the default.
 	Weights []byte
 	// AddKeys, if the view has instances, puts their keys in the services variable into a set.
 	AddKeys func(map[string]bool)
-	// Kinds has those of a service's instances, by its spellings, for a task_set.
+	// Kinds has the kinds of a service's instances, by each spelling of its name, for a task_set.
 	Kinds map[string][]string
 	// AddTo puts the data into the module's variables.
 	AddTo func(*snapshot.Snapshot) error

@@ -83,6 +83,6 @@ func (intentionsInput) Needs(destinations []string) []consul.Permission {
 	return toRead("intention", destinations...)
 }
 
-func (intentionsInput) SignOfBlindness(ctx context.Context, client *consul.Client, _ *Answer) (string, error) {
+func (intentionsInput) SignOfHiding(ctx context.Context, client *consul.Client, _ *Answer) (string, error) {
 	return signOfPowerlessToken(ctx, client)
 }

@@ -74,6 +74,6 @@ func (in keysInput) Needs(keys []string) []consul.Permission {
 	return toRead("key", keys...)
 }
 
-func (in keysInput) SignOfBlindness(ctx context.Context, client *consul.Client, _ *Answer) (string, error) {
+func (in keysInput) SignOfHiding(ctx context.Context, client *consul.Client, _ *Answer) (string, error) {
 	return signOfPowerlessToken(ctx, client)
 }

@@ -71,6 +71,6 @@ func (in nodesInput) View(answer *Answer) View {
 
 func (nodesInput) Needs(nodes []string) []consul.Permission { return toRead("node", nodes...) }
 
-func (in nodesInput) SignOfBlindness(ctx context.Context, client *consul.Client, _ *Answer) (string, error) {
+func (in nodesInput) SignOfHiding(ctx context.Context, client *consul.Client, _ *Answer) (string, error) {
 	return signOfHiddenNodes(ctx, client, in.query.scope)
 }

@@ -166,7 +166,7 @@ func (in serviceInput) Needs(nodes []string) []consul.Permission {
 	return append(toRead("node", nodes...), toRead("service", in.query.name)...)
 }
 
-func (in serviceInput) SignOfBlindness(ctx context.Context, client *consul.Client, _ *Answer) (string, error) {
+func (in serviceInput) SignOfHiding(ctx context.Context, client *consul.Client, _ *Answer) (string, error) {
 	q := in.query
 	if q.peer != "" {
 		return signOfHiddenNodes(ctx, client, q.scope)

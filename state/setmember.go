@@ -1,8 +1,6 @@
 package state
 
-import (
-	"time"
-)
+import "time"
 
 // SetMember is a service for which a task_set has made a task. It is kept in Consul,
 // so that any host knows of a task whose service went while no daemon ran.
@@ -12,9 +10,9 @@ type SetMember struct {
 	Task    string    `json:"task"`
 	Index   uint64    `json:"index"`         // of a catalog that had the service
 	Gone    time.Time `json:"gone,omitzero"` // since when the catalog has lacked it
-	// Dropped is when the task was. A record that is merely missing drops nothing: Consul may have lost it.
+	// Dropped is when the task was dropped. A record that is merely missing drops nothing: Consul may have lost it.
 	Dropped   time.Time `json:"dropped,omitzero"`
-	Destroyed bool      `json:"destroyed,omitempty"` // before that
+	Destroyed bool      `json:"destroyed,omitempty"` // its resources, before it was dropped
 	// SkipsProxies is false in the record of an earlier release, whose task goes on taking them.
 	SkipsProxies bool `json:"skips_proxies,omitempty"`
 }

@@ -13,9 +13,9 @@ import (
 // gatherFor lets the pollers that one change has woken meet in a batch.
 const gatherFor = 20 * time.Millisecond
 
-// sieve tells polled keys whether they have changed, many with one request. All
+// keyBatcher tells polled keys whether they have changed, many with one request. All
 // that Consul says of its keys as a whole is that some key has.
-type sieve struct {
+type keyBatcher struct {
 	client *consul.Client
 	budget *budget
 
@@ -30,7 +30,7 @@ type batch struct {
 }
 
 // unchanged reports whether a query's answer is known to have this digest still.
-func (s *sieve) unchanged(ctx context.Context, q source.Batchable, digest [sha256.Size]byte) bool {
+func (s *keyBatcher) unchanged(ctx context.Context, q source.Batchable, digest [sha256.Size]byte) bool {
 	b, place := s.join(q)
 	select {
 	case <-b.done:
@@ -40,11 +40,11 @@ func (s *sieve) unchanged(ctx context.Context, q source.Batchable, digest [sha25
 	}
 }
 
-func (s *sieve) join(q source.Batchable) (b *batch, place int) {
+func (s *keyBatcher) join(q source.Batchable) (b *batch, place int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	b = s.open[q.Batch()]
-	if b == nil || len(b.queries) == source.MaxBatch {
+	if b == nil || len(b.queries) == consul.MaxTxnOps {
 		b = &batch{done: make(chan struct{})}
 		s.open[q.Batch()] = b
 		time.AfterFunc(gatherFor, func() { s.send(q.Batch(), b) })
@@ -53,7 +53,7 @@ func (s *sieve) join(q source.Batchable) (b *batch, place int) {
 	return b, len(b.queries) - 1
 }
 
-func (s *sieve) send(key source.Query, b *batch) {
+func (s *keyBatcher) send(key source.Query, b *batch) {
 	defer close(b.done)
 	s.mu.Lock()
 	if s.open[key] == b {
