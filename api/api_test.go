@@ -25,8 +25,8 @@ import (
 )
 
 // newServer has a real controller and store, and runs no task.
-func newServer(t testing.TB, bindAddress string) *Server {
-	cfg, err := config.Load(nil)
+func newServer(t testing.TB, bindAddress string, sources ...config.Source) *Server {
+	cfg, err := config.Load(sources)
 	testenv.Must(t, err)
 	cfg.BindAddress, cfg.WorkingDir = bindAddress, t.TempDir()
 	store, err := store.Open(cfg.WorkingDir, 1)

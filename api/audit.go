@@ -12,6 +12,9 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
+// previewPrefix begins the action of a request that only plans.
+const previewPrefix = "preview of "
+
 // record puts a request into the audit, if it is an act or has been denied. One that
 // waits is recorded as soon as it is accepted, and again only if it is then refused.
 func (s *Server) record(c *call, err error) {
@@ -32,7 +35,7 @@ func (s *Server) record(c *call, err error) {
 		act.Outcome, act.Reason = state.Refused, err.Error()
 	}
 	if c.action != "" && c.previews() {
-		act.Action = "preview of " + act.Action
+		act.Action = previewPrefix + act.Action
 	}
 	act.Details, act.Comment = c.particulars()
 	maps.Copy(act.Details, c.act.Details)

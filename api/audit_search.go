@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/google/uuid"
 
@@ -45,14 +46,27 @@ func (s *Server) acts(c *call) error {
 
 // actFor gives a team the acts on what was its own at the time, and the pauses that covered its tasks.
 func (s *Server) actFor(c *call, act state.Act) (_ state.Act, seen bool) {
+	if !c.team.isConfined() {
+		return act, true
+	}
+	if act.Outcome == state.Refused && definesTask(act.Action) {
+		act.Reason = "the definition was refused; a token with no labels can read why"
+	}
 	switch {
-	case !c.team.isConfined(), c.team.has(act.Labels):
+	case c.team.has(act.Labels):
 		return act, true
 	case act.Task != "":
 		return act, act.Labels == nil && s.sees(c, act.Task)
 	}
 	act.Tasks = s.seenOf(c, act.Tasks)
 	return act, len(act.Tasks) > 0
+}
+
+// definesTask reports whether an action sends a task's definition. That is checked against all other tasks, so
+// its errors name those in ways that nameHider can't tell from other text: in a cycle, or as a suggestion.
+func definesTask(action string) bool {
+	action = strings.TrimPrefix(action, previewPrefix)
+	return action == "create" || action == "update"
 }
 
 // Acts returns a page of the audit, newest first, and the Before of the next page if there is one.

@@ -28,8 +28,7 @@ func (s *Server) listTasks(c *call) error {
 	listed := slices.DeleteFunc(s.tasksOf(c), func(status controller.Status) bool { return !status.Task.HasLabels(labels) })
 	tasks, byOwners := []json.RawMessage{}, s.variablesByOwners(c, listed...)
 	for _, status := range listed {
-		status.Task.DependsOn = s.seenOf(c, status.Task.DependsOn)
-		tasks = append(tasks, s.encodeTask(status.Task, byOwners[status.Task.Name]))
+		tasks = append(tasks, s.encodeTask(s.withoutHiddenTasks(c, status.Task), byOwners[status.Task.Name]))
 	}
 	return c.reply(http.StatusOK, Reply{Tasks: tasks})
 }
@@ -39,9 +38,8 @@ func (s *Server) getTask(c *call) error {
 	if err != nil {
 		return err
 	}
-	status.Task.DependsOn = s.seenOf(c, status.Task.DependsOn)
 	byOwner := s.variablesByOwners(c, status)[status.Task.Name]
-	return c.reply(http.StatusOK, Reply{Task: s.encodeTask(status.Task, byOwner), Origin: status.Origin})
+	return c.reply(http.StatusOK, Reply{Task: s.encodeTask(s.withoutHiddenTasks(c, status.Task), byOwner), Origin: status.Origin})
 }
 
 // taskRequest reads the body and the run parameter of a create or an update.
@@ -75,6 +73,9 @@ func (s *Server) taskRequest(c *call) (body json.RawMessage, task config.Task, r
 	}
 	if !replaces {
 		c.act.Task, c.act.Labels = cmp.Or(c.PathValue("name"), task.Name), task.Labels
+		if labels, taken := s.Controller.LabelsOf(c.act.Task); taken { // or the audit would show that task to another team
+			c.act.Labels = labels
+		}
 	}
 	if err == nil && run != runInspect { // a plan says more
 		err = s.Controller.CheckModule(c.Context(), task)

@@ -103,6 +103,15 @@ func (s *Server) seenOf(c *call, names []string) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !s.sees(c, name) })
 }
 
+// withoutHiddenTasks takes other teams' tasks out of the settings that name tasks.
+func (s *Server) withoutHiddenTasks(c *call, task config.Task) config.Task {
+	task.DependsOn = s.seenOf(c, task.DependsOn)
+	if s.hides(c, task.RenamedFrom) {
+		task.RenamedFrom = ""
+	}
+	return task
+}
+
 // pausesOf returns the pauses that are a caller's, or cover one of its tasks.
 func (s *Server) pausesOf(c *call) []state.Pause {
 	tasks := s.tasksOf(c)

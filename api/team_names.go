@@ -10,8 +10,9 @@ import (
 // hiddenName stands for another team's task in a reason, an advice or a log.
 const hiddenName = "(hidden)"
 
-// taskMention finds a task's name where Lockstep's messages have one: in quotes after "task", which JSON escapes, and in a command.
-var taskMention = regexp.MustCompile(`(?:\btask \\?"|\blockstep task [a-z]+ (?:-[\w-]+ )*)([\pL\pN_-]+)`)
+// taskMention finds a task's name where Lockstep's messages have one: in a command, and in quotes,
+// which JSON escapes, after "task" or "renamed from".
+var taskMention = regexp.MustCompile(`(?:\b(?:task|renamed from) \\?"|\blockstep task [a-z]+ (?:-[\w-]+ )*)([\pL\pN_-]+)`)
 
 // nameHider takes other teams' tasks out of the text of an answer. Reasons and logs are stored as text, and
 // are passed on from other members, so this is the one place that they all go through.

@@ -3,16 +3,18 @@ package api
 import (
 	"fmt"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"testing"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
 func TestOtherTasksAreHiddenHoweverTheTextIsCut(t *testing.T) {
-	const text = "task \"fw\" waits for task \"fw-2\" of the service fw\n{\"reason\":\"task \\\"fw\\\" has it\"}\nRun `lockstep task approve -override fw"
-	const want = "task \"(hidden)\" waits for task \"fw-2\" of the service fw\n{\"reason\":\"task \\\"(hidden)\\\" has it\"}\nRun `lockstep task approve -override (hidden)"
+	const text = "it is renamed from \"fw\"\ntask \"fw\" waits for task \"fw-2\" of the service fw\n{\"reason\":\"task \\\"fw\\\" has it\"}\nRun `lockstep task approve -override fw"
+	const want = "it is renamed from \"(hidden)\"\ntask \"(hidden)\" waits for task \"fw-2\" of the service fw\n{\"reason\":\"task \\\"(hidden)\\\" has it\"}\nRun `lockstep task approve -override (hidden)"
 	for cut := range len(text) {
 		answer := httptest.NewRecorder()
 		hider := &nameHider{ResponseWriter: answer, hides: func(name string) bool { return name == "fw" }}
@@ -21,6 +23,43 @@ func TestOtherTasksAreHiddenHoweverTheTextIsCut(t *testing.T) {
 		testenv.Must(t, hider.drain())
 		testenv.Equal(t, fmt.Sprint("cut at ", cut), answer.Body.String(), want)
 	}
+}
+
+func TestARefusedDefinitionShowsATeamNoOtherTask(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for name, content := range map[string]string{
+		"admin.token": "admin-secret", "edge.token": "edge-secret",
+		"lockstep.hcl": `
+api_token_file = "admin.token"
+api_token "edge" { file = "edge.token", role = "read", labels = { team = "edge" } }
+task { name = "web", module = "m", labels = { team = "edge" }, condition "nodes" {} }
+task { name = "zebra", module = "m", depends_on = ["web"], renamed_from = "old", condition "nodes" {} }`,
+	} {
+		testenv.Must(t, os.WriteFile(name, []byte(content), 0o600))
+	}
+	s := newServer(t, "127.0.0.1", config.Source{Path: "lockstep.hcl"})
+	ask := func(token, method, path, body string) string {
+		request, answer := httptest.NewRequestWithContext(t.Context(), method, "http://localhost"+path, strings.NewReader(body)), httptest.NewRecorder()
+		request.Header.Set("Authorization", "Bearer "+token+"-secret")
+		s.routes().ServeHTTP(answer, request)
+		return answer.Body.String()
+	}
+	const settings = `"module": "m", "labels": {"team": "edge"}, "condition": {"nodes": {}}`
+	refused := []string{`"renamed_from": "zebra"`, `"renamed_from": "old"`, `"depends_on": ["zebra"]`, `"depends_on": ["zebr"]`}
+	for _, setting := range refused {
+		answer := ask("admin", "PUT", "/v1/tasks/web", `{"task": {"name": "web", `+settings+", "+setting+"}}")
+		testenv.Equal(t, "the admin is told of the other task in "+answer, strings.Contains(answer, "zebra"), true)
+	}
+	ask("admin", "POST", "/v1/tasks", `{"task": {"name": "zebra", `+settings+"}}")
+
+	testenv.Equal(t, "refusals that the admin sees", strings.Count(ask("admin", "GET", "/v1/audit", ""), `"outcome":"refused"`), len(refused)+1)
+	seen := ask("edge", "GET", "/v1/audit", "")
+	testenv.Equal(t, "refusals that the team sees", strings.Count(seen, `"outcome":"refused"`), len(refused))
+	testenv.Equal(t, "the other task is in "+seen, strings.Contains(seen, "zebra"), false)
+
+	c := &call{team: team{"team": "edge"}}
+	testenv.Equal(t, "renamed from another team's task", s.withoutHiddenTasks(c, config.Task{RenamedFrom: "zebra"}).RenamedFrom, "")
+	testenv.Equal(t, "renamed from a name that no task has", s.withoutHiddenTasks(c, config.Task{RenamedFrom: "old"}).RenamedFrom, "old")
 }
 
 func TestANewRouteIsClosedToTeams(t *testing.T) {
