@@ -12,16 +12,15 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/lockstep-sync/lockstep/internal/audit"
-	"github.com/lockstep-sync/lockstep/state/store"
-
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/internal/audit"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 // newServer has a real controller and store, and runs no task.
@@ -122,7 +121,7 @@ func TestARequestWaitsForOwnersButNotLongForNone(t *testing.T) {
 			if owners++; owners == 3 {
 				return nil
 			}
-			time.Sleep(2 * ownerLimit)
+			time.Sleep(2 * ownerTimeout)
 			return controller.ErrMoved
 		}, nil)
 		if err != nil {
@@ -131,10 +130,10 @@ func TestARequestWaitsForOwnersButNotLongForNone(t *testing.T) {
 
 		begun := time.Now()
 		err = s.forwardToOwner(c, "web", func() error {
-			time.Sleep(peerLimit) // as a member does whose Consul hangs
+			time.Sleep(peerTimeout) // as a member does whose Consul hangs
 			return errNoOwner
 		}, nil)
-		if waited := time.Since(begun); !errors.Is(err, errNoOwner) || waited < ownerLimit || waited > ownerLimit+peerLimit {
+		if waited := time.Since(begun); !errors.Is(err, errNoOwner) || waited < ownerTimeout || waited > ownerTimeout+peerTimeout {
 			t.Errorf("with no owner: %v after %s", err, waited)
 		}
 	})

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"maps"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/lockstep-sync/lockstep/state"
@@ -15,11 +14,12 @@ import (
 // previewPrefix begins the action of a request that only plans.
 const previewPrefix = "preview of "
 
-// record puts a request into the audit, if it is an act or has been denied. One that
+// recordAudit puts a request into the audit, if it is an act or has been denied. One that
 // waits is recorded as soon as it is accepted, and again only if it is then refused.
-func (s *Server) record(c *call, err error) {
+func (s *Server) recordAudit(c *call, err error) {
 	act := c.act
-	act.By, act.Role, act.Action, act.Task, act.Outcome, act.Request = c.caller, c.role.String(), c.action, cmp.Or(act.Task, c.PathValue("name")), state.Accepted, c.id
+	act.By, act.Role, act.Request = c.caller, c.role.String(), c.id
+	act.Action, act.Task, act.Outcome = c.action, cmp.Or(act.Task, c.PathValue("name")), state.Accepted
 	if _, hidden := errors.AsType[hiddenTask](err); hidden {
 		err = statusError{http.StatusForbidden, "the task lacks the token's labels"}
 	}
@@ -29,7 +29,7 @@ func (s *Server) record(c *call, err error) {
 		act.Outcome, act.Reason, act.Action = state.Forbidden, refusal.message, cmp.Or(c.action, c.Method+" "+c.URL.Path)
 	case c.action == "", c.recorded && (err == nil || c.Context().Err() != nil):
 		return
-	case c.fromMember && (c.Request.Header.Get(ownHeader) != "" || refusal == errMoved || refusal == errNoOwner): // that member has it, or will ask again
+	case c.fromMember && (c.Request.Header.Get(stepHeader) != "" || refusal == errMoved || refusal == errNoOwner): // that member has it, or will ask again
 		return
 	case err != nil:
 		act.Outcome, act.Reason = state.Refused, err.Error()
@@ -37,26 +37,24 @@ func (s *Server) record(c *call, err error) {
 	if c.action != "" && c.previews() {
 		act.Action = previewPrefix + act.Action
 	}
-	act.Details, act.Comment = c.particulars()
+	act.Details, act.Comment = c.auditDetails()
 	maps.Copy(act.Details, c.act.Details)
 	c.recorded = true
 	s.Audit.Record(c.Context(), act)
 }
 
-// particulars are what a request says besides its task. They leave out a task's definition, which may hold secrets.
-func (c *call) particulars() (details map[string]string, comment string) {
+// auditDetails returns what a request says besides its task. It leaves out a task's definition, which may hold secrets.
+func (c *call) auditDetails() (details map[string]string, comment string) {
 	var body struct {
 		Hold, Plan, State, For, Reason, Comment string
 		Labels                                  map[string]string
 	}
 	_ = json.Unmarshal(c.body, &body) // the route says what is wrong with it
 	query := c.URL.Query()
-	for _, name := range slices.Sorted(maps.Keys(body.Labels)) {
-		query.Add("label", name+"="+body.Labels[name])
-	}
+	labels := append(query["label"], LabelPairs(body.Labels)...)
 	details = map[string]string{
 		"hold": cmp.Or(body.Hold, query.Get("hold")), "plan": cmp.Or(body.Plan, query.Get("plan")), "state": body.State, "for": body.For,
-		"labels": strings.Join(query["label"], ","), "run": query.Get("run"), "versions": query.Get("versions"), "rollout": query.Get("rollout"),
+		"labels": strings.Join(labels, ","), "run": query.Get("run"), "versions": query.Get("versions"), "rollout": query.Get("rollout"),
 		"unlabelled": query.Get("unlabelled"), "override": query.Get("override"), "only": strings.Join(query["only"], ","), "destroy": query.Get("destroy"),
 	}
 	maps.DeleteFunc(details, func(_, value string) bool { return value == "" || value == "false" })

@@ -1,11 +1,7 @@
 package api
 
 import (
-	"context"
-	"net/http"
-	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/google/uuid"
@@ -35,17 +31,17 @@ func auditQueryOf(c *call) (q audit.Query, err error) {
 	return q, err
 }
 
-func (s *Server) acts(c *call) error {
+func (s *Server) searchAudit(c *call) error {
 	q, err := auditQueryOf(c)
 	if err != nil {
 		return err
 	}
-	acts, next, err := s.Audit.Search(c.Context(), q, func(act state.Act) (state.Act, bool) { return s.actFor(c, act) })
+	acts, next, err := s.Audit.Search(c.Context(), q, func(act state.Act) (state.Act, bool) { return s.visibleAct(c, act) })
 	return c.replyUnless(err, Reply{Acts: acts, Next: next})
 }
 
-// actFor gives a team the acts on what was its own at the time, and the pauses that covered its tasks.
-func (s *Server) actFor(c *call, act state.Act) (_ state.Act, seen bool) {
+// visibleAct gives a team the acts on tasks that were its own at the time, and the pauses that covered its tasks.
+func (s *Server) visibleAct(c *call, act state.Act) (_ state.Act, seen bool) {
 	if !c.team.isConfined() {
 		return act, true
 	}
@@ -58,7 +54,7 @@ func (s *Server) actFor(c *call, act state.Act) (_ state.Act, seen bool) {
 	case act.Task != "":
 		return act, act.Labels == nil && s.sees(c, act.Task)
 	}
-	act.Tasks = s.seenOf(c, act.Tasks)
+	act.Tasks = s.visibleNames(c, act.Tasks)
 	return act, len(act.Tasks) > 0
 }
 
@@ -67,14 +63,4 @@ func (s *Server) actFor(c *call, act state.Act) (_ state.Act, seen bool) {
 func definesTask(action string) bool {
 	action = strings.TrimPrefix(action, previewPrefix)
 	return action == "create" || action == "update"
-}
-
-// Acts returns a page of the audit, newest first, and the Before of the next page if there is one.
-func (c *Client) Acts(ctx context.Context, q audit.Query) (page []state.Act, next string, err error) {
-	values := url.Values{"task": {q.Task}, "action": {q.Action}, "by": {q.By}, "before": {q.Before}, "limit": {strconv.Itoa(q.Limit)}}
-	for _, outcome := range q.Outcomes {
-		values.Add("outcome", string(outcome))
-	}
-	reply, err := request[Reply](ctx, c, http.MethodGet, "/v1/audit?"+values.Encode(), nil)
-	return reply.Acts, reply.Next, err
 }

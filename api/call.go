@@ -20,8 +20,8 @@ import (
 
 const (
 	maxBody = 1 << 20
-	// writeLimit is how long a caller may take to read an answer.
-	writeLimit = time.Minute
+	// writeTimeout is how long a caller may take to read an answer.
+	writeTimeout = time.Minute
 )
 
 // call is one request, and the means to answer it.
@@ -33,7 +33,7 @@ type call struct {
 	role       role
 	team       team
 	statusOnly string    // if set, why the caller gets only health, status and metrics
-	fromMember bool      // which has proved that it is one
+	fromMember bool      // the sender has proved that it is a member of the cluster
 	action     string    // for the audit; empty for a read
 	act        state.Act // for the audit: what the request itself does not say
 	recorded   bool
@@ -75,7 +75,7 @@ func (c *call) send(code int, body any) error {
 		return err
 	}
 	c.setHeader("Content-Type", "application/json")
-	_ = http.NewResponseController(c.ResponseWriter).SetWriteDeadline(time.Now().Add(writeLimit))
+	_ = http.NewResponseController(c.ResponseWriter).SetWriteDeadline(time.Now().Add(writeTimeout))
 	c.WriteHeader(code)
 	_, _ = c.ResponseWriter.Write(append(encoded, '\n')) // the caller has gone
 	return nil
@@ -96,8 +96,8 @@ func (c *call) replyUnless(err error, r Reply) error {
 
 func (c *call) setHeader(name, value string) { c.ResponseWriter.Header().Set(name, value) }
 
-// takeTime lifts the limit on how long an answer may take.
-func (c *call) takeTime() {
+// clearWriteDeadline lifts the limit on how long an answer may take.
+func (c *call) clearWriteDeadline() {
 	_ = http.NewResponseController(c.ResponseWriter).SetWriteDeadline(time.Time{})
 }
 

@@ -15,9 +15,9 @@ const (
 	forwardedHeader, proofHeader = "X-Lockstep-Forwarded", "X-Lockstep-Proof"
 	// statusOnlyHeader says that the first caller gets only the status. It takes rights away, so it needs no proof.
 	statusOnlyHeader = "X-Lockstep-Status-Only"
-	// ownHeader marks a request that a member makes as a step of another, which it has put on record.
-	ownHeader = "X-Lockstep-Step"
-	maxCaller = 200
+	// stepHeader marks a request that a member makes as a step of another, which it has put on record.
+	stepHeader = "X-Lockstep-Step"
+	maxCaller  = 200
 )
 
 // identify notes what a request's caller may do, and who it is. Only a member is believed about somebody else.
@@ -40,7 +40,7 @@ func (s *Server) identify(c *call) {
 		// A proof is not enough: whoever takes the port of a member that has stopped is sent the others'.
 		c.fromMember = c.fromMember && (user.trusted() || sender.UID != nil && user.is(*sender.UID))
 		if !user.trusted() && !c.fromMember {
-			c.limitToStatus(s.refusalOf(user))
+			c.limitToStatus(s.adviceForUser(user))
 		}
 	default:
 		c.limitToStatus("beyond loopback, only health, status and metrics are served unless api_token_file, api_token or tls.verify_incoming is set")

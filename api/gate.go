@@ -2,12 +2,9 @@ package api
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"net/http"
 	"net/url"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/controller"
@@ -16,10 +13,10 @@ import (
 )
 
 const (
-	// gatePoll is how often a waiter looks. A look is a few map lookups on each member.
+	// gatePoll is how often a request that waits checks the gate. A check is a few map lookups on each member.
 	gatePoll = 25 * time.Millisecond
-	// startLimit is how long a plain check waits for a task that is starting or moving, rather than call a live instance unsure.
-	startLimit = 3 * time.Second
+	// startTimeout is how long a plain check waits for a task that is starting or moving, rather than call a live instance unsure.
+	startTimeout = 3 * time.Second
 
 	maxGateWait      = 10 * time.Minute
 	maxGateInstances = 100
@@ -33,7 +30,7 @@ type GateQuery struct {
 	Labels    []string // each NAME=VALUE
 	Wait      time.Duration
 
-	waiting bool // this is a later look of somebody who waits, for which Consul is not asked again
+	waiting bool // this is a later check of a request that waits, for which Consul is not asked again
 }
 
 func (q GateQuery) path() string {
@@ -44,13 +41,13 @@ func (q GateQuery) path() string {
 	return "/v1/gate/" + string(q.Goal) + "?" + values.Encode()
 }
 
-// GateAnswer is that of both routes, with the status 200 or 503.
+// GateAnswer is the answer of /v1/gate/live and /v1/gate/gone, with the status 200 or 503.
 type GateAnswer struct {
 	Success   bool                `json:"success"`
 	Instances []placement.Verdict `json:"instances"`
 }
 
-// IsHopeless reports whether some name is one that no waiting mends.
+// IsHopeless reports whether some instance's name is ambiguous or unknown, so that waiting can't help.
 func (a GateAnswer) IsHopeless() bool {
 	return slices.ContainsFunc(a.Instances, func(v placement.Verdict) bool {
 		return v.Result == placement.Ambiguous || v.Result == placement.Unknown
@@ -90,7 +87,7 @@ func (s *Server) gate(goal placement.Goal) func(*call) error {
 		if labels, err = c.team.narrow(labels); err != nil {
 			return err
 		}
-		q.Labels = labelPairs(labels) // for the other members
+		q.Labels = LabelPairs(labels) // for the other members
 		selected := controller.Selection{Names: q.Tasks, Labels: labels}
 		if c.forwarded() {
 			return c.send(http.StatusOK, s.ownReports(c, q, selected))
@@ -109,14 +106,14 @@ func (s *Server) gate(goal placement.Goal) func(*call) error {
 }
 
 func (s *Server) awaitGate(c *call, q GateQuery, selected controller.Selection) GateAnswer {
-	c.takeTime()
+	c.clearWriteDeadline()
 	begun, patience := time.Now(), q.Wait
 	for {
-		answer := s.lookAtGate(c, q, selected)
+		answer := s.checkGate(c, q, selected)
 		q.Wait, q.waiting = 0, patience > 0
 		limit := patience
 		if slices.ContainsFunc(answer.Instances, func(v placement.Verdict) bool { return v.Starting }) {
-			limit = max(limit, startLimit)
+			limit = max(limit, startTimeout)
 		}
 		if answer.IsFinal() || time.Since(begun) >= limit || !wait.Sleep(c.Context(), gatePoll) {
 			return answer
@@ -124,7 +121,7 @@ func (s *Server) awaitGate(c *call, q GateQuery, selected controller.Selection) 
 	}
 }
 
-func (s *Server) lookAtGate(c *call, q GateQuery, selected controller.Selection) GateAnswer {
+func (s *Server) checkGate(c *call, q GateQuery, selected controller.Selection) GateAnswer {
 	reports := s.gatherReports(c, q, selected)
 	answer := GateAnswer{Success: true}
 	for _, name := range q.Instances {
@@ -132,7 +129,8 @@ func (s *Server) lookAtGate(c *call, q GateQuery, selected controller.Selection)
 		if len(reports.Answered)+len(reports.Remote) > 0 {
 			verdict = s.Controller.Judge(c.Context(), q.Goal, name, reports.ByName[name], c.team)
 		}
-		answer.Success, answer.Instances = answer.Success && verdict.Result == placement.Reached, append(answer.Instances, verdict)
+		answer.Success = answer.Success && verdict.Result == placement.Reached
+		answer.Instances = append(answer.Instances, verdict)
 	}
 	return answer
 }
@@ -143,25 +141,22 @@ func (s *Server) gatherReports(c *call, q GateQuery, selected controller.Selecti
 	if len(all.Remote) == 0 {
 		return all
 	}
-	var mu sync.Mutex
 	answered := map[string]bool{}
-	s.eachPeer(c, s.Cluster.Peers(), func(ctx context.Context, _ int, client *Client) {
-		theirs, _ := request[controller.Reports](ctx, client, http.MethodGet, q.path(), nil) // its tasks are silent then
-		mu.Lock()
-		defer mu.Unlock()
-		for _, task := range theirs.Answered {
+	for _, answer := range askPeers[controller.Reports](s, c, s.Cluster.Peers(), q.path()) { // after an error, its tasks are silent
+		for _, task := range answer.value.Answered {
 			answered[task] = true
 		}
-		for name, reports := range theirs.ByName {
+		for name, reports := range answer.value.ByName {
 			all.ByName[name] = append(all.ByName[name], reports...)
 		}
-	})
+	}
 	for _, task := range all.Remote {
+		if answered[task] {
+			continue
+		}
+		silence := placement.Report{Task: task, Silence: "the task is between two members, or its member does not answer", Starting: true}
 		for _, name := range q.Instances {
-			if !answered[task] {
-				silence := placement.Report{Task: task, Silence: "the task is between two members, or its member does not answer", Starting: true}
-				all.ByName[name] = append(all.ByName[name], silence)
-			}
+			all.ByName[name] = append(all.ByName[name], silence)
 		}
 	}
 	return all
@@ -170,7 +165,7 @@ func (s *Server) gatherReports(c *call, q GateQuery, selected controller.Selecti
 // ownReports are those of the tasks that run here. For a waiter, they ask Consul first, and end their buffer periods.
 func (s *Server) ownReports(c *call, q GateQuery, selected controller.Selection) controller.Reports {
 	if q.Wait > 0 {
-		ctx, cancel := context.WithTimeout(c.Context(), peerLimit/2)
+		ctx, cancel := context.WithTimeout(c.Context(), peerTimeout/2)
 		defer cancel()
 		s.Controller.Reread(ctx, selected, q.Instances)
 	}
@@ -187,24 +182,4 @@ func (s *Server) ownReports(c *call, q GateQuery, selected controller.Selection)
 		}
 	}
 	return reports
-}
-
-func (s *Server) hideVariables(report *placement.Report) {
-	status, _ := s.Controller.Task(report.Task) // one that has just been deleted has none
-	variables := variablesOf(status.Task)
-	report.Silence, report.Doubt = variables().String(report.Silence), variables().String(report.Doubt)
-	for _, p := range report.Placements {
-		if p.Pending != nil {
-			p.Pending.Reason = variables().String(p.Pending.Reason)
-		}
-	}
-}
-
-// Gate asks the deploy gate. An answer that is no success is no error.
-func (c *Client) Gate(ctx context.Context, q GateQuery) (GateAnswer, error) {
-	answer, err := request[GateAnswer](ctx, c, http.MethodGet, q.path(), nil)
-	if shut, ok := errors.AsType[unexpectedAnswer](err); ok && shut.code == http.StatusServiceUnavailable && json.Unmarshal(shut.body, &answer) == nil && len(answer.Instances) > 0 {
-		return answer, nil
-	}
-	return answer, err
 }

@@ -57,8 +57,8 @@ func (s *Server) describeUser(u localUser) string {
 	return name
 }
 
-// refusalOf tells a user who is not trusted what to do.
-func (s *Server) refusalOf(u localUser) string {
+// adviceForUser tells a user who is not trusted what to do.
+func (s *Server) adviceForUser(u localUser) string {
 	caller := "this request is from " + s.describeUser(u)
 	if u.unknown != nil {
 		caller = fmt.Sprintf("the user behind this request can't be found (%v)", u.unknown)

@@ -2,14 +2,11 @@ package api
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"maps"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
@@ -56,21 +53,18 @@ func (s *Server) variablesByOwners(c *call, tasks ...controller.Status) map[stri
 		Name      string
 		Variables map[string]string
 	}
-	var mu sync.Mutex
+	type reply struct {
+		Task  shownTask
+		Tasks []shownTask
+	}
 	shown := map[string]map[string]string{}
-	s.eachPeer(c, owners, func(ctx context.Context, i int, client *Client) {
-		reply, _ := request[struct { // or else they stay masked
-			Task  shownTask
-			Tasks []shownTask
-		}](ctx, client, http.MethodGet, c.URL.RequestURI(), nil)
-		mu.Lock()
-		defer mu.Unlock()
-		for _, task := range append(reply.Tasks, reply.Task) {
-			if owner, _ := s.Cluster.Owner(task.Name); owner.Is(owners[i]) {
+	for _, answer := range askPeers[reply](s, c, owners, c.URL.RequestURI()) { // after an error, they stay masked
+		for _, task := range append(answer.value.Tasks, answer.value.Task) {
+			if owner, _ := s.Cluster.Owner(task.Name); owner.Is(answer.peer) {
 				shown[task.Name] = task.Variables
 			}
 		}
-	})
+	}
 	return shown
 }
 

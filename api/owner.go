@@ -20,9 +20,9 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// ownerLimit is how long a request waits for a task that is between owners,
+// ownerTimeout is how long a request waits for a task that is between owners,
 // and for the answer of a member that has lost the task.
-const ownerLimit = 5 * time.Second
+const ownerTimeout = 5 * time.Second
 
 // A forwarded request gets these statuses for no other reason.
 var (
@@ -31,10 +31,10 @@ var (
 	errMoved = statusError{http.StatusMisdirectedRequest, controller.ErrMoved.Error()}
 )
 
-// catchUp takes up what another member may have done to a task a moment ago.
+// catchUp loads what another member may have done to a task a moment ago.
 func (s *Server) catchUp(c *call, name string) {
 	if _, err := s.Controller.Task(name); err != nil || c.Method != http.MethodGet {
-		ctx, cancel := context.WithTimeout(c.Context(), peerLimit)
+		ctx, cancel := context.WithTimeout(c.Context(), peerTimeout)
 		defer cancel()
 		_ = s.Controller.CatchUp(ctx, name) // or else what is known here will do
 	}
@@ -66,7 +66,7 @@ func (s *Server) owner(c *call, name string) (*cluster.Peer, error) {
 // does so, which keeps a request from going round in circles.
 func (s *Server) forwardToOwner(c *call, name string, here func() error, there func(context.Context, cluster.Peer) error) error {
 	s.catchUp(c, name)
-	for deadline := time.Now().Add(ownerLimit); ; {
+	for deadline := time.Now().Add(ownerTimeout); ; {
 		peer, err := s.owner(c, name)
 		if peer != nil {
 			err = s.whileOwner(c.Context(), name, *peer, there)
@@ -75,7 +75,7 @@ func (s *Server) forwardToOwner(c *call, name string, here func() error, there f
 		}
 		switch {
 		case errors.Is(err, controller.ErrMoved), errors.Is(err, errMoved):
-			err, deadline = errMoved, time.Now().Add(ownerLimit)
+			err, deadline = errMoved, time.Now().Add(ownerTimeout)
 		case !errors.Is(err, errNoOwner):
 			return err
 		}
@@ -93,7 +93,7 @@ func (s *Server) whileOwner(ctx context.Context, name string, peer cluster.Peer,
 	ctx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	go func() {
-		if s.Cluster.AwaitLoss(ctx, name, peer) && wait.Sleep(ctx, ownerLimit) {
+		if s.Cluster.AwaitLoss(ctx, name, peer) && wait.Sleep(ctx, ownerTimeout) {
 			giveUp(errors.New("it no longer owns the task"))
 		}
 	}()
@@ -131,7 +131,7 @@ func (s *Server) forward(ctx context.Context, c *call, peer cluster.Peer, transp
 	if err != nil {
 		return err
 	}
-	c.takeTime()
+	c.clearWriteDeadline()
 	c.Body, c.ContentLength = io.NopCloser(bytes.NewReader(c.body)), int64(len(c.body))
 	proxy := &httputil.ReverseProxy{
 		Transport: transport, FlushInterval: -1,
@@ -164,7 +164,7 @@ func (s *Server) forward(ctx context.Context, c *call, peer cluster.Peer, transp
 // runAndWait runs a task that has just been created or changed, wherever it is,
 // and returns the run.
 func (s *Server) runAndWait(c *call, name string) (run state.Run, err error) {
-	s.record(c, nil) // the change is made, and the run may take long
+	s.recordAudit(c, nil) // the change is made, and the run may take long
 	here := func() (err error) {
 		run, err = s.askAndWait(c, name, controller.Request{Kind: controller.AskRun, Join: true})
 		return err

@@ -1,10 +1,8 @@
 package api
 
 import (
-	"context"
 	"maps"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -42,8 +40,8 @@ func (s *Server) pause(c *call) error {
 		return err
 	}
 
-	c.act = s.actOn(pause)
-	reply, statuses := Reply{Pause: &pause, Paused: c.act.Tasks}, s.gather(c, false)
+	c.act = s.actOfPause(pause)
+	reply, statuses := Reply{Pause: &pause, Paused: c.act.Tasks}, s.gatherStatuses(c, false)
 	for _, name := range reply.Paused {
 		if statuses[name].Phase == controller.Running {
 			reply.Finishing = append(reply.Finishing, name)
@@ -52,11 +50,11 @@ func (s *Server) pause(c *call) error {
 	return c.reply(http.StatusOK, reply)
 }
 
-// actOn is what the audit has of a pause that begins or ends.
-func (s *Server) actOn(p state.Pause) state.Act {
+// actOfPause is what the audit has of a pause that begins or ends.
+func (s *Server) actOfPause(p state.Pause) state.Act {
 	act := state.Act{Tasks: s.Controller.CoveredBy(p), Labels: p.Labels, Details: map[string]string{"pause": p.ID}}
 	if len(p.Labels) > 0 {
-		act.Details["labels"] = spellLabels(p.Labels)
+		act.Details["labels"] = strings.Join(LabelPairs(p.Labels), ",")
 	}
 	return act
 }
@@ -87,40 +85,23 @@ func (s *Server) resume(c *call) error {
 func (s *Server) resumeOne(c *call) error {
 	id := c.PathValue("id")
 	c.act.Details = map[string]string{"pause": id}
-	if slices.ContainsFunc(s.pausesOf(c), func(p state.Pause) bool { return p.ID == id && !c.team.has(p.Labels) }) {
+	if slices.ContainsFunc(s.visiblePauses(c), func(p state.Pause) bool { return p.ID == id && !c.team.has(p.Labels) }) {
 		return c.team.refusal("that pause is for others too")
 	}
 	return s.endPauses(c, func(p state.Pause) bool { return p.ID == id && c.team.has(p.Labels) },
 		badRequest("no pause has the ID %q, so it may have ended already", id))
 }
 
-// endPauses puts each into the audit by itself, where it is found with the tasks that it covered.
+// endPauses ends those that are picked. Each gets its own act in the audit, so that a search for a task finds the pauses that covered it.
 func (s *Server) endPauses(c *call, picks func(state.Pause) bool, ifNone error) error {
 	ended, err := s.Controller.Resume(c.Context(), picks)
 	if err == nil && len(ended) == 0 {
 		err = ifNone
 	}
 	for _, p := range ended {
-		c.act, c.recorded = s.actOn(p), false
+		c.act, c.recorded = s.actOfPause(p), false
 		c.act.Details["paused_by"] = p.By
-		s.record(c, nil)
+		s.recordAudit(c, nil)
 	}
 	return c.replyUnless(err, Reply{Resumed: ended})
-}
-
-// Pause pauses tasks. The reply has Pause, Paused and Finishing.
-func (c *Client) Pause(ctx context.Context, pause PauseRequest) (Reply, error) {
-	return request[Reply](ctx, c, http.MethodPost, "/v1/pause", pause)
-}
-
-// Resume ends the pauses with just some labels, each NAME=VALUE, or else every pause. It returns those.
-func (c *Client) Resume(ctx context.Context, labels []string) ([]state.Pause, error) {
-	reply, err := request[Reply](ctx, c, http.MethodDelete, "/v1/pause?"+url.Values{"label": labels}.Encode(), nil)
-	return reply.Resumed, err
-}
-
-// ResumeOne is Resume for the pause with an ID.
-func (c *Client) ResumeOne(ctx context.Context, id string) ([]state.Pause, error) {
-	reply, err := request[Reply](ctx, c, http.MethodDelete, "/v1/pause/"+url.PathEscape(id), nil)
-	return reply.Resumed, err
 }

@@ -26,7 +26,7 @@ func (s *Server) reload(c *call) error {
 		}
 	}
 	if wait {
-		s.record(c, nil) // the change is made, and the runs may take long
+		s.recordAudit(c, nil) // the change is made, and the runs may take long
 		if err := s.awaitReload(c, baseline, &reply); err != nil {
 			return fmt.Errorf("the configuration is reloaded, but %w", err)
 		}

@@ -26,7 +26,7 @@ var roleNames = []string{"", "read", "operate", "admin"}
 
 func (r role) String() string { return roleNames[r] }
 
-// token is one that the API takes.
+// token is a bearer token that the API accepts.
 type token struct {
 	name   string // empty for that of api_token_file
 	role   role
@@ -64,7 +64,7 @@ func (s *Security) mask(redactor *redact.Redactor) {
 	}
 }
 
-// tokenOf returns the one that a request has, or one with no role. With no tokens, it is an admin's, and identify has the say.
+// tokenOf returns a request's token, or one with no role. If none is configured, it returns an admin's, which identify then limits.
 func (s *Security) tokenOf(r *http.Request) (found token) {
 	if len(s.tokens) == 0 {
 		return token{role: admin}

@@ -1,7 +1,6 @@
 package api
 
 import (
-	"embed"
 	"errors"
 	"maps"
 	"net/http"
@@ -13,9 +12,6 @@ import (
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/controller/placement"
 )
-
-//go:embed ui openapi.yaml
-var files embed.FS
 
 // rule is who may use one method of a route, and what the audit calls that. A read has no such name.
 type rule struct {
@@ -73,7 +69,7 @@ func (s *Server) table() []route {
 		{"/v1/tasks/{name}/reject", full, request(operator, "reject", s.reject)},
 		{"/v1/tasks/{name}/cancel", full, request(operator, "cancel", s.cancel)},
 		{"/v1/instances", full, get(s.instances)},
-		{"/v1/audit", full, get(s.acts)},
+		{"/v1/audit", full, get(s.searchAudit)},
 		{"/v1/pause", full, methods{"POST": {operator, "pause", s.pause}, "DELETE": {operator, "resume", s.resume}}},
 		{"/v1/pause/{id}", full, methods{"DELETE": {operator, "resume", s.resumeOne}}},
 		{"/v1/reload", full, methods{"POST": {admin, "reload", s.reload}}},
@@ -102,40 +98,22 @@ func (s *Server) handler(route route) http.HandlerFunc {
 		if method == http.MethodHead {
 			method = http.MethodGet
 		}
-		rule, allowed := route.methods[method]
-		c := &call{ResponseWriter: w, Request: r, id: uuid.NewString(), action: rule.action}
+		c := &call{ResponseWriter: w, Request: r, id: uuid.NewString(), action: route.methods[method].action}
 		if method != http.MethodGet {
-			c.takeTime() // a change that is made must be answered, however long it took
+			c.clearWriteDeadline() // a change that is made must be answered, however long it took
 		}
 		s.identify(c)
 		if c.team.isConfined() {
 			hider := &nameHider{ResponseWriter: w, hides: func(name string) bool { return s.hides(c, name) }}
 			c.ResponseWriter = hider
-			defer hider.drain() //nolint:errcheck // the caller has gone
+			defer hider.flush() //nolint:errcheck // the caller has gone
 		}
 		c.act.Labels, _ = s.Controller.LabelsOf(c.PathValue("name")) // before the request changes or deletes the task
-		err := s.security.Load().admit(c, route.access, rule.least)
-		if err == nil {
-			err = s.admitTeam(c, route)
-		}
-		switch {
-		case err != nil:
-		case route.methods == nil:
-			err = statusError{http.StatusNotFound, "there is no such route; see /v1/openapi.yaml"}
-		case !allowed:
-			w.Header().Set("Allow", strings.Join(slices.Sorted(maps.Keys(route.methods)), ", "))
-			err = statusError{http.StatusMethodNotAllowed, "this route takes " + w.Header().Get("Allow")}
-		case c.previews() && method != http.MethodGet && !slices.Contains(previewable, rule.action):
-			err = badRequest("this route has no preview, so nothing was done")
-		default:
-			if err = c.readBody(); err == nil {
-				err = rule.handle(c)
-			}
-		}
+		err := s.dispatch(c, route, method)
 		if method != http.MethodGet {
 			s.Log.Info("API request", "method", method, "path", r.URL.Path, "by", c.caller, "request_id", c.id, "ok", err == nil)
 		}
-		s.record(c, err)
+		s.recordAudit(c, err)
 		if errors.Is(err, controller.ErrNotFound) { // it has the caller's own words, and to hide a name would tell that it is a task's
 			c.ResponseWriter = w
 		}
@@ -145,27 +123,27 @@ func (s *Server) handler(route route) http.HandlerFunc {
 	}
 }
 
-// plain adapts a handler that reports its own errors.
-func plain(handler http.HandlerFunc) func(*call) error {
-	return func(c *call) error {
-		handler(c.ResponseWriter, c.Request)
-		return nil
+// dispatch checks that a request may be made, and then calls its handler.
+func (s *Server) dispatch(c *call, route route, method string) error {
+	rule, allowed := route.methods[method]
+	if err := s.security.Load().admit(c, route.access, rule.least); err != nil {
+		return err
 	}
-}
-
-func serveOpenAPI(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set("Content-Type", "application/yaml")
-	http.ServeFileFS(w, r, files, "openapi.yaml")
-}
-
-func serveDashboard(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set("Content-Security-Policy", "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "+
-		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'")
-	w.Header().Set("Referrer-Policy", "no-referrer")
-	http.FileServerFS(files).ServeHTTP(w, r)
-}
-
-func toDashboard(w http.ResponseWriter, _ *http.Request) {
-	w.Header().Set("Location", "ui/") // relative, since a proxy may serve all this under a path of its own
-	w.WriteHeader(http.StatusFound)
+	if err := s.admitTeam(c, route); err != nil {
+		return err
+	}
+	switch {
+	case route.methods == nil:
+		return statusError{http.StatusNotFound, "there is no such route; see /v1/openapi.yaml"}
+	case !allowed:
+		taken := strings.Join(slices.Sorted(maps.Keys(route.methods)), ", ")
+		c.setHeader("Allow", taken)
+		return statusError{http.StatusMethodNotAllowed, "this route takes " + taken}
+	case c.previews() && method != http.MethodGet && !slices.Contains(previewable, rule.action):
+		return badRequest("this route has no preview, so nothing was done")
+	}
+	if err := c.readBody(); err != nil {
+		return err
+	}
+	return rule.handle(c)
 }

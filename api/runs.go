@@ -22,7 +22,7 @@ func (s *Server) listRuns(c *call) error {
 func (s *Server) getRun(c *call) error {
 	run, err := s.Controller.RunByID(c.Context(), c.PathValue("name"), c.PathValue("id"))
 	if err != nil {
-		return explainSilence(err)
+		return unavailableIfUnanswered(err)
 	}
 	event := eventOf(run.Run)
 	event.Approved = run.Approved
@@ -32,7 +32,8 @@ func (s *Server) getRun(c *call) error {
 	}{event, !run.StoredAt.IsZero()})
 }
 
-func explainSilence(err error) error {
+// unavailableIfUnanswered gives the status 503 to a read that only a silent member could answer.
+func unavailableIfUnanswered(err error) error {
 	if errors.Is(err, controller.ErrUnanswered) {
 		return statusError{http.StatusServiceUnavailable, err.Error()}
 	}
@@ -46,11 +47,11 @@ func (s *Server) runLog(c *call) error {
 		return err
 	}
 	if _, err := s.Controller.RunByID(c.Context(), name, id); err != nil {
-		return explainSilence(err)
+		return unavailableIfUnanswered(err)
 	}
 	c.setHeader("Content-Type", "text/plain; charset=utf-8")
 	c.setHeader("X-Accel-Buffering", "no") // or nginx keeps it back until the run has ended
-	c.takeTime()
+	c.clearWriteDeadline()
 	out := &streamWriter{to: c.ResponseWriter}
 	if err := s.Controller.Output(c.Context(), name, id, follow, out); !out.begun {
 		return err
@@ -67,7 +68,7 @@ type streamWriter struct {
 func (w *streamWriter) Write(p []byte) (int, error) {
 	w.begun = true
 	control := http.NewResponseController(w.to)
-	_ = control.SetWriteDeadline(time.Now().Add(writeLimit))
+	_ = control.SetWriteDeadline(time.Now().Add(writeTimeout))
 	defer control.SetWriteDeadline(time.Time{}) //nolint:errcheck // a writer without deadlines needs none lifted
 	n, err := w.to.Write(p)
 	if err != nil {
@@ -89,7 +90,7 @@ func (s *Server) destroyTask(c *call) error {
 }
 
 func (s *Server) approve(c *call) error {
-	request, err := requestOf(c, controller.AskApprove)
+	request, err := decisionOf(c, controller.AskApprove)
 	if err != nil {
 		return err
 	}
@@ -107,26 +108,26 @@ func (s *Server) preview(c *call) error {
 }
 
 func (s *Server) reject(c *call) error {
-	request, err := requestOf(c, controller.AskReject)
+	request, err := decisionOf(c, controller.AskReject)
 	if err != nil {
 		return err
 	}
-	return s.tell(c, request, http.StatusOK)
+	return s.submitWithoutRun(c, request, http.StatusOK)
 }
 
 func (s *Server) cancel(c *call) error {
-	return s.tell(c, controller.Request{Kind: controller.AskCancel, Run: c.URL.Query().Get("run_id")}, http.StatusAccepted)
+	return s.submitWithoutRun(c, controller.Request{Kind: controller.AskCancel, Run: c.URL.Query().Get("run_id")}, http.StatusAccepted)
 }
 
-// requestOf reads a request that may name what its caller was shown.
-func requestOf(c *call, kind controller.RequestKind) (controller.Request, error) {
+// decisionOf reads a request that may name what its caller was shown.
+func decisionOf(c *call, kind controller.RequestKind) (controller.Request, error) {
 	d := Decision{Hold: c.URL.Query().Get("hold"), Plan: c.URL.Query().Get("plan")}
 	err := c.decode(&d)
 	return controller.Request{Kind: kind, Hold: d.Hold, Plan: d.Plan, State: d.State}, err
 }
 
-// tell makes a request that causes no run, and answers once the task has heard it.
-func (s *Server) tell(c *call, request controller.Request, code int) error {
+// submitWithoutRun makes a request that causes no run, and answers once the task has heard it.
+func (s *Server) submitWithoutRun(c *call, request controller.Request, code int) error {
 	if _, err := s.askAndWait(c, c.PathValue("name"), request); err != nil {
 		return err
 	}
@@ -143,7 +144,7 @@ func (s *Server) askAndWait(c *call, name string, request controller.Request) (s
 }
 
 // submit answers 202 at once or, with wait=true, 200 with the run when it has ended.
-// A request that is known to be in vain is not answered with 202.
+// A request that is known to fail is not answered with 202.
 func (s *Server) submit(c *call, request controller.Request) error {
 	override, badOverride := c.flag("override")
 	wait, badWait := c.flag("wait")
@@ -158,7 +159,7 @@ func (s *Server) submit(c *call, request controller.Request) error {
 	if err != nil {
 		return err
 	}
-	s.record(c, nil)
+	s.recordAudit(c, nil)
 	if !wait && !ticket.Doomed {
 		return c.reply(http.StatusAccepted, Reply{})
 	}

@@ -12,13 +12,13 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 )
 
-// access is what a route gives away.
+// access is how much a route exposes.
 type access int
 
 const (
 	anyone access = iota // health: Consul's check has neither a token nor a certificate
 	static               // files that are the same in every installation
-	status               // how tasks stand
+	status               // the status of tasks
 	full                 // their variables, their output, and the running of code
 )
 
@@ -38,14 +38,14 @@ func LoadSecurity(cfg *config.Config) (*Security, error) {
 		return nil, err
 	}
 	s := &Security{cfg: cfg, tokens: tokens}
-	s.peerCalls = &http.Transport{DialContext: (&net.Dialer{Timeout: peerLimit}).DialContext, TLSHandshakeTimeout: peerLimit, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 64}
+	s.peerCalls = &http.Transport{DialContext: (&net.Dialer{Timeout: peerTimeout}).DialContext, TLSHandshakeTimeout: peerTimeout, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 64}
 	if cfg.TLS.Enabled {
 		if err := s.loadTLS(cfg.TLS); err != nil {
 			return nil, fmt.Errorf("tls: %w", err)
 		}
 	}
 	s.peerReads = s.peerCalls.Clone()
-	s.peerReads.ResponseHeaderTimeout = peerLimit
+	s.peerReads.ResponseHeaderTimeout = peerTimeout
 	return s, nil
 }
 

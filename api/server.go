@@ -12,12 +12,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lockstep-sync/lockstep/internal/audit"
-
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/internal/audit"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/redact"
@@ -59,7 +58,7 @@ func NewServer(listener net.Listener, cfg *config.Config) (*Server, error) {
 		ConnContext:       withLocalUser,
 		ReadHeaderTimeout: 10 * time.Second,
 		ReadTimeout:       30 * time.Second,
-		WriteTimeout:      writeLimit, // lifted for requests that wait
+		WriteTimeout:      writeTimeout, // lifted for requests that wait
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    64 << 10,
 	}}
@@ -94,7 +93,7 @@ func (s *Server) Serve() error {
 	return nil
 }
 
-// Close calls off the requests that are still open, such as previews, and gives
+// Close cancels the requests that are still open, such as previews, and gives
 // them a second to answer.
 func (s *Server) Close() {
 	s.cancelRequests()

@@ -7,14 +7,12 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
-	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
 	"github.com/lockstep-sync/lockstep/internal/failure"
-	"github.com/lockstep-sync/lockstep/internal/redact"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -27,12 +25,12 @@ func (s *Server) health(c *call) error {
 }
 
 func (s *Server) overall(c *call) error {
-	o := Overall{Version: s.Version, Engine: s.Engine, ConsulError: s.Redactor.Error(s.Health()), Pauses: s.pausesOf(c), Role: c.role.String(), Labels: c.team}
+	o := Overall{Version: s.Version, Engine: s.Engine, ConsulError: s.Redactor.Error(s.Health()), Pauses: s.visiblePauses(c), Role: c.role.String(), Labels: c.team}
 	o.Sets = slices.DeleteFunc(slices.Clone(s.Controller.Sets()), func(set controller.SetStatus) bool { return !s.sees(c, set.Name) })
 	summary := &o.TaskSummary
 	summary.Status = map[controller.Health]int{controller.Successful: 0, controller.Errored: 0, controller.Critical: 0, controller.Unknown: 0}
 	summary.Enabled, summary.Phase = map[string]int{"true": 0, "false": 0}, map[controller.Phase]int{}
-	for _, task := range s.gather(c, false) {
+	for _, task := range s.gatherStatuses(c, false) {
 		summary.Status[task.Status]++
 		summary.Enabled[strconv.FormatBool(task.Enabled)]++
 		summary.Phase[task.Phase]++
@@ -61,9 +59,9 @@ func (s *Server) taskStatuses(c *call) error {
 	if err != nil {
 		return err
 	}
-	statuses := s.gather(c, withEvents)
+	statuses := s.gatherStatuses(c, withEvents)
 	maps.DeleteFunc(statuses, func(_ string, task TaskStatus) bool {
-		return only != "" && task.Status != only || !(config.Task{Labels: task.Labels}).HasLabels(labels)
+		return only != "" && task.Status != only || !task.HasLabels(labels)
 	})
 	return c.send(http.StatusOK, statuses)
 }
@@ -85,12 +83,40 @@ func (s *Server) taskStatus(c *call) error {
 	return c.send(http.StatusOK, statuses)
 }
 
+// gatherStatuses returns the status of every task, each from its owner. For another
+// member that asks, it returns only this one's.
+func (s *Server) gatherStatuses(c *call, withEvents bool) map[string]TaskStatus {
+	tasks := s.visibleTasks(c)
+	statuses := make(map[string]TaskStatus, len(tasks))
+	if s.Cluster != nil && !c.forwarded() {
+		for _, answer := range askPeers[map[string]TaskStatus](s, c, s.Cluster.Peers(), statusesPath(withEvents)) {
+			for name, task := range answer.value { // none after an error, so the store is read below
+				if c.team.has(task.Labels) && !s.hides(c, name) {
+					task.DependsOn = s.visibleNames(c, task.DependsOn)
+					statuses[name] = task
+				}
+			}
+		}
+	}
+
+	ctx, cancel := context.WithTimeout(c.Context(), peerTimeout)
+	defer cancel()
+	tasks = slices.DeleteFunc(tasks, func(task controller.Status) bool {
+		_, answered := statuses[task.Task.Name]
+		return task.Remote && (answered || c.forwarded())
+	})
+	for _, task := range wait.Map(tasks, 8, func(task controller.Status) controller.Status { return s.orStored(ctx, task) }) {
+		statuses[task.Task.Name] = s.describe(c, task, withEvents, false)
+	}
+	return statuses
+}
+
 // orStored falls back on the store for a task whose owner has not answered.
 func (s *Server) orStored(ctx context.Context, task controller.Status) controller.Status {
 	if !task.Remote {
 		return task
 	}
-	ctx, cancel := context.WithTimeout(ctx, peerLimit)
+	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
 	task, _ = s.Controller.Stored(ctx, task) // what it has is better than nothing
 	if task.Task.Enabled {
@@ -99,6 +125,7 @@ func (s *Server) orStored(ctx context.Context, task controller.Status) controlle
 	return task
 }
 
+// describe converts a task's status for the API. Only withPlans gives the instances, and a plan's text and changes.
 func (s *Server) describe(c *call, task controller.Status, withEvents, withPlans bool) TaskStatus {
 	if c.statusOnly != "" {
 		task, withPlans = withoutVariables(task), false
@@ -106,87 +133,67 @@ func (s *Server) describe(c *call, task controller.Status, withEvents, withPlans
 	t := TaskStatus{
 		TaskName: task.Task.Name, Status: task.Health(), Enabled: task.Task.Enabled,
 		Providers: append([]string{}, task.Task.Providers...), Services: task.Task.ServiceNames(),
-		Description: task.Task.Description, Phase: task.Phase, Detail: task.Detail, Origin: task.Origin,
-		Error: task.Error, Hold: task.Hold, Approval: latest(task.Approvals), Approvals: task.Approvals, Removal: task.Removal, Drift: task.Drift,
+		Description: task.Task.Description, Phase: task.Phase, Detail: task.Detail, Origin: task.Origin, Owner: s.ownerID(task),
+		Error: task.Error, Hold: task.Hold, Approvals: task.Approvals, Removal: task.Removal, Drift: task.Drift,
 		LastSuccess: task.LastSuccess, NextRetry: task.NextRetry, OutOfStepSince: task.OutOfStep,
-		RecentResults: make([]state.Result, len(task.Recent)), Labels: task.Task.Labels, Gate: task.Gate,
-		Set: task.Task.Set, DependsOn: s.seenOf(c, task.Task.DependsOn), Pending: task.Pending, Unanswered: task.Remote, Versions: withoutMove(task.Versions),
+		Labels: task.Task.Labels, Gate: task.Gate, Set: task.Task.Set, DependsOn: s.visibleNames(c, task.Task.DependsOn),
+		Pending: task.Pending, Unanswered: task.Remote, Versions: withoutMove(task.Versions),
+		Instances: task.Placements.Unsettled(), Standings: map[state.StandingKind]int{},
 	}
-	standings := task.Placements.Unsettled()
-	if len(standings) > 0 {
-		t.Standings = map[state.StandingKind]int{}
-	}
-	for _, standing := range standings {
+	for _, standing := range t.Instances {
 		t.Standings[standing.Kind]++
 	}
-	if withPlans {
-		t.Instances = standings
+	if n := len(task.Approvals); n > 0 {
+		t.Approval = &task.Approvals[n-1]
 	}
 	if task.Current != nil {
 		t.CurrentRun = task.Current.ID
 	}
-	for i, run := range task.Recent {
-		if latency, known := run.Latency(); known {
-			t.ChangeSeconds = append(t.ChangeSeconds, latency.Round(time.Millisecond).Seconds())
-		}
-		if t.RecentResults[i] = run.Result; withEvents && i < controller.JudgedRuns {
-			t.Events = append(t.Events, eventOf(run))
-		}
-	}
-	if len(task.Recent) > 0 {
-		t.EventsURL, t.LastRun = "/v1/status/tasks/"+t.TaskName+"?include=events", task.Recent[0].End
-	}
+	t.setRecentRuns(task.Recent, withEvents)
 	if !withPlans {
-		if t.Drift = outline(t.Drift); t.Hold != nil {
-			t.Hold = new(*t.Hold)
-			t.Hold.Plan = outline(t.Hold.Plan)
-		}
-	}
-	if s.Cluster != nil && !task.Remote {
-		t.Owner = s.ID
-	} else if s.Cluster != nil {
-		owner, _ := s.Cluster.Owner(t.TaskName)
-		t.Owner = owner.ID
+		t.dropPlans()
 	}
 	return t
 }
 
-// variablesOf returns what masks a task's variables, which is made only if it is needed.
-func variablesOf(task config.Task) func() *redact.Redactor {
-	return sync.OnceValue(func() *redact.Redactor {
-		r := redact.New()
-		r.Add(task.VariableStrings()...)
-		return r
-	})
+// ownerID names the member that runs a task. It is empty for a single daemon.
+func (s *Server) ownerID(task controller.Status) string {
+	switch {
+	case s.Cluster == nil:
+		return ""
+	case !task.Remote:
+		return s.ID
+	}
+	owner, _ := s.Cluster.Owner(task.Task.Name)
+	return owner.ID
 }
 
-// withoutVariables is for callers who may not write: Terraform quotes values in
-// its errors and addresses.
-func withoutVariables(task controller.Status) controller.Status {
-	variables := variablesOf(task.Task)
-	brief := func(e *failure.Error) *failure.Error {
-		if e == nil {
-			return nil
+func (t *TaskStatus) setRecentRuns(newestFirst []state.Run, withEvents bool) {
+	t.RecentResults = make([]state.Result, len(newestFirst))
+	for i, run := range newestFirst {
+		t.RecentResults[i] = run.Result
+		if latency, known := run.Latency(); known {
+			t.ChangeSeconds = append(t.ChangeSeconds, latency.Round(time.Millisecond).Seconds())
 		}
-		return variables().Error(&failure.Error{Code: e.Code, Message: e.Message, Advice: e.Advice})
-	}
-	if task.Error = brief(task.Error); task.Hold != nil {
-		task.Hold = new(*task.Hold)
-		task.Hold.Reason = brief(task.Hold.Reason)
-		task.Hold.Next = nil
-	}
-	task.Recent = slices.Clone(task.Recent)
-	for i := range task.Recent {
-		run := &task.Recent[i]
-		run.Error, run.Attempts, run.Changes, run.Adopted, run.InDoubt = brief(run.Error), slices.Clone(run.Attempts), nil, nil, nil
-		for j := range run.Attempts {
-			run.Attempts[j].Error = brief(run.Attempts[j].Error)
+		if withEvents && i < controller.JudgedRuns {
+			t.Events = append(t.Events, eventOf(run))
 		}
 	}
-	return task
+	if len(newestFirst) > 0 {
+		t.EventsURL, t.LastRun = "/v1/status/tasks/"+t.TaskName+"?include=events", newestFirst[0].End
+	}
 }
 
-func outline(plan *state.Plan) *state.Plan {
+func (t *TaskStatus) dropPlans() {
+	t.Instances, t.Drift = nil, planSummary(t.Drift)
+	if t.Hold != nil {
+		t.Hold = new(*t.Hold)
+		t.Hold.Plan = planSummary(t.Hold.Plan)
+	}
+}
+
+// planSummary leaves out what may be long in a plan: its text and its changes.
+func planSummary(plan *state.Plan) *state.Plan {
 	if plan == nil {
 		return nil
 	}
@@ -194,7 +201,7 @@ func outline(plan *state.Plan) *state.Plan {
 }
 
 func (s *Server) clusterStatus(c *call) error {
-	cfg, tasks := s.Controller.Config(), s.tasksOf(c)
+	cfg, tasks := s.Controller.Config(), s.visibleTasks(c)
 	if s.Cluster == nil {
 		return c.send(http.StatusOK, Cluster{RequestID: c.id, Members: []Member{{
 			ID: s.ID, ServiceName: cfg.Consul.Registration.ServiceName, Healthy: s.Health() == nil, Leader: true,
@@ -204,10 +211,14 @@ func (s *Server) clusterStatus(c *call) error {
 
 	peers := s.Cluster.Peers()
 	answer := Cluster{Name: s.Cluster.Name(), Members: make([]Member, len(peers)), RequestID: c.id}
-	healthy := s.peersHealth(c, peers)
+	health := askPeers[struct{}](s, c, peers, "/v1/health")
 	for i, peer := range peers {
+		healthy := s.Health() == nil
+		if j := slices.IndexFunc(health, func(other peerAnswer[struct{}]) bool { return other.peer.Is(peer) }); j >= 0 {
+			healthy = health[j].err == nil
+		}
 		answer.Members[i] = Member{
-			ID: peer.ID, ServiceName: peer.ServiceName, Healthy: healthy[i] && !peer.Draining, Leader: i == 0,
+			ID: peer.ID, ServiceName: peer.ServiceName, Healthy: healthy && !peer.Draining, Leader: i == 0,
 			Address: peer.Address, ConfigDigest: peer.ConfigDigest, Tasks: s.Cluster.Owned(peer),
 		}
 		if c.team.isConfined() {
@@ -227,9 +238,12 @@ func (s *Server) countOwned(peer cluster.Peer, tasks []controller.Status) (count
 	return count
 }
 
-func latest(approvals []state.Approval) *state.Approval {
-	if len(approvals) == 0 {
+// withoutMove leaves out why a run took its versions, which is not a part of the task's status.
+func withoutMove(versions *state.Versions) *state.Versions {
+	if versions == nil {
 		return nil
 	}
-	return &approvals[len(approvals)-1]
+	plain := *versions
+	plain.Rollout, plain.Rollback = "", false
+	return &plain
 }

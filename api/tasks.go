@@ -25,7 +25,7 @@ func (s *Server) listTasks(c *call) error {
 	if err != nil {
 		return err
 	}
-	listed := slices.DeleteFunc(s.tasksOf(c), func(status controller.Status) bool { return !status.Task.HasLabels(labels) })
+	listed := slices.DeleteFunc(s.visibleTasks(c), func(status controller.Status) bool { return !status.Task.HasLabels(labels) })
 	tasks, byOwners := []json.RawMessage{}, s.variablesByOwners(c, listed...)
 	for _, status := range listed {
 		tasks = append(tasks, s.encodeTask(s.withoutHiddenTasks(c, status.Task), byOwners[status.Task.Name]))
@@ -259,4 +259,12 @@ func (s *Server) placements(c *call) error {
 func (s *Server) outputs(c *call) error {
 	outputs, err := s.Controller.Outputs(c.Context(), c.PathValue("name"))
 	return c.replyUnless(err, Reply{Outputs: outputs})
+}
+
+func (s *Server) timeline(c *call) error {
+	timeline, err := s.Controller.Timeline(c.Context(), c.PathValue("name"))
+	if err != nil {
+		return err
+	}
+	return c.send(http.StatusOK, timeline)
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
-	"github.com/lockstep-sync/lockstep/internal/sorted"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -21,18 +20,17 @@ type team map[string]string
 
 func (t team) isConfined() bool { return len(t) > 0 }
 
-// has reports whether whatever has some labels is the team's: a task, or a pause, which then covers no other's.
+// has reports whether a task or a pause with some labels is the team's. Such a pause covers no other team's tasks.
 func (t team) has(labels map[string]string) bool { return config.Task{Labels: labels}.HasLabels(t) }
 
-func (t team) String() string { return spellLabels(t) }
+func (t team) String() string { return strings.Join(LabelPairs(t), ",") }
 
-func spellLabels(labels map[string]string) string { return strings.Join(labelPairs(labels), ",") }
-
-func labelPairs(labels map[string]string) (pairs []string) {
-	for name, value := range labels {
-		pairs = append(pairs, name+"="+value)
+// LabelPairs writes each label as NAME=VALUE, in the order of their names.
+func LabelPairs(labels map[string]string) (pairs []string) {
+	for _, name := range slices.Sorted(maps.Keys(labels)) {
+		pairs = append(pairs, name+"="+labels[name])
 	}
-	return sorted.Set(pairs)
+	return pairs
 }
 
 // narrow adds the team's labels to those by which a caller picks tasks.
@@ -56,7 +54,7 @@ var routesForTeams = []string{
 	"/metrics", "/v1/tasks", "/v1/instances", "/v1/audit", "/v1/pause", "/v1/pause/{id}",
 }
 
-// hiddenTask is the error for another team's task. To the caller, it is that for a task that does not exist.
+// hiddenTask is the error for another team's task. The caller can't tell it from the error for a task that does not exist.
 type hiddenTask string
 
 func (h hiddenTask) Error() string { return controller.NoSuchTask(string(h)).Error() }
@@ -78,12 +76,12 @@ func (s *Server) admitTeam(c *call, r route) error {
 	return err
 }
 
-// tasksOf returns the tasks that a caller sees, by name.
-func (s *Server) tasksOf(c *call) []controller.Status {
+// visibleTasks returns the tasks that a caller sees, by name.
+func (s *Server) visibleTasks(c *call) []controller.Status {
 	return slices.DeleteFunc(s.Controller.Tasks(), func(status controller.Status) bool { return !c.team.has(status.Task.Labels) })
 }
 
-// sees reports whether a caller sees the task or the set of some name. Nothing says whose one is that no longer exists.
+// sees reports whether a caller sees the task or the set of some name. A team sees none that has been deleted, since its labels are gone.
 func (s *Server) sees(c *call, name string) bool {
 	labels, _ := s.Controller.LabelsOf(name)
 	return c.team.has(labels)
@@ -95,8 +93,8 @@ func (s *Server) hides(c *call, name string) bool {
 	return exists && !c.team.has(labels)
 }
 
-// seenOf leaves out the names that a caller does not see.
-func (s *Server) seenOf(c *call, names []string) []string {
+// visibleNames leaves out the names that a caller does not see.
+func (s *Server) visibleNames(c *call, names []string) []string {
 	if !c.team.isConfined() {
 		return names
 	}
@@ -105,16 +103,16 @@ func (s *Server) seenOf(c *call, names []string) []string {
 
 // withoutHiddenTasks takes other teams' tasks out of the settings that name tasks.
 func (s *Server) withoutHiddenTasks(c *call, task config.Task) config.Task {
-	task.DependsOn = s.seenOf(c, task.DependsOn)
+	task.DependsOn = s.visibleNames(c, task.DependsOn)
 	if s.hides(c, task.RenamedFrom) {
 		task.RenamedFrom = ""
 	}
 	return task
 }
 
-// pausesOf returns the pauses that are a caller's, or cover one of its tasks.
-func (s *Server) pausesOf(c *call) []state.Pause {
-	tasks := s.tasksOf(c)
+// visiblePauses returns the pauses that are a caller's, or cover one of its tasks.
+func (s *Server) visiblePauses(c *call) []state.Pause {
+	tasks := s.visibleTasks(c)
 	return slices.DeleteFunc(s.Controller.Pauses(), func(p state.Pause) bool {
 		return !c.team.has(p.Labels) && !slices.ContainsFunc(tasks, func(status controller.Status) bool { return status.Task.HasLabels(p.Labels) })
 	})

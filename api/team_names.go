@@ -34,14 +34,14 @@ func (h *nameHider) Write(p []byte) (int, error) {
 	var err error
 	if end > 0 {
 		h.line = append(h.line, p[:end]...)
-		err = h.drain()
+		err = h.flush()
 	}
 	h.line = append(h.line, p[end:]...)
 	return len(p), err
 }
 
-// drain writes what is kept.
-func (h *nameHider) drain() error {
+// flush writes what is kept.
+func (h *nameHider) flush() error {
 	if len(h.line) == 0 {
 		return nil
 	}

@@ -20,7 +20,7 @@ func TestOtherTasksAreHiddenHoweverTheTextIsCut(t *testing.T) {
 		hider := &nameHider{ResponseWriter: answer, hides: func(name string) bool { return name == "fw" }}
 		fmt.Fprint(hider, text[:cut])
 		fmt.Fprint(hider, text[cut:])
-		testenv.Must(t, hider.drain())
+		testenv.Must(t, hider.flush())
 		testenv.Equal(t, fmt.Sprint("cut at ", cut), answer.Body.String(), want)
 	}
 }
@@ -86,7 +86,7 @@ func TestTheAuditIsSearchedInPages(t *testing.T) {
 			c := &call{Request: httptest.NewRequestWithContext(t.Context(), "GET", "/v1/audit?limit=2&"+query+"&before="+before, nil), team: caller}
 			q, err := auditQueryOf(c)
 			testenv.Must(t, err)
-			acts, next, err := s.Audit.Search(t.Context(), q, func(act state.Act) (state.Act, bool) { return s.actFor(c, act) })
+			acts, next, err := s.Audit.Search(t.Context(), q, func(act state.Act) (state.Act, bool) { return s.visibleAct(c, act) })
 			testenv.Must(t, err)
 			page := ""
 			for _, act := range acts {

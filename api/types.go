@@ -29,7 +29,7 @@ type Overall struct {
 	Sets           []controller.SetStatus `json:"sets,omitempty"`
 }
 
-// TaskStatus is a task as it stands. It never holds the task's variables.
+// TaskStatus is the status of one task. It never holds the task's variables.
 type TaskStatus struct {
 	TaskName  string            `json:"task_name"`
 	Status    controller.Health `json:"status"`
@@ -73,6 +73,9 @@ type TaskStatus struct {
 	Instances []state.Standing           `json:"instances,omitempty"`
 }
 
+// HasLabels reports whether the task has each of some labels.
+func (t TaskStatus) HasLabels(labels map[string]string) bool { return team(labels).has(t.Labels) }
+
 // Event is a run, with the fields that CTS's clients read as well.
 type Event struct {
 	state.Run
@@ -88,7 +91,7 @@ type Event struct {
 
 // eventOf leaves out the text of an approved plan, which may be long.
 func eventOf(run state.Run) Event {
-	run.Approved = outline(run.Approved)
+	run.Approved = planSummary(run.Approved)
 	e := Event{Run: run, Success: run.Result == state.Succeeded, TaskName: run.Task, Error: run.Error}
 	e.Config.Providers, e.Config.Services, e.Config.Source = run.Providers, run.Services, run.Module
 	return e
@@ -156,11 +159,10 @@ type Reply struct {
 
 // Decision is the body of an approval or a rejection.
 type Decision struct {
-	Hold     string       `json:"hold,omitempty"`
-	Plan     string       `json:"plan,omitempty"`
-	State    state.Choice `json:"state,omitempty"`
-	Comment  string       `json:"comment,omitempty"` // for the audit
-	Override bool         `json:"-"`                 // it is a parameter, since an older member refuses an unknown field
+	Hold    string       `json:"hold,omitempty"`
+	Plan    string       `json:"plan,omitempty"`
+	State   state.Choice `json:"state,omitempty"`
+	Comment string       `json:"comment,omitempty"` // for the audit
 }
 
 // PauseRequest is the body of POST /v1/pause.

@@ -1,12 +1,10 @@
 package api
 
 import (
-	"context"
 	"net"
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/lockstep-sync/lockstep/controller/why"
 )
@@ -33,7 +31,7 @@ func (s *Server) instances(c *call) error {
 	case text == "":
 		return badRequest("the parameter q is needed: an address, an instance's ID, a service or a node")
 	case c.fromMember:
-		return c.send(http.StatusOK, Stories{Instances: s.storiesFor(c, s.Controller.Present(text))})
+		return c.send(http.StatusOK, Stories{Instances: s.visibleStories(c, s.Controller.Present(text))})
 	}
 	var unanswered []string
 	present := func(text string) []why.Story {
@@ -55,10 +53,11 @@ func (s *Server) instances(c *call) error {
 	if err != nil {
 		return err
 	}
-	stories = s.storiesFor(c, stories)
+	stories = s.visibleStories(c, stories)
 	answer := Stories{Instances: []why.Story{}, Tasks: []string{}, Omitted: max(len(stories)-limit, 0), Unanswered: unanswered}
 	for i, story := range stories {
-		if story.Events = append([]why.Event{}, story.Events...); i < limit {
+		if i < limit {
+			story.Events = append([]why.Event{}, story.Events...) // not null
 			answer.Instances = append(answer.Instances, story)
 		}
 		if story.IsPresent() {
@@ -69,7 +68,7 @@ func (s *Server) instances(c *call) error {
 	// Any text may match a task's expression, so that counts only if nothing else explains the text.
 	mayBeService := !strings.Contains(text, ":") && net.ParseIP(text) == nil &&
 		(len(stories) == 0 || slices.ContainsFunc(stories, func(story why.Story) bool { return strings.EqualFold(story.Service, text) }))
-	for _, status := range s.tasksOf(c) {
+	for _, status := range s.visibleTasks(c) {
 		switch task := status.Task; {
 		case status.Remote && task.MayWatch("") && silent(task.Name):
 			answer.Silent = append(answer.Silent, task.Name)
@@ -80,15 +79,7 @@ func (s *Server) instances(c *call) error {
 	return c.send(http.StatusOK, answer)
 }
 
-func (s *Server) timeline(c *call) error {
-	timeline, err := s.Controller.Timeline(c.Context(), c.PathValue("name"))
-	if err != nil {
-		return err
-	}
-	return c.send(http.StatusOK, timeline)
-}
-
-func (s *Server) storiesFor(c *call, stories []why.Story) []why.Story {
+func (s *Server) visibleStories(c *call, stories []why.Story) []why.Story {
 	return slices.DeleteFunc(stories, func(story why.Story) bool { return !s.sees(c, story.Task) })
 }
 
@@ -97,15 +88,11 @@ func (s *Server) gatherPresent(c *call, text string) (present []why.Story, unans
 	if s.Cluster == nil || c.forwarded() {
 		return present, nil
 	}
-	var mu sync.Mutex
-	peers := s.Cluster.Peers()
-	s.eachPeer(c, peers, func(ctx context.Context, i int, client *Client) {
-		theirs, err := client.Why(ctx, text, 1)
-		mu.Lock()
-		defer mu.Unlock()
-		if present = append(present, theirs.Instances...); err != nil {
-			unanswered = append(unanswered, peers[i].ID)
+	for _, answer := range askPeers[Stories](s, c, s.Cluster.Peers(), instancesPath(text, 1)) {
+		present = append(present, answer.value.Instances...)
+		if answer.err != nil {
+			unanswered = append(unanswered, answer.peer.ID)
 		}
-	})
+	}
 	return present, unanswered
 }

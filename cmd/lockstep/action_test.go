@@ -32,12 +32,12 @@ func withoutPreviews(requests []string) []string {
 
 func TestAnActionOnManyAsksOnceAndCoversOnlyWhatItShows(t *testing.T) {
 	for line, want := range map[string][]string{
-		"task run -label app=web":           {"POST /v1/tasks/a/run?wait=true&override=false", "POST /v1/tasks/b/run?wait=true&override=false"},
-		"task run -label app=web -set pool": {"POST /v1/tasks/b/run?wait=true&override=false"},
+		"task run -label app=web":           {"POST /v1/tasks/a/run?wait=true", "POST /v1/tasks/b/run?wait=true"},
+		"task run -label app=web -set pool": {"POST /v1/tasks/b/run?wait=true"},
 		"task disable -set pool":            {`PATCH /v1/tasks/b?run=now {"enabled":false}`},
 		"task enable -all":                  {`PATCH /v1/tasks/c?run=now {"enabled":true}`},
 		"task cancel -all":                  {"POST /v1/tasks/b/cancel?run_id=r1"},
-		"task approve -all":                 {`POST /v1/tasks/a/approve?wait=true&override=false {"hold":"newer","plan":"p2"}`},
+		"task approve -all":                 {`POST /v1/tasks/a/approve?wait=true {"hold":"newer","plan":"p2"}`},
 		"task reject -all":                  {`POST /v1/tasks/a/reject {"hold":"newer"}`},
 	} {
 		t.Run(line, func(t *testing.T) {
@@ -64,12 +64,12 @@ func TestAnOverrideAfterAQuestionPassesOnlyWhatThatNamed(t *testing.T) {
 		"POST /v1/tasks/a/preview": `{"inspect": {"plan": "A LOSS", "counts": {"destroy": 1}}}`,
 		"POST /v1/tasks/b/preview": `{"inspect": {"plan": "A GAIN", "counts": {"add": 1}}}`,
 	})
-	const run = "/run?wait=true&override=true"
+	const override = "override=true&wait=true"
 	for line, want := range map[string][]string{
-		"task run -all":               {"POST /v1/tasks/a" + run + "&only=freeze%3Asale&only=p1", "POST /v1/tasks/b" + run + "&only=none"},
-		"task run -all -auto-approve": {"POST /v1/tasks/a" + run, "POST /v1/tasks/b" + run},
-		"task run a":                  {"POST /v1/tasks/a" + run},
-		"task delete -destroy a":      {"DELETE /v1/tasks/a?destroy=true&wait=true&override=true&plan=p1&only=freeze%3Asale&only=p1"},
+		"task run -all":               {"POST /v1/tasks/a/run?only=freeze%3Asale&only=p1&" + override, "POST /v1/tasks/b/run?only=none&" + override},
+		"task run -all -auto-approve": {"POST /v1/tasks/a/run?" + override, "POST /v1/tasks/b/run?" + override},
+		"task run a":                  {"POST /v1/tasks/a/run?" + override},
+		"task delete -destroy a":      {"DELETE /v1/tasks/a?destroy=true&only=freeze%3Asale&only=p1&override=true&plan=p1&wait=true"},
 	} {
 		sh.stdin, sh.changes = "yes\n", nil
 		stdout, _ := sh.run(0, line+" -override")

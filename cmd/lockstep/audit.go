@@ -20,7 +20,7 @@ func auditCommand(term *terminal, flags *flag.FlagSet) command {
 	flags.StringVar(&q.By, "by", "", "Show only the acts of callers with this `TEXT` in their name, token or address.")
 	flags.StringVar(&q.Before, "before", "", "Show only what came before the act with this `ID`.")
 	outcomes := repeatedFlag(flags, "outcome", "Show only this `OUTCOME`: accepted, refused or denied. May be repeated.")
-	return calling(flags, command{
+	return withClient(flags, command{
 		synopsis: "Show who has done what",
 		help:     "Lists what operators have asked for, newest first, and then the latest requests that were denied.",
 	}, func(ctx context.Context, client *api.Client, _ []string) error {
@@ -64,7 +64,7 @@ func printAudit(ctx context.Context, term *terminal, client *api.Client, q audit
 func printActs(term *terminal, acts []state.Act, next, howToGoOn string) error {
 	rows := [][]string{{"TIME", "WHO", "ACTION", "TASK", "OUTCOME", "DETAILS", "COMMENT"}}
 	for _, act := range acts {
-		task, details := act.Task, strings.TrimSpace(spellLabels(act.Details)+" "+act.Reason)
+		task, details := act.Task, strings.TrimSpace(formatLabels(act.Details)+" "+act.Reason)
 		if len(act.Tasks) > 0 {
 			task = plural(len(act.Tasks), "task")
 		}

@@ -79,9 +79,9 @@ func (c *clientFlags) client() (*api.Client, error) {
 	return api.NewClient(target.String(), strings.TrimSpace(os.Getenv("LOCKSTEP_TOKEN")), by, secure), nil
 }
 
-// calling completes a command that talks to a daemon: it adds the flags for
+// withClient completes a command that talks to a daemon: it adds the flags for
 // that, and has the shell complete a NAME from the daemon's tasks.
-func calling(flags *flag.FlagSet, cmd command, run func(ctx context.Context, client *api.Client, args []string) error) command {
+func withClient(flags *flag.FlagSet, cmd command, run func(ctx context.Context, client *api.Client, args []string) error) command {
 	c := addClientFlags(flags)
 	cmd.run = func(ctx context.Context, args []string) error {
 		client, err := c.client()
@@ -105,32 +105,11 @@ func calling(flags *flag.FlagSet, cmd command, run func(ctx context.Context, cli
 	return cmd
 }
 
-// acting is calling for a command that changes something.
-func acting(flags *flag.FlagSet, cmd command, run func(ctx context.Context, client *api.Client, args []string) error) command {
+// withAuditedClient is withClient for a command that changes something. It adds -comment.
+func withAuditedClient(flags *flag.FlagSet, cmd command, run func(ctx context.Context, client *api.Client, args []string) error) command {
 	comment := flags.String("comment", "", "Keep this `TEXT` in the audit.")
-	return calling(flags, cmd, func(ctx context.Context, client *api.Client, args []string) error {
+	return withClient(flags, cmd, func(ctx context.Context, client *api.Client, args []string) error {
 		client.Comment = *comment
 		return run(ctx, client, args)
 	})
 }
-
-// consent declares -auto-approve, and returns a function that does something
-// once the operator has agreed. A refusal is no error.
-func consent(term *terminal, flags *flag.FlagSet) func(question string, do func() error) error {
-	skip := flags.Bool("auto-approve", false, "Do not ask first.")
-	return func(question string, do func() error) error {
-		if !*skip {
-			agreed, err := term.confirm(question)
-			if err != nil {
-				return err
-			}
-			if !agreed {
-				term.printf("Cancelled. Nothing was changed.\n")
-				return nil
-			}
-		}
-		return do()
-	}
-}
-
-func jsonFlag(flags *flag.FlagSet) *bool { return flags.Bool("json", false, "Print JSON.") }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/mitchellh/go-wordwrap"
 	"github.com/posener/complete"
+
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // A declaration registers a command's flags and describes the command.
@@ -52,7 +54,7 @@ func (c *boundCommand) Run(line []string) int {
 		return exitOK
 	}
 	if asJSON := c.flags.Lookup("json"); asJSON != nil { // a parse that fails may not have got to it
-		c.term.owesJSON = asJSON.Value.String() == "true" || err != nil && asksForJSON(line)
+		c.term.jsonPending = asJSON.Value.String() == "true" || err != nil && asksForJSON(line)
 	}
 	if err != nil {
 		return c.term.exit(fmt.Errorf("%w\nSee `%s -help`", err, c.flags.Name()))
@@ -90,10 +92,10 @@ func (c *boundCommand) parse(line []string) ([]string, error) {
 
 	names := strings.Fields(c.args)
 	if len(args) < len(names) && !strings.HasPrefix(names[len(args)], "[") {
-		return nil, exitWith(exitMissingFlag, fmt.Errorf("missing argument %s", names[len(args)]))
+		return nil, missingFlag("missing argument %s", names[len(args)])
 	}
 	if len(args) > len(names) && !strings.Contains(c.args, "...") {
-		return nil, exitWith(exitBadFlag, fmt.Errorf("unexpected argument %q", args[len(names)]))
+		return nil, badFlag("unexpected argument %q", args[len(names)])
 	}
 	return args, nil
 }
@@ -154,4 +156,15 @@ func repeatedFlag(flags *flag.FlagSet, name, usage string) *[]string {
 		return nil
 	})
 	return &values
+}
+
+func jsonFlag(flags *flag.FlagSet) *bool { return flags.Bool("json", false, "Print JSON.") }
+
+func stateChoiceFlag(flags *flag.FlagSet, choice *state.Choice, name, usage string) {
+	flags.Func(name, usage, func(value string) error {
+		if *choice = state.Choice(value); *choice != state.Restore && *choice != state.Fresh {
+			return fmt.Errorf("it is %s or %s", state.Restore, state.Fresh)
+		}
+		return nil
+	})
 }

@@ -1,7 +1,10 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"flag"
+	"io"
 	"net/url"
 	"strings"
 	"testing"
@@ -47,4 +50,15 @@ func TestFlagsChooseTheDaemon(t *testing.T) {
 	sh.run(0, "health -http-addr "+address.Host)
 	sh.run(0, "health -http-addr http://"+address.Hostname()+" -port "+address.Port())
 	testenv.Equal(t, "authorization", sh.header.Get("Authorization"), "Bearer secret")
+}
+
+func TestASignalEndsAQuestion(t *testing.T) {
+	silent, keyboard := io.Pipe()
+	defer keyboard.Close()
+	ctx, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	agreed, err := consent{&terminal{stdin: silent, stdout: io.Discard}, new(false)}.confirm(ctx, "Go on?")
+	if agreed || !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v, %v", agreed, err)
+	}
 }

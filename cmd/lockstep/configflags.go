@@ -45,7 +45,7 @@ func (c *configFlags) require() error {
 		return nil
 	}
 	if _, err := os.Stat(defaultConfig); errors.Is(err, fs.ErrNotExist) {
-		return exitWith(exitMissingFlag, errors.New("no configuration: there is no ./"+defaultConfig+"; pass -config-file or -config-dir, or see `lockstep -help`"))
+		return missingFlag("no configuration: there is no ./%s; pass -config-file or -config-dir, or see `lockstep -help`", defaultConfig)
 	}
 	c.sources = []config.Source{{Path: defaultConfig}}
 	return nil

@@ -29,6 +29,16 @@ type exitError struct {
 // program exits with the code and prints nothing.
 func exitWith(code int, err error) error { return &exitError{code: code, err: err} }
 
+// badFlag is the error for a flag or an argument that is wrong.
+func badFlag(format string, args ...any) error {
+	return exitWith(exitBadFlag, fmt.Errorf(format, args...))
+}
+
+// missingFlag is the error for a flag or an argument that is required and not given.
+func missingFlag(format string, args ...any) error {
+	return exitWith(exitMissingFlag, fmt.Errorf(format, args...))
+}
+
 func (e *exitError) Error() string {
 	if e.err == nil {
 		return fmt.Sprintf("exit code %d", e.code)
@@ -46,13 +56,13 @@ func (t *terminal) exit(err error) int {
 	if exit, ok := errors.AsType[*exitError](err); !ok || exit.err != nil {
 		explain(t.stderr, err)
 	}
-	if t.owesJSON {
+	if t.jsonPending {
 		t.printFailure(err)
 	}
 	return exitCode(err)
 }
 
-// printFailure is the document of a command that failed before it had one of its own.
+// printFailure prints the JSON document of a command that failed before it had one of its own.
 func (t *terminal) printFailure(err error) {
 	type problem struct {
 		Code    failure.Code `json:"code,omitempty"`

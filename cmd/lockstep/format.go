@@ -2,16 +2,19 @@ package main
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-func brief(c state.Counts) string {
+// This file turns values into short texts.
+
+const clockTime = "2006-01-02 15:04:05 MST"
+
+func shortCounts(c state.Counts) string {
 	if !c.Any() {
 		return "none"
 	}
@@ -29,8 +32,8 @@ func codeOf(err *failure.Error) string {
 	return string(err.Code)
 }
 
-// relative says how far a time is from now, and nothing for the zero time.
-func relative(t time.Time) string {
+// relativeTime says how far a time is from now, and nothing for the zero time.
+func relativeTime(t time.Time) string {
 	switch age := time.Since(t).Round(time.Second); {
 	case t.IsZero():
 		return ""
@@ -41,68 +44,28 @@ func relative(t time.Time) string {
 	}
 }
 
-func printDoubts(term *terminal, doubts []state.Doubt) {
-	for _, doubt := range doubts {
-		term.printf("In doubt: %s: %s.\n", doubt.Address, doubt.Reason)
-		if doubt.Command != "" {
-			term.printf("  If it exists: %s\n", doubt.Command)
-		}
+func formatLabels(labels map[string]string) string { return strings.Join(api.LabelPairs(labels), ", ") }
+
+func plural(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
 	}
+	return fmt.Sprintf("%d %s", n, noun)
 }
 
-// printTiming says where a run's time went, and how it used its providers.
-func printTiming(term *terminal, run state.Run) {
-	var sum state.Timing
-	lockWait := 0.0
-	for _, attempt := range run.Attempts {
-		sum, lockWait = sum.Plus(attempt.Timing), lockWait+attempt.LockWait
+// pluralIs gives "1 run is" or "2 runs are".
+func pluralIs(n int, noun string) string {
+	if n == 1 {
+		return plural(n, noun) + " is"
 	}
-	term.printf("\nThe last run: waiting %.2fs, init %.2fs, plan %.2fs, apply %.2fs; %.2fs of that in provider calls.\n",
-		lockWait+sum.QueueWait, sum.Init, sum.Plan, sum.Apply, sum.ProviderCalls)
-	printVersions(term, "It ran with", run.Versions)
-	for _, p := range run.ProviderUse {
-		if p.Hosted {
-			term.printf("  %s %s: hosted, %d calls\n", p.Address, p.Version, p.Calls)
-		} else {
-			term.printf("  %s %s: left to Terraform: %s\n", p.Address, p.Version, p.Reason)
-		}
-	}
+	return plural(n, noun) + " are"
 }
 
-// printRun says how a run that was waited for ended. Anything but a success is an error.
-func printRun(term *terminal, run state.Run) error {
-	if run.Trigger.Overrides != "" {
-		term.printf("The run has overridden this: %s\n", run.Trigger.Overrides)
+// truncateList cuts a long list short, and says so in its last entry.
+func truncateList(lines []string) []string {
+	const limit = 20
+	if len(lines) <= limit {
+		return lines
 	}
-	printDoubts(term, run.InDoubt)
-	if run.Error != nil {
-		return fmt.Errorf("the run of task %q ended as %s: %w", run.Task, run.Result, run.Error)
-	}
-	term.printf("Task %q ran in %s: %s.\n", run.Task, run.End.Sub(run.Start).Round(10*time.Millisecond), run.Counts)
-	return nil
-}
-
-func spellLabels(labels map[string]string) string {
-	var pairs []string
-	for _, name := range slices.Sorted(maps.Keys(labels)) {
-		pairs = append(pairs, name+"="+labels[name])
-	}
-	return strings.Join(pairs, ", ")
-}
-
-// printStandings lists the instances that are not applied as Consul has them.
-func printStandings(term *terminal, standings []state.Standing) {
-	const most = 50
-	if len(standings) == 0 {
-		return
-	}
-	rows := [][]string{{"INSTANCE", "SERVICE", "ADDRESS", "ON DEVICE", "STANDING", "UNTIL", "WHY"}}
-	for _, s := range standings[:min(len(standings), most)] {
-		rows = append(rows, []string{s.ID, s.Service, s.Endpoint, string(s.OnDevice), string(s.Kind), relative(s.Until), s.Reason})
-	}
-	_ = term.table(rows) // the next write meets the same error
-	if len(standings) > most {
-		term.printf("There are %d more; -json lists all.\n", len(standings)-most)
-	}
-	term.printf("\n")
+	return append(lines[:limit:limit], fmt.Sprintf("and %d more", len(lines)-limit))
 }

@@ -53,13 +53,13 @@ func TestTextFromElsewhereCannotSteerTheTerminal(t *testing.T) {
 }
 
 func TestCountsAndTimesAreBrief(t *testing.T) {
-	testenv.Equal(t, "no changes", brief(state.Counts{}), "none")
-	testenv.Equal(t, "changes", brief(state.Counts{Add: 1, Change: 2, Destroy: 3}), "+1 ~2 -3")
-	testenv.Equal(t, "other changes", brief(state.Counts{Forget: 1, Import: 1, Move: 1, Invoke: 1}), "+0 ~0 -0 and 4 more")
+	testenv.Equal(t, "no changes", shortCounts(state.Counts{}), "none")
+	testenv.Equal(t, "changes", shortCounts(state.Counts{Add: 1, Change: 2, Destroy: 3}), "+1 ~2 -3")
+	testenv.Equal(t, "other changes", shortCounts(state.Counts{Forget: 1, Import: 1, Move: 1, Invoke: 1}), "+0 ~0 -0 and 4 more")
 	synctest.Test(t, func(t *testing.T) {
-		testenv.Equal(t, "no time", relative(time.Time{}), "")
-		testenv.Equal(t, "the past", relative(time.Now().Add(-90100*time.Millisecond)), "1m30s ago")
-		testenv.Equal(t, "the future", relative(time.Now().Add(5*time.Second)), "in 5s")
+		testenv.Equal(t, "no time", relativeTime(time.Time{}), "")
+		testenv.Equal(t, "the past", relativeTime(time.Now().Add(-90100*time.Millisecond)), "1m30s ago")
+		testenv.Equal(t, "the future", relativeTime(time.Now().Add(5*time.Second)), "in 5s")
 	})
 }
 
@@ -99,8 +99,8 @@ func TestTheVerdictOfOnceAndInspect(t *testing.T) {
 			cancel()
 		}
 		var stdout bytes.Buffer
-		term := &terminal{stdout: &stdout, stderr: io.Discard, owesJSON: true}
-		got := verdict{Code: term.exit(conclude(ctx, term, batchFlags{asJSON: true, detailedExit: c.detailed}, controller.Inspection{Reports: c.reports}))}
+		term := &terminal{stdout: &stdout, stderr: io.Discard, jsonPending: true}
+		got := verdict{Code: term.exit(finishBatch(ctx, term, batchFlags{asJSON: true, detailedExit: c.detailed}, controller.Inspection{Reports: c.reports}))}
 		cancel()
 		must(t, json.Unmarshal(stdout.Bytes(), &got))
 		testenv.Equal(t, name, got, c.want)

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"os"
 	"strings"
@@ -14,7 +13,7 @@ import (
 func runInspect(ctx context.Context, term *terminal, a *daemon.App, flags batchFlags) error {
 	if flags.markdown != "" { // so that no earlier summary passes for that of a preview which fails
 		if err := os.WriteFile(flags.markdown, []byte(markdownOfFailure), 0o600); err != nil {
-			return exitWith(exitBadFlag, fmt.Errorf("-markdown: %w", err))
+			return badFlag("-markdown: %w", err)
 		}
 	}
 	inspection, err := a.Inspect(ctx, flags.tasks, flags.inputs)
@@ -31,7 +30,7 @@ func runInspect(ctx context.Context, term *terminal, a *daemon.App, flags batchF
 			return err
 		}
 	}
-	return conclude(ctx, term, flags, inspection)
+	return finishBatch(ctx, term, flags, inspection)
 }
 
 func printInspection(term *terminal, inspection controller.Inspection) error {
@@ -41,7 +40,7 @@ func printInspection(term *terminal, inspection controller.Inspection) error {
 		rows = append(rows, []string{r.Task, string(r.Result), wouldChange(r), obstacleOf(r)})
 	}
 	for _, left := range inspection.LeftBehind {
-		printAddresses(term, fmt.Sprintf("%s %s:", left.State, fateOf(left)), firstOf(left.Resources))
+		printAddresses(term, fmt.Sprintf("%s %s:", left.State, describeLeftBehind(left)), truncateList(left.Resources))
 		rows = append(rows, []string{left.State, "no task", "leaves " + plural(len(left.Resources), "resource"), ""})
 	}
 	return term.table(rows)
@@ -51,7 +50,7 @@ func printInspection(term *terminal, inspection controller.Inspection) error {
 func wouldChange(r controller.Report) string {
 	switch {
 	case r.Counts.Any() || !r.HasChanges():
-		return brief(r.Counts)
+		return shortCounts(r.Counts)
 	case r.Plan.Outputs:
 		return "outputs"
 	}
@@ -70,8 +69,8 @@ func obstacleOf(r controller.Report) string {
 	return codeOf(r.Error) + strings.Join(obstacles, "; ")
 }
 
-// fateOf follows the name of a state.
-func fateOf(left controller.LeftBehind) string {
+// describeLeftBehind says what becomes of a state that has no task, in words that follow its name.
+func describeLeftBehind(left controller.LeftBehind) string {
 	fate := "is a state with no task"
 	if left.Removed {
 		fate = "is removed"
@@ -80,27 +79,4 @@ func fateOf(left controller.LeftBehind) string {
 		return fate + ", and what it leaves on its device can't be read (" + left.Error + ")"
 	}
 	return fate + ". These stay on its device, and nothing keeps them in step"
-}
-
-// firstOf cuts a long list short, and says so in its last entry.
-func firstOf(lines []string) []string {
-	const most = 20
-	if len(lines) <= most {
-		return lines
-	}
-	return append(lines[:most:most], fmt.Sprintf("and %d more", len(lines)-most))
-}
-
-func inputsCommand(term *terminal, flags *flag.FlagSet) command {
-	tasks := repeatedFlag(flags, "task", "Record only the task or set with this `NAME`. May be repeated.")
-	return withApp(term, flags, command{
-		synopsis: "Print what the tasks' modules would get now",
-		help:     "Reads Consul, and prints a file for `lockstep start -inspect -inputs`. It changes nothing, and needs no daemon.",
-	}, func(ctx context.Context, a *daemon.App, _ []string) error {
-		inputs, err := a.Inputs(stopOnSignals(ctx, a), *tasks)
-		if err != nil {
-			return err
-		}
-		return term.printJSON(inputs)
-	})
 }

@@ -7,7 +7,6 @@ package main
 import (
 	"context"
 	"flag"
-	"fmt"
 	"os"
 	"runtime/debug"
 	"slices"
@@ -34,7 +33,6 @@ func commands() map[string]declaration {
 		"module test":    moduleTestCommand,
 		"state":          group("List the states, move them, and mend a task's", "These commands work on the task's folder on this host, with or without a running daemon."),
 		"state list":     stateListCommand,
-		"task output":    taskOutputCommand,
 		"state history":  stateHistoryCommand,
 		"state rollback": stateRollbackCommand,
 		"state migrate":  stateMigrateCommand,
@@ -51,6 +49,7 @@ func commands() map[string]declaration {
 		"task list":      taskListCommand,
 		"task show":      taskShowCommand,
 		"task logs":      taskLogsCommand,
+		"task output":    taskOutputCommand,
 		"task run":       taskRunCommand,
 		"task create":    taskCreateCommand,
 		"task update":    taskUpdateCommand,
@@ -74,7 +73,7 @@ func group(synopsis, help string) declaration {
 
 func errUnknown(words []string) error {
 	help := slices.Concat([]string{"lockstep"}, words[:len(words)-1], []string{"-help"})
-	return exitWith(exitBadFlag, fmt.Errorf("there is no command %q; see `%s`", strings.Join(words, " "), strings.Join(help, " ")))
+	return badFlag("there is no command %q; see `%s`", strings.Join(words, " "), strings.Join(help, " "))
 }
 
 // checkCommand refuses a line whose first words name no command.
@@ -100,7 +99,7 @@ func execute(ctx context.Context, term *terminal, args []string) int {
 	app := cli.NewCLI("lockstep", "lockstep "+buildVersion())
 	app.Args = withDefaultCommand(args)
 	if err := checkCommand(app.Args); err != nil {
-		term.owesJSON = asksForJSON(args)
+		term.jsonPending = asksForJSON(args)
 		return term.exit(err)
 	}
 	app.HelpWriter, app.ErrorWriter = term.stdout, term.stderr

@@ -19,7 +19,7 @@ const (
 	markdownLimit = 60_000
 	// planLimit is the most that one task's plan may take of that.
 	planLimit = 12_000
-	mostRows  = 100
+	maxRows   = 100
 
 	markdownOfFailure = "### Lockstep: the preview has failed\n\nIts output says why.\n"
 )
@@ -28,11 +28,11 @@ const (
 func markdownOf(inspection controller.Inspection) string {
 	reports := slices.DeleteFunc(slices.Clone(inspection.Reports), isUneventful)
 	slices.SortStableFunc(reports, func(a, b controller.Report) int {
-		return cmp.Or(cmp.Compare(count(hasFailed(b)), count(hasFailed(a))), cmp.Compare(b.Counts.Lost(), a.Counts.Lost()))
+		return cmp.Or(cmp.Compare(oneIf(hasFailed(b)), oneIf(hasFailed(a))), cmp.Compare(b.Counts.Lost(), a.Counts.Lost()))
 	})
 	sections := []string{"### Lockstep: " + headlineOf(inspection) + "\n", tableOf(reports, len(inspection.Reports))}
 	for _, left := range inspection.LeftBehind {
-		sections = append(sections, fenced(fmt.Sprintf("%s %s:\n%s", left.State, fateOf(left), indented(firstOf(left.Resources)))))
+		sections = append(sections, fenced(fmt.Sprintf("%s %s:\n%s", left.State, describeLeftBehind(left), indented(truncateList(left.Resources)))))
 	}
 	for _, r := range reports {
 		if notes := notesOf(r); notes != "" {
@@ -62,7 +62,7 @@ func isUneventful(r controller.Report) bool {
 	return !r.HasChanges() && obstacleOf(r) == "" && len(r.Instances) == 0
 }
 
-func count(is bool) int {
+func oneIf(is bool) int {
 	if is {
 		return 1
 	}
@@ -73,10 +73,10 @@ func headlineOf(inspection controller.Inspection) string {
 	var sum state.Counts
 	var failing, changing, removed int
 	for _, r := range inspection.Reports {
-		sum, failing, changing = sum.Plus(r.Counts), failing+count(hasFailed(r)), changing+count(r.HasChanges())
+		sum, failing, changing = sum.Plus(r.Counts), failing+oneIf(hasFailed(r)), changing+oneIf(r.HasChanges())
 	}
 	for _, left := range inspection.LeftBehind {
-		removed += count(left.Removed)
+		removed += oneIf(left.Removed)
 	}
 	var parts []string
 	for _, part := range []struct {
@@ -102,10 +102,10 @@ func tableOf(reports []controller.Report, tasks int) string {
 		return ""
 	}
 	table := "| task | would change | but |\n|---|---|---|\n"
-	for _, r := range reports[:min(len(reports), mostRows)] {
+	for _, r := range reports[:min(len(reports), maxRows)] {
 		table += fmt.Sprintf("| `%s` | `%s` | %s |\n", r.Task, wouldChange(r), obstacleOf(r))
 	}
-	if more := len(reports) - mostRows; more > 0 {
+	if more := len(reports) - maxRows; more > 0 {
 		table += fmt.Sprintf("| and %d more | | |\n", more)
 	}
 	if rest := tasks - len(reports); rest > 0 {
@@ -119,7 +119,7 @@ func notesOf(r controller.Report) string {
 	var notes strings.Builder
 	note := func(lead string, lines ...string) {
 		if len(lines) > 0 {
-			fmt.Fprintf(&notes, "%s:\n%s", lead, indented(firstOf(lines)))
+			fmt.Fprintf(&notes, "%s:\n%s", lead, indented(truncateList(lines)))
 		}
 	}
 	note("It can't be planned", linesOf(r.Error)...)

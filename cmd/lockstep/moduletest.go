@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"flag"
-	"fmt"
 	"os"
 	"os/signal"
 	"strings"
@@ -29,7 +28,7 @@ func moduleTestCommand(term *terminal, flags *flag.FlagSet) command {
 		complete: complete.PredictDirs("*"),
 		run: func(ctx context.Context, args []string) error {
 			if info, err := os.Stat(args[0]); err != nil || !info.IsDir() {
-				return exitWith(exitBadFlag, fmt.Errorf("there is no folder %s", args[0]))
+				return badFlag("there is no folder %s", args[0])
 			}
 			ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
 			defer stop()

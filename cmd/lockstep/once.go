@@ -20,11 +20,11 @@ func runOnce(ctx context.Context, term *terminal, a *daemon.App, flags batchFlag
 		rows := [][]string{{"TASK", "RESULT", "CHANGES", "ATTEMPTS", "TIME", "CODE"}}
 		for _, r := range reports {
 			printDetails(term, r)
-			rows = append(rows, []string{r.Task, string(r.Result), brief(r.Counts), strconv.Itoa(len(r.Attempts)), fmt.Sprintf("%.1fs", r.Seconds), codeOf(r.Error)})
+			rows = append(rows, []string{r.Task, string(r.Result), shortCounts(r.Counts), strconv.Itoa(len(r.Attempts)), fmt.Sprintf("%.1fs", r.Seconds), codeOf(r.Error)})
 		}
 		_ = term.table(rows) // a closed stdout does not undo the work
 	}
-	return conclude(ctx, term, flags, controller.Inspection{Reports: reports})
+	return finishBatch(ctx, term, flags, controller.Inspection{Reports: reports})
 }
 
 // printDetails prints what does not fit into a row of the table.
@@ -54,8 +54,8 @@ func printDetails(term *terminal, r controller.Report) {
 	printDoubts(term, r.InDoubt)
 }
 
-// conclude prints the JSON document if it is wanted, and chooses the exit code.
-func conclude(ctx context.Context, term *terminal, flags batchFlags, all controller.Inspection) error {
+// finishBatch prints the JSON document if it is wanted, and chooses the exit code.
+func finishBatch(ctx context.Context, term *terminal, flags batchFlags, all controller.Inspection) error {
 	failed, changes := slices.ContainsFunc(all.Reports, hasFailed), all.HasChanges()
 	if flags.asJSON {
 		_ = term.printJSON(struct {

@@ -23,8 +23,8 @@ type fixedVersions struct {
 	versions *state.Versions
 }
 
-// of returns the versions for all that ask for what a task does.
-func (r *release) of(ctx context.Context, client *api.Client, name string) (*fixedVersions, error) {
+// versionsFor returns the entry for a task, which it shares with all that ask for the same module and providers.
+func (r *release) versionsFor(ctx context.Context, client *api.Client, name string) (*fixedVersions, error) {
 	task, err := client.Task(ctx, name)
 	if err != nil {
 		return nil, err
@@ -58,7 +58,7 @@ func (r *release) plan(ctx context.Context, client *api.Client, term *terminal, 
 	if err != nil {
 		return nil, err
 	}
-	fixed, err := r.of(ctx, client, name)
+	fixed, err := r.versionsFor(ctx, client, name)
 	if err != nil {
 		return nil, err
 	}
@@ -81,15 +81,4 @@ func (r *release) plan(ctx context.Context, client *api.Client, term *terminal, 
 	}
 	printMove(term, kept, inspection)
 	return inspection.Versions, nil
-}
-
-// printMove shows the plan of an upgrade or a rollback, and which versions that moves.
-func printMove(term *terminal, kept state.KeptVersions, inspection *api.Inspection) {
-	printPlan(term, inspection)
-	for _, difference := range kept.ChangesTo(inspection.Versions) {
-		term.printf("  %s\n", difference)
-	}
-	if inspection.Versions.HasLocalModule() {
-		term.printf("The module is a local folder. Its files count from each next run, and no upgrade or rollback changes that.\n")
-	}
 }

@@ -10,7 +10,7 @@ import (
 
 func reloadCommand(term *terminal, flags *flag.FlagSet) command {
 	wait := flags.Bool("wait", false, "End when the tasks that are new or changed have run, and exit 11 unless all have succeeded.")
-	return acting(flags, command{
+	return withAuditedClient(flags, command{
 		synopsis: "Have the daemon read its configuration again",
 		help: "Does what SIGHUP does, and reports the result. A configuration with any error is refused whole, " +
 			"and the old one goes on. In a cluster, only the member that is called reloads.",

@@ -21,16 +21,15 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// lookPause is the time between two looks at the tasks, or two tries to reach the daemon.
-const lookPause = 500 * time.Millisecond
+// pollInterval is the time between two checks of the tasks, or two tries to reach the daemon.
+const pollInterval = 500 * time.Millisecond
 
 // rollout is an upgrade in waves. It keeps nothing itself: each task's ledger has the rollout's
 // ID beside the versions that it has brought, so the same command on any machine can go on from there.
 type rollout struct {
-	actor
+	*actor
 	wavePolicy
-	client   *api.Client
-	override bool
+	client *api.Client
 
 	id       string
 	release  release
@@ -50,7 +49,7 @@ func (r *rollout) run(ctx context.Context) (err error) {
 	}
 	if r.override { // a rollout lasts, and whoever pauses it meanwhile means it
 		printOverrides(r.term, r.tasks...)
-		r.client = r.client.OverridingOnly(causesOf(r.tasks...))
+		r.client = r.client.OverridingOnly(gateIDs(r.tasks...))
 	}
 	kept, err := readKeptVersions(ctx, r.client, r.tasks)
 	if err != nil {
@@ -60,7 +59,7 @@ func (r *rollout) run(ctx context.Context) (err error) {
 	case err != nil:
 		return err
 	case isGivenUp:
-		return r.ask(fmt.Sprintf("Rollout %s has been rolled back in part. Do you want to roll back the rest?", r.id), func() error {
+		return r.ask(ctx, fmt.Sprintf("Rollout %s has been rolled back in part. Do you want to roll back the rest?", r.id), func() error {
 			return r.interruptibly(ctx, func(ctx context.Context) error { return r.rollBack(ctx, errors.New("it had been given up before")) })
 		})
 	}
@@ -77,17 +76,17 @@ func (r *rollout) run(ctx context.Context) (err error) {
 	for i, w := range waves {
 		r.term.printf("Wave %d, %s: %s\n", i+1, w.name, strings.Join(w.tasks, ", "))
 	}
-	return r.ask(fmt.Sprintf("Do you want to upgrade %s in %s?", plural(len(r.planned), "task"), plural(len(waves), "wave")), func() error {
+	return r.ask(ctx, fmt.Sprintf("Do you want to upgrade %s in %s?", plural(len(r.planned), "task"), plural(len(waves), "wave")), func() error {
 		return r.interruptibly(ctx, func(ctx context.Context) error {
-			if err := r.takeWaves(ctx, waves, kept); err != nil {
+			if err := r.upgradeWaves(ctx, waves, kept); err != nil {
 				return r.rollBack(ctx, err)
 			}
-			return r.pass(ctx)
+			return r.endTrial(ctx)
 		})
 	})
 }
 
-// resume takes up the ID and the versions of any rollout that some task is still on trial in.
+// resume continues with the ID and the versions of any rollout that some task is still on trial in.
 func (r *rollout) resume(ctx context.Context, kept map[string]state.KeptVersions) (isGivenUp bool, _ error) {
 	for _, name := range namesOf(r.tasks) {
 		if !kept[name].OnTrial() {
@@ -96,7 +95,7 @@ func (r *rollout) resume(ctx context.Context, kept map[string]state.KeptVersions
 		if r.id = cmp.Or(r.id, kept[name].Rollout); r.id != kept[name].Rollout {
 			return false, fmt.Errorf("task %q is in rollout %s, and others in %s; finish each by itself, or use `lockstep task rollback`", name, kept[name].Rollout, r.id)
 		}
-		fixed, err := r.release.of(ctx, r.client, name)
+		fixed, err := r.release.versionsFor(ctx, r.client, name)
 		if err != nil {
 			return false, err
 		}
@@ -115,7 +114,7 @@ func (r *rollout) resume(ctx context.Context, kept map[string]state.KeptVersions
 	return false, nil
 }
 
-// prepare plans every task, and returns the waves unless it is plain already that one would fail.
+// prepare plans every task, and returns the waves unless one is already known to fail.
 func (r *rollout) prepare(ctx context.Context) ([]wave, error) {
 	var enabled []api.TaskStatus
 	var obstacles []string
@@ -181,8 +180,8 @@ func (r *rollout) interruptibly(ctx context.Context, work func(context.Context) 
 	return err
 }
 
-// takeWaves returns why one has failed. The tasks that a set has made meanwhile have the old versions, and go last.
-func (r *rollout) takeWaves(ctx context.Context, waves []wave, kept map[string]state.KeptVersions) error {
+// upgradeWaves returns why one has failed. The tasks that a set has made meanwhile have the old versions, and go last.
+func (r *rollout) upgradeWaves(ctx context.Context, waves []wave, kept map[string]state.KeptVersions) error {
 	wasBegun := func(w wave) bool {
 		return slices.ContainsFunc(w.tasks, func(name string) bool { return kept[name].OnTrial() })
 	}
@@ -191,18 +190,18 @@ func (r *rollout) takeWaves(ctx context.Context, waves []wave, kept map[string]s
 		if wasBegun(w) && slices.ContainsFunc(waves[i+1:], wasBegun) { // so it has passed before
 			bake = 0
 		}
-		if err := r.takeWave(ctx, w, bake); err != nil {
+		if err := r.upgradeWave(ctx, w, bake); err != nil {
 			return fmt.Errorf("wave %s: %w", w.name, err)
 		}
 	}
 	for {
-		born, err := r.newTasksOfSets(ctx)
-		if err != nil || len(born) == 0 {
+		added, err := r.newTasksOfSets(ctx)
+		if err != nil || len(added) == 0 {
 			return err
 		}
-		r.tasks = append(r.tasks, born...)
-		if err = r.plan(ctx, born); err == nil {
-			err = r.takeWave(ctx, wave{"new", namesOf(born)}, 0)
+		r.tasks = append(r.tasks, added...)
+		if err = r.plan(ctx, added); err == nil {
+			err = r.upgradeWave(ctx, wave{"new", namesOf(added)}, 0)
 		}
 		if err != nil {
 			return fmt.Errorf("the sets' new tasks: %w", err)
@@ -210,25 +209,25 @@ func (r *rollout) takeWaves(ctx context.Context, waves []wave, kept map[string]s
 	}
 }
 
-func (r *rollout) newTasksOfSets(ctx context.Context) (born []api.TaskStatus, err error) {
-	err = r.persist(ctx, func() (err error) {
-		born, err = r.list(ctx, r.client)
+func (r *rollout) newTasksOfSets(ctx context.Context) (added []api.TaskStatus, err error) {
+	err = r.retry(ctx, func() (err error) {
+		added, err = r.list(ctx, r.client)
 		return err
 	})
-	return slices.DeleteFunc(born, func(task api.TaskStatus) bool {
-		hasElder := slices.ContainsFunc(r.tasks, func(known api.TaskStatus) bool { return known.Set == task.Set })
-		return task.Set == "" || !hasElder || !task.Enabled || slices.Contains(namesOf(r.tasks), task.TaskName)
+	return slices.DeleteFunc(added, func(task api.TaskStatus) bool {
+		isKnownSet := slices.ContainsFunc(r.tasks, func(known api.TaskStatus) bool { return known.Set == task.Set })
+		return task.Set == "" || !isKnownSet || !task.Enabled || slices.Contains(namesOf(r.tasks), task.TaskName)
 	}), err
 }
 
-func (r *rollout) takeWave(ctx context.Context, w wave, bake time.Duration) error {
+func (r *rollout) upgradeWave(ctx context.Context, w wave, bake time.Duration) error {
 	r.term.printf("\nWave %s: upgrading %s.\n", w.name, plural(len(w.tasks), "task"))
 	var hasFailed atomic.Bool
-	upgrades, err := r.each(ctx, w.tasks, func(term *terminal, name string) error {
+	upgrades, err := r.forEach(ctx, w.tasks, func(term *terminal, name string) error {
 		if hasFailed.Load() {
 			return nothingToDo("another task of the wave has failed")
 		}
-		move := api.Move{To: r.planned[name], Shown: r.planned[name].ID, Rollout: r.id, Override: r.override}
+		move := api.Move{To: r.planned[name], Shown: r.planned[name].ID, Rollout: r.id}
 		err := r.awaitRun(ctx, term, func() (state.Run, error) { return r.client.Upgrade(ctx, name, move) })
 		if err != nil && !api.IsNotFound(err) {
 			hasFailed.Store(true)
@@ -251,10 +250,10 @@ func (r *rollout) takeWave(ctx context.Context, w wave, bake time.Duration) erro
 	if err := r.runCheck(ctx, r.term, w); err != nil {
 		return err
 	}
-	return r.term.done(r.watch(ctx, 0), "Wave %s has passed.\n", w.name) // a check may take long
+	return r.term.printUnless(r.watch(ctx, 0), "Wave %s has passed.\n", w.name) // a check may take long
 }
 
-// watch returns once the bake has gone by, and every task that has been upgraded has been in step since.
+// watch returns once the bake time is over, and every task that has been upgraded has been in step since.
 func (r *rollout) watch(ctx context.Context, bake time.Duration) error {
 	baked, awaited := time.Now().Add(bake), slices.Clone(r.upgraded)
 	var earlier map[string]api.TaskStatus
@@ -279,18 +278,18 @@ func (r *rollout) watch(ctx context.Context, bake time.Duration) error {
 			return nil
 		case time.Since(baked) > r.timeout:
 			return errors.Join(fmt.Errorf("not in step within %s: %s", r.timeout, strings.Join(awaited, ", ")), unreachable)
-		case !wait.Sleep(ctx, lookPause):
+		case !wait.Sleep(ctx, pollInterval):
 			return context.Cause(ctx)
 		}
 	}
 }
 
-// pass ends the trial on each task.
-func (r *rollout) pass(ctx context.Context) error {
+// endTrial ends the trial on each task.
+func (r *rollout) endTrial(ctx context.Context) error {
 	r.term.printf("\n")
-	_, err := r.each(ctx, r.upgraded, func(term *terminal, name string) error {
-		err := r.persist(ctx, func() error { return r.client.PassRollout(ctx, name, r.id) })
-		return term.done(err, "It has %s.", r.planned[name].Short())
+	_, err := r.forEach(ctx, r.upgraded, func(term *terminal, name string) error {
+		err := r.retry(ctx, func() error { return r.client.PassRollout(ctx, name, r.id) })
+		return term.printUnless(err, "It has %s.", r.planned[name].Short())
 	})
 	if err != nil {
 		return fmt.Errorf("every wave of rollout %s has passed, but it could not be ended; run the same command again: %w", r.id, err)
@@ -300,7 +299,7 @@ func (r *rollout) pass(ctx context.Context) error {
 }
 
 // rollBack returns every task that is on trial to its previous versions, and then fails with the cause.
-// It goes by the ledgers, since a run that has failed may or may not have got as far as the new versions.
+// It reads each task's kept versions, since a run that has failed may or may not have got as far as the new versions.
 func (r *rollout) rollBack(ctx context.Context, cause error) error {
 	if ctx.Err() != nil {
 		return cause
@@ -308,7 +307,7 @@ func (r *rollout) rollBack(ctx context.Context, cause error) error {
 	r.term.printf("\nRolling back: %v\n", cause)
 	client := *r.client
 	client.Comment = strings.TrimPrefix(client.Comment+"; "+cause.Error(), "; ")
-	_, err := r.each(ctx, namesOf(r.tasks), func(term *terminal, name string) error {
+	_, err := r.forEach(ctx, namesOf(r.tasks), func(term *terminal, name string) error {
 		return r.awaitRun(ctx, term, func() (state.Run, error) {
 			kept, err := client.KeptVersions(ctx, name)
 			switch {
@@ -317,9 +316,9 @@ func (r *rollout) rollBack(ctx context.Context, cause error) error {
 			case kept.Rollout != r.id:
 				return state.Run{}, nothingToDo("the rollout has not moved it")
 			case kept.RolledBack: // whose run may not have ended, or not well
-				return client.Run(ctx, name, r.override)
+				return client.Run(ctx, name)
 			}
-			return client.RollBack(ctx, name, api.Move{Rollout: r.id, Override: r.override})
+			return client.RollBack(ctx, name, api.Move{Rollout: r.id})
 		})
 	})
 	if err != nil {
@@ -328,8 +327,8 @@ func (r *rollout) rollBack(ctx context.Context, cause error) error {
 	return fmt.Errorf("rollout %s has failed, and is rolled back: %w", r.id, cause)
 }
 
-// each does something to some tasks, and reports their outcomes. One that is gone is no failure, as a set's may go at any time.
-func (r *rollout) each(ctx context.Context, names []string, do func(*terminal, string) error) (jobs, error) {
+// forEach does something to some tasks, and reports their outcomes. One that is gone is no failure, as a set's may go at any time.
+func (r *rollout) forEach(ctx context.Context, names []string, do func(*terminal, string) error) (jobs, error) {
 	var all jobs
 	for _, name := range names {
 		all = append(all, &job{Task: name, proposal: proposal{do: func(term *terminal) error {
@@ -348,8 +347,8 @@ func (r *rollout) each(ctx context.Context, names []string, do func(*terminal, s
 }
 
 func (r *rollout) awaitRun(ctx context.Context, term *terminal, request func() (state.Run, error)) error {
-	return running(func() (run state.Run, err error) {
-		err = r.persist(ctx, func() (err error) {
+	return awaitingRun(func() (run state.Run, err error) {
+		err = r.retry(ctx, func() (err error) {
 			run, err = request()
 			return err
 		})
@@ -357,14 +356,14 @@ func (r *rollout) awaitRun(ctx context.Context, term *terminal, request func() (
 	})(term)
 }
 
-// persist makes a request until it is answered, and so goes on through a restart, a takeover or an outage of Consul.
-func (r *rollout) persist(ctx context.Context, request func() error) error {
+// retry makes a request until it is answered, and so goes on through a restart, a takeover or an outage of Consul.
+func (r *rollout) retry(ctx context.Context, request func() error) error {
 	var giveUp time.Time
 	for {
 		err := request()
 		giveUp = cmp.Or(giveUp, time.Now().Add(r.timeout))
-		_, isNeedless := errors.AsType[nothingToDo](err)
-		if err == nil || isNeedless || api.IsRefusal(err) || time.Now().After(giveUp) || !wait.Sleep(ctx, lookPause) {
+		_, isSkipped := errors.AsType[nothingToDo](err)
+		if err == nil || isSkipped || api.IsRefusal(err) || time.Now().After(giveUp) || !wait.Sleep(ctx, pollInterval) {
 			return err
 		}
 	}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"maps"
 	"slices"
@@ -38,11 +37,11 @@ func (s *selection) complete(args []string) (err error) {
 	narrowed := len(s.labels) > 0 || s.set != ""
 	switch {
 	case s.name == "" && !narrowed && !s.all:
-		return exitWith(exitMissingFlag, errors.New("missing argument NAME; or else give -label, -set or -all"))
+		return missingFlag("missing argument NAME; or else give -label, -set or -all")
 	case len(args) > 0 && (narrowed || s.all):
-		return exitWith(exitBadFlag, errors.New("a task's name doesn't go with -label, -set or -all"))
+		return badFlag("a task's name doesn't go with -label, -set or -all")
 	case narrowed && s.all:
-		return exitWith(exitBadFlag, errors.New("-all doesn't go with -label or -set"))
+		return badFlag("-all doesn't go with -label or -set")
 	}
 	return nil
 }
@@ -61,18 +60,14 @@ func (s *selection) list(ctx context.Context, client *api.Client) ([]api.TaskSta
 	}
 	var tasks []api.TaskStatus
 	for _, name := range slices.Sorted(maps.Keys(statuses)) {
-		if task := statuses[name]; hasLabels(task, s.labels) && (s.set == "" || task.Set == s.set) {
+		if task := statuses[name]; task.HasLabels(s.labels) && (s.set == "" || task.Set == s.set) {
 			tasks = append(tasks, task)
 		}
 	}
 	if len(tasks) == 0 {
-		return nil, exitWith(exitBadFlag, errors.New("no task matches; see `lockstep task list`"))
+		return nil, badFlag("no task matches; see `lockstep task list`")
 	}
 	return tasks, nil
-}
-
-func hasLabels(task api.TaskStatus, labels map[string]string) bool {
-	return config.Task{Labels: task.Labels}.HasLabels(labels)
 }
 
 func namesOf(tasks []api.TaskStatus) []string {

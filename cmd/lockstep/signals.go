@@ -8,7 +8,10 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/mattn/go-isatty"
+
 	"github.com/lockstep-sync/lockstep/daemon"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
 // stopOnSignals returns a context that ends at the first SIGTERM or SIGINT. A
@@ -58,4 +61,21 @@ func reloadOn(hangups <-chan os.Signal, d *daemon.Daemon) (stop func()) {
 		cancel()
 		reloading.Wait()
 	}
+}
+
+// interruptOnSignals returns a context that a signal ends, but for Ctrl-C while
+// Terraform is running. A terminal sends that to Terraform as well, and a second
+// interrupt would make it exit without saving its state. running may be nil.
+func interruptOnSignals(ctx context.Context, running func() bool) context.Context {
+	ctx, interrupt := context.WithCancelCause(ctx)
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	go func() {
+		for received := range signals {
+			if received != syscall.SIGINT || running == nil || !running() || !isatty.IsTerminal(os.Stdin.Fd()) {
+				interrupt(failure.New(failure.Interrupted, "stopped by a signal"))
+			}
+		}
+	}()
+	return ctx
 }

@@ -2,9 +2,7 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
-	"fmt"
 	"os"
 
 	"github.com/lockstep-sync/lockstep/daemon"
@@ -45,17 +43,17 @@ func startCommand(term *terminal, flags *flag.FlagSet) command {
 			inspecting := *inspect || len(*inspectTasks) > 0
 			switch {
 			case !*once && !inspecting && (batch.asJSON || len(batch.tasks) > 0):
-				return exitWith(exitBadFlag, errors.New("-json and -task go with -once or -inspect"))
+				return badFlag("-json and -task go with -once or -inspect")
 			case batch.detailedExit && !inspecting:
-				return exitWith(exitBadFlag, errors.New("-detailed-exitcode goes with -inspect"))
+				return badFlag("-detailed-exitcode goes with -inspect")
 			case batch.inputs != "" && !inspecting:
-				return exitWith(exitBadFlag, errors.New("-inputs goes with -inspect"))
+				return badFlag("-inputs goes with -inspect")
 			case batch.markdown != "" && !inspecting:
-				return exitWith(exitBadFlag, errors.New("-markdown goes with -inspect"))
+				return badFlag("-markdown goes with -inspect")
 			case batch.onConflict != "" && (!*once || inspecting):
-				return exitWith(exitBadFlag, errors.New("-on-state-conflict goes with -once"))
+				return badFlag("-on-state-conflict goes with -once")
 			case batch.wait && (!*once || inspecting):
-				return exitWith(exitBadFlag, errors.New("-wait goes with -once"))
+				return badFlag("-wait goes with -once")
 			}
 
 			a, err := files.newApp(term)
@@ -84,13 +82,4 @@ func runDaemon(ctx context.Context, a *daemon.App, hangups <-chan os.Signal) err
 	stopReloading := reloadOn(hangups, d)
 	defer stopReloading()
 	return d.Run(ctx)
-}
-
-func stateChoiceFlag(flags *flag.FlagSet, choice *state.Choice, name, usage string) {
-	flags.Func(name, usage, func(value string) error {
-		if *choice = state.Choice(value); *choice != state.Restore && *choice != state.Fresh {
-			return fmt.Errorf("it is %s or %s", state.Restore, state.Fresh)
-		}
-		return nil
-	})
 }

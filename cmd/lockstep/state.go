@@ -56,14 +56,14 @@ func stateHistoryCommand(term *terminal, flags *flag.FlagSet) command {
 			if s.Encrypted {
 				resources = "encrypted"
 			}
-			rows = append(rows, []string{strconv.FormatUint(s.Serial, 10), relative(s.Seen), resources, s.Lineage, s.File})
+			rows = append(rows, []string{strconv.FormatUint(s.Serial, 10), relativeTime(s.Seen), resources, s.Lineage, s.File})
 		}
 		return term.table(rows)
 	})
 }
 
 func stateRollbackCommand(term *terminal, flags *flag.FlagSet) command {
-	files, ask := addConfigFlags(flags), consent(term, flags)
+	files, consent := addConfigFlags(flags), consentFlag(term, flags)
 	lineage := flags.String("lineage", "", "the `ID` of the lineage, if two kept states have that serial")
 	return command{
 		synopsis: "Put one of a task's kept states back",
@@ -74,7 +74,7 @@ func stateRollbackCommand(term *terminal, flags *flag.FlagSet) command {
 			task := args[0]
 			serial, err := strconv.ParseUint(args[1], 10, 64)
 			if err != nil {
-				return exitWith(exitBadFlag, fmt.Errorf("%q is no serial; see `lockstep state history`", args[1]))
+				return badFlag("%q is no serial; see `lockstep state history`", args[1])
 			}
 			a, err := files.newApp(term)
 			if err != nil {
@@ -82,16 +82,13 @@ func stateRollbackCommand(term *terminal, flags *flag.FlagSet) command {
 			}
 			defer a.Close()
 
+			ctx = interruptOnSignals(ctx, nil)
 			confirm := func(leaving, returning []string) (agreed bool, err error) {
 				printAddresses(term, "These return to the state:", returning)
 				printAddresses(term, "These leave the state and stay on their devices, so the next run may create them again:", leaving)
-				err = ask(fmt.Sprintf("Do you want task %q to go back to serial %d?", task, serial), func() error {
-					agreed = true
-					return nil
-				})
-				return agreed, err
+				return consent.confirm(ctx, fmt.Sprintf("Do you want task %q to go back to serial %d?", task, serial))
 			}
-			written, err := a.Rollback(interruptOnSignals(ctx, func() bool { return false }), task, *lineage, serial, confirm)
+			written, err := a.Rollback(ctx, task, *lineage, serial, confirm)
 			if written > 0 && err == nil {
 				term.printf("The state of task %q is as it was at serial %d, and now has serial %d. The task's next run goes on from there.\n", task, serial, written)
 			}
@@ -101,7 +98,7 @@ func stateRollbackCommand(term *terminal, flags *flag.FlagSet) command {
 }
 
 func stateSettleCommand(term *terminal, flags *flag.FlagSet) command {
-	ask := consent(term, flags)
+	consent := consentFlag(term, flags)
 	return withApp(term, flags, command{
 		synopsis: "Say that a task's creates in doubt are not on the device",
 		help: "Shows the creates in doubt, asks, and forgets them. The task's next run creates those that the module still asks for. " +
@@ -109,28 +106,15 @@ func stateSettleCommand(term *terminal, flags *flag.FlagSet) command {
 		args: "TASK",
 	}, func(ctx context.Context, a *daemon.App, args []string) error {
 		outcome := fmt.Sprintf("Task %q has no create in doubt.\n", args[0])
-		err := a.Settle(interruptOnSignals(ctx, func() bool { return false }), args[0], func(question *failure.Error) (agreed bool, err error) {
+		ctx = interruptOnSignals(ctx, nil)
+		err := a.Settle(ctx, args[0], func(question *failure.Error) (agreed bool, err error) {
 			printAddresses(term, question.Message+":", question.Evidence)
-			err = ask("Is none of these on the device?", func() error {
-				agreed = true
-				return nil
-			})
+			agreed, err = consent.confirm(ctx, "Is none of these on the device?")
 			if !agreed {
 				outcome = ""
 			}
 			return agreed, err
 		})
-		return term.done(err, "%s", outcome)
+		return term.printUnless(err, "%s", outcome)
 	})
-}
-
-func printAddresses(term *terminal, title string, addresses []string) {
-	if len(addresses) == 0 {
-		return
-	}
-	term.printf("%s\n", title)
-	for _, address := range addresses {
-		term.printf("  %s\n", address)
-	}
-	term.printf("\n")
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -13,7 +12,7 @@ import (
 )
 
 func stateMigrateCommand(term *terminal, flags *flag.FlagSet) command {
-	ask, earlier := consent(term, flags), &configFlags{}
+	consent, earlier := consentFlag(term, flags), &configFlags{}
 	flags.Func("from", "Read the old configuration from this file or folder, by its `PATH`. May be repeated.", func(path string) error {
 		info, err := os.Stat(path)
 		earlier.sources = append(earlier.sources, config.Source{Path: path, Dir: err == nil && info.IsDir()})
@@ -25,7 +24,7 @@ func stateMigrateCommand(term *terminal, flags *flag.FlagSet) command {
 			"It leaves out any that may be another deployment's. It touches no device, leaves each old state marked so that nothing runs on it, and may be repeated.",
 	}, func(ctx context.Context, a *daemon.App, _ []string) error {
 		if len(earlier.sources) == 0 {
-			return exitWith(exitMissingFlag, errors.New("-from is missing: it names the configuration that has the old backend"))
+			return missingFlag("-from is missing: it names the configuration that has the old backend")
 		}
 		old, err := earlier.newApp(term)
 		if err != nil {
@@ -45,8 +44,8 @@ func stateMigrateCommand(term *terminal, flags *flag.FlagSet) command {
 			term.printf("These have no task and may be another deployment's, so they are left alone: %s\n"+
 				"To move one, give it a task in the new configuration.\n\n", strings.Join(others, ", "))
 		}
-		return ask("Do you want to move these states? No program will run on the old ones any more.", func() error {
-			ctx := interruptOnSignals(ctx, func() bool { return false })
+		return consent.ask(ctx, "Do you want to move these states? No program will run on the old ones any more.", func() error {
+			ctx := interruptOnSignals(ctx, nil)
 			return printMigrated(ctx, term, migration.Run(ctx))
 		})
 	})

@@ -14,7 +14,7 @@ import (
 
 func statusCommand(term *terminal, flags *flag.FlagSet) command {
 	asJSON := jsonFlag(flags)
-	return calling(flags, command{
+	return withClient(flags, command{
 		synopsis: "Show how the daemon and its tasks stand",
 		help:     "Shows Consul's health, the members of a cluster, and each task.",
 	}, func(ctx context.Context, client *api.Client, _ []string) error {
@@ -67,7 +67,7 @@ func statusCommand(term *terminal, flags *flag.FlagSet) command {
 func taskListCommand(term *terminal, flags *flag.FlagSet) command {
 	asJSON := jsonFlag(flags)
 	pairs := repeatedFlag(flags, "label", "List only the tasks with this label, as `NAME=VALUE`. May be repeated.")
-	return calling(flags, command{
+	return withClient(flags, command{
 		synopsis: "List the tasks",
 		help:     "Lists every task with its status, its phase, where its definition comes from, and the versions that it has last applied with.",
 	}, func(ctx context.Context, client *api.Client, _ []string) error {
@@ -76,7 +76,7 @@ func taskListCommand(term *terminal, flags *flag.FlagSet) command {
 			return exitWith(exitBadFlag, err)
 		}
 		tasks, err := client.Statuses(ctx, false)
-		maps.DeleteFunc(tasks, func(_ string, t api.TaskStatus) bool { return !hasLabels(t, labels) })
+		maps.DeleteFunc(tasks, func(_ string, t api.TaskStatus) bool { return !t.HasLabels(labels) })
 		switch {
 		case err != nil:
 			return err
@@ -88,11 +88,11 @@ func taskListCommand(term *terminal, flags *flag.FlagSet) command {
 }
 
 func healthCommand(term *terminal, flags *flag.FlagSet) command {
-	return calling(flags, command{
+	return withClient(flags, command{
 		synopsis: "Exit 0 if the daemon is healthy",
 		help:     "Asks /v1/health, for a container's health check. It needs no token.",
 	}, func(ctx context.Context, client *api.Client, _ []string) error {
-		return term.done(client.Health(ctx), "Healthy.\n")
+		return term.printUnless(client.Health(ctx), "Healthy.\n")
 	})
 }
 
@@ -114,7 +114,7 @@ func printTasks(term *terminal, tasks map[string]api.TaskStatus) error {
 	for _, name := range slices.Sorted(maps.Keys(tasks)) {
 		t := tasks[name]
 		owned = owned || t.Owner != ""
-		rows = append(rows, []string{name, string(t.Status), string(t.Phase), relative(t.LastRun), codeOf(t.Error), relative(t.NextRetry), string(t.Origin), t.Versions.Short(), t.Owner})
+		rows = append(rows, []string{name, string(t.Status), string(t.Phase), relativeTime(t.LastRun), codeOf(t.Error), relativeTime(t.NextRetry), string(t.Origin), t.Versions.Short(), t.Owner})
 	}
 	for i := 0; i < len(rows) && !owned; i++ {
 		rows[i] = rows[i][:len(rows[i])-1]

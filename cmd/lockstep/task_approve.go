@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 
@@ -15,8 +14,8 @@ import (
 func taskApproveCommand(term *terminal, flags *flag.FlagSet) command {
 	var given api.Decision
 	stateChoiceFlag(flags, &given.State, "state", "Settle a state_conflict by this `CHOICE`: restore or fresh.")
-	a, override := newActor(term, flags), overrideFlag(flags)
-	return a.deciding(&given, command{
+	a := newActor(term, flags).withOverrideFlag()
+	return a.decisionCommand(&given, command{
 		synopsis: "Let a held task go ahead",
 		help: "Shows why a task is held, asks, and then lets it go ahead and waits for the run. " +
 			"A plan is made again under the lock, and applied only if it is still the one that was approved.",
@@ -35,20 +34,20 @@ func taskApproveCommand(term *terminal, flags *flag.FlagSet) command {
 			if a.isMany() && hold.RejectedBy != "" {
 				return proposal{}, nothingToDo(fmt.Sprintf("%s has rejected its plan; to approve that after all, name the task", hold.RejectedBy))
 			}
-			decision.Hold, decision.Override = cmp.Or(decision.Hold, hold.ID), *override
+			decision.Hold = cmp.Or(decision.Hold, hold.ID)
 			if hold.Plan != nil {
 				decision.Plan = cmp.Or(decision.Plan, hold.Plan.ID)
 			}
 			printHold(term, status)
 			if hold.Reason.Code == failure.StateConflict && decision.State == "" {
-				return proposal{}, exitWith(exitMissingFlag, errors.New("a state_conflict needs -state restore or -state fresh"))
+				return proposal{}, missingFlag("a state_conflict needs -state restore or -state fresh")
 			}
 			if hold.Plan == nil && a.asks() {
 				printWhatFollows(ctx, client, term, name, decision)
 			}
 			return proposal{
 				question: fmt.Sprintf("Do you want task %q to go ahead?", name),
-				do:       running(func() (state.Run, error) { return client.Approve(ctx, name, decision) }),
+				do:       awaitingRun(func() (state.Run, error) { return client.Approve(ctx, name, decision) }),
 			}, nil
 		},
 	})
@@ -56,7 +55,7 @@ func taskApproveCommand(term *terminal, flags *flag.FlagSet) command {
 
 // printWhatFollows plans for a hold that has no plan. One that can't be planned may still be approved.
 func printWhatFollows(ctx context.Context, client *api.Client, term *terminal, name string, decision api.Decision) {
-	inspection, err := client.PlanApproval(ctx, name, decision)
+	inspection, err := client.PlanRun(ctx, name, decision)
 	if err != nil {
 		term.warnf("it is not known what this would destroy, since the plan failed: %v", err)
 		return
@@ -66,7 +65,7 @@ func printWhatFollows(ctx context.Context, client *api.Client, term *terminal, n
 
 func taskRejectCommand(term *terminal, flags *flag.FlagSet) command {
 	var given api.Decision
-	return newActor(term, flags).deciding(&given, command{
+	return newActor(term, flags).decisionCommand(&given, command{
 		synopsis: "Turn a held plan down, or withdraw an approval",
 		help: "Records that the held plan is not to be applied. The task stays held until newer data gives another plan. " +
 			"It also withdraws an approval that has not been used yet, for any kind of hold.",
@@ -82,46 +81,21 @@ func taskRejectCommand(term *terminal, flags *flag.FlagSet) command {
 				decision.Hold, outcome = cmp.Or(decision.Hold, status.Hold.ID), "The plan of task %q is rejected.\n"
 				term.printf("Held for %v\n", status.Hold.Reason)
 			}
-			return proposal{do: func(term *terminal) error { return term.done(client.Reject(ctx, name, decision), outcome, name) }}, err
+			return proposal{do: func(term *terminal) error { return term.printUnless(client.Reject(ctx, name, decision), outcome, name) }}, err
 		},
 	})
 }
 
 func hasHeldPlan(task api.TaskStatus) bool { return task.Hold != nil && task.Hold.Plan != nil }
 
-// deciding completes a command that answers holds.
-func (a actor) deciding(given *api.Decision, cmd command, act action) command {
+// decisionCommand completes a command that answers holds.
+func (a *actor) decisionCommand(given *api.Decision, cmd command, act action) command {
 	a.flags.StringVar(&given.Hold, "hold", "", "Act only if the hold has this `ID`.")
 	a.flags.StringVar(&given.Plan, "plan", "", "Act only if the held plan has this `ID`.")
 	return a.commandWith(cmd, func(ctx context.Context, client *api.Client) error {
 		if a.isMany() && given.Hold+given.Plan != "" {
-			return exitWith(exitBadFlag, errors.New("-hold and -plan go with one task's name"))
+			return badFlag("-hold and -plan go with one task's name")
 		}
 		return a.carryOut(ctx, client, act)
 	})
-}
-
-func printHold(term *terminal, status api.TaskStatus) {
-	hold := status.Hold
-	if failed := status.Error; failed != nil && failed.Code != hold.Reason.Code {
-		explain(term.stdout, failed)
-		term.printf("\n")
-	}
-	if hold.Plan != nil {
-		term.printf("Plan %s:\n\n%s\n", hold.Plan.ID, hold.Plan.Text)
-	}
-	term.printf("Held since %s: %v\n", relative(hold.Since), hold.Reason)
-	for _, line := range hold.Reason.Evidence {
-		term.printf("  - %s\n", line)
-	}
-	for _, next := range hold.Next {
-		term.printf("After that, it is held for %v\n", next)
-	}
-	if hold.ID != "" {
-		term.printf("The hold's ID is %s.\n", hold.ID)
-	}
-	if hold.RejectedBy != "" {
-		term.printf("Rejected by %s.\n", hold.RejectedBy)
-	}
-	term.printf("%s\n\n", hold.Reason.Advice)
 }

@@ -27,7 +27,7 @@ func taskCancelCommand(term *terminal, flags *flag.FlagSet) command {
 				}
 			}
 			return proposal{do: func(term *terminal) error {
-				return term.done(client.Cancel(ctx, name, run), "The run of task %q is being interrupted.\n", name)
+				return term.printUnless(client.Cancel(ctx, name, run), "The run of task %q is being interrupted.\n", name)
 			}}, nil
 		},
 	})

@@ -12,14 +12,14 @@ import (
 
 func taskDeleteCommand(term *terminal, flags *flag.FlagSet) command {
 	destroy := flags.Bool("destroy", false, "Destroy the task's infrastructure first, and remove its state and folder.")
-	a, override := newActor(term, flags), overrideFlag(flags)
+	a := newActor(term, flags).withOverrideFlag()
 	return a.commandWith(command{
 		synopsis: "Delete a task",
 		help: "Deletes a task once it is not running. Its state and infrastructure stay, unless -destroy is given. " +
 			"If a destroy fails, the task and its state stay. Of many tasks, each goes after those that depend on it.",
 	}, func(ctx context.Context, client *api.Client) error {
 		if *destroy {
-			return a.carryOut(ctx, client, destruction(*override))
+			return a.carryOut(ctx, client, action{verb: "destroy all this, with no undo, and delete", dependentsFirst: true, propose: proposeDestroy})
 		}
 		return a.carryOut(ctx, client, action{verb: "delete, but not destroy,", dependentsFirst: true, propose: proposeDeletion})
 	})
@@ -43,30 +43,24 @@ func proposeDeletion(ctx context.Context, client *api.Client, _ *terminal, name 
 	}, err
 }
 
-func destruction(override bool) action {
-	return action{
-		verb:            "destroy all this, with no undo, and delete",
-		dependentsFirst: true,
-		propose: func(ctx context.Context, client *api.Client, term *terminal, name string) (proposal, error) {
-			inspection, err := client.PlanDestroy(ctx, name)
-			printPlan(term, inspection)
-			return proposal{
-				question: fmt.Sprintf("Do you want to destroy all this, and delete task %q with its state? There is no undo.", name),
-				do: func(term *terminal) error {
-					run, err := client.Destroy(ctx, name, inspection.PlanID, override)
-					if err != nil {
-						return err
-					}
-					if err := printRun(term, run); err != nil {
-						return err
-					}
-					awaitDeletion(ctx, client, name)
-					term.printf("Task %q is deleted, with its state and its folder.\n", name)
-					return nil
-				},
-			}, err
+func proposeDestroy(ctx context.Context, client *api.Client, term *terminal, name string) (proposal, error) {
+	inspection, err := client.PlanDestroy(ctx, name)
+	printPlan(term, inspection)
+	return proposal{
+		question: fmt.Sprintf("Do you want to destroy all this, and delete task %q with its state? There is no undo.", name),
+		do: func(term *terminal) error {
+			run, err := client.Destroy(ctx, name, inspection.PlanID)
+			if err != nil {
+				return err
+			}
+			if err := printRun(term, run); err != nil {
+				return err
+			}
+			awaitDeletion(ctx, client, name)
+			term.printf("Task %q is deleted, with its state and its folder.\n", name)
+			return nil
 		},
-	}
+	}, err
 }
 
 // awaitDeletion reports whether a task has left the status, as it soon does unless it has a run to finish.

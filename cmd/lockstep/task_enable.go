@@ -16,11 +16,10 @@ func taskEnableCommand(term *terminal, flags *flag.FlagSet) command {
 		verb:  "enable and run",
 		skips: func(task api.TaskStatus) string { return skipIf(task.Enabled, "it is enabled already") },
 		propose: func(ctx context.Context, client *api.Client, term *terminal, name string) (proposal, error) {
-			inspection, err := client.SetEnabled(ctx, name, true, true)
+			inspection, err := client.PlanEnable(ctx, name)
 			printPlan(term, inspection)
 			enable := proposal{do: func(term *terminal) error {
-				_, err := client.SetEnabled(ctx, name, true, false)
-				return term.done(err, "Task %q enabled.\n", name)
+				return term.printUnless(client.SetEnabled(ctx, name, true), "Task %q enabled.\n", name)
 			}}
 			if inspection == nil || inspection.ChangesPresent {
 				enable.question = fmt.Sprintf("Do you want to enable task %q and make these changes?", name)
@@ -39,8 +38,7 @@ func taskDisableCommand(term *terminal, flags *flag.FlagSet) command {
 		skips: skipDisabled,
 		propose: func(ctx context.Context, client *api.Client, _ *terminal, name string) (proposal, error) {
 			return proposal{do: func(term *terminal) error {
-				_, err := client.SetEnabled(ctx, name, false, false)
-				return term.done(err, "Task %q disabled.\n", name)
+				return term.printUnless(client.SetEnabled(ctx, name, false), "Task %q disabled.\n", name)
 			}}, nil
 		},
 	})

@@ -15,7 +15,7 @@ import (
 
 func taskLogsCommand(term *terminal, flags *flag.FlagSet) command {
 	follow := flags.Bool("follow", false, "Print output as it comes, and go on with each later run. With a RUN, end when that run does.")
-	return calling(flags, command{
+	return withClient(flags, command{
 		synopsis: "Print what Terraform said in a run",
 		help:     "Prints the output of a task's latest run, or of the one with the given ID. Secrets are masked.",
 		args:     "NAME [RUN]",

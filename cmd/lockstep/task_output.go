@@ -12,7 +12,7 @@ import (
 
 func taskOutputCommand(term *terminal, flags *flag.FlagSet) command {
 	asJSON := jsonFlag(flags)
-	return calling(flags, command{
+	return withClient(flags, command{
 		synopsis: "Show the outputs of a task's module",
 		help:     "Shows the outputs as the task's state has them. The value of a sensitive one is never shown.",
 		args:     "NAME",

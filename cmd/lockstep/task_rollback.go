@@ -12,7 +12,7 @@ import (
 )
 
 func taskRollbackCommand(term *terminal, flags *flag.FlagSet) command {
-	a, override := newActor(term, flags), overrideFlag(flags)
+	a := newActor(term, flags).withOverrideFlag()
 	rollBack := action{
 		verb: "roll back",
 		propose: func(ctx context.Context, client *api.Client, term *terminal, name string) (proposal, error) {
@@ -30,8 +30,8 @@ func taskRollbackCommand(term *terminal, flags *flag.FlagSet) command {
 			printMove(term, kept, inspection)
 			return proposal{
 				question: fmt.Sprintf("Do you want task %q to return to these versions?", name),
-				do: running(func() (state.Run, error) {
-					return client.RollBack(ctx, name, api.Move{Shown: inspection.Versions.ID, Override: *override})
+				do: awaitingRun(func() (state.Run, error) {
+					return client.RollBack(ctx, name, api.Move{Shown: inspection.Versions.ID})
 				}),
 			}, nil
 		},
@@ -68,7 +68,7 @@ func readKeptVersions(ctx context.Context, client *api.Client, tasks []api.TaskS
 		kept state.KeptVersions
 		err  error
 	}
-	answers := wait.Map(tasks, atOnce, func(task api.TaskStatus) (a answer) {
+	answers := wait.Map(tasks, maxOpenRequests, func(task api.TaskStatus) (a answer) {
 		a.kept, a.err = client.KeptVersions(ctx, task.TaskName)
 		return a
 	})

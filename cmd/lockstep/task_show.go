@@ -17,7 +17,7 @@ import (
 
 func taskShowCommand(term *terminal, flags *flag.FlagSet) command {
 	asJSON := jsonFlag(flags)
-	return calling(flags, command{
+	return withClient(flags, command{
 		synopsis: "Show one task",
 		help:     "Shows how a task is configured, how it stands, why it is failing or held, and its last runs.",
 		args:     "NAME",
@@ -48,10 +48,10 @@ func taskShowCommand(term *terminal, flags *flag.FlagSet) command {
 			{"Name", status.TaskName}, {"Description", status.Description}, {"Module", configured.Module},
 			{"Condition", string(configured.Condition)}, {"Providers", strings.Join(status.Providers, ", ")},
 			{"Origin", string(status.Origin)}, {"Owner", status.Owner}, {"Status", string(status.Status)},
-			{"Phase", strings.TrimSpace(string(status.Phase) + " " + status.Detail)}, {"Last success", relative(status.LastSuccess)},
-			{"Out of step since", relative(status.OutOfStepSince)}, {"Next retry", relative(status.NextRetry)},
+			{"Phase", strings.TrimSpace(string(status.Phase) + " " + status.Detail)}, {"Last success", relativeTime(status.LastSuccess)},
+			{"Out of step since", relativeTime(status.OutOfStepSince)}, {"Next retry", relativeTime(status.NextRetry)},
 			{"Approval", describeApproval(status.Approval)}, {"Approved removal", describeRemoval(status.Removal)},
-			{"Gate", describeGate(status.Gate)}, {"Labels", spellLabels(status.Labels)},
+			{"Gate", describeGate(status.Gate)}, {"Labels", formatLabels(status.Labels)},
 			{"Set", status.Set}, {"Depends on", strings.Join(status.DependsOn, ", ")},
 		}, func(row []string) bool { return row[1] == "" })
 		if err := term.table(rows); err != nil {
@@ -83,7 +83,7 @@ func describeApproval(approval *state.Approval) string {
 	case approval.Expires.IsZero():
 		return "by " + approval.By + ", behind another run"
 	}
-	return "by " + approval.By + ", not used yet; it expires " + relative(approval.Expires)
+	return "by " + approval.By + ", not used yet; it expires " + relativeTime(approval.Expires)
 }
 
 func printRuns(term *terminal, runs []api.Event) error {
@@ -94,8 +94,8 @@ func printRuns(term *terminal, runs []api.Event) error {
 			took = run.End.Sub(run.Start).Round(10 * time.Millisecond).String()
 		}
 		rows = append(rows, []string{
-			run.ID, relative(run.Start), took, string(run.Trigger.Kind) + " " + snapshot.Describe(run.Trigger.Deltas),
-			string(run.Result), brief(run.Counts), strconv.Itoa(len(run.Attempts)), codeOf(run.Error),
+			run.ID, relativeTime(run.Start), took, string(run.Trigger.Kind) + " " + snapshot.Describe(run.Trigger.Deltas),
+			string(run.Result), shortCounts(run.Counts), strconv.Itoa(len(run.Attempts)), codeOf(run.Error),
 		})
 	}
 	if err := term.table(rows); err != nil {
@@ -116,5 +116,24 @@ func describeRemoval(r *state.Removal) string {
 	if r == nil {
 		return ""
 	}
-	return fmt.Sprintf("of %s, by %s; it may destroy %s more, and expires %s", plural(len(r.Keys), "instance"), r.By, plural(r.Destroys, "object"), relative(r.Expires))
+	return fmt.Sprintf("of %s, by %s; it may destroy %s more, and expires %s", plural(len(r.Keys), "instance"), r.By, plural(r.Destroys, "object"), relativeTime(r.Expires))
+}
+
+// printTiming says where a run's time went, and how it used its providers.
+func printTiming(term *terminal, run state.Run) {
+	var sum state.Timing
+	lockWait := 0.0
+	for _, attempt := range run.Attempts {
+		sum, lockWait = sum.Plus(attempt.Timing), lockWait+attempt.LockWait
+	}
+	term.printf("\nThe last run: waiting %.2fs, init %.2fs, plan %.2fs, apply %.2fs; %.2fs of that in provider calls.\n",
+		lockWait+sum.QueueWait, sum.Init, sum.Plan, sum.Apply, sum.ProviderCalls)
+	printVersions(term, "It ran with", run.Versions)
+	for _, p := range run.ProviderUse {
+		if p.Hosted {
+			term.printf("  %s %s: hosted, %d calls\n", p.Address, p.Version, p.Calls)
+		} else {
+			term.printf("  %s %s: left to Terraform: %s\n", p.Address, p.Version, p.Reason)
+		}
+	}
 }

@@ -2,13 +2,11 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 
 	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/config"
-	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -29,10 +27,10 @@ func taskUpdateCommand(term *terminal, flags *flag.FlagSet) command {
 
 func submitCommand(term *terminal, flags *flag.FlagSet, verb string, cmd command) command {
 	file := flags.String("task-file", "", "The `FILE` that holds one task block, in HCL or JSON. Required.")
-	ask := consent(term, flags)
-	return acting(flags, cmd, func(ctx context.Context, client *api.Client, _ []string) error {
+	consent := consentFlag(term, flags)
+	return withAuditedClient(flags, cmd, func(ctx context.Context, client *api.Client, _ []string) error {
 		if *file == "" {
-			return exitWith(exitMissingFlag, errors.New("-task-file is required"))
+			return missingFlag("-task-file is required")
 		}
 		name, task, err := config.ReadTaskFile(*file)
 		if err != nil {
@@ -47,7 +45,7 @@ func submitCommand(term *terminal, flags *flag.FlagSet, verb string, cmd command
 			return err
 		}
 		printPlan(term, preview.Inspection)
-		return ask(fmt.Sprintf("Do you want to %s task %q and run it? It acts on Consul's data at that moment, which may have moved on.", verb, name), func() error {
+		return consent.ask(ctx, fmt.Sprintf("Do you want to %s task %q and run it? It acts on Consul's data at that moment, which may have moved on.", verb, name), func() error {
 			reply, err := client.Submit(ctx, existing, task, false)
 			if err != nil {
 				return err
@@ -59,18 +57,4 @@ func submitCommand(term *terminal, flags *flag.FlagSet, verb string, cmd command
 			return nil
 		})
 	})
-}
-
-func printPlan(term *terminal, inspection *api.Inspection) {
-	if inspection != nil {
-		term.printf("%s\n", inspection.Plan)
-		printVersions(term, "Planned with", inspection.Versions)
-		printWouldHold(term, inspection.WouldHold)
-	}
-}
-
-func printWouldHold(term *terminal, why *failure.Error) {
-	if why != nil {
-		term.printf("A run would hold this plan: %v\n\n", why)
-	}
 }

@@ -21,12 +21,12 @@ func TestNothingIsChangedWithoutAYes(t *testing.T) {
 		preview []string // the requests that change nothing
 		change  string   // is bound to what was shown
 	}{
-		{"task approve web", nil, `POST /v1/tasks/web/approve?wait=true&override=false {"hold":"h1","plan":"p1"}`},
-		{"task approve web -hold h0 -plan p0", nil, `POST /v1/tasks/web/approve?wait=true&override=false {"hold":"h0","plan":"p0"}`},
+		{"task approve web", nil, `POST /v1/tasks/web/approve?wait=true {"hold":"h1","plan":"p1"}`},
+		{"task approve web -hold h0 -plan p0", nil, `POST /v1/tasks/web/approve?wait=true {"hold":"h0","plan":"p0"}`},
 		{"task delete web", nil, "DELETE /v1/tasks/web"},
-		{"task delete web -destroy", []string{"DELETE /v1/tasks/web?destroy=true&run=inspect"}, "DELETE /v1/tasks/web?destroy=true&wait=true&override=false&plan=p1"},
-		{"task upgrade web", []string{"POST /v1/tasks/web/upgrade?run=inspect"}, "POST /v1/tasks/web/upgrade?wait=true&override=false&versions=v1"},
-		{"task rollback web", []string{"POST /v1/tasks/web/rollback?run=inspect"}, "POST /v1/tasks/web/rollback?wait=true&override=false&versions=v1"},
+		{"task delete web -destroy", []string{"DELETE /v1/tasks/web?destroy=true&run=inspect"}, "DELETE /v1/tasks/web?destroy=true&plan=p1&wait=true"},
+		{"task upgrade web", []string{"POST /v1/tasks/web/upgrade?run=inspect"}, "POST /v1/tasks/web/upgrade?versions=v1&wait=true"},
+		{"task rollback web", []string{"POST /v1/tasks/web/rollback?run=inspect"}, "POST /v1/tasks/web/rollback?versions=v1&wait=true"},
 		{"task enable web", []string{`PATCH /v1/tasks/web?run=inspect {"enabled":true}`}, `PATCH /v1/tasks/web?run=now {"enabled":true}`},
 		{"task create -task-file web.hcl", []string{"POST /v1/tasks?run=inspect" + definition}, "POST /v1/tasks?run=now" + definition},
 		{"task update -task-file web.hcl", []string{"PUT /v1/tasks/web?run=inspect" + definition}, "PUT /v1/tasks/web?run=now" + definition},
@@ -55,8 +55,8 @@ func TestNothingIsChangedWithoutAYes(t *testing.T) {
 
 func TestCommandsThatDoNotAsk(t *testing.T) {
 	for line, want := range map[string]string{
-		"task run web -override":                      "POST /v1/tasks/web/run?wait=true&override=true",
-		"task run a/b":                                "POST /v1/tasks/a%2Fb/run?wait=true&override=false",
+		"task run web -override":                      "POST /v1/tasks/web/run?override=true&wait=true",
+		"task run a/b":                                "POST /v1/tasks/a%2Fb/run?wait=true",
 		"task cancel web -comment a&b":                "POST /v1/tasks/web/cancel?comment=a%26b",
 		"task cancel web -run r1":                     "POST /v1/tasks/web/cancel?run_id=r1",
 		"task disable web":                            `PATCH /v1/tasks/web?run=now {"enabled":false}`,
@@ -84,7 +84,7 @@ func TestAnApprovalNeedsAHoldAndForAConflictAChoice(t *testing.T) {
 	contains(t, stderr, "is not held")
 	sh.run(13, "task approve -auto-approve db")
 	sh.run(0, "task approve -auto-approve db -state restore")
-	testenv.Equal(t, "requests", sh.changes, []string{`POST /v1/tasks/db/approve?wait=true&override=false {"hold":"h1","state":"restore"}`})
+	testenv.Equal(t, "requests", sh.changes, []string{`POST /v1/tasks/db/approve?wait=true {"hold":"h1","state":"restore"}`})
 }
 
 func TestARunThatFailsFailsItsCommand(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 )
 
 func taskUpgradeCommand(term *terminal, flags *flag.FlagSet) command {
-	a, override, policy := newActor(term, flags), overrideFlag(flags), wavePolicyFlags(flags)
+	a, policy := newActor(term, flags).withOverrideFlag(), wavePolicyFlags(flags)
 	return a.commandWith(command{
 		synopsis: "Take up a newer module and providers",
 		help: "Shows the plan with the newest module and providers that the task allows, asks, and then runs the task with just those. " +
@@ -19,7 +19,7 @@ func taskUpgradeCommand(term *terminal, flags *flag.FlagSet) command {
 			"If a wave fails, every task that it has upgraded is rolled back. After an interruption, run it again: it goes on with the same versions.",
 	}, func(ctx context.Context, client *api.Client) error {
 		if policy.isGiven() {
-			return (&rollout{actor: a, wavePolicy: *policy, client: client, override: *override}).run(ctx)
+			return (&rollout{actor: a, wavePolicy: *policy, client: client}).run(ctx)
 		}
 		var fixed release
 		return a.carryOut(ctx, client, action{
@@ -30,21 +30,15 @@ func taskUpgradeCommand(term *terminal, flags *flag.FlagSet) command {
 				if err != nil {
 					return proposal{}, err
 				}
-				move := api.Move{Shown: versions.ID, Override: *override}
+				move := api.Move{Shown: versions.ID}
 				if a.isMany() {
 					move.To = versions
 				}
 				return proposal{
 					question: fmt.Sprintf("Do you want task %q to take up these versions?", name),
-					do:       running(func() (state.Run, error) { return client.Upgrade(ctx, name, move) }),
+					do:       awaitingRun(func() (state.Run, error) { return client.Upgrade(ctx, name, move) }),
 				}, nil
 			},
 		})
 	})
-}
-
-func printVersions(term *terminal, lead string, versions *state.Versions) {
-	if versions != nil {
-		term.printf("%s %s.\n", lead, versions)
-	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,15 +18,15 @@ import (
 type terminal struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
-	owesJSON       bool // it was asked for a document, and has printed none
+	jsonPending    bool // -json was given, and no document has been printed yet
 }
 
 func (t *terminal) printf(format string, args ...any) {
 	fmt.Fprint(t.stdout, printable(fmt.Sprintf(format, args...)))
 }
 
-// done says what a command has done, unless it returns an error.
-func (t *terminal) done(err error, format string, args ...any) error {
+// printUnless prints a message unless there is an error, which it returns.
+func (t *terminal) printUnless(err error, format string, args ...any) error {
 	if err == nil {
 		t.printf(format, args...)
 	}
@@ -37,7 +38,7 @@ func (t *terminal) warnf(format string, args ...any) {
 }
 
 func (t *terminal) printJSON(value any) error {
-	t.owesJSON = false
+	t.jsonPending = false
 	out := json.NewEncoder(t.stdout)
 	out.SetIndent("", "  ")
 	out.SetEscapeHTML(false)
@@ -59,16 +60,23 @@ func (t *terminal) table(rows [][]string) error {
 	return out.Flush()
 }
 
-// confirm asks a question, which only "yes" answers. No answer at all is an
-// error, so that a script without -auto-approve does not seem to succeed.
-func (t *terminal) confirm(question string) (bool, error) {
-	t.printf("%s\nOnly 'yes' will be accepted to approve.\n\nEnter a value: ", question)
-	answer, err := bufio.NewReader(t.stdin).ReadString('\n')
-	t.printf("\n")
-	if err != nil && answer == "" {
-		return false, fmt.Errorf("no answer on standard input (%w); pass -auto-approve to skip the question", err)
+// readLine also returns when ctx ends, since a command that catches signals may hold a task's lock meanwhile.
+func (t *terminal) readLine(ctx context.Context) (string, error) {
+	type result struct {
+		line string
+		err  error
 	}
-	return strings.TrimSpace(answer) == "yes", nil
+	read, lines := make(chan result, 1), bufio.NewReader(t.stdin)
+	go func() {
+		line, err := lines.ReadString('\n')
+		read <- result{line, err}
+	}()
+	select {
+	case r := <-read:
+		return r.line, r.err
+	case <-ctx.Done():
+		return "", context.Cause(ctx)
+	}
 }
 
 // explain prints an error, with its evidence and advice where it has them.
@@ -96,11 +104,4 @@ func printable(text string) string {
 		}
 		return r
 	}, text)
-}
-
-func plural(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
 }

@@ -3,15 +3,9 @@ package main
 import (
 	"context"
 	"flag"
-	"os"
-	"os/signal"
 	"sync/atomic"
-	"syscall"
-
-	"github.com/mattn/go-isatty"
 
 	"github.com/lockstep-sync/lockstep/daemon"
-	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
 func terraformCommand(term *terminal, flags *flag.FlagSet) command {
@@ -23,7 +17,6 @@ func terraformCommand(term *terminal, flags *flag.FlagSet) command {
 		args:     "TASK ARGS...",
 		verbatim: true,
 	}, func(ctx context.Context, a *daemon.App, args []string) error {
-
 		var locked atomic.Bool
 		code, err := a.Terraform(interruptOnSignals(ctx, locked.Load), daemon.TerraformCommand{
 			Task: args[0], Args: args[1:], Stdin: term.stdin, Stdout: term.stdout, Stderr: term.stderr,
@@ -34,21 +27,4 @@ func terraformCommand(term *terminal, flags *flag.FlagSet) command {
 		}
 		return exitWith(code, nil)
 	})
-}
-
-// interruptOnSignals returns a context that a signal ends, but for Ctrl-C while
-// Terraform is running. A terminal sends that to Terraform as well, and a second
-// interrupt would make it exit without saving its state.
-func interruptOnSignals(ctx context.Context, running func() bool) context.Context {
-	ctx, interrupt := context.WithCancelCause(ctx)
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	go func() {
-		for received := range signals {
-			if received != syscall.SIGINT || !running() || !isatty.IsTerminal(os.Stdin.Fd()) {
-				interrupt(failure.New(failure.Interrupted, "stopped by a signal"))
-			}
-		}
-	}()
-	return ctx
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"strings"
@@ -20,7 +19,7 @@ func waitCommand(term *terminal, flags *flag.FlagSet) command {
 	labels := repeatedFlag(flags, "label", "Go only by the tasks with this label, as `NAME=VALUE`. May be repeated.")
 	timeout := flags.Duration("timeout", 5*time.Minute, "Give up after this `DURATION`. With 0, look once.")
 	asJSON := jsonFlag(flags)
-	return calling(flags, command{
+	return withClient(flags, command{
 		synopsis: "Wait until instances are on the devices, or gone from them",
 		help: "For a deploy. An instance is given by its ID, its key or ADDRESS:PORT. " +
 			"Exits 11 at the timeout, with each task's reason, and 14 for a name that is ambiguous or, with -gone, unknown.",
@@ -29,13 +28,13 @@ func waitCommand(term *terminal, flags *flag.FlagSet) command {
 		query := api.GateQuery{Goal: placement.Live, Instances: instances, Tasks: *tasks, Labels: *labels}
 		switch {
 		case *live && *gone:
-			return exitWith(exitBadFlag, errors.New("-live and -gone don't go together"))
+			return badFlag("-live and -gone don't go together")
 		case *timeout < 0:
-			return exitWith(exitBadFlag, errors.New("-timeout can't be negative"))
+			return badFlag("-timeout can't be negative")
 		case *gone:
 			query.Goal = placement.Gone
 		case !*live:
-			return exitWith(exitMissingFlag, errors.New("-live or -gone is required"))
+			return missingFlag("-live or -gone is required")
 		}
 
 		answer, err := awaitGate(ctx, client, query, time.Now().Add(*timeout))

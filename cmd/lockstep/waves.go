@@ -66,7 +66,7 @@ func (p *wavePolicy) split(tasks []api.TaskStatus) (waves []wave, _ error) {
 			if err != nil {
 				return nil, err
 			}
-			selects = func(task api.TaskStatus) bool { return hasLabels(task, labels) }
+			selects = func(task api.TaskStatus) bool { return task.HasLabels(labels) }
 		}
 		selected := slices.DeleteFunc(slices.Clone(tasks), func(task api.TaskStatus) bool { return !selects(task) })
 		if len(selected) == 0 {

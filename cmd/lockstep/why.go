@@ -10,11 +10,9 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-const clockTime = "2006-01-02 15:04:05 MST"
-
 func whyCommand(term *terminal, flags *flag.FlagSet) command {
 	asJSON, limit := jsonFlag(flags), flags.Int("limit", 200, "Show at most this `NUMBER` of instances.")
-	return calling(flags, command{
+	return withClient(flags, command{
 		synopsis: "Say why an address is on a device",
 		help: "Takes an address, an instance's ID, a service or a node. " +
 			"Shows which tasks apply it, when it came, changed and left, in which run, and who approved that.",
