@@ -12,8 +12,8 @@ import (
 // action is something that a command does to one task, or to each of many.
 type action struct {
 	verb string
-	// isUnasked says that no proposal for a single task has a question.
-	isUnasked bool
+	// neverAsks says that no proposal for a single task has a question.
+	neverAsks bool
 	// dependentsFirst has each of many tasks wait for those of them that depend on it.
 	dependentsFirst bool
 	// skips, if set, says why one of many tasks is left out, or returns "".
@@ -71,7 +71,7 @@ func (a *actor) carryOut(ctx context.Context, client *api.Client, act action) er
 		}
 		return a.carryOutOnMany(ctx, client, act, tasks)
 	}
-	if !act.isUnasked {
+	if !act.neverAsks {
 		act = a.namingOverrides(act)
 	}
 	p, err := act.propose(ctx, client, a.term, a.name)

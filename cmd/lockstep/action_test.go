@@ -56,7 +56,7 @@ func TestAnActionOnManyAsksOnceAndCoversOnlyWhatItShows(t *testing.T) {
 
 func TestAnOverrideAfterAQuestionPassesOnlyWhatThatNamed(t *testing.T) {
 	const tasks = `{
-		"a": {"task_name": "a", "enabled": true, "gate": {"reason": "kim has paused the task", "causes": [{"id": "p1"}, {"id": "freeze:sale"}]}},
+		"a": {"task_name": "a", "enabled": true, "current_run": "r1", "gate": {"reason": "kim has paused the task", "causes": [{"id": "p1"}, {"id": "freeze:sale"}]}},
 		"b": {"task_name": "b", "enabled": true}
 	}`
 	sh := newShell(t, map[string]string{

@@ -19,6 +19,9 @@ func consentFlag(term *terminal, flags *flag.FlagSet) consent {
 
 func (c consent) asks() bool { return !*c.autoApprove }
 
+// asksPerson is for the commands that scripts run without -auto-approve. Those ask only at a terminal.
+func (c consent) asksPerson() bool { return c.asks() && c.term.interactive && !c.term.jsonPending }
+
 // confirm asks a question, which only "yes" answers. No answer at all is an
 // error, so that a script without -auto-approve does not seem to succeed.
 func (c consent) confirm(ctx context.Context, question string) (agreed bool, err error) {

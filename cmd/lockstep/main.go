@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/hashicorp/cli"
+	"github.com/mattn/go-isatty"
 )
 
 // exitUnknownCommand is what the CLI library returns for one.
@@ -91,7 +92,9 @@ func checkCommand(args []string) error {
 }
 
 func main() {
-	os.Exit(execute(context.Background(), &terminal{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}, os.Args[1:]))
+	term := &terminal{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	term.interactive = isatty.IsTerminal(os.Stdin.Fd()) && isatty.IsTerminal(os.Stdout.Fd())
+	os.Exit(execute(context.Background(), term, os.Args[1:]))
 }
 
 // execute runs one command line and returns its exit code.

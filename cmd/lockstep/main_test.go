@@ -24,6 +24,7 @@ type shell struct {
 	t      *testing.T
 	server *httptest.Server
 	stdin  string
+	isTTY  bool
 
 	mu      sync.Mutex
 	changes []string    // each request that is no GET, as "METHOD URL BODY"
@@ -67,7 +68,7 @@ func (sh *shell) record(r *http.Request) {
 func (sh *shell) run(code int, line string) (stdout, stderr string) {
 	sh.t.Helper()
 	var out, errs bytes.Buffer
-	term := &terminal{stdin: strings.NewReader(sh.stdin), stdout: &out, stderr: &errs}
+	term := &terminal{stdin: strings.NewReader(sh.stdin), stdout: &out, stderr: &errs, interactive: sh.isTTY}
 	if got := execute(sh.t.Context(), term, strings.Fields(line)); got != code {
 		sh.t.Fatalf("lockstep %s exited %d, want %d:\n%s%s", line, got, code, &out, &errs)
 	}

@@ -57,7 +57,7 @@ func taskApproveCommand(term *terminal, flags *flag.FlagSet) command {
 func printWhatFollows(ctx context.Context, client *api.Client, term *terminal, name string, decision api.Decision) {
 	inspection, err := client.PlanRun(ctx, name, decision)
 	if err != nil {
-		term.warnf("it is not known what this would destroy, since the plan failed: %v", err)
+		term.warnf(planFailedWarning, err)
 		return
 	}
 	term.printf("Once it is approved, the plan is:\n\n%s\n", inspection.Plan)

@@ -18,6 +18,7 @@ import (
 type terminal struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
+	interactive    bool // a person sees stdout, and can answer on stdin
 	jsonPending    bool // -json was given, and no document has been printed yet
 }
 
