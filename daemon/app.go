@@ -73,7 +73,7 @@ func New(o Options) (*App, error) {
 
 	if err := a.makeClients(); err != nil {
 		a.Close()
-		return nil, &Error{Kind: BadSetup, Err: err}
+		return nil, badSetup(err)
 	}
 	return a, nil
 }
@@ -99,8 +99,7 @@ func (a *App) Close() {
 
 func (a *App) onClose(closer func()) { a.closers = append(a.closers, closer) }
 
-// openDriver finds Terraform or OpenTofu, or downloads it.
-// It fills in the options that every command has.
+// openDriver finds Terraform or OpenTofu, or downloads it. It fills in the options that every command has.
 func (a *App) openDriver(ctx context.Context, o driver.Options) (*driver.Driver, error) {
 	o.Config, o.Consul, o.Redactor, o.Log, o.ConfigFlags = a.cfg, a.consul, a.redactor, a.log, configFlags(a.options.Sources)
 	o.Stopping = a.shutdown.stop.ctx
@@ -109,7 +108,7 @@ func (a *App) openDriver(ctx context.Context, o driver.Options) (*driver.Driver,
 		return nil, &Error{Kind: NoEngine, Err: err}
 	}
 	if err != nil {
-		return nil, &Error{Kind: BadSetup, Err: err}
+		return nil, badSetup(err)
 	}
 	a.onClose(d.Close)
 	return d, nil
@@ -130,7 +129,7 @@ func (a *App) awaitConsul(ctx context.Context) error {
 	case ctx.Err() != nil:
 		return &Error{Kind: Interrupted, Err: context.Cause(ctx)}
 	}
-	return &Error{Kind: BadSetup, Err: err}
+	return badSetup(err)
 }
 
 // startControllerParts starts what a controller needs beside it, until Close.

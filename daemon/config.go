@@ -10,10 +10,10 @@ import (
 func LoadConfig(sources []config.Source) (*config.Config, error) {
 	cfg, err := config.Load(sources)
 	if err != nil {
-		return nil, &Error{Kind: BadSetup, Err: err}
+		return nil, badSetup(err)
 	}
 	if err := secrets.Validate(cfg.Providers); err != nil {
-		return nil, &Error{Kind: BadSetup, Err: err}
+		return nil, badSetup(err)
 	}
 	return cfg, nil
 }

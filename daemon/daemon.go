@@ -11,9 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lockstep-sync/lockstep/internal/audit"
-	"github.com/lockstep-sync/lockstep/state/store"
-
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sync/errgroup"
 
@@ -23,10 +20,12 @@ import (
 	"github.com/lockstep-sync/lockstep/daemon/internal/metrics"
 	"github.com/lockstep-sync/lockstep/daemon/internal/registration"
 	"github.com/lockstep-sync/lockstep/driver"
+	"github.com/lockstep-sync/lockstep/internal/audit"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/internal/wait"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 // Daemon keeps every task in step, and serves the API.
@@ -67,7 +66,7 @@ func (a *App) NewDaemon(ctx context.Context) (*Daemon, error) {
 	}
 	server, err := a.listen(ctx)
 	if err != nil {
-		return nil, &Error{Kind: BadSetup, Err: err}
+		return nil, badSetup(err)
 	}
 	address := advertisedAddress(a.cfg, server.Port())
 	d := &Daemon{app: a, id: id, engine: terraform.Engine().String(), url: a.cfg.APIURL(address), server: server, states: terraform.States().Client}
@@ -79,7 +78,7 @@ func (a *App) NewDaemon(ctx context.Context) (*Daemon, error) {
 		return nil, err
 	}
 	if err := d.openAudit(); err != nil {
-		return nil, &Error{Kind: BadSetup, Err: err}
+		return nil, badSetup(err)
 	}
 	a.onClose(inBackground(terraform.StayPresent(owner)))
 	if d.shared, err = a.mirrorShared(ctx, local); err != nil {
@@ -116,7 +115,7 @@ func (a *App) daemonID(ctx context.Context, local *store.Store) (string, error) 
 	return local.InstanceID(ctx)
 }
 
-// listen takes the API's port. Requests wait there until Run.
+// listen opens the API's port. Requests wait there until Run.
 func (a *App) listen(ctx context.Context) (server *api.Server, err error) {
 	listener := a.options.Listener
 	if listener == nil {

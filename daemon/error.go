@@ -1,5 +1,11 @@
 package daemon
 
+import (
+	"errors"
+
+	"github.com/lockstep-sync/lockstep/controller"
+)
+
 // Error is an error that the caller may want to tell from others, to choose an
 // exit code. It reads as the error inside it.
 type Error struct {
@@ -20,3 +26,13 @@ const (
 
 func (e *Error) Error() string { return e.Err.Error() }
 func (e *Error) Unwrap() error { return e.Err }
+
+func badSetup(err error) error { return &Error{Kind: BadSetup, Err: err} }
+
+// withNoSuchTaskKind gives the error for an unknown task its Kind, and leaves any other as it is.
+func withNoSuchTaskKind(err error) error {
+	if errors.Is(err, controller.ErrNotFound) {
+		return &Error{Kind: NoSuchTask, Err: err}
+	}
+	return err
+}

@@ -17,15 +17,15 @@ import (
 	"github.com/lockstep-sync/lockstep/state/store"
 )
 
-// This file starts what gives Consul back the data that it loses.
+// This file starts the background work that writes back the data that Consul loses.
 
-// keepCopies has the driver write lost states back, and tell of that once for all tasks.
+// keepCopies has the driver write lost states back, and reports that once for all tasks.
 func (a *App) keepCopies(parts controller.Options, acts *audit.Log) {
 	options := driver.CopyOptions{Shared: parts.Shared, Restored: func(tasks []string) {
-		const mostNamed = 20
-		named := strings.Join(tasks[:min(len(tasks), mostNamed)], ", ")
-		if len(tasks) > mostNamed {
-			named += fmt.Sprintf(" and %d more", len(tasks)-mostNamed)
+		const maxNamed = 20
+		named := strings.Join(tasks[:min(len(tasks), maxNamed)], ", ")
+		if len(tasks) > maxNamed {
+			named += fmt.Sprintf(" and %d more", len(tasks)-maxNamed)
 		}
 		a.log.Warn("Consul had lost data, and the tasks' states are written back", "count", len(tasks), "tasks", named)
 		acts.Record(context.Background(), state.Act{
@@ -51,7 +51,7 @@ func (a *App) keepCopies(parts controller.Options, acts *audit.Log) {
 
 // mirror keeps this host's copies of some records, and gives Consul back what it loses.
 func (d *Daemon) mirror(records *store.Store, what string) func(context.Context) {
-	// Each look reads a version for every task, so many tasks get fewer looks.
+	// Each check reads a version for every task, so the more tasks there are, the less often it is made.
 	pause := func() time.Duration {
 		return 100*time.Millisecond + time.Duration(len(d.controller.Config().Tasks))*time.Millisecond
 	}
@@ -70,12 +70,12 @@ func (d *Daemon) mirror(records *store.Store, what string) func(context.Context)
 	}
 }
 
-// backUp does the same for a cluster's history and audit. What fails is tried again, and the watches report a Consul that is away.
+// backUp is mirror for a cluster's history and audit. What fails is tried again, and the watches report a Consul that is away.
 func (d *Daemon) backUp(ctx context.Context) {
-	const lookPause, backupPause = 2 * time.Second, time.Minute
-	for next := time.Now(); ctx.Err() == nil; wait.Sleep(ctx, lookPause) {
+	const checkInterval, backupInterval = 2 * time.Second, time.Minute
+	for next := time.Now(); ctx.Err() == nil; wait.Sleep(ctx, checkInterval) {
 		if now := time.Now(); d.store.RestoreBackup(ctx, now) == nil && now.After(next) && d.store.BackUp(ctx, now) == nil {
-			next = now.Add(backupPause)
+			next = now.Add(backupInterval)
 		}
 	}
 }

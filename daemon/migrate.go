@@ -21,7 +21,7 @@ type Migration struct {
 	app, old *App
 	mover    *driver.Migration
 	tasks    map[string]config.Task // of the old configuration, and stand-ins for the states that have none
-	sealed   map[string]bool
+	sealed   map[string]bool        // by task: it may have a key beside its state, for a sealed definition
 }
 
 // MigratedState is what has come of one state.
@@ -45,7 +45,7 @@ func (a *App) PrepareMigration(ctx context.Context, old *App) (m *Migration, err
 	}
 	m = &Migration{app: a, old: old, sealed: map[string]bool{}}
 	if m.mover, err = to.MigrationFrom(from); err != nil {
-		return nil, &Error{Kind: BadSetup, Err: err}
+		return nil, badSetup(err)
 	}
 	m.From, m.To = m.mover.Backends()
 	m.From, m.To = a.redactor.String(m.From), a.redactor.String(m.To)

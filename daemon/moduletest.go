@@ -24,7 +24,7 @@ type ModuleTest struct {
 func (t ModuleTest) Run(ctx context.Context) (moduletest.Report, error) {
 	options, err := t.options()
 	if err != nil {
-		return moduletest.Report{}, &Error{Kind: BadSetup, Err: err}
+		return moduletest.Report{}, badSetup(err)
 	}
 	report, err := moduletest.Run(ctx, options)
 	switch {

@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"errors"
 
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/driver"
@@ -49,13 +48,5 @@ func (a *App) Once(ctx context.Context, options controller.OnceOptions) ([]contr
 		return nil, err
 	}
 	reports, err := c.Once(ctx, options)
-	return reports, explainNames(err)
-}
-
-// explainNames gives an unknown name of a task its exit code.
-func explainNames(err error) error {
-	if errors.Is(err, controller.ErrNotFound) {
-		return &Error{Kind: NoSuchTask, Err: err}
-	}
-	return err
+	return reports, withNoSuchTaskKind(err)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// Reload takes up the configuration files again, whole or not at all, and logs
+// Reload reads the configuration files again, whole or not at all, and logs
 // how that went. It names the changed settings that need a restart.
 func (d *Daemon) Reload(ctx context.Context) (needRestart []string, err error) {
 	d.reloading.Lock()
@@ -30,7 +30,7 @@ func (d *Daemon) Reload(ctx context.Context) (needRestart []string, err error) {
 	return needRestart, nil
 }
 
-// Hangup is Reload for the signal, and puts that on record.
+// Hangup is Reload for SIGHUP, and records that in the audit.
 func (d *Daemon) Hangup(ctx context.Context) {
 	act := state.Act{By: "SIGHUP", Action: "reload", Outcome: state.Accepted}
 	if _, err := d.Reload(ctx); err != nil {

@@ -8,6 +8,7 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/driver"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state/store"
 )
@@ -76,4 +77,33 @@ func originOf(status controller.Status) string {
 		return "set"
 	}
 	return "file"
+}
+
+// StateHistory lists the states that this host has kept of a task.
+func (a *App) StateHistory(ctx context.Context, name string) ([]driver.KeptState, error) {
+	task, err := a.findTask(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return driver.History(a.cfg, task), nil
+}
+
+// Rollback puts one of a task's kept states back, as in driver.Rollback.
+func (a *App) Rollback(ctx context.Context, name, lineage string, serial uint64, confirm func(leaving, returning []string) (bool, error)) (written uint64, err error) {
+	locked, err := a.lockTask(ctx, name, "lockstep state rollback")
+	if err != nil {
+		return 0, err
+	}
+	defer locked.unlock()
+	return locked.workspace.Rollback(ctx, driver.Rollback{Command: locked.command, Serial: serial, Lineage: lineage, Confirm: confirm})
+}
+
+// Settle answers the question about a task's creates in doubt, as in driver.Workspace.Settle.
+func (a *App) Settle(ctx context.Context, name string, confirm func(question *failure.Error) (bool, error)) error {
+	locked, err := a.lockTask(ctx, name, "lockstep state settle")
+	if err != nil {
+		return err
+	}
+	defer locked.unlock()
+	return locked.workspace.Settle(ctx, locked.command, confirm)
 }

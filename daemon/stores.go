@@ -24,7 +24,7 @@ func (a *App) chooseStore(ctx context.Context, folder *store.Store, terraform *d
 		Keys:   terraform.Keys(), OlderMembers: member.OlderMembers, ReadOnly: member == nil,
 	})
 	if err != nil {
-		return nil, &Error{Kind: BadSetup, Err: err}
+		return nil, badSetup(err)
 	}
 	return chosen, nil
 }
@@ -33,7 +33,7 @@ func (a *App) chooseStore(ctx context.Context, folder *store.Store, terraform *d
 func (a *App) openFolder() (*store.Store, error) {
 	folder, err := store.Open(a.cfg.WorkingDir, a.cfg.History)
 	if err != nil {
-		return nil, &Error{Kind: BadSetup, Err: err}
+		return nil, badSetup(err)
 	}
 	a.onClose(func() { _ = folder.Close() }) // every write was synced
 	return folder, nil
@@ -60,7 +60,7 @@ func (a *App) scratchController(ctx context.Context, cfg *config.Config, terrafo
 	return c, c.Load(ctx)
 }
 
-// sharedKeys have what binds every daemon and every -once under one kv_path.
+// sharedKeys has the records that every daemon and every -once under one kv_path share, such as pauses and sets.
 func (a *App) sharedKeys() kv.Consul {
 	return kv.InConsul(lease.Scope{Client: a.consul, Namespace: a.cfg.Consul.KVNamespace}, a.cfg.Consul.OwnPath()+"/")
 }
@@ -69,7 +69,7 @@ func (a *App) sharedKeys() kv.Consul {
 func (a *App) mirrorShared(ctx context.Context, folder *store.Store) (*store.Store, error) {
 	shared, err := folder.Shared(ctx, a.sharedKeys())
 	if err != nil {
-		return nil, &Error{Kind: BadSetup, Err: err}
+		return nil, badSetup(err)
 	}
 	return shared, nil
 }

@@ -29,9 +29,9 @@ import (
 )
 
 const (
-	checkLimit = 15 * time.Second
-	// hostingLimit leaves time to read and start a provider of a gigabyte.
-	hostingLimit = 2 * time.Minute
+	checkTimeout = 15 * time.Second
+	// hostingTimeout leaves time to read and start a provider of a gigabyte.
+	hostingTimeout = 2 * time.Minute
 )
 
 // Verdict is how a check came out.
@@ -73,18 +73,18 @@ type Doctor struct {
 	DriverError error
 }
 
-// Examine runs every check that the earlier ones leave any sense in.
+// Examine runs the checks. If Consul can't be reached, it leaves out those that need it.
 func (d Doctor) Examine(ctx context.Context) []Check {
-	checks := []Check{d.engine(ctx), Result("folder", d.Config.WorkingDir+" can be written", writable(d.Config.WorkingDir))}
+	checks := []Check{d.checkEngine(ctx), Result("folder", d.Config.WorkingDir+" can be written", writable(d.Config.WorkingDir))}
 	own := lease.Scope{Client: d.Consul, Namespace: d.Config.Consul.KVNamespace}
 	states := own
 	if d.Driver != nil {
 		states = d.Driver.States()
 	}
 
-	reach := []Check{reachable(ctx, "consul", own.Client)}
+	reach := []Check{checkConsul(ctx, "consul", own.Client)}
 	if states.Client != own.Client {
-		reach = append(reach, reachable(ctx, "backend", states.Client))
+		reach = append(reach, checkConsul(ctx, "backend", states.Client))
 	}
 	if checks = append(checks, reach...); reach[0].Status == Fail || reach[len(reach)-1].Status == Fail {
 		return checks
@@ -106,11 +106,11 @@ func (d Doctor) Examine(ctx context.Context) []Check {
 		checks = append(checks, Result("task_set "+set.Name, "can list its services", err))
 	}
 
-	byTask := wait.Map(d.Config.Tasks, 8, func(task config.Task) []Check { return d.task(ctx, task) })
+	byTask := wait.Map(d.Config.Tasks, 8, func(task config.Task) []Check { return d.checkTask(ctx, task) })
 	return append(checks, slices.Concat(byTask...)...)
 }
 
-func (d Doctor) engine(ctx context.Context) Check {
+func (d Doctor) checkEngine(ctx context.Context) Check {
 	if d.Driver == nil {
 		return Result("engine", "", d.DriverError)
 	}
@@ -138,12 +138,12 @@ func writable(dir string) error {
 	}
 }
 
-func reachable(ctx context.Context, name string, client *consul.Client) Check {
+func checkConsul(ctx context.Context, name string, client *consul.Client) Check {
 	const slow = 500 * time.Millisecond
-	if err := client.CheckLeader(ctx, checkLimit/3); err != nil {
+	if err := client.CheckLeader(ctx, checkTimeout/3); err != nil {
 		return Result(name, "", err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, checkLimit)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	begun := time.Now()
 	leader, err := client.Status().LeaderWithQueryOptions(new(api.QueryOptions).WithContext(ctx))
@@ -159,7 +159,7 @@ func reachable(ctx context.Context, name string, client *consul.Client) Check {
 }
 
 func (d Doctor) tryLock(ctx context.Context, scope lease.Scope, base string) error {
-	ctx, cancel := context.WithTimeout(ctx, checkLimit)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	session, err := lease.NewSession(ctx, scope, "lockstep doctor", d.Config.Defaults.Lock.SessionTTL)
 	if err != nil {
@@ -182,10 +182,10 @@ func (d Doctor) tryLock(ctx context.Context, scope lease.Scope, base string) err
 	return lock.Release()
 }
 
-func (d Doctor) task(ctx context.Context, task config.Task) []Check {
-	hosting, cancelHosting := context.WithTimeout(ctx, hostingLimit)
+func (d Doctor) checkTask(ctx context.Context, task config.Task) []Check {
+	hosting, cancelHosting := context.WithTimeout(ctx, hostingTimeout)
 	defer cancelHosting()
-	ctx, cancel := context.WithTimeout(ctx, checkLimit)
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	name := "task " + task.Name + ": "
 	var checks []Check
@@ -198,17 +198,17 @@ func (d Doctor) task(ctx context.Context, task config.Task) []Check {
 	if err := writable(task.WorkingDir); err != nil {
 		checks = append(checks, Result(name+"folder", "", err))
 	}
-	checks = append(checks, d.reads(ctx, name+"reads", task))
+	checks = append(checks, d.checkReads(ctx, name+"reads", task))
 	providers, use, err := d.Secrets.Resolve(ctx, d.Config.ProvidersOf(task))
 	defer use.Release()
 	if len(task.Providers) > 0 {
 		checks = append(checks, Result(name+"providers", "their arguments can be read", err))
 	}
 	if d.Driver != nil {
-		checks = append(checks, d.holder(ctx, name+"lock", task))
+		checks = append(checks, d.checkLock(ctx, name+"lock", task))
 	}
 	if d.Driver != nil && err == nil && task.HostsProviders() {
-		checks = append(checks, d.hosting(hosting, name+"provider host", task, providers))
+		checks = append(checks, d.checkHosting(hosting, name+"provider host", task, providers))
 	}
 	for i := range checks {
 		if !task.Enabled && checks[i].Status == Fail {
@@ -218,7 +218,7 @@ func (d Doctor) task(ctx context.Context, task config.Task) []Check {
 	return checks
 }
 
-func (d Doctor) reads(ctx context.Context, name string, task config.Task) Check {
+func (d Doctor) checkReads(ctx context.Context, name string, task config.Task) Check {
 	reading, err := d.Watcher.Once(ctx, task, &snapshot.Summary{})
 	if err != nil {
 		return Result(name, "", failure.From(err, failure.ConsulUnreachable))
@@ -228,7 +228,7 @@ func (d Doctor) reads(ctx context.Context, name string, task config.Task) Check 
 	return Result(name, fmt.Sprintf("sees %d instances, %d service names and %d keys", instances, len(data.Catalog), len(data.KV)), err)
 }
 
-func (d Doctor) holder(ctx context.Context, name string, task config.Task) Check {
+func (d Doctor) checkLock(ctx context.Context, name string, task config.Task) Check {
 	scope, base, ofState := d.Driver.LockBase(task)
 	holder, err := scope.Holder(ctx, base)
 	switch {
@@ -242,8 +242,8 @@ func (d Doctor) holder(ctx context.Context, name string, task config.Task) Check
 	return held
 }
 
-// hosting only warns: a run mends a damaged provider, and leaves any other trouble to Terraform.
-func (d Doctor) hosting(ctx context.Context, name string, task config.Task, providers []config.Provider) Check {
+// checkHosting only warns: a run mends a damaged provider, and leaves any other trouble to Terraform.
+func (d Doctor) checkHosting(ctx context.Context, name string, task config.Task, providers []config.Provider) Check {
 	found, err := d.Driver.TryProviders(ctx, task, providers)
 	if err != nil {
 		return Check{Name: name, Status: Warn, Message: err.Error(), Advice: "The next run installs a damaged provider again."}

@@ -23,9 +23,9 @@ import (
 )
 
 const (
-	checkEvery   = 10 * time.Second
-	requestLimit = 3 * time.Second
-	partingLimit = 5 * time.Second
+	checkEvery        = 10 * time.Second
+	requestTimeout    = 3 * time.Second
+	deregisterTimeout = 5 * time.Second
 )
 
 // Run registers the daemon, again whenever the agent has forgotten it, and
@@ -36,7 +36,7 @@ func Run(ctx context.Context, client *consul.Client, cfg *config.Config, id stri
 	}
 	service := describe(cfg, id, port)
 	if service.Check != nil {
-		if problem := unreachable(service.Check.HTTP, client.Address(), cfg); problem != "" {
+		if problem := whyUnreachable(service.Check.HTTP, client.Address(), cfg); problem != "" {
 			log.Warn("the registered health check will not pass: "+problem, "check", service.Check.HTTP, "bind_address", cfg.BindAddress,
 				"advice", "set bind_address, or service_registration.default_check.address")
 		}
@@ -44,19 +44,22 @@ func Run(ctx context.Context, client *consul.Client, cfg *config.Config, id stri
 
 	registered, warned := false, false
 	for ctx.Err() == nil {
-		pause := checkEvery
-		if err := ensure(ctx, client, service, registered); err == nil {
+		err := ensure(ctx, client, service, registered)
+		if err == nil {
 			registered, warned = true, false
-		} else if pause = requestLimit; !warned && ctx.Err() == nil {
+			wait.Sleep(ctx, checkEvery)
+			continue
+		}
+		if !warned && ctx.Err() == nil {
 			warned = true
 			log.Warn("the daemon could not register in Consul", "error", err, "advice", err.Advice)
 		}
-		wait.Sleep(ctx, pause)
+		wait.Sleep(ctx, requestTimeout)
 	}
 
-	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), partingLimit)
+	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), deregisterTimeout)
 	defer cancel()
-	if err := withdraw(parting, client, service); err != nil && registered {
+	if err := deregister(leaving, client, service); err != nil && registered {
 		log.Warn("the daemon could not deregister from Consul", "error", err)
 	}
 }
@@ -64,13 +67,13 @@ func Run(ctx context.Context, client *consul.Client, cfg *config.Config, id stri
 // ensure registers the daemon unless some agent has it: that would reset its check to
 // critical. Behind a balancer, each request may reach another agent.
 func ensure(ctx context.Context, client *consul.Client, service *api.AgentServiceRegistration, registered bool) *failure.Error {
-	ctx, cancel := context.WithTimeout(ctx, 2*requestLimit)
+	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
 	defer cancel()
 	if registered && isRegistered(ctx, client, service) {
 		return nil
 	}
 	if len(nodesWith(ctx, client, service)) > 0 { // left by a daemon that was killed, or on an agent that has died
-		_ = withdraw(ctx, client, service) // what stays is removed once its check has been critical for long
+		_ = deregister(ctx, client, service) // what stays is removed once its check has been critical for long
 	}
 	err := client.Agent().ServiceRegisterOpts(service, api.ServiceRegisterOpts{}.WithContext(ctx))
 	return consul.Explain(err, "registering the service", consul.Rule("service", service.Name, "write"))
@@ -96,8 +99,8 @@ func nodesWith(ctx context.Context, client *consul.Client, service *api.AgentSer
 	return slices.DeleteFunc(entries, func(entry *api.ServiceEntry) bool { return entry.Service.ID != service.ID })
 }
 
-// withdraw removes the daemon from every agent that has it.
-func withdraw(ctx context.Context, client *consul.Client, service *api.AgentServiceRegistration) error {
+// deregister removes the daemon from every agent that has it.
+func deregister(ctx context.Context, client *consul.Client, service *api.AgentServiceRegistration) error {
 	entries := nodesWith(ctx, client, service)
 	err := client.Agent().ServiceDeregisterOpts(service.ID, options(ctx, service))
 	if err == nil && len(entries) <= 1 && len(nodesWith(ctx, client, service)) == 0 {
@@ -141,8 +144,8 @@ func describe(cfg *config.Config, id string, port int) *api.AgentServiceRegistra
 	return service
 }
 
-// unreachable says why the agent can't get from the check's URL to the API, or "".
-func unreachable(check, agent string, cfg *config.Config) string {
+// whyUnreachable says why the agent can't get from the check's URL to the API, or "".
+func whyUnreachable(check, agent string, cfg *config.Config) string {
 	local := func(address string) bool {
 		u, err := url.Parse(address)
 		return err == nil && (u.Scheme == "unix" || u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback())

@@ -3,7 +3,6 @@ package daemon
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -31,30 +30,7 @@ type RecordedInputs struct {
 	Tasks map[string]RecordedInputs `json:"tasks,omitempty"`
 }
 
-// Inputs reads those of the named tasks and sets, or of all, and changes nothing. It works with or without a daemon.
-func (a *App) Inputs(ctx context.Context, names []string) (RecordedInputs, error) {
-	ctx = a.stopWith(ctx)
-	c, err := a.scratchWithConsul(ctx)
-	if err != nil {
-		return RecordedInputs{}, err
-	}
-	all, err := c.Record(ctx, names)
-	if err != nil {
-		return RecordedInputs{}, explainNames(err)
-	}
-	if len(names) == 1 && len(all) == 1 {
-		if inputs, isTask := all[names[0]]; isTask {
-			return recordOf(inputs), nil
-		}
-	}
-	file := RecordedInputs{Snapshot: snapshot.Snapshot{Services: map[string]snapshot.Instance{}}, Tasks: map[string]RecordedInputs{}}
-	for name, inputs := range all {
-		file.Tasks[name] = recordOf(inputs)
-	}
-	return file, nil
-}
-
-func recordOf(inputs controller.Inputs) RecordedInputs {
+func recordedInputsOf(inputs controller.Inputs) RecordedInputs {
 	r := RecordedInputs{Snapshot: inputs.Data, Dependencies: map[string]map[string]json.RawMessage{}, DependencyTypes: map[string]map[string]cty.Type{}}
 	for task, outputs := range inputs.Dependencies {
 		r.Dependencies[task], r.DependencyTypes[task] = map[string]json.RawMessage{}, map[string]cty.Type{}
@@ -71,8 +47,8 @@ func recordOf(inputs controller.Inputs) RecordedInputs {
 	return r
 }
 
-// of returns what the file has for a task.
-func (r RecordedInputs) of(task config.Task) (controller.Inputs, error) {
+// forTask returns what the file has for a task.
+func (r RecordedInputs) forTask(task config.Task) (controller.Inputs, error) {
 	if r.Tasks != nil {
 		own, found := r.Tasks[task.Name]
 		if former, was := r.Tasks[task.RenamedFrom]; !found && was {
@@ -121,7 +97,7 @@ func (r RecordedInputs) setTasks(cfg *config.Config) (tasks []config.Task) {
 		}
 		for _, service := range slices.Sorted(maps.Values(spellings)) {
 			task := cfg.TaskOf(set, service, true)
-			_, missing := r.of(task) // the service may be only another task's
+			_, missing := r.forTask(task) // the service may be only another task's
 			isOwn := slices.ContainsFunc(cfg.Tasks, func(own config.Task) bool { return own.Name == task.Name })
 			if missing == nil && !isOwn {
 				tasks = append(tasks, task)
@@ -161,7 +137,7 @@ func readInputs(path string) (RecordedInputs, error) {
 func (r RecordedInputs) complete() error {
 	for key, i := range r.Services {
 		i.Tags = append([]string{}, i.Tags...)
-		i.Meta, i.NodeMeta, i.NodeTaggedAddresses, i.UserDefinedMeta = filled(i.Meta), filled(i.NodeMeta), filled(i.NodeTaggedAddresses), filled(i.UserDefinedMeta)
+		i.Meta, i.NodeMeta, i.NodeTaggedAddresses, i.UserDefinedMeta = nonNil(i.Meta), nonNil(i.NodeMeta), nonNil(i.NodeTaggedAddresses), nonNil(i.UserDefinedMeta)
 		r.Services[key] = i
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.Tasks)) {
@@ -174,27 +150,27 @@ func (r RecordedInputs) complete() error {
 
 // dataFor returns the variables that a task has a source for.
 func (r RecordedInputs) dataFor(task config.Task) snapshot.Snapshot {
-	data, c := snapshot.Snapshot{Services: filled(r.Services)}, task.Condition
+	data, c := snapshot.Snapshot{Services: nonNil(r.Services)}, task.Condition
 	if task.Set != "" {
 		data.Services = maps.Clone(data.Services)
 		maps.DeleteFunc(data.Services, func(_ string, i snapshot.Instance) bool { return !strings.EqualFold(i.Name, task.Service) })
 	}
 	if c.CatalogServices != nil && c.UseAsModuleInput {
-		data.Catalog = filled(r.Catalog)
+		data.Catalog = nonNil(r.Catalog)
 	}
 	if c.ConsulKV != nil && c.UseAsModuleInput || task.ModuleInput.ConsulKV != nil {
-		data.KV = filled(r.KV)
+		data.KV = nonNil(r.KV)
 	}
 	if c.Nodes != nil && c.UseAsModuleInput || task.ModuleInput.Nodes != nil {
-		data.Nodes = filled(r.Nodes)
+		data.Nodes = nonNil(r.Nodes)
 	}
 	if c.Intentions != nil && c.UseAsModuleInput || task.ModuleInput.Intentions != nil {
-		data.Intentions = filled(r.Intentions)
+		data.Intentions = nonNil(r.Intentions)
 	}
 	return data
 }
 
-func filled[V any](entries map[string]V) map[string]V {
+func nonNil[V any](entries map[string]V) map[string]V {
 	if entries == nil {
 		return map[string]V{}
 	}
