@@ -51,7 +51,8 @@ func TestBeyondLoopbackOnlyStatusIsServedWithoutAuthentication(t *testing.T) {
 	} {
 		method, path, _ := strings.Cut(request, " ")
 		answer := httptest.NewRecorder()
-		if routes.ServeHTTP(answer, httptest.NewRequestWithContext(t.Context(), method, path, nil)); answer.Code != want {
+		routes.ServeHTTP(answer, httptest.NewRequestWithContext(t.Context(), method, path, nil))
+		if answer.Code != want {
 			t.Errorf("%s: got %d, want %d", request, answer.Code, want)
 		}
 	}
@@ -79,7 +80,8 @@ func TestAnOpenStatusShowsNoVariable(t *testing.T) {
 		Error: quoted, Hold: &state.Hold{Reason: quoted, Plan: &state.Plan{Text: "shared-key"}},
 		Recent: []state.Run{{Error: quoted, Attempts: []state.Attempt{{Error: quoted}}}},
 	}, true, true))
-	if testenv.Must(t, err); strings.Contains(string(status), "shared-key") || !strings.Contains(string(status), "bad key") {
+	testenv.Must(t, err)
+	if strings.Contains(string(status), "shared-key") || !strings.Contains(string(status), "bad key") {
 		t.Errorf("%s", status)
 	}
 }
@@ -96,7 +98,8 @@ func FuzzTaskRequest(f *testing.F) {
 		c := &call{ResponseWriter: answer, Request: httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/v1/tasks?run=inspect", nil), body: []byte(body)}
 		_, task, _, err := s.taskRequest(c)
 		if err != nil {
-			if s.fail(c, err); answer.Code >= http.StatusInternalServerError || !json.Valid(answer.Body.Bytes()) {
+			s.fail(c, err)
+			if answer.Code >= http.StatusInternalServerError || !json.Valid(answer.Body.Bytes()) {
 				t.Fatal(answer.Code, answer.Body)
 			}
 			return

@@ -16,7 +16,7 @@ func TestABodyMeansTheSameHoweverItWasSaved(t *testing.T) {
 		var body struct{ Comment string }
 		testenv.Must(t, c.decode(&body))
 		testenv.Equal(t, form, body.Comment, "Zürich")
-		_, audited := c.particulars()
+		_, audited := c.auditDetails()
 		testenv.Equal(t, form+", in the audit", audited, "Zürich")
 	}
 }

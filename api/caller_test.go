@@ -61,7 +61,8 @@ func TestAnotherUserIsToldOfTokensAndNamedInTheAudit(t *testing.T) {
 		t.Errorf("got %d %s", answer.Code, text)
 	}
 	acts, _, err := s.Audit.Search(t.Context(), audit.Query{Limit: 10}, func(act state.Act) (state.Act, bool) { return act, true })
-	if testenv.Must(t, err); len(acts) != 1 || acts[0].Outcome != state.Forbidden || acts[0].By != "ops user root (user 1987654 at 127.0.0.1)" {
+	testenv.Must(t, err)
+	if len(acts) != 1 || acts[0].Outcome != state.Forbidden || acts[0].By != "ops user root (user 1987654 at 127.0.0.1)" {
 		t.Errorf("the audit has %+v", acts)
 	}
 }

@@ -67,7 +67,8 @@ func (c *Client) open(ctx context.Context, method, path string, body any) (io.Re
 	if err != nil {
 		return nil, err
 	}
-	if query := req.URL.Query(); c.Comment != "" && method != http.MethodGet {
+	if c.Comment != "" && method != http.MethodGet {
+		query := req.URL.Query()
 		query.Set("comment", c.Comment)
 		req.URL.RawQuery = query.Encode()
 	}

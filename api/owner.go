@@ -151,7 +151,8 @@ func (s *Server) forward(ctx context.Context, c *call, peer cluster.Peer, transp
 			return nil
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
-			if failed = err; !errors.Is(err, errNoOwner) && !errors.Is(err, errMoved) {
+			failed = err
+			if !errors.Is(err, errNoOwner) && !errors.Is(err, errMoved) {
 				failed = statusError{http.StatusServiceUnavailable, fmt.Sprintf(
 					"no answer came from member %s, which may have carried the request out: %v", peer.ID, cmp.Or(context.Cause(ctx), err))}
 			}

@@ -53,10 +53,11 @@ func (s *Server) runLog(c *call) error {
 	c.setHeader("X-Accel-Buffering", "no") // or nginx keeps it back until the run has ended
 	c.clearWriteDeadline()
 	out := &streamWriter{to: c.ResponseWriter}
-	if err := s.Controller.Output(c.Context(), name, id, follow, out); !out.begun {
-		return err
+	err = s.Controller.Output(c.Context(), name, id, follow, out)
+	if out.begun { // an error can no longer be sent
+		return nil
 	}
-	return nil
+	return err
 }
 
 // streamWriter sends each write at once, and drops a reader that has stalled.

@@ -92,7 +92,8 @@ func TestTheAuditIsSearchedInPages(t *testing.T) {
 			for _, act := range acts {
 				page += act.Comment
 			}
-			if pages, before = append(pages, page), next; next == "" {
+			pages, before = append(pages, page), next
+			if next == "" {
 				return pages
 			}
 		}

@@ -61,7 +61,8 @@ func printLog(ctx context.Context, term *terminal, client *api.Client, name, id 
 	defer log.Close()
 	for lines := bufio.NewReader(log); ; {
 		line, err := lines.ReadString('\n')
-		if term.printf("%s", line); errors.Is(err, io.EOF) {
+		term.printf("%s", line)
+		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err

@@ -86,7 +86,8 @@ func (d Doctor) Examine(ctx context.Context) []Check {
 	if states.Client != own.Client {
 		reach = append(reach, checkConsul(ctx, "backend", states.Client))
 	}
-	if checks = append(checks, reach...); reach[0].Status == Fail || reach[len(reach)-1].Status == Fail {
+	checks = append(checks, reach...)
+	if reach[0].Status == Fail || reach[len(reach)-1].Status == Fail {
 		return checks
 	}
 	checks = append(checks, Result("cluster", "one cluster answers at "+states.Client.Address(), states.Client.CheckSplit(ctx)))
