@@ -34,6 +34,7 @@ type Preview struct {
 	planner  planfile.Planner
 	hosting  *hosting.Run
 	current  statefile.State
+	isLost   bool // current is the copy that a run would write back
 	orphans  map[string]state.Orphan
 	tasks    workspace.Tasks
 	rendered workspace.Spec
@@ -89,6 +90,7 @@ func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.Ope
 	p.orphans = ledger.Orphans
 	facts = d.withStateFacts(facts, p.task, p.scratch, ledger, p.current, o.InputDigest)
 	facts.Inherited = ledger.Inherited || ledger.LastSeen == nil && !files.Exists(dir.CopyFile())
+	facts.Restored = p.isLost || !ledger.Restored.IsZero()
 	facts.DeadRun = ledger.Journal != nil || len(ledger.FollowUp.Actions) > 0
 	return facts, workspace.Result{}, err
 }

@@ -135,7 +135,7 @@ func (p *Preview) predictSettlement(ctx context.Context, s *trackedState, saved 
 	}
 	writesBack, err := p.driver.copies.WouldWriteBack(ctx, s.subject.Name, s.dir, s.facts(), s.ledger.Journal != nil)
 	if writesBack {
-		verdict = recovery.Settlement{Push: true}
+		verdict, p.isLost = recovery.Settlement{Push: true}, true
 	}
 	return verdict, s.dir.CopyFile(), err
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
 )
 
 // preview makes the plan that a run would, and notes in it why a run would not apply it.
@@ -12,10 +13,16 @@ func (a *Attempt) preview() *failure.Error {
 		if err := a.prepare(); err != nil {
 			return err
 		}
-		untrusted := a.wouldDistrust()
+		untrusted := a.checkAsRunWould(a.Memory.Applied)
 		a.spec.Data = a.desired.Data
 		if err := a.openAsItIs(); err != nil {
 			return err
+		}
+		if untrusted == nil && a.hasMissedLoss() {
+			afterLoss := a.Memory.Applied
+			afterLoss.Rewind = &snapshot.Rewind{}
+			untrusted = a.checkAsRunWould(afterLoss)
+			a.spec.Data = a.desired.Data
 		}
 		questions, err := a.plan(a.newCase())
 		if err != nil {
@@ -40,14 +47,24 @@ func (a *Attempt) preview() *failure.Error {
 	})
 }
 
-// wouldDistrust returns why a run, which remembers what it has applied, would not take data that a new host does.
-// The preview goes on, so that whoever is to vouch for that data sees what it would destroy.
-func (a *Attempt) wouldDistrust() *failure.Error {
-	if a.Destroy != nil || a.Memory.Applied.Digest == "" {
+// checkAsRunWould checks the data against what was applied, which prepare does not do for a preview. If Consul has lost
+// instances that a run would keep, it decides again with those. If a run would be held, it returns why. The
+// preview goes on even then, so that whoever is to vouch for that data sees what it would destroy.
+func (a *Attempt) checkAsRunWould(baseline snapshot.Summary) *failure.Error {
+	if a.Destroy != nil || baseline.Digest == "" && a.previous == nil {
 		return nil
 	}
-	if err := a.do(CheckTrust{Baseline: a.Memory.Applied, Deadline: a.now.Add(ReadLimit)}).Err; err.Has(failure.InputsUntrusted) {
-		return err
+	if !a.canKeep(a.reading) {
+		baseline = baseline.WithData(nil)
+	}
+	checked := a.do(CheckTrust{Baseline: baseline, Deadline: a.now.Add(ReadLimit)})
+	if checked.Err.Has(failure.InputsUntrusted) {
+		return checked.Err
+	}
+	if isApproved := a.unvouched != nil; checked.Err == nil && !isApproved {
+		a.outcome.Baseline = checked.Baseline
+		a.awaitReturn(a.reading)
+		a.desired = a.decide(a.seen, a.constraints)
 	}
 	return nil
 }
