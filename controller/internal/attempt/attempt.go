@@ -259,6 +259,9 @@ func (a *Attempt) checkDrift() *failure.Error {
 		if a.outcome.Plan = planned.Plan.WithoutSecrets(); !a.outcome.Plan.Counts.Any() {
 			return nil
 		}
+		if err := a.checkOutputsUnchanged(); err != nil {
+			return err
+		}
 		if err := a.describe(); err != nil {
 			return err
 		}

@@ -73,6 +73,8 @@ type Outcome struct {
 	HooksRan bool
 	// NeedsRun means that a drift check has met what only a run can settle.
 	NeedsRun bool
+	// OutputsMayDiffer means that a drift check may have planned with other outputs of its dependencies than were applied.
+	OutputsMayDiffer bool
 
 	Tried    roster.Digests   // of the data that it read last; zero if it read none
 	Baseline snapshot.Summary // what was last applied, with what was learnt in checking that data

@@ -56,13 +56,16 @@ func (t *Task) endDriftCheck(r *run) {
 		t.postponeDriftCheck()
 		return
 	}
-	if t.repeatsCheckForLease(r) || t.repeatsCheckAfterRun(err) {
+	if t.repeatsCheckForLease(r) || t.repeatsCheckAfterRun(err) || t.repeatsCheckForOutputs(r) {
 		t.backlog.refusedChecks++
 		t.postponeDriftCheck()
 		return
 	}
 	t.backlog.refusedChecks = 0
 	t.scheduleDriftCheck()
+	if r.outcome.OutputsMayDiffer && t.repairsDrift() { // a run is right in either case, and announces no drift
+		r.outcome.NeedsRun = true
+	}
 	if t.endCheckAfterRun(r) {
 		return
 	}
@@ -89,6 +92,12 @@ func (t *Task) endDriftCheck(r *run) {
 	default:
 		t.log(Debug, "no drift")
 	}
+}
+
+// repeatsCheckForOutputs gives a dependency some time to finish its run, after which its new outputs cause a run here.
+// It does not wait for good, since a dependency that keeps failing must not hide real drift.
+func (t *Task) repeatsCheckForOutputs(r *run) bool {
+	return r.outcome.OutputsMayDiffer && t.backlog.refusedChecks < maxAttempts
 }
 
 func (t *Task) noteDrift(record state.Run, plan *state.Plan) {

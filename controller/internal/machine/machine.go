@@ -116,7 +116,7 @@ type backlog struct {
 	retries   retries
 	nextRetry time.Time // or the next recheck of a hold
 
-	refusedChecks int // drift checks in a row that were repeated after a failure
+	refusedChecks int // drift checks in a row that gave no verdict, and were repeated
 }
 
 // due is a run that is owed whatever the data. The zero value is none.

@@ -23,7 +23,7 @@ const (
 	slowReads = time.Second
 )
 
-// unread is the check that is owed. It is not stored, since a task's next owner begins with a whole run.
+// unread is the check that is owed. It is not stored: a task's next owner reads the whole device in its first run, or else checks after that.
 type unread struct {
 	since time.Time // zero if none is
 	next  time.Time
@@ -31,6 +31,7 @@ type unread struct {
 
 // reads is what the last reads of the whole device have shown.
 type reads struct {
+	hasAny  bool // this owner has made one
 	slow    bool
 	drifted []string // the addresses at which the last check after a run has found changes
 	// recurs means that the check before it found one of them too, as with a provider whose plan is never
@@ -76,10 +77,21 @@ func (t *Task) noteReads(r *run, o attempt.Outcome) {
 		}
 	case o.Result.Scoped && !o.Result.Checked:
 		r.attempt.NoRefresh = true
-		t.unread.since, t.unread.next = cmp.Or(t.unread.since, t.now), t.now.Add(t.pauseBeforeCheck(o.Result))
-	case o.Err == nil && !r.attempt.NoRefresh:
+		t.scheduleCheckAfterRun(o.Result)
+	case o.Err != nil:
+	case !r.attempt.NoRefresh:
 		t.noteWholeRead(o.Result)
+	case t.backlog.retries.refreshed:
+		t.reads.hasAny = true
+	case !t.reads.hasAny && t.policy().Refresh == "after" && !t.options.Once:
+		// The first run has read nothing, as in a freeze. The last owner may have put a check off for long, so it counts as overdue.
+		t.unread.since = t.now.Add(-unreadLimit)
+		t.scheduleCheckAfterRun(o.Result)
 	}
+}
+
+func (t *Task) scheduleCheckAfterRun(applied workspace.Result) {
+	t.unread.since, t.unread.next = cmp.Or(t.unread.since, t.now), t.now.Add(t.pauseBeforeCheck(applied))
 }
 
 func (t *Task) pauseBeforeCheck(applied workspace.Result) time.Duration {
@@ -93,7 +105,8 @@ func (t *Task) pauseBeforeCheck(applied workspace.Result) time.Duration {
 }
 
 func (t *Task) noteWholeRead(out workspace.Result) {
-	t.unread, t.reads.slow = unread{}, min(out.Timing.Plan, out.Timing.ProviderCalls-out.Timing.Apply) >= slowReads.Seconds()
+	t.unread, t.reads.hasAny = unread{}, true
+	t.reads.slow = min(out.Timing.Plan, out.Timing.ProviderCalls-out.Timing.Apply) >= slowReads.Seconds()
 	if !t.reads.sawDriftIn(out.Changes) {
 		t.reads.drifted, t.reads.recurs = nil, false
 	}
