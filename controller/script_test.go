@@ -256,6 +256,8 @@ func (s *script) changeWorld(command string, args []string) {
 	switch command {
 	case "instances":
 		w.changeConsul(func() { w.instances = args })
+	case "consul-is-wiped": // and then has these instances
+		w.changeConsul(func() { w.instances, w.wipes = args, w.wipes+1 })
 	case "input":
 		w.changeConsul(func() { w.input = args[0] })
 	case "consul-fails", "consul-answers":
@@ -297,6 +299,8 @@ func (s *script) changeWorld(command string, args []string) {
 		w.change(func() { w.panics = strings.TrimSuffix(command, "-panics") })
 	case "state-is-large":
 		w.change(func() { w.objects = 100 })
+	case "outputs-are":
+		w.change(func() { w.outputs = args[0] })
 	case "dead-run":
 		w.change(func() { w.deadRun = true })
 	case "plans-fail":

@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/driver"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/limit"
 	"github.com/lockstep-sync/lockstep/internal/notify"
@@ -30,6 +31,7 @@ type world struct {
 	instances []string
 	input     string       // a module input, which triggers nothing
 	outage    failure.Code // of every read
+	wipes     uint64       // how often Consul has lost its data
 	hides     bool         // ACLs cut the answer down
 	newer     []string     // what the next check of an answer finds in Consul instead
 	wakers    map[*fakeSubscription]func()
@@ -52,6 +54,8 @@ type world struct {
 	refusesTaken  bool // the device gives no instance an address that another has
 	planFaults    []failure.Code
 	faults        []failure.Code // of the next applies
+	outputs       string         // that web's next apply gives; once it is set, its dependents take them
+	stateOutputs  string         // that web's state has
 	hookFaults    int
 	secret        fakeSecret
 	panics        string // the part that does, once
@@ -59,10 +63,17 @@ type world struct {
 
 func (w *world) ports() ports {
 	return ports{
-		dependencies: func(config.Task) OutputsReader { return nil },
+		dependencies: w.dependencies,
 		terraform:    w, watches: w, afterApply: w.afterApply, notify: w.notify,
 		resolve: w.resolve,
 		jitter:  func(time.Duration) time.Duration { return 0 },
+	}
+}
+
+func (w *world) dependencies(config.Task) OutputsReader {
+	return func(context.Context) (outputs workspace.Outputs, _ error) {
+		w.change(func() { outputs = workspace.Outputs{"web": {"name": {Value: []byte(w.stateOutputs)}}} })
+		return outputs, nil
 	}
 }
 
@@ -120,7 +131,7 @@ func (s *fakeSubscription) Read() (reading, error) {
 	if s.outage != "" {
 		return nil, failure.New(s.outage, "no answer")
 	}
-	return fakeReading{s.world, s.instances, s.input, s.scheduled}, nil
+	return fakeReading{s.world, s.instances, s.input, s.scheduled, s.wipes}, nil
 }
 
 type fakeReading struct {
@@ -128,6 +139,7 @@ type fakeReading struct {
 	instances []string
 	input     string
 	scheduled bool
+	wipes     uint64
 }
 
 func (r fakeReading) Digests() roster.Digests {
@@ -148,7 +160,7 @@ func (r fakeReading) Snapshot() (snapshot.Snapshot, error) {
 }
 
 func (r fakeReading) Summary() snapshot.Summary {
-	return snapshot.Summary{Digest: r.Digests().All, Sources: map[string]snapshot.Source{"web": {Count: len(r.instances)}}}
+	return snapshot.Summary{Digest: r.Digests().All, Sources: map[string]snapshot.Source{"web": {Count: len(r.instances)}}, Indexes: snapshot.Indexes{1000 - r.wipes}}
 }
 
 func (r fakeReading) Instances() (int, bool) { return len(r.instances), true }
@@ -177,6 +189,9 @@ func (r fakeReading) Verify(_ context.Context, applied *snapshot.Summary) error 
 	}
 	if r.from.hides && len(r.instances) < applied.Sources["web"].Count {
 		return failure.New(failure.InputsUntrusted, "ACLs may be hiding some")
+	}
+	if r.Summary().Indexes.Behind(applied.Indexes) {
+		applied.Rewind = &snapshot.Rewind{}
 	}
 	return nil
 }

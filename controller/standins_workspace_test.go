@@ -36,6 +36,7 @@ func (w *fakeWorkspace) Open(ctx context.Context, spec workspace.Spec, o workspa
 			w.hold, w.choice = "", o.Choice
 		}
 		hold, facts = w.hold, workspace.Facts{Versions: &state.Versions{}, DeadRun: w.deadRun, Empty: len(w.devices[spec.Task.Name]) == 0, Objects: w.objects}
+		facts.TakesOutputs = w.outputs != "" && len(spec.Task.DependsOn) > 0
 	})
 	if o.Upgrade != nil {
 		facts.Versions = cmp.Or(o.Upgrade.To, &state.Versions{ID: "newest"})
@@ -90,6 +91,9 @@ func (w *world) plan(spec workspace.Spec, o workspace.Options) (plan *state.Plan
 		if spec.Data.Services[id].Status == snapshot.Draining && !w.ignoresStatus {
 			wanted[i] += "~"
 		}
+	}
+	if output, takes := spec.Dependencies["web"]["name"]; takes {
+		wanted = append(wanted, "output="+string(output.Value))
 	}
 	device := w.devices[spec.Task.Name]
 	plan = &state.Plan{Resources: len(device)}
@@ -216,7 +220,11 @@ func (w *fakeWorkspace) Apply(ctx context.Context, spec workspace.Spec, o worksp
 	if o.ReplaceTainted || o.CreateInDoubt {
 		w.hold = ""
 	}
-	return workspace.Result{Started: plan.Counts.Any(), Upgraded: true, Counts: plan.Counts, Changes: plan.Changes, Withheld: w.withheld(o), Scoped: o.Scope != nil}, nil
+	out := workspace.Result{Started: plan.Counts.Any(), Upgraded: true, Counts: plan.Counts, Changes: plan.Changes, Withheld: w.withheld(o), Scoped: o.Scope != nil}
+	if spec.Task.Name == "web" {
+		w.stateOutputs, out.Outputs = w.outputs, w.outputs
+	}
+	return out, nil
 }
 
 func (w *fakeWorkspace) traceApply(spec workspace.Spec, o workspace.Options, more string) {

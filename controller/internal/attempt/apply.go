@@ -174,7 +174,7 @@ func (a *Attempt) plan(c guard.Case) (open []guard.Question, err *failure.Error)
 	}
 	a.latest = planned.Plan
 	if open, err = a.judge(c, planned.Plan); err == nil && c.Removal.ID != "" {
-		if approval := a.Approvals.On(failure.GuardTripped); approval != nil && approval.Subject == c.Removal.ID {
+		if approval := a.approvalOf(&failure.Error{Code: failure.GuardTripped, Subject: c.Removal.ID}, planned.Plan); approval != nil {
 			a.approvedRemoval = a.withStandingRemoval(leaving, c.Removal.Destroys, approval.By)
 		}
 	}
@@ -194,11 +194,7 @@ func (a *Attempt) judge(c guard.Case, plan *state.Plan) (open []guard.Question, 
 		c.Policy = asked.Objection
 	}
 	for _, question := range guard.Judge(c, plan) {
-		approval := a.Approvals.OfPlan(question, plan)
-		if approval == nil && a.whole != nil && plan.Counts.Lost() <= a.whole.Counts.Lost() { // what was approved goes in by parts
-			approval = a.Approvals.OfPlan(question, a.whole)
-		}
-		switch {
+		switch approval := a.approvalOf(question, plan); {
 		case !question.IsHeld():
 			return nil, question
 		case approval == nil:
@@ -209,6 +205,15 @@ func (a *Attempt) judge(c guard.Case, plan *state.Plan) (open []guard.Question, 
 		}
 	}
 	return open, nil
+}
+
+// approvalOf returns the approval that answers a question about a plan, or about the whole that the plan is a part of. It may be nil.
+func (a *Attempt) approvalOf(question guard.Question, plan *state.Plan) *state.Approval {
+	approval := a.Approvals.OfPlan(question, plan)
+	if approval == nil && a.whole != nil && plan.Counts.Lost() <= a.whole.Counts.Lost() {
+		return a.Approvals.OfPlan(question, a.whole)
+	}
+	return approval
 }
 
 // describe gives the outcome the latest plan, for somebody to read.

@@ -102,7 +102,8 @@ func (a *Attempt) awaitObjects(failed failedStep) bool {
 // decideAgain reports whether the roster has changed.
 func (a *Attempt) decideAgain() bool {
 	next := a.decide(a.seen, a.constraints)
-	if next.Digests == a.desired.Digests {
+	evictsMore := len(next.Roster.Timers.Evicted) > len(a.desired.Roster.Timers.Evicted) // a task that takes its instances as Consul has them has no digest of its roster
+	if next.Digests == a.desired.Digests && !evictsMore {
 		return false
 	}
 	a.desired = next

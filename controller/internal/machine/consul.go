@@ -92,10 +92,11 @@ func (t *Task) noteLag() {
 
 // followIndexes keeps the memory of what was applied in step with a Consul that
 // was rebuilt with the same data. Its lower indexes would otherwise cast doubt
-// on the next instance that leaves.
+// on the next instance that leaves. While missing instances are kept, the same
+// digest does not show that nothing was lost, so the next run must see those indexes.
 func (t *Task) followIndexes() {
 	seen, applied := t.consul.summary, t.memory.Applied
-	if t.consul.digests.All != applied.Digest {
+	if t.consul.digests.All != applied.Digest || t.consul.digests.KeepsMissing {
 		return
 	}
 	t.emit(Trust{})

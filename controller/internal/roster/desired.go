@@ -105,7 +105,7 @@ func (d *Desired) watchForBlip(now time.Time, seen Seen, facts Facts) {
 	switch {
 	case seen.Answer == nil: // nothing is known, so the timers run on
 	case len(facts.Timers.Unreturned) == 0 && (facts.Blip.Wait == 0 || len(facts.Applied) == 0 || !MayBeBlip(facts.Applied, facts.Timers, seen.Answer.InstanceKeys())):
-		d.Roster.Timers.Missing = nil
+		d.Roster.Timers.Missing, d.Roster.Timers.Evicted = nil, nil
 	default:
 		if whole, err := seen.WithData(); err == nil { // or else a run says what is wrong
 			d.makeRoster(now, whole, facts)

@@ -119,8 +119,10 @@ func keepPairsApart(changes []change) {
 // notePair puts into the roster what an attempt needs to know of an instance that vacates its place.
 func (m *maker) notePair(c change) {
 	r := &m.roster
+	_, isUnreturned := r.Timers.Unreturned[c.key]
+	mayBeBack := c.objection.kind == state.Missing && (!isUnreturned || !c.isReplaced()) // so it is never evicted
 	switch {
-	case c.stays() && c.vacates() && c.objection.kind != state.Missing: // which may be back in a moment
+	case c.stays() && c.vacates() && !mayBeBack:
 		r.Lingering = append(r.Lingering, c.key)
 	case c.objection.letsGo:
 		set(&r.Returning, c.key, c.wanted)

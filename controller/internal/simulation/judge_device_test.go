@@ -10,6 +10,8 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/placement"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -18,6 +20,8 @@ type deviceBooks struct {
 	unrepaired bool  // what it acts on is not on record, until a run has put it right
 	hooksOwed  bool  // the device has changes that it does not act on yet
 	unordered  idSet // the instances for which the task can't be held to its dependencies, until all are in step
+
+	foundOnlyOutputs bool // the latest drift check has found nothing but other outputs of a dependency
 
 	missingSince [instanceCount]time.Time // for each instance that the owner has not seen since
 	hurried      idSet                    // those of them that a person has asked to go, or been asked about
@@ -61,6 +65,20 @@ func (j *judge) checkStatus(o *owner) {
 		j.complain("the status is green, and the device has changes that no hook has committed")
 	case j.unordered != 0 && j.isInStep() && !slices.ContainsFunc(o.after, func(d *task) bool { return !d.judge.isInStep() }):
 		j.unordered = 0
+	}
+}
+
+// A dependency's new outputs are not announced as drift. Only a task that repairs nothing may, while that dependency is still changing.
+
+func (j *judge) checkedForDrift(p *plan) {
+	j.foundOnlyOutputs = len(p.changes) == 1 && p.changes[0].Action == state.Update && p.changes[0].before.common.outputs != p.changes[0].after.common.outputs
+}
+
+func (j *judge) checkDriftNotice(effects []machine.Effect) {
+	t := j.task
+	if j.foundOnlyOutputs && slices.ContainsFunc(effects, func(e machine.Effect) bool { return announces(e, notify.Drifted) }) &&
+		(t.settings.Drift.Action != "report" || !t.claimant.heardConstraints.Unsettled) {
+		j.complain("drift is announced, and only a dependency's outputs have changed")
 	}
 }
 
@@ -258,15 +276,15 @@ func (t *task) basis() basis {
 // takePreview makes one as a run decides, unless something keeps that run back which a preview is said to pass over.
 func (j *judge) takePreview(job *job) {
 	t := j.task
-	job.notes.preview = nil
+	job.notes.preview, job.notes.foretold = nil, nil
 	switch {
 	case !t.oneIn(3), job.notes.hasPlanned, job.order.Destroy != nil, job.order.Upgrade != nil:
 	case job.notes.began != t.read() || job.input != t.read(), t.infra.journal != "", t.infra.inDoubt != "", j.tampered:
 	case len(job.notes.pauses) > 0, t.freeze.covers(t.now), missing(job) != 0, len(job.view.Missing) > 0, t.waitsForOthers():
-	case job.mayMeetLoss(): // which only a run finds out
 	case len(job.order.Memory.Timers.Quarantined) > 0: // which a run may be asked to try again
 	default:
-		job.notes.preview = &preview{t.preview(nil), t.basis()}
+		ofInput := slices.DeleteFunc(slices.Clone(job.order.Approvals), func(a state.Approval) bool { return a.Code != failure.InputsUntrusted })
+		job.notes.preview = &preview{t.preview(nil, ofInput...), t.basis()}
 	}
 }
 

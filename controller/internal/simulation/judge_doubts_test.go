@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
@@ -28,7 +29,7 @@ func (j *judge) checkDoubts(job *job, f machine.Finished) {
 		j.complain("a create in doubt keeps the task's other changes from being committed")
 	case o.Device.Untraced && j.task.consul.losses > 0: // a state that was written back is sure only after a whole apply
 	case i.module.shape == byKey && strings.HasPrefix(i.inDoubt, "member"): // any other resource may hold them all
-		applied := job.order.Memory.Applied.Data()
+		applied := cmp.Or(job.order.Memory.Applied.Data(), job.memory.Applied.Data()) // a new runner learns it under the lock
 		if o.Reached != nil {
 			applied = o.Snapshot.WithServices(o.Reached)
 		}

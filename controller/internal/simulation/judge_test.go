@@ -163,12 +163,7 @@ func (j *judge) lostRecords() {
 
 // No task has two owners, and none runs that was changed, disabled or deleted.
 
-func (j *judge) tookOver() {
-	j.failures = 0
-	if j.task.freeze != nil { // a new owner's first run reads the device, unless a freeze has it leave drift alone
-		j.unreadSince = time.Time{}
-	}
-}
+func (j *judge) tookOver() { j.failures = 0 }
 
 func (j *judge) started(o *owner, order attempt.Order) {
 	j.cancelled = false
@@ -260,6 +255,7 @@ func (j *judge) stepped(o *owner, e machine.Event, before machine.View, effects 
 		j.complain("the task is idle, and a run that was accepted has not come")
 	}
 	j.noteHurry(o)
+	j.checkDriftNotice(effects)
 	j.checkBuffer(o, e, before)
 	j.checkStatus(o)
 	j.checkLostState(o)

@@ -63,13 +63,6 @@ func (r *reading) checkForLoss(now time.Time, baseline snapshot.Summary) (snapsh
 	return baseline, nil
 }
 
-// mayMeetLoss reports whether the attempt may begin or end the wait for what Consul has lost.
-func (j *job) mayMeetLoss() bool {
-	return j.infra.restored || slices.ContainsFunc([]state.Memory{j.order.Memory, j.memory}, func(m state.Memory) bool {
-		return m.Applied.Rewind != nil || j.input.summary.Indexes.Behind(m.Applied.Indexes) || len(m.Timers.Unreturned) > 0
-	})
-}
-
 // hearOfState tells the machine what the driver's follower would, which looks only between runs.
 func (o *owner) hearOfState() {
 	if o.job != nil && o.job.folder != nil || o.options.Once {

@@ -295,6 +295,9 @@ func (j *job) inWorkspace(step attempt.Step) (r attempt.StepResult) {
 		}
 	case attempt.Describe:
 		j.judge.checkForecast(j, true)
+		if j.order.Kind == attempt.DriftCheck {
+			j.judge.checkedForDrift(j.folder.saved)
+		}
 		return j.folder.carryOut(step)
 	default:
 		return j.folder.carryOut(step)
@@ -386,13 +389,10 @@ func (j *job) finish(done attempt.Done) {
 }
 
 // preview takes no time and meets no fault. Its order is made as the controller makes one.
-func (t *task) preview(destroy *guard.Destroy) attempt.Done {
+func (t *task) preview(destroy *guard.Destroy, approvals ...state.Approval) attempt.Done {
 	order := attempt.Order{
 		Kind: attempt.Preview, Definition: &roster.Definition{Task: t.settings}, Destroy: destroy,
-		Roster: roster.Options{Override: true, Unbuffered: true},
-	}
-	if roster.HandlesInstances(order.Definition, roster.Constraints{}) {
-		order.Memory = t.memory
+		Memory: t.memory, Approvals: approvals, Roster: roster.Options{Override: true, Unbuffered: true},
 	}
 	a, scratch := attempt.New(order), &folder{task: t}
 	defer a.Close()
@@ -408,7 +408,9 @@ func (t *task) preview(destroy *guard.Destroy) attempt.Done {
 			r = scratch.open(step.Options)
 		case attempt.ReadOutputs:
 			r.Outputs = t.readOutputs()
-		case attempt.Lock, attempt.CheckTrust, attempt.ReadSecrets, attempt.Prepared, attempt.Unlock:
+		case attempt.CheckTrust:
+			r.Baseline, r.Err = t.read().checkForLoss(t.now, step.Baseline)
+		case attempt.Lock, attempt.ReadSecrets, attempt.Prepared, attempt.Unlock:
 		default:
 			r = scratch.carryOut(step)
 		}
