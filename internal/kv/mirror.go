@@ -49,6 +49,8 @@ const (
 type version struct {
 	Stamp   int64 `json:"stamp"` // about the time of the write, in nanoseconds; 0 if a release wrote it that keeps none
 	Deleted bool  `json:"deleted,omitempty"`
+
+	checksum uint32 // of a copy's value. An earlier release changes a record and leaves its stamp
 }
 
 func (v version) expired() bool {

@@ -2,6 +2,7 @@ package kv
 
 import (
 	"context"
+	"hash/crc32"
 	"maps"
 	"strings"
 	"sync"
@@ -43,6 +44,7 @@ func (c *copies) load(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
+		copied.checksum = crc32.ChecksumIEEE(copied.Value)
 		c.versions[key] = copied.version
 	}
 	return nil
@@ -76,7 +78,7 @@ func (c *copies) versionsUnder(prefix string) map[string]version {
 	return found
 }
 
-// keep copies those records that are newer than their copies. A full disk must
+// keep copies those records that differ from their copies, and are not older. A full disk must
 // not stop the store, and Reconcile tries again.
 func (c *copies) keep(ctx context.Context, records map[string]versioned) {
 	c.mu.Lock()
@@ -84,6 +86,7 @@ func (c *copies) keep(ctx context.Context, records map[string]versioned) {
 	var writes []Pair
 	versions := map[string]version{}
 	for key, record := range records {
+		record.checksum = crc32.ChecksumIEEE(record.Value)
 		if have := c.versions[key]; record.Stamp > 0 && record.Stamp >= have.Stamp && record.version != have {
 			writes, versions[key] = append(writes, Put(c.prefix+key, record)), record.version
 		}

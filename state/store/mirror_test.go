@@ -132,3 +132,14 @@ func TestWhatWasAppliedIsKeptWholeAndOnlyForItsOwnMemory(t *testing.T) {
 		}
 	})
 }
+
+func TestACopyFollowsWhatAnEarlierReleaseWrites(t *testing.T) {
+	c, ctx := newTestCluster(t), t.Context()
+	wipe := c.backUp()
+	for _, announced := range []string{"early", "late"} {
+		must(t, c.release.SaveMemory(ctx, "web", state.Memory{Announced: announced}))
+		c.shows(c.one, "[]"+announced+"<nil>")
+	}
+	wipe()
+	c.shows(c.one, "[]late<nil>")
+}
