@@ -155,6 +155,9 @@ func (s *Server) gatherReports(c *call, q GateQuery, selected controller.Selecti
 			continue
 		}
 		silence := placement.Report{Task: task, Silence: "the task is between two members, or its member does not answer", Starting: true}
+		if owner, owned := s.Cluster.Owner(task); owned && owner.IsOlder() {
+			silence.Silence = "member " + owner.ID + " has the task, and runs an earlier release, which does not say what its device has"
+		}
 		for _, name := range q.Instances {
 			all.ByName[name] = append(all.ByName[name], silence)
 		}

@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"path"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -106,11 +108,30 @@ func (s *Server) atOwner(handle func(*call) error) func(*call) error {
 		return s.forwardToOwner(c, c.PathValue("name"),
 			func() error { return handle(c) },
 			func(ctx context.Context, peer cluster.Peer) error {
+				if err := checkRelease(peer, c.Request); err != nil {
+					return err
+				}
 				err := s.forward(ctx, c, peer, s.security.Load().peerCalls)
 				c.recorded = c.recorded || err == nil // by the owner
 				return err
 			})
 	}
+}
+
+// checkRelease refuses a request that an owner of an earlier release has no route for, or would carry out without its limits.
+func checkRelease(owner cluster.Peer, r *http.Request) error {
+	const refusal = "member %s has the task, and runs an earlier release, which %s. Upgrade that member first"
+	switch query, route := r.URL.Query(), path.Base(r.Pattern); {
+	case !owner.IsOlder():
+		return nil
+	case query.Has("only"):
+		return badRequest(refusal+", or pass them all with -override and -auto-approve", owner.ID, "would override every freeze and pause, and not only those named")
+	case query.Has("run_id"):
+		return badRequest(refusal+", or use `lockstep task cancel` with no run", owner.ID, "would cancel any run, and not only the one named")
+	case slices.Contains([]string{"preview", "versions", "rollback", "keep"}, route):
+		return badRequest(refusal, owner.ID, "has no route /"+route)
+	}
+	return nil
 }
 
 // fromOwner has the member that runs a task answer a read. If that one can't,

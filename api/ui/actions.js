@@ -68,4 +68,4 @@ export const overridable = (task) => ["frozen", "paused"].includes(task.gate?.co
 export const despite = (task) => overridable(task) && `This overrides all that holds the task: ${task.gate.reason}.`;
 
 // overrideOf gives the parameters that pass what despite has named, and no freeze or pause that has come since.
-export const overrideOf = (task) => new URLSearchParams([["override", overridable(task)], ...(task.gate?.causes ?? []).map((cause) => ["only", cause.id])]);
+export const overrideOf = (task) => new URLSearchParams([["override", overridable(task)], ...(task.gate?.causes ?? (overridable(task) ? [{ id: "none" }] : [])).map((cause) => ["only", cause.id])]);

@@ -9,6 +9,9 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/lease"
 )
 
+// IsOlder reports whether a member runs 426ecca or an earlier release.
+func (p Peer) IsOlder() bool { return !p.Seals }
+
 // olderMembers are those whose release knows no sealing, by ID.
 type olderMembers map[string]olderMember
 
