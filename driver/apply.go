@@ -88,7 +88,7 @@ type endedApply struct {
 	err    error
 	report engine.Report
 	steps  *recorder
-	kept   recovery.Kept // the providers' answers
+	kept   recovery.Answers // the providers' answers
 
 	readsAll     bool // its plan was to refresh every object
 	beganChanges bool
@@ -121,7 +121,7 @@ func (w *Workspace) runApply(ctx context.Context, plan *planfile.Plan, out *work
 	out.Timing.Plan += (time.Since(begun) - changing).Seconds()
 	out.Timing.Apply, out.Parallelism = changing.Seconds(), report.Parallelism
 	return endedApply{
-		err: w.calls.Explain(err), report: plan.WithInvokes(report), steps: steps, kept: log.Kept(),
+		err: w.calls.Explain(err), report: plan.WithInvokes(report), steps: steps, kept: log.Answers(),
 		readsAll: !plan.Options.SkipRefresh && len(plan.Options.Targets) == 0, beganChanges: changing > 0,
 	}
 }

@@ -48,7 +48,7 @@ func (w *Workspace) noteProgress(ended endedApply, out *workspace.Result) error 
 	journal, report, result := w.ledger.Journal, ended.report, ended.err
 	seen := journal.Entries
 	if result != nil {
-		journal.Entries = recovery.WithCalls(w.subject, recovery.WithEndings(seen, report.Failures, report.Interrupted, report.Killed), ended.kept.Calls)
+		journal.Entries = recovery.WithCalls(w.subject, recovery.WithFailures(seen, report.Failures, report.Interrupted, report.Killed), ended.kept.Calls)
 	}
 	progress := recovery.Tally(w.subject, journal.Entries)
 	out.Started, out.Counts, out.Changes = recovery.Tally(w.subject, seen).Started || progress.Started, progress.Counts, progress.Changes
@@ -65,7 +65,7 @@ func (w *Workspace) noteProgress(ended endedApply, out *workspace.Result) error 
 	}
 	w.ledger.Inherited = w.ledger.Inherited && result != nil && !out.Counts.Any()
 	w.ledger.OutputsKept = w.ledger.OutputsKept || result == nil && !out.Scoped && len(out.Withheld) == 0
-	w.ledger.FollowUp = recovery.Owe(w.ledger.FollowUp, recovery.Attempt{Entries: journal.Entries, Refreshed: refreshed, Raced: ended.steps.raced, Actions: report.Actions})
+	w.ledger.FollowUp = recovery.NextFollowUp(w.ledger.FollowUp, recovery.Attempt{Entries: journal.Entries, Refreshed: refreshed, Raced: ended.steps.raced, Actions: report.Actions})
 	return result
 }
 
@@ -113,7 +113,7 @@ func (w *Workspace) closeJournal(result error) {
 	switch {
 	case log == nil:
 	case w.ledger.Journal.Reported || mayHaveLeftLock:
-		_ = log.Seal() // without it, the next run has only the journal
+		_ = log.Rewrite() // without it, the next run has only the journal
 	default:
 		ctx, cancel := context.WithTimeout(w.lock.alive, concludeLimit)
 		defer cancel()

@@ -26,7 +26,7 @@ const importsSince = "1.5.0"
 // Terraform can tell whether they do, so it plans with import blocks, and drops
 // those that fail.
 type importer struct {
-	seeker  recovery.Seeker
+	finder  recovery.ImportFinder
 	checker claims.Checker
 	ledger  *ledger // nil for a preview, which claims nothing
 	planner planfile.Planner
@@ -39,29 +39,29 @@ type importer struct {
 	latest *planfile.Plan // with just what was found; nil if its file has been overwritten
 }
 
-func (w *Workspace) importer(seeker recovery.Seeker) *importer {
+func (w *Workspace) importer(finder recovery.ImportFinder) *importer {
 	return &importer{
-		seeker: seeker, checker: claims.Checker{Cache: w.driver.otherStates, Task: w.task, Tasks: w.tasks, MayWait: true},
+		finder: finder, checker: claims.Checker{Cache: w.driver.otherStates, Task: w.task, Tasks: w.tasks, MayWait: true},
 		ledger: w.ledger, planner: w.planner, dir: w.dir, output: w.output,
 	}
 }
 
-func (w *Workspace) seeker() recovery.Seeker {
-	return recovery.Seeker{Rules: w.task.Adopt, Orphans: w.ledger.Orphans, State: w.state.current}
+func (w *Workspace) importFinder() recovery.ImportFinder {
+	return recovery.ImportFinder{Rules: w.task.Adopt, Orphans: w.ledger.Orphans, State: w.state.current}
 }
 
 // withImports returns a plan like base that imports the objects which exist already, if there is a way to find any.
 func (w *Workspace) withImports(ctx context.Context, base *planfile.Plan, out *workspace.Result) (*planfile.Plan, error) {
-	if !w.seeker().Seeks() {
+	if !w.importFinder().MayImport() {
 		return base, nil
 	}
-	return w.importer(w.seeker()).extend(ctx, base, out)
+	return w.importer(w.importFinder()).extend(ctx, base, out)
 }
 
 // planAlone returns a plan that imports the creates in flight, or nil if none is found.
 func (im *importer) planAlone(ctx context.Context) (*planfile.Plan, error) {
 	im.alone = true
-	base, _, err := im.planner.Save(ctx, engine.PlanOptions{SkipRefresh: true, Targets: slices.Sorted(maps.Keys(im.seeker.InFlight))})
+	base, _, err := im.planner.Save(ctx, engine.PlanOptions{SkipRefresh: true, Targets: slices.Sorted(maps.Keys(im.finder.InFlight))})
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +92,7 @@ func (im *importer) find(ctx context.Context, base *planfile.Plan) (*planfile.Pl
 	}
 	// One object that is found may make known the attributes from which another's ID follows.
 	for plan := base; ; plan = im.latest {
-		more, warnings := im.seeker.Candidates(plan.ResourceChanges, slices.Concat(im.found, im.missed))
+		more, warnings := im.finder.Candidates(plan.ResourceChanges, slices.Concat(im.found, im.missed))
 		for _, warning := range warnings {
 			im.output.Note(hclog.Warn, "%s", warning)
 		}
@@ -123,7 +123,7 @@ func (im *importer) try(ctx context.Context, imports []recovery.Import, options 
 		if err != nil {
 			verdict = recovery.BlameImports(imports, err, report.Failures)
 		} else {
-			verdict = im.seeker.Judge(imports, plan.ResourceChanges, im.alone)
+			verdict = im.finder.Judge(imports, plan.ResourceChanges, im.alone)
 		}
 
 		switch {
@@ -209,11 +209,11 @@ func (im *importer) readAgainLater() {
 	if im.ledger == nil {
 		return
 	}
-	owed := &im.ledger.FollowUp
+	followUp := &im.ledger.FollowUp
 	for _, i := range im.found {
-		owed.Adopted = append(owed.Adopted, i.Address)
+		followUp.Adopted = append(followUp.Adopted, i.Address)
 	}
-	owed.Adopted = sorted.Set(owed.Adopted)
+	followUp.Adopted = sorted.Set(followUp.Adopted)
 }
 
 // sought returns by type the objects that exist, and the claims to all. One that a rule has
@@ -226,7 +226,7 @@ func (im *importer) sought(plan *planfile.Plan) (existing map[string][]ownership
 		}
 	}
 	for _, i := range slices.Concat(im.found, im.missed) {
-		o := ownership.Object{Address: i.Address, Type: i.Type, ImportID: i.ID, Rule: im.seeker.Rules[i.Type], Attributes: imported[i.Address]}
+		o := ownership.Object{Address: i.Address, Type: i.Type, ImportID: i.ID, Rule: im.finder.Rules[i.Type], Attributes: imported[i.Address]}
 		claimed = append(claimed, o.Claims()...)
 		if mayExist(i) {
 			existing[i.Type] = append(existing[i.Type], o)

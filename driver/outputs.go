@@ -108,7 +108,7 @@ func explainUnknown(err error, dependencies workspace.Outputs) error {
 				continue
 			}
 			// Both engines say so of a count, a for_each and an import's ID.
-			if recovery.Says(cause, "determined until apply") {
+			if recovery.Mentions(cause, "determined until apply") {
 				return failure.New(failure.AwaitsDependency, "its resources depend on an output that is known only after an apply, such as %q of task %q", name, task)
 			}
 			return cause.With("in this preview, the output %q of task %q is unknown", name, task)

@@ -114,7 +114,7 @@ func (w *Workspace) planApply(ctx context.Context, o workspace.Options, wantsPla
 	switch {
 	case len(adoptable) > 0:
 		w.saved, err = w.adoptTainted(ctx, adoptable, options, out)
-	case wantsPlan || o.Destroy || withholds || awaitsHidden || w.seeker().Seeks() || w.hasUntriedVersions() || !w.terraform.Engine.Binary.AtLeast(printsAtOnceSince):
+	case wantsPlan || o.Destroy || withholds || awaitsHidden || w.importFinder().MayImport() || w.hasUntriedVersions() || !w.terraform.Engine.Binary.AtLeast(printsAtOnceSince):
 		w.saved, err = w.savePlanInScope(ctx, options, out)
 	}
 	if err == nil && awaitsHidden {

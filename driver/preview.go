@@ -61,7 +61,7 @@ func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.Ope
 	}
 	p.pins = d.pinsForRun(ledger, dir)
 	if err == nil && o.Upgrade != nil {
-		p.pins, err = pinsOfUpgrade(o.Upgrade), p.scratch.SetAside()
+		p.pins, err = pinsOfUpgrade(o.Upgrade), p.scratch.SetVersionsAside()
 	}
 	if err != nil {
 		return facts, workspace.Result{}, p.masked(err)
@@ -128,9 +128,9 @@ func (p *Preview) Plan(ctx context.Context, spec workspace.Spec, o workspace.Opt
 			return err
 		}
 		p.saved, _, err = p.planner.Save(ctx, planOptions(o, purpose))
-		im := importer{seeker: recovery.Seeker{Rules: p.task.Adopt, Orphans: p.orphans, State: p.current}, planner: p.planner, dir: p.scratch, output: p.output}
+		im := importer{finder: recovery.ImportFinder{Rules: p.task.Adopt, Orphans: p.orphans, State: p.current}, planner: p.planner, dir: p.scratch, output: p.output}
 		im.checker = claims.Checker{Cache: p.driver.otherStates, Task: p.task, Tasks: p.tasks}
-		if err == nil && purpose == workspace.ToApply && im.seeker.Seeks() {
+		if err == nil && purpose == workspace.ToApply && im.finder.MayImport() {
 			p.saved, err = im.extend(ctx, p.saved, &out)
 		}
 		if err != nil {

@@ -148,7 +148,7 @@ func (w *Workspace) restoreAnswers(ctx context.Context, spec workspace.Spec, dea
 	return err
 }
 
-func (w *Workspace) writeAnswers(ctx context.Context, kept recovery.Kept, dead *deadRun) (err error) {
+func (w *Workspace) writeAnswers(ctx context.Context, kept recovery.Answers, dead *deadRun) (err error) {
 	dead.Journal.Entries = recovery.WithCalls(w.subject, dead.Journal.Entries, kept.Calls)
 	if dead.restored, err = recovery.Restore(w.subject, w.state.current, kept, dead.Journal.Entries); err != nil {
 		return err

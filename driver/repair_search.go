@@ -25,7 +25,7 @@ func (w *Workspace) adoptInDoubt(ctx context.Context, dead *deadRun, out *worksp
 	if !w.terraform.Engine.Binary.AtLeast(importsSince) {
 		return nil
 	}
-	aside, err := recovery.SetAside(w.state.current, recovery.InFlight(dead.Journal.Entries, w.state.current))
+	aside, err := recovery.HideDeposed(w.state.current, recovery.InFlight(dead.Journal.Entries, w.state.current))
 	if err == nil {
 		err = w.writeRepaired(ctx, aside)
 	}
@@ -39,10 +39,10 @@ func (w *Workspace) adoptInDoubt(ctx context.Context, dead *deadRun, out *worksp
 		wait.Sleep(ctx, min(time.Until(shown), hosting.MaxLag)) // another host's clock may be ahead
 		earlier := dead.missed
 		err = w.searchInFlight(ctx, dead, out)
-		dead.missed = recovery.AsSureAs(earlier, dead.missed)
+		dead.missed = recovery.CarryOverSure(earlier, dead.missed)
 	}
 	dead.Journal.Entries = recovery.AfterSearch(w.subject, dead.Journal.Entries, dead.missed, before, w.state.current, dead.Provisioned)
-	back, unread := recovery.PutBack(w.state.current)
+	back, unread := recovery.UnhideDeposed(w.state.current)
 	if unread != nil {
 		return unread
 	}
@@ -60,7 +60,7 @@ func (w *Workspace) searchInFlight(ctx context.Context, dead *deadRun, out *work
 	var im *importer
 	var plan *planfile.Plan
 	err := w.planForRepair(ctx, dead, out, func() (err error) {
-		im = w.importer(recovery.Seeker{Rules: w.task.Adopt, InFlight: inFlight, State: w.state.current, Changed: w.renderedDigest() != dead.Journal.Rendered})
+		im = w.importer(recovery.ImportFinder{Rules: w.task.Adopt, InFlight: inFlight, State: w.state.current, Changed: w.renderedDigest() != dead.Journal.Rendered})
 		plan, err = im.planAlone(ctx)
 		return err
 	})
@@ -77,7 +77,7 @@ func (w *Workspace) searchInFlight(ctx context.Context, dead *deadRun, out *work
 			return result
 		}
 	}
-	dead.missed = recovery.Confirm(im.found, im.missed)
+	dead.missed = recovery.ConfirmByName(im.found, im.missed)
 	return nil
 }
 
@@ -106,16 +106,16 @@ func (w *Workspace) planForRepair(ctx context.Context, dead *deadRun, out *works
 	return nil
 }
 
-// maxSetbacks is how often a recovery waits for an error of some class to pass. The dead run's input may name
+// maxRecoveryErrors is how often a recovery waits for an error of some class to pass. The dead run's input may name
 // something that is gone for good, and -once makes only three attempts at an error of no known kind.
-var maxSetbacks = map[failure.Class]int{failure.Transient: 3, failure.Unknown: 2}
+var maxRecoveryErrors = map[failure.Class]int{failure.Transient: 3, failure.Unknown: 2}
 
 // mustWait reports whether a step of a recovery is to be tried again by the next attempt.
 func (w *Workspace) mustWait(ctx context.Context, err error) bool {
 	switch code := failure.CodeOf(err); {
 	case ctx.Err() != nil, w.hosting.IsDamaged(), code.IsOutage(), code == failure.BackendUnreachable, code == failure.LockHeld, code == failure.HostError:
 		return true
-	case w.ledger.Journal.RecoveryErrors >= maxSetbacks[code.Class()]:
+	case w.ledger.Journal.RecoveryErrors >= maxRecoveryErrors[code.Class()]:
 		return false
 	}
 	w.ledger.Journal.RecoveryErrors++

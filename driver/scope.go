@@ -49,7 +49,7 @@ func (w *Workspace) targetsOf(ctx context.Context, scope *workspace.Scope, optio
 // savePlanInScope makes the plan of an apply. It drops the targets if they would hide from the guards what a destroy takes along.
 func (w *Workspace) savePlanInScope(ctx context.Context, options engine.PlanOptions, out *workspace.Result) (*planfile.Plan, error) {
 	plan, err := w.planner.SaveForApply(ctx, options, out)
-	if err != nil || !out.Scoped || !targets.Strands(options.Targets, plan.Actions, w.dir.Resources(), w.state.current) {
+	if err != nil || !out.Scoped || !targets.HidesDependents(options.Targets, plan.Actions, w.dir.Resources(), w.state.current) {
 		return plan, err
 	}
 	options.Targets, out.Scoped = nil, false

@@ -128,7 +128,7 @@ func (s *trackedState) readFile(ctx context.Context, path string) (statefile.Sta
 // asHold returns a conflict as the reason for a hold, with the subject that an approval must name.
 func (s *trackedState) asHold(conflict *failure.Error) error {
 	if s.formerBackend != "" && s.known != nil {
-		conflict = recovery.LeftBehind(s.subject, conflict, s.formerBackend)
+		conflict = recovery.ExplainBackendChange(s.subject, conflict, s.formerBackend)
 	}
 	conflict.Subject = s.conflict
 	return conflict

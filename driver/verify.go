@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -41,10 +42,10 @@ func (w *Workspace) verify(ctx context.Context, o workspace.Options, before stat
 	if err != nil {
 		return failure.From(err, failure.HostError).With("the apply had succeeded, and its objects were being read again")
 	}
-	owed := w.ledger.FollowUp
-	w.ledger.FollowUp = state.FollowUp{Actions: owed.Actions}
+	followUp := w.ledger.FollowUp
+	w.ledger.FollowUp = state.FollowUp{Actions: followUp.Actions}
 	if wrong := slices.Concat(differing, missing); len(wrong) > 0 {
-		w.ledger.Stale, w.ledger.FollowUp.FoundWrong, out.Failure.Unfinished = true, recovery.Mending(owed, wrong), wrong
+		w.ledger.Stale, w.ledger.FollowUp.FoundWrong, out.Failure.Unfinished = true, sorted.Set(followUp.FoundWrong, wrong), wrong
 		return failure.New(failure.NotConverged, "the apply succeeded, and yet the device does not have %s as the state does", wrong[0]).
 			With("%d objects are missing, and %d differ", len(missing), len(differing))
 	}
@@ -53,8 +54,8 @@ func (w *Workspace) verify(ctx context.Context, o workspace.Options, before stat
 
 // readAgain returns the suspects that the device does not have as the state does.
 func (w *Workspace) readAgain(ctx context.Context, applied recovery.Applied, parallelism int, out *workspace.Result) (missing, differing []string, err error) {
-	owed := &w.ledger.FollowUp
-	suspects := applied.Suspects(*owed)
+	followUp := &w.ledger.FollowUp
+	suspects := applied.Suspects(*followUp)
 	if len(suspects) == 0 {
 		return nil, nil, nil
 	}
@@ -64,7 +65,7 @@ func (w *Workspace) readAgain(ctx context.Context, applied recovery.Applied, par
 	}
 	// After a destroy nearly all are suspects, so that their plan may as well be the check that a scope calls for.
 	planner := w.planner
-	planner.OnlyDrift = out.Scoped && owed.Destroyed
+	planner.OnlyDrift = out.Scoped && followUp.Destroyed
 	for len(suspects) > 0 {
 		options := engine.PlanOptions{Parallelism: parallelism, Quiet: true}
 		if len(suspects) <= maxTargets && !planner.OnlyDrift {
@@ -73,8 +74,8 @@ func (w *Workspace) readAgain(ctx context.Context, applied recovery.Applied, par
 		plan, report, err := planner.Save(ctx, options)
 		if err != nil {
 			// A flaky API may never let all reads succeed at once, so each goes on from the last.
-			owed.Found = applied.Found(*owed, report.Found, report.Planned)
-			left := applied.Suspects(*owed)
+			followUp.Found = applied.Found(*followUp, report.Found, report.Planned)
+			left := applied.Suspects(*followUp)
 			if code := failure.CodeOf(err); len(left) == len(suspects) || code.Class() != failure.Transient || code == failure.RateLimited || ctx.Err() != nil {
 				return nil, nil, err
 			}
@@ -83,8 +84,8 @@ func (w *Workspace) readAgain(ctx context.Context, applied recovery.Applied, par
 		}
 
 		out.Checked = planner.OnlyDrift && !plan.HasChanges()
-		missing, differing = applied.Unconverged(*owed, suspects, plan.Actions, plan.Drifted())
-		patience := time.Until(applied.MayBeHiddenUntil(*owed, missing, twins))
+		missing, differing = applied.Unconverged(*followUp, suspects, plan.Actions, plan.Drifted())
+		patience := time.Until(applied.MayBeHiddenUntil(*followUp, missing, twins))
 		if len(differing) > 0 || patience <= 0 {
 			return missing, differing, nil
 		}
@@ -97,8 +98,8 @@ func (w *Workspace) readAgain(ctx context.Context, applied recovery.Applied, par
 
 // invokePendingActions runs the actions that an earlier attempt has left undone.
 func (w *Workspace) invokePendingActions(ctx context.Context) error {
-	for owed := &w.ledger.FollowUp; len(owed.Actions) > 0; owed.Actions = owed.Actions[1:] {
-		address := owed.Actions[0]
+	for followUp := &w.ledger.FollowUp; len(followUp.Actions) > 0; followUp.Actions = followUp.Actions[1:] {
+		address := followUp.Actions[0]
 		w.output.Note(hclog.Info, "invoking %s, which an earlier attempt has left undone", w.redactor.String(address))
 		switch report, err := w.terraform.Invoke(ctx, address); {
 		case len(report.Actions) == 0 && recovery.NoSuchAction(err):

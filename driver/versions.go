@@ -95,7 +95,7 @@ func (w *Workspace) beginUpgrade(upgrade *workspace.Upgrade) error {
 		return nil
 	}
 	w.upgrading = new(pinsOfUpgrade(upgrade))
-	return w.dir.SetAside()
+	return w.dir.SetVersionsAside()
 }
 
 // installed returns the folder's versions, unless they are an upgrade's and not those that were shown.
@@ -140,7 +140,7 @@ func (w *Workspace) keepUntriedVersions(ctx context.Context) error {
 		return err
 	}
 	w.upgraded, w.upgrading, w.substitutes = w.upgrading != nil, nil, nil
-	return w.dir.DropAside()
+	return w.dir.DropVersionsAside()
 }
 
 // keepVersions puts the folder's versions into the ledger, so that the task has them on any host.
@@ -161,7 +161,7 @@ func (w *Workspace) keepVersions(ctx context.Context) error {
 			return err
 		}
 	}
-	return w.dir.NoteAgreement(providers)
+	return w.dir.NoteAgreedProviders(providers)
 }
 
 func (w *Workspace) logMoves(from, to workdir.Pins) {

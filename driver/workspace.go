@@ -106,7 +106,7 @@ func (d *Driver) lockIn(ctx context.Context, task config.Task, dir workdir.Dir, 
 	if err != nil {
 		return nil, err
 	}
-	if err := dir.PutBack(); err != nil { // after an upgrade that was killed
+	if err := dir.PutVersionsBack(); err != nil { // after an upgrade that was killed
 		lock.release()
 		return nil, failure.From(err, failure.HostError)
 	}
@@ -178,7 +178,7 @@ func (w *Workspace) Close() {
 	if w.hosting != nil {
 		w.dropPlan(nil)
 	}
-	w.warnIfNotCleanedUp(w.dir.PutBack()) // after an upgrade that was not applied
+	w.warnIfNotCleanedUp(w.dir.PutVersionsBack()) // after an upgrade that was not applied
 	if err := w.noteCopy(); err != nil {
 		w.output.Log.Debug("the copy of the state could not be noted", "error", err) // a daemon's follower does it again
 	}

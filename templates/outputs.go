@@ -13,7 +13,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/hcltext"
 )
 
-// OutputName is that of the root module's one output. It is a stored format: it
+// OutputName names the root module's one output. It is a stored format: it
 // holds each output of the task's module, as a state.OutputValue.
 const OutputName = "lockstep_outputs"
 
@@ -21,7 +21,7 @@ const OutputName = "lockstep_outputs"
 // argument is, and this one's is known even while some parts are not. Most engines can't test an unknown value.
 const anyPartIs = "[for probe in [coalescelist([true], [%s])] : %s][0]"
 
-// writeOutputs asks the engine which are sensitive: a module need not mark one that is made from a secret.
+// writeOutputs has the engine tell which outputs are sensitive: a module need not mark one that is made from a secret.
 func writeOutputs(main *hclwrite.Body, in Input) {
 	if len(in.Module.Outputs) == 0 {
 		return

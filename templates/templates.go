@@ -39,7 +39,7 @@ func FileNames() []string {
 	return []string{mainFile, variablesFile, dataFile, partsFile, providerValuesFile, moduleVariablesFile, moduleValuesFile}
 }
 
-// ValueFileNames lists those that have the values which the module is given.
+// ValueFileNames lists the files that have the values which the module is given.
 func ValueFileNames() []string { return []string{dataFile, partsFile, moduleValuesFile} }
 
 // Input is all that a root module is made from.
@@ -95,22 +95,8 @@ func Render(in Input) (map[string][]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range variables {
-		isTaken := module.GetAttribute(name) != nil || slices.ContainsFunc(in.Providers, func(p config.Provider) bool { return p.Name == name })
-		switch {
-		case isTaken && in.Module.Has(name):
-			return nil, failure.New(failure.ModuleInvalid, "the task has a variable %q, and Lockstep needs that name for a provider, or gives it to the module itself", name).
-				Advise("Take it out of the task's variables and variable_files.")
-		case isTaken: // the module has yet to be downloaded
-			continue
-		}
-		value, err := in.Task.Variable(name, in.Module.Variables[name])
-		if err != nil {
-			return nil, fmt.Errorf("variable %q: %w", name, err)
-		}
-		setCode(newBlock(files[moduleVariablesFile], "variable", name), "type", "any")
-		setValue(files[moduleValuesFile], name, value)
-		setCode(module, name, "var."+name)
+	if err := writeVariables(files, module, in, variables); err != nil {
+		return nil, err
 	}
 
 	rendered := map[string][]byte{}
@@ -121,6 +107,28 @@ func Render(in Input) (map[string][]byte, error) {
 		rendered[partsFile] = parts
 	}
 	return rendered, nil
+}
+
+// writeVariables passes some of the task's own variables. It comes last, so that it sees which names are taken.
+func writeVariables(files map[string]*hclwrite.Body, module *hclwrite.Body, in Input, variables []string) error {
+	for _, name := range variables {
+		isTaken := module.GetAttribute(name) != nil || slices.ContainsFunc(in.Providers, func(p config.Provider) bool { return p.Name == name })
+		switch {
+		case isTaken && in.Module.Has(name):
+			return failure.New(failure.ModuleInvalid, "the task has a variable %q, and Lockstep needs that name for a provider, or gives it to the module itself", name).
+				Advise("Take it out of the task's variables and variable_files.")
+		case isTaken: // the module has yet to be downloaded
+			continue
+		}
+		value, err := in.Task.Variable(name, in.Module.Variables[name])
+		if err != nil {
+			return fmt.Errorf("variable %q: %w", name, err)
+		}
+		setCode(newBlock(files[moduleVariablesFile], "variable", name), "type", "any")
+		setValue(files[moduleValuesFile], name, value)
+		setCode(module, name, "var."+name)
+	}
+	return nil
 }
 
 func writeCall(main *hclwrite.Body, name, source, version string) *hclwrite.Body {

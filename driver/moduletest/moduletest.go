@@ -174,7 +174,7 @@ func (s *sandbox) mockProviders(host *providerhost.Host) (*providerhost.Session,
 		}
 	}
 	s.terraform.Providers = func(context.Context) (engine.Providers, error) {
-		env, err := session.Env(providerhost.TypesInState())
+		env, err := session.Env(nil)
 		return engine.Providers{Env: env}, err
 	}
 	return session, nil

@@ -59,7 +59,7 @@ func (s *source) describe(takes, madeUp []string) verdict.Module {
 // readResources describes each resource and data source.
 func (s *source) readResources() map[string]verdict.Resource {
 	resources := map[string]verdict.Resource{}
-	for address, blocks := range s.tree.Blocks() {
+	for address, blocks := range s.tree.Blocks("resource", "data", "ephemeral") {
 		r := verdict.Resource{Place: s.placeOf(blocks[0].DefRange), Arguments: map[string]verdict.Place{}}
 		for _, block := range blocks {
 			attributes, _ := block.Body.JustAttributes() // in JSON, that takes in the blocks

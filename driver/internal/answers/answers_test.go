@@ -120,7 +120,7 @@ func (tf *terraform) create(address string, ask providerhost.Ask) error {
 }
 
 // ids spells each create as ADDRESS=ID.
-func ids(kept recovery.Kept) (found []string) {
+func ids(kept recovery.Answers) (found []string) {
 	for _, call := range kept.Calls {
 		found = append(found, call.Address+"="+object.FromJSON(call.Attributes).ID)
 	}
@@ -128,7 +128,7 @@ func ids(kept recovery.Kept) (found []string) {
 	return found
 }
 
-func load(t *testing.T, store Store) recovery.Kept {
+func load(t *testing.T, store Store) recovery.Answers {
 	kept, err := store.Load(t.Context(), "run")
 	must(t, err)
 	return kept
@@ -171,7 +171,7 @@ func TestACreateThatOutstaysItsTurnIsNeverGivenAnothersAddress(t *testing.T) {
 		must(t, tf.call(providerhost.Create, nil, made("1")))
 		must(t, tf.call(providerhost.Create, nil, made("0")))
 		must(t, tf.create("t.n[2]", made("2")))
-		testenv.Equal(t, "the answers", ids(tf.Kept()), []string{"=0", "=1", "t.n[2]=2"})
+		testenv.Equal(t, "the answers", ids(tf.Answers()), []string{"=0", "=1", "t.n[2]=2"})
 
 		begun := time.Now()
 		for range 100 { // plans that Terraform refuses
@@ -193,7 +193,7 @@ func TestAChangeIsBoundToItsGeneration(t *testing.T) {
 	}
 	must(t, errors.Join(tf.create("t.n[0]", made("0")), tf.create("t.n[1]", made("1"))))
 	var got []string
-	for _, call := range tf.Kept().Calls {
+	for _, call := range tf.Answers().Calls {
 		got = append(got, fmt.Sprint(call.Action, " ", call.Address, call.Former.Deposed, " ", call.Deposes))
 	}
 	testenv.Equal(t, "the calls", got, []string{"delete t.n[1]0000000f false", "delete t.n[0] false", "create t.n[0] false", "create t.n[1] true"})
@@ -236,6 +236,6 @@ func TestACreateWaitsForAnAnnouncementThatIsLate(t *testing.T) {
 			time.AfterFunc(time.Second, func() { tf.print("t."+id, state.Create, state.StepStarted) })
 			must(t, tf.call(providerhost.Create, nil, made(id)))
 		}
-		testenv.Equal(t, "the answers", ids(tf.Kept()), []string{"t.a=a", "t.b=b"})
+		testenv.Equal(t, "the answers", ids(tf.Answers()), []string{"t.a=a", "t.b=b"})
 	})
 }

@@ -85,7 +85,7 @@ type NotKeptError struct{ Cause error }
 
 func (e *NotKeptError) Error() string { return e.Cause.Error() }
 
-// Arrive takes a change as Terraform asks for it, and returns what is to stand around the call. A create
+// Arrive takes a change as Terraform asks for it, and returns the function that wraps the call. A create
 // that can't be noted is not made: if the host were lost, nobody would know to look for its object.
 func (l *Log) Arrive(e providerhost.Exchange) providerhost.Pass {
 	call, candidates := l.addresses.locate(e)
@@ -190,16 +190,16 @@ func (l *Log) flush(records []record) (err error) {
 	return err
 }
 
-// Kept returns all that the log has been given.
-func (l *Log) Kept() recovery.Kept {
+// Answers returns all that the log has been given.
+func (l *Log) Answers() recovery.Answers {
 	moves := l.addresses.allMoves()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return recovery.Kept{Moves: moves, Calls: merge(l.records)}
+	return recovery.Answers{Moves: moves, Calls: merge(l.records)}
 }
 
-// Seal writes the whole log once more, since some of its writes may have failed.
-func (l *Log) Seal() error {
+// Rewrite writes the whole log once more, since some of its writes may have failed.
+func (l *Log) Rewrite() error {
 	l.mu.Lock()
 	l.next.records = l.records
 	empty := len(l.records) == 0

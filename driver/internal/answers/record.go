@@ -4,7 +4,7 @@
 // A [Log] binds each change to its address, notes each create before it is sent,
 // and writes each answer. The next run loads them, and writes them into the state.
 //
-// Answers are as secret as the state. They lie beside it if that is in Consul or in
+// Answers are as secret as the state. They are kept beside it if that is in Consul or in
 // a file, and else in Consul under a key that only the backend has.
 package answers
 
@@ -16,6 +16,8 @@ import (
 
 	"github.com/lockstep-sync/lockstep/driver/internal/providerhost"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/internal/gzipped"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -65,7 +67,7 @@ func decode(text []byte) (b batch, err error) {
 	return b, nil
 }
 
-// merge returns the last word on each call, in their order.
+// merge returns what is last known of each call, in their order.
 func merge(records []record) (calls []recovery.Call) {
 	latest, finished := map[int]recovery.Call{}, map[int]bool{}
 	for _, r := range records {
@@ -81,4 +83,28 @@ func merge(records []record) (calls []recovery.Call) {
 		calls = append(calls, call)
 	}
 	return calls
+}
+
+// Input is Consul's data as the run had it, without which a create in doubt could not be looked for once its instance has left.
+// A nil map is a variable that the module is not given. The task's own variables are not kept: some never reach the state.
+type Input struct {
+	Services   map[string]snapshot.Instance  `json:"services"`
+	Catalog    map[string][]string           `json:"catalog"`
+	KV         map[string]string             `json:"kv"`
+	Nodes      map[string]snapshot.Node      `json:"nodes,omitzero"`
+	Intentions map[string]snapshot.Intention `json:"intentions,omitzero"`
+}
+
+func (in Input) pack() []byte {
+	plain, _ := json.Marshal(in) // its types all encode
+	return gzipped.Pack(plain)
+}
+
+// unpack returns nil for an input that is missing or cut short.
+func unpack(packed []byte) *snapshot.Snapshot {
+	var in Input
+	if plain, err := gzipped.Unpack(packed); err != nil || json.Unmarshal(plain, &in) != nil {
+		return nil
+	}
+	return new(snapshot.Snapshot(in)) // which fails to compile when a variable is added
 }

@@ -1,6 +1,7 @@
 package answers
 
 import (
+	"cmp"
 	"context"
 	"crypto/aes"
 	"crypto/cipher"
@@ -56,26 +57,46 @@ func (k *key) seal(text []byte) []byte {
 	return sealed
 }
 
-// opener undoes seal. It unwraps each key once.
-type opener struct {
+// Sealer encrypts and decrypts answers, and other records of a task's in the same way. It is not safe for concurrent use.
+type Sealer struct {
 	keys  Keys
-	known map[string]*key // by envelope
+	key   *key            // to Seal with
+	known map[string]*key // by envelope, so that each is unwrapped once
 }
 
-// open returns a batch that is not sealed as it is.
-func (o opener) open(ctx context.Context, text []byte) ([]byte, error) {
+// NewSealer returns one that can only Open, until it has opened something or been given a NewKey.
+func NewSealer(keys Keys) *Sealer { return &Sealer{keys: keys, known: map[string]*key{}} }
+
+// NewKey makes the key to Seal with.
+func (s *Sealer) NewKey(ctx context.Context) (err error) {
+	s.key, err = newKey(ctx, s.keys)
+	return err
+}
+
+// Seal returns the text as it is, if its place needs no key.
+func (s *Sealer) Seal(plain []byte) []byte { return s.key.seal(plain) }
+
+// Open undoes Seal, and returns a text that is not sealed as it is. If there is no key to Seal with yet, it keeps the one that it has used.
+func (s *Sealer) Open(ctx context.Context, text []byte) ([]byte, error) {
 	var b batch
 	if json.Unmarshal(text, &b) != nil || b.Version != sealedVersion || b.Sealed == nil {
-		return text, nil //nolint:nilerr // decode judges it
+		s.key = cmp.Or(s.key, &key{})
+		return text, nil //nolint:nilerr // its reader judges it
 	}
-	if o.known[string(b.Key)] == nil {
-		secret, err := o.keys.Unwrap(ctx, b.Key)
+	used := s.known[string(b.Key)]
+	if used == nil {
+		secret, err := s.keys.Unwrap(ctx, b.Key)
 		if err == nil {
-			o.known[string(b.Key)], err = keyFrom(secret, b.Key)
+			used, err = keyFrom(secret, b.Key)
 		}
 		if err != nil {
 			return nil, err
 		}
+		s.known[string(b.Key)] = used
 	}
-	return o.known[string(b.Key)].Open(nil, nil, b.Sealed, nil)
+	plain, err := used.Open(nil, nil, b.Sealed, nil)
+	if err == nil {
+		s.key = cmp.Or(s.key, used)
+	}
+	return plain, err
 }

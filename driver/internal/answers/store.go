@@ -45,7 +45,7 @@ func (s Store) share(ctx context.Context, name string, number int, text []byte) 
 	return nil
 }
 
-// commit outlasts an outage.
+// commit writes to Consul, and waits out an outage.
 func (s Store) commit(ctx context.Context, writes ...kv.Pair) error {
 	return consul.RetryDuringOutage(ctx, func() error { return s.Shared.Commit(ctx, writes...) })
 }
@@ -84,9 +84,9 @@ func (s Store) batches(ctx context.Context, name string) (all [][]byte, err erro
 			text = append(text, part.Value...)
 		}
 	}
-	opener := opener{keys: s.Keys, known: map[string]*key{}}
+	sealer := NewSealer(s.Keys)
 	for line := range bytes.Lines(text) {
-		line, err := opener.open(ctx, line)
+		line, err := sealer.Open(ctx, line)
 		if err != nil {
 			return nil, err
 		}
@@ -118,7 +118,7 @@ func (s Store) CopyTo(ctx context.Context, name string, other Store) error {
 }
 
 // Load returns as much of an apply's answers as this host can reach.
-func (s Store) Load(ctx context.Context, name string) (kept recovery.Kept, err error) {
+func (s Store) Load(ctx context.Context, name string) (kept recovery.Answers, err error) {
 	batches, err := s.batches(ctx, name)
 	if err != nil || name == "" {
 		return kept, err
@@ -147,7 +147,7 @@ func (s Store) Delete(ctx context.Context) error {
 	return errors.Join(os.RemoveAll(s.Dir), s.Unshare(ctx))
 }
 
-// Unshare deletes those in Consul.
+// Unshare deletes the answers that are in Consul.
 func (s Store) Unshare(ctx context.Context) error {
 	if s.Shared == nil {
 		return nil

@@ -4,9 +4,6 @@ package backend
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
-	"os"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
@@ -71,7 +68,7 @@ func New(o Options) Backend {
 	if o.Cipher != nil {
 		b = encrypted{Backend: b, cipher: o.Cipher}
 	}
-	return unmoved{Backend: b, workspace: o.Workspace}
+	return moveCheck{Backend: b, workspace: o.Workspace}
 }
 
 // encrypted hides from its user whether a backend's states are encrypted.
@@ -95,7 +92,7 @@ func ofKind(o Options) Backend {
 	case o.Settings.Type == "local":
 		return NewLocal(o)
 	}
-	return other{settings: o.Settings, workspace: o.Workspace, terraform: o.Terraform}
+	return viaTerraform{settings: o.Settings, workspace: o.Workspace, terraform: o.Terraform}
 }
 
 // EnsureWorkspace creates the workspace unless it exists.
@@ -108,31 +105,6 @@ func EnsureWorkspace(ctx context.Context, b Backend) error {
 
 // defaultWorkspace is the one that every backend has, and keeps in a place of its own.
 const defaultWorkspace = "default"
-
-// locationArguments are those of any backend that say where a state is, and
-// not how to get at it.
-var locationArguments = []string{
-	"path", "datacenter", "workspace_dir", "bucket", "key", "prefix", "workspace_key_prefix",
-	"storage_account_name", "container_name", "secret_suffix", "namespace", "schema_name", "object_name",
-}
-
-// Location identifies where the task in dir keeps its state, the same on every
-// host that shares it. It is a stored format: ledgers and locks are named by it.
-func Location(settings config.Backend, dir string) string {
-	sum := sha256.New()
-	fmt.Fprintln(sum, settings.Type)
-	for _, name := range locationArguments {
-		fmt.Fprintf(sum, "%q\n", settings.Text(name, ""))
-	}
-	if settings.LedgerPerServer {
-		fmt.Fprintf(sum, "server %q\n", settings.Server)
-	}
-	if settings.Type == "local" {
-		host, _ := os.Hostname()
-		fmt.Fprintln(sum, host, dir)
-	}
-	return fmt.Sprintf("%x", sum.Sum(nil)[:6])
-}
 
 // DamagedError says that a backend holds something which is not a whole state.
 type DamagedError struct {

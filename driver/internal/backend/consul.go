@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -27,12 +26,6 @@ func ConsulKey(settings *config.ConsulBackend, workspace string) string {
 		return settings.Path
 	}
 	return settings.Path + "-env:" + workspace
-}
-
-// ConsulPlace is a digest of where a state is in Consul, and a stored format. It covers the
-// address, since a Consul at another address may be another cluster, which has never had the state.
-func ConsulPlace(settings *config.ConsulBackend, workspace string) string {
-	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", settings.Agent.Address, settings.Datacenter, ConsulKey(settings, workspace))))
 }
 
 // ConsulWorkspaces lists those that have a state, also under the path of the first release.

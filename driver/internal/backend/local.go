@@ -39,7 +39,8 @@ func NewLocal(o Options) Local {
 // FromAnyFolder returns settings that lead to the same states as they do in dir.
 func FromAnyFolder(settings config.Backend, dir string) config.Backend {
 	if settings.Type == "local" {
-		file, ofWorkspace := NewLocal(Options{Settings: settings, Workspace: defaultWorkspace, Dir: dir}).File, NewLocal(Options{Settings: settings, Workspace: "any", Dir: dir}).dir
+		file := NewLocal(Options{Settings: settings, Workspace: defaultWorkspace, Dir: dir}).File
+		ofWorkspace := NewLocal(Options{Settings: settings, Workspace: "any", Dir: dir}).dir
 		settings.Args = map[string]cty.Value{"path": cty.StringVal(file), "workspace_dir": cty.StringVal(filepath.Dir(ofWorkspace))}
 	}
 	return settings

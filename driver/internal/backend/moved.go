@@ -2,10 +2,7 @@ package backend
 
 import (
 	"context"
-	"fmt"
-	"strings"
 
-	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
@@ -25,27 +22,16 @@ func (e *MovedError) Unwrap() error {
 			"Only if the task has never run there, `lockstep terraform %s state rm %s` takes the move back.", e.Workspace, statefile.MovedAddress)
 }
 
-// unmoved keeps its user from going on with a state that has moved.
-type unmoved struct {
+// moveCheck keeps its user from going on with a state that has moved.
+type moveCheck struct {
 	Backend
 	workspace string
 }
 
-func (u unmoved) Read(ctx context.Context) (statefile.State, error) {
+func (u moveCheck) Read(ctx context.Context) (statefile.State, error) {
 	s, err := u.Backend.Read(ctx)
 	if move, isMarked := s.Move(); isMarked && err == nil {
 		return s, &MovedError{Move: move, Workspace: u.workspace}
 	}
 	return s, err
-}
-
-// Describe says which backend it is, with no secret.
-func Describe(settings config.Backend) string {
-	words := []string{settings.Type}
-	for _, name := range locationArguments {
-		if value := settings.Text(name, ""); value != "" {
-			words = append(words, fmt.Sprintf("%s=%q", name, value))
-		}
-	}
-	return strings.TrimSpace(strings.Join(append(words, settings.Server), " "))
 }

@@ -10,18 +10,18 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
-// other is any backend but consul and local, such as s3. It is reached through Terraform.
-type other struct {
+// viaTerraform is any backend but consul and local, such as s3. It is reached through Terraform.
+type viaTerraform struct {
 	settings  config.Backend
 	workspace string
 	terraform *engine.Terraform
 }
 
-func (other) Direct() bool { return false }
+func (viaTerraform) Direct() bool { return false }
 
-func (other) InitSettings() []string { return nil }
+func (viaTerraform) InitSettings() []string { return nil }
 
-func (o other) HasWorkspace(ctx context.Context) (bool, error) {
+func (o viaTerraform) HasWorkspace(ctx context.Context) (bool, error) {
 	names, err := o.terraform.Workspaces(ctx)
 	if err != nil || slices.Contains(names, o.workspace) {
 		return err == nil, err
@@ -30,12 +30,12 @@ func (o other) HasWorkspace(ctx context.Context) (bool, error) {
 	return len(stored) > 0, err
 }
 
-func (o other) CreateWorkspace(ctx context.Context) error {
+func (o viaTerraform) CreateWorkspace(ctx context.Context) error {
 	return o.terraform.NewWorkspace(ctx, o.workspace)
 }
 
 // DeleteWorkspace leaves the default workspace selected.
-func (o other) DeleteWorkspace(ctx context.Context) error {
+func (o viaTerraform) DeleteWorkspace(ctx context.Context) error {
 	if o.workspace == defaultWorkspace {
 		return nil // Terraform can't delete that one
 	}
@@ -46,12 +46,12 @@ func (o other) DeleteWorkspace(ctx context.Context) error {
 }
 
 // Discard can't be asked of Terraform.
-func (other) Discard(context.Context) error {
+func (viaTerraform) Discard(context.Context) error {
 	return failure.New(failure.StateConflict, "what the backend holds is not a Terraform state").
 		Advise("Move it out of the way. Lockstep then offers to restore its own copy.")
 }
 
-func (o other) Read(ctx context.Context) (statefile.State, error) {
+func (o viaTerraform) Read(ctx context.Context) (statefile.State, error) {
 	stored, err := o.terraform.PullState(ctx)
 	if err != nil {
 		return statefile.State{}, explainDigest(o.settings, o.workspace, err)
@@ -60,6 +60,6 @@ func (o other) Read(ctx context.Context) (statefile.State, error) {
 }
 
 // ConfirmSaved has nothing to check: Lockstep sees the backend only as Terraform does.
-func (other) ConfirmSaved(context.Context, statefile.State, bool) error { return nil }
+func (viaTerraform) ConfirmSaved(context.Context, statefile.State, bool) error { return nil }
 
-func (other) Sweep(context.Context) error { return nil }
+func (viaTerraform) Sweep(context.Context) error { return nil }

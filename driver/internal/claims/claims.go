@@ -55,31 +55,31 @@ func (c Checker) askOthers(ctx context.Context, others []config.Task, objects []
 	}
 	defaults := ownership.DeviceInEnvironment(os.Environ())
 	type answer struct {
-		holds []ownership.Hold
-		err   error
+		usages []ownership.Usage
+		err    error
 	}
 	answers := wait.Map(others, othersAtOnce, func(other config.Task) (a answer) {
-		a.holds, a.err = c.ask(ctx, other, ours, defaults, objects)
+		a.usages, a.err = c.ask(ctx, other, ours, defaults, objects)
 		return a
 	})
 	for n, a := range answers {
 		if a.err != nil {
 			return errUnreadable(others[n], objects[0], a.err)
 		}
-		for i, hold := range a.holds {
-			if o := objects[i]; hold != ownership.Free && (inUse[o.Address] == nil || hold == ownership.Owned) {
-				inUse[o.Address] = errInUse(others[n], o, hold)
+		for i, usage := range a.usages {
+			if o := objects[i]; usage != ownership.Free && (inUse[o.Address] == nil || usage == ownership.Owned) {
+				inUse[o.Address] = errInUse(others[n], o, usage)
 			}
 		}
 	}
 	return nil
 }
 
-// ask returns another task's hold on each object, or nothing if that is on another device.
-func (c Checker) ask(ctx context.Context, other config.Task, ours, defaults ownership.Device, objects []ownership.Object) ([]ownership.Hold, error) {
+// ask returns another task's usage of each object, or nothing if that is on another device.
+func (c Checker) ask(ctx context.Context, other config.Task, ours, defaults ownership.Device, objects []ownership.Object) ([]ownership.Usage, error) {
 	resourceType := objects[0].Type
 	theirs, err := c.deviceOf(ctx, other, resourceType)
-	if err != nil || ours.IsApartFrom(theirs, defaults) && len(ours) > 0 && len(theirs) > 0 {
+	if err != nil || ours.DiffersFrom(theirs, defaults) && len(ours) > 0 && len(theirs) > 0 {
 		return nil, err
 	}
 	for giveUp := time.Now().Add(claimPatience); ; {
@@ -87,18 +87,18 @@ func (c Checker) ask(ctx context.Context, other config.Task, ours, defaults owne
 		if err != nil {
 			return nil, err
 		}
-		holds := has.Holds(objects, time.Now())
-		if slices.Max(holds) == ownership.Free {
+		usages := has.UsageOf(objects, time.Now())
+		if slices.Max(usages) == ownership.Free {
 			return nil, nil
 		}
 		if has.State.ConfiguredInModule(resourceType) {
 			ours, theirs = orVariables(ours, c.Task), orVariables(theirs, other)
 		}
 		switch {
-		case ours.IsApartFrom(theirs, defaults):
+		case ours.DiffersFrom(theirs, defaults):
 			return nil, nil
-		case !c.MayWait, !ownership.IsWorthAWait(c.Task.Name, other.Name, holds), time.Now().After(giveUp):
-			return holds, nil
+		case !c.MayWait, !ownership.ShouldWait(c.Task.Name, other.Name, usages), time.Now().After(giveUp):
+			return usages, nil
 		case !wait.Sleep(ctx, claimPoll):
 			return nil, context.Cause(ctx)
 		}
@@ -106,7 +106,7 @@ func (c Checker) ask(ctx context.Context, other config.Task, ours, defaults owne
 }
 
 func (c Checker) deviceOf(ctx context.Context, task config.Task, resourceType string) (ownership.Device, error) {
-	locating, release, err := c.Tasks.Resolve(ctx, ownership.Locating(c.Tasks.ProvidersOf(task), resourceType))
+	locating, release, err := c.Tasks.Resolve(ctx, ownership.PlaceSettings(c.Tasks.ProvidersOf(task), resourceType))
 	if err != nil {
 		return nil, err
 	}
@@ -121,8 +121,8 @@ func orVariables(device ownership.Device, task config.Task) ownership.Device {
 	return ownership.DeviceInVariables(task)
 }
 
-func errInUse(other config.Task, o ownership.Object, hold ownership.Hold) *failure.Error {
-	has := map[ownership.Hold]string{ownership.Creating: "may be creating", ownership.Claimed: "is about to take", ownership.Owned: "still has"}[hold]
+func errInUse(other config.Task, o ownership.Object, usage ownership.Usage) *failure.Error {
+	has := map[ownership.Usage]string{ownership.Creating: "may be creating", ownership.Claimed: "is about to take", ownership.Owned: "still has"}[usage]
 	inUse := failure.New(failure.ObjectInUse, "task %q %s the %s %q, so it is not adopted", other.Name, has, o.Type, o.ImportID)
 	inUse.Address = o.Address
 	return inUse

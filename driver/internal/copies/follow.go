@@ -253,7 +253,7 @@ func (f *follower) lookAt(ctx context.Context, s *followed) {
 	}
 
 	s.nextLook = time.Time{}
-	if err != nil || seen.IsConsuls() { // a member may come, or a lock go
+	if err != nil || seen.IsLostByConsul() { // a member may come, or a lock go
 		s.nextLook, s.failures = time.Now().Add(min(time.Second<<min(s.failures/10, 6), listPause)), s.failures+1
 	} else {
 		s.failures = 0

@@ -47,22 +47,22 @@ func (c *Keeper) MayWriteBack(s *Observation) bool {
 	if !s.CanWriteBack() {
 		return false
 	}
-	vantage := recovery.Vantage{Watched: status.watched.Load(), OtherHosts: s.Note.OtherHosts, InCluster: c.Members != nil}
+	vantage := recovery.HostView{Watched: status.watched.Load(), OtherHosts: s.Note.OtherHosts, InCluster: c.Members != nil}
 	if vantage.InCluster {
-		vantage.Fellows, vantage.Absent = c.peers.count(c.Members())
+		vantage.Peers, vantage.Absent = c.peers.count(c.Members())
 	}
-	if !vantage.IsSure() {
+	if !vantage.RulesOutLaterState() {
 		status.sureSince.Store(nil)
 		return false
 	}
 	status.sureSince.CompareAndSwap(nil, new(time.Now()))
 	since := status.sureSince.Load()
-	return vantage.Fellows == 0 || since != nil && time.Since(*since) >= objectionTime
+	return vantage.Peers == 0 || since != nil && time.Since(*since) >= objectionTime
 }
 
 // AwaitsWriteBack reports whether this member or another may soon write a lost state back.
 func (c *Keeper) AwaitsWriteBack(s *Observation) bool {
-	if c.Members == nil || !s.IsConsuls() {
+	if c.Members == nil || !s.IsLostByConsul() {
 		return false
 	}
 	known, _ := c.peers.count(c.Members())

@@ -11,6 +11,8 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
@@ -33,6 +35,12 @@ func (b Binary) String() string { return b.Name + " " + b.Version.String() }
 func (b Binary) AtLeast(v string) bool {
 	return b.Version.Core().GreaterThanOrEqual(version.Must(version.NewVersion(v)))
 }
+
+// IsOpenTofu is false for Terraform.
+func (b Binary) IsOpenTofu() bool { return b.Name == "OpenTofu" }
+
+// HasLockFile is false of Terraform 0.13, which lists its selections among the plugins, and keeps any that is installed.
+func (b Binary) HasLockFile() bool { return b.AtLeast("0.14.0") }
 
 // streamsJSON reports whether plan and apply take -json.
 func (b Binary) streamsJSON() bool { return b.AtLeast("0.15.3") }
@@ -76,4 +84,14 @@ func Who() string {
 	}
 	host, _ := os.Hostname()
 	return name + "@" + host
+}
+
+// Getenv returns a variable's value among NAME=VALUE entries, of which the last counts.
+func Getenv(env []string, name string) string {
+	for _, entry := range slices.Backward(env) {
+		if value, found := strings.CutPrefix(entry, name+"="); found {
+			return value
+		}
+	}
+	return ""
 }

@@ -99,7 +99,7 @@ type engineRecord struct {
 }
 
 func identify(ctx context.Context, o Options, path string) (Binary, error) {
-	banner := recall(o, path).Banner
+	banner := cachedRecord(o, path).Banner
 	if banner == "" {
 		var err error
 		if banner, err = askVersion(ctx, o, path); err != nil {
@@ -153,8 +153,8 @@ func askVersion(ctx context.Context, o Options, path string) (string, error) {
 	return banner, nil
 }
 
-// recall returns the record of the binary at path, if it is still that binary.
-func recall(o Options, path string) engineRecord {
+// cachedRecord returns the record of the binary at path, if it is still that binary.
+func cachedRecord(o Options, path string) engineRecord {
 	record := files.ReadCache[engineRecord](o.recordFile())
 	if record.Stamp == "" || record.Stamp != stamp(path) {
 		return engineRecord{}

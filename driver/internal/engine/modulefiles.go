@@ -28,7 +28,7 @@ func AllModuleFiles(dir string) (paths []string) {
 // ModuleFiles lists the files in a module's folder that this engine reads, in its order:
 // the overrides come last. OpenTofu, from 1.8, reads NAME.tofu in the place of NAME.tf.
 func (b Binary) ModuleFiles(dir string) []string {
-	all, readsTofu := AllModuleFiles(dir), b.Name == "OpenTofu" && b.AtLeast("1.8.0")
+	all, readsTofu := AllModuleFiles(dir), b.IsOpenTofu() && b.AtLeast("1.8.0")
 	var primary, overrides []string
 	for _, path := range all {
 		native, _ := strings.CutSuffix(path, ".json")

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"regexp"
 	"strconv"
-	"strings"
 )
 
 var parallelismFlag = regexp.MustCompile(`(?:^|\s)["']?--?parallelism["']?(?:=|\s+)["']?(\d+)`)
@@ -29,15 +28,8 @@ func (t *Terraform) parallelism(command string, limits ...int) int {
 }
 
 func (t *Terraform) parallelismIn(variable string) (limit int) {
-	for _, entry := range t.Env {
-		args, found := strings.CutPrefix(entry, variable+"=")
-		if !found {
-			continue
-		}
-		limit = 0
-		for _, match := range parallelismFlag.FindAllStringSubmatch(args, -1) {
-			limit, _ = strconv.Atoi(match[1]) // Terraform refuses one that is too large
-		}
+	for _, match := range parallelismFlag.FindAllStringSubmatch(Getenv(t.Env, variable), -1) {
+		limit, _ = strconv.Atoi(match[1]) // Terraform refuses one that is too large
 	}
 	return limit
 }

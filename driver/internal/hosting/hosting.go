@@ -80,7 +80,7 @@ func (h *Run) ForCommand(ctx context.Context) (p engine.Providers, err error) {
 		p.Parallelism = 1
 	}
 	if h.session != nil {
-		p.Env, err = h.session.Env(providerhost.TypesInState(h.State().Types...))
+		p.Env, err = h.session.Env(h.State().Types)
 	}
 	if !h.noTLS {
 		return p, err

@@ -60,7 +60,7 @@ func Read(path string) (File, error) {
 	return file, nil
 }
 
-// SelectionsName is that of the file which Terraform 0.13 has in the lock file's place, among its plugins.
+// SelectionsName names the file which Terraform 0.13 has in the lock file's place, among its plugins.
 const SelectionsName = "selections.json"
 
 // ReadSelections reads that file, in a folder of plugins. It returns an empty File where there is none.

@@ -44,7 +44,7 @@ func Value(kind cty.Type, name, seed string) cty.Value {
 	return cty.StringVal(text(name, seed))
 }
 
-// text goes by the name, so that the functions which modules commonly call on such a value work.
+// text suits the name, so that the functions which modules commonly call on such a value work.
 func text(name, seed string) string {
 	sum, words := sha256.Sum256([]byte(seed+name)), strings.Split(name, "_")
 	switch {

@@ -17,6 +17,8 @@ import (
 
 	"github.com/vmihailenco/msgpack/v5"
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
+
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 )
 
 // Object is what a value says of a resource.
@@ -51,8 +53,7 @@ func FromAttributes(attributes map[string]any) Object {
 	}
 	o.ID, _ = Text(attributes["id"])
 	o.Name, _ = Text(attributes["name"])
-	slices.Sort(o.Facts)
-	o.Facts = slices.Compact(o.Facts)
+	o.Facts = sorted.Set(o.Facts)
 	return o
 }
 

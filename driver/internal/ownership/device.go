@@ -36,9 +36,9 @@ func (d Device) add(value string) {
 	}
 }
 
-// Locating returns the blocks of the provider of a type of resource, with only the settings that
+// PlaceSettings returns the blocks of the provider of a type of resource, with only the settings that
 // name a place. No credential is then read for their templates.
-func Locating(blocks []config.Provider, resourceType string) (locating []config.Provider) {
+func PlaceSettings(blocks []config.Provider, resourceType string) (locating []config.Provider) {
 	implied, _, _ := strings.Cut(resourceType, "_")
 	for _, block := range blocks {
 		if !strings.HasPrefix(block.Name, implied) && !strings.HasSuffix(strings.ToLower(block.Required.Source), "/"+implied) {
@@ -75,7 +75,7 @@ func text(value cty.Value) string {
 	return ""
 }
 
-// DeviceOf reads what Locating has returned, once its templates are resolved.
+// DeviceOf reads what PlaceSettings has returned, once its templates are resolved.
 func DeviceOf(locating []config.Provider) Device {
 	d := Device{}
 	for _, block := range locating {
@@ -111,8 +111,8 @@ func DeviceInEnvironment(environment []string) Device {
 	return d
 }
 
-// IsApartFrom reports whether two devices are different ones. What only one of them spells out, the other may have by default.
-func (d Device) IsApartFrom(other, defaults Device) bool {
+// DiffersFrom reports whether two devices are different ones. What only one of them spells out, the other may have by default.
+func (d Device) DiffersFrom(other, defaults Device) bool {
 	ours, theirs := d.without(other), other.without(d)
 	return len(ours) > 0 && len(theirs) > 0 || slices.ContainsFunc(slices.Concat(ours, theirs), func(value string) bool { return !defaults[value] })
 }

@@ -31,7 +31,7 @@ type Object struct {
 	Attributes    map[string]any // as the import has read them, if it has
 }
 
-// ids has what the object may go by in another task.
+// ids returns the IDs that the object may have in another task.
 func (o Object) ids() []string {
 	if id, _ := object.Text(o.Attributes["id"]); id != "" && id != o.ImportID {
 		return []string{o.ImportID, id}
@@ -48,15 +48,15 @@ func (o Object) Claims() (claims []string) {
 	return claims
 }
 
-// Hold is how firmly another task has an object.
-type Hold int
+// Usage is how firmly another task has an object.
+type Usage int
 
-// The holds, from the weakest.
+// The kinds of Usage, from the weakest.
 const (
-	Free     Hold = iota
-	Creating      // it is creating an object of that type, whose ID is not known yet
-	Claimed       // it is about to adopt or to create it
-	Owned         // its state has it, or will
+	Free     Usage = iota
+	Creating       // it is creating an object of that type, whose ID is not known yet
+	Claimed        // it is about to adopt or to create it
+	Owned          // its state has it, or will
 )
 
 // Other is what another task on the same device has.
@@ -66,23 +66,23 @@ type Other struct {
 	State   statefile.State   // as read after the journal
 }
 
-// Holds returns the other task's hold on each of some objects, which are of one type.
-func (t Other) Holds(objects []Object, now time.Time) []Hold {
+// UsageOf returns the other task's usage of each of some objects, which are of one type.
+func (t Other) UsageOf(objects []Object, now time.Time) []Usage {
 	resourceType := objects[0].Type
 	inState := t.objectsByID(resourceType, objects[0].Rule)
 	claimed, changed, creating := t.work(resourceType, now)
-	holds := make([]Hold, len(objects))
+	usages := make([]Usage, len(objects))
 	for i, o := range objects {
 		switch {
 		case slices.ContainsFunc(o.ids(), func(id string) bool { return changed[id] || slices.ContainsFunc(inState[id], o.sharesScope) }):
-			holds[i] = Owned
+			usages[i] = Owned
 		case slices.ContainsFunc(o.Claims(), func(claim string) bool { return claimed[claim] }):
-			holds[i] = Claimed
+			usages[i] = Claimed
 		case creating:
-			holds[i] = Creating
+			usages[i] = Creating
 		}
 	}
-	return holds
+	return usages
 }
 
 // objectsByID gives an object that has no ID the one that the rule would.
@@ -131,8 +131,8 @@ func (t Other) work(resourceType string, now time.Time) (claimed, changed map[st
 	return claimed, changed, creating
 }
 
-// IsWorthAWait reports whether a task should look again in a moment. Of two that claim one object, the first by name waits for the other to give way.
-func IsWorthAWait(task, other string, holds []Hold) bool {
-	firmest := slices.Max(holds)
+// ShouldWait reports whether a task should look again in a moment. Of two that claim one object, the first by name waits for the other to give way.
+func ShouldWait(task, other string, usages []Usage) bool {
+	firmest := slices.Max(usages)
 	return firmest == Creating || firmest == Claimed && task < other
 }

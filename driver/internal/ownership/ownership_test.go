@@ -23,7 +23,7 @@ func TestHowFirmlyAnotherTaskHasAnObject(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		other Other
-		want  Hold
+		want  Usage
 	}{
 		"nothing":                    {Other{}, Free},
 		"by its ID":                  {has("user.u", `{"id":"u-1"}`), Owned},
@@ -39,13 +39,13 @@ func TestHowFirmlyAnotherTaskHasAnObject(t *testing.T) {
 		"one of a run long dead":     {Other{Journal: journal(time.Hour, state.Create, state.StepStarted, "")}, Free},
 		"one that it would claim":    {Other{Journal: journal(0, state.Create, state.StepStarted, ""), Rules: map[string]string{"user": "${name}"}}, Free},
 	} {
-		testenv.Equal(t, name, c.other.Holds([]Object{sought}, now), []Hold{c.want})
+		testenv.Equal(t, name, c.other.UsageOf([]Object{sought}, now), []Usage{c.want})
 	}
 }
 
 func TestOfTwoThatClaimAnObjectOneGivesWay(t *testing.T) {
-	claimed := []Hold{Free, Claimed}
-	testenv.Equal(t, "who waits", []bool{IsWorthAWait("a", "b", claimed), IsWorthAWait("b", "a", claimed), IsWorthAWait("a", "b", []Hold{Claimed, Owned})}, []bool{true, false, false})
+	claimed := []Usage{Free, Claimed}
+	testenv.Equal(t, "who waits", []bool{ShouldWait("a", "b", claimed), ShouldWait("b", "a", claimed), ShouldWait("a", "b", []Usage{Claimed, Owned})}, []bool{true, false, false})
 }
 
 func TestWhichTasksAreOnOneDevice(t *testing.T) {
@@ -79,7 +79,7 @@ func TestWhichTasksAreOnOneDevice(t *testing.T) {
 		"another than the default":   {with("region", "west"), with(), true},
 		"another provider's setting": {with(), config.Provider{Name: "dns", Args: with("server", "one").Args}, false},
 	} {
-		a, b := DeviceOf(Locating([]config.Provider{c.a}, "fw_rule")), DeviceOf(Locating([]config.Provider{c.b}, "fw_rule"))
-		testenv.Equal(t, name, []bool{a.IsApartFrom(b, defaults), b.IsApartFrom(a, defaults)}, []bool{c.apart, c.apart})
+		a, b := DeviceOf(PlaceSettings([]config.Provider{c.a}, "fw_rule")), DeviceOf(PlaceSettings([]config.Provider{c.b}, "fw_rule"))
+		testenv.Equal(t, name, []bool{a.DiffersFrom(b, defaults), b.DiffersFrom(a, defaults)}, []bool{c.apart, c.apart})
 	}
 }

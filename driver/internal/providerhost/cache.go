@@ -69,7 +69,7 @@ func (c *cache) get(key string) ([]byte, bool) {
 	if err != nil || !bytes.Equal(header, cacheHeader(key, value)) {
 		return nil, false
 	}
-	_ = os.Chtimes(path, time.Time{}, time.Now()) // prune goes by this
+	_ = os.Chtimes(path, time.Time{}, time.Now()) // prune keeps the files that were used last
 	c.remember(key, value)
 	return value, true
 }

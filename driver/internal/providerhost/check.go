@@ -30,7 +30,7 @@ func checkKey(p *providerProcess, request []byte) (key string, ok bool) {
 		return "", false
 	}
 	folder := p.program.folder
-	for _, entry := range folder.environment(incidental...) {
+	for _, entry := range folder.environment(incidentalVariables...) {
 		_, value, _ := strings.Cut(entry, "=")
 		names = append(names, value)
 	}

@@ -8,24 +8,6 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 )
 
-// The fields of ReadResource and ApplyResourceChange, equal in both protocols.
-const (
-	fieldTypeName = 1 // of either request
-	fieldPrior    = 2 // of either request
-	fieldNewState = 1 // of either answer
-
-	fieldReadDiagnostics = 2
-	fieldPlanDiagnostics = 4
-
-	fieldApplyPlanned     = 3
-	fieldApplyPrivate     = 2 // of the answer
-	fieldApplyDiagnostics = 3
-
-	fieldSummary  = 2 // of a Diagnostic
-	fieldDetail   = 3
-	severityError = 1
-)
-
 // Action is what a call does to one object.
 type Action string
 
@@ -44,11 +26,11 @@ type Exchange struct {
 	Prior  []byte // in MessagePack; nil for null
 	// Planned is what a create is to make, in MessagePack.
 	Planned []byte
-	// Schema returns that of the type.
+	// Schema returns the schema of the type.
 	Schema func() Schema
 }
 
-// Answer is a provider's to an Exchange.
+// Answer is a provider's answer to an Exchange.
 type Answer struct {
 	Message []byte // as on the wire
 	State   []byte // the object in MessagePack; nil for null
@@ -63,7 +45,7 @@ type Answer struct {
 // Ask puts a call to the provider.
 type Ask func() (Answer, error)
 
-// Pass stands around an Exchange, once the Limit has let it through. It returns
+// Pass wraps an Exchange, once the Limit has let it through. It returns
 // what Terraform is to see, and may ask the provider any number of times.
 type Pass func(context.Context, Ask) (Answer, error)
 
@@ -116,9 +98,8 @@ func ParseAnswer(action Action, message []byte) Answer {
 }
 
 func errorsIn(message []byte, diagnostics protowire.Number) (found []recovery.Diagnostic) {
-	all, _ := parseFields(message)
-	for _, f := range all {
-		if f.number == diagnostics && fieldOf(f.bytes, fieldSeverity).integer == severityError {
+	for _, f := range fieldsOf(message, diagnostics) {
+		if fieldOf(f.bytes, fieldSeverity).integer == severityError {
 			found = append(found, recovery.Diagnostic{Summary: string(fieldOf(f.bytes, fieldSummary).bytes), Detail: string(fieldOf(f.bytes, fieldDetail).bytes)})
 		}
 	}
@@ -133,12 +114,4 @@ func (e Exchange) Refuse(summary string) Answer {
 
 func errorDiagnostic(summary, detail string) []byte {
 	return appendField(appendField(appendInteger(nil, fieldSeverity, severityError), fieldSummary, []byte(summary)), fieldDetail, []byte(detail))
-}
-
-func appendInteger(message []byte, number protowire.Number, value uint64) []byte {
-	return protowire.AppendVarint(protowire.AppendTag(message, number, protowire.VarintType), value)
-}
-
-func appendField(message []byte, number protowire.Number, value []byte) []byte {
-	return protowire.AppendBytes(protowire.AppendTag(message, number, protowire.BytesType), value)
 }

@@ -28,14 +28,7 @@ type Folder struct {
 	Engine engine.Binary
 }
 
-func (f Folder) getenv(name string) string {
-	for _, entry := range slices.Backward(f.Env) {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value
-		}
-	}
-	return ""
-}
+func (f Folder) getenv(name string) string { return engine.Getenv(f.Env, name) }
 
 // environment returns the variables that count, sorted, but for those named.
 func (f Folder) environment(except ...string) []string {
@@ -72,13 +65,9 @@ func (f Folder) dataPath(elements ...string) string {
 	return filepath.Join(f.resolve(f.dataDir()), filepath.Join(elements...))
 }
 
-func (f Folder) engineBefore(major, minor int) bool {
-	return slices.Compare(f.Engine.Version.Segments()[:2], []int{major, minor}) < 0
-}
-
-// protocols lists those that the engine speaks to a reattached provider.
+// protocols lists the protocol versions that the engine speaks to a reattached provider.
 func (f Folder) protocols() []int {
-	if f.engineBefore(1, 1) {
+	if !f.Engine.AtLeast("1.1.0") {
 		return []int{5}
 	}
 	return []int{5, 6}
@@ -103,6 +92,15 @@ type program struct {
 	files      verified
 }
 
+// describe says that the program is hosted, or else why it is not.
+func (p program) describe(obstacle error) Provider {
+	provider := Provider{Address: p.pkg.address, Version: p.pkg.version, Hosted: obstacle == nil, Executable: p.files.executable}
+	if obstacle != nil {
+		provider.Reason = obstacle.Error()
+	}
+	return provider
+}
+
 // same reports whether a process of one program may stand in for the other's.
 func (p program) same(other program) bool {
 	return p.files == other.files &&
@@ -111,9 +109,9 @@ func (p program) same(other program) bool {
 		slices.Equal(p.folder.environment(), other.folder.environment())
 }
 
-// incidental variables differ between folders or starts of the daemon, and
+// incidentalVariables variables differ between folders or starts of the daemon, and
 // mean nothing to a provider's schema.
-var incidental = []string{
+var incidentalVariables = []string{
 	"_", "OLDPWD", "PWD", "SHLVL", "TMPDIR", "PLUGIN_UNIX_SOCKET_DIR", "TF_DATA_DIR",
 	"INVOCATION_ID", "JOURNAL_STREAM", "SYSTEMD_EXEC_PID", "WATCHDOG_PID",
 }
@@ -121,14 +119,14 @@ var incidental = []string{
 // answerKey names a kept answer. The environment is part of it, since even a
 // schema depends on that: an argument is often required unless a variable is set.
 func (p program) answerKey(protocol int, parts ...string) string {
-	return digest(p.files.checksum, fmt.Sprint(protocol), digest(p.folder.environment(incidental...)...), digest(parts...))
+	return digest(p.files.checksum, fmt.Sprint(protocol), digest(p.folder.environment(incidentalVariables...)...), digest(parts...))
 }
 
 // survey is what a folder holds.
 type survey struct {
 	config   configuration
 	programs []program
-	left     []Provider // to Terraform
+	unhosted []Provider // to Terraform
 }
 
 // survey decides which of a folder's providers can be hosted. Its only errors
@@ -136,7 +134,7 @@ type survey struct {
 func (h *Host) survey(folder Folder, planOnly bool) (survey, error) {
 	packages, err := installedPackages(folder)
 	if err != nil {
-		return survey{left: []Provider{{Reason: err.Error()}}}, nil //nolint:nilerr // Terraform will say what is wrong
+		return survey{unhosted: []Provider{{Reason: err.Error()}}}, nil //nolint:nilerr // Terraform will say what is wrong
 	}
 	config, configErr := readConfiguration(folder)
 	reattached, reattachErr := folder.userReattached()
@@ -164,7 +162,7 @@ func (h *Host) survey(folder Folder, planOnly bool) (survey, error) {
 		if _, damaged := errors.AsType[*DamagedError](err); damaged {
 			damage = append(damage, err)
 		} else if err = errors.Join(err, obstacle); err != nil {
-			result.left = append(result.left, Provider{Address: pkg.address, Version: pkg.version, Reason: err.Error(), Executable: p.files.executable})
+			result.unhosted = append(result.unhosted, p.describe(err))
 		} else {
 			result.programs = append(result.programs, p)
 		}

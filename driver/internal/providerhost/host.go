@@ -71,9 +71,9 @@ func New(options Options) *Host {
 // its errors are a [*DamagedError] for each.
 func (h *Host) Check(folder Folder) ([]Provider, error) {
 	found, err := h.survey(folder, false)
-	providers := found.left
+	providers := found.unhosted
 	for _, prog := range found.programs {
-		providers = append(providers, Provider{Address: prog.pkg.address, Version: prog.pkg.version, Hosted: true, Executable: prog.files.executable})
+		providers = append(providers, prog.describe(nil))
 	}
 	slices.SortFunc(providers, byAddress)
 	return providers, err

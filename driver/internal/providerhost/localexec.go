@@ -123,13 +123,12 @@ func (l *localExec) serve(_ any, stream grpc.ServerStream) error {
 }
 
 func localExecSchema() []byte {
-	const name, kind, required, optional = 1, 2, 4, 5
 	attribute := func(called, typed string) []byte {
-		return appendField(appendField(nil, name, []byte(called)), kind, []byte(typed))
+		return appendField(appendField(nil, fieldName, []byte(called)), fieldType, []byte(typed))
 	}
-	block := appendField(nil, fieldBlockAttribute, appendInteger(attribute("command", `"string"`), required, 1))
+	block := appendField(nil, fieldBlockAttribute, appendInteger(attribute("command", `"string"`), fieldRequired, 1))
 	for called, typed := range map[string]string{"interpreter": `["list","string"]`, "working_dir": `"string"`, "environment": `["map","string"]`, "quiet": `"bool"`} {
-		block = appendField(block, fieldBlockAttribute, appendInteger(attribute(called, typed), optional, 1))
+		block = appendField(block, fieldBlockAttribute, appendInteger(attribute(called, typed), fieldOptional, 1))
 	}
 	return appendField(nil, 1, appendField(nil, fieldSchemaBlock, block))
 }

@@ -85,7 +85,7 @@ func newWorkspace(t *testing.T, engine string, files map[string]string) *workspa
 	if engine == "tofu" {
 		w.folder.Engine.Name = "OpenTofu"
 	}
-	if w.folder.engineBefore(1, 1) {
+	if !w.folder.Engine.AtLeast("1.1.0") {
 		w.setenv("PROBE_PROTOCOL=5")
 	}
 	w.plain("init")
@@ -161,12 +161,12 @@ func (w *workspace) plain(args ...string) string {
 
 var apply = []string{"apply", "-auto-approve", "-no-color"}
 
-func (w *workspace) types() StateTypes {
+func (w *workspace) types() []string {
 	var types []string
 	for _, r := range w.resources() {
 		types = append(types, r.Type)
 	}
-	return TypesInState(types...)
+	return types
 }
 
 // open opens a session for the workspace as it is now.

@@ -18,21 +18,6 @@ import (
 // This file serves a Run that has Mock set. The provider is never configured, and is asked only what
 // `terraform validate` asks. Every other answer is made up from its schema, or is a refusal.
 
-// The fields that a mock reads and writes besides those of an Exchange, equal in both protocols.
-const (
-	fieldConfig = 2 // of a request to validate a block, read a data source or open an ephemeral resource
-	fieldJSON   = 2 // of a DynamicValue
-
-	fieldPlanProposed = 3
-	fieldPlanConfig   = 4
-	fieldPlanReplace  = 2 // of the answer
-
-	fieldUpgradeRaw     = 3
-	fieldRawJSON        = 1
-	fieldOpenedResult   = 3
-	fieldEventCompleted = 2 // of InvokeAction
-)
-
 // plansOffline matches the providers whose plans are known to ask nobody. Only the provider
 // can say which changes replace an object, and some others call out to do so.
 var plansOffline = regexp.MustCompile(`^registry\.(terraform\.io|opentofu\.org)/hashicorp/(local|null|random)$`)
@@ -138,8 +123,7 @@ func (b block) plan(request []byte, ask func([]byte) ([]byte, error)) ([]byte, e
 		return nil, err
 	}
 	own, err := ask(slices.Concat(request, plain, appendField(nil, fieldPlanProposed, fieldOf(request, fieldPlanConfig).bytes)))
-	all, _ := parseFields(own)
-	return append(answer, slices.DeleteFunc(all, func(f field) bool { return f.number != fieldPlanReplace }).encode()...), err
+	return append(answer, fieldsOf(own, fieldPlanReplace).encode()...), err
 }
 
 func (b block) apply(request []byte) ([]byte, error) {

@@ -8,32 +8,6 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// The fields of a provider's schemas.
-const (
-	fieldSettings    = 1 // of the answer: the provider block's own
-	fieldResources   = 2
-	fieldDataSources = 3
-	fieldEphemerals  = 8
-
-	fieldBlockNested = 3
-
-	fieldName       = 1 // of an attribute or a nested block
-	fieldType       = 2 // of an attribute
-	fieldRequired   = 4
-	fieldOptional   = 5
-	fieldComputed   = 6
-	fieldObject     = 10 // in protocol 6
-	fieldWriteOnly5 = 10
-	fieldWriteOnly6 = 11
-
-	fieldNestedBlock     = 2
-	fieldNesting         = 3 // of a nested block, and of an attribute's object
-	fieldMinItems        = 4
-	fieldObjectAttribute = 1
-
-	nestingList, nestingSet, nestingMap = 2, 3, 4
-)
-
 // block is what a mock needs of a type's schema.
 type block struct {
 	kind      cty.Type
@@ -43,10 +17,9 @@ type block struct {
 
 // findBlock reads the schema of a type from one of the maps in a provider's answer.
 func findBlock(answer []byte, among protowire.Number, typeName string) block {
-	all, _ := parseFields(answer)
 	var b block
-	for _, entry := range all {
-		if entry.number == among && string(fieldOf(entry.bytes, fieldMapKey).bytes) == typeName {
+	for _, entry := range fieldsOf(answer, among) {
+		if string(fieldOf(entry.bytes, fieldMapKey).bytes) == typeName {
 			b.kind = b.readObject(fieldOf(fieldOf(entry.bytes, fieldMapValue).bytes, fieldSchemaBlock).bytes, fieldBlockAttribute, "")
 		}
 	}
@@ -131,15 +104,4 @@ func withOptionalSettings(answer []byte) []byte {
 			return rewrite(settings, fieldBlockNested, func(nested []byte) []byte { return appendInteger(nested, fieldMinItems, 0) })
 		})
 	})
-}
-
-// rewrite returns a message in which each inner message of one field has been edited.
-func rewrite(message []byte, number protowire.Number, edit func([]byte) []byte) []byte {
-	all, _ := parseFields(message)
-	for i, f := range all {
-		if f.number == number {
-			all[i].raw = appendField(nil, number, edit(slices.Clone(f.bytes)))
-		}
-	}
-	return all.encode()
 }

@@ -18,6 +18,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/stats"
 	"google.golang.org/grpc/status"
+
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 )
 
 // relay is what Terraform takes for one provider: a gRPC server that passes
@@ -27,7 +29,7 @@ type relay struct {
 	call      Call // without a method
 	processes *pool
 	run       Run
-	flight    *flight
+	changes   *changesInFlight
 	tally     *tally
 	server    *grpc.Server
 	serving   sync.WaitGroup
@@ -66,7 +68,7 @@ func (h *Host) openRelay(ctx context.Context, prog program, run Run, config conf
 	if err != nil {
 		return nil, err
 	}
-	r := &relay{host: h, call: Call{Provider: address}, processes: processes, run: run, flight: s.flight, tally: s.tally}
+	r := &relay{host: h, call: Call{Provider: address}, processes: processes, run: run, changes: s.changes, tally: s.tally}
 	r.schemas.Store(&cutSchemas{})
 	r.server = grpc.NewServer(
 		grpc.UnknownServiceHandler(r.serve), grpc.ForceServerCodec(rawCodec{}), grpc.StatsHandler(connectionTracker{}),
@@ -128,6 +130,11 @@ func (r *relay) serve(_ any, stream grpc.ServerStream) error {
 			return r.forward(conn, m, nil, func(p *providerProcess) error { return pipe(ctx, p, m, stream) })
 		})
 	}
+	return r.serveUnary(conn, m, stream)
+}
+
+// serveUnary handles a call that has one request and one answer, and gives the Watcher its part in that.
+func (r *relay) serveUnary(conn *connection, m method, stream grpc.ServerStream) error {
 	var request, answer []byte
 	if err := stream.RecvMsg(&request); err != nil {
 		return err
@@ -145,18 +152,18 @@ func (r *relay) serve(_ any, stream grpc.ServerStream) error {
 			given, err := pass(ctx, func() (Answer, error) {
 				message, err := r.answer(ctx, conn, m, request)
 				answer := ParseAnswer(e.Action, message)
-				answer.Stopped = r.flight.hurried.Err() != nil
+				answer.Stopped = r.changes.hurried.Err() != nil
 				return answer, err
 			})
 			answer = given.Message
 			return err
 		}
 	}
-	if err := r.pass(ctx, m, do); err != nil {
+	if err := r.pass(stream.Context(), m, do); err != nil {
 		return err
 	}
 	if watcher != nil && m.name == methodPlan && valueOf(request, fieldPrior) == nil && len(errorsIn(answer, fieldPlanDiagnostics)) == 0 {
-		watcher.AwaitTurn(r.flight.closed, string(fieldOf(request, fieldTypeName).bytes))
+		watcher.AwaitTurn(r.changes.closed, string(fieldOf(request, fieldTypeName).bytes))
 	}
 	return stream.SendMsg(answer)
 }
@@ -170,13 +177,13 @@ func (r *relay) pass(ctx context.Context, m method, do func(context.Context) err
 	asked := time.Now()
 	end, err := r.admit(ctx, call)
 	if err != nil {
-		return status.Errorf(codes.Aborted, "the call was not made: %v", err)
+		return status.Errorf(codes.Aborted, "%s: %v", recovery.NotSent, err)
 	}
 	defer end()
 	count := r.tally.begin(call, time.Since(asked))
 	defer count()
 	if m.name == methodApply {
-		ctx = r.flight.calls // so that it outlives Terraform
+		ctx = r.changes.calls // so that it outlives Terraform
 	}
 	return do(ctx)
 }
@@ -186,7 +193,7 @@ func (r *relay) admit(ctx context.Context, call Call) (end func(), err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if call.Effect == Changes {
-		defer context.AfterFunc(r.flight.closed, cancel)()
+		defer context.AfterFunc(r.changes.closed, cancel)()
 	}
 	release := func() {}
 	if r.run.Limit != nil && call.Effect != NoEffect {
@@ -197,7 +204,7 @@ func (r *relay) admit(ctx context.Context, call Call) (end func(), err error) {
 	if call.Effect != Changes {
 		return release, nil
 	}
-	land, err := r.flight.begin()
+	land, err := r.changes.begin()
 	if err != nil {
 		release()
 		return nil, err
@@ -225,8 +232,8 @@ func (r *relay) answer(ctx context.Context, conn *connection, m method, request 
 	case methodCheck:
 		return r.check(request, ask)
 	case methodStop:
-		r.flight.interrupt()
-		r.flight.await(r.flight.hurried) // a provider that is told to stop drops what it is doing
+		r.changes.interrupt()
+		r.changes.await(r.changes.hurried) // a provider that is told to stop drops what it is doing
 		bound := conn.binding.Load()
 		if bound == nil {
 			return nil, nil // it has no process of its own, and nothing under way on a device

@@ -82,27 +82,21 @@ func (c *cache) prime(ctx context.Context, p *providerProcess) error {
 	return nil
 }
 
-// Schema is what a state needs of a resource type's.
+// Schema is what a state needs of a resource type's schema.
 type Schema struct {
 	Version   uint64
 	Sensitive []string // attributes at its top
 }
 
-// schemasIn reads those of a provider's resources, by type.
+// schemasIn reads the schemas of a provider's resources, by type.
 func schemasIn(answer []byte) map[string]Schema {
-	const resources, version, name, sensitive = 2, 1, 1, 7
 	schemas := map[string]Schema{}
-	all, _ := parseFields(answer)
-	for _, entry := range all {
-		if entry.number != resources {
-			continue
-		}
+	for _, entry := range fieldsOf(answer, fieldResources) {
 		value := fieldOf(entry.bytes, fieldMapValue).bytes
-		schema := Schema{Version: fieldOf(value, version).integer}
-		block, _ := parseFields(fieldOf(value, fieldSchemaBlock).bytes)
-		for _, attribute := range block {
-			if attribute.number == fieldBlockAttribute && fieldOf(attribute.bytes, sensitive).integer != 0 {
-				schema.Sensitive = append(schema.Sensitive, string(fieldOf(attribute.bytes, name).bytes))
+		schema := Schema{Version: fieldOf(value, fieldSchemaVersion).integer}
+		for _, attribute := range fieldsOf(fieldOf(value, fieldSchemaBlock).bytes, fieldBlockAttribute) {
+			if fieldOf(attribute.bytes, fieldSensitive).integer != 0 {
+				schema.Sensitive = append(schema.Sensitive, string(fieldOf(attribute.bytes, fieldName).bytes))
 			}
 		}
 		schemas[string(fieldOf(entry.bytes, fieldMapKey).bytes)] = schema

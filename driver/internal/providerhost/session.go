@@ -35,17 +35,6 @@ type Run struct {
 	Patience time.Duration
 }
 
-// StateTypes are the types of a state's resources and data sources. The zero
-// value means that they are not known, so that schemas are not cut.
-type StateTypes struct {
-	known bool
-	names []string
-}
-
-// TypesInState lists all of a state's types. A state that is empty or does not
-// exist has none.
-func TypesInState(names ...string) StateTypes { return StateTypes{known: true, names: names} }
-
 // Provider says how a run uses one of its providers.
 type Provider struct {
 	Address    string // empty if the folder's providers could not be listed at all
@@ -85,14 +74,14 @@ func (c Crash) String() string {
 // Session hosts the providers of one run.
 type Session struct {
 	folder     Folder
-	words      words       // of the configuration
-	state      *StateTypes // that the schemas are cut for
+	words      words // of the configuration
+	inUse      words // that the schemas are cut to; nil until the first Env
 	providers  []Provider
 	relays     []*relay
 	reattached map[string]json.RawMessage // by the user
 	localExec  bool                       // a command may run such a provisioner
 	link       string                     // to the plugin for that, once it is made
-	flight     *flight
+	changes    *changesInFlight
 	tally      *tally
 	close      func() Report
 }
@@ -106,8 +95,8 @@ func (h *Host) Open(ctx context.Context, run Run) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{folder: run.Folder, words: found.config.words, providers: found.left, tally: &tally{observe: h.observe, totals: map[Call]CallTotal{}}}
-	s.flight = newFlight(run.Patience)
+	s := &Session{folder: run.Folder, words: found.config.words, providers: found.unhosted, tally: &tally{observe: h.observe, totals: map[Call]CallTotal{}}}
+	s.changes = newChangesInFlight(run.Patience)
 	s.localExec = found.config.localExec && !run.PlanOnly
 	s.reattached, _ = run.Folder.userReattached() // after an error nothing is hosted
 	s.close = sync.OnceValue(s.shutDown)
@@ -120,11 +109,9 @@ func (h *Host) Open(ctx context.Context, run Run) (*Session, error) {
 	}
 	starting.Wait()
 	for i, prog := range found.programs {
-		provider := Provider{Address: prog.pkg.address, Version: prog.pkg.version, Executable: prog.files.executable}
-		if errs[i] != nil {
-			provider.Reason = errs[i].Error()
-		} else {
-			provider.Hosted, provider.Warm = true, relays[i].processes.warm
+		provider := prog.describe(errs[i])
+		if provider.Hosted {
+			provider.Warm = relays[i].processes.warm
 			s.relays = append(s.relays, relays[i])
 		}
 		s.providers = append(s.providers, provider)
@@ -138,18 +125,15 @@ func (h *Host) Open(ctx context.Context, run Run) (*Session, error) {
 }
 
 // cutSchemas leaves in the schemas only the types of the configuration and the state.
-func (s *Session) cutSchemas(state StateTypes) {
-	if s.state != nil && s.state.known == state.known && slices.Equal(s.state.names, state.names) {
+func (s *Session) cutSchemas(stateTypes []string) {
+	inUse := maps.Clone(s.words)
+	for _, name := range stateTypes {
+		inUse[name] = true
+	}
+	if s.inUse != nil && maps.Equal(inUse, s.inUse) {
 		return
 	}
-	s.state = &state
-	var inUse words // nil if any type may be
-	if state.known {
-		inUse = maps.Clone(s.words)
-		for _, name := range state.names {
-			inUse[name] = true
-		}
-	}
+	s.inUse = inUse
 	for _, r := range s.relays {
 		r.schemas.Store(&cutSchemas{inUse: inUse})
 	}
@@ -161,18 +145,18 @@ func (s *Session) Providers() []Provider { return slices.Clone(s.providers) }
 // Env returns the entries to append to the environment of the next command:
 // [ReattachVariable], with the user's own providers in it, and for Terraform 0.13
 // TF_DATA_DIR. There are none if nothing is hosted. Never give them to init,
-// which would install nothing.
-func (s *Session) Env(state StateTypes) ([]string, error) {
+// which would install nothing. stateTypes are those of all the state's resources and data sources.
+func (s *Session) Env(stateTypes []string) ([]string, error) {
 	if len(s.relays) == 0 {
 		return nil, nil
 	}
-	s.cutSchemas(state)
+	s.cutSchemas(stateTypes)
 	reattach, err := s.reattach()
 	if err != nil {
 		return nil, err
 	}
 	env, dataDir := []string{ReattachVariable + "=" + reattach}, s.folder.dataDir()
-	if s.folder.hasSelections() {
+	if !s.folder.Engine.HasLockFile() {
 		var hosted []string
 		for _, r := range s.relays {
 			hosted = append(hosted, r.call.Provider)
@@ -214,10 +198,10 @@ func (s *Session) reattach() (string, error) {
 
 // Interrupt lets no more changes begin, and starts the clock for Run.Patience.
 // An interrupt that reaches Terraform does the same.
-func (s *Session) Interrupt() { s.flight.interrupt() }
+func (s *Session) Interrupt() { s.changes.interrupt() }
 
 // Hurry ends that patience.
-func (s *Session) Hurry() { s.flight.hurry() }
+func (s *Session) Hurry() { s.changes.hurry() }
 
 // Kill kills the providers at once, as when the state lock is lost, and lets no
 // more start. It may be called at any time. Close must still follow.
@@ -233,7 +217,7 @@ func (s *Session) Kill() {
 func (s *Session) Close() Report { return s.close() }
 
 func (s *Session) shutDown() Report {
-	s.flight.land(func(ctx context.Context) {
+	s.changes.finish(func(ctx context.Context) {
 		for _, r := range s.relays {
 			r.processes.stop(ctx)
 		}

@@ -93,7 +93,7 @@ module "outer" {
 			labels[e.pid] = e.detail
 		}
 		// Two configurations in two runs. The refresh of 0.13 leaves one out, and so in doubt.
-		if got := len(labels); got < 4 || got > 4 && !hosted.folder.hasSelections() {
+		if got := len(labels); got < 4 || got > 4 && hosted.folder.Engine.HasLockFile() {
 			t.Errorf("%d processes were configured", got)
 		}
 		equal(t, len(hosted.events("start")), len(hosted.events("shutdown")))
@@ -237,12 +237,12 @@ func TestStreamsAndUnknownMethodsAreRelayed(t *testing.T) {
 	equal(t, codes.Unimplemented, status.Code(conn.Invoke(t.Context(), "/tfplugin6.Provider/Teleport", []byte{}, new([]byte))))
 }
 
-func TestTheSchemaIsCutOnlyWhenTheStateIsKnown(t *testing.T) {
+func TestTheSchemaIsCutToTheTypesInUse(t *testing.T) {
 	t.Parallel()
 	w, h := probeWorkspace(t, "a"), newHost(t, Options{})
 	s := w.open(h, Run{})
-	schema := func(state StateTypes) string {
-		env, err := s.Env(state)
+	schema := func(stateTypes ...string) string {
+		env, err := s.Env(stateTypes)
 		must(t, err)
 		cmd := w.command(nil, "providers", "schema", "-json")
 		cmd.Env = append(cmd.Env, env...)
@@ -250,13 +250,13 @@ func TestTheSchemaIsCutOnlyWhenTheStateIsKnown(t *testing.T) {
 		must(t, err)
 		return string(output)
 	}
-	if cut := schema(TypesInState()); !strings.Contains(cut, "probe_thing") || strings.Contains(cut, "probe_unused") {
+	if cut := schema(); !strings.Contains(cut, "probe_thing") || strings.Contains(cut, "probe_unused") {
 		t.Errorf("not cut to the type in use: %s", cut)
 	}
-	if cut := schema(TypesInState("probe_unused")); !strings.Contains(cut, "probe_unused") || strings.Contains(cut, "probe_other") {
+	if cut := schema("probe_unused"); !strings.Contains(cut, "probe_unused") || strings.Contains(cut, "probe_other") {
 		t.Errorf("not cut to the types of the configuration and the state: %s", cut)
 	}
-	equal(t, w.plain("providers", "schema", "-json"), schema(StateTypes{}))
+	equal(t, w.plain("providers", "schema", "-json"), schema("probe_other", "probe_unused", "probe_info", "probe_lease", "probe_countdown"))
 }
 
 func TestAKeptSchemaFollowsTheEnvironmentAndHeals(t *testing.T) {
@@ -421,7 +421,7 @@ func TestTheUsersOwnReattachedProviderStays(t *testing.T) {
 	t.Parallel()
 	h, debugged := newHost(t, Options{}), probeWorkspace(t, "a")
 	debugged.setenv("PROBE_VALUE=debugged")
-	own, err := debugged.open(h, Run{}).Env(StateTypes{})
+	own, err := debugged.open(h, Run{}).Env(nil)
 	must(t, err)
 
 	w := newWorkspace(t, "terraform", map[string]string{"main.tf": requireProbe + `

@@ -2,7 +2,7 @@ package providerhost
 
 import (
 	"fmt"
-	"strings"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -19,24 +19,6 @@ func (rawCodec) Unmarshal(data []byte, message any) error {
 	*message.(*[]byte) = data
 	return nil
 }
-
-// The numbers of the few fields that the host reads, equal in both protocols.
-const (
-	fieldMapKey   = 1 // of any map's entry
-	fieldMapValue = 2
-
-	fieldCheckConfig      = 1 // of ValidateProviderConfig's request, and of its answer in protocol 5
-	fieldCheckDiagnostics = 2
-	fieldConfigureConfig  = 2
-	fieldMsgpack          = 1 // of a DynamicValue
-	fieldSeverity         = 1 // of a Diagnostic
-	severityWarning       = 2
-
-	fieldSchemaBlock        = 2 // of a Schema
-	fieldBlockAttribute     = 2
-	fieldSchemaCapabilities = 6
-	fieldSchemaIsOptional   = 2 // of the capabilities
-)
 
 // field is one field of a protobuf message.
 type field struct {
@@ -79,6 +61,12 @@ func fieldOf(message []byte, number protowire.Number) (found field) {
 	return found
 }
 
+// fieldsOf returns each value of a repeated field. A malformed message has none.
+func fieldsOf(message []byte, number protowire.Number) fields {
+	all, _ := parseFields(message)
+	return slices.DeleteFunc(all, func(f field) bool { return f.number != number })
+}
+
 func (all fields) encode() []byte {
 	size := 0
 	for _, f := range all {
@@ -91,74 +79,21 @@ func (all fields) encode() []byte {
 	return message
 }
 
-// The methods that get more than a relay, by their names in protocol 6.
-const (
-	methodSchema     = "GetProviderSchema"
-	methodIdentities = "GetResourceIdentitySchemas"
-	methodCheck      = "ValidateProviderConfig"
-	methodConfigure  = "ConfigureProvider"
-	methodFunction   = "CallFunction"
-	methodStop       = "StopProvider"
-	methodRead       = "ReadResource"
-	methodPlan       = "PlanResourceChange"
-	methodApply      = "ApplyResourceChange"
-)
-
-// protocol6Names has the methods that protocol 6 renamed.
-var protocol6Names = map[string]string{
-	"GetSchema":                  methodSchema,
-	"PrepareProviderConfig":      methodCheck,
-	"Configure":                  methodConfigure,
-	"Stop":                       methodStop,
-	"ValidateResourceTypeConfig": "ValidateResourceConfig",
-	"ValidateDataSourceConfig":   "ValidateDataResourceConfig",
+func appendInteger(message []byte, number protowire.Number, value uint64) []byte {
+	return protowire.AppendVarint(protowire.AppendTag(message, number, protowire.VarintType), value)
 }
 
-// method is a gRPC method of a provider.
-type method struct {
-	path   string // as on the wire
-	name   string // in protocol 6
-	effect Effect
-	unary  bool // known to have one request and one answer
+func appendField(message []byte, number protowire.Number, value []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(message, number, protowire.BytesType), value)
 }
 
-func parseMethod(path string) method {
-	m := method{path: path, name: path[strings.LastIndex(path, "/")+1:], unary: true}
-	if renamed, ok := protocol6Names[m.name]; ok {
-		m.name = renamed
+// rewrite returns a message in which each inner message of one field has been edited.
+func rewrite(message []byte, number protowire.Number, edit func([]byte) []byte) []byte {
+	all, _ := parseFields(message)
+	for i, f := range all {
+		if f.number == number {
+			all[i].raw = appendField(nil, number, edit(slices.Clone(f.bytes)))
+		}
 	}
-	switch m.name {
-	case methodSchema, methodIdentities, methodCheck, methodFunction, methodStop, "GetMetadata", "GetFunctions",
-		"ValidateResourceConfig", "ValidateDataResourceConfig", "ValidateEphemeralResourceConfig",
-		"ValidateListResourceConfig", "ValidateActionConfig", "UpgradeResourceState", "UpgradeResourceIdentity",
-		"MoveResourceState", methodPlan, "PlanAction", "GenerateResourceConfig":
-		m.effect = NoEffect
-	case "RenewEphemeralResource", "CloseEphemeralResource":
-		// These must come before the resource's lease ends, and the change that they
-		// would wait behind may be the one that uses it.
-		m.effect = NoEffect
-	case methodConfigure, methodRead, "ReadDataSource", "ImportResourceState", "OpenEphemeralResource":
-		m.effect = Reads
-	case "ListResource":
-		m.effect, m.unary = Reads, false
-	case methodApply:
-		m.effect = Changes
-	default: // InvokeAction, and whatever is newer than this list
-		m.effect, m.unary = Changes, false
-	}
-	return m
-}
-
-func schemaPath(protocol int) string {
-	if protocol == 5 {
-		return "/tfplugin5.Provider/GetSchema"
-	}
-	return "/tfplugin6.Provider/" + methodSchema
-}
-
-func stopPath(protocol int) string {
-	if protocol == 5 {
-		return "/tfplugin5.Provider/Stop"
-	}
-	return "/tfplugin6.Provider/" + methodStop
+	return all.encode()
 }

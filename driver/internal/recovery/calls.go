@@ -12,8 +12,8 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// Kept is what an apply has asked of its hosted providers, and what they have answered.
-type Kept struct {
+// Answers is what an apply has asked of its hosted providers, and what they have answered.
+type Answers struct {
 	Moves map[string]string // where each object that it moved had been, by its new address
 	Calls []Call
 	Input *snapshot.Snapshot // that it applied; may be nil
@@ -57,44 +57,6 @@ type Diagnostic struct {
 
 // Made reports whether the call has created an object.
 func (c Call) Made() bool { return c.Action == state.Create && c.Attributes != nil }
-
-// WithCalls returns the journal that a run would have written, had Terraform seen every answer.
-func WithCalls(task Task, entries []state.JournalEntry, calls []Call) []state.JournalEntry {
-	entries, index := slices.Clone(entries), map[state.Change]int{}
-	for i, entry := range entries {
-		index[state.Change{Address: entry.Address, Action: entry.Action}] = i
-	}
-	for _, call := range calls {
-		if call.Address == "" {
-			continue
-		}
-		i, known := index[state.Change{Address: call.Address, Action: call.Action}]
-		if !known {
-			i, entries = len(entries), append(entries, state.JournalEntry{Address: call.Address, Action: call.Action})
-		}
-		entry := &entries[i]
-		entry.Sent = string(call.Planned)
-		if call.Made() {
-			entry.ID = task.Mask(object.FromJSON(call.Attributes).ID)
-		}
-		switch {
-		case call.Answered.IsZero() && entry.Step != state.StepDone && entry.Step != state.StepProvisioning:
-			entry.Step = state.StepStarted
-		case entry.Step == state.StepDone, entry.Step == state.StepErrored, call.Answered.IsZero(): // Terraform knew more
-		case slices.ContainsFunc(call.Errors, isRefusal), call.Action == state.Create && !call.Made() && len(call.Errors) == 0:
-			entry.Step = state.StepPlanned
-		case len(call.Errors) > 0:
-			entry.Step = state.StepErrored
-		case call.Made() && call.Resource.Provisioned && !call.Finished:
-			entry.Step = state.StepProvisioning
-		default:
-			entry.Step = state.StepDone
-		}
-	}
-	return entries
-}
-
-func isRefusal(d Diagnostic) bool { return d.Summary == NotSent }
 
 // Unbound returns the indexes of the creates whose objects have no address, and are not in a state.
 func Unbound(calls []Call, objects map[string]statefile.Object) (unbound []int) {

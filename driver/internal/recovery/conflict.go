@@ -65,7 +65,7 @@ func (s States) copyIsCurrent() bool {
 	return s.Copy != nil && s.Copy.Lineage == newest.Lineage && s.Copy.Serial >= newest.Serial
 }
 
-// Subject changes with all that an operator goes by in a conflict. errored is any errored.tfstate.
+// Subject is a digest that changes with any fact that an operator's choice in a conflict rests on. errored is any errored.tfstate.
 func (s States) Subject(errored []byte) string {
 	facts := []string{s.Damage, string(errored)}
 	// Any command may make an empty state, each time with another lineage.

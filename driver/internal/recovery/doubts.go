@@ -2,42 +2,12 @@ package recovery
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
 )
-
-// Progress is how far a run got.
-type Progress struct {
-	Started    bool // it began to change resources
-	Counts     state.Counts
-	Changes    []state.Change // the first of those that it finished
-	Unfinished []string       // the addresses of the rest
-}
-
-// Tally sums up a journal.
-func Tally(task Task, entries []state.JournalEntry) Progress {
-	var p Progress
-	listed := map[string]int{}
-	for _, entry := range entries {
-		p.Started = p.Started || entry.Step != state.StepPlanned
-		if entry.Step != state.StepDone {
-			p.Unfinished = append(p.Unfinished, entry.Address)
-			continue
-		}
-		p.Counts.Count(entry.Action)
-		if i, twice := listed[entry.Address]; twice {
-			p.Changes[i].Action = state.Replace
-		} else if len(p.Changes) < state.MaxChanges {
-			listed[entry.Address] = len(p.Changes)
-			p.Changes = append(p.Changes, state.Change{Address: task.Mask(entry.Address), Action: entry.Action})
-		}
-	}
-	return p
-}
 
 // isInFlight is true of a create that was sent and did not fail, and whose object the state lacks.
 func isInFlight(entry state.JournalEntry, current statefile.State) bool {
@@ -122,7 +92,7 @@ func DeadRun(task Task, journal state.Journal, current statefile.State, doubts [
 	}
 	if len(unstarted) > 0 {
 		died = died.With("%d more creates were planned, of which one may have begun in its last moment: %s",
-			len(unstarted), strings.Join(unstarted[:min(len(unstarted), state.MaxChanges)], ", "))
+			len(unstarted), joinFirst(unstarted, state.MaxChanges))
 	}
 	if journal.Omitted > 0 {
 		died = died.With("%d steps did not fit in the journal", journal.Omitted)
@@ -133,38 +103,6 @@ func DeadRun(task Task, journal state.Journal, current statefile.State, doubts [
 		Result: state.Interrupted, Error: died, Checkpoint: journal.Checkpoint,
 		Counts: done.Counts, Changes: done.Changes, InDoubt: doubts,
 	}
-}
-
-// WithEndings says what each error means for its step, in case it falls to the
-// next run to go on from the journal.
-func WithEndings(entries []state.JournalEntry, failures []*failure.Error, interrupted, killed bool) []state.JournalEntry {
-	entries = slices.Clone(entries)
-	for i, entry := range entries {
-		if entry.Step == state.StepStarted && !interrupted && !killed { // an old engine prints nothing as a call fails
-			entries[i].Step = state.StepErrored
-		}
-		if entries[i].Step != state.StepErrored {
-			continue
-		}
-		own := failuresAt(failures, entry.Address)
-		says := func(words string) bool {
-			return slices.ContainsFunc(own, func(e *failure.Error) bool { return Says(e, words) })
-		}
-		switch {
-		case says(NotSent):
-			entries[i].Step = state.StepPlanned
-		case ProviderDied(own), len(own) == 0 && ProviderDied(failures), interrupted && says("context canceled"): // the device gave no answer
-			entries[i].Step = state.StepStarted
-		default:
-			entries[i].EndedBadly = slices.ContainsFunc(own, func(e *failure.Error) bool { return e.Code.Class() != failure.Transient })
-		}
-	}
-	return entries
-}
-
-// Unanswered reports whether an update or a delete was begun and never ended. Only a refresh shows how far it got.
-func Unanswered(entries []state.JournalEntry) bool {
-	return slices.ContainsFunc(entries, func(e state.JournalEntry) bool { return e.Action != state.Create && e.Step == state.StepStarted })
 }
 
 // Settled returns the addresses that were in doubt before, and no longer are.

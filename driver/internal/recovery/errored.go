@@ -32,7 +32,7 @@ func SettleErrored(task Task, s States, e Errored, choice state.Choice) Settleme
 		return Settlement{Note: "another host has run the task since, and errored.tfstate has no object that the backend lacks", Archive: true}
 	case choice == state.Fresh:
 		return Settlement{Warning: "going on with the backend's state, as the operator chose", Archive: true}
-	case lost != nil && s.outruns(e):
+	case lost != nil && s.isAheadOf(e):
 		return Settlement{Conflict: lost.With("%s is older than that state too", e.Path)}
 	case choice == state.Restore && !e.Final.Exists():
 		return Settlement{Warning: "errored.tfstate is damaged, so it is set aside", Archive: true}
@@ -59,8 +59,8 @@ func SettleErrored(task Task, s States, e Errored, choice state.Choice) Settleme
 	return Settlement{Conflict: conflict}
 }
 
-// outruns reports whether another host has got further than the run that left the file.
-func (s States) outruns(e Errored) bool {
+// isAheadOf reports whether another host has got further than the run that left the file.
+func (s States) isAheadOf(e Errored) bool {
 	if s.Copy != nil {
 		return !s.copyIsCurrent()
 	}

@@ -58,6 +58,12 @@ func idByRule(rule string, planned Change) (string, error) {
 	return value.AsString(), nil
 }
 
+// IDByRule returns the ID that an adopt rule gives an object which exists, or "".
+func IDByRule(rule string, attributes map[string]any) string {
+	id, _ := idByRule(rule, Change{After: attributes})
+	return id
+}
+
 // pattern is how an ID follows from attributes.
 type pattern []part
 
@@ -87,7 +93,7 @@ func idBySiblings(planned Change, current statefile.State) string {
 		fitsAll := !slices.ContainsFunc(siblings, func(other map[string]any) bool { return p.fill(other) != idOf(other) })
 		hasAttribute := slices.ContainsFunc(p, func(part part) bool { return part.attribute != "" })
 		// Words in one ID may have been made by the device. In two different ones, they are a fixed part.
-		hasWords := slices.ContainsFunc(p, func(part part) bool { return strings.ContainsFunc(part.text, isWordy) })
+		hasWords := slices.ContainsFunc(p, func(part part) bool { return strings.ContainsFunc(part.text, isLetterOrDigit) })
 		if fitsAll && hasAttribute && (!hasWords || len(ids) > 1) {
 			return p.fill(planned.After)
 		}
@@ -106,7 +112,7 @@ func patternOf(sibling, planned map[string]any) (p pattern) {
 	}
 	// The longest value is tried first. Of equal ones, the name is the likeliest.
 	names := slices.SortedFunc(maps.Keys(values), func(a, b string) int {
-		return cmp.Or(cmp.Compare(len(values[b]), len(values[a])), cmp.Compare(unlikeName(a), unlikeName(b)), cmp.Compare(a, b))
+		return cmp.Or(cmp.Compare(len(values[b]), len(values[a])), cmp.Compare(nameRank(a), nameRank(b)), cmp.Compare(a, b))
 	})
 	for rest := idOf(sibling); rest != ""; {
 		if i := slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(rest, values[name]) }); i >= 0 {
@@ -118,7 +124,7 @@ func patternOf(sibling, planned map[string]any) (p pattern) {
 	return p
 }
 
-func unlikeName(attribute string) int {
+func nameRank(attribute string) int {
 	if attribute == "name" {
 		return 0
 	}
@@ -130,4 +136,4 @@ func idOf(attributes map[string]any) string {
 	return id
 }
 
-func isWordy(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }
+func isLetterOrDigit(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }

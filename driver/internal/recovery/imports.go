@@ -6,7 +6,6 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/object"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
@@ -74,15 +73,15 @@ type Import struct {
 	Sure              bool // if the object exists, it has this ID
 	Ours              bool // and Lockstep has made it, so it may differ from the plan
 
-	// These say why it was missed.
+	// These say why the import failed.
 	Absent  bool   // nothing has this ID
 	Refusal string // something has, or it could not be told
 	Lagging bool   // its API could not show it yet, which may pass
 	Later   bool   // it was found, and is left to a plan that the guards see
 }
 
-// Seeker decides which objects to look for, and whether to take what is found.
-type Seeker struct {
+// ImportFinder decides which objects to look for, and whether to take what is found.
+type ImportFinder struct {
 	Rules    map[string]string             // the task's adopt rules, by type
 	InFlight map[string]state.JournalEntry // a dead run's creates. If set, no other is sought
 	Orphans  map[string]state.Orphan       // objects that were looked for before, and may have appeared since
@@ -91,8 +90,8 @@ type Seeker struct {
 	Changed bool
 }
 
-// Seeks reports whether any create could become an import.
-func (s Seeker) Seeks() bool {
+// MayImport reports whether any create could become an import.
+func (s ImportFinder) MayImport() bool {
 	return len(s.Rules) > 0 || slices.ContainsFunc(slices.Collect(maps.Values(s.Orphans)), isSought)
 }
 
@@ -100,7 +99,7 @@ func (s Seeker) Seeks() bool {
 func isSought(o state.Orphan) bool { return o.Sure || o.InDoubt && o.Guess != "" }
 
 // Candidates returns an import for each create whose ID can be worked out, and that has not been tried.
-func (s Seeker) Candidates(changes []Change, tried []Import) (imports []Import, warnings []string) {
+func (s ImportFinder) Candidates(changes []Change, tried []Import) (imports []Import, warnings []string) {
 	skip, taken := map[string]bool{}, s.idsInState()
 	for _, i := range tried {
 		skip[i.Address] = true
@@ -127,7 +126,7 @@ func (s Seeker) Candidates(changes []Change, tried []Import) (imports []Import, 
 	return imports, warnings
 }
 
-func (s Seeker) idsInState() map[Identity]bool {
+func (s ImportFinder) idsInState() map[Identity]bool {
 	ids := map[Identity]bool{}
 	for _, o := range s.State.Objects {
 		ids[Identity{o.Type(), o.ID()}] = true
@@ -135,7 +134,7 @@ func (s Seeker) idsInState() map[Identity]bool {
 	return ids
 }
 
-func (s Seeker) importFor(create Change) (i Import, err error) {
+func (s ImportFinder) importFor(create Change) (i Import, err error) {
 	i = Import{Address: create.Address, Type: create.Type, Sure: true}
 	sent, inFlight := s.InFlight[create.Address]
 	if sent.Sent != "" { // the module, or what it reads, may give other values by now
@@ -172,7 +171,7 @@ type ImportVerdict struct {
 
 // Judge looks at a plan that has succeeded. If it is to be applied alone, with
 // no guard, it may change nothing.
-func (s Seeker) Judge(imports []Import, changes []Change, alone bool) (v ImportVerdict) {
+func (s ImportFinder) Judge(imports []Import, changes []Change, alone bool) (v ImportVerdict) {
 	planned, taken := map[string]Change{}, s.idsInState()
 	others := false
 	for _, change := range changes {
@@ -211,91 +210,23 @@ func (s Seeker) Judge(imports []Import, changes []Change, alone bool) (v ImportV
 func BlameImports(imports []Import, err error, failures []*failure.Error) (v ImportVerdict) {
 	const absent = "non-existent remote object"
 	mayPass := func(e *failure.Error) bool {
-		return e.Code.Class() == failure.Transient && e.Code != failure.EventualConsistency && !Says(e, absent)
+		return e.Code.Class() == failure.Transient && e.Code != failure.EventualConsistency && !Mentions(e, absent)
 	}
 	if len(failures) == 0 || slices.ContainsFunc(failures, mayPass) {
 		return ImportVerdict{Err: err}
 	}
 	for _, i := range imports {
 		own := slices.IndexFunc(failures, func(e *failure.Error) bool {
-			return len(imports) == 1 || e.Address == i.Address || Says(e, strconv.Quote(i.Address))
+			return len(imports) == 1 || e.Address == i.Address || Mentions(e, strconv.Quote(i.Address))
 		})
 		if own < 0 {
 			continue
 		}
-		if i.Absent = Says(failures[own], absent); !i.Absent {
+		if i.Absent = Mentions(failures[own], absent); !i.Absent {
 			i.Refusal, i.Lagging = "its import fails: "+failures[own].Message, failures[own].Code == failure.EventualConsistency
 		}
 		v.Missed = append(v.Missed, i)
 	}
 	v.Split = len(v.Missed) == 0
 	return v
-}
-
-// InFlight returns the creates that a journal shows as sent, and that the state lacks, by address.
-func InFlight(entries []state.JournalEntry, current statefile.State) map[string]state.JournalEntry {
-	creates := map[string]state.JournalEntry{}
-	for _, entry := range entries {
-		resourceType := statefile.TypeAt(entry.Address)
-		// What the others have lost is their values, which no import brings back.
-		if isInFlight(entry, current) && (statefile.OnDevice(resourceType) || resourceType == "terraform_data" && entry.ID != "") {
-			creates[entry.Address] = entry
-		}
-	}
-	return creates
-}
-
-// Confirm makes sure of the names that were missed, where others of their type were found by theirs.
-func Confirm(found, missed []Import) []Import {
-	missed = slices.Clone(missed)
-	for n, i := range missed {
-		missed[n].Sure = i.Sure || i.ByName && slices.ContainsFunc(found, func(other Import) bool { return other.ByName && other.Type == i.Type })
-	}
-	return missed
-}
-
-// AsSureAs carries over to a second search what the first has made sure of.
-func AsSureAs(first, second []Import) []Import {
-	second = slices.Clone(second)
-	for n, i := range second {
-		second[n].Sure = i.Sure || slices.ContainsFunc(first, func(was Import) bool { return was.Sure && was.Address == i.Address && was.ID == i.ID })
-	}
-	return second
-}
-
-// AfterSearch brings a journal up to date: a create whose object was adopted is
-// done but for its provisioners, and one whose object surely does not exist never reached the device.
-func AfterSearch(task Task, entries []state.JournalEntry, missed []Import, before, after statefile.State, provisioned map[string]bool) (updated []state.JournalEntry) {
-	for _, entry := range entries {
-		_, wasThere := before.Objects[entry.Address]
-		found, isThere := after.Objects[entry.Address]
-		switch n := slices.IndexFunc(missed, func(i Import) bool { return i.Address == entry.Address }); {
-		case entry.Action != state.Create:
-		case isThere && !wasThere && provisioned[found.Block] && entry.Step != state.StepDone:
-			entry.Step = state.StepProvisioning
-		case isThere && !wasThere:
-			entry = state.JournalEntry{Address: entry.Address, Action: state.Create, Step: state.StepDone}
-		case n >= 0 && missed[n].Absent && missed[n].Sure:
-			continue
-		case n >= 0 && missed[n].Later:
-			entry.ID = task.Mask(missed[n].ID)
-		}
-		updated = append(updated, entry)
-	}
-	return updated
-}
-
-// WithGuesses notes the IDs of the objects that were not imported, for the plans that follow.
-func WithGuesses(task Task, orphans map[string]state.Orphan, missed []Import, runID string, now time.Time) map[string]state.Orphan {
-	orphans = maps.Clone(orphans)
-	for _, i := range missed {
-		if _, known := orphans[i.Address]; (i.Absent || i.Later || i.Lagging) && task.Mask(i.ID) == i.ID && (known || len(orphans) < maxOrphans) {
-			orphan := state.Orphan{RunID: runID, At: now, Guess: i.ID, Sure: i.Sure}
-			if i.Later { // it exists, and only a plan that still asks for it would import it
-				orphan.ID, orphan.Sure, orphan.Ours, orphan.InDoubt = i.ID, true, i.Ours, true
-			}
-			orphans[i.Address] = orphan
-		}
-	}
-	return orphans
 }

@@ -33,28 +33,28 @@ func TestWhichIDIsLookedFor(t *testing.T) {
 	sentOtherwise := InFlight(WithCalls(web, nil, []Call{unanswered}), statefile.State{})
 	rule := func(id string) map[string]string { return map[string]string{"t": id} }
 	for name, c := range map[string]struct {
-		seeker Seeker
+		seeker ImportFinder
 		want   string // with "?" if the object could have another
 	}{
-		"a rule":                            {Seeker{Rules: rule("${zone}/${name}:${port}${tags.k}")}, "dmz/c:443v"},
-		"a rule for another type":           {Seeker{Rules: map[string]string{"other": "${name}"}}, ""},
-		"a rule over what is not known":     {Seeker{Rules: rule("${arn}")}, ""},
-		"a rule with a mistake":             {Seeker{Rules: rule("${nam}")}, `the adopt rule for t gives no ID: it has no attribute "nam"`},
-		"an ID that another address has":    {Seeker{Rules: rule("${name}"), State: siblings(t, `{"id": "c"}`)}, ""},
-		"no rule, and not in flight":        {Seeker{InFlight: map[string]state.JournalEntry{"other": {}}}, ""},
-		"the name":                          {Seeker{InFlight: inFlight}, "c?"},
-		"the journal's":                     {Seeker{InFlight: map[string]state.JournalEntry{a: {ID: "obj-1"}}}, "obj-1?"},
-		"a sibling's form":                  {Seeker{InFlight: inFlight, State: siblings(t, `{"id": "lan:a:80", "name": "a", "zone": "lan", "port": 80}`)}, "dmz:c:443"},
-		"words that two siblings share":     {Seeker{InFlight: inFlight, State: siblings(t, `{"id": "/Common/x", "name": "x"}`, `{"id": "/Common/y", "name": "y"}`)}, "/Common/c"},
-		"words in one sibling":              {Seeker{InFlight: inFlight, State: siblings(t, `{"id": "x-20300101", "name": "x"}`)}, "c?"},
-		"IDs that the device makes":         {Seeker{InFlight: inFlight, State: siblings(t, `{"id": "x-17", "name": "x"}`, `{"id": "y-18", "name": "y"}`)}, "c?"},
-		"the name that was sent":            {Seeker{InFlight: sentOtherwise}, "was-c?"},
-		"a rule over what was sent":         {Seeker{InFlight: sentOtherwise, Rules: rule("/${name}")}, "/was-c"},
-		"a form over what was sent":         {Seeker{InFlight: sentOtherwise, State: siblings(t, `{"id": "x", "name": "x"}`)}, "was-c"},
-		"a rule over other input":           {Seeker{InFlight: inFlight, Changed: true, Rules: rule("/${name}")}, "/c?"},
-		"a form over other input":           {Seeker{InFlight: inFlight, Changed: true, State: siblings(t, `{"id": "x", "name": "x"}`)}, "c?"},
-		"what was sent, whatever the input": {Seeker{InFlight: sentOtherwise, Changed: true, Rules: rule("/${name}")}, "/was-c"},
-		"one that was looked for in vain":   {Seeker{Orphans: map[string]state.Orphan{a: {Guess: "c", Sure: true}}}, "c"},
+		"a rule":                            {ImportFinder{Rules: rule("${zone}/${name}:${port}${tags.k}")}, "dmz/c:443v"},
+		"a rule for another type":           {ImportFinder{Rules: map[string]string{"other": "${name}"}}, ""},
+		"a rule over what is not known":     {ImportFinder{Rules: rule("${arn}")}, ""},
+		"a rule with a mistake":             {ImportFinder{Rules: rule("${nam}")}, `the adopt rule for t gives no ID: it has no attribute "nam"`},
+		"an ID that another address has":    {ImportFinder{Rules: rule("${name}"), State: siblings(t, `{"id": "c"}`)}, ""},
+		"no rule, and not in flight":        {ImportFinder{InFlight: map[string]state.JournalEntry{"other": {}}}, ""},
+		"the name":                          {ImportFinder{InFlight: inFlight}, "c?"},
+		"the journal's":                     {ImportFinder{InFlight: map[string]state.JournalEntry{a: {ID: "obj-1"}}}, "obj-1?"},
+		"a sibling's form":                  {ImportFinder{InFlight: inFlight, State: siblings(t, `{"id": "lan:a:80", "name": "a", "zone": "lan", "port": 80}`)}, "dmz:c:443"},
+		"words that two siblings share":     {ImportFinder{InFlight: inFlight, State: siblings(t, `{"id": "/Common/x", "name": "x"}`, `{"id": "/Common/y", "name": "y"}`)}, "/Common/c"},
+		"words in one sibling":              {ImportFinder{InFlight: inFlight, State: siblings(t, `{"id": "x-20300101", "name": "x"}`)}, "c?"},
+		"IDs that the device makes":         {ImportFinder{InFlight: inFlight, State: siblings(t, `{"id": "x-17", "name": "x"}`, `{"id": "y-18", "name": "y"}`)}, "c?"},
+		"the name that was sent":            {ImportFinder{InFlight: sentOtherwise}, "was-c?"},
+		"a rule over what was sent":         {ImportFinder{InFlight: sentOtherwise, Rules: rule("/${name}")}, "/was-c"},
+		"a form over what was sent":         {ImportFinder{InFlight: sentOtherwise, State: siblings(t, `{"id": "x", "name": "x"}`)}, "was-c"},
+		"a rule over other input":           {ImportFinder{InFlight: inFlight, Changed: true, Rules: rule("/${name}")}, "/c?"},
+		"a form over other input":           {ImportFinder{InFlight: inFlight, Changed: true, State: siblings(t, `{"id": "x", "name": "x"}`)}, "c?"},
+		"what was sent, whatever the input": {ImportFinder{InFlight: sentOtherwise, Changed: true, Rules: rule("/${name}")}, "/was-c"},
+		"one that was looked for in vain":   {ImportFinder{Orphans: map[string]state.Orphan{a: {Guess: "c", Sure: true}}}, "c"},
 	} {
 		imports, got := c.seeker.Candidates([]Change{create}, nil)
 		for _, i := range imports {
@@ -86,7 +86,7 @@ func TestWhatIsFoundIsTakenOnlyIfItStaysAndFits(t *testing.T) {
 		"not imported":                    {refusal: "the plan does not import it"},
 	} {
 		got := ""
-		for _, missed := range (Seeker{State: siblings(t, `{"id": "taken"}`)}).Judge([]Import{{Address: a, ByRule: c.byRule}}, c.changes, c.alone).Missed {
+		for _, missed := range (ImportFinder{State: siblings(t, `{"id": "taken"}`)}).Judge([]Import{{Address: a, ByRule: c.byRule}}, c.changes, c.alone).Missed {
 			got = missed.Refusal
 		}
 		testenv.Equal(t, name, got, c.refusal)

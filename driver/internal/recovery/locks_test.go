@@ -21,7 +21,7 @@ func TestALockIsReadFromTerraformsError(t *testing.T) {
 
 	for kind, want := range map[string][]bool{"s3": {true, true}, "local": {true, false}, "pg": {false, false}} {
 		e := failure.From(ExplainLock(web, config.Backend{Type: kind}, err), "")
-		testenv.Equal(t, kind+" names the holder, and force-unlock", []bool{Says(e, "me@here"), strings.Contains(e.Advice, "force-unlock")}, want)
+		testenv.Equal(t, kind+" names the holder, and force-unlock", []bool{Mentions(e, "me@here"), strings.Contains(e.Advice, "force-unlock")}, want)
 	}
 }
 

@@ -20,7 +20,7 @@ func WitnessWentBack(now, noted *state.Witness) bool {
 	return noted != nil && (now == nil || now.Stamp.Before(noted.Stamp) && !now.Matches(noted.Lineage, noted.Serial))
 }
 
-// Facts trusts this host's copy over a ledger that has gone back with the witness.
+// Facts returns what is known of the state. It trusts this host's copy over a ledger that has gone back with the witness.
 func (l Loss) Facts() States {
 	if WitnessWentBack(l.Witness, l.Noted) && l.Copy != nil && l.Copy.Lineage == l.Noted.Lineage {
 		l.Known = cmp.Or(l.Known, l.Copy)
@@ -28,8 +28,8 @@ func (l Loss) Facts() States {
 	return l.States
 }
 
-// IsConsuls reports whether a state is lost, and nothing shows that somebody has had a hand in that.
-func (l Loss) IsConsuls() bool {
+// IsLostByConsul reports whether a state is lost, and nothing shows that somebody has deleted or overwritten it.
+func (l Loss) IsLostByConsul() bool {
 	facts := l.Facts()
 	if LostState(Task{}, facts) == nil || l.Damage != "" || !l.isUntouched() {
 		return false
@@ -47,27 +47,27 @@ func (l Loss) isUntouched() bool {
 
 // CanWriteBack reports whether this host's copy may take the backend's place with no operator.
 func (l Loss) CanWriteBack() bool {
-	return l.IsConsuls() && WitnessWentBack(l.Witness, l.Noted) && l.Facts().copyIsCurrent()
+	return l.IsLostByConsul() && WitnessWentBack(l.Witness, l.Noted) && l.Facts().copyIsCurrent()
 }
 
-// Vantage is what a host can tell of the runs that others may have made since its copy.
-type Vantage struct {
+// HostView is what a host can tell of the runs that others may have made since its copy.
+type HostView struct {
 	Watched bool // it has followed the state until the loss
 	// OtherHosts means that it has ever seen another host write the state.
 	OtherHosts bool
 	InCluster  bool
-	// Fellows are the other members that it has lately known, of which some may be Absent.
-	Fellows, Absent int
+	// Peers counts the other members that it has lately known, and Absent those of them that are away.
+	Peers, Absent int
 }
 
-// IsSure reports whether no later state can have been written unknown to the host, and to the members that it can hear.
+// RulesOutLaterState reports whether no later state can have been written unknown to the host, and to the members that it can hear.
 // A member that was away, and is alone, can't tell whether others have come and gone.
-func (v Vantage) IsSure() bool {
+func (v HostView) RulesOutLaterState() bool {
 	switch {
 	case v.Watched:
 		return true
 	case v.InCluster:
-		return v.Fellows > 0 && v.Absent == 0
+		return v.Peers > 0 && v.Absent == 0
 	}
 	return !v.OtherHosts
 }

@@ -43,23 +43,23 @@ func TestOnlyWhatConsulHasLostIsWrittenBack(t *testing.T) {
 	} {
 		l := Loss{States: States{Copy: version("x", 5)}, Noted: witness("x", 5, 50)}
 		c.change(&l)
-		if l.IsConsuls() != c.consuls || l.CanWriteBack() != c.writeBack {
-			t.Errorf("%s: Consul's %t, and written back %t", name, l.IsConsuls(), l.CanWriteBack())
+		if l.IsLostByConsul() != c.consuls || l.CanWriteBack() != c.writeBack {
+			t.Errorf("%s: Consul's %t, and written back %t", name, l.IsLostByConsul(), l.CanWriteBack())
 		}
 	}
 }
 
 func TestAHostThatWasAwayIsSureOnlyIfNoOtherCanHaveRun(t *testing.T) {
-	for vantage, sure := range map[Vantage]bool{
-		{}:                                       true,
-		{OtherHosts: true}:                       false,
-		{OtherHosts: true, Watched: true}:        true,
-		{InCluster: true}:                        false,
-		{InCluster: true, Fellows: 2}:            true,
-		{InCluster: true, Fellows: 2, Absent: 1}: false,
-		{InCluster: true, Fellows: 2, Absent: 2, Watched: true}: true,
+	for vantage, sure := range map[HostView]bool{
+		{}:                                     true,
+		{OtherHosts: true}:                     false,
+		{OtherHosts: true, Watched: true}:      true,
+		{InCluster: true}:                      false,
+		{InCluster: true, Peers: 2}:            true,
+		{InCluster: true, Peers: 2, Absent: 1}: false,
+		{InCluster: true, Peers: 2, Absent: 2, Watched: true}: true,
 	} {
-		if vantage.IsSure() != sure {
+		if vantage.RulesOutLaterState() != sure {
 			t.Errorf("%+v: sure is %t", vantage, !sure)
 		}
 	}

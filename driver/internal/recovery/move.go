@@ -67,8 +67,8 @@ func (m Move) Stage(task Task) (MoveStage, *failure.Error) {
 	return NotBegun, nil
 }
 
-// LeftBehind explains a conflict that comes of a change of backend. from says where the task last ran.
-func LeftBehind(task Task, conflict *failure.Error, from string) *failure.Error {
+// ExplainBackendChange explains a conflict that comes of a change of backend. from says where the task last ran.
+func ExplainBackendChange(task Task, conflict *failure.Error, from string) *failure.Error {
 	left := failure.New(failure.StateConflict, "the task last ran with the backend %s, and this one lacks its latest state", from)
 	left.Evidence = conflict.Evidence
 	return left.Advise("Undo the change of backend, or move the states with `%s`, where OLD is the earlier configuration. "+

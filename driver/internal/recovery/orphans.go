@@ -50,7 +50,7 @@ func ExplainExisting(task Task, err error, failures []*failure.Error, orphans ma
 			continue
 		}
 		orphan := orphans[address]
-		if orphan.Sure && now.Sub(orphan.At) < leastPatience {
+		if orphan.Sure && now.Sub(orphan.At) < minVisibilityWait {
 			return settling([]string{address}, "can't be read yet") // the next attempt looks for it again
 		}
 		command := task.importCommand(address, orphan.ID)
@@ -62,7 +62,7 @@ func ExplainExisting(task Task, err error, failures []*failure.Error, orphans ma
 	return failed
 }
 
-// Imported returns the orphans that the state has gained between two runs, which a person has seen to.
+// Imported returns the orphans that the state has gained between two runs, because a person has imported them.
 func Imported(task Task, orphans map[string]state.Orphan, current statefile.State) []string {
 	return orphansIn(task, orphans, current, func(state.Orphan, statefile.Object) bool { return true })
 }

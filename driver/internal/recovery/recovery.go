@@ -7,6 +7,7 @@
 package recovery
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"regexp"
@@ -42,10 +43,7 @@ func (t Task) lockstep(command string, args ...string) string {
 }
 
 func (t Task) importCommand(address, id string) string {
-	if id == "" {
-		id = "ID"
-	}
-	return t.Command("import", address, id)
+	return t.Command("import", address, cmp.Or(id, "ID"))
 }
 
 // concerns reports whether a failure is about an address. An old engine names
@@ -62,4 +60,11 @@ func failuresAt(failures []*failure.Error, address string) []*failure.Error {
 func subjectOf(facts []string) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", facts))
 	return fmt.Sprintf("%x", sum[:8])
+}
+
+// maxNamed is how many addresses a message lists.
+const maxNamed = 20
+
+func joinFirst(addresses []string, n int) string {
+	return strings.Join(addresses[:min(len(addresses), n)], ", ")
 }

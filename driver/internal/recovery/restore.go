@@ -29,15 +29,15 @@ func (r Restored) Doubts(task Task, entries []state.JournalEntry) []state.Doubt 
 }
 
 // Restore writes a run's answers into the state that it has left. That may have any part of them already, so
-// each change goes by which generation its address has now. entries are those from WithCalls.
+// each change depends on which generation its address has now. entries are those from WithCalls.
 //
 // An address whose create was sent never keeps its old object. So where one is empty, its create is in doubt.
-func Restore(task Task, left statefile.State, kept Kept, entries []state.JournalEntry) (Restored, error) {
+func Restore(task Task, left statefile.State, kept Answers, entries []state.JournalEntry) (Restored, error) {
 	draft, err := left.Edit()
 	if err != nil {
 		return Restored{}, err
 	}
-	r := restorer{Draft: draft, task: task, marks: newMarks(task, left, kept.Calls), creates: map[string]Call{}, steps: map[state.Change]state.JournalEntry{}}
+	r := restorer{Draft: draft, task: task, marks: newSensitivity(task, left, kept.Calls), creates: map[string]Call{}, steps: map[state.Change]state.JournalEntry{}}
 	for _, entry := range entries {
 		r.steps[state.Change{Address: entry.Address, Action: entry.Action}] = entry
 	}
@@ -60,7 +60,7 @@ func Restore(task Task, left statefile.State, kept Kept, entries []state.Journal
 		}
 	}
 	for _, i := range Unbound(kept.Calls, r.Objects) {
-		r.name(kept.Calls[i], kept.Calls[i].Type, "an object of this type was created, and the state does not have it", "ADDRESS")
+		r.reportUnplaced(kept.Calls[i], kept.Calls[i].Type, "an object of this type was created, and the state does not have it", "ADDRESS")
 	}
 
 	r.result.Changed = r.Changes > 0
@@ -71,7 +71,7 @@ func Restore(task Task, left statefile.State, kept Kept, entries []state.Journal
 type restorer struct {
 	*statefile.Draft
 	task    Task
-	marks   marks
+	marks   sensitivity
 	creates map[string]Call // by address
 	steps   map[state.Change]state.JournalEntry
 	blocked map[string]bool // the blocks that nothing may be put into
@@ -125,7 +125,7 @@ func (r *restorer) create(call Call) {
 		case unchanged || call.Made() && made.ID != was.ID || !call.Made() && was.ID != "":
 			r.Move(call.Address, statefile.DeposedAt(call.Address, was.Digest[:8]))
 		default: // it could be either, as a refresh has left it
-			r.name(call, call.Address, "its replacement was created or under way; if the device has both, delete the one that the state lacks", "")
+			r.reportUnplaced(call, call.Address, "its replacement was created or under way; if the device has both, delete the one that the state lacks", "")
 			return
 		}
 		_, occupied = r.Objects[call.Address]
@@ -133,14 +133,14 @@ func (r *restorer) create(call Call) {
 	switch {
 	case !call.Made():
 	case occupied && present.ID != made.ID:
-		r.name(call, call.Address, "it was created, and the state has another object at its address", "")
+		r.reportUnplaced(call, call.Address, "it was created, and the state has another object at its address", "")
 	case !occupied && call.Resource.Provider != "" && !r.blocked[statefile.ParseAddress(call.Address).Block]: // or else it is imported
 		r.put(call)
 		r.result.Created++
 	}
 }
 
-// change is for an update or a delete.
+// change writes the answer to an update or a delete.
 func (r *restorer) change(call Call) {
 	was, create := call.Former, r.creates[call.Address]
 	place := call.Address
@@ -184,7 +184,7 @@ func (r *restorer) put(call Call) {
 	r.Put(call.Address, call.Resource.Provider, instance, func() []string { return r.marks.byValue(call) })
 }
 
-// followJournal is for an address with no answer to go by. It only takes out an object that has been deleted or replaced.
+// followJournal is for an address with no kept answer. It only takes out an object that has been deleted or replaced.
 func (r *restorer) followJournal(entry state.JournalEntry) {
 	create := r.steps[state.Change{Address: entry.Address, Action: state.Create}]
 	remove, replaces := r.steps[state.Change{Address: entry.Address, Action: state.Delete}]
@@ -205,8 +205,8 @@ func (r *restorer) followJournal(entry state.JournalEntry) {
 	}
 }
 
-// name reports an object that can't be placed. It can be imported at importAt, unless that is empty.
-func (r *restorer) name(call Call, address, reason, importAt string) {
+// reportUnplaced reports an object that can't be placed. It can be imported at importAt, unless that is empty.
+func (r *restorer) reportUnplaced(call Call, address, reason, importAt string) {
 	if !statefile.OnDevice(call.Type) {
 		return
 	}

@@ -63,7 +63,7 @@ func with(call Call, change func(*Call)) Call {
 	return call
 }
 
-func restore(t *testing.T, left statefile.State, kept Kept, journal []state.JournalEntry) (Restored, []state.Doubt) {
+func restore(t *testing.T, left statefile.State, kept Answers, journal []state.JournalEntry) (Restored, []state.Doubt) {
 	entries := WithCalls(web, journal, kept.Calls)
 	restored, err := Restore(web, left, kept, entries)
 	testenv.Must(t, err)
@@ -104,9 +104,9 @@ func TestARunIsRestoredFromAnyOfItsCheckpointsWhateverItsIDs(t *testing.T) {
 		} {
 			for _, checkpoint := range c.checkpoints {
 				what := fmt.Sprintf("%s, from %q", name, checkpoint)
-				restored, doubts := restore(t, generations(t, checkpoint), Kept{Calls: c.calls}, nil)
+				restored, doubts := restore(t, generations(t, checkpoint), Answers{Calls: c.calls}, nil)
 				testenv.Equal(t, what, fmt.Sprint(wordsOf(restored.State), ", ", len(doubts)), fmt.Sprint(c.want, ", ", c.doubts))
-				again, _ := restore(t, restored.State, Kept{Calls: c.calls}, nil)
+				again, _ := restore(t, restored.State, Answers{Calls: c.calls}, nil)
 				testenv.Equal(t, what+", again", again.Changed, false)
 			}
 		}
@@ -122,7 +122,7 @@ func TestAnAnswerThatCannotBePlacedIsNamedWithItsID(t *testing.T) {
 		"it has no address":              {with(answered(state.Create, "", "x"), func(c *Call) { c.Address = "" }), "other", "t x"},
 		"its provider is not known":      {with(answered(state.Create, "", "2/x"), func(c *Call) { c.Resource.Provider = "" }), "", a + " 2"},
 	} {
-		restored, doubts := restore(t, generations(t, c.left), Kept{Calls: []Call{c.call}}, nil)
+		restored, doubts := restore(t, generations(t, c.left), Answers{Calls: []Call{c.call}}, nil)
 		testenv.Equal(t, name, fmt.Sprint(restored.Changed, len(doubts), " ", doubts[0].Address, " ", doubts[0].ID), "false 1 "+c.want)
 	}
 }
@@ -147,7 +147,7 @@ func TestWithNoAnswersTheJournalSaysWhichObjectIsTheOldOne(t *testing.T) {
 		"create_before_destroy, failed": {slices.Concat(kept, create(state.StepErrored, "")), "1/old", "1/old", 0},
 		"made again after drift":        {create(state.StepStarted, ""), "1/old", "", 1},
 	} {
-		restored, doubts := restore(t, generations(t, c.left), Kept{}, c.journal)
+		restored, doubts := restore(t, generations(t, c.left), Answers{}, c.journal)
 		testenv.Equal(t, name, fmt.Sprint(wordsOf(restored.State), ", ", len(doubts)), fmt.Sprint(c.want, ", ", c.doubts))
 	}
 }
@@ -160,7 +160,7 @@ func TestASecretFromTheStateStaysMarkedInAnAnswer(t *testing.T) {
 	    "sensitive_attributes": [[{"type": "get_attr", "value": "users"}, {"type": "index", "value": {"value": 0, "type": "number"}}, {"type": "get_attr", "value": "keys"}]]}]}]}`))
 	testenv.Must(t, err)
 	for name, marked := range map[string]bool{"hunter2": true, "open-sesame": true, "admin": false, "none": false} {
-		restored, _ := restore(t, left, Kept{Calls: []Call{answered(state.Create, "", "1/"+name)}}, nil)
+		restored, _ := restore(t, left, Answers{Calls: []Call{answered(state.Create, "", "1/"+name)}}, nil)
 		testenv.Equal(t, name, strings.Contains(string(restored.State.Raw), `[[{"type":"get_attr","value":"name"}]]`), marked)
 	}
 }
@@ -185,7 +185,7 @@ func TestWhatTheModuleComputesFromASecretIsMarked(t *testing.T) {
 		"from what is no secret": {reading("module.m.p.p", "id"), false},
 	} {
 		create := with(answered(state.Create, "", "1/encoded"), func(call *Call) { call.Origins = map[string]tfmodule.Origin{"name": c.origin} })
-		restored, _ := restore(t, left, Kept{Calls: []Call{password, create}}, nil)
+		restored, _ := restore(t, left, Answers{Calls: []Call{password, create}}, nil)
 		attributes, _ := restored.State.Marks()
 		testenv.Equal(t, name, attributes["module.m.t.n.name"], c.marked)
 	}
@@ -273,9 +273,9 @@ func TestWhatHasNoDeviceIsMadeAgainAndSaysSo(t *testing.T) {
 }
 
 func TestADeposedObjectIsSetAsideAndPutBack(t *testing.T) {
-	aside, err := SetAside(generations(t, "~1/old"), map[string]state.JournalEntry{a: {}})
+	aside, err := HideDeposed(generations(t, "~1/old"), map[string]state.JournalEntry{a: {}})
 	testenv.Must(t, err)
-	back, err := PutBack(aside)
+	back, err := UnhideDeposed(aside)
 	testenv.Must(t, err)
 	testenv.Equal(t, "deposed at its address", []int{len(aside.Deposed()[a]), len(aside.Objects), len(back.Deposed()[a])}, []int{0, 1, 1})
 }

@@ -15,7 +15,7 @@ type Applied struct {
 	Entries       []state.JournalEntry
 	Before, After statefile.State
 
-	Hosted bool // its providers are, so that each read of a new object waits for it
+	Hosted bool // its providers are hosted, so that each read of a new object waits for it
 	// Shown is when the run's own objects are readable at the latest, and HiddenUntil when those of earlier runs are.
 	Shown, HiddenUntil time.Time
 }
@@ -38,12 +38,12 @@ func (a Applied) changed() map[string]bool {
 }
 
 // Suspects lists what must be read before the run is a success.
-func (a Applied) Suspects(owed state.FollowUp) (suspects []string) {
-	touched, created, adopted, found := setOf(owed.Touched), setOf(owed.Created), setOf(owed.Adopted), setOf(owed.Found)
+func (a Applied) Suspects(followUp state.FollowUp) (suspects []string) {
+	touched, created, adopted, found := setOf(followUp.Touched), setOf(followUp.Created), setOf(followUp.Adopted), setOf(followUp.Found)
 	for address, o := range a.After.Objects {
-		exposed := owed.Destroyed || adopted[address]
+		exposed := followUp.Destroyed || adopted[address]
 		if created[address] {
-			exposed = owed.Raced
+			exposed = followUp.Raced
 		}
 		if touched[address] || exposed && !found[address] && statefile.OnDevice(o.Type()) {
 			suspects = append(suspects, address)
@@ -55,18 +55,18 @@ func (a Applied) Suspects(owed state.FollowUp) (suspects []string) {
 
 // Found returns the objects that need no further read, after a plan that has failed.
 // That has read some, and has planned a change to some.
-func (a Applied) Found(owed state.FollowUp, read, planned []string) []string {
+func (a Applied) Found(followUp state.FollowUp, read, planned []string) []string {
 	differs := setOf(planned)
-	return sorted.Set(owed.Found, slices.DeleteFunc(slices.Clone(read), func(address string) bool { return differs[address] }))
+	return sorted.Set(followUp.Found, slices.DeleteFunc(slices.Clone(read), func(address string) bool { return differs[address] }))
 }
 
-// Unconverged goes by a plan that has read the suspects again. It returns those that
+// Unconverged judges a plan that has read the suspects again. It returns those that
 // are not on the device, which may be for lag, and those that differ there.
 //
 // A change that is planned anew right after it was made is mostly one that always is, as
 // with timestamp(). It counts only if the read has found drift, and then once in a run.
-func (a Applied) Unconverged(owed state.FollowUp, suspects []string, planned map[string]state.Action, drifted map[string]bool) (missing, differing []string) {
-	changed, touched, mending := a.changed(), setOf(owed.Touched), setOf(owed.FoundWrong)
+func (a Applied) Unconverged(followUp state.FollowUp, suspects []string, planned map[string]state.Action, drifted map[string]bool) (missing, differing []string) {
+	changed, touched, mending := a.changed(), setOf(followUp.Touched), setOf(followUp.FoundWrong)
 	for _, address := range suspects {
 		switch action := planned[address]; {
 		case action == "":
@@ -77,11 +77,6 @@ func (a Applied) Unconverged(owed state.FollowUp, suspects []string, planned map
 		}
 	}
 	return missing, differing
-}
-
-// Mending returns all that a run has found wrong so far.
-func Mending(owed state.FollowUp, wrong []string) []string {
-	return sorted.Set(owed.FoundWrong, wrong)
 }
 
 // TwinsOfDestroyed has the objects that remain, and differ only in their IDs from one that is gone.
@@ -110,8 +105,8 @@ func (a Applied) isGone(address string) bool {
 
 // MayBeHiddenUntil returns until when some missing objects may only be late. A repair before
 // that could make one twice. One whose twin was destroyed has gone with that.
-func (a Applied) MayBeHiddenUntil(owed state.FollowUp, missing []string, twins map[string]bool) (until time.Time) {
-	created := setOf(owed.Created)
+func (a Applied) MayBeHiddenUntil(followUp state.FollowUp, missing []string, twins map[string]bool) (until time.Time) {
+	created := setOf(followUp.Created)
 	for _, address := range missing {
 		shown := a.HiddenUntil
 		switch {

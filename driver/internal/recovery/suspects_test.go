@@ -43,7 +43,7 @@ func TestWhatADestroyLeavesToBeRead(t *testing.T) {
 		"less what has been found":         {before: state.FollowUp{Destroyed: true, Found: []string{"t.old"}}, want: "t.new"},
 		"all again, after another destroy": {before: state.FollowUp{Destroyed: true, Found: []string{"t.old"}}, attempt: Attempt{Entries: entries{destroy}}, want: "t.new t.old"},
 	} {
-		testenv.Equal(t, name, strings.Join(Applied{After: after}.Suspects(Owe(c.before, c.attempt)), " "), c.want)
+		testenv.Equal(t, name, strings.Join(Applied{After: after}.Suspects(NextFollowUp(c.before, c.attempt)), " "), c.want)
 	}
 }
 

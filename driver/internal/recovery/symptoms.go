@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // These are the faults that show only in the wording of Terraform's errors.
@@ -22,12 +23,12 @@ var (
 // NotSent is in the error of each call that the provider host has refused.
 const NotSent = "the call was not made"
 
-// Says reports whether a failure has some words in it.
-func Says(e *failure.Error, words string) bool { return strings.Contains(flatten(e), words) }
+// Mentions reports whether a failure has some words in it.
+func Mentions(e *failure.Error, words string) bool { return strings.Contains(Flatten(e), words) }
 
 // ProviderDied reports whether Terraform lost a provider in the middle of a call.
 func ProviderDied(failures []*failure.Error) bool {
-	return slices.ContainsFunc(failures, func(e *failure.Error) bool { return noAnswer.MatchString(flatten(e)) })
+	return slices.ContainsFunc(failures, func(e *failure.Error) bool { return noAnswer.MatchString(Flatten(e)) })
 }
 
 var dataSource = regexp.MustCompile(`^(?:module\.[\w-]+(?:\[.*\])?\.)*data\.`)
@@ -38,31 +39,62 @@ func OnlyDataFailed(failures []*failure.Error) bool {
 }
 
 // NoSuchAction reports whether Terraform does not know the action that it was to invoke.
-func NoSuchAction(err error) bool { return noSuchAction.MatchString(flatten(err)) }
+func NoSuchAction(err error) bool { return noSuchAction.MatchString(Flatten(err)) }
 
 // NeedsInit reports whether an error shows that a skipped init was needed.
-func NeedsInit(err error) bool { return wantsInit.MatchString(flatten(err)) }
+func NeedsInit(err error) bool { return wantsInit.MatchString(Flatten(err)) }
 
-// Outdated returns the providers on which an init failed because the
+// OutdatedProviders returns the providers on which an init failed because the
 // configuration no longer allows the version in the lock file.
-func Outdated(err error) (addresses []string) {
-	for _, match := range outdatedLock.FindAllStringSubmatch(flatten(err), -1) {
+func OutdatedProviders(err error) (addresses []string) {
+	for _, match := range outdatedLock.FindAllStringSubmatch(Flatten(err), -1) {
 		addresses = append(addresses, match[1])
 	}
 	return addresses
 }
 
 // LeftLock reports whether Terraform failed to release the backend's lock.
-func LeftLock(err error) bool { return unlockFailed.MatchString(flatten(err)) }
+func LeftLock(err error) bool { return unlockFailed.MatchString(Flatten(err)) }
 
 // SaysUnlockFailed is LeftLock for what Terraform has printed.
 func SaysUnlockFailed(text string) bool { return unlockFailed.MatchString(text) }
 
-// flatten puts a failure on one line, undoing Terraform's wrapping.
-func flatten(err error) string {
+// Flatten puts a failure on one line, undoing Terraform's wrapping.
+func Flatten(err error) string {
 	if err == nil {
 		return ""
 	}
 	e := failure.From(err, failure.HostError)
 	return strings.Join(strings.Fields(e.Message+" "+strings.Join(e.Evidence, " ")), " ")
+}
+
+// ExplainOrder names the cause of a destroy that was refused while an update waited
+// for it. Terraform destroys a member before it updates the group that lists it.
+func ExplainOrder(err error, entries []state.JournalEntry) error {
+	failed := failure.From(err, failure.HostError)
+	if failed == nil || failed.Code != failure.EventualConsistency && failed.Code != failure.ApplyFailed {
+		return err
+	}
+	refused := slices.ContainsFunc(entries, func(e state.JournalEntry) bool {
+		return e.Action == state.Delete && e.Step == state.StepErrored && (failed.Address == "" || concerns(failed, e.Address))
+	})
+	waiting := slices.IndexFunc(entries, func(e state.JournalEntry) bool { return e.Action == state.Update && e.Step == state.StepPlanned })
+	if !refused || waiting < 0 {
+		return err
+	}
+	failed = failed.With("the update of %s waits for that destroy", entries[waiting].Address)
+	failed.Code = failure.ApplyFailed // it may sound like lag, and is none
+	return failed.Advise("If that still refers to the object, no retry can help. Give the object's resource `lifecycle { create_before_destroy = true }`. " +
+		"That counts only for objects that were applied with it, so take this one out of its group on the device.")
+}
+
+var unavailableVersion = regexp.MustCompile(`previously-selected version (\S+|of a provider) is no longer available`)
+
+// ExplainVersion says how to move on, if init can't get a version that the task keeps.
+func ExplainVersion(task Task, err error) error {
+	if !unavailableVersion.MatchString(Flatten(err)) {
+		return err
+	}
+	return failure.From(err, failure.HostError).
+		Advise("The task keeps the provider versions of its last run. Make that version available here, or move to the newest with: %s", task.Command("init", "-upgrade"))
 }

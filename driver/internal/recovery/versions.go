@@ -1,11 +1,6 @@
 package recovery
 
-import (
-	"maps"
-	"regexp"
-
-	"github.com/lockstep-sync/lockstep/internal/failure"
-)
+import "maps"
 
 // ProviderVersions returns the version of each provider that a folder is to
 // have. inFolder is what its lock file says, lastRun what the task last ran with
@@ -20,15 +15,4 @@ func ProviderVersions(inFolder, agreed, lastRun map[string]string) map[string]st
 		}
 	}
 	return wanted
-}
-
-var unavailableVersion = regexp.MustCompile(`previously-selected version (\S+|of a provider) is no longer available`)
-
-// ExplainVersion says how to move on, if init can't get a version that the task keeps.
-func ExplainVersion(task Task, err error) error {
-	if !unavailableVersion.MatchString(flatten(err)) {
-		return err
-	}
-	return failure.From(err, failure.HostError).
-		Advise("The task keeps the provider versions of its last run. Make that version available here, or move to the newest with: %s", task.Command("init", "-upgrade"))
 }

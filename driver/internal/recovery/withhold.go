@@ -13,7 +13,7 @@ import (
 )
 
 // A create that was sent, and whose object can be neither found nor ruled out, is not sent again until an operator says so.
-// The question stands until then, or until the state has an object at its address, whatever the module asks for.
+// The question stays open until then, or until the state has an object at its address, whatever the module asks for.
 
 // WithDoubts marks the creates of a dead run that a search has not settled.
 func WithDoubts(orphans map[string]state.Orphan, run FailedRun) map[string]state.Orphan {
@@ -32,7 +32,7 @@ func WithDoubts(orphans map[string]state.Orphan, run FailedRun) map[string]state
 	return orphans
 }
 
-// WithoutDoubts follows an operator's approval.
+// WithoutDoubts returns the orphans with none in doubt, after an operator's approval.
 func WithoutDoubts(orphans map[string]state.Orphan) map[string]state.Orphan {
 	orphans = maps.Clone(orphans)
 	for address, orphan := range orphans {
@@ -42,7 +42,7 @@ func WithoutDoubts(orphans map[string]state.Orphan) map[string]state.Orphan {
 	return orphans
 }
 
-// InDoubt returns the addresses of such creates, sorted.
+// InDoubt returns the addresses of the creates in doubt, sorted.
 func InDoubt(orphans map[string]state.Orphan, current statefile.State) []string {
 	return slices.Sorted(maps.Keys(KeepDoubts(orphans, current)))
 }
@@ -59,7 +59,6 @@ func KeepDoubts(orphans map[string]state.Orphan, current statefile.State) map[st
 
 // AskAboutDoubts returns the question about the creates in doubt, or nil if there are none.
 func AskAboutDoubts(task Task, orphans map[string]state.Orphan, current statefile.State) *failure.Error {
-	const named = 20
 	addresses := InDoubt(orphans, current)
 	if len(addresses) == 0 {
 		return nil
@@ -77,7 +76,7 @@ func AskAboutDoubts(task Task, orphans map[string]state.Orphan, current statefil
 		if len(deposed[address]) > 0 {
 			remedy = "a replacement can't be imported, so delete the new object if it exists"
 		}
-		if i < named {
+		if i < maxNamed {
 			question = question.With("run %s was creating %s at %s: %s", orphan.RunID, address, orphan.At.UTC().Format(time.RFC3339), remedy)
 		}
 	}

@@ -6,74 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
-
-	"github.com/hashicorp/hcl/v2"
-	"github.com/hashicorp/hcl/v2/hclsyntax"
-	"github.com/zclconf/go-cty/cty"
 )
-
-const deposedMark = " (deposed "
-
-// DeposedAt is the key in Objects of an old object that a replacement has pushed aside.
-func DeposedAt(address, key string) string { return address + deposedMark + key + ")" }
-
-// CutDeposed undoes DeposedAt. The key of a current object is empty.
-func CutDeposed(place string) (address, key string) {
-	if i := strings.LastIndex(place, deposedMark); i >= 0 && strings.HasSuffix(place, ")") {
-		return place[:i], place[i+len(deposedMark) : len(place)-1]
-	}
-	return place, ""
-}
-
-// Deposed returns the keys in Objects of the deposed objects, by their addresses.
-func (s State) Deposed() map[string][]string {
-	places := map[string][]string{}
-	for place := range s.Objects {
-		if address, key := CutDeposed(place); key != "" {
-			places[address] = append(places[address], place)
-		}
-	}
-	return places
-}
-
-// Address is that of an instance, taken apart.
-type Address struct {
-	Module, Type, Name string
-	Key                any    // a string, a float64 or nil
-	Block              string // the address with no key of any module or of its own
-}
-
-// ParseAddress returns the zero value for what is not a managed resource's address.
-func ParseAddress(text string) (a Address) {
-	steps, problems := hclsyntax.ParseTraversalAbs([]byte(text), "", hcl.InitialPos)
-	var names []string
-	var starts []int
-	for _, step := range steps {
-		switch a.Key = nil; step := step.(type) {
-		case hcl.TraverseRoot:
-			names, starts = append(names, step.Name), append(starts, 0)
-		case hcl.TraverseAttr:
-			names, starts = append(names, step.Name), append(starts, step.SrcRange.Start.Byte)
-		case hcl.TraverseIndex:
-			if step.Key.Type() == cty.String {
-				a.Key = step.Key.AsString()
-			} else {
-				a.Key, _ = step.Key.AsBigFloat().Float64()
-			}
-		}
-	}
-	n := len(names)
-	if problems.HasErrors() || n < 2 || n%2 != 0 {
-		return Address{}
-	}
-	a.Module, a.Type, a.Name, a.Block = text[:starts[n-2]], names[n-2], names[n-1], strings.Join(names, ".")
-	return a
-}
-
-func (a Address) resource() string { return strings.TrimPrefix(a.Module+"."+a.Type+"."+a.Name, ".") }
-
-func (a Address) String() string { return a.resource() + indexOf(a.Key) }
 
 // Instance is what a state keeps of an object, under the state's own names.
 type Instance struct {
@@ -154,13 +87,6 @@ func decodeList(text json.RawMessage, into *[]fields) error {
 		return nil
 	}
 	return json.Unmarshal(text, into)
-}
-
-func placeOf(address, deposed string) string {
-	if deposed == "" {
-		return address
-	}
-	return DeposedAt(address, deposed)
 }
 
 // Remove forgets an object.

@@ -9,7 +9,7 @@ import (
 // provider lacks. So no engine plans with it, whoever runs that, and `state rm` undoes it. It is a stored format.
 const (
 	movedType = "lockstep_state_was_moved"
-	// MovedAddress is that of the mark.
+	// MovedAddress is the address of that object, the mark.
 	MovedAddress = movedType + ".mark"
 )
 

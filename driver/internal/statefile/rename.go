@@ -4,16 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"iter"
-	"strings"
 )
-
-// InModule returns an address with its top module renamed.
-func InModule(address, from, to string) string {
-	if rest, found := strings.CutPrefix(address+".", "module."+from+"."); found {
-		return strings.TrimSuffix("module."+to+"."+rest, ".")
-	}
-	return address
-}
 
 // WithModule returns the state with its top module renamed. No attribute is touched.
 func (s State) WithModule(from, to string) (State, error) {

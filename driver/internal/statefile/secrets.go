@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 )
 
 // markedPath leads to a value that Terraform has marked as sensitive.
@@ -60,8 +62,7 @@ func (s State) Marks() (attributes map[string]bool, secrets []string) {
 			}
 		}
 	}
-	slices.Sort(secrets)
-	return attributes, slices.Compact(secrets)
+	return attributes, sorted.Set(secrets)
 }
 
 // valueIn stops at a step that leads nowhere, as one into a dynamic value does, and returns all that is there.

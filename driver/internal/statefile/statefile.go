@@ -4,17 +4,16 @@ package statefile
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/google/uuid"
 
 	"github.com/lockstep-sync/lockstep/internal/gzipped"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 )
 
 // State is a Terraform state. The zero value is a state that does not exist.
@@ -64,6 +63,25 @@ func (s State) ForDisk() []byte {
 		return s.Envelope
 	}
 	return s.Raw
+}
+
+// Deposed returns the keys in Objects of the deposed objects, by their addresses.
+func (s State) Deposed() map[string][]string {
+	places := map[string][]string{}
+	for place := range s.Objects {
+		if address, key := CutDeposed(place); key != "" {
+			places[address] = append(places[address], place)
+		}
+	}
+	return places
+}
+
+// ConfiguredInModule reports whether the provider of a type of resource has its block in a module, and not in the root.
+func (s State) ConfiguredInModule(resourceType string) bool {
+	type resource struct{ Type, Provider string }
+	var file struct{ Resources []resource }
+	_ = json.Unmarshal(s.Raw, &file) // it has been read before
+	return slices.ContainsFunc(file.Resources, func(r resource) bool { return r.Type == resourceType && strings.HasPrefix(r.Provider, "module.") })
 }
 
 // Empty returns the JSON of a new state with no objects. outputs is a JSON object.
@@ -116,38 +134,8 @@ func Parse(stored []byte) (State, error) {
 			s.Objects[address] = Object{Block: block, Tainted: instance.Status == "tainted" && instance.Deposed == "", Attributes: instance.Attributes}
 		}
 	}
-	slices.Sort(s.Types)
-	s.Types = slices.Compact(s.Types)
+	s.Types = sorted.Set(s.Types)
 	return s, nil
-}
-
-// indexOf spells an instance's key as Terraform does in an address.
-func indexOf(key any) string {
-	switch key := key.(type) {
-	case string:
-		return "[" + quote(key) + "]"
-	case float64:
-		return fmt.Sprintf("[%d]", int(key))
-	}
-	return ""
-}
-
-var escapeKey = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`, "\t", `\t`, "${", "$${", "%{", "%%{")
-
-// quote has Terraform's own escapes for a key, which are neither Go's nor hcltext's.
-func quote(key string) string {
-	var out strings.Builder
-	for _, r := range escapeKey.Replace(key) {
-		switch {
-		case unicode.IsPrint(r):
-			out.WriteRune(r)
-		case r > 0xffff:
-			fmt.Fprintf(&out, `\U%08x`, r)
-		default:
-			fmt.Fprintf(&out, `\u%04x`, r)
-		}
-	}
-	return `"` + out.String() + `"`
 }
 
 // SameJSON ignores layout. Absent is the same only as absent.
@@ -169,36 +157,7 @@ func (s State) SameObjects(other State) bool {
 	return len(s.Objects) == len(other.Objects)
 }
 
-// SameOutputs takes no outputs for none.
+// SameOutputs reports whether two states have equal outputs. Absent, null and empty ones count as equal.
 func (s State) SameOutputs(other State) bool {
 	return len(s.Outputs) <= len("null") && len(other.Outputs) <= len("null") || SameJSON(s.Outputs, other.Outputs)
-}
-
-// ErrNoKey means that there is no state that holds a key.
-var ErrNoKey = errors.New("it is not there")
-
-// keyOutputs are those of a state that holds a key.
-type keyOutputs struct {
-	Key struct {
-		Value     []byte `json:"value"`
-		Type      string `json:"type"`
-		Sensitive bool   `json:"sensitive"`
-	} `json:"key"`
-}
-
-// WithKey returns a state that holds only a key, which is then as hard to read as any state.
-func WithKey(key []byte) []byte {
-	var outputs keyOutputs
-	outputs.Key.Value, outputs.Key.Type, outputs.Key.Sensitive = key, "string", true
-	text, _ := json.Marshal(outputs) // bytes always encode
-	return Empty(string(text))
-}
-
-// Key undoes WithKey.
-func (s State) Key() ([]byte, error) {
-	var outputs keyOutputs
-	if json.Unmarshal(s.Outputs, &outputs) != nil || outputs.Key.Value == nil {
-		return nil, ErrNoKey
-	}
-	return outputs.Key.Value, nil
 }

@@ -3,7 +3,6 @@ package statefile
 import (
 	"encoding/json"
 	"hash/maphash"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -12,17 +11,6 @@ import (
 func OnDevice(resourceType string) bool {
 	provider, _, _ := strings.Cut(resourceType, "_")
 	return !slices.Contains([]string{"terraform", "null", "random", "time", "tls"}, provider)
-}
-
-// resourceOf matches an address up to its resource's name. A key is a number, or is quoted.
-var resourceOf = regexp.MustCompile(`^(?:module\.[^.\[]+(?:\[(?:\d+|"(?:[^"\\]|\\.)*")\])?\.)*([^.]+)\.`)
-
-// TypeAt returns the type of the resource at an address.
-func TypeAt(address string) string {
-	if match := resourceOf.FindStringSubmatch(address); match != nil {
-		return match[1]
-	}
-	return ""
 }
 
 // Twins returns the addresses of the objects that differ only in their IDs, in sorted

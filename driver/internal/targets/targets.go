@@ -14,12 +14,13 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
 const (
-	// most keeps the command line short.
-	most = 500
+	// maxTargets keeps the command line short.
+	maxTargets = 500
 	// fewObjects is as many as Terraform reads at once.
 	fewObjects = 10
 )
@@ -96,8 +97,8 @@ func (c Change) complete(targets []string) []string {
 			targets = append(targets, slices.Min(objects))
 		}
 	}
-	targets = slices.Compact(slices.Sorted(slices.Values(targets)))
-	if len(targets) == 0 || len(targets) > most {
+	targets = sorted.Set(targets)
+	if len(targets) == 0 || len(targets) > maxTargets {
 		return nil
 	}
 	reads := 0
@@ -110,9 +111,9 @@ func (c Change) complete(targets []string) []string {
 	return targets
 }
 
-// Strands reports whether a plan that keeps to some targets takes away an object that one outside them is built on,
+// HidesDependents reports whether a plan that keeps to some targets takes away an object that one outside them is built on,
 // as when a lookup or a change by hand has a zone replaced. Only a whole plan shows all that goes with it.
-func Strands(targets []string, planned map[string]state.Action, resources map[string]tfmodule.Resource, current statefile.State) bool {
+func HidesDependents(targets []string, planned map[string]state.Action, resources map[string]tfmodule.Resource, current statefile.State) bool {
 	lost := map[string]bool{}
 	for address, action := range planned {
 		if action == state.Replace || action == state.Delete && !slices.Contains(targets, address) {

@@ -126,6 +126,6 @@ func TestAPlanThatStrandsOtherObjects(t *testing.T) {
 		"a replacement":                  {state.Replace, []string{host}, true},
 		"a replacement with all that go": {state.Replace, []string{host, rules}, false},
 	} {
-		testenv.Equal(t, name, Strands(test.targets, map[string]state.Action{host: test.action}, resources, c.State), test.want)
+		testenv.Equal(t, name, HidesDependents(test.targets, map[string]state.Action{host: test.action}, resources, c.State), test.want)
 	}
 }

@@ -17,23 +17,18 @@ type Origin struct {
 	Attributes []string `json:"attributes,omitempty"` // the names that it looks up, perhaps in those
 }
 
-// In a graph of values, these stand beside the addresses.
+// In a graph of values, these are nodes too, besides the addresses.
 const (
 	markedNode    = "sensitive()"
 	attributeLead = "."
 )
 
-// Origins returns those of each managed resource's arguments and nested blocks, by its address with no keys.
+// Origins returns the origins of each managed resource's arguments and nested blocks, by its address with no keys.
 // It leaves out the arguments that can't be sensitive.
 func (t Tree) Origins() map[string]map[string]Origin {
-	values, isBlock := graph{}, map[string]bool{}
+	values, blocks := graph{}, t.Blocks("resource", "data")
 	for key, module := range t.Modules {
 		values.addValues(prefixOf(key), module)
-		for kind, lead := range map[string]string{"resource": "", "data": "data."} {
-			for _, block := range module.Blocks(kind, "type", "name") {
-				isBlock[prefixOf(key)+lead+strings.Join(block.Labels, ".")] = true
-			}
-		}
 	}
 	origins := map[string]map[string]Origin{}
 	for key, module := range t.Modules {
@@ -42,7 +37,7 @@ func (t Tree) Origins() map[string]map[string]Origin {
 			for name, used := range arguments(prefixOf(key), block.Body) {
 				node := address + " " + name
 				values[node] = append(values[node], used...) // a file may override another
-				if origin := originOf(values.reachedFrom(node), isBlock); origin.Marked || len(origin.Blocks) > 0 {
+				if origin := originOf(values.reachedFrom(node), blocks); origin.Marked || len(origin.Blocks) > 0 {
 					if origins[address] == nil {
 						origins[address] = map[string]Origin{}
 					}
@@ -54,12 +49,12 @@ func (t Tree) Origins() map[string]map[string]Origin {
 	return origins
 }
 
-func originOf(reached []string, isBlock map[string]bool) (origin Origin) {
+func originOf(reached []string, blocks map[string]hcl.Blocks) (origin Origin) {
 	if slices.Contains(reached, markedNode) {
 		return Origin{Marked: true}
 	}
 	for _, node := range reached {
-		if isBlock[node] {
+		if blocks[node] != nil {
 			origin.Blocks = append(origin.Blocks, node)
 		} else if name, isAttribute := strings.CutPrefix(node, attributeLead); isAttribute {
 			origin.Attributes = append(origin.Attributes, name)

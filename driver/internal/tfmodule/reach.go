@@ -16,10 +16,10 @@ import (
 type Reach struct {
 	// PerInstance has the resources of which each object is made from one key's instances, and from no other.
 	PerInstance map[string]KeyRule
-	// Shared are the other parts that go by the instances, a data source or the clock, and the
+	// Shared are the other parts that depend on the instances, a data source or the clock, and the
 	// data sources themselves: one that nothing refers to is there to commit, or to refuse a plan.
 	Shared []string
-	// Stamped go by the clock, so a check can't tell whether they follow from the drift that it has found.
+	// Stamped are the parts that depend on the clock, so a check can't tell whether they follow from the drift that it has found.
 	Stamped []string
 	// Validates means that a variable or an output has a condition on the instances, which targets may leave out.
 	Validates bool
@@ -34,7 +34,7 @@ type Reach struct {
 // KeyRule gives the for_each key that an entry of the services variable has, if it has one.
 type KeyRule func(key string, instance cty.Value) (_ string, known bool)
 
-// Reach is for the root module's call of some name. It is not known if a file can't be read, or a provider goes by the instances.
+// Reach analyses the module that the root calls by some name. It is not known if a file can't be read, or a provider depends on the instances.
 func (t Tree) Reach(call string) (r Reach, known bool) {
 	g, prefix := t.graph(), prefixOf(call)
 	services := prefix + "var.services"
@@ -57,7 +57,7 @@ func (t Tree) Reach(call string) (r Reach, known bool) {
 		}
 	}
 
-	resources := t.resourceBlocks()
+	resources := t.Blocks("resource")
 	for address, blocks := range resources {
 		part, reached := partOf(prefix, address), g.reachedFrom(address)
 		rule := KeyRule(nil)
@@ -87,7 +87,7 @@ func (t Tree) Reach(call string) (r Reach, known bool) {
 	return r, true
 }
 
-// conditions returns those of a module's variables and outputs.
+// conditions returns the validations and preconditions of a module's variables and outputs.
 func (m Module) conditions() (found hcl.Blocks) {
 	for kind, condition := range map[string]string{"variable": "validation", "output": "precondition"} {
 		for _, block := range m.Blocks(kind, "name") {
@@ -95,40 +95,6 @@ func (m Module) conditions() (found hcl.Blocks) {
 		}
 	}
 	return found
-}
-
-func (t Tree) graph() graph {
-	g := graph{}
-	for key, module := range t.Modules {
-		g.addModule(prefixOf(key), module)
-	}
-	return g
-}
-
-// resourceBlocks has more than one for a resource that is overridden.
-func (t Tree) resourceBlocks() map[string]hcl.Blocks {
-	blocks := map[string]hcl.Blocks{}
-	for key, module := range t.Modules {
-		for _, block := range module.Blocks("resource", "type", "name") {
-			address := prefixOf(key) + strings.Join(block.Labels, ".")
-			blocks[address] = append(blocks[address], block)
-		}
-	}
-	return blocks
-}
-
-// reachedBy returns some addresses, with all that they reach.
-func (g graph) reachedBy(addresses []string) []string {
-	reached := slices.Clone(addresses)
-	for _, address := range addresses {
-		reached = append(reached, g.reachedFrom(address)...)
-	}
-	return reached
-}
-
-func (g graph) isDataSource(address string) bool {
-	names := strings.Split(address, ".")
-	return g[address] != nil && len(names)%2 == 1 && len(names) >= 3 && names[len(names)-3] == "data"
 }
 
 func partOf(prefix, address string) string {

@@ -1,31 +1,10 @@
 package tfmodule
 
 import (
-	"regexp"
 	"slices"
 
 	"github.com/hashicorp/hcl/v2"
-	"github.com/hashicorp/hcl/v2/hclsyntax"
 )
-
-// clock stands in the graph for the functions that give another value in each run.
-const clock = "timestamp()"
-
-var clockCall = regexp.MustCompile(`\b(timestamp|plantimestamp|uuid|bcrypt)\(`)
-
-func callsClock(expression hcl.Expression) (calls bool) {
-	native, isNative := expression.(hclsyntax.Expression)
-	if !isNative {
-		templates, _ := expression.Value(nil) // which leaves JSON's strings as they are written
-		return clockCall.MatchString(templates.GoString())
-	}
-	_ = hclsyntax.VisitAll(native, func(node hclsyntax.Node) hcl.Diagnostics {
-		call, isCall := node.(*hclsyntax.FunctionCallExpr)
-		calls = calls || isCall && clockCall.MatchString(call.Name+"(")
-		return nil
-	})
-	return calls
-}
 
 // Recurring is a resource that may change in every run, as does one by which a module commits.
 type Recurring struct {
@@ -33,9 +12,9 @@ type Recurring struct {
 	ProvisionsOnDestroy bool
 }
 
-// Recurring returns the resources that go by the clock, by addresses that have no keys. One that only refers to a device's does not.
+// Recurring returns the resources that depend on the clock, by addresses that have no keys. One that only refers to such a resource on a device does not count.
 func (t Tree) Recurring() map[string]Recurring {
-	g, resources := t.graph(), t.resourceBlocks()
+	g, resources := t.graph(), t.Blocks("resource")
 	own := graph{}
 	for address, blocks := range resources {
 		own[address] = g[address]

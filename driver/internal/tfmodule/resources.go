@@ -2,14 +2,11 @@ package tfmodule
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/gohcl"
-	"github.com/hashicorp/hcl/v2/hclsyntax"
-	"github.com/zclconf/go-cty/cty"
 )
 
 // Resource is what a state keeps of a resource's block, for the time when an object has left the configuration.
@@ -18,12 +15,6 @@ type Resource struct {
 	Dependencies        []string `json:"dependencies,omitempty"`
 	CreateBeforeDestroy bool     `json:"create_before_destroy,omitempty"`
 	Provisioned         bool     `json:"provisioned,omitempty"` // as it is created
-}
-
-// Tree is a root module and all below it.
-type Tree struct {
-	Modules  map[string]Module // by their keys in the manifest
-	Registry string            // the host of a provider whose source names none
 }
 
 // Resources describes each managed resource, by an address that has no keys.
@@ -67,14 +58,6 @@ func (t Tree) Resources() map[string]Resource {
 func runsOnCreate(provisioner *hcl.Block) bool {
 	when := Attribute(provisioner, "when")
 	return when == nil || hcl.ExprAsKeyword(when) != "destroy"
-}
-
-// prefixOf is what the addresses in a module begin with.
-func prefixOf(key string) string {
-	if key == "" {
-		return ""
-	}
-	return "module." + strings.ReplaceAll(key, ".", ".module.") + "."
 }
 
 // ProviderName reads NAME or NAME.ALIAS. It is empty for one of OpenTofu's that has an instance key.
@@ -130,7 +113,7 @@ func (t Tree) sourceOf(key, localName string) string {
 	return strings.Join(append([]string{t.Registry, "hashicorp"}[:max(0, 3-len(parts))], parts...), "/")
 }
 
-// ProviderSources returns those that a file requires, by their local names.
+// ProviderSources returns the sources of the providers that a file requires, by their local names.
 func ProviderSources(file hcl.Body) map[string]string {
 	sources := map[string]string{}
 	for _, settings := range Blocks(file, "terraform") {
@@ -147,118 +130,4 @@ func ProviderSources(file hcl.Body) map[string]string {
 		}
 	}
 	return sources
-}
-
-// Constant returns the string that an expression is, which may be nil.
-func Constant(expression hcl.Expression) (string, bool) {
-	if expression == nil {
-		return "", false
-	}
-	value, diagnostics := expression.Value(nil)
-	if diagnostics.HasErrors() || !value.IsKnown() || value.IsNull() || value.Type() != cty.String {
-		return "", false
-	}
-	return value.AsString(), true
-}
-
-// graph has what each thing in a configuration refers to, by address. A module's own address stands for
-// all that is in it, and its prefix for what all of that waits for: its call's count and depends_on.
-type graph map[string][]string
-
-func (g graph) addModule(prefix string, m Module) {
-	add := func(name string, references []string) {
-		g[prefix+name] = slices.Concat(g[prefix+name], references, []string{prefix})
-		whole := strings.TrimSuffix(prefix, ".")
-		if prefix != "" {
-			g[whole] = append(g[whole], prefix+name)
-		}
-	}
-	for kind, lead := range map[string]string{"resource": "", "data": "data.", "ephemeral": "ephemeral."} {
-		for _, block := range m.Blocks(kind, "type", "name") {
-			add(lead+strings.Join(block.Labels, "."), referencesInBody(prefix, block.Body))
-		}
-	}
-	for _, block := range m.Blocks("output", "name") {
-		add("output."+block.Labels[0], referencesInBody(prefix, block.Body))
-	}
-	for _, block := range m.Blocks("locals") {
-		values, _ := block.Body.JustAttributes()
-		for name, value := range values {
-			add("local."+name, references(prefix, value))
-		}
-	}
-	for _, block := range m.Blocks("module", "name") {
-		call := "module." + block.Labels[0]
-		add(call, nil)
-		g[prefix+call+"."] = append(g[prefix+call+"."], prefix)
-		arguments, _ := block.Body.JustAttributes()
-		for name, argument := range arguments {
-			target := prefix + call + "."
-			if name != "count" && name != "for_each" && name != "depends_on" {
-				target += "var." + name
-			}
-			g[target] = append(g[target], references(prefix, argument)...)
-		}
-	}
-}
-
-func (g graph) reachedFrom(address string) []string {
-	reached := map[string]bool{}
-	for next := slices.Clone(g[address]); len(next) > 0; next = next[1:] {
-		if !reached[next[0]] {
-			reached[next[0]], next = true, append(next, g[next[0]]...)
-		}
-	}
-	return slices.Sorted(maps.Keys(reached))
-}
-
-func referencesInBody(prefix string, body hcl.Body) (found []string) {
-	attributes, _ := body.JustAttributes() // in JSON, that takes in the blocks
-	for _, attribute := range attributes {
-		found = append(found, references(prefix, attribute)...)
-	}
-	if native, is := body.(*hclsyntax.Body); is {
-		for _, block := range native.Blocks {
-			found = append(found, referencesInBody(prefix, block.Body)...)
-		}
-	}
-	return found
-}
-
-func references(prefix string, attribute *hcl.Attribute) (found []string) {
-	traversals := attribute.Expr.Variables()
-	if attribute.Name == "depends_on" { // which in JSON is bare strings
-		items, _ := hcl.ExprList(attribute.Expr)
-		for _, item := range items {
-			steps, _ := hcl.AbsTraversalForExpr(item)
-			traversals = append(traversals, steps)
-		}
-	}
-	if callsClock(attribute.Expr) {
-		found = append(found, clock)
-	}
-	for _, steps := range traversals {
-		switch names := namesOf(steps); {
-		case len(names) < 2:
-		case len(names) > 2 && names[0] == "module":
-			found = append(found, prefix+"module."+names[1]+".output."+names[2])
-		case len(names) > 2 && (names[0] == "data" || names[0] == "ephemeral"):
-			found = append(found, prefix+strings.Join(names[:3], "."))
-		default:
-			found = append(found, prefix+strings.Join(names[:2], "."))
-		}
-	}
-	return found
-}
-
-func namesOf(steps hcl.Traversal) (names []string) {
-	for _, step := range steps {
-		switch step := step.(type) {
-		case hcl.TraverseRoot:
-			names = append(names, step.Name)
-		case hcl.TraverseAttr:
-			names = append(names, step.Name)
-		}
-	}
-	return names
 }

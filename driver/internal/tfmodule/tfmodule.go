@@ -12,9 +12,10 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	hcljson "github.com/hashicorp/hcl/v2/json"
+	"github.com/zclconf/go-cty/cty"
 )
 
-// ManifestName is that of the file by which Terraform finds the modules, in its folder of them.
+// ManifestName names the file by which Terraform finds the modules, in its folder of them.
 const ManifestName = "modules.json"
 
 // Manifest is the content of that file.
@@ -97,4 +98,48 @@ func Attribute(block *hcl.Block, name string) hcl.Expression {
 		return found.Expr
 	}
 	return nil
+}
+
+// Tree is a root module and all below it.
+type Tree struct {
+	Modules  map[string]Module // by their keys in the manifest
+	Registry string            // the host of a provider whose source names none
+}
+
+// prefixOf is what the addresses in a module begin with.
+func prefixOf(key string) string {
+	if key == "" {
+		return ""
+	}
+	return "module." + strings.ReplaceAll(key, ".", ".module.") + "."
+}
+
+// addressLeads has what the address of each kind of block has before its type.
+var addressLeads = map[string]string{"resource": "", "data": "data.", "ephemeral": "ephemeral."}
+
+// Blocks returns the blocks of some kinds (resource, data or ephemeral) in all modules, by an
+// address that has no keys. An override comes after what it overrides.
+func (t Tree) Blocks(kinds ...string) map[string]hcl.Blocks {
+	blocks := map[string]hcl.Blocks{}
+	for key, module := range t.Modules {
+		for _, kind := range kinds {
+			for _, block := range module.Blocks(kind, "type", "name") {
+				address := prefixOf(key) + addressLeads[kind] + strings.Join(block.Labels, ".")
+				blocks[address] = append(blocks[address], block)
+			}
+		}
+	}
+	return blocks
+}
+
+// Constant returns the string that an expression is, which may be nil.
+func Constant(expression hcl.Expression) (string, bool) {
+	if expression == nil {
+		return "", false
+	}
+	value, diagnostics := expression.Value(nil)
+	if diagnostics.HasErrors() || !value.IsKnown() || value.IsNull() || value.Type() != cty.String {
+		return "", false
+	}
+	return value.AsString(), true
 }

@@ -15,14 +15,8 @@ type Tracer struct {
 	graph graph
 }
 
-// Tracer returns the tree's.
-func (t Tree) Tracer() Tracer {
-	g := graph{}
-	for key, module := range t.Modules {
-		g.addModule(prefixOf(key), module)
-	}
-	return Tracer{tree: t, graph: g}
-}
+// Tracer returns a Tracer of the tree.
+func (t Tree) Tracer() Tracer { return Tracer{tree: t, graph: t.graph()} }
 
 // Trace is what is known of one expression.
 type Trace struct {
@@ -50,7 +44,7 @@ func (t Tracer) Trace(at hcl.Range) Trace {
 			if body, isNative := file.(*hclsyntax.Body); isNative {
 				t.traceIn(positionIn(prefixOf(key), body, at), &trace)
 			} else {
-				trace.Sources = append(trace.Sources, t.reach([]string{strings.TrimSuffix(prefixOf(key), ".")})...)
+				trace.Sources = append(trace.Sources, t.graph.reachedBy([]string{strings.TrimSuffix(prefixOf(key), ".")})...)
 			}
 		}
 	}
@@ -75,7 +69,7 @@ func (t Tracer) traceIn(p position, trace *Trace) {
 	}
 	if found == nil {
 		if block != nil {
-			trace.Sources = append(trace.Sources, t.reach(referencesInBody(p.prefix, block.Body))...)
+			trace.Sources = append(trace.Sources, t.graph.reachedBy(referencesInBody(p.prefix, block.Body))...)
 		}
 		return
 	}
@@ -125,19 +119,11 @@ func isSwitch(count hclsyntax.Expression) bool {
 
 // sources follows an iterator to the collection that it goes through.
 func (t Tracer) sources(p position, expression hclsyntax.Expression) []string {
-	found := t.reach(references(p.prefix, &hcl.Attribute{Expr: expression}))
+	found := t.graph.reachedBy(references(p.prefix, &hcl.Attribute{Expr: expression}))
 	for _, i := range p.loopsOf(expression) {
 		found = append(found, t.sources(position{prefix: p.prefix, loops: p.loops[:i]}, p.loops[i].collection)...)
 	}
 	return found
-}
-
-func (t Tracer) reach(addresses []string) []string {
-	reached := slices.Clone(addresses)
-	for _, address := range addresses {
-		reached = append(reached, t.graph.reachedFrom(address)...)
-	}
-	return reached
 }
 
 // position is a range of a file, with all that is around it, the outermost first.
@@ -184,7 +170,7 @@ func positionIn(prefix string, body *hclsyntax.Body, at hcl.Range) position {
 	return p
 }
 
-// iteratorOf names that of a block which has a for_each.
+// iteratorOf names the iterator of a block which has a for_each.
 func iteratorOf(block *hclsyntax.Block) string {
 	if block.Type != "dynamic" || len(block.Labels) == 0 {
 		return "each"
@@ -203,18 +189,4 @@ func (p position) loopsOf(expression hclsyntax.Expression) (indexes []int) {
 		}
 	}
 	return indexes
-}
-
-// Blocks returns each resource and data source, by an address that has no keys. An override comes after what it overrides.
-func (t Tree) Blocks() map[string]hcl.Blocks {
-	blocks := map[string]hcl.Blocks{}
-	for key, module := range t.Modules {
-		for kind, lead := range map[string]string{"resource": "", "data": "data.", "ephemeral": "ephemeral."} {
-			for _, block := range module.Blocks(kind, "type", "name") {
-				address := prefixOf(key) + lead + strings.Join(block.Labels, ".")
-				blocks[address] = append(blocks[address], block)
-			}
-		}
-	}
-	return blocks
 }

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
@@ -32,15 +31,10 @@ var (
 
 // InUse reports whether the engine encrypts the states that it writes.
 func (c Cipher) InUse() bool {
-	if c.terraform.Engine.Binary.Name != "OpenTofu" {
+	if !c.terraform.Engine.Binary.IsOpenTofu() {
 		return false
 	}
-	settings := ""
-	for _, entry := range c.terraform.Env {
-		if value, found := strings.CutPrefix(entry, "TF_ENCRYPTION="); found {
-			settings = value
-		}
-	}
+	settings := engine.Getenv(c.terraform.Env, "TF_ENCRYPTION")
 	for _, content := range c.settingsFiles() {
 		settings += string(content)
 	}

@@ -22,7 +22,7 @@ type CopyNote struct {
 	OtherHosts bool          `json:"other_hosts,omitempty"` // some have written the state too
 }
 
-// Note returns the one that was made at some place. It is nil if there is none, or it is damaged.
+// Note returns the copy's note, if that was made for a state at some place. It is nil if there is none, or it is damaged.
 func (d Dir) Note(place string) *CopyNote {
 	stored, _ := os.ReadFile(d.Path(noteFile))
 	if note, err := kv.Decode[CopyNote](stored); err == nil && note.Place == place {
@@ -48,7 +48,7 @@ func (d Dir) FollowCopy(s statefile.State) error {
 // DropStates deletes every kept state of one lineage, and any ledger of it.
 func (d Dir) DropStates(lineage string) error {
 	err := files.Remove(d.Path(noteFile))
-	for _, kept := range d.statesAt(historyDir+"/*.tfstate", privateDir+"/*.tfstate") {
+	for _, kept := range d.allStates() {
 		if ReadState(kept.File).Lineage == lineage {
 			err = errors.Join(err, files.Remove(kept.File))
 		}

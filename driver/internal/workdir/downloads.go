@@ -20,6 +20,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/tfmodule"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -72,9 +73,8 @@ func (d Dir) downloaded() (packages []string, code string) {
 			packages, sources = append(packages, d.packageOf(dir)), append(sources, module.Source+" "+module.Version)
 		}
 	}
-	slices.Sort(packages)
 	slices.Sort(sources)
-	return slices.Compact(packages), fmt.Sprintf("%x", sha256.Sum256(fmt.Appendln(nil, sources, digestOf(dirs))))
+	return sorted.Set(packages), fmt.Sprintf("%x", sha256.Sum256(fmt.Appendln(nil, sources, digestOf(dirs))))
 }
 
 // Modules describes what init has downloaded. Their Digest is "" if there is
@@ -265,7 +265,7 @@ func digestOf(dirs map[string]string) string {
 	return fmt.Sprintf("%x", sum.Sum(nil)[:8])
 }
 
-// commit is that of a download, or "" unless init has cloned it.
+// commit returns the git commit of a download, or "" unless init has cloned it.
 func (d Dir) commit(ctx context.Context, pack string) string {
 	repository := d.Path(modulesDir, pack, ".git")
 	if !files.Exists(repository) {

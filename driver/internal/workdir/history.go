@@ -47,13 +47,18 @@ func (d Dir) Keep(s statefile.State) error {
 // KeptStates returns the history, the copy and the archive, newest first. Each
 // state is listed once, and a damaged one not at all.
 func (d Dir) KeptStates() (kept []KeptState) {
-	for _, s := range d.statesAt(historyDir+"/*.tfstate", privateDir+"/*.tfstate") {
+	for _, s := range d.allStates() {
 		s.State = ReadState(s.File)
 		if s.Exists() && !slices.ContainsFunc(kept, func(other KeptState) bool { return bytes.Equal(other.Raw, s.Raw) }) {
 			kept = append(kept, s)
 		}
 	}
 	return kept
+}
+
+// allStates lists the files of the history, the copy and the archive.
+func (d Dir) allStates() []KeptState {
+	return d.statesAt(historyDir+"/*.tfstate", privateDir+"/*.tfstate")
 }
 
 // statesAt lists files without reading them, newest first.

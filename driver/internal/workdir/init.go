@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/lockfile"
+	"github.com/lockstep-sync/lockstep/driver/internal/object"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/templates"
@@ -21,7 +22,7 @@ import (
 // leaves a .terraform that a person can use. The workspace of a direct backend
 // must exist already.
 func (d Dir) init(ctx context.Context, tf *engine.Terraform, b backend.Backend, pins Pins) error {
-	if err := d.layOut(); err != nil {
+	if err := d.resetDataDir(); err != nil {
 		return err
 	}
 	if err := d.restoreModules(ctx, tf, pins.Modules.Downloads); err != nil {
@@ -30,7 +31,7 @@ func (d Dir) init(ctx context.Context, tf *engine.Terraform, b backend.Backend, 
 	if err := d.restoreSelections(ctx, tf, pins.Providers); err != nil {
 		return err
 	}
-	if err := d.admitLocalState(ctx, tf, b); err != nil {
+	if err := d.initBesideLocalState(ctx, tf, b); err != nil {
 		return err
 	}
 	if b.Direct() {
@@ -50,7 +51,7 @@ func (d Dir) init(ctx context.Context, tf *engine.Terraform, b backend.Backend, 
 			return err
 		}
 	}
-	return errors.Join(d.publish(), d.noteDownloads(ctx))
+	return errors.Join(d.updateDotTerraform(), d.noteDownloads(ctx))
 }
 
 // install runs init. If the configuration no longer allows a provider's version,
@@ -62,7 +63,7 @@ func (d Dir) install(ctx context.Context, tf *engine.Terraform, b backend.Backen
 	defer cache.seal(d.Path(lockfile.Name))
 	options := engine.InitOptions{Env: cache.env(), BackendConfig: b.InitSettings()}
 	err := tf.Init(ctx, options)
-	for outdated := recovery.Outdated(err); len(outdated) > 0; outdated = recovery.Outdated(err) {
+	for outdated := recovery.OutdatedProviders(err); len(outdated) > 0; outdated = recovery.OutdatedProviders(err) {
 		dropped := false
 		editErr := d.editLocks(func(locks lockfile.File) {
 			for _, address := range outdated {
@@ -83,10 +84,10 @@ func (d Dir) SelectWorkspace() error {
 	return files.Write(d.Path(DataDir, "environment"), []byte(d.task.Name))
 }
 
-// layOut makes the private data folder share its modules and providers with
+// resetDataDir makes the private data folder share its modules and providers with
 // .terraform, and forget its backend: the settings decide where the state is,
 // and init must never offer to move it.
-func (d Dir) layOut() error {
+func (d Dir) resetDataDir() error {
 	err := errors.Join(os.MkdirAll(d.Path(DataDir), 0o700),
 		files.Remove(d.Path(DataDir, "environment")), files.Remove(d.Path(DataDir, "terraform.tfstate")))
 	if manifest, _ := os.ReadFile(d.Path(manifestFile)); !json.Valid(manifest) {
@@ -103,10 +104,10 @@ func (d Dir) layOut() error {
 	return err
 }
 
-// admitLocalState readies a folder that holds a state of the local backend.
+// initBesideLocalState readies a folder that holds a state of the local backend.
 // Beside one, a first init insists on migrating it, even onto itself. So the
 // backend is initialised in an empty folder, and its record is moved here.
-func (d Dir) admitLocalState(ctx context.Context, tf *engine.Terraform, b backend.Backend) error {
+func (d Dir) initBesideLocalState(ctx context.Context, tf *engine.Terraform, b backend.Backend) error {
 	found, inUse := false, false
 	for _, file := range []string{d.Path("terraform.tfstate"), d.Path("terraform.tfstate.d", d.task.Name, "terraform.tfstate")} {
 		local, err := d.Cipher(tf).Complete(ctx, ReadState(file))
@@ -138,8 +139,8 @@ func (d Dir) inEmptyFolder(rootModule []byte, use func(empty string) error) erro
 	return use(empty)
 }
 
-// publish makes .terraform what a plain init in the task's workspace would have left.
-func (d Dir) publish() error {
+// updateDotTerraform makes .terraform what a plain init in the task's workspace would have left.
+func (d Dir) updateDotTerraform() error {
 	// path.module comes from this manifest, and may be stored in the state.
 	manifest := d.Path(manifestFile)
 	modules, err := os.ReadFile(manifest)
@@ -165,12 +166,7 @@ func (d Dir) publish() error {
 
 // withLock turns the lock back on in Terraform's record of a Consul backend.
 func withLock(settings []byte) ([]byte, error) {
-	var record map[string]any
-	decoder := json.NewDecoder(bytes.NewReader(settings))
-	decoder.UseNumber()
-	if err := decoder.Decode(&record); err != nil {
-		return nil, err
-	}
+	record, _ := object.Decode(settings).(map[string]any)
 	block, _ := record["backend"].(map[string]any)
 	config, ok := block["config"].(map[string]any)
 	if !ok {

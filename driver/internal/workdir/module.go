@@ -26,6 +26,9 @@ func (d Dir) manifest() []tfmodule.Installed {
 	return installed
 }
 
+// ManifestFile is the path of the file by which Terraform finds the installed modules.
+func (d Dir) ManifestFile() string { return d.Path(manifestFile) }
+
 // moduleDirs returns the folder of each installed module, by its key.
 func (d Dir) moduleDirs() map[string]string {
 	dirs := map[string]string{}
@@ -41,7 +44,7 @@ func (d Dir) moduleDirs() map[string]string {
 	return dirs
 }
 
-// ownFiles lists those of the task's module that the engine reads.
+// ownFiles lists the files of the task's module that the engine reads.
 func (d Dir) ownFiles() []string { return d.engine.ModuleFiles(d.moduleDirs()[d.task.Name]) }
 
 // ExplainModule replaces Terraform's complaint about a file that Lockstep wrote
@@ -109,7 +112,7 @@ func (d Dir) Undeclared() []string {
 	})
 }
 
-// variableBlocks returns those of the task's module, for either engine.
+// variableBlocks returns the variables that the task's module declares, for either engine.
 func (d Dir) variableBlocks() hcl.Blocks {
 	return tfmodule.Read(engine.AllModuleFiles(d.moduleDirs()[d.task.Name])).Blocks("variable", "name")
 }
@@ -149,7 +152,7 @@ func typeOf(constraint hcl.Expression) cty.Type {
 	return kind
 }
 
-// Resources describes those of every module, by an address that has no keys.
+// Resources describes the resources of every module, by an address that has no keys.
 func (d Dir) Resources() map[string]tfmodule.Resource { return d.Tree().Resources() }
 
 // Origins says what the arguments of those resources are computed from.
@@ -158,7 +161,7 @@ func (d Dir) Origins() map[string]map[string]tfmodule.Origin { return d.Tree().O
 // Tree reads the root module, and all that it calls.
 func (d Dir) Tree() tfmodule.Tree {
 	tree := tfmodule.Tree{Modules: map[string]tfmodule.Module{}, Registry: "registry.terraform.io"}
-	if d.engine.Name == "OpenTofu" {
+	if d.engine.IsOpenTofu() {
 		tree.Registry = "registry.opentofu.org"
 	}
 	for key, dir := range d.moduleDirs() {

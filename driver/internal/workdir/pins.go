@@ -35,7 +35,7 @@ type Pins struct {
 // DropUnpinned has the next init replace what is damaged, or is not what the pins
 // say. It returns them with all that the folder knows of them.
 func (d Dir) DropUnpinned(ctx context.Context, pins Pins) (Pins, error) {
-	if err := errors.Join(d.keepProviders(pins.Providers), d.upgradeReceipt(ctx)); err != nil {
+	if err := errors.Join(d.pinProviders(pins.Providers), d.upgradeReceipt(ctx)); err != nil {
 		return pins, err
 	}
 	switch present := d.Modules(); {
@@ -94,7 +94,7 @@ func (d Dir) restoreModules(ctx context.Context, tf *engine.Terraform, pinned st
 	return context.Cause(ctx)
 }
 
-// downloadModules gets those that can be had, and has them in the manifest. The newest of
+// downloadModules gets the modules that can be had, and has them in the manifest. The newest of
 // any may be broken, which is no error here: the task's init reports what still is.
 func downloadModules(ctx context.Context, tf *engine.Terraform, dir string) error {
 	if tf.Get(ctx, dir) == nil {
@@ -174,33 +174,3 @@ func replaceFolder(path, from string) error {
 	}
 	return nil
 }
-
-// asideDir has the versions from before an upgrade, until that is kept or given up.
-const asideDir = privateDir + "/before-upgrade"
-
-// versionFiles are all that makes init keep a version.
-var versionFiles = []string{modulesDir, pluginsDir, lockfile.Name, agreedFile}
-
-// SetAside has the next init download everything anew.
-func (d Dir) SetAside() error {
-	err := errors.Join(d.PutBack(), d.ForgetInit())
-	for _, name := range versionFiles {
-		err = errors.Join(err, replaceFolder(d.Path(asideDir, name), d.Path(name)))
-	}
-	return err
-}
-
-// PutBack returns to what was set aside, if anything was.
-func (d Dir) PutBack() error {
-	if !files.Exists(d.Path(asideDir)) {
-		return nil
-	}
-	err := d.ForgetInit()
-	for _, name := range versionFiles {
-		err = errors.Join(err, replaceFolder(d.Path(name), d.Path(asideDir, name)))
-	}
-	return errors.Join(err, d.DropAside())
-}
-
-// DropAside deletes what was set aside.
-func (d Dir) DropAside() error { return os.RemoveAll(d.Path(asideDir)) }

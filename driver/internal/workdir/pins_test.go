@@ -32,7 +32,7 @@ func TestTheLockFileFollowsTheLastRunUnlessAPersonChangedIt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			d := newDir(t, "web")
 			write(t, d.root, map[string]string{lockfile.Name: c.lockFile, initRecordFile: "{}"})
-			must(t, d.NoteAgreement(at(c.agreed)))
+			must(t, d.NoteAgreedProviders(at(c.agreed)))
 			_, err := d.DropUnpinned(t.Context(), Pins{Providers: at(c.lastRun)})
 			must(t, err)
 
@@ -113,7 +113,7 @@ func TestVersionsThatAreSetAside(t *testing.T) {
 	old := map[string]string{modulesDir + "/web/main.tf": "old", lockfile.Name: "old", agreedFile: "old"}
 	upgraded := map[string]string{modulesDir + "/web/new.tf": "new", pluginsDir + "/new": "new", lockfile.Name: "new"}
 	upgrade := func(d Dir) {
-		must(t, d.SetAside())
+		must(t, d.SetVersionsAside())
 		for name := range old {
 			testenv.Equal(t, name+" is there for init to keep", files.Exists(d.Path(name)), false)
 		}
@@ -123,10 +123,10 @@ func TestVersionsThatAreSetAside(t *testing.T) {
 		then func(Dir) error
 		want map[string]string
 	}{
-		"are put back":           {Dir.PutBack, old},
-		"are put back only once": {func(d Dir) error { must(t, d.PutBack()); return d.PutBack() }, old},
-		"outlast a second try":   {func(d Dir) error { upgrade(d); return d.PutBack() }, old},
-		"are dropped for good":   {func(d Dir) error { must(t, d.DropAside()); return d.PutBack() }, upgraded},
+		"are put back":           {Dir.PutVersionsBack, old},
+		"are put back only once": {func(d Dir) error { must(t, d.PutVersionsBack()); return d.PutVersionsBack() }, old},
+		"outlast a second try":   {func(d Dir) error { upgrade(d); return d.PutVersionsBack() }, old},
+		"are dropped for good":   {func(d Dir) error { must(t, d.DropVersionsAside()); return d.PutVersionsBack() }, upgraded},
 	} {
 		d := newDir(t, "web")
 		write(t, d.root, old)

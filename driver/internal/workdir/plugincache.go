@@ -70,7 +70,7 @@ func (c pluginCache) sweep() {
 	}
 }
 
-// seal seals the packages that a lock file selects. A link into a mirror is the mirror's affair.
+// seal seals the packages that a lock file selects. A link into a mirror gets no seal.
 func (c pluginCache) seal(lockFile string) {
 	if c.dir == "" {
 		return

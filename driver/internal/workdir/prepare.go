@@ -25,7 +25,6 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/lockfile"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/hcltext"
-	"github.com/lockstep-sync/lockstep/templates"
 )
 
 // initRecord says what the folder was last initialised for.
@@ -45,7 +44,7 @@ func (d Dir) Prepare(ctx context.Context, tf *engine.Terraform, b backend.Backen
 	}
 	record := files.ReadCache[initRecord](d.Path(initRecordFile))
 	fingerprint := d.fingerprint(in)
-	if record.Fingerprint == fingerprint && record.Outside == d.outsideModules() && record.Products == d.products() {
+	if record.Fingerprint == fingerprint && record.Outside == d.outsideModules() && record.Products == d.initFilesDigest() {
 		return true, d.render(in, record.Schemas)
 	}
 
@@ -63,7 +62,7 @@ func (d Dir) Prepare(ctx context.Context, tf *engine.Terraform, b backend.Backen
 	if err := d.init(ctx, tf, b, pins); err != nil {
 		return false, d.ExplainModule(err, in)
 	}
-	record = initRecord{Fingerprint: fingerprint, Outside: d.outsideModules(), Products: d.products()}
+	record = initRecord{Fingerprint: fingerprint, Outside: d.outsideModules(), Products: d.initFilesDigest()}
 	if needSchemas {
 		if record.Schemas, err = providerSchemas(ctx, tf, in.Providers); err != nil {
 			return false, d.ExplainModule(err, in)
@@ -76,12 +75,12 @@ func (d Dir) Prepare(ctx context.Context, tf *engine.Terraform, b backend.Backen
 // snapshot plays no part in that.
 func (d Dir) Initialised(in workspace.Spec) bool {
 	record := files.ReadCache[initRecord](d.Path(initRecordFile))
-	return record.Fingerprint == d.fingerprint(in) && record.Products == d.products() && !files.Exists(d.Path(incompleteFile))
+	return record.Fingerprint == d.fingerprint(in) && record.Products == d.initFilesDigest() && !files.Exists(d.Path(incompleteFile))
 }
 
-// products sums up the small files that init leaves. Terraform does not sync them, and takes
+// initFilesDigest sums up the small files that init leaves. Terraform does not sync them, and takes
 // an empty one for a default: without its workspace it would build everything a second time.
-func (d Dir) products() string {
+func (d Dir) initFilesDigest() string {
 	sum := sha256.New()
 	for _, name := range []string{
 		DataDir + "/environment", DataDir + "/terraform.tfstate", DataDir + "/modules/modules.json",
@@ -93,63 +92,8 @@ func (d Dir) products() string {
 	return fmt.Sprintf("%x", sum.Sum(nil))
 }
 
-// Rendered reports whether the folder has a root module.
-func (d Dir) Rendered() bool { return files.Exists(d.Path(taskFile)) }
-
 // ForgetInit makes the next Prepare run init.
 func (d Dir) ForgetInit() error { return files.Remove(d.Path(initRecordFile)) }
-
-// sensitivityTest is for templates.Input. Before issensitive, nonsensitive failed for a value that was not.
-func (d Dir) sensitivityTest() string {
-	switch {
-	case d.engine.AtLeast("1.8.0"), d.engine.Name == "OpenTofu" && d.engine.AtLeast("1.7.0"):
-		return "issensitive(%s)"
-	case d.engine.AtLeast("0.15.0"):
-		return "can(nonsensitive(%s))"
-	}
-	return ""
-}
-
-// TakesOutputs reports whether the task's module is to get those of its dependencies.
-func (d Dir) TakesOutputs(module templates.Module) bool {
-	_, isOwn := d.task.Variables["dependencies"]
-	return module.Has("dependencies") && len(d.task.DependsOn) > 0 && !isOwn
-}
-
-// render leaves a note if the module has yet to get its dependencies' outputs, so that no person's command runs without.
-func (d Dir) render(in workspace.Spec, schemas map[string]*tfjson.SchemaBlock) error {
-	module, note := d.Declared(), files.Remove
-	if !d.TakesOutputs(module) {
-		in.Dependencies = nil
-	} else if in.Dependencies == nil {
-		note = func(path string) error { return files.Write(path, nil) }
-	}
-	if err := note(d.Path(incompleteFile)); err != nil {
-		return err
-	}
-	rendered, err := templates.Render(templates.Input{
-		Task:      in.Task,
-		Source:    in.Task.ModuleSource(),
-		Backend:   d.backend,
-		Providers: in.Providers,
-		Schemas:   schemas,
-		Sensitive: d.engine.AtLeast("0.14.0"),
-		Snapshot:  *in.Data,
-
-		Module: module, Dependencies: in.Dependencies, IsSensitive: d.sensitivityTest(),
-	})
-	if err != nil {
-		return err
-	}
-	for _, name := range templates.FileNames() {
-		if content, wanted := rendered[name]; wanted {
-			err = errors.Join(err, files.Write(d.Path(name), content))
-		} else {
-			err = errors.Join(err, files.Remove(d.Path(name)))
-		}
-	}
-	return errors.Join(err, files.Remove(d.Path(importsFile)), files.WriteCache(d.Path(taskFile), in.Task.APIForm()))
-}
 
 // fingerprint sums up what init depends on.
 func (d Dir) fingerprint(in workspace.Spec) string {

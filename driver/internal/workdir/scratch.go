@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/lockfile"
 	"github.com/lockstep-sync/lockstep/internal/process"
@@ -70,14 +69,5 @@ func SweepScratches(parent string) {
 	process.SweepTempDirs(parent, siblingPrefix, isFilled)
 	process.SweepTempDirs(os.TempDir(), tempPrefix, isFilled)
 }
-
-// WithBackend returns the same folder, to be prepared for another backend.
-func (d Dir) WithBackend(settings config.Backend) Dir {
-	d.backend = settings
-	return d
-}
-
-// Backend returns the settings that the folder is prepared for.
-func (d Dir) Backend() config.Backend { return d.backend }
 
 func (d Dir) isScratch() bool { return d.root != d.task.WorkingDir }

@@ -54,6 +54,15 @@ func Of(cfg *config.Config, task config.Task, binary engine.Binary) Dir {
 	return Dir{root: task.WorkingDir, task: task, backend: cfg.Driver.Backend, engine: binary, shared: SharedDir(cfg)}
 }
 
+// Backend returns the settings that the folder is prepared for.
+func (d Dir) Backend() config.Backend { return d.backend }
+
+// WithBackend returns the same folder, to be prepared for another backend.
+func (d Dir) WithBackend(settings config.Backend) Dir {
+	d.backend = settings
+	return d
+}
+
 // Path returns the path of a file in the folder, or with no parts the folder's own.
 func (d Dir) Path(parts ...string) string {
 	return filepath.Join(append([]string{d.root}, parts...)...)

@@ -47,7 +47,7 @@ func wordsIn(arguments map[string]string) words {
 	return separately(slices.Collect(maps.Values(arguments)))
 }
 
-// keys returns those in the object's address.
+// keys returns the words of the keys in the object's address.
 func (o Object) keys() words {
 	var keys []string
 	for _, after := range strings.Split(o.Address, "[")[1:] {

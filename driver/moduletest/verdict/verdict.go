@@ -69,20 +69,20 @@ type Module struct {
 	NestedLoops []Place             // that go through all instances for each of them
 }
 
-// Variable is the declaration of one.
+// Variable is a variable's declaration.
 type Variable struct {
 	Place
 	IsUsed bool
 }
 
-// Resource is the block of one.
+// Resource is a resource's block.
 type Resource struct {
 	Place
 	Arguments   map[string]Place // with its nested blocks, and its count or for_each
 	Provisioner Place
 }
 
-// placeOf returns that of the first of some arguments that the block has, or else the block's.
+// placeOf returns the place of the first of some arguments that the block has, or else the block's.
 func (r Resource) placeOf(arguments ...string) Place {
 	for _, name := range arguments {
 		if place, has := r.Arguments[name]; has {
@@ -102,7 +102,7 @@ const (
 	NotJudged Level = "not_judged"
 )
 
-// Check names a kind of finding. Scripts go by it.
+// Check names a kind of finding. Scripts rely on these names.
 type Check string
 
 // The checks.

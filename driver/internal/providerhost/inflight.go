@@ -16,9 +16,9 @@ const (
 
 var errInterrupted = errors.New("the run was interrupted")
 
-// flight has the changes that a session's providers are working on. They do not
+// changesInFlight has the changes that a session's providers are working on. They do not
 // depend on Terraform: one that is cut short leaves an object that nobody knows of.
-type flight struct {
+type changesInFlight struct {
 	patience time.Duration
 
 	calls   context.Context // of each change
@@ -29,12 +29,12 @@ type flight struct {
 
 	mu       sync.Mutex
 	underWay int
-	landed   chan struct{} // closed while none is under way
+	idle     chan struct{} // closed while none is under way
 }
 
-func newFlight(patience time.Duration) *flight {
-	f := &flight{patience: patience, landed: make(chan struct{})}
-	close(f.landed)
+func newChangesInFlight(patience time.Duration) *changesInFlight {
+	f := &changesInFlight{patience: patience, idle: make(chan struct{})}
+	close(f.idle)
 	f.calls, f.abandon = context.WithCancel(context.Background())
 	f.hurried, f.hurry = context.WithCancel(f.calls)
 	f.closed, f.close = context.WithCancel(f.hurried)
@@ -42,14 +42,14 @@ func newFlight(patience time.Duration) *flight {
 }
 
 // begin admits a change, unless the flight is closed.
-func (f *flight) begin() (end func(), err error) {
+func (f *changesInFlight) begin() (end func(), err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.closed.Err() != nil {
 		return nil, errInterrupted
 	}
 	if f.underWay == 0 {
-		f.landed = make(chan struct{})
+		f.idle = make(chan struct{})
 	}
 	f.underWay++
 	return func() {
@@ -57,22 +57,22 @@ func (f *flight) begin() (end func(), err error) {
 		defer f.mu.Unlock()
 		f.underWay--
 		if f.underWay == 0 {
-			close(f.landed)
+			close(f.idle)
 		}
 	}, nil
 }
 
 // interrupt lets no more changes begin, and gives those under way their time.
-func (f *flight) interrupt() {
+func (f *changesInFlight) interrupt() {
 	f.close()
 	timer := time.AfterFunc(f.patience, f.hurry)
 	context.AfterFunc(f.hurried, func() { timer.Stop() })
 }
 
 // await reports whether the changes under way have ended before ctx does.
-func (f *flight) await(ctx context.Context) bool {
+func (f *changesInFlight) await(ctx context.Context) bool {
 	f.mu.Lock()
-	landed := f.landed
+	landed := f.idle
 	f.mu.Unlock()
 	select {
 	case <-landed:
@@ -87,9 +87,9 @@ func (f *flight) await(ctx context.Context) bool {
 	}
 }
 
-// land waits for the changes that Terraform has left behind. When their time is
+// finish waits for the changes that Terraform has left behind. When their time is
 // up it calls stop, which tells the providers.
-func (f *flight) land(stop func(context.Context)) {
+func (f *changesInFlight) finish(stop func(context.Context)) {
 	defer f.abandon()
 	f.close()
 	lingering, cancel := context.WithTimeout(f.hurried, maxLinger)

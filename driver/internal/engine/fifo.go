@@ -1,14 +1,52 @@
 package engine
 
 import (
+	"context"
 	"crypto/rand"
 	"io"
 	"os"
 	"path/filepath"
 	"sync"
+	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lockstep-sync/lockstep/internal/wait"
 )
+
+// This file has the two named pipes: one into Terraform, and one out of it.
+
+// throughPipe gives content to a command that only takes a path, and can read it once.
+func throughPipe(ctx context.Context, content []byte, command func(path string) error) error {
+	dir, err := os.MkdirTemp("", "lockstep-pipe-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	path := filepath.Join(dir, "pipe")
+	if err := syscall.Mkfifo(path, 0o600); err != nil {
+		return err
+	}
+
+	var writing sync.WaitGroup
+	defer writing.Wait()
+	ctx, commandEnded := context.WithCancel(ctx)
+	defer commandEnded()
+	writing.Go(func() {
+		// A blocking open would never return if the command failed before it came to read.
+		for wait.Sleep(ctx, 5*time.Millisecond) {
+			if fd, err := syscall.Open(path, syscall.O_WRONLY|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0); err == nil {
+				_ = syscall.SetNonblock(fd, false)
+				pipe := os.NewFile(uintptr(fd), path)
+				_, _ = pipe.Write(content) // the command reports what it could not read
+				_ = pipe.Close()
+				return
+			}
+		}
+	})
+	return command(path)
+}
 
 // Events carries what an apply prints straight from Terraform, so that a reader can be sure to have
 // all of it. The zero value is ready for one command.

@@ -21,12 +21,9 @@ import (
 
 const pluginsDir = ".terraform/plugins"
 
-// hasLockFile is false of Terraform 0.13, which lists its selections among the plugins, and keeps any that is installed.
-func (d Dir) hasLockFile() bool { return d.engine.AtLeast("0.14.0") }
-
 // Providers returns the version of each provider that init has selected.
 func (d Dir) Providers() (map[string]string, error) {
-	if !d.hasLockFile() {
+	if !d.engine.HasLockFile() {
 		selections, err := lockfile.ReadSelections(d.Path(pluginsDir))
 		return selections.Versions(), err
 	}
@@ -34,15 +31,15 @@ func (d Dir) Providers() (map[string]string, error) {
 	return locks.Versions(), err
 }
 
-// NoteAgreement records that the ledger has these versions too.
-func (d Dir) NoteAgreement(versions map[string]string) error {
+// NoteAgreedProviders records that the ledger has these versions too.
+func (d Dir) NoteAgreedProviders(versions map[string]string) error {
 	return files.WriteCache(d.Path(agreedFile), versions)
 }
 
-// keepProviders has the next init select the versions that the task last ran
+// pinProviders has the next init select the versions that the task last ran
 // with, wherever that was. One that a person has changed in this folder's lock file stays.
-func (d Dir) keepProviders(lastRun map[string]string) error {
-	if !d.hasLockFile() {
+func (d Dir) pinProviders(lastRun map[string]string) error {
+	if !d.engine.HasLockFile() {
 		if d.hasSelected(lastRun) {
 			return nil
 		}
@@ -69,7 +66,7 @@ func (d Dir) keepProviders(lastRun map[string]string) error {
 			locks[address], nowAgreed[address] = lockfile.Selection{Version: version}, version
 		}
 	}
-	return errors.Join(d.ForgetInit(), locks.Write(d.Path(lockfile.Name)), d.NoteAgreement(nowAgreed))
+	return errors.Join(d.ForgetInit(), locks.Write(d.Path(lockfile.Name)), d.NoteAgreedProviders(nowAgreed))
 }
 
 func (d Dir) hasSelected(versions map[string]string) bool {
@@ -79,7 +76,7 @@ func (d Dir) hasSelected(versions map[string]string) bool {
 
 // restoreSelections installs the pinned providers for an engine that has no lock file.
 func (d Dir) restoreSelections(ctx context.Context, tf *engine.Terraform, pinned map[string]string) error {
-	if d.hasLockFile() || d.hasSelected(pinned) {
+	if d.engine.HasLockFile() || d.hasSelected(pinned) {
 		return nil
 	}
 	return d.inEmptyFolder(templates.ProviderRequirements(pinned), func(empty string) error {

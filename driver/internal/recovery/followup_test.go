@@ -33,7 +33,7 @@ func TestWhatAnAttemptLeavesOwed(t *testing.T) {
 		"one that is not planned again":     {before: owedCommit, actions: owedCommit.Actions},
 		"one that a later change triggers":  {before: owedCommit, attempt: Attempt{Entries: created, Actions: commit(1, 1)}},
 	} {
-		owed := Owe(c.before, c.attempt)
+		owed := NextFollowUp(c.before, c.attempt)
 		testenv.Equal(t, name, [][]string{Applied{After: stateAt(a)}.Suspects(owed), owed.Actions}, [][]string{c.suspects, c.actions})
 	}
 }

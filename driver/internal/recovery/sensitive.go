@@ -9,17 +9,17 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 )
 
-// marks works out which attributes of the kept answers Terraform would have marked as sensitive, which no provider
+// sensitivity works out which attributes of the kept answers Terraform would have marked as sensitive, which no provider
 // is told. Terraform hides those in a plan that destroys the object, and takes a missing mark for a change.
-type marks struct {
+type sensitivity struct {
 	mask       func(string) string
 	attributes map[string]bool     // the sensitive ones, as BLOCK.NAME
 	secrets    map[string][]string // their texts, by the address of the answer; those of the state have none
 }
 
-func newMarks(task Task, left statefile.State, calls []Call) marks {
+func newSensitivity(task Task, left statefile.State, calls []Call) sensitivity {
 	attributes, stored := left.Marks()
-	m := marks{mask: task.Mask, attributes: attributes, secrets: map[string][]string{"": stored}}
+	m := sensitivity{mask: task.Mask, attributes: attributes, secrets: map[string][]string{"": stored}}
 	for _, call := range calls { // each comes after those that it reads
 		names := slices.Concat(call.Sensitive, m.byOrigin(call))
 		if len(names) == 0 {
@@ -37,7 +37,7 @@ func newMarks(task Task, left statefile.State, calls []Call) marks {
 }
 
 // byOrigin names the attributes that the module computes from something sensitive.
-func (m marks) byOrigin(call Call) (names []string) {
+func (m sensitivity) byOrigin(call Call) (names []string) {
 	if len(call.Origins) == 0 {
 		return nil
 	}
@@ -55,7 +55,7 @@ func (m marks) byOrigin(call Call) (names []string) {
 }
 
 // byValue names the attributes that hold a secret of the task's, of the state's or of another answer's, by whatever way.
-func (m marks) byValue(call Call) (names []string) {
+func (m sensitivity) byValue(call Call) (names []string) {
 	for _, fact := range object.FromJSON(call.Attributes).Facts {
 		name, text, _ := strings.Cut(fact, "=")
 		isSecret := m.mask(text) != text
