@@ -6,6 +6,12 @@ info:
     The API of Consul-Terraform-Sync, with more routes and fields. Fields may be added in any release.
     In a cluster, any member answers for every task. Any request but a GET takes the parameter `comment`, for the audit.
     A token with labels gets only the tasks that have them, and 404 for any other.
+    A body is at most 1 MiB.
+
+    A request to run, approve or destroy is refused while Consul fails the task's queries. One that is accepted waits for the
+    run in progress and for the state's lock. If Consul goes away, the daemon stops or the task moves first, a caller who waits
+    is told. The run is then made later, an approval is stored for it, and a destroy is called off; after a move, a destroy
+    is made again for a caller who waits. Requests wait in memory, so a daemon that is killed drops them.
 security:
   - token: []
   - {}
@@ -97,6 +103,9 @@ paths:
         default: { $ref: "#/components/responses/Error" }
     put:
       summary: Replace a task's definition.
+      description: |
+        Just what a GET gave changes nothing. A masked variable or argument keeps its value, and any other mask is refused.
+        Without `secret_values`, the task keeps those that it has. A set's task can't be replaced.
       parameters: [{ $ref: "#/components/parameters/run" }]
       requestBody: { $ref: "#/components/requestBodies/Task" }
       responses:

@@ -34,7 +34,7 @@ func TestEveryConfigInTheDocsLoads(t *testing.T) {
 	examples := readAll(t, "../examples/*/lockstep.hcl", "../packaging/deb/lockstep.hcl", "../cmd/lockstep/starter/lockstep.hcl")
 	for path, page := range readAll(t, "../README.md", "../docs/*.md") {
 		for _, match := range regexp.MustCompile("(?s)```hcl\n(.*?)```").FindAllStringSubmatch(page, -1) {
-			examples[path+": "+match[1]] = match[1]
+			examples[path+": "+match[1]] = match[1] + `terraform_provider "device" {}` // which the pages take for granted
 		}
 	}
 	for place, text := range examples {
@@ -47,7 +47,7 @@ func TestEveryConfigInTheDocsLoads(t *testing.T) {
 }
 
 func TestEveryLinkInTheDocsLeadsSomewhere(t *testing.T) {
-	pages := readAll(t, "../README.md", "../docs/*.md")
+	pages := readAll(t, "../README.md", "../CHANGELOG.md", "../docs/*.md")
 	notInAnchor := regexp.MustCompile(`[^a-z0-9_ \n#-]`)
 	for path, page := range pages {
 		for _, match := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(page, -1) {

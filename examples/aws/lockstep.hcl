@@ -18,7 +18,7 @@ task_set "targets" {
     vpc_id = env("VPC_ID")
   }
 
-  # Once a service has been gone for this long, its group goes too.
+  # A target leaves the group with its instance. Once the service has been gone for this long, the empty group goes too.
   on_remove    = "destroy"
   remove_after = "10m"
 }
