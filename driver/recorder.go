@@ -56,6 +56,7 @@ func (r *recorder) record(step state.JournalEntry) {
 	}
 }
 
+// announceDestroys tells LockOptions.Destroying of the planned deletes and replacements.
 func (r *recorder) announceDestroys() {
 	var changes []state.Change
 	for _, entry := range r.latest {
@@ -101,7 +102,7 @@ func (r *recorder) set(action state.Action, step state.JournalEntry) {
 	wait.Wake(r.changed)
 }
 
-// sinceFirstChange is zero if none has begun.
+// sinceFirstChange returns the time since the first change began, or zero if none has.
 func (r *recorder) sinceFirstChange() time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
