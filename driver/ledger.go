@@ -33,6 +33,9 @@ type ledger struct {
 
 func (l *ledger) load(ctx context.Context) (err error) {
 	l.Ledger, err = l.store.Load(ctx)
+	if err == nil && l.store.WentBack() && l.Restored.IsZero() {
+		l.Stale, l.Restored = true, time.Now()
+	}
 	return err
 }
 

@@ -24,7 +24,7 @@ type Ledger struct {
 	VersionHistory VersionHistory    `json:"version_history,omitzero"`
 	// Stale means that a device may differ from the state, so no apply may leave out its refresh.
 	Stale bool `json:"stale,omitempty"`
-	// Restored is when the state was written back to a Consul that had lost it, until an apply has read the device.
+	// Restored is when Consul was found to have lost the state or the ledger, until an apply has read the device.
 	Restored time.Time `json:"restored,omitzero"`
 	// Inherited means that another program wrote the state, and Lockstep has not changed it yet.
 	Inherited bool `json:"inherited,omitempty"`

@@ -51,7 +51,7 @@ type Facts struct {
 
 	// DeadRun means that an earlier run has left work, which must be repaired before anything is planned.
 	DeadRun bool
-	// Restored means that Consul had lost the state, and no apply has read the device since it was written back.
+	// Restored means that Consul had lost the state or its ledger, and no apply has read the device since.
 	Restored bool
 	// AwaitsCopy, with a state_conflict, means that a member of the cluster may soon write the state back.
 	AwaitsCopy bool

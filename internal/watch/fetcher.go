@@ -94,7 +94,14 @@ func (f *fetcher) request(ctx context.Context) (*source.Answer, error) {
 		return owner.read(ctx, q, defaultConsistency)
 	}
 	if release, granted := owner.budget.connection(q); granted {
-		return f.block(ctx, release)
+		// When a snapshot is restored, Consul ends each blocking query early, with the answer from before.
+		// The next one would wait for an index above the old one, and so never show that it has dropped.
+		begun := time.Now()
+		answer, err := f.block(ctx, release)
+		if err != nil || answer.Index != f.index || time.Since(begun) >= consul.BlockFor {
+			return answer, err
+		}
+		return owner.read(ctx, q, defaultConsistency)
 	}
 	f.poller.wait(ctx, f.unchanged)
 	return owner.read(ctx, q, defaultConsistency)

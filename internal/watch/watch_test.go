@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -295,4 +296,33 @@ func TestASetSharesItsTasksWatchesAndHearsOnlyOfKinds(t *testing.T) {
 
 	c.Register(testenv.Instance{Service: "Web", ID: "b"})
 	testenv.Eventually(t, hasKinds(`map["Web":[""] "web":[""]]`))
+}
+
+// No probe runs here, as if some write had hidden the restore from it.
+func TestAnOlderSnapshotIsNoticedBeforeTheNextChangeHidesIt(t *testing.T) {
+	t.Parallel()
+	c := testenv.StartCluster(t, 1)[0]
+	backup, _, err := c.Snapshot().Save(nil)
+	testenv.Must(t, err)
+	saved, err := io.ReadAll(backup)
+	testenv.Must(t, errors.Join(err, backup.Close()))
+	c.Add("web", "a")
+
+	var waits atomic.Int32
+	proxy := testenv.StartProxy(t, c.Address)
+	proxy.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Query().Has("index") {
+			waits.Add(1)
+		}
+		return false
+	})
+	s := subscribe(t, newWatcher(t, proxy.Address), named("web"))
+	testenv.Eventually(t, func() error {
+		if waits.Load() == 0 {
+			return errors.New("no blocking query yet")
+		}
+		return sees(s, "a@10.0.0.1:80")()
+	})
+	testenv.Must(t, c.Snapshot().Restore(nil, bytes.NewReader(saved)))
+	testenv.Within(t, consul.BlockFor-5*time.Second, sees(s, ""))
 }

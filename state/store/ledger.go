@@ -62,7 +62,33 @@ type ledgerWriter struct {
 	now     func() time.Time
 	latest  time.Time  // the highest Updated that it has read or written
 	follows *time.Time // as in storedLedger
+	// wentBack means that Consul had a later copy from this host than the last Load has found.
+	wentBack bool
 }
+
+// ledgerReceipt is what a host keeps of the last ledger with no unfinished work that Consul has taken from it.
+type ledgerReceipt struct {
+	Key     string    `json:"key"`
+	Updated time.Time `json:"updated"`
+}
+
+func (s LedgerStore) receiptFile() string { return s.file + ".receipt" }
+
+// lastTaken is the Updated of the latest ledger that Consul is known to have had.
+func (s LedgerStore) lastTaken(local storedLedger) (updated time.Time) {
+	if local.Follows != nil {
+		updated = *local.Follows
+	}
+	stored, _ := os.ReadFile(s.receiptFile()) // without one, only Consul's indexes tell of a loss
+	if receipt, _ := kv.Decode[ledgerReceipt](stored); receipt.Key == s.key && receipt.Updated.After(updated) {
+		return receipt.Updated
+	}
+	return updated
+}
+
+// WentBack reports whether the last Load has shown that Consul has lost data. Unlike an index, which the
+// next write of any key takes past its old value, a ledger stays behind until its own task writes it.
+func (s LedgerStore) WentBack() bool { return s.writer.wentBack }
 
 func (w *ledgerWriter) saw(updated time.Time) {
 	if updated.After(w.latest) {
@@ -108,6 +134,8 @@ func (s LedgerStore) Load(ctx context.Context) (state.Ledger, error) {
 	s.writer.saw(shared.Updated)
 	s.writer.saw(local.Updated)
 	s.writer.follows = &shared.Updated
+	isOrdered := shared.Writer != "" || shared.Updated.IsZero() // or else it has its host's time
+	s.writer.wentBack = !denied && isOrdered && shared.Updated.Before(s.lastTaken(local))
 	if denied {
 		s.writer.follows = local.Follows
 	}
@@ -154,6 +182,7 @@ func (s LedgerStore) Save(ctx context.Context, ledger state.Ledger) (size int, e
 	}
 	if err == nil && !hasUnfinishedWork(ledger) {
 		_ = os.Remove(s.file) // it is older now, so it does no harm if it stays
+		_ = os.WriteFile(s.receiptFile(), kv.Encode(ledgerReceipt{s.key, updated}), 0o600)
 		return len(value), nil
 	}
 	value = kv.Encode(storedLedger{Ledger: ledger, Writer: s.writer.name, Follows: s.writer.follows})
@@ -189,6 +218,7 @@ func (s LedgerStore) Delete(ctx context.Context) error {
 	if err := s.db.Commit(ctx, kv.Delete(ledgers.key())); err != nil && failure.CodeOf(err) != failure.ACLDenied {
 		return err
 	}
+	_ = os.Remove(s.receiptFile()) // if it stays, a new task of that name reads Consul once more
 	if err := os.Remove(s.file); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

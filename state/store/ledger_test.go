@@ -94,6 +94,42 @@ func (h host) get() []byte {
 	return pairs[0].Value
 }
 
+func TestALedgerShowsThatConsulHasLostData(t *testing.T) {
+	scope := consulScope(t)
+	restoreAfter := func(names string) func(here, there host) {
+		return func(here, there host) {
+			there.run("theirs")
+			backup := there.get()
+			here.run(names)
+			there.put(backup)
+		}
+	}
+	for name, c := range map[string]struct {
+		history func(here, there host)
+		want    bool
+	}{
+		"a first run":                {func(host, host) {}, false},
+		"another has run since":      {func(here, there host) { here.run("open ours"); there.run("theirs") }, false},
+		"an older release ran since": {func(here, there host) { here.run("ours"); there.put(there.plain("theirs")) }, false},
+		"a write was not sent":       {func(here, _ host) { here.run("ours unsent") }, false},
+		"a wipe":                     {func(here, _ host) { here.run("open ours"); here.wipe() }, true},
+		"an older snapshot":          {restoreAfter("open ours"), true},
+		"one after a run has died":   {restoreAfter("open"), true},
+		"it was deleted on purpose": {func(here, _ host) {
+			here.run("ours")
+			s, _ := here.open()
+			must(here.t, s.Delete(here.t.Context()))
+		}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			here := host{t: t, scope: scope, prefix: t.Name() + "/", file: filepath.Join(t.TempDir(), "ledger"), skew: time.Hour}
+			c.history(here, host{t: t, scope: scope, prefix: here.prefix, file: filepath.Join(t.TempDir(), "ledger")})
+			s, _ := here.open()
+			same(t, s.WentBack(), c.want)
+		})
+	}
+}
+
 func TestTheLaterLedgerIsChosenWhateverTheClocksSay(t *testing.T) {
 	scope := consulScope(t)
 	for name, c := range map[string]struct {

@@ -41,17 +41,18 @@ type Attempt struct {
 	desired      roster.Desired
 	beforeIntent *state.Progress // what the task had shown the others when the attempt first looked; nil if it is ordered with none
 
-	spec           workspace.Spec
-	options        workspace.Options
-	facts          workspace.Facts
-	tooNew         bool // a credential may not work yet
-	hasBegunApply  bool
-	repaired       bool // it has recovered a dead run
-	hasMadeWay     bool
-	mayHaveReached roster.Instances // what a failed apply seems to have left, until an inspection shows that
-	waiting        []string         // the instances that an apply has withheld, if it has finished with all others
-	mustInspect    bool             // a failure has not been traced to instances
-	trials         int              // of parts of a change
+	spec             workspace.Spec
+	options          workspace.Options
+	facts            workspace.Facts
+	tooNew           bool // a credential may not work yet
+	hasBegunApply    bool
+	hasReadAfterLoss bool // Consul has been asked afresh, since it was found to have lost data
+	repaired         bool // it has recovered a dead run
+	hasMadeWay       bool
+	mayHaveReached   roster.Instances // what a failed apply seems to have left, until an inspection shows that
+	waiting          []string         // the instances that an apply has withheld, if it has finished with all others
+	mustInspect      bool             // a failure has not been traced to instances
+	trials           int              // of parts of a change
 	// latest is the last plan that was made to apply, and whole the one that is tried in parts. Either may be nil.
 	latest, whole *state.Plan
 	// approvedRemoval is the one that an operator has approved with the latest plan, if any.

@@ -38,11 +38,11 @@ func (a *Attempt) canKeep(reading Reading) bool {
 	return true
 }
 
-// hasMissedLoss follows the opening of the workspace. A state that was written back
-// may be the only sign of a loss, since Consul's indexes soon pass the old ones.
+// hasMissedLoss follows the opening of the workspace. A state or a ledger that had gone back may be the only sign
+// of a loss: Consul's indexes soon pass the old ones, and until then a watch may still show what was lost.
 func (a *Attempt) hasMissedLoss() bool {
-	isChecked := a.outcome.Baseline.Rewind != nil || a.unvouched != nil || a.hasBegunApply
-	return a.facts.Restored && !isChecked && a.Destroy == nil && a.reading.Digests().All != a.outcome.Baseline.Digest
+	isChecked := a.outcome.Baseline.Rewind != nil || a.hasReadAfterLoss || a.hasBegunApply
+	return a.facts.Restored && !isChecked && a.Destroy == nil
 }
 
 // applyAfterLoss checks the data again, and decides again.

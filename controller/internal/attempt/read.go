@@ -54,7 +54,7 @@ func (a *Attempt) noteTried(read StepResult) {
 }
 
 func (a *Attempt) checkTrust(reading Reading, deadline time.Time) (stale bool, err *failure.Error) {
-	baseline, hold := a.outcome.Baseline, a.Memory.Hold
+	baseline, hold, loss := a.outcome.Baseline, a.Memory.Hold, a.outcome.Baseline.Rewind
 	if approval := a.Approvals.OfInput(reading.Digests().All); approval != nil {
 		if a.unvouched == nil {
 			a.unvouched = new(baseline)
@@ -69,11 +69,18 @@ func (a *Attempt) checkTrust(reading Reading, deadline time.Time) (stale bool, e
 	if !a.canKeep(reading) { // so after a loss of Consul's data, the task is held
 		baseline = baseline.WithData(nil)
 	}
-	// A mended ACL policy moves no index.
-	checked := a.do(CheckTrust{Baseline: baseline, Reread: hold != nil && hold.Reason.Has(failure.InputsUntrusted), Deadline: deadline})
+	// Neither a mended ACL policy nor an older snapshot of Consul wakes a watch.
+	reread := hold != nil && hold.Reason.Has(failure.InputsUntrusted) || loss != nil
+	checked := a.do(CheckTrust{Baseline: baseline, Reread: reread, Deadline: deadline})
 	if checked.Err != errClosed {
 		a.outcome.Baseline = checked.Baseline
 		a.outcome.Baseline.Contents = whole
+	}
+	if loss != nil {
+		a.hasReadAfterLoss = true
+		if checked.Stale { // so any approval was of data that Consul no longer has
+			a.outcome.Baseline.Rewind = loss
+		}
 	}
 	return checked.Stale, checked.Err
 }

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"math/bits"
 	"strconv"
 	"time"
@@ -133,7 +134,7 @@ type consul struct {
 	outage     *failure.Error
 	index      uint64
 
-	losses     uint64 // of its data, so far
+	losses     uint64 // of its data so far, that its indexes have shown
 	unreturned idSet  // since the latest of those
 	lostAt     time.Time
 
@@ -169,7 +170,7 @@ func (w *world) changeConsul(change func(*consul)) {
 		c.leftIn[id] = c.changes
 	}
 	for _, t := range w.tasks {
-		t.reading = nil
+		t.reading, t.outdated = nil, nil
 	}
 	w.tasks[0].note("  Consul has %s, hidden %q, input %d", c.registered, c.hidden, c.input)
 	w.wake()
@@ -191,6 +192,9 @@ type reading struct {
 // query is the only one that a task makes.
 const query = "web"
 
+// watched is what the watches show.
+func (t *task) watched() *reading { return cmp.Or(t.outdated, t.read()) }
+
 func (t *task) read() *reading {
 	if t.reading != nil {
 		return t.reading
@@ -210,7 +214,7 @@ func (t *task) read() *reading {
 	}
 	r.summary = snapshot.Summary{
 		Digest: r.digests.All, Sources: map[string]snapshot.Source{query: {Count: len(entries), Index: c.index}},
-		Indexes:  snapshot.Indexes{1000 - c.losses}, // so that each loss is seen
+		Indexes:  snapshot.Indexes{1000 - c.losses}, // so that each of those is seen
 		Contents: &snapshot.Contents{Entries: map[string][]snapshot.Entry{query: entries}},
 	}
 	t.reading = r

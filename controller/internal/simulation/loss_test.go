@@ -21,14 +21,25 @@ func (t *task) loseState() {
 }
 
 // loseConsul has most states written back, and most instances come back, one by one.
+// An older snapshot may leave no sign but the ledgers: the next write hides it from the indexes, and it wakes no watch.
 func (t *task) loseConsul() {
-	before := t.consul.registered
+	before, shown := t.consul.registered, map[*task]*reading{}
+	for _, each := range t.tasks {
+		shown[each] = each.read()
+	}
+	isQuiet := t.oneIn(2) && !t.once && !slices.ContainsFunc(t.owners, func(o *owner) bool { return o.job != nil })
 	t.changeConsul(func(c *consul) {
 		c.register(before.ids() & pick(t.world, 0, t.someInstances()))
-		c.losses, c.index, c.lostAt, c.unreturned = c.losses+1, 0, t.now, before.ids()
+		c.lostAt, c.unreturned = t.now, before.ids()
+		if !isQuiet {
+			c.losses, c.index = c.losses+1, 0
+		}
 	})
 	for _, each := range t.tasks {
-		if t.oneIn(8) {
+		if isQuiet {
+			each.infra.restored, each.outdated = true, shown[each]
+			t.later(25*time.Second, each.catchUpWithConsul)
+		} else if t.oneIn(8) {
 			each.loseState()
 		} else if t.oneIn(2) { // or else its backend is elsewhere
 			each.infra.restored = true
@@ -43,6 +54,13 @@ func (t *task) loseConsul() {
 				t.changeConsul(func(c *consul) { c.registered[id] = before[id] })
 			}
 		})
+	}
+}
+
+func (t *task) catchUpWithConsul() {
+	if t.outdated != nil {
+		t.outdated = nil
+		t.wake()
 	}
 }
 

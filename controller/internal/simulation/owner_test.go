@@ -151,7 +151,7 @@ func (o *owner) observe() machine.Event {
 	case o.consul.outage != nil:
 		return machine.Observed{Err: o.consul.outage, Alone: o.consul.outage == errQueryFails}
 	}
-	o.seen = o.read()
+	o.seen = o.watched()
 	o.judge.observed(o)
 	seen := roster.SeenIn(o.seen)
 	if o.heard != nil && roster.HandlesInstances(o.heard, o.heardConstraints) && !o.seen.invalid {

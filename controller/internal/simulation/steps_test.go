@@ -143,7 +143,7 @@ func (j *job) inController(step attempt.Step) (r attempt.StepResult) {
 	switch step := step.(type) {
 	case attempt.Read:
 		if r.Err = j.consul.outage; r.Err == nil {
-			j.input = j.read()
+			j.input = j.watched()
 			if j.trusted != nil && j.trusted.digests == j.input.digests { // an attempt checks the same data only once
 				j.input = j.trusted
 			}
@@ -151,7 +151,10 @@ func (j *job) inController(step attempt.Step) (r attempt.StepResult) {
 			r.Reading, r.Constraints, r.Missing = j.input, j.constraints(), j.view.Missing
 		}
 	case attempt.CheckTrust:
-		r.Baseline, r.Stale = step.Baseline, j.read().digests != j.input.digests
+		if step.Reread {
+			j.catchUpWithConsul()
+		}
+		r.Baseline, r.Stale = step.Baseline, j.watched().digests != j.input.digests
 		if !r.Stale && j.input.hidesAnyOf(step.Baseline) {
 			r.Err = errUntrusted
 		} else if !r.Stale {
@@ -161,7 +164,7 @@ func (j *job) inController(step attempt.Step) (r attempt.StepResult) {
 			j.trusted = j.input
 		}
 	case attempt.ReadConstraints:
-		r.Reading, r.Constraints, r.Missing, r.Err = j.read(), j.constraints(), j.view.Missing, cmp.Or(j.waitEnded(), j.consul.outage)
+		r.Reading, r.Constraints, r.Missing, r.Err = j.watched(), j.constraints(), j.view.Missing, cmp.Or(j.waitEnded(), j.consul.outage)
 		j.judge.decides(j)
 	case attempt.ShowIntent:
 		if r.Err = cmp.Or(j.waitEnded(), j.storeFault()); r.Err == nil {

@@ -58,6 +58,7 @@ type task struct {
 	judge    judge
 	infra    infrastructure
 	reading  *reading // of Consul as it is; nil until somebody asks
+	outdated *reading // that the watches still show, after an older snapshot was restored
 
 	// The store.
 	definition *roster.Definition // nil if it is deleted
