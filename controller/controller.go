@@ -8,23 +8,25 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"runtime"
-	"slices"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/order"
+	"github.com/lockstep-sync/lockstep/controller/internal/slots"
 	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/driver"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/cluster"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/internal/secrets"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/internal/watch"
 	"github.com/lockstep-sync/lockstep/state"
 	"github.com/lockstep-sync/lockstep/state/store"
@@ -70,7 +72,7 @@ type Controller struct {
 	o           Options
 	ports       ports
 	owners      ownership
-	slots       *slots
+	slots       *slots.Pool
 	definitions *definitions
 	pauses      *pauses
 	progress    *order.Tracker
@@ -87,7 +89,7 @@ type Controller struct {
 // New returns a Controller that has no tasks until Load.
 func New(o Options) *Controller {
 	c := &Controller{
-		o: o, owners: newOwnership(o), slots: newSlots(Parallelism(o.Config)),
+		o: o, owners: newOwnership(o), slots: slots.NewPool(Parallelism(o.Config)),
 		cfg: o.Config, workers: map[string]*worker{}, departed: newDeparted(o.Store),
 	}
 	c.ports, c.sets = realPorts(c), newSets(c)
@@ -140,7 +142,7 @@ func (c *Controller) Reload(ctx context.Context, cfg *config.Config) error {
 func (c *Controller) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	if !c.owners.shared() {
-		c.definitions.noteAbsent(ctx)
+		c.definitions.noteAbsent(ctx, c.definitions.mayHave)
 	}
 	c.mu.Lock()
 	c.start = func(w *worker) { running.Go(func() { w.run(ctx) }) }
@@ -175,117 +177,44 @@ func (c *Controller) Config() *config.Config {
 	return c.cfg
 }
 
-// Tasks returns every task's status, by name.
-func (c *Controller) Tasks() []Status {
-	workers := c.allWorkers()
-	slices.SortFunc(workers, func(a, b *worker) int { return cmp.Compare(a.name, b.name) })
-	statuses := make([]Status, len(workers))
-	for i, w := range workers {
-		statuses[i] = w.mailbox.status()
-	}
-	return statuses
+// FollowStates has each task hear at once that its state is lost or written back, until ctx ends.
+// A member follows the states of all tasks, whoever owns them.
+func (c *Controller) FollowStates(ctx context.Context) {
+	c.o.Driver.FollowStates(ctx, driver.FollowOptions{
+		Tasks: allTasks{c}.All,
+		Known: func(ctx context.Context, task string) (*state.StateVersion, error) {
+			if !c.owners.shared() {
+				return nil, nil
+			}
+			return c.o.Store.StateVersion(ctx, task)
+		},
+		Tell: func(task string, news *workspace.StateNews) {
+			if w, err := c.worker(task); err == nil {
+				w.mailbox.stateNews.Store(news)
+				w.mailbox.wake()
+			}
+		},
+	})
 }
 
-// Task returns one task's status.
-func (c *Controller) Task(name string) (Status, error) {
-	w, err := c.worker(name)
-	if err != nil {
-		return Status{}, err
-	}
-	return w.mailbox.status(), nil
-}
+// storePause lets a burst of changes on another member be taken up in one read.
+const storePause = 100 * time.Millisecond
 
-func (c *Controller) worker(name string) (*worker, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if w := c.workers[name]; w != nil {
-		return w, nil
-	}
-	return nil, notFound(fmt.Sprintf("there is no task %q", name))
-}
-
-func (c *Controller) allWorkers() []*worker {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Collect(maps.Values(c.workers))
-}
-
-func (c *Controller) count() int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return len(c.workers)
-}
-
-// wake has some tasks look at their circumstances.
-func (c *Controller) wake(names []string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, name := range names {
-		if w := c.workers[name]; w != nil {
-			w.mailbox.wake()
+// watchStore calls read at once, and again whenever await says that Consul has news, until ctx ends.
+func watchStore(ctx context.Context, await func(context.Context, uint64) (uint64, error), read func(context.Context) error) {
+	for index := uint64(0); ctx.Err() == nil; wait.Sleep(ctx, storePause) {
+		var err error
+		if index, err = await(ctx, index); err == nil {
+			err = read(ctx)
+		}
+		if err != nil {
+			index = 0
+			wait.Sleep(ctx, time.Second)
 		}
 	}
 }
 
-// wakeAll has every task look at its circumstances.
-func (c *Controller) wakeAll() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, w := range c.workers {
-		w.mailbox.wake()
-	}
-}
-
-// defined returns a task that is not being deleted.
-func (c *Controller) defined(name string) (config.Task, error) {
-	w, err := c.worker(name)
-	if err != nil {
-		return config.Task{}, err
-	}
-	d := w.mailbox.latest().Definition
-	if d == nil {
-		return config.Task{}, errBeingDeleted(name)
-	}
-	return d.Task, nil
-}
-
-func errBeingDeleted(name string) error { return machine.Refuse("task %q is being deleted", name) }
-
-// define hands a task's worker its definition, which is nil if the task is
-// gone. With buffered set, a task that is new or changed waits out its buffer period.
-func (c *Controller) define(name string, d *taskset.Definition, buffered bool) {
-	if d != nil {
-		c.maskSecrets(d.Task)
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if w := c.workers[name]; w != nil {
-		w.define(d, buffered)
-		return
-	}
-	if d == nil {
-		return
-	}
-	w := newWorker(c, name, c.start != nil)
-	w.define(d, buffered)
-	c.workers[name] = w
-	if c.start != nil {
-		c.start(w)
-	}
-}
-
-func (c *Controller) maskSecrets(task config.Task) {
-	c.o.Redactor.Add(task.Secrets()...)
-	c.o.Redactor.Add(config.Task{Variables: driver.SensitiveVariables(c.o.Config, task)}.VariableStrings()...)
-}
-
-// retire removes a worker whose task is gone, unless the task has come back.
-func (c *Controller) retire(w *worker) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !w.mailbox.deleted() {
-		return false
-	}
-	delete(c.workers, w.name)
-	return true
+// maskedError turns err into a failure with its secrets masked. The code is for an error that has none.
+func (c *Controller) maskedError(err error, code failure.Code) *failure.Error {
+	return c.o.Redactor.Error(failure.From(err, code))
 }

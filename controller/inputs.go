@@ -86,7 +86,7 @@ func (c *Controller) Record(ctx context.Context, names []string) (map[string]Inp
 	var mu sync.Mutex
 	recorded := map[string]Inputs{}
 	failures := wait.Map(slices.Sorted(maps.Keys(workers)), Parallelism(c.Config()), func(name string) error {
-		task := workers[name].mailbox.status().Task
+		task := workers[name].task()
 		inputs, err := c.record(ctx, task, slices.DeleteFunc(slices.Clone(task.DependsOn), func(other string) bool { return workers[other] != nil }))
 		if err != nil {
 			return c.o.Redactor.Error(failure.From(err, failure.HostError).With("while reading the inputs of task %q", name).ForTask(name))
@@ -97,7 +97,7 @@ func (c *Controller) Record(ctx context.Context, names []string) (map[string]Inp
 		return nil
 	})
 	for name, inputs := range recorded { // only now are all the tasks' secrets known
-		inputs.Data = c.masked(workers[name].mailbox.status().Task, inputs.Data)
+		inputs.Data = c.masked(workers[name].task(), inputs.Data)
 		recorded[name] = inputs
 	}
 	return recorded, cmp.Or(failures...)

@@ -115,7 +115,7 @@ func (in inspector) inspect(ctx context.Context, name string, constraints roster
 		plan, err = &state.Plan{Text: fmt.Sprintf("It can't be planned yet: %s.\n", in.o.Redactor.String(unknown.Message))}, nil
 		report.Also = append(report.Also, "it makes changes that can't be shown before its dependencies have run")
 	}
-	attempt := state.Attempt{Start: start, End: time.Now(), Error: in.o.Redactor.Error(failure.From(err, failure.HostError))}
+	attempt := state.Attempt{Start: start, End: time.Now(), Error: in.maskedError(err, failure.HostError)}
 	report.Attempts, report.Seconds = append(report.Attempts, attempt), attempt.End.Sub(start).Seconds()
 	if err != nil {
 		report.Fail(attempt.Error)

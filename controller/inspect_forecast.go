@@ -35,7 +35,7 @@ func (in inspector) gatherProspects(ctx context.Context) (map[string]prospect, e
 	concerned := map[string]bool{}
 	for name, d := range in.tasks {
 		links, _ := in.progress.View(name)
-		neighbours := append(dependenciesFirst(links), links.Before...)
+		neighbours := links.Neighbours()
 		for _, other := range neighbours {
 			concerned[other] = true
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
@@ -19,12 +20,13 @@ type LeftBehind struct {
 
 // leftBehind returns the states with objects and no task, by name.
 func (c *Controller) leftBehind(ctx context.Context) ([]LeftBehind, error) {
-	removed := c.definitions.newlyAbsent(ctx, c.hasOrHad())
+	isKnown := c.hasOrHad()
+	removed := c.definitions.newlyAbsent(ctx, isKnown)
 	names, err := c.o.Driver.StateNames(ctx)
 	if err != nil { // a token may read its own states and no others
 		c.o.Log.Warn("the backend's states can't be listed, so some that have no task may be left out", "error", c.o.Redactor.String(err.Error()))
 	}
-	names = slices.Compact(slices.Sorted(slices.Values(slices.Concat(slices.DeleteFunc(names, c.hasOrHad()), removed))))
+	names = sorted.Set(slices.DeleteFunc(names, isKnown), removed)
 	left := wait.Map(names, Parallelism(c.Config()), func(name string) LeftBehind {
 		addresses, err := c.o.Driver.Addresses(ctx, c.Config().BeforeRename(config.Task{RenamedFrom: name}))
 		left := LeftBehind{State: name, Resources: append([]string{}, addresses...), Removed: slices.Contains(removed, name)}

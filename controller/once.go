@@ -39,7 +39,7 @@ func (c *Controller) Once(ctx context.Context, options OnceOptions) ([]Report, e
 		defer watching.Wait()
 		defer stop()
 	} else {
-		c.definitions.noteAbsentBut(ctx, c.hasOrHad())
+		c.definitions.noteAbsent(ctx, c.hasOrHad())
 	}
 	_ = c.o.Store.Prune(ctx, time.Now()) // or else the next time
 	workers, err := c.selectWorkers(options.Tasks)
@@ -73,26 +73,6 @@ func (c *Controller) findTasks(ctx context.Context) error {
 	return err
 }
 
-func (c *Controller) selectWorkers(names []string) (map[string]*worker, error) {
-	workers := map[string]*worker{}
-	for _, w := range c.allWorkers() {
-		if task, _, _ := w.mailbox.shownTask(); (Selection{Names: names}).has(task) {
-			workers[w.name] = w
-		}
-	}
-	return workers, c.checkNames(names)
-}
-
-// checkNames fails unless each is that of a task or a set.
-func (c *Controller) checkNames(names []string) error {
-	for _, name := range names {
-		if _, err := c.worker(name); err != nil && c.setNamed(name) == nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // once is the tasks of one call of Once, and what has come of them.
 type once struct {
 	log      hclog.Logger
@@ -108,12 +88,7 @@ type waitsFor func(taskset.Links) []string
 func noOrder(taskset.Links) []string           { return nil }
 func dependentsFirst(l taskset.Links) []string { return l.Before }
 
-func dependenciesFirst(l taskset.Links) (names []string) {
-	for _, d := range l.After {
-		names = append(names, d.Name)
-	}
-	return names
-}
+func dependenciesFirst(l taskset.Links) []string { return l.DependencyNames() }
 
 // run goes through the tasks in order, and then again for what they, or with Wait their timers, have kept back.
 func (o once) run(ctx context.Context) {
@@ -145,7 +120,7 @@ func (o once) takeTurns(ctx context.Context) {
 func (o once) withDependencies(names []string) []string {
 	for i := 0; i < len(names); i++ {
 		links, _ := o.progress.View(names[i])
-		for _, name := range dependenciesFirst(links) {
+		for _, name := range links.DependencyNames() {
 			if report := o.reports[name]; report != nil && report.Result == state.Succeeded && !slices.Contains(names, name) {
 				names = append(names, name)
 			}
@@ -242,7 +217,7 @@ func (o once) pass(ctx context.Context, names []string, after waitsFor, request 
 // once owns the task until its machine has had enough, or ctx ends. request may be nil.
 // A claim that is lost, as in an outage, is taken again until retry.timeout has passed.
 func (w *worker) once(ctx context.Context, onConflict state.Choice, request *machine.Request, report *Report) {
-	task := w.mailbox.status().Task
+	task := w.task()
 	if !task.Enabled {
 		report.Result = Skipped
 		return
@@ -257,7 +232,7 @@ func (w *worker) once(ctx context.Context, onConflict state.Choice, request *mac
 		if err == nil {
 			return
 		}
-		cause := w.controller.o.Redactor.Error(failure.From(err, failure.Interrupted)).ForTask(task.Name)
+		cause := w.controller.maskedError(err, failure.Interrupted).ForTask(task.Name)
 		report.Fail(cause)
 		giveUp = cmp.Or(giveUp, time.Now().Add(task.Retry.Timeout))
 		if !cause.Code.IsOutage() && cause.Code != failure.SessionInvalidated || time.Now().After(giveUp) || !wait.Sleep(ctx, time.Second) {

@@ -10,6 +10,7 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/guard"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/controller/internal/slots"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/limit"
@@ -104,13 +105,13 @@ func (c *Controller) memoryOf(ctx context.Context, task config.Task) (state.Memo
 
 // plan takes a preview's steps in a scratch workspace.
 func (c *Controller) plan(ctx context.Context, order attempt.Order, s planSteps, o PreviewOptions) (*state.Plan, error) {
-	slot, task := &slot{of: c.slots}, order.Definition.Task
-	if err := slot.take(ctx, task, limit.WaitOptions{}); err != nil {
+	slot, task := c.slots.NewSlot(), order.Definition.Task
+	if err := slot.Take(ctx, task, limit.WaitOptions{}); err != nil {
 		return nil, err
 	}
-	defer slot.free()
-	s.progress = watchProgress(slot, func(machine.Event) {})
-	defer s.progress.pause()
+	defer slot.Free()
+	s.watchdog = slots.StartWatchdog(slot, func(machine.Event) {})
+	defer s.watchdog.Pause()
 	s.definition, s.waiting, s.working, s.waitsOut = order.Definition, ctx, ctx, func(error) bool { return false }
 	s.elders = func() []config.Task { return c.definitions.elders(order) }
 	s.credentials = &credentials{resolve: resolveWith(c.o.Secrets)}
@@ -121,7 +122,7 @@ func (c *Controller) plan(ctx context.Context, order attempt.Order, s planSteps,
 		return takeSteps(ctx, order, c.o.Redactor, func(step attempt.Step) (r attempt.StepResult, err error) {
 			switch step.(type) {
 			case attempt.Lock:
-				s.planner = c.o.Driver.Preview(task, o.recorded != nil, progressWriter{io.Discard, s.progress})
+				s.planner = c.o.Driver.Preview(task, o.recorded != nil, s.watchdog.Writer(io.Discard))
 			case attempt.Read:
 				r, err = s.carryOut(step)
 				r.Constraints = o.constraints

@@ -7,6 +7,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
+	"github.com/lockstep-sync/lockstep/controller/internal/slots"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -28,8 +29,8 @@ type runSteps struct {
 
 // run returns once the attempt is done, and holds nothing any more. A panic in it fails only this task.
 func (s *runSteps) run() (finished machine.Finished) {
-	s.progress = watchProgress(&s.loop.slot, s.tell) // a stall that is not stored is only announced again
-	s.output = progressWriter{s.output, s.progress}
+	s.watchdog = slots.StartWatchdog(s.loop.slot, s.tell) // a stall that is not stored is only announced again
+	s.output = s.watchdog.Writer(s.output)
 	defer func() {
 		if p := recover(); p != nil {
 			s.finished.Err = panicked(s.loop.log, p)

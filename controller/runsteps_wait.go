@@ -36,7 +36,7 @@ func (s *runSteps) lock(step attempt.Lock) (err error) {
 	}
 	begun := time.Now()
 	s.workspace, err = s.loop.controller.ports.terraform.Lock(ctx, task, options)
-	if !s.loop.slot.taken {
+	if !s.loop.slot.Taken() {
 		s.finished.LockWait += time.Since(begun)
 	}
 	if err != nil {
@@ -62,29 +62,29 @@ func (s *runSteps) queue(ctx context.Context) error {
 		if err := s.takeTurn(ctx, waiting); err != nil {
 			return err
 		}
-		return s.loop.slot.take(ctx, s.definition.Task, limit.WaitOptions{Waiting: func(string) { waiting(machine.Waiting{}) }})
+		return s.loop.slot.Take(ctx, s.definition.Task, limit.WaitOptions{Waiting: func(string) { waiting(machine.Waiting{}) }})
 	})
 }
 
 // borrow takes a turn and a slot only if they are free, and until a run needs one.
 func (s *runSteps) borrow(ctx context.Context) error {
-	s.progress.pause()
-	defer s.progress.resume()
+	s.watchdog.Pause()
+	defer s.watchdog.Resume()
 	task, borrow := s.definition.Task, limit.WaitOptions{Yield: func() { s.yield(machine.ErrYielded) }}
-	if s.loop.turn.take(ctx, task, s.definition.Providers, borrow) != nil || s.loop.slot.take(ctx, task, borrow) != nil {
+	if s.loop.turn.Take(ctx, task, s.definition.Providers, borrow) != nil || s.loop.slot.Take(ctx, task, borrow) != nil {
 		return machine.ErrYielded
 	}
 	return nil
 }
 
 func (s *runSteps) takeTurn(ctx context.Context, waiting func(machine.Waiting)) error {
-	return s.loop.turn.take(ctx, s.definition.Task, s.definition.Providers, limit.WaitOptions{Waiting: func(label string) { waiting(machine.Waiting{Limit: label}) }})
+	return s.loop.turn.Take(ctx, s.definition.Task, s.definition.Providers, limit.WaitOptions{Waiting: func(label string) { waiting(machine.Waiting{Limit: label}) }})
 }
 
 // timeWait shows and times a wait, if take says that there is one.
 func (s *runSteps) timeWait(take func(waiting func(machine.Waiting)) error) error {
-	s.progress.pause()
-	defer s.progress.resume()
+	s.watchdog.Pause()
+	defer s.watchdog.Resume()
 	begun, waited := time.Now(), false
 	err := take(func(why machine.Waiting) {
 		waited = true
@@ -99,9 +99,9 @@ func (s *runSteps) timeWait(take func(waiting func(machine.Waiting)) error) erro
 
 // makeWay lets other tasks run.
 func (s *runSteps) makeWay() {
-	s.progress.pause()
-	s.loop.slot.free()
-	s.loop.turn.free()
+	s.watchdog.Pause()
+	s.loop.slot.Free()
+	s.loop.turn.Free()
 }
 
 func (s *runSteps) waitForLock(why *failure.Error) {

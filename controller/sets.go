@@ -320,3 +320,11 @@ func (s *sets) catchUp(ctx context.Context, task string) error {
 	s.wake() // its service may have gone while it had no owner
 	return err
 }
+
+func (c *Controller) setNamed(name string) *config.TaskSet {
+	sets := c.Config().TaskSets
+	if i := slices.IndexFunc(sets, func(set config.TaskSet) bool { return set.Name == name }); i >= 0 {
+		return &sets[i]
+	}
+	return nil
+}

@@ -85,7 +85,7 @@ func (t *taskLoop) shareLastMemory() {
 		err = consul.RetryDuringOutage(t.saving, t.shareMemory)
 	}
 	if err != nil {
-		t.log.Warn("the task's memory did not reach Consul, so another host would go by an earlier one", "error", t.masked(err))
+		t.log.Warn("the task's memory did not reach Consul, so another host would go by an earlier one", "error", t.controller.maskedError(err, failure.HostError))
 	}
 }
 
@@ -134,8 +134,7 @@ func (t *taskLoop) takeUp(ctx context.Context, found workspace.Recalled) error {
 		return nil
 	}
 	links, _ := t.controller.progress.View(t.mailbox.name)
-	neighbours := append(dependenciesFirst(links), links.Before...)
-	return errors.Join(wait.Map(neighbours, Parallelism(t.controller.Config()), func(name string) error { return t.controller.showRecalled(ctx, name) })...)
+	return errors.Join(wait.Map(links.Neighbours(), Parallelism(t.controller.Config()), func(name string) error { return t.controller.showRecalled(ctx, name) })...)
 }
 
 // showRecalled lets other tasks go by what one has done on another host, before it has run on this one.
@@ -149,7 +148,7 @@ func (c *Controller) showRecalled(ctx context.Context, name string) error {
 	if isShown {
 		return nil
 	}
-	memory, isNewer, err := c.newestMemory(ctx, w.mailbox.status().Task)
+	memory, isNewer, err := c.newestMemory(ctx, w.task())
 	s.change(func() {
 		if err == nil && isNewer && !s.isShown {
 			err = c.progress.Show(ctx, c.o.Store, roster.ProgressOf(name, memory))

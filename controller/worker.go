@@ -8,6 +8,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller/internal/hooks"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
@@ -46,6 +47,12 @@ func (w *worker) define(d *taskset.Definition, buffered bool) {
 		}
 	}
 	w.mailbox.define(d, work)
+}
+
+// task returns the newest definition. It stays while the task is being deleted.
+func (w *worker) task() config.Task {
+	task, _, _ := w.mailbox.shownTask()
+	return *task
 }
 
 func (w *worker) machineOptions() machine.Options {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/controller/placement"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -206,8 +207,7 @@ func (b storybook) open(about subject, history []state.Moves) (keys []string) {
 			}
 		}
 	}
-	slices.Sort(keys)
-	return slices.Compact(keys)
+	return sorted.Set(keys)
 }
 
 // findMoved takes from their tasks the stories of the instances that are now at another address than was asked for. It reports whether there are any.

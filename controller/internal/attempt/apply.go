@@ -243,3 +243,10 @@ func (a *Attempt) noteReach(done StepResult) {
 		o.Basis.Outputs, o.Basis.UsesOutputs, o.Basis.UsesWeights = done.Result.Outputs, a.facts.TakesOutputs, a.facts.TakesWeights
 	}
 }
+
+// count plans other instances than the spec's, from the state alone.
+func (a *Attempt) count(instances roster.Instances) StepResult {
+	spec := a.spec
+	spec.Data = spec.Data.WithServices(instances)
+	return a.terraform(Plan{Spec: spec, Purpose: workspace.ToCount})
+}

@@ -2,8 +2,8 @@
 // destroys, drift checks and previews take the same steps. It is pure: the
 // controller carries out each step, and hands back what has come of it.
 //
-// This file has each kind of attempt from top to bottom. read.go has how it comes by
-// its input, apply.go the plan and the apply, partial.go what it does when only some of
+// This file has a run's attempt from top to bottom, and drift.go and preview.go the other kinds. read.go
+// has how it gets its input, apply.go the plan and the apply, partial.go what it does when only some of
 // a change can go in (with culprits.go and successors.go), and device.go what it records of the device.
 package attempt
 
@@ -234,39 +234,5 @@ func (a *Attempt) afterChange(destroyed *snapshot.Snapshot) *failure.Error {
 			return err
 		}
 		return a.do(Remove{}).Err
-	})
-}
-
-// checkDrift plans the data that was last applied, so that whatever the plan shows is drift.
-func (a *Attempt) checkDrift() *failure.Error {
-	a.spec.Data = a.previous
-	return a.underLock(Lock{Borrow: true}, func() *failure.Error {
-		if a.previous != a.spec.Data { // another host has applied since
-			a.outcome.NeedsRun = true
-			return nil
-		}
-		if err := a.readSecrets(); err != nil {
-			return err
-		}
-		err := a.openAsItIs()
-		a.outcome.NeedsRun = a.facts.DeadRun || len(a.facts.Substitutes) > 0 || err.IsHeld()
-		if err != nil || a.outcome.NeedsRun {
-			return err
-		}
-		planned := a.terraform(Plan{Spec: a.spec, Purpose: workspace.ToCheck})
-		if planned.Err != nil {
-			return planned.Err
-		}
-		if a.outcome.Plan = planned.Plan.WithoutSecrets(); !a.outcome.Plan.Counts.Any() {
-			return nil
-		}
-		if err := a.checkOutputsUnchanged(); err != nil {
-			return err
-		}
-		if err := a.describe(); err != nil {
-			return err
-		}
-		a.do(Print{a.outcome.Plan.Text})
-		return nil
 	})
 }

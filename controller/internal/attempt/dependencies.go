@@ -146,14 +146,3 @@ func (a *Attempt) readOutputs() *failure.Error {
 	a.outcome.Basis.Unsettled = a.constraints.Unsettled || read.Constraints.Unsettled || read.Constraints.Outputs != a.constraints.Outputs
 	return nil
 }
-
-// checkOutputsUnchanged follows a drift check's plan that has changes. Those may come from a dependency's new outputs, and not from
-// the device. A dependency shows its intent before it changes its state, so a look after the plan misses none.
-func (a *Attempt) checkOutputsUnchanged() *failure.Error {
-	if !a.facts.TakesOutputs {
-		return nil
-	}
-	read := a.do(ReadConstraints{})
-	a.outcome.OutputsMayDiffer = read.Constraints.Unsettled || read.Constraints.HasNewOutputs(a.Memory.Basis)
-	return read.Err
-}

@@ -2,7 +2,6 @@ package attempt
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
@@ -137,53 +136,4 @@ func firstKnown(a, b roster.Instances) roster.Instances {
 		return a
 	}
 	return b
-}
-
-// checkDrains finds out, after an apply, for which instances the status "draining" has changed nothing. Most modules ignore it.
-func (a *Attempt) checkDrains() {
-	device, given := &a.Memory.Device, a.outcome.Snapshot.Services
-	undrained, asServing := map[string]state.Presence{}, maps.Clone(given)
-	var told []string
-	for key, instance := range given {
-		_, isTouched := device.Touched[key]
-		switch known, isUndrained := device.Undrained[key]; {
-		case instance.Status != snapshot.Draining:
-		case isTouched || device.Untraced || known == state.Unsure:
-			instance.Status = "passing"
-			told, asServing[key] = append(told, key), instance
-		case isUndrained:
-			undrained[key] = known
-		}
-	}
-	if len(told) > 0 {
-		heeded, known := a.heededOf(told, asServing, given)
-		for _, key := range told {
-			if !known {
-				undrained[key] = state.Unsure
-			} else if !slices.Contains(heeded, key) {
-				undrained[key] = state.Live
-			}
-		}
-	}
-	device.Undrained = undrained
-}
-
-// heededOf returns those of some instances whose objects would differ if they were not draining.
-func (a *Attempt) heededOf(told []string, asServing, given roster.Instances) (heeded []string, known bool) {
-	asBefore := a.count(asServing)
-	if asBefore.Err != nil || !asBefore.Plan.Counts.Any() {
-		return nil, asBefore.Err == nil
-	}
-	asGiven := a.count(given) // which has what changes in every run
-	if asGiven.Err != nil || asGiven.Plan.Same(asBefore.Plan) {
-		return nil, asGiven.Err == nil
-	}
-	differing := asBefore.Plan.Addresses()
-	if heeded, _ = roster.Trace(differing, nil, given); slices.ContainsFunc(told, func(key string) bool { return slices.Contains(heeded, key) }) {
-		return heeded, true
-	}
-	if len(slices.DeleteFunc(differing, roster.HoldsNothing)) == 0 {
-		return nil, true
-	}
-	return told, true
 }

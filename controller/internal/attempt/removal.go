@@ -8,7 +8,6 @@ import (
 
 	"github.com/lockstep-sync/lockstep/controller/internal/guard"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
-	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/sorted"
@@ -136,13 +135,6 @@ func (a *Attempt) countUndone() (int, *failure.Error) {
 		return 0, err
 	}
 	return max(apart.Plan.Lost()-whole.Plan.Lost(), 0), nil
-}
-
-// count plans other instances than the spec's, from the state alone.
-func (a *Attempt) count(instances roster.Instances) StepResult {
-	spec := a.spec
-	spec.Data = spec.Data.WithServices(instances)
-	return a.terraform(Plan{Spec: spec, Purpose: workspace.ToCount})
 }
 
 // spendRemoval follows an apply that has begun, and keeps what is left of an approved removal.

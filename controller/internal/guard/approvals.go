@@ -64,3 +64,8 @@ func (a Approvals) OfDoubts(question Question) *state.Approval {
 	}
 	return nil
 }
+
+// With adds an approval as the latest, in the place of any other on its topic.
+func (a Approvals) With(approval state.Approval) Approvals {
+	return append(a.Without(approval.Code), approval)
+}

@@ -24,7 +24,7 @@ func approvalOf(hold *state.Hold, r Request) *state.Approval {
 
 // storeApproval adds a request's to those that the task has. They all end together, since they are for one run.
 func (t *Task) storeApproval(request Request) {
-	approvals := append(guard.Approvals(t.memory.Approvals).Without(request.approval.Code), *request.approval)
+	approvals := guard.Approvals(t.memory.Approvals).With(*request.approval)
 	for i := range approvals {
 		approvals[i].Expires = request.asked.Add(state.ApprovalLifetime)
 	}
@@ -37,7 +37,7 @@ func (t *Task) pendingApprovals() []state.Approval {
 	pending := t.memory.Approvals
 	for _, request := range t.requests {
 		if request.approval != nil {
-			pending = append(guard.Approvals(pending).Without(request.approval.Code), *request.approval)
+			pending = guard.Approvals(pending).With(*request.approval)
 		}
 	}
 	return pending
@@ -64,7 +64,7 @@ func (t *Task) removalExpires() time.Time {
 
 // lapseRemoval ends one that was approved, and any run that has yet to act on it.
 func (t *Task) lapseRemoval(why string) {
-	if r := t.run; r != nil && r.phase == preparing && r.state != Checking && !r.destroys() {
+	if r := t.run; r.mayYetUseApproval() {
 		t.interrupt(r, failure.New(failure.Interrupted, "the approval of a removal has ended, since %s", why))
 	}
 	t.endRemoval()
@@ -115,9 +115,14 @@ func (t *Task) refuseApprovals(err error) {
 	}
 }
 
+// mayYetUseApproval reports whether there is a run that is to apply, and has not begun to change things.
+func (r *run) mayYetUseApproval() bool {
+	return r != nil && r.phase == preparing && r.state != Checking && !r.destroys()
+}
+
 // interruptIfApproved stops a run that carries an approval, unless it has begun to change things.
 func (t *Task) interruptIfApproved(why *failure.Error) {
-	if r := t.run; r != nil && (len(t.memory.Approvals) > 0 || t.memory.Removal != nil) && r.phase == preparing && !r.destroys() && r.state != Checking {
+	if r := t.run; r.mayYetUseApproval() && (len(t.memory.Approvals) > 0 || t.memory.Removal != nil) {
 		t.interrupt(r, why)
 	}
 }

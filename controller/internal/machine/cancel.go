@@ -1,10 +1,6 @@
 package machine
 
-import (
-	"time"
-
-	"github.com/lockstep-sync/lockstep/internal/failure"
-)
+import "github.com/lockstep-sync/lockstep/internal/failure"
 
 // admitCancellation ties one to the run in progress.
 func (v View) admitCancellation(task string, r Request) (Request, error) {
@@ -54,12 +50,12 @@ func (t *Task) interrupt(r *run, cause *failure.Error) {
 	}
 }
 
-// noteStall reports a run that hangs, as a failure that has not ended yet.
-func (t *Task) noteStall(r *run, quiet time.Duration) {
-	r.stall = failure.New(failure.NoProgress, "the run has made no progress for %s", quiet).ForTask(t.options.Name)
-	t.emit(Log{Level: Warn, Message: "the run seems to hang", Fields: []string{"run", r.record.ID}, Err: r.stall})
-	record := r.record
-	record.Error = r.stall
-	t.notifyOfFailure(record)
-	t.saveMemory()
+// callOff ends the waits of the run in progress, and denies it further attempts.
+func (t *Task) callOff(cause *failure.Error) {
+	if r := t.run; r != nil && !r.calledOff {
+		r.calledOff = true
+		if r.phase.isUnderWay() {
+			t.emit(CallOff{cause})
+		}
+	}
 }

@@ -69,9 +69,7 @@ func (t *Task) reportOutage(o *outage) {
 func (t *Task) recordOutage(o *outage) {
 	o.recorded = true
 	due := &t.backlog.due
-	record := t.newRecord(state.Trigger{Kind: cmp.Or(due.kind, state.TriggerChange)})
-	record.Attempts = []state.Attempt{{Start: t.now, End: t.now, Error: o.cause}}
-	t.conclude(&run{record: record, state: Running})
+	t.concludeWithoutAttempt(cmp.Or(due.kind, state.TriggerChange), o.cause)
 	due.kind = cmp.Or(due.kind, state.TriggerRetry) // so that a run shows when it is well again
 }
 

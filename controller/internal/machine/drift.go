@@ -113,3 +113,10 @@ func (t *Task) noteDrift(record state.Run, plan *state.Plan) {
 	t.notifyOfDrift(record)
 	t.record(record)
 }
+
+// doubtDrifted has the device's record cover the drift that was found.
+func (t *Task) doubtDrifted() {
+	if applied := t.memory.Applied.Data(); applied != nil {
+		t.memory.Device = roster.DoubtResources(t.now, t.memory.Device, t.memory.Drift.Addresses(), applied.Services, nil)
+	}
+}

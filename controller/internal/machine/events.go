@@ -5,7 +5,6 @@ import (
 
 	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
-
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
@@ -138,6 +137,18 @@ func (e Stalled) happen(t *Task) { t.noteStall(t.run, e.For) }
 type Resumed struct{}
 
 func (Resumed) happen(t *Task) { t.run.waiting, t.run.stall = nil, nil }
+
+// Recalled is the memory of another host that has changed the device, which the attempt has found under its lock.
+type Recalled struct{ Memory state.Memory }
+
+func (e Recalled) happen(t *Task) {
+	t.memory = t.memory.CaughtUpWith(e.Memory)
+	if t.run.state == Rechecking && t.memory.Hold == nil {
+		t.run.state = Running
+	}
+	t.forgetDesired()
+	t.saveMemory()
+}
 
 // Prepared says that the attempt has its lock and its input, and will start
 // Terraform unless it has been called off by the time that this is heard.

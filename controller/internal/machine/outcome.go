@@ -5,9 +5,11 @@ import (
 	"slices"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/notify"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -123,4 +125,67 @@ func (t *Task) oweHooks(r *run) {
 		record.Changes = slices.Concat(earlier.Changes[:min(len(earlier.Changes), state.MaxChanges)], record.Changes)
 	}
 	t.memory.HooksDue = &record
+}
+
+// noteDelivery follows an apply whose hooks have succeeded too: only now does the device act on it.
+func (t *Task) noteDelivery(r *run) {
+	if t.memory.Drift != nil && r.attempt.NoRefresh && !t.backlog.retries.refreshed { // so it has not seen the drift
+		t.doubtDrifted()
+	} else {
+		t.memory.Drift = nil
+	}
+	if data := t.memory.Applied.Data(); data != nil && t.policy().Instances.Drain > 0 {
+		t.memory.Timers = roster.StartDraining(t.now, t.memory.Timers, data.Services)
+		t.forgetDesired()
+	}
+}
+
+// doubtEndangered has the device's record cover the instances that an apply takes off only to put them back. The attempt's next record replaces that.
+func (t *Task) doubtEndangered(r *run, destroys []state.Change) {
+	applied := t.memory.Applied.Data()
+	if applied == nil {
+		return
+	}
+	if addresses := roster.Endangering(destroys, applied.Services, r.changing.Instances, r.changing.OnlyInstances); len(addresses) > 0 {
+		r.replacing, t.memory.Device = true, roster.DoubtResources(t.now, t.memory.Device, addresses, applied.Services, r.changing.Instances)
+		t.saveMemory()
+	}
+}
+
+// noteMoves keeps, for `lockstep why`, what a successful apply or destroy has done to each instance.
+func (t *Task) noteMoves(r *run, applied snapshot.Summary, now roster.Instances) {
+	if moves := t.movesOf(r, applied, now, r.record.Counts.Any()); len(moves.Instances) > 0 {
+		t.emit(Moved{moves})
+	}
+}
+
+func (t *Task) movesOf(r *run, applied snapshot.Summary, now roster.Instances, changes bool) state.Moves {
+	var before roster.Instances
+	arrival := state.MoveAdded
+	if data := applied.Data(); data != nil {
+		before = data.Services
+	} else if applied.Digest != "" || !changes {
+		arrival = state.MoveFound
+	}
+	moves := state.Moves{Task: t.options.Name, Run: r.record.ID, Time: t.now, Since: r.record.Trigger.At, By: r.record.Trigger.By, ApprovedBy: r.record.ApprovedBy}
+	for _, key := range roster.Changes(before, now) {
+		was, had := before[key]
+		instance, stays := now[key]
+		move := state.Movement{Key: key, Kind: state.MoveChanged}
+		switch {
+		case !stays:
+			instance, move.Kind = was, state.MoveRemoved
+		case !had:
+			move.Kind, move.Since = arrival, t.memory.Timers.Waiting[key]
+		case instance.Status == snapshot.Draining && t.memory.Device.Undrained[key] == state.Live:
+			move.Kind = state.MoveKept
+		case instance.Status == snapshot.Draining:
+			move.Kind = state.MoveDraining
+		case was.Endpoint() != instance.Endpoint():
+			move.Was = was.Endpoint()
+		}
+		move.ID, move.Service, move.Node, move.Endpoint = instance.ID, instance.Name, instance.Node, instance.Endpoint()
+		moves.Instances = append(moves.Instances, move)
+	}
+	return moves
 }

@@ -94,22 +94,3 @@ func (t *Task) causeOfDelay(trouble *failure.Error) state.Standing {
 	}
 	return cause
 }
-
-// doubtDrifted has the device's record cover the drift that was found.
-func (t *Task) doubtDrifted() {
-	if applied := t.memory.Applied.Data(); applied != nil {
-		t.memory.Device = roster.DoubtResources(t.now, t.memory.Device, t.memory.Drift.Addresses(), applied.Services, nil)
-	}
-}
-
-// doubtEndangered has the device's record cover the instances that an apply takes off only to put them back. The attempt's next record replaces that.
-func (t *Task) doubtEndangered(r *run, destroys []state.Change) {
-	applied := t.memory.Applied.Data()
-	if applied == nil {
-		return
-	}
-	if addresses := roster.Endangering(destroys, applied.Services, r.changing.Instances, r.changing.OnlyInstances); len(addresses) > 0 {
-		r.replacing, t.memory.Device = true, roster.DoubtResources(t.now, t.memory.Device, addresses, applied.Services, r.changing.Instances)
-		t.saveMemory()
-	}
-}

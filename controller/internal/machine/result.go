@@ -1,13 +1,10 @@
 package machine
 
 import (
-	"cmp"
 	"slices"
 
-	"github.com/lockstep-sync/lockstep/controller/internal/guard"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/internal/failure"
-	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -43,6 +40,13 @@ func (t *Task) conclude(r *run) {
 	default:
 		t.fail(r)
 	}
+}
+
+// concludeWithoutAttempt records a failure or a hold that was found between runs, as if a run had ended with it.
+func (t *Task) concludeWithoutAttempt(kind state.TriggerKind, err *failure.Error) {
+	record := t.newRecord(state.Trigger{Kind: kind})
+	record.Attempts = []state.Attempt{{Start: t.now, End: t.now, Error: err}}
+	t.conclude(&run{record: record, state: Running})
 }
 
 func (t *Task) succeed(r *run) {
@@ -88,59 +92,6 @@ func (t *Task) restoreBacklog(r *run) {
 	}
 }
 
-func (t *Task) hold(r *run) {
-	r.record.Result = state.Held
-	reason, was := r.record.Error, t.memory.Hold
-	hold := &state.Hold{
-		Reason: reason, Since: t.now, Plan: r.outcome.Plan, Input: t.backlog.tried.All,
-	}
-	for _, question := range r.outcome.Questions {
-		hold.Next = append(hold.Next, question.ForTask(t.options.Name))
-	}
-	if r.upgrade != nil && !r.isInRollout() {
-		hold.Upgrade = r.upgrade.To
-	}
-	sameReason := was != nil && was.Reason.Code == reason.Code
-	asBefore := sameReason && was.Plan.Same(hold.Plan) && (hold.Plan == nil || was.Reason.Subject == reason.Subject)
-	if sameReason {
-		hold.Since, hold.Resources = was.Since, was.Resources
-	}
-	hold.Resources = cmp.Or(hold.Resources, r.outcome.Resources)
-	if asBefore && hold.Plan != nil { // it keeps the ID that an operator may be reading
-		hold.RejectedBy, hold.Plan = was.RejectedBy, new(*hold.Plan)
-		hold.Plan.ID = was.Plan.ID
-	}
-	hold.ID = hold.NewID()
-	t.memory.Hold, t.memory.Approvals = hold, guard.Approvals(t.memory.Approvals).Without(reason.Code)
-	t.backlog.nextRetry = t.now.Add(holdPause(reason, t.policy()))
-	if r.isInRollout() {
-		t.backlog.nextRetry = t.now // with the task's own versions
-	}
-
-	// The failure has used the approval up, and that is why what is left is held again.
-	asHeld := r.record
-	if r.approvedFailure != nil {
-		r.record.Result, r.record.Error = state.Failed, r.approvedFailure.With("what is left is held again: %s", reason.Message)
-		if r.approvedFailure.Code.Class() == failure.Transient { // whose advice promises a retry
-			r.record.Error = r.record.Error.Advise("Such a failure often passes by itself, but it has used the approval up. Approve what is left.")
-		}
-		t.notifyOfFailure(r.record)
-	}
-
-	// Whoever was told of a hold will see its newest plan, unless they have
-	// rejected it and stopped looking.
-	news := t.memory.Announced != notify.Held || !sameReason || !asBefore && was.RejectedBy != ""
-	if r.state == Rechecking && asBefore && !news {
-		t.saveMemory()
-		return
-	}
-	if news {
-		t.notify(notify.Held, asHeld)
-	}
-	t.markOutOfStep(r.record)
-	t.record(r.record)
-}
-
 func (t *Task) fail(r *run) {
 	switch {
 	case r.cancelled: // whoever did that does not want the same again at once
@@ -166,33 +117,9 @@ func (t *Task) fail(r *run) {
 	t.record(r.record)
 }
 
-// gotPast reports whether a run that failed shows a hold to be out of date. One
-// that was kept from looking shows nothing, and must not erase a rejection.
-func (r *run) gotPast(hold *state.Hold) bool {
-	code := r.record.Error.Code
-	switch {
-	case r.stage == changing:
-		return true
-	case r.stage == waitingToBegin:
-		return false
-	case hold.Plan != nil: // only a plan that passes its review shows that
-		return false
-	}
-	keptFromLooking := code.IsOutage() || code == failure.ACLDenied || code == failure.SessionInvalidated ||
-		code == failure.LockHeld || code == failure.Interrupted
-	return !keptFromLooking
-}
-
 // record puts a run that has ended into the history.
 func (t *Task) record(record state.Run) {
 	t.recent = withRuns(t.recent, record)
 	t.emit(Save{Memory: t.memory, Run: &record})
 	t.emit(Ended{record})
-}
-
-func planID(plan *state.Plan) string {
-	if plan == nil {
-		return ""
-	}
-	return plan.ID
 }

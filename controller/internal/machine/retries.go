@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
-	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
@@ -14,8 +13,6 @@ const (
 	maxAttempts = 3 // in one run
 	// unknownPause is the first pause after a run has failed for no known reason.
 	unknownPause = 5 * time.Second
-	// heldPause is how often a hold whose cause can go away unseen is rechecked.
-	heldPause = 5 * time.Second
 )
 
 // retries is what has been learnt from the attempts since the last success.
@@ -128,21 +125,6 @@ func (r *retries) pause(policy config.Retry, jitter func(time.Duration) time.Dur
 	return min(pause+jitter(pause/4+1), policy.Max)
 }
 
-// holdPause is the time until a held task is rechecked, if its data stays as it is.
-func holdPause(reason *failure.Error, policy *config.Policy) time.Duration {
-	switch code := reason.Code; {
-	case code == failure.InputsUntrusted && reason.Subject != roster.UnreturnedSubject: // a mended ACL policy moves no index
-		return heldPause
-	case code == failure.StateConflict || code == failure.ResourceTainted || code == failure.StateShared: // an operator may have mended it elsewhere
-		return min(2*heldPause, policy.Retry.Max)
-	case code == failure.AwaitsDependency: // a restored state has the same outputs, so nothing wakes the task
-		return min(2*heldPause, policy.Retry.Max)
-	case policy.Drift.Interval > 0:
-		return min(policy.Drift.Interval, max(policy.Retry.Max, time.Minute))
-	}
-	return max(policy.Retry.Max, time.Minute)
-}
-
 // parallelism halves the task's own for each repeat of throttling or lag. Zero leaves it as it is.
 func (r *retries) parallelism(policy *config.Policy) int {
 	const terraformDefault = 10
@@ -150,4 +132,21 @@ func (r *retries) parallelism(policy *config.Policy) int {
 		return 0
 	}
 	return max(cmp.Or(policy.Parallelism, terraformDefault)>>(r.pressure-1), 1)
+}
+
+// pause sets the time of a run's next attempt.
+func (t *Task) pause(r *run) {
+	pause := t.retryPause()
+	r.resume = t.now.Add(pause)
+	t.emit(Retrying{Run: r.record, Pause: pause})
+}
+
+// retryPause is the time until the next attempt. In -once, the last comes at retry.timeout.
+func (t *Task) retryPause() time.Duration {
+	retries, policy := &t.backlog.retries, t.policy().Retry
+	pause := retries.pause(policy, t.options.Jitter)
+	if t.options.Once {
+		return max(min(pause, retries.since.Add(policy.Timeout).Sub(t.now)), 0)
+	}
+	return pause
 }

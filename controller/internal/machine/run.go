@@ -1,8 +1,6 @@
 package machine
 
 import (
-	"cmp"
-	"slices"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
@@ -147,27 +145,6 @@ func (t *Task) markOutOfStep(record state.Run) {
 	t.memory.OutOfStep = roster.Earliest(t.memory.OutOfStep, record.Trigger.At, record.Start)
 }
 
-func (t *Task) startAttempt(r *run) {
-	r.phase, r.attempt, r.outcome, r.resume = preparing, state.Attempt{Start: t.now}, attempt.Outcome{}, never
-	r.removalEnded = false
-	order := t.orderFor(r)
-	if order.Kind == attempt.AfterChange {
-		r.phase = following
-		t.announce(r)
-	}
-	t.emit(Start{order})
-}
-
-// callOff ends the waits of the run in progress, and denies it further attempts.
-func (t *Task) callOff(cause *failure.Error) {
-	if r := t.run; r != nil && !r.calledOff {
-		r.calledOff = true
-		if r.phase.isUnderWay() {
-			t.emit(CallOff{cause})
-		}
-	}
-}
-
 // announce reports that a run has begun, once. From then on it is put on record
 // however it ends.
 func (t *Task) announce(r *run) {
@@ -175,76 +152,4 @@ func (t *Task) announce(r *run) {
 		r.announced = true
 		t.emit(Began{r.record})
 	}
-}
-
-func (t *Task) noteWait(r *run, w Waiting) {
-	if w.Lock != nil && !w.Lock.Has(failure.StateConflict) && r.state != Checking && (r.waiting == nil || r.waiting.Lock == nil || r.waiting.Lock.Message != w.Lock.Message) {
-		t.log(Info, "waiting for the lock", "run", r.record.ID, "code", string(w.Lock.Code), "reason", w.Lock.Message)
-	}
-	r.waiting = &w
-}
-
-func (t *Task) notePrepared(r *run, p Prepared) {
-	if r.calledOff {
-		return
-	}
-	r.planned = p.Touched
-	r.waiting, r.stage, r.record.Trigger.Deltas = nil, max(r.stage, planning), p.Deltas
-	r.attempt.NoRefresh, r.attempt.Parallelism = p.SkipRefresh, t.backlog.retries.parallelism(t.policy())
-	if p.Digest != t.memory.Applied.Digest && t.consul.digests.Roster == "" || len(p.Deltas) > 0 {
-		t.markOutOfStep(r.record)
-	}
-	t.announce(r)
-}
-
-// endAttempt takes in the end of one.
-func (t *Task) endAttempt(r *run, f Finished) {
-	r.using = nil // only a panic leaves any, and Terraform may have acted on those
-	r.phase, r.waiting, r.stall, r.planned, r.intended, r.lease = ended, nil, nil, nil, state.Moves{}, f.Lease
-	r.attempt.LockWait, r.attempt.QueueWait = f.LockWait.Seconds(), f.QueueWait.Seconds()
-	if r.state == Checking {
-		r.outcome = f.Outcome
-	}
-	if f.Outcome.HooksRan {
-		t.memory.HooksDue = nil
-	}
-	t.memory.Device = *cmp.Or(f.Outcome.Device, &t.memory.Device) // the run's end stores it
-	err := f.Err
-	if err == nil && r.state != Checking && !r.destroys() {
-		t.noteDelivery(r)
-		err = r.outcome.Omission
-	}
-	r.attempt.End, r.attempt.Error = t.now, err.ForTask(t.options.Name)
-	r.record.Attempts = append(slices.Clip(r.record.Attempts), r.attempt)
-	if r.state == Checking {
-		return
-	}
-	if !r.calledOff {
-		t.announce(r)
-	}
-	if err != nil && !err.IsHeld() && r.record.ApprovedBy != "" && r.outcome.Result.Started {
-		r.approvedFailure = r.attempt.Error
-	}
-	t.lag.note(t.now, err, r.outcome.Result)
-	if err != nil && !r.outcome.Gated {
-		t.backlog.retries.note(t.now, err, r.outcome.Result, f.Lease, r.attempt.NoRefresh)
-		t.backlog.retries.omitted = r.outcome.Omission != nil || r.outcome.HooksGoOn
-	}
-}
-
-// pause sets the time of a run's next attempt.
-func (t *Task) pause(r *run) {
-	pause := t.retryPause()
-	r.resume = t.now.Add(pause)
-	t.emit(Retrying{Run: r.record, Pause: pause})
-}
-
-// retryPause is the time until the next attempt. In -once, the last comes at retry.timeout.
-func (t *Task) retryPause() time.Duration {
-	retries, policy := &t.backlog.retries, t.policy().Retry
-	pause := retries.pause(policy, t.options.Jitter)
-	if t.options.Once {
-		return max(min(pause, retries.since.Add(policy.Timeout).Sub(t.now)), 0)
-	}
-	return pause
 }

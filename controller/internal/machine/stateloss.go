@@ -60,7 +60,5 @@ func (t *Task) actOnStateDoubt() {
 		t.saveMemory()
 		return
 	}
-	record := t.newRecord(state.Trigger{Kind: state.TriggerRetry})
-	record.Attempts = []state.Attempt{{Start: t.now, End: t.now, Error: conflict}}
-	t.conclude(&run{record: record, state: Running})
+	t.concludeWithoutAttempt(state.TriggerRetry, conflict)
 }

@@ -68,54 +68,59 @@ func (t *Task) View() View {
 	v := viewOf(t.memory, t.recent)
 	v.State, v.Approvals, v.definition, v.definedAt = t.state, t.pendingApprovals(), t.current, t.definedAt
 	v.Hold = withoutOverruledRejection(v.Hold, v.Approvals)
-	if t.consul.outage != nil && t.wantsData() {
-		v.outage = t.consul.outage.cause
-	}
-
-	v.Gate, v.OutOfStep = t.desired.Gate, roster.Earliest(v.OutOfStep, t.keptBack)
-	if v.Gate != nil && t.consul.answered && !t.hasApplied() {
-		v.OutOfStep = roster.Earliest(v.OutOfStep, t.backlog.buffer.first)
-	}
-
+	v.Gate, v.OutOfStep = t.desired.Gate, t.outOfStepSince()
 	v.Missing, v.Changed = t.memory.Timers.Missing, t.desired.Roster.Changed
-	if t.consul.digests.KeepsMissing {
-		v.OutOfStep = roster.Earliest(v.OutOfStep, t.desired.Roster.Blip.Since)
-	}
 
-	v.Pending = (t.state == Idle || t.state == Checking) && t.consul.answered && !t.hasApplied()
-	if data := t.memory.Applied.Data(); data != nil && len(data.Services) == 0 && len(t.recent) > 0 {
-		v.Emptied = t.recent[0].Result == state.Succeeded && t.run == nil && v.Gate == nil && (t.state == Idle || t.options.Once)
-	}
-	if t.state == Idle && v.Gate == nil {
-		v.DestroyAgain = t.destroyAgain
-	}
-	switch t.state {
-	case WaitingForConsul:
-		v.Error = cmp.Or(v.outage, v.Error)
-	case Buffering:
-		v.OutOfStep = roster.Earliest(v.OutOfStep, t.backlog.buffer.first)
-	case Backoff:
-		v.NextRetry = t.backlog.nextRetry
-	}
-
-	if r := t.run; r != nil {
-		v.RunID, v.InHooks = r.record.ID, r.phase == following && t.memory.HooksDue != nil
-		if r.state == Running {
-			v.Current, v.Waiting, v.Intended = new(r.record), r.waiting, r.intended
-			if v.Error.Has(failure.Interrupted) { // which says nothing of this run
-				v.Error = nil
-			}
-			v.Error, v.NextRetry = cmp.Or(r.lastError(), v.Error), r.resume
-		}
-		v.Error, v.Stalled = cmp.Or(r.stall, v.Error), r.stall != nil
-	}
-	v.Placements = t.placements(v.Error)
 	v.awaitsConsul = !t.consul.answered
 	if t.consul.outage != nil {
 		v.blindness = t.consul.outage.cause
 	}
+	if t.consul.outage != nil && t.wantsData() {
+		v.outage = v.blindness
+	}
+
+	v.Pending = (t.state == Idle || t.state == Checking) && t.consul.answered && !t.hasApplied()
 	v.Unused = t.current != nil && !t.watches() && !t.consul.watching
+	if data := t.memory.Applied.Data(); data != nil && len(data.Services) == 0 && len(t.recent) > 0 {
+		v.Emptied = t.recent[0].Result == state.Succeeded && t.run == nil && v.Gate == nil && (t.state == Idle || t.options.Once)
+	}
+	switch {
+	case t.state == Idle && v.Gate == nil:
+		v.DestroyAgain = t.destroyAgain
+	case t.state == WaitingForConsul:
+		v.Error = cmp.Or(v.outage, v.Error)
+	case t.state == Backoff:
+		v.NextRetry = t.backlog.nextRetry
+	}
+	if t.run != nil {
+		showRun(&v, t.run)
+	}
+	v.Placements = t.placements(v.Error)
 	return v
+}
+
+// outOfStepSince also counts the changes that are waiting, which the memory does not until a run begins.
+func (t *Task) outOfStepSince() time.Time {
+	since := roster.Earliest(t.memory.OutOfStep, t.keptBack)
+	if t.state == Buffering || t.desired.Gate != nil && t.consul.answered && !t.hasApplied() {
+		since = roster.Earliest(since, t.backlog.buffer.first)
+	}
+	if t.consul.digests.KeepsMissing {
+		since = roster.Earliest(since, t.desired.Roster.Blip.Since)
+	}
+	return since
+}
+
+func showRun(v *View, r *run) {
+	v.RunID, v.InHooks = r.record.ID, r.phase == following && v.HooksDue != nil
+	if r.state == Running {
+		v.Current, v.Waiting, v.Intended = new(r.record), r.waiting, r.intended
+		if v.Error.Has(failure.Interrupted) { // which says nothing of this run
+			v.Error = nil
+		}
+		v.Error, v.NextRetry = cmp.Or(r.lastError(), v.Error), r.resume
+	}
+	v.Error, v.Stalled = cmp.Or(r.stall, v.Error), r.stall != nil
 }
 
 // Report returns the task's word, for the deploy gate, on the instances with some name.

@@ -68,20 +68,12 @@ func (t *Tracker) View(task string) (taskset.Links, map[string]state.Progress) {
 		return taskset.Links{}, nil
 	}
 	progress := map[string]state.Progress{}
-	for _, name := range append(t.neighbours(task), task) {
+	for _, name := range append(t.links[task].Neighbours(), task) {
 		if p := t.progress[name]; p != nil {
 			progress[name] = *p
 		}
 	}
 	return t.links[task], progress
-}
-
-func (t *Tracker) neighbours(task string) []string {
-	names := slices.Clone(t.links[task].Before)
-	for _, dependency := range t.links[task].After {
-		names = append(names, dependency.Name)
-	}
-	return names
 }
 
 // Await has a task woken by news of the instances with some keys, and of no others. It is
@@ -130,7 +122,7 @@ func (t *Tracker) replace(task string, now *state.Progress) (concerned []string)
 	if was.Ready != now.Ready || was.Outputs != now.Outputs || was.Unsettled && !now.Unsettled {
 		concerned = slices.Clone(t.links[task].Before)
 	}
-	return append(concerned, t.awaiting(t.neighbours(task), func(key string) bool {
+	return append(concerned, t.awaiting(t.links[task].Neighbours(), func(key string) bool {
 		had, wasThere := was.Instances[key]
 		has, isThere := now.Instances[key]
 		return had != has || wasThere != isThere || slices.Contains(was.Evicts, key) != slices.Contains(now.Evicts, key)

@@ -30,7 +30,7 @@ func (t *Tracker) Freshen(ctx context.Context, task string) error {
 	isFirst := t.stored == nil
 	var due []string
 	if t.isLinked(task) {
-		due = slices.DeleteFunc(append(t.neighbours(task), task), func(name string) bool { return !t.shared && t.progress[name] != nil })
+		due = slices.DeleteFunc(append(t.links[task].Neighbours(), task), func(name string) bool { return !t.shared && t.progress[name] != nil })
 	}
 	t.mu.Unlock()
 	if !isFirst && len(due) == 0 {

@@ -136,7 +136,5 @@ func (m *maker) noteBlip(c change) {
 	case c.objection.kind == "":
 		b.Overdue += c.was.Fingerprint()
 	}
-	if !since.IsZero() && (b.Since.IsZero() || since.Before(b.Since)) {
-		b.Since = since
-	}
+	b.Since = Earliest(b.Since, since)
 }

@@ -15,6 +15,17 @@ type Links struct {
 	Former string   // the task that this one is renamed from
 }
 
+// DependencyNames names the tasks that this one depends on.
+func (l Links) DependencyNames() (names []string) {
+	for _, d := range l.After {
+		names = append(names, d.Name)
+	}
+	return names
+}
+
+// Neighbours names the dependencies and the dependents.
+func (l Links) Neighbours() []string { return append(l.DependencyNames(), l.Before...) }
+
 // Dependency is a task that another names in depends_on.
 type Dependency struct {
 	Name       string

@@ -1,4 +1,4 @@
-package controller
+package slots
 
 import (
 	"context"
@@ -15,20 +15,20 @@ import (
 var firewall, balancer = config.Task{Providers: []string{"panos"}}, config.Task{Providers: []string{"bigip"}}
 
 // hasRoom reports whether a task would get a slot at once.
-func hasRoom(t *testing.T, all *slots, task config.Task) bool {
+func hasRoom(t *testing.T, all *Pool, task config.Task) bool {
 	ctx, giveUp := context.WithCancel(t.Context())
 	defer giveUp()
-	s := slot{of: all}
-	defer s.free()
-	return s.take(ctx, task, limit.WaitOptions{Waiting: func(string) { giveUp() }}) == nil
+	s := all.NewSlot()
+	defer s.Free()
+	return s.Take(ctx, task, limit.WaitOptions{Waiting: func(string) { giveUp() }}) == nil
 }
 
 // fill takes every slot for runs that print nothing.
-func fill(t *testing.T, all *slots) (runs []*progress) {
+func fill(t *testing.T, all *Pool) (runs []*Watchdog) {
 	for range all.size {
-		s := &slot{of: all}
-		testenv.Must(t, s.take(t.Context(), firewall, limit.WaitOptions{}))
-		runs = append(runs, watchProgress(s, func(machine.Event) {}))
+		s := all.NewSlot()
+		testenv.Must(t, s.Take(t.Context(), firewall, limit.WaitOptions{}))
+		runs = append(runs, StartWatchdog(s, func(machine.Event) {}))
 	}
 	return runs
 }
@@ -41,7 +41,7 @@ func pass(span time.Duration) {
 func TestHungRunsMakeWayForOtherDevicesAndThenForAll(t *testing.T) {
 	for _, size := range []int{1, 4} {
 		synctest.Test(t, func(t *testing.T) {
-			all := newSlots(size)
+			all := NewPool(size)
 			fill(t, all)
 			for _, step := range []struct {
 				after       time.Duration
@@ -58,21 +58,21 @@ func TestHungRunsMakeWayForOtherDevicesAndThenForAll(t *testing.T) {
 
 func TestARunThatWakesUpCountsAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		all := newSlots(2)
+		all := NewPool(2)
 		hung := fill(t, all)
 		pass(stallLimit)
 		later := fill(t, all)
 		for _, run := range hung {
-			run.note()
+			run.NoteActivity()
 		}
 		for i, run := range append(later, hung...) {
-			run.pause()
-			run.slot.free()
+			run.Pause()
+			run.slot.Free()
 			if left := 3 - i; hasRoom(t, all, balancer) != (left < all.size) {
 				t.Errorf("with %d runs going on, another can begin: %v", left, left >= all.size)
 			}
 		}
-		hung[0].note() // output that comes after its end
+		hung[0].NoteActivity() // output that comes after its end
 		pass(stallLimit)
 		fill(t, all)
 	})

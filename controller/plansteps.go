@@ -11,6 +11,7 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
 	"github.com/lockstep-sync/lockstep/controller/internal/hooks"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/controller/internal/slots"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -59,7 +60,7 @@ type planSteps struct {
 	waitsOut     func(error) bool // reports whether a failed read is waited out
 	credentials  *credentials
 	dependencies OutputsReader
-	progress     *progress
+	watchdog     *slots.Watchdog
 	elders       func() []config.Task
 	tasks        workspace.Tasks // nil if no other task's state is to be read
 
@@ -91,7 +92,7 @@ func (s *planSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error
 	case attempt.ReadOutputs:
 		r.Outputs, err = s.dependencies(s.working)
 	case attempt.Plan:
-		s.progress.note() // since some print nothing
+		s.watchdog.NoteActivity() // since some print nothing
 		r.Plan, r.Result, err = s.planner.Plan(s.working, step.Spec, step.Options, step.Purpose)
 	case attempt.AskPolicy:
 		r.Objection, err = hooks.AskPolicy(s.working, s.definition.Task, step.Plan), context.Cause(s.working)

@@ -31,9 +31,7 @@ func (d *definitions) sweepAbsent(ctx context.Context) {
 const adviceLeft = "the task is gone, and its resources and its state stay as they are; `lockstep state list` shows such states"
 
 // noteAbsent warns of the tasks that have left the files while no daemon ran.
-func (d *definitions) noteAbsent(ctx context.Context) { d.noteAbsentBut(ctx, d.mayHave) }
-
-func (d *definitions) noteAbsentBut(ctx context.Context, isExpected func(name string) bool) {
+func (d *definitions) noteAbsent(ctx context.Context, isExpected func(name string) bool) {
 	for _, name := range d.newlyAbsent(ctx, isExpected) {
 		d.log.Warn(adviceLeft, "task", name)
 		_ = d.store.SaveAbsence(ctx, state.Absence{Task: name, Since: time.Now()}) // or else it is said again

@@ -20,16 +20,6 @@ import (
 
 // This file gathers what the deploy gate goes by. Package placement judges it.
 
-// Selection picks the tasks that have all of some labels and, if any are named, are one of some tasks or sets.
-type Selection struct {
-	Names  []string
-	Labels map[string]string
-}
-
-func (s Selection) has(task *config.Task) bool {
-	return task.HasLabels(s.Labels) && (len(s.Names) == 0 || slices.Contains(s.Names, task.Name) || task.Set != "" && slices.Contains(s.Names, task.Set))
-}
-
 // Reports has what the selected tasks of one member say of some names.
 type Reports struct {
 	Answered []string                      `json:"answered"` // the tasks that it runs
@@ -132,14 +122,6 @@ func (c *Controller) Judge(ctx context.Context, goal placement.Goal, name string
 		}
 	}
 	return q.Judge()
-}
-
-func (c *Controller) setNamed(name string) *config.TaskSet {
-	sets := c.Config().TaskSets
-	if i := slices.IndexFunc(sets, func(set config.TaskSet) bool { return set.Name == name }); i >= 0 {
-		return &sets[i]
-	}
-	return nil
 }
 
 func (c *Controller) mayWatch(name, service string) bool {

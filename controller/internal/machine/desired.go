@@ -1,0 +1,71 @@
+package machine
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// This file keeps what the task is to apply up to date.
+
+// basis is what the last decision was made from, as far as that can be compared cheaply.
+type basis struct {
+	definition *roster.Definition
+	digests    roster.Digests
+	data       *snapshot.Snapshot
+	applied    *snapshot.Contents
+}
+
+func (t *Task) basis() basis {
+	return basis{t.current, t.consul.seen.Digests, t.consul.seen.Data, t.memory.Applied.Contents}
+}
+
+func (t *Task) desiredIsStale() bool {
+	return t.decidedFrom != t.basis() || t.reached(t.desired.Next)
+}
+
+// forgetDesired is for a change that basis does not show.
+func (t *Task) forgetDesired() { t.decidedFrom = basis{} }
+
+func (t *Task) decide() {
+	t.desired = roster.Decide(t.now, t.current, t.memory, t.consul.seen, t.constraints, roster.Options{Unbuffered: t.options.Once, Once: t.options.Once})
+	t.decidedFrom = t.basis()
+	if was := t.consul.digests.Trigger; was != "" && was != t.desired.Digests.Trigger {
+		t.burst.note(t.now, t.policy().BufferPeriod.Min)
+	}
+	t.consul.digests = t.desired.Digests
+	if t.consul.digests.Trigger != t.backlog.tried.Trigger && !t.checkIsOverdue() {
+		t.yieldDriftCheck()
+	}
+
+	if t.removalIsUndone() {
+		t.lapseRemoval("one of its instances is back")
+	}
+
+	was, now := t.memory.Timers, t.desired.Roster.Timers
+	t.memory.Timers = now
+	if !maps.Equal(was.Waiting, now.Waiting) || !maps.Equal(was.Missing, now.Missing) || !maps.Equal(was.Unreturned, now.Unreturned) ||
+		!maps.Equal(was.Quarantined, now.Quarantined) || !maps.EqualFunc(was.Evicted, now.Evicted, slices.Equal) {
+		t.saveMemory()
+	}
+	if !t.desired.Roster.Has(state.Gated, state.Ordered) {
+		t.keptBack = never
+	} else if t.keptBack.IsZero() {
+		t.keptBack = t.now
+	}
+}
+
+// hasApplied reports whether the last successful run had the data that a run would have now.
+func (t *Task) hasApplied() bool {
+	switch now := t.consul.digests; {
+	case now.Roster != "":
+		return !t.desired.Roster.Pending && t.consul.seen.Rest == t.memory.Basis.Rest && !t.constraints.HasNewOutputs(t.memory.Basis)
+	case now.KeepsMissing:
+		return !t.desired.Roster.Pending && t.desired.Rest == t.memory.Basis.Rest
+	default: // a run during a blip has the digest of data that it did not apply in full
+		return now.All == t.memory.Applied.Digest && !t.desired.Roster.Pending
+	}
+}

@@ -1,0 +1,102 @@
+package roster
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// This file has the rules that may object to a change. Make says in which order they are asked.
+// Those for missing instances are in blip.go and unreturned.go.
+
+// objection is a rule's reason to leave an instance as it was. The zero value is none.
+type objection struct {
+	kind   state.StandingKind
+	reason string
+	until  time.Time
+	run    string // that has failed, for a quarantine
+	letsGo bool   // it is taken off the device meanwhile
+}
+
+func (m *maker) quarantine(c change) objection {
+	switch q, found := m.roster.Timers.Quarantined[c.key]; {
+	case !found || q.Until.IsZero():
+		return objection{}
+	case q.InUse && (m.KeepsAwaiting || m.now.Before(q.Until)):
+		return objection{kind: state.Ordered, reason: q.Error, until: q.Until}
+	case !m.now.Before(q.Until):
+		return objection{}
+	default:
+		return objection{kind: state.Quarantined, reason: q.Error, until: q.Until, run: q.Run}
+	}
+}
+
+func (m *maker) stability(c change) objection {
+	if since, found := m.roster.Timers.Waiting[c.key]; found && m.now.Before(since.Add(m.Policy.StableFor)) {
+		return objection{kind: state.Waiting, reason: "it has not been in Consul for stable_for yet", until: since.Add(m.Policy.StableFor)}
+	}
+	return objection{}
+}
+
+func (m *maker) gate(c change) objection {
+	g := m.Gate
+	switch {
+	case g == nil, c.adds && g.Additions, c.removes && g.Removals:
+		return objection{}
+	case c.returns() && (g.Additions || g.Removals) && !c.moves(): // it only stays
+		return objection{}
+	}
+	return objection{kind: state.Gated, reason: g.Reason.Message, until: g.Until}
+}
+
+// dependentsFirst keeps an endpoint for as long as a dependent may have it.
+func (m *maker) dependentsFirst(c change) objection {
+	if !c.vacates() {
+		return objection{}
+	}
+	for _, d := range m.Before {
+		switch endpoint, has := d.Has[c.key]; {
+		case has && c.removes:
+			return objection{kind: state.Ordered, reason: fmt.Sprintf("task %q has yet to remove it", d.Name)}
+		case has && endpoint != c.wanted.Endpoint():
+			return objection{kind: state.Ordered, reason: fmt.Sprintf("task %q has yet to let go of %s", d.Name, c.was.Endpoint())}
+		}
+	}
+	return objection{}
+}
+
+// dependenciesFirst takes no endpoint that a dependency lacks. One key can't have two, so
+// an instance that moves is let go, and comes back once its dependencies have moved it.
+func (m *maker) dependenciesFirst(c change) objection {
+	if !c.adds && !c.returns() && !c.moves() {
+		return objection{}
+	}
+	wanted := c.wanted.Endpoint()
+	for _, d := range m.After {
+		endpoint, has := d.Has[c.key]
+		hasHadItsTurn := has && slices.Contains(m.Touched[c.key].Endpoints, wanted) && (c.adds || c.moves()) // so to leave it out would destroy it
+		if (d.Watches == nil || d.Watches[c.key]) && endpoint != wanted && !hasHadItsTurn {
+			return objection{kind: state.Ordered, reason: fmt.Sprintf("task %q has yet to add it", d.Name), letsGo: c.moves()}
+		}
+	}
+	return objection{}
+}
+
+func (m *maker) mayDrain(c change) bool { return m.Policy.Drain > 0 && !c.evicted }
+
+func (m *maker) drain(c change) objection {
+	if c.was.Status != snapshot.Draining || !m.mayDrain(c) {
+		return objection{}
+	}
+	since, running := m.Timers.Draining[c.key]
+	switch until := since.Add(m.Policy.Drain); {
+	case !running:
+		return objection{kind: state.Draining, reason: "it has left Consul, and its time begins once the run has ended well"}
+	case m.now.Before(until):
+		return objection{kind: state.Draining, reason: "it has left Consul", until: until}
+	}
+	return objection{}
+}
