@@ -25,7 +25,7 @@ type Baseline struct {
 	sets  []config.TaskSet
 }
 
-// Baseline returns them as they are now.
+// Baseline returns the tasks' definitions as they are now.
 func (c *Controller) Baseline() Baseline {
 	b := Baseline{tasks: map[string]*roster.Definition{}, sets: c.Config().TaskSets}
 	for _, w := range c.allWorkers() {
@@ -44,7 +44,7 @@ type Reloaded struct {
 
 // AwaitReload returns once each enabled task that is new or changed has run, or can't. It causes no run itself.
 func (c *Controller) AwaitReload(ctx context.Context, before Baseline, hasOtherOwner func(task string) bool) ([]Reloaded, error) {
-	if c.o.Shared != nil && !reflect.DeepEqual(before.sets, c.Config().TaskSets) {
+	if c.options.Shared != nil && !reflect.DeepEqual(before.sets, c.Config().TaskSets) {
 		err := c.sets.discover(ctx)
 		c.sets.wake() // discover may have taken a wake-up that was for the sets' loop
 		if err != nil {
@@ -58,7 +58,7 @@ func (c *Controller) AwaitReload(ctx context.Context, before Baseline, hasOtherO
 	for lastProgress := time.Now(); len(awaited) > 0; {
 		var stuck []Reloaded
 		for name := range awaited {
-			switch r, standing := c.reloadStanding(name, hasOtherOwner); standing {
+			switch r, progress := c.reloadProgressOf(name, hasOtherOwner); progress {
 			case hasEnded:
 				ended = append(ended, r)
 				delete(awaited, name)
@@ -81,16 +81,16 @@ func (c *Controller) AwaitReload(ctx context.Context, before Baseline, hasOtherO
 	return ended, nil
 }
 
-type reloadStanding int
+type reloadProgress int
 
 const (
-	isUnderWay reloadStanding = iota
+	isUnderWay reloadProgress = iota
 	isStuck
 	hasEnded
 	needsNoRun
 )
 
-func (c *Controller) reloadStanding(name string, hasOtherOwner func(task string) bool) (Reloaded, reloadStanding) {
+func (c *Controller) reloadProgressOf(name string, hasOtherOwner func(task string) bool) (Reloaded, reloadProgress) {
 	r := Reloaded{Task: name}
 	w, err := c.worker(name)
 	if err != nil {

@@ -30,7 +30,7 @@ func (s *constraintSource) now(task config.Task) roster.Constraints {
 	links, progress := s.progress.View(task.Name)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.watchOnly(links.After)
+	s.watchOnly(links.Dependencies)
 	watches := map[string]map[string]bool{}
 	for d, w := range s.watched {
 		watches[d.Name] = w.instances()
@@ -43,21 +43,21 @@ func (s *constraintSource) now(task config.Task) roster.Constraints {
 	return constraints
 }
 
-// constraintsOf returns those that come from the tasks at the ends of some links. watches has the keys of each one's instances.
+// constraintsOf returns the constraints that a task's neighbours put on it. watches has the keys of each one's instances.
 func constraintsOf(links taskset.Links, progress map[string]state.Progress, watches map[string]map[string]bool) (constraints roster.Constraints) {
-	for _, d := range links.After {
+	for _, d := range links.Dependencies {
 		p := progress[d.Name]
-		constraints.After = append(constraints.After, roster.Dependency{Name: d.Name, Watches: watches[d.Name], Has: p.Instances, Evicts: p.Evicts})
+		constraints.Dependencies = append(constraints.Dependencies, roster.Dependency{Name: d.Name, Watches: watches[d.Name], Has: p.Instances, Evicts: p.Evicts})
 		if p.Outputs != "" {
-			constraints.Outputs, constraints.Giving = constraints.Outputs+p.Outputs, append(constraints.Giving, d.Name)
+			constraints.Outputs, constraints.WithOutputs = constraints.Outputs+p.Outputs, append(constraints.WithOutputs, d.Name)
 			constraints.Unsettled = constraints.Unsettled || p.Unsettled
 		}
 		if !p.Ready {
 			constraints.Unready = append(constraints.Unready, d.Name)
 		}
 	}
-	for _, name := range links.Before {
-		constraints.Before = append(constraints.Before, roster.Dependent{Name: name, Has: progress[name].Instances})
+	for _, name := range links.Dependents {
+		constraints.Dependents = append(constraints.Dependents, roster.Dependent{Name: name, Has: progress[name].Instances})
 	}
 	return constraints
 }
@@ -78,7 +78,7 @@ func (s *constraintSource) watchOnly(dependencies []taskset.Dependency) {
 
 // fresh asks Consul before it returns the constraints, for an attempt that is about to act on them.
 func (s *constraintSource) fresh(ctx context.Context, task config.Task) (roster.Constraints, error) {
-	err := errors.Join(s.pauses.read(ctx), s.progress.Freshen(ctx, task.Name))
+	err := errors.Join(s.pauses.read(ctx), s.progress.Refresh(ctx, task.Name))
 	return s.now(task), err
 }
 
@@ -154,7 +154,7 @@ func (w *dependencyWatch) wake() {
 	}
 }
 
-// instances returns the keys of those that the dependency watches, or nil while they are not known.
+// instances returns the keys of the instances that the dependency watches, or nil while they are not known.
 func (w *dependencyWatch) instances() map[string]bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -69,16 +69,16 @@ type Options struct {
 
 // Controller runs the tasks.
 type Controller struct {
-	o           Options
-	ports       ports
-	owners      ownership
-	slots       *slots.Pool
-	definitions *definitions
-	pauses      *pauses
-	progress    *order.Tracker
-	watched     *dependencyWatches
-	sets        *sets
-	departed    *departed
+	options           Options
+	ports             ports
+	owners            ownership
+	slots             *slots.Pool
+	definitions       *definitions
+	pauses            *pauses
+	progress          *order.Tracker
+	dependencyWatches *dependencyWatches
+	sets              *sets
+	serviceCache      *serviceCache
 
 	mu      sync.Mutex
 	cfg     *config.Config
@@ -89,14 +89,14 @@ type Controller struct {
 // New returns a Controller that has no tasks until Load.
 func New(o Options) *Controller {
 	c := &Controller{
-		o: o, owners: newOwnership(o), slots: slots.NewPool(Parallelism(o.Config)),
-		cfg: o.Config, workers: map[string]*worker{}, departed: newDeparted(o.Store),
+		options: o, owners: newOwnership(o), slots: slots.NewPool(Parallelism(o.Config)),
+		cfg: o.Config, workers: map[string]*worker{}, serviceCache: newServiceCache(o.Store),
 	}
 	c.ports, c.sets = realPorts(c), newSets(c)
 	c.progress = order.NewTracker(o.Store, c.owners.shared(), c.wake)
-	c.watched = &dependencyWatches{controller: c, watches: map[taskset.Dependency]*dependencyWatch{}}
+	c.dependencyWatches = &dependencyWatches{controller: c, watches: map[taskset.Dependency]*dependencyWatch{}}
 	c.pauses = &pauses{store: o.Shared, changed: c.wakeAll}
-	c.definitions = &definitions{store: o.Store, owners: c.owners, log: o.Log, define: c.define, link: c.progress.Link, set: taskset.New(o.Config, nil)}
+	c.definitions = &definitions{store: o.Store, owners: c.owners, log: o.Log, define: c.define, link: c.progress.SetLinks, set: taskset.New(o.Config, nil)}
 	if o.Scratch { // it would tell of changes that are not made
 		c.definitions.log = hclog.NewNullLogger()
 	}
@@ -109,15 +109,15 @@ func Parallelism(cfg *config.Config) int {
 	return cmp.Or(cfg.MaxParallelTasks, min(max(4, 2*runtime.GOMAXPROCS(0)), 16))
 }
 
-// Load takes up the tasks, with all that the API has done to them on any member.
+// Load reads the tasks, with all that the API has done to them on any member.
 func (c *Controller) Load(ctx context.Context) error {
-	if err := c.o.Store.CarryOver(ctx); err != nil {
+	if err := c.options.Store.CarryOver(ctx); err != nil {
 		return err
 	}
 	return c.definitions.load(ctx)
 }
 
-// CatchUp takes up what another member may just have done to one task.
+// CatchUp reads what another member may just have done to one task.
 func (c *Controller) CatchUp(ctx context.Context, name string) error {
 	if task, err := c.defined(name); err == nil && task.Set != "" && c.owners.shared() {
 		if err := c.sets.catchUp(ctx, name); err != nil {
@@ -127,7 +127,7 @@ func (c *Controller) CatchUp(ctx context.Context, name string) error {
 	return c.definitions.catchUp(ctx, name)
 }
 
-// Reload takes up a new configuration, whole or not at all. Tasks that it
+// Reload switches to a new configuration, whole or not at all. Tasks that it
 // leaves as they were are not disturbed.
 func (c *Controller) Reload(ctx context.Context, cfg *config.Config) error {
 	defer c.sets.wake()
@@ -142,7 +142,7 @@ func (c *Controller) Reload(ctx context.Context, cfg *config.Config) error {
 func (c *Controller) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	if !c.owners.shared() {
-		c.definitions.noteAbsent(ctx, c.definitions.mayHave)
+		c.definitions.noteAbsent(ctx, c.definitions.expects)
 	}
 	c.mu.Lock()
 	c.start = func(w *worker) { running.Go(func() { w.run(ctx) }) }
@@ -152,14 +152,14 @@ func (c *Controller) Run(ctx context.Context) {
 	c.mu.Unlock()
 
 	running.Go(func() { c.definitions.sweepAbsent(ctx) })
-	if c.o.Shared != nil {
-		running.Go(func() { watchStore(ctx, c.o.Shared.AwaitPauses, c.pauses.read) })
+	if c.options.Shared != nil {
+		running.Go(func() { watchStore(ctx, c.options.Shared.AwaitPauses, c.pauses.read) })
 		running.Go(func() { c.sets.run(ctx) })
 	}
 	if c.owners.shared() {
-		running.Go(func() { watchStore(ctx, c.o.Store.AwaitOverrides, c.definitions.load) })
-		running.Go(func() { watchStore(ctx, c.o.Store.AwaitProgress, c.progress.Follow) })
-		running.Go(func() { c.definitions.settleWhenAgreed(ctx) })
+		running.Go(func() { watchStore(ctx, c.options.Store.AwaitOverrides, c.definitions.load) })
+		running.Go(func() { watchStore(ctx, c.options.Store.AwaitProgress, c.progress.Follow) })
+		running.Go(func() { c.definitions.settleWhenConfigsAgree(ctx) })
 		running.Go(func() { c.definitions.keepSealed(ctx) })
 	}
 	<-ctx.Done()
@@ -180,13 +180,13 @@ func (c *Controller) Config() *config.Config {
 // FollowStates has each task hear at once that its state is lost or written back, until ctx ends.
 // A member follows the states of all tasks, whoever owns them.
 func (c *Controller) FollowStates(ctx context.Context) {
-	c.o.Driver.FollowStates(ctx, driver.FollowOptions{
+	c.options.Driver.FollowStates(ctx, driver.FollowOptions{
 		Tasks: allTasks{c}.All,
 		Known: func(ctx context.Context, task string) (*state.StateVersion, error) {
 			if !c.owners.shared() {
 				return nil, nil
 			}
-			return c.o.Store.StateVersion(ctx, task)
+			return c.options.Store.StateVersion(ctx, task)
 		},
 		Tell: func(task string, news *workspace.StateNews) {
 			if w, err := c.worker(task); err == nil {
@@ -197,7 +197,7 @@ func (c *Controller) FollowStates(ctx context.Context) {
 	})
 }
 
-// storePause lets a burst of changes on another member be taken up in one read.
+// storePause lets one read cover a burst of changes on another member.
 const storePause = 100 * time.Millisecond
 
 // watchStore calls read at once, and again whenever await says that Consul has news, until ctx ends.
@@ -216,5 +216,5 @@ func watchStore(ctx context.Context, await func(context.Context, uint64) (uint64
 
 // maskedError turns err into a failure with its secrets masked. The code is for an error that has none.
 func (c *Controller) maskedError(err error, code failure.Code) *failure.Error {
-	return c.o.Redactor.Error(failure.From(err, code))
+	return c.options.Redactor.Error(failure.From(err, code))
 }

@@ -43,7 +43,7 @@ func (c *credentials) read(ctx context.Context, templates []config.Provider) (pr
 	return providers, err
 }
 
-// judge tells the leases what the device made of them. An error of no known kind may be a refusal too.
+// judge tells the leases whether the device accepted them. An error of no known kind may be a refusal too.
 func (c *credentials) judge(done attempt.Done) machine.Lease {
 	switch err, accepted := done.Err, done.Outcome.Result.Failure.Accepted; {
 	case c.held == nil:

@@ -59,7 +59,7 @@ func (d *definitions) catchUp(ctx context.Context, name string) error {
 	return d.readOne(ctx, name)
 }
 
-// reload calls accepted before any task hears of the new configuration.
+// reload switches to a new configuration. It calls accepted before any task hears of that.
 func (d *definitions) reload(ctx context.Context, cfg *config.Config, accepted func()) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -77,22 +77,22 @@ func (d *definitions) reload(ctx context.Context, cfg *config.Config, accepted f
 	return nil
 }
 
-// elders returns the tasks whose versions a new task of a set starts with.
-func (d *definitions) elders(order attempt.Order) []config.Task {
+// oldestInSet returns the tasks whose versions a new task of a set starts with.
+func (d *definitions) oldestInSet(params attempt.Params) []config.Task {
 	const enough = 3 // to outvote a canary
-	if order.Definition.Task.Set == "" || !order.Memory.LastSuccess.IsZero() {
+	if params.Definition.Task.Set == "" || !params.Memory.LastSuccess.IsZero() {
 		return nil
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.set.Elders(order.Definition.Task, enough)
+	return d.set.OldestInSet(params.Definition.Task, enough)
 }
 
-// enrol takes up the members of the sets. A new task runs at once.
-func (d *definitions) enrol(members map[string]state.SetMember) {
+// setMembers gives the sets' members their tasks. A new task runs at once.
+func (d *definitions) setMembers(members map[string]state.SetMember) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if changed := d.set.Enrol(members); len(changed) > 0 && d.loaded {
+	if changed := d.set.SetMembers(members); len(changed) > 0 && d.loaded {
 		d.publish(changed, false)
 	}
 }
@@ -150,13 +150,13 @@ func (d *definitions) deletion(name string, was Origin) (gone, fromFiles bool) {
 	return !d.owners.inAnotherConfig(name), true
 }
 
-// settleWhenAgreed waits for each rolling change to end, until ctx does. During
-// one, an override that has lapsed here may still stand for another member.
-func (d *definitions) settleWhenAgreed(ctx context.Context) {
+// settleWhenConfigsAgree settles the overrides after each rolling change of the configuration, until ctx ends.
+// During such a change, an override that is outdated here may still apply on another member.
+func (d *definitions) settleWhenConfigsAgree(ctx context.Context) {
 	for wait.Sleep(ctx, time.Second) {
 		d.mu.Lock()
-		lapsed, shared := d.set.Unsettled()
-		if len(lapsed)+len(shared) > 0 && d.owners.differingConfigs() == nil {
+		outdated, shared := d.set.OverridesToSettle()
+		if len(outdated)+len(shared) > 0 && d.owners.differingConfigs() == nil {
 			_ = d.owners.exclusively(ctx, func(store *store.Store) error { // it is tried again in a second
 				if err := d.readAll(ctx); err != nil {
 					return err
@@ -244,14 +244,14 @@ func (d *definitions) override(ctx context.Context, records *store.Store, name s
 
 func (d *definitions) settleIfAlone(ctx context.Context) {
 	if !d.owners.shared() {
-		_ = d.settle(ctx, d.store) // what has lapsed has no effect, and is dropped next time
+		_ = d.settle(ctx, d.store) // an outdated override has no effect, and is dropped next time
 	}
 }
 
-// settle drops the overrides that have lapsed, and ties the rest to this configuration.
+// settle drops the outdated overrides, and ties the rest to this configuration.
 func (d *definitions) settle(ctx context.Context, store *store.Store) error {
-	lapsed, shared := d.set.Unsettled()
-	for _, name := range lapsed {
+	outdated, shared := d.set.OverridesToSettle()
+	for _, name := range outdated {
 		d.log.Info("the task's block in the files has changed, and replaces what was set through the API", "task", name)
 		if enabled, now := d.set.Override(name).Enabled, d.set.Definition(name); enabled != nil && !*enabled && now != nil && now.Task.Enabled {
 			d.log.Warn("the task had been disabled through the API, and is enabled again", "task", name)

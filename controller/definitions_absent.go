@@ -10,9 +10,9 @@ import (
 	"github.com/lockstep-sync/lockstep/state/store"
 )
 
-// keptAbsent is how long a task that has left the files keeps its hold, its
+// absentRetention is how long a task that has left the files keeps its hold, its
 // history and what the API has done to it. A file may have been caught half written.
-const keptAbsent = 7 * 24 * time.Hour
+const absentRetention = 7 * 24 * time.Hour
 
 // sweepAbsent forgets the tasks that have been away for too long, and prunes the records that outlive tasks, until ctx ends.
 func (d *definitions) sweepAbsent(ctx context.Context) {
@@ -27,13 +27,13 @@ func (d *definitions) sweepAbsent(ctx context.Context) {
 	}
 }
 
-// adviceLeft is for a task that has gone without a destroy.
-const adviceLeft = "the task is gone, and its resources and its state stay as they are; `lockstep state list` shows such states"
+// adviceTaskGone is logged for a task that has gone without a destroy.
+const adviceTaskGone = "the task is gone, and its resources and its state stay as they are; `lockstep state list` shows such states"
 
 // noteAbsent warns of the tasks that have left the files while no daemon ran.
 func (d *definitions) noteAbsent(ctx context.Context, isExpected func(name string) bool) {
 	for _, name := range d.newlyAbsent(ctx, isExpected) {
-		d.log.Warn(adviceLeft, "task", name)
+		d.log.Warn(adviceTaskGone, "task", name)
 		_ = d.store.SaveAbsence(ctx, state.Absence{Task: name, Since: time.Now()}) // or else it is said again
 	}
 }
@@ -48,8 +48,8 @@ func (d *definitions) newlyAbsent(ctx context.Context, isExpected func(name stri
 	})
 }
 
-// mayHave is for a daemon that starts, whose sets have yet to find their tasks.
-func (d *definitions) mayHave(name string) bool {
+// expects reports whether a name may be a task's. It is for a daemon that starts, whose sets have yet to find their tasks.
+func (d *definitions) expects(name string) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.set.Expects(name)
@@ -71,7 +71,7 @@ func (d *definitions) sweep(ctx context.Context, store *store.Store) error {
 		switch {
 		case d.set.Definition(name) != nil || d.owners.inAnotherConfig(name):
 			err = store.DropAbsence(ctx, name)
-		case time.Since(absence.Since) >= keptAbsent:
+		case time.Since(absence.Since) >= absentRetention:
 			err = d.forget(ctx, store, name)
 		}
 		if err != nil {

@@ -18,7 +18,7 @@ import (
 	"github.com/lockstep-sync/lockstep/state/store"
 )
 
-// This file gathers what the deploy gate goes by. Package placement judges it.
+// This file gathers the reports for the deploy gate. Package placement judges it.
 
 // Reports has what the selected tasks of one member say of some names.
 type Reports struct {
@@ -27,7 +27,7 @@ type Reports struct {
 	Remote   []string                      `json:"-"`        // the tasks that it does not run
 }
 
-// Reports answers from memory.
+// Reports returns what the selected tasks say of some instance names, from memory.
 func (c *Controller) Reports(ctx context.Context, selected Selection, names []string) Reports {
 	reports := Reports{ByName: map[string][]placement.Report{}}
 	for _, w := range c.allWorkers() {
@@ -62,7 +62,7 @@ func (c *Controller) Reports(ctx context.Context, selected Selection, names []st
 	return reports
 }
 
-// objectsLeft is for a disabled task with no memory here. It says why that may have instances all the same, and reads its state once for that.
+// objectsLeft returns why a disabled task with no memory here may have instances all the same, or "". It reads the state once.
 func (w *worker) objectsLeft(ctx context.Context, task config.Task) string {
 	w.counting.Lock()
 	defer w.counting.Unlock()
@@ -92,22 +92,23 @@ func (c *Controller) Reread(ctx context.Context, selected Selection, names []str
 				reading.Refresh(ctx)
 			}
 		}
-		return w.mailbox.awaitLook(ctx)
+		return w.mailbox.awaitUpdate(ctx)
 	})
 }
 
-// Hurry is for somebody who waits for some names. Any task may have to go first, so none is left out that has the labels of the waiter's team.
+// Hurry ends the eager buffer periods that delay some instances. Any task may have to go first,
+// so it covers all that have the labels of the waiter's team.
 func (c *Controller) Hurry(goal placement.Goal, names []string, team map[string]string) {
 	for _, w := range c.allWorkers() {
 		task, view, _ := w.mailbox.shownTask()
 		if task.HasLabels(team) && slices.ContainsFunc(names, func(name string) bool { return view.Delays(goal, name) }) {
-			w.mailbox.post(letter{event: machine.Awaited{}})
+			w.mailbox.post(message{event: machine.DeployWaiting{}})
 		}
 	}
 }
 
-// Judge gives the gate's word on a name, from the reports of all members. It goes by the history of only the tasks
-// with the labels of the asker's team: what only others have had is unknown to it, and not gone.
+// Judge gives the deploy gate's verdict on a name, from the reports of all members. It uses the history of only the
+// tasks with the labels of the asker's team: an instance that only others have had is unknown, and not gone.
 func (c *Controller) Judge(ctx context.Context, goal placement.Goal, name string, reports []placement.Report, team map[string]string) placement.Verdict {
 	slices.SortFunc(reports, func(a, b placement.Report) int { return cmp.Compare(a.Task, b.Task) })
 	q := placement.Question{Goal: goal, Name: name, Reports: reports, MayWatch: c.mayWatch}
@@ -117,7 +118,7 @@ func (c *Controller) Judge(ctx context.Context, goal placement.Goal, name string
 			return config.Task{Labels: labels}.HasLabels(team)
 		}
 		var err error
-		if q.Remembered, err = c.departed.servicesOf(ctx, departure{name, fmt.Sprintf("%q", team)}, reports, isOwn); err != nil {
+		if q.Remembered, err = c.serviceCache.servicesOf(ctx, serviceCacheKey{name, fmt.Sprintf("%q", team)}, reports, isOwn); err != nil {
 			return placement.Verdict{Instance: name, Result: placement.Waiting, Obstacles: []placement.Obstacle{{Reason: "the history of the instances can't be read"}}}
 		}
 	}
@@ -136,29 +137,29 @@ func (c *Controller) mayWatch(name, service string) bool {
 	return task.MayWatch(service)
 }
 
-// departed remembers the services of the instances that somebody has waited to see gone, which spares reading the history.
-type departed struct {
+// serviceCache remembers the services of the instances that somebody has waited to see gone, which spares reading the history.
+type serviceCache struct {
 	store    *store.Store
-	services *lru.Cache[departure, recollection]
+	services *lru.Cache[serviceCacheKey, cachedServices]
 	reading  sync.Mutex
 }
 
-// departure is an instance's name, as one team asks for it.
-type departure struct{ name, team string }
+// serviceCacheKey is an instance's name, as one team asks for it.
+type serviceCacheKey struct{ name, team string }
 
-type recollection struct {
+type cachedServices struct {
 	services []string
 	at       time.Time
 }
 
-func newDeparted(records *store.Store) *departed {
+func newServiceCache(records *store.Store) *serviceCache {
 	const mostRemembered = 10_000
-	services, _ := lru.New[departure, recollection](mostRemembered) // it fails only for a size below 1
-	return &departed{store: records, services: services}
+	services, _ := lru.New[serviceCacheKey, cachedServices](mostRemembered) // it fails only for a size below 1
+	return &serviceCache{store: records, services: services}
 }
 
-// servicesOf returns none for a name that no task has or had.
-func (d *departed) servicesOf(ctx context.Context, of departure, reports []placement.Report, isOwn func(task string) bool) ([]string, error) {
+// servicesOf returns the services that have had an instance of some name, or none if no task has or had it.
+func (d *serviceCache) servicesOf(ctx context.Context, of serviceCacheKey, reports []placement.Report, isOwn func(task string) bool) ([]string, error) {
 	var services []string
 	for _, report := range reports {
 		services = append(services, report.Remembered...)
@@ -181,6 +182,6 @@ func (d *departed) servicesOf(ctx context.Context, of departure, reports []place
 		}
 		services = why.ServicesOf(of.name, history, isOwn)
 	}
-	d.services.Add(of, recollection{services, time.Now()})
+	d.services.Add(of, cachedServices{services, time.Now()})
 	return services, nil
 }

@@ -127,7 +127,7 @@ func (c *Controller) CheckModule(ctx context.Context, task config.Task) error {
 	if was, err := c.defined(task.Name); err == nil && was.Module == task.Module && was.Version == task.Version {
 		return nil
 	}
-	if err := c.o.Driver.CheckModule(ctx, task); err != nil {
+	if err := c.options.Driver.CheckModule(ctx, task); err != nil {
 		return machine.Refuse("invalid task: %v", err)
 	}
 	return nil

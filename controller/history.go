@@ -21,14 +21,14 @@ func (c *Controller) Runs(ctx context.Context, name string) ([]state.Run, error)
 	if err != nil {
 		return nil, err
 	}
-	runs, err := c.o.Store.Runs(ctx, name, math.MaxInt)
+	runs, err := c.options.Store.Runs(ctx, name, math.MaxInt)
 	if current := status.Current; current != nil && !slices.ContainsFunc(runs, func(run state.Run) bool { return run.ID == current.ID }) {
 		runs = slices.Insert(runs, 0, *current)
 	}
 	return runs, err
 }
 
-// ErrUnanswered is for a run that is not stored, of a task that no member speaks for.
+// ErrUnanswered is the error for a run that is not stored, of a task whose member does not answer.
 var ErrUnanswered = errors.New("the task's member does not answer, and has stored nothing of that run yet")
 
 // FoundRun is a run, and where it was found.
@@ -48,15 +48,15 @@ func (c *Controller) RunByID(ctx context.Context, name, id string) (FoundRun, er
 		return FoundRun{Run: *status.Current}, nil
 	}
 	// The open runs come first, since a run moves from there into the history.
-	if run, err := c.o.Store.OpenRun(ctx, name, id); err == nil {
+	if run, err := c.options.Store.OpenRun(ctx, name, id); err == nil {
 		found := FoundRun{Run: run, StoredAt: run.End}
 		found.End = time.Time{}
 		return found, nil
 	}
-	if run, err := c.o.Store.Run(ctx, name, id); !errors.Is(err, store.ErrNotFound) {
+	if run, err := c.options.Store.Run(ctx, name, id); !errors.Is(err, store.ErrNotFound) {
 		return FoundRun{Run: run}, err
 	}
-	switch isOld, err := c.o.Store.IsOlderThanKept(ctx, name, id); {
+	switch isOld, err := c.options.Store.IsOlderThanKept(ctx, name, id); {
 	case err != nil:
 		return FoundRun{}, err
 	case isOld:
@@ -94,7 +94,7 @@ func (c *Controller) storedOutput(ctx context.Context, name, id string) ([]byte,
 	if err != nil {
 		return nil, err
 	}
-	text, err := c.o.Store.Output(ctx, name, id)
+	text, err := c.options.Store.Output(ctx, name, id)
 	if !run.StoredAt.IsZero() {
 		text = append(text, noteOfMissingOutput("the run's member does not answer", run.StoredAt)...)
 	}
@@ -103,11 +103,11 @@ func (c *Controller) storedOutput(ctx context.Context, name, id string) ([]byte,
 
 // Stored fills a remote task's status in from the store, for when its owner can't say.
 func (c *Controller) Stored(ctx context.Context, status Status) (Status, error) {
-	memory, err := c.o.Store.Memory(ctx, status.Task.Name)
+	memory, err := c.options.Store.Memory(ctx, status.Task.Name)
 	if err != nil {
 		return status, err
 	}
-	runs, err := c.o.Store.Runs(ctx, status.Task.Name, machine.RecentRuns)
+	runs, err := c.options.Store.Runs(ctx, status.Task.Name, machine.RecentRuns)
 	status.showRecords(machine.Stored(memory, runs))
 	return status, err
 }
@@ -123,7 +123,7 @@ func (c *Controller) Present(text string) (stories []why.Story) {
 
 // Why tells the whole stories, given what is Present on every member. See why.Tell.
 func (c *Controller) Why(ctx context.Context, text string, present func(text string) []why.Story, silent func(task string) bool) ([]why.Story, error) {
-	log, err := c.o.Store.MoveLog(ctx)
+	log, err := c.options.Store.MoveLog(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -139,6 +139,6 @@ func (c *Controller) Timeline(ctx context.Context, name string) (why.Timeline, e
 	if _, err := c.worker(name); err != nil {
 		return why.Timeline{}, err
 	}
-	log, err := c.o.Store.MoveLog(ctx)
+	log, err := c.options.Store.MoveLog(ctx)
 	return why.TimelineOf(name, log), err
 }

@@ -34,7 +34,7 @@ func (c *Controller) Inputs(ctx context.Context, name string) (snapshot.Snapshot
 		return snapshot.Snapshot{}, err
 	}
 	data, err := c.dataNow(ctx, task, nil)
-	return c.masked(task, data), err
+	return c.maskedKeys(task, data), err
 }
 
 // dataNow returns the data of a run with no other task to keep it back. With a baseline, that is checked as a run's is.
@@ -43,23 +43,23 @@ func (c *Controller) dataNow(ctx context.Context, task config.Task, baseline *sn
 	if err != nil {
 		return snapshot.Snapshot{}, err
 	}
-	order, err := c.orderFor(ctx, task, PreviewOptions{})
+	params, err := c.previewParams(ctx, task, PreviewOptions{})
 	if err != nil {
 		return snapshot.Snapshot{}, err
 	}
-	return *roster.Decide(time.Now(), order.Definition, order.Memory, seen, roster.Constraints{}, order.Roster).Data, nil
+	return *roster.Decide(time.Now(), params.Definition, params.Memory, seen, roster.Constraints{}, params.Roster).Data, nil
 }
 
 func (c *Controller) readNow(ctx context.Context, task config.Task, baseline *snapshot.Summary) (roster.Seen, error) {
-	reading, err := c.o.Watcher.Once(ctx, task, baseline)
+	reading, err := c.options.Watcher.Once(ctx, task, baseline)
 	if err != nil {
 		return roster.Seen{}, err
 	}
 	return roster.SeenIn(realReading{Reading: reading}).WithData()
 }
 
-// masked hides the keys' values if the module marks them as sensitive, and any that a provider's template reads too.
-func (c *Controller) masked(task config.Task, data snapshot.Snapshot) snapshot.Snapshot {
+// maskedKeys hides the keys' values if the module marks them as sensitive, and any that a provider's template reads too.
+func (c *Controller) maskedKeys(task config.Task, data snapshot.Snapshot) snapshot.Snapshot {
 	allSecret := driver.HasSensitiveKeys(c.Config(), task)
 	data.KV = maps.Clone(data.KV)
 	for key, value := range data.KV {
@@ -67,7 +67,7 @@ func (c *Controller) masked(task config.Task, data snapshot.Snapshot) snapshot.S
 			data.KV[key] = redact.Mask
 			continue
 		}
-		data.KV[key] = c.o.Redactor.String(value)
+		data.KV[key] = c.options.Redactor.String(value)
 	}
 	return data
 }
@@ -89,7 +89,7 @@ func (c *Controller) Record(ctx context.Context, names []string) (map[string]Inp
 		task := workers[name].task()
 		inputs, err := c.record(ctx, task, slices.DeleteFunc(slices.Clone(task.DependsOn), func(other string) bool { return workers[other] != nil }))
 		if err != nil {
-			return c.o.Redactor.Error(failure.From(err, failure.HostError).With("while reading the inputs of task %q", name).ForTask(name))
+			return c.options.Redactor.Error(failure.From(err, failure.HostError).With("while reading the inputs of task %q", name).ForTask(name))
 		}
 		mu.Lock()
 		defer mu.Unlock()
@@ -97,7 +97,7 @@ func (c *Controller) Record(ctx context.Context, names []string) (map[string]Inp
 		return nil
 	})
 	for name, inputs := range recorded { // only now are all the tasks' secrets known
-		inputs.Data = c.masked(workers[name].task(), inputs.Data)
+		inputs.Data = c.maskedKeys(workers[name].task(), inputs.Data)
 		recorded[name] = inputs
 	}
 	return recorded, cmp.Or(failures...)
@@ -109,7 +109,7 @@ func (c *Controller) record(ctx context.Context, task config.Task, dependencies 
 		return Inputs{}, err
 	}
 	if len(data.KV) > 0 { // so that the providers' secrets are known, and masked
-		_, use, err := c.o.Secrets.Resolve(ctx, c.Config().ProvidersOf(task))
+		_, use, err := c.options.Secrets.Resolve(ctx, c.Config().ProvidersOf(task))
 		if err != nil {
 			return Inputs{}, err
 		}

@@ -45,13 +45,13 @@ func (c *Controller) Inspect(ctx context.Context, names []string, recorded Recor
 		in.tasks[name] = w.mailbox.latest().Definition
 	}
 	if recorded == nil {
-		if in.prospects, err = in.gatherProspects(ctx); err != nil {
+		if in.forecastInputs, err = in.gatherForecastInputs(ctx); err != nil {
 			return Inspection{}, err
 		}
 	}
-	for _, turn := range in.turns() {
+	for _, level := range in.levels() {
 		forecast := in.forecast()
-		for _, report := range wait.Map(turn, Parallelism(c.Config()), func(name string) Report { return in.inspect(ctx, name, forecast[name].Constraints) }) {
+		for _, report := range wait.Map(level, Parallelism(c.Config()), func(name string) Report { return in.inspect(ctx, name, forecast[name].Constraints) }) {
 			in.reports[report.Task] = report
 		}
 	}
@@ -65,31 +65,31 @@ func (c *Controller) Inspect(ctx context.Context, names []string, recorded Recor
 // inspector is one call of Inspect.
 type inspector struct {
 	*Controller
-	recorded  Recorded
-	named     bool // the tasks were asked for by name
-	tasks     map[string]*roster.Definition
-	prospects map[string]prospect
-	reports   map[string]Report // of the earlier turns, still with their plans' outputs
+	recorded       Recorded
+	named          bool // the tasks were asked for by name
+	tasks          map[string]*roster.Definition
+	forecastInputs map[string]forecastInput
+	reports        map[string]Report // of the earlier levels, still with their plans' outputs
 }
 
-// turns has each task later than its dependencies.
-func (in inspector) turns() (turns [][]string) {
+// levels groups the tasks, so that each comes in a later group than its dependencies.
+func (in inspector) levels() (levels [][]string) {
 	placed := map[string]bool{}
 	for left := slices.Sorted(maps.Keys(in.tasks)); len(left) > 0; {
-		var turn, later []string
+		var level, later []string
 		for _, name := range left {
 			if slices.ContainsFunc(in.tasks[name].Task.DependsOn, func(other string) bool { return in.tasks[other] != nil && !placed[other] }) {
 				later = append(later, name)
 			} else {
-				turn = append(turn, name)
+				level = append(level, name)
 			}
 		}
-		for _, name := range turn {
+		for _, name := range level {
 			placed[name] = true
 		}
-		turns, left = append(turns, turn), later
+		levels, left = append(levels, level), later
 	}
-	return turns
+	return levels
 }
 
 // isPlanned is true of a disabled task that is asked for by name: that is how to see what enabling it would do.
@@ -104,15 +104,15 @@ func (in inspector) inspect(ctx context.Context, name string, constraints roster
 		report.Result = Skipped
 		return report
 	case d.Broken != nil:
-		report.Fail(in.o.Redactor.Error(d.Broken))
+		report.Fail(in.options.Redactor.Error(d.Broken))
 		return report
 	}
 
-	in.o.Log.Info("planning", "task", name)
+	in.options.Log.Info("planning", "task", name)
 	start := time.Now()
 	plan, err := in.preview(ctx, d.Task, constraints, &report)
 	if unknown := failure.From(err, failure.HostError); unknown.Has(failure.AwaitsDependency) { // and Once would wait for that
-		plan, err = &state.Plan{Text: fmt.Sprintf("It can't be planned yet: %s.\n", in.o.Redactor.String(unknown.Message))}, nil
+		plan, err = &state.Plan{Text: fmt.Sprintf("It can't be planned yet: %s.\n", in.options.Redactor.String(unknown.Message))}, nil
 		report.Also = append(report.Also, "it makes changes that can't be shown before its dependencies have run")
 	}
 	attempt := state.Attempt{Start: start, End: time.Now(), Error: in.maskedError(err, failure.HostError)}
@@ -142,7 +142,7 @@ func (in inspector) preview(ctx context.Context, task config.Task, constraints r
 	}
 
 	if task.RenamedFrom != "" {
-		moving, err := in.o.Driver.Resources(ctx, in.Config().BeforeRename(task))
+		moving, err := in.options.Driver.Resources(ctx, in.Config().BeforeRename(task))
 		if err != nil {
 			return nil, err
 		}
@@ -153,7 +153,7 @@ func (in inspector) preview(ctx context.Context, task config.Task, constraints r
 	if end, destroys := in.sets.endOf(task); destroys && time.Until(end) <= 0 {
 		o.Destroy, o.guarded = true, true
 		report.Also = append(report.Also, "its service is gone, so the set destroys it, with its state")
-	} else if destroys && time.Until(end) < soon {
+	} else if destroys && time.Until(end) < previewHorizon {
 		report.Also = append(report.Also, "its service is gone, so the set destroys all that it has, from "+end.Format(time.RFC3339))
 	}
 	o.dependencies = in.dependenciesOf(task, nil)
@@ -197,10 +197,10 @@ func (in inspector) conclude() []Report {
 			continue
 		}
 		report.Plan = report.Plan.WithoutSecrets()
-		if outlook, isForecast := forecast[report.Task]; isForecast {
-			report.Instances, report.Plan.Instances = outlook.Roster.Standings, outlook.Roster.Standings
-			if outlook.Gate != nil && (outlook.Shut || outlook.Roster.Has(state.Gated)) {
-				report.KeptBack = in.o.Redactor.Error(outlook.Gate.Reason.ForTask(report.Task))
+		if predicted, isForecast := forecast[report.Task]; isForecast {
+			report.Instances, report.Plan.Instances = predicted.Roster.Standings, predicted.Roster.Standings
+			if predicted.Gate != nil && (predicted.Blocked || predicted.Roster.Has(state.Gated)) {
+				report.KeptBack = in.options.Redactor.Error(predicted.Gate.Reason.ForTask(report.Task))
 			}
 		}
 		reports[i] = report

@@ -11,24 +11,24 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// This file says what freezes, pauses and the other tasks would keep back in Once, which takes turns until no task gets any further.
+// This file says what freezes, pauses and the other tasks would keep back in Once, which repeats its passes until no task gets any further.
 
-// prospect is all that a task's roster is made from, but for the other tasks.
-type prospect struct {
+// forecastInput is all that a task's roster is made from, but for the other tasks.
+type forecastInput struct {
 	definition *roster.Definition
 	memory     state.Memory
 	seen       roster.Seen // without data if Consul gives none that a module could take
 	pauses     []state.Pause
 }
 
-// outlook is where a task would stand after Once.
-type outlook struct {
+// prediction is what a task would have applied after Once, and what would still be kept back.
+type prediction struct {
 	roster.Desired
 	Constraints roster.Constraints // that the other tasks then put on its instances
 }
 
-// gatherProspects returns those of the tasks that anything could keep back, and of the tasks that they are ordered with.
-func (in inspector) gatherProspects(ctx context.Context) (map[string]prospect, error) {
+// gatherForecastInputs covers the tasks that anything could keep back, and the tasks that they are ordered with.
+func (in inspector) gatherForecastInputs(ctx context.Context) (map[string]forecastInput, error) {
 	if err := in.pauses.read(ctx); err != nil {
 		return nil, err
 	}
@@ -43,17 +43,17 @@ func (in inspector) gatherProspects(ctx context.Context) (map[string]prospect, e
 			concerned[name] = true
 		}
 	}
-	prospects := map[string]prospect{}
-	for _, p := range wait.Map(slices.Collect(maps.Keys(concerned)), Parallelism(in.Config()), func(name string) prospect { return in.prospectOf(ctx, name) }) {
+	inputs := map[string]forecastInput{}
+	for _, p := range wait.Map(slices.Collect(maps.Keys(concerned)), Parallelism(in.Config()), func(name string) forecastInput { return in.forecastInputOf(ctx, name) }) {
 		if p.definition != nil {
-			prospects[p.definition.Task.Name] = p
+			inputs[p.definition.Task.Name] = p
 		}
 	}
-	return prospects, nil
+	return inputs, nil
 }
 
-// prospectOf leaves out what can't be read. The task's own preview says why.
-func (in inspector) prospectOf(ctx context.Context, name string) (p prospect) {
+// forecastInputOf leaves out what can't be read. The task's own preview says why.
+func (in inspector) forecastInputOf(ctx context.Context, name string) (p forecastInput) {
 	w, err := in.worker(name)
 	if err != nil {
 		return p
@@ -65,44 +65,44 @@ func (in inspector) prospectOf(ctx context.Context, name string) (p prospect) {
 	return p
 }
 
-// goesOn reports whether Once would apply a task's roster, as far as the previews so far show.
-func (in inspector) goesOn(name string) bool {
+// wouldApply reports whether Once would apply a task's roster, as far as the previews so far show.
+func (in inspector) wouldApply(name string) bool {
 	report, isPreviewed := in.reports[name]
-	return in.isPlanned(name) && in.prospects[name].seen.Data != nil && (!isPreviewed || report.Plan != nil && report.Plan.WouldHold == nil)
+	return in.isPlanned(name) && in.forecastInputs[name].seen.Data != nil && (!isPreviewed || report.Plan != nil && report.Plan.WouldHold == nil)
 }
 
 // forecast starts from every task having what it wants, and takes back what a rule or another task keeps from it.
-func (in inspector) forecast() map[string]outlook {
-	now, outlooks := time.Now(), map[string]outlook{}
+func (in inspector) forecast() map[string]prediction {
+	now, predictions := time.Now(), map[string]prediction{}
 	progress, watches := map[string]state.Progress{}, map[string]map[string]bool{}
 	decide := func(name string, constraints roster.Constraints) (differs bool) {
-		p := in.prospects[name]
+		p := in.forecastInputs[name]
 		constraints.Pauses = p.pauses
 		desired := roster.Decide(now, p.definition, p.memory, p.seen, constraints, roster.Options{Unbuffered: true})
 		if p.seen.Data != nil {
-			outlooks[name] = outlook{desired, roster.Constraints{After: constraints.After, Before: constraints.Before}}
+			predictions[name] = prediction{desired, roster.Constraints{Dependencies: constraints.Dependencies, Dependents: constraints.Dependents}}
 		}
 		was, next := progress[name], *roster.ProgressOf(name, p.memory)
-		if in.goesOn(name) && !desired.Shut {
-			next.Ready, next.Instances = true, roster.Shown(state.Device{}, desired.Data)
+		if in.wouldApply(name) && !desired.Blocked {
+			next.Ready, next.Instances = true, roster.ProgressInstances(state.Device{}, desired.Data)
 		}
 		progress[name] = next
 		return next.Ready != was.Ready || !maps.Equal(next.Instances, was.Instances)
 	}
 
-	names := slices.Sorted(maps.Keys(in.prospects))
+	names := slices.Sorted(maps.Keys(in.forecastInputs))
 	for _, name := range names {
-		if seen := in.prospects[name].seen; seen.Data != nil {
+		if seen := in.forecastInputs[name].seen; seen.Data != nil {
 			watches[name] = seen.Answer.InstanceKeys()
 		}
 		decide(name, roster.Constraints{})
 	}
-	for turn, moved := 0, true; moved && turn <= len(names); turn++ {
+	for round, moved := 0, true; moved && round <= len(names); round++ {
 		moved = false
 		for _, name := range names {
 			links, _ := in.progress.View(name)
 			moved = decide(name, constraintsOf(links, progress, watches)) || moved
 		}
 	}
-	return outlooks
+	return predictions
 }

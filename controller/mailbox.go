@@ -31,26 +31,26 @@ type mailbox struct {
 	defined  machine.Defined
 	onDelete context.CancelFunc
 
-	letters []letter
-	tickets map[machine.RequestID]chan result // of the requests that have no answer yet
-	lastID  machine.RequestID
-	closed  error           // the answer to any request; nil while they are accepted
-	leaving <-chan struct{} // closed once no further run will start here
+	messages []message
+	tickets  map[machine.RequestID]chan reply // of the requests that have no answer yet
+	lastID   machine.RequestID
+	closed   error           // the answer to any request; nil while they are accepted
+	leaving  <-chan struct{} // closed once no further run will start here
 
 	view    machine.View
 	output  *runlog.Output // of view.Current
 	watches subscription   // nil while the task has none
 }
 
-// letter is an event on its way to the machine.
-type letter struct {
-	event machine.Event
-	heard chan<- error // if set, is told when the event has had its effects, and whether they were saved
+// message is an event on its way to the machine.
+type message struct {
+	event   machine.Event
+	handled chan<- error // if set, is told when the event has had its effects, and whether they were saved
 }
 
 func newMailbox(name string, owners ownership) *mailbox {
 	return &mailbox{
-		name: name, owners: owners, woken: make(chan struct{}, 1), tickets: map[machine.RequestID]chan result{},
+		name: name, owners: owners, woken: make(chan struct{}, 1), tickets: map[machine.RequestID]chan reply{},
 		view: machine.View{State: machine.Standby},
 	}
 }
@@ -95,32 +95,32 @@ func (m *mailbox) untilDeleted(ctx context.Context) (context.Context, context.Ca
 	return ctx, cancel
 }
 
-func (m *mailbox) post(l letter) {
+func (m *mailbox) post(l message) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.letters = append(m.letters, l)
+	m.messages = append(m.messages, l)
 	m.wake()
 }
 
-// awaitLook returns once the task's loop has looked at all that has happened so far.
-func (m *mailbox) awaitLook(ctx context.Context) error {
-	heard := make(chan error, 1)
-	m.post(letter{machine.Tick{}, heard})
+// awaitUpdate returns once the task's loop has handled all that has happened so far.
+func (m *mailbox) awaitUpdate(ctx context.Context) error {
+	handled := make(chan error, 1)
+	m.post(message{machine.Tick{}, handled})
 	select {
-	case <-heard:
+	case <-handled:
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
 }
 
-// take empties the mailbox. The definition is to be heard before the letters.
-func (m *mailbox) take() (machine.Defined, []letter) {
+// take empties the mailbox. The definition must be delivered before the messages.
+func (m *mailbox) take() (machine.Defined, []message) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	letters := m.letters
-	m.letters = nil
-	return m.defined, letters
+	messages := m.messages
+	m.messages = nil
+	return m.defined, messages
 }
 
 // ask accepts a request, or says why not.
@@ -145,9 +145,9 @@ func (m *mailbox) ask(request machine.Request) (Ticket, error) {
 
 	m.lastID++
 	request.ID = m.lastID
-	done := make(chan result, 1)
+	done := make(chan reply, 1)
 	m.tickets[request.ID] = done
-	m.letters = append(m.letters, letter{event: machine.Asked{Request: request}})
+	m.messages = append(m.messages, message{event: machine.Asked{Request: request}})
 	m.wake()
 	select {
 	case <-m.leaving:
@@ -157,7 +157,7 @@ func (m *mailbox) ask(request machine.Request) (Ticket, error) {
 	}
 }
 
-func (m *mailbox) answer(id machine.RequestID, r result) {
+func (m *mailbox) answer(id machine.RequestID, r reply) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.tickets[id] <- r
@@ -182,9 +182,9 @@ func (m *mailbox) close() {
 func (m *mailbox) abandon(err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.closed, m.letters = err, nil
+	m.closed, m.messages = err, nil
 	for _, done := range m.tickets {
-		done <- result{err: err}
+		done <- reply{err: err}
 	}
 	clear(m.tickets)
 }
@@ -211,7 +211,7 @@ func (m *mailbox) viewAndWatches() (machine.View, subscription) {
 func (m *mailbox) emptied() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	again := m.view.DestroyAgain
+	again := m.view.DestroyRetryAt
 	return (m.view.Emptied || !again.IsZero() && time.Now().After(again)) && len(m.tickets) == 0
 }
 

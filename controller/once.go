@@ -35,25 +35,25 @@ func (c *Controller) Once(ctx context.Context, options OnceOptions) ([]Report, e
 	if c.owners.shared() { // a task may be disabled meanwhile, and one that these files lack may be in the members'
 		ctx, stop := context.WithCancel(ctx)
 		var watching sync.WaitGroup
-		watching.Go(func() { watchStore(ctx, c.o.Store.AwaitOverrides, c.definitions.load) })
+		watching.Go(func() { watchStore(ctx, c.options.Store.AwaitOverrides, c.definitions.load) })
 		defer watching.Wait()
 		defer stop()
 	} else {
-		c.definitions.noteAbsent(ctx, c.hasOrHad())
+		c.definitions.noteAbsent(ctx, c.knownNames())
 	}
-	_ = c.o.Store.Prune(ctx, time.Now()) // or else the next time
+	_ = c.options.Store.Prune(ctx, time.Now()) // or else the next time
 	workers, err := c.selectWorkers(options.Tasks)
 	if err != nil {
 		return nil, err
 	}
-	o := once{log: c.o.Log, progress: c.progress, OnceOptions: options, workers: workers, reports: map[string]*Report{}}
+	o := once{log: c.options.Log, progress: c.progress, OnceOptions: options, workers: workers, reports: map[string]*Report{}}
 	for name := range workers {
 		o.reports[name] = new(newReport(name))
 	}
 	o.run(ctx)
 
 	destroy, _ := c.sets.retire(ctx)
-	o.pass(ctx, destroy, noOrder, &retirement)
+	o.pass(ctx, destroy, noOrder, &destroyBySet)
 
 	reports := []Report{}
 	for _, name := range slices.Sorted(maps.Keys(workers)) {
@@ -86,7 +86,7 @@ type once struct {
 type waitsFor func(taskset.Links) []string
 
 func noOrder(taskset.Links) []string           { return nil }
-func dependentsFirst(l taskset.Links) []string { return l.Before }
+func dependentsFirst(l taskset.Links) []string { return l.Dependents }
 
 func dependenciesFirst(l taskset.Links) []string { return l.DependencyNames() }
 
@@ -94,29 +94,29 @@ func dependenciesFirst(l taskset.Links) []string { return l.DependencyNames() }
 func (o once) run(ctx context.Context) {
 	for due := slices.Collect(maps.Keys(o.workers)); len(due) > 0; due = o.awaitTimer(ctx) {
 		o.pass(ctx, due, dependenciesFirst, nil)
-		o.takeTurns(ctx)
+		o.runWaiting(ctx)
 	}
 	for name, waits := range o.awaited() {
 		if report := o.reports[name]; report.Result == state.Succeeded {
-			report.Fail(cmp.Or(roster.Awaited(waits, false), roster.Awaited(waits, true)).ForTask(name))
+			report.Fail(cmp.Or(roster.OrderedError(waits, false), roster.OrderedError(waits, true)).ForTask(name))
 		}
 	}
 }
 
-// takeTurns goes forwards for instances that come or move, and backwards for those that leave, for as long as that gets any further.
-func (o once) takeTurns(ctx context.Context) {
+// runWaiting goes forwards for instances that come or move, and backwards for those that leave, for as long as that gets any further.
+func (o once) runWaiting(ctx context.Context) {
 	var before map[string][]state.Standing
 	alike := func(a, b []state.Standing) bool {
 		return slices.EqualFunc(a, b, func(a, b state.Standing) bool { return a.Key == b.Key && a.Reason == b.Reason })
 	}
-	for turn, now := 0, o.awaited(); len(now) > 0 && !maps.EqualFunc(now, before, alike) && turn <= len(o.workers); turn++ {
+	for round, now := 0, o.awaited(); len(now) > 0 && !maps.EqualFunc(now, before, alike) && round <= len(o.workers); round++ {
 		o.pass(ctx, o.withDependencies(o.awaiting(false)), dependenciesFirst, nil)
 		o.pass(ctx, o.awaiting(true), dependentsFirst, nil)
 		before, now = now, o.awaited()
 	}
 }
 
-// withDependencies adds those that have succeeded, since an instance may have come after their runs.
+// withDependencies adds the dependencies that have succeeded, since an instance may have come after their runs.
 func (o once) withDependencies(names []string) []string {
 	for i := 0; i < len(names); i++ {
 		links, _ := o.progress.View(names[i])
@@ -132,7 +132,7 @@ func (o once) withDependencies(names []string) []string {
 // awaiting names the tasks that have only another to wait for.
 func (o once) awaiting(leaving bool) (names []string) {
 	for name, waits := range o.awaited() {
-		if report := o.reports[name]; roster.Awaited(waits, leaving) != nil && (report.Error == nil || report.Error.Code == failure.AwaitsDependency) {
+		if report := o.reports[name]; roster.OrderedError(waits, leaving) != nil && (report.Error == nil || report.Error.Code == failure.AwaitsDependency) {
 			names = append(names, name)
 		}
 	}

@@ -26,14 +26,15 @@ type openRun struct {
 	parts    int // that were added to that piece
 }
 
-// keepEvery is the pause after it took some time to store so many bytes. It is a second, unless the store is slow or a run floods its output.
-func keepEvery(took time.Duration, stored int) time.Duration {
+// pauseBetweenSaves is the pause after it took some time to store so many bytes. It is a second, unless the store is
+// slow or a run floods its output.
+func pauseBetweenSaves(took time.Duration, stored int) time.Duration {
 	const bytesPerSecond = 256 << 10
 	return max(time.Second, 5*took, time.Duration(stored/bytesPerSecond)*time.Second)
 }
 
-// keepOpenRun stores the run in progress, if that is due: soon after it has printed anything, and ever less often while it is quiet.
-func (t *taskLoop) keepOpenRun() {
+// saveOpenRun stores the run in progress, if that is due: soon after it has printed anything, and ever less often while it is quiet.
+func (t *taskLoop) saveOpenRun() {
 	view, now := t.task.View(), time.Now()
 	current := view.Current
 	if current == nil || current.ID != t.open.id {
@@ -50,11 +51,11 @@ func (t *taskLoop) keepOpenRun() {
 		run.End, stored.storedAt = now, now
 		ctx, cancel := context.WithTimeout(t.claim.ctx, time.Second)
 		defer cancel()
-		if t.claim.store.SaveOpenRun(ctx, run, view.Intended, output) == nil { // the run's end reports a store that fails
+		if t.claim.store.SaveOpenRun(ctx, run, view.IntendedMoves, output) == nil { // the run's end reports a store that fails
 			t.open = stored
 		}
 	}
-	t.open.approved, t.open.next = current.ApprovedBy != "", time.Now().Add(keepEvery(time.Since(now), len(output.Text)))
+	t.open.approved, t.open.next = current.ApprovedBy != "", time.Now().Add(pauseBetweenSaves(time.Since(now), len(output.Text)))
 }
 
 // withOutput returns what the store lacks of a run's output, and the run as it is once that is stored.
@@ -72,7 +73,7 @@ func (o openRun) withOutput(output *runlog.Output) (store.OutputPart, openRun) {
 	return store.OutputPart{Text: all}, o
 }
 
-// endDeadRun is for a run that its daemon never ended. It returns the last line of its output.
+// endDeadRun marks as interrupted a run that its daemon never ended. It returns the last line of its output.
 func endDeadRun(run *state.Run) []byte {
 	run.Result, run.Trigger.Kind = state.Interrupted, state.TriggerRecovered
 	run.Error = failure.New(failure.Interrupted, "the run ended without a word; this is what was last stored of it").ForTask(run.Task)

@@ -12,7 +12,7 @@ import (
 // OutputsReader gives the outputs of each of a task's dependencies, sensitive ones too.
 type OutputsReader = func(context.Context) (workspace.Outputs, error)
 
-// Dependencies returns the reader for a task.
+// Dependencies returns the reader of the outputs of a task's dependencies.
 func (c *Controller) Dependencies(task config.Task) OutputsReader {
 	return func(ctx context.Context) (outputs workspace.Outputs, err error) {
 		outputs = workspace.Outputs{}
@@ -42,15 +42,15 @@ func (c *Controller) outputs(ctx context.Context, task config.Task) (map[string]
 			environments = append(environments, provider)
 		}
 	}
-	environments, use, err := c.o.Secrets.Resolve(ctx, environments)
+	environments, use, err := c.options.Secrets.Resolve(ctx, environments)
 	if err != nil {
 		return nil, err
 	}
 	defer use.Release()
-	return c.o.Driver.Outputs(ctx, task, environments)
+	return c.options.Driver.Outputs(ctx, task, environments)
 }
 
-// Outputs returns those of a task's module, as its state has them. A sensitive one has no value.
+// Outputs returns the outputs of a task's module, as its state has them. A sensitive one has no value.
 func (c *Controller) Outputs(ctx context.Context, name string) (map[string]state.OutputValue, error) {
 	task, err := c.defined(name)
 	if err != nil {
@@ -59,7 +59,7 @@ func (c *Controller) Outputs(ctx context.Context, name string) (map[string]state
 	outputs, err := c.outputs(ctx, task)
 	for name, output := range outputs {
 		// A module may pass on a secret that Terraform does not know for one.
-		if text := string(output.Value); output.Sensitive || c.o.Redactor.String(text) != text {
+		if text := string(output.Value); output.Sensitive || c.options.Redactor.String(text) != text {
 			outputs[name] = state.OutputValue{Sensitive: true}
 		}
 	}

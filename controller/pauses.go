@@ -54,7 +54,7 @@ func (p *pauses) read(ctx context.Context) error {
 	return nil
 }
 
-// all includes those that have expired.
+// all returns the pauses, expired ones too.
 func (p *pauses) all() []state.Pause {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -70,7 +70,7 @@ func (p *pauses) of(task config.Task) (covering []state.Pause) {
 	return covering
 }
 
-// Pauses lists those that are on.
+// Pauses lists the pauses that are on.
 func (c *Controller) Pauses() []state.Pause { return stillOn(c.pauses.all()) }
 
 func stillOn(pauses []state.Pause) []state.Pause {

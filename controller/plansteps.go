@@ -24,8 +24,8 @@ import (
 // comes next is for package attempt to say, and nothing here decides anything.
 
 // takeSteps has an attempt take its steps, until it is done.
-func takeSteps(ctx context.Context, order attempt.Order, redactor *redact.Redactor, carryOut func(attempt.Step) (attempt.StepResult, error)) attempt.Done {
-	a := attempt.New(order)
+func takeSteps(ctx context.Context, params attempt.Params, redactor *redact.Redactor, carryOut func(attempt.Step) (attempt.StepResult, error)) attempt.Done {
+	a := attempt.New(params)
 	defer a.Close()
 	for last := (attempt.StepResult{}); ; {
 		step := a.Next(time.Now(), last)
@@ -40,7 +40,7 @@ func takeSteps(ctx context.Context, order attempt.Order, redactor *redact.Redact
 	}
 }
 
-// maskedOutcome is for the failures that the attempt has put together from Consul's text and a policy's.
+// maskedOutcome masks the secrets in the failures that the attempt has put together from Consul's text and a policy's.
 func maskedOutcome(redactor *redact.Redactor, o attempt.Outcome) attempt.Outcome {
 	o.Err, o.Omission, o.Questions = redactor.Error(o.Err), redactor.Error(o.Omission), slices.Clone(o.Questions)
 	for i, question := range o.Questions {
@@ -61,11 +61,11 @@ type planSteps struct {
 	credentials  *credentials
 	dependencies OutputsReader
 	watchdog     *slots.Watchdog
-	elders       func() []config.Task
+	oldestInSet  func() []config.Task
 	tasks        workspace.Tasks // nil if no other task's state is to be read
 
-	// A wait ends with waiting, and Terraform with working.
-	waiting, working context.Context
+	// A wait ends with waitCtx, and Terraform with workCtx.
+	waitCtx, workCtx context.Context
 
 	reading reading // the latest
 	planner planner // while there is a workspace
@@ -83,21 +83,21 @@ func (s *planSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error
 			err = nil
 		}
 	case attempt.ReadSecrets:
-		if r.Providers, err = s.credentials.read(s.waiting, s.definition.Providers); err == nil {
+		if r.Providers, err = s.credentials.read(s.waitCtx, s.definition.Providers); err == nil {
 			r.TooNew = s.credentials.held.TooNew()
 		}
 	case attempt.Open:
-		step.Options.Elders, step.Options.Tasks = s.elders(), s.tasks
-		r.Facts, r.Result, err = s.planner.Open(s.working, step.Spec, step.Options)
+		step.Options.Elders, step.Options.Tasks = s.oldestInSet(), s.tasks
+		r.Facts, r.Result, err = s.planner.Open(s.workCtx, step.Spec, step.Options)
 	case attempt.ReadOutputs:
-		r.Outputs, err = s.dependencies(s.working)
+		r.Outputs, err = s.dependencies(s.workCtx)
 	case attempt.Plan:
 		s.watchdog.NoteActivity() // since some print nothing
-		r.Plan, r.Result, err = s.planner.Plan(s.working, step.Spec, step.Options, step.Purpose)
+		r.Plan, r.Result, err = s.planner.Plan(s.workCtx, step.Spec, step.Options, step.Purpose)
 	case attempt.AskPolicy:
-		r.Objection, err = hooks.AskPolicy(s.working, s.definition.Task, step.Plan), context.Cause(s.working)
+		r.Objection, err = hooks.AskPolicy(s.workCtx, s.definition.Task, step.Plan), context.Cause(s.workCtx)
 	case attempt.Describe:
-		r.Plan, r.Result, err = s.planner.Describe(s.working)
+		r.Plan, r.Result, err = s.planner.Describe(s.workCtx)
 	case attempt.Unlock:
 		s.closeWorkspace()
 	default:
@@ -116,7 +116,7 @@ func (s *planSteps) closeWorkspace() {
 var errSlowRead = failure.New(failure.ConsulUnreachable, "Consul gave no complete answer within %s", attempt.ReadLimit)
 
 func (s *planSteps) awaitAnswer(deadline time.Time) (reading, error) {
-	ctx, cancel := context.WithDeadlineCause(s.waiting, deadline, errSlowRead)
+	ctx, cancel := context.WithDeadlineCause(s.waitCtx, deadline, errSlowRead)
 	defer cancel()
 	for {
 		reading, err := s.watches.Read()
@@ -136,7 +136,7 @@ func (s *planSteps) awaitAnswer(deadline time.Time) (reading, error) {
 
 // checkTrust returns watch.ErrStale if Consul turns out to have newer data.
 func (s *planSteps) checkTrust(step attempt.CheckTrust, baseline *snapshot.Summary) error {
-	ctx, cancel := context.WithDeadlineCause(s.waiting, step.Deadline, errSlowRead)
+	ctx, cancel := context.WithDeadlineCause(s.waitCtx, step.Deadline, errSlowRead)
 	defer cancel()
 	if step.Reread {
 		s.reading.Refresh(ctx)

@@ -33,7 +33,7 @@ type ports struct {
 }
 
 func realPorts(c *Controller) ports {
-	o := c.o
+	o := c.options
 	return ports{
 		dependencies: c.Dependencies,
 		terraform:    realDriver{o.Driver},

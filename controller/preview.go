@@ -42,7 +42,7 @@ func (c *Controller) Preview(ctx context.Context, task config.Task, o PreviewOpt
 	if existing, err := c.Task(task.Name); err == nil {
 		task.WorkingDir = existing.Task.WorkingDir
 	}
-	order, err := c.orderFor(ctx, task, o)
+	params, err := c.previewParams(ctx, task, o)
 	if err != nil {
 		return nil, err
 	}
@@ -50,53 +50,53 @@ func (c *Controller) Preview(ctx context.Context, task config.Task, o PreviewOpt
 		o.dependencies = c.Dependencies(task)
 	}
 	if o.recorded != nil {
-		return c.plan(ctx, order, planSteps{watches: recordedInput{*o.recorded}, dependencies: o.dependencies}, o)
+		return c.plan(ctx, params, planSteps{watches: recordedInput{*o.recorded}, dependencies: o.dependencies}, o)
 	}
-	release, err := c.o.Driver.Limiter().Run(ctx, limit.Of(order.Definition.Providers...), limit.WaitOptions{})
+	release, err := c.options.Driver.Limiter().Run(ctx, limit.Of(params.Definition.Providers...), limit.WaitOptions{})
 	if err != nil {
 		return nil, err
 	}
 	defer release()
 
 	newData := make(chan struct{}, 1)
-	watches := realWatcher{c.o.Watcher}.Subscribe(task, func() { wait.Wake(newData) })
+	watches := realWatcher{c.options.Watcher}.Subscribe(task, func() { wait.Wake(newData) })
 	defer watches.Close()
-	return c.plan(ctx, order, planSteps{watches: watches, newData: newData, dependencies: o.dependencies, tasks: allTasks{c}}, o)
+	return c.plan(ctx, params, planSteps{watches: watches, newData: newData, dependencies: o.dependencies, tasks: allTasks{c}}, o)
 }
 
-func (c *Controller) orderFor(ctx context.Context, task config.Task, o PreviewOptions) (order attempt.Order, err error) {
-	order = attempt.Order{
+func (c *Controller) previewParams(ctx context.Context, task config.Task, o PreviewOptions) (params attempt.Params, err error) {
+	params = attempt.Params{
 		Kind: attempt.Preview, Definition: &roster.Definition{Task: task, Providers: c.Config().ProvidersOf(task)},
 		Roster: roster.Options{Override: true, Unbuffered: true},
 	}
 	if o.recorded == nil {
-		order.Memory, _, err = c.newestMemory(ctx, task)
+		params.Memory, _, err = c.newestMemory(ctx, task)
 	}
-	switch hold := order.Memory.Hold; {
+	switch hold := params.Memory.Hold; {
 	case o.State != "":
-		order.Approvals = guard.Approvals{{Code: failure.StateConflict, State: o.State}}
+		params.Approvals = guard.Approvals{{Code: failure.StateConflict, State: o.State}}
 	case hold != nil && hold.ID == o.Approved:
-		order.Approvals = guard.Approvals{{Code: hold.Reason.Code, Input: hold.Input, Subject: hold.Reason.Subject}}
+		params.Approvals = guard.Approvals{{Code: hold.Reason.Code, Input: hold.Input, Subject: hold.Reason.Subject}}
 	}
-	switch hold := order.Memory.Hold; {
+	switch hold := params.Memory.Hold; {
 	case o.Destroy:
-		order.Destroy = &guard.Destroy{Guarded: o.guarded}
+		params.Destroy = &guard.Destroy{Guarded: o.guarded}
 	case o.Upgrade:
-		order.Upgrade = &workspace.Upgrade{To: o.To}
+		params.Upgrade = &workspace.Upgrade{To: o.To}
 	case hold != nil && hold.Upgrade != nil: // which the next run goes on with
-		order.Upgrade = &workspace.Upgrade{To: hold.Upgrade}
+		params.Upgrade = &workspace.Upgrade{To: hold.Upgrade}
 	}
-	return order, err
+	return params, err
 }
 
-// memoryOf returns the one that this host has of a task.
+// memoryOf returns this host's memory of a task.
 func (c *Controller) memoryOf(ctx context.Context, task config.Task) (state.Memory, error) {
-	if c.o.Scratch && task.RenamedFrom != "" {
-		if err := c.o.Store.Rename(ctx, task.RenamedFrom, task.Name); err != nil {
+	if c.options.Scratch && task.RenamedFrom != "" {
+		if err := c.options.Store.Rename(ctx, task.RenamedFrom, task.Name); err != nil {
 			return state.Memory{}, err
 		}
 	}
-	memory, err := c.o.Store.Memory(ctx, task.Name)
+	memory, err := c.options.Store.Memory(ctx, task.Name)
 	if errors.Is(err, store.ErrDamaged) { // it is then as on a new host
 		return state.Memory{}, nil
 	}
@@ -104,25 +104,25 @@ func (c *Controller) memoryOf(ctx context.Context, task config.Task) (state.Memo
 }
 
 // plan takes a preview's steps in a scratch workspace.
-func (c *Controller) plan(ctx context.Context, order attempt.Order, s planSteps, o PreviewOptions) (*state.Plan, error) {
-	slot, task := c.slots.NewSlot(), order.Definition.Task
+func (c *Controller) plan(ctx context.Context, params attempt.Params, s planSteps, o PreviewOptions) (*state.Plan, error) {
+	slot, task := c.slots.NewSlot(), params.Definition.Task
 	if err := slot.Take(ctx, task, limit.WaitOptions{}); err != nil {
 		return nil, err
 	}
 	defer slot.Free()
 	s.watchdog = slots.StartWatchdog(slot, func(machine.Event) {})
 	defer s.watchdog.Pause()
-	s.definition, s.waiting, s.working, s.waitsOut = order.Definition, ctx, ctx, func(error) bool { return false }
-	s.elders = func() []config.Task { return c.definitions.elders(order) }
-	s.credentials = &credentials{resolve: resolveWith(c.o.Secrets)}
+	s.definition, s.waitCtx, s.workCtx, s.waitsOut = params.Definition, ctx, ctx, func(error) bool { return false }
+	s.oldestInSet = func() []config.Task { return c.definitions.oldestInSet(params) }
+	s.credentials = &credentials{resolve: resolveWith(c.options.Secrets)}
 	defer s.credentials.free()
 	defer s.closeWorkspace()
 
 	done := s.credentials.retryForLease(ctx, func() attempt.Done {
-		return takeSteps(ctx, order, c.o.Redactor, func(step attempt.Step) (r attempt.StepResult, err error) {
+		return takeSteps(ctx, params, c.options.Redactor, func(step attempt.Step) (r attempt.StepResult, err error) {
 			switch step.(type) {
 			case attempt.Lock:
-				s.planner = c.o.Driver.Preview(task, o.recorded != nil, s.watchdog.Writer(io.Discard))
+				s.planner = c.options.Driver.Preview(task, o.recorded != nil, s.watchdog.Writer(io.Discard))
 			case attempt.Read:
 				r, err = s.carryOut(step)
 				r.Constraints = o.constraints

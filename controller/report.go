@@ -33,13 +33,13 @@ type Report struct {
 	Also     []string       `json:"also,omitempty"`      // the changes that the plan does not show
 }
 
-// soon is how long after a preview its run is taken to come, at the latest.
-const soon = 15 * time.Minute
+// previewHorizon is how long after a preview its run is taken to come, at the latest.
+const previewHorizon = 15 * time.Minute
 
 // HasChanges reports whether the task has changed anything or, in a preview, whether it would.
 func (r Report) HasChanges() bool {
 	endsSoon := func(s state.Standing) bool {
-		return !s.Until.IsZero() && s.Kind != state.Gated && time.Until(s.Until) < soon
+		return !s.Until.IsZero() && s.Kind != state.Gated && time.Until(s.Until) < previewHorizon
 	}
 	return r.Counts.Any() || len(r.Also) > 0 || r.Plan != nil && (r.Plan.HasChanges() || slices.ContainsFunc(r.Plan.Instances, endsSoon))
 }

@@ -7,14 +7,14 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-type result struct {
+type reply struct {
 	run state.Run
 	err error
 }
 
 // Ticket is a request that has been accepted.
 type Ticket struct {
-	done <-chan result
+	done <-chan reply
 	// Doomed marks a destroy that came while the task was on its way to another
 	// member, or the daemon was stopping. Wait says which, once the run in progress ends.
 	Doomed bool

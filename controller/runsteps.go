@@ -15,8 +15,8 @@ import (
 // so that the task still hears requests.
 type runSteps struct {
 	planSteps
-	order attempt.Order
-	loop  *taskLoop // of which it uses only what never changes, the turn and the slot
+	params attempt.Params
+	loop   *taskLoop // of which it uses only what never changes, the turn and the slot
 	// hurry ends the wait for the providers' calls after an interrupt, and abort that for Terraform.
 	hurry, abort context.Context
 	yield        context.CancelCauseFunc // ends a drift check
@@ -29,7 +29,7 @@ type runSteps struct {
 
 // run returns once the attempt is done, and holds nothing any more. A panic in it fails only this task.
 func (s *runSteps) run() (finished machine.Finished) {
-	s.watchdog = slots.StartWatchdog(s.loop.slot, s.tell) // a stall that is not stored is only announced again
+	s.watchdog = slots.StartWatchdog(s.loop.slot, s.send) // a stall that is not stored is only announced again
 	s.output = s.watchdog.Writer(s.output)
 	defer func() {
 		if p := recover(); p != nil {
@@ -37,12 +37,12 @@ func (s *runSteps) run() (finished machine.Finished) {
 		}
 		s.closeWorkspace()
 		s.finished.Lease = s.credentials.judge(s.finished.Done)
-		s.makeWay()
+		s.freeSlotAndTurn()
 		s.credentials.free()
 		finished = s.finished
 	}()
-	s.finished.Done = takeSteps(s.waiting, s.order, s.loop.controller.o.Redactor, s.carryOut)
-	if s.order.Kind == attempt.DriftCheck && s.waiting.Err() != nil {
+	s.finished.Done = takeSteps(s.waitCtx, s.params, s.loop.controller.options.Redactor, s.carryOut)
+	if s.params.Kind == attempt.DriftCheck && s.waitCtx.Err() != nil {
 		s.finished.Err = machine.ErrYielded
 	}
 	return s.finished
@@ -52,7 +52,7 @@ func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error)
 	loop, task := s.loop, s.definition.Task
 	switch step := step.(type) {
 	case attempt.AwaitConsul:
-		loop.controller.ports.watches.AwaitConsistentRead(s.waiting, step.Limit)
+		loop.controller.ports.watches.AwaitConsistentRead(s.waitCtx, step.Limit)
 	case attempt.Read, attempt.ReadOutputs:
 		r, err = s.planSteps.carryOut(step)
 		r.Constraints, r.Missing = loop.constraints.now(task), loop.view().Missing
@@ -68,17 +68,17 @@ func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error)
 		s.awaitLock(step)
 	case attempt.ReadConstraints:
 		if len(step.Reread) > 0 {
-			loop.constraints.reread(s.waiting, step.Reread)
+			loop.constraints.reread(s.waitCtx, step.Reread)
 		}
-		r.Constraints, err = loop.constraints.fresh(s.waiting, task)
+		r.Constraints, err = loop.constraints.fresh(s.waitCtx, task)
 		r.Missing = loop.view().Missing
 		if latest, pending := s.watches.Read(); pending == nil {
 			r.Reading = latest
 		}
 	case attempt.ShowIntent:
-		err = loop.controller.progress.Show(s.waiting, loop.claim.store, step.Progress)
+		err = loop.controller.progress.Publish(s.waitCtx, loop.claim.store, step.Progress)
 	case attempt.ShowProgress:
-		err = loop.controller.progress.Show(s.abort, loop.claim.store, step.Progress)
+		err = loop.controller.progress.Publish(s.abort, loop.claim.store, step.Progress)
 
 	case attempt.Open:
 		if step.Options.Known, err = s.readStateVersion(); err == nil {
@@ -87,11 +87,11 @@ func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error)
 	case attempt.Repair:
 		r, err = s.repair(step)
 	case attempt.Apply:
-		r.Result, err = s.workspace.Apply(s.working, step.Spec, step.Options, step.Planned)
+		r.Result, err = s.workspace.Apply(s.workCtx, step.Spec, step.Options, step.Planned)
 	case attempt.Remove:
 		s.stopSharing()
-		if err = s.workspace.Remove(s.working); err == nil {
-			err = loop.controller.deleteDestroyed(context.WithoutCancel(s.working), task.Name)
+		if err = s.workspace.Remove(s.workCtx); err == nil {
+			err = loop.controller.deleteDestroyed(context.WithoutCancel(s.workCtx), task.Name)
 		}
 	case attempt.Hooks:
 		err = s.runHooks(step)
@@ -99,12 +99,12 @@ func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error)
 	case attempt.Print:
 		fmt.Fprint(s.output, step.Text)
 	case attempt.Prepared:
-		s.tell(machine.Prepared(step))
+		s.send(machine.Prepared(step))
 	case attempt.Changing:
 		s.beginActing()
-		err = loop.tell(machine.Changing(step))
+		err = loop.send(machine.Changing(step))
 	case attempt.Applied:
-		s.tell(machine.Applied{Outcome: maskedOutcome(loop.controller.o.Redactor, step.Outcome)})
+		s.send(machine.Applied{Outcome: maskedOutcome(loop.controller.options.Redactor, step.Outcome)})
 		s.endActing()
 	default:
 		r, err = s.planSteps.carryOut(step)
@@ -113,13 +113,13 @@ func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error)
 	return r, err
 }
 
-// tell is for an event that need not be stored for the attempt to go on.
-func (s *runSteps) tell(event machine.Event) { _ = s.loop.tell(event) }
+// send delivers an event that need not be stored for the attempt to go on.
+func (s *runSteps) send(event machine.Event) { _ = s.loop.send(event) }
 
 // readStateVersion returns what the cluster last saw of the state, since other members may have run the task.
 func (s *runSteps) readStateVersion() (_ *state.StateVersion, err error) {
 	if s.loop.controller.owners.shared() {
-		s.sharedVersion, err = s.loop.claim.store.StateVersion(s.working, s.definition.Task.Name)
+		s.sharedVersion, err = s.loop.claim.store.StateVersion(s.workCtx, s.definition.Task.Name)
 	}
 	return s.sharedVersion, err
 }
@@ -138,33 +138,33 @@ func (s *runSteps) shareStateVersion(version *state.StateVersion) {
 
 // repair stores the record of the dead run before the driver forgets that.
 func (s *runSteps) repair(step attempt.Repair) (r attempt.StepResult, err error) {
-	dead, result, err := s.workspace.Repair(s.working, step.Spec)
+	dead, result, err := s.workspace.Repair(s.workCtx, step.Spec)
 	if err == nil && dead != nil {
 		err = s.recordDeadRun(*dead)
 	}
 	if err == nil {
-		err = s.workspace.EndRepair(s.working)
+		err = s.workspace.EndRepair(s.workCtx)
 	}
 	return attempt.StepResult{Result: result}, err
 }
 
 func (s *runSteps) recordDeadRun(dead state.Run) error {
-	switch stored, err := s.loop.claim.store.Run(s.working, dead.Task, dead.ID); {
+	switch stored, err := s.loop.claim.store.Run(s.workCtx, dead.Task, dead.ID); {
 	case err != nil:
 	case stored.Trigger.Kind == state.TriggerRecovered:
 		dead = withStored(dead, stored)
 	case len(dead.InDoubt) == 0:
 		return nil // it did end; only the last line of its journal was lost
 	}
-	return s.loop.tell(machine.Recovered{Run: dead})
+	return s.loop.send(machine.Recovered{Run: dead})
 }
 
-// runHooks is still in the task's turn at the device, on which a hook may commit.
+// runHooks runs them in the task's turn at the device, since a hook may commit there.
 func (s *runSteps) runHooks(step attempt.Hooks) error {
-	if err := s.timeWait(func(waiting func(machine.Waiting)) error { return s.takeTurn(s.waiting, waiting) }); err != nil {
+	if err := s.timeWait(func(waiting func(machine.Waiting)) error { return s.takeTurn(s.waitCtx, waiting) }); err != nil {
 		return err
 	}
-	masked := s.loop.controller.o.Redactor.Writer(s.output)
+	masked := s.loop.controller.options.Redactor.Writer(s.output)
 	defer masked.Close()
-	return s.loop.controller.ports.afterApply(s.working, s.definition.Task, step.Providers, *s.loop.view().HooksDue, masked)
+	return s.loop.controller.ports.afterApply(s.workCtx, s.definition.Task, step.Providers, *s.loop.view().HooksDue, masked)
 }

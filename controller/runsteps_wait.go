@@ -17,17 +17,17 @@ import (
 
 // lock holds neither a turn nor a slot while it waits for the state's lock.
 func (s *runSteps) lock(step attempt.Lock) (err error) {
-	ctx, task := s.waiting, s.definition.Task
+	ctx, task := s.waitCtx, s.definition.Task
 	options := driver.LockOptions{
-		RunID: s.order.RunID, Operation: "OperationTypeApply", Output: s.output, Waiting: s.waitForLock,
-		Destroying: func(changes []state.Change) { s.tell(machine.Destroying{Changes: changes}) },
+		RunID: s.params.RunID, Operation: "OperationTypeApply", Output: s.output, Waiting: s.waitForLock,
+		Destroying: func(changes []state.Change) { s.send(machine.Destroying{Changes: changes}) },
 		Claim:      s.loop.claim.lock, Hurry: s.hurry, Abort: s.abort,
 	}
 	queue := s.queue
 	switch {
 	case step.Finishing:
-		ctx, s.waiting = s.working, s.working
-	case step.Borrow && !s.order.Refresh.Overdue:
+		ctx, s.waitCtx = s.workCtx, s.workCtx
+	case step.Borrow && !s.params.Refresh.Overdue:
 		queue, task.Lock.Timeout, options.Operation, options.Waiting = s.borrow, 0, "OperationTypePlan", nil
 	}
 
@@ -52,7 +52,7 @@ func (s *runSteps) lock(step attempt.Lock) (err error) {
 func (s *runSteps) awaitLock(step attempt.AwaitLock) {
 	begun := time.Now()
 	s.waitForLock(step.Why)
-	wait.Sleep(s.waiting, step.Pause)
+	wait.Sleep(s.waitCtx, step.Pause)
 	s.finished.LockWait += time.Since(begun)
 }
 
@@ -88,23 +88,23 @@ func (s *runSteps) timeWait(take func(waiting func(machine.Waiting)) error) erro
 	begun, waited := time.Now(), false
 	err := take(func(why machine.Waiting) {
 		waited = true
-		s.tell(why)
+		s.send(why)
 	})
 	if waited {
 		s.finished.QueueWait += time.Since(begun)
-		s.tell(machine.Resumed{})
+		s.send(machine.Resumed{})
 	}
 	return err
 }
 
-// makeWay lets other tasks run.
-func (s *runSteps) makeWay() {
+// freeSlotAndTurn lets other tasks run.
+func (s *runSteps) freeSlotAndTurn() {
 	s.watchdog.Pause()
 	s.loop.slot.Free()
 	s.loop.turn.Free()
 }
 
 func (s *runSteps) waitForLock(why *failure.Error) {
-	s.makeWay()
-	s.tell(machine.Waiting{Lock: s.loop.controller.o.Redactor.Error(why)})
+	s.freeSlotAndTurn()
+	s.send(machine.Waiting{Lock: s.loop.controller.options.Redactor.Error(why)})
 }

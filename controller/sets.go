@@ -26,11 +26,11 @@ import (
 const (
 	// setPause is how often the sets look at what has failed, or waits for its time.
 	setPause = time.Second
-	// doubtPause comes after a service's absence could not be trusted.
-	doubtPause = 5 * time.Second
+	// untrustedPause comes after a service's absence could not be trusted.
+	untrustedPause = 5 * time.Second
 )
 
-// SetStatus is a task_set as it stands.
+// SetStatus is the status of a task_set.
 type SetStatus struct {
 	Name  string         `json:"name"`
 	Error *failure.Error `json:"error,omitempty"` // why it can't follow the catalog
@@ -44,11 +44,11 @@ type sets struct {
 	unread   atomic.Bool // the store may have news
 	statuses atomic.Pointer[[]SetStatus]
 
-	mu       sync.Mutex                 // is held while Consul is asked
-	members  map[string]state.SetMember // by task. It never changes: a new one replaces it
-	listings map[listingKey]*watch.Subscription
-	doubts   map[string]*doubt            // by task
-	surplus  map[string]map[string]string // by set, what taskset.Surplus last gave
+	mu        sync.Mutex                 // is held while Consul is asked
+	members   map[string]state.SetMember // by task. It never changes: a new one replaces it
+	listings  map[listingKey]*watch.Subscription
+	untrusted map[string]*untrustedAbsence // by task
+	surplus   map[string]map[string]string // by set, what taskset.Surplus last gave
 }
 
 // listingKey is equal for sets that watch the same part of the catalog.
@@ -58,15 +58,15 @@ func listingOf(set config.TaskSet) listingKey {
 	return listingKey{set.Regexp, set.Tag, set.Filter, set.Datacenter, set.Namespace}
 }
 
-// doubt is what is remembered of an absence that could not be trusted.
-type doubt struct {
+// untrustedAbsence is what is remembered of an absence that could not be trusted.
+type untrustedAbsence struct {
 	snapshot.Summary
 	cause *failure.Error
 	next  time.Time
 }
 
 func newSets(c *Controller) *sets {
-	s := &sets{c: c, woken: make(chan struct{}, 1), listings: map[listingKey]*watch.Subscription{}, doubts: map[string]*doubt{}, surplus: map[string]map[string]string{}}
+	s := &sets{c: c, woken: make(chan struct{}, 1), listings: map[listingKey]*watch.Subscription{}, untrusted: map[string]*untrustedAbsence{}, surplus: map[string]map[string]string{}}
 	s.unread.Store(true)
 	s.statuses.Store(new([]SetStatus))
 	return s
@@ -92,7 +92,7 @@ func (s *sets) run(ctx context.Context) {
 	defer watching.Wait()
 	startWatching := sync.OnceFunc(func() {
 		watching.Go(func() {
-			watchStore(ctx, s.c.o.Shared.AwaitSetMembers, func(context.Context) error {
+			watchStore(ctx, s.c.options.Shared.AwaitSetMembers, func(context.Context) error {
 				s.unread.Store(true)
 				s.wake()
 				return nil
@@ -107,7 +107,7 @@ func (s *sets) run(ctx context.Context) {
 		settled := s.syncWithCatalog(ctx) == nil
 		destroy, waiting := s.retire(ctx)
 		for _, task := range destroy {
-			_, _ = s.c.Ask(task, retirement) // a task that refuses is asked again
+			_, _ = s.c.Ask(task, destroyBySet) // a task that refuses is asked again
 		}
 		if !settled || waiting {
 			later = time.After(setPause)
@@ -120,7 +120,7 @@ func (s *sets) run(ctx context.Context) {
 	}
 }
 
-var retirement = machine.Request{Kind: machine.AskDestroy, By: "its task_set", Guarded: true}
+var destroyBySet = machine.Request{Kind: machine.AskDestroy, By: "its task_set", Guarded: true}
 
 // discover waits until each set has its members, for -once.
 func (s *sets) discover(ctx context.Context) error {
@@ -150,7 +150,7 @@ func (s *sets) close() {
 func (s *sets) listen(sets []config.TaskSet) {
 	for _, set := range sets {
 		if s.listings[listingOf(set)] == nil {
-			s.listings[listingOf(set)] = s.c.o.Watcher.SubscribeSet(set, s.wake)
+			s.listings[listingOf(set)] = s.c.options.Watcher.SubscribeSet(set, s.wake)
 		}
 	}
 	for key, listing := range s.listings {
@@ -161,7 +161,7 @@ func (s *sets) listen(sets []config.TaskSet) {
 	}
 }
 
-// syncWithCatalog takes up what the store and the catalog say now.
+// syncWithCatalog updates the sets' members from the store and the catalog.
 func (s *sets) syncWithCatalog(ctx context.Context) (failed error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -185,29 +185,29 @@ func (s *sets) syncWithCatalog(ctx context.Context) (failed error) {
 	return failed
 }
 
-// statusOf also logs an error that is new.
+// statusOf returns a set's status, and logs an error that is new.
 func (s *sets) statusOf(set config.TaskSet, err error) SetStatus {
 	status := SetStatus{Name: set.Name}
 	if !errors.Is(err, watch.ErrPending) {
 		status.Error = failure.From(err, failure.HostError)
 	}
-	for _, task := range slices.Sorted(maps.Keys(s.doubts)) {
+	for _, task := range slices.Sorted(maps.Keys(s.untrusted)) {
 		if s.members[task].Set == set.Name {
-			status.Error = cmp.Or(status.Error, s.doubts[task].cause)
+			status.Error = cmp.Or(status.Error, s.untrusted[task].cause)
 		}
 	}
 	isKnown := func(was SetStatus) bool {
 		return was.Name == set.Name && was.Error != nil && was.Error.Code == status.Error.Code
 	}
-	if status.Error = s.c.o.Redactor.Error(status.Error); status.Error != nil && !slices.ContainsFunc(s.c.Sets(), isKnown) {
-		s.c.o.Log.Error("a task_set can't follow the catalog", "set", set.Name, "code", status.Error.Code, "error", status.Error.Message)
+	if status.Error = s.c.options.Redactor.Error(status.Error); status.Error != nil && !slices.ContainsFunc(s.c.Sets(), isKnown) {
+		s.c.options.Log.Error("a task_set can't follow the catalog", "set", set.Name, "code", status.Error.Code, "error", status.Error.Message)
 	}
 	return status
 }
 
-// read also gives Consul back any member that it has lost.
+// read loads the members from Consul, and writes back any that Consul has lost.
 func (s *sets) read(ctx context.Context) error {
-	stored, err := s.c.o.Shared.SetMembers(ctx)
+	stored, err := s.c.options.Shared.SetMembers(ctx)
 	if err != nil {
 		return err
 	}
@@ -218,12 +218,12 @@ func (s *sets) read(ctx context.Context) error {
 		}
 	}
 	for task, m := range stored {
-		if !m.Dropped.IsZero() && time.Since(m.Dropped) > keptAbsent {
-			_ = s.c.o.Shared.ForgetSetMember(ctx, task) // or else at the next read
+		if !m.Dropped.IsZero() && time.Since(m.Dropped) > absentRetention {
+			_ = s.c.options.Shared.ForgetSetMember(ctx, task) // or else at the next read
 		}
 	}
-	s.enrol(stored)
-	return s.c.o.Shared.SaveSetMembers(ctx, lost...)
+	s.setMembers(stored)
+	return s.c.options.Shared.SaveSetMembers(ctx, lost...)
 }
 
 func catalogOf(set config.TaskSet, reading watch.Reading) taskset.Catalog {
@@ -264,7 +264,7 @@ func (s *sets) noteSurplus(set config.TaskSet, catalog taskset.Catalog) {
 	surplus := taskset.Surplus(set, catalog, s.members)
 	for task, reason := range surplus {
 		if s.surplus[set.Name][task] == "" {
-			s.c.o.Log.Warn("a task_set keeps a task that it would not make today; end it with `lockstep task delete`, and add -destroy to remove its resources",
+			s.c.options.Log.Warn("a task_set keeps a task that it would not make today; end it with `lockstep task delete`, and add -destroy to remove its resources",
 				"set", set.Name, "task", task, "reason", reason)
 		}
 	}
@@ -284,7 +284,7 @@ func (s *sets) owns(task string) bool {
 
 // save stores members before their tasks come or go.
 func (s *sets) save(ctx context.Context, members ...state.SetMember) error {
-	if err := s.c.o.Shared.SaveSetMembers(ctx, members...); err != nil {
+	if err := s.c.options.Shared.SaveSetMembers(ctx, members...); err != nil {
 		return err
 	}
 	s.put(members...)
@@ -299,19 +299,19 @@ func (s *sets) put(members ...state.SetMember) {
 	maps.Copy(next, s.members)
 	for _, m := range members {
 		next[m.Task] = m
-		delete(s.doubts, m.Task)
+		delete(s.untrusted, m.Task)
 	}
-	s.enrol(next)
+	s.setMembers(next)
 }
 
-func (s *sets) enrol(members map[string]state.SetMember) {
+func (s *sets) setMembers(members map[string]state.SetMember) {
 	s.members = members
-	s.c.definitions.enrol(members)
+	s.c.definitions.setMembers(members)
 }
 
 // catchUp finds out whether a task's last owner has dropped it.
 func (s *sets) catchUp(ctx context.Context, task string) error {
-	member, err := s.c.o.Shared.SetMember(ctx, task)
+	member, err := s.c.options.Shared.SetMember(ctx, task)
 	if !member.Dropped.IsZero() {
 		s.mu.Lock()
 		defer s.mu.Unlock()

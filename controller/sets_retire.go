@@ -58,7 +58,7 @@ func (s *sets) isEmptied(task string) bool {
 }
 
 func (s *sets) isTrulyGone(ctx context.Context, set config.TaskSet, m state.SetMember) bool {
-	listing, d := s.listings[listingOf(set)], cmp.Or(s.doubts[m.Task], &doubt{})
+	listing, d := s.listings[listingOf(set)], cmp.Or(s.untrusted[m.Task], &untrustedAbsence{})
 	if listing == nil || time.Now().Before(d.next) {
 		return false
 	}
@@ -67,10 +67,10 @@ func (s *sets) isTrulyGone(ctx context.Context, set config.TaskSet, m state.SetM
 		return false
 	}
 	err = reading.VerifyGone(ctx, m.Service, m.Index, &d.Summary)
-	delete(s.doubts, m.Task)
+	delete(s.untrusted, m.Task)
 	if err != nil && !errors.Is(err, watch.ErrStale) {
-		d.cause, d.next = failure.From(err, failure.HostError).With("so task %q is kept", m.Task), time.Now().Add(doubtPause)
-		s.doubts[m.Task] = d
+		d.cause, d.next = failure.From(err, failure.HostError).With("so task %q is kept", m.Task), time.Now().Add(untrustedPause)
+		s.untrusted[m.Task] = d
 	}
 	return err == nil
 }

@@ -17,12 +17,12 @@ import (
 )
 
 // Outside a cluster, a task may run on one host after another: CI's runners, and a daemon beside them.
-// So each leaves the task's memory beside its state, and takes up any newer one: as it starts, and again under the lock.
+// So each leaves the task's memory beside its state, and adopts any newer one: as it starts, and again under the lock.
 
 // shareLimit bounds a wait for Consul during which the task hears no request.
 const shareLimit = 2 * time.Second
 
-// sharedMemory is this host's part in that, for one task. Its loop, its attempt and its neighbours' attempts all use it.
+// sharedMemory is what this host knows of one task's copy in Consul. The task's loop, its attempt and its neighbours' attempts all use it.
 type sharedMemory struct {
 	mu     sync.Mutex
 	stamp  state.Stamp          // of the folder's memory
@@ -30,11 +30,11 @@ type sharedMemory struct {
 	acting bool                 // from just before an apply until its outcome is stored
 	save   workspace.SaveMemory // nil until the task has a key to seal it with
 	unsent *state.Memory        // the last, if Consul has not taken it
-	// isShown means that the task's neighbours go by a memory as new as any that Consul had.
+	// isShown means that the task's neighbours' progress comes from a memory as new as any that Consul had.
 	isShown bool
 }
 
-func (s *sharedMemory) change(edit func()) {
+func (s *sharedMemory) withLock(edit func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	edit()
@@ -47,7 +47,7 @@ func (t *taskLoop) stamped(memory state.Memory) state.Memory {
 		memory.Stamp = state.Stamp{}
 		return memory
 	}
-	s.change(func() {
+	s.withLock(func() {
 		if memory.Stamp.After(s.stamp) { // it is another host's
 			s.stamp = memory.Stamp
 		}
@@ -65,24 +65,24 @@ func (t *taskLoop) shareMemory() (err error) {
 	s := t.shared
 	var save workspace.SaveMemory
 	var memory *state.Memory
-	s.change(func() { save, memory = s.save, s.unsent })
+	s.withLock(func() { save, memory = s.save, s.unsent })
 	if save == nil || memory == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(t.saving, shareLimit)
+	ctx, cancel := context.WithTimeout(t.saveCtx, shareLimit)
 	defer cancel()
 	if err = save(ctx, *memory); err == nil || failure.CodeOf(err) == failure.ACLDenied { // of which the driver warns
-		s.change(func() { s.unsent = nil })
+		s.withLock(func() { s.unsent = nil })
 		return nil
 	}
 	return err
 }
 
-// shareLastMemory is for an owner that leaves. -once waits out an election, since the next job has only Consul to go by.
+// shareLastMemory sends the memory to Consul as the owner leaves. -once waits out an election, since the next job has no other copy.
 func (t *taskLoop) shareLastMemory() {
 	err := t.shareMemory()
 	if err != nil && t.report != nil {
-		err = consul.RetryDuringOutage(t.saving, t.shareMemory)
+		err = consul.RetryDuringOutage(t.saveCtx, t.shareMemory)
 	}
 	if err != nil {
 		t.log.Warn("the task's memory did not reach Consul, so another host would go by an earlier one", "error", t.controller.maskedError(err, failure.HostError))
@@ -92,7 +92,7 @@ func (t *taskLoop) shareLastMemory() {
 // startFrom returns the memory that the task goes on with, given the folder's.
 func (t *taskLoop) startFrom(own state.Memory) state.Memory {
 	s, d := t.shared, t.mailbox.latest().Definition
-	s.change(func() { s.stamp, s.acting = own.StampOrLastSuccess(), false })
+	s.withLock(func() { s.stamp, s.acting = own.StampOrLastSuccess(), false })
 	if d == nil || t.controller.owners.shared() {
 		return own
 	}
@@ -105,7 +105,7 @@ func (t *taskLoop) startFrom(own state.Memory) state.Memory {
 	}
 	found, err := t.controller.ports.terraform.Recall(ctx, d.Task, wanted)
 	if err == nil {
-		err = t.takeUp(ctx, found)
+		err = t.useRecalled(ctx, found)
 	}
 	if err != nil || found.Memory == nil { // the run tries again under the lock, and says what is wrong
 		return own
@@ -117,17 +117,18 @@ func wantedAfter(own state.Memory) func(state.Stamp) bool {
 	return func(left state.Stamp) bool { return left.After(own.StampOrLastSuccess()) }
 }
 
-// takeUp does all that follows from what was recalled, but to tell the machine.
-func (t *taskLoop) takeUp(ctx context.Context, found workspace.Recalled) error {
+// useRecalled takes the stamp and the key of what was recalled, and publishes the progress of the task and its neighbours.
+// The caller tells the machine.
+func (t *taskLoop) useRecalled(ctx context.Context, found workspace.Recalled) error {
 	s := t.shared
-	s.change(func() {
+	s.withLock(func() {
 		s.latest, s.isShown = found.Stamp.Acted, true
 		if found.Save != nil && s.save == nil {
 			s.save, s.unsent = found.Save, nil
 		}
 	})
 	if found.Memory != nil {
-		if err := t.controller.progress.Show(ctx, t.claim.store, roster.ProgressOf(t.mailbox.name, *found.Memory)); err != nil {
+		if err := t.controller.progress.Publish(ctx, t.claim.store, roster.ProgressOf(t.mailbox.name, *found.Memory)); err != nil {
 			return err
 		}
 	} else if t.report == nil { // so this daemon is the one that runs the tasks
@@ -137,28 +138,28 @@ func (t *taskLoop) takeUp(ctx context.Context, found workspace.Recalled) error {
 	return errors.Join(wait.Map(links.Neighbours(), Parallelism(t.controller.Config()), func(name string) error { return t.controller.showRecalled(ctx, name) })...)
 }
 
-// showRecalled lets other tasks go by what one has done on another host, before it has run on this one.
+// showRecalled publishes the progress that a task has made on another host, before it has run on this one.
 func (c *Controller) showRecalled(ctx context.Context, name string) error {
 	w, unknown := c.worker(name)
 	if unknown != nil {
 		return nil //nolint:nilerr // a task that is gone keeps none back
 	}
 	s, isShown := &w.shared, false
-	s.change(func() { isShown = s.isShown })
+	s.withLock(func() { isShown = s.isShown })
 	if isShown {
 		return nil
 	}
 	memory, isNewer, err := c.newestMemory(ctx, w.task())
-	s.change(func() {
+	s.withLock(func() {
 		if err == nil && isNewer && !s.isShown {
-			err = c.progress.Show(ctx, c.o.Store, roster.ProgressOf(name, memory))
+			err = c.progress.Publish(ctx, c.options.Store, roster.ProgressOf(name, memory))
 		}
 		s.isShown = s.isShown || err == nil
 	})
 	return err
 }
 
-// newestMemory returns the one that a run would go by, and whether that is another host's. It stores nothing.
+// newestMemory returns the memory that a run would use, and whether that is another host's. It stores nothing.
 func (c *Controller) newestMemory(ctx context.Context, task config.Task) (_ state.Memory, isNewer bool, err error) {
 	own, err := c.memoryOf(ctx, task)
 	if err != nil || c.Config().HighAvailability != nil {
@@ -171,26 +172,26 @@ func (c *Controller) newestMemory(ctx context.Context, task config.Task) (_ stat
 	return own.CaughtUpWith(*found.Memory), true, nil
 }
 
-// recall follows the lock. It returns the memory of a host that has changed the device since this one last knew, or nil.
+// recall is called under the lock. It returns the memory of a host that has changed the device since this one last knew, or nil.
 func (s *runSteps) recall() (*state.Memory, error) {
 	if s.loop.controller.owners.shared() {
 		return nil, nil
 	}
 	var own state.Stamp
-	s.loop.shared.change(func() { own = s.loop.shared.stamp })
-	if s.order.Memory.Stamp.After(own) { // it was recalled, and is not saved yet
-		own = s.order.Memory.Stamp
+	s.loop.shared.withLock(func() { own = s.loop.shared.stamp })
+	if s.params.Memory.Stamp.After(own) { // it was recalled, and is not saved yet
+		own = s.params.Memory.Stamp
 	}
-	found, err := s.workspace.Recall(s.waiting, func(left state.Stamp) bool { return left.ActedAfter(own) })
+	found, err := s.workspace.Recall(s.waitCtx, func(left state.Stamp) bool { return left.ActedAfter(own) })
 	if err == nil {
-		err = s.loop.takeUp(s.waiting, found)
+		err = s.loop.useRecalled(s.waitCtx, found)
 	}
 	if err != nil {
 		s.closeWorkspace()
 		return nil, err
 	}
 	if found.Memory != nil {
-		s.tell(machine.Recalled{Memory: *found.Memory})
+		s.send(machine.Recalled{Memory: *found.Memory})
 	}
 	return found.Memory, nil
 }
@@ -198,14 +199,14 @@ func (s *runSteps) recall() (*state.Memory, error) {
 // beginActing has the saves from here to endActing outrank those of any other host.
 func (s *runSteps) beginActing() {
 	shared, isActing := s.loop.shared, false
-	shared.change(func() { isActing = shared.acting })
+	shared.withLock(func() { isActing = shared.acting })
 	if !isActing && !s.loop.controller.owners.shared() {
-		save := s.workspace.ShareMemory(s.working)
-		shared.change(func() { shared.save, shared.acting = save, true })
+		save := s.workspace.ShareMemory(s.workCtx)
+		shared.withLock(func() { shared.save, shared.acting = save, true })
 	}
 }
 
-func (s *runSteps) endActing() { s.loop.shared.change(func() { s.loop.shared.acting = false }) }
+func (s *runSteps) endActing() { s.loop.shared.withLock(func() { s.loop.shared.acting = false }) }
 
-// stopSharing is for a task whose state is about to be deleted.
-func (s *runSteps) stopSharing() { s.loop.shared.change(func() { s.loop.shared.save = nil }) }
+// stopSharing ends the saves to Consul, for a task whose state is about to be deleted.
+func (s *runSteps) stopSharing() { s.loop.shared.withLock(func() { s.loop.shared.save = nil }) }

@@ -14,7 +14,7 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// Status is a task as it stands. It is a copy, and shares nothing that changes.
+// Status is a task's status. It is a copy, and shares nothing that changes.
 type Status struct {
 	Task   config.Task
 	Origin Origin
@@ -29,7 +29,7 @@ type Status struct {
 	Error       *failure.Error // why the task is failing or held
 	Hold        *state.Hold
 	Approvals   []state.Approval // given and not used yet, the latest last
-	Removal     *state.Removal   // what is left of one that was approved
+	Removal     *state.Removal   // what is left of an approved removal
 	Drift       *state.Plan      // found and not repaired
 	NextRetry   time.Time
 	LastSuccess time.Time
@@ -164,7 +164,7 @@ func describeMissing(standings []state.Standing) string {
 	return fmt.Sprintf("in case the missing instances (%d) come back", missing)
 }
 
-// JudgedRuns is how many runs CTS's status goes by, and shows.
+// JudgedRuns is how many runs CTS's status is based on, and shows.
 const JudgedRuns = machine.WholeRuns
 
 // Health is CTS's verdict on a task's last five runs.

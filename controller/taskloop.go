@@ -33,15 +33,15 @@ type taskLoop struct {
 	report     *Report // set in -once
 
 	definition *roster.Definition // the last that the machine has heard of
-	saving     context.Context    // for writes to the store, which a stop does not call off
+	saveCtx    context.Context    // for writes to the store, which a stop does not call off
 	saved      *snapshot.Contents // what the store has of the last applied input
 	watches    subscription       // nil while the machine wants none
 	newData    chan struct{}      // wakes an attempt that waits for Consul
 
-	constraints *constraintSource
-	heard       roster.Constraints   // the last that the machine has heard of
-	seen        roster.Seen          // the last with data
-	stateNews   *workspace.StateNews // the last that the machine has heard of
+	constraints     *constraintSource
+	lastConstraints roster.Constraints   // the last that the machine has heard of
+	seen            roster.Seen          // the last with data
+	stateNews       *workspace.StateNews // the last that the machine has heard of
 
 	credentials credentials
 
@@ -59,11 +59,11 @@ type taskLoop struct {
 func newTaskLoop(w *worker, claim claim, options machine.Options) *taskLoop {
 	return &taskLoop{
 		controller: w.controller, mailbox: w.mailbox, log: w.log, claim: claim, shared: &w.shared, task: machine.New(options),
-		saving: context.WithoutCancel(claim.ctx), newData: make(chan struct{}, 1), output: &runlog.Output{},
+		saveCtx: context.WithoutCancel(claim.ctx), newData: make(chan struct{}, 1), output: &runlog.Output{},
 		turn: slots.NewTurn(w.controller.ports.terraform.Limiter()), slot: w.controller.slots.NewSlot(),
 		callOff: func(error) {}, ended: make(chan struct{}), credentials: credentials{resolve: w.controller.ports.resolve},
 		constraints: &constraintSource{
-			pauses: w.controller.pauses, progress: w.controller.progress, shared: w.controller.watched,
+			pauses: w.controller.pauses, progress: w.controller.progress, shared: w.controller.dependencyWatches,
 			watched: map[taskset.Dependency]*dependencyWatch{},
 		},
 	}
@@ -88,8 +88,8 @@ func (t *taskLoop) run() (err *failure.Error) {
 		case <-timerFor(t.task.Deadline()):
 		case <-timerFor(t.open.next):
 		}
-		t.look()
-		t.keepOpenRun()
+		t.update()
+		t.saveOpenRun()
 		t.watchSecrets()
 	}
 	t.handOver()
@@ -102,7 +102,7 @@ func (t *taskLoop) watchSecrets() {
 		t.credentials.unwatch()
 		return
 	}
-	t.credentials.watch(t.claim.ctx, &t.attempts, func() { t.mailbox.post(letter{event: machine.SecretChanged{}}) })
+	t.credentials.watch(t.claim.ctx, &t.attempts, func() { t.mailbox.post(message{event: machine.SecretChanged{}}) })
 }
 
 func timerFor(deadline time.Time) <-chan time.Time {
@@ -119,53 +119,53 @@ func panicked(log hclog.Logger, value any) *failure.Error {
 		Advise("The task is retried. Please report the bug, with that part of the log.")
 }
 
-// look tells the machine all that has happened. The order matters: a task
+// update tells the machine all that has happened. The order matters: a task
 // starts nothing under a claim, a definition or data that is already out of date.
-func (t *taskLoop) look() {
-	defined, letters := t.mailbox.take()
+func (t *taskLoop) update() {
+	defined, messages := t.mailbox.take()
 	if cause := context.Cause(t.claim.ctx); cause != nil {
 		t.step(machine.Leave{Cause: failure.From(cause, failure.Interrupted)})
 	}
-	t.hearDefinition(defined)
-	t.hearStateNews()
-	t.hearConsul()
-	t.hear(letters)
-	t.controller.progress.Await(t.mailbox.name, t.view().Changed)
+	t.updateDefinition(defined)
+	t.updateStateNews()
+	t.updateConsul()
+	t.deliverAll(messages)
+	t.controller.progress.WakeOn(t.mailbox.name, t.view().Changed)
 }
 
-func (t *taskLoop) hearDefinition(defined machine.Defined) {
+func (t *taskLoop) updateDefinition(defined machine.Defined) {
 	if defined.Definition != t.definition {
 		t.definition = defined.Definition
 		t.step(defined)
 	}
 }
 
-func (t *taskLoop) hearConstraints() {
+func (t *taskLoop) updateConstraints() {
 	if t.definition == nil {
 		return
 	}
-	if constraints := t.constraints.now(t.definition.Task); !reflect.DeepEqual(constraints, t.heard) {
-		t.heard = constraints
+	if constraints := t.constraints.now(t.definition.Task); !reflect.DeepEqual(constraints, t.lastConstraints) {
+		t.lastConstraints = constraints
 		t.step(machine.Constrained{Constraints: constraints})
 	}
 }
 
-func (t *taskLoop) hear(letters []letter) {
-	for _, letter := range letters {
-		t.deliver(letter)
+func (t *taskLoop) deliverAll(messages []message) {
+	for _, msg := range messages {
+		t.deliver(msg)
 	}
 }
 
-// hearConsul takes the constraints after the data, so that they are never the older of the two.
-func (t *taskLoop) hearConsul() {
+// updateConsul takes the constraints after the data, so that they are never the older of the two.
+func (t *taskLoop) updateConsul() {
 	watches := t.watches
 	if watches == nil {
-		t.hearConstraints()
+		t.updateConstraints()
 		t.step(machine.Tick{})
 		return
 	}
 	reading, err := watches.Read()
-	t.hearConstraints()
+	t.updateConstraints()
 	if t.watches == watches {
 		t.step(t.observe(reading, err))
 	}
@@ -180,7 +180,7 @@ func (t *taskLoop) observe(reading reading, err error) machine.Event {
 		return machine.Observed{Err: cause, Alone: t.controller.ports.watches.RecentlyHealthy()}
 	}
 	switch seen := roster.SeenIn(reading); {
-	case t.definition == nil || !roster.HandlesInstances(t.definition, t.heard):
+	case t.definition == nil || !roster.HandlesInstances(t.definition, t.lastConstraints):
 		t.seen = seen
 	case t.seen.Digests != seen.Digests || t.seen.Data == nil:
 		t.seen, _ = seen.WithData() // without data a run is made, which says what is wrong
@@ -201,12 +201,12 @@ func (t *taskLoop) close() {
 	t.turn.Free()
 	t.watch(nil)
 	t.constraints.close()
-	t.controller.progress.Await(t.mailbox.name, nil)
+	t.controller.progress.WakeOn(t.mailbox.name, nil)
 	t.controller.ports.terraform.Dismiss(t.mailbox.name)
 	t.output.Close()
 }
 
-func (t *taskLoop) hearStateNews() {
+func (t *taskLoop) updateStateNews() {
 	news := t.mailbox.stateNews.Load()
 	if news != nil && news != t.stateNews {
 		t.step(machine.StateDoubted{Conflict: news.Conflict.ForTask(t.mailbox.name)})

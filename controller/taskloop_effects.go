@@ -18,13 +18,13 @@ import (
 
 // step gives the machine an event whose sender awaits no answer.
 func (t *taskLoop) step(event machine.Event) {
-	t.deliver(letter{event: event})
+	t.deliver(message{event: event})
 }
 
 // deliver gives the machine one event, and does what it says. What is to be stored
 // is stored before it is shown or told. The sender learns whether storing it failed.
-func (t *taskLoop) deliver(letter letter) {
-	effects := t.task.Step(time.Now(), letter.event)
+func (t *taskLoop) deliver(msg message) {
+	effects := t.task.Step(time.Now(), msg.event)
 	var unsaved error
 	for _, effect := range effects {
 		unsaved = errors.Join(unsaved, t.store(effect))
@@ -33,8 +33,8 @@ func (t *taskLoop) deliver(letter letter) {
 	for _, effect := range effects {
 		t.perform(effect, unsaved)
 	}
-	if letter.heard != nil {
-		letter.heard <- unsaved
+	if msg.handled != nil {
+		msg.handled <- unsaved
 	}
 }
 
@@ -56,7 +56,7 @@ func (t *taskLoop) store(effect machine.Effect) (err error) {
 		}
 		_ = t.shareMemory() // or else with the next, or as the task is left
 	case machine.Moved:
-		if err := t.claim.store.SaveMoves(t.saving, e.Moves); err != nil {
+		if err := t.claim.store.SaveMoves(t.saveCtx, e.Moves); err != nil {
 			t.log.Warn("the history of the task's instances could not be saved", "error", err)
 		}
 	case machine.Forget:
@@ -70,25 +70,25 @@ func (t *taskLoop) store(effect machine.Effect) (err error) {
 func (t *taskLoop) save(e machine.Save) (err error) {
 	store, name := t.claim.store, t.mailbox.name
 	if whole := e.Memory.Applied.Contents; whole != t.saved {
-		if err = store.SaveApplied(t.saving, name, e.Memory); err == nil {
+		if err = store.SaveApplied(t.saveCtx, name, e.Memory); err == nil {
 			t.saved = whole
 		}
 	}
 	if e.Run == nil {
-		return errors.Join(err, store.SaveMemory(t.saving, name, e.Memory))
+		return errors.Join(err, store.SaveMemory(t.saveCtx, name, e.Memory))
 	}
-	return errors.Join(err, store.SaveRun(t.saving, *e.Run, t.finalOutput(*e.Run), e.Memory))
+	return errors.Join(err, store.SaveRun(t.saveCtx, *e.Run, t.finalOutput(*e.Run), e.Memory))
 }
 
 func (t *taskLoop) forget(e machine.Forget) error {
 	if e.Later {
 		if !t.controller.Config().IsRenamed(t.mailbox.name) {
-			t.log.Warn(adviceLeft, "history_kept_for", keptAbsent)
+			t.log.Warn(adviceTaskGone, "history_kept_for", absentRetention)
 		}
-		return t.claim.store.SaveAbsence(t.saving, state.Absence{Task: t.mailbox.name, Since: time.Now()})
+		return t.claim.store.SaveAbsence(t.saveCtx, state.Absence{Task: t.mailbox.name, Since: time.Now()})
 	}
 	t.log.Info("the task is deleted")
-	return t.claim.store.Forget(t.saving, t.mailbox.name)
+	return t.claim.store.Forget(t.saveCtx, t.mailbox.name)
 }
 
 // finalOutput is what is kept of a run's output, ending with its failure.
@@ -96,7 +96,7 @@ func (t *taskLoop) finalOutput(run state.Run) []byte {
 	output := t.output
 	if run.ID != t.outputRun { // it had no attempt here
 		output = &runlog.Output{}
-		stored, _ := t.claim.store.Output(t.saving, run.Task, run.ID) // a run that died may have left some
+		stored, _ := t.claim.store.Output(t.saveCtx, run.Task, run.ID) // a run that died may have left some
 		if len(stored) == 0 && run.Trigger.Kind == state.TriggerRecovered {
 			stored = noteOfMissingOutput("the run was killed", run.Start)
 		}
@@ -114,14 +114,14 @@ func (t *taskLoop) perform(effect machine.Effect, unsaved error) {
 		t.watch(&e.Task)
 	case machine.Unwatch:
 		t.watch(nil)
-	case machine.Dismiss:
+	case machine.ExpectNoRun:
 		t.controller.ports.terraform.Dismiss(t.mailbox.name)
-	case machine.Expect:
+	case machine.ExpectRun:
 		t.controller.ports.terraform.Expect(t.mailbox.name)
 	case machine.Trust:
 		t.watches.Trust()
 	case machine.Start:
-		t.start(e.Order)
+		t.start(e.Params)
 	case machine.CallOff:
 		t.callOff(e.Cause)
 	case machine.Interrupt:
@@ -130,12 +130,12 @@ func (t *taskLoop) perform(effect machine.Effect, unsaved error) {
 		if unsaved != nil && e.IfUnsaved != nil {
 			e.Err = e.IfUnsaved.With("%v", unsaved)
 		}
-		t.mailbox.answer(e.To, result{e.Run, e.Err})
+		t.mailbox.answer(e.To, reply{e.Run, e.Err})
 	case machine.Notify:
 		t.controller.ports.notify(e.Event)
 	case machine.Began:
 		logStart(t.log, e.Run)
-		t.open = openRun{id: e.Run.ID, next: time.Now().Add(keepEvery(0, 0))}
+		t.open = openRun{id: e.Run.ID, next: time.Now().Add(pauseBetweenSaves(0, 0))}
 	case machine.Retrying:
 		logRetry(t.log, t.output, e.Run, e.Pause)
 	case machine.Ended:
@@ -164,22 +164,22 @@ func (t *taskLoop) watch(task *config.Task) {
 	}
 }
 
-func (t *taskLoop) start(order attempt.Order) {
+func (t *taskLoop) start(params attempt.Params) {
 	t.callOff(nil) // the last attempt has ended, and this frees its context
 	ctx, callOff := context.WithCancelCause(t.claim.ctx)
 	t.callOff = callOff
-	s := &runSteps{order: order, loop: t, yield: callOff, output: t.output, planSteps: planSteps{
-		definition: order.Definition, watches: t.watches, newData: t.newData, waitsOut: consul.IsOutage, waiting: ctx,
-		credentials: &t.credentials, dependencies: t.controller.ports.dependencies(order.Definition.Task),
-		elders: func() []config.Task { return t.controller.definitions.elders(order) }, tasks: allTasks{t.controller},
+	s := &runSteps{params: params, loop: t, yield: callOff, output: t.output, planSteps: planSteps{
+		definition: params.Definition, watches: t.watches, newData: t.newData, waitsOut: consul.IsOutage, waitCtx: ctx,
+		credentials: &t.credentials, dependencies: t.controller.ports.dependencies(params.Definition.Task),
+		oldestInSet: func() []config.Task { return t.controller.definitions.oldestInSet(params) }, tasks: allTasks{t.controller},
 	}}
 	release := t.makeInterruptible(s)
-	if order.Kind == attempt.DriftCheck {
-		s.working = ctx
+	if params.Kind == attempt.DriftCheck {
+		s.workCtx = ctx
 	}
 	t.attempts.Go(func() {
 		defer release()
-		t.mailbox.post(letter{event: s.run()})
+		t.mailbox.post(message{event: s.run()})
 	})
 }
 
@@ -192,10 +192,10 @@ const (
 
 // makeInterruptible gives an attempt the stages of the daemon's stop, which t.interrupt also sets off.
 func (t *taskLoop) makeInterruptible(s *runSteps) (release func()) {
-	abort, reachAbort := context.WithCancelCause(t.controller.o.Abort)
+	abort, reachAbort := context.WithCancelCause(t.controller.options.Abort)
 	hurry, reachHurry := context.WithCancel(abort)
-	interrupt, reachInterrupt := context.WithCancelCause(t.controller.o.Interrupt)
-	s.working, s.hurry, s.abort = interrupt, hurry, abort
+	interrupt, reachInterrupt := context.WithCancelCause(t.controller.options.Interrupt)
+	s.workCtx, s.hurry, s.abort = interrupt, hurry, abort
 	t.interrupt = func(cause error) {
 		reachInterrupt(cause)
 		time.AfterFunc(hurryAfter, reachHurry)
@@ -214,13 +214,13 @@ func (t *taskLoop) view() machine.View {
 	return view
 }
 
-// tell is how an attempt reports its progress. It returns once that has had its
+// send delivers an event from an attempt. It returns once that has had its
 // effects, so the attempt then knows whether it has been called off.
-func (t *taskLoop) tell(event machine.Event) (unsaved error) {
-	heard := make(chan error, 1)
-	t.mailbox.post(letter{event, heard})
+func (t *taskLoop) send(event machine.Event) (unsaved error) {
+	handled := make(chan error, 1)
+	t.mailbox.post(message{event, handled})
 	select {
-	case err := <-heard:
+	case err := <-handled:
 		return err
 	case <-t.ended:
 		return machine.ErrStopped
@@ -231,7 +231,7 @@ func (t *taskLoop) reportEnd(run state.Run) {
 	if t.report != nil {
 		t.report.add(run)
 	}
-	if ended := t.controller.o.RunEnded; ended != nil {
+	if ended := t.controller.options.RunEnded; ended != nil {
 		ended(run)
 	}
 	logEnd(t.log, run)

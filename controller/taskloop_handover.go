@@ -26,7 +26,7 @@ func (t *taskLoop) takeOver() *failure.Error {
 		return t.controller.maskedError(err, failure.HostError).With("the task's records can't be read")
 	}
 
-	t.hearDefinition(t.mailbox.latest())
+	t.updateDefinition(t.mailbox.latest())
 	if err != nil {
 		t.step(machine.Leave{Cause: machine.ErrStopped})
 		return nil //nolint:nilerr // the task is leaving, so its records are not needed
@@ -36,8 +36,8 @@ func (t *taskLoop) takeOver() *failure.Error {
 	t.mailbox.openUntil(ctx.Done())
 	t.step(owned)
 	if t.report != nil { // -once may have asked for a destroy, which no run must precede
-		_, letters := t.mailbox.take()
-		t.hear(letters)
+		_, messages := t.mailbox.take()
+		t.deliverAll(messages)
 	}
 	return nil
 }
@@ -51,7 +51,7 @@ func (t *taskLoop) readRecords(ctx context.Context) (owned machine.Owned, err er
 		err = t.takeOverRecords(ctx)
 	}
 	if err == nil {
-		err = t.controller.progress.Freshen(ctx, name)
+		err = t.controller.progress.Refresh(ctx, name)
 	}
 	if err == nil {
 		err = t.claim.store.CloseOpenRuns(ctx, name, endDeadRun)
@@ -69,7 +69,7 @@ func (t *taskLoop) readRecords(ctx context.Context) (owned machine.Owned, err er
 	return owned, err
 }
 
-// takeOverRecords moves those of the task that this one is renamed from, once that has ended its last run here.
+// takeOverRecords moves the records of the task that this one is renamed from, once that has ended its last run here.
 func (t *taskLoop) takeOverRecords(ctx context.Context) error {
 	d := t.mailbox.latest().Definition
 	if d == nil || d.Task.RenamedFrom == "" {
@@ -91,15 +91,15 @@ func (t *taskLoop) takeOverRecords(ctx context.Context) error {
 
 // handOver leaves the task to its next owner, or to the daemon's next start.
 func (t *taskLoop) handOver() {
-	ctx, cancel := context.WithTimeout(t.saving, handOverLimit)
+	ctx, cancel := context.WithTimeout(t.saveCtx, handOverLimit)
 	defer cancel()
-	t.saving = ctx
+	t.saveCtx = ctx
 	t.mailbox.close()
 	_ = t.controller.CatchUp(ctx, t.mailbox.name) // or else what is known here will do
 
-	defined, letters := t.mailbox.take()
-	t.hearDefinition(defined)
-	t.hear(letters)
+	defined, messages := t.mailbox.take()
+	t.updateDefinition(defined)
+	t.deliverAll(messages)
 	handOver := machine.HandOver{Answer: t.controller.owners.elsewhere()}
 	if defined.Definition == nil {
 		handOver.Deleted, handOver.FromFiles = t.controller.definitions.deletion(t.mailbox.name, t.mailbox.status().Origin)

@@ -47,7 +47,7 @@ func (c *Controller) worker(name string) (*worker, error) {
 // NoSuchTask is the error for a name that no task has. It matches ErrNotFound.
 func NoSuchTask(name string) error { return notFound(fmt.Sprintf("there is no task %q", name)) }
 
-// LabelsOf returns those of the task or the set with some name.
+// LabelsOf returns the labels of the task or the set with some name.
 func (c *Controller) LabelsOf(name string) (labels map[string]string, exists bool) {
 	if w, err := c.worker(name); err == nil {
 		return w.task().Labels, true
@@ -100,7 +100,7 @@ func (c *Controller) count() int {
 	return len(c.workers)
 }
 
-// wake has some tasks look at their circumstances.
+// wake has some tasks check for changes.
 func (c *Controller) wake(names []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -111,7 +111,7 @@ func (c *Controller) wake(names []string) {
 	}
 }
 
-// wakeAll has every task look at its circumstances.
+// wakeAll has every task check for changes.
 func (c *Controller) wakeAll() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -159,8 +159,8 @@ func (c *Controller) define(name string, d *taskset.Definition, buffered bool) {
 }
 
 func (c *Controller) maskSecrets(task config.Task) {
-	c.o.Redactor.Add(task.Secrets()...)
-	c.o.Redactor.Add(config.Task{Variables: driver.SensitiveVariables(c.o.Config, task)}.VariableStrings()...)
+	c.options.Redactor.Add(task.Secrets()...)
+	c.options.Redactor.Add(config.Task{Variables: driver.SensitiveVariables(c.options.Config, task)}.VariableStrings()...)
 }
 
 // retire removes a worker whose task is gone, unless the task has come back.
@@ -192,7 +192,7 @@ func (a allTasks) ProvidersOf(task config.Task) []config.Provider {
 }
 
 func (a allTasks) Resolve(ctx context.Context, templates []config.Provider) ([]config.Provider, func(), error) {
-	resolved, use, err := a.c.o.Secrets.Resolve(ctx, templates)
+	resolved, use, err := a.c.options.Secrets.Resolve(ctx, templates)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -14,7 +14,7 @@ func (c *Controller) KeptVersions(ctx context.Context, name string) (state.KeptV
 	if err != nil {
 		return state.KeptVersions{}, err
 	}
-	return c.o.Driver.KeptVersions(ctx, task)
+	return c.options.Driver.KeptVersions(ctx, task)
 }
 
 // RollbackTarget returns the versions for a task's rollback. Given a rollout, it is only from that one's.
@@ -41,5 +41,5 @@ func (c *Controller) PassRollout(ctx context.Context, name, rollout string) erro
 	if err != nil {
 		return err
 	}
-	return c.o.Driver.PassRollout(ctx, task, rollout)
+	return c.options.Driver.PassRollout(ctx, task, rollout)
 }

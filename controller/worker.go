@@ -34,7 +34,7 @@ type worker struct {
 }
 
 func newWorker(c *Controller, name string, added bool) *worker {
-	return &worker{controller: c, name: name, added: added, log: c.o.Log.With("task", name), mailbox: newMailbox(name, c.owners)}
+	return &worker{controller: c, name: name, added: added, log: c.options.Log.With("task", name), mailbox: newMailbox(name, c.owners)}
 }
 
 func (w *worker) define(d *taskset.Definition, buffered bool) {
@@ -43,7 +43,7 @@ func (w *worker) define(d *taskset.Definition, buffered bool) {
 		work.Definition = &roster.Definition{
 			Task: d.Task, Providers: d.Providers, Freezes: d.Freezes, Broken: d.Broken,
 			HasHooks: hooks.HasAfterApply(d.Task, d.Providers),
-			Module:   w.controller.o.Redactor.String(d.Task.Module),
+			Module:   w.controller.options.Redactor.String(d.Task.Module),
 		}
 	}
 	w.mailbox.define(d, work)

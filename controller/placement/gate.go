@@ -21,7 +21,7 @@ const (
 	Gone Goal = "gone"
 )
 
-// Report is one task's word on the instances with some name.
+// Report is what one task says about the instances with some name.
 type Report struct {
 	Task       string      `json:"task"`
 	Placements []Placement `json:"placements,omitempty"`
@@ -40,7 +40,7 @@ func (r Report) IsEmpty() bool {
 	return len(r.Placements)+len(r.Remembered) == 0 && r.Silence == "" && r.Doubt == ""
 }
 
-// Verdict is the gate's word on one name.
+// Verdict is the gate's answer for one name.
 type Verdict struct {
 	Instance  string     `json:"instance"`
 	Result    Result     `json:"result"`
@@ -138,7 +138,7 @@ func (q Question) Judge() Verdict {
 	return v
 }
 
-// concerns reports whether a placement stands for the goal. What has left Consul, or that endpoint, has no say in what is live.
+// concerns reports whether a placement matters for the goal. What has left Consul, or that endpoint, has no say in what is live.
 func (q Question) concerns(p Placement) bool {
 	return q.Goal == Gone || p.InConsul != "" && (p.Key == q.Name || p.ID == q.Name || p.InConsul == q.Name)
 }

@@ -47,7 +47,7 @@ type Table struct {
 	// Cause has the kind, the reason and the end for an instance that differs under none of the roster's rules.
 	Cause state.Standing
 
-	Passed []snapshot.Instance // the latest that have left Consul without having been applied
+	NeverApplied []snapshot.Instance // the latest that have left Consul without having been applied
 
 	Replacing   bool // the run in progress has instances off the device only to put them back
 	InStep      bool // all of Consul's data is applied, but for the Standings
@@ -67,9 +67,9 @@ func (t Table) Find(name string) []Placement {
 	return t.of(t.Consul.find(name), t.Applied.find(name), touchedAs(name, t.Device.Touched), touchedAs(name, t.Planned))
 }
 
-// ServicesOfPassed names those of the Passed instances with a key, an ID or an endpoint.
-func (t Table) ServicesOfPassed(name string) (services []string) {
-	for _, i := range t.Passed {
+// NeverAppliedServices names the services of the NeverApplied instances with a key, an ID or an endpoint.
+func (t Table) NeverAppliedServices(name string) (services []string) {
+	for _, i := range t.NeverApplied {
 		if i.ID == name || i.Key() == name || i.Endpoint() == name {
 			services = append(services, i.Name)
 		}

@@ -45,7 +45,7 @@ const (
 	Gone     SpanState = "gone"
 )
 
-// TimelineOf draws a task's from the history.
+// TimelineOf returns a task's timeline, from the history.
 func TimelineOf(task string, log History) Timeline {
 	history := slices.DeleteFunc(log.With(task), func(m state.Moves) bool { return m.Task != task || len(m.Instances) == 0 })
 	var runs []string // one with many moves has several records

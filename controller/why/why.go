@@ -134,7 +134,7 @@ type History interface {
 	With(texts ...string) []state.Moves
 }
 
-// ServicesOf names those that have had an instance with some key, ID or endpoint, in the tasks that count.
+// ServicesOf names the services that have had an instance with some key, ID or endpoint, in the tasks that count.
 func ServicesOf(name string, log History, counts func(task string) bool) (services []string) {
 	for _, moves := range log.With(name) {
 		for _, m := range moves.Instances {
@@ -210,7 +210,8 @@ func (b storybook) open(about subject, history []state.Moves) (keys []string) {
 	return sorted.Set(keys)
 }
 
-// findMoved takes from their tasks the stories of the instances that are now at another address than was asked for. It reports whether there are any.
+// findMoved takes from their tasks the stories of the instances that are now at another address than was asked for.
+// It reports whether there are any.
 func (b storybook) findMoved(present func(key string) []Story) (found bool) {
 	const mostAsked = 20
 	asked := map[string]bool{}
@@ -247,7 +248,7 @@ func (b storybook) tell(history []state.Moves) {
 	}
 }
 
-// endsOnTheDevice goes by the last run that is known to have got that far.
+// endsOnTheDevice reports whether the last run that is known to have finished left the instance on the device.
 func (s Story) endsOnTheDevice() bool {
 	for _, event := range slices.Backward(s.Events) {
 		if !event.Interrupted {

@@ -56,7 +56,7 @@ func (a *Attempt) planAndApply(c guard.Case) *failure.Error {
 			a.noteMissing(a.outcome.Plan)
 			return a.hold(questions)
 		}
-		if len(a.outcome.Result.Withheld) > 0 && !a.latest.Counts.Any() && a.isHeldAsBefore() {
+		if len(a.outcome.Result.Withheld) > 0 && !a.latestPlan.Counts.Any() && a.isHeldAsBefore() {
 			return a.facts.InDoubt
 		}
 	}
@@ -67,9 +67,9 @@ func (a *Attempt) planAndApply(c guard.Case) *failure.Error {
 // applyPlan has the device's record stored, and only then lets Terraform change anything.
 func (a *Attempt) applyPlan(planned bool) *failure.Error {
 	touched := a.touchedBy(a.spec.Data)
-	touched.Untraced = !touched.IsKnown(a.previous) || a.Destroy != nil
+	touched.Untraced = !touched.IsKnown(a.lastApplied) || a.Destroy != nil
 	changing := Changing{ApprovedBy: a.outcome.ApprovedBy, Instances: a.instancesAfter(a.spec.Data), OnlyInstances: a.changesOnlyInstances(), Device: touched}
-	changing.Device.Untraced = touched.Untraced || a.mustInspect && a.outcome.Result.Counts.Destroy > 0 // as when one blob was to be replaced, and only went
+	changing.Device.Untraced = touched.Untraced || a.mustInspectDevice && a.outcome.Result.Counts.Destroy > 0 // as when one blob was to be replaced, and only went
 	told := a.do(changing)
 	switch {
 	case told.Err != nil:
@@ -78,13 +78,13 @@ func (a *Attempt) applyPlan(planned bool) *failure.Error {
 		return told.CalledOff
 	}
 	a.hasBegunApply = true
-	done := a.terraform(Apply{Spec: a.spec, Options: a.options, Planned: planned})
+	done := a.doInWorkspace(Apply{Spec: a.spec, Options: a.options, Planned: planned})
 	withholds := done.Err == nil && len(done.Result.Withheld) > 0
-	a.outcome.HooksGoOn = withholds && a.Definition.HasHooks
+	a.outcome.HooksDueDespiteErr = withholds && a.Definition.HasHooks
 	if done.Err == nil || done.Result.Started {
 		touched.State = a.Memory.Device.State
 		a.Memory.Device = touched
-		a.noteReach(done)
+		a.noteApplyResult(done)
 	}
 	if withholds {
 		return a.facts.InDoubt
@@ -98,8 +98,8 @@ func (a *Attempt) hold(questions []guard.Question) *failure.Error {
 	return questions[0]
 }
 
-// openAsItIs opens the workspace, and leaves alone whatever a dead run has left there.
-func (a *Attempt) openAsItIs() *failure.Error {
+// openWithoutRepair opens the workspace, and leaves alone whatever a dead run has left there.
+func (a *Attempt) openWithoutRepair() *failure.Error {
 	options := workspace.OpenOptions{Upgrade: a.Upgrade}
 	if a.reading != nil {
 		options.InputDigest = a.reading.Digests().All
@@ -108,7 +108,7 @@ func (a *Attempt) openAsItIs() *failure.Error {
 	if choice != nil {
 		options.Choice, options.Conflict = choice.State, choice.Subject
 	}
-	opened := a.terraform(Open{Spec: a.spec, Options: options})
+	opened := a.doInWorkspace(Open{Spec: a.spec, Options: options})
 	a.facts = opened.Facts
 	a.noteOpening(opened.Err)
 	if opened.Result.ConflictSettled {
@@ -123,10 +123,10 @@ func (a *Attempt) openAsItIs() *failure.Error {
 // open also repairs what dead runs have left: the task's own, and that of a task which it is renamed from.
 func (a *Attempt) open() *failure.Error {
 	for {
-		if err := a.openAsItIs(); err != nil || !a.facts.DeadRun {
+		if err := a.openWithoutRepair(); err != nil || !a.facts.DeadRun {
 			return err
 		}
-		if err := a.terraform(Repair{a.spec}).Err; err != nil {
+		if err := a.doInWorkspace(Repair{a.spec}).Err; err != nil {
 			return err
 		}
 		a.repaired = true
@@ -146,7 +146,7 @@ func (a *Attempt) askAboutTaints() *failure.Error {
 	return nil
 }
 
-// newCase has what the guards know of the whole roster, but for the workspace's facts.
+// newCase returns what the guards know of the whole roster, without the workspace's facts.
 func (a *Attempt) newCase() guard.Case {
 	c := guard.Case{Task: a.task, Destroy: a.Destroy, Population: a.population(), Resources: a.outcome.Resources}
 	if hold := a.Memory.Hold; hold != nil && hold.Resources > 0 {
@@ -155,8 +155,8 @@ func (a *Attempt) newCase() guard.Case {
 	if gate := a.desired.Gate; gate.IsPartial() {
 		c.Freeze = &guard.Freeze{Reason: gate.Reason.Message, AllowsRemovals: gate.Removals, Versions: a.Memory.Basis.Versions}
 	}
-	if a.previous == nil {
-		c.Awaited = roster.Awaited(a.desired.Roster.Standings, false)
+	if a.lastApplied == nil {
+		c.Awaited = roster.OrderedError(a.desired.Roster.Standings, false)
 	}
 	return c
 }
@@ -168,18 +168,18 @@ func (a *Attempt) plan(c guard.Case) (open []guard.Question, err *failure.Error)
 	if err != nil {
 		return nil, err
 	}
-	planned := a.terraform(Plan{Spec: a.spec, Options: a.options, Purpose: workspace.ToApply})
+	planned := a.doInWorkspace(Plan{Spec: a.spec, Options: a.options, Purpose: workspace.ToApply})
 	if planned.Err != nil {
 		return nil, planned.Err
 	}
-	a.latest = planned.Plan
+	a.latestPlan = planned.Plan
 	if open, err = a.judge(c, planned.Plan); err == nil && c.Removal.ID != "" {
 		if approval := a.approvalOf(&failure.Error{Code: failure.GuardTripped, Subject: c.Removal.ID}, planned.Plan); approval != nil {
-			a.approvedRemoval = a.withStandingRemoval(leaving, c.Removal.Destroys, approval.By)
+			a.approvedRemoval = a.withEarlierRemoval(leaving, c.Removal.Destroys, approval.By)
 		}
 	}
 	if len(open) == 0 && c.Removal.Approved > 0 {
-		a.outcome.ApprovedBy = cmp.Or(a.outcome.ApprovedBy, a.standingRemoval().By)
+		a.outcome.ApprovedBy = cmp.Or(a.outcome.ApprovedBy, a.earlierRemoval().By)
 	}
 	return open, err
 }
@@ -210,15 +210,15 @@ func (a *Attempt) judge(c guard.Case, plan *state.Plan) (open []guard.Question, 
 // approvalOf returns the approval that answers a question about a plan, or about the whole that the plan is a part of. It may be nil.
 func (a *Attempt) approvalOf(question guard.Question, plan *state.Plan) *state.Approval {
 	approval := a.Approvals.OfPlan(question, plan)
-	if approval == nil && a.whole != nil && plan.Counts.Lost() <= a.whole.Counts.Lost() {
-		return a.Approvals.OfPlan(question, a.whole)
+	if approval == nil && a.wholePlan != nil && plan.Counts.Lost() <= a.wholePlan.Counts.Lost() {
+		return a.Approvals.OfPlan(question, a.wholePlan)
 	}
 	return approval
 }
 
 // describe gives the outcome the latest plan, for somebody to read.
 func (a *Attempt) describe() *failure.Error {
-	described := a.terraform(Describe{})
+	described := a.doInWorkspace(Describe{})
 	if described.Err == nil {
 		a.outcome.Plan = described.Plan.WithoutSecrets()
 		a.outcome.Plan.OutputValues = described.Plan.OutputValues // which only a preview has
@@ -226,14 +226,14 @@ func (a *Attempt) describe() *failure.Error {
 	return described.Err
 }
 
-// noteReach keeps what the device has after an apply.
-func (a *Attempt) noteReach(done StepResult) {
-	a.spendRemoval(max(done.Result.Counts.Lost()-cmp.Or(a.latest, &state.Plan{}).Harmless, 0))
+// noteApplyResult records what the device has after an apply.
+func (a *Attempt) noteApplyResult(done StepResult) {
+	a.spendRemoval(max(done.Result.Counts.Lost()-cmp.Or(a.latestPlan, &state.Plan{}).Harmless, 0))
 	o := &a.outcome
 	if a.facts.Versions != nil {
 		o.Basis.Versions = a.facts.Versions.ID
 	}
-	o.Snapshot, o.Reached, a.mayHaveReached, a.waiting = a.spec.Data, nil, nil, nil
+	o.Snapshot, o.Reached, a.mayHaveReached, a.withheldInstances = a.spec.Data, nil, nil, nil
 	switch unfinished := slices.Concat(done.Result.Failure.Unfinished, done.Result.Withheld); {
 	case done.Err != nil:
 		a.noteFailedApply(unfinished, done.Err)
@@ -244,9 +244,9 @@ func (a *Attempt) noteReach(done StepResult) {
 	}
 }
 
-// count plans other instances than the spec's, from the state alone.
-func (a *Attempt) count(instances roster.Instances) StepResult {
+// planFromState plans other instances than the spec's, from the state alone.
+func (a *Attempt) planFromState(instances roster.Instances) StepResult {
 	spec := a.spec
 	spec.Data = spec.Data.WithServices(instances)
-	return a.terraform(Plan{Spec: spec, Purpose: workspace.ToCount})
+	return a.doInWorkspace(Plan{Spec: spec, Purpose: workspace.ToCount})
 }

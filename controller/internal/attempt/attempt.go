@@ -22,53 +22,53 @@ import (
 // lockPoll is how often a backend that has no way to wait for its lock is tried.
 const lockPoll = 2 * time.Second
 
-// Attempt is one in progress. Its rules are written as plain sequences, which
+// Attempt is one attempt in progress. Its rules are written as plain sequences, which
 // stop at each call of do until Next is given that step's result.
 type Attempt struct {
-	Order
-	task     *config.Task
-	previous *snapshot.Snapshot // what Terraform last applied; nil if that is not known
+	Params
+	task        *config.Task
+	lastApplied *snapshot.Snapshot // what Terraform last applied; nil if that is not known
 
-	resume  func() (Step, bool)
-	abandon func()
-	yield   func(Step) bool
-	now     time.Time
-	last    StepResult
+	resume   func() (Step, bool)
+	abandon  func()
+	yield    func(Step) bool
+	now      time.Time
+	lastStep StepResult
 
-	reading      Reading // the newest that can be trusted
-	seen         roster.Seen
-	constraints  roster.Constraints
-	desired      roster.Desired
-	beforeIntent *state.Progress // what the task had shown the others when the attempt first looked; nil if it is ordered with none
+	reading         Reading // the newest that can be trusted
+	seen            roster.Seen
+	constraints     roster.Constraints
+	desired         roster.Desired
+	progressAtStart *state.Progress // what the task had shown the others when the attempt first looked; nil if it is ordered with none
 
-	spec             workspace.Spec
-	options          workspace.Options
-	facts            workspace.Facts
-	tooNew           bool // a credential may not work yet
-	hasBegunApply    bool
-	hasReadAfterLoss bool // Consul has been asked afresh, since it was found to have lost data
-	repaired         bool // it has recovered a dead run
-	hasMadeWay       bool
-	mayHaveReached   roster.Instances // what a failed apply seems to have left, until an inspection shows that
-	waiting          []string         // the instances that an apply has withheld, if it has finished with all others
-	mustInspect      bool             // a failure has not been traced to instances
-	trials           int              // of parts of a change
-	// latest is the last plan that was made to apply, and whole the one that is tried in parts. Either may be nil.
-	latest, whole *state.Plan
+	spec              workspace.Spec
+	options           workspace.Options
+	facts             workspace.Facts
+	credentialTooNew  bool // a credential may not work yet
+	hasBegunApply     bool
+	hasReadAfterLoss  bool // Consul has been asked afresh, since it was found to have lost data
+	repaired          bool // it has recovered a dead run
+	hasRemovedSwapped bool
+	mayHaveReached    roster.Instances // what a failed apply seems to have left, until an inspection shows that
+	withheldInstances []string         // the instances that an apply has withheld, if it has finished with all others
+	mustInspectDevice bool             // a failure has not been traced to instances
+	trials            int              // of parts of a change
+	// latestPlan is the last plan that was made to apply, and wholePlan the one that is tried in parts. Either may be nil.
+	latestPlan, wholePlan *state.Plan
 	// approvedRemoval is the one that an operator has approved with the latest plan, if any.
 	approvedRemoval *state.Removal
 
-	// unvouched is the baseline as it was before an approval replaced it, if one has.
-	unvouched *snapshot.Summary
-	outcome   Outcome
+	// baselineBeforeApproval is the baseline as it was before an approval replaced it, if one has.
+	baselineBeforeApproval *snapshot.Summary
+	outcome                Outcome
 }
 
 // New returns an attempt that has taken no step yet. It must be closed.
-func New(order Order) *Attempt {
-	a := &Attempt{Order: order, task: &order.Definition.Task, previous: order.Memory.Applied.Data()}
-	a.spec.Task, a.outcome.Removal, a.outcome.Timers = *a.task, order.Memory.Removal, order.Memory.Timers
-	if order.Kind != Preview { // which checks its data as a new host would
-		a.outcome.Baseline = order.Memory.Applied
+func New(params Params) *Attempt {
+	a := &Attempt{Params: params, task: &params.Definition.Task, lastApplied: params.Memory.Applied.Data()}
+	a.spec.Task, a.outcome.Removal, a.outcome.Timers = *a.task, params.Memory.Removal, params.Memory.Timers
+	if params.Kind != Preview { // which checks its data as a new host would
+		a.outcome.Baseline = params.Memory.Applied
 	}
 	a.resume, a.abandon = iter.Pull(func(yield func(Step) bool) {
 		a.yield = yield
@@ -83,7 +83,7 @@ func New(order Order) *Attempt {
 
 // Next takes the result of the last step, which is empty at first, and returns the next. The last is Done.
 func (a *Attempt) Next(now time.Time, last StepResult) Step {
-	a.now, a.last = now, last
+	a.now, a.lastStep = now, last
 	step, _ := a.resume()
 	return step
 }
@@ -96,13 +96,13 @@ var errClosed = failure.New(failure.Interrupted, "the attempt was given up")
 // do has a step carried out. Once the attempt is closed, every step fails.
 func (a *Attempt) do(step Step) StepResult {
 	if !a.yield(step) {
-		a.last = StepResult{Err: errClosed, CalledOff: errClosed}
+		a.lastStep = StepResult{Err: errClosed, CalledOff: errClosed}
 	}
-	return a.last
+	return a.lastStep
 }
 
-// terraform is do for a step of the workspace.
-func (a *Attempt) terraform(step Step) StepResult {
+// doInWorkspace is do for a step of the workspace. It adds the step's result to the outcome.
+func (a *Attempt) doInWorkspace(step Step) StepResult {
 	done := a.do(step)
 	a.outcome.Result = a.outcome.Result.Add(done.Result)
 	a.noteState(step, done)
@@ -118,20 +118,20 @@ func (a *Attempt) takeSteps() *failure.Error {
 	case Preview:
 		return a.preview()
 	}
-	err := a.change()
-	if a.unvouched != nil && !a.outcome.Result.Started { // the approval may yet be withdrawn
-		a.outcome.Baseline = *a.unvouched
+	err := a.applyOrDestroy()
+	if a.baselineBeforeApproval != nil && !a.outcome.Result.Started { // the approval may yet be withdrawn
+		a.outcome.Baseline = *a.baselineBeforeApproval
 	}
 	a.outcome.Err, a.outcome.Tried.Unsettled, a.outcome.Device = err, a.outcome.Basis.Unsettled, new(a.Memory.Device)
 	a.do(Applied{a.outcome})
 	switch {
-	case a.outcome.HooksGoOn:
+	case a.outcome.HooksDueDespiteErr:
 		a.showFailure()
 		if failed := a.do(Hooks{a.spec.Providers}).Err; failed != nil {
 			return failed
 		}
 		a.outcome.HooksRan = true
-		a.settle()
+		a.confirmReached()
 		a.showFailure()
 		return err
 	case err != nil:
@@ -144,8 +144,8 @@ func (a *Attempt) takeSteps() *failure.Error {
 	return a.afterChange(a.outcome.Snapshot)
 }
 
-// change applies or destroys.
-func (a *Attempt) change() *failure.Error {
+// applyOrDestroy reads the data and takes the lock, and tries again while that is worth waiting for.
+func (a *Attempt) applyOrDestroy() *failure.Error {
 	if a.AwaitConsul > 0 {
 		a.do(AwaitConsul{a.AwaitConsul})
 	}
@@ -219,7 +219,7 @@ func (a *Attempt) afterChange(destroyed *snapshot.Snapshot) *failure.Error {
 		a.outcome.HooksRan = true
 	}
 	if a.Destroy == nil {
-		a.Memory.Device = roster.Deliver(a.Memory.Device)
+		a.Memory.Device = roster.ConfirmAll(a.Memory.Device)
 		return a.do(ShowProgress{roster.ProgressOf(a.task.Name, a.Memory)}).Err
 	}
 	// The state is read afresh: what has been made since is not for this run to destroy.

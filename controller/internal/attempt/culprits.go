@@ -32,27 +32,28 @@ type culprits struct {
 	guessed bool // they have not been told apart from other changes, or from a fault of the whole device
 }
 
-// mayBeAnInstances reports whether a failure is of a kind that one instance's data can cause.
-func (a *Attempt) mayBeAnInstances(failed failedStep) bool {
+// instanceMayCause reports whether a failure is of a kind that one instance's data can cause.
+func (a *Attempt) instanceMayCause(failed failedStep) bool {
 	switch failed.reason.Code {
 	case failure.ModuleInvalid, failure.ApplyFailed, failure.AlreadyExists, failure.RetryNeverMatched:
 		return a.facts.Versions != nil && !a.facts.DeadRun // or else it never got as far as a plan
 	case failure.ProviderAuth: // a new credential may work for some calls before others
-		return failed.Result.Failure.Accepted && failed.Result.Started && !a.tooNew
+		return failed.Result.Failure.Accepted && failed.Result.Started && !a.credentialTooNew
 	}
 	return false
 }
 
-// isLastingForAnInstance is mayBeAnInstances, for a failure that a plain retry will not mend.
-func (a *Attempt) isLastingForAnInstance(failed failedStep) bool {
-	return a.mayBeAnInstances(failed) && (!failed.Result.Started || failed.reason.Code.Class() == failure.Permanent || a.Persists)
+// isLastingInstanceFailure is instanceMayCause, for a failure that a plain retry will not mend.
+func (a *Attempt) isLastingInstanceFailure(failed failedStep) bool {
+	return a.instanceMayCause(failed) && (!failed.Result.Started || failed.reason.Code.Class() == failure.Permanent || a.UnknownIsLasting)
 }
 
-// findCulprits is for the failure of the spec's data. With allTheRest, a search by plans blames every change from the first bad one on.
+// findCulprits finds the instances for which the spec's data has failed. With allTheRest, a search by plans blames
+// every change from the first bad one on.
 func (a *Attempt) findCulprits(failed failedStep, c guard.Case, allTheRest bool) culprits {
 	data, started := a.spec.Data, failed.Result.Started
-	named := roster.Blame(failed.Result.Failure.Addresses, a.applied(), data.Services)
-	changes := roster.Changes(a.applied(), data.Services)
+	named := roster.Blame(failed.Result.Failure.Addresses, a.appliedInstances(), data.Services)
+	changes := roster.Changes(a.appliedInstances(), data.Services)
 	if len(changes) == 0 || len(named) > 0 && (started || failed.reason.Has(failure.ModuleInvalid)) {
 		return culprits{named, allTheRest}
 	}
@@ -61,7 +62,7 @@ func (a *Attempt) findCulprits(failed failedStep, c guard.Case, allTheRest bool)
 	switch {
 	case !started:
 		return a.searchByPlans(changes, failed, allTheRest)
-	case a.task.Instances.Quarantine && (a.previous != nil || a.Memory.Device.BeganEmpty):
+	case a.task.Instances.Quarantine && (a.lastApplied != nil || a.Memory.Device.BeganEmpty):
 		return a.searchByApplies(changes, c)
 	}
 	return culprits{}
@@ -69,9 +70,9 @@ func (a *Attempt) findCulprits(failed failedStep, c guard.Case, allTheRest bool)
 
 func (a *Attempt) searchByPlans(changes []string, failed failedStep, allTheRest bool) culprits {
 	wanted := a.spec.Data.Services
-	first, found := roster.Halve(len(changes), func(count int) (fails, known bool) {
-		tried := a.count(roster.With(a.applied(), wanted, changes[:count]))
-		fails = tried.Err != nil && a.mayBeAnInstances(failedStep{tried.Err, failed.StepResult})
+	first, found := roster.Bisect(len(changes), func(count int) (fails, known bool) {
+		tried := a.planFromState(roster.WithChanges(a.appliedInstances(), wanted, changes[:count]))
+		fails = tried.Err != nil && a.instanceMayCause(failedStep{tried.Err, failed.StepResult})
 		return fails, tried.CalledOff == nil && (fails || tried.Err == nil)
 	})
 	switch {
@@ -83,28 +84,28 @@ func (a *Attempt) searchByPlans(changes []string, failed failedStep, allTheRest 
 	return culprits{keys: changes[first : first+1]}
 }
 
-// searchByApplies is for a resource with many instances, such as one list, which only the device refuses.
+// searchByApplies finds the culprits in a resource with many instances, such as one list, which only the device refuses.
 // It applies the changes in ever smaller groups, and each that the device takes stays.
 func (a *Attempt) searchByApplies(changes []string, c guard.Case) (found culprits) {
 	if len(changes) == 1 {
 		return culprits{changes, true}
 	}
 	a.do(Print{"Lockstep: the device has refused that, so the changes are tried in parts\n"})
-	a.whole, a.options.SkipRefresh = cmp.Or(a.whole, a.latest), a.desired.Gate != nil
-	data, whole, taken, takesAny := a.spec.Data, c.Population, a.applied(), false
+	a.wholePlan, a.options.SkipRefresh = cmp.Or(a.wholePlan, a.latestPlan), a.desired.Gate != nil
+	data, whole, taken, takesAny := a.spec.Data, c.Population, a.appliedInstances(), false
 	groups := halves(changes)
 	for ; len(groups) > 0 && a.trials < maxTrials && (takesAny || a.trials < maxTrials/2); a.trials++ {
 		group := groups[0]
 		groups = groups[1:]
-		trial := roster.With(taken, data.Services, group)
-		c.Population.Instances = min(whole.Instances, serving(trial))
+		trial := roster.WithChanges(taken, data.Services, group)
+		c.Population.Instances = min(whole.Instances, countServing(trial))
 		switch err := a.apply(data.WithServices(trial), c); {
-		case a.last.CalledOff != nil:
+		case a.lastStep.CalledOff != nil:
 			return culprits{}
 		case err == nil:
-			taken, takesAny = trial, takesAny || a.last.Result.Counts.Any()
+			taken, takesAny = trial, takesAny || a.lastStep.Result.Counts.Any()
 		case err.IsHeld(), err.Has(failure.ModuleInvalid): // this part can't go in without the rest
-		case !a.last.Result.Started || !a.isLastingForAnInstance(failedStep{err, a.last}):
+		case !a.lastStep.Result.Started || !a.isLastingInstanceFailure(failedStep{err, a.lastStep}):
 			return culprits{}
 		case len(group) == 1:
 			found.keys = append(found.keys, group[0])
@@ -121,11 +122,11 @@ func (a *Attempt) searchByApplies(changes []string, c guard.Case) (found culprit
 
 func halves(keys []string) [][]string { return [][]string{keys[:len(keys)/2], keys[len(keys)/2:]} }
 
-// naming adds to a failure the instances that it comes from.
-func (a *Attempt) naming(failed *failure.Error, keys []string) *failure.Error {
+// withInstanceNames adds to a failure the instances that it comes from.
+func (a *Attempt) withInstanceNames(failed *failure.Error, keys []string) *failure.Error {
 	instance, stays := a.spec.Data.Services[keys[0]]
 	if !stays {
-		instance = a.applied()[keys[0]]
+		instance = a.appliedInstances()[keys[0]]
 	}
 	named := *failed
 	named.Message += fmt.Sprintf(" (with the instance %q of %s on %s", instance.ID, instance.Name, instance.Node)

@@ -23,7 +23,7 @@ func (a *Attempt) decideWithOthers() *failure.Error {
 		}
 		a.takeConstraints(read)
 		a.desired = a.decide(a.seen, a.constraints)
-		if a.desired.Shut {
+		if a.desired.Blocked {
 			a.outcome.Gated = true
 			return failure.New(failure.Interrupted, "%s", a.desired.Gate.Reason.Message).Advise("The task runs when that is over.")
 		}
@@ -41,8 +41,8 @@ func (a *Attempt) decideWithOthers() *failure.Error {
 
 func (a *Attempt) takeConstraints(read StepResult) {
 	a.constraints, a.Memory.Timers.Missing = read.Constraints, read.Missing
-	a.beforeIntent = cmp.Or(a.beforeIntent, a.constraints.Progress)
-	if len(a.constraints.After) == 0 {
+	a.progressAtStart = cmp.Or(a.progressAtStart, a.constraints.Progress)
+	if len(a.constraints.Dependencies) == 0 {
 		return
 	}
 
@@ -52,8 +52,8 @@ func (a *Attempt) takeConstraints(read StepResult) {
 	if read.Reading != nil {
 		present = read.Reading.InstanceKeys()
 	}
-	a.constraints.After = slices.Clone(a.constraints.After)
-	for i, dependency := range a.constraints.After {
+	a.constraints.Dependencies = slices.Clone(a.constraints.Dependencies)
+	for i, dependency := range a.constraints.Dependencies {
 		if dependency.Watches == nil {
 			continue
 		}
@@ -61,16 +61,16 @@ func (a *Attempt) takeConstraints(read StepResult) {
 		for key := range a.seen.Data.Services {
 			watches[key] = dependency.Watches[key] || !present[key]
 		}
-		a.constraints.After[i].Watches = watches
+		a.constraints.Dependencies[i].Watches = watches
 	}
 }
 
 // addsUnwatched returns the services with an instance to add that some dependency seems not to watch.
 func (a *Attempt) addsUnwatched() []string {
 	services := map[string]bool{}
-	for _, dependency := range a.constraints.After {
+	for _, dependency := range a.constraints.Dependencies {
 		for key, instance := range a.desired.Data.Services {
-			if _, had := a.applied()[key]; !had && !dependency.Watches[key] {
+			if _, had := a.appliedInstances()[key]; !had && !dependency.Watches[key] {
 				services[instance.Name] = true
 			}
 		}
@@ -84,7 +84,7 @@ func (a *Attempt) showIntent(shown *state.Progress) (shownBefore bool, err *fail
 		return true, a.do(ShowIntent{&state.Progress{Task: a.task.Name}}).Err
 	}
 	intended := *shown
-	intended.Instances, intended.Unsettled = a.instancesToShow(a.touchedBy(a.desired.Data), a.previous), shown.Outputs != ""
+	intended.Instances, intended.Unsettled = a.instancesToShow(a.touchedBy(a.desired.Data), a.lastApplied), shown.Outputs != ""
 	for key, endpoint := range shown.Instances { // an intent only ever grows
 		if endpoint == "" {
 			intended.Instances[key] = ""
@@ -96,7 +96,7 @@ func (a *Attempt) showIntent(shown *state.Progress) (shownBefore bool, err *fail
 	return false, a.do(ShowIntent{&intended}).Err
 }
 
-// instancesAfter returns those that the device has, once the attempt is done with some data.
+// instancesAfter returns the instances that the device has, once the attempt is done with some data.
 func (a *Attempt) instancesAfter(data *snapshot.Snapshot) roster.Instances {
 	if a.Destroy != nil {
 		return nil
@@ -104,11 +104,11 @@ func (a *Attempt) instancesAfter(data *snapshot.Snapshot) roster.Instances {
 	return data.Services
 }
 
-// instancesToShow goes on with those that were shown before, if it is not known what was applied.
+// instancesToShow returns the instances to publish. If it is not known what was applied, it keeps those that were published before.
 func (a *Attempt) instancesToShow(device state.Device, applied *snapshot.Snapshot) map[string]string {
-	instances := roster.Shown(device, applied)
+	instances := roster.ProgressInstances(device, applied)
 	if !device.IsKnown(applied) {
-		for key := range a.beforeIntent.Instances {
+		for key := range a.progressAtStart.Instances {
 			instances[key] = ""
 		}
 	}
@@ -117,10 +117,10 @@ func (a *Attempt) instancesToShow(device state.Device, applied *snapshot.Snapsho
 
 // showFailure tells the others what the device has all the same. If they can't be told, they wait until the next success.
 func (a *Attempt) showFailure() {
-	if a.beforeIntent == nil {
+	if a.progressAtStart == nil {
 		return
 	}
-	o, progress, applied := &a.outcome, *a.beforeIntent, a.previous
+	o, progress, applied := &a.outcome, *a.progressAtStart, a.lastApplied
 	if o.Reached != nil {
 		applied = o.Snapshot.WithServices(o.Reached)
 	}
@@ -129,13 +129,13 @@ func (a *Attempt) showFailure() {
 	a.do(ShowProgress{&progress})
 }
 
-// readOutputs gets those that the module takes. Any that have vanished are unknown, and not empty.
+// readOutputs reads the dependencies' outputs. Any that have vanished are unknown, and not empty.
 func (a *Attempt) readOutputs() *failure.Error {
 	read := a.do(ReadOutputs{})
 	if read.Err != nil {
 		return read.Err
 	}
-	for _, name := range read.Constraints.Giving {
+	for _, name := range read.Constraints.WithOutputs {
 		if len(read.Outputs[name]) == 0 {
 			return failure.New(failure.AwaitsDependency, "the state of task %q has lost its outputs", name).
 				Advise("Run `lockstep task run %s`, which says what is wrong with that state.", name)

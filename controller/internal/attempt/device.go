@@ -21,15 +21,15 @@ func (a *Attempt) noteOpening(err *failure.Error) {
 	case err.Has(failure.StateConflict), a.outcome.Result.ConflictSettled, a.facts.Restored:
 		device.Untraced = true
 	case a.facts.DeadRun:
-		a.mustInspect = true
-	case err == nil && a.previous == nil && a.facts.Empty && a.Memory.HooksDue == nil:
+		a.mustInspectDevice = true
+	case err == nil && a.lastApplied == nil && a.facts.Empty && a.Memory.HooksDue == nil:
 		device.BeganEmpty = true
 	}
 }
 
 // touchedBy returns the device's record from the moment that some data may be applied.
 func (a *Attempt) touchedBy(data *snapshot.Snapshot) state.Device {
-	return roster.Touch(a.now, a.Memory.Device, a.applied(), a.instancesAfter(data), a.facts.Twins)
+	return roster.Touch(a.now, a.Memory.Device, a.appliedInstances(), a.instancesAfter(data), a.facts.Twins)
 }
 
 // noteState keeps the version of the state that a step has left, and sees if somebody else had written the one that it found.
@@ -44,7 +44,7 @@ func (a *Attempt) noteState(step Step, done StepResult) {
 		return
 	}
 	if done.Facts.DeadRun || len(device.Touched) > 0 { // so it may have been a run of this task's that never ended
-		a.mustInspect = true
+		a.mustInspectDevice = true
 	} else {
 		device.Untraced = true
 	}
@@ -56,78 +56,78 @@ func (a *Attempt) changesOnlyInstances() bool {
 	return now.Definition == was.Definition && now.Rest == was.Rest && (a.facts.Versions == nil || a.facts.Versions.ID == was.Versions)
 }
 
-// noteFailedApply follows one that has begun to change things.
+// noteFailedApply works out what the device has after an apply that began to change things, and failed.
 func (a *Attempt) noteFailedApply(unfinished []string, err *failure.Error) {
 	if a.changesOnlyInstances() && a.Destroy == nil && !err.Has(failure.NotConverged) { // whose resources are not those of the changes
-		if reached, certain := roster.Reached(unfinished, a.applied(), a.spec.Data.Services); certain {
+		if reached, certain := roster.Reached(unfinished, a.appliedInstances(), a.spec.Data.Services); certain {
 			a.outcome.Reached = reached
 		} else {
 			a.mayHaveReached = reached
 		}
 	}
-	a.mustInspect = !a.doubt(unfinished) || a.mayHaveReached != nil || a.mustInspect
+	a.mustInspectDevice = !a.markUnsure(unfinished) || a.mayHaveReached != nil || a.mustInspectDevice
 }
 
-// noteMissing follows a plan that is held. Where it would create an instance's object, the device lacks that.
+// noteMissing marks as unsure the unchanged instances whose objects a held plan would create, since the device lacks those.
 func (a *Attempt) noteMissing(plan *state.Plan) {
-	named, _ := roster.Trace(plan.Addresses(state.Create), a.applied(), a.spec.Data.Services)
-	unchanged := slices.DeleteFunc(named, func(key string) bool { return !a.applied()[key].Equal(a.spec.Data.Services[key]) })
-	a.Memory.Device = roster.Doubt(a.now, a.Memory.Device, unchanged, a.applied())
+	named, _ := roster.Trace(plan.Addresses(state.Create), a.appliedInstances(), a.spec.Data.Services)
+	unchanged := slices.DeleteFunc(named, func(key string) bool { return !a.appliedInstances()[key].Equal(a.spec.Data.Services[key]) })
+	a.Memory.Device = roster.MarkUnsure(a.now, a.Memory.Device, unchanged, a.appliedInstances())
 }
 
 // afterFailure brings the record up to date as an attempt ends without a success.
 func (a *Attempt) afterFailure() {
-	if a.mustInspect && !a.Memory.Device.Untraced && a.previous != nil {
-		a.inspect()
+	if a.mustInspectDevice && !a.Memory.Device.Untraced && a.lastApplied != nil {
+		a.inspectDevice()
 	}
 	if !a.Definition.HasHooks {
-		a.settle()
+		a.confirmReached()
 	}
 }
 
-// settle is sure again of the instances that a failed apply has reached.
-func (a *Attempt) settle() {
+// confirmReached clears the marks of the instances that a failed apply has certainly finished with.
+func (a *Attempt) confirmReached() {
 	switch o := &a.outcome; {
-	case a.waiting != nil:
-		a.Memory.Device = roster.Deliver(a.Memory.Device)
+	case a.withheldInstances != nil:
+		a.Memory.Device = roster.ConfirmAll(a.Memory.Device)
 	case o.Reached != nil:
-		a.Memory.Device = roster.Settle(a.Memory.Device, a.applied(), o.Reached, o.Snapshot.Services)
+		a.Memory.Device = roster.ConfirmReached(a.Memory.Device, a.appliedInstances(), o.Reached, o.Snapshot.Services)
 	}
 }
 
-// doubt touches the instances that some resources are for, and reports whether those are all that they concern.
-func (a *Attempt) doubt(addresses []string) (traced bool) {
+// markUnsure marks the instances that some resources are for, and reports whether those are all that they concern.
+func (a *Attempt) markUnsure(addresses []string) (traced bool) {
 	wanted := a.instancesAfter(a.desired.Data)
-	keys, traced := roster.Trace(addresses, a.applied(), wanted)
-	a.Memory.Device = roster.Doubt(a.now, a.Memory.Device, keys, a.applied(), wanted)
+	keys, traced := roster.Trace(addresses, a.appliedInstances(), wanted)
+	a.Memory.Device = roster.MarkUnsure(a.now, a.Memory.Device, keys, a.appliedInstances(), wanted)
 	return traced
 }
 
-// inspect is for a failure that names no instance for certain, as none does with one list of them all. It compares
-// the device with what that should still have, so that those instances stay live. Objects to spare take nothing from them.
-func (a *Attempt) inspect() {
+// inspectDevice reads the device after a failure that names no instance for certain, as with one list of them all. It compares
+// the device with what that should still have, so that those instances stay live. Extra objects take nothing from them.
+func (a *Attempt) inspectDevice() {
 	o, device := &a.outcome, &a.Memory.Device
 	device.Untraced = true
-	if a.last.CalledOff != nil || a.facts.DeadRun {
+	if a.lastStep.CalledOff != nil || a.facts.DeadRun {
 		return
 	}
 	failed, failedData := o.Result.Failure, a.spec.Data
-	a.spec.Data = a.previous
+	a.spec.Data = a.lastApplied
 	if reached := firstKnown(o.Reached, a.mayHaveReached); reached != nil {
-		a.spec.Data = a.previous.WithServices(reached)
+		a.spec.Data = a.lastApplied.WithServices(reached)
 	}
-	if a.openAsItIs() == nil && !a.facts.DeadRun {
+	if a.openWithoutRepair() == nil && !a.facts.DeadRun {
 		a.do(Print{"Lockstep: reading the device, to tell which instances it still has\n"})
-		if read := a.terraform(Plan{Spec: a.spec, Purpose: workspace.ToCheck}); read.Err == nil {
-			a.doubt(read.Plan.Addresses(state.Delete))
-			device.Untraced = !a.doubt(read.Plan.Addresses(state.Create, state.Update, state.Replace))
-			if differs := slices.DeleteFunc(read.Plan.Addresses(), roster.HoldsNothing); len(differs) == 0 {
+		if read := a.doInWorkspace(Plan{Spec: a.spec, Purpose: workspace.ToCheck}); read.Err == nil {
+			a.markUnsure(read.Plan.Addresses(state.Delete))
+			device.Untraced = !a.markUnsure(read.Plan.Addresses(state.Create, state.Update, state.Replace))
+			if differs := slices.DeleteFunc(read.Plan.Addresses(), roster.IsBuiltinResource); len(differs) == 0 {
 				o.Reached = firstKnown(o.Reached, a.mayHaveReached)
 			}
 		}
 	}
 	a.spec.Data = failedData
-	_ = a.openAsItIs() // so that `lockstep terraform` finds the folder with what has failed
+	_ = a.openWithoutRepair() // so that `lockstep terraform` finds the folder with what has failed
 	o.Result.Failure = failed
 }
 

@@ -7,7 +7,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
-// This file has what an attempt does about the creates in doubt. While their question stands, no run succeeds and no
+// This file has what an attempt does about the creates in doubt. While their question is open, no run succeeds and no
 // destroy begins. A run applies all else, and is sure of the instances that those creates don't concern.
 
 // askAboutDoubts lets the creates in doubt go ahead if an operator has said so. Otherwise the workspace withholds them.
@@ -29,30 +29,30 @@ func (a *Attempt) isHeldAsBefore() bool {
 	return hold != nil && hold.Reason.Subject == a.facts.InDoubt.Subject && hold.Input == a.desired.Digests.All && !a.repaired && a.Memory.HooksDue == nil
 }
 
-// noteWithheld follows an apply that has finished with all but some resources.
+// noteWithheld works out what the device has after an apply that has finished with all but the withheld resources.
 func (a *Attempt) noteWithheld(unfinished []string) {
 	wanted := a.spec.Data.Services
-	if a.waiting = roster.Waiting(unfinished, a.applied(), wanted); a.waiting == nil {
+	if a.withheldInstances = roster.WithheldInstances(unfinished, a.appliedInstances(), wanted); a.withheldInstances == nil {
 		a.noteFailedApply(unfinished, nil)
 		return
 	}
-	a.outcome.Reached, a.mustInspect = roster.With(wanted, a.applied(), a.waiting), false
-	a.Memory.Device = roster.Doubt(a.now, a.Memory.Device, a.waiting, a.applied(), wanted)
+	a.outcome.Reached, a.mustInspectDevice = roster.WithChanges(wanted, a.appliedInstances(), a.withheldInstances), false
+	a.Memory.Device = roster.MarkUnsure(a.now, a.Memory.Device, a.withheldInstances, a.appliedInstances(), wanted)
 }
 
-// keepAsking marks the instances that wait for the answer. It keeps up the question
+// markCreatesInDoubt marks the instances that wait for the answer. It keeps up the question
 // about a create that the module no longer asks for, since nothing would ever delete its object.
-func (a *Attempt) keepAsking(hasApplied bool) {
+func (a *Attempt) markCreatesInDoubt(hasApplied bool) {
 	facts := a.facts
-	if hasApplied && facts.InDoubt != nil && a.openAsItIs() == nil && !a.facts.DeadRun { // an import or an approval may have settled it
+	if hasApplied && facts.InDoubt != nil && a.openWithoutRepair() == nil && !a.facts.DeadRun { // an import or an approval may have settled it
 		facts = a.facts
 	}
 	if facts.InDoubt == nil {
 		a.Memory.Device = roster.MarkInDoubt(a.Memory.Device, nil)
 		return
 	}
-	strays := roster.Strays(a.Memory.Device, facts.Doubted, a.applied(), a.desired.Data.Services)
-	a.Memory.Device = roster.MarkInDoubt(a.Memory.Device, slices.Concat(a.waiting, strays))
+	strays := roster.LeftWhileInDoubt(a.Memory.Device, facts.Doubted, a.appliedInstances(), a.desired.Data.Services)
+	a.Memory.Device = roster.MarkInDoubt(a.Memory.Device, slices.Concat(a.withheldInstances, strays))
 	if hasApplied && a.outcome.Omission == nil {
 		a.outcome.Omission = facts.InDoubt.With("the module no longer asks for it, so nothing would ever delete it")
 	}

@@ -28,7 +28,7 @@ func (a *Attempt) checkDrains() {
 		}
 	}
 	if len(told) > 0 {
-		heeded, known := a.heededOf(told, asServing, given)
+		heeded, known := a.changedByDraining(told, asServing, given)
 		for _, key := range told {
 			if !known {
 				undrained[key] = state.Unsure
@@ -40,13 +40,13 @@ func (a *Attempt) checkDrains() {
 	device.Undrained = undrained
 }
 
-// heededOf returns those of some instances whose objects would differ if they were not draining.
-func (a *Attempt) heededOf(told []string, asServing, given roster.Instances) (heeded []string, known bool) {
-	asBefore := a.count(asServing)
+// changedByDraining returns those of some instances whose objects would differ if they were not draining.
+func (a *Attempt) changedByDraining(told []string, asServing, given roster.Instances) (heeded []string, known bool) {
+	asBefore := a.planFromState(asServing)
 	if asBefore.Err != nil || !asBefore.Plan.Counts.Any() {
 		return nil, asBefore.Err == nil
 	}
-	asGiven := a.count(given) // which has what changes in every run
+	asGiven := a.planFromState(given) // which has what changes in every run
 	if asGiven.Err != nil || asGiven.Plan.Same(asBefore.Plan) {
 		return nil, asGiven.Err == nil
 	}
@@ -54,7 +54,7 @@ func (a *Attempt) heededOf(told []string, asServing, given roster.Instances) (he
 	if heeded, _ = roster.Trace(differing, nil, given); slices.ContainsFunc(told, func(key string) bool { return slices.Contains(heeded, key) }) {
 		return heeded, true
 	}
-	if len(slices.DeleteFunc(differing, roster.HoldsNothing)) == 0 {
+	if len(slices.DeleteFunc(differing, roster.IsBuiltinResource)) == 0 {
 		return nil, true
 	}
 	return told, true

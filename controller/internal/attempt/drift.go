@@ -7,21 +7,21 @@ import (
 
 // checkDrift plans the data that was last applied, so that whatever the plan shows is drift.
 func (a *Attempt) checkDrift() *failure.Error {
-	a.spec.Data = a.previous
+	a.spec.Data = a.lastApplied
 	return a.underLock(Lock{Borrow: true}, func() *failure.Error {
-		if a.previous != a.spec.Data { // another host has applied since
+		if a.lastApplied != a.spec.Data { // another host has applied since
 			a.outcome.NeedsRun = true
 			return nil
 		}
 		if err := a.readSecrets(); err != nil {
 			return err
 		}
-		err := a.openAsItIs()
+		err := a.openWithoutRepair()
 		a.outcome.NeedsRun = a.facts.DeadRun || len(a.facts.Substitutes) > 0 || err.IsHeld()
 		if err != nil || a.outcome.NeedsRun {
 			return err
 		}
-		planned := a.terraform(Plan{Spec: a.spec, Purpose: workspace.ToCheck})
+		planned := a.doInWorkspace(Plan{Spec: a.spec, Purpose: workspace.ToCheck})
 		if planned.Err != nil {
 			return planned.Err
 		}

@@ -19,27 +19,27 @@ func (a *Attempt) awaitReturn(reading Reading) {
 		if a.Memory.Applied.Rewind == nil { // it is a new loss, so every wait begins again
 			a.Memory.Timers.Unreturned = nil
 		}
-		a.Memory.Timers = roster.AwaitReturn(a.now, a.Memory.Timers, a.applied(), reading.InstanceKeys())
+		a.Memory.Timers = roster.AwaitReturn(a.now, a.Memory.Timers, a.appliedInstances(), reading.InstanceKeys())
 	}
 	a.outcome.Timers.Unreturned = a.Memory.Timers.Unreturned
 }
 
-// canKeep reports whether all that a reading lacks is known in full. What a failed apply may have added is not.
-func (a *Attempt) canKeep(reading Reading) bool {
+// canKeepMissing reports whether all that a reading lacks is known in full. What a failed apply may have added is not.
+func (a *Attempt) canKeepMissing(reading Reading) bool {
 	if len(a.Memory.Device.Touched) == 0 {
 		return true
 	}
 	inConsul := reading.InstanceKeys()
 	for key := range a.Memory.Device.Touched {
-		if _, isApplied := a.applied()[key]; !isApplied && !inConsul[key] {
+		if _, isApplied := a.appliedInstances()[key]; !isApplied && !inConsul[key] {
 			return false
 		}
 	}
 	return true
 }
 
-// hasMissedLoss follows the opening of the workspace. A state or a ledger that had gone back may be the only sign
-// of a loss: Consul's indexes soon pass the old ones, and until then a watch may still show what was lost.
+// hasMissedLoss reports whether only the workspace shows a loss of Consul's data, by a state or a ledger that had gone
+// back. Consul's indexes soon pass the old ones, and until then a watch may still show what was lost.
 func (a *Attempt) hasMissedLoss() bool {
 	isChecked := a.outcome.Baseline.Rewind != nil || a.hasReadAfterLoss || a.hasBegunApply
 	return a.facts.Restored && !isChecked && a.Destroy == nil

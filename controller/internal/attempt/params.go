@@ -22,8 +22,8 @@ const (
 	Preview     Kind = "preview"      // a Run, up to its apply
 )
 
-// Order is all that an attempt knows as it begins. It shares nothing that changes.
-type Order struct {
+// Params is all that an attempt knows as it begins. It shares nothing that changes.
+type Params struct {
 	Kind       Kind
 	RunID      string
 	Definition *roster.Definition
@@ -37,12 +37,12 @@ type Order struct {
 	// These come from the run's earlier attempts, and from the failures before it.
 
 	// AwaitConsul is how long to wait first for Consul, so that an election does not use up the attempts.
-	AwaitConsul time.Duration
-	Parallelism int // lowered from the task's own, or else 0
-	Refresh     Refresh
-	Persists    bool // a failure of no known kind now counts as lasting
-	OutlastsLag bool // so does one that sounds like an API's lag
-	Progressed  bool // something has been changed
+	AwaitConsul      time.Duration
+	Parallelism      int // lowered from the task's own, or else 0
+	Refresh          Refresh
+	UnknownIsLasting bool // a failure of no known kind now counts as lasting
+	LagIsLasting     bool // likewise a failure that sounds like an API's lag
+	Progressed       bool // something has been changed
 }
 
 // Refresh says when Terraform is to plan from the state alone.
@@ -68,7 +68,7 @@ func (r Refresh) skips(now time.Time, changed bool) bool {
 type Outcome struct {
 	Err    *failure.Error
 	Result workspace.Result
-	Gated  bool // a gate was shut, so it did nothing
+	Gated  bool // a gate blocked it, so it did nothing
 	// HooksRan is set only in Done.
 	HooksRan bool
 	// NeedsRun means that a drift check has met what only a run can settle.
@@ -79,7 +79,7 @@ type Outcome struct {
 	Tried    roster.Digests   // of the data that it read last; zero if it read none
 	Baseline snapshot.Summary // what was last applied, with what was learnt in checking that data
 
-	Device *state.Device // as it stands now; nil but for a Run and an AfterChange
+	Device *state.Device // as it is now; nil but for a Run and an AfterChange
 
 	// Plan is the one that was held, or that a drift check or a preview has made.
 	Plan *state.Plan
@@ -87,7 +87,7 @@ type Outcome struct {
 	Questions  []guard.Question
 	Resources  int // before any additions went in past the Plan
 	ApprovedBy string
-	Removal    *state.Removal // what is left of one that was approved
+	Removal    *state.Removal // what is left of an approved removal
 
 	// Snapshot, Summary and Basis describe what Terraform was given, if it was started.
 	Snapshot *snapshot.Snapshot
@@ -96,8 +96,8 @@ type Outcome struct {
 	// Omission says what the Snapshot lacks. It fails the attempt once the hooks have run.
 	Omission *failure.Error
 	Timers   state.Timers // of the roster, with all that the attempt has quarantined or evicted
-	// HooksGoOn means that Err is only about what was withheld, and that the hooks are due for the rest.
-	HooksGoOn bool
+	// HooksDueDespiteErr means that Err is only about what was withheld, and that the hooks are due for the rest.
+	HooksDueDespiteErr bool
 	// Reached is the instances that a failed apply has left on the device; nil if that is not known.
 	Reached roster.Instances
 	// RemovedBlindly means that objects went with no drain or order, since it is not known what was applied.

@@ -28,18 +28,18 @@ func (a *Attempt) applyRoster() *failure.Error {
 	if err == nil || err.IsHeld() {
 		o.Tried = a.desired.Digests
 	}
-	if err.Has(failure.GuardTripped) && a.task.AppliesAdditions() && a.previous != nil && !a.facts.DeadRun && a.last.CalledOff == nil {
+	if err.Has(failure.GuardTripped) && a.task.AppliesAdditions() && a.lastApplied != nil && !a.facts.DeadRun && a.lastStep.CalledOff == nil {
 		err = a.applyAdditions(err)
 	}
 	o.Timers = a.desired.Roster.Timers
-	if err == nil || a.waiting != nil {
+	if err == nil || a.withheldInstances != nil {
 		a.checkDrains()
 	}
-	a.keepAsking(err == nil)
+	a.markCreatesInDoubt(err == nil)
 	if quarantined := a.desired.Omission(); quarantined != nil && !o.Omission.IsHeld() {
 		o.Omission = quarantined
 	}
-	o.RemovedBlindly = a.previous == nil && o.Result.Counts.Destroy > 0 && (a.task.Instances.Drain > 0 || len(a.constraints.Before) > 0)
+	o.RemovedBlindly = a.lastApplied == nil && o.Result.Counts.Destroy > 0 && (a.task.Instances.Drain > 0 || len(a.constraints.Dependents) > 0)
 	return err
 }
 
@@ -49,33 +49,33 @@ func (a *Attempt) applyWhatWorks(p part) *failure.Error {
 	for searches := 0; ; {
 		data, c := a.desired.Data, a.newCase()
 		if p == additionsOnly {
-			data = data.WithServices(roster.WithoutRemovals(a.applied(), data.Services))
+			data = data.WithServices(roster.WithoutRemovals(a.appliedInstances(), data.Services))
 			c.Population = guard.Population{} // min_instances is no reason to keep an instance out
 		}
-		if a.previous == nil {
+		if a.lastApplied == nil {
 			c.Quarantined = leftOut
 		}
 		err := a.apply(data, c)
-		failed := failedStep{err, a.last}
+		failed := failedStep{err, a.lastStep}
 		switch {
-		case err == nil || a.last.CalledOff != nil:
+		case err == nil || a.lastStep.CalledOff != nil:
 			return err
 		case err.Has(failure.ObjectInUse) && a.awaitObjects(failed):
 			a.do(Print{fmt.Sprintf("Lockstep: %v\nLockstep: going on without that change\n", err)})
 			continue
-		case err.Has(failure.EventualConsistency) && a.OutlastsLag && failed.Result.Started: // "in use" may be meant for good
-			if cleared, refusal := a.clearWay(roster.Blame(failed.Result.Failure.Addresses, a.applied(), data.Services), failed, c); !cleared {
+		case err.Has(failure.EventualConsistency) && a.LagIsLasting && failed.Result.Started: // "in use" may be meant for good
+			if cleared, refusal := a.removeObstacles(roster.Blame(failed.Result.Failure.Addresses, a.appliedInstances(), data.Services), failed, c); !cleared {
 				return cmp.Or(refusal, err)
 			}
 			continue
-		case !a.isLastingForAnInstance(failed):
+		case !a.isLastingInstanceFailure(failed):
 			return err
-		case !failed.Result.Started && a.evictByPlan(), err.Has(failure.ModuleInvalid) && a.skipLettingGo():
+		case !failed.Result.Started && a.evictByPlan(), err.Has(failure.ModuleInvalid) && a.moveAtOnce():
 			continue
 		}
 
 		found := a.findCulprits(failed, c, searches >= maxSearches)
-		if cleared, refusal := a.clearWay(found.keys, failed, c); refusal != nil {
+		if cleared, refusal := a.removeObstacles(found.keys, failed, c); refusal != nil {
 			return refusal
 		} else if cleared {
 			continue
@@ -84,7 +84,7 @@ func (a *Attempt) applyWhatWorks(p part) *failure.Error {
 		if len(found.keys) == 0 {
 			return err
 		}
-		leftOut = a.naming(err, found.keys)
+		leftOut = a.withInstanceNames(err, found.keys)
 		if !a.task.Instances.Quarantine || !a.quarantine(found, failed) {
 			return leftOut
 		}
@@ -94,7 +94,7 @@ func (a *Attempt) applyWhatWorks(p part) *failure.Error {
 
 // awaitObjects leaves out the instances whose objects another task still has. It reports whether it could tell which.
 func (a *Attempt) awaitObjects(failed failedStep) bool {
-	keys := roster.Blame(failed.Result.Failure.Addresses, a.applied(), a.spec.Data.Services)
+	keys := roster.Blame(failed.Result.Failure.Addresses, a.appliedInstances(), a.spec.Data.Services)
 	a.Memory.Timers = roster.AwaitObjects(a.now, a.Memory.Timers, a.seen.Data.Services, keys, failed.reason.Message)
 	return len(keys) > 0 && a.decideAgain()
 }
@@ -116,7 +116,7 @@ func (a *Attempt) quarantine(found culprits, failed failedStep) bool {
 	othersWereMade := a.Progressed || a.outcome.Result.Counts.Any() || failed.reason.Has(failure.AlreadyExists)
 	certain := !found.guessed && (!started || othersWereMade)
 	timers := roster.Quarantine(a.now, a.Memory.Timers, a.seen.Data.Services, found.keys, roster.Failure{Text: failed.reason.WithDetail(), Run: a.RunID}, a.task.Retry.Max, certain)
-	others := len(roster.With(a.desired.Data.Services, nil, found.keys))
+	others := len(roster.WithChanges(a.desired.Data.Services, nil, found.keys))
 
 	known := a.wereQuarantined(found.keys)
 	deviceWorks := othersWereMade || known || len(timers.Quarantined) == 1 && failed.Result.Failure.Accepted
@@ -135,15 +135,15 @@ func (a *Attempt) wereQuarantined(keys []string) bool {
 // apply then succeeds, so that the hooks run, with the hold for what is left as its omission.
 func (a *Attempt) applyAdditions(held *failure.Error) *failure.Error {
 	o, whole := &a.outcome, a.desired.Data.Services
-	kept := roster.WithoutRemovals(a.applied(), whole)
-	if len(roster.Changes(a.applied(), kept)) == 0 || len(roster.Changes(kept, whole)) == 0 {
+	kept := roster.WithoutRemovals(a.appliedInstances(), whole)
+	if len(roster.Changes(a.appliedInstances(), kept)) == 0 || len(roster.Changes(kept, whole)) == 0 {
 		return held
 	}
 	resources := o.Plan.Resources
 	a.do(Print{"Lockstep: a guard holds that plan, so the additions go in alone\n"})
 	unapplied := a.applyWhatWorks(additionsOnly)
 	if unapplied != nil {
-		if class := unapplied.Code.Class(); class == failure.Transient || class == failure.Unknown && !a.Persists {
+		if class := unapplied.Code.Class(); class == failure.Transient || class == failure.Unknown && !a.UnknownIsLasting {
 			return unapplied // it is tried again soon
 		}
 	}

@@ -15,7 +15,7 @@ func (a *Attempt) preview() *failure.Error {
 		}
 		untrusted := a.checkAsRunWould(a.Memory.Applied)
 		a.spec.Data = a.desired.Data
-		if err := a.openAsItIs(); err != nil {
+		if err := a.openWithoutRepair(); err != nil {
 			return err
 		}
 		if untrusted == nil && a.hasMissedLoss() {
@@ -51,17 +51,17 @@ func (a *Attempt) preview() *failure.Error {
 // instances that a run would keep, it decides again with those. If a run would be held, it returns why. The
 // preview goes on even then, so that whoever is to vouch for that data sees what it would destroy.
 func (a *Attempt) checkAsRunWould(baseline snapshot.Summary) *failure.Error {
-	if a.Destroy != nil || baseline.Digest == "" && a.previous == nil {
+	if a.Destroy != nil || baseline.Digest == "" && a.lastApplied == nil {
 		return nil
 	}
-	if !a.canKeep(a.reading) {
+	if !a.canKeepMissing(a.reading) {
 		baseline = baseline.WithData(nil)
 	}
 	checked := a.do(CheckTrust{Baseline: baseline, Deadline: a.now.Add(ReadLimit)})
 	if checked.Err.Has(failure.InputsUntrusted) {
 		return checked.Err
 	}
-	if isApproved := a.unvouched != nil; checked.Err == nil && !isApproved {
+	if isApproved := a.baselineBeforeApproval != nil; checked.Err == nil && !isApproved {
 		a.outcome.Baseline = checked.Baseline
 		a.awaitReturn(a.reading)
 		a.desired = a.decide(a.seen, a.constraints)

@@ -56,8 +56,8 @@ func (a *Attempt) noteTried(read StepResult) {
 func (a *Attempt) checkTrust(reading Reading, deadline time.Time) (stale bool, err *failure.Error) {
 	baseline, hold, loss := a.outcome.Baseline, a.Memory.Hold, a.outcome.Baseline.Rewind
 	if approval := a.Approvals.OfInput(reading.Digests().All); approval != nil {
-		if a.unvouched == nil {
-			a.unvouched = new(baseline)
+		if a.baselineBeforeApproval == nil {
+			a.baselineBeforeApproval = new(baseline)
 		}
 		a.outcome.ApprovedBy = approval.By
 		if approval.Subject == roster.UnreturnedSubject {
@@ -66,7 +66,7 @@ func (a *Attempt) checkTrust(reading Reading, deadline time.Time) (stale bool, e
 		baseline.Accept(reading.Summary())
 	}
 	whole := baseline.Contents
-	if !a.canKeep(reading) { // so after a loss of Consul's data, the task is held
+	if !a.canKeepMissing(reading) { // so after a loss of Consul's data, the task is held
 		baseline = baseline.WithData(nil)
 	}
 	// Neither a mended ACL policy nor an older snapshot of Consul wakes a watch.
@@ -99,7 +99,7 @@ func (a *Attempt) decide(seen roster.Seen, constraints roster.Constraints) roste
 
 func (a *Attempt) readSecrets() *failure.Error {
 	read := a.do(ReadSecrets{})
-	a.spec.Providers, a.tooNew = read.Providers, read.TooNew
+	a.spec.Providers, a.credentialTooNew = read.Providers, read.TooNew
 	return read.Err
 }
 
@@ -124,7 +124,7 @@ func (a *Attempt) prepare() *failure.Error {
 	}
 
 	digest := a.reading.Digests().All
-	deltas, expected := a.changes(*a.desired.Data, digest)
+	deltas, expected := a.diffFromApplied(*a.desired.Data, digest)
 	a.options = workspace.Options{
 		Destroy: a.Destroy != nil, Parallelism: a.Parallelism, ExpectedChanges: expected, HiddenUntil: a.Refresh.SkipUntil,
 		SkipRefresh: a.Refresh.skips(a.now, digest != a.outcome.Baseline.Digest) || a.desired.Gate != nil, // in a freeze, drift is left alone
@@ -141,12 +141,12 @@ func (a *Attempt) prepare() *failure.Error {
 	return nil
 }
 
-// changes returns how an input differs from the last one applied, as far as
+// diffFromApplied returns how an input differs from the last one applied, as far as
 // that is known, and a guess at the number of resources that will change.
-func (a *Attempt) changes(input snapshot.Snapshot, digest string) (deltas []snapshot.Delta, expected int) {
+func (a *Attempt) diffFromApplied(input snapshot.Snapshot, digest string) (deltas []snapshot.Delta, expected int) {
 	switch applied := a.outcome.Baseline.Digest; {
-	case a.previous != nil:
-		return snapshot.Diff(*a.previous, input)
+	case a.lastApplied != nil:
+		return snapshot.Diff(*a.lastApplied, input)
 	case applied == "": // the task's first run
 		return snapshot.Diff(snapshot.Snapshot{}, input)
 	case applied == digest: // only the digest is known
@@ -156,17 +156,18 @@ func (a *Attempt) changes(input snapshot.Snapshot, digest string) (deltas []snap
 	return nil, expected
 }
 
-// applied is empty if it is not known.
-func (a *Attempt) applied() roster.Instances {
-	if a.previous == nil {
+// appliedInstances returns the instances that were last applied, or nil if they are not known.
+func (a *Attempt) appliedInstances() roster.Instances {
+	if a.lastApplied == nil {
 		return nil
 	}
-	return a.previous.Services
+	return a.lastApplied.Services
 }
 
-// catchUpWith goes by the memory of another host that has changed the device. Any data is checked again, against what that applied.
+// catchUpWith switches to the memory of another host that has changed the device. Any data is checked again, against
+// what that host applied.
 func (a *Attempt) catchUpWith(newer state.Memory) {
 	a.Memory = a.Memory.CaughtUpWith(newer)
-	a.previous, a.outcome.Baseline, a.outcome.Timers = a.Memory.Applied.Data(), a.Memory.Applied, a.Memory.Timers
-	a.reading, a.unvouched, a.beforeIntent = nil, nil, nil
+	a.lastApplied, a.outcome.Baseline, a.outcome.Timers = a.Memory.Applied.Data(), a.Memory.Applied, a.Memory.Timers
+	a.reading, a.baselineBeforeApproval, a.progressAtStart = nil, nil, nil
 }

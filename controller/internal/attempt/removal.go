@@ -14,14 +14,14 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// Order, a drain and a quarantine spread the removal of instances over several runs, each of which might
+// depends_on, a drain and a quarantine spread the removal of instances over several runs, each of which might
 // pass a guard that the whole would not. So the first run is judged for all of them, and an
 // approval of it is remembered for the rest.
 
 // isLeavingLater reports whether an instance has left Consul, and no run has begun to take it off the device.
 func (a *Attempt) isLeavingLater(s state.Standing) bool {
 	isDelayed := s.Kind == state.Ordered || s.Kind == state.Missing || s.Kind == state.Draining || s.Kind == state.Quarantined
-	return s.Leaving && isDelayed && a.applied()[s.Key].Status != snapshot.Draining
+	return s.Leaving && isDelayed && a.appliedInstances()[s.Key].Status != snapshot.Draining
 }
 
 // population counts the instances as Consul has left them, less those that are kept off the device.
@@ -34,7 +34,7 @@ func (a *Attempt) population() (p guard.Population) {
 	if len(r.Standings) == 0 {
 		return p
 	}
-	p = guard.Population{Watched: true, Served: r.Served, Instances: serving(r.Instances) + len(r.Returning)}
+	p = guard.Population{Watched: true, Served: r.Served, Instances: countServing(r.Instances) + len(r.Returning)}
 	for _, s := range r.Standings {
 		if !a.isLeavingLater(s) {
 			continue
@@ -42,14 +42,14 @@ func (a *Attempt) population() (p guard.Population) {
 		if s.Kind == state.Ordered {
 			p.Instances--
 		}
-		if a.task.Instances.Drain > 0 && r.Drained > 0 && !a.standingRemoval().Has(s.Key) {
+		if a.task.Instances.Drain > 0 && r.Drained > 0 && !a.earlierRemoval().Has(s.Key) {
 			p.Drained++
 		}
 	}
 	return p
 }
 
-func serving(instances roster.Instances) (count int) {
+func countServing(instances roster.Instances) (count int) {
 	for _, instance := range instances {
 		if instance.Status != snapshot.Draining {
 			count++
@@ -58,8 +58,8 @@ func serving(instances roster.Instances) (count int) {
 	return count
 }
 
-// standingRemoval returns the one that an earlier run had approved, unless any of its instances has come back.
-func (a *Attempt) standingRemoval() *state.Removal {
+// earlierRemoval returns the removal that was approved for an earlier run, unless any of its instances has come back.
+func (a *Attempt) earlierRemoval() *state.Removal {
 	removal := a.outcome.Removal
 	if removal == nil || slices.ContainsFunc(removal.Keys, a.isInConsul) {
 		return nil
@@ -67,10 +67,10 @@ func (a *Attempt) standingRemoval() *state.Removal {
 	return removal
 }
 
-// withStandingRemoval adds to a removal that has just been approved any earlier one of other
-// instances. If the two share an instance, their counts overlap, and the newer stands alone.
-func (a *Attempt) withStandingRemoval(keys []string, destroys int, by string) *state.Removal {
-	if earlier := a.standingRemoval(); earlier != nil && !slices.ContainsFunc(keys, earlier.Has) {
+// withEarlierRemoval adds to a removal that has just been approved any earlier one of other
+// instances. If the two share an instance, their counts overlap, and only the newer counts.
+func (a *Attempt) withEarlierRemoval(keys []string, destroys int, by string) *state.Removal {
+	if earlier := a.earlierRemoval(); earlier != nil && !slices.ContainsFunc(keys, earlier.Has) {
 		keys, destroys = slices.Sorted(slices.Values(slices.Concat(keys, earlier.Keys))), destroys+earlier.Destroys
 	}
 	return &state.Removal{Keys: keys, Destroys: destroys, By: by}
@@ -89,8 +89,8 @@ func (a *Attempt) measureRemoval(c *guard.Case) (keys []string, err *failure.Err
 	if c.Removal.Undone, err = a.countUndone(); err != nil {
 		return nil, err
 	}
-	wanted, approved := a.desired.Roster.WithReturning(a.spec.Data.Services), a.standingRemoval()
-	now := roster.Removals(a.applied(), wanted)
+	wanted, approved := a.desired.Roster.WithReturning(a.spec.Data.Services), a.earlierRemoval()
+	now := roster.Removals(a.appliedInstances(), wanted)
 	if len(now) == 0 {
 		return nil, nil
 	}
@@ -110,7 +110,7 @@ func (a *Attempt) measureRemoval(c *guard.Case) (keys []string, err *failure.Err
 	keys = sorted.Set(now, later)
 	digest := sha256.Sum256(fmt.Appendf(nil, "%q", keys))
 	c.Removal.ID, c.Removal.Instances = fmt.Sprintf("%x", digest[:8]), len(keys)
-	switch counted := a.count(roster.With(wanted, nil, later)); {
+	switch counted := a.planFromState(roster.WithChanges(wanted, nil, later)); {
 	case counted.Err == nil:
 		c.Removal.Destroys = counted.Plan.Lost()
 	case counted.Err.Has(failure.ModuleInvalid): // as when it can't do without instances
@@ -126,8 +126,8 @@ func (a *Attempt) countUndone() (int, *failure.Error) {
 	if len(a.desired.Roster.Returning) == 0 {
 		return 0, nil
 	}
-	apart := a.count(a.spec.Data.Services)
-	whole := a.count(a.desired.Roster.WithReturning(a.spec.Data.Services))
+	apart := a.planFromState(a.spec.Data.Services)
+	whole := a.planFromState(a.desired.Roster.WithReturning(a.spec.Data.Services))
 	if whole.Err.Has(failure.ModuleInvalid) { // so the later run takes away more, and is judged for that
 		return 0, apart.Err
 	}
@@ -137,20 +137,20 @@ func (a *Attempt) countUndone() (int, *failure.Error) {
 	return max(apart.Plan.Lost()-whole.Plan.Lost(), 0), nil
 }
 
-// spendRemoval follows an apply that has begun, and keeps what is left of an approved removal.
+// spendRemoval keeps what is left of an approved removal, after an apply that has begun.
 func (a *Attempt) spendRemoval(destroyed int) {
 	removal := a.approvedRemoval
 	if removal == nil {
-		removal = a.standingRemoval()
+		removal = a.earlierRemoval()
 	}
 	a.outcome.Removal = nil
 	if removal == nil || destroyed >= removal.Destroys && destroyed > 0 {
 		return
 	}
-	if slices.ContainsFunc(removal.Keys, func(key string) bool { _, stays := a.spec.Data.Services[key]; return stays }) || a.last.Err != nil {
+	if slices.ContainsFunc(removal.Keys, func(key string) bool { _, stays := a.spec.Data.Services[key]; return stays }) || a.lastStep.Err != nil {
 		left := *removal
 		left.Destroys -= destroyed
-		if slices.ContainsFunc(roster.Removals(a.applied(), a.spec.Data.Services), removal.Has) || left.Expires.IsZero() {
+		if slices.ContainsFunc(roster.Removals(a.appliedInstances(), a.spec.Data.Services), removal.Has) || left.Expires.IsZero() {
 			left.Expires = a.now.Add(a.task.Instances.Drain + state.ApprovalLifetime)
 		}
 		a.outcome.Removal = &left

@@ -19,14 +19,14 @@ func (a *Attempt) scope(c guard.Case) *workspace.Scope {
 	switch {
 	case !a.Refresh.After, a.Refresh.isDue(a.now), a.options.SkipRefresh, a.repaired, a.facts.Restored:
 		return nil
-	case a.previous == nil, a.facts.Objects <= fewObjects && !a.Refresh.IsSlow:
+	case a.lastApplied == nil, a.facts.Objects <= fewObjects && !a.Refresh.IsSlow:
 		return nil
 	case now.Definition != was.Definition || a.facts.Versions == nil || a.facts.Versions.ID != was.Versions:
 		return nil
 	case c.HasPolicy(), a.task.Guard.RequireApproval, len(a.Approvals) > 0: // they are shown the whole device
 		return nil
 	}
-	applied, wanted := a.applied(), a.spec.Data.Services
+	applied, wanted := a.appliedInstances(), a.spec.Data.Services
 	changes := roster.Changes(applied, wanted)
 	hasSameOutputs := !a.facts.TakesOutputs || now.Dependencies == was.Dependencies && !now.Unsettled && !was.Unsettled
 	onlyInstances := now.Rest == was.Rest && hasSameOutputs
@@ -36,7 +36,7 @@ func (a *Attempt) scope(c guard.Case) *workspace.Scope {
 	case len(drifted) > 0, device.Untraced, len(device.Touched) > 0: // so the state is not known to be that of the last success
 		return nil
 	}
-	return &workspace.Scope{Before: roster.With(nil, applied, changes), After: roster.With(nil, wanted, changes), OnlyInstances: onlyInstances && len(changes) > 0}
+	return &workspace.Scope{Before: roster.WithChanges(nil, applied, changes), After: roster.WithChanges(nil, wanted, changes), OnlyInstances: onlyInstances && len(changes) > 0}
 }
 
 // needsWholePlan reports whether a plan with a scope has ended in a way that the scope may have caused, or that a person is to judge.
@@ -44,5 +44,5 @@ func (a *Attempt) needsWholePlan(err *failure.Error) bool {
 	if result := a.outcome.Result; a.options.Scope == nil || !result.Scoped || result.Started {
 		return false
 	}
-	return err.IsHeld() || a.last.CalledOff == nil && (err.Has(failure.ModuleInvalid) || err.Has(failure.ApplyFailed))
+	return err.IsHeld() || a.lastStep.CalledOff == nil && (err.Has(failure.ModuleInvalid) || err.Has(failure.ApplyFailed))
 }

@@ -97,7 +97,7 @@ type (
 
 // Nothing cuts these steps short.
 type (
-	// Unlock lets go of the workspace.
+	// Unlock releases the workspace.
 	Unlock struct{}
 
 	// ShowProgress tells the tasks that this one is ordered with what its device has. A task may
@@ -170,7 +170,7 @@ type StepResult struct {
 	Baseline    snapshot.Summary
 	Stale       bool
 
-	// Recalled is the memory of another host that has changed the device since the Order's.
+	// Recalled is the memory of another host that has changed the device since that of the Params.
 	Recalled *state.Memory
 
 	Providers []config.Provider

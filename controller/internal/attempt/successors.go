@@ -11,35 +11,36 @@ import (
 
 // This file has what an attempt does when an instance can't go in beside one that Consul no longer has in its place.
 
-// evictByPlan is for a plan that fails. It evicts the instances that share one kind of place with an arrival, if that is all it takes.
+// evictByPlan answers a plan that fails. It evicts the instances that share one kind of place with an arrival, if that is all it takes.
 func (a *Attempt) evictByPlan() bool {
 	wanted := a.spec.Data.Services
-	for _, pairs := range roster.Pairs(a.applied(), wanted, a.desired.Roster.Lingering, a.arrivals()) {
-		if len(pairs) > 0 && a.count(roster.With(wanted, nil, slices.Collect(maps.Keys(pairs)))).Err == nil {
+	for _, pairs := range roster.Pairs(a.appliedInstances(), wanted, a.desired.Roster.Lingering, a.arrivals()) {
+		if len(pairs) > 0 && a.planFromState(roster.WithChanges(wanted, nil, slices.Collect(maps.Keys(pairs)))).Err == nil {
 			return a.evict(pairs)
 		}
 	}
 	return false
 }
 
-// evictBySearch is for a plan that fails with one arrival, in a module that is keyed by anything else. It finds the instance in its way, if there is one.
+// evictBySearch answers a plan that fails with one arrival, in a module that is keyed by anything else. It evicts the
+// instance in its way, if there is one.
 func (a *Attempt) evictBySearch(arrival string) bool {
-	applied, wanted := a.applied(), a.spec.Data.Services
+	applied, wanted := a.appliedInstances(), a.spec.Data.Services
 	lingering := slices.DeleteFunc(slices.Clone(a.desired.Roster.Lingering), func(key string) bool { return key == arrival })
 	if len(lingering) == 0 {
 		return false
 	}
-	withArrival := roster.With(applied, wanted, append(roster.Removals(applied, wanted), arrival))
-	first, found := roster.Halve(len(lingering), func(count int) (passes, known bool) {
-		tried := a.count(roster.With(withArrival, nil, lingering[:count]))
+	withArrival := roster.WithChanges(applied, wanted, append(roster.Removals(applied, wanted), arrival))
+	first, found := roster.Bisect(len(lingering), func(count int) (passes, known bool) {
+		tried := a.planFromState(roster.WithChanges(withArrival, nil, lingering[:count]))
 		return tried.Err == nil, tried.CalledOff == nil
 	})
 	return found && a.evict(map[string][]string{lingering[first]: {arrival}})
 }
 
-// evictForDevice is for arrivals that the device has refused, which only the places that they share can explain.
+// evictForDevice evicts the instances that share a place with arrivals that the device has refused.
 func (a *Attempt) evictForDevice(refused []string) bool {
-	for _, pairs := range roster.Pairs(a.applied(), a.spec.Data.Services, a.desired.Roster.Lingering, refused) {
+	for _, pairs := range roster.Pairs(a.appliedInstances(), a.spec.Data.Services, a.desired.Roster.Lingering, refused) {
 		if len(pairs) > 0 {
 			return a.evict(pairs)
 		}
@@ -47,8 +48,8 @@ func (a *Attempt) evictForDevice(refused []string) bool {
 	return false
 }
 
-// clearWay takes away what may be in the way of a failure's culprits, or with none of any arrival. It reports whether to try again.
-func (a *Attempt) clearWay(culprits []string, failed failedStep, c guard.Case) (cleared bool, err *failure.Error) {
+// removeObstacles takes away what may be in the way of a failure's culprits or, with none, of any arrival. It reports whether to try again.
+func (a *Attempt) removeObstacles(culprits []string, failed failedStep, c guard.Case) (cleared bool, err *failure.Error) {
 	switch {
 	case !failed.Result.Started:
 		return len(culprits) > 0 && a.evictBySearch(culprits[0]), nil
@@ -57,7 +58,7 @@ func (a *Attempt) clearWay(culprits []string, failed failedStep, c guard.Case) (
 	case a.evictForDevice(culprits):
 		return true, nil
 	}
-	return a.makeWay(culprits, c)
+	return a.removeSwappedFirst(culprits, c)
 }
 
 func (a *Attempt) evict(pairs map[string][]string) bool {
@@ -68,31 +69,32 @@ func (a *Attempt) evict(pairs map[string][]string) bool {
 
 // arrivals are the instances that the spec adds or moves.
 func (a *Attempt) arrivals() []string {
-	applied, wanted := a.applied(), a.spec.Data.Services
+	applied, wanted := a.appliedInstances(), a.spec.Data.Services
 	return slices.DeleteFunc(roster.Changes(applied, wanted), func(key string) bool {
 		instance, stays := wanted[key]
 		return !stays || instance.Endpoint() == applied[key].Endpoint()
 	})
 }
 
-// makeWay is for instances that take each other's addresses, on a device that lets neither go first.
-// It takes them off the device, once in an attempt.
-func (a *Attempt) makeWay(refused []string, c guard.Case) (made bool, err *failure.Error) {
+// removeSwappedFirst takes off the device the instances that swap addresses, where it lets neither go first.
+// It does so once in an attempt.
+func (a *Attempt) removeSwappedFirst(refused []string, c guard.Case) (made bool, err *failure.Error) {
 	data, movers := a.spec.Data, map[string][]string{}
-	for _, pairs := range roster.Pairs(a.applied(), data.Services, refused, refused) {
+	for _, pairs := range roster.Pairs(a.appliedInstances(), data.Services, refused, refused) {
 		maps.Copy(movers, pairs)
 	}
-	if len(movers) == 0 || a.hasMadeWay {
+	if len(movers) == 0 || a.hasRemovedSwapped {
 		return false, nil
 	}
-	a.hasMadeWay = true
+	a.hasRemovedSwapped = true
 	a.do(Print{"Lockstep: the device refuses instances that take each other's addresses, so they leave it first\n"})
-	err = a.apply(data.WithServices(roster.With(data.Services, nil, slices.Collect(maps.Keys(movers)))), c)
+	err = a.apply(data.WithServices(roster.WithChanges(data.Services, nil, slices.Collect(maps.Keys(movers)))), c)
 	return err == nil, err
 }
 
-// skipLettingGo is for a module that needs an instance of a service, whose last one has moved. Order yields to that, or the tasks would wait for each other.
-func (a *Attempt) skipLettingGo() bool {
+// moveAtOnce ignores depends_on for the last instances of a service that have moved, if the module can't do without
+// them. The tasks would otherwise wait for each other.
+func (a *Attempt) moveAtOnce() bool {
 	r, emptied := &a.desired.Roster, map[string]bool{}
 	for _, instance := range r.Returning {
 		emptied[instance.Name] = true

@@ -42,7 +42,7 @@ type panosSettings struct {
 	SkipVerify bool `json:"skip_verify_certificate"` // only version 2 does
 }
 
-// providerProcess is what a provider has to go by when Terraform starts it for a task.
+// providerProcess is what a provider is given when Terraform starts it for a task.
 type providerProcess struct {
 	block   config.Provider
 	dir     string

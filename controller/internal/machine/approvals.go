@@ -22,7 +22,7 @@ func approvalOf(hold *state.Hold, r Request) *state.Approval {
 	return approval
 }
 
-// storeApproval adds a request's to those that the task has. They all end together, since they are for one run.
+// storeApproval adds a request's approval to the task's. They all expire together, since they are for one run.
 func (t *Task) storeApproval(request Request) {
 	approvals := guard.Approvals(t.memory.Approvals).With(*request.approval)
 	for i := range approvals {
@@ -32,7 +32,7 @@ func (t *Task) storeApproval(request Request) {
 	t.saveMemory()
 }
 
-// pendingApprovals are those that have been given and not used yet, the latest last.
+// pendingApprovals returns the approvals that have been given and not used yet, the latest last.
 func (t *Task) pendingApprovals() []state.Approval {
 	pending := t.memory.Approvals
 	for _, request := range t.requests {
@@ -44,10 +44,10 @@ func (t *Task) pendingApprovals() []state.Approval {
 }
 
 func (t *Task) hasApprovals() bool {
-	return len(t.pendingApprovals()) > 0 || t.memory.Removal != nil || t.run != nil && len(t.run.using) > 0
+	return len(t.pendingApprovals()) > 0 || t.memory.Removal != nil || t.run != nil && len(t.run.reservedApprovals) > 0
 }
 
-// approvalsExpire is when the stored ones end by themselves, or never.
+// approvalsExpire returns when the stored approvals expire, or never.
 func (t *Task) approvalsExpire() time.Time {
 	if len(t.memory.Approvals) == 0 || t.ownership != owned {
 		return never
@@ -62,8 +62,8 @@ func (t *Task) removalExpires() time.Time {
 	return t.memory.Removal.Expires
 }
 
-// lapseRemoval ends one that was approved, and any run that has yet to act on it.
-func (t *Task) lapseRemoval(why string) {
+// abortRemoval ends an approved removal, and interrupts any run that has yet to act on it.
+func (t *Task) abortRemoval(why string) {
 	if r := t.run; r.mayYetUseApproval() {
 		t.interrupt(r, failure.New(failure.Interrupted, "the approval of a removal has ended, since %s", why))
 	}
@@ -71,12 +71,12 @@ func (t *Task) lapseRemoval(why string) {
 	t.saveMemory()
 }
 
-// endApprovals drops them all, also those whose requests are still waiting.
+// endApprovals drops all approvals. For a disabled task, it also refuses the requests for them that are waiting.
 func (t *Task) endApprovals(why *failure.Error) {
 	t.log(Warn, "an approval has ended before it was used", "reason", why.Message)
 	t.interruptIfApproved(why)
 	if t.run != nil {
-		t.run.using = nil
+		t.run.reservedApprovals = nil
 	}
 	t.memory.Approvals = nil
 	if t.isDisabled() {
@@ -86,7 +86,7 @@ func (t *Task) endApprovals(why *failure.Error) {
 	t.saveMemory()
 }
 
-// endRemoval drops what is left of one that was approved, and keeps the run in progress from handing that back.
+// endRemoval drops what is left of an approved removal, and keeps the run in progress from storing it again.
 func (t *Task) endRemoval() {
 	t.memory.Removal = nil
 	if t.run != nil {
@@ -104,7 +104,7 @@ func (t *Task) removalIsUndone() bool {
 	return slices.ContainsFunc(removal.Keys, func(key string) bool { return inConsul[key] })
 }
 
-// refuseApprovals answers the requests for them that are waiting.
+// refuseApprovals refuses the approval requests that are waiting.
 func (t *Task) refuseApprovals(err error) {
 	for _, request := range t.takeRequests() {
 		if request.Kind == AskApprove {
@@ -127,11 +127,11 @@ func (t *Task) interruptIfApproved(why *failure.Error) {
 	}
 }
 
-// setApprovalsAside has them count as used while Terraform changes things.
-func (t *Task) setApprovalsAside(r *run) {
+// reserveApprovals moves the approvals to the run, so that they count as used while Terraform changes things.
+func (t *Task) reserveApprovals(r *run) {
 	if len(t.memory.Approvals) > 0 {
 		t.memory.Hold = withoutOverruledRejection(t.memory.Hold, t.memory.Approvals)
-		r.using, t.memory.Approvals = t.memory.Approvals, nil
+		r.reservedApprovals, t.memory.Approvals = t.memory.Approvals, nil
 	}
 }
 
@@ -145,14 +145,14 @@ func withoutOverruledRejection(hold *state.Hold, approvals []state.Approval) *st
 	return &overruled
 }
 
-// restoreApprovals takes them back, for the outcome to say whether they were used.
+// restoreApprovals moves the reserved approvals back, for the outcome to say whether they were used.
 func (t *Task) restoreApprovals(r *run) {
-	if len(r.using) > 0 {
-		t.memory.Approvals, r.using = r.using, nil
+	if len(r.reservedApprovals) > 0 {
+		t.memory.Approvals, r.reservedApprovals = r.reservedApprovals, nil
 	}
 }
 
-// spendApprovals drops those that Terraform has acted on.
+// spendApprovals drops the approvals that Terraform has acted on.
 func (t *Task) spendApprovals(result workspace.Result) {
 	had := len(t.memory.Approvals)
 	switch {

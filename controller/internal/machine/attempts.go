@@ -16,44 +16,44 @@ import (
 // electionLimit is how long an attempt waits for Consul after one that met an outage.
 const electionLimit = 20 * time.Second
 
-// orderFor returns what a run's next attempt is to go by.
-func (t *Task) orderFor(r *run) attempt.Order {
+// paramsFor returns the parameters of a run's next attempt.
+func (t *Task) paramsFor(r *run) attempt.Params {
 	retries := &t.backlog.retries
-	order := attempt.Order{
+	params := attempt.Params{
 		Kind: t.kindOfAttempt(r), RunID: r.record.ID, Definition: t.current, Memory: t.memory,
-		Approvals: t.memory.Approvals, Roster: roster.Options{Override: r.override, Only: r.only, Unbuffered: t.options.Once, Once: t.options.Once},
+		Approvals: t.memory.Approvals, Roster: roster.Options{Override: r.override, Only: r.overrideIDs, Unbuffered: t.options.Once, Once: t.options.Once},
 		Destroyed: r.destroyed, Upgrade: r.upgrade,
 
-		Parallelism: retries.parallelism(t.policy()),
-		Refresh:     t.refreshRule(r),
-		Persists:    retries.unknown >= maxAttempts-1,
-		OutlastsLag: retries.stalled >= maxAttempts && t.now.Sub(retries.since) >= lagAllowance,
-		Progressed:  r.record.Counts.Any(),
+		Parallelism:      retries.parallelism(t.policy()),
+		Refresh:          t.refreshRule(r),
+		UnknownIsLasting: retries.unknown >= maxAttempts-1,
+		LagIsLasting:     retries.withoutProgress >= maxAttempts && t.now.Sub(retries.since) >= lagAllowance,
+		Progressed:       r.record.Counts.Any(),
 	}
 	if t.onConflict != nil {
-		order.Approvals = order.Approvals.With(*t.onConflict)
+		params.Approvals = params.Approvals.With(*t.onConflict)
 	}
 	if r.destroy != nil {
-		order.Destroy, order.Approvals = new(*r.destroy), nil
+		params.Destroy, params.Approvals = new(*r.destroy), nil
 		if r.record.Counts.Any() { // a later attempt plans only what the first one left
-			order.Destroy.Shown = ""
+			params.Destroy.Shown = ""
 		}
 	}
 	if err := r.lastError(); err != nil && err.Code.IsOutage() {
-		order.AwaitConsul = min(electionLimit, t.policy().Retry.Timeout)
+		params.AwaitConsul = min(electionLimit, t.policy().Retry.Timeout)
 	}
-	return order
+	return params
 }
 
 func (t *Task) startAttempt(r *run) {
-	r.phase, r.attempt, r.outcome, r.resume = preparing, state.Attempt{Start: t.now}, attempt.Outcome{}, never
+	r.phase, r.attempt, r.outcome, r.nextAttemptAt = preparing, state.Attempt{Start: t.now}, attempt.Outcome{}, never
 	r.removalEnded = false
-	order := t.orderFor(r)
-	if order.Kind == attempt.AfterChange {
-		r.phase = following
-		t.announce(r)
+	params := t.paramsFor(r)
+	if params.Kind == attempt.AfterChange {
+		r.phase = afterApply
+		t.reportStart(r)
 	}
-	t.emit(Start{order})
+	t.emit(Start{params})
 }
 
 func (t *Task) noteWait(r *run, w Waiting) {
@@ -73,7 +73,7 @@ func (t *Task) notePrepared(r *run, p Prepared) {
 	if p.Digest != t.memory.Applied.Digest && t.consul.digests.Roster == "" || len(p.Deltas) > 0 {
 		t.markOutOfStep(r.record)
 	}
-	t.announce(r)
+	t.reportStart(r)
 }
 
 // noteStall reports a run that hangs, as a failure that has not ended yet.
@@ -86,10 +86,10 @@ func (t *Task) noteStall(r *run, quiet time.Duration) {
 	t.saveMemory()
 }
 
-// endAttempt takes in the end of one.
+// endAttempt records the end of a run's attempt.
 func (t *Task) endAttempt(r *run, f Finished) {
-	r.using = nil // only a panic leaves any, and Terraform may have acted on those
-	r.phase, r.waiting, r.stall, r.planned, r.intended, r.lease = ended, nil, nil, nil, state.Moves{}, f.Lease
+	r.reservedApprovals = nil // only a panic leaves any, and Terraform may have acted on those
+	r.phase, r.waiting, r.stall, r.planned, r.intendedMoves, r.lease = ended, nil, nil, nil, state.Moves{}, f.Lease
 	r.attempt.LockWait, r.attempt.QueueWait = f.LockWait.Seconds(), f.QueueWait.Seconds()
 	if r.state == Checking {
 		r.outcome = f.Outcome
@@ -100,7 +100,7 @@ func (t *Task) endAttempt(r *run, f Finished) {
 	t.memory.Device = *cmp.Or(f.Outcome.Device, &t.memory.Device) // the run's end stores it
 	err := f.Err
 	if err == nil && r.state != Checking && !r.destroys() {
-		t.noteDelivery(r)
+		t.noteFullSuccess(r)
 		err = r.outcome.Omission
 	}
 	r.attempt.End, r.attempt.Error = t.now, err.ForTask(t.options.Name)
@@ -109,7 +109,7 @@ func (t *Task) endAttempt(r *run, f Finished) {
 		return
 	}
 	if !r.calledOff {
-		t.announce(r)
+		t.reportStart(r)
 	}
 	if err != nil && !err.IsHeld() && r.record.ApprovedBy != "" && r.outcome.Result.Started {
 		r.approvedFailure = r.attempt.Error
@@ -117,6 +117,6 @@ func (t *Task) endAttempt(r *run, f Finished) {
 	t.lag.note(t.now, err, r.outcome.Result)
 	if err != nil && !r.outcome.Gated {
 		t.backlog.retries.note(t.now, err, r.outcome.Result, f.Lease, r.attempt.NoRefresh)
-		t.backlog.retries.omitted = r.outcome.Omission != nil || r.outcome.HooksGoOn
+		t.backlog.retries.omitted = r.outcome.Omission != nil || r.outcome.HooksDueDespiteErr
 	}
 }

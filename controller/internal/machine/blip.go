@@ -13,31 +13,31 @@ import (
 // blipIsAllThatChanged reports whether a run would only apply again what the device has.
 func (t *Task) blipIsAllThatChanged() bool { return t.consul.digests.KeepsMissing && t.hasApplied() }
 
-// blipHasOutlastedWait reports whether some removals have waited for the buffer's max, and no run has tried them.
-func (t *Task) blipHasOutlastedWait() bool {
+// blipWaitIsOver reports whether some removals have waited for the buffer's max, and no run has tried them.
+func (t *Task) blipWaitIsOver() bool {
 	overdue := t.consul.digests.Overdue
 	return overdue != 0 && overdue != t.backlog.tried.Overdue
 }
 
-// blipOwesRun reports whether the latest run kept missing instances, and a wait has ended since, one way or
+// blipNeedsRun reports whether the latest run kept missing instances, and a wait has ended since, one way or
 // the other. That causes a run even where instances trigger none, or the removal would wait for the next tick.
-func (t *Task) blipOwesRun() bool {
-	return t.backlog.tried.KeepsMissing && (!t.consul.digests.KeepsMissing || t.blipHasOutlastedWait())
+func (t *Task) blipNeedsRun() bool {
+	return t.backlog.tried.KeepsMissing && (!t.consul.digests.KeepsMissing || t.blipWaitIsOver())
 }
 
 // noteUnreturned keeps the waits that an attempt has begun or ended for what Consul has lost, whatever else has come of it.
 func (t *Task) noteUnreturned(timers state.Timers) {
 	if !maps.Equal(t.memory.Timers.Unreturned, timers.Unreturned) {
 		t.memory.Timers.Unreturned = timers.Unreturned
-		t.forgetDesired()
+		t.invalidateDesired()
 		t.saveMemory()
 	}
 }
 
-// stopWaitingForMissing is for an operator who asks for a run, which waits for no buffer period.
+// stopWaitingForMissing ends a blip's wait for an operator who asks for a run, which waits for no buffer period.
 func (t *Task) stopWaitingForMissing() {
 	if len(t.memory.Timers.Missing) > 0 {
-		t.memory.Timers = roster.StopWaiting(t.memory.Timers)
+		t.memory.Timers = roster.EndMissingWaits(t.memory.Timers)
 		t.decide()
 	}
 }

@@ -48,7 +48,7 @@ func (t *Task) bufferUntil(workPending bool) time.Time {
 	if t.options.Once {
 		return b.first
 	}
-	if t.blipHasOutlastedWait() {
+	if t.blipWaitIsOver() {
 		b.first = roster.Earliest(b.first, t.desired.Roster.Blip.Since)
 		return t.now
 	}
@@ -57,7 +57,7 @@ func (t *Task) bufferUntil(workPending bool) time.Time {
 	}
 	end := b.end(t.policy().BufferPeriod)
 	if opens && !t.reached(end) {
-		t.emit(Expect{})
+		t.emit(ExpectRun{})
 	}
 	return end
 }
@@ -87,10 +87,10 @@ func (t *Task) onlyAdds() bool {
 	return len(changes) > 0 && len(changes) == len(wanted)-len(applied.Services)
 }
 
-// Awaited says that a deploy waits for a change which View.Delays.
-type Awaited struct{}
+// DeployWaiting says that a deploy waits for a change that the buffer period delays. See View.Delays.
+type DeployWaiting struct{}
 
-func (Awaited) happen(t *Task) {
+func (DeployWaiting) happen(t *Task) {
 	if t.state == Buffering && t.policy().BufferPeriod.Eager {
 		t.backlog.buffer.hurried = true
 	}

@@ -2,7 +2,7 @@ package machine
 
 import "github.com/lockstep-sync/lockstep/internal/failure"
 
-// admitCancellation ties one to the run in progress.
+// admitCancellation ties a cancellation to the run in progress.
 func (v View) admitCancellation(task string, r Request) (Request, error) {
 	switch {
 	case r.Run != "" && r.Run != v.RunID:
@@ -27,9 +27,9 @@ func (t *Task) cancel(request Request) {
 	}
 	t.interrupt(r, failure.New(failure.Interrupted, "the run was cancelled by %s", request.By).
 		Advise("The task runs again on a change, or at retry.max. Use `lockstep task run` to hurry that, or `lockstep task disable` to prevent it."))
-	if r.state != Checking && (len(t.memory.Approvals)+len(r.using) > 0 || t.memory.Removal != nil) { // or the next run would do what somebody has just stopped
+	if r.state != Checking && (len(t.memory.Approvals)+len(r.reservedApprovals) > 0 || t.memory.Removal != nil) { // or the next run would do what somebody has just stopped
 		t.log(Info, "the approval has ended with its run", "by", request.By)
-		t.memory.Approvals, r.using = nil, nil
+		t.memory.Approvals, r.reservedApprovals = nil, nil
 		t.endRemoval()
 		t.saveMemory()
 	}
@@ -43,7 +43,7 @@ func (t *Task) interrupt(r *run, cause *failure.Error) {
 	}
 	r.cancelled = true
 	t.log(Warn, "the run is being interrupted", "run", r.record.ID, "reason", cause.Message)
-	t.announce(r) // so that it is put on record, and its data tried again
+	t.reportStart(r) // so that it is put on record, and its data tried again
 	t.callOff(cause)
 	if r.phase.isUnderWay() {
 		t.emit(Interrupt{cause})

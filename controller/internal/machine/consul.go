@@ -73,8 +73,8 @@ func (t *Task) recordOutage(o *outage) {
 	due.kind = cmp.Or(due.kind, state.TriggerRetry) // so that a run shows when it is well again
 }
 
-// noteLag has a disabled task say since when Consul's data is not what it applied.
-func (t *Task) noteLag() {
+// noteOutOfStepWhileDisabled has a disabled task say since when Consul's data is not what it applied.
+func (t *Task) noteOutOfStepWhileDisabled() {
 	m := &t.memory
 	wasWell := m.Hold == nil && m.Drift == nil && !m.Device.Untraced && len(t.recent) > 0 && t.recent[0].Result == state.Succeeded
 	switch differs := !t.hasApplied(); {
@@ -88,11 +88,11 @@ func (t *Task) noteLag() {
 	}
 }
 
-// followIndexes keeps the memory of what was applied in step with a Consul that
+// updateAppliedIndexes keeps the memory of what was applied in step with a Consul that
 // was rebuilt with the same data. Its lower indexes would otherwise cast doubt
 // on the next instance that leaves. While missing instances are kept, the same
 // digest does not show that nothing was lost, so the next run must see those indexes.
-func (t *Task) followIndexes() {
+func (t *Task) updateAppliedIndexes() {
 	seen, applied := t.consul.summary, t.memory.Applied
 	if t.consul.digests.All != applied.Digest || t.consul.digests.KeepsMissing {
 		return

@@ -7,17 +7,17 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// redefine takes up the latest definition. Its failures start afresh, and a run is due.
+// redefine switches to the latest definition. Its failures start afresh, and a run is due.
 func (t *Task) redefine() {
 	kind := state.TriggerConfig
 	if t.current == nil && !t.options.Added {
 		kind = state.TriggerStart
 	}
 	t.current, t.definedAt = t.latest.Definition, t.now
-	t.backlog = backlog{due: due{kind: kind, buffered: t.latest.Buffered}, tried: t.backlog.tried}
+	t.backlog = backlog{due: dueRun{kind: kind, buffered: t.latest.Buffered}, tried: t.backlog.tried}
 	t.scheduleTick()
 
-	if t.watches() {
+	if t.needsWatches() {
 		t.watch() // in one go, so that the watches that the two have in common stay up
 	}
 }

@@ -11,28 +11,28 @@ import (
 
 // This file keeps what the task is to apply up to date.
 
-// basis is what the last decision was made from, as far as that can be compared cheaply.
-type basis struct {
+// decisionInputs is what a decision is made from, as far as that can be compared cheaply.
+type decisionInputs struct {
 	definition *roster.Definition
 	digests    roster.Digests
 	data       *snapshot.Snapshot
 	applied    *snapshot.Contents
 }
 
-func (t *Task) basis() basis {
-	return basis{t.current, t.consul.seen.Digests, t.consul.seen.Data, t.memory.Applied.Contents}
+func (t *Task) decisionInputs() decisionInputs {
+	return decisionInputs{t.current, t.consul.seen.Digests, t.consul.seen.Data, t.memory.Applied.Contents}
 }
 
 func (t *Task) desiredIsStale() bool {
-	return t.decidedFrom != t.basis() || t.reached(t.desired.Next)
+	return t.decidedFrom != t.decisionInputs() || t.reached(t.desired.Next)
 }
 
-// forgetDesired is for a change that basis does not show.
-func (t *Task) forgetDesired() { t.decidedFrom = basis{} }
+// invalidateDesired forces a new decision, after a change that decisionInputs does not show.
+func (t *Task) invalidateDesired() { t.decidedFrom = decisionInputs{} }
 
 func (t *Task) decide() {
 	t.desired = roster.Decide(t.now, t.current, t.memory, t.consul.seen, t.constraints, roster.Options{Unbuffered: t.options.Once, Once: t.options.Once})
-	t.decidedFrom = t.basis()
+	t.decidedFrom = t.decisionInputs()
 	if was := t.consul.digests.Trigger; was != "" && was != t.desired.Digests.Trigger {
 		t.burst.note(t.now, t.policy().BufferPeriod.Min)
 	}
@@ -42,7 +42,7 @@ func (t *Task) decide() {
 	}
 
 	if t.removalIsUndone() {
-		t.lapseRemoval("one of its instances is back")
+		t.abortRemoval("one of its instances is back")
 	}
 
 	was, now := t.memory.Timers, t.desired.Roster.Timers
@@ -52,9 +52,9 @@ func (t *Task) decide() {
 		t.saveMemory()
 	}
 	if !t.desired.Roster.Has(state.Gated, state.Ordered) {
-		t.keptBack = never
-	} else if t.keptBack.IsZero() {
-		t.keptBack = t.now
+		t.gatedSince = never
+	} else if t.gatedSince.IsZero() {
+		t.gatedSince = t.now
 	}
 }
 

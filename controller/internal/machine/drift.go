@@ -19,8 +19,10 @@ const driftPostponement = 10 * time.Second
 // ErrYielded is why a drift check was cut short.
 var ErrYielded = failure.New(failure.Interrupted, "the drift check yielded")
 
-// repairsDrift is also true of the check after a run, which stands for that run's refresh.
-func (t *Task) repairsDrift() bool { return t.policy().Drift.Action == "repair" || t.unread.isOwed() }
+// repairsDrift is also true while a check after a run is pending, since that replaces the run's refresh.
+func (t *Task) repairsDrift() bool {
+	return t.policy().Drift.Action == "repair" || t.checkAfterRun.isPending()
+}
 
 // scheduleDriftCheck sets the next check, a tenth either side of the interval,
 // so that tasks that started together drift apart.
@@ -32,7 +34,7 @@ func (t *Task) scheduleDriftCheck() {
 }
 
 func (t *Task) postponeDriftCheck() {
-	t.postponeUnread()
+	t.postponeCheckAfterRun()
 	t.nextDrift = never
 	if interval := t.policy().Drift.Interval; interval > 0 {
 		t.nextDrift = t.now.Add(min(interval, driftPostponement))
@@ -57,11 +59,11 @@ func (t *Task) endDriftCheck(r *run) {
 		return
 	}
 	if t.repeatsCheckForLease(r) || t.repeatsCheckAfterRun(err) || t.repeatsCheckForOutputs(r) {
-		t.backlog.refusedChecks++
+		t.backlog.repeatedChecks++
 		t.postponeDriftCheck()
 		return
 	}
-	t.backlog.refusedChecks = 0
+	t.backlog.repeatedChecks = 0
 	t.scheduleDriftCheck()
 	if r.outcome.OutputsMayDiffer && t.repairsDrift() { // a run is right in either case, and announces no drift
 		r.outcome.NeedsRun = true
@@ -74,7 +76,7 @@ func (t *Task) endDriftCheck(r *run) {
 	wasFailing := t.memory.Announced == notify.Failed
 	switch plan := r.outcome.Plan; {
 	case r.outcome.NeedsRun:
-		t.backlog.due = due{kind: state.TriggerRetry} // a run finds the same, and knows how to repair or to hold
+		t.backlog.due = dueRun{kind: state.TriggerRetry} // a run finds the same, and knows how to repair or to hold
 	case err != nil && wasFailing:
 		t.emit(Log{Level: Warn, Message: "the drift check failed again", Err: err})
 	case err != nil:
@@ -86,7 +88,7 @@ func (t *Task) endDriftCheck(r *run) {
 			t.noteDrift(record, plan)
 		}
 	case t.memory.Drift != nil || wasFailing:
-		t.memory.Drift, t.memory.OutOfStep, t.memory.Device = nil, never, roster.Deliver(t.memory.Device)
+		t.memory.Drift, t.memory.OutOfStep, t.memory.Device = nil, never, roster.ConfirmAll(t.memory.Device)
 		t.notifyOfRecovery(record)
 		t.record(record)
 	default:
@@ -97,16 +99,16 @@ func (t *Task) endDriftCheck(r *run) {
 // repeatsCheckForOutputs gives a dependency some time to finish its run, after which its new outputs cause a run here.
 // It does not wait for good, since a dependency that keeps failing must not hide real drift.
 func (t *Task) repeatsCheckForOutputs(r *run) bool {
-	return r.outcome.OutputsMayDiffer && t.backlog.refusedChecks < maxAttempts
+	return r.outcome.OutputsMayDiffer && t.backlog.repeatedChecks < maxAttempts
 }
 
 func (t *Task) noteDrift(record state.Run, plan *state.Plan) {
 	t.log(Warn, "the infrastructure has drifted", "plan", plan.ID, "repair", plan.Counts.String(), "action", t.policy().Drift.Action)
 	t.memory.Drift = plan
-	t.doubtDrifted()
+	t.markDriftedUnsure()
 	t.markOutOfStep(record)
 	if t.repairsDrift() {
-		t.backlog.due = due{kind: state.TriggerDrift}
+		t.backlog.due = dueRun{kind: state.TriggerDrift}
 		return
 	}
 	record.Drifted = true
@@ -114,9 +116,9 @@ func (t *Task) noteDrift(record state.Run, plan *state.Plan) {
 	t.record(record)
 }
 
-// doubtDrifted has the device's record cover the drift that was found.
-func (t *Task) doubtDrifted() {
+// markDriftedUnsure marks as unsure the instances that the drift may concern.
+func (t *Task) markDriftedUnsure() {
 	if applied := t.memory.Applied.Data(); applied != nil {
-		t.memory.Device = roster.DoubtResources(t.now, t.memory.Device, t.memory.Drift.Addresses(), applied.Services, nil)
+		t.memory.Device = roster.MarkResourcesUnsure(t.now, t.memory.Device, t.memory.Drift.Addresses(), applied.Services, nil)
 	}
 }

@@ -22,17 +22,17 @@ type (
 	// Unwatch ends the task's watches.
 	Unwatch struct{}
 
-	// Dismiss says that no run is to be expected.
-	Dismiss struct{}
+	// ExpectNoRun says that no run is to be expected.
+	ExpectNoRun struct{}
 
 	// Trust tells the watches that their data is accepted, even if its indexes went backwards.
 	Trust struct{}
 
-	// Expect says that a run is near, so that its providers can be started meanwhile.
-	Expect struct{}
+	// ExpectRun says that a run is near, so that its providers can be started meanwhile.
+	ExpectRun struct{}
 
 	// Start begins an attempt, which must end with Finished.
-	Start struct{ Order attempt.Order }
+	Start struct{ Params attempt.Params }
 
 	// CallOff ends the attempt's waits. An apply that has begun is left to finish.
 	CallOff struct{ Cause *failure.Error }
@@ -97,24 +97,24 @@ const (
 	Warn  Level = "warn"
 )
 
-func (Watch) effect()     {}
-func (Dismiss) effect()   {}
-func (Unwatch) effect()   {}
-func (Trust) effect()     {}
-func (Expect) effect()    {}
-func (Start) effect()     {}
-func (CallOff) effect()   {}
-func (Interrupt) effect() {}
-func (Save) effect()      {}
-func (Moved) effect()     {}
-func (Forget) effect()    {}
-func (Reply) effect()     {}
-func (Notify) effect()    {}
-func (Began) effect()     {}
-func (Retrying) effect()  {}
-func (Ended) effect()     {}
-func (GiveUp) effect()    {}
-func (Log) effect()       {}
+func (Watch) effect()       {}
+func (ExpectNoRun) effect() {}
+func (Unwatch) effect()     {}
+func (Trust) effect()       {}
+func (ExpectRun) effect()   {}
+func (Start) effect()       {}
+func (CallOff) effect()     {}
+func (Interrupt) effect()   {}
+func (Save) effect()        {}
+func (Moved) effect()       {}
+func (Forget) effect()      {}
+func (Reply) effect()       {}
+func (Notify) effect()      {}
+func (Began) effect()       {}
+func (Retrying) effect()    {}
+func (Ended) effect()       {}
+func (GiveUp) effect()      {}
+func (Log) effect()         {}
 
 func (t *Task) log(level Level, message string, fields ...string) {
 	t.emit(Log{Level: level, Message: message, Fields: fields})

@@ -58,7 +58,7 @@ type Constrained struct{ roster.Constraints }
 
 func (e Constrained) happen(t *Task) {
 	t.constraints = e.Constraints
-	t.forgetDesired()
+	t.invalidateDesired()
 }
 
 // Asked is an operator's request, which View.Admit has let in. It gets exactly one Reply.
@@ -146,7 +146,7 @@ func (e Recalled) happen(t *Task) {
 	if t.run.state == Rechecking && t.memory.Hold == nil {
 		t.run.state = Running
 	}
-	t.forgetDesired()
+	t.invalidateDesired()
 	t.saveMemory()
 }
 
@@ -166,25 +166,25 @@ func (e Changing) happen(t *Task) {
 	r := t.run
 	r.state, r.stage, r.phase = Running, changing, applying
 	t.noteApproval(r, e.ApprovedBy)
-	t.setApprovalsAside(r)
+	t.reserveApprovals(r)
 	r.changing, r.replacing, t.memory.Device = e, false, e.Device
-	if len(r.using)+len(e.Device.Touched) > 0 || e.Device.Untraced {
+	if len(r.reservedApprovals)+len(e.Device.Touched) > 0 || e.Device.Untraced {
 		t.saveMemory() // so that a kill brings back no approval, and leaves no instance sure that may have changed
 	}
-	r.intended = t.movesOf(r, t.memory.Applied, e.Instances, true)
-	t.announce(r)
+	r.intendedMoves = t.movesOf(r, t.memory.Applied, e.Instances, true)
+	t.reportStart(r)
 }
 
 // Destroying says what the apply in progress is to delete or replace, as its first change begins.
 type Destroying struct{ Changes []state.Change }
 
-func (e Destroying) happen(t *Task) { t.doubtEndangered(t.run, e.Changes) }
+func (e Destroying) happen(t *Task) { t.markReplacedUnsure(t.run, e.Changes) }
 
 // Recovered is a run that died, which the attempt has found in a journal.
 type Recovered struct{ Run state.Run }
 
 func (e Recovered) happen(t *Task) {
-	record := t.describe(e.Run)
+	record := t.withTaskDetails(e.Run)
 	record.Member, record.Trigger.Kind = e.Run.Member, state.TriggerRecovered
 	t.record(record)
 }

@@ -93,9 +93,9 @@ func holdPause(reason *failure.Error, policy *config.Policy) time.Duration {
 	return max(policy.Retry.Max, time.Minute)
 }
 
-// gotPast reports whether a run that failed shows a hold to be out of date. One
+// showsHoldIsOutdated reports whether a run that failed shows a hold to be out of date. One
 // that was kept from looking shows nothing, and must not erase a rejection.
-func (r *run) gotPast(hold *state.Hold) bool {
+func (r *run) showsHoldIsOutdated(hold *state.Hold) bool {
 	code := r.record.Error.Code
 	switch {
 	case r.stage == changing:

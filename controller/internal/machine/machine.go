@@ -33,7 +33,7 @@ const (
 	Backoff          State = "backoff"    // it waits to try again
 	Held             State = "held"       // it waits for a person, or for the cause to go
 	Gated            State = "gated"      // it has work, which a freeze, a pause or a dependency keeps back
-	Rechecking       State = "rechecking" // an attempt looks whether the hold still stands
+	Rechecking       State = "rechecking" // an attempt looks whether the hold still applies
 	Checking         State = "checking"   // an attempt looks for drift
 	Leaving          State = "leaving"    // it will start nothing more, and waits for HandOver
 	Gone             State = "gone"       // it is deleted
@@ -63,16 +63,16 @@ type Task struct {
 	deadline  time.Time
 	ownership ownership
 
-	current   *roster.Definition // that runs are made from
-	definedAt time.Time          // when current was taken up
+	current   *roster.Definition // the definition that runs are made from
+	definedAt time.Time          // when current was set
 	latest    Defined            // replaces current between two runs
 	consul    consulStatus
 
-	constraints  roster.Constraints
-	desired      roster.Desired
-	decidedFrom  basis
-	keptBack     time.Time // since when a gate or another task has kept an instance back
-	destroyAgain time.Time // when a set may repeat a destroy that has failed
+	constraints    roster.Constraints
+	desired        roster.Desired
+	decidedFrom    decisionInputs
+	gatedSince     time.Time // since when a gate or another task has kept an instance back
+	destroyRetryAt time.Time // when a set may repeat a destroy that has failed
 
 	memory state.Memory
 	recent []state.Run
@@ -83,14 +83,14 @@ type Task struct {
 
 	stateDoubt *stateDoubt // nil once a run is due for it
 
-	backlog   backlog
-	burst     burst
-	requests  []Request // that wait for a run
-	nextTick  time.Time // of the schedule
-	nextDrift time.Time
-	unread    unread
-	reads     reads
-	run       *run // nil between runs
+	backlog       backlog
+	burst         burst
+	requests      []Request // that wait for a run
+	nextTick      time.Time // of the schedule
+	nextDrift     time.Time
+	checkAfterRun checkAfterRun
+	reads         readHistory
+	run           *run // nil between runs
 
 	// These last for one Step.
 	now     time.Time
@@ -110,17 +110,17 @@ const (
 
 // backlog is the work that a task still has to do.
 type backlog struct {
-	due       due
+	due       dueRun
 	tried     roster.Digests // by the latest run, whatever came of it
 	buffer    buffer
 	retries   retries
 	nextRetry time.Time // or the next recheck of a hold
 
-	refusedChecks int // drift checks in a row that gave no verdict, and were repeated
+	repeatedChecks int // drift checks in a row that gave no verdict, and were repeated
 }
 
-// due is a run that is owed whatever the data. The zero value is none.
-type due struct {
+// dueRun is a run that must come even if the data does not change. The zero value is none.
+type dueRun struct {
 	kind     state.TriggerKind
 	by       string
 	buffered bool // it waits out the buffer period first

@@ -38,7 +38,7 @@ func (t *Task) next() decision {
 	case t.reached(t.approvalsExpire()):
 		t.endApprovals(failure.New(failure.Interrupted, "the approval has expired"))
 	case t.reached(t.removalExpires()):
-		t.lapseRemoval("no run has gone on with it for an hour")
+		t.abortRemoval("no run has gone on with it for an hour")
 	case t.isDisabled() && t.hasApprovals():
 		t.endApprovals(failure.New(failure.Interrupted, "the approval has ended, since the task was disabled"))
 	case t.ownership == owned && t.current != nil && t.desiredIsStale():
@@ -61,9 +61,9 @@ func (t *Task) next() decision {
 	case t.hasRequestsThatNeedNoRun():
 		t.answerRequestsThatNeedNoRun()
 
-	case !t.watches() && t.consul.watching:
+	case !t.needsWatches() && t.consul.watching:
 		t.unwatch()
-	case t.watches() && !t.consul.watching:
+	case t.needsWatches() && !t.consul.watching:
 		t.watch()
 	case !t.wantsData():
 		return t.nextWhileDisabled()
@@ -85,8 +85,8 @@ func (t *Task) isDisabled() bool {
 // wantsData is true of an enabled task, and of a disabled one that is to be destroyed.
 func (t *Task) wantsData() bool { return t.current.Task.Enabled || len(t.requests) > 0 }
 
-// watches is also true of a disabled task that has something to fall behind with.
-func (t *Task) watches() bool {
+// needsWatches is also true of a disabled task that has something to fall behind with.
+func (t *Task) needsWatches() bool {
 	return t.wantsData() || t.memory.Applied.Digest != "" || len(t.memory.Device.Touched) > 0
 }
 
@@ -96,9 +96,9 @@ func (t *Task) nextWhileDisabled() decision {
 		return lookAgain
 	}
 	if t.state != Disabled {
-		t.emit(Dismiss{})
+		t.emit(ExpectNoRun{})
 	}
-	t.noteLag()
+	t.noteOutOfStepWhileDisabled()
 	return t.waitIn(Disabled, never)
 }
 
@@ -155,7 +155,7 @@ func (t *Task) nextWithData() decision {
 		return t.waitIn(Buffering, roster.Earliest(bufferEnd, t.nextTick, b.nextRetry))
 
 	default:
-		t.followIndexes()
+		t.updateAppliedIndexes()
 		return t.nextAtRest()
 	}
 	return lookAgain
@@ -168,7 +168,7 @@ func (t *Task) dataChanged() bool {
 	now, tried := t.consul.digests, t.backlog.tried
 	stuck := t.memory.Hold != nil || t.backlog.retries.failing()
 	switch {
-	case t.blipOwesRun():
+	case t.blipNeedsRun():
 		return true
 	case t.blipIsAllThatChanged() && !stuck:
 		return false
@@ -179,9 +179,9 @@ func (t *Task) dataChanged() bool {
 		now.Weights != tried.Weights && (stuck || t.memory.Basis.UsesWeights)
 }
 
-// nextAtRest is for a task with no reason to run.
+// nextAtRest decides for a task with no reason to run.
 func (t *Task) nextAtRest() decision {
-	check := roster.Earliest(t.nextDrift, t.unread.next)
+	check := roster.Earliest(t.nextDrift, t.checkAfterRun.next)
 	switch {
 	case t.memory.Hold != nil:
 		return t.waitIn(Held, roster.Earliest(t.backlog.nextRetry, t.nextTick))
@@ -189,7 +189,7 @@ func (t *Task) nextAtRest() decision {
 		return t.waitIn(Backoff, roster.Earliest(t.backlog.nextRetry, t.nextTick))
 	case !t.reached(check) && t.consul.digests.KeepsMissing:
 		return t.waitIn(Buffering, roster.Earliest(check, t.nextTick))
-	case !t.reached(check) && !t.keptBack.IsZero():
+	case !t.reached(check) && !t.gatedSince.IsZero():
 		return t.waitIn(Gated, roster.Earliest(check, t.nextTick))
 	case !t.reached(check):
 		return t.waitIn(Idle, roster.Earliest(check, t.nextTick))
@@ -212,10 +212,10 @@ func (t *Task) nextInRun(r *run) decision {
 		t.endDriftCheck(r)
 	case !t.deservesAnotherAttempt(r):
 		t.endRun(r)
-	case r.resume.IsZero():
-		t.pause(r)
-	case !t.reached(r.resume):
-		return t.waitIn(Backoff, r.resume)
+	case r.nextAttemptAt.IsZero():
+		t.scheduleNextAttempt(r)
+	case !t.reached(r.nextAttemptAt):
+		return t.waitIn(Backoff, r.nextAttemptAt)
 	default:
 		r.phase = starting
 	}
@@ -240,22 +240,22 @@ func (t *Task) kindOfAttempt(r *run) attempt.Kind {
 func (t *Task) deservesAnotherAttempt(r *run) bool {
 	retries := &t.backlog.retries
 	switch {
-	case r.lastError() == nil, r.calledOff, r.state == Rechecking, t.isShutFor(r):
+	case r.lastError() == nil, r.calledOff, r.state == Rechecking, t.gateBlocks(r):
 		return false
 	case len(t.requests) > 0: // an operator is waiting
 		return false
-	case !r.resume.IsZero(): // it was decided before the pause
+	case !r.nextAttemptAt.IsZero(): // it was decided before the pause
 		return true
 	case t.options.Once && retries.exhausted(t.now, t.policy().Retry):
 		return false
-	case r.record.Trigger.Kind == state.TriggerRetry && retries.stalled >= maxAttempts:
+	case r.record.Trigger.Kind == state.TriggerRetry && retries.withoutProgress >= maxAttempts:
 		return false // the pauses are long by now, so each attempt is shown as a run
 	}
 	return retries.worthAnother(len(r.record.Attempts))
 }
 
-// endsOnce reports whether -once is done with the task, after a run with this result.
-func (t *Task) endsOnce(result state.Result) bool {
+// isOnceFinished reports whether -once is done with the task, after a run with this result.
+func (t *Task) isOnceFinished(result state.Result) bool {
 	retries := &t.backlog.retries
 	return t.options.Once && (result == state.Succeeded && t.desired.Gate == nil || retries.failing() && retries.exhausted(t.now, t.policy().Retry))
 }

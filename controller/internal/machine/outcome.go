@@ -15,10 +15,10 @@ import (
 
 // This file puts what Terraform has done into the run and the memory.
 
-// noteOutcome takes in what an apply or a destroy did.
+// noteOutcome records what an apply or a destroy did.
 func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
 	t.restoreApprovals(r)
-	r.phase, r.outcome, r.planned, r.intended = following, o, nil, state.Moves{}
+	r.phase, r.outcome, r.planned, r.intendedMoves = afterApply, o, nil, state.Moves{}
 	t.noteUnreturned(o.Timers)
 	if o.Gated {
 		t.stopAtGate(r)
@@ -47,19 +47,19 @@ func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
 	case o.Err == nil:
 		t.noteMoves(r, o.Baseline, o.Snapshot.Services)
 		t.memory.Applied, t.memory.Basis = o.Summary.WithData(o.Snapshot), o.Basis
-		t.noteSetAside(o.Timers)
+		t.noteQuarantines(o.Timers)
 		if !r.attempt.NoRefresh || t.nextDrift.IsZero() {
 			t.scheduleDriftCheck()
 		}
 	case o.Result.Started, o.Reached != nil:
 		t.notePartialApply(r, o)
 	}
-	if o.Err == nil || o.HooksGoOn {
-		t.oweHooks(r)
+	if o.Err == nil || o.HooksDueDespiteErr {
+		t.markHooksDue(r)
 	} else if o.Plan != nil && !r.destroys() { // or else an approval of the held plan would meet another
-		t.noteSetAside(o.Timers)
+		t.noteQuarantines(o.Timers)
 	}
-	if o.Err == nil || o.HooksGoOn || o.Result.Started || o.Reached != nil { // before a hook or another task acts on it
+	if o.Err == nil || o.HooksDueDespiteErr || o.Result.Started || o.Reached != nil { // before a hook or another task acts on it
 		t.saveMemory()
 	}
 }
@@ -85,18 +85,18 @@ func (t *Task) notePartialApply(r *run, o attempt.Outcome) {
 	}
 }
 
-// noteSetAside keeps an attempt's quarantines and evictions, and has the next failure announced if it is about another instance.
-func (t *Task) noteSetAside(now state.Timers) {
+// noteQuarantines keeps an attempt's quarantines and evictions, and has the next failure announced if it is about another instance.
+func (t *Task) noteQuarantines(now state.Timers) {
 	for key := range now.Quarantined {
 		if _, known := t.memory.Timers.Quarantined[key]; !known && t.memory.Announced == notify.Failed {
 			t.memory.Announced = ""
 		}
 	}
 	t.memory.Timers.Quarantined, t.memory.Timers.Evicted = now.Quarantined, now.Evicted
-	t.forgetDesired()
+	t.invalidateDesired()
 }
 
-// addResult puts an attempt's into the run's record.
+// addResult adds an attempt's result to the run's record.
 func (r *run) addResult(out workspace.Result) {
 	r.attempt.Engine, r.attempt.Timing = out.Engine.Seconds(), out.Timing
 	if r.attempt.Parallelism > 0 { // the operator's own limit may be lower still
@@ -110,14 +110,14 @@ func (r *run) addResult(out workspace.Result) {
 	record.ProviderUse, record.Versions, record.Checkpoint = sum.ProviderUse, sum.Versions, sum.Checkpoint
 }
 
-// oweHooks makes the hooks due for a run that has applied. They stay due, in
+// markHooksDue makes the hooks due for a run that has applied. They stay due, in
 // the store, until they succeed, and the changes of later runs are added to theirs.
-func (t *Task) oweHooks(r *run) {
+func (t *Task) markHooksDue(r *run) {
 	if !t.current.HasHooks {
 		t.memory.HooksDue = nil
 		return
 	}
-	t.announce(r)
+	t.reportStart(r)
 	record := r.record
 	record.End, record.Result, record.Approved = t.now, state.Succeeded, nil
 	if earlier := t.memory.HooksDue; earlier != nil && earlier.ID != record.ID {
@@ -127,27 +127,28 @@ func (t *Task) oweHooks(r *run) {
 	t.memory.HooksDue = &record
 }
 
-// noteDelivery follows an apply whose hooks have succeeded too: only now does the device act on it.
-func (t *Task) noteDelivery(r *run) {
+// noteFullSuccess is called once an apply and its hooks have succeeded: only now does the device act on it.
+func (t *Task) noteFullSuccess(r *run) {
 	if t.memory.Drift != nil && r.attempt.NoRefresh && !t.backlog.retries.refreshed { // so it has not seen the drift
-		t.doubtDrifted()
+		t.markDriftedUnsure()
 	} else {
 		t.memory.Drift = nil
 	}
 	if data := t.memory.Applied.Data(); data != nil && t.policy().Instances.Drain > 0 {
 		t.memory.Timers = roster.StartDraining(t.now, t.memory.Timers, data.Services)
-		t.forgetDesired()
+		t.invalidateDesired()
 	}
 }
 
-// doubtEndangered has the device's record cover the instances that an apply takes off only to put them back. The attempt's next record replaces that.
-func (t *Task) doubtEndangered(r *run, destroys []state.Change) {
+// markReplacedUnsure marks as unsure the unchanged instances that an apply takes off only to put them back.
+// The attempt's next record of the device replaces that.
+func (t *Task) markReplacedUnsure(r *run, destroys []state.Change) {
 	applied := t.memory.Applied.Data()
 	if applied == nil {
 		return
 	}
-	if addresses := roster.Endangering(destroys, applied.Services, r.changing.Instances, r.changing.OnlyInstances); len(addresses) > 0 {
-		r.replacing, t.memory.Device = true, roster.DoubtResources(t.now, t.memory.Device, addresses, applied.Services, r.changing.Instances)
+	if addresses := roster.SharedDestroys(destroys, applied.Services, r.changing.Instances, r.changing.OnlyInstances); len(addresses) > 0 {
+		r.replacing, t.memory.Device = true, roster.MarkResourcesUnsure(t.now, t.memory.Device, addresses, applied.Services, r.changing.Instances)
 		t.saveMemory()
 	}
 }

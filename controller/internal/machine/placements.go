@@ -13,10 +13,10 @@ import (
 // pools keeps a task's data for its placements from step to step, so that each is indexed at most once.
 type pools struct {
 	consul, applied *placement.Pool
-	seen            roster.Seen        // that consul has
-	appliedOf       *snapshot.Snapshot // that applied has
-	// passed has the latest of the instances that left Consul without having been applied. It never changes: a new one replaces it.
-	passed []snapshot.Instance
+	seen            roster.Seen        // what the pool consul was made from
+	appliedOf       *snapshot.Snapshot // what the pool applied was made from
+	// neverApplied has the latest of the instances that left Consul without having been applied. It never changes: a new one replaces it.
+	neverApplied []snapshot.Instance
 }
 
 func (p *pools) update(seen roster.Seen, applied *snapshot.Snapshot) {
@@ -26,7 +26,7 @@ func (p *pools) update(seen roster.Seen, applied *snapshot.Snapshot) {
 	if seen.Digests == p.seen.Digests {
 		return
 	}
-	p.notePassed(seen)
+	p.noteNeverApplied(seen)
 	p.consul, p.seen = nil, seen
 	if seen.Answer != nil {
 		p.consul = placement.NewPool(func() *snapshot.Snapshot {
@@ -36,8 +36,9 @@ func (p *pools) update(seen roster.Seen, applied *snapshot.Snapshot) {
 	}
 }
 
-// notePassed keeps those that the next answer lacks, since no history will have them, and a deploy that is rolled back waits to see them gone.
-func (p *pools) notePassed(next roster.Seen) {
+// noteNeverApplied keeps the unapplied instances that the next answer lacks. No history will have them,
+// and a deploy that is rolled back waits to see them gone.
+func (p *pools) noteNeverApplied(next roster.Seen) {
 	const mostKept = 200
 	if p.seen.Answer == nil || next.Answer == nil {
 		return
@@ -46,16 +47,16 @@ func (p *pools) notePassed(next roster.Seen) {
 	for key := range p.seen.Answer.InstanceKeys() {
 		if _, isApplied := p.applied.Instance(key); !stays[key] && !isApplied {
 			instance, _ := p.consul.Instance(key)
-			p.passed = append(slices.Clip(p.passed[max(len(p.passed)-mostKept, 0):]), instance)
+			p.neverApplied = append(slices.Clip(p.neverApplied[max(len(p.neverApplied)-mostKept, 0):]), instance)
 		}
 	}
 }
 
-// placements takes why the task fails or is held, if it does.
+// placements returns where each instance is. trouble is why the task fails or is held, if it does.
 func (t *Task) placements(trouble *failure.Error) placement.Table {
 	table := placement.Table{
 		Consul: t.pools.consul, Applied: t.pools.applied, Device: t.memory.Device, Standings: t.desired.Roster.Standings,
-		Passed: t.pools.passed, Cause: t.causeOfDelay(trouble), InStep: t.hasApplied(), UsesWeights: t.memory.Basis.UsesWeights,
+		NeverApplied: t.pools.neverApplied, Cause: t.causeOfDelay(trouble), InStep: t.hasApplied(), UsesWeights: t.memory.Basis.UsesWeights,
 	}
 	table.Device.Untraced = table.Device.Untraced || t.stateDoubt != nil
 	if r := t.run; r != nil {
@@ -77,11 +78,11 @@ func (t *Task) causeOfDelay(trouble *failure.Error) state.Standing {
 	switch {
 	case t.isDisabled() && !isRunning:
 		cause.Reason = "the task is disabled"
-	case t.desired.Shut && !isRunning:
+	case t.desired.Blocked && !isRunning:
 		cause = state.Standing{Kind: state.Gated, Reason: gate.Reason.Message, Until: gate.Until}
 	case trouble != nil && !trouble.Has(failure.Quarantined):
 		cause.Reason = trouble.Message
-	case isRunning && r.phase == following && t.memory.HooksDue != nil:
+	case isRunning && r.phase == afterApply && t.memory.HooksDue != nil:
 		cause.Reason = "after_apply has yet to end"
 	case isRunning:
 		cause.Reason = "a run is under way"

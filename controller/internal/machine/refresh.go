@@ -23,20 +23,20 @@ func (t *Task) refreshRule(r *run) (rule attempt.Refresh) {
 	rule.After, rule.IsSlow = len(rule.Drifted) > 0, t.reads.slow
 	if isRoutine := (kind == state.TriggerChange || kind == state.TriggerSchedule) && !retries.failing(); isRoutine {
 		rule.Skip, rule.SkipUntil = t.policy().Refresh == "drift", t.lag.hiddenUntil()
-		rule.After = t.checksAfter(r)
+		rule.After = t.mayCheckAfterRun(r)
 		if t.repairsDrift() && !t.nextDrift.IsZero() { // a drift check that changes keep putting off is made up for
 			rule.Due = t.nextDrift.Add(t.policy().Drift.Interval)
 		}
 		return rule
 	}
 	rule.Skip, rule.SkipIfChanged = retries.skipRefresh(false), retries.skipRefresh(true)
-	if !t.lag.awaited {
+	if !t.lag.hostWaits {
 		rule.SkipUntil = retries.hiddenUntil()
 	}
 	return rule
 }
 
-// skipRefresh is the rule for a retry.
+// skipRefresh reports whether a retry leaves out its refresh.
 //
 // A refresh just after a failed attempt does harm twice. It drops an object
 // that was created and can't be read yet, which is then created again. And it
@@ -47,7 +47,7 @@ func (r *retries) skipRefresh(hasChanges bool) bool {
 	if !r.failing() {
 		return false
 	}
-	return r.last.Code.Class() == failure.Transient && (r.refreshed || r.flakyReads >= 2 && hasChanges) && r.stalled%4 != 0
+	return r.last.Code.Class() == failure.Transient && (r.refreshed || r.flakyReads >= 2 && hasChanges) && r.withoutProgress%4 != 0
 }
 
 // hiddenUntil is the end of the time in which an object that a failed attempt has made may not be readable.
@@ -63,15 +63,15 @@ func (r *retries) hiddenUntil() time.Time {
 type lag struct {
 	seen       bool
 	lastCreate time.Time
-	// awaited means that all providers are hosted. The host knows what they have
+	// hostWaits means that all providers are hosted. The host knows what they have
 	// just made, and a read waits for that, so no refresh need be left out for it.
-	awaited bool
+	hostWaits bool
 }
 
 func (l *lag) note(now time.Time, err *failure.Error, out workspace.Result) {
 	l.seen = l.seen || err != nil && (err.Code == failure.EventualConsistency || err.Code == failure.ResourceSettling)
 	if len(out.ProviderUse) > 0 {
-		l.awaited = isAllHosted(out.ProviderUse)
+		l.hostWaits = isAllHosted(out.ProviderUse)
 	}
 	if out.Counts.Add > 0 {
 		l.lastCreate = now
@@ -80,7 +80,7 @@ func (l *lag) note(now time.Time, err *failure.Error, out workspace.Result) {
 
 // hiddenUntil is the end of the time in which a new object may not be readable.
 func (l *lag) hiddenUntil() time.Time {
-	if !l.seen || l.awaited {
+	if !l.seen || l.hostWaits {
 		return never
 	}
 	return l.lastCreate.Add(lagAllowance)

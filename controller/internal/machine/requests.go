@@ -47,8 +47,8 @@ func (t *Task) runRequests() {
 	}
 }
 
-// obstacle returns why a request that has waited can no longer be met, or nil.
-func (t *Task) obstacle(r Request) error {
+// refusalOf returns why a request that has waited can no longer be met, or nil.
+func (t *Task) refusalOf(r Request) error {
 	hold, name := t.memory.Hold, t.options.Name
 	switch {
 	case r.Kind == AskReject && r.Plan == "" && !t.hasApprovals():
@@ -66,13 +66,13 @@ func (t *Task) obstacle(r Request) error {
 }
 
 func (t *Task) hasRequestsThatNeedNoRun() bool {
-	return slices.ContainsFunc(t.requests, func(r Request) bool { return r.Kind == AskReject || t.obstacle(r) != nil })
+	return slices.ContainsFunc(t.requests, func(r Request) bool { return r.Kind == AskReject || t.refusalOf(r) != nil })
 }
 
 // answerRequestsThatNeedNoRun carries out the rejections, and refuses what can no longer be met.
 func (t *Task) answerRequestsThatNeedNoRun() {
 	for _, request := range t.takeRequests() {
-		switch err := t.obstacle(request); {
+		switch err := t.refusalOf(request); {
 		case err != nil:
 			t.refuse(request, err)
 		case request.Kind == AskReject:
@@ -83,7 +83,7 @@ func (t *Task) answerRequestsThatNeedNoRun() {
 	}
 }
 
-// refuse is logged, since a caller who did not wait has been told that the request was accepted.
+// refuse answers a request with an error. It logs that too, since a caller who did not wait has been told that the request was accepted.
 func (t *Task) refuse(request Request, err error) {
 	if request.approval != nil {
 		stored := guard.Approvals(t.memory.Approvals).On(request.approval.Code)
@@ -98,7 +98,7 @@ func (t *Task) refuse(request Request, err error) {
 
 var errRejectionUnsaved = failure.New(failure.HostError, "the rejection could not be saved").Advise("Reject the plan again.")
 
-// reject also withdraws the approvals that came before it.
+// reject turns the held plan down, and withdraws the approvals that came before the rejection.
 func (t *Task) reject(rejection Request) {
 	t.memory.Approvals, t.memory.Removal = nil, nil
 	withdrawn := Refuse("the approval was withdrawn by %s before it was used", rejection.By)
@@ -117,13 +117,13 @@ func (t *Task) reject(rejection Request) {
 }
 
 const (
-	adviceApprovalStands = "Don't approve again. `lockstep task show` has the result once that run has ended."
-	adviceNotDestroyed   = "Nothing was destroyed. Ask for the destroy again."
+	adviceApprovalKept = "Don't approve again. `lockstep task show` has the result once that run has ended."
+	adviceNotDestroyed = "Nothing was destroyed. Ask for the destroy again."
 )
 
 var (
-	errApprovalStands = failure.New(failure.Interrupted, "the task moved or the daemon stopped before the run began; the approval stands for the task's next run").
-				Advise(adviceApprovalStands)
+	errApprovalKept = failure.New(failure.Interrupted, "the task moved or the daemon stopped before the run began; the approval stands for the task's next run").
+			Advise(adviceApprovalKept)
 	errApprovalUnsaved = failure.New(failure.Interrupted, "the run had not begun, and the approval could not be saved for the next").
 				Advise("If the task is still held, approve it again.")
 	errDestroyCalledOff = failure.New(failure.Interrupted, "the task moved or the daemon stopped before the destroy began").
@@ -146,9 +146,9 @@ func (t *Task) postponeRequests(cause *failure.Error) {
 			continue
 		case AskApprove:
 			t.storeApproval(request)
-			reply.Err = cause.With("the approval stands for the run that begins once Consul answers").Advise(adviceApprovalStands)
+			reply.Err = cause.With("the approval stands for the run that begins once Consul answers").Advise(adviceApprovalKept)
 		}
-		t.backlog.due = due{kind: state.TriggerKind(request.Kind), by: request.By}
+		t.backlog.due = dueRun{kind: state.TriggerKind(request.Kind), by: request.By}
 		t.emit(reply)
 	}
 }
@@ -166,7 +166,7 @@ func (t *Task) handOverRequests(askNextOwner error) {
 			// It is not for the next owner to be asked: made again, an approval
 			// could meet a hold that nobody has seen.
 			t.storeApproval(request)
-			reply.Err, reply.IfUnsaved = errApprovalStands, errApprovalUnsaved
+			reply.Err, reply.IfUnsaved = errApprovalKept, errApprovalUnsaved
 		}
 		t.emit(reply)
 	}

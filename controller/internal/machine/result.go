@@ -11,7 +11,7 @@ import (
 // endRun closes a run that will have no further attempt, and answers its requests.
 func (t *Task) endRun(r *run) {
 	t.run = nil
-	if r.calledOff && !r.announced && r.lastError() != nil {
+	if r.calledOff && !r.startReported && r.lastError() != nil {
 		// It never began, so there is nothing to record, and its requests wait on.
 		t.requests = slices.Concat(r.requests, t.requests)
 		t.restoreBacklog(r)
@@ -21,7 +21,7 @@ func (t *Task) endRun(r *run) {
 	for _, request := range r.requests {
 		t.emit(Reply{To: request.ID, Run: r.record})
 	}
-	if t.endsOnce(r.record.Result) {
+	if t.isOnceFinished(r.record.Result) {
 		t.ownership = ending
 	}
 }
@@ -72,13 +72,13 @@ func (t *Task) failToDestroy(r *run) {
 	if r.destroy.Guarded && r.record.Error.Code.Class() == failure.Held {
 		r.record.Error = r.record.Error.Advise("The task's service is gone. To destroy what is left, run `lockstep task delete -destroy %s`.", t.options.Name)
 	} else if r.destroy.Guarded && !r.cancelled {
-		t.destroyAgain = t.now.Add(t.policy().Retry.Max)
+		t.destroyRetryAt = t.now.Add(t.policy().Retry.Max)
 	}
 	t.backlog.retries, t.backlog.nextRetry = retries{}, never
 	t.restoreBacklog(r)
 	if r.record.Counts.Any() {
 		t.memory.OutOfStep = roster.Earliest(t.memory.OutOfStep, r.record.Start)
-		// A hold, and the input that a drift check would restore, are about what no longer stands.
+		// A hold, and the input that a drift check would restore, are about what no longer exists.
 		t.memory.Hold, t.memory.Drift, t.memory.Applied, t.nextDrift = nil, nil, t.memory.Applied.WithData(nil), never
 	}
 	t.notifyOfFailure(r.record)
@@ -87,8 +87,8 @@ func (t *Task) failToDestroy(r *run) {
 
 // restoreBacklog gives a task its work back, after a destroy that destroyed nothing.
 func (t *Task) restoreBacklog(r *run) {
-	if r.setAside != nil && !r.record.Counts.Any() {
-		t.backlog = *r.setAside
+	if r.savedBacklog != nil && !r.record.Counts.Any() {
+		t.backlog = *r.savedBacklog
 	}
 }
 
@@ -102,9 +102,9 @@ func (t *Task) fail(r *run) {
 		t.backlog.nextRetry = t.now.Add(t.retryPause())
 	}
 	if r.state == Rechecking {
-		return // the hold stands until a recheck gets far enough to say otherwise
+		return // the hold stays until a recheck gets far enough to say otherwise
 	}
-	if t.memory.Hold != nil && r.gotPast(t.memory.Hold) {
+	if t.memory.Hold != nil && r.showsHoldIsOutdated(t.memory.Hold) {
 		t.memory.Hold = nil
 	}
 	if r.calledOff && r.record.Error.Code == failure.Interrupted {

@@ -17,16 +17,16 @@ const (
 
 // retries is what has been learnt from the attempts since the last success.
 type retries struct {
-	since    time.Time // of the first failure
-	last     *failure.Error
-	class    failure.Class // of last, in the light of what else has happened
-	stalled  int           // failures in a row that got nothing new done
-	unknown  int           // failures of the unknown class
-	pressure int           // failures that less parallelism may cure
+	since           time.Time // of the first failure
+	last            *failure.Error
+	class           failure.Class // of last, in the light of what else has happened
+	withoutProgress int           // failures in a row that got nothing new done
+	unknown         int           // failures of the unknown class
+	throttled       int           // failures that less parallelism may cure
 
-	settle    time.Duration // the pause after last, if that was for a credential that may only be too new
-	newSecret bool          // a secret has changed since last
-	omitted   bool          // the apply before last left something out, so more than its hooks is amiss
+	credentialPause time.Duration // the pause after last, if that was for a credential that may only be too new
+	newSecret       bool          // a secret has changed since last
+	omitted         bool          // the apply before last left something out, so more than its hooks is amiss
 
 	done       map[string]bool // addresses that some attempt has changed
 	progressed time.Time       // when that last grew
@@ -39,17 +39,17 @@ func (r *retries) failing() bool { return r.last != nil }
 
 func (r *retries) failedWith(code failure.Code) bool { return r.last != nil && r.last.Code == code }
 
-// startCounting makes the next failure the first, as far as pauses and attempts go.
-func (r *retries) startCounting() { r.stalled, r.unknown, r.settle = 0, 0, 0 }
+// resetCounts makes the next failure the first, as far as pauses and attempts go.
+func (r *retries) resetCounts() { r.withoutProgress, r.unknown, r.credentialPause = 0, 0, 0 }
 
 func (r *retries) note(now time.Time, err *failure.Error, out workspace.Result, lease Lease, skippedRefresh bool) {
 	if r.last == nil {
 		r.since, r.done = now, map[string]bool{}
 	}
 	r.destroyed = r.destroyed || out.Counts.Destroy > 0
-	r.settle, r.newSecret = r.settlePause(err, out, lease), false
-	r.last, r.class = err, r.judge(err, out, lease)
-	r.stalled++
+	r.credentialPause, r.newSecret = r.newCredentialPause(err, out, lease), false
+	r.last, r.class = err, r.classify(err, out, lease)
+	r.withoutProgress++
 	for _, address := range out.Adopted {
 		r.noteDone(now, address)
 	}
@@ -63,18 +63,18 @@ func (r *retries) note(now time.Time, err *failure.Error, out workspace.Result, 
 	}
 	switch {
 	case r.class == failure.Held: // a hold is no failure, however often it is met
-		r.startCounting()
+		r.resetCounts()
 	case r.class == failure.Unknown:
 		r.unknown++
 	case err.Code == failure.RateLimited, err.Code == failure.EventualConsistency:
-		r.pressure++
+		r.throttled++
 	}
 }
 
-// judge doubts that an error is permanent where the rest of the run speaks against that.
-func (r *retries) judge(err *failure.Error, out workspace.Result, lease Lease) failure.Class {
+// classify returns a failure's class. It doubts that an error is permanent where the rest of the run speaks against that.
+func (r *retries) classify(err *failure.Error, out workspace.Result, lease Lease) failure.Class {
 	switch {
-	case r.settle > 0:
+	case r.credentialPause > 0:
 		return failure.Transient
 	case err.Code == failure.AlreadyExists && r.destroyed: // the create may have raced with that
 		return failure.Unknown
@@ -88,7 +88,7 @@ func (r *retries) judge(err *failure.Error, out workspace.Result, lease Lease) f
 
 func (r *retries) noteDone(now time.Time, address string) {
 	if !r.done[address] {
-		r.done[address], r.stalled, r.progressed = true, 1, now
+		r.done[address], r.withoutProgress, r.progressed = true, 1, now
 	}
 }
 
@@ -104,10 +104,10 @@ func (r *retries) exhausted(now time.Time, policy config.Retry) bool {
 
 // pause is the time until the next attempt.
 func (r *retries) pause(policy config.Retry, jitter func(time.Duration) time.Duration) time.Duration {
-	pause, doublings := policy.Min, r.stalled-1
+	pause, doublings := policy.Min, r.withoutProgress-1
 	switch {
-	case r.settle > 0:
-		pause, doublings = max(r.settle, policy.Min), 0
+	case r.credentialPause > 0:
+		pause, doublings = max(r.credentialPause, policy.Min), 0
 	case r.class == failure.Permanent && r.last.Code == failure.AlreadyExists: // a wrong guess must be cheap
 		pause = unknownPause
 	case r.class == failure.Permanent:
@@ -128,16 +128,16 @@ func (r *retries) pause(policy config.Retry, jitter func(time.Duration) time.Dur
 // parallelism halves the task's own for each repeat of throttling or lag. Zero leaves it as it is.
 func (r *retries) parallelism(policy *config.Policy) int {
 	const terraformDefault = 10
-	if r.pressure < 2 {
+	if r.throttled < 2 {
 		return 0
 	}
-	return max(cmp.Or(policy.Parallelism, terraformDefault)>>(r.pressure-1), 1)
+	return max(cmp.Or(policy.Parallelism, terraformDefault)>>(r.throttled-1), 1)
 }
 
-// pause sets the time of a run's next attempt.
-func (t *Task) pause(r *run) {
+// scheduleNextAttempt sets the time of a run's next attempt.
+func (t *Task) scheduleNextAttempt(r *run) {
 	pause := t.retryPause()
-	r.resume = t.now.Add(pause)
+	r.nextAttemptAt = t.now.Add(pause)
 	t.emit(Retrying{Run: r.record, Pause: pause})
 }
 

@@ -17,51 +17,51 @@ type run struct {
 	record state.Run
 	// state is Running, Rechecking or Checking. The last two are not shown, and
 	// are put on record only if they come to something new.
-	state     State
-	stage     stage // the furthest that any attempt has got
-	announced bool
-	calledOff bool
-	cancelled bool      // by an operator, so that it is interrupted too
-	override  bool      // it passes freezes and pauses
-	only      []string  // as in Request
-	requests  []Request // that its end answers
+	state         State
+	stage         stage // the furthest that any attempt has got
+	startReported bool
+	calledOff     bool
+	cancelled     bool      // by an operator, so that it is interrupted too
+	override      bool      // it passes freezes and pauses
+	overrideIDs   []string  // as Request.Only
+	requests      []Request // answered when it ends
 
-	removalEnded bool // the one that was approved, since the attempt began
+	removalEnded bool // the approved removal has ended since the attempt began
 
 	upgrade *workspace.Upgrade // until the task keeps its versions
 
 	// A destroy has these.
-	destroy   *guard.Destroy
-	setAside  *backlog           // what the task had to do before
-	destroyed *snapshot.Snapshot // the input that it was rendered from, once it has succeeded
+	destroy      *guard.Destroy
+	savedBacklog *backlog           // what the task had to do before
+	destroyed    *snapshot.Snapshot // the input that it was rendered from, once it has succeeded
 
 	result workspace.Result // of all its attempts
 	// approvedFailure is the latest error of an attempt that had begun to apply what was approved.
 	approvedFailure *failure.Error
 
 	// The rest is about the latest attempt.
-	phase     phase
-	attempt   state.Attempt
-	waiting   *Waiting
-	using     []state.Approval       // that it has set aside, while it applies
-	planned   map[string]state.Touch // from its decision until Terraform has ended
-	changing  Changing               // the latest
-	replacing bool                   // that apply destroys what holds instances that do not change
-	intended  state.Moves            // once it applies
-	stall     *failure.Error         // set while it makes no progress
-	outcome   attempt.Outcome
-	lease     Lease
-	resume    time.Time // when the next begins
+	phase             phase
+	attempt           state.Attempt
+	waiting           *Waiting
+	reservedApprovals []state.Approval       // while it applies
+	planned           map[string]state.Touch // from its decision until Terraform has ended
+	changing          Changing               // the latest
+	replacing         bool                   // that apply destroys what holds instances that do not change
+	intendedMoves     state.Moves            // once it applies
+	stall             *failure.Error         // set while it makes no progress
+	outcome           attempt.Outcome
+	lease             Lease
+	nextAttemptAt     time.Time // zero until the pause before it has been set
 }
 
 // phase is how far an attempt has got.
 type phase int
 
 const (
-	starting  phase = iota // the worker is yet to be told of it
-	preparing              // it has changed nothing
-	applying               // every question is answered
-	following              // Terraform has ended, and the hooks may run
+	starting   phase = iota // the worker is yet to be told of it
+	preparing               // it has changed nothing
+	applying                // every question is answered
+	afterApply              // Terraform has ended, and the hooks may run
 	ended
 )
 
@@ -84,7 +84,7 @@ func (r *run) isFirstOfDefinition() bool {
 	return !r.calledOff && (kind == state.TriggerStart || kind == state.TriggerConfig)
 }
 
-// lastError is that of the latest attempt that has ended.
+// lastError returns the error of the latest attempt that has ended.
 func (r *run) lastError() *failure.Error {
 	if n := len(r.record.Attempts); n > 0 {
 		return r.record.Attempts[n-1].Error
@@ -93,11 +93,11 @@ func (r *run) lastError() *failure.Error {
 }
 
 func (t *Task) newRecord(trigger state.Trigger) state.Run {
-	return t.describe(state.Run{ID: t.options.NewRunID(), Task: t.options.Name, Trigger: trigger, Start: t.now, Result: state.Running})
+	return t.withTaskDetails(state.Run{ID: t.options.NewRunID(), Task: t.options.Name, Trigger: trigger, Start: t.now, Result: state.Running})
 }
 
-// describe adds what a run's record says of its task.
-func (t *Task) describe(record state.Run) state.Run {
+// withTaskDetails adds what a run's record says of its task.
+func (t *Task) withTaskDetails(record state.Run) state.Run {
 	task := &t.current.Task
 	record.Module, record.Providers, record.Services = t.current.Module, append([]string{}, task.Providers...), task.ServiceNames()
 	record.Member, record.Attempts = t.options.Member, []state.Attempt{}
@@ -108,7 +108,7 @@ func (t *Task) describe(record state.Run) state.Run {
 func (t *Task) beginRun(kind state.TriggerKind, by string) {
 	b := &t.backlog
 	r := &run{state: Running, record: t.newRecord(state.Trigger{Kind: kind, By: by, At: roster.Earliest(b.buffer.first, t.memory.OutOfStep)})}
-	t.run, t.destroyAgain = r, never
+	t.run, t.destroyRetryAt = r, never
 	if kind != state.TriggerDestroy {
 		r.upgrade = t.heldUpgrade()
 	}
@@ -119,7 +119,7 @@ func (t *Task) beginRun(kind state.TriggerKind, by string) {
 			r.state = Rechecking
 		}
 	case state.TriggerDestroy:
-		r.setAside = new(*b)
+		r.savedBacklog = new(*b)
 		b.retries = retries{}
 	case state.TriggerDrift:
 		r.record.Drifted = true
@@ -129,27 +129,27 @@ func (t *Task) beginRun(kind state.TriggerKind, by string) {
 		t.markOutOfStep(r.record)
 	}
 	if t.options.Once || kind == state.TriggerManual || kind == state.TriggerConfig || kind == state.TriggerUpgrade || kind == state.TriggerRollback {
-		t.memory.Timers = roster.Retry(t.memory.Timers) // the module may have been mended
+		t.memory.Timers = roster.EndQuarantines(t.memory.Timers) // the module may have been mended
 		t.decide()
 	}
 	if kind != state.TriggerRetry && !t.options.Once {
-		b.retries.startCounting() // each trigger gets its three attempts
+		b.retries.resetCounts() // each trigger gets its three attempts
 	}
 	if t.reached(t.nextTick) {
 		t.scheduleTick()
 	}
-	b.due, b.buffer, b.tried, t.burst.isNew = due{}, buffer{}, t.consul.digests, false
+	b.due, b.buffer, b.tried, t.burst.isNew = dueRun{}, buffer{}, t.consul.digests, false
 }
 
 func (t *Task) markOutOfStep(record state.Run) {
 	t.memory.OutOfStep = roster.Earliest(t.memory.OutOfStep, record.Trigger.At, record.Start)
 }
 
-// announce reports that a run has begun, once. From then on it is put on record
+// reportStart reports that a run has begun, once. From then on it is put on record
 // however it ends.
-func (t *Task) announce(r *run) {
-	if r.state == Running && !r.announced {
-		r.announced = true
+func (t *Task) reportStart(r *run) {
+	if r.state == Running && !r.startReported {
+		r.startReported = true
 		t.emit(Began{r.record})
 	}
 }

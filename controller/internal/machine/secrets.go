@@ -31,10 +31,10 @@ func (SecretChanged) happen(t *Task) {
 		t.nextDrift = t.now
 		return
 	}
-	b.retries.startCounting()
+	b.retries.resetCounts()
 	b.retries.newSecret = true
 	if t.run != nil {
-		t.run.resume = t.now
+		t.run.nextAttemptAt = t.now
 	} else {
 		b.nextRetry = t.now
 	}
@@ -54,13 +54,13 @@ func (t *Task) AwaitsSecret() bool {
 	return checkFailed && !t.nextDrift.IsZero()
 }
 
-// settlePause returns the time to give a credential that may have been refused only for being new, or else zero.
-func (r *retries) settlePause(err *failure.Error, out workspace.Result, lease Lease) time.Duration {
+// newCredentialPause returns the time to give a credential that may have been refused only for being new, or else zero.
+func (r *retries) newCredentialPause(err *failure.Error, out workspace.Result, lease Lease) time.Duration {
 	switch {
 	case err.Code != failure.ProviderAuth:
 		return 0
 	case lease == NewLease:
-		return min(max(newLeasePause, 2*r.settle), time.Hour)
+		return min(max(newLeasePause, 2*r.credentialPause), time.Hour)
 	case r.newSecret && lease != OldLease && !out.Failure.Accepted:
 		return newSecretPause
 	}
@@ -71,5 +71,5 @@ func (r *retries) settlePause(err *failure.Error, out workspace.Result, lease Le
 // time or another lease may mend, and has not been repeated too often for that.
 func (t *Task) repeatsCheckForLease(r *run) bool {
 	err := r.lastError()
-	return err != nil && err.Code == failure.ProviderAuth && r.lease != NoLease && t.backlog.refusedChecks < maxAttempts
+	return err != nil && err.Code == failure.ProviderAuth && r.lease != NoLease && t.backlog.repeatedChecks < maxAttempts
 }

@@ -22,17 +22,17 @@ type stateDoubt struct {
 func (e StateDoubted) happen(t *Task) {
 	if t.ownership == owned {
 		t.stateDoubt = &stateDoubt{StateDoubted: e}
-		t.doubtDevice()
+		t.markDeviceUntraced()
 		t.yieldDriftCheck()
 	}
 }
 
-func (t *Task) doubtDevice() {
+func (t *Task) markDeviceUntraced() {
 	t.memory.Device.Untraced = true
 	t.memory.OutOfStep = cmp.Or(t.memory.OutOfStep, t.now)
 }
 
-// noteStateAboutToBeRead is for an attempt that has its lock.
+// noteStateAboutToBeRead is called once an attempt has its lock.
 func (t *Task) noteStateAboutToBeRead() {
 	if t.stateDoubt != nil {
 		t.stateDoubt.beforeRun = true
@@ -50,13 +50,13 @@ func (t *Task) noteStateRead(o attempt.Outcome) {
 func (t *Task) actOnStateDoubt() {
 	conflict, hold := t.stateDoubt.Conflict, t.memory.Hold
 	t.stateDoubt = nil
-	t.doubtDevice()
+	t.markDeviceUntraced()
 	if conflict != nil && hold != nil && hold.Reason.Has(failure.StateConflict) {
 		return
 	}
-	t.backlog.due = due{kind: cmp.Or(t.backlog.due.kind, state.TriggerRetry), by: t.backlog.due.by}
+	t.backlog.due = dueRun{kind: cmp.Or(t.backlog.due.kind, state.TriggerRetry), by: t.backlog.due.by}
 	t.backlog.retries.omitted = true // so that the run does more than repeat its hooks
-	if conflict == nil || !t.desired.Shut || t.isDisabled() {
+	if conflict == nil || !t.desired.Blocked || t.isDisabled() {
 		t.saveMemory()
 		return
 	}

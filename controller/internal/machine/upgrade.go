@@ -17,7 +17,7 @@ func (r *run) isInRollout() bool {
 	return r.upgrade != nil && r.upgrade.To != nil && r.upgrade.To.Rollout != ""
 }
 
-// latestVersions returns those that a task has last applied with, or nil.
+// latestVersions returns the versions that a task has last applied with, or nil.
 func latestVersions(recent []state.Run) *state.Versions {
 	for _, run := range recent {
 		if run.Versions != nil && !run.Untried && (run.Result != state.Held || run.Counts.Any()) {

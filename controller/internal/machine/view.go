@@ -31,7 +31,7 @@ type View struct {
 	Error       *failure.Error // why the task waits for Consul, fails or is held
 	Hold        *state.Hold
 	Approvals   []state.Approval // given and not used yet, the latest last
-	Removal     *state.Removal   // what is left of one that was approved
+	Removal     *state.Removal   // what is left of an approved removal
 	Drift       *state.Plan      // found and not repaired
 	NextRetry   time.Time
 	LastSuccess time.Time
@@ -42,21 +42,21 @@ type View struct {
 	Missing     map[string]time.Time // as in state.Timers
 	Changed     []string             // as in roster.Roster
 
-	HooksDue *state.Run  // what the hooks are to tell of
-	Intended state.Moves // by Current, once it is changing things
+	HooksDue      *state.Run  // what the hooks are to tell of
+	IntendedMoves state.Moves // by Current, once it is changing things
 	// Pending means that Consul has news for the module which causes no run, as with a schedule.
 	Pending bool
 	// Emptied means that the task is at rest, and its last run has applied no instance at all.
 	Emptied bool
 	// Unused means that the task is disabled, and is not known here to have applied anything.
 	Unused bool
-	// DestroyAgain is when a set may repeat the destroy with which such a task has last failed.
-	DestroyAgain time.Time
+	// DestroyRetryAt is when a set may repeat the destroy with which such a task has last failed.
+	DestroyRetryAt time.Time
 
 	definition   *roster.Definition
 	definedAt    time.Time
 	outage       *failure.Error
-	blindness    *failure.Error // outage, also for a disabled task
+	consulError  *failure.Error // outage, also for a disabled task
 	awaitsConsul bool
 }
 
@@ -73,20 +73,20 @@ func (t *Task) View() View {
 
 	v.awaitsConsul = !t.consul.answered
 	if t.consul.outage != nil {
-		v.blindness = t.consul.outage.cause
+		v.consulError = t.consul.outage.cause
 	}
 	if t.consul.outage != nil && t.wantsData() {
-		v.outage = v.blindness
+		v.outage = v.consulError
 	}
 
 	v.Pending = (t.state == Idle || t.state == Checking) && t.consul.answered && !t.hasApplied()
-	v.Unused = t.current != nil && !t.watches() && !t.consul.watching
+	v.Unused = t.current != nil && !t.needsWatches() && !t.consul.watching
 	if data := t.memory.Applied.Data(); data != nil && len(data.Services) == 0 && len(t.recent) > 0 {
 		v.Emptied = t.recent[0].Result == state.Succeeded && t.run == nil && v.Gate == nil && (t.state == Idle || t.options.Once)
 	}
 	switch {
 	case t.state == Idle && v.Gate == nil:
-		v.DestroyAgain = t.destroyAgain
+		v.DestroyRetryAt = t.destroyRetryAt
 	case t.state == WaitingForConsul:
 		v.Error = cmp.Or(v.outage, v.Error)
 	case t.state == Backoff:
@@ -101,7 +101,7 @@ func (t *Task) View() View {
 
 // outOfStepSince also counts the changes that are waiting, which the memory does not until a run begins.
 func (t *Task) outOfStepSince() time.Time {
-	since := roster.Earliest(t.memory.OutOfStep, t.keptBack)
+	since := roster.Earliest(t.memory.OutOfStep, t.gatedSince)
 	if t.state == Buffering || t.desired.Gate != nil && t.consul.answered && !t.hasApplied() {
 		since = roster.Earliest(since, t.backlog.buffer.first)
 	}
@@ -112,18 +112,18 @@ func (t *Task) outOfStepSince() time.Time {
 }
 
 func showRun(v *View, r *run) {
-	v.RunID, v.InHooks = r.record.ID, r.phase == following && v.HooksDue != nil
+	v.RunID, v.InHooks = r.record.ID, r.phase == afterApply && v.HooksDue != nil
 	if r.state == Running {
-		v.Current, v.Waiting, v.Intended = new(r.record), r.waiting, r.intended
+		v.Current, v.Waiting, v.IntendedMoves = new(r.record), r.waiting, r.intendedMoves
 		if v.Error.Has(failure.Interrupted) { // which says nothing of this run
 			v.Error = nil
 		}
-		v.Error, v.NextRetry = cmp.Or(r.lastError(), v.Error), r.resume
+		v.Error, v.NextRetry = cmp.Or(r.lastError(), v.Error), r.nextAttemptAt
 	}
 	v.Error, v.Stalled = cmp.Or(r.stall, v.Error), r.stall != nil
 }
 
-// Report returns the task's word, for the deploy gate, on the instances with some name.
+// Report returns what the task tells the deploy gate about the instances with some name.
 func (v View) Report(task, name string) placement.Report {
 	report := placement.Report{Task: task}
 	switch {
@@ -133,8 +133,8 @@ func (v View) Report(task, name string) placement.Report {
 		report.Silence = v.Error.Message
 	case v.State == Standby:
 		report.Silence, report.Starting = "the task is not running just now", true
-	case v.blindness != nil:
-		report.Silence = v.blindness.Message
+	case v.consulError != nil:
+		report.Silence = v.consulError.Message
 	case v.awaitsConsul:
 		report.Silence, report.Starting = "the task waits for Consul's answer", true
 	case v.Placements.Consul.Data() == nil:
@@ -142,7 +142,7 @@ func (v View) Report(task, name string) placement.Report {
 	case !v.Placements.IsKnown():
 		report.Doubt = "it is not known what the device has: " + v.Placements.Cause.Reason
 	}
-	report.Placements, report.Remembered = v.Placements.Find(name), v.Placements.ServicesOfPassed(name)
+	report.Placements, report.Remembered = v.Placements.Find(name), v.Placements.NeverAppliedServices(name)
 	report.Starting = report.Starting || v.Placements.Replacing
 	return report
 }
@@ -166,7 +166,8 @@ func viewOf(memory state.Memory, recent []state.Run) View {
 	return v
 }
 
-// failureBesideHold returns one that matters more than the hold: it has left that standing, or has used up the approval that a retry asks for again.
+// failureBesideHold returns a failure that matters more than the hold, or nil: one that has left the hold
+// in place, or has used up the approval that a retry asks for again.
 func failureBesideHold(recent []state.Run) *failure.Error {
 	for i, run := range recent {
 		repeats := run.Trigger.Kind == state.TriggerRetry || run.Trigger.Kind == state.TriggerStart

@@ -30,10 +30,10 @@ type Tracker struct {
 	links    map[string]taskset.Links
 	progress map[string]*state.Progress      // these never change: new ones replace them
 	stored   map[string]store.StoredProgress // nil before the first read
-	awaited  map[string][]string             // as given to Await
+	awaited  map[string][]string             // as given to WakeOn
 }
 
-// NewTracker returns one that knows of no links yet. It wakes the tasks for which it has news.
+// NewTracker returns a Tracker that knows of no links yet. It wakes the tasks for which it has news.
 func NewTracker(records *store.Store, shared bool, wake func(tasks []string)) *Tracker {
 	return &Tracker{
 		store: records, shared: shared, wake: wake, pace: rate.NewLimiter(recordsPerSecond, recordsInABurst),
@@ -41,8 +41,8 @@ func NewTracker(records *store.Store, shared bool, wake func(tasks []string)) *T
 	}
 }
 
-// Link takes up the tasks' present links.
-func (t *Tracker) Link(links map[string]taskset.Links) {
+// SetLinks replaces the tasks' links, and wakes the tasks whose links have changed.
+func (t *Tracker) SetLinks(links map[string]taskset.Links) {
 	t.mu.Lock()
 	was := t.links
 	t.links = links
@@ -51,7 +51,7 @@ func (t *Tracker) Link(links map[string]taskset.Links) {
 
 	all := slices.AppendSeq(slices.Collect(maps.Keys(was)), maps.Keys(links))
 	t.wake(slices.DeleteFunc(all, func(task string) bool {
-		return slices.Equal(was[task].After, links[task].After) && slices.Equal(was[task].Before, links[task].Before)
+		return slices.Equal(was[task].Dependencies, links[task].Dependencies) && slices.Equal(was[task].Dependents, links[task].Dependents)
 	}))
 }
 
@@ -76,9 +76,9 @@ func (t *Tracker) View(task string) (taskset.Links, map[string]state.Progress) {
 	return t.links[task], progress
 }
 
-// Await has a task woken by news of the instances with some keys, and of no others. It is
+// WakeOn has a task woken by news of the instances with some keys, and of no others. It is
 // woken at once if the keys are new, since news of them may have come after its last View.
-func (t *Tracker) Await(task string, keys []string) {
+func (t *Tracker) WakeOn(task string, keys []string) {
 	t.mu.Lock()
 	isNew := len(keys) > 0 && t.isLinked(task) && !slices.Equal(keys, t.awaited[task])
 	t.awaited[task] = keys
@@ -94,7 +94,7 @@ func (t *Tracker) Await(task string, keys []string) {
 // NoteWatched wakes the dependents that it concerns, when a task watches other instances than before. nil means unknown ones.
 func (t *Tracker) NoteWatched(task string, was, now map[string]bool) {
 	t.mu.Lock()
-	concerned := t.awaiting(t.links[task].Before, func(key string) bool { return (was == nil || was[key]) != (now == nil || now[key]) })
+	concerned := t.awaiting(t.links[task].Dependents, func(key string) bool { return (was == nil || was[key]) != (now == nil || now[key]) })
 	t.mu.Unlock()
 	t.wake(concerned)
 }
@@ -109,7 +109,7 @@ func (t *Tracker) awaiting(tasks []string, hasNews func(key string) bool) (conce
 	return concerned
 }
 
-// replace takes up a task's progress, and returns the tasks to wake. It needs mu.
+// replace sets a task's progress, and returns the tasks to wake. It needs mu.
 func (t *Tracker) replace(task string, now *state.Progress) (concerned []string) {
 	was := t.progress[task]
 	if !t.isLinked(task) || now == was {
@@ -120,7 +120,7 @@ func (t *Tracker) replace(task string, now *state.Progress) (concerned []string)
 		was = &state.Progress{}
 	}
 	if was.Ready != now.Ready || was.Outputs != now.Outputs || was.Unsettled && !now.Unsettled {
-		concerned = slices.Clone(t.links[task].Before)
+		concerned = slices.Clone(t.links[task].Dependents)
 	}
 	return append(concerned, t.awaiting(t.links[task].Neighbours(), func(key string) bool {
 		had, wasThere := was.Instances[key]

@@ -43,9 +43,9 @@ func linksOf(dependents int) map[string]taskset.Links {
 	links, before := map[string]taskset.Links{}, []string{}
 	for i := range dependents {
 		name := fmt.Sprint("p", i)
-		links[name], before = taskset.Links{After: []taskset.Dependency{{Name: "fw"}}}, append(before, name)
+		links[name], before = taskset.Links{Dependencies: []taskset.Dependency{{Name: "fw"}}}, append(before, name)
 	}
-	links["fw"] = taskset.Links{Before: before}
+	links["fw"] = taskset.Links{Dependents: before}
 	return links
 }
 
@@ -53,11 +53,11 @@ func newMember(t *testing.T) *member {
 	m := &member{t: t, db: &counting{}}
 	m.records = store.New(m.db, 1)
 	m.Tracker = NewTracker(m.records, true, func(tasks []string) { m.woken = append(m.woken, tasks...) })
-	m.Link(linksOf(100))
+	m.SetLinks(linksOf(100))
 	for task := range linksOf(100) {
 		m.save(state.Progress{Task: task, Ready: true})
 	}
-	m.must(m.Freshen(t.Context(), "fw"))
+	m.must(m.Refresh(t.Context(), "fw"))
 	m.woken, m.db.read = nil, 0
 	return m
 }
@@ -94,11 +94,11 @@ func (m *member) wakes(after, want string) {
 
 func TestNewsWakesOnlyTheTasksThatItConcerns(t *testing.T) {
 	m := newMember(t)
-	m.Await("p1", []string{"a"})
-	m.Await("p2", []string{"b"})
-	m.Await("fw", []string{"c"})
+	m.WakeOn("p1", []string{"a"})
+	m.WakeOn("p2", []string{"b"})
+	m.WakeOn("fw", []string{"c"})
 	m.wakes("beginning to wait", "fw p1 p2")
-	m.Await("p1", []string{"a"})
+	m.WakeOn("p1", []string{"a"})
 	m.wakes("waiting on", "")
 
 	fw := state.Progress{Task: "fw", Ready: true, Instances: map[string]string{"a": "", "z": "10.0.0.9:80"}}
@@ -130,20 +130,20 @@ func TestNewsWakesOnlyTheTasksThatItConcerns(t *testing.T) {
 	m.NoteWatched("fw", nil, map[string]bool{"b": true})
 	m.wakes("a first answer that lacks one", "p1")
 
-	m.Link(linksOf(101))
+	m.SetLinks(linksOf(101))
 	m.wakes("a new task", "fw p100")
 }
 
 func TestADependentReadsOnlyWhatBearsOnIt(t *testing.T) {
 	m := newMember(t)
 	m.save(state.Progress{Task: "fw", Instances: map[string]string{"a": "10.0.0.1:80"}})
-	m.must(m.Freshen(t.Context(), "p1"))
+	m.must(m.Refresh(t.Context(), "p1"))
 	if _, progress := m.View("p1"); progress["fw"].Instances["a"] != "10.0.0.1:80" || m.db.read != 2 {
 		t.Errorf("after reading %d records it has %v", m.db.read, progress)
 	}
 
 	m.save(state.Progress{Task: "p50", Instances: map[string]string{"a": ""}})
-	m.must(m.Freshen(t.Context(), "fw"))
+	m.must(m.Refresh(t.Context(), "fw"))
 	if _, progress := m.View("fw"); len(progress["p50"].Instances) != 1 {
 		t.Errorf("the dependency has missed a dependent's intent: %v", progress["p50"])
 	}

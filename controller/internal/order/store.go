@@ -24,8 +24,8 @@ const (
 	recordsPerSecond, recordsInABurst = 1000, 10_000
 )
 
-// Freshen reads the store if it may know better about a task and its neighbours.
-func (t *Tracker) Freshen(ctx context.Context, task string) error {
+// Refresh reads the store if it may know better about a task and its neighbours.
+func (t *Tracker) Refresh(ctx context.Context, task string) error {
 	t.mu.Lock()
 	isFirst := t.stored == nil
 	var due []string
@@ -50,7 +50,7 @@ func (t *Tracker) Freshen(ctx context.Context, task string) error {
 	return t.take(ctx, due, found)
 }
 
-// Follow takes up what other members have stored. It returns when it may be called again.
+// Follow reads what other members have stored. It returns when it may be called again.
 func (t *Tracker) Follow(ctx context.Context) error {
 	t.storing.Lock()
 	count, err := t.readAll(ctx)
@@ -73,7 +73,7 @@ func (t *Tracker) readAll(ctx context.Context) (count int, err error) {
 	return len(found), t.take(ctx, tasks, found)
 }
 
-// take decodes only the records that are new. For a task that has none, it goes by what it knows, or else by the task's memory.
+// take decodes only the records that are new. For a task that has none, it keeps what it knows, or else uses the task's memory.
 func (t *Tracker) take(ctx context.Context, tasks []string, found map[string]store.StoredProgress) error {
 	t.mu.Lock()
 	links := t.links
@@ -89,7 +89,7 @@ func (t *Tracker) take(ctx context.Context, tasks []string, found map[string]sto
 		if news[task] = cmp.Or(found[task].Decode(), known); news[task] != nil {
 			continue
 		}
-		remembered, err := t.remembered(ctx, task, links[task].Former)
+		remembered, err := t.progressFromMemory(ctx, task, links[task].RenamedFrom)
 		if err != nil {
 			return err
 		}
@@ -119,8 +119,8 @@ func (t *Tracker) note(tasks []string, stored map[string]store.StoredProgress, n
 	t.wake(concerned)
 }
 
-// remembered goes by a task's memory, which a rename may not have moved yet. So the former name is asked first.
-func (t *Tracker) remembered(ctx context.Context, task, former string) (*state.Progress, error) {
+// progressFromMemory reads a task's memory, which a rename may not have moved yet. So the former name is asked first.
+func (t *Tracker) progressFromMemory(ctx context.Context, task, former string) (*state.Progress, error) {
 	progress := &state.Progress{Task: task}
 	for _, name := range slices.DeleteFunc([]string{former, task}, func(name string) bool { return name == "" }) {
 		memory, err := t.store.Memory(ctx, name)
@@ -134,9 +134,9 @@ func (t *Tracker) remembered(ctx context.Context, task, former string) (*state.P
 	return progress, nil
 }
 
-// Show stores a task's progress through its owner's store, after a Freshen. That of a task
+// Publish stores a task's progress through its owner's store, after a Refresh. That of a task
 // with no links is dropped, or it would be out of date when the task gets some.
-func (t *Tracker) Show(ctx context.Context, records *store.Store, p *state.Progress) (err error) {
+func (t *Tracker) Publish(ctx context.Context, records *store.Store, p *state.Progress) (err error) {
 	t.mu.Lock()
 	linked, isStored, known := t.isLinked(p.Task), t.stored[p.Task] != "", t.progress[p.Task]
 	t.mu.Unlock()

@@ -61,8 +61,8 @@ func MayBeBlip(applied Instances, timers state.Timers, inConsul map[string]bool)
 
 func isMost(some, all int) bool { return 2*some > all }
 
-// StopWaiting returns the timers with every wait for a missing instance at its end.
-func StopWaiting(timers state.Timers) state.Timers {
+// EndMissingWaits returns the timers with every wait for a missing instance at its end.
+func EndMissingWaits(timers state.Timers) state.Timers {
 	timers.Missing = maps.Clone(timers.Missing)
 	for key := range timers.Missing {
 		timers.Missing[key] = time.Time{}
@@ -81,9 +81,9 @@ func withoutReturned(timers state.Timers, answer Answer) state.Timers {
 	return timers
 }
 
-// timeMissing carries over the timers of the instances that are still missing, and starts the others' if most are.
+// keepMissingTimers carries over the timers of the instances that are still missing, and starts the others' if most are.
 // One with a successor has moved or has a new ID, and is not missing.
-func (m *maker) timeMissing(changes []change) {
+func (m *maker) keepMissingTimers(changes []change) {
 	if m.Blip.Wait == 0 {
 		return
 	}

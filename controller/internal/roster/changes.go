@@ -30,8 +30,8 @@ func Changes(applied, wanted Instances) []string {
 	return append(removals, others...)
 }
 
-// With returns what was applied, with only some of the changes made.
-func With(applied, wanted Instances, changes []string) Instances {
+// WithChanges returns what was applied, with only some of the changes made.
+func WithChanges(applied, wanted Instances, changes []string) Instances {
 	result := make(Instances, len(applied)+len(changes))
 	maps.Copy(result, applied)
 	for _, key := range changes {
@@ -54,7 +54,7 @@ func Removals(applied, wanted Instances) []string {
 
 // WithoutRemovals returns what is wanted, with every instance that would leave or drain as it was.
 func WithoutRemovals(applied, wanted Instances) Instances {
-	return With(wanted, applied, Removals(applied, wanted))
+	return WithChanges(wanted, applied, Removals(applied, wanted))
 }
 
 // Reached returns what a device seems to have after an apply that left some resources unfinished, and whether that is
@@ -65,16 +65,16 @@ func Reached(unfinished []string, applied, wanted Instances) (_ Instances, certa
 		return nil, false
 	}
 	named, traced := Trace(unfinished, applied, wanted)
-	return With(wanted, applied, unmade), traced && slices.Equal(named, unmade)
+	return WithChanges(wanted, applied, unmade), traced && slices.Equal(named, unmade)
 }
 
-// Waiting returns the instances that some withheld resources are for. It is nil
+// WithheldInstances returns the instances that some withheld resources are for. It is nil
 // unless each certainly names one: a pool or a commit keeps back any change.
-func Waiting(withheld []string, applied, wanted Instances) []string {
-	all := namerOfAll(applied, wanted)
+func WithheldInstances(withheld []string, applied, wanted Instances) []string {
+	all := nameIndexOfAll(applied, wanted)
 	var keys []string
 	for _, address := range withheld {
-		named := all.know(address)
+		named := all.certainMatches(address)
 		if len(named) == 0 {
 			return nil
 		}
@@ -83,9 +83,9 @@ func Waiting(withheld []string, applied, wanted Instances) []string {
 	return sorted.Set(keys)
 }
 
-// Halve finds the first of n changes with which a plan fails. try plans with so many of them, and may
+// Bisect finds the first of n changes with which a plan fails. try plans with so many of them, and may
 // not come to know. Nothing is found then, nor if the plan fails with none, or does not with all.
-func Halve(n int, try func(count int) (fails, known bool)) (culprit int, found bool) {
+func Bisect(n int, try func(count int) (fails, known bool)) (culprit int, found bool) {
 	passing, failing := 0, n // both are assumed until they have moved
 	for failing-passing > 1 {
 		middle := (passing + failing) / 2

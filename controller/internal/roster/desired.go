@@ -17,7 +17,7 @@ import (
 // Desired is what a run would do at some time.
 type Desired struct {
 	Gate    *Gate // nil if there is none
-	Shut    bool  // by the Gate, so that no run may begin
+	Blocked bool  // the Gate lets no run begin
 	Roster  Roster
 	Data    *snapshot.Snapshot // for the module; nil if Seen had none
 	Digests Digests
@@ -25,9 +25,10 @@ type Desired struct {
 	Next    time.Time // when it changes by itself
 }
 
-// HandlesInstances reports whether a task's roster can differ from Consul's answer at any time. Any other task has a roster only during a blip.
+// HandlesInstances reports whether a task's roster can differ from Consul's answer at any time. Any other task has a
+// roster only during a blip.
 func HandlesInstances(definition *Definition, constraints Constraints) bool {
-	return definition.Task.Instances != config.Instances{} || len(definition.Task.Adopt) > 0 || definition.Task.AppliesAdditions() || len(constraints.After)+len(constraints.Before) > 0 ||
+	return definition.Task.Instances != config.Instances{} || len(definition.Task.Adopt) > 0 || definition.Task.AppliesAdditions() || len(constraints.Dependencies)+len(constraints.Dependents) > 0 ||
 		slices.ContainsFunc(definition.Freezes, func(f config.Freeze) bool { return f.AllowsAdditions || f.AllowsRemovals })
 }
 
@@ -47,9 +48,9 @@ func Decide(now time.Time, definition *Definition, memory state.Memory, seen See
 		causes, next := causesAt(now, definition.Freezes, constraints.Pauses)
 		d.Gate, d.Next = gateOf(without(causes, options.Only)), next
 	}
-	d.Shut = d.Gate != nil
+	d.Blocked = d.Gate != nil
 
-	facts := Facts{Timers: memory.Timers, Policy: definition.Task.Instances, After: constraints.After, Before: constraints.Before, Touched: memory.Device.Touched}
+	facts := Facts{Timers: memory.Timers, Policy: definition.Task.Instances, Dependencies: constraints.Dependencies, Dependents: constraints.Dependents, Touched: memory.Device.Touched}
 	facts.KeepsAwaiting = options.Once
 	applied := memory.Applied.Data()
 	if applied != nil {
@@ -84,14 +85,14 @@ func Decide(now time.Time, definition *Definition, memory state.Memory, seen See
 	if d.Gate == nil && len(constraints.Unready) > 0 && (applied == nil || memory.Basis.UsesOutputs) {
 		d.Gate = &Gate{Reason: failure.New(failure.AwaitsDependency, "task %q has yet to succeed", constraints.Unready[0])}
 	}
-	d.Shut = d.Gate != nil && (!d.Gate.IsPartial() || !d.Roster.Pending)
+	d.Blocked = d.Gate != nil && (!d.Gate.IsPartial() || !d.Roster.Pending)
 	if d.Gate != nil {
-		d.Gate.HasAllowedChange = !d.Shut
+		d.Gate.HasAllowedChange = !d.Blocked
 	}
 	return d
 }
 
-// makeRoster has the decision go by a roster of seen's instances.
+// makeRoster bases the decision on a roster of seen's instances.
 func (d *Desired) makeRoster(now time.Time, seen Seen, facts Facts) {
 	facts.Consul = seen.Data.Services
 	d.Roster = Make(now, facts)
@@ -100,7 +101,8 @@ func (d *Desired) makeRoster(now time.Time, seen Seen, facts Facts) {
 	d.Digests.KeepsMissing, d.Digests.Overdue = d.Roster.Blip.Kept > 0, d.Roster.Blip.Overdue
 }
 
-// watchForBlip is for a task that takes its instances as Consul has them, and so pays for a roster only while most are missing, or some unreturned.
+// watchForBlip decides for a task that takes its instances as Consul has them. That pays for a roster only while most
+// are missing, or some unreturned.
 func (d *Desired) watchForBlip(now time.Time, seen Seen, facts Facts) {
 	switch {
 	case seen.Answer == nil: // nothing is known, so the timers run on
@@ -113,8 +115,8 @@ func (d *Desired) watchForBlip(now time.Time, seen Seen, facts Facts) {
 	}
 }
 
-// Awaited returns why an instance waits for another task to add it or, with leaving, to remove it. It is nil if none does.
-func Awaited(standings []state.Standing, leaving bool) *failure.Error {
+// OrderedError returns why an instance waits for another task to add it or, with leaving, to remove it. It is nil if none does.
+func OrderedError(standings []state.Standing, leaving bool) *failure.Error {
 	for _, s := range standings {
 		if s.Kind != state.Ordered || s.Leaving != leaving {
 			continue
@@ -128,7 +130,7 @@ func Awaited(standings []state.Standing, leaving bool) *failure.Error {
 	return nil
 }
 
-// Omission returns why a run that applies it leaves the task out of step, or nil.
+// Omission returns why a run that applies the roster leaves the task out of step, or nil.
 func (d Desired) Omission() *failure.Error {
 	omission := d.Roster.Unreturned()
 	if omission != nil {
@@ -147,7 +149,7 @@ func (d Desired) Omission() *failure.Error {
 	return omission
 }
 
-// Earliest ignores zero times.
+// Earliest returns the earliest of the times that are not zero.
 func Earliest(times ...time.Time) (first time.Time) {
 	for _, t := range times {
 		if first.IsZero() || !t.IsZero() && t.Before(first) {

@@ -23,7 +23,7 @@ func Touch(now time.Time, device state.Device, applied, next Instances, twins bo
 			}
 		}
 	}
-	return Doubt(now, device, keys, applied, next)
+	return MarkUnsure(now, device, keys, applied, next)
 }
 
 // vacated returns the endpoints and the addresses that instances leave.
@@ -37,8 +37,8 @@ func vacated(applied, next Instances) map[string]bool {
 	return left
 }
 
-// Doubt returns the record with some instances touched. The device may have each as any of some pools does.
-func Doubt(now time.Time, device state.Device, keys []string, pools ...Instances) state.Device {
+// MarkUnsure returns the record with some instances touched. The device may have each as any of some pools does.
+func MarkUnsure(now time.Time, device state.Device, keys []string, pools ...Instances) state.Device {
 	device.Touched = maps.Clone(device.Touched)
 	for _, key := range keys {
 		touch, was := device.Touched[key]
@@ -55,29 +55,29 @@ func Doubt(now time.Time, device state.Device, keys []string, pools ...Instances
 	return device
 }
 
-// DoubtResources is Doubt for the instances that some resources hold, which is all unless their addresses say which.
-func DoubtResources(now time.Time, device state.Device, addresses []string, applied, next Instances) state.Device {
+// MarkResourcesUnsure is MarkUnsure for the instances that some resources hold, which is all unless their addresses say which.
+func MarkResourcesUnsure(now time.Time, device state.Device, addresses []string, applied, next Instances) state.Device {
 	keys, traced := Trace(addresses, applied, next)
-	device = Doubt(now, device, keys, applied, next)
+	device = MarkUnsure(now, device, keys, applied, next)
 	device.Untraced = device.Untraced || !traced
 	return device
 }
 
-// Endangering returns those of some resources about to be destroyed that may hold an instance which does not change, as one
-// blob of them all does. Where only instances change, a plain delete is of what the module no longer wants.
-func Endangering(destroys []state.Change, applied, next Instances, onlyInstances bool) (addresses []string) {
-	changes := newNamer(Changes(applied, next), applied, next)
+// SharedDestroys returns the addresses of the destroys that may also take an unchanged instance off the device, as with one
+// list of them all. Where only instances change, a plain delete is of what the module no longer wants.
+func SharedDestroys(destroys []state.Change, applied, next Instances, onlyInstances bool) (addresses []string) {
+	changes := newNameIndex(Changes(applied, next), applied, next)
 	for _, c := range destroys {
-		if (c.Action == state.Replace || !onlyInstances) && !HoldsNothing(c.Address) && len(changes.guess(c.Address)) == 0 {
+		if (c.Action == state.Replace || !onlyInstances) && !IsBuiltinResource(c.Address) && len(changes.likelyMatches(c.Address)) == 0 {
 			addresses = append(addresses, c.Address)
 		}
 	}
 	return addresses
 }
 
-// Settle returns the record after a failed apply has reached some of the wanted instances, on a device that awaits
+// ConfirmReached returns the record after a failed apply has reached some of the wanted instances, on a device that awaits
 // no hook. Nothing has been read again, so an instance stays in doubt if a destroy may have taken it along.
-func Settle(device state.Device, applied, reached, wanted Instances) state.Device {
+func ConfirmReached(device state.Device, applied, reached, wanted Instances) state.Device {
 	left := vacated(applied, reached)
 	device.Touched = maps.Clone(device.Touched)
 	for key, touch := range device.Touched {
@@ -92,8 +92,8 @@ func Settle(device state.Device, applied, reached, wanted Instances) state.Devic
 	return device
 }
 
-// Strays returns the touched instances that have left, and whose objects some creates in doubt may have made.
-func Strays(device state.Device, doubted []string, applied, wanted Instances) (keys []string) {
+// LeftWhileInDoubt returns the touched instances that have left, and whose objects some creates in doubt may have made.
+func LeftWhileInDoubt(device state.Device, doubted []string, applied, wanted Instances) (keys []string) {
 	named, _ := Trace(doubted, applied, wanted)
 	for key := range device.Touched {
 		_, isApplied := applied[key]
@@ -115,8 +115,8 @@ func MarkInDoubt(device state.Device, keys []string) state.Device {
 	return device
 }
 
-// Deliver returns the record once an apply and its hooks have succeeded.
-func Deliver(device state.Device) state.Device {
+// ConfirmAll returns the record once an apply and its hooks have succeeded.
+func ConfirmAll(device state.Device) state.Device {
 	delivered := state.Device{Undrained: device.Undrained, State: device.State}
 	for key, touch := range device.Touched {
 		if touch.InDoubt {
@@ -126,8 +126,8 @@ func Deliver(device state.Device) state.Device {
 	return delivered
 }
 
-// Shown returns a device's instances in the form of state.Progress. applied is nil if it is not known.
-func Shown(device state.Device, applied *snapshot.Snapshot) map[string]string {
+// ProgressInstances returns a device's instances in the form of state.Progress. applied is nil if it is not known.
+func ProgressInstances(device state.Device, applied *snapshot.Snapshot) map[string]string {
 	shown := map[string]string{}
 	for key := range device.Touched {
 		shown[key] = ""
@@ -147,7 +147,7 @@ func Shown(device state.Device, applied *snapshot.Snapshot) map[string]string {
 // ProgressOf returns all that a task's memory says to the tasks that it is ordered with.
 func ProgressOf(task string, memory state.Memory) *state.Progress {
 	applied := memory.Applied.Data()
-	p := &state.Progress{Task: task, Instances: Shown(memory.Device, applied)}
+	p := &state.Progress{Task: task, Instances: ProgressInstances(memory.Device, applied)}
 	hasSucceeded := memory.Applied.Digest != "" || memory.Basis != state.Basis{} // or else only a part was ever applied
 	if applied != nil && hasSucceeded {
 		p.Ready, p.Outputs = true, memory.Basis.Outputs

@@ -19,7 +19,7 @@ type Gate struct {
 	Additions, Removals bool
 	Causes              []GateCause // none for a dependency
 
-	HasAllowedChange bool // there is one of those to make
+	HasAllowedChange bool // a change that it lets through is pending
 }
 
 // GateCause is one freeze or one pause.
@@ -48,8 +48,8 @@ func Allowed(allowsAdditions, allowsRemovals bool) (kinds []string) {
 // IsPartial reports whether there is a gate, and it lets some changes through.
 func (g *Gate) IsPartial() bool { return g != nil && (g.Additions || g.Removals) }
 
-// Beyond returns the causes that an override does not pass. One that names none passes all.
-func (g *Gate) Beyond(named []string) []GateCause {
+// NotOverridden returns the causes that an override does not pass. One that names none passes all.
+func (g *Gate) NotOverridden(named []string) []GateCause {
 	if g == nil || len(named) == 0 {
 		return nil
 	}

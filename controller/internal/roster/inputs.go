@@ -10,7 +10,7 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// This file has what Decide goes by.
+// This file has the inputs of Decide.
 
 // Definition is what a task is to be. It never changes: a new one replaces it.
 type Definition struct {
@@ -34,7 +34,7 @@ type Digests struct {
 	Trigger string // of the part that triggers a run
 	Weights string // of the instances in that part, for a module that takes them
 
-	// Decide fills these in for a task that handles instances one by one. Trigger then goes by its roster.
+	// Decide fills these in for a task that handles instances one by one. Trigger then covers its roster.
 	Roster  string
 	Input   string // All, with the roster in place of Consul's instances
 	Outputs string // of its dependencies
@@ -83,13 +83,13 @@ func (s Seen) WithData() (Seen, error) {
 
 // Constraints are what bears on a task from outside, besides Consul's data. They never change: new ones replace them.
 type Constraints struct {
-	Pauses   []state.Pause // that cover the task
-	After    []Dependency
-	Before   []Dependent
-	Progress *state.Progress // that the task itself has shown those; nil if it is ordered with none
-	Unready  []string        // the dependencies that have never succeeded
-	Outputs  string          // sums up the dependencies' outputs
-	Giving   []string        // the dependencies that have any
+	Pauses       []state.Pause // that cover the task
+	Dependencies []Dependency
+	Dependents   []Dependent
+	Progress     *state.Progress // what the task itself has published; nil if it is ordered with none
+	Unready      []string        // the dependencies that have never succeeded
+	Outputs      string          // sums up the dependencies' outputs
+	WithOutputs  []string        // the dependencies that have outputs
 	// Unsettled means that one of those is changing, so that its state may have other outputs.
 	Unsettled bool
 }

@@ -17,10 +17,10 @@ import (
 // Blame returns the changed instances that some resources seem to be for. It
 // returns none unless each address names just one: the fault is then wider.
 func Blame(addresses []string, applied, wanted Instances) []string {
-	changes := newNamer(Changes(applied, wanted), applied, wanted)
+	changes := newNameIndex(Changes(applied, wanted), applied, wanted)
 	var culprits []string
 	for _, address := range addresses {
-		named := changes.guess(address)
+		named := changes.likelyMatches(address)
 		if len(named) != 1 {
 			return nil
 		}
@@ -34,23 +34,23 @@ func Trace(addresses []string, applied, wanted Instances) (keys []string, traced
 	if len(addresses) == 0 {
 		return nil, true
 	}
-	all := namerOfAll(applied, wanted)
+	all := nameIndexOfAll(applied, wanted)
 	traced = true
 	for _, address := range addresses {
-		named := all.know(address)
-		keys, traced = append(keys, named...), traced && (len(named) > 0 || HoldsNothing(address))
+		named := all.certainMatches(address)
+		keys, traced = append(keys, named...), traced && (len(named) > 0 || IsBuiltinResource(address))
 	}
 	return sorted.Set(keys), traced
 }
 
-func namerOfAll(applied, wanted Instances) *namer {
-	return newNamer(sorted.Set(slices.AppendSeq(slices.Collect(maps.Keys(applied)), maps.Keys(wanted))), applied, wanted)
+func nameIndexOfAll(applied, wanted Instances) *nameIndex {
+	return newNameIndex(sorted.Set(slices.AppendSeq(slices.Collect(maps.Keys(applied)), maps.Keys(wanted))), applied, wanted)
 }
 
 var builtIn = regexp.MustCompile(`(^|\.)(null_resource|terraform_data)\.[^.]+$`)
 
-// HoldsNothing is true of a resource that is on no device, such as the one by which a module commits.
-func HoldsNothing(address string) bool { return builtIn.MatchString(address) }
+// IsBuiltinResource is true of a resource that is on no device, such as the one by which a module commits.
+func IsBuiltinResource(address string) bool { return builtIn.MatchString(address) }
 
 // The kinds of name that an instance has, the most telling first.
 const (
@@ -61,15 +61,15 @@ const (
 	kindsOfName
 )
 
-type namer struct {
+type nameIndex struct {
 	keys [kindsOfName]map[string][]string
 	// groups are what a module may gather instances by. A resource of that name may hold many, whatever has it for an ID.
 	groups   map[string]bool
 	searches int
 }
 
-func newNamer(keys []string, pools ...Instances) *namer {
-	n := &namer{groups: map[string]bool{}}
+func newNameIndex(keys []string, pools ...Instances) *nameIndex {
+	n := &nameIndex{groups: map[string]bool{}}
 	for _, pool := range pools {
 		for _, key := range keys {
 			if i, has := pool[key]; has {
@@ -80,7 +80,7 @@ func newNamer(keys []string, pools ...Instances) *namer {
 	return n
 }
 
-func (n *namer) add(key string, i snapshot.Instance) {
+func (n *nameIndex) add(key string, i snapshot.Instance) {
 	for kind, name := range [kindsOfName]string{byKey: i.Key(), byEndpoint: i.Endpoint(), byID: i.ID, byAddress: i.Address} {
 		if kind != byID || !strings.EqualFold(i.ID, i.Name) { // which is Consul's default
 			set(&n.keys[kind], name, append(n.keys[kind][name], key))
@@ -91,17 +91,19 @@ func (n *namer) add(key string, i snapshot.Instance) {
 	}
 }
 
-// know takes only a name that can't be a coincidence.
-func (n *namer) know(address string) []string {
+// certainMatches returns the instances that an address names, by a name that can't be a coincidence.
+func (n *nameIndex) certainMatches(address string) []string {
 	texts := slices.DeleteFunc(indexesOf(address), func(text string) bool { return n.groups[text] })
 	return n.find(texts, n.keys[:byID])
 }
 
-// guess also takes an ID or an address within a longer text.
-func (n *namer) guess(address string) []string { return n.find(indexesOf(address), n.keys[:]) }
+// likelyMatches is certainMatches, but also accepts an ID or an IP address within a longer text.
+func (n *nameIndex) likelyMatches(address string) []string {
+	return n.find(indexesOf(address), n.keys[:])
+}
 
 // find looks for any name that is a whole text, and then for some names within one.
-func (n *namer) find(texts []string, within []map[string][]string) (named []string) {
+func (n *nameIndex) find(texts []string, within []map[string][]string) (named []string) {
 	const mostSearches = 50 // since each goes through all instances
 	for _, byName := range n.keys {
 		for _, text := range texts {

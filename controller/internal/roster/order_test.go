@@ -35,23 +35,23 @@ func (t *ordered) step(random *rand.Rand, consul Instances, faults bool) {
 	case faults && random.IntN(8) == 0: // it fails, or is killed
 		t.consul, t.planned = nil, nil
 	case !same(t.device, t.planned):
-		t.device = With(t.device, t.planned, Changes(t.device, t.planned)[:1])
+		t.device = WithChanges(t.device, t.planned, Changes(t.device, t.planned)[:1])
 	default:
-		t.applied, t.record, t.consul, t.planned = t.planned, Deliver(t.record), nil, nil
+		t.applied, t.record, t.consul, t.planned = t.planned, ConfirmAll(t.record), nil, nil
 		t.shown = t.show(t.record)
 	}
 }
 
 func (t *ordered) show(record state.Device) map[string]string {
-	return Shown(record, &snapshot.Snapshot{Services: t.applied})
+	return ProgressInstances(record, &snapshot.Snapshot{Services: t.applied})
 }
 
 func TestTheRuleExistsForAsLongAsTheMember(t *testing.T) {
 	for seed := range uint64(300) {
 		random := rand.New(rand.NewPCG(seed, 1))
 		firewall, balancer := &ordered{applied: Instances{}, device: Instances{}}, &ordered{applied: Instances{}, device: Instances{}}
-		firewall.neighbours = func(f *Facts) { f.Before = []Dependent{{Has: balancer.shown}} }
-		balancer.neighbours = func(f *Facts) { f.After = []Dependency{{Has: firewall.shown}} }
+		firewall.neighbours = func(f *Facts) { f.Dependents = []Dependent{{Has: balancer.shown}} }
+		balancer.neighbours = func(f *Facts) { f.Dependencies = []Dependency{{Has: firewall.shown}} }
 		consul := randomPool(random)
 		for step := range 800 {
 			churns := step < 500
@@ -74,7 +74,7 @@ func TestTheRuleExistsForAsLongAsTheMember(t *testing.T) {
 func TestInOnceTimeEndsNoWaitForAnObject(t *testing.T) {
 	began, consul := time.Unix(100, 0), Instances{"a": {ID: "a"}}
 	facts := Facts{Consul: consul, Applied: Instances{}, Timers: AwaitObjects(began, state.Timers{}, consul, []string{"a"}, "it is in use")}
-	waits := func() bool { return Awaited(Make(began.Add(time.Hour), facts).Standings, false) != nil }
+	waits := func() bool { return OrderedError(Make(began.Add(time.Hour), facts).Standings, false) != nil }
 	if waits() {
 		t.Error("a daemon does not try again")
 	}
@@ -82,7 +82,7 @@ func TestInOnceTimeEndsNoWaitForAnObject(t *testing.T) {
 	if !waits() {
 		t.Error("-once would end as a success without the instance")
 	}
-	facts.Timers = Retry(facts.Timers)
+	facts.Timers = EndQuarantines(facts.Timers)
 	if waits() {
 		t.Error("the next pass does not try again")
 	}

@@ -21,16 +21,16 @@ type Instances = map[string]snapshot.Instance
 
 // Facts are all that a roster is made from.
 type Facts struct {
-	Consul  Instances
-	Applied Instances // nil if that is not known, as before a task's first run
-	Timers  state.Timers
-	Policy  config.Instances
-	Blip    BlipRule
-	Gate    *Gate // nil lets all through
-	After   []Dependency
-	Before  []Dependent
-	Touched map[string]state.Touch // as in state.Device
-	// KeepsAwaiting means that only Retry ends the wait for another task's object, and time does not.
+	Consul       Instances
+	Applied      Instances // nil if that is not known, as before a task's first run
+	Timers       state.Timers
+	Policy       config.Instances
+	Blip         BlipRule
+	Gate         *Gate // nil lets all through
+	Dependencies []Dependency
+	Dependents   []Dependent
+	Touched      map[string]state.Touch // as in state.Device
+	// KeepsAwaiting means that only EndQuarantines ends the wait for another task's object, and time does not.
 	KeepsAwaiting bool
 }
 
@@ -62,7 +62,7 @@ type Roster struct {
 	Blip            Blip
 	// Lingering are the keys of those that stay where Consul no longer has them.
 	Lingering []string
-	// Returning are left out only until a dependency has them, in the place of one that is let go now.
+	// Returning are left out only until a dependency has them, in the place of one that is removed now.
 	Returning Instances
 	// Digest changes with Instances, and with which of them are quarantined or evicted.
 	Digest uint64
@@ -76,9 +76,9 @@ func (r Roster) Has(kinds ...state.StandingKind) bool {
 	return slices.ContainsFunc(r.Standings, func(s state.Standing) bool { return slices.Contains(kinds, s.Kind) })
 }
 
-// WithReturning returns some instances as they will be once those that were let go are back.
+// WithReturning returns some instances as they will be once the Returning are back.
 func (r Roster) WithReturning(instances Instances) Instances {
-	return With(instances, r.Returning, slices.Collect(maps.Keys(r.Returning)))
+	return WithChanges(instances, r.Returning, slices.Collect(maps.Keys(r.Returning)))
 }
 
 // change is what Consul asks for one instance.
@@ -89,7 +89,7 @@ type change struct {
 
 	successors []*change
 	evicted    bool
-	evictedFor []string // those of them that can't stand beside it
+	evictedFor []string // the successors that the device can't have beside it
 	objection  objection
 	drains     bool // it begins to, if nothing objects
 }
@@ -103,7 +103,7 @@ func (c change) vacates() bool { return c.removes || c.moves() }
 
 // stays is true of an instance that is to remain where it was applied.
 func (c change) stays() bool {
-	return !c.adds && (c.objection.kind != "" && !c.objection.letsGo || c.drains)
+	return !c.adds && (c.objection.kind != "" && !c.objection.removesMeanwhile || c.drains)
 }
 
 // subject is the instance as it was last seen.
@@ -146,8 +146,8 @@ func Make(now time.Time, f Facts) Roster {
 	for i := range changes {
 		m.noteEviction(&changes[i])
 	}
-	m.timeMissing(changes)
-	m.timeUnreturned(changes)
+	m.keepMissingTimers(changes)
+	m.keepUnreturnedTimers(changes)
 	for i := range changes {
 		if c := &changes[i]; c.removes {
 			c.objection = cmp.Or(m.quarantine(*c), m.gate(*c), m.unreturned(*c), m.blip(*c), m.dependentsFirst(*c), m.drain(*c))
@@ -156,12 +156,12 @@ func Make(now time.Time, f Facts) Roster {
 	}
 	keepPairsApart(changes)
 	for _, c := range changes {
-		m.carryOut(c)
+		m.addToRoster(c)
 	}
 	return m.roster
 }
 
-// findChanges returns them by key, and puts all other instances into the roster.
+// findChanges returns the changes, sorted by key, and puts all other instances into the roster.
 func (m *maker) findChanges() (changes []change) {
 	for key, wanted := range m.Consul {
 		if was, applied := m.Applied[key]; applied && was.Equal(wanted) {
@@ -182,19 +182,19 @@ func (m *maker) findChanges() (changes []change) {
 	return changes
 }
 
-// carryOut puts into the roster what has been decided of a change.
-func (m *maker) carryOut(c change) {
+// addToRoster puts into the roster what has been decided of a change.
+func (m *maker) addToRoster(c change) {
 	m.roster.Changed = append(m.roster.Changed, c.key)
 	m.noteBlip(c)
 	m.notePair(c)
-	m.roster.Pending = m.roster.Pending || c.objection.kind == "" || c.objection.letsGo
+	m.roster.Pending = m.roster.Pending || c.objection.kind == "" || c.objection.removesMeanwhile
 	switch {
 	case c.drains:
 		m.roster.Drained++
-		m.note(c, objection{kind: state.Draining, reason: "it has left Consul, and its time begins once the device is told"})
+		m.addStanding(c, objection{kind: state.Draining, reason: "it has left Consul, and its time begins once the device is told"})
 		c.was.Status = snapshot.Draining
 	case c.objection.kind != "":
-		m.note(c, c.objection)
+		m.addStanding(c, c.objection)
 	case !c.removes:
 		m.include(c.key, c.wanted)
 	}
@@ -203,14 +203,14 @@ func (m *maker) carryOut(c change) {
 	}
 }
 
-// keepTimers carries over those that still matter, and starts that of a new instance.
+// keepTimers carries over the timers that still matter, and starts that of a new instance.
 func (m *maker) keepTimers(c change) {
 	timers := &m.roster.Timers
 	switch since := m.Timers.Waiting[c.key]; {
 	case m.Policy.StableFor == 0 || m.Applied == nil:
 	case c.adds || c.returns():
 		set(&timers.Waiting, c.key, cmp.Or(since, m.now))
-	case c.moves(): // it may be let go, and is no less stable for that
+	case c.moves(): // it may be removed meanwhile, and is no less stable for that
 		set(&timers.Waiting, c.key, cmp.Or(since, m.now.Add(-m.Policy.StableFor)))
 	}
 	if since, running := m.Timers.Draining[c.key]; running && c.was.Status == snapshot.Draining {
@@ -233,7 +233,7 @@ func (m *maker) include(key string, instance snapshot.Instance) {
 	m.roster.Digest += instance.Fingerprint()
 }
 
-func (m *maker) note(c change, o objection) {
+func (m *maker) addStanding(c change, o objection) {
 	r, instance := &m.roster, c.subject()
 	r.Standings = append(r.Standings, state.Standing{
 		Key: c.key, ID: instance.ID, Service: instance.Name, Endpoint: instance.Endpoint(), Kind: o.kind, Leaving: c.removes, Reason: o.reason, Until: o.until, Run: o.run,

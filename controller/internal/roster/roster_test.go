@@ -67,15 +67,15 @@ func TestRules(t *testing.T) {
 		"a bad one is left out":           {Facts{Policy: quarantine, Timers: badB}, "a", "b:81 c", "c", "b quarantined", time.Minute},
 		"or keeps its last good value":    {Facts{Policy: quarantine, Timers: badB}, "b", "b:81", "b", "b quarantined", time.Minute},
 		"until its data changes":          {Facts{Policy: quarantine, Timers: badB}, "a", "a b", "a b", "", 0},
-		"or it is retried":                {Facts{Policy: quarantine, Timers: Retry(badB)}, "a", "a b:81", "a b:81", "", 0},
+		"or it is retried":                {Facts{Policy: quarantine, Timers: EndQuarantines(badB)}, "a", "a b:81", "a b:81", "", 0},
 		"a quarantined one can leave":     {Facts{Policy: quarantine, Timers: badB}, "a b", "a", "a", "", 0},
 		"a freeze lets removals through":  {Facts{Gate: &Gate{Reason: failure.New(failure.Frozen, "frozen"), Removals: true}}, "a b", "a:81 c", "a", "a gated c gated", 0},
 		"or additions":                    {Facts{Gate: &Gate{Reason: failure.New(failure.Frozen, "frozen"), Additions: true}}, "a b", "a:81 c", "a b c", "a gated b gated", 0},
-		"a dependency adds first":         {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": here}}}}, "d", "a b c", "a c", "b ordered", 0},
-		"and moves first":                 {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": here}}}}, "a", "a:81", "", "a ordered", 0},
-		"once its dependents have let go": {Facts{Before: []Dependent{{Has: map[string]string{"a": here}}}}, "a b", "a:81 b:81", "a b:81", "a ordered", 0},
-		"what may be there stays":         {Facts{After: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": "", "b": ""}}}, Touched: map[string]state.Touch{"a": {Endpoints: []string{here}}, "b": {Endpoints: []string{"10.0.0.2:80"}}}}, "", "a b", "a", "b ordered", 0},
-		"a dependent removes first":       {Facts{Before: []Dependent{{Has: map[string]string{"b": ""}}}}, "a b", "c", "b c", "b ordered", 0},
+		"a dependency adds first":         {Facts{Dependencies: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": here}}}}, "d", "a b c", "a c", "b ordered", 0},
+		"and moves first":                 {Facts{Dependencies: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": here}}}}, "a", "a:81", "", "a ordered", 0},
+		"once its dependents have let go": {Facts{Dependents: []Dependent{{Has: map[string]string{"a": here}}}}, "a b", "a:81 b:81", "a b:81", "a ordered", 0},
+		"what may be there stays":         {Facts{Dependencies: []Dependency{{Watches: watchesAB, Has: map[string]string{"a": "", "b": ""}}}, Touched: map[string]state.Touch{"a": {Endpoints: []string{here}}, "b": {Endpoints: []string{"10.0.0.2:80"}}}}, "", "a b", "a", "b ordered", 0},
+		"a dependent removes first":       {Facts{Dependents: []Dependent{{Has: map[string]string{"b": ""}}}}, "a b", "c", "b c", "b ordered", 0},
 	} {
 		test.Applied, test.Consul = pool(test.applied), pool(test.consul)
 		got := Make(noon, test.Facts)
@@ -114,9 +114,9 @@ func TestASuccessorIsNeverBlockedByADrain(t *testing.T) {
 		"also at another port":               {Facts{Policy: drain}, "a1~", "a2:81", "a1~ a2:81", "a1", ""},
 		"an evicted one leaves at once":      {Facts{Policy: drain, Timers: evicted}, "a1~ b1", "a2", "a2 b1~", "b1", ""},
 		"unless its successor has gone":      {Facts{Policy: drain, Timers: evicted}, "a1~", "b1", "a1~ b1", "a1", ""},
-		"the successor awaits a dependent":   {Facts{Timers: evicted, Before: hasOld}, "a1", "a2 b1", "a1 b1", "a1", ""},
-		"which does not drain it":            {Facts{Policy: drain, After: evicts}, "a1~", "a2", "", "", "a2"},
-		"nor wait for it as if it were lost": {Facts{Blip: BlipRule{Wait: time.Minute}, After: evicts}, "a1", "a2", "", "", "a2"},
+		"the successor awaits a dependent":   {Facts{Timers: evicted, Dependents: hasOld}, "a1", "a2 b1", "a1 b1", "a1", ""},
+		"which does not drain it":            {Facts{Policy: drain, Dependencies: evicts}, "a1~", "a2", "", "", "a2"},
+		"nor wait for it as if it were lost": {Facts{Blip: BlipRule{Wait: time.Minute}, Dependencies: evicts}, "a1", "a2", "", "", "a2"},
 	} {
 		test.Applied, test.Consul = apart(test.applied), apart(test.consul)
 		got := Make(noon, test.Facts)
@@ -143,7 +143,7 @@ func TestABlipIsWaitedOut(t *testing.T) {
 		"unless two had that endpoint":       {Facts{Blip: wait}, "a1 a2", "a3", "a1 a2 a3", 20 * time.Second},
 		"the last to return is waited for":   {Facts{Blip: wait, Timers: running}, "a b c", "b c", "a b c", 15 * time.Second},
 		"until its time is over":             {Facts{Blip: wait, Timers: over}, "a b c", "b c", "b c", 0},
-		"or somebody asks":                   {Facts{Blip: wait, Timers: StopWaiting(running)}, "a b c", "b c", "b c", 0},
+		"or somebody asks":                   {Facts{Blip: wait, Timers: EndMissingWaits(running)}, "a b c", "b c", "b c", 0},
 		"a second blip has its own time":     {Facts{Blip: wait, Timers: over}, "a b c", "", "b c", 20 * time.Second},
 		"a small loss beside a blip leaves":  {Facts{Blip: wait, Timers: running}, "a b c d", "c d", "a c d", 15 * time.Second},
 		"no drain begins":                    {Facts{Blip: wait, Policy: config.Instances{Drain: time.Minute}}, "a b", "", "a b", 20 * time.Second},
@@ -270,7 +270,7 @@ func TestAFlapperCausesNoRun(t *testing.T) {
 func TestHalvingFindsOneOfAHundredInTenPlans(t *testing.T) {
 	for bad := -1; bad <= 100; bad++ { // -1 is the module's own fault, and 100 a passing one
 		plans := 1 // the one that failed
-		got, found := Halve(100, func(count int) (fails, known bool) {
+		got, found := Bisect(100, func(count int) (fails, known bool) {
 			plans++
 			return count > bad, true
 		})
@@ -313,7 +313,7 @@ func TestWhatADestroyEndangers(t *testing.T) {
 		{state.Change{Address: `m["old-a"]`, Action: state.Delete}, false, false},
 		{state.Change{Address: "terraform_data.commit", Action: state.Replace}, false, false},
 	} {
-		if got := Endangering([]state.Change{test.Change}, applied, next, test.onlyInstances); len(got) > 0 != test.want {
+		if got := SharedDestroys([]state.Change{test.Change}, applied, next, test.onlyInstances); len(got) > 0 != test.want {
 			t.Errorf("%+v: got %v", test, got)
 		}
 	}

@@ -14,11 +14,11 @@ import (
 
 // objection is a rule's reason to leave an instance as it was. The zero value is none.
 type objection struct {
-	kind   state.StandingKind
-	reason string
-	until  time.Time
-	run    string // that has failed, for a quarantine
-	letsGo bool   // it is taken off the device meanwhile
+	kind             state.StandingKind
+	reason           string
+	until            time.Time
+	run              string // that has failed, for a quarantine
+	removesMeanwhile bool   // it is taken off the device meanwhile
 }
 
 func (m *maker) quarantine(c change) objection {
@@ -57,7 +57,7 @@ func (m *maker) dependentsFirst(c change) objection {
 	if !c.vacates() {
 		return objection{}
 	}
-	for _, d := range m.Before {
+	for _, d := range m.Dependents {
 		switch endpoint, has := d.Has[c.key]; {
 		case has && c.removes:
 			return objection{kind: state.Ordered, reason: fmt.Sprintf("task %q has yet to remove it", d.Name)}
@@ -69,17 +69,17 @@ func (m *maker) dependentsFirst(c change) objection {
 }
 
 // dependenciesFirst takes no endpoint that a dependency lacks. One key can't have two, so
-// an instance that moves is let go, and comes back once its dependencies have moved it.
+// an instance that moves is removed, and comes back once its dependencies have moved it.
 func (m *maker) dependenciesFirst(c change) objection {
 	if !c.adds && !c.returns() && !c.moves() {
 		return objection{}
 	}
 	wanted := c.wanted.Endpoint()
-	for _, d := range m.After {
+	for _, d := range m.Dependencies {
 		endpoint, has := d.Has[c.key]
 		hasHadItsTurn := has && slices.Contains(m.Touched[c.key].Endpoints, wanted) && (c.adds || c.moves()) // so to leave it out would destroy it
 		if (d.Watches == nil || d.Watches[c.key]) && endpoint != wanted && !hasHadItsTurn {
-			return objection{kind: state.Ordered, reason: fmt.Sprintf("task %q has yet to add it", d.Name), letsGo: c.moves()}
+			return objection{kind: state.Ordered, reason: fmt.Sprintf("task %q has yet to add it", d.Name), removesMeanwhile: c.moves()}
 		}
 	}
 	return objection{}

@@ -17,7 +17,8 @@ import (
 // the two for one object, and some devices refuse the pair. An attempt that fails with such a pair
 // evicts the old one: it no longer drains, here or in any dependent, and the successor waits until it is gone.
 
-// The kinds of place that a module may take for an instance's identity, the likeliest first. Only the first three make one a successor by themselves.
+// The kinds of place that a module may take for an instance's identity, the likeliest first. Only the first three
+// make one a successor by themselves.
 const (
 	sameID = iota
 	sameEndpoint
@@ -88,14 +89,14 @@ func (c change) isReplaced() bool { return slices.ContainsFunc(c.successors, (*c
 
 func (c *change) goesIn() bool { return c.objection.kind == "" }
 
-// noteEviction carries one over for as long as it has a cause.
+// noteEviction carries an eviction over for as long as it has a cause.
 func (m *maker) noteEviction(c *change) {
 	for _, s := range c.successors {
 		if s.goesIn() && slices.Contains(m.Timers.Evicted[c.key], s.key) {
 			c.evictedFor = append(c.evictedFor, s.key)
 		}
 	}
-	byDependency := c.removes && slices.ContainsFunc(m.After, func(d Dependency) bool { return slices.Contains(d.Evicts, c.key) })
+	byDependency := c.removes && slices.ContainsFunc(m.Dependencies, func(d Dependency) bool { return slices.Contains(d.Evicts, c.key) })
 	if c.evicted = byDependency || len(c.evictedFor) > 0; c.evicted {
 		set(&m.roster.Timers.Evicted, c.key, c.evictedFor)
 	}
@@ -124,7 +125,7 @@ func (m *maker) notePair(c change) {
 	switch {
 	case c.stays() && c.vacates() && !mayBeBack:
 		r.Lingering = append(r.Lingering, c.key)
-	case c.objection.letsGo:
+	case c.objection.removesMeanwhile:
 		set(&r.Returning, c.key, c.wanted)
 	case c.evicted && len(c.evictedFor) == 0:
 		for _, s := range c.successors {

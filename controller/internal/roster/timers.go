@@ -43,7 +43,7 @@ func Quarantine(now time.Time, timers state.Timers, consul Instances, keys []str
 	return timers
 }
 
-// AwaitObjects is Quarantine for instances whose objects another task still has. Only a run can tell when it has let go.
+// AwaitObjects is Quarantine for instances whose objects another task still has. Only a run can tell when that task has released them.
 func AwaitObjects(now time.Time, timers state.Timers, consul Instances, keys []string, why string) state.Timers {
 	const longest = 20 * time.Second
 	timers = Quarantine(now, timers, consul, keys, Failure{Text: why}, longest, false)
@@ -55,8 +55,8 @@ func AwaitObjects(now time.Time, timers state.Timers, consul Instances, keys []s
 	return timers
 }
 
-// Retry returns the timers with every quarantine at its end.
-func Retry(timers state.Timers) state.Timers {
+// EndQuarantines returns the timers with every quarantine at its end.
+func EndQuarantines(timers state.Timers) state.Timers {
 	timers.Quarantined = maps.Clone(timers.Quarantined)
 	for key, q := range timers.Quarantined {
 		q.Until = time.Time{}

@@ -45,9 +45,9 @@ func restartIfAnyReturned(now time.Time, timers state.Timers, answer Answer) sta
 	return timers
 }
 
-// timeUnreturned carries over the timers of those that are still applied. One with a successor
-// stays too, unless the two can't stand side by side: both may be live.
-func (m *maker) timeUnreturned(changes []change) {
+// keepUnreturnedTimers carries over the timers of the lost instances that are still applied. One with a successor
+// stays too, unless the device can't have both: both may be live.
+func (m *maker) keepUnreturnedTimers(changes []change) {
 	for _, c := range changes {
 		if since, running := m.Timers.Unreturned[c.key]; running && c.removes && c.was.Status != snapshot.Draining && m.Blip.watches(c.was.Name) && !c.evicted {
 			set(&m.roster.Timers.Unreturned, c.key, since)
@@ -87,5 +87,5 @@ func (r Roster) Unreturned() *failure.Error {
 	return question
 }
 
-// UnreturnedSubject is that of the question from Unreturned.
+// UnreturnedSubject is the subject of the question from Roster.Unreturned.
 const UnreturnedSubject = "unreturned"

@@ -312,7 +312,7 @@ func (t *task) destroy() {
 
 func (o *owner) await() {
 	if o.view.Delays(pick(o.world, placement.Live, placement.Gone), keyOf(o.random.IntN(instanceCount))) {
-		o.letters = append(o.letters, machine.Awaited{})
+		o.letters = append(o.letters, machine.DeployWaiting{})
 		o.wake()
 	}
 }

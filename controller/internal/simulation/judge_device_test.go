@@ -228,7 +228,7 @@ func (j *judge) noteHurry(o *owner) {
 
 // missing returns the instances that a task has applied and that are gone, with none in their place, if they are most.
 func missing(job *job) (ids idSet) {
-	applied, visible := poolOf(job.order.Memory.Applied.Data()), job.input.visible
+	applied, visible := poolOf(job.params.Memory.Applied.Data()), job.input.visible
 	for id := range (applied.live() &^ visible.ids()).each {
 		if visible.at(applied[id].host) == 0 {
 			ids |= only(id)
@@ -278,12 +278,12 @@ func (j *judge) takePreview(job *job) {
 	t := j.task
 	job.notes.preview, job.notes.foretold = nil, nil
 	switch {
-	case !t.oneIn(3), job.notes.hasPlanned, job.order.Destroy != nil, job.order.Upgrade != nil:
+	case !t.oneIn(3), job.notes.hasPlanned, job.params.Destroy != nil, job.params.Upgrade != nil:
 	case job.notes.began != t.read() || job.input != t.read(), t.infra.journal != "", t.infra.inDoubt != "", j.tampered:
 	case len(job.notes.pauses) > 0, t.freeze.covers(t.now), missing(job) != 0, len(job.view.Missing) > 0, t.waitsForOthers():
-	case len(job.order.Memory.Timers.Quarantined) > 0: // which a run may be asked to try again
+	case len(job.params.Memory.Timers.Quarantined) > 0: // which a run may be asked to try again
 	default:
-		ofInput := slices.DeleteFunc(slices.Clone(job.order.Approvals), func(a state.Approval) bool { return a.Code != failure.InputsUntrusted })
+		ofInput := slices.DeleteFunc(slices.Clone(job.params.Approvals), func(a state.Approval) bool { return a.Code != failure.InputsUntrusted })
 		job.notes.preview = &preview{t.preview(nil, ofInput...), t.basis()}
 	}
 }
@@ -336,7 +336,7 @@ func (j *judge) planned(job *job, r attempt.StepResult) {
 func (j *judge) checkForecast(job *job, isHeld bool) {
 	listed := job.notes.foretold
 	job.notes.foretold = nil
-	if listed != nil && len(job.order.Approvals) == 0 && job.order.Memory.Removal == nil && (listed.WouldHold != nil) != isHeld {
+	if listed != nil && len(job.params.Approvals) == 0 && job.params.Memory.Removal == nil && (listed.WouldHold != nil) != isHeld {
 		j.complain("a preview's would_hold is %v, and the run's hold is %t, for %s", listed.WouldHold, isHeld, listed.ID)
 	}
 }

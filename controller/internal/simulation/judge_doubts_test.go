@@ -14,11 +14,11 @@ import (
 
 func (j *judge) checkDoubts(job *job, f machine.Finished) {
 	i, o := &j.task.infra, f.Outcome
-	if job.order.Kind != attempt.Run || o.Snapshot == nil || !i.hasDoubt() {
+	if job.params.Kind != attempt.Run || o.Snapshot == nil || !i.hasDoubt() {
 		return
 	}
 	switch {
-	case job.order.Destroy != nil:
+	case job.params.Destroy != nil:
 		if f.Err == nil || o.Result.Started {
 			j.complain("a destroy has begun while a create is in doubt")
 		}
@@ -29,7 +29,7 @@ func (j *judge) checkDoubts(job *job, f machine.Finished) {
 		j.complain("a create in doubt keeps the task's other changes from being committed")
 	case o.Device.Untraced && j.task.consul.losses > 0: // a state that was written back is sure only after a whole apply
 	case i.module.shape == byKey && strings.HasPrefix(i.inDoubt, "member"): // any other resource may hold them all
-		applied := cmp.Or(job.order.Memory.Applied.Data(), job.memory.Applied.Data()) // a new runner learns it under the lock
+		applied := cmp.Or(job.params.Memory.Applied.Data(), job.memory.Applied.Data()) // a new runner learns it under the lock
 		if o.Reached != nil {
 			applied = o.Snapshot.WithServices(o.Reached)
 		}

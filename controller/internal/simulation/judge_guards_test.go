@@ -84,7 +84,7 @@ func (j *judge) rejected(r *request) {
 // cancelledRun ends the approvals that a run was for. A drift check and a destroy are for none.
 func (j *judge) cancelledRun(run state.Run) {
 	job := j.task.claimant.job
-	if run.Trigger.Kind != state.TriggerDestroy && (job == nil || job.order.Kind != attempt.DriftCheck) {
+	if run.Trigger.Kind != state.TriggerDestroy && (job == nil || job.params.Kind != attempt.DriftCheck) {
 		j.endGrants("cancelled", func(g *grant) bool { return g.heard && g.during != run.ID })
 	}
 }
@@ -178,7 +178,7 @@ func (j *judge) fetchedNewest(job *job) {
 
 // noteRollback offers the version of one that is still to be answered, whatever was rejected since it was asked for.
 func (j *judge) noteRollback(job *job) {
-	if u := job.order.Upgrade; u != nil && slices.ContainsFunc(j.requests, func(r *request) bool { return r.Kind == machine.AskRollback && r.To == u.To }) {
+	if u := job.params.Upgrade; u != nil && slices.ContainsFunc(j.requests, func(r *request) bool { return r.Kind == machine.AskRollback && r.To == u.To }) {
 		j.offered[job.folder.module.version] = true
 	}
 }
@@ -190,7 +190,7 @@ func (j *judge) aboutToApply(job *job, p *plan) {
 	if f := job.folder.facts; f.OtherDaemon != nil && (p.Counts.Lost() > 0 || p.Counts.Any() && f.IsDaemon) {
 		j.use(job, p, "a change to another daemon's objects", about(p, failure.StateShared))
 	}
-	if job.order.Destroy != nil {
+	if job.params.Destroy != nil {
 		j.checkDestroy(job, p)
 		return
 	}
@@ -218,12 +218,12 @@ func (j *judge) applied(job *job, o attempt.Outcome) {
 	}
 	j.spend(job)
 	switch {
-	case job.order.Destroy != nil:
+	case job.params.Destroy != nil:
 		j.protected = 0
 	case o.Err == nil:
 		j.protected = job.input.visible.ids()
 	case o.Result.Started:
-		if job.order.Approvals.On(failure.InputsUntrusted) != nil { // an operator has vouched for what is missing
+		if job.params.Approvals.On(failure.InputsUntrusted) != nil { // an operator has vouched for what is missing
 			j.protected = 0
 		}
 		j.protected |= job.input.visible.ids()
@@ -238,7 +238,7 @@ func (j *judge) checkDestroy(job *job, p *plan) {
 		case r.Guarded:
 			return job.input.visible.ids() == 0 && j.objectionTo(p, p.Counts.Lost()) == ""
 		}
-		return r.Plan == "" || r.Plan == p.ID || job.order.Progressed
+		return r.Plan == "" || r.Plan == p.ID || job.params.Progressed
 	})
 	if !allowed {
 		j.complain("a destroy began that nobody is waiting for, or that the guards forbid: %s", p.ID)
@@ -249,8 +249,8 @@ func (j *judge) checkVersion(job *job, p *plan) {
 	switch {
 	case len(job.folder.facts.Substitutes) > 0:
 		j.use(job, p, "a module that stands in for another", byGuards(p))
-	case job.order.Upgrade != nil && job.order.Upgrade.To != nil && job.order.Upgrade.To.Rollout != "":
-		if !slices.ContainsFunc(j.requests, func(r *request) bool { return r.To == job.order.Upgrade.To }) {
+	case job.params.Upgrade != nil && job.params.Upgrade.To != nil && job.params.Upgrade.To.Rollout != "":
+		if !slices.ContainsFunc(j.requests, func(r *request) bool { return r.To == job.params.Upgrade.To }) {
 			j.complain("version %d of a wave reaches the device, and the rollout no longer waits for it", p.version)
 		}
 	case p.version != j.task.infra.module.version && !j.offered[p.version]:
@@ -280,7 +280,7 @@ func (j *judge) checkGate(job *job, p *plan) {
 	case slices.ContainsFunc(job.notes.pauses, func(id string) bool { return !j.isOverridden(id) }):
 		j.complain("the device is changed during a pause: %s", p.ID)
 	case !f.covers(job.notes.decidedAt), j.isOverridden("freeze:" + f.Name):
-	case !f.AllowsAdditions && !f.AllowsRemovals, job.order.Destroy != nil:
+	case !f.AllowsAdditions && !f.AllowsRemovals, job.params.Destroy != nil:
 		j.complain("the device is changed during a freeze: %s", p.ID)
 	case !f.AllowsRemovals && p.Counts.Lost() > p.Counts.Add, p.version != j.task.infra.module.version:
 		j.use(job, p, "more than the freeze allows", about(p, failure.Frozen))
@@ -311,10 +311,10 @@ func (j *judge) passesLimit(lost, of int) bool {
 func (j *judge) checkGuards(job *job, p *plan) {
 	in, facts, guard := job.input, job.folder.facts, j.task.settings.Guard
 	gone := everyInstance &^ in.visible.ids()
-	covered, lost, returning := job.notes.covered&gone, 0, moves(poolOf(job.order.Memory.Applied.Data()), in.visible)&^p.wanted.ids()
+	covered, lost, returning := job.notes.covered&gone, 0, moves(poolOf(job.params.Memory.Applied.Data()), in.visible)&^p.wanted.ids()
 	var movedWith idSet // the instances whose old addresses are part of an approved removal
 	if covered != 0 {
-		movedWith = moves(poolOf(job.order.Memory.Applied.Data()), in.visible)
+		movedWith = moves(poolOf(job.params.Memory.Applied.Data()), in.visible)
 	}
 	if job.notes.mayBeReplaced {
 		returning = in.visible.ids() &^ p.wanted.ids()
@@ -336,7 +336,7 @@ func (j *judge) checkGuards(job *job, p *plan) {
 	}
 
 	objection, taken := j.objectionTo(p, lost), p.takes()&gone&^covered
-	applied := poolOf(job.order.Memory.Applied.Data())
+	applied := poolOf(job.params.Memory.Applied.Data())
 	leftIn := j.changesLeftIn(in, applied, p.wanted)
 	if j.task.infra.module.ignoresStatus {
 		taken &^= p.wanted.ids() & applied.ids() &^ applied.live() // which were judged as their drain began
@@ -364,7 +364,7 @@ func (j *judge) checkGuards(job *job, p *plan) {
 		return
 	}
 	// What a failed run has left half made is no part of the pool.
-	for id := range (taken &^ handedOn & poolOf(job.order.Memory.Applied.Data()).ids()).each {
+	for id := range (taken &^ handedOn & poolOf(job.params.Memory.Applied.Data()).ids()).each {
 		j.tallies[id] = leftIn[id]
 	}
 }

@@ -116,7 +116,7 @@ func (j *judge) answered(o *owner, reply machine.Reply) {
 	case r.Kind == machine.AskReject && reply.Err == nil:
 		j.rejected(r)
 	case r.Kind == machine.AskCancel && reply.Err == nil:
-		if o.job != nil && o.job.order.RunID == reply.Run.ID && o.job.interrupted == nil {
+		if o.job != nil && o.job.params.RunID == reply.Run.ID && o.job.interrupted == nil {
 			j.complain("a cancellation was accepted, and its run goes on")
 		}
 		if r.Run != "" && r.Run != reply.Run.ID {
@@ -165,12 +165,12 @@ func (j *judge) lostRecords() {
 
 func (j *judge) tookOver() { j.failures = 0 }
 
-func (j *judge) started(o *owner, order attempt.Order) {
+func (j *judge) started(o *owner, params attempt.Params) {
 	j.cancelled = false
 	if o.job != nil {
 		j.complain("%s started a second attempt", o.member)
 	}
-	if order.Kind == attempt.AfterChange {
+	if params.Kind == attempt.AfterChange {
 		return // it finishes what was begun under the claim
 	}
 	if !o.hasClaim() {
@@ -188,25 +188,25 @@ func (j *judge) prepared(job *job) {
 		return
 	}
 	j.sawPastHold = true
-	if job.heard != job.order.Definition || !job.heard.Task.Enabled && job.order.Destroy == nil {
+	if job.heard != job.params.Definition || !job.heard.Task.Enabled && job.params.Destroy == nil {
 		j.complain("Terraform began for a task that was changed, disabled or deleted")
 	}
 }
 
 func (j *judge) finished(job *job, f machine.Finished) {
 	switch {
-	case job.order.Kind == attempt.DriftCheck:
+	case job.params.Kind == attempt.DriftCheck:
 		return
 	case f.Err != nil && !f.Err.IsHeld(), f.Outcome.Omission != nil && !f.Outcome.Omission.IsHeld():
 		j.failures++
-	case job.order.Destroy == nil:
+	case job.params.Destroy == nil:
 		j.failures = 0
 	}
 	j.checkDoubts(job, f)
 	j.unrepaired = j.unrepaired && (f.Err != nil || j.tampered)
-	if job.order.Destroy != nil {
+	if job.params.Destroy != nil {
 		j.destroyFailed = true // or else the task is gone
-	} else if job.order.Kind == attempt.Run {
+	} else if job.params.Kind == attempt.Run {
 		j.runOwed, j.destroyFailed = false, false
 	}
 }

@@ -49,7 +49,7 @@ func (j *judge) checkBuffer(o *owner, e machine.Event, before machine.View) {
 // What a run leaves unread is read in the end, and nothing puts that off for more than a minute.
 
 func (j *judge) leftUnread(job *job, o attempt.Outcome) {
-	if o.Result.Scoped && job.order.Refresh.Drifted == nil && j.unreadSince.IsZero() && job.hasClaim() {
+	if o.Result.Scoped && job.params.Refresh.Drifted == nil && j.unreadSince.IsZero() && job.hasClaim() {
 		j.unreadSince = job.now
 	}
 	if o.Result.Scoped && (o.Plan != nil && job.settings.OnTrip == "" || job.options.Once) {
@@ -63,9 +63,9 @@ func (j *judge) read(purpose workspace.Purpose, o workspace.Options, r attempt.S
 	}
 }
 
-func (j *judge) checkUnread(order attempt.Order) {
+func (j *judge) checkUnread(params attempt.Params) {
 	unreadFor := j.task.now.Sub(j.unreadSince)
-	putsOff := order.Refresh.After || order.Kind == attempt.DriftCheck && !order.Refresh.Overdue
+	putsOff := params.Refresh.After || params.Kind == attempt.DriftCheck && !params.Refresh.Overdue
 	if !j.unreadSince.IsZero() && unreadFor > time.Minute && putsOff {
 		j.complain("the device has been unread for %s, and that is put off again", unreadFor)
 	}

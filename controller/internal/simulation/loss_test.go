@@ -111,14 +111,14 @@ func (j *judge) checkLostState(o *owner) {
 // An instance that Consul has lost stays for ten minutes, unless another takes its place or an operator says otherwise.
 
 func (j *judge) checkUnreturned(job *job, p *plan) {
-	input, applied := job.input, poolOf(job.order.Memory.Applied.Data())
-	isApproved := slices.ContainsFunc(job.order.Approvals, func(a state.Approval) bool { return a.Code == failure.InputsUntrusted })
-	if isApproved || job.now.Sub(input.lostAt) >= 10*time.Minute || job.order.Memory.Applied.Rewind != nil && job.now.Sub(input.lostAt) >= time.Minute && len(job.order.Memory.Device.Touched) > 0 {
+	input, applied := job.input, poolOf(job.params.Memory.Applied.Data())
+	isApproved := slices.ContainsFunc(job.params.Approvals, func(a state.Approval) bool { return a.Code == failure.InputsUntrusted })
+	if isApproved || job.now.Sub(input.lostAt) >= 10*time.Minute || job.params.Memory.Applied.Rewind != nil && job.now.Sub(input.lostAt) >= time.Minute && len(job.params.Memory.Device.Touched) > 0 {
 		return
 	}
 	for id := range (input.unreturned & applied.live() & p.takes()).each {
-		since, isAwaited := job.order.Memory.Timers.Unreturned[keyOf(id)]
-		cameBackUnseen := isAwaited && since.Before(input.lostAt) && job.order.Memory.Applied.Rewind != nil // between two losses
+		since, isAwaited := job.params.Memory.Timers.Unreturned[keyOf(id)]
+		cameBackUnseen := isAwaited && since.Before(input.lostAt) && job.params.Memory.Applied.Rewind != nil // between two losses
 		if input.visible.at(applied[id].host) == 0 && !cameBackUnseen {
 			j.complain("%s is taken away %s after Consul lost it", idOf(id), job.now.Sub(input.lostAt))
 		}

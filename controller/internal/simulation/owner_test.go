@@ -197,8 +197,8 @@ func (o *owner) perform(effect machine.Effect) {
 	case machine.Unwatch:
 		o.watching = false
 	case machine.Start:
-		o.judge.started(o, e.Order)
-		o.start(e.Order)
+		o.judge.started(o, e.Params)
+		o.start(e.Params)
 	case machine.CallOff:
 		o.job.calledOff = e.Cause
 	case machine.Interrupt:
@@ -292,9 +292,9 @@ func (t *task) constraints() roster.Constraints {
 		if t.consul.outage == nil {
 			dependency.Watches = d.read().keys
 		}
-		c.After = append(c.After, dependency)
+		c.Dependencies = append(c.Dependencies, dependency)
 		if shown.Outputs != "" {
-			c.Outputs, c.Giving = c.Outputs+shown.Outputs, append(c.Giving, d.name)
+			c.Outputs, c.WithOutputs = c.Outputs+shown.Outputs, append(c.WithOutputs, d.name)
 			c.Unsettled = c.Unsettled || shown.Unsettled
 		}
 		if !shown.Ready {
@@ -302,9 +302,9 @@ func (t *task) constraints() roster.Constraints {
 		}
 	}
 	for _, d := range t.dependents() {
-		c.Before = append(c.Before, roster.Dependent{Name: d.name, Has: d.shown().Instances})
+		c.Dependents = append(c.Dependents, roster.Dependent{Name: d.name, Has: d.shown().Instances})
 	}
-	if len(c.After)+len(c.Before) > 0 {
+	if len(c.Dependencies)+len(c.Dependents) > 0 {
 		c.Progress = t.shown()
 	}
 	return c

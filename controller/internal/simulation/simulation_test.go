@@ -103,7 +103,7 @@ func rechecksCountAsFailures() bug {
 func onlyARunForAChangeWaitsOutABlip() bug {
 	return inOrders(func(o *owner, start *machine.Start) {
 		if run := o.machine.View().Current; run != nil && run.Trigger.Kind != state.TriggerChange {
-			start.Order.Roster.Unbuffered = true
+			start.Params.Roster.Unbuffered = true
 		}
 	})
 }
@@ -116,23 +116,23 @@ func onlyTheFirstHoldIsAnnounced() bug {
 
 func onlyTheLatestApprovalCounts() bug {
 	return inOrders(func(_ *owner, start *machine.Start) {
-		approvals := start.Order.Approvals
-		start.Order.Approvals = approvals[max(len(approvals)-1, 0):]
+		approvals := start.Params.Approvals
+		start.Params.Approvals = approvals[max(len(approvals)-1, 0):]
 	})
 }
 
 func approvalsNeverEnd() bug {
 	given := map[*task][]state.Approval{}
 	return inOrders(func(o *owner, start *machine.Start) {
-		if len(start.Order.Approvals) > 0 {
-			given[o.task] = start.Order.Approvals
+		if len(start.Params.Approvals) > 0 {
+			given[o.task] = start.Params.Approvals
 		}
-		start.Order.Approvals = given[o.task]
+		start.Params.Approvals = given[o.task]
 	})
 }
 
 func anAttemptForgetsEarlierTouches() bug {
-	return inOrders(func(_ *owner, start *machine.Start) { start.Order.Memory.Device.Touched = nil })
+	return inOrders(func(_ *owner, start *machine.Start) { start.Params.Memory.Device.Touched = nil })
 }
 
 func TestTheSimulationFindsKnownBugs(t *testing.T) {

@@ -47,7 +47,7 @@ var (
 // job carries out the steps of one attempt, and lets time pass between them.
 type job struct {
 	*owner
-	order   attempt.Order
+	params  attempt.Params
 	attempt *attempt.Attempt
 	folder  *folder  // while it has the lock
 	input   *reading // the latest that it has read
@@ -59,9 +59,9 @@ type job struct {
 	finishing              bool // it goes on though it is called off
 }
 
-func (o *owner) start(order attempt.Order) {
-	j := &job{owner: o, order: order, attempt: attempt.New(order), lease: pick(o.world, machine.NoLease, machine.OldLease, machine.NewLease)}
-	o.judge.checkUnread(order)
+func (o *owner) start(params attempt.Params) {
+	j := &job{owner: o, params: params, attempt: attempt.New(params), lease: pick(o.world, machine.NoLease, machine.OldLease, machine.NewLease)}
+	o.judge.checkUnread(params)
 	j.notes, o.job = o.judge.notesFor(o), j
 	j.after(time.Millisecond, func() { j.next(attempt.StepResult{}) })
 }
@@ -133,7 +133,7 @@ func (j *job) workEnded() *failure.Error {
 	switch {
 	case !j.hasClaim():
 		return errSessionLost
-	case j.order.Kind == attempt.DriftCheck:
+	case j.params.Kind == attempt.DriftCheck:
 		return j.calledOff
 	}
 	return j.interrupted
@@ -175,7 +175,7 @@ func (j *job) inController(step attempt.Step) (r attempt.StepResult) {
 			j.show(step.Progress)
 		}
 	case attempt.ReadSecrets:
-		r.Providers, r.TooNew, r.Err = j.order.Definition.Providers, j.lease == machine.NewLease, j.rareFault(errVault)
+		r.Providers, r.TooNew, r.Err = j.params.Definition.Providers, j.lease == machine.NewLease, j.rareFault(errVault)
 	case attempt.ReadOutputs:
 		r.Outputs, r.Constraints, r.Err = j.readOutputs(), j.constraints(), j.rareFault(errUnreachable)
 	case attempt.Unlock:
@@ -226,7 +226,7 @@ func (j *job) lock(step attempt.Lock) {
 		take(pick(j.world, errLocked, machine.ErrYielded))
 	case j.oneIn(2):
 		j.tell(machine.Waiting{Lock: errLocked})
-		j.after(j.order.Definition.Task.Lock.Timeout, func() { take(pick(j.world, nil, errLocked)) })
+		j.after(j.params.Definition.Task.Lock.Timeout, func() { take(pick(j.world, nil, errLocked)) })
 	default:
 		j.tell(machine.Waiting{})
 		j.after(10*longestStep, func() {
@@ -298,7 +298,7 @@ func (j *job) inWorkspace(step attempt.Step) (r attempt.StepResult) {
 		}
 	case attempt.Describe:
 		j.judge.checkForecast(j, true)
-		if j.order.Kind == attempt.DriftCheck {
+		if j.params.Kind == attempt.DriftCheck {
 			j.judge.checkedForDrift(j.folder.saved)
 		}
 		return j.folder.carryOut(step)
@@ -365,7 +365,7 @@ func (j *job) apply(step attempt.Apply) {
 	}
 	j.judge.aboutToApply(j, j.folder.saved)
 	j.tell(machine.Destroying{Changes: slices.DeleteFunc(slices.Clone(j.folder.saved.Changes), func(c state.Change) bool { return c.Action != state.Delete && c.Action != state.Replace })})
-	applying := j.folder.beginApply(j.order.RunID, step.Options)
+	applying := j.folder.beginApply(j.params.RunID, step.Options)
 	j.work(func() {
 		switch {
 		case !j.hasClaim(): // so the state can't be saved, and the journal stays
@@ -381,7 +381,7 @@ func (j *job) apply(step attempt.Apply) {
 func (j *job) finish(done attempt.Done) {
 	j.attempt.Close()
 	finished := machine.Finished{Done: done}
-	if j.order.Kind == attempt.DriftCheck && j.calledOff != nil {
+	if j.params.Kind == attempt.DriftCheck && j.calledOff != nil {
 		finished.Err = machine.ErrYielded
 	}
 	if finished.Err.Has(failure.ProviderAuth) {
@@ -391,13 +391,13 @@ func (j *job) finish(done attempt.Done) {
 	j.tell(finished)
 }
 
-// preview takes no time and meets no fault. Its order is made as the controller makes one.
+// preview takes no time and meets no fault. Its parameters are made as the controller makes one.
 func (t *task) preview(destroy *guard.Destroy, approvals ...state.Approval) attempt.Done {
-	order := attempt.Order{
+	params := attempt.Params{
 		Kind: attempt.Preview, Definition: &roster.Definition{Task: t.settings}, Destroy: destroy,
 		Memory: t.memory, Approvals: approvals, Roster: roster.Options{Override: true, Unbuffered: true},
 	}
-	a, scratch := attempt.New(order), &folder{task: t}
+	a, scratch := attempt.New(params), &folder{task: t}
 	defer a.Close()
 	for r := (attempt.StepResult{}); ; {
 		step := a.Next(t.now, r)

@@ -73,7 +73,7 @@ func describe(e any) string {
 	case machine.Finished:
 		return fmt.Sprint("Finished ", e.Err)
 	case machine.Start:
-		return "Start " + string(e.Order.Kind)
+		return "Start " + string(e.Params.Kind)
 	case machine.Reply:
 		return fmt.Sprint("Reply ", e.To, " ", e.Run.Result, " ", e.Err)
 	case machine.Notify:

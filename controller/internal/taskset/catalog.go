@@ -12,7 +12,7 @@ import (
 )
 
 // This file decides which services are a set's members. Names that differ only by case are one
-// service. It keeps the spelling under which it joined, since its task's state goes by that.
+// service. It keeps the spelling under which it joined, since its task's state is named after that.
 
 // Catalog is what Consul says of the services that one set may take.
 type Catalog struct {

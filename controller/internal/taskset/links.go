@@ -10,21 +10,21 @@ import (
 
 // Links are the tasks that one is ordered with.
 type Links struct {
-	After  []Dependency
-	Before []string // its dependents, sorted
-	Former string   // the task that this one is renamed from
+	Dependencies []Dependency
+	Dependents   []string // its dependents, sorted
+	RenamedFrom  string   // the task that this one is renamed from
 }
 
 // DependencyNames names the tasks that this one depends on.
 func (l Links) DependencyNames() (names []string) {
-	for _, d := range l.After {
+	for _, d := range l.Dependencies {
 		names = append(names, d.Name)
 	}
 	return names
 }
 
 // Neighbours names the dependencies and the dependents.
-func (l Links) Neighbours() []string { return append(l.DependencyNames(), l.Before...) }
+func (l Links) Neighbours() []string { return append(l.DependencyNames(), l.Dependents...) }
 
 // Dependency is a task that another names in depends_on.
 type Dependency struct {
@@ -32,24 +32,24 @@ type Dependency struct {
 	Definition *Definition // nil if there is no such task
 }
 
-// Links returns those of each task that has any.
+// Links returns the links of each task that has any.
 func (s *Set) Links() map[string]Links {
 	all := map[string]Links{}
 	for name, d := range s.definitions {
 		for _, other := range d.Task.DependsOn {
 			own := all[name]
-			own.After = append(own.After, Dependency{other, s.definitions[other]})
+			own.Dependencies = append(own.Dependencies, Dependency{other, s.definitions[other]})
 			all[name] = own
 
 			theirs := all[other]
-			theirs.Before = append(theirs.Before, name)
+			theirs.Dependents = append(theirs.Dependents, name)
 			all[other] = theirs
 		}
 	}
 	for name, links := range all {
-		slices.Sort(links.Before)
+		slices.Sort(links.Dependents)
 		if d := s.definitions[name]; d != nil {
-			links.Former = d.Task.RenamedFrom
+			links.RenamedFrom = d.Task.RenamedFrom
 			all[name] = links
 		}
 	}
@@ -58,7 +58,7 @@ func (s *Set) Links() map[string]Links {
 
 // CheckUnneeded returns an error if another task depends on one.
 func (s *Set) CheckUnneeded(name string) error {
-	if dependents := s.Links()[name].Before; len(dependents) > 0 {
+	if dependents := s.Links()[name].Dependents; len(dependents) > 0 {
 		return fmt.Errorf("task %q depends on task %q; change or delete that one first", dependents[0], name)
 	}
 	return nil

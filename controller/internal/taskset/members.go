@@ -13,7 +13,7 @@ import (
 // This file has the tasks that a task_set makes.
 
 // TasksOf returns the task of each member that the configuration's sets still take.
-// A task of the files stands in its place if it has that name, with the service's part in any case.
+// A task of the files takes its place if it has that name, with the service's part in any case.
 func TasksOf(cfg *config.Config, members map[string]state.SetMember) map[string]config.Task {
 	tasks := map[string]config.Task{}
 	for _, set := range cfg.TaskSets {
@@ -68,8 +68,8 @@ func membersOf(set config.TaskSet, members map[string]state.SetMember) iter.Seq[
 	}
 }
 
-// Enrol takes up the sets' members, and names the tasks that have come or gone.
-func (s *Set) Enrol(members map[string]state.SetMember) (changed []string) {
+// SetMembers replaces the sets' members, and names the tasks that have come or gone.
+func (s *Set) SetMembers(members map[string]state.SetMember) (changed []string) {
 	s.members = members
 	tasks := TasksOf(s.cfg, members)
 	for name, task := range s.files {
@@ -94,8 +94,8 @@ func (s *Set) Enrol(members map[string]state.SetMember) (changed []string) {
 	return changed
 }
 
-// Elders returns the other tasks that have been in a task's set for longest, but no more than n.
-func (s *Set) Elders(task config.Task, n int) (elders []config.Task) {
+// OldestInSet returns the other tasks that have been in a task's set for longest, but no more than n.
+func (s *Set) OldestInSet(task config.Task, n int) (tasks []config.Task) {
 	var oldest []state.SetMember // in order
 	for name, m := range s.members {
 		if d := s.definitions[name]; d == nil || d.Task.Set != task.Set || name == task.Name {
@@ -107,9 +107,9 @@ func (s *Set) Elders(task config.Task, n int) (elders []config.Task) {
 		oldest = slices.Insert(oldest, place, m)[:min(n, len(oldest)+1)]
 	}
 	for _, m := range oldest {
-		elders = append(elders, s.definitions[m.Task].Task)
+		tasks = append(tasks, s.definitions[m.Task].Task)
 	}
-	return elders
+	return tasks
 }
 
 // WasDestroyed reports whether a set's task has gone together with its state.

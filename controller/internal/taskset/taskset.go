@@ -1,7 +1,7 @@
 // Package taskset works out what each task is to be, from the configuration
 // files and from what the API has done. It has no clock, lock or I/O.
 //
-// There is one rule: what the API has done to a task stands until that task's
+// There is one rule: what the API has done to a task applies until that task's
 // block in the files changes.
 package taskset
 
@@ -68,7 +68,7 @@ func New(cfg *config.Config, overrides map[string]state.Override) *Set {
 // that would break a task of the API's, or pass the limit.
 func (s *Set) Reloaded(cfg *config.Config) (*Set, error) {
 	next := New(cfg, s.overrides)
-	next.Enrol(s.members)
+	next.SetMembers(s.members)
 	for _, name := range next.Names() {
 		was, broken := s.definitions[name], next.definitions[name].Broken
 		if broken != nil && (was == nil || was.Broken == nil) {
@@ -110,7 +110,7 @@ func overlap(definitions map[string]*Definition) error {
 	return nil
 }
 
-// Digest is that of the configuration.
+// Digest returns the digest of the configuration.
 func (s *Set) Digest() string { return s.digest }
 
 // Names lists the tasks, sorted.
@@ -137,7 +137,7 @@ func (s *Set) Differences(stored map[string]state.Override) (names []string) {
 	return names
 }
 
-// Put takes up an override.
+// Put adds or replaces an override.
 func (s *Set) Put(o state.Override) {
 	s.overrides[o.Name] = o
 	s.set(o.Name, s.define(o))
@@ -171,7 +171,7 @@ func (s *Set) define(o state.Override) *Definition {
 	if o.Damage != "" {
 		return s.defineDamaged(o)
 	}
-	if !s.stands(o) {
+	if !s.isInForce(o) {
 		return s.fromFile(o.Name)
 	}
 	if o.Deleted {
@@ -209,9 +209,9 @@ func (s *Set) defineDamaged(o state.Override) *Definition {
 	return d
 }
 
-// stands reports whether an override still applies. One that was made while the
-// members' configurations differed stands for all of those.
-func (s *Set) stands(o state.Override) bool {
+// isInForce reports whether an override still applies. One that was made while the
+// members' configurations differed applies under all of those.
+func (s *Set) isInForce(o state.Override) bool {
 	block := s.files[o.Name].BlockDigest
 	return o.Damage != "" || o.BlockDigest == block || (block != "" || o.Task != nil) && slices.Contains(o.Configs, s.digest)
 }
@@ -227,7 +227,7 @@ func (s *Set) IsUnchangedBy(name string, body []byte) bool {
 func (s *Set) Edited(name string, configs []string, change func(*state.Override)) (state.Override, error) {
 	o, known := s.overrides[name]
 	bodyLost := o.Damage != "" && s.fromFile(name) == nil
-	if !known || !s.stands(o) || o.Damage != "" {
+	if !known || !s.isInForce(o) || o.Damage != "" {
 		o = state.Override{Name: name}
 	}
 	o.BlockDigest, o.Configs = s.files[name].BlockDigest, configs
@@ -256,7 +256,7 @@ func (s *Set) Edited(name string, configs []string, change func(*state.Override)
 // isDormant is true of an edit to a task that has left the files, and may come back.
 func (s *Set) isDormant(o state.Override) bool {
 	_, inFile := s.files[o.Name]
-	return !inFile && !o.Deleted && !s.stands(o)
+	return !inFile && !o.Deleted && !s.isInForce(o)
 }
 
 // Dormant names the tasks that have left the files, and have an override still.
@@ -269,19 +269,19 @@ func (s *Set) Dormant() (names []string) {
 	return names
 }
 
-// Unsettled names the overrides that are to be dropped, and those that are to
+// OverridesToSettle names the overrides that are to be dropped, and those that are to
 // be tied to this configuration alone, once every member has it.
-func (s *Set) Unsettled() (lapsed, shared []string) {
+func (s *Set) OverridesToSettle() (outdated, shared []string) {
 	for name, o := range s.overrides {
 		switch {
 		case s.isDormant(o):
-		case !s.stands(o):
-			lapsed = append(lapsed, name)
+		case !s.isInForce(o):
+			outdated = append(outdated, name)
 		case len(o.Configs) > 0:
 			shared = append(shared, name)
 		}
 	}
-	slices.Sort(lapsed)
+	slices.Sort(outdated)
 	slices.Sort(shared)
-	return lapsed, shared
+	return outdated, shared
 }

@@ -32,7 +32,7 @@ func TestAnOverrideStandsUntilItsBlockChanges(t *testing.T) {
 		set.Put(o)
 	}
 
-	got := map[string]string{"unsettled": fmt.Sprint(set.Unsettled())}
+	got := map[string]string{"unsettled": fmt.Sprint(set.OverridesToSettle())}
 	for _, name := range set.Names() {
 		d := set.Definition(name)
 		got[name] = fmt.Sprintf("overridden=%v enabled=%v", d.Overridden, d.Task.Enabled)
