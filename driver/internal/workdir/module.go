@@ -80,7 +80,8 @@ func (d Dir) Sensitive() config.Task {
 		return sensitive
 	}
 	for _, variable := range d.variableBlocks() {
-		if name := variable.Labels[0]; isSecret(variable) {
+		if isSecret(variable) {
+			name := variable.Labels[0]
 			sensitive.Variables[name] = d.task.WrittenVariables()[name]
 		}
 	}
