@@ -1,12 +1,14 @@
 package e2e
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 func TestADaemonWritesBackWhatOnceHasAppliedElsewhere(t *testing.T) {
@@ -36,4 +38,23 @@ func TestADaemonWritesBackWhatOnceHasAppliedElsewhere(t *testing.T) {
 	d.ask(200, "POST", "/v1/pause", `{"reason": "an incident"}`)
 	s.consul.Delete(stateKey("web"))
 	d.awaitHold("web", failure.StateConflict)
+}
+
+// Only the ledger shows this loss. If no run followed it, the next instance to leave would be taken for a lost one.
+func TestALossThatSparesTheStateDelaysNoLaterRemoval(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web"), `driver "terraform" { backend "local" {} }`)
+	d := s.inStep("a", "b", "c")
+	s.consul.Delete(s.ledgerKey("web"))
+	d.awaitRuns("web", 2)
+	s.consul.Remove("c")
+	s.awaitMembers("a", "b")
+}
+
+func (s *site) ledgerKey(task string) string {
+	keys, _, err := s.consul.KV().Keys("consul-terraform-sync/lockstep/states/"+task+".", "", nil)
+	must(s.t, err)
+	i := slices.IndexFunc(keys, func(key string) bool { _, isLedger := store.LedgerFolder(key); return isLedger })
+	must(s.t, holds(i >= 0, "no ledger is among %v", keys))
+	return keys[i]
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 const (
@@ -75,27 +76,27 @@ type followed struct {
 	failures  int       // looks in a row that have not found all well
 	skipUntil time.Time // until when a run elsewhere may write on unseen, so that a large state is not read at each step
 
-	news       *workspace.StateNews
-	isRestored bool
+	news           *workspace.StateNews
+	isRestored     bool
+	isUnlisted     bool
+	ledgerWentBack bool
 }
 
 // Follow keeps this host's copies current, tells of each state that is lost, and writes back what Consul loses, until ctx ends.
 func (c *Keeper) Follow(ctx context.Context, o FollowOptions, h Host) {
 	f, settings := &follower{FollowOptions: o, host: h, copies: c, locator: c.locator, states: map[string]*followed{}}, c.locator.Config.Driver.Backend
-	if settings.Consul == nil && settings.Type != "local" {
-		for wait.Sleep(ctx, listPause) {
-			f.lookAtListing(ctx)
-		}
-		return
-	}
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	woken := c.closed
 	if settings.Consul != nil {
 		watching.Go(func() { f.watch(ctx, f.locator.States, settings.Consul.Path, woken) })
-		watching.Go(func() { f.watch(ctx, f.locator.Own, f.locator.LedgersFolder(), woken) })
 	}
-	for ctx.Err() == nil {
+	watching.Go(func() { f.watch(ctx, f.locator.Own, f.locator.LedgersFolder(), woken) })
+	for listed := time.Now(); ctx.Err() == nil; {
+		if f.needsTerraform() && time.Since(listed) >= listPause {
+			f.lookAtListing(ctx)
+			listed = time.Now()
+		}
 		begun, pause := time.Now(), followPause
 		if pending := f.look(ctx); pending {
 			pause = time.Second
@@ -109,6 +110,12 @@ func (c *Keeper) Follow(ctx context.Context, o FollowOptions, h Host) {
 		case <-ctx.Done():
 		}
 	}
+}
+
+// needsTerraform is true of a backend whose states can't be read without it. Only their ledgers and their names are followed.
+func (f *follower) needsTerraform() bool {
+	settings := f.locator.Config.Driver.Backend
+	return settings.Consul == nil && settings.Type != "local"
 }
 
 // watch waits only briefly, since an agent goes on waiting for an index that its rebuilt servers may never reach.
@@ -183,8 +190,10 @@ func (f *follower) syncTasks(ctx context.Context) (complete bool) {
 	return complete
 }
 
-func (f *follower) keysOf(s *followed) (stateKey, ledgerKey string) {
-	return backend.ConsulKey(s.dir.Backend().Consul, s.task.Name), f.locator.LedgerStore(s.task, s.dir, nil).Key()
+func stateKeyOf(s *followed) string { return backend.ConsulKey(s.dir.Backend().Consul, s.task.Name) }
+
+func (f *follower) ledgerOf(s *followed) store.LedgerStore {
+	return f.locator.LedgerStore(s.task, s.dir, nil)
 }
 
 func describeFile(s *followed) string {
@@ -198,26 +207,28 @@ func describeFile(s *followed) string {
 // changed returns the states that need a look.
 func (f *follower) changed(ctx context.Context) (due []*followed, err error) {
 	inConsul := f.locator.Config.Driver.Backend.Consul != nil
-	var states, ledgers map[string]bool
-	if inConsul {
-		stateIndexes, ledgerIndexes := map[string]uint64{}, map[string]uint64{}
-		for _, s := range f.states {
-			stateKey, ledgerKey := f.keysOf(s)
-			stateIndexes[stateKey], ledgerIndexes[ledgerKey] = s.stateIndex, s.ledgerIndex
+	stateIndexes, ledgerIndexes := map[string]uint64{}, map[string]uint64{}
+	for _, s := range f.states {
+		ledgerIndexes[f.ledgerOf(s).Key()] = s.ledgerIndex
+		if inConsul {
+			stateIndexes[stateKeyOf(s)] = s.stateIndex
 		}
+	}
+	var states map[string]bool
+	if inConsul {
 		if states, err = f.locator.States.Changed(ctx, stateIndexes); err != nil {
 			return nil, err
 		}
-		if ledgers, err = f.locator.Own.Changed(ctx, ledgerIndexes); err != nil {
-			return nil, err
-		}
+	}
+	ledgers, err := f.locator.Own.Changed(ctx, ledgerIndexes)
+	if err != nil && failure.CodeOf(err) != failure.ACLDenied { // such a token keeps its ledgers in files
+		return nil, err
 	}
 	for _, s := range f.states {
-		isDue := !s.nextLook.IsZero() && time.Now().After(s.nextLook)
+		isDue := !s.nextLook.IsZero() && time.Now().After(s.nextLook) || ledgers[f.ledgerOf(s).Key()]
 		if inConsul {
-			stateKey, ledgerKey := f.keysOf(s)
-			isDue = isDue || states[stateKey] || ledgers[ledgerKey]
-		} else {
+			isDue = isDue || states[stateKeyOf(s)]
+		} else if !f.needsTerraform() {
 			isDue = isDue || describeFile(s) != s.file
 		}
 		if isDue {
@@ -263,7 +274,7 @@ func (f *follower) lookAt(ctx context.Context, s *followed) {
 	}
 	if seen != nil {
 		s.isRestored = s.isRestored || !seen.ledger.Restored.IsZero()
-		f.tell(s, f.newsOf(seen, isMended))
+		f.tell(s, f.newsOf(s, seen, isMended))
 	}
 }
 
@@ -276,11 +287,16 @@ func (f *follower) observe(ctx context.Context, s *followed) (*Observation, erro
 	if err != nil {
 		return nil, err
 	}
-	ledger, err := f.locator.LedgerStore(s.task, s.dir, nil).Load(ctx)
-	if err == nil {
-		err = f.copies.readStateAndCopy(ctx, seen, ledger)
-	}
+	ledgers := f.ledgerOf(s)
+	ledger, err := ledgers.Load(ctx)
 	if err != nil {
+		return nil, err
+	}
+	s.ledgerWentBack = ledgers.WentBack()
+	if f.needsTerraform() {
+		return seen, nil
+	}
+	if err := f.copies.readStateAndCopy(ctx, seen, ledger); err != nil {
 		return nil, err
 	}
 	if recovery.LostState(recovery.Task{}, seen.Facts()) != nil {
@@ -303,28 +319,32 @@ func (f *follower) observe(ctx context.Context, s *followed) (*Observation, erro
 	return seen, f.copies.noteCopy(ctx, seen, *recovery.VersionOf(seen.Backend))
 }
 
-// noteIndexes notes the indexes of a state and its ledger, or the time of a local one, before they are read.
+// noteIndexes notes the indexes of a ledger and its state, or the time of a local one, before they are read.
 func (f *follower) noteIndexes(ctx context.Context, s *followed) (err error) {
-	if s.dir.Backend().Consul == nil {
+	if s.dir.Backend().Consul != nil {
+		s.stateIndex, err = f.locator.States.ModifyIndex(ctx, stateKeyOf(s))
+	} else if !f.needsTerraform() {
 		s.file = describeFile(s)
-		return nil
 	}
-	stateKey, ledgerKey := f.keysOf(s)
-	if s.stateIndex, err = f.locator.States.ModifyIndex(ctx, stateKey); err == nil {
-		s.ledgerIndex, err = f.locator.Own.ModifyIndex(ctx, ledgerKey)
+	if err != nil {
+		return err
+	}
+	s.ledgerIndex, err = f.locator.Own.ModifyIndex(ctx, f.ledgerOf(s).Key())
+	if failure.CodeOf(err) == failure.ACLDenied {
+		return nil
 	}
 	return err
 }
 
 // newsOf returns nil while all is well. isMended means that this host is writing the state back.
-func (f *follower) newsOf(seen *Observation, isMended bool) *workspace.StateNews {
+func (f *follower) newsOf(s *followed, seen *Observation, isMended bool) *workspace.StateNews {
 	facts := seen.Facts()
 	lost := recovery.LostState(f.host.Subject(seen.task), facts)
 	switch {
 	case seen.moved != nil:
 		return &workspace.StateNews{ID: "moved", Conflict: f.host.Redactor.Error(failure.From(seen.moved, failure.StateConflict))}
 	case lost == nil && seen.ledger.Restored.IsZero():
-		return nil
+		return s.otherNews()
 	case lost == nil:
 		return &workspace.StateNews{ID: seen.ledger.Restored.String()}
 	case isMended, f.copies.AwaitsWriteBack(seen):
@@ -333,6 +353,18 @@ func (f *follower) newsOf(seen *Observation, isMended bool) *workspace.StateNews
 	errored, _ := os.ReadFile(seen.dir.ErroredFile())
 	lost.Subject = facts.Subject(errored)
 	return &workspace.StateNews{ID: lost.Subject, Conflict: f.host.Redactor.Error(lost)}
+}
+
+// otherNews is what shows with no look at the state. A run that begins as Consul loses its data
+// can tell the instances that were lost from those that leave later.
+func (s *followed) otherNews() *workspace.StateNews {
+	switch {
+	case s.isUnlisted:
+		return &workspace.StateNews{ID: "unlisted"}
+	case s.ledgerWentBack:
+		return &workspace.StateNews{ID: "ledger lost by Consul"}
+	}
+	return nil
 }
 
 func (f *follower) tell(s *followed, news *workspace.StateNews) {
@@ -344,7 +376,6 @@ func (f *follower) tell(s *followed, news *workspace.StateNews) {
 
 // lookAtListing takes one Terraform for all tasks, and so sees a state that is gone, but none that has gone back.
 func (f *follower) lookAtListing(ctx context.Context) {
-	f.syncTasks(ctx)
 	var before []string
 	for name, s := range f.states { // first, so that a state that is made meanwhile does not look lost
 		if files.Exists(s.dir.CopyFile()) {
@@ -361,9 +392,10 @@ func (f *follower) lookAtListing(ctx context.Context) {
 	for _, name := range before {
 		s := f.states[name]
 		if _, isListed := slices.BinarySearch(names, name); isListed || name == "default" {
-			f.tell(s, nil)
+			s.isUnlisted = false
 		} else if copied := workdir.ReadState(s.dir.CopyFile()); copied.Exists() && recovery.VersionOf(copied).Resources > 0 {
-			f.tell(s, &workspace.StateNews{ID: "unlisted"})
+			s.isUnlisted = true
 		}
+		f.tell(s, s.otherNews())
 	}
 }
