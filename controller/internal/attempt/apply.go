@@ -70,6 +70,7 @@ func (a *Attempt) applyPlan(planned bool) *failure.Error {
 	touched.Untraced = !touched.IsKnown(a.lastApplied) || a.Destroy != nil
 	changing := Changing{ApprovedBy: a.outcome.ApprovedBy, Instances: a.instancesAfter(a.spec.Data), OnlyInstances: a.changesOnlyInstances(), Device: touched}
 	changing.Device.Untraced = touched.Untraced || a.mustInspectDevice && a.outcome.Result.Counts.Destroy > 0 // as when one blob was to be replaced, and only went
+	changing.Unreturned = a.outcome.Timers.Unreturned
 	told := a.do(changing)
 	switch {
 	case told.Err != nil:

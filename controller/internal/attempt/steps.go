@@ -118,9 +118,10 @@ type (
 	// Changing reports that every question is answered, and Terraform is about to change things. It fails unless that is stored.
 	Changing struct {
 		ApprovedBy    string
-		Instances     roster.Instances // that the device is to have
-		OnlyInstances bool             // the module and its other input are as they were
-		Device        state.Device     // with those touched
+		Instances     roster.Instances     // that the device is to have
+		OnlyInstances bool                 // the module and its other input are as they were
+		Device        state.Device         // with those touched
+		Unreturned    map[string]time.Time // as in state.Timers
 	}
 
 	// Applied reports what Terraform has done. It is stored before any hook runs, or another task is shown it.

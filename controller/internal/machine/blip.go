@@ -2,9 +2,9 @@ package machine
 
 import (
 	"maps"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
-	"github.com/lockstep-sync/lockstep/state"
 )
 
 // This file has the task's part in waiting out a blip. The roster keeps the missing
@@ -26,9 +26,9 @@ func (t *Task) blipNeedsRun() bool {
 }
 
 // noteUnreturned keeps the waits that an attempt has begun or ended for what Consul has lost, whatever else has come of it.
-func (t *Task) noteUnreturned(timers state.Timers) {
-	if !maps.Equal(t.memory.Timers.Unreturned, timers.Unreturned) {
-		t.memory.Timers.Unreturned = timers.Unreturned
+func (t *Task) noteUnreturned(waits map[string]time.Time) {
+	if !maps.Equal(t.memory.Timers.Unreturned, waits) {
+		t.memory.Timers.Unreturned = waits
 		t.invalidateDesired()
 		t.saveMemory()
 	}

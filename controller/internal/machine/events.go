@@ -142,6 +142,9 @@ func (Resumed) happen(t *Task) { t.run.waiting, t.run.stall = nil, nil }
 type Recalled struct{ Memory state.Memory }
 
 func (e Recalled) happen(t *Task) {
+	if t.memory.Device.Untraced && !e.Memory.Device.Untraced && t.stateDoubt == nil { // that host may have run before the state was lost
+		t.stateDoubt = &stateDoubt{}
+	}
 	t.memory = t.memory.CaughtUpWith(e.Memory)
 	if t.run.state == Rechecking && t.memory.Hold == nil {
 		t.run.state = Running
@@ -171,6 +174,7 @@ func (e Changing) happen(t *Task) {
 	if len(r.reservedApprovals)+len(e.Device.Touched) > 0 || e.Device.Untraced {
 		t.saveMemory() // so that a kill brings back no approval, and leaves no instance sure that may have changed
 	}
+	t.noteUnreturned(e.Unreturned) // the apply erases the signs of the loss, so the next owner could not begin these waits
 	r.intendedMoves = t.movesOf(r, t.memory.Applied, e.Instances, true)
 	t.reportStart(r)
 }

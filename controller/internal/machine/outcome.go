@@ -19,7 +19,7 @@ import (
 func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
 	t.restoreApprovals(r)
 	r.phase, r.outcome, r.planned, r.intendedMoves = afterApply, o, nil, state.Moves{}
-	t.noteUnreturned(o.Timers)
+	t.noteUnreturned(o.Timers.Unreturned)
 	if o.Gated {
 		t.stopAtGate(r)
 		return

@@ -21,6 +21,9 @@ type deviceBooks struct {
 	hooksOwed  bool  // the device has changes that it does not act on yet
 	unordered  idSet // the instances for which the task can't be held to its dependencies, until all are in step
 
+	vouchedGone idSet // the instances that were missing from the latest data that an operator has vouched for
+	vouchedAt   time.Time
+
 	foundOnlyOutputs bool // the latest drift check has found nothing but other outputs of a dependency
 
 	missingSince [instanceCount]time.Time // for each instance that the owner has not seen since
