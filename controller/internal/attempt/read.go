@@ -113,7 +113,7 @@ func (a *Attempt) prepare() *failure.Error {
 	if invalid != nil {
 		return failure.From(invalid, failure.InputInvalid)
 	}
-	a.seen = seen
+	a.seen, a.spec.Dependencies = seen, nil // outputs that were read before may be older than the constraints that follow
 	if a.Kind == Preview {
 		a.desired = a.decide(seen, a.constraints)
 	} else if err := a.decideWithOthers(); err != nil {

@@ -87,3 +87,18 @@ func TestInOnceTimeEndsNoWaitForAnObject(t *testing.T) {
 		t.Error("the next pass does not try again")
 	}
 }
+
+func TestADrainingInstanceThatIsBackLeavesIfItsDependencyMustMoveIt(t *testing.T) {
+	back := snapshot.Instance{ID: "a", Address: "10.0.0.1", Port: 80}
+	draining := back
+	draining.Status = snapshot.Draining
+	for endpoint, stays := range map[string]bool{"10.0.0.2:80": false, "": true} {
+		r := Make(time.Time{}, Facts{
+			Consul: Instances{"a": back}, Applied: Instances{"a": draining},
+			Dependencies: []Dependency{{Name: "fw", Has: map[string]string{"a": endpoint}}},
+		})
+		if _, has := r.Instances["a"]; has != stays {
+			t.Errorf("with the dependency's at %q, it stays: %t", endpoint, has)
+		}
+	}
+}

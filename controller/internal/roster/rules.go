@@ -79,7 +79,9 @@ func (m *maker) dependenciesFirst(c change) objection {
 		endpoint, has := d.Has[c.key]
 		hasHadItsTurn := has && slices.Contains(m.Touched[c.key].Endpoints, wanted) && (c.adds || c.moves()) // so to leave it out would destroy it
 		if (d.Watches == nil || d.Watches[c.key]) && endpoint != wanted && !hasHadItsTurn {
-			return objection{kind: state.Ordered, reason: fmt.Sprintf("task %q has yet to add it", d.Name), removesMeanwhile: c.moves()}
+			// A dependency that has it at another endpoint can't move it while it drains here.
+			mustGoFirst := c.moves() || c.returns() && endpoint != ""
+			return objection{kind: state.Ordered, reason: fmt.Sprintf("task %q has yet to add it", d.Name), removesMeanwhile: mustGoFirst}
 		}
 	}
 	return objection{}
