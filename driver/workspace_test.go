@@ -201,6 +201,7 @@ func TestAPreviewGoesOnFromTheStateThatARunWould(t *testing.T) {
 	plan, facts := p.preview("a")
 	testenv.Equal(t, "a deleted state is a conflict", facts.Conflict.Has(failure.StateConflict), true)
 	testenv.Equal(t, "its plan", plan.Counts, state.Counts{Add: 1})
+	testenv.Equal(t, "it counts as written back", facts.Restored, false)
 
 	renamed := *p
 	renamed.task.Name, renamed.task.RenamedFrom, renamed.task.WorkingDir = "front", "web", filepath.Join(filepath.Dir(p.task.WorkingDir), "front")
@@ -212,6 +213,7 @@ func TestAPreviewGoesOnFromTheStateThatARunWould(t *testing.T) {
 	plan, facts = p.preview("a")
 	testenv.Equal(t, "a wiped Consul is a conflict", facts.Conflict != nil, false)
 	testenv.Equal(t, "its plan", plan.Counts, state.Counts{Destroy: 1})
+	testenv.Equal(t, "it counts as written back", facts.Restored, true)
 	underNewName, _ := renamed.preview("a")
 	testenv.Equal(t, "its plan under a new name", underNewName.Counts, plan.Counts)
 	testenv.Equal(t, "resources in Consul", p.resources(), 0)

@@ -27,6 +27,7 @@ func TestADaemonWritesBackWhatOnceHasAppliedElsewhere(t *testing.T) {
 	d.await("web", func(status api.TaskStatus) bool {
 		return !status.OutOfStepSince.IsZero() && status.Phase == controller.Waiting
 	})
+	contains(t, d.ask(200, "PATCH", "/v1/tasks/web?run=inspect", `{"enabled": true}`), "1 to add, 0 to change, 0 to destroy")
 	d.ask(200, "DELETE", "/v1/pause", "")
 	s.awaitMembers("a", "b", "c")
 	d.await("web", func(status api.TaskStatus) bool {
