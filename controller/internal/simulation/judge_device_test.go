@@ -284,7 +284,7 @@ func (j *judge) takePreview(job *job) {
 	case !t.oneIn(3), job.notes.hasPlanned, job.params.Destroy != nil, job.params.Upgrade != nil:
 	case job.notes.began != t.read() || job.input != t.read(), t.infra.journal != "", t.infra.inDoubt != "", j.tampered:
 	case len(job.notes.pauses) > 0, t.freeze.covers(t.now), missing(job) != 0, len(job.view.Missing) > 0, t.waitsForOthers():
-	case len(job.params.Memory.Timers.Quarantined) > 0: // which a run may be asked to try again
+	case len(job.params.Memory.Timers.Quarantined)+len(job.memory.Timers.Quarantined) > 0: // which a run may be asked to try again
 	default:
 		ofInput := slices.DeleteFunc(slices.Clone(job.params.Approvals), func(a state.Approval) bool { return a.Code != failure.InputsUntrusted })
 		job.notes.preview = &preview{t.preview(nil, ofInput...), t.basis()}
