@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/chromedp/chromedp"
+
 	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -89,4 +91,44 @@ task_set "dbs" {
 	lacks(t, s.run(0, "audit", "-action", "preview"), "dbs-db1")
 	b.press("#confirm")
 	d.awaitHold("dbs-db3", failure.GuardTripped)
+}
+
+func TestTheDashboardActsOnAllTasksAndPausesThoseShown(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", statusModule)
+	s.configure(pool("web", `labels = { team = "Edge", site = "east" }`, `guard { max_destroy = 0 }`, `instances { drain = "1h" }`),
+		pool("api", `labels = { team = "Edge", site = "east" }`), pool("db", `labels = { team = "core" }`))
+	d := s.inStep("a", "b", "c")
+	s.consul.Remove("b")
+	d.awaitHold("web", failure.GuardTripped)
+
+	// With no search, each button is for all the tasks that it suits.
+	b := openBrowser(t)
+	b.open(d, "/")
+	b.awaitAll("#many button", "e.textContent", "Run 3,Approve 1,Reject 1,Disable 3,Pause 3")
+	b.inspect("all")
+	b.press("#many-approve")
+	b.await("Approve 1 task: web")
+	b.press("#confirm:enabled")
+	b.await("It is done for all")
+	b.press("#many-withdraw")
+	b.press("#confirm")
+	b.await("The approval is withdrawn")
+	equal(t, "the approved removal", d.status("web").Removal, nil)
+
+	// No label tells web from api, so there is no pause for it alone.
+	b.open(d, "/?q=web")
+	b.await("1 task found", "To pause, search by label")
+	equal(t, "a button to pause", b.all("#many-pause", "e.id"), "")
+
+	b.open(d, "/?q=team%3Dedge")
+	b.press("#many-pause")
+	b.await("Tasks with team=Edge", "Pause 2 tasks")
+	b.do(chromedp.KeyEvent("\r")) // which needs a reason
+	b.inspect("pause")
+	b.do(chromedp.KeyEvent("a switch is replaced\t2h\r"))
+	b.await("The pause covers 2 tasks")
+	pauses := get[api.Overall](d, "/v1/status").Pauses
+	must(t, holds(len(pauses) == 1 && pauses[0].Reason == "a switch is replaced" && !pauses[0].Until.IsZero(), "the pauses are %s", spell(pauses)))
+	equal(t, "its labels", pauses[0].Labels, map[string]string{"team": "Edge"})
 }

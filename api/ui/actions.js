@@ -1,14 +1,17 @@
 // Buttons that ask something of the daemon, and the messages that say what came of it.
 
 import { Refusal } from "./api.js";
-import { h, render } from "./dom.js";
+import { h, render, submitted } from "./dom.js";
 
 // These have a key for each button of each subject.
 const underWay = new Set(), planning = new Set();
 const keyOf = (id, subject) => `${id} ${subject}`;
 
+// outcomeOfError gives the [text, tone] of a request that has failed.
+export const outcomeOfError = (error) => [error instanceof Refusal ? `That failed: ${error.message}` : "No answer came, so it may or may not have been done.", "bad"];
+
 // act carries out one request at a time for each ID and subject. request gives the [text, tone] of its outcome.
-export async function act(app, id, subject, request) {
+async function act(app, id, subject, request) {
   const key = keyOf(id, subject);
   if (underWay.has(key)) return;
   underWay.add(key);
@@ -19,8 +22,7 @@ export async function act(app, id, subject, request) {
     h("button", { "aria-label": "Dismiss", onclick: () => message.remove() }, "×")));
 
   say("Asked. Waiting for the result…", "busy");
-  const [text, tone] = await request().catch((error) => [
-    error instanceof Refusal ? `That failed: ${error.message}` : "No answer came, so it may or may not have been done.", "bad"]);
+  const [text, tone] = await request().catch(outcomeOfError);
   say(text, tone);
   if (tone !== "good") document.getElementById("messages").append(message); // even if it was dismissed meanwhile
   setTimeout(() => message.remove(), tone === "good" ? 6000 : 20000);
@@ -34,7 +36,8 @@ export const once = (handle) => (event) => event.detail > 1 || handle();
 
 // button is there only for a role that may use it. It asks first if it has a question, or if preview gives something to show.
 // A survey fills the question in while it is open, and the answer can't be yes until that is done.
-export function button(app, { id, label, subject, request, question, preview, survey, primary }) {
+// The question may have fields, whose values request is given by their names.
+export function button(app, { id, label, subject, request, question, preview, survey, fields, primary }) {
   const key = keyOf(id, subject), isOff = () => app.stale || underWay.has(key) || planning.has(key);
   async function press() {
     if (isOff()) return;
@@ -43,22 +46,33 @@ export function button(app, { id, label, subject, request, question, preview, su
     const shown = await preview?.();
     planning.delete(key);
     app.redraw();
-    if (!(question || shown) || await confirm(subject, label, question, shown, survey)) act(app, id, subject, request);
+    const values = question || shown ? await confirm({ subject, label, question, shown, survey, fields }) : {};
+    if (values) act(app, id, subject, () => request(values));
   }
   return app.mayOperate && h("button", { id, class: primary && "primary", "aria-disabled": isOff() && "true", onclick: once(press) },
     preview && planning.has(key) ? "Planning…" : label);
 }
 
-function confirm(subject, label, question, shown, survey) {
+// confirm gives the values of the fields, or null if the answer is no.
+function confirm({ subject, label, question, shown, survey, fields }) {
+  let values = null;
+  const agree = (entered) => {
+    values = entered;
+    dialog.close();
+  };
+  const ignoreSecondClick = (event) => {
+    if (event.detail > 1) event.preventDefault();
+  };
   const found = h("div", null, shown);
-  const yes = h("button", { id: "confirm", class: "primary", disabled: Boolean(survey), onclick: once(() => dialog.close("yes")) }, label);
-  const dialog = h("dialog", { class: "card", "aria-label": subject }, h("strong", null, subject), h("p", null, question), found, h("p", { class: "actions" },
-    h("button", { id: "back", autofocus: true, onclick: once(() => dialog.close()) }, "Go back"), yes));
+  const yes = h("button", { id: "confirm", class: "primary", disabled: Boolean(survey), onclick: ignoreSecondClick }, label);
+  const dialog = h("dialog", { class: "card", "aria-label": subject }, h("strong", null, subject), h("p", null, question), found,
+    h("form", { onsubmit: submitted(agree) }, fields && h("p", { class: "actions" }, fields()), h("p", { class: "actions" },
+      h("button", { id: "back", type: "button", autofocus: !fields, onclick: once(() => dialog.close()) }, "Go back"), yes)));
   document.body.appendChild(dialog).showModal();
   survey?.(found).then(() => { yes.disabled = false; });
   return new Promise((resolve) => dialog.addEventListener("close", () => {
     dialog.remove();
-    resolve(dialog.returnValue === "yes");
+    resolve(values);
   }));
 }
 

@@ -1,8 +1,8 @@
-// The freezes and pauses that are on.
+// The freezes and pauses that are on, and the button that pauses.
 
-import { act, button } from "./actions.js";
+import { button } from "./actions.js";
 import { send } from "./api.js";
-import { h, submitted } from "./dom.js";
+import { h } from "./dom.js";
 import { clock, count, labelsOf } from "./format.js";
 import { causeText, notice } from "./parts.js";
 import { destruction, survey } from "./preview.js";
@@ -47,18 +47,29 @@ export function freezes(tasks) {
   return [...frozen].map(([id, same]) => notice(id, "warn", h("p", null, h("strong", null, count(same.length, "task"), ": "), causeText(same[0]))));
 }
 
-export function pauseForm(app) {
-  const pause = ({ reason, length, label }) => act(app, "pause", "Pause", async () => {
-    const [name, ...value] = label.trim().split("=");
-    const { paused = [], finishing: running = [] } = await send("POST", "pause", { reason, for: length.trim(), labels: name ? { [name]: value.join("=") } : undefined });
-    document.querySelector("#pausing form")?.reset();
-    document.getElementById("pausing")?.removeAttribute("open");
-    document.querySelector("#pausing summary")?.focus();
-    return [`It covers ${count(paused.length, "task")}. ${finishing(running.length)}`, paused.length && !running.length ? "good" : "warn"];
-  });
+// labelsFor returns labels that only the shown tasks have, if there are any: those of the search, or else all that the tasks share.
+function labelsFor(shown, all, words) {
+  const shared = Object.entries(shown[0].labels ?? {}).filter(([name, value]) => shown.every((task) => task.labels?.[name] === value));
+  const searched = shared.filter(([name, value]) => words.includes(`${name}=${value}`.toLowerCase()));
+  return [searched, shared].map(Object.fromEntries).find((labels) => all.filter((task) => hasLabels(task, labels)).length === shown.length);
+}
+
+// pauseButton pauses the shown tasks, and no other. A pause selects by labels, so that can't be done for every search.
+export function pauseButton(app, shown, all, words) {
+  const labels = labelsFor(shown, all, words);
+  if (!labels) return h("span", { id: "no-pause", class: "quiet" }, "To pause, search by label or clear the search.");
+  const named = labelsOf({ ...app.overall.labels, ...labels }).join(", ");
   const field = (name, placeholder, more) => h("input", { id: `pause-${name}`, name, placeholder, "aria-label": placeholder, ...more });
-  return app.mayOperate && h("details", { id: "pausing" }, h("summary", null, "Pause tasks"),
-    h("form", { class: "actions", onsubmit: submitted(pause) },
-      field("reason", "Reason", { required: true }), field("length", "For, as in 2h (optional)"), field("label", "Only team=edge (optional)", { pattern: ".+=.*" }),
-      h("button", null, "Pause")));
+  return button(app, {
+    id: "many-pause", label: `Pause ${shown.length}`, subject: named ? `Tasks with ${named}` : "All tasks",
+    question: `Pause ${count(shown.length, "task")}, and any that ${named ? "gets those labels" : "is added"} meanwhile. A run that has begun is finished.`,
+    fields: () => [
+      field("reason", "Reason", { required: true, autofocus: true }),
+      field("length", "For, as in 2h (optional)", { pattern: "([0-9.]+[hms])+", title: "Hours, minutes and seconds, as in 1h30m" }),
+    ],
+    async request({ reason, length }) {
+      const { paused = [], finishing: running = [] } = await send("POST", "pause", { reason, for: length, labels });
+      return [`The pause covers ${count(paused.length, "task")}. ${finishing(running.length)}`, paused.length && !running.length ? "good" : "warn"];
+    },
+  });
 }

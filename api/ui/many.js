@@ -1,9 +1,10 @@
-// One action on all the tasks that the filter shows: what it covers, one question, and each task's outcome.
+// One action on all the tasks that are listed: what it covers, one question, and each task's outcome.
 
-import { button, overridable } from "./actions.js";
-import { getTask, Refusal, send, taskPath } from "./api.js";
+import { button, outcomeOfError, overridable } from "./actions.js";
+import { getTask, send, taskPath } from "./api.js";
 import { h } from "./dom.js";
 import { count } from "./format.js";
+import { pauseButton } from "./gates.js";
 import { awaitRun } from "./outcome.js";
 import { badge, quiet, section, table, taskLink } from "./parts.js";
 import { planSection } from "./plan.js";
@@ -15,7 +16,7 @@ const isFree = (task) => task.enabled && !task.unanswered && !overridable(task) 
 const isOpen = (task) => task.hold && !task.current_run && !task.hold.rejected_by && task.approval?.hold !== task.hold.id;
 const answerTo = ({ hold }) => ({ hold: hold.id, plan: hold.plan?.id });
 
-// A freeze, a pause and the choice of a state are for one task at a time, on its own page.
+// An override and the choice of a state are for one task at a time, on its own page.
 const verbs = [
   { label: "Run", takes: isFree, shows: destruction, request: (task) => awaitRun(task.task_name, "run", "override=false") },
   {
@@ -23,6 +24,10 @@ const verbs = [
     shows: heldPlan, request: (task) => awaitRun(task.task_name, "approve", "override=false", answerTo(task)),
   },
   { label: "Reject", takes: (task) => isOpen(task) && task.hold.plan, shows: heldPlan, request: (task) => post(task, "reject", answerTo(task), "The plan is rejected.") },
+  {
+    label: "Withdraw", takes: (task) => (task.hold ? task.approval : task.approved_removal),
+    request: (task) => post(task, "reject", task.hold ? { hold: task.approval.hold } : {}, "The approval is withdrawn."),
+  },
   { label: "Cancel", takes: (task) => task.current_run, request: (task) => post(task, `cancel?run_id=${task.current_run}`, {}, "The run has been told to stop.") },
   { label: "Disable", takes: (task) => task.enabled, request: (task) => enable(task, false) },
   { label: "Enable", takes: (task) => !task.enabled, shows: destruction, request: (task) => enable(task, true) },
@@ -38,7 +43,7 @@ async function heldPlan(task) {
   return [h("p", null, hold.reason.message), hold.plan ? planSection(null, `Plan ${hold.plan.id}`, hold.plan) : await destruction(task, { hold: hold.id })];
 }
 
-// manyView returns a function that draws the buttons for some tasks, and the outcomes of the last that was pressed.
+// manyView returns a function that draws the buttons for the tasks that a search has found, and the outcomes of the last that was pressed.
 export function manyView(app) {
   let last;
 
@@ -46,8 +51,7 @@ export function manyView(app) {
     const outcomes = new Map(tasks.map((task) => [task.task_name, ["Waiting…", "busy"]]));
     last = { label: verb.label, outcomes };
     await inTurns(tasks, async (task) => {
-      outcomes.set(task.task_name, await verb.request(task).catch((error) => [
-        error instanceof Refusal ? `That failed: ${error.message}` : "No answer came, so it may or may not have been done.", "bad"]));
+      outcomes.set(task.task_name, await verb.request(task).catch(outcomeOfError));
       app.redraw();
     });
     const wrong = [...outcomes.values()].filter(([, tone]) => tone !== "good").length;
@@ -75,8 +79,10 @@ export function manyView(app) {
       table(["Task", "Outcome"], sorted, ([name, [text, tone]]) => [taskLink(name), [badge(words[tone], tone), " ", text]]));
   }
 
-  return (shown) => [
-    app.mayOperate && shown.length > 1 && h("p", { id: "many", class: "actions" }, h("span", { class: "quiet" }, "With the tasks shown:"), verbs.map((verb) => verbButton(verb, shown))),
+  return (shown, all, words) => [
+    app.mayOperate && shown.length > 0 && h("p", { id: "many", class: "actions" },
+      h("span", { class: "quiet" }, words.length ? "With the tasks shown:" : "With all tasks:"),
+      verbs.map((verb) => verbButton(verb, shown)), pauseButton(app, shown, all, words)),
     last && outcomes(),
   ];
 }

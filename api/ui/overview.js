@@ -3,7 +3,7 @@ import { causes } from "./causes.js";
 import { atRest, condition, tally } from "./condition.js";
 import { h } from "./dom.js";
 import { count, distance, labelsOf, span } from "./format.js";
-import { freezes, pauseForm, pauses } from "./gates.js";
+import { freezes, pauses } from "./gates.js";
 import { manyView } from "./many.js";
 import { orderDrawing } from "./order.js";
 import { badge, code, commas, conditionBadge, diagnosis, filterHref, link, notice, quiet, section, table, taskHref, tones, whyHref } from "./parts.js";
@@ -57,12 +57,11 @@ export function overview(app, query) {
       causes(tasks),
       h("input", { id: "filter", type: "search", value: text, oninput: type, "aria-label": "Find tasks", placeholder: "Task, service, instance, address, label or state  ( / )" }),
       h("p", { id: "findings", class: "quiet" }, words.length > 0 && findings(words, lookedUp, found, loosely)),
-      many(words.length > 0 && !loosely ? found : []),
+      many(loosely ? [] : found, tasks, words),
       all.length > 0 && h("table", { class: "tasks" },
         h("thead", null, h("tr", null, ["Task", "State", "Phase", "Last run", "Out of step", "A change takes", "Recent runs"].map((heading) => h("th", { scope: "col" }, heading)))),
         h("tbody", null, all.slice(0, maxRows).map((row) => row()))),
       all.length > maxRows && quiet(`${all.length - maxRows} more tasks are not shown; use the filter.`),
-      pauseForm(app),
       orderDrawing(tasks),
       cluster.cluster_name && members(cluster),
     ];

@@ -53,7 +53,6 @@ function advice(text, buttons) {
 
 export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
 
-// A freeze's reason has its end.
 // causeText tells of one freeze or pause. A freeze's reason has its end, and a pause's begins with a name.
 export function causeText(cause) {
   if (cause.code === "paused") return [`${cause.reason}.`, cause.until && [" It ends ", clock(cause.until), "."]];
