@@ -43,6 +43,12 @@ type Memory struct {
 	Stamp       Stamp            `json:"stamp,omitzero"` // is set as the memory is saved, outside a cluster
 }
 
+// MisleadsEarlierReleases reports whether a member of one must not run the task. It would remove the
+// instances that Consul has lost with its data, or make again an object whose create is in doubt.
+func (m Memory) MisleadsEarlierReleases() bool {
+	return len(m.Timers.Unreturned) > 0 || m.Hold != nil && m.Hold.Reason.Has(failure.CreateInDoubt)
+}
+
 // UnmarshalJSON upgrades the memory of 17abe5a and 426ecca. They kept one approval, and that
 // of tainted objects in the next hold; and 17abe5a gave a hold no ID, and an approval no end.
 // Neither kept which instances an unfinished change had touched.

@@ -12,6 +12,8 @@ import (
 const (
 	// formatVersion is in every record. A release that changes what a stored field means raises it.
 	formatVersion = 1
+	// guardedFormat is one that 17abe5a and 426ecca refuse.
+	guardedFormat = 2
 	compressAbove = 4 << 10
 )
 
@@ -27,12 +29,17 @@ type record[T any] struct {
 	Value   T   `json:"value"`
 }
 
-// Encode returns a value's record.
-func Encode[T any](value T) []byte { return EncodeAs(formatVersion, value) }
+// guarded is a type of which some values would mislead an earlier release. Their records have guardedFormat.
+type guarded interface {
+	MisleadsEarlierReleases() bool
+}
 
-// EncodeAs gives a record a later format, which earlier releases refuse.
-// The value's type must name it, with a method NewestFormat.
-func EncodeAs[T any](version int, value T) []byte {
+// Encode returns a value's record.
+func Encode[T any](value T) []byte {
+	version := formatVersion
+	if g, ok := any(value).(guarded); ok && g.MisleadsEarlierReleases() {
+		version = guardedFormat
+	}
 	plain, err := json.Marshal(record[T]{version, value})
 	if err != nil {
 		panic(err) // the types of records all encode
@@ -56,8 +63,8 @@ func Decode[T any](stored []byte) (value T, err error) {
 		return value, Damaged(errors.New("it has no format"))
 	}
 	newest := formatVersion
-	if later, ok := any(value).(interface{ NewestFormat() int }); ok {
-		newest = later.NewestFormat()
+	if _, ok := any(value).(guarded); ok {
+		newest = guardedFormat
 	}
 	if r.Version < 0 || r.Version > newest {
 		return value, fmt.Errorf("the record has format %d, and this release of Lockstep reads format %d", r.Version, newest)

@@ -7,9 +7,11 @@ import (
 	"reflect"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/kv"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
@@ -142,4 +144,28 @@ func TestACopyFollowsWhatAnEarlierReleaseWrites(t *testing.T) {
 	}
 	wipe()
 	c.shows(c.one, "[]late<nil>")
+}
+
+func TestAMemoryThatWouldMisleadAnEarlierReleaseHasAFormatThatItRefuses(t *testing.T) {
+	c, ctx := newTestCluster(t), t.Context()
+	wipe := c.backUp()
+	for name, test := range map[string]struct {
+		memory state.Memory
+		format string
+	}{
+		"plain":    {state.Memory{Hold: &state.Hold{Reason: failure.New(failure.GuardTripped, "held")}}, `{"version":1,`},
+		"in-doubt": {state.Memory{Hold: &state.Hold{Reason: failure.New(failure.CreateInDoubt, "held")}}, `{"version":2,`},
+		"lost":     {state.Memory{Timers: state.Timers{Unreturned: map[string]time.Time{"a": time.Now()}}}, `{"version":2,`},
+	} {
+		must(t, c.one.SaveMemory(ctx, name, test.memory))
+		for _, lose := range []func(){func() {}, wipe} {
+			lose()
+			c.reconcile(c.one)
+			stored, err := c.release.db.Get(ctx, memories.key(name))
+			must(t, err)
+			same(t, string(stored[:len(test.format)]), test.format)
+			_, err = c.two.Memory(ctx, name)
+			must(t, err)
+		}
+	}
 }

@@ -50,7 +50,7 @@ func (s *Store) SaveOverride(ctx context.Context, o state.Override) error {
 	if err != nil {
 		return err
 	}
-	return s.db.Commit(ctx, kv.Pair{Key: overrides.key(o.Name), Value: stored.encode()})
+	return s.db.Commit(ctx, kv.Put(overrides.key(o.Name), stored))
 }
 
 // DropOverride returns a task to what the files say.

@@ -33,17 +33,7 @@ type sealedTask struct {
 	Data []byte `json:"data"`
 }
 
-// sealedFormat is that of a record with Sealed.
-const sealedFormat = 2
-
-func (storedOverride) NewestFormat() int { return sealedFormat }
-
-func (o storedOverride) encode() []byte {
-	if o.Sealed != nil {
-		return kv.EncodeAs(sealedFormat, o)
-	}
-	return kv.Encode(o)
-}
+func (o storedOverride) MisleadsEarlierReleases() bool { return o.Sealed != nil }
 
 // needsSeal reports whether the record may show a secret.
 func (o storedOverride) needsSeal() bool { return o.Task != nil && config.MayHoldSecret(o.Task) }
@@ -112,7 +102,7 @@ func (s *Store) sealRecord(ctx context.Context, key string, value []byte) ([]byt
 	if err != nil {
 		return nil, err
 	}
-	return o.encode(), nil
+	return kv.Encode(o), nil
 }
 
 // sealLost prepares a copy for its way back into a Consul that has lost it, and perhaps its key too.
@@ -126,7 +116,7 @@ func (s *Store) sealLost(ctx context.Context, key string, value []byte) []byte {
 	}
 	if err == nil && o.needsSeal() { // this member was away when the others sealed it
 		if sealed, err := s.seal(ctx, o); err == nil {
-			return sealed.encode()
+			return kv.Encode(sealed)
 		}
 	}
 	return value // as Consul had it
@@ -222,5 +212,5 @@ func (s *Store) Seal(ctx context.Context, task string) error {
 	if o, err = s.seal(ctx, o); err != nil {
 		return err
 	}
-	return s.db.Commit(ctx, kv.Pair{Key: overrides.key(task), Value: o.encode()})
+	return s.db.Commit(ctx, kv.Put(overrides.key(task), o))
 }
