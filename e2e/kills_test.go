@@ -44,10 +44,14 @@ func (s *site) anyProcessesOf(p *testenv.Process, v victim) []int {
 	if !partly {
 		return tree
 	}
-	return slices.DeleteFunc(tree, func(pid int) bool {
-		command, _ := exec.CommandContext(s.t.Context(), "ps", "-ww", "-o", "args=", "-p", strconv.Itoa(pid)).Output() // it fails for one that is gone
-		return !regexp.MustCompile(pattern).MatchString(strings.TrimSpace(string(command)))
-	})
+	listing, err := exec.CommandContext(s.t.Context(), "ps", "-A", "-ww", "-o", "pid=", "-o", "args=").Output()
+	must(s.t, err)
+	commands := map[string]string{}
+	for line := range strings.Lines(string(listing)) {
+		pid, command, _ := strings.Cut(strings.TrimSpace(line), " ")
+		commands[pid] = strings.TrimSpace(command)
+	}
+	return slices.DeleteFunc(tree, func(pid int) bool { return !regexp.MustCompile(pattern).MatchString(commands[strconv.Itoa(pid)]) })
 }
 
 func sigkill(pids []int) {

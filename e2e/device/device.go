@@ -37,6 +37,8 @@ type Response struct {
 type Fault struct {
 	Error string // answer with this, and do nothing
 	Value string // show this in place of the object's own
+	// NameID gives a new object its name for its ID, whatever NameIDs has said.
+	NameID bool
 	// The answer comes after the work, and after these in turn.
 	Until <-chan struct{}
 	Delay time.Duration
@@ -135,7 +137,7 @@ func (d *Device) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	response := Response{Error: fault.Error}
 	if fault.Error == "" {
-		response = d.carryOut(request)
+		response = d.carryOut(request, d.nameIDs || fault.NameID)
 		response.Value = cmp.Or(fault.Value, response.Value)
 	}
 	call := len(d.calls)
@@ -155,7 +157,7 @@ func (d *Device) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = json.NewEncoder(w).Encode(response) // the provider may have been killed
 }
 
-func (d *Device) carryOut(r Request) Response {
+func (d *Device) carryOut(r Request, nameID bool) Response {
 	if r.ID == "" {
 		r.ID = d.idOf(r.Name)
 	}
@@ -170,7 +172,7 @@ func (d *Device) carryOut(r Request) Response {
 		return Response{Error: fmt.Sprintf("an object named %s already exists", r.Name)}
 	case r.Op == "create":
 		r.ID, o = fmt.Sprint("obj-", len(d.calls)), object{name: r.Name, value: r.Value, created: time.Now()}
-		if d.nameIDs {
+		if nameID {
 			r.ID = r.Name
 		}
 		d.objects[r.ID] = o
