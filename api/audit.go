@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/lockstep-sync/lockstep/state"
@@ -51,7 +52,7 @@ func (c *call) auditDetails() (details map[string]string, comment string) {
 	}
 	_ = json.Unmarshal(c.body, &body) // the route says what is wrong with it
 	query := c.URL.Query()
-	labels := append(query["label"], LabelPairs(body.Labels)...)
+	labels := slices.Concat(query["label"], LabelPairs(body.Labels))
 	details = map[string]string{
 		"hold": cmp.Or(body.Hold, query.Get("hold")), "plan": cmp.Or(body.Plan, query.Get("plan")), "state": body.State, "for": body.For,
 		"labels": strings.Join(labels, ","), "run": query.Get("run"), "versions": query.Get("versions"), "rollout": query.Get("rollout"),

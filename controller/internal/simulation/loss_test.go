@@ -36,12 +36,13 @@ func (t *task) loseConsul() {
 		}
 	})
 	for _, each := range t.tasks {
-		if isQuiet {
+		switch {
+		case isQuiet:
 			each.infra.restored, each.outdated = true, shown[each]
 			t.later(25*time.Second, each.catchUpWithConsul)
-		} else if t.oneIn(8) {
+		case t.oneIn(8):
 			each.loseState()
-		} else if t.oneIn(2) { // or else its backend is elsewhere
+		case t.oneIn(2): // or else its backend is elsewhere
 			each.infra.restored = true
 		}
 	}
