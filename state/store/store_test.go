@@ -106,8 +106,8 @@ func TestOverrides(t *testing.T) {
 
 func TestARecordOfALaterFormatIsRefused(t *testing.T) {
 	s := openBolt(t)
-	must(t, s.db.Commit(t.Context(), kv.Pair{Key: memories.key("web"), Value: []byte(`{"version":2,"value":{}}`)}))
-	if _, err := s.Memory(t.Context(), "web"); !strings.Contains(fmt.Sprint(err), "format 2") {
+	must(t, s.db.Commit(t.Context(), kv.Pair{Key: memories.key("web"), Value: []byte(`{"version":3,"value":{}}`)}))
+	if _, err := s.Memory(t.Context(), "web"); !strings.Contains(fmt.Sprint(err), "format 3") {
 		t.Error(err)
 	}
 }
