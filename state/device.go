@@ -39,6 +39,8 @@ type Touch struct {
 	Service   string    `json:"service"`
 	Endpoints []string  `json:"endpoints"` // at which the device may have it
 	Since     time.Time `json:"since"`
+	// Begun is what the latest apply was to do with it, while it is not known how far that got. To drain it counts as Delete.
+	Begun Action `json:"begun,omitempty"`
 	// InDoubt means that it waits for an answer about a create in doubt. No apply or hook makes it sure.
 	InDoubt bool `json:"in_doubt,omitempty"`
 }

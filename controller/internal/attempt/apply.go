@@ -243,6 +243,9 @@ func (a *Attempt) noteApplyResult(done StepResult) {
 	default:
 		o.Basis.Outputs, o.Basis.UsesOutputs, o.Basis.UsesWeights = done.Result.Outputs, a.facts.TakesOutputs, a.facts.TakesWeights
 	}
+	if done.Err == nil || o.Reached != nil {
+		a.Memory.Device = roster.WithNothingBegun(a.Memory.Device)
+	}
 }
 
 // planFromState plans other instances than the spec's, from the state alone.

@@ -122,7 +122,7 @@ func (a *Attempt) inspectDevice() {
 			a.markUnsure(read.Plan.Addresses(state.Delete))
 			device.Untraced = !a.markUnsure(read.Plan.Addresses(state.Create, state.Update, state.Replace))
 			if differs := slices.DeleteFunc(read.Plan.Addresses(), roster.IsBuiltinResource); len(differs) == 0 {
-				o.Reached = firstKnown(o.Reached, a.mayHaveReached)
+				o.Reached, *device = firstKnown(o.Reached, a.mayHaveReached), roster.WithNothingBegun(*device)
 			}
 		}
 	}

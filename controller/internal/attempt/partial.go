@@ -49,7 +49,7 @@ func (a *Attempt) applyWhatWorks(p part) *failure.Error {
 	for searches := 0; ; {
 		data, c := a.desired.Data, a.newCase()
 		if p == additionsOnly {
-			data = data.WithServices(roster.WithoutRemovals(a.appliedInstances(), data.Services))
+			data = data.WithServices(roster.WithoutRemovals(a.Memory.Device, a.appliedInstances(), data.Services))
 			c.Population = guard.Population{} // min_instances is no reason to keep an instance out
 		}
 		if a.lastApplied == nil {
@@ -135,7 +135,7 @@ func (a *Attempt) wereQuarantined(keys []string) bool {
 // apply then succeeds, so that the hooks run, with the hold for what is left as its omission.
 func (a *Attempt) applyAdditions(held *failure.Error) *failure.Error {
 	o, whole := &a.outcome, a.desired.Data.Services
-	kept := roster.WithoutRemovals(a.appliedInstances(), whole)
+	kept := roster.WithoutRemovals(a.Memory.Device, a.appliedInstances(), whole)
 	if len(roster.Changes(a.appliedInstances(), kept)) == 0 || len(roster.Changes(kept, whole)) == 0 {
 		return held
 	}

@@ -31,6 +31,10 @@ func (t *Task) desiredIsStale() bool {
 func (t *Task) invalidateDesired() { t.decidedFrom = decisionInputs{} }
 
 func (t *Task) decide() {
+	if device, ended := roster.EndBegunRemovals(t.memory.Device, t.consul.seen.Answer); ended {
+		t.memory.Device = device
+		t.saveMemory()
+	}
 	t.desired = roster.Decide(t.now, t.current, t.memory, t.consul.seen, t.constraints, roster.Options{Unbuffered: t.options.Once, Once: t.options.Once})
 	t.decidedFrom = t.decisionInputs()
 	if was := t.consul.digests.Trigger; was != "" && was != t.desired.Digests.Trigger {

@@ -112,7 +112,7 @@ func (r BlipRule) watches(service string) bool {
 
 func (m *maker) blip(c change) objection {
 	since, found := m.roster.Timers.Missing[c.key]
-	if until := since.Add(m.Blip.Wait); found && m.now.Before(until) {
+	if until := since.Add(m.Blip.Wait); found && !c.begun && m.now.Before(until) {
 		return objection{kind: state.Missing, reason: "more than half of the task's instances have left Consul, so it stays for the buffer period's max", until: until}
 	}
 	return objection{}

@@ -72,6 +72,10 @@ func Decide(now time.Time, definition *Definition, memory state.Memory, seen See
 		facts.Gate = d.Gate
 	}
 	d.makeRoster(now, seen, facts)
+	if d.Gate.IsPartial() && d.Roster.GatesBegun {
+		d.Gate.Additions, d.Gate.Removals = false, false
+		d.makeRoster(now, seen, facts)
+	}
 	if d.Gate.IsPartial() && seen.Rest != memory.Basis.Rest {
 		d.Data, d.Rest = applied.WithServices(d.Roster.Instances), memory.Basis.Rest
 	}

@@ -15,7 +15,8 @@ import (
 // Touch returns the record before a run takes a device from some instances to others. A destroy can take
 // along an object that is wanted: that of the same endpoint or, in a state with twins, of the same address.
 func Touch(now time.Time, device state.Device, applied, next Instances, twins bool) state.Device {
-	keys := Changes(applied, next)
+	changes := Changes(applied, next)
+	keys := slices.Clone(changes)
 	if left := vacated(applied, next); len(left) > 0 {
 		for key, instance := range next {
 			if left[instance.Endpoint()] || twins && left[instance.Address] {
@@ -23,7 +24,51 @@ func Touch(now time.Time, device state.Device, applied, next Instances, twins bo
 			}
 		}
 	}
-	return MarkUnsure(now, device, keys, applied, next)
+	device = WithNothingBegun(MarkUnsure(now, device, keys, applied, next))
+	for _, key := range changes {
+		touch := device.Touched[key]
+		touch.Begun = actionOn(key, applied, next)
+		device.Touched[key] = touch
+	}
+	return device
+}
+
+// actionOn returns what a run does with a changed instance.
+func actionOn(key string, applied, next Instances) state.Action {
+	if instance, stays := next[key]; !stays || instance.Status == snapshot.Draining {
+		return state.Delete
+	}
+	if _, had := applied[key]; had {
+		return state.Update
+	}
+	return state.Create
+}
+
+// WithNothingBegun returns the record once it is known how far the latest apply has got.
+func WithNothingBegun(device state.Device) state.Device {
+	device.Touched = maps.Clone(device.Touched)
+	for key, touch := range device.Touched {
+		touch.Begun = ""
+		device.Touched[key] = touch
+	}
+	return device
+}
+
+// EndBegunRemovals returns the record with no removal begun of an instance that is back in Consul, and whether there was one.
+// If that leaves again, the rules judge it afresh.
+func EndBegunRemovals(device state.Device, answer Answer) (_ state.Device, ended bool) {
+	if answer == nil || len(device.Touched) == 0 {
+		return device, false
+	}
+	inConsul := answer.InstanceKeys()
+	device.Touched = maps.Clone(device.Touched)
+	for key, touch := range device.Touched {
+		if touch.Begun == state.Delete && inConsul[key] {
+			touch.Begun, ended = "", true
+			device.Touched[key] = touch
+		}
+	}
+	return device, ended
 }
 
 // vacated returns the endpoints and the addresses that instances leave.

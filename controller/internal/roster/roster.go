@@ -60,6 +60,8 @@ type Roster struct {
 	// Drained counts the instances that begin to drain, and Served those that were applied and not draining.
 	Drained, Served int
 	Blip            Blip
+	// GatesBegun means that the gate keeps back a change which an unfinished run may have made, so a run could undo that.
+	GatesBegun bool
 	// Lingering are the keys of those that stay where Consul no longer has them.
 	Lingering []string
 	// Returning are left out only until a dependency has them, in the place of one that is removed now.
@@ -86,6 +88,9 @@ type change struct {
 	key           string
 	was, wanted   snapshot.Instance
 	adds, removes bool // with neither, it alters
+
+	// begun means that an unfinished run may have made it already, so that to keep it back could undo it.
+	begun bool
 
 	successors []*change
 	evicted    bool
@@ -178,6 +183,9 @@ func (m *maker) findChanges() (changes []change) {
 			changes = append(changes, change{key: key, was: was, removes: true})
 		}
 	}
+	for i, c := range changes {
+		changes[i].begun = m.Touched[c.key].Begun == actionOn(c.key, m.Applied, m.Consul)
+	}
 	slices.SortFunc(changes, func(a, b change) int { return cmp.Compare(a.key, b.key) })
 	return changes
 }
@@ -188,6 +196,7 @@ func (m *maker) addToRoster(c change) {
 	m.noteBlip(c)
 	m.notePair(c)
 	m.roster.Pending = m.roster.Pending || c.objection.kind == "" || c.objection.removesMeanwhile
+	m.roster.GatesBegun = m.roster.GatesBegun || c.begun && c.objection.kind == state.Gated
 	switch {
 	case c.drains:
 		m.roster.Drained++

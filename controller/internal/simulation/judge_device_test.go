@@ -28,6 +28,7 @@ type deviceBooks struct {
 
 	missingSince [instanceCount]time.Time // for each instance that the owner has not seen since
 	hurried      idSet                    // those of them that a person has asked to go, or been asked about
+	leaving      idSet                    // those that the latest apply was to take away, and that have not been seen since
 }
 
 func (j *judge) deviceChanged() {
@@ -211,6 +212,7 @@ func (j *judge) observed(o *owner) {
 	}
 	present := o.seen.visible.ids()
 	j.hurried &^= present
+	j.leaving &^= present
 	j.covered &^= present
 	for id := range instanceCount {
 		if present.has(id) {
@@ -244,11 +246,35 @@ func missing(job *job) (ids idSet) {
 }
 
 func (j *judge) checkBlip(job *job, p *plan) {
-	for id := range (missing(job) & p.takes() &^ job.notes.hurried).each {
+	for id := range (missing(job) & p.takes() &^ job.notes.hurried &^ j.leaving).each {
 		if since := job.now.Sub(job.notes.missingSince[id]); since < job.settings.BufferPeriod.Max {
 			j.complain("most instances are taken away, and %s had been missing for only %s", idOf(id), since)
 		}
 	}
+}
+
+// To keep a change back never undoes it, where an unfinished run has made it already.
+
+func (j *judge) checkUndoing(job *job, p *plan) {
+	var had, given idSet
+	for _, o := range p.prior {
+		had |= o.members.ids()
+	}
+	for _, c := range p.changes {
+		given |= c.after.members.live()
+	}
+	visible, applied := job.input.visible.ids(), poolOf(job.params.Memory.Applied.Data()).ids()
+	// Order, the search for a bad instance and a loss of Consul's data may each go back to what was applied.
+	mayGoBack := j.tampered || j.unrepaired || len(j.task.dependents()) > 0 || job.settings.Instances.Quarantine || !job.input.lostAt.IsZero()
+	if dead := given &^ had &^ visible & j.leaving; dead != 0 && !mayGoBack {
+		j.complain("%q is put back on the device, and Consul does not have it: %s", dead, p.ID)
+	}
+	for _, s := range job.view.Placements.Standings {
+		if s.Kind == state.Gated && (p.takes() & visible &^ applied).has(placeOf(s.ID)) && !j.tampered {
+			j.complain("a freeze takes %s off the device, and Consul has it: %s", s.ID, p.ID)
+		}
+	}
+	j.leaving = applied &^ p.wanted.live() &^ job.seen.visible.ids()
 }
 
 // A preview lists what the next run then does.

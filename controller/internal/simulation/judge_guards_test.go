@@ -197,6 +197,7 @@ func (j *judge) aboutToApply(job *job, p *plan) {
 	j.excuseMoves(p)
 	j.checkBlip(job, p)
 	j.checkUnreturned(job, p)
+	j.checkUndoing(job, p)
 	j.checkVersion(job, p)
 	if taint := job.folder.facts.Tainted; taint != nil {
 		j.use(job, p, "that a tainted object goes", func(h state.Hold) bool { return h.Reason.Subject == taint.Subject })

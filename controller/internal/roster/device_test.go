@@ -1,0 +1,73 @@
+package roster
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// afterAKill is the memory of a task that has applied abc, and whose next run has died while it applied other instances.
+func afterAKill(definition *Definition, next registered) state.Memory {
+	applied, _ := registered("abc").Snapshot()
+	sent, _ := next.Snapshot()
+	return state.Memory{
+		Applied: snapshot.Summary{}.WithData(&applied),
+		Basis:   state.Basis{Definition: definition.Digest()},
+		Device:  Touch(noon, state.Device{}, applied.Services, sent.Services, false),
+	}
+}
+
+func letters(instances Instances) string {
+	return strings.Join(slices.Sorted(maps.Keys(instances)), "")
+}
+
+func TestNothingUndoesWhatAKilledRunMayHaveDone(t *testing.T) {
+	freeze := func(allowed string) *Definition {
+		file := filepath.Join(t.TempDir(), "lockstep.hcl")
+		testenv.Must(t, os.WriteFile(file, fmt.Appendf(nil, `freeze "always" { cron = "0 * * * *", duration = "2h", allow = [%q] }`, allowed), 0o600))
+		cfg, err := config.Load([]config.Source{{Path: file}})
+		testenv.Must(t, err)
+		return &Definition{Freezes: cfg.Freezes}
+	}
+	buffered := &Definition{Task: config.Task{Condition: config.Condition{Services: &config.Services{Names: []string{"web"}}}}}
+	buffered.Task.BufferPeriod = config.BufferPeriod{Enabled: true, Max: time.Minute}
+	for name, test := range map[string]struct {
+		definition   *Definition
+		sent, consul registered
+		want         string // empty if no run may begin
+	}{
+		"a blip puts no removed instance back": {buffered, "ab", "d", "abd"},
+		"nor does a freeze":                    {freeze(additions), "ab", "abd", ""},
+		"which takes no added one away":        {freeze(removals), "abcd", "bcd", ""},
+		"unless that has left":                 {freeze(removals), "abcd", "bc", "bc"},
+		"and lets its own run be finished":     {freeze(removals), "ab", "abd", "ab"},
+	} {
+		seen, _ := SeenIn(test.consul).WithData()
+		d := Decide(noon, test.definition, afterAKill(test.definition, test.sent), seen, Constraints{}, Options{})
+		if got := letters(d.Data.Services); d.Blocked != (test.want == "") || !d.Blocked && got != test.want {
+			t.Errorf("%s: got %q, blocked: %t", name, got, d.Blocked)
+		}
+	}
+}
+
+func TestAdditionsGoInAloneWithNoRemovedInstance(t *testing.T) {
+	memory := afterAKill(&Definition{}, "ab")
+	wanted, _ := registered("ad").Snapshot()
+	if got := letters(WithoutRemovals(memory.Device, memory.Applied.Data().Services, wanted.Services)); got != "abd" {
+		t.Errorf("got %q", got)
+	}
+	device, ended := EndBegunRemovals(memory.Device, registered("abc"))
+	if got := letters(WithoutRemovals(device, memory.Applied.Data().Services, wanted.Services)); !ended || got != "abcd" {
+		t.Errorf("after c was back, got %q", got)
+	}
+}
