@@ -30,9 +30,17 @@ type fleet struct {
 	read    time.Duration
 }
 
+// mostTyped is the most instances for which the module declares the type of its variable. Past that, Terraform's
+// conversions take minutes, and a row would measure nothing else.
+const mostTyped = 200
+
 // startFleet makes a cluster for more than one member.
 func (b *bench) startFleet(instances int, read time.Duration, members int) *fleet {
-	b.write("pool/main.tf", typed(memberModule))
+	module := memberModule
+	if instances <= mostTyped {
+		module = typed(module)
+	}
+	b.write("pool/main.tf", module)
 	b.register(instances, web)
 	b.device.NameIDs(true)
 	f := &fleet{bench: b, read: read}
