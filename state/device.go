@@ -29,6 +29,8 @@ type Device struct {
 	BeganEmpty bool `json:"began_empty,omitempty"`
 	// Undrained has the instances that were applied as draining, where that is not seen to have changed anything.
 	Undrained map[string]Presence `json:"undrained,omitempty"`
+	// HasDoubts means that a create was in doubt when the workspace was last opened.
+	HasDoubts bool `json:"has_doubts,omitempty"`
 	// State names the version of Terraform's state that all this describes. Any other has been written by somebody else.
 	State string `json:"state,omitempty"`
 }

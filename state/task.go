@@ -46,7 +46,7 @@ type Memory struct {
 // MisleadsEarlierReleases reports whether a member of one must not run the task. It would remove the
 // instances that Consul has lost with its data, or make again an object whose create is in doubt.
 func (m Memory) MisleadsEarlierReleases() bool {
-	return len(m.Timers.Unreturned) > 0 || m.Hold != nil && m.Hold.Reason.Has(failure.CreateInDoubt)
+	return len(m.Timers.Unreturned) > 0 || m.Device.HasDoubts
 }
 
 // UnmarshalJSON upgrades the memory of 17abe5a and 426ecca. They kept one approval, and that

@@ -154,7 +154,7 @@ func TestAMemoryThatWouldMisleadAnEarlierReleaseHasAFormatThatItRefuses(t *testi
 		format string
 	}{
 		"plain":    {state.Memory{Hold: &state.Hold{Reason: failure.New(failure.GuardTripped, "held")}}, `{"version":1,`},
-		"in-doubt": {state.Memory{Hold: &state.Hold{Reason: failure.New(failure.CreateInDoubt, "held")}}, `{"version":2,`},
+		"in-doubt": {state.Memory{Device: state.Device{HasDoubts: true}}, `{"version":2,`},
 		"lost":     {state.Memory{Timers: state.Timers{Unreturned: map[string]time.Time{"a": time.Now()}}}, `{"version":2,`},
 	} {
 		must(t, c.one.SaveMemory(ctx, name, test.memory))

@@ -29,11 +29,12 @@ type Attempt struct {
 	task        *config.Task
 	lastApplied *snapshot.Snapshot // what Terraform last applied; nil if that is not known
 
-	resume   func() (Step, bool)
-	abandon  func()
-	yield    func(Step) bool
-	now      time.Time
-	lastStep StepResult
+	resume    func() (Step, bool)
+	abandon   func()
+	yield     func(Step) bool
+	now       time.Time
+	decidedAt time.Time // when it was past the freezes and pauses
+	lastStep  StepResult
 
 	reading         Reading // the newest that can be trusted
 	seen            roster.Seen

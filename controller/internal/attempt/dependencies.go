@@ -22,7 +22,7 @@ func (a *Attempt) decideWithOthers() *failure.Error {
 			return read.Err
 		}
 		a.takeConstraints(read)
-		a.desired = a.decide(a.seen, a.constraints)
+		a.desired, a.decidedAt = a.decide(a.seen, a.constraints), a.now
 		if a.desired.Blocked {
 			a.outcome.Gated = true
 			return failure.New(failure.Interrupted, "%s", a.desired.Gate.Reason.Message).Advise("The task runs when that is over.")

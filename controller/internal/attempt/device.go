@@ -17,6 +17,9 @@ import (
 // noteOpening takes in what the workspace says of the device.
 func (a *Attempt) noteOpening(err *failure.Error) {
 	device := &a.Memory.Device
+	if err == nil && !a.facts.DeadRun {
+		device.HasDoubts = a.facts.InDoubt != nil
+	}
 	switch {
 	case err.Has(failure.StateConflict), a.outcome.Result.ConflictSettled, a.facts.Restored:
 		device.Untraced = true

@@ -49,7 +49,7 @@ func (a *Attempt) applyWhatWorks(p part) *failure.Error {
 	for searches := 0; ; {
 		data, c := a.desired.Data, a.newCase()
 		if p == additionsOnly {
-			data = data.WithServices(roster.WithoutRemovals(a.Memory.Device, a.appliedInstances(), data.Services))
+			data = data.WithServices(roster.WithoutRemovals(a.appliedInstances(), data.Services))
 			c.Population = guard.Population{} // min_instances is no reason to keep an instance out
 		}
 		if a.lastApplied == nil {
@@ -101,7 +101,9 @@ func (a *Attempt) awaitObjects(failed failedStep) bool {
 
 // decideAgain reports whether the roster has changed.
 func (a *Attempt) decideAgain() bool {
-	next := a.decide(a.seen, a.constraints)
+	options := a.Roster
+	options.RunBegan = a.decidedAt
+	next := roster.Decide(a.now, a.Definition, a.Memory, a.seen, a.constraints, options)
 	evictsMore := len(next.Roster.Timers.Evicted) > len(a.desired.Roster.Timers.Evicted) // a task that takes its instances as Consul has them has no digest of its roster
 	if next.Digests == a.desired.Digests && !evictsMore {
 		return false
@@ -135,7 +137,7 @@ func (a *Attempt) wereQuarantined(keys []string) bool {
 // apply then succeeds, so that the hooks run, with the hold for what is left as its omission.
 func (a *Attempt) applyAdditions(held *failure.Error) *failure.Error {
 	o, whole := &a.outcome, a.desired.Data.Services
-	kept := roster.WithoutRemovals(a.Memory.Device, a.appliedInstances(), whole)
+	kept := roster.WithoutRemovals(a.appliedInstances(), whole)
 	if len(roster.Changes(a.appliedInstances(), kept)) == 0 || len(roster.Changes(kept, whole)) == 0 {
 		return held
 	}

@@ -1,7 +1,6 @@
 package machine
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -97,7 +96,10 @@ func (t *Task) endAttempt(r *run, f Finished) {
 	if f.Outcome.HooksRan {
 		t.memory.HooksDue = nil
 	}
-	t.memory.Device = *cmp.Or(f.Outcome.Device, &t.memory.Device) // the run's end stores it
+	if f.Outcome.Device != nil {
+		t.memory.Device = *f.Outcome.Device // the run's end stores it
+		t.invalidateDesired()
+	}
 	err := f.Err
 	if err == nil && r.state != Checking && !r.destroys() {
 		t.noteFullSuccess(r)

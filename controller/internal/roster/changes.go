@@ -6,7 +6,6 @@ import (
 
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/sorted"
-	"github.com/lockstep-sync/lockstep/state"
 )
 
 // This file compares two sets of instances.
@@ -53,11 +52,9 @@ func Removals(applied, wanted Instances) []string {
 	})
 }
 
-// WithoutRemovals returns what is wanted, with every instance that would leave or drain as it was. One that an
-// unfinished run may have removed is not put back.
-func WithoutRemovals(device state.Device, applied, wanted Instances) Instances {
-	kept := slices.DeleteFunc(Removals(applied, wanted), func(key string) bool { return device.Touched[key].Begun == state.Delete })
-	return WithChanges(wanted, applied, kept)
+// WithoutRemovals returns what is wanted, with every instance that would leave or drain as it was.
+func WithoutRemovals(applied, wanted Instances) Instances {
+	return WithChanges(wanted, applied, Removals(applied, wanted))
 }
 
 // Reached returns what a device seems to have after an apply that left some resources unfinished, and whether that is

@@ -162,7 +162,7 @@ func MarkInDoubt(device state.Device, keys []string) state.Device {
 
 // ConfirmAll returns the record once an apply and its hooks have succeeded.
 func ConfirmAll(device state.Device) state.Device {
-	delivered := state.Device{Undrained: device.Undrained, State: device.State}
+	delivered := state.Device{Undrained: device.Undrained, HasDoubts: device.HasDoubts, State: device.State}
 	for key, touch := range device.Touched {
 		if touch.InDoubt {
 			set(&delivered.Touched, key, touch)

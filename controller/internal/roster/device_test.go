@@ -59,15 +59,3 @@ func TestNothingUndoesWhatAKilledRunMayHaveDone(t *testing.T) {
 		}
 	}
 }
-
-func TestAdditionsGoInAloneWithNoRemovedInstance(t *testing.T) {
-	memory := afterAKill(&Definition{}, "ab")
-	wanted, _ := registered("ad").Snapshot()
-	if got := letters(WithoutRemovals(memory.Device, memory.Applied.Data().Services, wanted.Services)); got != "abd" {
-		t.Errorf("got %q", got)
-	}
-	device, ended := EndBegunRemovals(memory.Device, registered("abc"))
-	if got := letters(WithoutRemovals(device, memory.Applied.Data().Services, wanted.Services)); !ended || got != "abcd" {
-		t.Errorf("after c was back, got %q", got)
-	}
-}

@@ -264,8 +264,9 @@ func (j *judge) checkUndoing(job *job, p *plan) {
 		given |= c.after.members.live()
 	}
 	visible, applied := job.input.visible.ids(), poolOf(job.params.Memory.Applied.Data()).ids()
-	// Order, the search for a bad instance and a loss of Consul's data may each go back to what was applied.
-	mayGoBack := j.tampered || j.unrepaired || len(j.task.dependents()) > 0 || job.settings.Instances.Quarantine || !job.input.lostAt.IsZero()
+	// Order, a guard that holds a removal, the search for a bad instance and a loss of Consul's data may each go back to what was applied.
+	mayGoBack := j.tampered || j.unrepaired || len(j.task.dependents()) > 0 || job.settings.AppliesAdditions() ||
+		job.settings.Instances.Quarantine || !job.input.lostAt.IsZero()
 	if dead := given &^ had &^ visible & j.leaving; dead != 0 && !mayGoBack {
 		j.complain("%q is put back on the device, and Consul does not have it: %s", dead, p.ID)
 	}
