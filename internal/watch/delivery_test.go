@@ -200,21 +200,27 @@ func TestAfterErrStaleReadShowsTheNewerData(t *testing.T) {
 	testenv.Must(t, sees(s, "b@10.0.0.1:80")())
 }
 
-func TestAnAnswerOlderThanWhatWasAppliedIsAskedForAgain(t *testing.T) {
-	t.Parallel()
-	c := testenv.StartConsul(t)
+// stuckReading returns the first answer about web, which its watch never gets past.
+func stuckReading(t *testing.T, c *testenv.Consul) (*Subscription, Reading) {
 	proxy := testenv.StartProxy(t, c.Address)
 	proxy.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
-		if r.URL.Query().Has("index") { // so the first answer stays
+		if r.URL.Query().Has("index") {
 			<-r.Context().Done()
 		}
 		return r.Context().Err() != nil
 	})
-	c.Add("web", "a", "dead")
 	s := subscribe(t, newWatcher(t, proxy.Address), named("web"))
 	testenv.Eventually(t, func() error { _, err := s.Read(); return err })
-	old, err := s.Read()
+	first, err := s.Read()
 	testenv.Must(t, err)
+	return s, first
+}
+
+func TestAnAnswerOlderThanWhatWasAppliedIsAskedForAgain(t *testing.T) {
+	t.Parallel()
+	c := testenv.StartConsul(t)
+	c.Add("web", "a", "dead")
+	s, old := stuckReading(t, c)
 	c.Remove("dead")
 	applied, err := newWatcher(t, c.Address).Once(t.Context(), config.Task{Condition: named("web")}, nil)
 	testenv.Must(t, err)
@@ -223,6 +229,23 @@ func TestAnAnswerOlderThanWhatWasAppliedIsAskedForAgain(t *testing.T) {
 		t.Fatalf("Verify returned %v", err)
 	}
 	testenv.Must(t, sees(s, "a@10.0.0.1:80")())
+}
+
+// A Consul that is replaying its log after a restart gives such answers.
+func TestAnOlderAnswerWithTodaysDataIsNoLoss(t *testing.T) {
+	t.Parallel()
+	c := testenv.StartConsul(t)
+	c.Add("web", "a")
+	_, old := stuckReading(t, c)
+	c.Add("web", "brief")
+	applied, err := newWatcher(t, c.Address).Once(t.Context(), config.Task{Condition: named("web")}, nil)
+	testenv.Must(t, err)
+	c.Remove("brief")
+
+	summary := applied.Summary()
+	if err := old.Verify(t.Context(), &summary); err != nil || summary.Rewind != nil {
+		t.Fatalf("Verify returned %v, and noted the rewind %v", err, summary.Rewind)
+	}
 }
 
 func TestOnceNeitherWaitsForHcatNorBlocks(t *testing.T) {

@@ -31,7 +31,7 @@ func (r Reading) Verify(ctx context.Context, applied *snapshot.Summary) error {
 	lacksKept := r.lacksAnyOf(applied.Data())
 	for _, p := range r.parts {
 		l := lossOf(p, applied)
-		if err := s.catchUp(ctx, p, l.was); err != nil {
+		if err := s.catchUp(ctx, &l); err != nil {
 			return err
 		}
 		_, remembered := applied.Sources[p.view.Key]
@@ -78,19 +78,22 @@ func (r Reading) lacksAnyOf(data *snapshot.Snapshot) bool {
 
 // catchUp asks the leader again if an answer is older than what was applied, which would bring dead
 // instances back. A watch does the same, but its first answer has none before it to compare with.
-func (s *Subscription) catchUp(ctx context.Context, p part, was snapshot.Source) error {
-	behind := p.unreachable == nil && p.answer.Index < was.Index
+func (s *Subscription) catchUp(ctx context.Context, l *loss) error {
+	behind := l.unreachable == nil && l.answer.Index < l.was.Index
 	if !behind {
 		return nil
 	}
-	fresh, err := s.watcher.read(ctx, p.input.Query(), consistent)
-	if err != nil {
-		return explainConfirming(err, p.input.Query())
-	}
-	if fresh.Index < was.Index || sameData(fresh, p.answer) { // Consul has really gone back, or only its index has
+	fresh, err := s.watcher.read(ctx, l.input.Query(), consistent)
+	switch {
+	case err != nil:
+		return explainConfirming(err, l.input.Query())
+	case fresh.Index < l.was.Index: // Consul has really gone back
+		return nil
+	case sameData(fresh, l.answer): // only the index was old, and must not be taken for a loss
+		l.answer = fresh
 		return nil
 	}
-	s.correct(p, fresh)
+	s.correct(l.part, fresh)
 	return ErrStale
 }
 
