@@ -46,7 +46,7 @@ func (c *Controller) Once(ctx context.Context, options OnceOptions) ([]Report, e
 	if err != nil {
 		return nil, err
 	}
-	o := once{log: c.options.Log, progress: c.progress, OnceOptions: options, workers: workers, reports: map[string]*Report{}}
+	o := once{log: c.options.Log, progress: c.progress, OnceOptions: options, workers: workers, reports: map[string]*Report{}, repeated: map[pendingChange]bool{}}
 	for name := range workers {
 		o.reports[name] = new(newReport(name))
 	}
@@ -80,6 +80,13 @@ type once struct {
 	OnceOptions
 	workers map[string]*worker
 	reports map[string]*Report
+	// repeated has the instances for which a task has run again because a timer had ended during its run.
+	repeated map[pendingChange]bool
+}
+
+type pendingChange struct {
+	task, key string
+	onDevice  state.Presence
 }
 
 // waitsFor names the tasks that one waits for.
@@ -161,14 +168,27 @@ func isTimed(s state.Standing) bool {
 	return !s.Until.IsZero() && (s.Kind == state.Draining || s.Kind == state.Kept || s.Kind == state.Waiting)
 }
 
+// timerEnd is zero for an instance with no drain or stable_for to stay for. One whose time ran out during the run is only pending.
+func (o once) timerEnd(task string, s state.Standing) time.Time {
+	policy, change := o.workers[task].task().Instances, pendingChange{task, s.Key, s.OnDevice}
+	switch {
+	case isTimed(s):
+		return s.Until
+	case s.Kind == state.Pending && policy.Drain+policy.StableFor > 0 && !o.repeated[change]:
+		o.repeated[change] = true
+		return time.Now()
+	}
+	return time.Time{}
+}
+
 // awaitTimer returns the tasks whose drain or stable_for has ended next, or none if there is nothing to stay for.
 func (o once) awaitTimer(ctx context.Context) (due []string) {
 	var first time.Time
 	ends := map[string]time.Time{}
 	for name, report := range o.reports {
 		for _, s := range report.Instances {
-			if isTimed(s) && (report.Result == state.Succeeded || report.Error.Has(failure.Quarantined)) {
-				first, ends[name] = roster.Earliest(first, s.Until), roster.Earliest(ends[name], s.Until)
+			if end := o.timerEnd(name, s); !end.IsZero() && (report.Result == state.Succeeded || report.Error.Has(failure.Quarantined)) {
+				first, ends[name] = roster.Earliest(first, end), roster.Earliest(ends[name], end)
 			}
 		}
 	}
