@@ -158,6 +158,7 @@ func (a *Attempt) newCase() guard.Case {
 	}
 	if a.lastApplied == nil {
 		c.Awaited = roster.OrderedError(a.desired.Roster.Standings, false)
+		c.Forgotten = len(a.Memory.Applied.Sources) == 0
 	}
 	return c
 }

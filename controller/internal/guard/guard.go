@@ -27,6 +27,8 @@ type Case struct {
 	// Where it is not known what the task has applied, an instance that is left out may have objects.
 	// Awaited says why one is left out for a dependency, and Quarantined why one is for its failure.
 	Awaited, Quarantined *failure.Error
+	// Forgotten means that nothing is known of what the task has applied.
+	Forgotten bool
 	// Policy is what the guard's command has against the plan, once it has been asked.
 	Policy *failure.Error
 }
@@ -82,6 +84,7 @@ var rules = []rule{
 	{func(c Case) bool { return c.Destroy == nil && len(c.Facts.Substitutes) > 0 }, holdForSubstitutes},
 	{func(c Case) bool { return c.Destroy == nil && len(c.Facts.Retyped) > 0 }, holdIfRetyped},
 	{func(c Case) bool { return c.Destroy == nil && c.Facts.Inherited }, holdIfFirstRunDestroys},
+	{func(c Case) bool { return c.Destroy == nil && c.Facts.Restored && c.Forgotten }, holdIfLossMayRemove},
 	{func(c Case) bool { return c.isGuarded() && c.Task.Guard.RequireApproval }, holdForApproval},
 }
 

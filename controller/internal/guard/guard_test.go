@@ -80,6 +80,8 @@ func TestEachRuleAsksItsQuestion(t *testing.T) {
 		"outputs of too few":         {Case{Task: guarded(config.Guard{MinInstances: 1}), Population: Population{Watched: true}}, &state.Plan{Outputs: true}, "min_instances is 1"},
 		"one that changes nothing":   {Case{Task: none, Facts: workspace.Facts{Retyped: []string{"vlan"}}}, &state.Plan{}, ""},
 		"a first run that destroys":  {Case{Task: none, Facts: workspace.Facts{Inherited: true}}, &state.Plan{Counts: destroyTwo.Counts, Resources: 3}, "first run"},
+		"a loss with no memory":      {Case{Task: none, Facts: workspace.Facts{Restored: true}, Forgotten: true}, destroyTwo, "has lost its data"},
+		"after which one only adds":  {Case{Task: none, Facts: workspace.Facts{Restored: true}, Forgotten: true}, &state.Plan{Counts: state.Counts{Add: 1}}, ""},
 		"one that destroys the half": {Case{Task: none, Facts: workspace.Facts{Inherited: true}}, destroyTwo, ""},
 	} {
 		questions := Judge(c.Case, c.plan)

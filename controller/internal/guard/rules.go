@@ -139,6 +139,15 @@ func holdIfFirstRunDestroys(c Case, plan *state.Plan) Question {
 		Advise("Read the plan. If it is right, run `lockstep task approve %s`; for -once, give the task a guard with max_destroy_percent = 100.", c.Task.Name)
 }
 
+// holdIfLossMayRemove stands in for the wait for lost instances, which needs to know them. An update can empty a list.
+func holdIfLossMayRemove(_ Case, plan *state.Plan) Question {
+	if plan.Lost()+plan.Counts.Change == 0 {
+		return nil
+	}
+	const message = "Consul has lost its data, and this host does not know which instances the task had, so the plan may remove some that have yet to register again"
+	return withCounts(failure.New(failure.ApprovalRequired, message), plan)
+}
+
 func holdForApproval(_ Case, plan *state.Plan) Question {
 	if !plan.HasChanges() {
 		return nil
