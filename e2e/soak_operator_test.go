@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"time"
 )
@@ -19,7 +18,7 @@ func (w *world) editAndReload() {
 // reload returns once every daemon has taken up the configuration.
 func (w *world) reload() {
 	for i, d := range w.daemons {
-		w.configureHost(fmt.Sprint("host-", i), d.site)
+		w.configureHost(hostID(i), d.site)
 		d.insist("POST", "/v1/reload", "")
 	}
 }

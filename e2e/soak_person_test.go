@@ -70,7 +70,12 @@ func (w *world) checkDoubt(t soakTask, question *failure.Error) string {
 func (w *world) settleDoubts(t soakTask, question *failure.Error, holdID string) bool {
 	host := w.site
 	if w.hasDaemons() {
-		host = w.daemons[0].site
+		owner := w.daemons[0].statuses()[t.name].Owner // whose folder has the instance
+		for i, d := range w.daemons {
+			if i == 0 || hostID(i) == owner {
+				host = d.site
+			}
+		}
 	}
 	run := func(args ...string) bool {
 		p := host.spawn(host.lockstep(args...))

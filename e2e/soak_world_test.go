@@ -142,10 +142,12 @@ func (w *world) startDaemons(program string) {
 	for range w.size {
 		host := siteOn(w.t, w.consul, w.device)
 		host.address, host.env, host.program, host.newHost = w.address, w.env, program, true
-		w.configureHost(fmt.Sprint("host-", len(w.daemons)), host)
+		w.configureHost(hostID(len(w.daemons)), host)
 		w.daemons = append(w.daemons, w.startDaemon(host))
 	}
 }
+
+func hostID(i int) string { return fmt.Sprint("host-", i) }
 
 func (w *world) startDaemon(host *site) *daemon {
 	d := host.start()
