@@ -7,7 +7,7 @@ KILL_PROVIDERS := $(addprefix terraform-provider-,random_v3.7.2 time_v0.13.1 tls
 PLAIN_IFS := controller/... driver/... internal/watch/... internal/secrets daemon internal/limit
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: build tools demo test test-all lint fuzz bench soak dist clean
+.PHONY: build tools demo test test-all test-upgrade lint fuzz bench soak dist clean
 
 build: ## bin/lockstep
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/lockstep ./cmd/lockstep
@@ -29,6 +29,10 @@ test: tools ## unit and end-to-end tests, on one engine
 test-all: tools ## with the race detector, every engine and the heavy targets
 	.ci/tools $(AWS_PROVIDER) $(KILL_PROVIDERS) terraform-0.13.7 terraform-1.5.7 weed initdb postgres haproxy socat nomad moto_server chromium
 	go test -tags full -race $(TESTS)
+
+test-upgrade: ## from each release's own program, which is built from git's history
+	.ci/tools $(ENGINES) weed ps
+	go test ./e2e -tags full,pin -count 1 -parallel 6 -timeout 1h -run '^TestUpgrade'
 
 # The linter's cache holds paths, so one that checkouts share reports on another's files.
 lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
