@@ -26,6 +26,7 @@ const (
 type catalog struct {
 	live       map[string]testenv.Instance
 	departures map[taskEntry][]time.Time
+	ports      map[string][]int // all that an address has had
 	changes    int
 	serial     int // makes each ID, address and port new
 }
@@ -34,7 +35,7 @@ type catalog struct {
 type taskEntry struct{ task, entry string }
 
 func newCatalog() catalog {
-	return catalog{live: map[string]testenv.Instance{}, departures: map[taskEntry][]time.Time{}}
+	return catalog{live: map[string]testenv.Instance{}, departures: map[taskEntry][]time.Time{}, ports: map[string][]int{}}
 }
 
 // instances returns the live ones that match, by ID.
@@ -84,6 +85,9 @@ func (w *world) register(i testenv.Instance) {
 	w.noteQuietly("register %s", instanceEntry(i))
 	old, wasLive := w.live[i.ID]
 	w.live[i.ID] = i
+	if !slices.Contains(w.ports[i.Address], i.Port) {
+		w.ports[i.Address] = append(w.ports[i.Address], i.Port)
+	}
 	w.changes++
 	if wasLive {
 		w.noteDeparture(old)

@@ -26,7 +26,9 @@ type gateQuestion struct {
 func (w *world) question(goal placement.Goal, i testenv.Instance) gateQuestion {
 	q := gateQuestion{goal: goal, endpoint: endpointOf(i)}
 	for _, t := range w.tasksOf(i.Service) {
-		if entry := t.layout.entry(i); goal == placement.Live || !slices.Contains(w.wanted(t), entry) {
+		entry := t.layout.entry(i)
+		mayStayForAnother := entry == i.Address && len(w.ports[i.Address]) > 1 // which may have left too, and still be draining
+		if goal == placement.Live || !mayStayForAnother {
 			q.entries = append(q.entries, taskEntry{t.name, entry})
 		}
 	}
