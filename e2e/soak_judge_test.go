@@ -91,9 +91,11 @@ func clock(t time.Time) string { return t.Format("15:04:05.000") }
 // checkRemovals holds that an entry leaves the device, or drains, no more often than it has left Consul. So none is made twice either.
 func (w *world) checkRemovals(stays map[taskEntry][]stay) {
 	for key, all := range stays {
-		if t := w.taskNamed(key.task); t.quarantines && !t.layout.showsStatus {
-			all = slices.DeleteFunc(slices.Clone(all), func(s stay) bool { return w.wasInASearch(t, s.until) })
-		}
+		t := w.taskNamed(key.task)
+		all = slices.DeleteFunc(slices.Clone(all), func(s stay) bool {
+			wasNeverLive := s.drainedFrom.Equal(s.from) // a killed run had removed it, and the next has drained it
+			return wasNeverLive || t.quarantines && !t.layout.showsStatus && w.wasInASearch(t, s.until)
+		})
 		for n, s := range all {
 			for _, ended := range []time.Time{s.drainedFrom, s.until} {
 				if left := w.departures[key]; !ended.Equal(forever) && (n >= len(left) || ended.Before(left[n])) {

@@ -271,7 +271,7 @@ func (j *judge) checkUndoing(job *job, p *plan) {
 		j.complain("%q is put back on the device, and Consul does not have it: %s", dead, p.ID)
 	}
 	for _, s := range job.view.Placements.Standings {
-		if s.Kind == state.Gated && (p.takes() & visible &^ applied).has(placeOf(s.ID)) && !j.tampered {
+		if s.Kind == state.Gated && (p.takes() & visible &^ applied).has(placeOf(s.ID)) && !j.tampered && len(job.params.Approvals) == 0 {
 			j.complain("a freeze takes %s off the device, and Consul has it: %s", s.ID, p.ID)
 		}
 	}
