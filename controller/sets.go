@@ -39,9 +39,11 @@ type SetStatus struct {
 // sets keeps the members of each task_set in step with the catalog. Any daemon adds
 // one. Only the owner of a task says that its service is gone, and drops it.
 type sets struct {
-	c        *Controller
-	woken    chan struct{}
-	unread   atomic.Bool // the store may have news
+	c      *Controller
+	woken  chan struct{}
+	unread atomic.Bool // the store may have news
+	// unowned means that a service has gone whose task runs elsewhere. It may be on its way here, and nothing tells of its arrival.
+	unowned  atomic.Bool
 	statuses atomic.Pointer[[]SetStatus]
 
 	mu        sync.Mutex                 // is held while Consul is asked
@@ -109,7 +111,7 @@ func (s *sets) run(ctx context.Context) {
 		for _, task := range destroy {
 			_, _ = s.c.Ask(task, destroyBySet) // a task that refuses is asked again
 		}
-		if !settled || waiting {
+		if s.unowned.Swap(false) || !settled || waiting {
 			later = time.After(setPause)
 		}
 		select {
@@ -249,6 +251,9 @@ func (s *sets) syncSet(ctx context.Context, set config.TaskSet) error {
 		joined, changed = taskset.Follow(time.Now(), set, catalog, s.members)
 	}
 	s.noteSurplus(set, catalog)
+	if slices.ContainsFunc(changed, func(m state.SetMember) bool { return !m.Gone.IsZero() && !s.owns(m.Task) }) {
+		s.unowned.Store(true)
+	}
 	changed = slices.DeleteFunc(changed, func(m state.SetMember) bool { return !s.owns(m.Task) })
 	if count := s.c.count() + len(joined); count > config.MaxTasks && len(joined) > 0 {
 		joined, err = nil, errTooManyTasks(count)
