@@ -3,8 +3,6 @@
 package e2e
 
 import (
-	"os/exec"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -13,19 +11,13 @@ import (
 
 // TestUpgradeUnderLoad rolls a cluster of the first release, member by member.
 func TestUpgradeUnderLoad(t *testing.T) {
-	const release = "17abe5a7eb29dee3bd3a2140c9b3dd6a690a2eb7"
-	source := t.TempDir()
-	build := exec.CommandContext(t.Context(), "sh", "-c", `git -C .. archive "$0" | tar -x -C "$1" && go build -C "$1" -o lockstep ./cmd/lockstep`, release, source)
-	output, err := build.CombinedOutput()
-	must(t, holds(err == nil, "building the release: %v\n%s", err, output))
-
 	var tasks []soakTask // with only what that release has
 	for _, service := range []string{plainService, webService, guardedService} {
 		tasks = append(tasks, soakTask{name: service, service: service, layout: forEachKey, ids: nameIDs})
 	}
 	w := newWorld(t, worldKind{size: 3, backend: "consul", tuned: true}, *soakSeed, tasks)
 	defer w.report()
-	w.startDaemons(filepath.Join(source, "lockstep"))
+	w.startDaemons(releasedProgram(t, firstRelease))
 	w.settle()
 	load := func() {
 		for range 20 {

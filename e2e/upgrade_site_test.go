@@ -5,12 +5,8 @@ package e2e
 import (
 	"encoding/json"
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -20,26 +16,8 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// The releases, by their commits.
-const firstRelease, secondRelease = "17abe5a", "426ecca"
-
 // layouts has the number of hosts in each.
 var layouts = map[string]int{"alone": 1, "cluster": 2}
-
-var buildingRelease sync.Mutex
-
-// releasedProgram builds a release from git's history, and keeps it in .cache.
-func releasedProgram(t *testing.T, commit string) string {
-	buildingRelease.Lock()
-	defer buildingRelease.Unlock()
-	program := filepath.Join(testenv.Root(), ".cache", "releases", commit, "lockstep")
-	if _, err := os.Stat(program); err != nil {
-		const script = `git -C .. archive "$0" | tar -x -C "$1" && go build -C "$1" -o "$2" ./cmd/lockstep`
-		output, err := exec.CommandContext(t.Context(), "sh", "-c", script, commit, t.TempDir(), program).CombinedOutput()
-		must(t, holds(err == nil, "building %s, which takes a clone with its history: %v\n%s", commit, err, output))
-	}
-	return program
-}
 
 // oldSite is a single daemon or a cluster that starts as a release, and is upgraded one host at a time.
 // Its own site is the operator's, and has today's program.
