@@ -98,17 +98,10 @@ func (m *Migration) leaveOutOthers(ctx context.Context) error {
 
 // Run moves each state, and goes on past one that fails.
 func (m *Migration) Run(ctx context.Context) []MigratedState {
-	move := func(name string) MigratedState {
+	return wait.Map(slices.Sorted(maps.Keys(m.tasks)), controller.Parallelism(m.app.cfg), func(name string) MigratedState {
 		moved, err := m.move(ctx, m.tasks[name])
 		return MigratedState{Name: name, Moved: moved, Err: err}
-	}
-	states := wait.Map(slices.Sorted(maps.Keys(m.tasks)), controller.Parallelism(m.app.cfg), move)
-	for i, s := range states {
-		if failure.CodeOf(s.Err) == failure.LockHeld { // perhaps by another of these moves, since pg has one lock for making any state
-			states[i] = move(s.Name)
-		}
-	}
-	return states
+	})
 }
 
 func (m *Migration) move(ctx context.Context, was config.Task) (driver.Moved, error) {

@@ -174,3 +174,18 @@ func TestCloudStorageGetsNoCheckpointForEachResource(t *testing.T) {
 	d.awaitRuns("web", 1)
 	contains(t, d.runs("web"), `"checkpoint":"interval"`)
 }
+
+func TestStatesThatAreMadeSideBySideInAnEmptyDatabaseDoNotFailEachOther(t *testing.T) {
+	s := newSite(t)
+	postgres := testenv.StartPostgres(t, "first", "second")
+	blocks := []string{`max_parallel_tasks = 6`}
+	for i := range 6 {
+		name := fmt.Sprint("web", i)
+		s.consul.Add(name, name)
+		blocks = append(blocks, pool(name, noRetries))
+	}
+	s.configure(append(blocks, pgBackend(postgres.URL("first")))...)
+	s.reports(s.startOnce(), 0)
+	s.changeBackend(append(blocks, pgBackend(postgres.URL("second")))...)
+	equal(t, "states moved", strings.Count(s.run(0, migrate...), " moved\n"), 6)
+}

@@ -48,6 +48,15 @@ func CodeOf(err error) Code {
 	return ""
 }
 
+// Flatten puts a failure on one line, undoing Terraform's wrapping.
+func Flatten(err error) string {
+	if err == nil {
+		return ""
+	}
+	e := From(err, HostError)
+	return strings.Join(strings.Fields(e.Message+" "+strings.Join(e.Evidence, " ")), " ")
+}
+
 func (e *Error) Error() string { return string(e.Code) + ": " + e.Message }
 
 // With returns a copy of e with one more line of evidence.

@@ -13,7 +13,6 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
-	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/templates"
@@ -73,7 +72,7 @@ var staleDigest = regexp.MustCompile(`state data in S3 does not have the expecte
 // explainDigest holds a task whose state does not match its digest in DynamoDB. The backend writes one after the
 // other, and reads no state while they differ, so none of Terraform's commands can mend that.
 func explainDigest(settings config.Backend, workspace string, err error) error {
-	match := staleDigest.FindStringSubmatch(recovery.Flatten(err))
+	match := staleDigest.FindStringSubmatch(failure.Flatten(err))
 	if match == nil {
 		return err
 	}

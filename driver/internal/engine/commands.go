@@ -196,9 +196,11 @@ func (t *Terraform) PushNextState(ctx context.Context, content []byte) error {
 }
 
 func (t *Terraform) push(ctx context.Context, content []byte, force bool) error {
-	return throughPipe(ctx, content, func(path string) error {
-		return t.runLocking(ctx, func(ctx context.Context, tf *tfexec.Terraform) error {
-			return tf.StatePush(ctx, path, tfexec.Force(force), tfexec.Lock(true))
+	return pastClashes(ctx, func() error { // each try needs a pipe of its own
+		return throughPipe(ctx, content, func(path string) error {
+			return t.tryShort(ctx, shortCommand{locks: true}, func(ctx context.Context, tf *tfexec.Terraform) error {
+				return tf.StatePush(ctx, path, tfexec.Force(force), tfexec.Lock(true))
+			})
 		})
 	})
 }

@@ -49,7 +49,7 @@ func throughPipe(ctx context.Context, content []byte, command func(path string) 
 }
 
 // Events carries what an apply prints straight from Terraform, so that a reader can be sure to have
-// all of it. The zero value is ready for one command.
+// all of it. The zero value is ready for one command at a time.
 type Events struct {
 	mu     sync.Mutex
 	to     io.Writer // nil unless the command is running

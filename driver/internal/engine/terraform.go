@@ -89,7 +89,15 @@ func (t *Terraform) locking() (ended func(mayHaveLeftLock bool)) {
 }
 
 // runLong returns what the command reported, and a failure unless it succeeded.
-func (t *Terraform) runLong(ctx context.Context, c longCommand) (Report, error) {
+func (t *Terraform) runLong(ctx context.Context, c longCommand) (report Report, err error) {
+	err = pastClashes(ctx, func() error {
+		report, err = t.tryLong(ctx, c)
+		return err
+	})
+	return report, err
+}
+
+func (t *Terraform) tryLong(ctx context.Context, c longCommand) (Report, error) {
 	ctx, kill, stop := t.withTimeout(ctx)
 	defer stop()
 	output := &outputParser{output: t.Output, isJSON: c.isJSON, onStep: c.onStep}
@@ -174,6 +182,10 @@ func (t *Terraform) runLocking(ctx context.Context, call libraryCall) error {
 }
 
 func (t *Terraform) runShortAs(ctx context.Context, c shortCommand, call libraryCall) error {
+	return pastClashes(ctx, func() error { return t.tryShort(ctx, c, call) })
+}
+
+func (t *Terraform) tryShort(ctx context.Context, c shortCommand, call libraryCall) error {
 	ctx, _, stop := t.withTimeout(ctx)
 	defer stop()
 	graceOver, endGrace := wait.Linger(ctx, shortGrace)

@@ -26,7 +26,7 @@ func LockIn(err error) (BackendLock, bool) {
 	if failure.CodeOf(err) != failure.LockHeld {
 		return BackendLock{}, false
 	}
-	m := lockInfo.FindStringSubmatch(Flatten(err))
+	m := lockInfo.FindStringSubmatch(failure.Flatten(err))
 	if m == nil {
 		return BackendLock{}, false
 	}

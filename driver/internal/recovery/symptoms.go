@@ -24,11 +24,11 @@ var (
 const NotSent = "the call was not made"
 
 // Mentions reports whether a failure has some words in it.
-func Mentions(e *failure.Error, words string) bool { return strings.Contains(Flatten(e), words) }
+func Mentions(e *failure.Error, words string) bool { return strings.Contains(failure.Flatten(e), words) }
 
 // ProviderDied reports whether Terraform lost a provider in the middle of a call.
 func ProviderDied(failures []*failure.Error) bool {
-	return slices.ContainsFunc(failures, func(e *failure.Error) bool { return noAnswer.MatchString(Flatten(e)) })
+	return slices.ContainsFunc(failures, func(e *failure.Error) bool { return noAnswer.MatchString(failure.Flatten(e)) })
 }
 
 var dataSource = regexp.MustCompile(`^(?:module\.[\w-]+(?:\[.*\])?\.)*data\.`)
@@ -39,34 +39,25 @@ func OnlyDataFailed(failures []*failure.Error) bool {
 }
 
 // NoSuchAction reports whether Terraform does not know the action that it was to invoke.
-func NoSuchAction(err error) bool { return noSuchAction.MatchString(Flatten(err)) }
+func NoSuchAction(err error) bool { return noSuchAction.MatchString(failure.Flatten(err)) }
 
 // NeedsInit reports whether an error shows that a skipped init was needed.
-func NeedsInit(err error) bool { return wantsInit.MatchString(Flatten(err)) }
+func NeedsInit(err error) bool { return wantsInit.MatchString(failure.Flatten(err)) }
 
 // OutdatedProviders returns the providers on which an init failed because the
 // configuration no longer allows the version in the lock file.
 func OutdatedProviders(err error) (addresses []string) {
-	for _, match := range outdatedLock.FindAllStringSubmatch(Flatten(err), -1) {
+	for _, match := range outdatedLock.FindAllStringSubmatch(failure.Flatten(err), -1) {
 		addresses = append(addresses, match[1])
 	}
 	return addresses
 }
 
 // LeftLock reports whether Terraform failed to release the backend's lock.
-func LeftLock(err error) bool { return unlockFailed.MatchString(Flatten(err)) }
+func LeftLock(err error) bool { return unlockFailed.MatchString(failure.Flatten(err)) }
 
 // SaysUnlockFailed is LeftLock for what Terraform has printed.
 func SaysUnlockFailed(text string) bool { return unlockFailed.MatchString(text) }
-
-// Flatten puts a failure on one line, undoing Terraform's wrapping.
-func Flatten(err error) string {
-	if err == nil {
-		return ""
-	}
-	e := failure.From(err, failure.HostError)
-	return strings.Join(strings.Fields(e.Message+" "+strings.Join(e.Evidence, " ")), " ")
-}
 
 // ExplainOrder names the cause of a destroy that was refused while an update waited
 // for it. Terraform destroys a member before it updates the group that lists it.
@@ -92,7 +83,7 @@ var unavailableVersion = regexp.MustCompile(`previously-selected version (\S+|of
 
 // ExplainVersion says how to move on, if init can't get a version that the task keeps.
 func ExplainVersion(task Task, err error) error {
-	if !unavailableVersion.MatchString(Flatten(err)) {
+	if !unavailableVersion.MatchString(failure.Flatten(err)) {
 		return err
 	}
 	return failure.From(err, failure.HostError).
