@@ -91,11 +91,6 @@ func clock(t time.Time) string { return t.Format("15:04:05.000") }
 // checkRemovals holds that an entry leaves the device, or drains, no more often than it has left Consul. So none is made twice either.
 func (w *world) checkRemovals(stays map[taskEntry][]stay) {
 	for key, all := range stays {
-		t := w.taskNamed(key.task)
-		all = slices.DeleteFunc(slices.Clone(all), func(s stay) bool {
-			wasNeverLive := s.drainedFrom.Equal(s.from) // a killed run had removed it, and the next has drained it
-			return wasNeverLive || t.quarantines && !t.layout.showsStatus && w.wasInASearch(t, s.until)
-		})
 		for n, s := range all {
 			for _, ended := range []time.Time{s.drainedFrom, s.until} {
 				if left := w.departures[key]; !ended.Equal(forever) && (n >= len(left) || ended.Before(left[n])) {
@@ -104,17 +99,6 @@ func (w *world) checkRemovals(stays map[taskEntry][]stay) {
 			}
 		}
 	}
-}
-
-// wasInASearch reports whether the latest list that a task sent before some time was refused. The search for the bad instance
-// starts from the last finished run, and so leaves out for a moment what only an unfinished one had added.
-func (w *world) wasInASearch(t soakTask, at time.Time) (refused bool) {
-	for _, call := range w.writes() {
-		if strings.HasPrefix(call.Name, t.prefix()) && call.Start.Before(at) {
-			refused = isRefused(call.Value)
-		}
-	}
-	return refused && !at.Equal(forever)
 }
 
 // checkDependencies holds that the device never has an instance without the rule for its address.

@@ -43,6 +43,10 @@ type Touch struct {
 	Since     time.Time `json:"since"`
 	// Begun is what the latest apply was to do with it, while it is not known how far that got. To drain it counts as Delete.
 	Begun Action `json:"begun,omitempty"`
+	// TakesOff means that what is begun is to remove it, with no drain.
+	TakesOff bool `json:"takes_off,omitempty"`
+	// Sent is when its change was first in an apply that the device is not known to have refused. It is zero if there was none.
+	Sent time.Time `json:"sent,omitzero"`
 	// InDoubt means that it waits for an answer about a create in doubt. No apply or hook makes it sure.
 	InDoubt bool `json:"in_doubt,omitempty"`
 }

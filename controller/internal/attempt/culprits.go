@@ -8,6 +8,7 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/guard"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // This file finds the instances that a lasting failure comes from: by the addresses of the
@@ -46,6 +47,16 @@ func (a *Attempt) instanceMayCause(failed failedStep) bool {
 // isLastingInstanceFailure is instanceMayCause, for a failure that a plain retry will not mend.
 func (a *Attempt) isLastingInstanceFailure(failed failedStep) bool {
 	return a.instanceMayCause(failed) && (!failed.Result.Started || failed.reason.Code.Class() == failure.Permanent || a.UnknownIsLasting)
+}
+
+// wasRefused reports whether an apply has failed so that no resource with many instances can have taken its changes.
+func (a *Attempt) wasRefused(done StepResult) bool {
+	if done.Err == nil || !a.instanceMayCause(failedStep{done.Err, done}) {
+		return false
+	}
+	made := state.Plan{Changes: done.Result.Changes, Counts: done.Result.Counts}
+	_, traced := roster.Trace(made.Addresses(), a.appliedInstances(), a.spec.Data.Services)
+	return traced
 }
 
 // findCulprits finds the instances for which the spec's data has failed. With allTheRest, a search by plans blames
@@ -93,7 +104,7 @@ func (a *Attempt) searchByApplies(changes []string, c guard.Case) (found culprit
 	a.do(Print{"Lockstep: the device has refused that, so the changes are tried in parts\n"})
 	a.wholePlan, a.options.SkipRefresh = cmp.Or(a.wholePlan, a.latestPlan), a.desired.Gate != nil
 	data, whole, taken, takesAny := a.spec.Data, c.Population, a.appliedInstances(), false
-	groups := halves(changes)
+	groups := roster.SplitChanges(a.Memory.Device, changes)
 	for ; len(groups) > 0 && a.trials < maxTrials && (takesAny || a.trials < maxTrials/2); a.trials++ {
 		group := groups[0]
 		groups = groups[1:]
@@ -102,7 +113,7 @@ func (a *Attempt) searchByApplies(changes []string, c guard.Case) (found culprit
 		switch err := a.apply(data.WithServices(trial), c); {
 		case a.lastStep.CalledOff != nil:
 			return culprits{}
-		case err == nil:
+		case err == nil, err == a.facts.InDoubt: // which keeps back only other resources
 			taken, takesAny = trial, takesAny || a.lastStep.Result.Counts.Any()
 		case err.IsHeld(), err.Has(failure.ModuleInvalid): // this part can't go in without the rest
 		case !a.lastStep.Result.Started || !a.isLastingInstanceFailure(failedStep{err, a.lastStep}):
@@ -110,17 +121,15 @@ func (a *Attempt) searchByApplies(changes []string, c guard.Case) (found culprit
 		case len(group) == 1:
 			found.keys = append(found.keys, group[0])
 		default:
-			groups = append(halves(group), groups...)
+			groups = append(roster.SplitChanges(a.Memory.Device, group), groups...)
 		}
 	}
 	found = culprits{slices.Concat(found.keys, slices.Concat(groups...)), len(groups) > 0 || !takesAny}
-	if !takesAny && !a.wereQuarantined(found.keys) {
+	if !takesAny && len(found.keys) > 1 && !a.wereQuarantined(found.keys) { // with one, the device had all others already
 		return culprits{}
 	}
 	return found
 }
-
-func halves(keys []string) [][]string { return [][]string{keys[:len(keys)/2], keys[len(keys)/2:]} }
 
 // withInstanceNames adds to a failure the instances that it comes from.
 func (a *Attempt) withInstanceNames(failed *failure.Error, keys []string) *failure.Error {

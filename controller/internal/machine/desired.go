@@ -31,7 +31,7 @@ func (t *Task) desiredIsStale() bool {
 func (t *Task) invalidateDesired() { t.decidedFrom = decisionInputs{} }
 
 func (t *Task) decide() {
-	if device, ended := roster.EndBegunRemovals(t.memory.Device, t.consul.seen.Answer); ended {
+	if device, ended := roster.EndBegunRemovals(t.memory.Device, t.consul.seen); ended {
 		t.memory.Device = device
 		t.saveMemory()
 	}

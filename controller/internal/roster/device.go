@@ -1,8 +1,10 @@
 package roster
 
 import (
+	"cmp"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
@@ -27,7 +29,8 @@ func Touch(now time.Time, device state.Device, applied, next Instances, twins bo
 	device = WithNothingBegun(MarkUnsure(now, device, keys, applied, next))
 	for _, key := range changes {
 		touch := device.Touched[key]
-		touch.Begun = actionOn(key, applied, next)
+		_, stays := next[key]
+		touch.Begun, touch.TakesOff, touch.Sent = actionOn(key, applied, next), !stays, cmp.Or(touch.Sent, now)
 		device.Touched[key] = touch
 	}
 	return device
@@ -44,31 +47,71 @@ func actionOn(key string, applied, next Instances) state.Action {
 	return state.Create
 }
 
-// WithNothingBegun returns the record once it is known how far the latest apply has got.
-func WithNothingBegun(device state.Device) state.Device {
+// withEachTouch returns a copy of the record, with a change made to each touched instance.
+func withEachTouch(device state.Device, change func(key string, touch *state.Touch)) state.Device {
 	device.Touched = maps.Clone(device.Touched)
 	for key, touch := range device.Touched {
-		touch.Begun = ""
+		change(key, &touch)
 		device.Touched[key] = touch
 	}
 	return device
 }
 
-// EndBegunRemovals returns the record with no removal begun of an instance that is back in Consul, and whether there was one.
-// If that leaves again, the rules judge it afresh.
-func EndBegunRemovals(device state.Device, answer Answer) (_ state.Device, ended bool) {
-	if answer == nil || len(device.Touched) == 0 {
-		return device, false
-	}
-	inConsul := answer.InstanceKeys()
-	device.Touched = maps.Clone(device.Touched)
-	for key, touch := range device.Touched {
-		if touch.Begun == state.Delete && inConsul[key] {
-			touch.Begun, ended = "", true
-			device.Touched[key] = touch
+// WithNothingBegun returns the record once it is known how far the latest apply has got.
+func WithNothingBegun(device state.Device) state.Device {
+	return withEachTouch(device, func(_ string, touch *state.Touch) { touch.Begun, touch.TakesOff = "", false })
+}
+
+// AfterRefusal returns the record once the device has refused an apply. before is the record without that apply.
+func AfterRefusal(device, before state.Device) state.Device {
+	return withEachTouch(device, func(key string, touch *state.Touch) { touch.Sent = before.Touched[key].Sent })
+}
+
+// SplitChanges divides some changes in two, for a search that tries the first part first. Those that were sent
+// earlier stay together in that, since a device may have them already, and a trial without them would undo them.
+func SplitChanges(device state.Device, keys []string) [][]string {
+	sentAt := func(key string) time.Time { return cmp.Or(device.Touched[key].Sent, endOfTime) }
+	latest := sentAt(slices.MaxFunc(keys, func(a, b string) int { return sentAt(a).Compare(sentAt(b)) }))
+	var earlier, later []string
+	for _, key := range keys {
+		if sentAt(key).Before(latest) {
+			earlier = append(earlier, key)
+		} else {
+			later = append(later, key)
 		}
 	}
-	return device, ended
+	if len(earlier) == 0 {
+		return [][]string{keys[:len(keys)/2], keys[len(keys)/2:]}
+	}
+	return [][]string{earlier, later}
+}
+
+var endOfTime = time.Date(9999, time.December, 31, 0, 0, 0, 0, time.UTC)
+
+// EndBegunRemovals returns the record with no removal begun of an instance that is back in Consul where the device
+// may have it, and whether there was one. If that leaves again, the rules judge it afresh.
+func EndBegunRemovals(device state.Device, seen Seen) (_ state.Device, ended bool) {
+	if seen.Answer == nil {
+		return device, false
+	}
+	inConsul := sync.OnceValue(seen.Answer.InstanceKeys)
+	isBack := func(key string, touch state.Touch) bool {
+		if touch.Begun != state.Delete || !inConsul()[key] {
+			return false
+		}
+		return seen.Data == nil || slices.Contains(touch.Endpoints, seen.Data.Services[key].Endpoint())
+	}
+	for key, touch := range device.Touched {
+		ended = ended || isBack(key, touch)
+	}
+	if !ended {
+		return device, false
+	}
+	return withEachTouch(device, func(key string, touch *state.Touch) {
+		if isBack(key, *touch) {
+			touch.Begun, touch.TakesOff = "", false
+		}
+	}), true
 }
 
 // vacated returns the endpoints and the addresses that instances leave.
@@ -152,12 +195,7 @@ func LeftWhileInDoubt(device state.Device, doubted []string, applied, wanted Ins
 
 // MarkInDoubt returns the record with just these of the touched instances marked so.
 func MarkInDoubt(device state.Device, keys []string) state.Device {
-	device.Touched = maps.Clone(device.Touched)
-	for key, touch := range device.Touched {
-		touch.InDoubt = slices.Contains(keys, key)
-		device.Touched[key] = touch
-	}
-	return device
+	return withEachTouch(device, func(key string, touch *state.Touch) { touch.InDoubt = slices.Contains(keys, key) })
 }
 
 // ConfirmAll returns the record once an apply and its hooks have succeeded.

@@ -74,20 +74,25 @@ func (m *maker) dependenciesFirst(c change) objection {
 	if !c.adds && !c.returns() && !c.moves() {
 		return objection{}
 	}
-	wanted := c.wanted.Endpoint()
+	wanted, touch := c.wanted.Endpoint(), m.Touched[c.key]
+	isTouchedThere := slices.Contains(touch.Endpoints, wanted)
+	moves := c.moves() || c.adds && len(touch.Endpoints) > 0 && !isTouchedThere && !touch.InDoubt // an unfinished run may have added it elsewhere
 	for _, d := range m.Dependencies {
 		endpoint, has := d.Has[c.key]
-		hasHadItsTurn := has && slices.Contains(m.Touched[c.key].Endpoints, wanted) && (c.adds || c.moves()) // so to leave it out would destroy it
+		hasHadItsTurn := has && isTouchedThere && (c.adds || c.moves()) // so to leave it out would destroy it
 		if (d.Watches == nil || d.Watches[c.key]) && endpoint != wanted && !hasHadItsTurn {
 			// A dependency that has it at another endpoint can't move it while it drains here.
-			mustGoFirst := c.moves() || c.returns() && endpoint != ""
+			mustGoFirst := moves || c.returns() && endpoint != ""
 			return objection{kind: state.Ordered, reason: fmt.Sprintf("task %q has yet to add it", d.Name), removesMeanwhile: mustGoFirst}
 		}
 	}
 	return objection{}
 }
 
-func (m *maker) mayDrain(c change) bool { return m.Policy.Drain > 0 && !c.evicted }
+// mayDrain is false of an instance that an unfinished run may have removed, since to drain it would put it back.
+func (m *maker) mayDrain(c change) bool {
+	return m.Policy.Drain > 0 && !c.evicted && !m.Touched[c.key].TakesOff
+}
 
 func (m *maker) drain(c change) objection {
 	if c.was.Status != snapshot.Draining || !m.mayDrain(c) {

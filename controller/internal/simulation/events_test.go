@@ -67,6 +67,8 @@ var events = []struct {
 	{3, "the task moves, or the daemon restarts", (*task).move},
 	{2, "the owner is killed", (*task).killOwner},
 	{3, "the owner is killed in its next apply", func(t *task) { t.killInApply(20) }},
+	{2, "the owner is killed over an instance that moves, and then leaves", (*task).killOverMove},
+	{2, "the owner is killed over an instance that comes, and another is refused", (*task).killBeforeRefusal},
 	{1, "the owner's host is lost", (*task).loseHost},
 	{2, "the owner loses its session", (*task).loseSession},
 }
@@ -424,4 +426,21 @@ func (t *task) loseSession() {
 			o.loseClaim()
 		}
 	}
+}
+
+func (t *task) killOverMove() {
+	before := t.consul.registered
+	t.moveInstance()
+	moved := moves(before, t.consul.registered)
+	t.killInApply(20)
+	t.undo(20*time.Second, func() { t.changeConsul(func(c *consul) { c.register(c.registered.ids() &^ moved) }) })
+}
+
+func (t *task) killBeforeRefusal() {
+	t.changeConsul(func(c *consul) { c.register(c.registered.ids() | t.oneInstance()) })
+	t.killInApply(20)
+	t.undo(20*time.Second, func() {
+		t.refuseInstance()
+		t.changeConsul(func(c *consul) { c.register(everyInstance) })
+	})
 }

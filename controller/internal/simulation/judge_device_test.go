@@ -29,6 +29,7 @@ type deviceBooks struct {
 	missingSince [instanceCount]time.Time // for each instance that the owner has not seen since
 	hurried      idSet                    // those of them that a person has asked to go, or been asked about
 	leaving      idSet                    // those that the latest apply was to take away, and that have not been seen since
+	takenOff     pool                     // those that it was to remove with no drain, and that have not been seen at that address since
 }
 
 func (j *judge) deviceChanged() {
@@ -215,6 +216,9 @@ func (j *judge) observed(o *owner) {
 	j.leaving &^= present
 	j.covered &^= present
 	for id := range instanceCount {
+		if j.takenOff[id].host == o.seen.visible[id].host {
+			j.takenOff[id] = instance{}
+		}
 		if present.has(id) {
 			j.missingSince[id] = time.Time{}
 		} else if j.missingSince[id].IsZero() {
@@ -276,6 +280,34 @@ func (j *judge) checkUndoing(job *job, p *plan) {
 		}
 	}
 	j.leaving = applied &^ p.wanted.live() &^ job.seen.visible.ids()
+	j.checkDrainingBack(job, p, had)
+	j.checkSearch(job, p)
+}
+
+func (j *judge) checkDrainingBack(job *job, p *plan, had idSet) {
+	if back := p.wanted.ids() &^ p.wanted.live() &^ had & j.takenOff.ids(); back != 0 && job.input.lostAt.IsZero() {
+		j.complain("%q is put back on the device to drain: %s", back, p.ID)
+	}
+	j.takenOff = poolOf(job.params.Memory.Applied.Data()).keeping(^p.wanted.ids())
+	for id := range j.takenOff.ids().each {
+		if j.takenOff[id].host == job.seen.visible[id].host {
+			j.takenOff[id] = instance{}
+		}
+	}
+}
+
+// checkSearch holds that the search for what a list refuses leaves out nothing that the list has taken already.
+func (j *judge) checkSearch(job *job, p *plan) {
+	if !job.notes.isSearching {
+		job.notes.whole = p.wanted
+		return
+	}
+	refused := j.task.infra.refusal.of
+	for id := range (job.notes.whole.live() &^ p.wanted.ids() &^ refused).each {
+		if p.prior[listAddress].members[id] == job.notes.whole[id] && job.notes.whole.ids()&refused != 0 && !j.tampered {
+			j.complain("a search takes %s off the device, which had taken it: %s", idOf(id), p.ID)
+		}
+	}
 }
 
 // A preview lists what the next run then does.

@@ -49,13 +49,15 @@ type jobNotes struct {
 
 	mayBeReplaced bool // a dependency has evicted an instance, whose successor is still to come
 
-	inputs     []string // the digests of all that it has read
-	approvedBy string
-	used       []*grant
-	approved   *plan // that it has begun to apply, and may go on with in parts
-	hasPlanned bool
-	preview    *preview    // until it has been compared
-	foretold   *state.Plan // by that, until the run has applied it or is held
+	inputs      []string // the digests of all that it has read
+	approvedBy  string
+	used        []*grant
+	approved    *plan // that it has begun to apply, and may go on with in parts
+	hasPlanned  bool
+	isSearching bool        // it tries parts of the whole
+	whole       pool        // that it was last to apply, but for those parts
+	preview     *preview    // until it has been compared
+	foretold    *state.Plan // by that, until the run has applied it or is held
 }
 
 func (j *judge) notesFor(o *owner) jobNotes {

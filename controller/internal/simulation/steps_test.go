@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
@@ -193,7 +194,9 @@ func (j *job) inController(step attempt.Step) (r attempt.StepResult) {
 		j.judge.applied(j, step.Outcome)
 		j.judge.leftUnread(j, step.Outcome)
 		j.tell(machine.Applied(step))
-	case attempt.AwaitConsul, attempt.Print:
+	case attempt.Print:
+		j.notes.isSearching = strings.Contains(step.Text, "tried in parts")
+	case attempt.AwaitConsul:
 	default:
 		panic(fmt.Sprintf("there is no step %T here", step))
 	}
