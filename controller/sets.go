@@ -39,11 +39,9 @@ type SetStatus struct {
 // sets keeps the members of each task_set in step with the catalog. Any daemon adds
 // one. Only the owner of a task says that its service is gone, and drops it.
 type sets struct {
-	c      *Controller
-	woken  chan struct{}
-	unread atomic.Bool // the store may have news
-	// unowned means that a service has gone whose task runs elsewhere. It may be on its way here, and nothing tells of its arrival.
-	unowned  atomic.Bool
+	c        *Controller
+	woken    chan struct{}
+	unread   atomic.Bool // the store may have news
 	statuses atomic.Pointer[[]SetStatus]
 
 	mu        sync.Mutex                 // is held while Consul is asked
@@ -111,7 +109,7 @@ func (s *sets) run(ctx context.Context) {
 		for _, task := range destroy {
 			_, _ = s.c.Ask(task, destroyBySet) // a task that refuses is asked again
 		}
-		if s.unowned.Swap(false) || !settled || waiting {
+		if !settled || waiting {
 			later = time.After(setPause)
 		}
 		select {
@@ -251,9 +249,6 @@ func (s *sets) syncSet(ctx context.Context, set config.TaskSet) error {
 		joined, changed = taskset.Follow(time.Now(), set, catalog, s.members)
 	}
 	s.noteSurplus(set, catalog)
-	if slices.ContainsFunc(changed, func(m state.SetMember) bool { return !m.Gone.IsZero() && !s.owns(m.Task) }) {
-		s.unowned.Store(true)
-	}
 	changed = slices.DeleteFunc(changed, func(m state.SetMember) bool { return !s.owns(m.Task) })
 	if count := s.c.count() + len(joined); count > config.MaxTasks && len(joined) > 0 {
 		joined, err = nil, errTooManyTasks(count)
@@ -322,7 +317,6 @@ func (s *sets) catchUp(ctx context.Context, task string) error {
 		defer s.mu.Unlock()
 		s.put(member)
 	}
-	s.wake() // its service may have gone while it had no owner
 	return err
 }
 

@@ -44,7 +44,11 @@ func (t *taskLoop) show(view machine.View) {
 		defer t.output.Close() // last, so that whoever follows it finds the run ended
 		t.outputRun, t.output = view.RunID, &runlog.Output{}
 	}
+	was, _ := t.mailbox.viewAndWatches()
 	t.mailbox.show(view, t.output)
+	if was.State == machine.Standby && view.State != machine.Standby {
+		t.controller.sets.wake() // its service may have gone while it had no owner
+	}
 }
 
 func (t *taskLoop) store(effect machine.Effect) (err error) {
