@@ -11,6 +11,7 @@ func TestASetEndsATaskWhoseServiceWentWhileItHadNoOwner(t *testing.T) {
 	s.tagged("web", "a")
 	s.tagged("api", "b")
 	d := s.start()
+	d.awaitTasks("pool-api", "pool-web")
 	d.awaitRuns("pool-web", 1)
 	d.awaitRuns("pool-api", 1)
 	d.stop()
