@@ -41,6 +41,9 @@ func (w *Workspace) Exec(ctx context.Context, c Command) (code int, err error) {
 	return code, err
 }
 
+// commandsWithInput are those of Terraform's that work out what the module makes of its variables.
+var commandsWithInput = []string{"plan", "apply", "import", "refresh", "console"}
+
 var upgradeFlag = regexp.MustCompile(`^--?upgrade(=(1|t|T|true|TRUE|True))?$`)
 
 // exec runs a person's command. It recovers nothing: they may be here to do that. It only refuses
@@ -57,8 +60,12 @@ func (w *Workspace) exec(ctx context.Context, c Command) (code int, err error) {
 	} else if unrecovered != nil {
 		w.output.Log.Warn(unrecovered.Error())
 	}
+	prepare := w.initForCommand
+	if !w.dir.HadRun(w.ledger.LastRun) && slices.Contains(commandsWithInput, command) { // so its instances may be long gone
+		prepare = w.renderForCommand
+	}
 	// A person's own init may be just what mends Lockstep's.
-	if err := w.initForCommand(ctx, c); err != nil && (command != "init" || !w.dir.Rendered()) {
+	if err := prepare(ctx, c); err != nil && (command != "init" || !w.dir.Rendered()) {
 		return 0, err
 	}
 	upgrades := command == "init" && slices.ContainsFunc(c.Args, upgradeFlag.MatchString)
@@ -120,10 +127,9 @@ func (w *Workspace) noteResult(ctx context.Context, hasLedger bool) {
 }
 
 // initForCommand readies the folder for a command, and neither judges the state nor recovers a dead run.
-func (w *Workspace) initForCommand(ctx context.Context, c Command) (err error) {
+func (w *Workspace) initForCommand(ctx context.Context, c Command) error {
 	in := workspace.Spec{Task: w.task, Providers: c.Providers}
-	pins, err := w.dir.DropUnpinned(ctx, pinsOf(w.ledger.Ledger))
-	if err != nil {
+	if _, err := w.dir.DropUnpinned(ctx, pinsOf(w.ledger.Ledger)); err != nil {
 		return err
 	}
 	if w.dir.Initialised(in) {
@@ -131,6 +137,12 @@ func (w *Workspace) initForCommand(ctx context.Context, c Command) (err error) {
 			return err
 		}
 	}
+	return w.renderForCommand(ctx, c)
+}
+
+// renderForCommand is initForCommand with the data that Consul has now.
+func (w *Workspace) renderForCommand(ctx context.Context, c Command) error {
+	in, pins := workspace.Spec{Task: w.task, Providers: c.Providers}, pinsOf(w.ledger.Ledger)
 	data, err := c.Snapshot()
 	if err != nil {
 		return err

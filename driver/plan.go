@@ -92,7 +92,10 @@ func (w *Workspace) beginApply(ctx context.Context, spec workspace.Spec, o works
 	}
 	out.Checkpoint = w.terraform.Engine.CheckpointMode(ctx, checkpoint, o.ExpectedChanges, len(w.state.current.Raw))
 	adoptable := w.settleTaints(o)
-	w.journaling = true
+	if err := w.dir.NoteRun(w.options.RunID); err != nil {
+		return err
+	}
+	w.journaling, w.ledger.LastRun = true, w.options.RunID
 	if err := w.ledger.openJournal(ctx, out.Checkpoint, uuid.NewString(), w.renderedDigest()); err != nil {
 		return err
 	}

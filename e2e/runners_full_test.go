@@ -40,3 +40,24 @@ func TestARenamedSetKeepsItsObjects(t *testing.T) {
 	equal(t, "changes", renamed.Counts, state.Counts{})
 	lacks(t, s.keysButStates(), "env:pool-web")
 }
+
+func TestAnOperatorsTerraformGetsNoInstancesThatAnotherHostHasReplaced(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", statusModule)
+	s.configure(pool("web", longDrain))
+	s.consul.Add("web", "a")
+	s.onRunner("old")
+	s.once(0)
+	s.consul.Add("web", "b")
+	s.onRunner("new")
+	s.once(0)
+
+	s.onRunner("old")
+	s.run(0, "terraform", "-config-dir=conf", "web", "apply", "-auto-approve")
+	equal(t, "members", s.members(), []string{"a", "b"})
+
+	s.consul.Remove("b")
+	s.once(0)
+	s.run(0, "terraform", "-config-dir=conf", "web", "apply", "-auto-approve")
+	equal(t, "b, where the task last ran", s.device.Objects()["b"], "draining")
+}

@@ -39,6 +39,8 @@ type Ledger struct {
 	FollowUp FollowUp `json:"owed,omitzero"`
 	// Owner is the daemon that last ran the task, if one has.
 	Owner *Owner `json:"owner,omitempty"`
+	// LastRun is the ID of the latest run that has planned, on whatever host.
+	LastRun string `json:"last_run,omitempty"`
 	// Unread says when each object was made that is new and has not been read yet, by a digest of its ID.
 	Unread map[string]time.Time `json:"unread,omitempty"`
 }

@@ -81,7 +81,7 @@ func AskAboutDoubts(task Task, orphans map[string]state.Orphan, current statefil
 		}
 	}
 	question.Address, question.Subject = addresses[0], subjectOf(facts)
-	return question.Advise("Look on the device, and import or delete each object that is there; in a cluster, import on the task's owner. Then run `lockstep task approve %s`, or `%s` if no daemon runs the task. "+
+	return question.Advise("Look on the device, and import or delete each object that is there. Then run `lockstep task approve %s`, or `%s` if no daemon runs the task. "+
 		"Those that the module still asks for are then created.", task.Name, task.lockstep("state settle", task.Name))
 }
 

@@ -72,6 +72,12 @@ func (d Dir) TakesOutputs(module templates.Module) bool {
 	return module.Has("dependencies") && len(d.task.DependsOn) > 0 && !isOwn
 }
 
+// NoteRun records the run that the folder is rendered for.
+func (d Dir) NoteRun(id string) error { return files.Write(d.Path(lastRunFile), []byte(id)) }
+
+// HadRun reports whether a run was the latest in this folder. That is taken to be so if it has no ID.
+func (d Dir) HadRun(id string) bool { return id == "" || files.Holds(d.Path(lastRunFile), []byte(id)) }
+
 // Rendered reports whether the folder has a root module.
 func (d Dir) Rendered() bool { return files.Exists(d.Path(taskFile)) }
 

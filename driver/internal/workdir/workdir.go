@@ -30,6 +30,7 @@ const (
 	initRecordFile = DataDir + "/lockstep-init.json"
 	taskFile       = privateDir + "/task.json"
 	incompleteFile = privateDir + "/incomplete"
+	lastRunFile    = privateDir + "/last-run"
 	copyFile       = privateDir + "/last.tfstate"
 	erroredFile    = "errored.tfstate"
 	importsFile    = "lockstep_imports.tf"
