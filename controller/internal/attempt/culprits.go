@@ -104,7 +104,8 @@ func (a *Attempt) searchByApplies(changes []string, c guard.Case) (found culprit
 	a.do(Print{"Lockstep: the device has refused that, so the changes are tried in parts\n"})
 	a.wholePlan, a.options.SkipRefresh = cmp.Or(a.wholePlan, a.latestPlan), a.desired.Gate != nil
 	data, whole, taken, takesAny := a.spec.Data, c.Population, a.appliedInstances(), false
-	groups := roster.SplitChanges(a.Memory.Device, changes)
+	triesAll := true
+	groups := roster.SplitChanges(a.Memory.Device, changes, data.Services)
 	for ; len(groups) > 0 && a.trials < maxTrials && (takesAny || a.trials < maxTrials/2); a.trials++ {
 		group := groups[0]
 		groups = groups[1:]
@@ -116,16 +117,18 @@ func (a *Attempt) searchByApplies(changes []string, c guard.Case) (found culprit
 		case err == nil, err == a.facts.InDoubt: // which keeps back only other resources
 			taken, takesAny = trial, takesAny || a.lastStep.Result.Counts.Any()
 		case err.IsHeld(), err.Has(failure.ModuleInvalid): // this part can't go in without the rest
+			triesAll = false
 		case !a.lastStep.Result.Started || !a.isLastingInstanceFailure(failedStep{err, a.lastStep}):
 			return culprits{}
 		case len(group) == 1:
 			found.keys = append(found.keys, group[0])
 		default:
-			groups = append(roster.SplitChanges(a.Memory.Device, group), groups...)
+			groups = append(roster.SplitChanges(a.Memory.Device, group, data.Services), groups...)
 		}
 	}
 	found = culprits{slices.Concat(found.keys, slices.Concat(groups...)), len(groups) > 0 || !takesAny}
-	if !takesAny && len(found.keys) > 1 && !a.wereQuarantined(found.keys) { // with one, the device had all others already
+	hadAllOthers := triesAll && len(found.keys) == 1 // which is as if there were only that change
+	if !takesAny && !hadAllOthers && !a.wereQuarantined(found.keys) {
 		return culprits{}
 	}
 	return found

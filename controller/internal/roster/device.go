@@ -1,7 +1,6 @@
 package roster
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -26,14 +25,21 @@ func Touch(now time.Time, device state.Device, applied, next Instances, twins bo
 			}
 		}
 	}
-	device = WithNothingBegun(MarkUnsure(now, device, keys, applied, next))
+	isChanged := make(map[string]bool, len(changes))
 	for _, key := range changes {
-		touch := device.Touched[key]
-		_, stays := next[key]
-		touch.Begun, touch.TakesOff, touch.Sent = actionOn(key, applied, next), !stays, cmp.Or(touch.Sent, now)
-		device.Touched[key] = touch
+		isChanged[key] = true
 	}
-	return device
+	return withEachTouch(MarkUnsure(now, device, keys, applied, next), func(key string, touch *state.Touch) {
+		if !isChanged[key] {
+			touch.Begun, touch.TakesOff, touch.Sent = "", false, state.SentChange{}
+			return
+		}
+		_, stays := next[key]
+		touch.Begun, touch.TakesOff = actionOn(key, applied, next), !stays
+		if !wasSent(*touch, key, next) {
+			touch.Sent = state.SentChange{Since: now, Fingerprint: fingerprintIn(next, key)}
+		}
+	})
 }
 
 // actionOn returns what a run does with a changed instance.
@@ -61,32 +67,6 @@ func withEachTouch(device state.Device, change func(key string, touch *state.Tou
 func WithNothingBegun(device state.Device) state.Device {
 	return withEachTouch(device, func(_ string, touch *state.Touch) { touch.Begun, touch.TakesOff = "", false })
 }
-
-// AfterRefusal returns the record once the device has refused an apply. before is the record without that apply.
-func AfterRefusal(device, before state.Device) state.Device {
-	return withEachTouch(device, func(key string, touch *state.Touch) { touch.Sent = before.Touched[key].Sent })
-}
-
-// SplitChanges divides some changes in two, for a search that tries the first part first. Those that were sent
-// earlier stay together in that, since a device may have them already, and a trial without them would undo them.
-func SplitChanges(device state.Device, keys []string) [][]string {
-	sentAt := func(key string) time.Time { return cmp.Or(device.Touched[key].Sent, endOfTime) }
-	latest := sentAt(slices.MaxFunc(keys, func(a, b string) int { return sentAt(a).Compare(sentAt(b)) }))
-	var earlier, later []string
-	for _, key := range keys {
-		if sentAt(key).Before(latest) {
-			earlier = append(earlier, key)
-		} else {
-			later = append(later, key)
-		}
-	}
-	if len(earlier) == 0 {
-		return [][]string{keys[:len(keys)/2], keys[len(keys)/2:]}
-	}
-	return [][]string{earlier, later}
-}
-
-var endOfTime = time.Date(9999, time.December, 31, 0, 0, 0, 0, time.UTC)
 
 // EndBegunRemovals returns the record with no removal begun of an instance that is back in Consul where the device
 // may have it, and whether there was one. If that leaves again, the rules judge it afresh.

@@ -196,7 +196,8 @@ func (m *maker) addToRoster(c change) {
 	m.noteBlip(c)
 	m.notePair(c)
 	m.roster.Pending = m.roster.Pending || c.objection.kind == "" || c.objection.removesMeanwhile
-	m.roster.GatesBegun = m.roster.GatesBegun || c.begun && c.objection.kind == state.Gated
+	undoesAddition := c.adds && c.objection.removesMeanwhile && m.Gate != nil && !m.Gate.Removals
+	m.roster.GatesBegun = m.roster.GatesBegun || c.begun && c.objection.kind == state.Gated || undoesAddition
 	switch {
 	case c.drains:
 		m.roster.Drained++

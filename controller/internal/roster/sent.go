@@ -1,0 +1,65 @@
+package roster
+
+import (
+	"slices"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+// This file has what the search for a bad instance knows of applies that never ended. A list may have taken
+// their changes, and a trial without one of those would undo it.
+
+func fingerprintIn(instances Instances, key string) uint64 {
+	if instance, has := instances[key]; has {
+		return instance.Fingerprint()
+	}
+	return 0
+}
+
+// wasSent reports whether an earlier apply has had the very change that is wanted now.
+func wasSent(touch state.Touch, key string, wanted Instances) bool {
+	return !touch.Sent.Since.IsZero() && touch.Sent.Fingerprint == fingerprintIn(wanted, key)
+}
+
+// AfterRefusal returns the record once the device has refused an apply. before is the record without that apply.
+func AfterRefusal(device, before state.Device) state.Device {
+	return withEachTouch(device, func(key string, touch *state.Touch) { touch.Sent = before.Touched[key].Sent })
+}
+
+// mostPeeled bounds the applies that a search goes back through one by one. It halves any more.
+const mostPeeled = 4
+
+// SplitChanges divides some changes in two, of which a search tries the first first. That has those which were sent earlier.
+func SplitChanges(device state.Device, keys []string, wanted Instances) [][]string {
+	var sent, unsent []string
+	var times []time.Time
+	for _, key := range keys {
+		if touch := device.Touched[key]; wasSent(touch, key, wanted) {
+			sent, times = append(sent, key), append(times, touch.Sent.Since)
+		} else {
+			unsent = append(unsent, key)
+		}
+	}
+	slices.SortFunc(times, time.Time.Compare)
+	times = slices.CompactFunc(times, time.Time.Equal)
+	switch {
+	case len(sent) > 0 && len(unsent) > 0:
+		return [][]string{sent, unsent}
+	case len(times) < 2:
+		return [][]string{keys[:len(keys)/2], keys[len(keys)/2:]}
+	}
+	cut := times[len(times)-1]
+	if len(times) > mostPeeled {
+		cut = times[len(times)/2]
+	}
+	var earlier, later []string
+	for _, key := range keys {
+		if device.Touched[key].Sent.Since.Before(cut) {
+			earlier = append(earlier, key)
+		} else {
+			later = append(later, key)
+		}
+	}
+	return [][]string{earlier, later}
+}

@@ -1,0 +1,32 @@
+package roster
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+func TestASearchBeginsWithWhatUnfinishedAppliesHaveSent(t *testing.T) {
+	instances := func(ids string) Instances {
+		data, _ := registered(ids).Snapshot()
+		return data.Services
+	}
+	for name, test := range map[string]struct{ applies, wanted, first string }{
+		"none":                     {"", "abcd", "ab"},
+		"one":                      {"cd", "abcd", "cd"},
+		"all but the latest":       {"d cd bcd abcd", "abcd", "bcd"},
+		"one that was left out":    {"ab bd", "abcd", "bd"},
+		"half of too many to peel": {"h gh fgh efgh defgh cdefgh", "cdefgh", "fgh"},
+	} {
+		var device state.Device
+		for i, ids := range strings.Fields(test.applies) {
+			device = Touch(noon.Add(time.Duration(i)*time.Minute), device, nil, instances(ids), false)
+		}
+		wanted := instances(test.wanted)
+		if got := strings.Join(SplitChanges(device, Changes(nil, wanted), wanted)[0], ""); got != test.first {
+			t.Errorf("%s: it begins with %q", name, got)
+		}
+	}
+}
