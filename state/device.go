@@ -45,13 +45,13 @@ type Touch struct {
 	Begun Action `json:"begun,omitempty"`
 	// TakesOff means that what is begun is to remove it, with no drain.
 	TakesOff bool `json:"takes_off,omitempty"`
-	// Sent is its change in the latest apply that the device is not known to have refused. It is zero if that had none.
+	// Sent is its latest change in an apply that the device is not known to have refused. It is zero if there was none.
 	Sent SentChange `json:"sent,omitzero"`
 	// InDoubt means that it waits for an answer about a create in doubt. No apply or hook makes it sure.
 	InDoubt bool `json:"in_doubt,omitempty"`
 }
 
-// SentChange is a change that every apply has had since some time, leaving out those that were refused.
+// SentChange is a change that every apply after some time has had, leaving out those that were refused.
 type SentChange struct {
 	Since       time.Time `json:"since"`
 	Fingerprint uint64    `json:"fingerprint"` // of the instance; zero for a removal

@@ -31,7 +31,10 @@ func Touch(now time.Time, device state.Device, applied, next Instances, twins bo
 	}
 	return withEachTouch(MarkUnsure(now, device, keys, applied, next), func(key string, touch *state.Touch) {
 		if !isChanged[key] {
-			touch.Begun, touch.TakesOff, touch.Sent = "", false, state.SentChange{}
+			touch.Begun, touch.TakesOff = "", false
+			if !touch.Sent.Since.IsZero() {
+				touch.Sent.Since = now.Add(time.Nanosecond) // since the device may have this apply without it
+			}
 			return
 		}
 		_, stays := next[key]

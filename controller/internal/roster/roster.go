@@ -66,6 +66,8 @@ type Roster struct {
 	Lingering []string
 	// Returning are left out only until a dependency has them, in the place of one that is removed now.
 	Returning Instances
+	// Strays wait as those do, but only an unfinished run may have added them elsewhere. So no guard counts on them.
+	Strays Instances
 	// Digest changes with Instances, and with which of them are quarantined or evicted.
 	Digest uint64
 }

@@ -76,7 +76,7 @@ func (m *maker) dependenciesFirst(c change) objection {
 	}
 	wanted, touch := c.wanted.Endpoint(), m.Touched[c.key]
 	isTouchedThere := slices.Contains(touch.Endpoints, wanted)
-	moves := c.moves() || c.adds && len(touch.Endpoints) > 0 && !isTouchedThere && !touch.InDoubt // an unfinished run may have added it elsewhere
+	moves := c.moves() || c.adds && len(touch.Endpoints) > 0 && !isTouchedThere // an unfinished run may have added it elsewhere
 	for _, d := range m.Dependencies {
 		endpoint, has := d.Has[c.key]
 		hasHadItsTurn := has && isTouchedThere && (c.adds || c.moves()) // so to leave it out would destroy it

@@ -17,7 +17,8 @@ func TestASearchBeginsWithWhatUnfinishedAppliesHaveSent(t *testing.T) {
 		"none":                     {"", "abcd", "ab"},
 		"one":                      {"cd", "abcd", "cd"},
 		"all but the latest":       {"d cd bcd abcd", "abcd", "bcd"},
-		"one that was left out":    {"ab bd", "abcd", "bd"},
+		"one that was left out":    {"ab bd", "abd", "bd"},
+		"which may be there too":   {"ab bd", "abcd", "abd"},
 		"half of too many to peel": {"h gh fgh efgh defgh cdefgh", "cdefgh", "fgh"},
 	} {
 		var device state.Device

@@ -125,6 +125,8 @@ func (m *maker) notePair(c change) {
 	switch {
 	case c.stays() && c.vacates() && !mayBeBack:
 		r.Lingering = append(r.Lingering, c.key)
+	case c.objection.removesMeanwhile && c.adds:
+		set(&r.Strays, c.key, c.wanted)
 	case c.objection.removesMeanwhile:
 		set(&r.Returning, c.key, c.wanted)
 	case c.evicted && len(c.evictedFor) == 0:

@@ -250,7 +250,7 @@ func missing(job *job) (ids idSet) {
 }
 
 func (j *judge) checkBlip(job *job, p *plan) {
-	for id := range (missing(job) & p.takes() &^ job.notes.hurried &^ j.leaving).each {
+	for id := range (missing(job) & p.takes() &^ job.notes.hurried &^ j.leaving &^ j.takenOff.ids()).each {
 		if since := job.now.Sub(job.notes.missingSince[id]); since < job.settings.BufferPeriod.Max {
 			j.complain("most instances are taken away, and %s had been missing for only %s", idOf(id), since)
 		}
@@ -285,7 +285,7 @@ func (j *judge) checkUndoing(job *job, p *plan) {
 }
 
 func (j *judge) checkDrainingBack(job *job, p *plan, had idSet) {
-	if back := p.wanted.ids() &^ p.wanted.live() &^ had & j.takenOff.ids(); back != 0 && job.input.lostAt.IsZero() {
+	if back := p.wanted.ids() &^ p.wanted.live() &^ had & j.takenOff.ids(); back != 0 && job.input.lostAt.IsZero() && !job.notes.isSearching {
 		j.complain("%q is put back on the device to drain: %s", back, p.ID)
 	}
 	j.takenOff = poolOf(job.params.Memory.Applied.Data()).keeping(^p.wanted.ids())
