@@ -30,14 +30,15 @@ type fleet struct {
 	read    time.Duration
 }
 
-// mostTyped is the most instances for which the module declares the type of its variable. Past that, Terraform's
+// mostTyped is the most instances for which the variable has its type. Past that, Terraform's
 // conversions take minutes, and a row would measure nothing else.
 const mostTyped = 200
 
 // startFleet makes a cluster for more than one member.
 func (b *bench) startFleet(instances int, read time.Duration, members int) *fleet {
 	module := memberModule
-	if instances <= mostTyped {
+	b.isUntyped = instances > mostTyped
+	if !b.isUntyped {
 		module = typed(module)
 	}
 	b.write("pool/main.tf", module)

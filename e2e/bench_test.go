@@ -82,6 +82,7 @@ type bench struct {
 	*site
 	instances map[string]snapshot.Instance // as the baseline is given them
 	rest      time.Duration                // after each run, for the next one's providers to start
+	isUntyped bool                         // the variable services has no type, in the module and in the baseline
 }
 
 const (
@@ -145,6 +146,10 @@ resource "terraform_data" "count" { input = length(var.services) }`
 // baseline initialises a plain root module on the Consul backend, and returns a
 // function that times a bare apply of the present instances.
 func (b *bench) baseline(providers string) func() time.Duration {
+	variable := templates.VariableBlock("services")
+	if b.isUntyped {
+		variable = `variable "services" { type = any }`
+	}
 	root := fmt.Sprintf(`
 terraform {
   backend "consul" {
@@ -157,7 +162,7 @@ module "web" {
   source   = "../pool"
   services = var.services
 }
-`, b.address) + templates.VariableBlock("services") + providers
+`, b.address) + variable + providers
 	b.write("baseline/main.tf", root)
 	b.expect(0, b.terraform("baseline", "init"))
 	return func() time.Duration {
