@@ -28,18 +28,32 @@ func (b *bench) order() {
 			for_each "service" { regexp = "^s[0-9]" }
 			`+order+`
 		}`)
-		testenv.Within(b.t, 20*time.Minute, func() error { // by the log, since the status of all would cost more than the tasks do
-			return holds(strings.Count(d.Output(), "run succeeded") > *benchTasks, "the set has not started")
-		})
-		start[i] = d.metric("process_cpu_seconds_total")
-		for n := range changes {
-			b.consul.Add("s1", fmt.Sprint("new-", n))
-			d.awaitRuns("fw", n+2)
-			d.awaitRuns("pool-s1", n+2)
+		awaitRuns := func(n int) { // by the log, since to keep asking for a status would cost more than the tasks do
+			testenv.Within(b.t, 20*time.Minute, func() error {
+				return holds(strings.Count(d.Output(), "run succeeded") >= n, "fewer than %d runs have succeeded", n)
+			})
 		}
-		change[i] = (d.metric("process_cpu_seconds_total") - start[i]) / changes
+		awaitRuns(*benchTasks + 1)
+		start[i] = d.cpuAtRest()
+		for n := range changes {
+			had := strings.Count(d.Output(), "run succeeded")
+			b.consul.Add("s1", fmt.Sprint("new-", n))
+			awaitRuns(had + 2)
+		}
+		change[i] = (d.cpuAtRest() - start[i]) / changes
 		b.report("%-20s %.0f CPU seconds to start, %.2f for a change, %.0f MB", cmp.Or(order, "no order"), start[i], change[i], d.metric("process_resident_memory_bytes")/1e6)
 		d.stop()
 	}
 	b.report("order costs %.2f times as much to start, and %.2f for a change (target 1.5)", start[1]/start[0], change[1]/change[0])
+}
+
+// cpuAtRest returns the daemon's CPU seconds once it has finished with what follows its runs.
+func (d *daemon) cpuAtRest() (seconds float64) {
+	testenv.Within(d.t, 5*time.Minute, func() error {
+		before := d.metric("process_cpu_seconds_total")
+		time.Sleep(3 * time.Second)
+		seconds = d.metric("process_cpu_seconds_total")
+		return holds(seconds-before < 0.3, "it has used %.2f CPU seconds in 3", seconds-before)
+	})
+	return seconds
 }
