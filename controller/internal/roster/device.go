@@ -3,7 +3,6 @@ package roster
 import (
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
@@ -74,24 +73,26 @@ func WithNothingBegun(device state.Device) state.Device {
 // EndBegunRemovals returns the record with no removal begun of an instance that is back in Consul where the device
 // may have it, and whether there was one. If that leaves again, the rules judge it afresh.
 func EndBegunRemovals(device state.Device, seen Seen) (_ state.Device, ended bool) {
-	if seen.Answer == nil {
+	var begun []string
+	for key, touch := range device.Touched {
+		if touch.Begun == state.Delete {
+			begun = append(begun, key)
+		}
+	}
+	if seen.Answer == nil || len(begun) == 0 {
 		return device, false
 	}
-	inConsul := sync.OnceValue(seen.Answer.InstanceKeys)
-	isBack := func(key string, touch state.Touch) bool {
-		if touch.Begun != state.Delete || !inConsul()[key] {
-			return false
+	inConsul, isBack := seen.Answer.InstanceKeys(), map[string]bool{}
+	for _, key := range begun {
+		if inConsul[key] && (seen.Data == nil || slices.Contains(device.Touched[key].Endpoints, seen.Data.Services[key].Endpoint())) {
+			isBack[key] = true
 		}
-		return seen.Data == nil || slices.Contains(touch.Endpoints, seen.Data.Services[key].Endpoint())
 	}
-	for key, touch := range device.Touched {
-		ended = ended || isBack(key, touch)
-	}
-	if !ended {
+	if len(isBack) == 0 {
 		return device, false
 	}
 	return withEachTouch(device, func(key string, touch *state.Touch) {
-		if isBack(key, *touch) {
+		if isBack[key] {
 			touch.Begun, touch.TakesOff = "", false
 		}
 	}), true

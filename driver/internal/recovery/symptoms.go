@@ -24,7 +24,9 @@ var (
 const NotSent = "the call was not made"
 
 // Mentions reports whether a failure has some words in it.
-func Mentions(e *failure.Error, words string) bool { return strings.Contains(failure.Flatten(e), words) }
+func Mentions(e *failure.Error, words string) bool {
+	return strings.Contains(failure.Flatten(e), words)
+}
 
 // ProviderDied reports whether Terraform lost a provider in the middle of a call.
 func ProviderDied(failures []*failure.Error) bool {
