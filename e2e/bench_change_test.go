@@ -108,6 +108,7 @@ func (f *fleet) bare(op, id string, change func()) time.Duration {
 	change()
 	begun := time.Now()
 	apply()
+	equal(f.t, "the baseline's changes", len(other.Calls("create", "update", "delete")), 1)
 	took, _ := f.arrival(other, op, id, begun)
 	return took.Round(time.Millisecond)
 }
