@@ -30,15 +30,13 @@ func replace(path string, content []byte, sync func(*os.File) error) error {
 	}
 	// Terraform ignores files whose names start with a dot.
 	scratch := filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+".new")
-	if err := Remove(scratch); err != nil {
-		return err
-	}
-	file, err := os.OpenFile(scratch, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	file, err := lockScratch(scratch)
 	if err != nil {
 		return err
 	}
+	defer file.Close() // which unlocks it
 	_, err = file.Write(content)
-	if err := errors.Join(err, sync(file), file.Close()); err != nil {
+	if err := errors.Join(err, sync(file)); err != nil {
 		return errors.Join(err, Remove(scratch))
 	}
 	if err := os.Rename(scratch, path); err != nil {
@@ -53,6 +51,33 @@ func replace(path string, content []byte, sync func(*os.File) error) error {
 		return err
 	}
 	return nil // some file systems can't sync a folder
+}
+
+// lockScratch opens a file that is empty and flocked. A daemon and an operator's command may both want it.
+func lockScratch(path string) (*os.File, error) {
+	open := func() (*os.File, error) { return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|syscall.O_NOFOLLOW, 0o600) }
+	for {
+		file, err := open()
+		if err != nil && os.Remove(path) == nil { // another user's killed command may have left it
+			file, err = open()
+		}
+		if err != nil {
+			return nil, err
+		}
+		_ = syscall.Flock(int(file.Fd()), syscall.LOCK_EX) // some file systems have none
+		opened, err := file.Stat()
+		if named, _ := os.Lstat(path); err == nil && !os.SameFile(opened, named) { // the last holder has renamed it
+			_ = file.Close()
+			continue
+		}
+		if err == nil && opened.Size() > 0 {
+			err = file.Truncate(0)
+		}
+		if err != nil {
+			return nil, errors.Join(err, file.Close())
+		}
+		return file, nil
+	}
 }
 
 // Holds reports whether path is a private file with this content.

@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+	"sync"
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/internal/testenv"
@@ -45,4 +47,23 @@ func TestWhatCouldNotBeSyncedReplacesNothing(t *testing.T) {
 	if !errors.Is(err, full) || contentOf(t, path) != "old" || len(left) != 1 {
 		t.Errorf("got %v, and %q among %v", err, contentOf(t, path), left)
 	}
+}
+
+func TestWritersSideBySideEachLeaveAWholeFile(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "state")
+	testenv.Must(t, os.WriteFile(filepath.Join(filepath.Dir(path), ".state.new"), make([]byte, 1<<16), 0o600)) // as a kill leaves it
+	var writers sync.WaitGroup
+	for _, letter := range []string{"a", "b", "c"} {
+		writers.Go(func() {
+			for i := range 200 {
+				err := Write(path, []byte(strings.Repeat(letter, 4096+i)))
+				found, _ := os.ReadFile(path)
+				if err != nil || len(found) < 4096 || strings.Trim(string(found), string(found[:1])) != "" {
+					t.Errorf("got %v, and %d bytes", err, len(found))
+					return
+				}
+			}
+		})
+	}
+	writers.Wait()
 }
