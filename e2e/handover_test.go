@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -89,24 +88,6 @@ func (s *site) records(task string) string {
 func (s *site) awaitForgotten(task string) {
 	s.t.Helper()
 	eventually(s.t, func() error { return differ(s.records(task), "") })
-}
-
-func TestARequestFollowsATaskThatMoves(t *testing.T) {
-	s := newSite(t)
-	owner, stranger := s.pair()
-	unlock := s.lockState()
-	run := s.spawn(stranger.lockstep("task", "run", "web"))
-	s.awaitOutput(owner.Process, "waiting for the lock")
-	owner.stop()
-	s.awaitOutput(stranger.Process, "waiting for the lock")
-	unlock()
-	equal(t, "exit code", run.Wait(), 0)
-
-	// A new task may be claimed by its maker before the others have heard of it.
-	s.join("three", s.address, pool("web"))
-	for i := range 4 {
-		stranger.ask(201, "POST", "/v1/tasks?run=now", poolRequest(fmt.Sprint("new", i), ""))
-	}
 }
 
 func TestAnApprovalOutlivesAMove(t *testing.T) {

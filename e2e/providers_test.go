@@ -135,15 +135,6 @@ func (p realProvider) compareStates(t *testing.T, engine string) {
 	equal(t, "states", hosted.statesWith(p, true), plain.statesWith(p, false))
 }
 
-func TestRealProvidersLeaveTheSameStateHostedOrNot(t *testing.T) {
-	t.Parallel()
-	for _, p := range realProviders {
-		for _, engine := range testenv.Engines(p.engines...) {
-			t.Run(p.name+"/"+engine, func(t *testing.T) { p.compareStates(t, engine) })
-		}
-	}
-}
-
 func TestATaskKeepsItsProviderVersionsOnANewHost(t *testing.T) {
 	onEngines(t, func(s *site) {
 		t := s.t

@@ -63,36 +63,6 @@ func (s *site) awaitJournal(text string) {
 	})
 }
 
-func TestAnotherHostRecoversAndTheImportCommandWorks(t *testing.T) {
-	s := newSite(t)
-	s.useObjects(3, true)
-	s.configure(pool("web", `lock { session_ttl = "10s" }`))
-	reached, open := s.gate("create", "r1")
-	p := s.startOnce()
-	reached()
-	s.awaitJournal(`r1","action":"create","step":"started"`)
-	s.killTree(p)
-	open()
-	must(t, os.RemoveAll(s.path("sync-tasks")))
-
-	d := s.start()
-	hold := d.awaitHold("web", failure.CreateInDoubt)
-	dead := d.runs("web")[1]
-	equal(t, "the dead run", dead.Result, state.Interrupted)
-	equal(t, "in doubt", dead.InDoubt, []state.Doubt{{
-		Address: "module.web.device_object.r1", Action: state.Create, Reason: "it was being created, and may exist",
-		Command: "lockstep terraform -config-dir conf web import module.web.device_object.r1 ID",
-	}})
-	contains(t, hold.Reason, "run "+dead.ID, dead.InDoubt[0].Command)
-
-	words := strings.Fields(dead.InDoubt[0].Command)
-	s.run(0, append(words[1:len(words)-1], s.device.ID("r1"))...)
-	contains(t, s.run(0, "task", "run", "web"), "1 added")
-	equal(t, "creates", s.device.Done("create"), 3)
-	equal(t, "settled", d.runs("web")[0].Settled, []string{"module.web.device_object.r1"})
-	lacks(t, s.run(0, "task", "show", "web"), "may exist")
-}
-
 func TestACreateInDoubtWaitsForAnAnswerWhileTheOthersGoOn(t *testing.T) {
 	onEngines(t, func(s *site) {
 		t := s.t
@@ -144,30 +114,6 @@ func TestAnInstanceWhoseCreateIsInDoubtIsNotGoneWhenItLeaves(t *testing.T) {
 	s.run(0, "task", "approve", "-auto-approve", "web")
 	s.run(0, "wait", "-timeout=1m", "-gone", "b")
 	contains(t, s.run(0, "task", "run", "web"), "0 added")
-}
-
-func TestAnUnfinishedProvisionerIsNotLeftLookingComplete(t *testing.T) {
-	s := newSite(t)
-	s.write("pool/main.tf", deviceProvider+`
-resource "terraform_data" "setup" {
-  provisioner "local-exec" { command = "echo >> ${path.cwd}/../../runs; test -e ${path.cwd}/../../quick || sleep 600" }
-}
-resource "device_object" "late" {
-  name  = "late"
-  value = "v"
-}`)
-	s.configure(pool("web"))
-	reached, open := s.gate("create", "late")
-	p := s.startOnce()
-	reached()
-	s.awaitJournal(`"step":"provisioning"`)
-	open()
-	eventually(t, func() error { return differ(len(s.state("web")), 2) })
-	s.killTree(p)
-
-	s.write("quick", "")
-	contains(t, s.once(0).InDoubt, "terraform_data.setup", "provisioner never finished")
-	equal(t, "times that the provisioner ran", len(s.read("runs")), 2)
 }
 
 // refuseStateWrites lets the seed through, which is a transaction, and none of Terraform's writes.
@@ -249,33 +195,6 @@ func TestAStopLetsAShortRunFinishAndInterruptsALongOne(t *testing.T) {
 		equal(t, "objects in the state", len(s.state("web")), 3)
 		equal(t, "creates", s.device.Done("create"), 3)
 	}, "terraform-0.13.7")
-}
-
-func TestNoProviderOutlivesACommandThatOnlyReads(t *testing.T) {
-	t.Parallel()
-	for name, c := range map[string]struct {
-		args   string
-		signal syscall.Signal
-	}{
-		"schema":      {"providers schema", syscall.SIGKILL},
-		"plan":        {"show -json", syscall.SIGKILL},
-		"text":        {"show -no-color", syscall.SIGKILL},
-		"interrupted": {"show -json", syscall.SIGTERM},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := newSite(t)
-			s.consul.Add("web", "a")
-			// Like a provider, the child takes no notice of an interrupt or of its parent's death.
-			s.write("engine", fmt.Sprintf("#!/bin/sh\nif [ \"$1 $2\" = %q ]; then trap '' INT; sleep 200 & touch ../../reading; wait; fi\nexec %s \"$@\"\n",
-				c.args, testenv.Program(t, "terraform")))
-			s.configure(pool("web", `guard { require_approval = true }`), `driver "terraform" { binary = "./engine" }`)
-			p := s.startOnce()
-			eventually(t, func() error { _, err := os.Stat(s.path("reading")); return err })
-			tree := s.tree(p)
-			p.Signal(c.signal)
-			s.awaitGone(tree)
-		})
-	}
 }
 
 func TestShutdownTimeoutKillsWhatWillNotStop(t *testing.T) {

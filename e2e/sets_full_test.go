@@ -2,7 +2,13 @@
 
 package e2e
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/api"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+)
 
 func TestASetEndsATaskWhoseServiceWentWhileItHadNoOwner(t *testing.T) {
 	s := newSite(t)
@@ -19,5 +25,31 @@ func TestASetEndsATaskWhoseServiceWentWhileItHadNoOwner(t *testing.T) {
 	s.consul.Remove("b")
 	d = s.start()
 	s.awaitMembers("a", "pool web")
+	d.awaitTasks("pool-web")
+}
+
+func TestNeitherANarrowTokenNorAGuardLetsASetDestroy(t *testing.T) {
+	s := newSite(t, testenv.WithACLs)
+	s.write("pool/main.tf", setModule)
+	settings := []string{`on_remove = "destroy"`, `remove_after = "0s"`, "guard { max_destroy = 0 }"}
+	s.configure(taskSet(settings...), `consul { token_file = "token" }`)
+	policy := s.expect(0, s.lockstep("doctor", "-config-dir=conf", "-policy")).Stdout.String()
+	token, setRules := s.consul.Token(policy)
+	s.write("token", token)
+	s.consul.Register(testenv.Instance{Service: "sick", ID: "a", Tags: []string{"lb"}, Status: "critical"})
+	d := s.start()
+	s.awaitMembers("pool sick")
+
+	setRules(policy + `service "sick" { policy = "deny" }`)
+	s.tagged("web", "b")
+	eventually(t, func() error {
+		sets := get[api.Overall](d, "/v1/status").Sets
+		return holds(sets[0].Error != nil && sets[0].Error.Code == failure.InputsUntrusted, "the set is %s", spell(sets))
+	})
+	setRules(policy)
+	s.consul.Remove("a")
+	contains(t, d.awaitError("pool-sick", failure.GuardTripped).Error.Advice, "task delete -destroy")
+	s.awaitMembers("b", "pool sick", "pool web")
+	s.run(0, "task", "delete", "-destroy", "-auto-approve", "pool-sick")
 	d.awaitTasks("pool-web")
 }

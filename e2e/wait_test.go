@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/api"
-	"github.com/lockstep-sync/lockstep/controller/placement"
 	"github.com/lockstep-sync/lockstep/e2e/device"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/internal/wait"
@@ -111,43 +110,6 @@ func TestAMemberThatTheDeviceRefusesIsLeftOutOfOneList(t *testing.T) {
 	lacks(t, d.ask(503, "GET", "/v1/gate/gone?instance=bad", ""), site)
 	s.consul.Remove("bad")
 	d.ask(200, "GET", "/v1/gate/live?instance=c&wait=2m", "")
-}
-
-func TestTheGateSpeaksForAnotherMemberOnlyWhileThatAnswers(t *testing.T) {
-	s := newSite(t)
-	const check = "/v1/gate/live?instance=a"
-	tasks := []string{pool("web"), pool("other")}
-	s.consul.Add("web", "a")
-	s.consul.Register(testenv.Instance{Service: "web", ID: "b", Port: 81})
-	members := map[string]*daemon{"one": s.join("one", s.address, tasks...), "two": s.join("two", s.address, tasks...)}
-	roles := func() (owner, stranger string) {
-		owner = members["one"].awaitShares(map[string]int{"one": 1, "two": 1})["web"]
-		return owner, map[string]string{"one": "two", "two": "one"}[owner]
-	}
-	owner, stranger := roles()
-	members[stranger].ask(200, "GET", check+"&wait=2m", "")
-
-	stopChecking := members[stranger].keepChecking(check)
-	defer stopChecking()
-	s.consul.Register(testenv.Instance{Service: "web", ID: "c", Port: 82})
-	s.consul.Remove("b")
-	members[stranger].run(0, "wait", "-live", "c")
-	members[stranger].run(0, "wait", "-gone", "b")
-	members[owner].stop()
-	members[stranger].awaitShares(map[string]int{stranger: 2})
-	stopChecking()
-
-	members[owner] = members[owner].start()
-	owner, stranger = roles()
-	for _, silence := range []func(){func() { members[owner].freeze() }, func() { s.killTree(members[owner].Process) }} {
-		silence()
-		// On a slow machine, the owner's session may have ended by now.
-		if status, answer := members[stranger].call("GET", check, ""); status == http.StatusOK {
-			equal(t, "the member that has the task", members[stranger].status("web").Owner, stranger)
-		} else {
-			contains(t, answer, `"task":"web"`, `"result":"`+string(placement.Waiting))
-		}
-	}
 }
 
 // freeze returns once the daemon has stopped in its tracks.

@@ -1,0 +1,77 @@
+//go:build full
+
+package e2e
+
+import (
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/api"
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
+	"github.com/lockstep-sync/lockstep/state"
+)
+
+func TestABadInstanceIsQuarantinedAndTheRestApplied(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", statusModule)
+	s.configure(pool("web", `instances { on_error = "quarantine" }`))
+	d := s.inStep("a", "b")
+	s.refuse("create", "refused")
+	s.consul.Register(testenv.Instance{Service: "web", ID: "a", Port: 666})
+	s.consul.Add("web", "c", "refused")
+	s.consul.Remove("b")
+	contains(t, d.awaitStanding("web", "refused", state.Quarantined).Reason, "reserved")
+	d.awaitStanding("web", "a", state.Quarantined)
+	s.awaitMembers("a", "c")
+	if status := d.awaitError("web", failure.Quarantined); status.OutOfStepSince.IsZero() || status.Status == controller.Successful {
+		t.Errorf("the task is shown as in step: %s", spell(status))
+	}
+	d.stop()
+	equal(t, "-once", s.once(11).Error.Code, failure.Quarantined)
+
+	d = s.start()
+	s.consul.Remove("refused")
+	s.consul.Add("web", "a")
+	d.await("web", func(s api.TaskStatus) bool { return s.Status == controller.Successful && s.Instances == nil })
+
+	s.failing("create", -1, "the device is out of order")
+	s.consul.Add("web", "d", "e")
+	status := d.await("web", func(s api.TaskStatus) bool {
+		return len(s.RecentResults) > 1 && s.RecentResults[0] == state.Failed && s.RecentResults[1] == state.Failed
+	})
+	equal(t, "quarantined after a fault of the whole device", status.Standings, map[state.StandingKind]int{state.Pending: 2})
+
+	// One change can't tell the device's fault from its own, so it is soon tried again.
+	s.consul.Remove("e")
+	d.awaitStanding("web", "d", state.Quarantined)
+	s.failing("create", 0, "")
+	s.awaitMembers("a", "c", "d")
+}
+
+func TestAdditionsGoInWhileRemovalsWait(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web", `guard { max_destroy_percent = 50, on_trip = "apply_additions" }`))
+	d := s.inStep("a", "b")
+	d.stop()
+	s.consul.Remove("a", "b")
+	s.consul.Add("web", "c", "d", "e")
+	d = s.start()
+	hold := d.awaitHold("web", failure.GuardTripped)
+	equal(t, "what is held", hold.Plan.Counts, state.Counts{Destroy: 2})
+	s.consul.Add("web", "f")
+	s.awaitMembers("a", "b", "c", "d", "e", "f")
+	d.awaitHold("web", failure.GuardTripped)
+	s.run(0, "task", "approve", "-auto-approve", "web")
+	equal(t, "members", s.members(), []string{"c", "d", "e", "f"})
+
+	// An addition that fails does not take the hold away.
+	d.stop()
+	s.refuse("create", "bad")
+	s.consul.Remove("c", "d", "e")
+	s.consul.Add("web", "bad", "g")
+	d = s.start()
+	contains(t, d.awaitHold("web", failure.GuardTripped).Reason.Evidence, "could not go in alone", "reserved")
+	s.run(11, "task", "approve", "-auto-approve", "web")
+	equal(t, "members", s.members(), []string{"f", "g"})
+}
