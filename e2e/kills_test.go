@@ -118,7 +118,7 @@ func (s *site) killMidApply(k kill) (figures killFigures) {
 	found, moment := s.slowCreates(k)
 
 	p := s.startOnce()
-	eventually(s.t, func() error { return holds(len(s.device.Calls("create")) > earlier || p.Exited(), "no create yet") })
+	testenv.Within(s.t, 5*time.Minute, func() error { return holds(len(s.device.Calls("create")) > earlier || p.Exited(), "no create yet") })
 	pids := s.processesOf(p, k.victim)
 	close(found)
 	select {
@@ -207,7 +207,7 @@ func (s *site) countLosses(shape shape, task string, killed time.Time, log strin
 func (s *site) slowCreates(k kill) (found, moment chan struct{}) {
 	random := rand.New(rand.NewPCG(k.seed, 0))
 	found, moment = make(chan struct{}), make(chan struct{})
-	creates, fatal, jitter := 0, 11+random.IntN(k.objects-20), time.Duration(random.IntN(40))*time.Millisecond
+	creates, fatal, jitter := 0, 11+random.IntN(max(k.objects-20, 1)), time.Duration(random.IntN(40))*time.Millisecond
 	s.device.Inject(func(r device.Request) device.Fault {
 		if r.Op != "create" {
 			return device.Fault{}
@@ -239,9 +239,14 @@ func TestAKillLosesNothing(t *testing.T) {
 			t.Run(k.shape.name+"/"+string(k.victim)+"/"+engine, func(t *testing.T) {
 				s := newSite(t)
 				s.engine, s.unhosted = engine, false
-				lost := s.killMidApply(kill{shape: k.shape, victim: k.victim, nameIDs: k.nameIDs, seed: uint64(i + 2), objects: 40})
+				k := k
+				k.seed, k.objects = uint64(i+2), 40
+				if k.shape.name == replaced.name { // for each of whose objects Terraform starts the provisioner several times
+					k.objects = 14
+				}
+				lost := s.killMidApply(k)
 				equal(t, "figures", fmt.Sprintf("%+v", lost), fmt.Sprintf("%+v", killFigures{inFlight: lost.inFlight}))
-				equal(t, "objects", strings.Count(spell(s.members()), "new-"), 40)
+				equal(t, "objects", strings.Count(spell(s.members()), "new-"), k.objects)
 				keys, _, err := s.consul.KV().Keys("", "", nil)
 				must(t, err)
 				lacks(t, keys, ".answers")
