@@ -46,7 +46,7 @@ func (t *taskLoop) show(view machine.View) {
 	}
 	was, _ := t.mailbox.viewAndWatches()
 	t.mailbox.show(view, t.output)
-	if was.State == machine.Standby && view.State != machine.Standby {
+	if t.controller.owners.shared() && was.State == machine.Standby && view.State != machine.Standby {
 		t.controller.sets.wake() // its service may have gone while it had no owner
 	}
 }

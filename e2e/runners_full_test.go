@@ -43,14 +43,7 @@ func TestARenamedSetKeepsItsObjects(t *testing.T) {
 
 func TestAnOperatorsTerraformGetsNoInstancesThatAnotherHostHasReplaced(t *testing.T) {
 	s := newSite(t)
-	s.write("pool/main.tf", statusModule)
-	s.configure(pool("web", longDrain))
-	s.consul.Add("web", "a")
-	s.onRunner("old")
-	s.once(0)
-	s.consul.Add("web", "b")
-	s.onRunner("new")
-	s.once(0)
+	s.runOnOldThenNew()
 
 	s.onRunner("old")
 	s.run(0, "terraform", "-config-dir=conf", "web", "apply", "-auto-approve")

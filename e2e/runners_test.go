@@ -16,8 +16,8 @@ func (s *site) onRunner(name string) {
 	must(s.t, os.Symlink(s.path("runners/"+name), s.path("sync-tasks")))
 }
 
-func TestEachRunnerGoesOnFromTheLast(t *testing.T) {
-	s := newSite(t)
+// runOnOldThenNew has the runner "old" apply a, and then the runner "new" add b, to a pool that drains.
+func (s *site) runOnOldThenNew() {
 	s.write("pool/main.tf", statusModule)
 	s.configure(pool("web", longDrain))
 	s.consul.Add("web", "a")
@@ -26,6 +26,11 @@ func TestEachRunnerGoesOnFromTheLast(t *testing.T) {
 	s.consul.Add("web", "b")
 	s.onRunner("new")
 	s.once(0)
+}
+
+func TestEachRunnerGoesOnFromTheLast(t *testing.T) {
+	s := newSite(t)
+	s.runOnOldThenNew()
 
 	s.consul.Remove("b")
 	s.onRunner("old")

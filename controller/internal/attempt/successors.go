@@ -96,7 +96,7 @@ func (a *Attempt) removeSwappedFirst(refused []string, c guard.Case) (made bool,
 // them. The tasks would otherwise wait for each other.
 func (a *Attempt) moveAtOnce() bool {
 	r, emptied := &a.desired.Roster, map[string]bool{}
-	moved := roster.WithChanges(r.Returning, r.Strays, slices.Collect(maps.Keys(r.Strays)))
+	moved := roster.Merged(r.Returning, r.Strays)
 	for _, instance := range moved {
 		emptied[instance.Name] = true
 	}
@@ -107,7 +107,7 @@ func (a *Attempt) moveAtOnce() bool {
 		return false
 	}
 	a.do(Print{"Lockstep: the module can't do without the instances that have moved, so they move at once\n"})
-	r.Instances, r.Returning, r.Strays = roster.WithChanges(r.Instances, moved, slices.Collect(maps.Keys(moved))), nil, nil
+	r.Instances, r.Returning, r.Strays = roster.Merged(r.Instances, moved), nil, nil
 	a.desired.Data = a.desired.Data.WithServices(r.Instances)
 	return true
 }

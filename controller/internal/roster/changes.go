@@ -44,6 +44,11 @@ func WithChanges(applied, wanted Instances, changes []string) Instances {
 	return result
 }
 
+// Merged returns some instances with others added, or put in their place.
+func Merged(instances, others Instances) Instances {
+	return WithChanges(instances, others, slices.Collect(maps.Keys(others)))
+}
+
 // Removals returns the keys of the instances that leave or begin to drain.
 func Removals(applied, wanted Instances) []string {
 	return slices.DeleteFunc(Changes(applied, wanted), func(key string) bool {

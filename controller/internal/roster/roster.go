@@ -7,7 +7,6 @@ package roster
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
@@ -82,7 +81,7 @@ func (r Roster) Has(kinds ...state.StandingKind) bool {
 
 // WithReturning returns some instances as they will be once the Returning are back.
 func (r Roster) WithReturning(instances Instances) Instances {
-	return WithChanges(instances, r.Returning, slices.Collect(maps.Keys(r.Returning)))
+	return Merged(instances, r.Returning)
 }
 
 // change is what Consul asks for one instance.

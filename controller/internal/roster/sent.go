@@ -32,34 +32,34 @@ const mostPeeled = 4
 
 // SplitChanges divides some changes in two, of which a search tries the first first. That has those which were sent earlier.
 func SplitChanges(device state.Device, keys []string, wanted Instances) [][]string {
-	var sent, unsent []string
+	sent, unsent := partition(keys, func(key string) bool { return wasSent(device.Touched[key], key, wanted) })
+	if len(sent) > 0 && len(unsent) > 0 {
+		return [][]string{sent, unsent}
+	}
 	var times []time.Time
-	for _, key := range keys {
-		if touch := device.Touched[key]; wasSent(touch, key, wanted) {
-			sent, times = append(sent, key), append(times, touch.Sent.Since)
-		} else {
-			unsent = append(unsent, key)
-		}
+	for _, key := range sent {
+		times = append(times, device.Touched[key].Sent.Since)
 	}
 	slices.SortFunc(times, time.Time.Compare)
 	times = slices.CompactFunc(times, time.Time.Equal)
-	switch {
-	case len(sent) > 0 && len(unsent) > 0:
-		return [][]string{sent, unsent}
-	case len(times) < 2:
+	if len(times) < 2 {
 		return [][]string{keys[:len(keys)/2], keys[len(keys)/2:]}
 	}
 	cut := times[len(times)-1]
 	if len(times) > mostPeeled {
 		cut = times[len(times)/2]
 	}
-	var earlier, later []string
+	earlier, later := partition(keys, func(key string) bool { return device.Touched[key].Sent.Since.Before(cut) })
+	return [][]string{earlier, later}
+}
+
+func partition(keys []string, isFirst func(string) bool) (first, second []string) {
 	for _, key := range keys {
-		if device.Touched[key].Sent.Since.Before(cut) {
-			earlier = append(earlier, key)
+		if isFirst(key) {
+			first = append(first, key)
 		} else {
-			later = append(later, key)
+			second = append(second, key)
 		}
 	}
-	return [][]string{earlier, later}
+	return first, second
 }

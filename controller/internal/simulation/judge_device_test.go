@@ -215,10 +215,8 @@ func (j *judge) observed(o *owner) {
 	j.hurried &^= present
 	j.leaving &^= present
 	j.covered &^= present
+	j.forgetTakenOff(o.seen.visible)
 	for id := range instanceCount {
-		if j.takenOff[id].host == o.seen.visible[id].host {
-			j.takenOff[id] = instance{}
-		}
 		if present.has(id) {
 			j.missingSince[id] = time.Time{}
 		} else if j.missingSince[id].IsZero() {
@@ -289,8 +287,13 @@ func (j *judge) checkDrainingBack(job *job, p *plan, had idSet) {
 		j.complain("%q is put back on the device to drain: %s", back, p.ID)
 	}
 	j.takenOff = poolOf(job.params.Memory.Applied.Data()).keeping(^p.wanted.ids())
-	for id := range j.takenOff.ids().each {
-		if j.takenOff[id].host == job.seen.visible[id].host {
+	j.forgetTakenOff(job.seen.visible)
+}
+
+// forgetTakenOff drops those that Consul has at the same address.
+func (j *judge) forgetTakenOff(visible pool) {
+	for id := range instanceCount {
+		if j.takenOff[id].host == visible[id].host {
 			j.takenOff[id] = instance{}
 		}
 	}
