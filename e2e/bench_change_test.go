@@ -30,8 +30,7 @@ type fleet struct {
 	read    time.Duration
 }
 
-// mostTyped is the most instances for which the variable has its type. Past that, Terraform's
-// conversions take minutes, and a row would measure nothing else.
+// mostTyped is the most instances for which the variable has its type. Terraform's conversion to it is quadratic.
 const mostTyped = 200
 
 // startFleet makes a cluster for more than one member.
@@ -97,6 +96,7 @@ func (f *fleet) bare(op, id string, change func()) time.Duration {
 	for _, d := range f.daemons {
 		d.stop()
 	}
+	f.daemons = nil
 	other := device.Start(f.t)
 	for name, value := range f.device.Objects() {
 		other.Put(name, value)
@@ -137,7 +137,11 @@ func (f *fleet) additions(rounds int, target string) {
 	}
 	f.daemons[0].awaitRest(1)
 	resident := f.daemons[0].residentMB()
-	bare := f.bare("create", "bare", func() { f.add("bare") })
+	var theirs []time.Duration
+	for range rounds {
+		theirs = append(theirs, f.bare("create", "bare", func() { f.add("bare") }))
+	}
+	bare := median(theirs)
 	f.report("Lockstep %s after %d reads, baseline %s: %.2f x (target %s); %.0f MB resident", median(ours), readsFirst, bare, float64(median(ours))/float64(bare), target, resident)
 }
 

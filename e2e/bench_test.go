@@ -33,7 +33,7 @@ func TestBench(t *testing.T) {
 		name string
 		run  func(*bench)
 	}{
-		{"change-10", func(b *bench) { b.startFleet(10, 0, 1).additions(5, "0.5") }},
+		{"change-10", func(b *bench) { b.startFleet(10, 0, 1).additions(7, "0.5") }},
 		{"change-200", func(b *bench) { b.startFleet(200, 200*time.Millisecond, 1).additions(3, "0.1") }},
 		{"change-1000", func(b *bench) { b.startFleet(1000, 50*time.Millisecond, 1).additions(3, "0.15") }},
 		{"change-3000", func(b *bench) { b.startFleet(3000, 50*time.Millisecond, 1).additions(1, "0.15") }},

@@ -10,7 +10,6 @@ import (
 
 	"github.com/hashicorp/hcl/v2/hclwrite"
 	"github.com/zclconf/go-cty/cty"
-	ctyjson "github.com/zclconf/go-cty/cty/json"
 
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 )
@@ -137,12 +136,34 @@ func toValue(data any) (cty.Value, error) {
 	if err != nil {
 		return cty.NilVal, err
 	}
-	var value ctyjson.SimpleJSONValue
-	if err := value.UnmarshalJSON(encoded); err != nil {
-		return cty.NilVal, err
+	var decoded any
+	if err := json.Unmarshal(encoded, &decoded); err != nil || decoded == nil {
+		return cty.EmptyObjectVal, err
 	}
-	if value.IsNull() {
-		return cty.EmptyObjectVal, nil
+	return fromJSON(decoded), nil
+}
+
+// fromJSON is several times as quick as cty's own decoder, and every change waits for it.
+func fromJSON(decoded any) cty.Value {
+	switch v := decoded.(type) {
+	case string:
+		return cty.StringVal(v)
+	case float64:
+		return cty.NumberFloatVal(v)
+	case bool:
+		return cty.BoolVal(v)
+	case []any:
+		items := make([]cty.Value, len(v))
+		for i, item := range v {
+			items[i] = fromJSON(item)
+		}
+		return cty.TupleVal(items)
+	case map[string]any:
+		attributes := make(map[string]cty.Value, len(v))
+		for name, attribute := range v {
+			attributes[name] = fromJSON(attribute)
+		}
+		return cty.ObjectVal(attributes)
 	}
-	return value.Value, nil
+	return cty.NullVal(cty.DynamicPseudoType)
 }

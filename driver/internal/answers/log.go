@@ -36,6 +36,7 @@ type Log struct {
 	store     Store
 	apply     Apply
 	addresses *addresses
+	input     func() []byte // packed
 
 	mu           sync.Mutex
 	numbered     int
@@ -59,7 +60,9 @@ type group struct {
 
 // Begin returns the log of an apply. ctx bounds its writes to Consul.
 func (s Store) Begin(ctx context.Context, apply Apply) *Log {
-	return &Log{ctx: ctx, store: s, apply: apply, addresses: newAddresses(apply.Before, apply.CatchUp), next: &group{}, provisioning: map[string]int{}}
+	input := sync.OnceValue(apply.Input.pack)
+	go input() // while Terraform starts, since the first change waits for it
+	return &Log{ctx: ctx, store: s, apply: apply, addresses: newAddresses(apply.Before, apply.CatchUp), input: input, next: &group{}, provisioning: map[string]int{}}
 }
 
 // Step takes each step of the plan and of the apply.
@@ -170,7 +173,7 @@ func (l *Log) flush(records []record) (err error) {
 	}
 	b := batch{Version: formatVersion, Records: records}
 	if !l.begun {
-		b.Input, b.Moves = l.apply.Input.pack(), l.addresses.allMoves()
+		b.Input, b.Moves = l.input(), l.addresses.allMoves()
 	}
 	text, _ := json.Marshal(b) // its types all encode
 	text = l.key.seal(text)

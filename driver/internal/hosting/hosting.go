@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"path"
 	"slices"
 	"sync"
@@ -82,6 +83,9 @@ func (h *Run) ForCommand(ctx context.Context) (p engine.Providers, err error) {
 	if h.session != nil {
 		p.Env, err = h.session.Env(h.State().Types)
 	}
+	if h.hasSmallHeap() {
+		p.Env = append(p.Env, "GOGC=1000", "GOMEMLIMIT=1GiB") // the limit is for a type with a huge schema
+	}
 	if !h.noTLS {
 		return p, err
 	}
@@ -90,6 +94,15 @@ func (h *Run) ForCommand(ctx context.Context) (p engine.Providers, err error) {
 		p.Env = append(p.Env, "TF_DISABLE_PLUGIN_TLS=1", "PLUGIN_UNIX_SOCKET_DIR="+sockets)
 	}
 	return p, err
+}
+
+// hasSmallHeap reports whether Terraform can afford to collect next to no garbage, which a small run notices.
+// A provider that it starts would inherit that, and an empty state says nothing of the run's size.
+func (h *Run) hasSmallHeap() bool {
+	const fewObjects = 50
+	isChosen := os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != ""
+	objects := len(h.State().Objects)
+	return !isChosen && h.IsAllHosted() && 0 < objects && objects <= fewObjects
 }
 
 // Start checks the providers of an initialised folder and starts them, unless that has been done.
