@@ -18,15 +18,13 @@ import (
 var (
 	soakSeed    = flag.Uint64("soak.seed", 0, "the schedule's seed; 0 picks one")
 	soakFaults  = flag.Int("soak.faults", 200, "how many faults to inject into each world")
+	soakRound   = flag.Int("soak.round", 10, "how many faults follow each other before a world has to settle")
 	soakTime    = flag.Duration("soak.time", 0, "stop injecting this long after the start, if it is set")
 	soakOnly    = flag.String("soak.only", "", "inject only the faults whose names match this regexp, each as often")
 	soakMembers = flag.Int("soak.members", 0, "give every world this many daemons, if it is set")
 	soakWorlds  = flag.String("soak.worlds", "single-consul-default,cluster-pg-tuned,once-s3-tuned",
 		"the worlds to run side by side, each as single|cluster|once - consul|s3|pg - default|tuned")
 )
-
-// faultsInARound is how many faults follow each other before the world has to settle.
-const faultsInARound = 10
 
 // TestSoak injects faults into some worlds by a seeded schedule, and judges each by its device and by its gate's word.
 func TestSoak(t *testing.T) {
@@ -82,7 +80,7 @@ func (w *world) injectFaults(begun time.Time) {
 		if w.random.IntN(4) == 0 {
 			w.liftRestrictions()
 		}
-		if n%faultsInARound == 0 {
+		if n%*soakRound == 0 {
 			w.settle()
 		}
 	}
