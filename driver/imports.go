@@ -197,12 +197,22 @@ func (im *importer) claim(ctx context.Context, plan *planfile.Plan, out *workspa
 		return nil
 	}
 	out.Failure.Addresses = slices.Sorted(maps.Keys(inUse))
-	first := inUse[out.Failure.Addresses[0]]
+	reason := inUse[out.Failure.Addresses[0]].Reason
 	if len(inUse) > 1 {
-		return first.With("other tasks have %d more of its objects", len(inUse)-1)
+		reason = reason.With("other tasks have %d more of its objects", len(inUse)-1)
 	}
-	return first
+	for _, conflict := range inUse {
+		if conflict.Usage != ownership.Creating {
+			return reason
+		}
+	}
+	return othersCreatingError{reason}
 }
+
+// othersCreatingError is an object_in_use that lasts only until the other tasks' creates have ended.
+type othersCreatingError struct{ error }
+
+func (e othersCreatingError) Unwrap() error { return e.error }
 
 // readAgainLater has the imports read again after the apply. No other task has them now, but one may have destroyed them since they were read.
 func (im *importer) readAgainLater() {

@@ -54,6 +54,10 @@ func (w *Workspace) repair(ctx context.Context, spec workspace.Spec, out *worksp
 	if err := w.restoreAnswers(ctx, spec, &dead, out); err != nil {
 		return nil, err
 	}
+	journal.AnswersRestored = true // or tasks that died together would wait for each other's creates
+	if err := w.ledger.save(ctx); err != nil {
+		return nil, err
+	}
 	if err := w.adoptInDoubt(ctx, &dead, out); err != nil {
 		return nil, err
 	}

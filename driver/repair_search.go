@@ -3,6 +3,7 @@ package driver
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -114,6 +115,8 @@ var maxRecoveryErrors = map[failure.Class]int{failure.Transient: 3, failure.Unkn
 func (w *Workspace) mustWait(ctx context.Context, err error) bool {
 	switch code := failure.CodeOf(err); {
 	case ctx.Err() != nil, w.hosting.IsDamaged(), code.IsOutage(), code == failure.BackendUnreachable, code == failure.LockHeld, code == failure.HostError:
+		return true
+	case errors.As(err, &othersCreatingError{}):
 		return true
 	case w.ledger.Journal.RecoveryErrors >= maxRecoveryErrors[code.Class()]:
 		return false

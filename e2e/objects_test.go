@@ -73,3 +73,26 @@ terraform_provider "device" { alias = "far", url = %q }`, s.device.URL, elsewher
 	s.configure(others...) // the state that web leaves behind holds nothing
 	equal(t, "adopted", s.reports(s.startOnce(), 0)[1].Adopted, []string{strings.Replace(memberA, "web", "near", 1)})
 }
+
+func TestTasksThatDieTogetherFindTheirObjectsWithNoPerson(t *testing.T) {
+	s := newSite(t)
+	s.unhosted = false
+	s.device.NameIDs(true)
+	s.configure(pool("web"), pool("api"))
+	s.consul.Add("web", "a")
+	s.consul.Add("api", "b")
+	held := make(chan struct{})
+	s.device.Inject(func(r device.Request) (fault device.Fault) {
+		if r.Op == "create" {
+			fault.Until = held
+		}
+		return fault
+	})
+	killed := s.startOnce()
+	s.awaitMembers("a", "b")
+	s.killTree(killed)
+	close(held)
+
+	s.reports(s.startOnce(), 0)
+	equal(t, "the objects in the states, and the creates", []int{len(s.state("web")), len(s.state("api")), len(s.device.Calls("create"))}, []int{1, 1, 2})
+}

@@ -30,6 +30,8 @@ type Journal struct {
 	ResumedBy string    `json:"resumed_by,omitempty"` // as Who
 
 	RecoveryErrors int `json:"setbacks,omitempty"` // passing errors that its recovery has met
+	// AnswersRestored marks a dead run whose kept answers are in the state. It gets any other object only by a claim.
+	AnswersRestored bool `json:"answers_restored,omitempty"`
 
 	// Reported marks a run that outlived its Terraform and is in the history.
 	// What Terraform left behind is still to be cleared up.

@@ -36,9 +36,15 @@ func (c Checker) Others() []config.Task {
 	return slices.DeleteFunc(c.Tasks.All(), func(t config.Task) bool { return t.Name == c.Task.Name || t.Name == c.Task.RenamedFrom })
 }
 
-// InUse returns an object_in_use, by its address, for each object that one of the others has. The objects are given by their type.
-func (c Checker) InUse(ctx context.Context, others []config.Task, byType map[string][]ownership.Object) (map[string]*failure.Error, error) {
-	inUse := map[string]*failure.Error{}
+// Conflict is the firmest usage of an object by any other task, and the object_in_use that tells of it.
+type Conflict struct {
+	Usage  ownership.Usage
+	Reason *failure.Error
+}
+
+// InUse returns a conflict, by its address, for each object that one of the others has. The objects are given by their type.
+func (c Checker) InUse(ctx context.Context, others []config.Task, byType map[string][]ownership.Object) (map[string]Conflict, error) {
+	inUse := map[string]Conflict{}
 	for _, objects := range byType {
 		if err := c.askOthers(ctx, others, objects, inUse); err != nil {
 			return nil, err
@@ -48,7 +54,7 @@ func (c Checker) InUse(ctx context.Context, others []config.Task, byType map[str
 }
 
 // askOthers adds to inUse, by address, those of some objects of one type that another task has.
-func (c Checker) askOthers(ctx context.Context, others []config.Task, objects []ownership.Object, inUse map[string]*failure.Error) error {
+func (c Checker) askOthers(ctx context.Context, others []config.Task, objects []ownership.Object, inUse map[string]Conflict) error {
 	ours, err := c.deviceOf(ctx, c.Task, objects[0].Type)
 	if err != nil {
 		return err
@@ -67,8 +73,8 @@ func (c Checker) askOthers(ctx context.Context, others []config.Task, objects []
 			return errUnreadable(others[n], objects[0], a.err)
 		}
 		for i, usage := range a.usages {
-			if o := objects[i]; usage != ownership.Free && (inUse[o.Address] == nil || usage == ownership.Owned) {
-				inUse[o.Address] = errInUse(others[n], o, usage)
+			if o := objects[i]; usage > inUse[o.Address].Usage {
+				inUse[o.Address] = Conflict{usage, errInUse(others[n], o, usage)}
 			}
 		}
 	}

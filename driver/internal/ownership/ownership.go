@@ -124,7 +124,8 @@ func (t Other) work(resourceType string, now time.Time) (claimed, changed map[st
 		case entry.Step == state.StepPlanned || statefile.TypeAt(entry.Address) != resourceType:
 		case entry.ID != "": // also of a destroy, which may be half of a replacement
 			changed[entry.ID] = true
-		case entry.Action == state.Create && t.Rules[resourceType] == "": // or else it has claimed what it creates
+		case t.Rules[resourceType] != "", t.Journal.AnswersRestored: // it claims what it takes
+		case entry.Action == state.Create:
 			creating = now.Sub(t.Journal.Updated) < maxCreate
 		}
 	}

@@ -21,6 +21,8 @@ func TestHowFirmlyAnotherTaskHasAnObject(t *testing.T) {
 	journal := func(age time.Duration, action state.Action, step state.Step, id string) *state.Journal {
 		return &state.Journal{Updated: now.Add(-age), Entries: []state.JournalEntry{{Address: `module.t.user.u["k"]`, Action: action, Step: step, ID: id}}}
 	}
+	recovering := journal(0, state.Create, state.StepStarted, "")
+	recovering.AnswersRestored = true
 	for name, c := range map[string]struct {
 		other Other
 		want  Usage
@@ -37,6 +39,7 @@ func TestHowFirmlyAnotherTaskHasAnObject(t *testing.T) {
 		"half replaced":              {Other{Journal: journal(0, state.Delete, state.StepDone, "u-1")}, Owned},
 		"a create in flight":         {Other{Journal: journal(0, state.Create, state.StepStarted, "")}, Creating},
 		"one of a run long dead":     {Other{Journal: journal(time.Hour, state.Create, state.StepStarted, "")}, Free},
+		"one of a run in recovery":   {Other{Journal: recovering}, Free},
 		"one that it would claim":    {Other{Journal: journal(0, state.Create, state.StepStarted, ""), Rules: map[string]string{"user": "${name}"}}, Free},
 	} {
 		testenv.Equal(t, name, c.other.UsageOf([]Object{sought}, now), []Usage{c.want})
