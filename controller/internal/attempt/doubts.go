@@ -23,10 +23,10 @@ func (a *Attempt) askAboutDoubts() *failure.Error {
 	return nil
 }
 
-// isHeldAsBefore reports whether an earlier run has ended with this very question, on this very data.
+// isHeldAsBefore reports whether an earlier run has ended with this very question, on this very data, and nothing has happened since.
 func (a *Attempt) isHeldAsBefore() bool {
-	hold := a.Memory.Hold
-	return hold != nil && hold.Reason.Subject == a.facts.InDoubt.Subject && hold.Input == a.desired.Digests.All && !a.repaired && a.Memory.HooksDue == nil
+	hold, isUntouched := a.Memory.Hold, !a.repaired && !a.hasBegunApply && a.Memory.HooksDue == nil
+	return hold != nil && hold.Reason.Subject == a.facts.InDoubt.Subject && hold.Input == a.desired.Digests.All && isUntouched
 }
 
 // noteWithheld works out what the device has after an apply that has finished with all but the withheld resources.

@@ -60,6 +60,7 @@ func TestRules(t *testing.T) {
 		"and then leaves":                 {Facts{Policy: drain, Timers: state.Timers{Draining: since("b", time.Minute)}}, "a b~", "a", "a", "", 0},
 		"but not before it was told":      {Facts{Policy: drain}, "a b~", "a", "a b~", "b draining", 0},
 		"one that returns stays":          {Facts{Policy: drain, Timers: state.Timers{Draining: since("b", time.Hour)}}, "a b~", "a b", "a b", "", 0},
+		"none after an unfinished move":   {Facts{Policy: drain, Touched: map[string]state.Touch{"b": {Endpoints: []string{here, "10.0.0.1:81"}}}}, "a b", "a", "a", "", 0},
 		"a drain ends with its setting":   {Facts{}, "a b~", "a", "a", "", 0},
 		"a new instance waits":            {Facts{Policy: stable}, "a c", "a b", "a", "b waiting", time.Minute},
 		"until it is stable":              {Facts{Policy: stable, Timers: state.Timers{Waiting: since("b", time.Minute)}}, "a", "a b", "a b", "", 0},

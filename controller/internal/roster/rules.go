@@ -89,9 +89,11 @@ func (m *maker) dependenciesFirst(c change) objection {
 	return objection{}
 }
 
-// mayDrain is false of an instance that an unfinished run may have removed, since to drain it would put it back.
+// mayDrain is false of an instance that an unfinished run may have removed or moved, since to drain it would put it back.
 func (m *maker) mayDrain(c change) bool {
-	return m.Policy.Drain > 0 && !c.evicted && !m.Touched[c.key].TakesOff
+	touch := m.Touched[c.key]
+	mayHaveMoved := slices.ContainsFunc(touch.Endpoints, func(endpoint string) bool { return endpoint != c.was.Endpoint() })
+	return m.Policy.Drain > 0 && !c.evicted && !touch.TakesOff && !mayHaveMoved
 }
 
 func (m *maker) drain(c change) objection {

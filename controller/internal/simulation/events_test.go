@@ -67,7 +67,7 @@ var events = []struct {
 	{3, "the task moves, or the daemon restarts", (*task).move},
 	{2, "the owner is killed", (*task).killOwner},
 	{3, "the owner is killed in its next apply", func(t *task) { t.killInApply(20) }},
-	{2, "the owner is killed over an instance that moves, and then leaves", (*task).killOverMove},
+	{4, "the owner is killed over an instance that moves, and then leaves", (*task).killOverMove},
 	{2, "the owner is killed over an instance that comes, and another is refused", (*task).killBeforeRefusal},
 	{1, "the owner's host is lost", (*task).loseHost},
 	{2, "the owner loses its session", (*task).loseSession},
@@ -430,10 +430,28 @@ func (t *task) loseSession() {
 
 func (t *task) killOverMove() {
 	before := t.consul.registered
-	t.moveInstance()
+	for range 3 {
+		t.moveInstance()
+	}
 	moved := moves(before, t.consul.registered)
+	leave := func() { t.changeConsul(func(c *consul) { c.register(c.registered.ids() &^ moved) }) }
+	if moved != 0 && t.oneIn(2) {
+		t.killOnceDeviceHas(moved, 200, leave)
+		return
+	}
 	t.killInApply(20)
-	t.undo(20*time.Second, func() { t.changeConsul(func(c *consul) { c.register(c.registered.ids() &^ moved) }) })
+	t.undo(20*time.Second, leave)
+}
+
+// killOnceDeviceHas waits for an apply that has brought any of some instances in step, and has not ended.
+func (t *task) killOnceDeviceHas(ids idSet, looks int, then func()) {
+	switch {
+	case t.infra.journal != "" && t.infra.device.differences(t.consul.registered)&ids != ids:
+		t.killOwner()
+		then()
+	case looks > 0:
+		t.undo(200*time.Millisecond, func() { t.killOnceDeviceHas(ids, looks-1, then) })
+	}
 }
 
 func (t *task) killBeforeRefusal() {

@@ -286,6 +286,13 @@ func (j *judge) checkDrainingBack(job *job, p *plan, had idSet) {
 	if back := p.wanted.ids() &^ p.wanted.live() &^ had & j.takenOff.ids(); back != 0 && job.input.lostAt.IsZero() && !job.notes.isSearching {
 		j.complain("%q is put back on the device to drain: %s", back, p.ID)
 	}
+	holding := p.prior.holding()
+	for id := range (p.wanted.ids() &^ p.wanted.live() & had).each {
+		isThere := slices.ContainsFunc(holding[id], func(i instance) bool { return i.host == p.wanted[id].host })
+		if !isThere && job.input.lostAt.IsZero() && !job.notes.isSearching && !j.tampered && !j.unrepaired {
+			j.complain("%s is moved back to an earlier address to drain: %s", keyOf(id), p.ID)
+		}
+	}
 	j.takenOff = poolOf(job.params.Memory.Applied.Data()).keeping(^p.wanted.ids())
 	j.forgetTakenOff(job.seen.visible)
 }
@@ -401,7 +408,7 @@ func (j *judge) planned(job *job, r attempt.StepResult) {
 func (j *judge) checkForecast(job *job, isHeld bool) {
 	listed := job.notes.foretold
 	job.notes.foretold = nil
-	if listed != nil && len(job.params.Approvals) == 0 && job.params.Memory.Removal == nil && (listed.WouldHold != nil) != isHeld {
+	if listed != nil && len(job.params.Approvals) == 0 && job.params.Memory.Removal == nil && !j.tampered && (listed.WouldHold != nil) != isHeld {
 		j.complain("a preview's would_hold is %v, and the run's hold is %t, for %s", listed.WouldHold, isHeld, listed.ID)
 	}
 }

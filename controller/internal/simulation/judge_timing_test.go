@@ -52,8 +52,14 @@ func (j *judge) leftUnread(job *job, o attempt.Outcome) {
 	if o.Result.Scoped && job.params.Refresh.Drifted == nil && j.unreadSince.IsZero() && job.hasClaim() {
 		j.unreadSince = job.now
 	}
-	if o.Result.Scoped && (o.Plan != nil && job.settings.OnTrip == "" || job.options.Once) {
-		j.complain("a person or -once goes by a plan that has not read the whole device")
+	if o.Result.Scoped && job.options.Once {
+		j.complain("-once goes by a plan that has not read the whole device")
+	}
+}
+
+func (j *judge) checkShown(job *job, p *plan) {
+	if p.scoped && job.settings.OnTrip == "" {
+		j.complain("a person is shown a plan that has not read the whole device")
 	}
 }
 

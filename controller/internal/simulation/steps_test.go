@@ -301,6 +301,7 @@ func (j *job) inWorkspace(step attempt.Step) (r attempt.StepResult) {
 		}
 	case attempt.Describe:
 		j.judge.checkForecast(j, true)
+		j.judge.checkShown(j, j.folder.saved)
 		if j.params.Kind == attempt.DriftCheck {
 			j.judge.checkedForDrift(j.folder.saved)
 		}
