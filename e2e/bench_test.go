@@ -29,6 +29,7 @@ var (
 
 // TestBench prints figures beside their targets. A missed target fails nothing.
 func TestBench(t *testing.T) {
+	testenv.Thrift = nil
 	for _, c := range []struct {
 		name string
 		run  func(*bench)

@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 // build makes Lockstep, with the race detector if the tests have it, and a
 // mirror that holds the test provider.
 func build() error {
-	lockstep := []string{"build", "-o", filepath.Join(built, "lockstep")}
+	lockstep := []string{"build", "-ldflags=-w", "-o", filepath.Join(built, "lockstep")}
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		lockstep = append(lockstep, "-race")
 	}

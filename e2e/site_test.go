@@ -166,7 +166,7 @@ func (s *site) command(program string, args ...string) *exec.Cmd {
 	cmd.Env = append([]string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + s.dir, "CHECKPOINT_DISABLE=1", "GORACE=atexit_sleep_ms=0", "TMPDIR=" + built,
 		"TF_CLI_CONFIG_FILE=" + filepath.Join(built, "terraformrc"), "CTS_ADDRESS=http://" + testenv.Address(s.port),
-	}, s.env...)
+	}, slices.Concat(testenv.Thrift, s.env)...)
 	return cmd
 }
 

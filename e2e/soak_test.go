@@ -13,6 +13,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
 var (
@@ -28,6 +30,7 @@ var (
 
 // TestSoak injects faults into some worlds by a seeded schedule, and judges each by its device and by its gate's word.
 func TestSoak(t *testing.T) {
+	testenv.Thrift = []string{"GOMAXPROCS=1"} // memory is among the things that it bounds
 	seed := *soakSeed
 	if seed == 0 {
 		seed = rand.Uint64N(1e9) + 1

@@ -104,7 +104,9 @@ func newConsul(t testing.TB, args, config []string) *Consul {
 // Start starts the server, again after Kill. One from StartConsul has then lost its data.
 func (c *Consul) Start() {
 	c.t.Helper()
-	c.Process = Start(c.t, exec.Command(Program(c.t, "consul"), c.args...)) //nolint:noctx // Start ends it
+	cmd := exec.Command(Program(c.t, "consul"), c.args...) //nolint:noctx // Start ends it
+	cmd.Env = append(os.Environ(), Thrift...)
+	c.Process = Start(c.t, cmd)
 }
 
 // Wipe restarts the server with no data.

@@ -145,3 +145,12 @@ func (p *Process) Wait() int {
 	}
 	return p.Cmd.ProcessState.ExitCode()
 }
+
+// Thrift is for the environment of Go programs under test. With dozens of them side by side on two cores, idle threads
+// and small heaps cost a quarter of the CPU time. It is empty with the tag "full", which runs them as users do.
+var Thrift = func() []string {
+	if Full {
+		return nil
+	}
+	return []string{"GOMAXPROCS=1", "GOGC=800"}
+}()
