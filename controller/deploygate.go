@@ -30,6 +30,11 @@ type Reports struct {
 // Reports returns what the selected tasks say of some instance names, from memory.
 func (c *Controller) Reports(ctx context.Context, selected Selection, names []string) Reports {
 	reports := Reports{ByName: map[string][]placement.Report{}}
+	for _, silence := range c.setSilences(selected) { // first, since a set makes its tasks before it ends its silence
+		for _, name := range names {
+			reports.ByName[name] = append(reports.ByName[name], silence)
+		}
+	}
 	for _, w := range c.allWorkers() {
 		task, view, remote := w.mailbox.shownTask()
 		switch {
@@ -52,14 +57,22 @@ func (c *Controller) Reports(ctx context.Context, selected Selection, names []st
 			}
 		}
 	}
-	for _, status := range c.Sets() {
-		if set := c.setNamed(status.Name); status.Error != nil && set != nil && selected.has(&set.Template) { // so it may lack a task
-			for _, name := range names {
-				reports.ByName[name] = append(reports.ByName[name], placement.Report{Task: set.Name, Silence: status.Error.Message})
-			}
+	return reports
+}
+
+// setSilences has a report for each selected task_set that may lack a task.
+func (c *Controller) setSilences(selected Selection) (silences []placement.Report) {
+	statuses := c.Sets()
+	for _, set := range c.Config().TaskSets {
+		switch i := slices.IndexFunc(statuses, func(s SetStatus) bool { return s.Name == set.Name }); {
+		case !selected.has(&set.Template):
+		case i >= 0 && statuses[i].Error != nil:
+			silences = append(silences, placement.Report{Task: set.Name, Silence: statuses[i].Error.Message})
+		case i < 0 || statuses[i].isPending:
+			silences = append(silences, placement.Report{Task: set.Name, Silence: "the task_set has not read the catalog yet", Starting: true})
 		}
 	}
-	return reports
+	return silences
 }
 
 // objectsLeft returns why a disabled task with no memory here may have instances all the same, or "". It reads the state once.

@@ -34,6 +34,8 @@ const (
 type SetStatus struct {
 	Name  string         `json:"name"`
 	Error *failure.Error `json:"error,omitempty"` // why it can't follow the catalog
+
+	isPending bool // Consul has yet to answer
 }
 
 // sets keeps the members of each task_set in step with the catalog. Any daemon adds
@@ -187,8 +189,8 @@ func (s *sets) syncWithCatalog(ctx context.Context) (failed error) {
 
 // statusOf returns a set's status, and logs an error that is new.
 func (s *sets) statusOf(set config.TaskSet, err error) SetStatus {
-	status := SetStatus{Name: set.Name}
-	if !errors.Is(err, watch.ErrPending) {
+	status := SetStatus{Name: set.Name, isPending: errors.Is(err, watch.ErrPending)}
+	if !status.isPending {
 		status.Error = failure.From(err, failure.HostError)
 	}
 	for _, task := range slices.Sorted(maps.Keys(s.untrusted)) {

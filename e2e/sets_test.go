@@ -59,6 +59,20 @@ func TestASetFollowsTheCatalog(t *testing.T) {
 	equal(t, "creates", s.device.Done("create"), 6)
 }
 
+func TestTheGateWaitsForTheSetsOfADaemonThatIsStarting(t *testing.T) {
+	s := newSite(t)
+	proxy := s.proxied()
+	s.write("pool/main.tf", setModule)
+	s.configure(strings.Replace(taskSet(), `tag = "lb"`, `regexp = "^web$"`, 1), pool("other"))
+	s.consul.Add("web", "a")
+	d := s.start()
+	d.ask(200, "GET", "/v1/gate/live?instance=a&wait=1m", "")
+	d.stop()
+
+	proxy.Stall()
+	contains(t, s.start().ask(503, "GET", "/v1/gate/gone?instance=a", ""), `"task":"pool"`)
+}
+
 func TestASetInCIRemembersItsServices(t *testing.T) {
 	s := newSite(t)
 	s.write("pool/main.tf", setModule)
