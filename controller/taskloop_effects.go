@@ -11,9 +11,11 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/internal/consul"
+	"github.com/lockstep-sync/lockstep/internal/kv"
 	"github.com/lockstep-sync/lockstep/internal/runlog"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 // step gives the machine an event whose sender awaits no answer.
@@ -72,16 +74,19 @@ func (t *taskLoop) store(effect machine.Effect) (err error) {
 }
 
 func (t *taskLoop) save(e machine.Save) (err error) {
-	store, name := t.claim.store, t.mailbox.name
-	if whole := e.Memory.Applied.Contents; whole != t.saved {
-		if err = store.SaveApplied(t.saveCtx, name, e.Memory); err == nil {
-			t.saved = whole
-		}
+	var contents []kv.Pair
+	if e.Memory.Applied.Contents != t.saved {
+		contents = store.PutApplied(t.mailbox.name, e.Memory)
 	}
 	if e.Run == nil {
-		return errors.Join(err, store.SaveMemory(t.saveCtx, name, e.Memory))
+		err = t.claim.store.SaveMemory(t.saveCtx, t.mailbox.name, e.Memory, contents...)
+	} else {
+		err = t.claim.store.SaveRun(t.saveCtx, *e.Run, t.finalOutput(*e.Run), e.Memory, contents...)
 	}
-	return errors.Join(err, store.SaveRun(t.saveCtx, *e.Run, t.finalOutput(*e.Run), e.Memory))
+	if err == nil {
+		t.saved = e.Memory.Applied.Contents
+	}
+	return err
 }
 
 func (t *taskLoop) forget(e machine.Forget) error {

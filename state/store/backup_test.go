@@ -17,8 +17,7 @@ func TestTheHistoryTheAuditAndWhatWasAppliedOutliveAWipe(t *testing.T) {
 	newID := func() string { return uuid.Must(uuid.NewV7()).String() }
 	memory := state.Memory{Applied: snapshot.Summary{Digest: "d", Sources: map[string]snapshot.Source{"web": {}}}.WithData(&snapshot.Snapshot{})}
 	for _, task := range []string{"web", "deleted"} {
-		must(t, c.one.SaveApplied(ctx, task, memory))
-		must(t, c.one.SaveRun(ctx, state.Run{ID: newID(), Task: task}, nil, memory))
+		must(t, c.one.SaveRun(ctx, state.Run{ID: newID(), Task: task}, nil, memory, PutApplied(task, memory)...))
 	}
 	must(t, c.one.SaveAct(ctx, state.Act{ID: newID()}))
 	c.reconcile(c.two)

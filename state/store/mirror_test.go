@@ -123,7 +123,7 @@ func TestWhatWasAppliedIsKeptWholeAndOnlyForItsOwnMemory(t *testing.T) {
 	}
 	onBothStores(t, func(t *testing.T, s *Store) {
 		memory := state.Memory{Applied: snapshot.Summary{Digest: "d", Sources: map[string]snapshot.Source{"web": {Count: 10_000}}, Contents: whole}}
-		must(t, s.SaveApplied(t.Context(), "web", memory))
+		must(t, s.SaveMemory(t.Context(), "web", memory, PutApplied("web", memory)...))
 		for _, digest := range []string{"d", "written by a release"} {
 			memory.Applied.Digest = digest
 			must(t, s.SaveMemory(t.Context(), "web", memory))

@@ -26,19 +26,20 @@ func putOutput(run state.Run, output []byte) []kv.Pair {
 }
 
 // SaveRun stores a run with its output and the memory that results from it, and drops the task's oldest runs.
-func (s *Store) SaveRun(ctx context.Context, run state.Run, output []byte, memory state.Memory) error {
+// The rest is as for SaveMemory.
+func (s *Store) SaveRun(ctx context.Context, run state.Run, output []byte, memory state.Memory, with ...kv.Pair) error {
 	kept, err := s.db.Keys(ctx, runs.key(run.Task))
 	if err != nil {
 		return err
 	}
 	// The output goes last: where a commit takes several transactions, a crash
 	// then leaves no output without a run through which to prune it.
-	writes := []kv.Pair{putRun(runs, run), putMemory(run.Task, memory), kv.Delete(openRuns.key(run.Task, run.ID))}
+	writes := []kv.Pair{putRun(runs, run), kv.Delete(openRuns.key(run.Task, run.ID))}
 	kept = slices.DeleteFunc(kept, func(key string) bool { return key == writes[0].Key })
 	for _, key := range kept[:max(len(kept)+1-s.history, 0)] {
 		writes = append(writes, kv.Delete(logs.key(run.Task, runs.nameIn(key, run.Task))), kv.Delete(key))
 	}
-	return s.db.Commit(ctx, append(writes, putOutput(run, output)...)...)
+	return s.db.Commit(ctx, slices.Concat(with, []kv.Pair{putMemory(run.Task, memory)}, writes, putOutput(run, output))...)
 }
 
 // Runs returns up to limit of a task's runs, newest first.

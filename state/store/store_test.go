@@ -121,8 +121,8 @@ func fill(t *testing.T, s *Store, task string) {
 	must(t, err)
 	_, err = s.SaveProgress(ctx, &state.Progress{Task: task})
 	must(t, errors.Join(err,
-		s.SaveOverride(ctx, state.Override{Name: task}), s.SaveStateVersion(ctx, task, state.StateVersion{}), s.SaveApplied(ctx, task, memory),
-		s.SaveRun(ctx, run, []byte("out"), memory), s.SaveOpenRun(ctx, open, moved, OutputPart{}), s.SaveMoves(ctx, moved),
+		s.SaveOverride(ctx, state.Override{Name: task}), s.SaveStateVersion(ctx, task, state.StateVersion{}),
+		s.SaveRun(ctx, run, []byte("out"), memory, PutApplied(task, memory)...), s.SaveOpenRun(ctx, open, moved, OutputPart{}), s.SaveMoves(ctx, moved),
 		s.SaveAbsence(ctx, state.Absence{Task: task}),
 		s.SaveAct(ctx, state.Act{ID: run.ID}), s.SaveAct(ctx, state.Act{ID: run.ID, Outcome: state.Forbidden})))
 }

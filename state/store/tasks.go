@@ -50,18 +50,19 @@ func (s *Store) Memory(ctx context.Context, task string) (state.Memory, error) {
 	return memory, err
 }
 
-// SaveMemory stores a task's memory.
-func (s *Store) SaveMemory(ctx context.Context, task string, memory state.Memory) error {
-	return s.db.Commit(ctx, putMemory(task, memory))
+// SaveMemory stores a task's memory. It leaves out memory.Applied.Contents, unless PutApplied of that is given too.
+func (s *Store) SaveMemory(ctx context.Context, task string, memory state.Memory, with ...kv.Pair) error {
+	return s.db.Commit(ctx, append(with, putMemory(task, memory))...)
 }
 
 func putMemory(task string, memory state.Memory) kv.Pair {
 	return kv.Pair{Key: memories.key(task), Value: encodeToFit(memory, halveMemory)}
 }
 
-// SaveApplied stores memory.Applied.Contents, which SaveMemory and SaveRun leave out.
-func (s *Store) SaveApplied(ctx context.Context, task string, memory state.Memory) error {
-	return s.db.Commit(ctx, kv.Split(applied.key(task), encodeApplied(memory), bytes.Clone)...)
+// PutApplied returns the writes of memory.Applied.Contents. They go in one commit with the memory: a crash between
+// the two would leave it with only counts, which can't tell the instances that have left from those that ACLs hide.
+func PutApplied(task string, memory state.Memory) []kv.Pair {
+	return kv.Split(applied.key(task), encodeApplied(memory), bytes.Clone)
 }
 
 // TasksWithMemory names the tasks that have a memory.
