@@ -110,6 +110,10 @@ func (s *Server) awaitGate(c *call, q GateQuery, selected controller.Selection) 
 	begun, patience := time.Now(), q.Wait
 	for {
 		answer := s.checkGate(c, q, selected)
+		if q.waiting && answer.Success && slices.ContainsFunc(answer.Instances, func(v placement.Verdict) bool { return v.Disputed }) {
+			q.Wait = patience // so that every task asks Consul again
+			answer = s.checkGate(c, q, selected)
+		}
 		q.Wait, q.waiting = 0, patience > 0
 		limit := patience
 		if slices.ContainsFunc(answer.Instances, func(v placement.Verdict) bool { return v.Starting }) {

@@ -152,3 +152,31 @@ func (d *daemon) keepChecking(path string) (stop func()) {
 		checking.Wait()
 	}
 }
+
+func TestAWaiterIsNotToldOfAnInstanceThatOneTaskHasSeenLeave(t *testing.T) {
+	s := newSite(t)
+	proxy := s.proxied()
+	s.configure(pool("web"), task("slow", "./echo", `instances { stable_for = "1h" }`, `condition "services" { names = ["web"], filter = "Service.Port == 80" }`))
+	d := s.inStep("a")
+	d.awaitRuns("slow", 1)
+	s.consul.Add("web", "b")
+	d.ask(200, "GET", "/v1/gate/live?instance=b&task=web&wait=1m", "")
+
+	reread := make(chan struct{}, 1)
+	proxy.Modify(func(answer *http.Response) {
+		switch query := answer.Request.URL.Query(); {
+		case answer.Request.URL.Path != "/v1/health/service/web", query.Has("filter"):
+		case query.Has("consistent"):
+			wait.Wake(reread)
+		default: // so the watch of the task web hears nothing more
+			<-answer.Request.Context().Done()
+		}
+	})
+	var leaving sync.WaitGroup
+	defer leaving.Wait()
+	leaving.Go(func() {
+		<-reread
+		s.consul.Remove("b")
+	})
+	d.ask(503, "GET", "/v1/gate/live?instance=b&wait=3s", "")
+}

@@ -48,6 +48,8 @@ type Verdict struct {
 	Obstacles []Obstacle `json:"obstacles,omitempty"`
 
 	Starting bool `json:"-"` // some obstacle is from such a report
+	// Disputed means that a task has seen it leave. Either that task no longer watches it, or the others have yet to hear.
+	Disputed bool `json:"-"`
 }
 
 // Result says whether a goal is reached, and whether it can be.
@@ -106,6 +108,8 @@ func (q Question) Judge() Verdict {
 	v := Verdict{Instance: q.Name, Result: Waiting}
 	services, withID := slices.Clone(q.Remembered), map[string]bool{}
 	for _, r := range q.Reports {
+		hasSeenItLeave := len(r.Placements)+len(r.Remembered) > 0 && !slices.ContainsFunc(r.Placements, q.concerns)
+		v.Disputed = v.Disputed || q.Goal == Live && hasSeenItLeave
 		for _, p := range r.Placements {
 			if !q.concerns(p) {
 				continue
