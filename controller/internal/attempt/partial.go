@@ -32,6 +32,9 @@ func (a *Attempt) applyRoster() *failure.Error {
 		err = a.applyAdditions(err)
 	}
 	o.Timers = a.desired.Roster.Timers
+	if err == nil {
+		o.Timers = roster.EndEvictions(o.Timers, o.Snapshot.Services, a.seen.Data.Services)
+	}
 	if err == nil || a.withheldInstances != nil {
 		a.checkDrains()
 	}

@@ -1,6 +1,7 @@
 package attempt
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -86,7 +87,7 @@ func (a *Attempt) removeSwappedFirst(refused []string, c guard.Case) (made bool,
 	if len(movers) == 0 || a.hasRemovedSwapped {
 		return false, nil
 	}
-	a.hasRemovedSwapped = true
+	a.hasRemovedSwapped, a.wholePlan = true, cmp.Or(a.wholePlan, a.latestPlan)
 	a.do(Print{"Lockstep: the device refuses instances that take each other's addresses, so they leave it first\n"})
 	err = a.apply(data.WithServices(roster.WithChanges(data.Services, nil, slices.Collect(maps.Keys(movers)))), c)
 	return err == nil, err

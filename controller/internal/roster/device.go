@@ -2,6 +2,7 @@ package roster
 
 import (
 	"maps"
+	"net"
 	"slices"
 	"time"
 
@@ -17,7 +18,7 @@ import (
 func Touch(now time.Time, device state.Device, applied, next Instances, twins bool) state.Device {
 	changes := Changes(applied, next)
 	keys := slices.Clone(changes)
-	if left := vacated(applied, next); len(left) > 0 {
+	if left := vacated(device, applied, next); len(left) > 0 {
 		for key, instance := range next {
 			if left[instance.Endpoint()] || twins && left[instance.Address] {
 				keys = append(keys, key)
@@ -98,9 +99,17 @@ func EndBegunRemovals(device state.Device, seen Seen) (_ state.Device, ended boo
 	}), true
 }
 
-// vacated returns the endpoints and the addresses that instances leave.
-func vacated(applied, next Instances) map[string]bool {
+// vacated returns the endpoints and the addresses that instances leave, also where only an unfinished run has put them.
+func vacated(device state.Device, applied, next Instances) map[string]bool {
 	left := map[string]bool{}
+	for key, touch := range device.Touched {
+		for _, endpoint := range touch.Endpoints {
+			if now, stays := next[key]; !stays || now.Endpoint() != endpoint {
+				address, _, _ := net.SplitHostPort(endpoint)
+				left[endpoint], left[address] = true, true
+			}
+		}
+	}
 	for key, was := range applied {
 		if now, stays := next[key]; !stays || now.Address != was.Address || now.Port != was.Port {
 			left[was.Endpoint()], left[was.Address] = true, true
@@ -150,7 +159,7 @@ func SharedDestroys(destroys []state.Change, applied, next Instances, onlyInstan
 // ConfirmReached returns the record after a failed apply has reached some of the wanted instances, on a device that awaits
 // no hook. Nothing has been read again, so an instance stays in doubt if a destroy may have taken it along.
 func ConfirmReached(device state.Device, applied, reached, wanted Instances) state.Device {
-	left := vacated(applied, reached)
+	left := vacated(device, applied, reached)
 	device.Touched = maps.Clone(device.Touched)
 	for key, touch := range device.Touched {
 		has, isThere := reached[key]

@@ -59,3 +59,19 @@ func TestNothingUndoesWhatAKilledRunMayHaveDone(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAddressThatOnlyAnUnfinishedRunHasTakenIsVacatedToo(t *testing.T) {
+	instances := apart("a1 b1")
+	device := state.Device{Touched: map[string]state.Touch{"b1": {Endpoints: []string{instances["a1"].Endpoint()}}}}
+	if _, isUnsure := Touch(noon, device, instances, instances, false).Touched["a1"]; !isUnsure {
+		t.Error("the destroy of b1's object may take a1's along, and a1 stays sure")
+	}
+}
+
+func TestAnEvictionEndsWithItsMove(t *testing.T) {
+	timers := Evict(state.Timers{}, map[string][]string{"moved": {"x"}, "stays": {"y"}, "left": {"z"}})
+	left := EndEvictions(timers, pool("moved:81 stays left"), pool("moved:81 stays:81")).Evicted
+	if _, lasts := left["moved"]; lasts || len(left) != 2 {
+		t.Errorf("the evictions are %v", left)
+	}
+}

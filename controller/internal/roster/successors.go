@@ -149,3 +149,14 @@ func Evict(timers state.Timers, pairs map[string][]string) state.Timers {
 	}
 	return timers
 }
+
+// EndEvictions returns the timers without the evictions of the instances that a device has been given where Consul has them.
+// The dependents would take such an instance off at once, whenever it next left Consul.
+func EndEvictions(timers state.Timers, given, consul Instances) state.Timers {
+	timers.Evicted = maps.Clone(timers.Evicted)
+	maps.DeleteFunc(timers.Evicted, func(key string, _ []string) bool {
+		wanted, stays := consul[key]
+		return stays && given[key].Endpoint() == wanted.Endpoint()
+	})
+	return timers
+}

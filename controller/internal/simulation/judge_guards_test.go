@@ -106,7 +106,8 @@ func (j *judge) approvalRan(r *request, run state.Run) {
 	if run.Result != state.Held {
 		return
 	}
-	if r.shown.Plan != nil && run.ApprovedBy != "" && run.Counts.Any() && slices.ContainsFunc(run.Attempts, func(a state.Attempt) bool { return a.Error.Has(failure.ApplyFailed) }) {
+	hasFailed := slices.ContainsFunc(run.Attempts, func(a state.Attempt) bool { return a.Error.Has(failure.ApplyFailed) })
+	if r.shown.Plan != nil && run.ApprovedBy != "" && run.Counts.Any() && hasFailed && !run.Error.Has(failure.CreateInDoubt) {
 		j.complain("what was approved has failed, and run %s is shown as held", run.ID)
 	}
 	question := fmt.Sprint(r.shown.Reason.Code, " ", r.shown.Reason.Subject)
