@@ -97,7 +97,7 @@ func (w *worker) objectsLeft(ctx context.Context, task config.Task) string {
 func (c *Controller) Reread(ctx context.Context, selected Selection, names []string) {
 	workers := slices.DeleteFunc(c.allWorkers(), func(w *worker) bool {
 		task, view, _ := w.mailbox.shownTask()
-		return !selected.has(task) || !slices.ContainsFunc(names, func(name string) bool { return view.Knows(name) })
+		return !selected.has(task) || !slices.ContainsFunc(names, view.Knows)
 	})
 	wait.Map(workers, 8, func(w *worker) error {
 		if _, watches := w.mailbox.viewAndWatches(); watches != nil {

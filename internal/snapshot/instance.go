@@ -53,6 +53,12 @@ func (i Instance) Key() string {
 // Endpoint is where the instance is reached.
 func (i Instance) Endpoint() string { return net.JoinHostPort(i.Address, strconv.Itoa(i.Port)) }
 
+// AddressOf returns the address in what Endpoint has returned.
+func AddressOf(endpoint string) string {
+	address, _, _ := net.SplitHostPort(endpoint)
+	return address
+}
+
 // Equal reports whether a module would see no difference.
 func (i Instance) Equal(other Instance) bool {
 	text := func(i Instance) [10]string {

@@ -2,7 +2,6 @@ package roster
 
 import (
 	"maps"
-	"net"
 	"slices"
 	"time"
 
@@ -105,8 +104,7 @@ func vacated(device state.Device, applied, next Instances) map[string]bool {
 	for key, touch := range device.Touched {
 		for _, endpoint := range touch.Endpoints {
 			if now, stays := next[key]; !stays || now.Endpoint() != endpoint {
-				address, _, _ := net.SplitHostPort(endpoint)
-				left[endpoint], left[address] = true, true
+				left[endpoint], left[snapshot.AddressOf(endpoint)] = true, true
 			}
 		}
 	}
