@@ -17,7 +17,7 @@ import (
 func Touch(now time.Time, device state.Device, applied, next Instances, twins bool) state.Device {
 	changes := Changes(applied, next)
 	keys := slices.Clone(changes)
-	if left := vacated(device, applied, next); len(left) > 0 {
+	if left := vacated(device, applied, next, next); len(left) > 0 {
 		for key, instance := range next {
 			if left[instance.Endpoint()] || twins && left[instance.Address] {
 				keys = append(keys, key)
@@ -98,19 +98,20 @@ func EndBegunRemovals(device state.Device, seen Seen) (_ state.Device, ended boo
 	}), true
 }
 
-// vacated returns the endpoints and the addresses that instances leave, also where only an unfinished run has put them.
-func vacated(device state.Device, applied, next Instances) map[string]bool {
+// vacated returns the endpoints and the addresses that instances leave on the way from some instances to the next,
+// and those that an unfinished run may have given to an instance which is not wanted there.
+func vacated(device state.Device, applied, next, wanted Instances) map[string]bool {
 	left := map[string]bool{}
-	for key, touch := range device.Touched {
-		for _, endpoint := range touch.Endpoints {
-			if now, stays := next[key]; !stays || now.Endpoint() != endpoint {
-				left[endpoint], left[snapshot.AddressOf(endpoint)] = true, true
-			}
-		}
-	}
 	for key, was := range applied {
 		if now, stays := next[key]; !stays || now.Address != was.Address || now.Port != was.Port {
 			left[was.Endpoint()], left[was.Address] = true, true
+		}
+	}
+	for key, touch := range device.Touched {
+		for _, endpoint := range touch.Endpoints {
+			if want, isWanted := wanted[key]; !isWanted || want.Endpoint() != endpoint {
+				left[endpoint], left[snapshot.AddressOf(endpoint)] = true, true
+			}
 		}
 	}
 	return left
@@ -157,7 +158,7 @@ func SharedDestroys(destroys []state.Change, applied, next Instances, onlyInstan
 // ConfirmReached returns the record after a failed apply has reached some of the wanted instances, on a device that awaits
 // no hook. Nothing has been read again, so an instance stays in doubt if a destroy may have taken it along.
 func ConfirmReached(device state.Device, applied, reached, wanted Instances) state.Device {
-	left := vacated(device, applied, reached)
+	left := vacated(device, applied, reached, wanted)
 	device.Touched = maps.Clone(device.Touched)
 	for key, touch := range device.Touched {
 		has, isThere := reached[key]

@@ -68,6 +68,14 @@ func TestAnAddressThatOnlyAnUnfinishedRunHasTakenIsVacatedToo(t *testing.T) {
 	}
 }
 
+func TestAFailedCreateLeavesNoNeighbourUnsure(t *testing.T) {
+	applied, reached, wanted := pool("a"), pool("a good:81"), pool("a good:81 bad")
+	device := ConfirmReached(Touch(noon, state.Device{}, applied, wanted, false), applied, reached, wanted)
+	if _, isUnsure := device.Touched["bad"]; !isUnsure || len(device.Touched) != 1 {
+		t.Errorf("only bad has failed, and the unsure instances are %v", device.Touched)
+	}
+}
+
 func TestAnEvictionEndsWithItsMove(t *testing.T) {
 	timers := Evict(state.Timers{}, map[string][]string{"moved": {"x"}, "stays": {"y"}, "left": {"z"}})
 	left := EndEvictions(timers, pool("moved:81 stays left"), pool("moved:81 stays:81")).Evicted
