@@ -51,7 +51,7 @@ bench: ## BENCH='-bench.compare=PROGRAM', or '-run TestBench/NAME'
 	.ci/tools $(ENGINES) $(PROVIDERS) $(AWS_PROVIDER) $(KILL_PROVIDERS) terraform-provider-aws_v6.46.0 ps
 	go test ./e2e -tags bench -count 1 -timeout 6h -v -run TestBench $(BENCH)
 
-soak: ## SOAK='-soak.worlds=LIST -soak.seed=N -soak.faults=N -soak.time=D -soak.members=N -soak.only=REGEXP', or '-run TestUpgradeUnderLoad'
+soak: ## SOAK='-soak.worlds=LIST -soak.seed=N -soak.faults=N -soak.round=N -soak.time=D -soak.members=N -soak.only=REGEXP', or '-run TestUpgradeUnderLoad'
 	.ci/tools $(ENGINES) ps prlimit weed initdb postgres
 	go test ./e2e -tags soak -count 1 -parallel 18 -timeout 24h -v -run TestSoak $(SOAK)
 
