@@ -2,7 +2,7 @@ package failure
 
 import "testing"
 
-func TestWhereNoProviderRunsAnErrorIsTheBackends(t *testing.T) {
+func TestWhereNoProviderRunsAnErrorIsNotTheDevices(t *testing.T) {
 	for text, code := range map[string]Code{
 		"Error loading the state: operation error S3: ListObjectsV2, https response error StatusCode: 503": BackendUnreachable,
 		"Failed to refresh state: api error ExpiredToken: no":                                              BackendUnreachable,
@@ -12,8 +12,9 @@ func TestWhereNoProviderRunsAnErrorIsTheBackends(t *testing.T) {
 		`pq: database "edge" does not exist`:                                                               BackendUnreachable,
 		"failed to lock s3 state: PreconditionFailed Lock Info: ID: 1":                                     LockHeld,
 		"Failed to download module: dial tcp: connection refused":                                          DownloadFailed,
-		"Unsupported argument":                                                                             ModuleInvalid,
-		"Failed to refresh state: decryption failed for all provided methods":                              ApplyFailed,
+		"Failed to update module manifest: write modules.json: no space left on device":                    HostError,
+		"Unsupported argument": ModuleInvalid,
+		"Failed to refresh state: decryption failed for all provided methods": ApplyFailed,
 	} {
 		if got := (Classifier{}).Classify(Diagnostic{Summary: text, NoProvider: true}).Code; got != code {
 			t.Errorf("%s: got %s, want %s", text, got, code)

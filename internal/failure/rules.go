@@ -99,4 +99,6 @@ var rules = []rule{
 
 	// What the stores' own clients say, in words that no rule above has.
 	newRule(BackendUnreachable, noProvider, `\bpq: `, `\bstorage: `, `googleapi: `, `operation error (?:s3|dynamodb|sts)`, `bucket`, `x509: `),
+	// A provider says the same of its device's disk.
+	newRule(HostError, noProvider, `no space left on device`, `disk quota exceeded`, `file too large`),
 }
