@@ -46,6 +46,7 @@ type Attempt struct {
 	options           workspace.Options
 	facts             workspace.Facts
 	credentialTooNew  bool // a credential may not work yet
+	hasLock           bool
 	hasBegunApply     bool
 	hasReadAfterLoss  bool // Consul has been asked afresh, since it was found to have lost data
 	repaired          bool // it has recovered a dead run
@@ -125,6 +126,7 @@ func (a *Attempt) takeSteps() *failure.Error {
 	}
 	a.outcome.Err, a.outcome.Tried.Unsettled, a.outcome.Device = err, a.outcome.Basis.Unsettled, new(a.Memory.Device)
 	a.do(Applied{a.outcome})
+	a.unlock() // only now, or a host that waits for the lock would take this run for one that has died
 	switch {
 	case a.outcome.HooksDueDespiteErr:
 		a.showFailure()
@@ -145,7 +147,7 @@ func (a *Attempt) takeSteps() *failure.Error {
 	return a.afterChange(a.outcome.Snapshot)
 }
 
-// applyOrDestroy reads the data and takes the lock, and tries again while that is worth waiting for.
+// applyOrDestroy reads the data and takes the lock, and tries again while that is worth waiting for. It keeps the lock.
 func (a *Attempt) applyOrDestroy() *failure.Error {
 	if a.AwaitConsul > 0 {
 		a.do(AwaitConsul{a.AwaitConsul})
@@ -158,7 +160,10 @@ func (a *Attempt) applyOrDestroy() *failure.Error {
 	}
 	// A backend other than Consul is locked by Terraform, which can only be tried again.
 	for begun := a.now; ; {
-		err := a.underLock(Lock{}, a.changeUnderLock)
+		err := a.lock(Lock{})
+		if err == nil {
+			err = a.changeUnderLock()
+		}
 		var deadline time.Time
 		switch {
 		case err.Has(failure.LockHeld):
@@ -169,22 +174,35 @@ func (a *Attempt) applyOrDestroy() *failure.Error {
 		if !a.now.Before(deadline) {
 			return err
 		}
+		a.unlock()
 		if a.do(AwaitLock{Why: err, Pause: min(lockPoll, deadline.Sub(a.now))}).CalledOff != nil {
 			return err
 		}
 	}
 }
 
-func (a *Attempt) underLock(lock Lock, work func() *failure.Error) *failure.Error {
-	locked := a.do(lock)
-	if locked.Err != nil {
-		return locked.Err
-	}
-	if locked.Recalled != nil {
+func (a *Attempt) lock(step Lock) *failure.Error {
+	locked := a.do(step)
+	a.hasLock = locked.Err == nil
+	if a.hasLock && locked.Recalled != nil {
 		a.catchUpWith(*locked.Recalled)
 	}
-	err := work()
-	a.do(Unlock{})
+	return locked.Err
+}
+
+func (a *Attempt) unlock() {
+	if a.hasLock {
+		a.hasLock = false
+		a.do(Unlock{})
+	}
+}
+
+func (a *Attempt) underLock(step Lock, work func() *failure.Error) *failure.Error {
+	err := a.lock(step)
+	if err == nil {
+		err = work()
+	}
+	a.unlock()
 	return err
 }
 

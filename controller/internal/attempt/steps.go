@@ -124,7 +124,7 @@ type (
 		Unreturned    map[string]time.Time // as in state.Timers
 	}
 
-	// Applied reports what Terraform has done. It is stored before any hook runs, or another task is shown it.
+	// Applied reports what Terraform has done. It is stored before the unlock, and so before any hook runs, or another task is shown it.
 	Applied struct{ Outcome }
 
 	// Done is the last step.

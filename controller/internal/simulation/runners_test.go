@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"github.com/lockstep-sync/lockstep/controller/internal/attempt"
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/state"
@@ -58,4 +59,11 @@ func (o *owner) share(memory state.Memory) state.Memory {
 		*left = memory.ForOtherHosts()
 	}
 	return memory
+}
+
+// handsOn checks that a host which waits for the lock will find what this one has applied.
+func (j *judge) handsOn(job *job, o attempt.Outcome) {
+	if o.Err == nil && job.folder == nil {
+		j.complain("the lock is given up before the task's memory has what was applied")
+	}
 }

@@ -192,6 +192,7 @@ func (j *job) inController(step attempt.Step) (r attempt.StepResult) {
 		}
 	case attempt.Applied:
 		j.judge.applied(j, step.Outcome)
+		j.judge.handsOn(j, step.Outcome)
 		j.judge.leftUnread(j, step.Outcome)
 		j.tell(machine.Applied(step))
 	case attempt.Print:
