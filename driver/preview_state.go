@@ -133,7 +133,7 @@ func (p *Preview) predictSettlement(ctx context.Context, s *trackedState, saved 
 	if verdict.Conflict == nil {
 		return verdict, "", nil
 	}
-	writesBack, err := p.driver.copies.WouldWriteBack(ctx, s.subject.Name, s.dir, s.facts(), s.ledger.Journal != nil)
+	writesBack, err := p.driver.copies.WouldWriteBack(ctx, s.subject.Name, s.dir, s.facts())
 	if writesBack {
 		verdict, p.isLost = recovery.Settlement{Push: true}, true
 	}

@@ -44,6 +44,7 @@ type trackedState struct {
 // facts returns what recovery judges the state by.
 func (s *trackedState) facts() recovery.States {
 	facts := recovery.States{Backend: s.current, Known: s.known, Ledger: s.ledger.LastSeen, Copy: s.copied, CopyPath: s.dir.CopyFile(), Host: engine.Who()}
+	facts.InRun = s.ledger.Journal != nil
 	if s.damage != nil {
 		facts.Damage = s.damage.Error()
 	}
@@ -56,6 +57,16 @@ func (s *trackedState) read(ctx context.Context) (err error) {
 	s.damage, _ = errors.AsType[*backend.DamagedError](err)
 	if s.damage != nil {
 		return nil //nolint:nilerr // damage has it
+	}
+	return err
+}
+
+// awaitConsul makes a consistent read. Terraform's own is not one, so a server that is starting would answer it from half
+// of its log. Terraform would then go on from an old state, or find none and write an empty one over the real one.
+func (s *trackedState) awaitConsul(ctx context.Context) error {
+	_, err := s.backend.HasWorkspace(ctx)
+	if err != nil && ctx.Err() != nil {
+		return failure.From(context.Cause(ctx), failure.Interrupted)
 	}
 	return err
 }
@@ -140,8 +151,8 @@ func (s *trackedState) reread(ctx context.Context) error {
 		return err
 	}
 	s.current = written
-	if recovery.LostState(s.subject, s.facts()) != nil {
-		return nil //nolint:nilerr // the next run says so; the copy must not be overwritten
+	if lost := recovery.LostState(s.subject, s.facts()); lost != nil { // the copy must not be overwritten, and the next attempt asks what to do
+		return failure.New(failure.Interrupted, "the state was lost while Terraform ran").With("%s", lost.Message)
 	}
 	if err := s.remember(ctx); err != nil {
 		s.output.Log.Warn("the private copy of the state could not be written", "error", err)

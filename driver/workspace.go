@@ -145,6 +145,9 @@ func (d *Driver) newWorkspace(task config.Task, dir workdir.Dir, lock *taskLock,
 		calls:   &hosting.Calls{LockErr: lock.err, Stopping: d.stopping, Recent: recent}, recent: recent,
 	}
 	tf.Locking = w.noteLocking
+	if settings.Consul != nil {
+		tf.Ready = w.state.awaitConsul
+	}
 	return w
 }
 

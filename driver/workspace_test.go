@@ -2,14 +2,18 @@ package driver
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/google/uuid"
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/consul"
@@ -46,14 +50,15 @@ type pool struct {
 	t      *testing.T
 	task   config.Task
 	consul *testenv.Consul
+	proxy  *testenv.Proxy // in front of it
 }
 
 func newPool(t *testing.T) *pool {
 	t.Parallel()
 	dir, module, server := t.TempDir(), t.TempDir(), testenv.StartConsul(t)
-	file := filepath.Join(dir, "lockstep.hcl")
+	file, proxy := filepath.Join(dir, "lockstep.hcl"), testenv.StartProxy(t, server.Address)
 	testenv.Must(t, os.WriteFile(filepath.Join(module, "main.tf"), []byte(poolModule), 0o600))
-	testenv.Must(t, os.WriteFile(file, fmt.Appendf(nil, poolConfig, dir, server.Address, testenv.Program(t, "terraform"), module), 0o600))
+	testenv.Must(t, os.WriteFile(file, fmt.Appendf(nil, poolConfig, dir, proxy.Address, testenv.Program(t, "terraform"), module), 0o600))
 	cfg, err := config.Load([]config.Source{{Path: file}})
 	testenv.Must(t, err)
 	client, err := consul.New(cfg.Consul)
@@ -62,7 +67,7 @@ func newPool(t *testing.T) *pool {
 	d, err := New(t.Context(), Options{Config: cfg, Consul: client, Redactor: redact.New(), Log: hclog.NewNullLogger()})
 	testenv.Must(t, err)
 	t.Cleanup(d.Close)
-	return &pool{Driver: d, t: t, task: cfg.Tasks[0], consul: server}
+	return &pool{Driver: d, t: t, task: cfg.Tasks[0], consul: server, proxy: proxy}
 }
 
 func (p *pool) spec(ids ...string) workspace.Spec {
@@ -180,6 +185,49 @@ func TestALostStateIsAConflictUntilSomebodyChooses(t *testing.T) {
 	result, err := open(workspace.OpenOptions{Choice: state.Restore})
 	testenv.Must(t, err)
 	testenv.Equal(t, "settled", result.ConflictSettled, true)
+	testenv.Equal(t, "resources", p.resources(), 2)
+}
+
+func TestAStateThatGoesAsTerraformStartsIsAConflictThoughANewOneIsMade(t *testing.T) {
+	p, ctx := newPool(t), t.Context()
+	p.apply("a")
+	spec := p.spec("a", "b")
+	w, _ := p.open(spec)
+	p.consul.Delete(poolState)
+	_, err := w.Apply(ctx, spec, workspace.Options{}, false)
+	w.Close()
+	testenv.Equal(t, "the apply", failure.CodeOf(err), failure.Interrupted)
+
+	w = p.lock()
+	defer w.Close()
+	_, _, err = w.Open(ctx, spec, workspace.OpenOptions{})
+	testenv.Equal(t, "the next run", failure.CodeOf(err), failure.StateConflict)
+}
+
+func TestNoCommandReadsTheStateFromAConsulThatIsStarting(t *testing.T) {
+	p := newPool(t)
+	p.apply("a", "b")
+	w, _ := p.open(p.spec("a", "b"))
+	defer w.Close()
+	var hasCaughtUp atomic.Bool // a consistent read waits for that
+	p.proxy.Intercept(func(answer http.ResponseWriter, r *http.Request) bool {
+		if r.Method != http.MethodGet || !strings.HasSuffix(r.URL.Path, poolState) {
+			return false
+		}
+		if r.URL.Query().Has("consistent") {
+			hasCaughtUp.Store(true)
+		}
+		if hasCaughtUp.Load() {
+			return false
+		}
+		answer.Header().Set("X-Consul-Index", "1")
+		answer.Header().Set("X-Consul-LastContact", "0")
+		answer.WriteHeader(http.StatusNotFound)
+		return true
+	})
+	plan, _, err := w.planner.Save(t.Context(), engine.PlanOptions{})
+	testenv.Must(t, err)
+	testenv.Equal(t, "the plan has changes", plan.HasChanges(), false)
 	testenv.Equal(t, "resources", p.resources(), 2)
 }
 

@@ -34,10 +34,10 @@ func (c *Keeper) FindLoss(ctx context.Context, task string, dir workdir.Dir, led
 	return s, c.readStateAndCopy(ctx, s, ledger)
 }
 
-// WouldWriteBack tells a preview whether a run on this host would write a lost state back. inRun means that the ledger has a journal.
-func (c *Keeper) WouldWriteBack(ctx context.Context, task string, dir workdir.Dir, facts recovery.States, inRun bool) (bool, error) {
+// WouldWriteBack tells a preview whether a run on this host would write a lost state back.
+func (c *Keeper) WouldWriteBack(ctx context.Context, task string, dir workdir.Dir, facts recovery.States) (bool, error) {
 	s, err := c.readWitness(ctx, task, dir)
-	s.States, s.InRun = facts, inRun
+	s.States = facts
 	return err == nil && s.CanWriteBack() && !s.Note.OtherHosts, err
 }
 

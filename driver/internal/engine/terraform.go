@@ -41,6 +41,8 @@ type Terraform struct {
 	// Providers, if set, is asked before each command that would start providers.
 	// Init is not such a command: told of running providers, it would install nothing.
 	Providers func(context.Context) (Providers, error)
+	// Ready, if set, is asked before each command that may write the state.
+	Ready func(context.Context) error
 	// Locking, if set, is called before each command that takes the backend's lock, and ended after it.
 	Locking func() (ended func(mayHaveLeftLock bool))
 
@@ -81,6 +83,13 @@ type longCommand struct {
 // usesState reports whether the command locks the state and runs providers.
 func (c longCommand) usesState() bool { return c.name == "plan" || c.name == "apply" }
 
+func (t *Terraform) ready(ctx context.Context) error {
+	if t.Ready == nil {
+		return nil
+	}
+	return t.Ready(ctx)
+}
+
 func (t *Terraform) locking() (ended func(mayHaveLeftLock bool)) {
 	if t.Locking == nil {
 		return func(bool) {}
@@ -100,6 +109,9 @@ func (t *Terraform) runLong(ctx context.Context, c longCommand) (report Report, 
 func (t *Terraform) tryLong(ctx context.Context, c longCommand) (Report, error) {
 	ctx, kill, stop := t.withTimeout(ctx)
 	defer stop()
+	if err := t.ready(ctx); err != nil {
+		return Report{}, err
+	}
 	output := &outputParser{output: t.Output, isJSON: c.isJSON, onStep: c.onStep}
 	if c.quiet {
 		output.output = io.Discard
@@ -195,6 +207,9 @@ func (t *Terraform) tryShort(ctx context.Context, c shortCommand, call libraryCa
 	p := t.launch(launcher.Spec{Dir: t.Dir, Env: env}, graceOver.Done(), output.stderrLine)
 	ended := func(bool) {}
 	if c.locks {
+		if err := t.ready(ctx); err != nil {
+			return err
+		}
 		ended = t.locking()
 	}
 	err := t.run(ctx, p, nil, call)

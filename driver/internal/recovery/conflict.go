@@ -18,6 +18,7 @@ type States struct {
 	Copy     *state.StateVersion // of this host's private copy; nil if there is none that can be read
 	CopyPath string
 	Host     string // this one, as a StateVersion names it
+	InRun    bool   // the ledger has a journal, so the state may be a checkpoint
 }
 
 // Settlement says what to do with a state file that disagrees with the backend.
@@ -99,6 +100,9 @@ func LostState(task Task, s States) *failure.Error {
 		lost = failure.New(failure.StateConflict, "the state is gone from the backend, and applying would create everything again")
 	case s.Known != nil:
 		lost = failure.New(failure.StateConflict, "this member's backend has another state than the one that the cluster last used").
+			With("it has %d resources, and lineage %s", len(s.Backend.Objects), s.Backend.Lineage)
+	case s.InRun: // between runs, a person may push another
+		lost = failure.New(failure.StateConflict, "another state has taken the place of the one that a run was working on").
 			With("it has %d resources, and lineage %s", len(s.Backend.Objects), s.Backend.Lineage)
 	default:
 		return nil

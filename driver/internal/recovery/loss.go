@@ -11,7 +11,6 @@ type Loss struct {
 	States
 	Witness *state.Witness // as Consul has it now; nil if it has none
 	Noted   *state.Witness // as this host last saw it there; nil if it never has
-	InRun   bool           // Consul's ledger has a journal, so the state may be a checkpoint
 }
 
 // WitnessWentBack reports whether Consul has lost what this host saw in it. A witness that somebody
