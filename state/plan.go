@@ -68,6 +68,16 @@ func (p *Plan) Addresses(actions ...Action) (addresses []string) {
 	return addresses
 }
 
+// LosesNoMoreThan reports whether another plan destroys or forgets all that this one does. Past MaxChanges, only the counts can tell.
+func (p *Plan) LosesNoMoreThan(other *Plan) bool {
+	lostBy := func(plan *Plan) []string {
+		return slices.DeleteFunc(plan.Addresses(Delete, Replace, Forget), func(address string) bool { return address == "" })
+	}
+	theirs := lostBy(other)
+	isOnlyOurs := func(address string) bool { return !slices.Contains(theirs, address) }
+	return p.Counts.Lost() <= other.Counts.Lost() && (len(theirs) < other.Counts.Lost() || !slices.ContainsFunc(lostBy(p), isOnlyOurs))
+}
+
 // WithoutSecrets returns a copy that may be kept.
 func (p Plan) WithoutSecrets() *Plan {
 	p.JSON, p.Secrets, p.OutputValues = nil, nil, nil

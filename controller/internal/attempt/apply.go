@@ -215,7 +215,7 @@ func (a *Attempt) judge(c guard.Case, plan *state.Plan) (open []guard.Question, 
 // approvalOf returns the approval that answers a question about a plan, or about the whole that the plan is a part of. It may be nil.
 func (a *Attempt) approvalOf(question guard.Question, plan *state.Plan) *state.Approval {
 	approval := a.Approvals.OfPlan(question, plan)
-	if approval == nil && a.wholePlan != nil && plan.Counts.Lost() <= a.wholePlan.Counts.Lost() {
+	if approval == nil && a.wholePlan != nil && plan.LosesNoMoreThan(a.wholePlan) {
 		return a.Approvals.OfPlan(question, a.wholePlan)
 	}
 	return approval
