@@ -99,7 +99,7 @@ func EndBegunRemovals(device state.Device, seen Seen) (_ state.Device, ended boo
 }
 
 // vacated returns the endpoints and the addresses that instances leave on the way from some instances to the next,
-// and those that an unfinished run may have given to an instance which is not wanted there.
+// and those that an unfinished run may have given to an instance which is neither there nor wanted there.
 func vacated(device state.Device, applied, next, wanted Instances) map[string]bool {
 	left := map[string]bool{}
 	for key, was := range applied {
@@ -109,12 +109,17 @@ func vacated(device state.Device, applied, next, wanted Instances) map[string]bo
 	}
 	for key, touch := range device.Touched {
 		for _, endpoint := range touch.Endpoints {
-			if want, isWanted := wanted[key]; !isWanted || want.Endpoint() != endpoint {
+			if !isAt(next, key, endpoint) && !isAt(wanted, key, endpoint) {
 				left[endpoint], left[snapshot.AddressOf(endpoint)] = true, true
 			}
 		}
 	}
 	return left
+}
+
+func isAt(instances Instances, key, endpoint string) bool {
+	instance, has := instances[key]
+	return has && instance.Endpoint() == endpoint
 }
 
 // MarkUnsure returns the record with some instances touched. The device may have each as any of some pools does.

@@ -68,11 +68,17 @@ func TestAnAddressThatOnlyAnUnfinishedRunHasTakenIsVacatedToo(t *testing.T) {
 	}
 }
 
-func TestAFailedCreateLeavesNoNeighbourUnsure(t *testing.T) {
-	applied, reached, wanted := pool("a"), pool("a good:81"), pool("a good:81 bad")
-	device := ConfirmReached(Touch(noon, state.Device{}, applied, wanted, false), applied, reached, wanted)
-	if _, isUnsure := device.Touched["bad"]; !isUnsure || len(device.Touched) != 1 {
-		t.Errorf("only bad has failed, and the unsure instances are %v", device.Touched)
+func TestAFailedChangeLeavesNoNewNeighbourUnsure(t *testing.T) {
+	for name, c := range map[string]struct{ applied, reached, wanted string }{
+		"a create": {"a", "a good", "a good bad"},
+		"a delete": {"bad", "good bad", "good"},
+		"a move":   {"bad", "good bad", "good bad:81"},
+	} {
+		applied, reached, wanted := pool(c.applied), pool(c.reached), pool(c.wanted)
+		device := ConfirmReached(Touch(noon, state.Device{}, applied, wanted, false), applied, reached, wanted)
+		if _, isUnsure := device.Touched["bad"]; !isUnsure || len(device.Touched) != 1 {
+			t.Errorf("only %s of bad has failed, and the unsure instances are %v", name, device.Touched)
+		}
 	}
 }
 
