@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 	"github.com/lockstep-sync/lockstep/templates"
 )
@@ -173,7 +175,8 @@ func (w *Workspace) useProviders(blocks []config.Provider) {
 	w.hosting = &hosting.Run{
 		Shared: w.driver.providers, Task: w.task, Blocks: blocks, Dir: w.dir, Terraform: w.terraform, Output: w.output,
 		Calls: w.calls, Patience: patienceWithin(w.driver.cfg.ShutdownTimeout), Hurry: w.lock.hurry,
-		State: func() statefile.State { return w.state.current },
+		State:     func() statefile.State { return w.state.current },
+		Instances: func() int { return len(cmp.Or(w.rendered.Data, &snapshot.Snapshot{}).Services) },
 	}
 	w.terraform.Env, w.terraform.Providers = w.driver.locator.Environment(w.dir, blocks), w.hosting.ForCommand
 }

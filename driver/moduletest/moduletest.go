@@ -117,7 +117,7 @@ func Run(ctx context.Context, o Options) (Report, error) {
 
 // install runs init, which alone gets the operator's environment, for its registries. It then puts the copy in the module's place.
 func (s *sandbox) install(shownAs string) error {
-	own := []string{"TF_DATA_DIR=" + workdir.DataDir, "TF_IN_AUTOMATION=1", "CHECKPOINT_DISABLE=1", "GOGC=300"}
+	own := []string{"TF_DATA_DIR=" + workdir.DataDir, "TF_IN_AUTOMATION=1", "CHECKPOINT_DISABLE=1", engine.DefaultGC}
 	s.terraform.Env = append(environment(func(name string) bool {
 		return !strings.HasPrefix(name, "TF_") || name == "TF_CLI_CONFIG_FILE" || strings.HasPrefix(name, "TF_TOKEN_") || strings.HasPrefix(name, "TF_REGISTRY_")
 	}), own...)

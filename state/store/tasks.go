@@ -59,8 +59,8 @@ func putMemory(task string, memory state.Memory) kv.Pair {
 	return kv.Pair{Key: memories.key(task), Value: encodeToFit(memory, halveMemory)}
 }
 
-// PutApplied returns the writes of memory.Applied.Contents. They go in one commit with the memory: a crash between
-// the two would leave it with only counts, which can't tell the instances that have left from those that ACLs hide.
+// PutApplied returns the writes of memory.Applied.Contents. They go in one commit with the memory, as far as the store's limits allow.
+// A crash between the two would leave it with only counts, which can't tell the instances that have left from those that ACLs hide.
 func PutApplied(task string, memory state.Memory) []kv.Pair {
 	return kv.Split(applied.key(task), encodeApplied(memory), bytes.Clone)
 }

@@ -20,6 +20,9 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
+// DefaultGC is for Terraform's environment. It is short-lived, and would spend much of that life collecting garbage.
+const DefaultGC = "GOGC=300"
+
 // shortGrace is how long a short command has to end once it is interrupted.
 const shortGrace = 2 * time.Second
 

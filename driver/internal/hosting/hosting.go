@@ -6,9 +6,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"path"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -37,6 +37,7 @@ type Run struct {
 	Output    *runoutput.Writer
 	PlanOnly  bool
 	State     func() statefile.State
+	Instances func() int      // of the input; nil for a preview
 	Calls     *Calls          // nil for a preview
 	Patience  time.Duration   // how long the calls in flight may go on after an interrupt
 	Hurry     context.Context // ends that time early
@@ -99,10 +100,12 @@ func (h *Run) ForCommand(ctx context.Context) (p engine.Providers, err error) {
 // hasSmallHeap reports whether Terraform can afford to collect next to no garbage, which a small run notices.
 // A provider that it starts would inherit that, and an empty state says nothing of the run's size.
 func (h *Run) hasSmallHeap() bool {
-	const fewObjects = 50
-	isChosen := os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != ""
+	const few = 50
+	isChosen := slices.ContainsFunc(h.Terraform.Env, func(entry string) bool {
+		return entry != engine.DefaultGC && strings.HasPrefix(entry, "GOGC=") || strings.HasPrefix(entry, "GOMEMLIMIT=")
+	})
 	objects := len(h.State().Objects)
-	return !isChosen && h.IsAllHosted() && 0 < objects && objects <= fewObjects
+	return !isChosen && h.IsAllHosted() && 0 < objects && objects <= few && h.Instances != nil && h.Instances() <= few
 }
 
 // Start checks the providers of an initialised folder and starts them, unless that has been done.

@@ -55,8 +55,7 @@ func (l *Locator) Terraform(task config.Task, dir workdir.Dir, output io.Writer,
 // Environment is Terraform's in a folder: the daemon's own, Consul's settings
 // and each provider's task_env. Of two values for a name, the later counts.
 func (l *Locator) Environment(dir workdir.Dir, providers []config.Provider) []string {
-	// Terraform is short-lived, and spends much of that life collecting garbage.
-	env := slices.Concat([]string{"GOGC=300"}, os.Environ(), l.Own.Client.Env())
+	env := slices.Concat([]string{engine.DefaultGC}, os.Environ(), l.Own.Client.Env())
 	for _, p := range providers {
 		for _, name := range slices.Sorted(maps.Keys(p.TaskEnv)) {
 			env = append(env, name+"="+p.TaskEnv[name])
