@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/http/httputil"
+	"net/url"
 	"runtime"
 	"strings"
 	"sync/atomic"
@@ -246,6 +248,31 @@ func TestAnOlderAnswerWithTodaysDataIsNoLoss(t *testing.T) {
 	if err := old.Verify(t.Context(), &summary); err != nil || summary.Rewind != nil {
 		t.Fatalf("Verify returned %v, and noted the rewind %v", err, summary.Rewind)
 	}
+}
+
+func TestTheFirstAnswerIsNotFromALogThatIsBeingReplayed(t *testing.T) {
+	t.Parallel()
+	replaying, caughtUp := testenv.StartConsul(t), testenv.StartConsul(t)
+	replaying.Add("web", "old")
+	caughtUp.Add("web", "a")
+	proxy := testenv.StartProxy(t, caughtUp.Address)
+	proxy.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Query().Has("consistent") {
+			return false
+		}
+		if r.URL.Query().Has("index") {
+			<-r.Context().Done()
+			return true
+		}
+		httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: replaying.Address}).ServeHTTP(w, r)
+		return true
+	})
+	s := subscribe(t, newWatcher(t, proxy.Address), named("web"))
+	testenv.Eventually(t, func() error {
+		_, err := s.Read()
+		return err
+	})
+	testenv.Must(t, sees(s, "a@10.0.0.1:80")())
 }
 
 func TestOnceNeitherWaitsForHcatNorBlocks(t *testing.T) {

@@ -90,6 +90,9 @@ func (f *fetcher) request(ctx context.Context) (*source.Answer, error) {
 	if f.failures > 0 {
 		wait.Sleep(ctx, backoff(f.failures))
 	}
+	if f.last == nil { // so there is no index by which to tell an answer from half of a log
+		return owner.read(ctx, q, consistent)
+	}
 	if f.index == 0 {
 		return owner.read(ctx, q, defaultConsistency)
 	}
