@@ -72,9 +72,7 @@ func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error)
 		}
 		r.Constraints, err = loop.constraints.fresh(s.waitCtx, task)
 		r.Missing = loop.view().Missing
-		if latest, pending := s.watches.Read(); pending == nil {
-			r.Reading = latest
-		}
+		r.Reading = s.latestReading()
 	case attempt.ShowIntent:
 		err = loop.controller.progress.Publish(s.waitCtx, loop.claim.store, step.Progress)
 	case attempt.ShowProgress:
@@ -100,6 +98,7 @@ func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error)
 		fmt.Fprint(s.output, step.Text)
 	case attempt.Prepared:
 		s.send(machine.Prepared(step))
+		r.Reading = s.latestReading()
 	case attempt.Changing:
 		s.beginActing()
 		err = loop.send(machine.Changing(step))
@@ -111,6 +110,14 @@ func (s *runSteps) carryOut(step attempt.Step) (r attempt.StepResult, err error)
 	}
 	s.shareStateVersion(r.Result.StateVersion)
 	return r, err
+}
+
+// latestReading is nil while the watches have no complete answer.
+func (s *runSteps) latestReading() attempt.Reading {
+	if latest, pending := s.watches.Read(); pending == nil {
+		return latest
+	}
+	return nil
 }
 
 // send delivers an event that need not be stored for the attempt to go on.

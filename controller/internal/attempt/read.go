@@ -130,8 +130,10 @@ func (a *Attempt) prepare() *failure.Error {
 		SkipRefresh: a.Refresh.skips(a.now, digest != a.outcome.Baseline.Digest) || a.desired.Gate != nil, // in a freeze, drift is left alone
 	}
 	prepared := Prepared{Digest: digest, Deltas: deltas, SkipRefresh: a.options.SkipRefresh, Touched: a.touchedBy(a.desired.Data).Touched}
-	if calledOff := a.do(prepared).CalledOff; calledOff != nil {
-		return calledOff
+	if told := a.do(prepared); told.CalledOff != nil {
+		return told.CalledOff
+	} else if a.addsAnyThatLeft(told.Reading) {
+		return a.prepare()
 	}
 	a.outcome.Snapshot, a.outcome.Summary = a.desired.Data, a.reading.Summary()
 	if a.Destroy == nil {
@@ -139,6 +141,21 @@ func (a *Attempt) prepare() *failure.Error {
 		a.outcome.Basis = state.Basis{Definition: a.Definition.Digest(), Rest: a.desired.Rest, Dependencies: a.constraints.Outputs}
 	}
 	return nil
+}
+
+// addsAnyThatLeft reports whether a new instance has left Consul since it was read. Until the machine knew
+// that it was to be added, the gate may have called it gone. latest may be nil.
+func (a *Attempt) addsAnyThatLeft(latest Reading) bool {
+	if latest == nil || latest.Digests() == a.reading.Digests() {
+		return false
+	}
+	stays := latest.InstanceKeys()
+	for key := range a.instancesAfter(a.desired.Data) {
+		if _, isApplied := a.appliedInstances()[key]; !isApplied && !stays[key] {
+			return true
+		}
+	}
+	return false
 }
 
 // diffFromApplied returns how an input differs from the last one applied, as far as

@@ -107,7 +107,7 @@ type (
 	// Print adds to the run's output.
 	Print struct{ Text string }
 
-	// Prepared reports the input, just before Terraform starts.
+	// Prepared reports the input, just before Terraform starts. It gives the latest Reading, if there is one.
 	Prepared struct {
 		Digest      string
 		Deltas      []snapshot.Delta

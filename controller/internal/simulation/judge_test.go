@@ -47,7 +47,8 @@ type jobNotes struct {
 	missingSince [instanceCount]time.Time // as in deviceBooks
 	hurried      idSet                    // likewise, then or earlier in the attempt
 
-	mayBeReplaced bool // a dependency has evicted an instance, whose successor is still to come
+	seenToLeave   idSet // the instances that the task lacked when the attempt said what it would add
+	mayBeReplaced bool  // a dependency has evicted an instance, whose successor is still to come
 
 	inputs      []string // the digests of all that it has read
 	approvedBy  string
@@ -192,6 +193,16 @@ func (j *judge) prepared(job *job) {
 	j.sawPastHold = true
 	if job.heard != job.params.Definition || !job.heard.Task.Enabled && job.params.Destroy == nil {
 		j.complain("Terraform began for a task that was changed, disabled or deleted")
+	}
+}
+
+// changing checks that no instance is added which the gate may have called gone.
+func (j *judge) changing(job *job, step attempt.Changing) {
+	applied := poolOf(job.memory.Applied.Data()).ids()
+	for id := range (job.notes.seenToLeave &^ applied).each {
+		if _, adds := step.Instances[keyOf(id)]; adds {
+			j.complain("%s is added, though the task had seen it leave before the run said so", keyOf(id))
+		}
 	}
 }
 

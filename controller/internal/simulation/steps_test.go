@@ -184,8 +184,11 @@ func (j *job) inController(step attempt.Step) (r attempt.StepResult) {
 	case attempt.Prepared:
 		j.tell(machine.Prepared(step))
 		j.judge.prepared(j)
+		r.Reading = j.watched()
+		j.notes.seenToLeave = everyInstance &^ j.watched().visible.ids() &^ j.seen.visible.ids()
 	case attempt.Changing:
 		j.tell(machine.Changing(step))
+		j.judge.changing(j, step)
 		j.notes.approvedBy = step.ApprovedBy
 		if !j.hasClaim() {
 			r.Err = errSessionLost
