@@ -121,7 +121,7 @@ func (w *Workspace) runApply(ctx context.Context, plan *planfile.Plan, out *work
 	out.Timing.Plan += (time.Since(begun) - changing).Seconds()
 	out.Timing.Apply, out.Parallelism = changing.Seconds(), report.Parallelism
 	return endedApply{
-		err: w.calls.Explain(err), report: plan.WithInvokes(report), steps: steps, kept: log.Answers(),
+		err: w.calls.Explain(err), report: plan.Complete(report), steps: steps, kept: log.Answers(),
 		readsAll: !plan.Options.SkipRefresh && len(plan.Options.Targets) == 0, beganChanges: changing > 0,
 	}
 }

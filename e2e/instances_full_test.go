@@ -75,3 +75,12 @@ func TestAdditionsGoInWhileRemovalsWait(t *testing.T) {
 	s.run(11, "task", "approve", "-auto-approve", "web")
 	equal(t, "members", s.members(), []string{"f", "g"})
 }
+
+func TestALoneBadInstanceIsQuarantinedUnderAGuardToo(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web", `instances { on_error = "quarantine" }`, `guard { max_destroy = 1 }`))
+	d := s.inStep("a", "b")
+	s.refuse("create", "refused")
+	s.consul.Add("web", "refused")
+	contains(t, d.awaitStanding("web", "refused", state.Quarantined).Reason, "reserved")
+}

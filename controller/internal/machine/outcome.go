@@ -56,7 +56,8 @@ func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
 	}
 	if o.Err == nil || o.HooksDueDespiteErr {
 		t.markHooksDue(r)
-	} else if o.Plan != nil && !r.destroys() { // or else an approval of the held plan would meet another
+	}
+	if o.Err != nil && (o.Plan != nil || o.Err.Has(failure.CreateInDoubt)) && !r.destroys() { // or else the answer would meet another plan, or a failure
 		t.noteQuarantines(o.Timers)
 	}
 	if o.Err == nil || o.HooksDueDespiteErr || o.Result.Started || o.Reached != nil { // before a hook or another task acts on it

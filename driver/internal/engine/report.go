@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,16 +20,21 @@ const maxStderr = 1 << 20
 
 // Report is what an init, plan or apply has said.
 type Report struct {
-	Reads       int                             // of resources, that succeeded
-	Found       []string                        // addresses whose read gave an ID, so the object is there
-	Planned     []string                        // addresses at which a change is planned, even if the plan has then failed
-	Actions     map[string]recovery.Invocations // of providers' actions, by address
-	Parallelism int                             // that it was given; 0 for the engine's default
-	Accepted    bool                            // each provider that has failed a call has carried out another
-	Interrupted bool
-	Killed      bool             // or it crashed
-	Failures    []*failure.Error // every error, if the command failed
-	Errors      []Diagnostic     // those that it printed as JSON, with no secret masked
+	Reads          int                             // of resources, that succeeded
+	Found          []string                        // addresses whose read gave an ID, so the object is there
+	Planned        []string                        // addresses at which a change is planned, even if the plan has then failed
+	Actions        map[string]recovery.Invocations // of providers' actions, by address
+	Parallelism    int                             // that it was given; 0 for the engine's default
+	Served, Failed []string                        // the providers that have carried out a call, and those that have failed one
+	Interrupted    bool
+	Killed         bool             // or it crashed
+	Failures       []*failure.Error // every error, if the command failed
+	Errors         []Diagnostic     // those that it printed as JSON, with no secret masked
+}
+
+// Accepted reports whether each provider that has failed a call has carried out another.
+func (r Report) Accepted() bool {
+	return len(r.Failed) > 0 && !slices.ContainsFunc(r.Failed, func(provider string) bool { return !slices.Contains(r.Served, provider) })
 }
 
 // Diagnostic is an error or a warning, as the engine prints it.
@@ -182,10 +186,6 @@ func (p *outputParser) mayHaveLeftLock(err error) bool {
 	exit, exited := errors.AsType[*exitError](err)
 	return exited && exit.killed || recovery.SaysUnlockFailed(p.stderr.String()) ||
 		slices.ContainsFunc(p.diagnostics, func(d failure.Diagnostic) bool { return recovery.SaysUnlockFailed(d.Summary) })
-}
-
-func (p *outputParser) accepted() bool {
-	return len(p.inCall) > 0 && !slices.ContainsFunc(slices.Collect(maps.Values(p.inCall)), func(provider string) bool { return !p.served[provider] })
 }
 
 func (p *outputParser) step(entry state.JournalEntry) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -137,7 +138,8 @@ func (t *Terraform) tryLong(ctx context.Context, c longCommand) (Report, error) 
 	stdout.Flush()
 
 	report := output.report
-	report.Parallelism, report.Accepted = c.parallelism, output.accepted()
+	report.Parallelism = c.parallelism
+	report.Served, report.Failed = slices.Collect(maps.Keys(output.served)), slices.Collect(maps.Values(output.inCall))
 	exit, exited := errors.AsType[*exitError](err)
 	report.Killed = exited && exit.killed
 	t.killed = t.killed || report.Killed

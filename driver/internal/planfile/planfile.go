@@ -25,6 +25,7 @@ type Plan struct {
 	Withheld        []string                        // the addresses whose changes it leaves out
 	Empty           bool                            // it leaves out every change, so there is nothing to run
 	invokes         map[string]recovery.Invocations // the providers' actions, which its apply does not announce again either
+	served          []string                        // the providers that have read for it
 	ResourceChanges []recovery.Change               // with values only for the creates and imports
 
 	outputChanges []outputChange
@@ -45,15 +46,15 @@ func (p *Plan) ApplyOptions() engine.ApplyOptions {
 	return engine.ApplyOptions{PlanFile: p.File, SkipRefresh: p.Options.SkipRefresh, Targets: p.Options.Targets, Parallelism: p.Options.Parallelism}
 }
 
-// WithInvokes adds to the report of the plan's apply what its actions were planned for.
-func (p *Plan) WithInvokes(report engine.Report) engine.Report {
+// Complete adds to the report of the plan's apply what it would have if one process had done both.
+func (p *Plan) Complete(report engine.Report) engine.Report {
 	actions := map[string]recovery.Invocations{}
 	maps.Copy(actions, report.Actions)
 	for address, planned := range p.invokes {
 		planned.Begun, planned.Done = actions[address].Begun, actions[address].Done
 		actions[address] = planned
 	}
-	report.Actions = actions
+	report.Actions, report.Served = actions, slices.Concat(p.served, report.Served)
 	return report
 }
 

@@ -58,7 +58,7 @@ func (p Planner) SaveAs(ctx context.Context, file string, options engine.PlanOpt
 	}
 	plan := summarize(shown, p.OutputsKept, p.Redactor.String)
 	plan.Harmless = harmless
-	plan.File, plan.Options, plan.invokes, plan.json = file, options, report.Actions, text
+	plan.File, plan.Options, plan.invokes, plan.served, plan.json = file, options, report.Actions, report.Served, text
 	if options.Destroy { // no such ID is ever stored, and a destroy is asked for by it alone
 		plan.ID = plan.ChangesDigest
 	}
@@ -92,7 +92,7 @@ func (p Planner) Describe(ctx context.Context, plan *Plan) error {
 
 // FailureOf says what the report of a failed command shows. started means that it had begun to change resources.
 func FailureOf(report engine.Report, started bool) workspace.Failure {
-	f := workspace.Failure{FlakyReads: !started && report.Reads > 0, Accepted: report.Accepted}
+	f := workspace.Failure{FlakyReads: !started && report.Reads > 0, Accepted: report.Accepted()}
 	for _, failed := range report.Failures {
 		f.Addresses = append(f.Addresses, failed.Address)
 	}
