@@ -51,6 +51,9 @@ type Touch struct {
 	InDoubt bool `json:"in_doubt,omitempty"`
 }
 
+// WasRefused reports whether the device is known to have carried out no part of the instance's change.
+func (t Touch) WasRefused() bool { return t.Sent.Since.IsZero() }
+
 // SentChange is a change that every apply after some time has had, leaving out those that were refused.
 type SentChange struct {
 	Since       time.Time `json:"since"`

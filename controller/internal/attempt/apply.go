@@ -83,8 +83,8 @@ func (a *Attempt) applyPlan(planned bool) *failure.Error {
 	withholds := done.Err == nil && len(done.Result.Withheld) > 0
 	a.outcome.HooksDueDespiteErr = withholds && a.Definition.HasHooks
 	if done.Err == nil || done.Result.Started {
-		if a.wasRefused(done) {
-			touched = roster.AfterRefusal(touched, a.Memory.Device)
+		if changed, refused := a.wasRefused(done); refused {
+			touched = roster.AfterRefusal(touched, a.Memory.Device, changed)
 		}
 		touched.State = a.Memory.Device.State
 		a.Memory.Device = touched

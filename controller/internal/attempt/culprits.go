@@ -49,14 +49,14 @@ func (a *Attempt) isLastingInstanceFailure(failed failedStep) bool {
 	return a.instanceMayCause(failed) && (!failed.Result.Started || failed.reason.Code.Class() == failure.Permanent || a.UnknownIsLasting)
 }
 
-// wasRefused reports whether an apply has failed so that no resource with many instances can have taken its changes.
-func (a *Attempt) wasRefused(done StepResult) bool {
+// wasRefused reports whether an apply has failed so that no resource with many instances can have taken its changes,
+// and the instances whose own resources it has changed.
+func (a *Attempt) wasRefused(done StepResult) (changed []string, refused bool) {
 	if done.Err == nil || !a.instanceMayCause(failedStep{done.Err, done}) {
-		return false
+		return nil, false
 	}
 	made := state.Plan{Changes: done.Result.Changes, Counts: done.Result.Counts}
-	_, traced := roster.Trace(made.Addresses(), a.appliedInstances(), a.spec.Data.Services)
-	return traced
+	return roster.Trace(made.Addresses(), a.appliedInstances(), a.spec.Data.Services)
 }
 
 // findCulprits finds the instances for which the spec's data has failed. With allTheRest, a search by plans blames

@@ -108,8 +108,10 @@ func vacated(device state.Device, applied, next, wanted Instances) map[string]bo
 		}
 	}
 	for key, touch := range device.Touched {
+		_, isWanted := wanted[key]
 		for _, endpoint := range touch.Endpoints {
-			if !isAt(next, key, endpoint) && !isAt(wanted, key, endpoint) {
+			isStillThere := isAt(next, key, endpoint) && (!isWanted || touch.WasRefused()) // a move may have got as far as its destroy
+			if !isStillThere && !isAt(wanted, key, endpoint) {
 				left[endpoint], left[snapshot.AddressOf(endpoint)] = true, true
 			}
 		}

@@ -75,10 +75,20 @@ func TestAFailedChangeLeavesNoNewNeighbourUnsure(t *testing.T) {
 		"a move":   {"bad", "good bad", "good bad:81"},
 	} {
 		applied, reached, wanted := pool(c.applied), pool(c.reached), pool(c.wanted)
-		device := ConfirmReached(Touch(noon, state.Device{}, applied, wanted, false), applied, reached, wanted)
+		refused := AfterRefusal(Touch(noon, state.Device{}, applied, wanted, false), state.Device{}, []string{"good"})
+		device := ConfirmReached(refused, applied, reached, wanted)
 		if _, isUnsure := device.Touched["bad"]; !isUnsure || len(device.Touched) != 1 {
 			t.Errorf("only %s of bad has failed, and the unsure instances are %v", name, device.Touched)
 		}
+	}
+}
+
+func TestAMoveThatHasGotAsFarAsItsDestroyMayHaveTakenANewcomerAlong(t *testing.T) {
+	applied, reached, wanted := pool("bad"), pool("good bad"), pool("good bad:81")
+	refused := AfterRefusal(Touch(noon, state.Device{}, applied, wanted, false), state.Device{}, []string{"bad", "good"})
+	device := ConfirmReached(refused, applied, reached, wanted)
+	if _, isUnsure := device.Touched["good"]; !isUnsure || device.Touched["bad"].WasRefused() {
+		t.Errorf("the unsure instances are %v", device.Touched)
 	}
 }
 

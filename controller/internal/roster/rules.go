@@ -92,8 +92,7 @@ func (m *maker) dependenciesFirst(c change) objection {
 // mayDrain is false of an instance that an unfinished run may have removed or moved, since to drain it would put it back.
 func (m *maker) mayDrain(c change) bool {
 	touch := m.Touched[c.key]
-	wasRefused := touch.Sent.Since.IsZero()
-	mayHaveMoved := !wasRefused && slices.ContainsFunc(touch.Endpoints, func(endpoint string) bool { return endpoint != c.was.Endpoint() })
+	mayHaveMoved := !touch.WasRefused() && slices.ContainsFunc(touch.Endpoints, func(endpoint string) bool { return endpoint != c.was.Endpoint() })
 	return m.Policy.Drain > 0 && !c.evicted && !touch.TakesOff && !mayHaveMoved
 }
 

@@ -23,8 +23,13 @@ func wasSent(touch state.Touch, key string, wanted Instances) bool {
 }
 
 // AfterRefusal returns the record once the device has refused an apply. before is the record without that apply.
-func AfterRefusal(device, before state.Device) state.Device {
-	return withEachTouch(device, func(key string, touch *state.Touch) { touch.Sent = before.Touched[key].Sent })
+// changed are the instances for which it has done something all the same, if only the destroy of a replacement.
+func AfterRefusal(device, before state.Device, changed []string) state.Device {
+	return withEachTouch(device, func(key string, touch *state.Touch) {
+		if !slices.Contains(changed, key) {
+			touch.Sent = before.Touched[key].Sent
+		}
+	})
 }
 
 // mostPeeled bounds the applies that a search goes back through one by one. It halves any more.
