@@ -29,7 +29,7 @@ func (w *Workspace) conclude(ended endedApply, out *workspace.Result) error {
 		return w.stateNotSaved(result)
 	}
 	if err := w.readBack(result == nil, out); err != nil {
-		journal.Reported = out.Started || ended.report.Killed
+		journal.Reported = journal.Reported || out.Started || ended.report.Killed
 		return errors.Join(result, err)
 	}
 	w.noteCreates(journal.Entries, time.Now())

@@ -151,7 +151,10 @@ func (s *trackedState) reread(ctx context.Context) error {
 		return err
 	}
 	s.current = written
-	if lost := recovery.LostState(s.subject, s.facts()); lost != nil { // the copy must not be overwritten, and the next attempt asks what to do
+	if lost := recovery.LostState(s.subject, s.facts()); lost != nil { // the copy must not be overwritten
+		if journal := s.ledger.Journal; journal != nil {
+			journal.Reported = true // which keeps it open, so that the next attempt asks what to do
+		}
 		return failure.New(failure.Interrupted, "the state was lost while Terraform ran").With("%s", lost.Message)
 	}
 	if err := s.remember(ctx); err != nil {
