@@ -136,7 +136,7 @@ func (d *Daemon) connect(parts controller.Options, calls metrics.ProviderCalls) 
 		Watches: a.watcher.Stats, Health: a.watcher.Health, Version: a.options.Version, Calls: calls,
 	})
 	parts.Cluster, parts.RunEnded = d.member, counters.RunEnded
-	a.keepCopies(parts, d.audit)
+	a.keepCopies(parts, d.audit, false)
 	d.controller, d.notifier = controller.New(parts), parts.Notifier
 	d.server.Options = api.Options{
 		Controller: d.controller, Cluster: d.member, Health: a.watcher.Health, Reload: d.Reload, Metrics: counters.Handler,

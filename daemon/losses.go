@@ -20,8 +20,8 @@ import (
 // This file starts the background work that writes back the data that Consul loses.
 
 // keepCopies has the driver write lost states back, and reports that once for all tasks.
-func (a *App) keepCopies(parts controller.Options, acts *audit.Log) {
-	options := driver.CopyOptions{Shared: parts.Shared, Restored: func(tasks []string) {
+func (a *App) keepCopies(parts controller.Options, acts *audit.Log, isJob bool) {
+	options := driver.CopyOptions{Shared: parts.Shared, IsJob: isJob, Restored: func(tasks []string) {
 		const maxNamed = 20
 		named := strings.Join(tasks[:min(len(tasks), maxNamed)], ", ")
 		if len(tasks) > maxNamed {

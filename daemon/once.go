@@ -41,7 +41,7 @@ func (a *App) Once(ctx context.Context, options controller.OnceOptions) ([]contr
 	}
 	parts := a.startControllerParts(records, shared, terraform, "")
 	parts.Cluster = guest
-	a.keepCopies(parts, audit.New(records, "", a.redactor, a.log))
+	a.keepCopies(parts, audit.New(records, "", a.redactor, a.log), true)
 	defer terraform.ReportRestored(ctx, 0)
 	c := controller.New(parts)
 	if err := c.Load(ctx); err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/copies"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/state"
@@ -85,6 +86,17 @@ func (w *Workspace) writeBack(ctx context.Context, known *state.StateVersion) (a
 	}
 	w.output.Note(hclog.Debug, "Consul had lost the state, so the copy at serial %d is written back", loss.Copy.Serial)
 	return false, keeper.NoteWrittenBack(ctx, loss)
+}
+
+// loadLedger loads the ledger. One that was deleted with its state, on purpose, is no sign that Consul has lost data.
+func (w *Workspace) loadLedger(ctx context.Context) error {
+	if err := w.ledger.load(ctx); err != nil || !w.ledger.store.WentBack() {
+		return err
+	}
+	if kept, err := w.driver.copies.VersionOfCopy(ctx, w.task.Name, w.dir, statefile.State{}); err != nil || kept != nil {
+		return err
+	}
+	return w.ledger.load(ctx) // this host's copy of it may have gone with that of the state
 }
 
 // loadState reads the state. It neither asks about nor restores the copy of a state that was destroyed on purpose.

@@ -50,7 +50,7 @@ func (w *Workspace) Open(ctx context.Context, spec workspace.Spec, o workspace.O
 // open is Open, but finds only the facts that a repair needs.
 func (w *Workspace) open(ctx context.Context, spec workspace.Spec, o workspace.OpenOptions, out *workspace.Result) (facts workspace.Facts, err error) {
 	w.inputDigest, w.rendered, w.tasks = o.InputDigest, spec, o.Tasks
-	if err := w.ledger.load(ctx); err != nil {
+	if err := w.loadLedger(ctx); err != nil {
 		return facts, err
 	}
 	if o.Choice != state.Fresh {

@@ -54,3 +54,22 @@ func TestAnOperatorsTerraformGetsNoInstancesThatAnotherHostHasReplaced(t *testin
 	s.run(0, "terraform", "-config-dir=conf", "web", "apply", "-auto-approve")
 	equal(t, "b, where the task last ran", s.device.Objects()["b"], "draining")
 }
+
+func TestAnOldCacheDoesNotBringBackADestroyedState(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", setModule)
+	s.configure(taskSet(`on_remove = "destroy"`, `remove_after = "0s"`))
+	s.tagged("web", "a")
+	s.tagged("other", "o")
+	s.onRunner("old")
+	s.once(0)
+	s.consul.Remove("a")
+	s.onRunner("new")
+	s.once(0)
+	equal(t, "members", s.members(), []string{"o", "pool other"})
+
+	s.tagged("web", "b")
+	s.onRunner("old")
+	s.once(0)
+	equal(t, "members", s.members(), []string{"b", "o", "pool other", "pool web"})
+}

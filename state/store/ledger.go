@@ -72,7 +72,10 @@ type ledgerReceipt struct {
 	Updated time.Time `json:"updated"`
 }
 
-func (s LedgerStore) receiptFile() string { return s.file + ".receipt" }
+// ReceiptSuffix ends the name of a receipt's file, which lies beside the ledger's.
+const ReceiptSuffix = ".receipt"
+
+func (s LedgerStore) receiptFile() string { return s.file + ReceiptSuffix }
 
 // lastTaken is the Updated of the latest ledger that Consul is known to have had.
 func (s LedgerStore) lastTaken(local storedLedger) (updated time.Time) {

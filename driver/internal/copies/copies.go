@@ -33,6 +33,8 @@ type Options struct {
 	Shared *store.Store // has the states that were destroyed on purpose
 	// Members names the other members that are there now. It is nil outside a cluster.
 	Members func() []string
+	// IsJob is true of -once. Runners may have one name, and each a cached folder of its own.
+	IsJob bool
 	// Restored is told of the tasks whose states were written back, once for each loss and in one of the hosts.
 	Restored func(tasks []string)
 }
@@ -130,7 +132,7 @@ func (c *Keeper) NoteDestruction(ctx context.Context, task string, dir workdir.D
 
 // hasTheOnlyCopy is false if that is not known.
 func (c *Keeper) hasTheOnlyCopy(ctx context.Context, task string, dir workdir.Dir) bool {
-	if dir.Backend().Consul == nil || c.Members != nil {
+	if dir.Backend().Consul == nil || c.Members != nil || c.IsJob {
 		return false
 	}
 	witness, _, _ := c.witnessKey(task, dir).Load(ctx)

@@ -10,6 +10,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/internal/kv"
 	"github.com/lockstep-sync/lockstep/state"
+	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 const noteFile = privateDir + "/last.note"
@@ -56,7 +57,8 @@ func (d Dir) DropStates(lineage string) error {
 	ledgers, _ := fs.Glob(os.DirFS(d.Path(privateDir)), filepath.Base(d.LedgerFile("*"))) // the pattern is well formed
 	for _, name := range ledgers {
 		stored, _ := os.ReadFile(d.Path(privateDir, name))
-		if ledger, _ := kv.Decode[state.Ledger](stored); ledger.LastSeen != nil && ledger.LastSeen.Lineage == lineage {
+		ledger, _ := kv.Decode[state.Ledger](stored)
+		if ledger.LastSeen != nil && ledger.LastSeen.Lineage == lineage || filepath.Ext(name) == store.ReceiptSuffix {
 			err = errors.Join(err, files.Remove(d.Path(privateDir, name)))
 		}
 	}
