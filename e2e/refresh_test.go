@@ -24,7 +24,7 @@ resource "terraform_data" "commit" {
 output "members" { value = length(device_object.member) }
 `
 
-// enoughForTargets returns the IDs of so many instances that one more object makes a task large.
+// enoughForTargets returns the IDs of so many instances that a run reads only what it changes.
 func enoughForTargets() (ids []string) {
 	for i := range 20 {
 		ids = append(ids, fmt.Sprint("m", i))
@@ -59,4 +59,21 @@ func TestAChangeGoesFirstAndTheDeviceIsCheckedAfter(t *testing.T) {
 		contains(t, s.run(0, "task", "output", "web"), "members = 20")
 		equal(t, "commits", strings.Count(s.read("commits"), "commit"), 4)
 	}, "terraform-1.5.7")
+}
+
+func TestOnlyATaskOfFiveObjectsOrFewerTakesOnePass(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web"))
+	s.consul.Add("web", "a", "b", "c", "d", "e")
+	d := s.start()
+	d.awaitRuns("web", 1)
+
+	readsBefore := func(id string, run int) int {
+		earlier := len(s.device.Calls("create", "read"))
+		s.consul.Add("web", id)
+		d.awaitRuns("web", run)
+		return slices.IndexFunc(s.device.Calls("create", "read")[earlier:], func(c device.Call) bool { return c.Op == "create" })
+	}
+	equal(t, "reads before the sixth object", readsBefore("f", 2), 5)
+	equal(t, "reads before the seventh", readsBefore("g", 3), 0)
 }

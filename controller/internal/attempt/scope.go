@@ -10,8 +10,8 @@ import (
 // This file has an attempt's part in refresh = "after". Its first plan may read only what it
 // changes. Whatever goes wrong with that, or needs a person, is settled by a whole plan.
 
-// fewObjects are read in less time than a check after the run would take to start.
-const fewObjects = 20
+// fewObjects add nothing that can be measured to a plan, so to put their reads off would only cost a second one.
+const fewObjects = 5
 
 // scope returns nil unless the next plan may read only what it changes.
 func (a *Attempt) scope(c guard.Case) *workspace.Scope {
