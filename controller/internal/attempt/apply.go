@@ -16,7 +16,7 @@ import (
 // Where no rule could hold the plan, Terraform plans and applies in one process.
 func (a *Attempt) apply(data *snapshot.Snapshot, c guard.Case) *failure.Error {
 	a.spec.Data, a.outcome.Plan, a.outcome.Questions = data, nil, nil
-	a.options.ReplaceTainted, a.options.TakeOver, a.approvedRemoval = false, false, nil
+	a.options.ReplaceTainted, a.options.TakeOver, a.approvedRemoval, a.removalDeletes = false, false, nil, nil
 	if err := a.open(); err != nil {
 		return err
 	}
@@ -233,7 +233,7 @@ func (a *Attempt) describe() *failure.Error {
 
 // noteApplyResult records what the device has after an apply.
 func (a *Attempt) noteApplyResult(done StepResult) {
-	a.spendRemoval(max(done.Result.Counts.Lost()-cmp.Or(a.latestPlan, &state.Plan{}).Harmless, 0))
+	a.spendRemoval(a.countSpent(done.Result))
 	o := &a.outcome
 	if a.facts.Versions != nil {
 		o.Basis.Versions = a.facts.Versions.ID

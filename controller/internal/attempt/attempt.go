@@ -59,6 +59,8 @@ type Attempt struct {
 	latestPlan, wholePlan *state.Plan
 	// approvedRemoval is the one that an operator has approved with the latest plan, if any.
 	approvedRemoval *state.Removal
+	// removalDeletes are the addresses that the whole of a removal deletes, if the latest plan is only a part of it.
+	removalDeletes []string
 
 	// baselineBeforeApproval is the baseline as it was before an approval replaced it, if one has.
 	baselineBeforeApproval *snapshot.Summary

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/controller/internal/guard"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/internal/sorted"
@@ -112,7 +113,7 @@ func (a *Attempt) measureRemoval(c *guard.Case) (keys []string, err *failure.Err
 	c.Removal.ID, c.Removal.Instances = fmt.Sprintf("%x", digest[:8]), len(keys)
 	switch counted := a.planFromState(roster.WithChanges(wanted, nil, later)); {
 	case counted.Err == nil:
-		c.Removal.Destroys = counted.Plan.Lost()
+		c.Removal.Destroys, a.removalDeletes = counted.Plan.Lost(), counted.Plan.Addresses(state.Delete)
 	case counted.Err.Has(failure.ModuleInvalid): // as when it can't do without instances
 		c.Removal.Destroys = len(keys)
 	default:
@@ -135,6 +136,20 @@ func (a *Attempt) countUndone() (int, *failure.Error) {
 		return 0, err
 	}
 	return max(apart.Plan.Lost()-whole.Plan.Lost(), 0), nil
+}
+
+// countSpent counts an apply's destroys, but for an object that it has only replaced, as a drain may, and that a later run deletes.
+func (a *Attempt) countSpent(applied workspace.Result) int {
+	spent, deleted := applied.Counts.Lost()-cmp.Or(a.latestPlan, &state.Plan{}).Harmless, 0
+	for _, change := range applied.Changes {
+		switch {
+		case change.Action == state.Delete:
+			deleted++
+		case change.Action == state.Replace && slices.Contains(a.removalDeletes, change.Address):
+			spent--
+		}
+	}
+	return max(spent, deleted)
 }
 
 // spendRemoval keeps what is left of an approved removal, after an apply that has begun.
