@@ -2,11 +2,14 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -87,4 +90,18 @@ resource "terraform_data" "by_id" { for_each = toset(values(var.dependencies.sou
 		contains(s.t, s.inspect(2, "-inputs=all.json", "-task=source", "-task=user").of("user").Plan.Text, `"new-a"`)
 		contains(s.t, s.inspect(2, "-inputs=user.json", "-task=user").of("user").Plan.Text, `"old-a"`)
 	})
+}
+
+func TestAPreviewReadsAgainWhatAMendedPolicyShows(t *testing.T) {
+	s := newSite(t, testenv.WithACLs)
+	token, setRules := s.consul.Token(ownRules + webRule + nodeRule)
+	s.configure(pool("web"), fmt.Sprintf(`consul { token = %q }`, token))
+	d := s.inStep("a", "b")
+	s.run(0, "pause", "-reason", "so that no run reads again")
+	setRules(ownRules + webRule)
+	s.consul.Remove("b")
+	time.Sleep(time.Second) // for the watch to show no instance, and block again
+
+	setRules(ownRules + webRule + nodeRule) // which wakes no watch
+	contains(t, d.ask(200, "POST", "/v1/tasks/web/preview", "{}"), `"destroy":1`)
 }
