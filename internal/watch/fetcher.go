@@ -99,9 +99,10 @@ func (f *fetcher) request(ctx context.Context) (*source.Answer, error) {
 	if release, granted := owner.budget.connection(q); granted {
 		// When a snapshot is restored, Consul ends each blocking query early, with the answer from before.
 		// The next one would wait for an index above the old one, and so never show that it has dropped.
+		// A query also keeps the ACL policy that it began with, so one that times out must not undo a correction.
 		begun := time.Now()
 		answer, err := f.block(ctx, release)
-		if err != nil || answer.Index != f.index || time.Since(begun) >= consul.BlockFor {
+		if err != nil || answer.Index != f.index || time.Since(begun) >= consul.BlockFor && f.watch.agreesWith(answer) {
 			return answer, err
 		}
 		return owner.read(ctx, q, defaultConsistency)

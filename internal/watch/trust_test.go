@@ -171,3 +171,16 @@ func TestALowerIndexWithTheSameDataIsNoLoss(t *testing.T) {
 	c.Remove("a")
 	r.expect("")
 }
+
+func TestAQueryThatBlockedUnderAnOldPolicyUndoesNoCorrection(t *testing.T) {
+	r := newTrial(t, 2, false)
+	r.setRules(`service_prefix "" { policy = "read" }`)
+	r.deregister("n1")
+	hidden := r.await(func(now Reading) bool { return len(now.InstanceKeys()) == 0 })
+	time.Sleep(time.Second) // for the next query to block
+
+	r.setRules(readAll)
+	hidden.Refresh(t.Context())
+	time.Sleep(consul.BlockFor + consul.BlockFor/16) // Consul adds up to a sixteenth
+	testenv.Must(t, sees(r.task, "n0@10.0.0.1:80")())
+}

@@ -97,6 +97,13 @@ func (w *watch) shows(r result) bool {
 	return w.err == nil && w.answer != nil && r.answer != nil && sameData(w.answer, r.answer) && w.answer.Index == r.answer.Index
 }
 
+// agreesWith reports whether the watch shows the data of an answer.
+func (w *watch) agreesWith(answer *source.Answer) bool {
+	w.owner.mu.Lock()
+	defer w.owner.mu.Unlock()
+	return w.answer != nil && w.answer.Digest == answer.Digest
+}
+
 func sameData(a, b *source.Answer) bool { return a.Digest == b.Digest && a.Filtered == b.Filtered }
 
 // correct publishes the answer to a consistent read, which has shown that an
