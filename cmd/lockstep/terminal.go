@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -48,7 +49,8 @@ func (t *terminal) printJSON(value any) error {
 
 // table prints rows in aligned columns, with "-" for an empty cell.
 func (t *terminal) table(rows [][]string) error {
-	out := tabwriter.NewWriter(t.stdout, 0, 0, 2, ' ', 0)
+	var whole bytes.Buffer // so that no line of the log lands inside a row
+	out := tabwriter.NewWriter(&whole, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
@@ -58,7 +60,9 @@ func (t *terminal) table(rows [][]string) error {
 		}
 		fmt.Fprintln(out, strings.Join(cells, "\t"))
 	}
-	return out.Flush()
+	_ = out.Flush() // a buffer takes all
+	_, err := whole.WriteTo(t.stdout)
+	return err
 }
 
 // readLine also returns when ctx ends, since a command that catches signals may hold a task's lock meanwhile.
