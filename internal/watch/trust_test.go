@@ -182,5 +182,5 @@ func TestAQueryThatBlockedUnderAnOldPolicyUndoesNoCorrection(t *testing.T) {
 	r.setRules(readAll)
 	hidden.Refresh(t.Context())
 	time.Sleep(consul.BlockFor + consul.BlockFor/16) // Consul adds up to a sixteenth
-	testenv.Must(t, sees(r.task, "n0@10.0.0.1:80")())
+	testenv.Must(t, sees(r.task, "n0@10.0.0.1:0")())
 }
