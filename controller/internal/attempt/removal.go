@@ -149,7 +149,7 @@ func (a *Attempt) countSpent(applied workspace.Result) int {
 			spent--
 		}
 	}
-	return max(spent, deleted)
+	return max(spent, deleted) // a harmless replacement may have been taken off twice, which must hide no delete
 }
 
 // spendRemoval keeps what is left of an approved removal, after an apply that has begun.
