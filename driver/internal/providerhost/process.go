@@ -59,6 +59,9 @@ func (h *Host) start(ctx context.Context, prog program) (*providerProcess, error
 
 	client, err := p.client.Client()
 	if err == nil {
+		err = client.Ping() // Client succeeds without a connection, and once there is one, the socket's file may go
+	}
+	if err == nil {
 		p.conn, p.protocol = client.(*plugin.GRPCClient).Conn, p.client.NegotiatedVersion()
 		err = h.cache.prime(ctx, p)
 	}

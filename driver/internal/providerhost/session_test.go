@@ -369,6 +369,14 @@ data "local_file" "f" { filename = "main.tf" }`})
 	equal(t, 1, count(s.Close(), "ReadDataSource"))
 }
 
+func TestAProviderWhoseSocketGoesAsItStartsIsNotHosted(t *testing.T) {
+	t.Parallel()
+	w, h := probeWorkspace(t, "a"), newHost(t, Options{})
+	w.open(h, Run{}).Close() // so that its schema is kept, and need not be asked for
+	must(t, os.Symlink("/tmp/lost/socket", filepath.Join(w.journal, "socket")))
+	contains(t, w.open(h, Run{}).Providers()[0].Reason, "it did not start", "no such file")
+}
+
 func TestAProvisionersOwnTerraformUsesItsOwnProviders(t *testing.T) {
 	t.Parallel()
 	w := newWorkspace(t, "terraform", map[string]string{

@@ -30,6 +30,10 @@ func main() {
 		fmt.Fprintln(os.Stderr, refusal)
 		os.Exit(1)
 	}
+	if lost, err := os.Readlink(os.Getenv("PROBE_JOURNAL") + "/socket"); err == nil { // a variable would void the kept schema
+		fmt.Printf("1|6|unix|%s|grpc|\n", lost)
+		time.Sleep(time.Hour)
+	}
 	note("start", "")
 	if os.Getenv("PROBE_CHILD") != "" {
 		child := exec.CommandContext(context.Background(), "sleep", "600")
