@@ -17,6 +17,8 @@ const (
 	gatePoll = 25 * time.Millisecond
 	// startTimeout is how long a plain check waits for a task that is starting or moving, rather than call a live instance unsure.
 	startTimeout = 3 * time.Second
+	// rereadTimeout is how long Consul may take over the reads that confirm an answer.
+	rereadTimeout = 5 * time.Second
 
 	maxGateWait      = 10 * time.Minute
 	maxGateInstances = 100
@@ -30,13 +32,18 @@ type GateQuery struct {
 	Labels    []string // each NAME=VALUE
 	Wait      time.Duration
 
-	waiting bool // this is a later check of a request that waits, for which Consul is not asked again
+	// The member that was asked sets these for each check, and passes them on to the others.
+	hurries bool // the tasks end their buffer periods
+	rereads bool // they ask Consul before they report
 }
 
 func (q GateQuery) path() string {
 	values := url.Values{"instance": q.Instances, "task": q.Tasks, "label": q.Labels, "wait": {q.Wait.String()}}
-	if q.waiting {
-		values.Set("waiting", "true")
+	if q.hurries {
+		values.Set("hurry", "true")
+	}
+	if q.rereads {
+		values.Set("reread", "true")
 	}
 	return "/v1/gate/" + string(q.Goal) + "?" + values.Encode()
 }
@@ -59,7 +66,10 @@ func (a GateAnswer) IsFinal() bool { return a.Success || a.IsHopeless() }
 
 func gateQueryOf(c *call, goal placement.Goal) (q GateQuery, err error) {
 	values := c.URL.Query()
-	q = GateQuery{Goal: goal, Tasks: values["task"], waiting: c.forwarded() && values.Has("waiting")}
+	q = GateQuery{Goal: goal, Tasks: values["task"]}
+	if c.forwarded() {
+		q.hurries, q.rereads = values.Has("hurry"), values.Has("reread")
+	}
 	for _, name := range values["instance"] {
 		q.Instances = append(q.Instances, placement.Normal(name))
 	}
@@ -107,19 +117,30 @@ func (s *Server) gate(goal placement.Goal) func(*call) error {
 
 func (s *Server) awaitGate(c *call, q GateQuery, selected controller.Selection) GateAnswer {
 	c.clearWriteDeadline()
-	begun, patience := time.Now(), q.Wait
-	for {
-		answer := s.checkGate(c, q, selected)
-		if q.waiting && answer.Success && slices.ContainsFunc(answer.Instances, func(v placement.Verdict) bool { return v.Disputed }) {
-			q.Wait = patience // so that every task asks Consul again
-			answer = s.checkGate(c, q, selected)
-		}
-		q.Wait, q.waiting = 0, patience > 0
-		limit := patience
+	q.hurries, q.rereads = q.Wait > 0, q.Wait > 0
+	owesReread := false // some task may have missed the first
+	for begun := time.Now(); ; q.rereads = false {
+		answer, limit := s.confirmGate(c, q, selected, owesReread), q.Wait
 		if slices.ContainsFunc(answer.Instances, func(v placement.Verdict) bool { return v.Starting }) {
-			limit = max(limit, startTimeout)
+			limit, owesReread = max(limit, startTimeout), q.Wait > 0
 		}
 		if answer.IsFinal() || time.Since(begun) >= limit || !wait.Sleep(c.Context(), gatePoll) {
+			return answer
+		}
+	}
+}
+
+// confirmGate checks the gate, and opens it for a disputed instance only once the tasks have asked Consul again.
+// A read from before the dispute was seen settles nothing: the instance may have left between two tasks' reads.
+func (s *Server) confirmGate(c *call, q GateQuery, selected controller.Selection, disputesAll bool) GateAnswer {
+	for disputed := map[string]bool{}; ; q.rereads = true {
+		answer, settled := s.checkGate(c, q, selected), len(disputed)
+		for _, v := range answer.Instances {
+			if v.Disputed || disputesAll {
+				disputed[v.Instance] = true
+			}
+		}
+		if !answer.Success || len(disputed) == settled {
 			return answer
 		}
 	}
@@ -145,8 +166,11 @@ func (s *Server) gatherReports(c *call, q GateQuery, selected controller.Selecti
 	if len(all.Remote) == 0 {
 		return all
 	}
-	answered := map[string]bool{}
-	for _, answer := range askPeers[controller.Reports](s, c, s.Cluster.Peers(), q.path()) { // after an error, its tasks are silent
+	answered, limit := map[string]bool{}, peerTimeout
+	if q.rereads {
+		limit += rereadTimeout
+	}
+	for _, answer := range askPeers[controller.Reports](s, c, s.Cluster.Peers(), q.path(), limit) { // after an error, its tasks are silent
 		for _, task := range answer.value.Answered {
 			answered[task] = true
 		}
@@ -162,24 +186,24 @@ func (s *Server) gatherReports(c *call, q GateQuery, selected controller.Selecti
 		if owner, owned := s.Cluster.Owner(task); owned && owner.IsOlder() {
 			silence.Silence = "member " + owner.ID + " has the task, and runs an earlier release, which does not say what its device has"
 		}
-		for _, name := range q.Instances {
-			all.ByName[name] = append(all.ByName[name], silence)
-		}
+		all.Add(q.Instances, silence)
 	}
 	return all
 }
 
-// ownReports are those of the tasks that run here. For a waiter, they ask Consul first, and end their buffer periods.
+// ownReports are those of the tasks that run here.
 func (s *Server) ownReports(c *call, q GateQuery, selected controller.Selection) controller.Reports {
-	if q.Wait > 0 {
-		ctx, cancel := context.WithTimeout(c.Context(), peerTimeout/2)
+	var unread []placement.Report
+	if q.rereads {
+		ctx, cancel := context.WithTimeout(c.Context(), rereadTimeout)
 		defer cancel()
-		s.Controller.Reread(ctx, selected, q.Instances)
+		unread = s.Controller.Reread(ctx, selected, q.Instances)
 	}
-	if q.Wait > 0 || q.waiting {
+	if q.hurries {
 		s.Controller.Hurry(q.Goal, q.Instances, c.team)
 	}
 	reports := s.Controller.Reports(c.Context(), selected, q.Instances)
+	reports.Add(q.Instances, unread...)
 	if c.statusOnly == "" {
 		return reports
 	}

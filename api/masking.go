@@ -58,7 +58,7 @@ func (s *Server) variablesByOwners(c *call, tasks ...controller.Status) map[stri
 		Tasks []shownTask
 	}
 	shown := map[string]map[string]string{}
-	for _, answer := range askPeers[reply](s, c, owners, c.URL.RequestURI()) { // after an error, they stay masked
+	for _, answer := range askPeers[reply](s, c, owners, c.URL.RequestURI(), peerTimeout) { // after an error, they stay masked
 		for _, task := range append(answer.value.Tasks, answer.value.Task) {
 			if owner, _ := s.Cluster.Owner(task.Name); owner.Is(answer.peer) {
 				shown[task.Name] = task.Variables

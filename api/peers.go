@@ -31,8 +31,8 @@ type peerAnswer[T any] struct {
 }
 
 // askPeers makes a GET request of some members at once, but not of this one.
-func askPeers[T any](s *Server, c *call, peers []cluster.Peer, path string) []peerAnswer[T] {
-	ctx, cancel := context.WithTimeout(c.Context(), peerTimeout)
+func askPeers[T any](s *Server, c *call, peers []cluster.Peer, path string, limit time.Duration) []peerAnswer[T] {
+	ctx, cancel := context.WithTimeout(c.Context(), limit)
 	defer cancel()
 	others := slices.DeleteFunc(slices.Clone(peers), s.Cluster.Self().Is)
 	return wait.Map(others, len(others), func(peer cluster.Peer) peerAnswer[T] {

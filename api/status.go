@@ -89,7 +89,7 @@ func (s *Server) gatherStatuses(c *call, withEvents bool) map[string]TaskStatus 
 	tasks := s.visibleTasks(c)
 	statuses := make(map[string]TaskStatus, len(tasks))
 	if s.Cluster != nil && !c.forwarded() {
-		for _, answer := range askPeers[map[string]TaskStatus](s, c, s.Cluster.Peers(), statusesPath(withEvents)) {
+		for _, answer := range askPeers[map[string]TaskStatus](s, c, s.Cluster.Peers(), statusesPath(withEvents), peerTimeout) {
 			for name, task := range answer.value { // none after an error, so the store is read below
 				if c.team.has(task.Labels) && !s.hides(c, name) {
 					task.DependsOn = s.visibleNames(c, task.DependsOn)
@@ -211,7 +211,7 @@ func (s *Server) clusterStatus(c *call) error {
 
 	peers := s.Cluster.Peers()
 	answer := Cluster{Name: s.Cluster.Name(), Members: make([]Member, len(peers)), RequestID: c.id}
-	health := askPeers[struct{}](s, c, peers, "/v1/health")
+	health := askPeers[struct{}](s, c, peers, "/v1/health", peerTimeout)
 	for i, peer := range peers {
 		healthy := s.Health() == nil
 		if j := slices.IndexFunc(health, func(other peerAnswer[struct{}]) bool { return other.peer.Is(peer) }); j >= 0 {

@@ -88,7 +88,7 @@ func (s *Server) gatherPresent(c *call, text string) (present []why.Story, unans
 	if s.Cluster == nil || c.forwarded() {
 		return present, nil
 	}
-	for _, answer := range askPeers[Stories](s, c, s.Cluster.Peers(), instancesPath(text, 1)) {
+	for _, answer := range askPeers[Stories](s, c, s.Cluster.Peers(), instancesPath(text, 1), peerTimeout) {
 		present = append(present, answer.value.Instances...)
 		if answer.err != nil {
 			unanswered = append(unanswered, answer.peer.ID)

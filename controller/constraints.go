@@ -174,6 +174,6 @@ func (w *dependencyWatch) instances() map[string]bool {
 // reread asks Consul again what the dependency watches of some services.
 func (w *dependencyWatch) reread(ctx context.Context, services []string) {
 	if reading, err := w.subscription.Read(); err == nil {
-		reading.Refresh(ctx, services...)
+		_ = reading.Refresh(ctx, services...) // the watch's own answer then stands
 	}
 }

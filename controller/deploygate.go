@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -27,14 +28,17 @@ type Reports struct {
 	Remote   []string                      `json:"-"`        // the tasks that it does not run
 }
 
+// Add adds some silences, which hold for each of the names.
+func (r Reports) Add(names []string, silences ...placement.Report) {
+	for _, name := range names {
+		r.ByName[name] = append(r.ByName[name], silences...)
+	}
+}
+
 // Reports returns what the selected tasks say of some instance names, from memory.
 func (c *Controller) Reports(ctx context.Context, selected Selection, names []string) Reports {
 	reports := Reports{ByName: map[string][]placement.Report{}}
-	for _, silence := range c.setSilences(selected) { // first, since a set makes its tasks before it ends its silence
-		for _, name := range names {
-			reports.ByName[name] = append(reports.ByName[name], silence)
-		}
-	}
+	reports.Add(names, c.setSilences(selected)...) // first, since a set makes its tasks before it ends its silence
 	for _, w := range c.allWorkers() {
 		task, view, remote := w.mailbox.shownTask()
 		switch {
@@ -94,19 +98,38 @@ func (w *worker) objectsLeft(ctx context.Context, task config.Task) string {
 
 // Reread has the selected tasks that know some names ask Consul again, and returns once they have taken in
 // its answers. So whoever has just registered an instance anew is not told of its last value.
-func (c *Controller) Reread(ctx context.Context, selected Selection, names []string) {
-	workers := slices.DeleteFunc(c.allWorkers(), func(w *worker) bool {
-		task, view, _ := w.mailbox.shownTask()
-		return !selected.has(task) || !slices.ContainsFunc(names, view.Knows)
-	})
-	wait.Map(workers, 8, func(w *worker) error {
-		if _, watches := w.mailbox.viewAndWatches(); watches != nil {
-			if reading, err := watches.Read(); err == nil {
-				reading.Refresh(ctx)
+// It returns a silence for each task that could not.
+func (c *Controller) Reread(ctx context.Context, selected Selection, names []string) []placement.Report {
+	services := map[*worker][]string{}
+	for _, w := range c.allWorkers() {
+		if task, view, remote := w.mailbox.shownTask(); selected.has(task) && !remote {
+			for _, name := range names {
+				if known := view.Report(w.name, name).Services(); len(known) > 0 {
+					services[w] = append(services[w], known...)
+				}
 			}
 		}
-		return w.mailbox.awaitUpdate(ctx)
-	})
+	}
+	return slices.DeleteFunc(wait.Map(slices.Collect(maps.Keys(services)), 8, func(w *worker) placement.Report {
+		if err := w.reread(ctx, services[w]); err != nil {
+			return placement.Report{Task: w.name, Silence: "the task could not ask Consul again: " + err.Error(), Starting: true}
+		}
+		return placement.Report{}
+	}), placement.Report.IsEmpty)
+}
+
+// reread does nothing for a task that has no answer from Consul, whose report says so.
+func (w *worker) reread(ctx context.Context, services []string) error {
+	_, watches := w.mailbox.viewAndWatches()
+	if watches == nil {
+		return nil
+	}
+	if reading, err := watches.Read(); err == nil {
+		if err := reading.Refresh(ctx, services...); err != nil {
+			return err
+		}
+	}
+	return w.mailbox.awaitUpdate(ctx)
 }
 
 // Hurry ends the eager buffer periods that delay some instances. Any task may have to go first,
@@ -175,10 +198,7 @@ func newServiceCache(records *store.Store) *serviceCache {
 func (d *serviceCache) servicesOf(ctx context.Context, of serviceCacheKey, reports []placement.Report, isOwn func(task string) bool) ([]string, error) {
 	var services []string
 	for _, report := range reports {
-		services = append(services, report.Remembered...)
-		for _, p := range report.Placements {
-			services = append(services, p.Service)
-		}
+		services = append(services, report.Services()...)
 	}
 	if len(services) == 0 {
 		if known, _ := d.services.Get(of); len(known.services) > 0 {

@@ -139,7 +139,7 @@ func (s *planSteps) checkTrust(step attempt.CheckTrust, baseline *snapshot.Summa
 	ctx, cancel := context.WithDeadlineCause(s.waitCtx, step.Deadline, errSlowRead)
 	defer cancel()
 	if step.Reread {
-		s.reading.Refresh(ctx)
+		_ = s.reading.Refresh(ctx) // Verify meets the same error if it matters
 		if fresh, err := s.watches.Read(); err != nil || fresh.Digests() != s.reading.Digests() {
 			return watch.ErrStale
 		}

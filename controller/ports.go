@@ -100,7 +100,7 @@ type subscription interface {
 type reading interface {
 	attempt.Reading
 	Verify(ctx context.Context, applied *snapshot.Summary) error
-	Refresh(ctx context.Context, services ...string)
+	Refresh(ctx context.Context, services ...string) error
 }
 
 type realWatcher struct{ *watch.Watcher }

@@ -155,6 +155,6 @@ func (recordedInput) DigestsWithoutInstances() (_, _ string, instancesTrigger bo
 func (recordedInput) Summary() snapshot.Summary                       { return snapshot.Summary{} }
 func (recordedInput) Omission() *failure.Error                        { return nil }
 func (recordedInput) Verify(context.Context, *snapshot.Summary) error { return nil }
-func (recordedInput) Refresh(context.Context, ...string)              {}
+func (recordedInput) Refresh(context.Context, ...string) error        { return nil }
 func (recordedInput) Trust()                                          {}
 func (recordedInput) Close()                                          {}

@@ -177,8 +177,8 @@ func (r fakeReading) InstanceKeys() map[string]bool {
 	return keys
 }
 
-func (r fakeReading) Omission() *failure.Error           { return nil }
-func (r fakeReading) Refresh(context.Context, ...string) {}
+func (r fakeReading) Omission() *failure.Error                 { return nil }
+func (r fakeReading) Refresh(context.Context, ...string) error { return nil }
 
 func (r fakeReading) Verify(_ context.Context, applied *snapshot.Summary) error {
 	r.from.mu.Lock()

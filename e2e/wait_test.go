@@ -153,7 +153,9 @@ func (d *daemon) keepChecking(path string) (stop func()) {
 	}
 }
 
-func TestAWaiterIsNotToldOfAnInstanceThatOneTaskHasSeenLeave(t *testing.T) {
+// withDeafTask has the instance b live in the task web, whose watch hears nothing more, and waiting in the task slow.
+// onReread is called as Consul answers a consistent read for web.
+func withDeafTask(t *testing.T, onReread func(*site, *http.Response)) (*site, *daemon) {
 	s := newSite(t)
 	proxy := s.proxied()
 	s.configure(pool("web"), task("slow", "./echo", `instances { stable_for = "1h" }`, `condition "services" { names = ["web"], filter = "Service.Port == 80" }`))
@@ -161,22 +163,47 @@ func TestAWaiterIsNotToldOfAnInstanceThatOneTaskHasSeenLeave(t *testing.T) {
 	d.awaitRuns("slow", 1)
 	s.consul.Add("web", "b")
 	d.ask(200, "GET", "/v1/gate/live?instance=b&task=web&wait=1m", "")
+	d.awaitInAnswer("/v1/gate/live?instance=b&task=slow", `"key"`)
 
-	reread := make(chan struct{}, 1)
 	proxy.Modify(func(answer *http.Response) {
 		switch query := answer.Request.URL.Query(); {
 		case answer.Request.URL.Path != "/v1/health/service/web", query.Has("filter"):
 		case query.Has("consistent"):
-			wait.Wake(reread)
-		default: // so the watch of the task web hears nothing more
+			onReread(s, answer)
+		default:
 			<-answer.Request.Context().Done()
 		}
 	})
-	var leaving sync.WaitGroup
-	defer leaving.Wait()
-	leaving.Go(func() {
-		<-reread
+	return s, d
+}
+
+func TestTheGateStaysShutForAnInstanceThatOneTaskHasSeenLeave(t *testing.T) {
+	leave := func(s *site, d *daemon) {
 		s.consul.Remove("b")
+		d.awaitInAnswer("/v1/gate/live?instance=b&task=slow", "no selected task sees it")
+	}
+	t.Run("between two reads", func(t *testing.T) {
+		var first sync.Once
+		var d *daemon
+		_, d = withDeafTask(t, func(s *site, _ *http.Response) { first.Do(func() { leave(s, d) }) })
+		d.ask(503, "GET", "/v1/gate/live?instance=b&wait=3s", "")
 	})
-	d.ask(503, "GET", "/v1/gate/live?instance=b&wait=3s", "")
+	t.Run("to a check that does not wait", func(t *testing.T) {
+		s, d := withDeafTask(t, func(*site, *http.Response) {})
+		leave(s, d)
+		d.ask(503, "GET", "/v1/gate/live?instance=b", "")
+	})
+	t.Run("while Consul can't be asked", func(t *testing.T) {
+		s, d := withDeafTask(t, func(_ *site, answer *http.Response) { answer.StatusCode = http.StatusInternalServerError })
+		leave(s, d)
+		d.awaitInAnswer("/v1/gate/live?instance=b&wait=1s", "could not ask Consul again")
+	})
+}
+
+func (d *daemon) awaitInAnswer(path, text string) {
+	d.t.Helper()
+	eventually(d.t, func() error {
+		_, answer := d.call("GET", path, "")
+		return holds(strings.Contains(answer, text), "GET %s: %s, want %q", path, answer, text)
+	})
 }

@@ -40,6 +40,15 @@ func (r Report) IsEmpty() bool {
 	return len(r.Placements)+len(r.Remembered) == 0 && r.Silence == "" && r.Doubt == ""
 }
 
+// Services names the services of the instances that the task has, or has seen come and go.
+func (r Report) Services() []string {
+	services := slices.Clone(r.Remembered)
+	for _, p := range r.Placements {
+		services = append(services, p.Service)
+	}
+	return services
+}
+
 // Verdict is the gate's answer for one name.
 type Verdict struct {
 	Instance  string     `json:"instance"`

@@ -126,10 +126,9 @@ func explainConfirming(err error, q source.Query) error {
 	return consul.Explain(err, "confirming "+q.String(), q.Facts().Rule)
 }
 
-// Refresh reads everything again, for a task that is held for its inputs. That
-// finds what a mended policy shows, which moves no index. Given some
-// services, it leaves out the queries for other ones.
-func (r Reading) Refresh(ctx context.Context, services ...string) {
+// Refresh reads everything again, and corrects the watches. That finds what they have yet to hear, and what
+// a mended policy shows, which moves no index. Given some services, it leaves out the queries for other ones.
+func (r Reading) Refresh(ctx context.Context, services ...string) error {
 	isForAnother := func(q source.Query) bool {
 		own := q.Facts().Service
 		return own != "" && len(services) > 0 && !slices.ContainsFunc(services, func(name string) bool { return strings.EqualFold(name, own) })
@@ -140,12 +139,13 @@ func (r Reading) Refresh(ctx context.Context, services ...string) {
 		}
 		fresh, err := r.from.watcher.read(ctx, p.input.Query(), consistent)
 		if err != nil {
-			return // Verify will meet the same error, and report it
+			return explainConfirming(err, p.input.Query())
 		}
 		if !sameData(fresh, p.answer) {
 			r.from.correct(p, fresh)
 		}
 	}
+	return nil
 }
 
 // rewound reports whether Consul has gone back in time since applied.

@@ -180,7 +180,7 @@ func TestAQueryThatBlockedUnderAnOldPolicyUndoesNoCorrection(t *testing.T) {
 	time.Sleep(time.Second) // for the next query to block
 
 	r.setRules(readAll)
-	hidden.Refresh(t.Context())
+	testenv.Must(t, hidden.Refresh(t.Context()))
 	time.Sleep(consul.BlockFor + consul.BlockFor/16) // Consul adds up to a sixteenth
 	testenv.Must(t, sees(r.task, "n0@10.0.0.1:0")())
 }

@@ -147,11 +147,6 @@ func (v View) Report(task, name string) placement.Report {
 	return report
 }
 
-// Knows reports whether the task has an instance of some name, or has seen one come and go.
-func (v View) Knows(name string) bool {
-	return len(v.Placements.Find(name))+len(v.Placements.NeverAppliedServices(name)) > 0
-}
-
 // Stored is the view of a task from its records alone.
 func Stored(memory state.Memory, runs []state.Run) View {
 	v := viewOf(memory, withRuns(nil, runs...))
