@@ -695,6 +695,7 @@ components:
             next: { type: array, items: { $ref: "#/components/schemas/Failure" }, description: "The other questions about the plan, each of which takes an approval." }
             resources: { type: integer, description: How many there were before any additions went in. }
             rejected_by: { type: string }
+            swapped: { type: array, items: { type: string }, description: "The keys of instances that take each other's addresses. The plan takes them off the device, and the next adds them." }
             upgrade: { $ref: "#/components/schemas/Versions" }
         approval: { $ref: "#/components/schemas/Approval" }
         approvals: { type: array, items: { $ref: "#/components/schemas/Approval" }, description: "All that wait for a run, of which approval is the last." }

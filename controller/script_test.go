@@ -291,6 +291,8 @@ func (s *script) changeWorld(command string, args []string) {
 		w.change(func() { w.byAddress = true })
 	case "device-refuses-taken-addresses":
 		w.change(func() { w.refusesTaken = true })
+	case "module-moves-in-place":
+		w.change(func() { w.movesInPlace = true })
 	case "module-ignores-status":
 		w.change(func() { w.ignoresStatus = true })
 	case "driver-holds":

@@ -51,6 +51,7 @@ type world struct {
 	byAddress     bool     // no plan can be made with two instances at one address
 	objects       int      // that the state is said to have
 	ignoresStatus bool
+	movesInPlace  bool // a new address is an update, and no replacement
 	refusesTaken  bool // the device gives no instance an address that another has
 	planFaults    []failure.Code
 	faults        []failure.Code // of the next applies

@@ -99,8 +99,8 @@ func (w *world) plan(spec workspace.Spec, o workspace.Options) (plan *state.Plan
 	plan = &state.Plan{Resources: len(device)}
 	note := func(sign string, action state.Action, these, butNot []string) {
 		for _, id := range these {
-			action, bare := action, strings.TrimSuffix(id, "~")
-			if slices.Contains(butNot, bare) || slices.Contains(butNot, bare+"~") {
+			action := action
+			if slices.ContainsFunc(butNot, func(other string) bool { return w.objectOf(other) == w.objectOf(id) }) {
 				if action == state.Delete || slices.Contains(butNot, id) {
 					continue
 				}
@@ -114,6 +114,14 @@ func (w *world) plan(spec workspace.Spec, o workspace.Options) (plan *state.Plan
 	note("+", state.Create, wanted, device)
 	note("-", state.Delete, device, wanted)
 	return plan, wanted
+}
+
+// objectOf leaves out of a word of the device what changes in place.
+func (w *world) objectOf(word string) string {
+	if w.movesInPlace {
+		word, _, _ = strings.Cut(word, "@")
+	}
+	return strings.TrimSuffix(word, "~")
 }
 
 func next(faults *[]failure.Code) error {

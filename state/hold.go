@@ -23,6 +23,8 @@ type Hold struct {
 	RejectedBy string           `json:"rejected_by,omitempty"`
 	// Resources is how many there were before any additions went in past this hold.
 	Resources int `json:"resources,omitempty"`
+	// Swapped has the keys of instances that take each other's addresses, which the device has refused. The plan only takes them off.
+	Swapped []string `json:"swapped,omitempty"`
 	// Upgrade has the versions that an operator has asked for, which the task adopts if the hold
 	// is lifted. Until then it keeps its own.
 	Upgrade *Versions `json:"upgrade,omitempty"`

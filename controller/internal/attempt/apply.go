@@ -15,7 +15,7 @@ import (
 // apply brings the device in step with some data: open, plan, ask, apply.
 // Where no rule could hold the plan, Terraform plans and applies in one process.
 func (a *Attempt) apply(data *snapshot.Snapshot, c guard.Case) *failure.Error {
-	a.spec.Data, a.outcome.Plan, a.outcome.Questions = data, nil, nil
+	a.spec.Data, a.outcome.Plan, a.outcome.Questions, a.outcome.Swapped = data, nil, nil, nil
 	a.options.ReplaceTainted, a.options.TakeOver, a.approvedRemoval, a.removalDeletes = false, false, nil, nil
 	if err := a.open(); err != nil {
 		return err

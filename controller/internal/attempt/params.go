@@ -85,7 +85,8 @@ type Outcome struct {
 	Plan *state.Plan
 	// Questions are those about the Plan that follow the one in Err or Omission.
 	Questions  []guard.Question
-	Resources  int // before any additions went in past the Plan
+	Resources  int      // before any additions went in past the Plan
+	Swapped    []string // the instances that the Plan takes off, so that they can come back with each other's addresses
 	ApprovedBy string
 	Removal    *state.Removal // what is left of an approved removal
 

@@ -24,7 +24,10 @@ const (
 // applyRoster applies the roster, or as much of it as the task's policy allows.
 func (a *Attempt) applyRoster() *failure.Error {
 	o := &a.outcome
-	err := a.applyWhatWorks(wholeRoster)
+	_, err := a.removeSwappedFirst(a.desired.Data, a.heldSwap(), a.newCase())
+	if err == nil {
+		err = a.applyWhatWorks(wholeRoster)
+	}
 	if err == nil || err.IsHeld() {
 		o.Tried = a.desired.Digests
 	}

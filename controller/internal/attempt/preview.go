@@ -31,8 +31,8 @@ func (a *Attempt) planAsRunWould() *failure.Error {
 		if stale, untrusted = a.checkAsRunWould(afterLoss); stale {
 			return a.planAsRunWould()
 		}
-		a.spec.Data = a.desired.Data
 	}
+	a.spec.Data, _ = a.withoutSwapped(a.desired.Data, a.heldSwap())
 	questions, err := a.plan(a.newCase())
 	if err != nil {
 		return err

@@ -23,12 +23,9 @@ func (t *Task) paramsFor(r *run) attempt.Params {
 		Approvals: t.memory.Approvals, Roster: roster.Options{Override: r.override, Only: r.overrideIDs, Unbuffered: t.options.Once, Once: t.options.Once},
 		Destroyed: r.destroyed, Upgrade: r.upgrade,
 
-		Parallelism:      retries.parallelism(t.policy()),
-		Refresh:          t.refreshRule(r),
-		UnknownIsLasting: retries.unknown >= maxAttempts-1,
-		LagIsLasting:     retries.withoutProgress >= maxAttempts && t.now.Sub(retries.since) >= lagAllowance,
-		Progressed:       r.record.Counts.Any(),
+		Parallelism: retries.parallelism(t.policy()), Refresh: t.refreshRule(r), Progressed: r.record.Counts.Any(),
 	}
+	params.UnknownIsLasting, params.LagIsLasting = retries.lasting(t.now, len(t.memory.Approvals) > 0)
 	if t.onConflict != nil {
 		params.Approvals = params.Approvals.With(*t.onConflict)
 	}
@@ -113,12 +110,13 @@ func (t *Task) endAttempt(r *run, f Finished) {
 	if !r.calledOff {
 		t.reportStart(r)
 	}
-	if err != nil && !err.IsHeld() && r.record.ApprovedBy != "" && r.outcome.Result.Started {
-		r.approvedFailure = r.attempt.Error
-	}
 	t.lag.note(t.now, err, r.outcome.Result)
 	if err != nil && !r.outcome.Gated {
 		t.backlog.retries.note(t.now, err, r.outcome.Result, f.Lease, r.attempt.NoRefresh)
 		t.backlog.retries.omitted = r.outcome.Omission != nil || r.outcome.HooksDueDespiteErr
+	}
+	if err != nil && !err.IsHeld() && r.record.ApprovedBy != "" && r.outcome.Result.Started {
+		r.approvedFailure = r.attempt.Error
+		t.backlog.retries.noteSpentApproval(t.now, err.Code)
 	}
 }

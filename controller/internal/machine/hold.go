@@ -45,7 +45,7 @@ func (t *Task) hold(r *run) {
 // newHold returns the hold that a run ends in, and how that compares with the one that the task has.
 func (t *Task) newHold(r *run) (hold *state.Hold, sameReason, sameQuestion bool) {
 	reason, was := r.record.Error, t.memory.Hold
-	hold = &state.Hold{Reason: reason, Since: t.now, Plan: r.outcome.Plan, Input: t.backlog.tried.All}
+	hold = &state.Hold{Reason: reason, Since: t.now, Plan: r.outcome.Plan, Input: t.backlog.tried.All, Swapped: r.outcome.Swapped}
 	for _, question := range r.outcome.Questions {
 		hold.Next = append(hold.Next, question.ForTask(t.options.Name))
 	}

@@ -24,6 +24,9 @@ type retries struct {
 	unknown         int           // failures of the unknown class
 	throttled       int           // failures that less parallelism may cure
 
+	// spentApproval is when the first failure of each code used up an approval. The hold that follows resets the counts above.
+	spentApproval map[failure.Code]time.Time
+
 	credentialPause time.Duration // the pause after last, if that was for a credential that may only be too new
 	newSecret       bool          // a secret has changed since last
 	omitted         bool          // the apply before last left something out, so more than its hooks is amiss
@@ -44,7 +47,7 @@ func (r *retries) resetCounts() { r.withoutProgress, r.unknown, r.credentialPaus
 
 func (r *retries) note(now time.Time, err *failure.Error, out workspace.Result, lease Lease, skippedRefresh bool) {
 	if r.last == nil {
-		r.since, r.done = now, map[string]bool{}
+		r.since, r.done, r.spentApproval = now, map[string]bool{}, map[failure.Code]time.Time{}
 	}
 	r.destroyed = r.destroyed || out.Counts.Destroy > 0
 	r.credentialPause, r.newSecret = r.newCredentialPause(err, out, lease), false
@@ -90,6 +93,21 @@ func (r *retries) noteDone(now time.Time, address string) {
 	if !r.done[address] {
 		r.done[address], r.withoutProgress, r.progressed = true, 1, now
 	}
+}
+
+func (r *retries) noteSpentApproval(now time.Time, code failure.Code) {
+	r.spentApproval[code] = cmp.Or(r.spentApproval[code], now)
+}
+
+// lasting reports whether the next failure would count as lasting, if it were of no known kind, and if it sounded like an API's lag.
+// Under a guard each try takes an approval, so there the second is enough.
+func (r *retries) lasting(now time.Time, isApproved bool) (unknown, lag bool) {
+	unknown, lag = r.unknown >= maxAttempts-1, r.withoutProgress >= maxAttempts && now.Sub(r.since) >= lagAllowance
+	for code, at := range r.spentApproval {
+		unknown = unknown || isApproved && code.Class() != failure.Transient
+		lag = lag || isApproved && code == failure.EventualConsistency && now.Sub(at) >= lagAllowance
+	}
+	return unknown, lag
 }
 
 // worthAnother reports whether the last failure is of a kind to try again within its run.
