@@ -19,10 +19,13 @@ func (t *Task) blipWaitIsOver() bool {
 	return overdue != 0 && overdue != t.backlog.tried.Overdue
 }
 
-// blipNeedsRun reports whether the latest run kept missing instances, and a wait has ended since, one way or
-// the other. That causes a run even where instances trigger none, or the removal would wait for the next tick.
+// blipNeedsRun reports whether a wait for missing instances has ended since the latest run, one way or the other. That causes a
+// run even where instances trigger none, or the removal would wait for the next tick, and the question about it for ever.
 func (t *Task) blipNeedsRun() bool {
-	return t.backlog.tried.KeepsMissing && (!t.consul.digests.KeepsMissing || t.blipWaitIsOver())
+	if t.consul.digests.KeepsMissing {
+		return t.blipWaitIsOver()
+	}
+	return t.backlog.tried.KeepsMissing
 }
 
 // noteUnreturned keeps the waits that an attempt has begun or ended for what Consul has lost, whatever else has come of it.
