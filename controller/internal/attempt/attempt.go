@@ -36,7 +36,8 @@ type Attempt struct {
 	decidedAt time.Time // when it was past the freezes and pauses
 	lastStep  StepResult
 
-	reading         Reading // the newest that can be trusted
+	reading         Reading        // the newest that can be trusted
+	untrusted       *failure.Error // why a preview's reading can't be, all the same
 	seen            roster.Seen
 	constraints     roster.Constraints
 	desired         roster.Desired
@@ -71,9 +72,7 @@ type Attempt struct {
 func New(params Params) *Attempt {
 	a := &Attempt{Params: params, task: &params.Definition.Task, lastApplied: params.Memory.Applied.Data()}
 	a.spec.Task, a.outcome.Removal, a.outcome.Timers = *a.task, params.Memory.Removal, params.Memory.Timers
-	if params.Kind != Preview { // which checks its data as a new host would
-		a.outcome.Baseline = params.Memory.Applied
-	}
+	a.outcome.Baseline = params.Memory.Applied
 	a.resume, a.abandon = iter.Pull(func(yield func(Step) bool) {
 		a.yield = yield
 		err := a.takeSteps()

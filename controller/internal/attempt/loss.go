@@ -45,9 +45,12 @@ func (a *Attempt) hasMissedLoss() bool {
 	return a.facts.Restored && !isChecked && a.Destroy == nil
 }
 
+// suspectLoss has the next read checked as after a loss.
+func (a *Attempt) suspectLoss() { a.outcome.Baseline.Rewind, a.reading = &snapshot.Rewind{}, nil }
+
 // applyAfterLoss checks the data again, and decides again.
 func (a *Attempt) applyAfterLoss() *failure.Error {
-	a.outcome.Baseline.Rewind, a.reading = &snapshot.Rewind{}, nil
+	a.suspectLoss()
 	if err := a.prepare(); err != nil {
 		return err
 	}

@@ -26,18 +26,23 @@ func (a *Attempt) read() *failure.Error {
 		if isChecked {
 			return nil
 		}
-		if a.Destroy == nil { // to which the data makes no difference
-			stale, err := a.checkTrust(read.Reading, deadline)
-			if err != nil {
-				return err
-			} else if stale {
-				continue
-			}
+		switch stale, err := a.checkTrust(read.Reading, deadline); {
+		case a.goesOnDespite(err):
+			a.reading, a.untrusted = read.Reading, err
+			return nil
+		case err != nil:
+			return err
+		case !stale:
+			a.reading = read.Reading
+			a.awaitReturn(a.reading)
+			return nil
 		}
-		a.reading = read.Reading
-		a.awaitReturn(a.reading)
-		return nil
 	}
+}
+
+// goesOnDespite reports whether a preview is to show what data that lacks applied entries would destroy, for whoever is to vouch for it.
+func (a *Attempt) goesOnDespite(err *failure.Error) bool {
+	return a.Kind == Preview && err.Has(failure.InputsUntrusted) && (a.Memory.Applied.Digest != "" || a.lastApplied != nil)
 }
 
 // noteTried keeps the digests of a reading as the machine has them, so that the same data causes no further run.
@@ -54,6 +59,9 @@ func (a *Attempt) noteTried(read StepResult) {
 }
 
 func (a *Attempt) checkTrust(reading Reading, deadline time.Time) (stale bool, err *failure.Error) {
+	if a.Destroy != nil { // to which the data makes no difference
+		return false, nil
+	}
 	baseline, hold, loss := a.outcome.Baseline, a.Memory.Hold, a.outcome.Baseline.Rewind
 	if approval := a.Approvals.OfInput(reading.Digests().All); approval != nil {
 		if a.baselineBeforeApproval == nil {
