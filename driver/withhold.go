@@ -72,6 +72,6 @@ func (w *Workspace) withhold(ctx context.Context, whole *planfile.Plan, out *wor
 	if _, drawnIn := recovery.Withhold(rest.ResourceChanges, w.inDoubt(), resources); len(drawnIn) > 0 {
 		return nothing, nil
 	}
-	rest.Withheld, rest.Resources = waiting, whole.Resources
+	rest.StandInFor(whole, waiting)
 	return rest, nil
 }

@@ -84,3 +84,23 @@ func TestALoneBadInstanceIsQuarantinedUnderAGuardToo(t *testing.T) {
 	s.consul.Add("web", "refused")
 	contains(t, d.awaitStanding("web", "refused", state.Quarantined).Reason, "reserved")
 }
+
+func TestALoneBadInstanceIsQuarantinedBesideACreateInDoubt(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web", `instances { on_error = "quarantine" }`))
+	s.consul.Add("web", "a")
+	s.once(0)
+	s.consul.Add("web", "doubted")
+	reached, open := s.gate("create", "doubted")
+	p := s.startOnce()
+	reached()
+	s.awaitJournal(`"step":"started"`)
+	s.loseHost("web", p)
+	open()
+
+	s.refuse("create", "refused")
+	s.consul.Add("web", "refused")
+	d := s.start()
+	d.awaitStanding("web", "refused", state.Quarantined)
+	d.awaitHold("web", failure.CreateInDoubt)
+}

@@ -46,6 +46,11 @@ func (p *Plan) ApplyOptions() engine.ApplyOptions {
 	return engine.ApplyOptions{PlanFile: p.File, SkipRefresh: p.Options.SkipRefresh, Targets: p.Options.Targets, Parallelism: p.Options.Parallelism}
 }
 
+// StandInFor makes the plan a part of another, without some changes. What that one has read counts for it too.
+func (p *Plan) StandInFor(whole *Plan, withheld []string) {
+	p.Withheld, p.Resources, p.served = withheld, whole.Resources, slices.Concat(whole.served, p.served)
+}
+
 // Complete adds to the report of the plan's apply what it would have if one process had done both.
 func (p *Plan) Complete(report engine.Report) engine.Report {
 	actions := map[string]recovery.Invocations{}
