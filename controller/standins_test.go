@@ -51,8 +51,9 @@ type world struct {
 	byAddress     bool     // no plan can be made with two instances at one address
 	objects       int      // that the state is said to have
 	ignoresStatus bool
-	movesInPlace  bool // a new address is an update, and no replacement
-	refusesTaken  bool // the device gives no instance an address that another has
+	movesInPlace  bool   // a new address is an update, and no replacement
+	refusesTaken  bool   // the device gives no instance an address that another has
+	unanswered    string // the instance that the next apply makes, and never hears of
 	planFaults    []failure.Code
 	faults        []failure.Code // of the next applies
 	outputs       string         // that web's next apply gives; once it is set, its dependents take them

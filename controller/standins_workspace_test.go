@@ -154,7 +154,7 @@ func (w *fakeWorkspace) withheld(o workspace.Options) []string {
 	if w.hold != failure.CreateInDoubt || o.CreateInDoubt {
 		return nil
 	}
-	return []string{"doubtful"}
+	return []string{`member["doubtful"]`}
 }
 
 func (w *fakeWorkspace) Describe(context.Context) (*state.Plan, workspace.Result, error) {
@@ -219,6 +219,11 @@ func (w *fakeWorkspace) Apply(ctx context.Context, spec workspace.Spec, o worksp
 	if slices.ContainsFunc(wanted, func(id string) bool { return slices.Contains(w.rejected, id) }) {
 		failed := workspace.Failure{Addresses: []string{"list"}, Unfinished: []string{"list"}, Accepted: true}
 		return workspace.Result{Started: true, Failure: failed}, failure.New(failure.RetryNeverMatched, "the list is refused")
+	}
+	if id := w.unanswered; slices.Contains(wanted, id) {
+		w.unanswered, w.devices[spec.Task.Name] = "", wanted
+		failed := workspace.Failure{Unfinished: []string{fmt.Sprintf("member[%q]", id)}, Unaccounted: true}
+		return workspace.Result{Started: true, Failure: failed}, failure.New(failure.ProviderUnreachable, "the plugin did not respond")
 	}
 	if taken := w.takenAddresses(spec); len(taken) > 0 {
 		failed := workspace.Failure{Addresses: taken, Unfinished: taken}

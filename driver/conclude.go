@@ -24,6 +24,10 @@ const concludeLimit = 30 * time.Second
 func (w *Workspace) conclude(ended endedApply, out *workspace.Result) error {
 	journal := w.ledger.Journal
 	result := w.noteProgress(ended, out)
+	defer func() {
+		isTainted := func(address string) bool { return w.state.current.Objects[address].Tainted }
+		out.Failure.Unaccounted = journal.Reported || slices.ContainsFunc(out.Failure.Unfinished, isTainted)
+	}()
 	if w.dir.SecureErrored() {
 		journal.Reported = true
 		return w.stateNotSaved(result)

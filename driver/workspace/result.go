@@ -43,7 +43,9 @@ type Failure struct {
 	Addresses  []string // the resource of each error, or "" if it concerns none
 	Unfinished []string // the resources whose planned changes did not end well
 	FlakyReads bool     // nothing was changed, because some reads failed while others worked
-	Accepted   bool     // a provider that failed has carried out other calls
+	// Unaccounted means that an unfinished change may have been made all the same: its answer is lost, or its object is tainted.
+	Unaccounted bool
+	Accepted    bool // a provider that failed has carried out other calls
 }
 
 // Add returns the sum of a result and a later one.

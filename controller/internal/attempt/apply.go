@@ -247,7 +247,7 @@ func (a *Attempt) noteApplyResult(done StepResult) {
 	default:
 		o.Basis.Outputs, o.Basis.UsesOutputs, o.Basis.UsesWeights = done.Result.Outputs, a.facts.TakesOutputs, a.facts.TakesWeights
 	}
-	if done.Err == nil || o.Reached != nil {
+	if done.Err == nil || o.Reached != nil && !done.Result.Failure.Unaccounted {
 		a.Memory.Device = roster.WithNothingBegun(a.Memory.Device)
 	}
 }
