@@ -135,8 +135,12 @@ func (t *Task) noteFullSuccess(r *run) {
 	} else {
 		t.memory.Drift = nil
 	}
+}
+
+// startDraining is called as an attempt ends. One that is held for a create in doubt may have told the device all the same.
+func (t *Task) startDraining() {
 	if data := t.memory.Applied.Data(); data != nil && t.policy().Instances.Drain > 0 {
-		t.memory.Timers = roster.StartDraining(t.now, t.memory.Timers, data.Services)
+		t.memory.Timers = roster.StartDraining(t.now, t.memory.Timers, t.memory.Device, data.Services)
 		t.invalidateDesired()
 	}
 }

@@ -218,7 +218,7 @@ func randomPool(random *rand.Rand) Instances {
 // apply is a run that succeeds.
 func (f *Facts) apply(now time.Time) Roster {
 	r := Make(now, *f)
-	f.Applied, f.Timers = r.Instances, StartDraining(now, r.Timers, r.Instances)
+	f.Applied, f.Timers = r.Instances, StartDraining(now, r.Timers, state.Device{}, r.Instances)
 	return r
 }
 

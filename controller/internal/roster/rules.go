@@ -36,7 +36,8 @@ func (m *maker) quarantine(c change) objection {
 
 func (m *maker) stability(c change) objection {
 	if since, found := m.roster.Timers.Waiting[c.key]; found && m.now.Before(since.Add(m.Policy.StableFor)) {
-		return objection{kind: state.Waiting, reason: "it has not been in Consul for stable_for yet", until: since.Add(m.Policy.StableFor)}
+		mayBeOff := !c.adds && m.Touched[c.key].TakesOff // so that to leave it as it was would put a dead address back
+		return objection{kind: state.Waiting, reason: "it has not been in Consul for stable_for yet", until: since.Add(m.Policy.StableFor), removesMeanwhile: mayBeOff}
 	}
 	return objection{}
 }
@@ -103,7 +104,7 @@ func (m *maker) drain(c change) objection {
 	since, running := m.Timers.Draining[c.key]
 	switch until := since.Add(m.Policy.Drain); {
 	case !running:
-		return objection{kind: state.Draining, reason: "it has left Consul, and its time begins once the run has ended well"}
+		return objection{kind: state.Draining, reason: "it has left Consul, and its time begins once the device is sure to have been told"}
 	case m.now.Before(until):
 		return objection{kind: state.Draining, reason: "it has left Consul", until: until}
 	}

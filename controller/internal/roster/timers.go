@@ -11,12 +11,14 @@ import (
 
 // This file has what a run does to the timers that the next roster is made from.
 
-// StartDraining returns the timers once a device has been given some instances.
-func StartDraining(now time.Time, timers state.Timers, given Instances) state.Timers {
+// StartDraining returns the timers once a device has been given some instances. The time of one begins once the device acts on it.
+func StartDraining(now time.Time, timers state.Timers, device state.Device, given Instances) state.Timers {
 	was := timers.Draining
 	timers.Draining = nil
 	for key, instance := range given {
-		if instance.Status == snapshot.Draining {
+		touch, isTouched := device.Touched[key]
+		isTold := !device.Untraced && (!isTouched || touch.InDoubt)
+		if instance.Status == snapshot.Draining && (isTold || !was[key].IsZero()) {
 			set(&timers.Draining, key, cmp.Or(was[key], now))
 		}
 	}
