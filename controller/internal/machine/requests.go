@@ -73,6 +73,9 @@ func (t *Task) hasRequestsThatNeedNoRun() bool {
 func (t *Task) answerRequestsThatNeedNoRun() {
 	for _, request := range t.takeRequests() {
 		switch err := t.refusalOf(request); {
+		case err != nil && request.Kind == AskReject && t.memory.Removal != nil: // it came while the plan was being applied
+			t.abortRemoval("it was rejected")
+			t.refuse(request, Refuse("%v, but the approval for the rest of its removal is withdrawn", err))
 		case err != nil:
 			t.refuse(request, err)
 		case request.Kind == AskReject:
