@@ -24,7 +24,7 @@ var events = []struct {
 	{8, "an instance comes or goes", func(t *task) { t.changeConsul(func(c *consul) { c.register(c.registered.ids() ^ t.oneInstance()) }) }},
 	{5, "several instances go", func(t *task) { t.changeConsul(func(c *consul) { c.register(c.registered.ids() & t.someInstances()) }) }},
 	{2, "an instance gets another tag", (*task).retag},
-	{5, "an instance gets another address or ID", (*task).moveInstance},
+	{5, "an instance gets another address or ID, or two swap addresses", (*task).moveInstance},
 	{3, "every check fails for a while", (*task).blip},
 	{3, "an input changes", func(t *task) { t.changeConsul(func(c *consul) { c.input = 1 - c.input }) }},
 	{1, "an input is invalid for a while", (*task).spoilInput},
@@ -69,6 +69,7 @@ var events = []struct {
 	{3, "the owner is killed in its next apply", func(t *task) { t.killInApply(20) }},
 	{4, "the owner is killed over an instance that moves, and then leaves", (*task).killOverMove},
 	{2, "the owner is killed over an instance that comes, and another is refused", (*task).killBeforeRefusal},
+	{10, "the provider dies in a run that overrides the freeze, and an instance leaves", (*task).crashInFreeze},
 	{1, "the owner's host is lost", (*task).loseHost},
 	{2, "the owner loses its session", (*task).loseSession},
 }
@@ -102,6 +103,9 @@ func (w *world) undo(limit time.Duration, end func()) {
 
 func (w *world) stopFaults() {
 	w.tasks[0].note("* the faults stop")
+	for _, t := range w.tasks {
+		t.providerDies, t.providerDown = false, time.Time{}
+	}
 	w.calm, w.calmSince, w.faultRate, w.once, w.pauses = true, machine.RequestID(w.lastID), 0, false, nil
 	w.changeConsul(func(c *consul) {
 		c.hidden, c.outage, c.invalid = 0, nil, false
@@ -150,11 +154,18 @@ func (t *task) moveInstance() {
 	if !t.moves || !registered.has(id) {
 		return
 	}
+	// With no record of what was applied, nothing tells a swap that the device refuses from two bad instances.
+	maySwap := !slices.ContainsFunc(t.tasks, func(each *task) bool {
+		return each.infra.pairs == refusesPairs && (len(t.members) == 1 || each.memory.Applied.Data() == nil)
+	})
 	t.changeConsul(func(c *consul) {
-		if registered.has(successor) {
-			c.registered[id].host = c.freeHost(uint8(id + 1))
-		} else {
+		switch {
+		case !registered.has(successor):
 			c.registered[id], c.registered[successor] = instance{}, c.registered[id]
+		case successor == (id+1)%instanceCount && maySwap:
+			c.registered[id].host, c.registered[successor].host = c.registered[successor].host, c.registered[id].host
+		default:
+			c.registered[id].host = c.freeHost(uint8(id + 1))
 		}
 	})
 }
@@ -460,5 +471,18 @@ func (t *task) killBeforeRefusal() {
 	t.undo(20*time.Second, func() {
 		t.refuseInstance()
 		t.changeConsul(func(c *consul) { c.register(everyInstance) })
+	})
+}
+
+func (t *task) crashInFreeze() {
+	if !t.freeze.covers(t.now) || !t.freeze.AllowsRemovals {
+		return
+	}
+	comes := everyInstance &^ t.consul.registered.ids()
+	t.providerDies = true
+	t.changeConsul(func(c *consul) { c.register(everyInstance) })
+	t.ask(machine.Request{Kind: machine.AskRun, Override: true})
+	t.later(10*time.Second, func() {
+		t.undo(time.Second, func() { t.changeConsul(func(c *consul) { c.register(t.mostInstances() | comes) }) })
 	})
 }

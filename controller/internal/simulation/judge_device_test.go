@@ -50,6 +50,8 @@ func (j *judge) checkStatus(o *owner) {
 	var explained idSet
 	for _, s := range view.Placements.Standings {
 		switch {
+		case s.Kind == state.Draining && s.Until.IsZero() && view.State == machine.Held && view.Placements.Find(s.Key)[0].OnDevice == state.IsDraining:
+			j.complain("the device has %s as draining, and its time has not begun", s.ID)
 		case s.Kind == state.Waiting, s.Kind == state.Draining:
 			explained |= only(placeOf(s.ID))
 		case s.Kind == state.Missing && !o.leaving && (view.State == machine.Idle || view.OutOfStep.IsZero()):
@@ -213,7 +215,7 @@ func (j *judge) observed(o *owner) {
 	}
 	present := o.seen.visible.ids()
 	j.hurried &^= present
-	j.leaving &^= present
+	j.leaving &^= present &^ moves(poolOf(j.task.memory.Applied.Data()), o.seen.visible)
 	j.covered &^= present
 	j.forgetTakenOff(o.seen.visible)
 	for id := range instanceCount {
@@ -236,7 +238,7 @@ func (j *judge) noteHurry(o *owner) {
 // missing returns the instances that a task has applied and that are gone, with none in their place, if they are most.
 func missing(job *job) (ids idSet) {
 	applied, visible := poolOf(job.params.Memory.Applied.Data()), job.input.visible
-	for id := range (applied.live() &^ visible.ids()).each {
+	for id := range (applied.live() &^ visible.ids() &^ job.notes.evicted).each {
 		if visible.at(applied[id].host) == 0 {
 			ids |= only(id)
 		}
@@ -268,14 +270,14 @@ func (j *judge) checkUndoing(job *job, p *plan) {
 	visible, applied := job.input.visible.ids(), poolOf(job.params.Memory.Applied.Data()).ids()
 	// Order, a guard that holds a removal, the search for a bad instance and a loss of Consul's data may each go back to what was applied.
 	mayGoBack := j.tampered || j.unrepaired || len(j.task.dependents()) > 0 || job.settings.AppliesAdditions() ||
-		job.settings.Instances.Quarantine || !job.input.lostAt.IsZero()
+		job.settings.Instances.Quarantine || !j.task.consul.lostAt.IsZero()
 	if dead := given &^ had &^ visible & j.leaving; dead != 0 && !mayGoBack {
 		j.complain("%q is put back on the device, and Consul does not have it: %s", dead, p.ID)
 	}
-	for _, s := range job.view.Placements.Standings {
-		if s.Kind == state.Gated && (p.takes() & visible &^ applied).has(placeOf(s.ID)) && !j.tampered && len(job.params.Approvals) == 0 {
-			j.complain("a freeze takes %s off the device, and Consul has it: %s", s.ID, p.ID)
-		}
+	f := j.task.freeze
+	keepsOut := f.covers(job.notes.decidedAt) && !f.AllowsAdditions && !j.isOverridden("freeze:"+f.Name)
+	if live := p.takes() & visible &^ applied; live != 0 && keepsOut && !j.tampered && len(job.params.Approvals) == 0 {
+		j.complain("a freeze takes %q off the device, and Consul has it: %s", live, p.ID)
 	}
 	j.leaving = applied &^ p.wanted.live() &^ job.seen.visible.ids()
 	j.checkDrainingBack(job, p, had)
@@ -354,6 +356,7 @@ func (j *judge) takePreview(job *job) {
 	case job.notes.began != t.read() || job.input != t.read(), t.infra.journal != "", t.infra.inDoubt != "", j.tampered:
 	case len(job.notes.pauses) > 0, t.freeze.covers(t.now), missing(job) != 0, len(job.view.Missing) > 0, t.waitsForOthers():
 	case len(job.params.Memory.Timers.Quarantined)+len(job.memory.Timers.Quarantined) > 0: // which a run may be asked to try again
+	case len(job.params.Memory.Device.Touched) != len(t.memory.Device.Touched): // an apply that never began is still on record
 	default:
 		ofInput := slices.DeleteFunc(slices.Clone(job.params.Approvals), func(a state.Approval) bool { return a.Code != failure.InputsUntrusted })
 		job.notes.preview = &preview{t.preview(nil, ofInput...), t.basis()}

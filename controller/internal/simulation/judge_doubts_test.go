@@ -29,7 +29,7 @@ func (j *judge) checkDoubts(job *job, f machine.Finished) {
 		j.complain("a create in doubt keeps the task's other changes from being committed")
 	case job.hasClaim() && job.forgetsQuarantine(o):
 		j.complain("a create in doubt makes the task forget a quarantine")
-	case o.Device.Untraced && j.task.consul.losses > 0: // a state that was written back is sure only after a whole apply
+	case o.Device.Untraced && !j.task.consul.lostAt.IsZero(): // a state that was written back is sure only after a whole apply
 	case i.module.shape == byKey && strings.HasPrefix(i.inDoubt, "member"): // any other resource may hold them all
 		applied := cmp.Or(job.params.Memory.Applied.Data(), job.memory.Applied.Data()) // a new runner learns it under the lock
 		if o.Reached != nil {
@@ -47,5 +47,10 @@ func (j *judge) checkDoubts(job *job, f machine.Finished) {
 
 // forgetsQuarantine reports whether an attempt has set an instance aside which, with the same data, its task has not.
 func (j *job) forgetsQuarantine(o attempt.Outcome) bool {
-	return o.Result.Started && j.seen.digests == j.input.digests && len(j.memory.Timers.Quarantined) < len(o.Timers.Quarantined)
+	for key, q := range o.Timers.Quarantined {
+		if _, isKept := j.memory.Timers.Quarantined[key]; !isKept && q.Until.After(j.now) {
+			return o.Result.Started && j.seen.digests == j.input.digests
+		}
+	}
+	return false
 }

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -193,6 +194,7 @@ func (j *judge) aboutToApply(job *job, p *plan) {
 	}
 	if job.params.Destroy != nil {
 		j.checkDestroy(job, p)
+		j.leaving = p.takes()
 		return
 	}
 	j.excuseMoves(p)
@@ -219,6 +221,9 @@ func (j *judge) applied(job *job, o attempt.Outcome) {
 		return
 	}
 	j.spend(job)
+	if job.notes.approved != nil { // to come and go again within the approved run is no return
+		j.covered |= job.notes.covered &^ job.seen.visible.ids()
+	}
 	switch {
 	case job.params.Destroy != nil:
 		j.protected = 0
@@ -264,10 +269,13 @@ func (j *judge) checkVersion(job *job, p *plan) {
 func (j *judge) decides(job *job) {
 	t := j.task
 	job.notes.decidedAt, job.notes.missingSince = t.now, j.missingSince
-	job.notes.hurried |= j.hurried
+	job.notes.hurried |= j.hurried | j.leaving | j.takenOff.ids()
+	for key := range job.memory.Timers.Evicted {
+		job.notes.evicted |= only(placeOf(key))
+	}
 	for _, d := range t.after {
 		for _, key := range d.shown().Evicts {
-			job.notes.hurried |= only(placeOf(key))
+			job.notes.evicted |= only(placeOf(key))
 			job.notes.mayBeReplaced = true
 		}
 	}
@@ -313,10 +321,11 @@ func (j *judge) passesLimit(lost, of int) bool {
 func (j *judge) checkGuards(job *job, p *plan) {
 	in, facts, guard := job.input, job.folder.facts, j.task.settings.Guard
 	gone := everyInstance &^ in.visible.ids()
-	covered, lost, returning := job.notes.covered&gone, 0, moves(poolOf(job.params.Memory.Applied.Data()), in.visible)&^p.wanted.ids()
+	applied := poolOf(cmp.Or(job.params.Memory.Applied.Data(), job.memory.Applied.Data())) // a new runner learns it under the lock
+	covered, lost, returning := job.notes.covered&gone, 0, moves(applied, in.visible)&^p.wanted.ids()
 	var movedWith idSet // the instances whose old addresses are part of an approved removal
 	if covered != 0 {
-		movedWith = moves(poolOf(job.params.Memory.Applied.Data()), in.visible)
+		movedWith = moves(applied, in.visible)
 	}
 	if job.notes.mayBeReplaced {
 		returning = in.visible.ids() &^ p.wanted.ids()
@@ -338,7 +347,6 @@ func (j *judge) checkGuards(job *job, p *plan) {
 	}
 
 	objection, taken := j.objectionTo(p, lost), p.takes()&gone&^covered
-	applied := poolOf(job.params.Memory.Applied.Data())
 	leftIn := j.changesLeftIn(in, applied, p.wanted)
 	if j.task.infra.module.ignoresStatus {
 		taken &^= p.wanted.ids() & applied.ids() &^ applied.live() // which were judged as their drain began
@@ -366,7 +374,7 @@ func (j *judge) checkGuards(job *job, p *plan) {
 		return
 	}
 	// What a failed run has left half made is no part of the pool.
-	for id := range (taken &^ handedOn & poolOf(job.params.Memory.Applied.Data()).ids()).each {
+	for id := range (taken &^ handedOn & applied.ids()).each {
 		j.tallies[id] = leftIn[id]
 	}
 }

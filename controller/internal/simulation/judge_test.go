@@ -46,6 +46,7 @@ type jobNotes struct {
 	pauses       []string
 	missingSince [instanceCount]time.Time // as in deviceBooks
 	hurried      idSet                    // likewise, then or earlier in the attempt
+	evicted      idSet                    // the instances whose applied addresses had left Consul for a successor
 
 	seenToLeave   idSet // the instances that the task lacked when the attempt said what it would add
 	mayBeReplaced bool  // a dependency has evicted an instance, whose successor is still to come

@@ -20,24 +20,25 @@ import (
 const longestStep = 3 * time.Second
 
 var (
-	errUnreachable = failure.New(failure.ConsulUnreachable, "no answer")
-	errQueryFails  = failure.New(failure.ConsulNoLeader, "no answer from another datacenter")
-	errDenied      = failure.New(failure.ACLDenied, "refused")
-	errNotText     = failure.New(failure.InputInvalid, "a key is not text")
-	errUntrusted   = failure.New(failure.InputsUntrusted, "ACLs may be hiding some")
-	errMoving      = failure.New(failure.Interrupted, "the task is moving")
-	errDied        = failure.New(failure.Interrupted, "the run died")
-	errSessionLost = failure.New(failure.SessionInvalidated, "the session is gone")
-	errLocked      = failure.New(failure.LockHeld, "a person has it")
-	errVault       = failure.New(failure.VaultUnreachable, "sealed")
-	errHook        = failure.New(failure.AfterApplyFailed, "the commit failed")
-	errPolicy      = failure.New(failure.GuardTripped, "the guard's command refuses the plan")
-	errUnexplained = failure.New(failure.ApplyFailed, "unknown")
-	errCredentials = failure.New(failure.ProviderAuth, "lasting")
-	errInUse       = failure.New(failure.ObjectInUse, "another task has the object")
-	errPair        = failure.New(failure.AlreadyExists, "another object has that address")
-	errTakenAlong  = failure.New(failure.NotConverged, "an object is missing")
-	errNotEmpty    = failure.New(failure.ApplyFailed, "the state still holds resources")
+	errUnreachable  = failure.New(failure.ConsulUnreachable, "no answer")
+	errQueryFails   = failure.New(failure.ConsulNoLeader, "no answer from another datacenter")
+	errDenied       = failure.New(failure.ACLDenied, "refused")
+	errNotText      = failure.New(failure.InputInvalid, "a key is not text")
+	errUntrusted    = failure.New(failure.InputsUntrusted, "ACLs may be hiding some")
+	errMoving       = failure.New(failure.Interrupted, "the task is moving")
+	errDied         = failure.New(failure.Interrupted, "the run died")
+	errSessionLost  = failure.New(failure.SessionInvalidated, "the session is gone")
+	errLocked       = failure.New(failure.LockHeld, "a person has it")
+	errVault        = failure.New(failure.VaultUnreachable, "sealed")
+	errHook         = failure.New(failure.AfterApplyFailed, "the commit failed")
+	errPolicy       = failure.New(failure.GuardTripped, "the guard's command refuses the plan")
+	errUnexplained  = failure.New(failure.ApplyFailed, "unknown")
+	errCredentials  = failure.New(failure.ProviderAuth, "lasting")
+	errInUse        = failure.New(failure.ObjectInUse, "another task has the object")
+	errPair         = failure.New(failure.AlreadyExists, "another object has that address")
+	errTakenAlong   = failure.New(failure.NotConverged, "an object is missing")
+	errProviderDied = failure.New(failure.ProviderUnreachable, "the plugin did not respond")
+	errNotEmpty     = failure.New(failure.ApplyFailed, "the state still holds resources")
 
 	terraformFaults = []*failure.Error{
 		failure.New(failure.ProviderUnreachable, "passing"), failure.New(failure.RateLimited, "passing"),
@@ -338,6 +339,9 @@ func (j *job) open(step attempt.Open) attempt.StepResult {
 	if err := j.fault(errLocked, errUnreachable); err != nil {
 		return attempt.StepResult{Err: err}
 	}
+	if j.now.Before(j.providerDown) {
+		return attempt.StepResult{Err: errProviderDied}
+	}
 	conflict := j.infra.conflict
 	r := j.folder.open(step.Options)
 	if r.Result.ConflictSettled {
@@ -378,6 +382,9 @@ func (j *job) apply(step attempt.Apply) {
 		switch {
 		case !j.hasClaim(): // so the state can't be saved, and the journal stays
 			j.next(attempt.StepResult{Err: errSessionLost, Result: applying.result})
+		case len(applying.left) > 0 && j.providerDies:
+			j.providerDies, j.providerDown = false, j.now.Add(10*time.Second)
+			j.next(applying.end(errProviderDied))
 		case len(applying.left) > 0:
 			j.next(applying.end(cmp.Or(j.interrupted, j.fault(terraformFaults...))))
 		default:

@@ -242,10 +242,15 @@ func (a *applying) end(fault *failure.Error) attempt.StepResult {
 		a.change(func(change) bool { return true })
 		a.refusesPair = false
 		a.change(func(change) bool { return true }) // a destroy may have made room
-	} else if len(a.left) > 0 && a.left[0].Action == state.Create && i.tainted == "" && t.oneIn(3) {
-		a.taint(a.left[0])
 	}
 	i.state, i.journal = a.plan.prior.with(a.done), ""
+	switch {
+	case fault == nil || len(a.left) == 0 || a.left[0].Action != state.Create:
+	case fault.Has(failure.ProviderUnreachable) && a.takes(a.left[0]):
+		a.loseAnswer(a.left[0])
+	case i.tainted == "" && t.oneIn(3):
+		a.taint(a.left[0])
+	}
 	if made, isThere := i.device[i.tainted]; isThere {
 		i.state[i.tainted] = made
 	}
@@ -276,10 +281,25 @@ func (a *applying) end(fault *failure.Error) attempt.StepResult {
 	return attempt.StepResult{Result: *out, Err: cmp.Or(fault, i.refusal.err, errUnexplained)}
 }
 
+// takes reports whether the device would carry out a create.
+func (a *applying) takes(c change) bool {
+	i := &a.task.infra
+	return len(i.device.twinsOf(c.Address, c.after)) == 0 && c.after.members.ids()&i.refusal.of == 0
+}
+
+// loseAnswer has the provider die once the device has made an object, which the next run adopts.
+func (a *applying) loseAnswer(c change) {
+	i := &a.task.infra
+	i.device, i.state = i.device.with([]change{c}), i.state.with([]change{c})
+	a.result.Failure.Unaccounted = true
+	a.task.deviceChanged()
+}
+
 // taint leaves an object half made.
 func (a *applying) taint(c change) {
 	i := &a.task.infra
 	i.device, i.tainted, i.taints = i.device.with([]change{c}), c.Address, i.taints+1
+	a.result.Failure.Unaccounted = true
 	a.task.deviceChanged()
 }
 

@@ -60,6 +60,9 @@ type task struct {
 	reading  *reading // of Consul as it is; nil until somebody asks
 	outdated *reading // that the watches still show, after an older snapshot was restored
 
+	providerDies bool      // in the next apply that has changes left
+	providerDown time.Time // until when it does not start again
+
 	// The store.
 	definition *roster.Definition // nil if it is deleted
 	slipped    bool               // the latest deletion was only from the files
