@@ -247,9 +247,7 @@ func (a *Attempt) noteApplyResult(done StepResult) {
 	default:
 		o.Basis.Outputs, o.Basis.UsesOutputs, o.Basis.UsesWeights = done.Result.Outputs, a.facts.TakesOutputs, a.facts.TakesWeights
 	}
-	if done.Err == nil || o.Reached != nil && !done.Result.Failure.Unaccounted {
-		a.Memory.Device = roster.WithNothingBegun(a.Memory.Device)
-	}
+	a.knowsHowFar = done.Err == nil || o.Reached != nil && !done.Result.Failure.Unaccounted
 }
 
 // planFromState plans other instances than the spec's, from the state alone.

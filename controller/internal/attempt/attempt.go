@@ -54,6 +54,7 @@ type Attempt struct {
 	hasRemovedSwapped bool
 	mayHaveReached    roster.Instances // what a failed apply seems to have left, until an inspection shows that
 	withheldInstances []string         // the instances that an apply has withheld, if it has finished with all others
+	knowsHowFar       bool             // the latest apply has got
 	mustInspectDevice bool             // a failure has not been traced to instances
 	trials            int              // of parts of a change
 	// latestPlan is the last plan that was made to apply, and wholePlan the one that is tried in parts. Either may be nil.
@@ -212,7 +213,11 @@ func (a *Attempt) changeUnderLock() *failure.Error {
 	switch {
 	case err != nil:
 	case a.Destroy == nil:
-		if err = a.applyRoster(); err != nil {
+		err = a.applyRoster()
+		if a.knowsHowFar { // only now, since until then the roster goes by what was applied before the attempt
+			a.Memory.Device = roster.WithNothingBegun(a.Memory.Device)
+		}
+		if err != nil {
 			a.afterFailure()
 		}
 	default:
