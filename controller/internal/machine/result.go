@@ -5,6 +5,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -53,6 +54,9 @@ func (t *Task) succeed(r *run) {
 	r.record.Result = state.Succeeded
 	t.memory.Approvals, t.onConflict = nil, nil
 	t.memory.LastSuccess, t.memory.Hold = t.now, nil
+	if r.destroys() { // or else a task that is made again at once would keep what had been applied, as missing or draining
+		t.memory.Applied, t.memory.Timers = snapshot.Summary{}, state.Timers{}
+	}
 	if t.memory.Drift == nil {
 		t.memory.OutOfStep = never
 	}

@@ -226,8 +226,9 @@ func summarize(changes []change) (counts state.Counts, listed []state.Change) {
 	return counts, listed
 }
 
-func (p *plan) has(c change) bool {
-	return p != nil && slices.ContainsFunc(p.changes, func(own change) bool { return own.Change == c.Change })
+// loses reports whether there is a plan, and it takes away the object at an address.
+func (p *plan) loses(address string) bool {
+	return p != nil && slices.ContainsFunc(p.changes, func(c change) bool { return c.Address == address && c.loses() })
 }
 
 // takes returns the instances that get traffic before the plan, and none after it.

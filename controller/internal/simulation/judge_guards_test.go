@@ -331,7 +331,7 @@ func (j *judge) checkGuards(job *job, p *plan) {
 		returning = in.visible.ids() &^ p.wanted.ids()
 	}
 	for _, c := range p.changes {
-		if c.loses() && (c.Action != state.Forget || covered == 0) && (c.Address == listAddress || c.before.members.ids()&(covered|movedWith) == 0) && !job.notes.approved.has(c) && !isHandedOnLater(c, in.visible.keeping(returning)) {
+		if c.loses() && (c.Action != state.Forget || covered == 0) && (c.Address == listAddress || c.before.members.ids()&(covered|movedWith) == 0) && !job.notes.approved.loses(c.Address) && !isHandedOnLater(c, in.visible.keeping(returning)) {
 			lost++
 		}
 	}
