@@ -293,6 +293,8 @@ func (s *script) changeWorld(command string, args []string) {
 		w.change(func() { w.refusesTaken = true })
 	case "module-moves-in-place":
 		w.change(func() { w.movesInPlace = true })
+	case "device-refuses-members":
+		w.change(func() { w.refusedMembers = args })
 	case "provider-dies-over":
 		w.change(func() { w.unanswered = args[0] })
 	case "module-ignores-status":

@@ -36,31 +36,32 @@ type world struct {
 	newer     []string     // what the next check of an answer finds in Consul instead
 	wakers    map[*fakeSubscription]func()
 
-	devices       map[string][]string // by task
-	lockFreed     chan struct{}       // set while a person has the lock of a state
-	lockOf        string              // the task whose state that is
-	locked        bool                // by an attempt
-	hold          failure.Code        // state_conflict, resource_tainted or create_in_doubt, until it is approved
-	deadRun       bool
-	hangs         bool   // web's applies that begin now never end by themselves
-	sticksIn      string // the step at which web next stops, and hears nothing until unstuck is closed
-	unstuck       chan struct{}
-	refused       []string // the instances with which no plan can be made
-	rejected      []string // those with which the device takes no list
-	inUse         []string // those whose objects another task has
-	byAddress     bool     // no plan can be made with two instances at one address
-	objects       int      // that the state is said to have
-	ignoresStatus bool
-	movesInPlace  bool   // a new address is an update, and no replacement
-	refusesTaken  bool   // the device gives no instance an address that another has
-	unanswered    string // the instance that the next apply makes, and never hears of
-	planFaults    []failure.Code
-	faults        []failure.Code // of the next applies
-	outputs       string         // that web's next apply gives; once it is set, its dependents take them
-	stateOutputs  string         // that web's state has
-	hookFaults    int
-	secret        fakeSecret
-	panics        string // the part that does, once
+	devices        map[string][]string // by task
+	lockFreed      chan struct{}       // set while a person has the lock of a state
+	lockOf         string              // the task whose state that is
+	locked         bool                // by an attempt
+	hold           failure.Code        // state_conflict, resource_tainted or create_in_doubt, until it is approved
+	deadRun        bool
+	hangs          bool   // web's applies that begin now never end by themselves
+	sticksIn       string // the step at which web next stops, and hears nothing until unstuck is closed
+	unstuck        chan struct{}
+	refused        []string // the instances with which no plan can be made
+	rejected       []string // those with which the device takes no list
+	inUse          []string // those whose objects another task has
+	byAddress      bool     // no plan can be made with two instances at one address
+	objects        int      // that the state is said to have
+	ignoresStatus  bool
+	movesInPlace   bool     // a new address is an update, and no replacement
+	refusesTaken   bool     // the device gives no instance an address that another has
+	refusedMembers []string // the instances whose own resources the device refuses, for no known reason
+	unanswered     string   // the instance that the next apply makes, and never hears of
+	planFaults     []failure.Code
+	faults         []failure.Code // of the next applies
+	outputs        string         // that web's next apply gives; once it is set, its dependents take them
+	stateOutputs   string         // that web's state has
+	hookFaults     int
+	secret         fakeSecret
+	panics         string // the part that does, once
 }
 
 func (w *world) ports() ports {

@@ -220,6 +220,9 @@ func (w *fakeWorkspace) Apply(ctx context.Context, spec workspace.Spec, o worksp
 		failed := workspace.Failure{Addresses: []string{"list"}, Unfinished: []string{"list"}, Accepted: true}
 		return workspace.Result{Started: true, Failure: failed}, failure.New(failure.RetryNeverMatched, "the list is refused")
 	}
+	if out := w.applyAllButRefused(spec.Task.Name, plan, wanted); len(out.Failure.Addresses) > 0 {
+		return out, failure.New(failure.ApplyFailed, "the member is refused")
+	}
 	if id := w.unanswered; slices.Contains(wanted, id) {
 		w.unanswered, w.devices[spec.Task.Name] = "", wanted
 		failed := workspace.Failure{Unfinished: []string{fmt.Sprintf("member[%q]", id)}, Unaccounted: true}
@@ -238,6 +241,23 @@ func (w *fakeWorkspace) Apply(ctx context.Context, spec workspace.Spec, o worksp
 		w.stateOutputs, out.Outputs = w.outputs, w.outputs
 	}
 	return out, nil
+}
+
+// applyAllButRefused does nothing if no member is refused.
+func (w *world) applyAllButRefused(task string, plan *state.Plan, wanted []string) workspace.Result {
+	out := workspace.Result{Started: true, Failure: workspace.Failure{Accepted: true}}
+	for _, change := range plan.Changes {
+		if slices.Contains(w.refusedMembers, change.Address) {
+			out.Failure.Addresses = append(out.Failure.Addresses, fmt.Sprintf("member[%q]", change.Address))
+		} else {
+			out.Changes = append(out.Changes, change)
+			out.Counts.Count(change.Action)
+		}
+	}
+	if out.Failure.Unfinished = out.Failure.Addresses; len(out.Failure.Addresses) > 0 {
+		w.devices[task] = slices.DeleteFunc(slices.Clone(wanted), func(id string) bool { return slices.Contains(w.refusedMembers, id) })
+	}
+	return out
 }
 
 func (w *fakeWorkspace) traceApply(spec workspace.Spec, o workspace.Options, more string) {

@@ -40,9 +40,10 @@ type Params struct {
 	AwaitConsul      time.Duration
 	Parallelism      int // lowered from the task's own, or else 0
 	Refresh          Refresh
-	UnknownIsLasting bool // a failure of no known kind now counts as lasting
-	LagIsLasting     bool // likewise a failure that sounds like an API's lag
-	Progressed       bool // something has been changed
+	UnknownIsLasting bool     // a failure of no known kind now counts as lasting
+	LagIsLasting     bool     // likewise a failure that sounds like an API's lag
+	Progressed       bool     // something has been changed
+	SingledOut       []string // the addresses that have failed while others were changed
 }
 
 // Refresh says when Terraform is to plan from the state alone.

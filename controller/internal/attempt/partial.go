@@ -121,7 +121,7 @@ func (a *Attempt) decideAgain() bool {
 // quarantine sets instances aside, unless nothing shows that the module and the device work for others.
 func (a *Attempt) quarantine(found culprits, failed failedStep) bool {
 	started := failed.Result.Started
-	othersWereMade := a.Progressed || a.outcome.Result.Counts.Any() || failed.reason.Has(failure.AlreadyExists)
+	othersWereMade := a.Progressed || a.outcome.Result.Counts.Any() || a.wereSingledOut(failed.Result.Failure.Addresses) || failed.reason.Has(failure.AlreadyExists)
 	certain := !found.guessed && (!started || othersWereMade)
 	timers := roster.Quarantine(a.now, a.Memory.Timers, a.seen.Data.Services, found.keys, roster.Failure{Text: failed.reason.WithDetail(), Run: a.RunID}, a.task.Retry.Max, certain)
 	others := len(roster.WithChanges(a.desired.Data.Services, nil, found.keys))
@@ -133,6 +133,10 @@ func (a *Attempt) quarantine(found culprits, failed failedStep) bool {
 	}
 	a.Memory.Timers = timers
 	return a.decideAgain()
+}
+
+func (a *Attempt) wereSingledOut(addresses []string) bool {
+	return len(addresses) > 0 && !slices.ContainsFunc(addresses, func(address string) bool { return address == "" || !slices.Contains(a.SingledOut, address) })
 }
 
 func (a *Attempt) wereQuarantined(keys []string) bool {

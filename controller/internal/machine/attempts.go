@@ -23,7 +23,8 @@ func (t *Task) paramsFor(r *run) attempt.Params {
 		Approvals: t.memory.Approvals, Roster: roster.Options{Override: r.override, Only: r.overrideIDs, Unbuffered: t.options.Once, Once: t.options.Once},
 		Destroyed: r.destroyed, Upgrade: r.upgrade,
 
-		Parallelism: retries.parallelism(t.policy()), Refresh: t.refreshRule(r), Progressed: r.record.Counts.Any(),
+		Parallelism: retries.parallelism(t.policy()), Refresh: t.refreshRule(r),
+		Progressed: r.record.Counts.Any(), SingledOut: retries.singledOut,
 	}
 	params.UnknownIsLasting, params.LagIsLasting = retries.lasting(t.now, len(t.memory.Approvals) > 0)
 	if t.onConflict != nil {

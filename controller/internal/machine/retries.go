@@ -7,6 +7,7 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 )
 
 const (
@@ -33,6 +34,7 @@ type retries struct {
 
 	done       map[string]bool // addresses that some attempt has changed
 	progressed time.Time       // when that last grew
+	singledOut []string        // addresses that have failed in an attempt which changed others
 	refreshed  bool            // some attempt got through its refresh
 	destroyed  bool            // some attempt has destroyed an object
 	flakyReads int             // attempts whose refresh failed in part
@@ -58,6 +60,9 @@ func (r *retries) note(now time.Time, err *failure.Error, out workspace.Result, 
 	}
 	for _, change := range out.Changes {
 		r.noteDone(now, change.Address)
+	}
+	if len(out.Changes) > 0 {
+		r.singledOut = sorted.Set(r.singledOut, out.Failure.Addresses)
 	}
 
 	r.refreshed = (r.refreshed || out.Started && !skippedRefresh) && err.Code != failure.NotConverged
