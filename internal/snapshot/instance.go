@@ -53,6 +53,14 @@ func (i Instance) Key() string {
 // Endpoint is where the instance is reached.
 func (i Instance) Endpoint() string { return net.JoinHostPort(i.Address, strconv.Itoa(i.Port)) }
 
+// At returns the instance at another endpoint, which Endpoint has returned.
+func (i Instance) At(endpoint string) Instance {
+	address, port, _ := net.SplitHostPort(endpoint)
+	i.Address = address
+	i.Port, _ = strconv.Atoi(port)
+	return i
+}
+
 // AddressOf returns the address in what Endpoint has returned.
 func AddressOf(endpoint string) string {
 	address, _, _ := net.SplitHostPort(endpoint)

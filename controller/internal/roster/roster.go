@@ -209,7 +209,10 @@ func (m *maker) addToRoster(c change) {
 	case !c.removes:
 		m.include(c.key, c.wanted)
 	}
-	if c.stays() {
+	switch {
+	case c.stays() && c.objection.kind == state.Missing:
+		m.include(c.key, asLastSent(c.was, m.Touched[c.key]))
+	case c.stays():
 		m.include(c.key, c.was)
 	}
 }

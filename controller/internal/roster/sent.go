@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -20,6 +21,21 @@ func fingerprintIn(instances Instances, key string) uint64 {
 // wasSent reports whether an earlier apply has had the very change that is wanted now.
 func wasSent(touch state.Touch, key string, wanted Instances) bool {
 	return !touch.Sent.Since.IsZero() && touch.Sent.Fingerprint == fingerprintIn(wanted, key)
+}
+
+// asLastSent returns an applied instance at the endpoint to which an unfinished run may have moved it.
+// That was Consul's last word on it, and to keep it as it was would move it back.
+func asLastSent(was snapshot.Instance, touch state.Touch) snapshot.Instance {
+	if touch.Begun != state.Update || touch.WasRefused() {
+		return was
+	}
+	moved := was
+	for _, endpoint := range touch.Endpoints {
+		if moved = was.At(endpoint); moved.Fingerprint() == touch.Sent.Fingerprint {
+			break
+		}
+	}
+	return moved
 }
 
 // AfterRefusal returns the record once the device has refused an apply. before is the record without that apply.

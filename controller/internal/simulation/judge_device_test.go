@@ -295,6 +295,13 @@ func (j *judge) checkDrainingBack(job *job, p *plan, had idSet) {
 			j.complain("%s is moved back to an earlier address to drain: %s", keyOf(id), p.ID)
 		}
 	}
+	for _, s := range job.view.Placements.Standings {
+		id := placeOf(s.ID)
+		isAtApplied := p.wanted[id] == poolOf(job.params.Memory.Applied.Data())[id]
+		if s.Kind == state.Missing && isAtApplied && len(holding[id]) == 1 && holding[id][0].host != p.wanted[id].host && !job.notes.isSearching && !j.tampered && !j.unrepaired && !job.input.visible.ids().has(id) {
+			j.complain("%s is moved back to an earlier address while it is missing: %s", keyOf(id), p.ID)
+		}
+	}
 	j.takenOff = poolOf(job.params.Memory.Applied.Data()).keeping(^p.wanted.ids())
 	j.forgetTakenOff(job.seen.visible)
 }
