@@ -95,9 +95,7 @@ func (r *restorer) move(moves map[string]string) {
 			r.blocked[target.Block] = true
 			continue
 		}
-		if key != "" {
-			to = statefile.DeposedAt(to, key)
-		}
+		to = statefile.PlaceOf(to, key)
 		if _, occupied := r.Objects[to]; !occupied {
 			r.Move(place, to)
 		}
@@ -123,7 +121,7 @@ func (r *restorer) create(call Call) {
 		case !call.Deposes, isMade:
 			r.Remove(call.Address)
 		case unchanged || call.Made() && made.ID != was.ID || !call.Made() && was.ID != "":
-			r.Move(call.Address, statefile.DeposedAt(call.Address, was.Digest[:8]))
+			r.Move(call.Address, statefile.PlaceOf(call.Address, was.Digest[:8]))
 		default: // it could be either, as a refresh has left it
 			r.reportUnplaced(call, call.Address, "its replacement was created or under way; if the device has both, delete the one that the state lacks", "")
 			return
@@ -146,7 +144,7 @@ func (r *restorer) change(call Call) {
 	place := call.Address
 	switch {
 	case was.Deposed != "":
-		place = statefile.DeposedAt(place, was.Deposed)
+		place = statefile.PlaceOf(place, was.Deposed)
 	case create.Deposes:
 		place = r.deposedPlace(call)
 	case create.Action != "":
@@ -201,7 +199,7 @@ func (r *restorer) followJournal(entry state.JournalEntry) {
 	case deleted || !replaces:
 		r.Remove(entry.Address)
 	case create.Step != state.StepProvisioning || r.deposedPlace(Call{Address: entry.Address, Former: &Generation{ID: present.ID}}) == "":
-		r.Move(entry.Address, statefile.DeposedAt(entry.Address, present.Digest()[:8]))
+		r.Move(entry.Address, statefile.PlaceOf(entry.Address, present.Digest()[:8]))
 	}
 }
 

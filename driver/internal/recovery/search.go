@@ -110,7 +110,7 @@ func renameDeposed(current statefile.State, rename func(address, name string) st
 		for _, place := range places {
 			_, key := statefile.CutDeposed(place)
 			if to.String() != address {
-				draft.Move(place, statefile.DeposedAt(to.String(), key))
+				draft.Move(place, statefile.PlaceOf(to.String(), key))
 			}
 		}
 	}

@@ -104,20 +104,19 @@ func InModule(address, from, to string) string {
 
 const deposedMark = " (deposed "
 
-// DeposedAt is the key in Objects of an old object that a replacement has pushed aside.
-func DeposedAt(address, key string) string { return address + deposedMark + key + ")" }
+// PlaceOf returns an object's key in Objects. deposed is empty for a current object, and
+// else the key of an old one that a replacement has pushed aside.
+func PlaceOf(address, deposed string) string {
+	if deposed == "" {
+		return address
+	}
+	return address + deposedMark + deposed + ")"
+}
 
-// CutDeposed undoes DeposedAt. The key of a current object is empty.
+// CutDeposed undoes PlaceOf. The key of a current object is empty.
 func CutDeposed(place string) (address, key string) {
 	if i := strings.LastIndex(place, deposedMark); i >= 0 && strings.HasSuffix(place, ")") {
 		return place[:i], place[i+len(deposedMark) : len(place)-1]
 	}
 	return place, ""
-}
-
-func placeOf(address, deposed string) string {
-	if deposed == "" {
-		return address
-	}
-	return DeposedAt(address, deposed)
 }

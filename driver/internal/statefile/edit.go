@@ -24,8 +24,8 @@ type fields map[string]json.RawMessage
 
 // set leaves out a field that is null or an empty string.
 func (f fields) set(name string, value any) {
-	f[name], _ = json.Marshal(value)
-	if value == nil || value == "" { // its callers' values all encode
+	f[name], _ = json.Marshal(value) // its callers' values all encode
+	if value == nil || value == "" {
 		delete(f, name)
 	}
 }
@@ -75,7 +75,7 @@ func (s State) Edit() (*Draft, error) {
 		for _, instance := range instances {
 			var key any
 			_ = json.Unmarshal(instance["index_key"], &key) // it may have none
-			d.instances[placeOf(name+indexOf(key), instance.text("deposed"))] = instance
+			d.instances[PlaceOf(name+indexOf(key), instance.text("deposed"))] = instance
 			d.resources[name], d.sensitive[name] = r, instance["sensitive_attributes"]
 		}
 	}
@@ -163,9 +163,5 @@ func (d *Draft) State() (State, error) {
 		resources = append(resources, d.resources[name])
 	}
 	d.file.set("resources", resources)
-	text, err := json.Marshal(d.file)
-	if err != nil {
-		return State{}, err
-	}
-	return Parse(text)
+	return fromFields(d.file)
 }

@@ -49,9 +49,5 @@ func (s State) WithMove(move *Move, serial uint64) (State, error) {
 	}
 	file["resources"], _ = json.Marshal(append([]json.RawMessage{}, resources...))
 	file["serial"], _ = json.Marshal(serial)
-	raw, err := json.Marshal(file)
-	if err != nil {
-		return State{}, err
-	}
-	return Parse(raw)
+	return fromFields(file)
 }

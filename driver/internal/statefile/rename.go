@@ -34,11 +34,7 @@ func (s State) WithModule(from, to string) (State, error) {
 		}
 	}
 	delete(file, "check_results") // the next apply makes them again
-	raw, err := json.Marshal(file)
-	if err != nil {
-		return State{}, err
-	}
-	return Parse(raw)
+	return fromFields(file)
 }
 
 func objectsIn(list any) iter.Seq[map[string]any] {

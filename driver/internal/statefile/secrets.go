@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lockstep-sync/lockstep/driver/internal/object"
 	"github.com/lockstep-sync/lockstep/internal/sorted"
 )
 
@@ -58,7 +59,7 @@ func (s State) Marks() (attributes map[string]bool, secrets []string) {
 		}
 		for _, instance := range r.Instances {
 			for _, path := range instance.Marked {
-				attributes[block+"."+path.attribute()], secrets = true, appendTexts(secrets, path.valueIn(instance.Attributes))
+				attributes[block+"."+path.attribute()], secrets = true, append(secrets, object.MarkedLeaves(path.valueIn(instance.Attributes), true)...)
 			}
 		}
 	}
@@ -84,20 +85,4 @@ func (p markedPath) valueIn(value any) any {
 		}
 	}
 	return value
-}
-
-func appendTexts(texts []string, value any) []string {
-	switch value := value.(type) {
-	case string:
-		return append(texts, value)
-	case []any:
-		for _, inner := range value {
-			texts = appendTexts(texts, inner)
-		}
-	case map[string]any:
-		for _, inner := range value {
-			texts = appendTexts(texts, inner)
-		}
-	}
-	return texts
 }

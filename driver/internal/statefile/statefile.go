@@ -128,14 +128,23 @@ func Parse(stored []byte) (State, error) {
 		if r.Mode != "managed" {
 			continue
 		}
-		block := r.Type + "." + r.Name
+		block, resource := r.Type+"."+r.Name, Address{Module: r.Module, Type: r.Type, Name: r.Name}.resource()
 		for _, instance := range r.Instances {
-			address := placeOf(strings.TrimPrefix(r.Module+"."+block, ".")+indexOf(instance.Key), instance.Deposed)
+			address := PlaceOf(resource+indexOf(instance.Key), instance.Deposed)
 			s.Objects[address] = Object{Block: block, Tainted: instance.Status == "tainted" && instance.Deposed == "", Attributes: instance.Attributes}
 		}
 	}
 	s.Types = sorted.Set(s.Types)
 	return s, nil
+}
+
+// fromFields returns the state whose file has been decoded and edited.
+func fromFields(file any) (State, error) {
+	raw, err := json.Marshal(file)
+	if err != nil {
+		return State{}, err
+	}
+	return Parse(raw)
 }
 
 // SameJSON ignores layout. Absent is the same only as absent.
