@@ -64,25 +64,25 @@ type Cipher interface {
 
 // New returns the backend of the kind that the settings name.
 func New(o Options) Backend {
-	b := ofKind(o)
-	if o.Cipher != nil {
-		b = encrypted{Backend: b, cipher: o.Cipher}
-	}
-	return moveCheck{Backend: b, workspace: o.Workspace}
+	return checked{Backend: ofKind(o), cipher: o.Cipher, workspace: o.Workspace}
 }
 
-// encrypted hides from its user whether a backend's states are encrypted.
-type encrypted struct {
+// checked hides from its user whether a backend's states are encrypted, and keeps it from going on with one that has moved.
+type checked struct {
 	Backend
-	cipher Cipher
+	cipher    Cipher // may be nil
+	workspace string
 }
 
-func (e encrypted) Read(ctx context.Context) (statefile.State, error) {
-	s, err := e.Backend.Read(ctx)
-	if err != nil {
-		return s, err
+func (c checked) Read(ctx context.Context) (statefile.State, error) {
+	s, err := c.Backend.Read(ctx)
+	if err == nil && c.cipher != nil {
+		s, err = c.cipher.Complete(ctx, s)
 	}
-	return e.cipher.Complete(ctx, s)
+	if move, isMarked := s.Move(); isMarked && err == nil {
+		return s, &MovedError{Move: move, Workspace: c.workspace}
+	}
+	return s, err
 }
 
 func ofKind(o Options) Backend {
@@ -103,8 +103,8 @@ func EnsureWorkspace(ctx context.Context, b Backend) error {
 	return b.CreateWorkspace(ctx)
 }
 
-// defaultWorkspace is the one that every backend has, and keeps in a place of its own.
-const defaultWorkspace = "default"
+// DefaultWorkspace is the one that every backend has, and keeps in a place of its own.
+const DefaultWorkspace = "default"
 
 // DamagedError says that a backend holds something which is not a whole state.
 type DamagedError struct {

@@ -53,7 +53,7 @@ func TestContract(t *testing.T) {
 	inConsul := func(path string) map[string]cty.Value {
 		return map[string]cty.Value{"address": cty.StringVal(server.Address), "path": cty.StringVal(path), "gzip": cty.True}
 	}
-	for _, workspace := range []string{"web", defaultWorkspace} {
+	for _, workspace := range []string{"web", DefaultWorkspace} {
 		for kind, settings := range map[string]config.Backend{
 			"consul": {Type: "consul", Args: inConsul("direct"), Consul: &config.ConsulBackend{Path: "direct"}},
 			"local":  {Type: "local", Args: map[string]cty.Value{"workspace_dir": cty.StringVal("states"), "path": cty.StringVal("own.tfstate")}},
@@ -83,7 +83,7 @@ func contract(t *testing.T, b Backend, tf *engine.Terraform, workspace string) {
 		t.Helper()
 		got, err := b.HasWorkspace(ctx)
 		must(t, err)
-		if got != want && (want || workspace != defaultWorkspace) { // the default one may always exist
+		if got != want && (want || workspace != DefaultWorkspace) { // the default one may always exist
 			t.Fatalf("HasWorkspace is %v", got)
 		}
 	}

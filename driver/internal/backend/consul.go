@@ -22,7 +22,7 @@ import (
 
 // ConsulKey is where the Consul backend keeps a workspace's state.
 func ConsulKey(settings *config.ConsulBackend, workspace string) string {
-	if workspace == defaultWorkspace {
+	if workspace == DefaultWorkspace {
 		return settings.Path
 	}
 	return settings.Path + "-env:" + workspace
@@ -39,7 +39,7 @@ func ConsulWorkspaces(ctx context.Context, scope lease.Scope, settings *config.C
 			if name, found := strings.CutPrefix(key, path+"-env:"); found && !strings.Contains(name, "/") {
 				names = append(names, name)
 			} else if key == path {
-				names = append(names, defaultWorkspace)
+				names = append(names, DefaultWorkspace)
 			}
 		}
 	}
@@ -129,13 +129,15 @@ func (c consulKV) readPastMissing(ctx context.Context, pointer []byte, chunk str
 
 func (c consulKV) Discard(ctx context.Context) error { return c.DeleteWorkspace(ctx) }
 
-// chunksOf returns the keys among which a state is split, if it is beyond
-// Consul's limit for one value.
+// chunkPointer is stored in the place of a state that is beyond Consul's limit for one value.
+type chunkPointer struct {
+	Hash   string   `json:"current-hash"`
+	Chunks []string `json:"chunks"`
+}
+
+// chunksOf returns the keys among which a state is split, if it is.
 func chunksOf(stored []byte) (keys []string, chunked bool) {
-	var pointer struct {
-		Hash   string `json:"current-hash"`
-		Chunks []string
-	}
+	var pointer chunkPointer
 	if !bytes.Contains(stored, []byte(`"current-hash"`)) || json.Unmarshal(stored, &pointer) != nil {
 		return nil, false
 	}

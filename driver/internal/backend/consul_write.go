@@ -18,10 +18,7 @@ import (
 func WriteToConsul(ctx context.Context, o Options, file []byte) error {
 	c, value := newConsul(o), gzipped.Pack(file)
 	if len(value) > kv.MaxValue {
-		pointer := struct {
-			Hash   string   `json:"current-hash"`
-			Chunks []string `json:"chunks"`
-		}{Hash: fmt.Sprintf("%x", md5.Sum(file))} //nolint:gosec // as above
+		pointer := chunkPointer{Hash: fmt.Sprintf("%x", md5.Sum(file))} //nolint:gosec // as above
 		for chunk := range slices.Chunk(value, kv.MaxValue) {
 			key := fmt.Sprintf("%s%s/%d", c.chunksPrefix(), pointer.Hash, len(pointer.Chunks))
 			if _, err := c.txn(ctx, &api.KVTxnOp{Verb: api.KVSet, Key: key, Value: chunk}); err != nil {

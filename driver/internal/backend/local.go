@@ -29,7 +29,7 @@ func NewLocal(o Options) Local {
 		}
 		return filepath.Join(o.Dir, value)
 	}
-	if o.Workspace == defaultWorkspace {
+	if o.Workspace == DefaultWorkspace {
 		return Local{File: path("path", "terraform.tfstate")}
 	}
 	dir := filepath.Join(path("workspace_dir", "terraform.tfstate.d"), o.Workspace)
@@ -39,7 +39,7 @@ func NewLocal(o Options) Local {
 // FromAnyFolder returns settings that lead to the same states as they do in dir.
 func FromAnyFolder(settings config.Backend, dir string) config.Backend {
 	if settings.Type == "local" {
-		file := NewLocal(Options{Settings: settings, Workspace: defaultWorkspace, Dir: dir}).File
+		file := NewLocal(Options{Settings: settings, Workspace: DefaultWorkspace, Dir: dir}).File
 		ofWorkspace := NewLocal(Options{Settings: settings, Workspace: "any", Dir: dir}).dir
 		settings.Args = map[string]cty.Value{"path": cty.StringVal(file), "workspace_dir": cty.StringVal(filepath.Dir(ofWorkspace))}
 	}

@@ -1,8 +1,6 @@
 package backend
 
 import (
-	"context"
-
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
@@ -20,18 +18,4 @@ func (e *MovedError) Unwrap() error {
 	return failure.New(failure.StateConflict, "%s", e.Error()).
 		Advise("No approval helps. Use the configuration that has that backend, and repeat `lockstep state migrate` if it did not end. "+
 			"Only if the task has never run there, `lockstep terraform %s state rm %s` takes the move back.", e.Workspace, statefile.MovedAddress)
-}
-
-// moveCheck keeps its user from going on with a state that has moved.
-type moveCheck struct {
-	Backend
-	workspace string
-}
-
-func (u moveCheck) Read(ctx context.Context) (statefile.State, error) {
-	s, err := u.Backend.Read(ctx)
-	if move, isMarked := s.Move(); isMarked && err == nil {
-		return s, &MovedError{Move: move, Workspace: u.workspace}
-	}
-	return s, err
 }

@@ -36,10 +36,10 @@ func (o viaTerraform) CreateWorkspace(ctx context.Context) error {
 
 // DeleteWorkspace leaves the default workspace selected.
 func (o viaTerraform) DeleteWorkspace(ctx context.Context) error {
-	if o.workspace == defaultWorkspace {
+	if o.workspace == DefaultWorkspace {
 		return nil // Terraform can't delete that one
 	}
-	if err := o.terraform.SelectWorkspace(ctx, defaultWorkspace); err != nil {
+	if err := o.terraform.SelectWorkspace(ctx, DefaultWorkspace); err != nil {
 		return err
 	}
 	return o.terraform.DeleteWorkspace(ctx, o.workspace)

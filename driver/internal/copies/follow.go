@@ -391,7 +391,7 @@ func (f *follower) lookAtListing(ctx context.Context) {
 	}
 	for _, name := range before {
 		s := f.states[name]
-		if _, isListed := slices.BinarySearch(names, name); isListed || name == "default" {
+		if _, isListed := slices.BinarySearch(names, name); isListed || name == backend.DefaultWorkspace {
 			s.isUnlisted = false
 		} else if copied := workdir.ReadState(s.dir.CopyFile()); copied.Exists() && recovery.VersionOf(copied).Resources > 0 {
 			s.isUnlisted = true

@@ -31,7 +31,7 @@ func (l *Locator) StateNames(ctx context.Context) (names []string, err error) {
 			if err := l.checkListing(ctx, tf, workspaces); err != nil {
 				return err
 			}
-			names = slices.DeleteFunc(workspaces, func(name string) bool { return name == "default" }) // which every backend lists
+			names = slices.DeleteFunc(workspaces, func(name string) bool { return name == backend.DefaultWorkspace }) // which every backend lists
 			return nil
 		})
 	}
