@@ -41,8 +41,14 @@ func New(l *locator.Locator) *Store {
 	return &Store{locator: l, privateKeys: map[string][]byte{}}
 }
 
-// Backend returns the way to save and load keys that suits the backend.
-func (s *Store) Backend() store.KeyBackend {
+// Backend saves, loads and lists keys.
+type Backend interface {
+	store.KeyBackend
+	ids(ctx context.Context, task string) ([]string, error)
+}
+
+// Backend returns the way to keep keys that suits the backend.
+func (s *Store) Backend() Backend {
 	l := s.locator
 	task := config.Task{Name: "keys", WorkingDir: filepath.Join(l.Config.WorkingDir, ".keys")}
 	dir := l.ConfiguredDir(task)

@@ -9,13 +9,12 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/locator"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/kv"
-	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 // Mover copies the keys that are kept where the states are. The old backend keeps them too.
 type Mover struct {
 	from, to       *Store
-	source, target store.KeyBackend
+	source, target Backend
 
 	lock   sync.Mutex
 	shared map[string][]byte // by ID, those that the old backend has for all tasks; nil until they are read
@@ -56,13 +55,7 @@ func (m *Mover) keysOf(ctx context.Context, task string) (keys map[string][]byte
 	if m.shared != nil {
 		return m.shared, nil
 	}
-	var ids []string
-	switch source := m.source.(type) {
-	case consulKeys:
-		ids, err = source.ids(ctx, task)
-	case *workspaceKeys:
-		ids, err = source.ids(ctx)
-	}
+	ids, err := m.source.ids(ctx, task)
 	keys = map[string][]byte{}
 	for _, id := range ids {
 		if err == nil {
@@ -97,7 +90,7 @@ func (k consulKeys) ids(ctx context.Context, task string) ([]string, error) {
 	return folder.Keys(ctx, "")
 }
 
-func (k *workspaceKeys) ids(ctx context.Context) (ids []string, err error) {
+func (k *workspaceKeys) ids(ctx context.Context, _ string) (ids []string, err error) {
 	err = k.locator.WithWorkspaces(ctx, k.task, func(_ *engine.Terraform, workspaces []string) error {
 		for _, name := range workspaces {
 			if id, isKey := strings.CutPrefix(name, locator.KeyWorkspacePrefix); isKey {

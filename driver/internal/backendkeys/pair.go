@@ -53,7 +53,7 @@ func (s *Store) PublicKey(ctx context.Context, task string) (hpke.PublicKey, err
 		err = s.Backend().SaveKey(ctx, task, pairID(pair.PublicKey().Bytes()), private)
 	}
 	if err == nil {
-		err = db.Commit(ctx, kv.Pair{Key: name, Value: kv.Encode(pair.PublicKey().Bytes())})
+		err = db.Commit(ctx, kv.Put(name, pair.PublicKey().Bytes()))
 	}
 	return pair.PublicKey(), err
 }
