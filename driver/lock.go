@@ -28,8 +28,8 @@ type taskLock struct {
 	holder *os.File        // see workdir.Dir.Hold; nil if there is no session
 	alive  context.Context // ends when the lock is lost, or on Abort
 	hurry  context.Context // ends when providers must be told to stop
+	kill   context.Context // ends when Terraform must be dead
 	all    []*lease.Lock   // the lease and the claim, where they exist
-	kill   <-chan struct{} // closed when Terraform must be dead
 
 	cleanup []func() // run in reverse
 }
@@ -124,7 +124,7 @@ func (l *taskLock) watchForLoss(o LockOptions) {
 	alive, lose := context.WithCancelCause(o.Abort)
 	dead, kill := context.WithCancel(o.Abort)
 	hurried, hurry := context.WithCancel(cmp.Or(o.Hurry, o.Abort))
-	l.alive, l.hurry, l.kill = alive, hurried, dead.Done()
+	l.alive, l.hurry, l.kill = alive, hurried, dead
 	var watching sync.WaitGroup
 	for _, lock := range l.all {
 		watching.Go(func() {

@@ -66,7 +66,7 @@ func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.Ope
 	if err != nil {
 		return facts, workspace.Result{}, p.masked(err)
 	}
-	tf := d.locator.Terraform(p.task, p.scratch, p.output, ctx.Done())
+	tf := d.locator.Terraform(ctx, p.task, p.scratch, p.output)
 	p.planner = planfile.Planner{Terraform: tf, Modules: p.scratch.Tree, Redactor: d.redactor, OutputsKept: ledger.OutputsKept}
 	p.hosting = &hosting.Run{
 		Shared: d.providers, Task: p.task, Blocks: spec.Providers, Dir: p.scratch, Terraform: tf, Output: p.output,

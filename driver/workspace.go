@@ -125,7 +125,7 @@ func (d *Driver) newWorkspace(task config.Task, dir workdir.Dir, lock *taskLock,
 		to.OpenFile = dir.OpenLog
 	}
 	out := runoutput.New(log, d.redactor, to)
-	tf := d.locator.Terraform(task, dir, out, lock.kill)
+	tf := d.locator.Terraform(lock.kill, task, dir, out)
 	tf.Holder = lock.holder
 
 	var fence *lease.Lock

@@ -98,7 +98,7 @@ func Run(ctx context.Context, o Options) (Report, error) {
 
 	s := &sandbox{ctx: ctx, dir: workdir.Of(cfg, in.spec.Task, found.Binary), spec: in.spec, redactor: redactor}
 	s.backend = backend.NewLocal(backend.Options{Settings: cfg.Driver.Backend, Workspace: taskName, Dir: dir.Path()})
-	s.terraform = &engine.Terraform{Engine: found, Dir: dir.Path(), Output: io.Discard, Log: hclog.NewNullLogger(), Grace: time.Second, Kill: ctx.Done()}
+	s.terraform = &engine.Terraform{Engine: found, Dir: dir.Path(), Output: io.Discard, Log: hclog.NewNullLogger(), Grace: time.Second, Kill: ctx}
 	if err := s.install(o.Dir); err != nil {
 		return Report{}, err
 	}

@@ -131,7 +131,7 @@ func (e *Engine) probe(ctx context.Context) (bool, error) {
 	defer server.Close()
 
 	// The operator's TF_ variables are meant for their modules, and could upset this one.
-	tf := &Terraform{Engine: e, Dir: dir, Output: io.Discard, Log: e.options.Log.With("task", "probe"), Kill: ctx.Done(), Env: []string{
+	tf := &Terraform{Engine: e, Dir: dir, Output: io.Discard, Log: e.options.Log.With("task", "probe"), Kill: ctx, Env: []string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + os.Getenv("HOME"), "CHECKPOINT_DISABLE=1", "TF_HTTP_ADDRESS=http://" + listener.Addr().String(),
 	}}
 	if err := tf.Init(ctx, InitOptions{}); err != nil {

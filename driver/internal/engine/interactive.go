@@ -32,15 +32,7 @@ func (t *Terraform) Interactive(ctx context.Context, args []string, stdin io.Rea
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}
-	ended := make(chan struct{})
-	defer close(ended)
-	go func() {
-		select {
-		case <-t.Kill:
-			_ = cmd.Process.Kill()
-		case <-ended:
-		}
-	}()
+	defer context.AfterFunc(t.kill(), func() { _ = cmd.Process.Kill() })()
 	err := cmd.Wait()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() && ctx.Err() == nil {
 		return exit.ExitCode(), nil

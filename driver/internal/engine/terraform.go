@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,7 +40,7 @@ type Terraform struct {
 
 	Timeout time.Duration   // interrupts a command; 0 is none
 	Grace   time.Duration   // from that interrupt to the kill
-	Kill    <-chan struct{} // closed when an interrupted Terraform has had its time
+	Kill    context.Context // ends when an interrupted Terraform has had its time; nil for never
 	Holder  *os.File        // if set, every process inherits a flock on it
 
 	// Providers, if set, is asked before each command that would start providers.
@@ -253,21 +254,16 @@ func (t *Terraform) run(ctx context.Context, p launch, stdout io.Writer, call li
 	})
 }
 
+func (t *Terraform) kill() context.Context { return cmp.Or(t.Kill, context.Background()) }
+
 // withTimeout applies Timeout, which interrupts and then kills as a stop does.
 func (t *Terraform) withTimeout(ctx context.Context) (_ context.Context, kill <-chan struct{}, stop func()) {
 	if t.Timeout == 0 {
-		return ctx, t.Kill, func() {}
+		return ctx, t.kill().Done(), func() {}
 	}
 	late := failure.New(failure.TimedOut, "%s ran for longer than the task's timeout of %s", t.Engine.Binary.Name, t.Timeout)
 	ctx, cancel := context.WithTimeoutCause(ctx, t.Timeout, late)
-	over, end := context.WithTimeout(context.Background(), t.Timeout+t.Grace)
-	go func() {
-		defer end()
-		select {
-		case <-t.Kill:
-		case <-over.Done():
-		}
-	}()
+	over, end := context.WithTimeout(t.kill(), t.Timeout+t.Grace)
 	return ctx, over.Done(), func() { cancel(); end() }
 }
 

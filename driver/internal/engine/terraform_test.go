@@ -24,7 +24,7 @@ type bench struct {
 	*Terraform
 	t      *testing.T
 	output testenv.Buffer
-	kill   chan struct{}
+	kill   context.CancelFunc
 }
 
 func benchFor(t *testing.T, binary string, env ...string) *bench {
@@ -33,8 +33,10 @@ func benchFor(t *testing.T, binary string, env ...string) *bench {
 	holder, err := os.Create(filepath.Join(t.TempDir(), "holder"))
 	must(t, err)
 	t.Cleanup(func() { _ = holder.Close() })
-	b := &bench{t: t, kill: make(chan struct{})}
-	b.Terraform = &Terraform{Engine: e, Dir: t.TempDir(), Output: &b.output, Log: hclog.NewNullLogger(), Kill: b.kill, Holder: holder}
+	killed, kill := context.WithCancel(context.Background())
+	t.Cleanup(kill)
+	b := &bench{t: t, kill: kill}
+	b.Terraform = &Terraform{Engine: e, Dir: t.TempDir(), Output: &b.output, Log: hclog.NewNullLogger(), Kill: killed, Holder: holder}
 	b.Env = append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + b.Dir, "CHECKPOINT_DISABLE=1"}, env...)
 	return b
 }
@@ -208,7 +210,7 @@ func TestWhatIgnoresAnInterruptIsKilled(t *testing.T) {
 		t.Error("Terraform runs without the holder's flock")
 	}
 	interrupt()
-	close(b.kill)
+	b.kill()
 	if err := <-ended; failure.CodeOf(err) != failure.Interrupted || !b.Killed() {
 		t.Errorf("got %v; killed: %v", err, b.Killed())
 	}

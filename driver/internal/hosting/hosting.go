@@ -9,7 +9,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -158,22 +157,12 @@ func (h *Run) open(ctx context.Context) (found []providerhost.Provider, err erro
 	}
 	h.session = session
 
-	// When Terraform must be dead, so must its providers.
-	ended := make(chan struct{})
-	var watching sync.WaitGroup
-	watching.Go(func() {
-		select {
-		case <-h.Terraform.Kill:
-			session.Kill()
-		case <-ended:
-		}
-	})
 	forgetInterrupt, forgetHurry := context.AfterFunc(ctx, session.Interrupt), context.AfterFunc(h.Hurry, session.Hurry)
+	forgetKill := context.AfterFunc(h.Terraform.Kill, session.Kill) // when Terraform must be dead, so must its providers
 	h.cleanup = append(h.cleanup, func() {
 		forgetInterrupt()
 		forgetHurry()
-		close(ended)
-		watching.Wait()
+		forgetKill()
 	})
 	return session.Providers(), nil
 }

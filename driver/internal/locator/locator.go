@@ -44,8 +44,8 @@ func New(cfg *config.Config, e *engine.Engine, client *consul.Client, log hclog.
 	return l, nil
 }
 
-// Terraform returns a task's Terraform in a folder. Its Env is still to be set.
-func (l *Locator) Terraform(task config.Task, dir workdir.Dir, output io.Writer, kill <-chan struct{}) *engine.Terraform {
+// Terraform returns a task's Terraform in a folder, which is killed when kill ends. Its Env is still to be set.
+func (l *Locator) Terraform(kill context.Context, task config.Task, dir workdir.Dir, output io.Writer) *engine.Terraform {
 	return &engine.Terraform{
 		Engine: l.Engine, Dir: dir.Path(), Output: output, Log: l.log.With("task", task.Name),
 		Retry: task.Retry, Timeout: task.Timeout, Grace: l.Config.ShutdownTimeout, Kill: kill,
@@ -70,7 +70,7 @@ func (l *Locator) Environment(dir workdir.Dir, providers []config.Provider) []st
 
 // QuietTerraform returns a Terraform whose output nobody reads, and that is killed when ctx ends.
 func (l *Locator) QuietTerraform(ctx context.Context, task config.Task, dir workdir.Dir, providers []config.Provider) *engine.Terraform {
-	tf := l.Terraform(task, dir, io.Discard, ctx.Done())
+	tf := l.Terraform(ctx, task, dir, io.Discard)
 	tf.Env = l.Environment(dir, providers)
 	return tf
 }
