@@ -32,10 +32,7 @@ func (w *Workspace) answers() answers.Store {
 	case settings.Consul != nil:
 		scope, folder = d.locator.States, backend.ConsulKey(settings.Consul, w.task.Name)+"/.answers/"
 	}
-	store.Shared = kv.InConsul(scope, folder)
-	if w.lock.lease != nil && w.lock.lease.Scope == scope {
-		store.Shared = kv.Fenced(store.Shared, w.lock.lease)
-	}
+	store.Shared = kv.InConsul(scope, folder).Fenced(w.lock.fenceIn(scope))
 	return store
 }
 

@@ -44,15 +44,7 @@ func (d *Driver) ReportRestored(ctx context.Context, quiet time.Duration) (pendi
 // lockAndWriteBack waits for no lock: a run that has it writes the state back itself.
 func (d *Driver) lockAndWriteBack(ctx context.Context, task config.Task, known *state.StateVersion) error {
 	task.Lock.Timeout = 0
-	w, err := d.Lock(ctx, task, LockOptions{Operation: "restore", Abort: ctx})
-	if err != nil {
-		return err
-	}
-	defer w.Close()
-	return w.whileLocked(ctx, func(ctx context.Context) error {
-		if err := w.ledger.load(ctx); err != nil {
-			return err
-		}
+	return d.withLedger(ctx, task, LockOptions{Operation: "restore", Abort: ctx}, func(ctx context.Context, w *Workspace) error {
 		_, err := w.writeBack(ctx, known)
 		return err
 	})

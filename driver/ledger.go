@@ -2,7 +2,6 @@ package driver
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -10,6 +9,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
 	"github.com/lockstep-sync/lockstep/state/store"
 )
@@ -72,12 +72,10 @@ func (l *ledger) keepJournal(steps *recorder) (stop func()) {
 	update := func() {
 		l.Journal.Entries, l.Journal.Updated = steps.entries(), time.Now()
 	}
-	stopped := make(chan struct{})
-	var writing sync.WaitGroup
-	writing.Go(func() {
+	stopWriting := inBackground(func(writing context.Context) {
 		for {
 			select {
-			case <-stopped:
+			case <-writing.Done():
 				return
 			case <-steps.changed:
 			}
@@ -87,16 +85,13 @@ func (l *ledger) keepJournal(steps *recorder) (stop func()) {
 			ctx, cancel := context.WithTimeout(l.lock.alive, saveLimit)
 			size, _ := l.store.Save(ctx, l.Ledger)
 			cancel()
-			select {
-			case <-stopped:
+			if !wait.Sleep(writing, max(journalGap, time.Duration(size)*time.Second/journalRate)) {
 				return
-			case <-time.After(max(journalGap, time.Duration(size)*time.Second/journalRate)):
 			}
 		}
 	})
 	return func() {
-		close(stopped)
-		writing.Wait()
+		stopWriting()
 		update()
 	}
 }

@@ -118,6 +118,14 @@ func (l *taskLock) err() error {
 	return context.Cause(l.alive)
 }
 
+// fenceIn returns the lock if it is held in some Consul, whose writes it can then fence, and else nil.
+func (l *taskLock) fenceIn(scope lease.Scope) *lease.Lock {
+	if l.lease == nil || l.lease.Scope != scope {
+		return nil
+	}
+	return l.lease
+}
+
 // watchForLoss arranges that losing a lock interrupts Terraform at once, and
 // kills it before the lock can pass to another.
 func (l *taskLock) watchForLoss(o LockOptions) {
@@ -159,17 +167,22 @@ func (l *taskLock) keepDeadline() {
 		_ = launcher.SetDeadline(l.holder, first.Deadline().Add(time.Second)) // where that fails, there is none
 	}
 	putOff()
-	held, release := context.WithCancel(context.Background())
-	var keeping sync.WaitGroup
-	keeping.Go(func() {
+	l.onRelease(inBackground(func(held context.Context) {
 		for wait.Sleep(held, time.Second) {
 			putOff()
 		}
-	})
-	l.onRelease(func() {
-		release()
-		keeping.Wait()
-	})
+	}))
+}
+
+// inBackground starts work. stop ends its context, and waits for it.
+func inBackground(work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var working sync.WaitGroup
+	working.Go(func() { work(ctx) })
+	return func() {
+		cancel()
+		working.Wait()
+	}
 }
 
 func (l *taskLock) onRelease(f func()) { l.cleanup = append(l.cleanup, f) }

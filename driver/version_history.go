@@ -33,14 +33,10 @@ func (d *Driver) PassRollout(ctx context.Context, task config.Task, rollout stri
 	if ledger, err := d.locator.ReadLedger(ctx, task); err != nil || !isOnTrial(ledger.VersionHistory) {
 		return err
 	}
-	w, err := d.Lock(ctx, task, LockOptions{RunID: uuid.NewString(), Operation: "the end of a rollout", Abort: context.WithoutCancel(ctx)})
-	if err != nil {
-		return err
-	}
-	defer w.Close()
-	return w.whileLocked(ctx, func(ctx context.Context) error {
-		if err := w.ledger.load(ctx); err != nil || !isOnTrial(w.ledger.VersionHistory) {
-			return err
+	o := LockOptions{RunID: uuid.NewString(), Operation: "the end of a rollout", Abort: context.WithoutCancel(ctx)}
+	return d.withLedger(ctx, task, o, func(ctx context.Context, w *Workspace) error {
+		if !isOnTrial(w.ledger.VersionHistory) {
+			return nil
 		}
 		w.ledger.VersionHistory.Rollout = ""
 		return w.ledger.save(ctx)

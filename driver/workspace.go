@@ -114,6 +114,21 @@ func (d *Driver) lockIn(ctx context.Context, task config.Task, dir workdir.Dir, 
 	return d.newWorkspace(task, dir, lock, o), nil
 }
 
+// withLedger takes a task's lock for as long as work runs, and loads the ledger first.
+func (d *Driver) withLedger(ctx context.Context, task config.Task, o LockOptions, work func(context.Context, *Workspace) error) error {
+	w, err := d.Lock(ctx, task, o)
+	if err != nil {
+		return err
+	}
+	defer w.Close()
+	return w.whileLocked(ctx, func(ctx context.Context) error {
+		if err := w.ledger.load(ctx); err != nil {
+			return err
+		}
+		return work(ctx, w)
+	})
+}
+
 func (d *Driver) subject(task string) recovery.Task {
 	return recovery.Task{Name: task, ConfigFlags: d.configFlags, Mask: d.redactor.String}
 }
@@ -128,11 +143,7 @@ func (d *Driver) newWorkspace(task config.Task, dir workdir.Dir, lock *taskLock,
 	tf := d.locator.Terraform(lock.kill, task, dir, out)
 	tf.Holder = lock.holder
 
-	var fence *lease.Lock
-	if lock.lease != nil && lock.lease.Scope == d.locator.Own {
-		fence = lock.lease
-	}
-	ledger := &ledger{store: d.locator.LedgerStore(task, dir, fence), runID: o.RunID, lock: lock, log: log, denied: d.warnOfLocalLedger}
+	ledger := &ledger{store: d.locator.LedgerStore(task, dir, lock.fenceIn(d.locator.Own)), runID: o.RunID, lock: lock, log: log, denied: d.warnOfLocalLedger}
 	settings, cipher := dir.Backend(), dir.Cipher(tf)
 	b := backend.New(backend.Options{Settings: settings, Workspace: task.Name, Dir: dir.Path(), Consul: d.locator.States, Lock: lock.lease, Terraform: tf, Cipher: cipher})
 
