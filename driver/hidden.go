@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/hosting"
@@ -43,10 +44,7 @@ func (w *Workspace) mayBeHidden() map[string]string {
 // awaitHidden plans again until the refresh misses no recent object. names is what mayBeHidden returned before the plan was made.
 func (w *Workspace) awaitHidden(ctx context.Context, plan *planfile.Plan, names map[string]string, out *workspace.Result) (_ *planfile.Plan, err error) {
 	for {
-		isHidden := false
-		for address, gone := range plan.Drift() {
-			isHidden = isHidden || gone && names[address] != ""
-		}
+		isHidden := slices.ContainsFunc(plan.Gone, func(address string) bool { return names[address] != "" })
 		if !isHidden {
 			for _, name := range names {
 				w.recent.NoteShown(name)

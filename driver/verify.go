@@ -84,7 +84,7 @@ func (w *Workspace) readAgain(ctx context.Context, applied recovery.Applied, par
 		}
 
 		out.Checked = planner.OnlyDrift && !plan.HasChanges()
-		missing, differing = applied.Unconverged(*followUp, suspects, plan.Actions, plan.Drifted())
+		missing, differing = applied.Unconverged(*followUp, suspects, plan.Actions, plan.Drifted)
 		patience := time.Until(applied.MayBeHiddenUntil(*followUp, missing, twins))
 		if len(differing) > 0 || patience <= 0 {
 			return missing, differing, nil

@@ -27,6 +27,8 @@ type Plan struct {
 	invokes         map[string]recovery.Invocations // the providers' actions, which its apply does not announce again either
 	served          []string                        // the providers that have read for it
 	ResourceChanges []recovery.Change               // with values only for the creates and imports
+	Drifted         map[string]bool                 // true at each address where its refresh has found something other than the state had
+	Gone            []string                        // the addresses where that has found nothing
 
 	outputChanges []outputChange
 	ModuleOutputs map[string]state.OutputValue // the module's outputs after the apply
@@ -61,33 +63,6 @@ func (p *Plan) Complete(report engine.Report) engine.Report {
 	}
 	report.Actions, report.Served = actions, slices.Concat(p.served, report.Served)
 	return report
-}
-
-// Drift has each address at which the plan's refresh has found something other than the state had. Its value says whether the object is gone.
-func (p *Plan) Drift() map[string]bool {
-	var shown struct {
-		Drift []struct {
-			Address string
-			Change  struct{ Actions []string }
-		} `json:"resource_drift"`
-	}
-	_ = json.Unmarshal(p.json, &shown) // it has been read before
-	gone := map[string]bool{}
-	for _, drift := range shown.Drift {
-		gone[drift.Address] = slices.Contains(drift.Change.Actions, "delete")
-	}
-	return gone
-}
-
-// Drifted is true at each address that drift has. It is empty for a plan with no changes, where no drift matters.
-func (p *Plan) Drifted() map[string]bool {
-	drifted := map[string]bool{}
-	if len(p.Actions) > 0 {
-		for address := range p.Drift() {
-			drifted[address] = true
-		}
-	}
-	return drifted
 }
 
 // secretsOf returns the sensitive values in a plan's JSON.

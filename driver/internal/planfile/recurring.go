@@ -16,10 +16,7 @@ import (
 
 // recurringChanges returns those of a plan that the clock alone may have caused, and how many of them are replacements that destroy nothing.
 func recurringChanges(shown *tfjson.Plan, resources func() map[string]tfmodule.Recurring) (recurring []*tfjson.Change, harmless int) {
-	drifted := map[string]bool{}
-	for _, rc := range shown.ResourceDrift {
-		drifted[rc.Address] = true
-	}
+	drifted := driftedIn(shown)
 	for _, rc := range shown.ResourceChanges {
 		if rc.Change == nil {
 			continue

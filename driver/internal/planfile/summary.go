@@ -28,13 +28,18 @@ type summary struct {
 }
 
 func summarize(shown *tfjson.Plan, outputsKept bool, mask func(string) string) *Plan {
-	s := summary{Plan: Plan{Actions: map[string]state.Action{}}, mask: mask, id: sha256.New(), changesDigest: sha256.New()}
+	s := summary{Plan: Plan{Actions: map[string]state.Action{}, Drifted: driftedIn(shown)}, mask: mask, id: sha256.New(), changesDigest: sha256.New()}
 	slices.SortFunc(shown.ResourceChanges, func(a, b *tfjson.ResourceChange) int {
 		return cmp.Or(cmp.Compare(a.Address, b.Address), cmp.Compare(a.DeposedKey, b.DeposedKey))
 	})
 	for _, rc := range shown.ResourceChanges {
 		if rc.Mode == tfjson.ManagedResourceMode && rc.Change != nil {
 			s.addResource(rc)
+		}
+	}
+	for _, rc := range shown.ResourceDrift {
+		if rc.Change != nil && slices.Contains(rc.Change.Actions, tfjson.ActionDelete) {
+			s.Gone = append(s.Gone, rc.Address)
 		}
 	}
 	invocations := map[string]*tfjson.ActionInvocation{} // by their JSON, which gives them an order
@@ -49,6 +54,14 @@ func summarize(shown *tfjson.Plan, outputsKept bool, mask func(string) string) *
 	s.Changes, s.Adopts = mostHarmful(s.Changes), s.Adopts[:min(len(s.Adopts), state.MaxChanges)]
 	s.ID, s.ChangesDigest = fmt.Sprintf("%x", s.id.Sum(nil)[:8]), fmt.Sprintf("%x", s.changesDigest.Sum(nil)[:8])
 	return &s.Plan
+}
+
+func driftedIn(shown *tfjson.Plan) map[string]bool {
+	drifted := map[string]bool{}
+	for _, rc := range shown.ResourceDrift {
+		drifted[rc.Address] = true
+	}
+	return drifted
 }
 
 func (s *summary) addResource(rc *tfjson.ResourceChange) {
