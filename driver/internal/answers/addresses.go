@@ -1,6 +1,7 @@
 package answers
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -94,10 +95,7 @@ func (a *addresses) claim(k kind, address string) bool {
 }
 
 func (a *addresses) origin(address string) string {
-	if from, moved := a.moves[address]; moved {
-		return from
-	}
-	return address
+	return cmp.Or(a.moves[address], address)
 }
 
 // awaitTurn comes before Terraform is given a provider's plan for a create.

@@ -19,6 +19,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
+	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/lease"
 	"github.com/lockstep-sync/lockstep/internal/redact"
@@ -221,7 +222,7 @@ func (f *follower) changed(ctx context.Context) (due []*followed, err error) {
 		}
 	}
 	ledgers, err := f.locator.Own.Changed(ctx, ledgerIndexes)
-	if err != nil && failure.CodeOf(err) != failure.ACLDenied { // such a token keeps its ledgers in files
+	if consul.UnlessDenied(err) != nil { // such a token keeps its ledgers in files
 		return nil, err
 	}
 	for _, s := range f.states {
@@ -330,10 +331,7 @@ func (f *follower) noteIndexes(ctx context.Context, s *followed) (err error) {
 		return err
 	}
 	s.ledgerIndex, err = f.locator.Own.ModifyIndex(ctx, f.ledgerOf(s).Key())
-	if failure.CodeOf(err) == failure.ACLDenied {
-		return nil
-	}
-	return err
+	return consul.UnlessDenied(err)
 }
 
 // newsOf returns nil while all is well. isMended means that this host is writing the state back.

@@ -25,7 +25,12 @@ type Change struct {
 }
 
 func (c Change) isUnknown(attribute string) bool {
-	return len(object.FromAttributes(map[string]any{attribute: c.Unknown[attribute]}).Facts) > 0
+	return !isEmpty(c.Unknown[attribute])
+}
+
+// isEmpty reports whether all that is in a JSON value is empty, zero or false.
+func isEmpty(value any) bool {
+	return len(object.FromAttributes(map[string]any{"": value}).Facts) == 0
 }
 
 // differences lists the attributes that an update really changes. An import
@@ -41,7 +46,7 @@ func (c Change) differences() (attributes []string) {
 
 // pruned returns a JSON value with nil for, or without, all that is empty, zero or false.
 func pruned(value any) any {
-	if len(object.FromAttributes(map[string]any{"": value}).Facts) == 0 {
+	if isEmpty(value) {
 		return nil
 	}
 	switch value := value.(type) {

@@ -109,7 +109,7 @@ func (c Cipher) withEnvelope(ctx context.Context, s statefile.State) (statefile.
 
 // SealKept encrypts the states that were kept before encryption was turned on.
 func (c Cipher) SealKept(ctx context.Context) error {
-	for _, kept := range c.dir.statesAt(historyDir+"/*.tfstate", privateDir+"/*.tfstate") {
+	for _, kept := range c.dir.allStates() {
 		s := ReadState(kept.File)
 		if s.Encrypted || s.Serial == 0 {
 			continue

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 )
 
 // This file has the rules for the objects that an apply has made.
@@ -32,8 +34,7 @@ func differing(a, b map[string]string) (names []string) {
 			names = append(names, name)
 		}
 	}
-	slices.Sort(names)
-	return slices.Compact(names)
+	return sorted.Set(names)
 }
 
 // twins finds two resources for one object on the device. It passes over a resource that has such
