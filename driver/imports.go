@@ -169,7 +169,7 @@ func (im *importer) plan(ctx context.Context, imports []recovery.Import, options
 // claim fails with object_in_use if another task has any object that the importer has found.
 // Otherwise all that it has sought are the task's for as long as its journal is open.
 func (im *importer) claim(ctx context.Context, plan *planfile.Plan, out *workspace.Result) error {
-	if im.checker.Tasks == nil || plan == nil {
+	if im.checker.Tasks == nil {
 		return nil
 	}
 	existing, claimed := im.sought(plan)

@@ -109,7 +109,7 @@ func (l *Log) Arrive(e providerhost.Exchange) providerhost.Pass {
 			}
 		}
 		answer, err := ask()
-		if err != nil || answer.Failed && answer.State == nil && answer.Stopped {
+		if err != nil || len(answer.Errors) > 0 && answer.State == nil && answer.Stopped {
 			return answer, err // it is not known what the provider did
 		}
 		if e.Action == providerhost.Create || r.Address != "" { // or else the next refresh finds it

@@ -120,7 +120,7 @@ func (s Store) CopyTo(ctx context.Context, name string, other Store) error {
 // Load returns as much of an apply's answers as this host can reach.
 func (s Store) Load(ctx context.Context, name string) (kept recovery.Answers, err error) {
 	batches, err := s.batches(ctx, name)
-	if err != nil || name == "" {
+	if err != nil {
 		return kept, err
 	}
 	var records []record

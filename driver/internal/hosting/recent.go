@@ -70,7 +70,7 @@ func (r *RecentObjects) read(ctx context.Context, e providerhost.Exchange, ask p
 	for {
 		answer, err := ask()
 		switch {
-		case err != nil || answer.Failed || time.Now().After(giveUp):
+		case err != nil || len(answer.Errors) > 0 || time.Now().After(giveUp):
 			return answer, err
 		case answer.State != nil:
 			r.NoteShown(name)

@@ -36,7 +36,6 @@ type Answer struct {
 	State   []byte // the object in MessagePack; nil for null
 	Private []byte // of a change
 	Errors  []recovery.Diagnostic
-	Failed  bool
 	// Stopped means that the provider had been told to stop. It may then have
 	// made an object of which it says nothing.
 	Stopped bool
@@ -90,7 +89,6 @@ func (a Action) diagnosticsField() protowire.Number {
 // ParseAnswer reads the message that answered an action.
 func ParseAnswer(action Action, message []byte) Answer {
 	answer := Answer{Message: message, State: valueOf(message, fieldNewState), Errors: errorsIn(message, action.diagnosticsField())}
-	answer.Failed = len(answer.Errors) > 0
 	if action != Read {
 		answer.Private = fieldOf(message, fieldApplyPrivate).bytes
 	}

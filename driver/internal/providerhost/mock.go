@@ -62,7 +62,7 @@ func (r *relay) mockAnswer(ctx context.Context, conn *connection, m method, requ
 	case methodRead:
 		return appendField(nil, fieldNewState, fieldOf(request, fieldPrior).bytes), nil
 	case methodPlan:
-		if plansOffline.MatchString(r.call.Provider) {
+		if plansOffline.MatchString(r.address) {
 			return blockIn(fieldResources).plan(request, ask)
 		}
 		return blockIn(fieldResources).plan(request, nil)

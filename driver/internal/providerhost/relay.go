@@ -26,7 +26,7 @@ import (
 // each call to the right process.
 type relay struct {
 	host      *Host
-	call      Call // without a method
+	address   string // of the provider
 	processes *pool
 	run       Run
 	changes   *changesInFlight
@@ -68,7 +68,7 @@ func (h *Host) openRelay(ctx context.Context, prog program, run Run, config conf
 	if err != nil {
 		return nil, err
 	}
-	r := &relay{host: h, call: Call{Provider: address}, processes: processes, run: run, changes: s.changes, tally: s.tally}
+	r := &relay{host: h, address: address, processes: processes, run: run, changes: s.changes, tally: s.tally}
 	r.schemas.Store(&cutSchemas{})
 	r.server = grpc.NewServer(
 		grpc.UnknownServiceHandler(r.serve), grpc.ForceServerCodec(rawCodec{}), grpc.StatsHandler(connectionTracker{}),
@@ -172,8 +172,7 @@ func (r *relay) serveUnary(conn *connection, m method, stream grpc.ServerStream)
 // the call, gives it its context, and counts it. Terraform sees a unary call's
 // answer only after pass has returned.
 func (r *relay) pass(ctx context.Context, m method, do func(context.Context) error) error {
-	call := r.call
-	call.Method, call.Effect = m.name, m.effect
+	call := Call{Provider: r.address, Method: m.name, Effect: m.effect}
 	asked := time.Now()
 	end, err := r.admit(ctx, call)
 	if err != nil {
@@ -282,7 +281,7 @@ func (r *relay) check(request []byte, ask func() ([]byte, error)) ([]byte, error
 func (r *relay) forward(conn *connection, m method, request []byte, call func(*providerProcess) error) error {
 	p, err := r.processes.route(conn, m, request)
 	if err != nil {
-		return status.Errorf(codes.FailedPrecondition, "starting the provider %s: %v", r.call.Provider, err)
+		return status.Errorf(codes.FailedPrecondition, "starting the provider %s: %v", r.address, err)
 	}
 	err = call(p)
 	if status.Code(err) == codes.Unavailable {

@@ -159,7 +159,7 @@ func (s *Session) Env(stateTypes []string) ([]string, error) {
 	if !s.folder.Engine.HasLockFile() {
 		var hosted []string
 		for _, r := range s.relays {
-			hosted = append(hosted, r.call.Provider)
+			hosted = append(hosted, r.address)
 		}
 		if dataDir, err = shadowDataDir(s.folder, hosted); err != nil {
 			return nil, fmt.Errorf("hosting providers for Terraform 0.13: %w", err)
@@ -182,9 +182,9 @@ func (s *Session) reattach() (string, error) {
 	for _, r := range s.relays {
 		socket, err := r.listen()
 		if err != nil {
-			return "", fmt.Errorf("hosting the provider %s: %w", r.call.Provider, err)
+			return "", fmt.Errorf("hosting the provider %s: %w", r.address, err)
 		}
-		entries[r.call.Provider] = map[string]any{
+		entries[r.address] = map[string]any{
 			"Protocol":        "grpc",
 			"ProtocolVersion": r.processes.first.protocol,
 			"Addr":            map[string]string{"Network": "unix", "String": socket},

@@ -57,7 +57,7 @@ func WithFailures(entries []state.JournalEntry, failures []*failure.Error, inter
 		switch {
 		case says(NotSent):
 			entries[i].Step = state.StepPlanned
-		case ProviderDied(own), len(own) == 0 && ProviderDied(failures), interrupted && says("context canceled"): // the device gave no answer
+		case providerDied(own), len(own) == 0 && providerDied(failures), interrupted && says("context canceled"): // the device gave no answer
 			entries[i].Step = state.StepStarted
 		default:
 			entries[i].EndedBadly = slices.ContainsFunc(own, func(e *failure.Error) bool { return e.Code.Class() != failure.Transient })

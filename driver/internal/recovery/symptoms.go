@@ -28,8 +28,8 @@ func Mentions(e *failure.Error, words string) bool {
 	return strings.Contains(failure.Flatten(e), words)
 }
 
-// ProviderDied reports whether Terraform lost a provider in the middle of a call.
-func ProviderDied(failures []*failure.Error) bool {
+// providerDied reports whether Terraform lost a provider in the middle of a call.
+func providerDied(failures []*failure.Error) bool {
 	return slices.ContainsFunc(failures, func(e *failure.Error) bool { return noAnswer.MatchString(failure.Flatten(e)) })
 }
 

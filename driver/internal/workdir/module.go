@@ -44,9 +44,6 @@ func (d Dir) moduleDirs() map[string]string {
 	return dirs
 }
 
-// ownFiles lists the files of the task's module that the engine reads.
-func (d Dir) ownFiles() []string { return d.engine.ModuleFiles(d.moduleDirs()[d.task.Name]) }
-
 // ExplainModule replaces Terraform's complaint about a file that Lockstep wrote
 // with one about the module, where that lacks a variable.
 func (d Dir) ExplainModule(err error, in workspace.Spec) error {
@@ -125,7 +122,7 @@ func isSet(block *hcl.Block, flag string) (set bool) {
 
 // Declared returns what the task's module declares. One that is downloaded says so only once it has been.
 func (d Dir) Declared() templates.Module {
-	own := tfmodule.Read(d.ownFiles())
+	own := tfmodule.Read(d.engine.ModuleFiles(d.moduleDirs()[d.task.Name]))
 	module := templates.Module{Variables: map[string]cty.Type{}, Outputs: map[string]bool{}, Complete: own.Complete}
 	for _, variable := range own.Blocks("variable", "name") {
 		name, constraint := variable.Labels[0], tfmodule.Attribute(variable, "type")
