@@ -50,7 +50,7 @@ func (w *Workspace) adoptInDoubt(ctx context.Context, dead *deadRun, out *worksp
 	return cmp.Or(err, w.writeRepaired(ctx, back))
 }
 
-// searchInFlight imports those that it finds just as they were planned, and notes the others in dead.sought.
+// searchInFlight imports those that it finds just as they were planned, and notes the others in dead.missed.
 func (w *Workspace) searchInFlight(ctx context.Context, dead *deadRun, out *workspace.Result) error {
 	dead.missed = nil
 	inFlight := recovery.InFlight(dead.Journal.Entries, w.state.current)

@@ -47,17 +47,17 @@ func (c *Keeper) MayWriteBack(s *Observation) bool {
 	if !s.CanWriteBack() {
 		return false
 	}
-	vantage := recovery.HostView{Watched: status.watched.Load(), OtherHosts: s.Note.OtherHosts, InCluster: c.Members != nil}
-	if vantage.InCluster {
-		vantage.Peers, vantage.Absent = c.peers.count(c.Members())
+	view := recovery.HostView{Watched: status.watched.Load(), OtherHosts: s.Note.OtherHosts, InCluster: c.Members != nil}
+	if view.InCluster {
+		view.Peers, view.Absent = c.peers.count(c.Members())
 	}
-	if !vantage.RulesOutLaterState() {
+	if !view.RulesOutLaterState() {
 		status.sureSince.Store(nil)
 		return false
 	}
 	status.sureSince.CompareAndSwap(nil, new(time.Now()))
 	since := status.sureSince.Load()
-	return vantage.Peers == 0 || since != nil && time.Since(*since) >= objectionTime
+	return view.Peers == 0 || since != nil && time.Since(*since) >= objectionTime
 }
 
 // AwaitsWriteBack reports whether this member or another may soon write a lost state back.

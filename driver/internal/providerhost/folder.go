@@ -109,7 +109,7 @@ func (p program) same(other program) bool {
 		slices.Equal(p.folder.environment(), other.folder.environment())
 }
 
-// incidentalVariables variables differ between folders or starts of the daemon, and
+// incidentalVariables differ between folders or starts of the daemon, and
 // mean nothing to a provider's schema.
 var incidentalVariables = []string{
 	"_", "OLDPWD", "PWD", "SHLVL", "TMPDIR", "PLUGIN_UNIX_SOCKET_DIR", "TF_DATA_DIR",

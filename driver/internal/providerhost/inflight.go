@@ -41,7 +41,7 @@ func newChangesInFlight(patience time.Duration) *changesInFlight {
 	return f
 }
 
-// begin admits a change, unless the flight is closed.
+// begin admits a change, unless no more may begin.
 func (f *changesInFlight) begin() (end func(), err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -72,15 +72,15 @@ func (f *changesInFlight) interrupt() {
 // await reports whether the changes under way have ended before ctx does.
 func (f *changesInFlight) await(ctx context.Context) bool {
 	f.mu.Lock()
-	landed := f.idle
+	idle := f.idle
 	f.mu.Unlock()
 	select {
-	case <-landed:
+	case <-idle:
 		return true
 	default:
 	}
 	select {
-	case <-landed:
+	case <-idle:
 		return true
 	case <-ctx.Done():
 		return false

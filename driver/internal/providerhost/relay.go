@@ -203,14 +203,14 @@ func (r *relay) admit(ctx context.Context, call Call) (end func(), err error) {
 	if call.Effect != Changes {
 		return release, nil
 	}
-	land, err := r.changes.begin()
+	endChange, err := r.changes.begin()
 	if err != nil {
 		release()
 		return nil, err
 	}
 	return func() {
 		release()
-		land()
+		endChange()
 	}, nil
 }
 

@@ -35,7 +35,7 @@ func (d Dir) moduleDirs() map[string]string {
 	for _, module := range d.manifest() {
 		dirs[module.Key] = module.Dir
 		if !filepath.IsAbs(module.Dir) {
-			dirs[module.Key] = d.Path(strings.Replace(module.Dir, DataDir+"/", ".terraform/", 1)) // as publish would
+			dirs[module.Key] = d.Path(strings.Replace(module.Dir, DataDir+"/", ".terraform/", 1)) // as updateDotTerraform would
 		}
 	}
 	if local := d.task.LocalModule(); local != "" {
