@@ -2,9 +2,7 @@ package backend
 
 import (
 	"context"
-	"errors"
 	"maps"
-	"os"
 	"path/filepath"
 	"regexp"
 
@@ -53,17 +51,15 @@ func byKey(ctx context.Context, tf *engine.Terraform, settings config.Backend, w
 	direct.Args = maps.Clone(settings.Args)
 	direct.Args["key"] = cty.StringVal(key)
 
-	aside := *tf
-	aside.Dir = filepath.Join(tf.Dir, ".by-key")
-	defer os.RemoveAll(aside.Dir)
-	err := errors.Join(os.RemoveAll(aside.Dir), os.Mkdir(aside.Dir, 0o700), files.Write(filepath.Join(aside.Dir, "main.tf"), templates.Backend(direct)))
-	if err != nil {
-		return err
-	}
-	if err = aside.Init(ctx, engine.InitOptions{}); err == nil {
-		err = use(&aside)
-	}
-	return explainDigest(settings, workspace, err)
+	return files.WithModule(filepath.Join(tf.Dir, ".by-key"), templates.Backend(direct), func(dir string) error {
+		aside := *tf
+		aside.Dir = dir
+		err := aside.Init(ctx, engine.InitOptions{})
+		if err == nil {
+			err = use(&aside)
+		}
+		return explainDigest(settings, workspace, err)
+	})
 }
 
 // staleDigest matches each engine's refusal of a state, and the digest of what S3 has. That is empty if it has nothing.

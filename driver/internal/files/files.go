@@ -104,6 +104,15 @@ func Exists(path string) bool {
 	return err == nil
 }
 
+// WithModule lends a private folder that has nothing but a root module, and then removes it. Its parent must exist.
+func WithModule(dir string, rootModule []byte, use func(dir string) error) error {
+	defer os.RemoveAll(dir)
+	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700), Write(filepath.Join(dir, "main.tf"), rootModule)); err != nil {
+		return err
+	}
+	return use(dir)
+}
+
 const cacheVersion = 1
 
 // cache is a file that only saves work. One that is damaged, or from another

@@ -131,12 +131,7 @@ func (d Dir) initBesideLocalState(ctx context.Context, tf *engine.Terraform, b b
 
 // inEmptyFolder lends a private folder that has nothing but a root module.
 func (d Dir) inEmptyFolder(rootModule []byte, use func(empty string) error) error {
-	empty := d.Path(privateDir, "empty")
-	defer os.RemoveAll(empty)
-	if err := errors.Join(os.RemoveAll(empty), os.MkdirAll(empty, 0o700), files.Write(filepath.Join(empty, "main.tf"), rootModule)); err != nil {
-		return err
-	}
-	return use(empty)
+	return files.WithModule(d.Path(privateDir, "empty"), rootModule, use)
 }
 
 // updateDotTerraform makes .terraform what a plain init in the task's workspace would have left.
