@@ -5,6 +5,7 @@ import (
 	"io"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
@@ -51,8 +52,8 @@ var upgradeFlag = regexp.MustCompile(`^--?upgrade(=(1|t|T|true|TRUE|True))?$`)
 func (w *Workspace) exec(ctx context.Context, c Command) (code int, err error) {
 	ledgerErr := w.ledger.load(ctx) // a person is not kept out for that
 	command := ""
-	if len(c.Args) > 0 {
-		command = c.Args[0]
+	if i := slices.IndexFunc(c.Args, func(arg string) bool { return !strings.HasPrefix(arg, "-") }); i >= 0 { // after any -chdir=DIR
+		command = c.Args[i]
 	}
 	changesDevice := command == "apply" || command == "destroy"
 	if unrecovered := w.refuseIfUnrecovered(); unrecovered != nil && changesDevice {

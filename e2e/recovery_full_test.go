@@ -29,6 +29,7 @@ func TestADoubtStandsOnEveryRunnerUntilItIsSettled(t *testing.T) {
 	open()
 	apply := []string{"terraform", "-config-dir=conf", "web", "apply", "-auto-approve"}
 	contains(t, s.run(11, apply...), "was cut short", "start -once")
+	contains(t, s.run(11, "terraform", "-config-dir=conf", "web", "-chdir=.", "destroy", "-auto-approve"), "was cut short")
 
 	s.consul.Register(testenv.Instance{Service: "web", ID: "a", Port: 81}) // so the rule gives another ID
 	equal(t, "with other input", s.once(11).Error.Code, failure.CreateInDoubt)
