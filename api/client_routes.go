@@ -20,13 +20,6 @@ func taskPath(name string, rest ...string) string {
 	return strings.Join(append([]string{"/v1/tasks", url.PathEscape(name)}, rest...), "/")
 }
 
-func statusesPath(withEvents bool) string {
-	if withEvents {
-		return "/v1/status/tasks?include=events"
-	}
-	return "/v1/status/tasks"
-}
-
 func instancesPath(text string, limit int) string {
 	return "/v1/instances?" + url.Values{"q": {text}, "limit": {strconv.Itoa(limit)}}.Encode()
 }
@@ -47,8 +40,8 @@ func (c *Client) Cluster(ctx context.Context) (Cluster, error) {
 }
 
 // Statuses returns every task's status, without the text of any plan.
-func (c *Client) Statuses(ctx context.Context, withEvents bool) (map[string]TaskStatus, error) {
-	return request[map[string]TaskStatus](ctx, c, http.MethodGet, statusesPath(withEvents), nil)
+func (c *Client) Statuses(ctx context.Context) (map[string]TaskStatus, error) {
+	return request[map[string]TaskStatus](ctx, c, http.MethodGet, "/v1/status/tasks", nil)
 }
 
 // Status returns one task's status, with its events and plans.

@@ -89,7 +89,11 @@ func (s *Server) gatherStatuses(c *call, withEvents bool) map[string]TaskStatus 
 	tasks := s.visibleTasks(c)
 	statuses := make(map[string]TaskStatus, len(tasks))
 	if s.Cluster != nil && !c.forwarded() {
-		for _, answer := range askPeers[map[string]TaskStatus](s, c, s.Cluster.Peers(), statusesPath(withEvents), peerTimeout) {
+		path := "/v1/status/tasks"
+		if withEvents {
+			path += "?include=events"
+		}
+		for _, answer := range askPeers[map[string]TaskStatus](s, c, s.Cluster.Peers(), path, peerTimeout) {
 			for name, task := range answer.value { // none after an error, so the store is read below
 				if c.team.has(task.Labels) && !s.hides(c, name) {
 					task.DependsOn = s.visibleNames(c, task.DependsOn)

@@ -221,7 +221,7 @@ func TestAReloadIsTakenWholeOrNotAtAll(t *testing.T) {
 	r := s.start(nil)
 	other := fmt.Sprintf("task {\nname = \"other\"\nmodule = %q\nenabled = false\ncondition \"services\" { names = [\"web\"] }\n}\n", s.path("module"))
 	tasks := func() int {
-		statuses, err := r.client.Statuses(t.Context(), false)
+		statuses, err := r.client.Statuses(t.Context())
 		must(t, err)
 		return len(statuses)
 	}

@@ -98,7 +98,7 @@ func withClient(flags *flag.FlagSet, cmd command, run func(ctx context.Context, 
 			}
 			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 			defer cancel()
-			statuses, _ := client.Statuses(ctx, false) // with no daemon there is nothing to offer
+			statuses, _ := client.Statuses(ctx) // with no daemon there is nothing to offer
 			return slices.Sorted(maps.Keys(statuses))
 		})
 	}

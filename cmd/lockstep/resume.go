@@ -73,7 +73,7 @@ func (r resumption) resume(ctx context.Context) error {
 		return err
 	}
 	printPauses(r.term, overall.Pauses)
-	tasks, err := r.client.Statuses(ctx, false)
+	tasks, err := r.client.Statuses(ctx)
 	printFreezes(r.term, tasks)
 	return err
 }
@@ -94,7 +94,7 @@ func (r resumption) preview(ctx context.Context) (ending []state.Pause, mayDestr
 	if ending, err = r.selectedPauses(ctx); err != nil {
 		return nil, false, err
 	}
-	statuses, err := r.client.Statuses(ctx, false)
+	statuses, err := r.client.Statuses(ctx)
 	if err != nil {
 		return nil, false, err
 	}

@@ -259,7 +259,7 @@ func (r *rollout) watch(ctx context.Context, bake time.Duration) error {
 	var earlier map[string]api.TaskStatus
 	for {
 		isBaked := !time.Now().Before(baked)
-		statuses, unreachable := r.client.Statuses(ctx, false)
+		statuses, unreachable := r.client.Statuses(ctx)
 		for _, name := range r.upgraded {
 			task, exists := statuses[name]
 			if fault := faultOf(task, r.planned[name]); exists && fault != nil {

@@ -54,7 +54,7 @@ func (s *selection) list(ctx context.Context, client *api.Client) ([]api.TaskSta
 		task, err := client.Status(ctx, s.name)
 		return []api.TaskStatus{task}, err
 	}
-	statuses, err := client.Statuses(ctx, false)
+	statuses, err := client.Statuses(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -26,7 +26,7 @@ func statusCommand(term *terminal, flags *flag.FlagSet) command {
 		if err != nil {
 			return err
 		}
-		tasks, err := client.Statuses(ctx, false)
+		tasks, err := client.Statuses(ctx)
 		if err != nil {
 			return err
 		}
@@ -75,7 +75,7 @@ func taskListCommand(term *terminal, flags *flag.FlagSet) command {
 		if err != nil {
 			return exitWith(exitBadFlag, err)
 		}
-		tasks, err := client.Statuses(ctx, false)
+		tasks, err := client.Statuses(ctx)
 		maps.DeleteFunc(tasks, func(_ string, t api.TaskStatus) bool { return !t.HasLabels(labels) })
 		switch {
 		case err != nil:

@@ -68,7 +68,7 @@ func awaitDeletion(ctx context.Context, client *api.Client, name string) bool {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	for {
-		statuses, err := client.Statuses(ctx, false)
+		statuses, err := client.Statuses(ctx)
 		status, isThere := statuses[name]
 		if err != nil || !isThere || status.CurrentRun != "" || !wait.Sleep(ctx, 100*time.Millisecond) {
 			return err == nil && !isThere
