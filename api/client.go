@@ -26,7 +26,6 @@ const readTimeout = time.Minute
 // Client calls a daemon's API.
 type Client struct {
 	base   string
-	token  string
 	header http.Header
 	http   *http.Client
 	only   []string // see OverridingOnly
@@ -41,7 +40,11 @@ func NewClient(address, token, by string, secure *tls.Config) *Client {
 		Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
 		TLSClientConfig: secure, TLSHandshakeTimeout: 10 * time.Second,
 	}
-	return &Client{base: strings.TrimRight(address, "/"), token: token, header: http.Header{byHeader: {by}}, http: &http.Client{Transport: transport}}
+	header := http.Header{byHeader: {by}}
+	if token != "" {
+		header.Set("Authorization", "Bearer "+token)
+	}
+	return &Client{base: strings.TrimRight(address, "/"), header: header, http: &http.Client{Transport: transport}}
 }
 
 // OverridingOnly returns a client whose override passes only the freezes and pauses with some IDs.
@@ -74,9 +77,6 @@ func (c *Client) open(ctx context.Context, method, path string, body any) (io.Re
 	}
 	maps.Copy(req.Header, c.header)
 	req.Header.Set("Content-Type", "application/json")
-	if c.token != "" {
-		req.Header.Set("Authorization", "Bearer "+c.token)
-	}
 	resp, err := c.http.Do(req)
 	if err != nil {
 		return nil, fmt.Errorf("no answer from Lockstep at %s: %w", c.base, errors.Unwrap(err))
