@@ -86,12 +86,18 @@ func (c *call) reply(code int, r Reply) error {
 	return c.send(code, r)
 }
 
-// replyUnless answers 200, unless there is an error to return.
-func (c *call) replyUnless(err error, r Reply) error {
+// sendUnless answers 200, unless there is an error to return.
+func (c *call) sendUnless(err error, body any) error {
 	if err != nil {
 		return err
 	}
-	return c.reply(http.StatusOK, r)
+	return c.send(http.StatusOK, body)
+}
+
+// replyUnless is sendUnless for a Reply, which gets the request's ID.
+func (c *call) replyUnless(err error, r Reply) error {
+	r.RequestID = c.id
+	return c.sendUnless(err, r)
 }
 
 func (c *call) setHeader(name, value string) { c.ResponseWriter.Header().Set(name, value) }

@@ -170,10 +170,7 @@ func (s *Server) patchTask(c *call) error {
 		} else {
 			_, err = s.task(c)
 		}
-		if err != nil {
-			return err
-		}
-		return c.send(http.StatusOK, reply)
+		return c.sendUnless(err, reply)
 	}
 	if err := s.Controller.SetEnabled(c.Context(), name, *request.Enabled); err != nil {
 		return err
@@ -263,8 +260,5 @@ func (s *Server) outputs(c *call) error {
 
 func (s *Server) timeline(c *call) error {
 	timeline, err := s.Controller.Timeline(c.Context(), c.PathValue("name"))
-	if err != nil {
-		return err
-	}
-	return c.send(http.StatusOK, timeline)
+	return c.sendUnless(err, timeline)
 }

@@ -2,7 +2,6 @@ package api
 
 import (
 	"cmp"
-	"net/http"
 
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/state"
@@ -17,10 +16,7 @@ type upgradeBody struct {
 
 func (s *Server) keptVersions(c *call) error {
 	kept, err := s.Controller.KeptVersions(c.Context(), c.PathValue("name"))
-	if err != nil {
-		return err
-	}
-	return c.send(http.StatusOK, kept)
+	return c.sendUnless(err, kept)
 }
 
 func (s *Server) upgradeTask(c *call) error {
