@@ -98,12 +98,7 @@ func (r resumption) preview(ctx context.Context) (ending []state.Pause, mayDestr
 	if err != nil {
 		return nil, false, err
 	}
-	var freed []api.TaskStatus
-	for _, name := range slices.Sorted(maps.Keys(statuses)) {
-		if mayRemoveAfter(ending, statuses[name]) {
-			freed = append(freed, statuses[name])
-		}
-	}
+	freed := tasksWhere(statuses, func(task api.TaskStatus) bool { return mayRemoveAfter(ending, task) })
 	if len(freed) > 0 {
 		r.term.printf("Planning %s with work waiting. -auto-approve skips this.\n\n", plural(len(freed), "task"))
 	}

@@ -58,16 +58,21 @@ func (s *selection) list(ctx context.Context, client *api.Client) ([]api.TaskSta
 	if err != nil {
 		return nil, err
 	}
-	var tasks []api.TaskStatus
-	for _, name := range slices.Sorted(maps.Keys(statuses)) {
-		if task := statuses[name]; task.HasLabels(s.labels) && (s.set == "" || task.Set == s.set) {
-			tasks = append(tasks, task)
-		}
-	}
+	tasks := tasksWhere(statuses, func(task api.TaskStatus) bool { return task.HasLabels(s.labels) && (s.set == "" || task.Set == s.set) })
 	if len(tasks) == 0 {
 		return nil, badFlag("no task matches; see `lockstep task list`")
 	}
 	return tasks, nil
+}
+
+// tasksWhere returns the tasks that are wanted, in the order of their names.
+func tasksWhere(statuses map[string]api.TaskStatus, wanted func(api.TaskStatus) bool) (tasks []api.TaskStatus) {
+	for _, name := range slices.Sorted(maps.Keys(statuses)) {
+		if wanted(statuses[name]) {
+			tasks = append(tasks, statuses[name])
+		}
+	}
+	return tasks
 }
 
 func namesOf(tasks []api.TaskStatus) []string {
