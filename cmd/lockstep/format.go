@@ -61,6 +61,14 @@ func pluralIs(n int, noun string) string {
 	return plural(n, noun) + " are"
 }
 
+func indented(lines []string) string {
+	var text strings.Builder
+	for _, line := range lines {
+		text.WriteString("  " + line + "\n")
+	}
+	return text.String()
+}
+
 // truncateList cuts a long list short, and says so in its last entry.
 func truncateList(lines []string) []string {
 	const limit = 20

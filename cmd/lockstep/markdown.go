@@ -149,13 +149,6 @@ func linesOf(err *failure.Error) []string {
 	return slices.DeleteFunc(slices.Concat([]string{err.Message, err.Advice}, err.Evidence), func(line string) bool { return line == "" })
 }
 
-func indented(lines []string) (text string) {
-	for _, line := range lines {
-		text += "  " + line + "\n"
-	}
-	return text
-}
-
 // fenced returns a block of code that its text can't end.
 func fenced(text string) string {
 	if len(text) > planLimit {

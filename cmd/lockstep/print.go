@@ -107,12 +107,7 @@ func printStandings(term *terminal, standings []state.Standing) {
 }
 
 func printAddresses(term *terminal, title string, addresses []string) {
-	if len(addresses) == 0 {
-		return
+	if len(addresses) > 0 {
+		term.printf("%s\n%s\n", title, indented(addresses))
 	}
-	term.printf("%s\n", title)
-	for _, address := range addresses {
-		term.printf("  %s\n", address)
-	}
-	term.printf("\n")
 }

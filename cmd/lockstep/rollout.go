@@ -346,14 +346,17 @@ func (r *rollout) forEach(ctx context.Context, names []string, do func(*terminal
 	return all, reportAll(r.term, all)
 }
 
+// awaitRun retries a request that waits for a run, and prints how that run has ended.
 func (r *rollout) awaitRun(ctx context.Context, term *terminal, request func() (state.Run, error)) error {
-	return awaitingRun(func() (run state.Run, err error) {
-		err = r.retry(ctx, func() (err error) {
-			run, err = request()
-			return err
-		})
-		return run, err
-	})(term)
+	var run state.Run
+	err := r.retry(ctx, func() (err error) {
+		run, err = request()
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return printRun(term, run)
 }
 
 // retry makes a request until it is answered, and so goes on through a restart, a takeover or an outage of Consul.
