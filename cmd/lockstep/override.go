@@ -2,9 +2,9 @@ package main
 
 import (
 	"context"
-	"slices"
 
 	"github.com/lockstep-sync/lockstep/api"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 )
 
 // withOverrideFlag adds -override, for a command that causes runs.
@@ -48,6 +48,5 @@ func gateIDs(tasks ...api.TaskStatus) (ids []string) {
 			ids = append(ids, cause.ID)
 		}
 	}
-	slices.Sort(ids)
-	return slices.Compact(ids)
+	return sorted.Set(ids)
 }

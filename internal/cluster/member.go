@@ -29,6 +29,7 @@ import (
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/consul"
 	"github.com/lockstep-sync/lockstep/internal/lease"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
@@ -201,8 +202,7 @@ func (m *Member) Configs() []string {
 	for _, peer := range m.Peers() {
 		digests = append(digests, peer.ConfigDigest)
 	}
-	slices.Sort(digests)
-	return slices.Compact(digests)
+	return sorted.Set(digests)
 }
 
 // ConfigsAgree reports whether every member has this one's configuration.

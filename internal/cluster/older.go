@@ -28,12 +28,12 @@ func (older olderMembers) note(peers []Peer, self Peer, now time.Time) {
 		}
 	}
 	for _, peer := range peers {
-		if peer.Seals || peer.Is(self) { // the second is a session from before an upgrade
+		if !peer.IsOlder() || peer.Is(self) { // the second is a session from before an upgrade
 			delete(older, peer.ID)
 		}
 	}
 	for _, peer := range peers {
-		if !peer.Seals && !peer.Is(self) {
+		if peer.IsOlder() && !peer.Is(self) {
 			older[peer.ID] = olderMember{draining: peer.Draining}
 		}
 	}

@@ -137,7 +137,7 @@ func (s *Session) try(ctx context.Context, r Request, pair *api.KVPair) (*Lock, 
 		defer cancel()
 		_ = s.clear(parting, r.Base, s.ID)
 	}
-	return nil, nil, consul.Explain(err, "acquiring "+key, consul.WriteRule(r.Base))
+	return nil, nil, consul.ExplainKeys(err, "acquiring "+key, r.Base)
 }
 
 func foreignKey(pair *api.KVPair) error {

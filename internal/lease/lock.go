@@ -71,10 +71,10 @@ func (s Scope) clear(ctx context.Context, base, session string) error {
 		&api.KVTxnOp{Verb: api.KVCheckSession, Key: lockKey(base), Session: session},
 		&api.KVTxnOp{Verb: api.KVDelete, Key: infoKey(base)},
 		&api.KVTxnOp{Verb: api.KVDelete, Key: lockKey(base)})
-	if err == nil || errors.Is(err, ErrRefused) {
+	if errors.Is(err, ErrRefused) {
 		return nil
 	}
-	return consul.Explain(err, "releasing the lock", consul.WriteRule(base))
+	return consul.ExplainKeys(err, "releasing the lock", base)
 }
 
 // watch ends the lock's context as soon as the key stops being ours. Errors are
