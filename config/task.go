@@ -49,10 +49,15 @@ type Task struct {
 	Policy
 }
 
+// ServiceSources returns each selection of instances that the task has: its condition's, and then its input's.
+func (t Task) ServiceSources() []*Services {
+	return slices.DeleteFunc([]*Services{t.Condition.Services, t.ModuleInput.Services}, func(s *Services) bool { return s == nil })
+}
+
 // ServiceNames lists the services that the task asks for by name.
 func (t Task) ServiceNames() []string {
 	names := []string{}
-	for _, source := range []*Services{t.Condition.Services, t.ModuleInput.Services} {
+	for _, source := range t.ServiceSources() {
 		for _, service := range source.Named() {
 			if !slices.Contains(names, service.Name) {
 				names = append(names, service.Name)
@@ -64,8 +69,8 @@ func (t Task) ServiceNames() []string {
 
 // MayWatch reports whether the task's module can get instances of a service, or of any for "".
 func (t Task) MayWatch(service string) bool {
-	for _, source := range []*Services{t.Condition.Services, t.ModuleInput.Services} {
-		if source != nil && source.Regexp != nil {
+	for _, source := range t.ServiceSources() {
+		if source.Regexp != nil {
 			if matches, _ := regexp.MatchString(*source.Regexp, service); matches || service == "" { // it was checked when it was read
 				return true
 			}

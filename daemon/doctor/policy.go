@@ -81,7 +81,7 @@ func (r rules) allowCall(function, name string) {
 }
 
 func usesPeer(task config.Task) bool {
-	return slices.ContainsFunc([]*config.Services{task.Condition.Services, task.ModuleInput.Services}, func(s *config.Services) bool { return s != nil && s.Peer != "" })
+	return slices.ContainsFunc(task.ServiceSources(), func(s *config.Services) bool { return s.Peer != "" })
 }
 
 func (r rules) allowTask(task config.Task) {
@@ -92,8 +92,8 @@ func (r rules) allowTask(task config.Task) {
 		r.allow("node_prefix", "", "read")
 	}
 	var patterns []string
-	for _, services := range []*config.Services{task.Condition.Services, task.ModuleInput.Services} {
-		if services != nil && services.Regexp != nil {
+	for _, services := range task.ServiceSources() {
+		if services.Regexp != nil {
 			patterns = append(patterns, *services.Regexp)
 		}
 	}
