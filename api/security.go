@@ -106,7 +106,7 @@ func (s *Security) ownHost(header string) bool {
 	if ha := s.cfg.HighAvailability; ha != nil && ha.Address != "" && host == hostOf(ha.Address) {
 		return true
 	}
-	return host == "localhost" || net.ParseIP(host).IsLoopback()
+	return config.IsLoopback(host)
 }
 
 func hostOf(address string) string {

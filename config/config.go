@@ -46,14 +46,18 @@ type Config struct {
 }
 
 // OnLoopback reports whether only this host can reach the API.
-func (c *Config) OnLoopback() bool {
-	return c.BindAddress == "localhost" || net.ParseIP(c.BindAddress).IsLoopback()
-}
+func (c *Config) OnLoopback() bool { return IsLoopback(c.BindAddress) }
+
+// IsLoopback reports whether a host's name or address leads only to this host.
+func IsLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
 
 // Authenticates reports whether the API asks its callers for a token or a certificate.
 func (c *Config) Authenticates() bool {
 	return c.APITokenFile != "" || len(c.APITokens) > 0 || c.TLS.Enabled && c.TLS.VerifyIncoming
 }
+
+// ServesOnlyStatus reports whether the API can't tell who its callers are, and so keeps them all to health, status and metrics.
+func (c *Config) ServesOnlyStatus() bool { return !c.OnLoopback() && !c.Authenticates() }
 
 // APIURL gives the address of this daemon's API, or of another member's, a scheme unless it has one.
 func (c *Config) APIURL(address string) string {

@@ -96,7 +96,7 @@ func (c *Config) decodeHighAvailability(b *block) {
 		if c.Driver.Backend.Type == "local" {
 			b.errorf(b.at, "a cluster can't use the local backend: each member would have a state of its own")
 		}
-		if !c.OnLoopback() && !c.Authenticates() {
+		if c.ServesOnlyStatus() {
 			b.errorf(b.at, "members that are not on loopback need a shared api_token_file or api_token, or tls.verify_incoming")
 		}
 		if !c.OnLoopback() && ha.Address == "" {

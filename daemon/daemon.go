@@ -195,7 +195,7 @@ func (d *Daemon) announce(ctx context.Context) {
 	a := d.app
 	a.log.Info("Lockstep has started", "version", a.options.Version, "id", d.id, "engine", d.engine,
 		"consul", a.consul.Address(), "api", d.url, "dashboard", d.url+"/ui/")
-	if !a.cfg.OnLoopback() && !a.cfg.Authenticates() {
+	if a.cfg.ServesOnlyStatus() {
 		a.log.Warn("the API is not on loopback and has no authentication, so it serves only health, status and metrics")
 	}
 	// These fail only where systemd is not listening.

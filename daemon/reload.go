@@ -46,7 +46,7 @@ func (d *Daemon) reload(ctx context.Context) (needRestart []string, err error) {
 	}
 	d.app.maskSecretsAndWarn(loaded)
 	cfg, needRestart := d.controller.Config().Reloaded(loaded)
-	if cfg.HighAvailability != nil && !cfg.OnLoopback() && !cfg.Authenticates() {
+	if cfg.HighAvailability != nil && cfg.ServesOnlyStatus() {
 		return nil, errors.New("a member that is not on loopback needs api_token_file, api_token or tls.verify_incoming")
 	}
 	security, err := api.LoadSecurity(cfg)

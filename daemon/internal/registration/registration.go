@@ -148,7 +148,7 @@ func describe(cfg *config.Config, id string, port int) *api.AgentServiceRegistra
 func whyUnreachable(check, agent string, cfg *config.Config) string {
 	local := func(address string) bool {
 		u, err := url.Parse(address)
-		return err == nil && (u.Scheme == "unix" || u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback())
+		return err == nil && (u.Scheme == "unix" || config.IsLoopback(u.Hostname()))
 	}
 	switch {
 	case cfg.OnLoopback() && !local(check):
