@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
@@ -68,6 +69,14 @@ func (c *Config) APIURL(address string) string {
 		return "https://" + address
 	}
 	return "http://" + address
+}
+
+// Task returns the task of some name among those in the files.
+func (c *Config) Task(name string) (_ Task, found bool) {
+	if i := slices.IndexFunc(c.Tasks, func(t Task) bool { return t.Name == name }); i >= 0 {
+		return c.Tasks[i], true
+	}
+	return Task{}, false
 }
 
 func (c *Config) taskDir(name string) string { return filepath.Join(c.WorkingDir, name) }

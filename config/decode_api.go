@@ -23,14 +23,14 @@ func (c *Config) DecodeTask(data []byte) (Task, error) {
 		b.refuse("variable_files", "can be set only in a file; send their contents as variables")
 		b.refuse("services", `is the older form of condition "services", and works only in a configuration file`)
 		name, _ := b.scalar("name")
-		replaced := slices.IndexFunc(c.Tasks, func(t Task) bool { return t.Name == name })
-		if replaced >= 0 {
-			b.fields = append(b.fields, field{name: "working_dir", value: &node{kind: stringNode, text: c.Tasks[replaced].WorkingDir}})
+		inFiles, replaces := c.Task(name)
+		if replaces {
+			b.fields = append(b.fields, field{name: "working_dir", value: &node{kind: stringNode, text: inFiles.WorkingDir}})
 		}
 		t = c.decodeTask(b, nil)
 		b.list("secret_values", &t.SecretValues)
 		c.checkProviders(b, t)
-		if replaced >= 0 && c.Tasks[replaced].Condition == (Condition{}) {
+		if replaces && inFiles.Condition == (Condition{}) {
 			t.guardIfNoCondition()
 		} else {
 			b.needCondition(t)

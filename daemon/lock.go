@@ -3,7 +3,6 @@ package daemon
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync/atomic"
 
 	"github.com/google/uuid"
@@ -16,8 +15,8 @@ import (
 )
 
 func (a *App) findTask(ctx context.Context, name string) (config.Task, error) {
-	if i := slices.IndexFunc(a.cfg.Tasks, func(t config.Task) bool { return t.Name == name }); i >= 0 {
-		return a.cfg.Tasks[i], nil
+	if task, found := a.cfg.Task(name); found {
+		return task, nil
 	}
 	if ofSets, _ := controller.TasksOfSets(ctx, a.cfg, a.sharedStore()); ofSets[name].Name != "" { // or else its folder may do
 		return ofSets[name], nil

@@ -108,10 +108,10 @@ func (m *Migration) move(ctx context.Context, was config.Task) (driver.Moved, er
 	if was.WorkingDir == "" { // its definition can't be read
 		was = m.old.cfg.PlaceholderTask(was.Name)
 	}
-	next := was
-	next.WorkingDir = m.app.cfg.PlaceholderTask(was.Name).WorkingDir
-	if i := slices.IndexFunc(m.app.cfg.Tasks, func(t config.Task) bool { return t.Name == was.Name }); i >= 0 {
-		next = m.app.cfg.Tasks[i]
+	next, inFiles := m.app.cfg.Task(was.Name)
+	if !inFiles {
+		next = was
+		next.WorkingDir = m.app.cfg.PlaceholderTask(was.Name).WorkingDir
 	}
 	from, releaseFrom, err := m.old.migrant(ctx, was)
 	if err != nil {

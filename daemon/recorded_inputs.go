@@ -98,7 +98,7 @@ func (r RecordedInputs) setTasks(cfg *config.Config) (tasks []config.Task) {
 		for _, service := range slices.Sorted(maps.Values(spellings)) {
 			task := cfg.TaskOf(set, service, true)
 			_, missing := r.forTask(task) // the service may be only another task's
-			isOwn := slices.ContainsFunc(cfg.Tasks, func(own config.Task) bool { return own.Name == task.Name })
+			_, isOwn := cfg.Task(task.Name)
 			if missing == nil && !isOwn {
 				tasks = append(tasks, task)
 			}
