@@ -137,10 +137,11 @@ func (b *block) finish() {
 
 // child decodes the merger of every block called name, present or not.
 func (b *block) child(name string, decode func(*block)) {
-	child := b.newBlock(name, b.where(name))
+	var parts []*node
 	for _, f := range b.take(name) {
-		child.fields = append(child.fields, b.newBlock(name, f.at, f.value).fields...)
+		parts = append(parts, f.value)
 	}
+	child := b.newBlock(name, b.where(name), parts...)
 	decode(child)
 	child.finish()
 }

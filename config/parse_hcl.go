@@ -145,12 +145,11 @@ func (r *report) call(expr *hclsyntax.FunctionCallExpr, result *node) {
 		r.errorf(expr.NameRange, "there is no function %q, only env and file", expr.Name)
 		return
 	}
-	if len(expr.Args) != 1 {
-		r.errorf(expr.NameRange, "%s takes one string", expr.Name)
-		return
+	var argument *node
+	if len(expr.Args) == 1 {
+		argument = r.fromExpression(expr.Args[0])
 	}
-	argument := r.fromExpression(expr.Args[0])
-	if argument.kind != stringNode {
+	if argument == nil || argument.kind != stringNode {
 		r.errorf(expr.NameRange, "%s takes one string", expr.Name)
 		return
 	}

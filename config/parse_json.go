@@ -11,12 +11,13 @@ func (r *report) parseJSON(name string, src []byte) *node {
 	if len(bytes.TrimSpace(src)) == 0 {
 		return &node{kind: objectNode}
 	}
-	if !r.checkLength(name, []byte(hideTemplates.Replace(string(src)))) {
+	plain := []byte(hideTemplates.Replace(string(src)))
+	if !r.checkLength(name, plain) {
 		return nil
 	}
 	// The check takes longer than the parse, and few brackets can't nest deeply.
 	brackets := bytes.Count(src, []byte("{")) + bytes.Count(src, []byte("["))
-	if brackets > maxDepth && !r.checkDepth(name, []byte(hideTemplates.Replace(string(src)))) {
+	if brackets > maxDepth && !r.checkDepth(name, plain) {
 		return nil
 	}
 	expr, diags := hcljson.ParseExpression(src, name)
