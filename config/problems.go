@@ -11,6 +11,8 @@ import (
 
 	"github.com/agext/levenshtein"
 	"github.com/hashicorp/hcl/v2"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
 const (
@@ -112,10 +114,7 @@ func (r *report) quote(at hcl.Range) string {
 		}
 		return name + `"(redacted)"`
 	}))
-	if len(text) > maxQuotedLine {
-		text = strings.ToValidUTF8(text[:maxQuotedLine], "") + "..."
-	}
-	return fmt.Sprintf("\n  %4d | %s", at.Start.Line, text)
+	return fmt.Sprintf("\n  %4d | %s", at.Start.Line, failure.Clip(text, maxQuotedLine))
 }
 
 // suggest proposes the known name that name may be a misspelling of.

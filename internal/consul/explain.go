@@ -145,11 +145,7 @@ func Explain(err error, doing, neededRule string) *failure.Error {
 }
 
 func quote(err error) string {
-	text := strings.Join(strings.Fields(err.Error()), " ")
-	if len(text) > maxQuoted {
-		text = strings.ToValidUTF8(text[:maxQuoted], "") + "..."
-	}
-	return text
+	return failure.Clip(strings.Join(strings.Fields(err.Error()), " "), maxQuoted)
 }
 
 // UnlessDenied drops the error of a token that may not use some keys, for a caller that can do without them.

@@ -52,7 +52,7 @@ func (c Classifier) Classify(d Diagnostic) *Error {
 	if d.NoProvider && d.Place == "" && slices.Contains(ofRemoteAPI, decisive.code) {
 		decisive = rule{code: BackendUnreachable}
 	}
-	e := New(decisive.code, "%s", clip(d.Summary))
+	e := New(decisive.code, "%s", Clip(d.Summary, maxEvidenceLine))
 	e.Advice = cmp.Or(decisive.advice, e.Advice)
 	e.Address = d.Address
 	if d.Address != "" {
@@ -64,17 +64,18 @@ func (c Classifier) Classify(d Diagnostic) *Error {
 	}
 	for _, line := range []string{d.Detail, d.Place} {
 		if line = strings.TrimSpace(line); line != "" {
-			e.Evidence = append(e.Evidence, clip(line))
+			e.Evidence = append(e.Evidence, Clip(line, maxEvidenceLine))
 		}
 	}
 	return e
 }
 
-func clip(text string) string {
-	if len(text) <= maxEvidenceLine {
+// Clip cuts a text that an error quotes to some bytes, and marks the cut.
+func Clip(text string, most int) string {
+	if len(text) <= most {
 		return text
 	}
-	return strings.ToValidUTF8(text[:maxEvidenceLine], "") + "..."
+	return strings.ToValidUTF8(text[:most], "") + "..."
 }
 
 // Combine chooses the failure that decides what happens next, and lists the
