@@ -16,10 +16,7 @@ func IsOutage(err error) bool { return failure.CodeOf(err).IsOutage() }
 func RetryDuringOutage(ctx context.Context, request func() error) error {
 	for {
 		err := request()
-		if !IsOutage(err) {
-			return err
-		}
-		if !wait.Sleep(ctx, 250*time.Millisecond) {
+		if !IsOutage(err) || !wait.Sleep(ctx, 250*time.Millisecond) {
 			return err
 		}
 	}

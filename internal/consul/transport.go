@@ -32,8 +32,7 @@ func WithNewConnections(ctx context.Context) context.Context {
 // transport adds credentials to a request and chooses its connection pool.
 type transport struct {
 	token *tokenSource
-	cfg   config.Consul
-	to    endpoint
+	auth  config.Auth
 	pools atomic.Pointer[pools]
 }
 
@@ -45,7 +44,7 @@ func newTransport(cfg config.Consul, to endpoint) (*transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &transport{token: &tokenSource{file: cfg.TokenFile, fixed: cfg.Token}, cfg: cfg, to: to}
+	t := &transport{token: &tokenSource{file: cfg.TokenFile, fixed: cfg.Token}, auth: cfg.Auth}
 	t.pools.Store(p)
 	return t, nil
 }
@@ -115,8 +114,8 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			req.Header.Set(tokenHeader, token)
 		}
 	}
-	if auth := t.cfg.Auth; auth.Enabled {
-		req.SetBasicAuth(auth.Username, auth.Password)
+	if t.auth.Enabled {
+		req.SetBasicAuth(t.auth.Username, t.auth.Password)
 	}
 	if req.Context().Value(newConnectionsKey{}) != nil {
 		return t.pools.Load().fresh.RoundTrip(req)
