@@ -67,12 +67,14 @@ func AddressOf(endpoint string) string {
 	return address
 }
 
+// texts returns the fields that are strings. Fingerprint depends on their order.
+func (i Instance) texts() [10]string {
+	return [...]string{i.ID, i.Name, i.Kind, i.Address, i.Namespace, i.Status, i.Node, i.NodeID, i.NodeAddress, i.NodeDatacenter}
+}
+
 // Equal reports whether a module would see no difference.
 func (i Instance) Equal(other Instance) bool {
-	text := func(i Instance) [10]string {
-		return [...]string{i.ID, i.Name, i.Kind, i.Address, i.Namespace, i.Status, i.Node, i.NodeID, i.NodeAddress, i.NodeDatacenter}
-	}
-	return text(i) == text(other) && i.Port == other.Port && i.Weights == other.Weights && slices.Equal(i.Tags, other.Tags) &&
+	return i.texts() == other.texts() && i.Port == other.Port && i.Weights == other.Weights && slices.Equal(i.Tags, other.Tags) &&
 		maps.Equal(i.Meta, other.Meta) && maps.Equal(i.NodeMeta, other.NodeMeta) &&
 		maps.Equal(i.NodeTaggedAddresses, other.NodeTaggedAddresses) && maps.Equal(i.UserDefinedMeta, other.UserDefinedMeta)
 }
@@ -80,7 +82,8 @@ func (i Instance) Equal(other Instance) bool {
 // Fingerprint sums up an instance, fast enough to do for each of 10,000 at every
 // change. Quarantines store it, and one that no longer matches is only tried again.
 func (i Instance) Fingerprint() uint64 {
-	sum := mix(0, i.ID, i.Name, i.Kind, i.Address, i.Namespace, i.Status, i.Node, i.NodeID, i.NodeAddress, i.NodeDatacenter) + uint64(i.Port)
+	texts := i.texts()
+	sum := mix(0, texts[:]...) + uint64(i.Port)
 	sum = mix(sum+uint64(i.Weights.Passing)<<16+uint64(i.Weights.Warning)<<32, i.Tags...)
 	for _, entries := range []map[string]string{i.Meta, i.NodeMeta, i.NodeTaggedAddresses, i.UserDefinedMeta} {
 		sum = mix(sum, "")
