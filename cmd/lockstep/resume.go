@@ -26,7 +26,7 @@ func resumeCommand(term *terminal, flags *flag.FlagSet) command {
 		if len(args) > 0 && len(*pairs) > 0 {
 			return badFlag("give an ID or -label, and not both")
 		}
-		r := resumption{term: term, client: client, ids: args, pairs: *pairs}
+		r := resumption{term: term, client: client, ids: args, byID: len(args) > 0, pairs: *pairs}
 		if !consent.asksPerson() {
 			return r.resume(ctx)
 		}
@@ -34,8 +34,8 @@ func resumeCommand(term *terminal, flags *flag.FlagSet) command {
 		if err != nil {
 			return err
 		}
-		if len(shown) > 0 { // a pause that begins during the plans or the question is not meant
-			r.ids = pauseIDs(shown)
+		if len(args) == 0 { // a pause that begins during the plans or the question is not meant
+			r.ids, r.byID = pauseIDs(shown), true
 		}
 		if !mayDestroy {
 			return r.resume(ctx)
@@ -50,6 +50,7 @@ type resumption struct {
 	term   *terminal
 	client *api.Client
 	ids    []string
+	byID   bool     // even if there is none
 	pairs  []string // each NAME=VALUE
 }
 
@@ -79,7 +80,7 @@ func (r resumption) resume(ctx context.Context) error {
 }
 
 func (r resumption) endPauses(ctx context.Context) (ended []state.Pause, err error) {
-	if len(r.ids) == 0 {
+	if !r.byID {
 		return r.client.Resume(ctx, r.pairs)
 	}
 	for _, id := range r.ids {

@@ -233,6 +233,8 @@ func (d Doctor) checkLock(ctx context.Context, name string, task config.Task) Ch
 	scope, base, ofState := d.Driver.LockBase(task)
 	holder, err := scope.Holder(ctx, base)
 	switch {
+	case !ofState && err != nil:
+		return Check{Name: name, Status: Warn, Message: "it is not known whether a Lockstep is running it: " + err.Error()}
 	case !ofState && holder == nil:
 		return Result(name, "no Lockstep is running it; the backend's own lock is Terraform's to take", nil)
 	case holder == nil:
