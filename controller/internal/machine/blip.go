@@ -19,13 +19,12 @@ func (t *Task) blipWaitIsOver() bool {
 	return overdue != 0 && overdue != t.backlog.tried.Overdue
 }
 
-// blipNeedsRun reports whether a wait for missing instances has ended since the latest run, one way or the other. That causes a
-// run even where instances trigger none, or the removal would wait for the next tick, and the question about it for ever.
+// blipNeedsRun reports whether the latest run kept missing instances, and a wait has ended since, one way or
+// the other. That causes a run even where instances trigger none, or the removal would wait for the next tick.
+// So does the question about instances that Consul has lost, which only a run asks.
 func (t *Task) blipNeedsRun() bool {
-	if t.consul.digests.KeepsMissing {
-		return t.blipWaitIsOver()
-	}
-	return t.backlog.tried.KeepsMissing
+	return t.backlog.tried.KeepsMissing && (!t.consul.digests.KeepsMissing || t.blipWaitIsOver()) ||
+		t.blipWaitIsOver() && t.desired.Roster.Unreturned() != nil
 }
 
 // noteUnreturned keeps the waits that an attempt has begun or ended for what Consul has lost, whatever else has come of it.
