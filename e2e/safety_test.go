@@ -42,6 +42,7 @@ func TestAnAnswerCutDownByACLsIsNeverApplied(t *testing.T) {
 			contains(t, d.awaitHold("web", failure.InputsUntrusted).Reason, "node")
 			d.stop()
 			equal(t, "-once", s.once(11).Error.Code, failure.InputsUntrusted)
+			s.run(11, "start", "-config-dir=conf", "-inspect")
 			must(t, os.RemoveAll(s.path("sync-tasks")))
 			equal(t, "-once in a fresh folder", s.once(11).Error.Code, failure.InputsUntrusted)
 

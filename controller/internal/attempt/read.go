@@ -27,9 +27,10 @@ func (a *Attempt) read() *failure.Error {
 			return nil
 		}
 		switch stale, err := a.checkTrust(read.Reading, deadline); {
-		case a.goesOnDespite(err):
+		case a.Kind == Preview && err.Has(failure.InputsUntrusted):
+			// Whoever is to vouch for the data must see what it would destroy. Only a token that even a new host would find blind fails.
 			a.reading, a.untrusted = read.Reading, err
-			return nil
+			return a.do(CheckTrust{Deadline: deadline}).Err
 		case err != nil:
 			return err
 		case !stale:
@@ -38,11 +39,6 @@ func (a *Attempt) read() *failure.Error {
 			return nil
 		}
 	}
-}
-
-// goesOnDespite reports whether a preview is to show what data that lacks applied entries would destroy, for whoever is to vouch for it.
-func (a *Attempt) goesOnDespite(err *failure.Error) bool {
-	return a.Kind == Preview && err.Has(failure.InputsUntrusted) && (a.Memory.Applied.Digest != "" || a.lastApplied != nil)
 }
 
 // noteTried keeps the digests of a reading as the machine has them, so that the same data causes no further run.
