@@ -18,7 +18,9 @@ const (
 	// startTimeout is how long a plain check waits for a task that is starting or moving, rather than call a live instance unsure.
 	startTimeout = 3 * time.Second
 	// rereadTimeout is how long Consul may take over the reads that confirm an answer.
-	rereadTimeout = 5 * time.Second
+	rereadTimeout = 3 * time.Second
+	// GateOverrun is how much longer than its wait an answer may take: this member's reads, and then the others'.
+	GateOverrun = 2*rereadTimeout + peerTimeout
 
 	maxGateWait      = 10 * time.Minute
 	maxGateInstances = 100

@@ -62,7 +62,7 @@ func waitCommand(term *terminal, flags *flag.FlagSet) command {
 func awaitGate(ctx context.Context, client *api.Client, query api.GateQuery, deadline time.Time) (api.GateAnswer, error) {
 	const (
 		longestRequest = 30 * time.Second // which a proxy on the way will bear
-		grace          = 5 * time.Second
+		grace          = api.GateOverrun + 2*time.Second
 		pause          = 50 * time.Millisecond
 	)
 	ctx, cancel := context.WithDeadline(ctx, deadline.Add(grace))
