@@ -4,7 +4,7 @@
 //
 // This file has a run's attempt from top to bottom, and drift.go and preview.go the other kinds. read.go
 // has how it gets its input, apply.go the plan and the apply, partial.go what it does when only some of
-// a change can go in (with culprits.go and successors.go), and device.go what it records of the device.
+// a change can go in (with culprits.go, successors.go and swaps.go), and device.go what it records of the device.
 package attempt
 
 import (
@@ -51,7 +51,8 @@ type Attempt struct {
 	hasBegunApply     bool
 	hasReadAfterLoss  bool // Consul has been asked afresh, since it was found to have lost data
 	repaired          bool // it has recovered a dead run
-	hasRemovedSwapped bool
+	hasFoundSwap      bool
+	swapped           []string         // the refused instances that may have to leave the device before they can move
 	mayHaveReached    roster.Instances // what a failed apply seems to have left, until an inspection shows that
 	withheldInstances []string         // the instances that an apply has withheld, if it has finished with all others
 	knowsHowFar       bool             // the latest apply has got
@@ -74,6 +75,9 @@ func New(params Params) *Attempt {
 	a := &Attempt{Params: params, task: &params.Definition.Task, lastApplied: params.Memory.Applied.Data()}
 	a.spec.Task, a.outcome.Removal, a.outcome.Timers = *a.task, params.Memory.Removal, params.Memory.Timers
 	a.outcome.Baseline = params.Memory.Applied
+	if hold := params.Memory.Hold; hold != nil && params.Destroy == nil && !params.Progressed {
+		a.swapped = hold.Swapped
+	}
 	a.resume, a.abandon = iter.Pull(func(yield func(Step) bool) {
 		a.yield = yield
 		err := a.takeSteps()

@@ -1,7 +1,6 @@
 package attempt
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -24,10 +23,7 @@ const (
 // applyRoster applies the roster, or as much of it as the task's policy allows.
 func (a *Attempt) applyRoster() *failure.Error {
 	o := &a.outcome
-	_, err := a.removeSwappedFirst(a.desired.Data, a.heldSwap(), a.newCase())
-	if err == nil {
-		err = a.applyWhatWorks(wholeRoster)
-	}
+	err := a.applyWhatWorks(wholeRoster)
 	if err == nil || err.IsHeld() {
 		o.Tried = a.desired.Digests
 	}
@@ -55,13 +51,13 @@ func (a *Attempt) applyWhatWorks(p part) *failure.Error {
 	for searches := 0; ; {
 		data, c := a.desired.Data, a.newCase()
 		if p == additionsOnly {
-			data = data.WithServices(roster.WithoutRemovals(a.appliedInstances(), data.Services))
+			data = data.WithServices(a.withoutRemovals())
 			c.Population = guard.Population{} // min_instances is no reason to keep an instance out
 		}
 		if a.lastApplied == nil {
 			c.Quarantined = leftOut
 		}
-		err := a.apply(data, c)
+		err := a.applyAfterSwap(data, c)
 		failed := failedStep{err, a.lastStep}
 		switch {
 		case err == nil || a.lastStep.CalledOff != nil:
@@ -70,8 +66,8 @@ func (a *Attempt) applyWhatWorks(p part) *failure.Error {
 			a.do(Print{fmt.Sprintf("Lockstep: %v\nLockstep: going on without that change\n", err)})
 			continue
 		case err.Has(failure.EventualConsistency) && a.LagIsLasting && failed.Result.Started: // "in use" may be meant for good
-			if cleared, refusal := a.removeObstacles(roster.Blame(failed.Result.Failure.Addresses, a.appliedInstances(), data.Services), failed, c); !cleared {
-				return cmp.Or(refusal, err)
+			if !a.removeObstacles(roster.Blame(failed.Result.Failure.Addresses, a.appliedInstances(), data.Services), failed) {
+				return err
 			}
 			continue
 		case !a.isLastingInstanceFailure(failed):
@@ -81,9 +77,7 @@ func (a *Attempt) applyWhatWorks(p part) *failure.Error {
 		}
 
 		found := a.findCulprits(failed, c, searches >= maxSearches)
-		if cleared, refusal := a.removeObstacles(found.keys, failed, c); refusal != nil {
-			return refusal
-		} else if cleared {
+		if a.removeObstacles(found.keys, failed) {
 			continue
 		}
 		searches++
@@ -143,11 +137,17 @@ func (a *Attempt) wereQuarantined(keys []string) bool {
 	return !slices.ContainsFunc(keys, func(key string) bool { return a.Memory.Timers.Quarantined[key].Error == "" })
 }
 
+// withoutRemovals returns the roster with each instance as it was that would leave or drain, if only for a swap.
+func (a *Attempt) withoutRemovals() roster.Instances {
+	applied, data := a.appliedInstances(), a.desired.Data
+	return roster.WithChanges(roster.WithoutRemovals(applied, data.Services), applied, a.swappedIn(data))
+}
+
 // applyAdditions applies all but the removals of a plan that a guard has held. The
 // apply then succeeds, so that the hooks run, with the hold for what is left as its omission.
 func (a *Attempt) applyAdditions(held *failure.Error) *failure.Error {
 	o, whole := &a.outcome, a.desired.Data.Services
-	kept := roster.WithoutRemovals(a.appliedInstances(), whole)
+	kept := a.withoutRemovals()
 	if len(roster.Changes(a.appliedInstances(), kept)) == 0 || len(roster.Changes(kept, whole)) == 0 {
 		return held
 	}
@@ -163,7 +163,7 @@ func (a *Attempt) applyAdditions(held *failure.Error) *failure.Error {
 	// Whatever has come of them, somebody must be able to approve the rest.
 	o.Resources = resources
 	a.options.SkipRefresh = a.options.SkipRefresh || o.Result.Started // what has just been made may not be readable yet
-	switch rest := a.apply(a.desired.Data, a.newCase()); {
+	switch rest := a.applyAfterSwap(a.desired.Data, a.newCase()); {
 	case rest == nil, o.Plan == nil: // the guards have nothing against the rest, or were not asked
 		return rest
 	case unapplied != nil:

@@ -1,15 +1,10 @@
 package attempt
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 
-	"github.com/lockstep-sync/lockstep/controller/internal/guard"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
-	"github.com/lockstep-sync/lockstep/internal/failure"
-	"github.com/lockstep-sync/lockstep/internal/snapshot"
-	"github.com/lockstep-sync/lockstep/internal/sorted"
 )
 
 // This file has what an attempt does when an instance can't go in beside one that Consul no longer has in its place.
@@ -52,16 +47,14 @@ func (a *Attempt) evictForDevice(refused []string) bool {
 }
 
 // removeObstacles takes away what may be in the way of a failure's culprits or, with none, of any arrival. It reports whether to try again.
-func (a *Attempt) removeObstacles(culprits []string, failed failedStep, c guard.Case) (cleared bool, err *failure.Error) {
+func (a *Attempt) removeObstacles(culprits []string, failed failedStep) bool {
 	switch {
 	case !failed.Result.Started:
-		return len(culprits) > 0 && a.evictBySearch(culprits[0]), nil
+		return len(culprits) > 0 && a.evictBySearch(culprits[0])
 	case len(culprits) == 0:
-		return a.evictForDevice(a.arrivals()), nil
-	case a.evictForDevice(culprits):
-		return true, nil
+		return a.evictForDevice(a.arrivals())
 	}
-	return a.removeSwappedFirst(a.spec.Data, culprits, c)
+	return a.evictForDevice(culprits) || a.noteSwap(culprits)
 }
 
 func (a *Attempt) evict(pairs map[string][]string) bool {
@@ -77,41 +70,6 @@ func (a *Attempt) arrivals() []string {
 		instance, stays := wanted[key]
 		return !stays || instance.Endpoint() == applied[key].Endpoint()
 	})
-}
-
-// removeSwappedFirst takes off the device the instances that swap addresses, where it lets neither go first.
-// It does so once in an attempt.
-func (a *Attempt) removeSwappedFirst(data *snapshot.Snapshot, refused []string, c guard.Case) (made bool, err *failure.Error) {
-	rest, swapped := a.withoutSwapped(data, refused)
-	if len(swapped) == 0 || a.hasRemovedSwapped {
-		return false, nil
-	}
-	a.hasRemovedSwapped, a.wholePlan = true, cmp.Or(a.wholePlan, a.latestPlan)
-	a.do(Print{"Lockstep: the device refuses instances that take each other's addresses, so they leave it first\n"})
-	if err = a.apply(rest, c); err.IsHeld() && a.outcome.Plan != nil {
-		a.outcome.Swapped = swapped
-		return false, err.With("the device refuses instances that take each other's addresses, so this plan takes them off, and the next adds them again")
-	}
-	return err == nil, err
-}
-
-// withoutSwapped leaves out of some data those of the refused instances whose addresses others of them take.
-func (a *Attempt) withoutSwapped(data *snapshot.Snapshot, refused []string) (rest *snapshot.Snapshot, swapped []string) {
-	for _, pairs := range roster.Pairs(a.appliedInstances(), data.Services, refused, refused) {
-		swapped = sorted.Set(swapped, slices.Collect(maps.Keys(pairs)))
-	}
-	if len(swapped) == 0 {
-		return data, nil
-	}
-	return data.WithServices(roster.WithChanges(data.Services, nil, swapped)), swapped
-}
-
-// heldSwap returns the instances whose removal is held. A run begins with that, or its approval would answer another plan.
-func (a *Attempt) heldSwap() []string {
-	if hold := a.Memory.Hold; hold != nil && a.Destroy == nil {
-		return hold.Swapped
-	}
-	return nil
 }
 
 // moveAtOnce ignores depends_on for the last instances of a service that have moved, if the module can't do without

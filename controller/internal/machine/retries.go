@@ -109,7 +109,7 @@ func (r *retries) noteSpentApproval(now time.Time, code failure.Code) {
 func (r *retries) lasting(now time.Time, isApproved bool) (unknown, lag bool) {
 	unknown, lag = r.unknown >= maxAttempts-1, r.withoutProgress >= maxAttempts && now.Sub(r.since) >= lagAllowance
 	for code, at := range r.spentApproval {
-		unknown = unknown || isApproved && code.Class() != failure.Transient
+		unknown = unknown || isApproved && code.Class() == failure.Unknown
 		lag = lag || isApproved && code == failure.EventualConsistency && now.Sub(at) >= lagAllowance
 	}
 	return unknown, lag

@@ -1,0 +1,67 @@
+package attempt
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/lockstep-sync/lockstep/controller/internal/guard"
+	"github.com/lockstep-sync/lockstep/controller/internal/roster"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
+)
+
+// Where instances take each other's addresses and the device lets none go first, they leave it, and are added again.
+// If a guard holds that removal, the hold names them. So the next run begins with it, and an approval meets the same plan.
+
+// noteSwap reports whether some of the refused instances are in a swap. It does so once in an attempt.
+func (a *Attempt) noteSwap(refused []string) bool {
+	if a.hasFoundSwap {
+		return false
+	}
+	a.swapped = refused
+	if a.hasFoundSwap = len(a.swappedIn(a.spec.Data)) > 0; a.hasFoundSwap {
+		a.wholePlan = cmp.Or(a.wholePlan, a.latestPlan)
+	}
+	return a.hasFoundSwap
+}
+
+// swappedIn returns those of the refused instances that wait for each other's places, in a circle. Any other can move in its turn.
+func (a *Attempt) swappedIn(data *snapshot.Snapshot) []string {
+	for circle := sorted.Set(a.swapped); ; {
+		var awaited []string
+		for _, pairs := range roster.Pairs(a.appliedInstances(), data.Services, circle, circle) {
+			awaited = sorted.Set(awaited, slices.Collect(maps.Keys(pairs)))
+		}
+		if len(awaited) == len(circle) {
+			return awaited
+		}
+		circle = awaited
+	}
+}
+
+// withoutSwapped returns what is to be applied first, on the way to some data.
+func (a *Attempt) withoutSwapped(data *snapshot.Snapshot) *snapshot.Snapshot {
+	if swapped := a.swappedIn(data); len(swapped) > 0 {
+		return data.WithServices(roster.WithChanges(data.Services, nil, swapped))
+	}
+	return data
+}
+
+// applyAfterSwap is apply, but first takes off the instances of any swap.
+func (a *Attempt) applyAfterSwap(data *snapshot.Snapshot, c guard.Case) *failure.Error {
+	const why = "the device refuses instances that take each other's addresses"
+	if swapped := a.swappedIn(data); len(swapped) > 0 {
+		a.do(Print{"Lockstep: " + why + ", so they leave it first\n"})
+		switch err := a.apply(a.withoutSwapped(data), c); {
+		case err.IsHeld() && a.outcome.Plan != nil:
+			a.outcome.Swapped = swapped
+			return err.With("%s, so this plan takes them off, and the next adds them again", why)
+		case err != nil:
+			return err
+		}
+		a.swapped, a.hasFoundSwap = nil, true
+	}
+	return a.apply(data, c)
+}
