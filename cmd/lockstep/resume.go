@@ -34,7 +34,8 @@ func resumeCommand(term *terminal, flags *flag.FlagSet) command {
 		if err != nil {
 			return err
 		}
-		if len(args) == 0 { // a pause that begins during the plans or the question is not meant
+		// A pause that begins during the plans or the question is not meant. The daemon says what is wrong with an ID or labels.
+		if len(shown) > 0 || len(args)+len(*pairs) == 0 {
 			r.ids, r.byID = pauseIDs(shown), true
 		}
 		if !mayDestroy {
