@@ -26,7 +26,7 @@ func wasSent(touch state.Touch, key string, wanted Instances) bool {
 // asLastSent returns an applied instance at the endpoint to which an unfinished run may have moved it.
 // That was Consul's last word on it, and to keep it as it was would move it back.
 func asLastSent(was snapshot.Instance, touch state.Touch) snapshot.Instance {
-	if touch.Begun != state.Update || touch.WasRefused() {
+	if touch.WasRefused() || touch.Sent.Fingerprint == 0 {
 		return was
 	}
 	moved := was
@@ -53,7 +53,11 @@ const mostPeeled = 4
 
 // SplitChanges divides some changes in two, of which a search tries the first first. That has those which were sent earlier.
 func SplitChanges(device state.Device, keys []string, wanted Instances) [][]string {
-	sent, unsent := partition(keys, func(key string) bool { return wasSent(device.Touched[key], key, wanted) })
+	sent, unsent := partition(keys, func(key string) bool {
+		_, stays := wanted[key]
+		touch := device.Touched[key]
+		return wasSent(touch, key, wanted) || !stays && !touch.WasRefused() // to leave out that removal would undo an earlier move
+	})
 	if len(sent) > 0 && len(unsent) > 0 {
 		return [][]string{sent, unsent}
 	}
