@@ -254,7 +254,8 @@ func (w *world) applyAllButRefused(task string, plan *state.Plan, wanted []strin
 			out.Counts.Count(change.Action)
 		}
 	}
-	if out.Failure.Unfinished = out.Failure.Addresses; len(out.Failure.Addresses) > 0 {
+	out.Failure.Unfinished = out.Failure.Addresses
+	if len(out.Failure.Addresses) > 0 {
 		w.devices[task] = slices.DeleteFunc(slices.Clone(wanted), func(id string) bool { return slices.Contains(w.refusedMembers, id) })
 	}
 	return out
