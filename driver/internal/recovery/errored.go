@@ -70,7 +70,7 @@ func (s States) isAheadOf(e Errored) bool {
 
 // foreignWrite looks for a sign that the backend was written by someone other
 // than the run that began with base and ended with final. That run's own
-// checkpoints lie between the two: each object is as it was in one or in the other.
+// checkpoints lie between the two: each object is as it was in one or in the other, or half replaced.
 func foreignWrite(backend, base, final statefile.State) string {
 	switch {
 	case !backend.Exists():
@@ -89,12 +89,24 @@ func foreignWrite(backend, base, final statefile.State) string {
 	for _, objects := range []map[string]statefile.Object{backend.Objects, base.Objects} {
 		for address := range objects {
 			found := backend.Objects[address].Attributes
-			if !statefile.SameJSON(found, base.Objects[address].Attributes) && !statefile.SameJSON(found, final.Objects[address].Attributes) {
+			isAtAnEnd := statefile.SameJSON(found, base.Objects[address].Attributes) || statefile.SameJSON(found, final.Objects[address].Attributes)
+			if !isAtAnEnd && !isHalfReplaced(address, backend, base, final) {
 				return "the backend's record of " + address + " is not one that the run wrote"
 			}
 		}
 	}
 	return ""
+}
+
+// isHalfReplaced reports whether, at a place in the backend, a run that replaced an object has just destroyed or deposed the old one.
+func isHalfReplaced(place string, backend, base, final statefile.State) bool {
+	address, deposed := statefile.CutDeposed(place)
+	was, now := base.Objects[address], final.Objects[address]
+	if statefile.SameJSON(was.Attributes, now.Attributes) || was.ID() != "" && was.ID() == now.ID() {
+		return false
+	}
+	found, isThere := backend.Objects[place]
+	return !isThere || deposed != "" && statefile.SameJSON(found.Attributes, was.Attributes)
 }
 
 // knowsAllCreated reports whether the backend has every object that the run from

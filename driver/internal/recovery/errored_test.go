@@ -70,6 +70,24 @@ func TestSettleErrored(t *testing.T) {
 	}
 }
 
+func TestACheckpointInTheMiddleOfAReplacementIsTheRunsOwn(t *testing.T) {
+	base, final := stateOf(t, "L", 5, "a=1 b=1"), stateOf(t, "L", 8, "a=2 b=1")
+	deposed := stateOf(t, "L", 6, "a=2 b=1")
+	for address, old := range stateOf(t, "L", 5, "a=1").Objects {
+		deposed.Objects[statefile.PlaceOf(address, "0000abcd")] = old
+	}
+	for name, c := range map[string]struct {
+		backend statefile.State
+		want    string
+	}{
+		"destroyed first":           {stateOf(t, "L", 6, "b=1"), "push archive"},
+		"created first":             {deposed, "push archive"},
+		"another object is removed": {stateOf(t, "L", 6, "a=1"), "conflict"},
+	} {
+		testenv.Equal(t, name, stepsOf(SettleErrored(web, States{Backend: c.backend}, Errored{Final: final, Base: base}, "")), c.want)
+	}
+}
+
 func TestAnOlderErroredFileIsRestoredUnderANewSerial(t *testing.T) {
 	later, e := stateOf(t, "L", 34, "x=1"), Errored{Base: stateOf(t, "L", 13, "a=1"), Final: stateOf(t, "L", 14, "a=1 b=1")}
 	testenv.Equal(t, "serial", SettleErrored(web, States{Backend: later, Ledger: VersionOf(later)}, e, state.Restore).Renumber, 35)
