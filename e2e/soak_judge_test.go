@@ -133,7 +133,7 @@ func (w *world) checkGateWords(stays map[taskEntry][]stay, words []gateWord) {
 	}
 }
 
-// checkDrains holds that an instance which a deploy has seen live is drained in full before it is removed.
+// checkDrains holds that an instance which a deploy has seen live is drained in full before it is next removed.
 func (w *world) checkDrains(stays map[taskEntry][]stay, words []gateWord) {
 	for _, word := range words {
 		for _, key := range word.entries {
@@ -141,7 +141,7 @@ func (w *world) checkDrains(stays map[taskEntry][]stay, words []gateWord) {
 				continue
 			}
 			for _, s := range stays[key] {
-				if !s.until.Equal(forever) && s.until.Sub(s.drainedFrom) < soakDrain {
+				if s.until.After(word.asked) && !s.until.Equal(forever) && s.until.Sub(s.drainedFrom) < soakDrain {
 					w.t.Errorf("%v was removed at %s with no full drain", key, clock(s.until))
 				}
 			}
