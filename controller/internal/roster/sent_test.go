@@ -31,3 +31,14 @@ func TestASearchBeginsWithWhatUnfinishedAppliesHaveSent(t *testing.T) {
 		}
 	}
 }
+
+func TestASearchBeginsWithTheRemovalOfWhatAnUnfinishedApplyHasMoved(t *testing.T) {
+	applied := Instances{"a": {ID: "a", Port: 1}, "z": {ID: "z", Port: 2}}
+	moved := Instances{"a": applied["a"], "z": {ID: "z", Port: 3}}
+	wanted := Instances{"b": {ID: "b", Port: 4}}
+	device := Touch(noon, state.Device{}, applied, moved, false)
+	device = AfterRefusal(Touch(noon.Add(time.Minute), device, applied, wanted, false), device, nil)
+	if first := SplitChanges(device, Changes(applied, wanted), wanted)[0]; strings.Join(first, "") != "z" {
+		t.Errorf("it begins with %q", first)
+	}
+}
