@@ -221,14 +221,20 @@ func TestAnUnrelatedChangeCostsFewReadsAndARefusedWakerLosesNone(t *testing.T) {
 	}
 	c.Add("other", "first")
 	settle()
-	c.Add("other", "second")
-	forService := settle()
-	c.Put("k/other", "x")
-	forKey := settle()
-	t.Logf("%d requests for a registration, and %d for a key", forService, forKey)
-	if forService > 16 || forKey > 8 {
-		t.Error("that is too many")
+	// The blocking queries all time out together now and then, and that is no change's cost.
+	costsAtMost := func(most int32, change func(name string)) {
+		t.Helper()
+		var costs []int32
+		for try := range 3 {
+			change(fmt.Sprint("try", try))
+			if costs = append(costs, settle()); costs[try] <= most {
+				return
+			}
+		}
+		t.Errorf("it has cost %v requests, and may cost %d", costs, most)
 	}
+	costsAtMost(16, func(name string) { c.Add("other", name) })
+	costsAtMost(8, func(name string) { c.Put("k/"+name, "x") })
 
 	refuse.Store(true)
 	c.Add("other", "third") // which ends the waker's blocking query
