@@ -12,7 +12,6 @@ import (
 	"io"
 	"net"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -25,6 +24,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/notify"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 	"github.com/lockstep-sync/lockstep/internal/secrets"
+	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/internal/watch"
 	"github.com/lockstep-sync/lockstep/state/store"
 )
@@ -135,9 +135,9 @@ func (a *App) awaitConsul(ctx context.Context) error {
 // startControllerParts starts what a controller needs beside it, until Close.
 // Notifications link to apiURL, unless that is empty.
 func (a *App) startControllerParts(store, shared *store.Store, d *driver.Driver, apiURL string) controller.Options {
-	a.onClose(inBackground(a.watcher.Run))
-	a.onClose(inBackground(a.secrets.Run))
-	a.onClose(inBackground(d.Run))
+	a.onClose(wait.InBackground(a.watcher.Run))
+	a.onClose(wait.InBackground(a.secrets.Run))
+	a.onClose(wait.InBackground(d.Run))
 
 	notifier := notify.New(apiURL, a.log)
 	notifier.Configure(a.cfg.Notify)
@@ -146,16 +146,5 @@ func (a *App) startControllerParts(store, shared *store.Store, d *driver.Driver,
 	return controller.Options{
 		Shared: shared, Config: a.cfg, Store: store, Driver: d, Watcher: a.watcher, Secrets: a.secrets, Notifier: notifier,
 		Redactor: a.redactor, Log: a.log, Interrupt: a.shutdown.interrupt.ctx, Abort: a.shutdown.kill.ctx,
-	}
-}
-
-// inBackground runs a part until stop is called, which waits for it.
-func inBackground(run func(context.Context)) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() { run(ctx) })
-	return func() {
-		cancel()
-		running.Wait()
 	}
 }

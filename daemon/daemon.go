@@ -80,7 +80,7 @@ func (a *App) NewDaemon(ctx context.Context) (*Daemon, error) {
 	if err := d.openAudit(); err != nil {
 		return nil, badSetup(err)
 	}
-	a.onClose(inBackground(terraform.StayPresent(owner)))
+	a.onClose(wait.InBackground(terraform.StayPresent(owner)))
 	if d.shared, err = a.mirrorShared(ctx, local); err != nil {
 		return nil, err
 	}
@@ -156,7 +156,7 @@ func (d *Daemon) Run(ctx context.Context) error {
 	// The API answers until the last run has ended, so that a stop can be watched.
 	var serving errgroup.Group
 	serving.Go(d.serveAPI)
-	deregister := inBackground(func(ctx context.Context) { registration.Run(ctx, a.consul, a.cfg, d.id, d.server.Port(), a.log) })
+	deregister := wait.InBackground(func(ctx context.Context) { registration.Run(ctx, a.consul, a.cfg, d.id, d.server.Port(), a.log) })
 	d.announce(ctx)
 
 	if d.member == nil {
@@ -215,16 +215,16 @@ func (d *Daemon) runAsMember(ctx context.Context) {
 		}
 	}
 	context.AfterFunc(ctx, d.member.Drain)
-	defer inBackground(d.member.Run)()
-	defer inBackground(d.mirror(d.store, "the cluster's records"))()
-	defer inBackground(d.backUp)()
+	defer wait.InBackground(d.member.Run)()
+	defer wait.InBackground(d.mirror(d.store, "the cluster's records"))()
+	defer wait.InBackground(d.backUp)()
 	d.runTasks(ctx)
 }
 
 // runTasks follows the states until the last run has ended.
 func (d *Daemon) runTasks(ctx context.Context) {
-	defer inBackground(d.mirror(d.shared, "the pauses and sets"))()
-	defer inBackground(d.controller.FollowStates)()
+	defer wait.InBackground(d.mirror(d.shared, "the pauses and sets"))()
+	defer wait.InBackground(d.controller.FollowStates)()
 	d.controller.Run(ctx)
 }
 

@@ -72,7 +72,7 @@ func (l *ledger) keepJournal(steps *recorder) (stop func()) {
 	update := func() {
 		l.Journal.Entries, l.Journal.Updated = steps.entries(), time.Now()
 	}
-	stopWriting := inBackground(func(writing context.Context) {
+	stopWriting := wait.InBackground(func(writing context.Context) {
 		for {
 			select {
 			case <-writing.Done():

@@ -167,22 +167,11 @@ func (l *taskLock) keepDeadline() {
 		_ = launcher.SetDeadline(l.holder, first.Deadline().Add(time.Second)) // where that fails, there is none
 	}
 	putOff()
-	l.onRelease(inBackground(func(held context.Context) {
+	l.onRelease(wait.InBackground(func(held context.Context) {
 		for wait.Sleep(held, time.Second) {
 			putOff()
 		}
 	}))
-}
-
-// inBackground starts work. stop ends its context, and waits for it.
-func inBackground(work func(context.Context)) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var working sync.WaitGroup
-	working.Go(func() { work(ctx) })
-	return func() {
-		cancel()
-		working.Wait()
-	}
 }
 
 func (l *taskLock) onRelease(f func()) { l.cleanup = append(l.cleanup, f) }

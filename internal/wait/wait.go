@@ -43,6 +43,17 @@ func Either(ctx, other context.Context) (_ context.Context, stop func()) {
 	return ctx, func() { unhook(); cancel(nil) }
 }
 
+// InBackground starts work. stop ends its context, and waits for it.
+func InBackground(work func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var working sync.WaitGroup
+	working.Go(func() { work(ctx) })
+	return func() {
+		cancel()
+		working.Wait()
+	}
+}
+
 // Map returns what work gives for each item, in their order. It works on up to limit at once.
 func Map[In, Out any](items []In, limit int, work func(In) Out) []Out {
 	results, turns := make([]Out, len(items)), make(chan struct{}, limit)
