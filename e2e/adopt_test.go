@@ -49,11 +49,7 @@ func TestWithoutARuleSomebodyElsesObjectIsLeftAlone(t *testing.T) {
 	s.device.NameIDs(true)
 	s.consul.Add("web", "a")
 	s.configure(pool("web"))
-	reached, _ := s.gate("create", "a")
-	p := s.startOnce()
-	reached()
-	s.awaitJournal(`"step":"started"`)
-	s.loseHost("web", p)
+	s.loseHostInCreate("a")
 	s.device.Put("a", "theirs")
 	s.device.Inject(nil)
 

@@ -91,11 +91,7 @@ func TestALoneBadInstanceIsQuarantinedBesideACreateInDoubt(t *testing.T) {
 	s.consul.Add("web", "a")
 	s.once(0)
 	s.consul.Add("web", "doubted")
-	reached, open := s.gate("create", "doubted")
-	p := s.startOnce()
-	reached()
-	s.awaitJournal(`"step":"started"`)
-	s.loseHost("web", p)
+	open := s.loseHostInCreate("doubted")
 	open()
 
 	s.refuse("create", "refused")

@@ -74,6 +74,16 @@ func (s *site) loseHost(task string, p *testenv.Process) {
 	s.replaceHost(task, dead)
 }
 
+// loseHostInCreate loses the host of a -once whose journal has a create as begun. The device keeps that call waiting until open.
+func (s *site) loseHostInCreate(name string) (open func()) {
+	reached, open := s.gate("create", name)
+	p := s.startOnce()
+	reached()
+	s.awaitJournal(`"step":"started"`)
+	s.loseHost("web", p)
+	return open
+}
+
 // kill is one seeded kill in the middle of an apply.
 type kill struct {
 	shape   shape

@@ -21,11 +21,7 @@ func TestADoubtStandsOnEveryRunnerUntilItIsSettled(t *testing.T) {
 	s.write("pool/main.tf", strings.Replace(poolModule, "= each.key", `= "${each.key}:${each.value.port}"`, 1))
 	s.configure(pool("web", adoptByName))
 	s.consul.Add("web", "a")
-	reached, open := s.gate("create", "a:80")
-	p := s.startOnce()
-	reached()
-	s.awaitJournal(`"step":"started"`)
-	s.loseHost("web", p)
+	open := s.loseHostInCreate("a:80")
 	open()
 	apply := []string{"terraform", "-config-dir=conf", "web", "apply", "-auto-approve"}
 	contains(t, s.run(11, apply...), "was cut short", "start -once")

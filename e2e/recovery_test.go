@@ -68,11 +68,7 @@ func TestACreateInDoubtWaitsForAnAnswerWhileTheOthersGoOn(t *testing.T) {
 		t := s.t
 		s.configure(pool("web", `after_apply { command = ["touch", "committed"] }`))
 		s.consul.Add("web", "a")
-		reached, open := s.gate("create", "a")
-		p := s.startOnce()
-		reached()
-		s.awaitJournal(`"step":"started"`)
-		s.loseHost("web", p)
+		open := s.loseHostInCreate("a")
 		open()
 		s.consul.Add("web", "b")
 
