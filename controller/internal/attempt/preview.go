@@ -15,7 +15,7 @@ func (a *Attempt) planAsRunWould() *failure.Error {
 	if err := a.prepare(); err != nil {
 		return err
 	}
-	a.spec.Data = a.withoutSwapped(a.desired.Data)
+	a.spec.Data, _ = a.withoutSwapped(a.desired.Data)
 	if err := a.openWithoutRepair(); err != nil {
 		return err
 	}

@@ -41,20 +41,20 @@ func (a *Attempt) swappedIn(data *snapshot.Snapshot) []string {
 	}
 }
 
-// withoutSwapped returns what is to be applied first, on the way to some data.
-func (a *Attempt) withoutSwapped(data *snapshot.Snapshot) *snapshot.Snapshot {
-	if swapped := a.swappedIn(data); len(swapped) > 0 {
-		return data.WithServices(roster.WithChanges(data.Services, nil, swapped))
+// withoutSwapped returns what is to be applied first, on the way to some data, and the instances that it lacks.
+func (a *Attempt) withoutSwapped(data *snapshot.Snapshot) (first *snapshot.Snapshot, swapped []string) {
+	if swapped = a.swappedIn(data); len(swapped) > 0 {
+		return data.WithServices(roster.WithChanges(data.Services, nil, swapped)), swapped
 	}
-	return data
+	return data, nil
 }
 
 // applyAfterSwap is apply, but first takes off the instances of any swap.
 func (a *Attempt) applyAfterSwap(data *snapshot.Snapshot, c guard.Case) *failure.Error {
 	const why = "the device refuses instances that take each other's addresses"
-	if swapped := a.swappedIn(data); len(swapped) > 0 {
+	if first, swapped := a.withoutSwapped(data); len(swapped) > 0 {
 		a.do(Print{"Lockstep: " + why + ", so they leave it first\n"})
-		switch err := a.apply(a.withoutSwapped(data), c); {
+		switch err := a.apply(first, c); {
 		case err.IsHeld() && a.outcome.Plan != nil:
 			a.outcome.Swapped = swapped
 			return err.With("%s, so this plan takes them off, and the next adds them again", why)

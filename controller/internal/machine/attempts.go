@@ -96,8 +96,8 @@ func (t *Task) endAttempt(r *run, f Finished) {
 	}
 	if f.Outcome.Device != nil {
 		t.memory.Device = *f.Outcome.Device // the run's end stores it
-		t.invalidateDesired()
 		t.startDraining()
+		t.invalidateDesired()
 	}
 	err := f.Err
 	if err == nil && r.state != Checking && !r.destroys() {

@@ -141,7 +141,6 @@ func (t *Task) noteFullSuccess(r *run) {
 func (t *Task) startDraining() {
 	if data := t.memory.Applied.Data(); data != nil && t.policy().Instances.Drain > 0 {
 		t.memory.Timers = roster.StartDraining(t.now, t.memory.Timers, t.memory.Device, data.Services)
-		t.invalidateDesired()
 	}
 }
 

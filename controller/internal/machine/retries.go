@@ -25,8 +25,9 @@ type retries struct {
 	unknown         int           // failures of the unknown class
 	throttled       int           // failures that less parallelism may cure
 
-	// spentApproval is when the first failure of each code used up an approval. The hold that follows resets the counts above.
-	spentApproval map[failure.Code]time.Time
+	// The hold that follows a spent approval resets the counts above, and not these.
+	unknownSpentApproval bool      // a failure of no known kind has used one up
+	lagSpentApproval     time.Time // when a failure that sounds like an API's lag first did
 
 	credentialPause time.Duration // the pause after last, if that was for a credential that may only be too new
 	newSecret       bool          // a secret has changed since last
@@ -49,7 +50,7 @@ func (r *retries) resetCounts() { r.withoutProgress, r.unknown, r.credentialPaus
 
 func (r *retries) note(now time.Time, err *failure.Error, out workspace.Result, lease Lease, skippedRefresh bool) {
 	if r.last == nil {
-		r.since, r.done, r.spentApproval = now, map[string]bool{}, map[failure.Code]time.Time{}
+		r.since, r.done = now, map[string]bool{}
 	}
 	r.destroyed = r.destroyed || out.Counts.Destroy > 0
 	r.credentialPause, r.newSecret = r.newCredentialPause(err, out, lease), false
@@ -101,17 +102,18 @@ func (r *retries) noteDone(now time.Time, address string) {
 }
 
 func (r *retries) noteSpentApproval(now time.Time, code failure.Code) {
-	r.spentApproval[code] = cmp.Or(r.spentApproval[code], now)
+	r.unknownSpentApproval = r.unknownSpentApproval || code.Class() == failure.Unknown
+	if code == failure.EventualConsistency {
+		r.lagSpentApproval = cmp.Or(r.lagSpentApproval, now)
+	}
 }
 
 // lasting reports whether the next failure would count as lasting, if it were of no known kind, and if it sounded like an API's lag.
 // Under a guard each try takes an approval, so there the second is enough.
 func (r *retries) lasting(now time.Time, isApproved bool) (unknown, lag bool) {
-	unknown, lag = r.unknown >= maxAttempts-1, r.withoutProgress >= maxAttempts && now.Sub(r.since) >= lagAllowance
-	for code, at := range r.spentApproval {
-		unknown = unknown || isApproved && code.Class() == failure.Unknown
-		lag = lag || isApproved && code == failure.EventualConsistency && now.Sub(at) >= lagAllowance
-	}
+	outlastsLag := func(since time.Time) bool { return !since.IsZero() && now.Sub(since) >= lagAllowance }
+	unknown = r.unknown >= maxAttempts-1 || isApproved && r.unknownSpentApproval
+	lag = r.withoutProgress >= maxAttempts && outlastsLag(r.since) || isApproved && outlastsLag(r.lagSpentApproval)
 	return unknown, lag
 }
 

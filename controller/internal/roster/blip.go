@@ -33,8 +33,7 @@ func blipRule(task *config.Task, hold *state.Hold, seen Digests, options Options
 	if task.BufferPeriod.Enabled && !options.Unbuffered {
 		rule = BlipRule{Wait: task.BufferPeriod.Max, Held: hold != nil && hold.Plan != nil && hold.Input == seen.All}
 	}
-	byRegexp := func(s *config.Services) bool { return s != nil && s.Regexp != nil }
-	if !byRegexp(task.Condition.Services) && !byRegexp(task.ModuleInput.Services) {
+	if !slices.ContainsFunc(task.ServiceSources(), func(s *config.Services) bool { return s.Regexp != nil }) {
 		rule.Services = task.ServiceNames()
 	}
 	return rule
