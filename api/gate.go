@@ -9,6 +9,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/controller/placement"
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
 
@@ -35,12 +36,13 @@ type GateQuery struct {
 	Wait      time.Duration
 
 	// The member that was asked sets these for each check, and passes them on to the others.
-	hurries bool // the tasks end their buffer periods
-	rereads bool // they ask Consul before they report
+	hurries  bool     // the tasks end their buffer periods
+	rereads  bool     // they ask Consul before they report
+	services []string // of the instances, so that the tasks which have not seen those ask too
 }
 
 func (q GateQuery) path() string {
-	values := url.Values{"instance": q.Instances, "task": q.Tasks, "label": q.Labels, "wait": {q.Wait.String()}}
+	values := url.Values{"instance": q.Instances, "task": q.Tasks, "label": q.Labels, "service": q.services, "wait": {q.Wait.String()}}
 	if q.hurries {
 		values.Set("hurry", "true")
 	}
@@ -70,7 +72,7 @@ func gateQueryOf(c *call, goal placement.Goal) (q GateQuery, err error) {
 	values := c.URL.Query()
 	q = GateQuery{Goal: goal, Tasks: values["task"]}
 	if c.forwarded() {
-		q.hurries, q.rereads = values.Has("hurry"), values.Has("reread")
+		q.hurries, q.rereads, q.services = values.Has("hurry"), values.Has("reread"), values["service"]
 	}
 	for _, name := range values["instance"] {
 		q.Instances = append(q.Instances, placement.Normal(name))
@@ -139,7 +141,7 @@ func (s *Server) confirmGate(c *call, q GateQuery, selected controller.Selection
 		answer, settled := s.checkGate(c, q, selected), len(disputed)
 		for _, v := range answer.Instances {
 			if v.Disputed || disputesAll {
-				disputed[v.Instance] = true
+				disputed[v.Instance], q.services = true, sorted.Set(q.services, v.Services)
 			}
 		}
 		if !answer.Success || len(disputed) == settled {
@@ -154,7 +156,7 @@ func (s *Server) checkGate(c *call, q GateQuery, selected controller.Selection) 
 	for _, name := range q.Instances {
 		verdict := placement.Verdict{Instance: name, Result: placement.Waiting, Obstacles: []placement.Obstacle{{Reason: "no task is selected"}}}
 		if len(reports.Answered)+len(reports.Remote) > 0 {
-			verdict = s.Controller.Judge(c.Context(), q.Goal, name, reports.ByName[name], c.team)
+			verdict = s.Controller.Judge(c.Context(), q.Goal, name, selected, reports.ByName[name], c.team)
 		}
 		answer.Success = answer.Success && verdict.Result == placement.Reached
 		answer.Instances = append(answer.Instances, verdict)
@@ -199,7 +201,7 @@ func (s *Server) ownReports(c *call, q GateQuery, selected controller.Selection)
 	if q.rereads {
 		ctx, cancel := context.WithTimeout(c.Context(), rereadTimeout)
 		defer cancel()
-		unread = s.Controller.Reread(ctx, selected, q.Instances)
+		unread = s.Controller.Reread(ctx, selected, q.Instances, q.services)
 	}
 	if q.hurries {
 		s.Controller.Hurry(q.Goal, q.Instances, c.team)

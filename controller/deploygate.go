@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -15,7 +14,6 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/placement"
 	"github.com/lockstep-sync/lockstep/controller/why"
-	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state/store"
 )
 
@@ -96,42 +94,6 @@ func (w *worker) objectsLeft(ctx context.Context, task config.Task) string {
 	return ""
 }
 
-// Reread has the selected tasks that know some names ask Consul again, and returns once they have taken in
-// its answers. So whoever has just registered an instance anew is not told of its last value.
-// It returns a silence for each task that could not.
-func (c *Controller) Reread(ctx context.Context, selected Selection, names []string) []placement.Report {
-	services := map[*worker][]string{}
-	for _, w := range c.allWorkers() {
-		if task, view, remote := w.mailbox.shownTask(); selected.has(task) && !remote {
-			for _, name := range names {
-				if known := view.Report(w.name, name).Services(); len(known) > 0 {
-					services[w] = append(services[w], known...)
-				}
-			}
-		}
-	}
-	return slices.DeleteFunc(wait.Map(slices.Collect(maps.Keys(services)), 8, func(w *worker) placement.Report {
-		if err := w.reread(ctx, services[w]); err != nil {
-			return placement.Report{Task: w.name, Silence: "the task could not ask Consul again: " + err.Error(), Starting: true}
-		}
-		return placement.Report{}
-	}), placement.Report.IsEmpty)
-}
-
-// reread does nothing for a task that has no answer from Consul, whose report says so.
-func (w *worker) reread(ctx context.Context, services []string) error {
-	_, watches := w.mailbox.viewAndWatches()
-	if watches == nil {
-		return nil
-	}
-	if reading, err := watches.Read(); err == nil {
-		if err := reading.Refresh(ctx, services...); err != nil {
-			return err
-		}
-	}
-	return w.mailbox.awaitUpdate(ctx)
-}
-
 // Hurry ends the eager buffer periods that delay some instances. Any task may have to go first,
 // so it covers all that have the labels of the waiter's team.
 func (c *Controller) Hurry(goal placement.Goal, names []string, team map[string]string) {
@@ -145,7 +107,7 @@ func (c *Controller) Hurry(goal placement.Goal, names []string, team map[string]
 
 // Judge gives the deploy gate's verdict on a name, from the reports of all members. It uses the history of only the
 // tasks with the labels of the asker's team: an instance that only others have had is unknown, and not gone.
-func (c *Controller) Judge(ctx context.Context, goal placement.Goal, name string, reports []placement.Report, team map[string]string) placement.Verdict {
+func (c *Controller) Judge(ctx context.Context, goal placement.Goal, name string, selected Selection, reports []placement.Report, team map[string]string) placement.Verdict {
 	slices.SortFunc(reports, func(a, b placement.Report) int { return cmp.Compare(a.Task, b.Task) })
 	q := placement.Question{Goal: goal, Name: name, Reports: reports, MayWatch: c.mayWatch}
 	if goal == placement.Gone {
@@ -158,7 +120,9 @@ func (c *Controller) Judge(ctx context.Context, goal placement.Goal, name string
 			return placement.Verdict{Instance: name, Result: placement.Waiting, Obstacles: []placement.Obstacle{{Reason: "the history of the instances can't be read"}}}
 		}
 	}
-	return q.Judge()
+	v := q.Judge()
+	v.Disputed = v.Disputed || goal == placement.Live && v.Result == placement.Reached && c.mayBeBehind(selected, v)
+	return v
 }
 
 func (c *Controller) mayWatch(name, service string) bool {

@@ -231,7 +231,7 @@ func (s *script) do(command, rest string) {
 		s.refused(err)
 	case "gate":
 		goal, name, _ := strings.Cut(rest, " ")
-		verdict := c.Judge(ctx, placement.Goal(goal), name, c.Reports(ctx, Selection{}, []string{name}).ByName[name], nil)
+		verdict := c.Judge(ctx, placement.Goal(goal), name, Selection{}, c.Reports(ctx, Selection{}, []string{name}).ByName[name], nil)
 		s.trace.add(answered, "%s %v", verdict.Result, verdict.Obstacles)
 	case "deploy-waits":
 		goal, name, _ := strings.Cut(rest, " ")

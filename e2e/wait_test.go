@@ -200,6 +200,36 @@ func TestTheGateStaysShutForAnInstanceThatOneTaskHasSeenLeave(t *testing.T) {
 	})
 }
 
+func TestTheGateAsksForTheTasksThatHaveYetToHearOfAnInstance(t *testing.T) {
+	for name, deaf := range map[string]struct{ block, path, task string }{
+		"a task": {task("deaf", "./echo", `condition "services" { names = ["web"], filter = "Service.Port != 1" }`), "/v1/health/service/web", "deaf"},
+		"a set":  {"task_set \"deaf\" {\nmodule = \"./echo\"\nfor_each \"service\" { tag = \"lb\" }\n}", "/v1/catalog/services", "deaf-web"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			proxy := s.proxied()
+			s.configure(pool("web"), deaf.block)
+			d := s.inStep("a")
+			d.ask(200, "GET", "/v1/gate/live?instance=a&wait=1m", "")
+			proxy.Modify(func(answer *http.Response) {
+				isTheDeafOnes := deaf.task != "deaf" || answer.Request.URL.Query().Has("filter")
+				if url := answer.Request.URL; url.Path == deaf.path && isTheDeafOnes && !url.Query().Has("consistent") {
+					<-answer.Request.Context().Done()
+				}
+			})
+			s.tagged("web", "b")
+			d.ask(200, "GET", "/v1/gate/live?instance=b&task=web&wait=1m", "")
+			eventually(t, func() error {
+				status, answer := d.call("GET", "/v1/gate/live?instance=b", "")
+				if status == http.StatusOK {
+					contains(t, answer, `"tasks":["`+deaf.task+`","web"]`)
+				}
+				return holds(status == http.StatusOK, "%s", answer)
+			})
+		})
+	}
+}
+
 func (d *daemon) awaitInAnswer(path, text string) {
 	d.t.Helper()
 	eventually(d.t, func() error {

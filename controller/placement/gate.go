@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/lockstep-sync/lockstep/internal/sorted"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -56,8 +57,9 @@ type Verdict struct {
 	Tasks     []string   `json:"tasks,omitempty"` // that have it live
 	Obstacles []Obstacle `json:"obstacles,omitempty"`
 
-	Starting bool `json:"-"` // some obstacle is from such a report
-	// Disputed means that a task has seen it leave. Either that task no longer watches it, or the others have yet to hear.
+	Services []string `json:"-"` // that have, or have had, an instance of that name
+	Starting bool     `json:"-"` // some obstacle is from such a report
+	// Disputed means that some task does not have it as live. Either that one keeps it out, or some watch is behind Consul.
 	Disputed bool `json:"-"`
 }
 
@@ -137,6 +139,7 @@ func (q Question) Judge() Verdict {
 	if len(withID) > 1 {
 		return ambiguous(q.Name, withID)
 	}
+	v.Services = sorted.Set(services)
 	q.addSilences(&v, services)
 
 	switch v.Tasks = slices.Compact(v.Tasks); {

@@ -22,6 +22,20 @@ func (w *Watcher) OnceForSet(ctx context.Context, set config.TaskSet) (Reading, 
 	return w.once(ctx, source.ForSet(set), &snapshot.Summary{})
 }
 
+// RefreshSet returns the reading of a set that is being watched, once Consul has been asked again for the catalog and for some services.
+func (w *Watcher) RefreshSet(ctx context.Context, set config.TaskSet, services []string) (Reading, error) {
+	s := w.SubscribeSet(set, func() {})
+	defer s.Close()
+	reading, err := s.Read()
+	if err == nil {
+		err = reading.Refresh(ctx, services...)
+	}
+	if err != nil {
+		return Reading{}, err
+	}
+	return w.once(ctx, source.ForSet(set), nil)
+}
+
 // Kinds returns the kinds of the instances that the set's tag and filter take, by the name of their service as they spell it.
 func (r Reading) Kinds() map[string][]string {
 	kinds := map[string][]string{}

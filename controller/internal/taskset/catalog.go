@@ -50,6 +50,9 @@ func (c Catalog) Has(m state.SetMember) bool {
 	return listed && (!s.onlyUnwantedProxies || !m.SkipsProxies)
 }
 
+// Excludes reports whether the set would make no task for a service.
+func (c Catalog) Excludes(name string) bool { return c.services[strings.ToLower(name)].joinsAs == "" }
+
 // Follow returns the members that are new, and those of the rest whose records have to change.
 func Follow(now time.Time, set config.TaskSet, catalog Catalog, members map[string]state.SetMember) (joined, changed []state.SetMember) {
 	hasTask, lastDropped := map[string]bool{}, map[string]state.SetMember{}
