@@ -122,17 +122,32 @@ func (s LedgerStore) Key() string { return s.key }
 
 // Load returns the newer of the two copies.
 func (s LedgerStore) Load(ctx context.Context) (state.Ledger, error) {
+	newer, _, err := s.load(ctx)
+	return newer.Ledger, err
+}
+
+// Follow is Load, and brings up to date a file that another host has overtaken. Otherwise a loss
+// of Consul's data would bring back the work which that host has finished.
+func (s LedgerStore) Follow(ctx context.Context) (state.Ledger, error) {
+	newer, fileIsBehind, err := s.load(ctx)
+	if fileIsBehind {
+		err = s.keep(newer, true)
+	}
+	return newer.Ledger, err
+}
+
+func (s LedgerStore) load(ctx context.Context) (newer storedLedger, fileIsBehind bool, err error) {
 	shared, err := kv.Load[storedLedger](ctx, s.db, ledgers.key())
 	if errors.Is(err, ErrDamaged) {
-		return state.Ledger{}, errDamagedLedger("the Consul key "+s.key, err)
+		return storedLedger{}, false, errDamagedLedger("the Consul key "+s.key, err)
 	}
 	denied := failure.CodeOf(err) == failure.ACLDenied
 	if err != nil && !denied {
-		return state.Ledger{}, err
+		return storedLedger{}, false, err
 	}
 	local, found, err := s.readFile()
 	if err != nil {
-		return state.Ledger{}, err
+		return storedLedger{}, false, err
 	}
 	s.writer.saw(shared.Updated)
 	s.writer.saw(local.Updated)
@@ -143,9 +158,9 @@ func (s LedgerStore) Load(ctx context.Context) (state.Ledger, error) {
 		s.writer.follows = local.Follows
 	}
 	if found && local.supersedes(shared) {
-		return local.Ledger, nil
+		return local, false, nil
 	}
-	return shared.Ledger, nil
+	return shared, found, nil
 }
 
 func errDamagedLedger(place string, err error) error {
@@ -179,20 +194,26 @@ func (s LedgerStore) Save(ctx context.Context, ledger state.Ledger) (size int, e
 	if ledger.Journal != nil {
 		ledger.Journal = new(cutJournal(*ledger.Journal, maxEntries))
 	}
-	value := encodeToFit(storedLedger{Ledger: ledger, Writer: s.writer.name}, halveLedger)
+	stored := storedLedger{Ledger: ledger, Writer: s.writer.name}
+	value := encodeToFit(stored, halveLedger)
 	if err = s.db.Commit(ctx, kv.Pair{Key: ledgers.key(), Value: value}); err == nil {
 		s.writer.follows = &updated
 	}
-	if err == nil && !hasUnfinishedWork(ledger) {
-		_ = os.Remove(s.file) // it is older now, so it does no harm if it stays
-		_ = os.WriteFile(s.receiptFile(), kv.Encode(ledgerReceipt{s.key, updated}), 0o600)
-		return len(value), nil
-	}
-	value = kv.Encode(storedLedger{Ledger: ledger, Writer: s.writer.name, Follows: s.writer.follows})
-	if fileErr := renameio.WriteFile(s.file, value, 0o600); fileErr != nil && err != nil {
+	if fileErr := s.keep(stored, err == nil); fileErr != nil && err != nil {
 		return len(value), failure.New(failure.HostError, "the journal can be written neither to Consul nor to disk").With("%v", err).With("%v", fileErr)
 	}
 	return len(value), err
+}
+
+// keep leaves on this host what it needs of the latest ledger: all of it, or else a receipt.
+func (s LedgerStore) keep(latest storedLedger, isInConsul bool) error {
+	if isInConsul && !hasUnfinishedWork(latest.Ledger) {
+		_ = os.Remove(s.file) // it is older now, and only a loss of Consul's data would bring it back
+		_ = os.WriteFile(s.receiptFile(), kv.Encode(ledgerReceipt{s.key, latest.Updated}), 0o600)
+		return nil
+	}
+	latest.Follows = s.writer.follows
+	return renameio.WriteFile(s.file, kv.Encode(latest), 0o600)
 }
 
 func hasUnfinishedWork(l state.Ledger) bool {

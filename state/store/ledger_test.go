@@ -57,6 +57,11 @@ func (h host) run(names string) {
 	}
 }
 
+func (h host) follow() {
+	_, err := NewLedgerStore(kv.InConsul(h.scope, h.prefix), h.file).Follow(h.t.Context())
+	must(h.t, err)
+}
+
 // unreliable treats a write as the word says; see run.
 type unreliable struct {
 	kv.Store
@@ -155,6 +160,19 @@ func TestTheLaterLedgerIsChosenWhateverTheClocksSay(t *testing.T) {
 		"a run died, and Consul was wiped":  {func(here, _ host) { here.run("open1 open2"); here.wipe() }, "open2"},
 		"a run ended, and Consul was wiped": {func(here, _ host) { here.run("open ours"); here.wipe() }, ""},
 		"a doubt, and Consul was wiped":     {func(here, _ host) { here.run("open doubt"); here.wipe() }, "doubt"},
+		"another has settled a doubt, and Consul was wiped": {func(here, there host) {
+			here.run("doubt")
+			there.run("theirs")
+			here.follow()
+			here.wipe()
+		}, ""},
+		"another's run has died too, and Consul was wiped": {func(here, there host) {
+			here.run("open1")
+			there.run("open2")
+			here.follow()
+			here.wipe()
+		}, "open2"},
+		"a file that is ahead was followed": {func(here, _ host) { here.run("ours unsent"); here.follow() }, "unsent"},
 		"another has recovered a run":       {func(here, there host) { here.run("open"); there.run("theirs") }, "theirs"},
 		"a run died, and Consul was restored": {func(here, there host) {
 			here.run("ours")

@@ -289,7 +289,7 @@ func (f *follower) observe(ctx context.Context, s *followed) (*Observation, erro
 		return nil, err
 	}
 	ledgers := f.ledgerOf(s)
-	ledger, err := ledgers.Load(ctx)
+	ledger, err := ledgers.Follow(ctx)
 	if err != nil {
 		return nil, err
 	}
