@@ -51,13 +51,14 @@ func (p Planner) SaveAs(ctx context.Context, file string, options engine.PlanOpt
 	if err != nil {
 		return nil, engine.Report{}, err
 	}
-	recurring, harmless := recurringChanges(shown, sync.OnceValue(func() map[string]tfmodule.Recurring { return p.Modules().Recurring() }))
+	drifted, gone := driftIn(shown)
+	recurring, harmless := recurringChanges(shown, drifted, sync.OnceValue(func() map[string]tfmodule.Recurring { return p.Modules().Recurring() }))
 	if p.OnlyDrift {
 		dropRecurring(shown, recurring)
 		harmless = 0
 	}
 	plan := summarize(shown, p.OutputsKept, p.Redactor.String)
-	plan.Harmless = harmless
+	plan.Drifted, plan.Gone, plan.Harmless = drifted, gone, harmless
 	plan.File, plan.Options, plan.invokes, plan.served, plan.json = file, options, report.Actions, report.Served, text
 	if options.Destroy { // no such ID is ever stored, and a destroy is asked for by it alone
 		plan.ID = plan.ChangesDigest

@@ -15,8 +15,7 @@ import (
 // Some modules commit through a resource that timestamp() replaces in every run. That is no drift, and takes nothing from a device.
 
 // recurringChanges returns those of a plan that the clock alone may have caused, and how many of them are replacements that destroy nothing.
-func recurringChanges(shown *tfjson.Plan, resources func() map[string]tfmodule.Recurring) (recurring []*tfjson.Change, harmless int) {
-	drifted := driftedIn(shown)
+func recurringChanges(shown *tfjson.Plan, drifted map[string]bool, resources func() map[string]tfmodule.Recurring) (recurring []*tfjson.Change, harmless int) {
 	for _, rc := range shown.ResourceChanges {
 		if rc.Change == nil {
 			continue

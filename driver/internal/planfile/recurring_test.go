@@ -20,7 +20,7 @@ func TestTheClockHidesNoOtherChange(t *testing.T) {
 		rc := &tfjson.ResourceChange{Address: `module.t.fw_host.m["a"]`}
 		text := `{"actions": ["update"], "before": ` + before + `, "after": ` + after + `, "after_unknown": {"tags": {"at": true}}}`
 		testenv.Must(t, json.Unmarshal([]byte(text), &rc.Change))
-		recurring, _ := recurringChanges(&tfjson.Plan{ResourceChanges: []*tfjson.ResourceChange{rc}}, func() map[string]tfmodule.Recurring {
+		recurring, _ := recurringChanges(&tfjson.Plan{ResourceChanges: []*tfjson.ResourceChange{rc}}, nil, func() map[string]tfmodule.Recurring {
 			return map[string]tfmodule.Recurring{"module.t.fw_host.m": {}}
 		})
 		testenv.Equal(t, "changes by the clock alone in "+after, len(recurring), want)

@@ -28,18 +28,13 @@ type summary struct {
 }
 
 func summarize(shown *tfjson.Plan, outputsKept bool, mask func(string) string) *Plan {
-	s := summary{Plan: Plan{Actions: map[string]state.Action{}, Drifted: driftedIn(shown)}, mask: mask, id: sha256.New(), changesDigest: sha256.New()}
+	s := summary{Plan: Plan{Actions: map[string]state.Action{}}, mask: mask, id: sha256.New(), changesDigest: sha256.New()}
 	slices.SortFunc(shown.ResourceChanges, func(a, b *tfjson.ResourceChange) int {
 		return cmp.Or(cmp.Compare(a.Address, b.Address), cmp.Compare(a.DeposedKey, b.DeposedKey))
 	})
 	for _, rc := range shown.ResourceChanges {
 		if rc.Mode == tfjson.ManagedResourceMode && rc.Change != nil {
 			s.addResource(rc)
-		}
-	}
-	for _, rc := range shown.ResourceDrift {
-		if rc.Change != nil && slices.Contains(rc.Change.Actions, tfjson.ActionDelete) {
-			s.Gone = append(s.Gone, rc.Address)
 		}
 	}
 	invocations := map[string]*tfjson.ActionInvocation{} // by their JSON, which gives them an order
@@ -56,12 +51,16 @@ func summarize(shown *tfjson.Plan, outputsKept bool, mask func(string) string) *
 	return &s.Plan
 }
 
-func driftedIn(shown *tfjson.Plan) map[string]bool {
-	drifted := map[string]bool{}
+// driftIn returns the addresses at which a plan's refresh has found a difference, and those of them where it has found nothing.
+func driftIn(shown *tfjson.Plan) (drifted map[string]bool, gone []string) {
+	drifted = map[string]bool{}
 	for _, rc := range shown.ResourceDrift {
 		drifted[rc.Address] = true
+		if rc.Change != nil && slices.Contains(rc.Change.Actions, tfjson.ActionDelete) {
+			gone = append(gone, rc.Address)
+		}
 	}
-	return drifted
+	return drifted, gone
 }
 
 func (s *summary) addResource(rc *tfjson.ResourceChange) {
