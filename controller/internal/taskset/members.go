@@ -85,11 +85,7 @@ func (s *Set) SetMembers(members map[string]state.SetMember) (changed []string) 
 		}
 	}
 	for _, name := range changed {
-		if o, overridden := s.overrides[name]; overridden {
-			s.Put(o)
-		} else {
-			s.Drop(name)
-		}
+		s.redefine(name)
 	}
 	return changed
 }

@@ -56,7 +56,7 @@ func New(cfg *config.Config, overrides map[string]state.Override) *Set {
 	}
 	for _, task := range cfg.Tasks {
 		s.files[task.Name], s.folders[task.WorkingDir] = task, task.Name
-		s.Drop(task.Name)
+		s.redefine(task.Name)
 	}
 	for _, o := range overrides {
 		s.Put(o)
@@ -86,7 +86,7 @@ func (s *Set) Reloaded(cfg *config.Config) (*Set, error) {
 
 // checkNext returns what is wrong between some tasks, unless that kind of thing is wrong already.
 func (s *Set) checkNext(next map[string]*Definition) error {
-	for _, check := range []func(map[string]*Definition) error{overlap, checkRelations} {
+	for _, check := range []func(map[string]*Definition) error{checkFolders, checkRelations} {
 		if err := check(next); err != nil && check(s.definitions) == nil {
 			return err
 		}
@@ -94,8 +94,8 @@ func (s *Set) checkNext(next map[string]*Definition) error {
 	return nil
 }
 
-// overlap returns an error if one task would work in the folder of another's module.
-func overlap(definitions map[string]*Definition) error {
+// checkFolders returns an error if one task would work in the folder of another's module.
+func checkFolders(definitions map[string]*Definition) error {
 	modules := map[string]string{}
 	for name, d := range definitions {
 		if module := d.Task.LocalModule(); module != "" {
@@ -140,16 +140,21 @@ func (s *Set) Differences(stored map[string]state.Override) (names []string) {
 // Put adds or replaces an override.
 func (s *Set) Put(o state.Override) {
 	s.overrides[o.Name] = o
-	s.set(o.Name, s.define(o))
+	s.redefine(o.Name)
 }
 
 // Drop returns a task to what the files say.
 func (s *Set) Drop(name string) {
 	delete(s.overrides, name)
-	s.set(name, s.fromFile(name))
+	s.redefine(name)
 }
 
-func (s *Set) set(name string, d *Definition) {
+// redefine works a task out afresh, from the files and any override.
+func (s *Set) redefine(name string) {
+	d := s.fromFile(name)
+	if o, overridden := s.overrides[name]; overridden {
+		d = s.define(o)
+	}
 	if d == nil {
 		delete(s.definitions, name)
 		return
