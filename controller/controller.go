@@ -158,7 +158,7 @@ func (c *Controller) Run(ctx context.Context) {
 	}
 	if c.owners.shared() {
 		running.Go(func() { watchStore(ctx, c.options.Store.AwaitOverrides, c.definitions.load) })
-		running.Go(func() { watchStore(ctx, c.options.Store.AwaitProgress, c.progress.Follow) })
+		running.Go(func() { watchStore(ctx, c.options.Store.AwaitProgress, c.progress.RefreshAll) })
 		running.Go(func() { c.definitions.settleWhenConfigsAgree(ctx) })
 		running.Go(func() { c.definitions.keepSealed(ctx) })
 	}

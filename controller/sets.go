@@ -243,12 +243,12 @@ func (s *sets) syncSet(ctx context.Context, set config.TaskSet) error {
 			return err
 		}
 	}
-	joined, changed := taskset.Follow(time.Now(), set, catalog, s.members)
+	joined, changed := taskset.MemberChanges(time.Now(), set, catalog, s.members)
 	if len(joined) > 0 { // another daemon may have made the task already, under another spelling
 		if err := s.read(ctx); err != nil {
 			return err
 		}
-		joined, changed = taskset.Follow(time.Now(), set, catalog, s.members)
+		joined, changed = taskset.MemberChanges(time.Now(), set, catalog, s.members)
 	}
 	s.noteSurplus(set, catalog)
 	changed = slices.DeleteFunc(changed, func(m state.SetMember) bool { return !s.owns(m.Task) })

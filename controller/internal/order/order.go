@@ -22,7 +22,7 @@ type Tracker struct {
 	store  *store.Store
 	shared bool // other members write to the store
 	wake   func(tasks []string)
-	pace   *rate.Limiter // of Follow, in records
+	pace   *rate.Limiter // of RefreshAll, in records
 
 	storing sync.Mutex // keeps an older read from overwriting a newer write
 

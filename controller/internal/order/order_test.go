@@ -76,7 +76,7 @@ func (m *member) save(p state.Progress) {
 
 func (m *member) hear(p state.Progress) {
 	m.save(p)
-	m.must(m.Follow(m.t.Context()))
+	m.must(m.RefreshAll(m.t.Context()))
 }
 
 func (m *member) wakes(after, want string) {

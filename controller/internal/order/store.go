@@ -19,7 +19,7 @@ const (
 	// mostReadSingly is the number of records above which one list of all is cheaper.
 	mostReadSingly = 8
 
-	// Consul does not say which record has changed, so Follow lists them all. These bound
+	// Consul does not say which record has changed, so RefreshAll lists them all. These bound
 	// its cost while a large set is starting, and leave room for single changes to be prompt.
 	recordsPerSecond, recordsInABurst = 1000, 10_000
 )
@@ -50,8 +50,8 @@ func (t *Tracker) Refresh(ctx context.Context, task string) error {
 	return t.take(ctx, due, found)
 }
 
-// Follow reads what other members have stored. It returns when it may be called again.
-func (t *Tracker) Follow(ctx context.Context) error {
+// RefreshAll reads what other members have stored. It returns when it may be called again.
+func (t *Tracker) RefreshAll(ctx context.Context) error {
 	t.storing.Lock()
 	count, err := t.readAll(ctx)
 	t.storing.Unlock()

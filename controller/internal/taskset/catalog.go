@@ -53,8 +53,8 @@ func (c Catalog) Has(m state.SetMember) bool {
 // Excludes reports whether the set would make no task for a service.
 func (c Catalog) Excludes(name string) bool { return c.services[strings.ToLower(name)].joinsAs == "" }
 
-// Follow returns the members that are new, and those of the rest whose records have to change.
-func Follow(now time.Time, set config.TaskSet, catalog Catalog, members map[string]state.SetMember) (joined, changed []state.SetMember) {
+// MemberChanges returns the members that are new, and those of the rest whose records have to change.
+func MemberChanges(now time.Time, set config.TaskSet, catalog Catalog, members map[string]state.SetMember) (joined, changed []state.SetMember) {
 	hasTask, lastDropped := map[string]bool{}, map[string]state.SetMember{}
 	for m := range formerMembersOf(set, members) {
 		name, task := strings.ToLower(m.Service), set.TaskName(m.Service)

@@ -62,7 +62,7 @@ func TestWhichServicesASetHasTasksFor(t *testing.T) {
 				kinds[service] = append(kinds[service], kind)
 			}
 			catalog := NewCatalog(set, kinds, 1)
-			joined, changed := Follow(now, set, catalog, members)
+			joined, changed := MemberChanges(now, set, catalog, members)
 			for _, m := range append(joined, changed...) {
 				members[m.Task] = m
 			}
@@ -96,7 +96,7 @@ task { name = "o-own", module = "./m", condition "nodes" {} }`)
 	}
 	catalog := NewCatalog(set, map[string][]string{"web": {""}, "back": {""}, "new": {""}, "own": {""}}, 1)
 	follow := func() (got []string) {
-		joined, changed := Follow(now, set, catalog, members)
+		joined, changed := MemberChanges(now, set, catalog, members)
 		for _, m := range append(joined, changed...) {
 			members[m.Task] = m
 		}

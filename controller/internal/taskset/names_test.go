@@ -21,7 +21,7 @@ task_set "pool" { module = "m", for_each "service" { tag = "lb" } }`), 0o600))
 	testenv.Must(t, err)
 	set, members := cfg.TaskSets[0], map[string]state.SetMember{"pool-my_api": {Set: "pool", Service: "my_api", Task: "pool-my_api"}}
 
-	joined, _ := Follow(time.Time{}, set, NewCatalog(set, map[string][]string{"my_api": {""}}, 1), members)
+	joined, _ := MemberChanges(time.Time{}, set, NewCatalog(set, map[string][]string{"my_api": {""}}, 1), members)
 	tasks := TasksOf(cfg, members)
 	testenv.Equal(t, "joined", len(joined), 0)
 	testenv.Equal(t, "tasks", slices.Collect(maps.Keys(tasks)), []string{"pool-my_api"})
