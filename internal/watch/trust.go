@@ -83,10 +83,10 @@ func (s *Subscription) catchUp(ctx context.Context, l *loss) error {
 	if !behind {
 		return nil
 	}
-	fresh, err := s.watcher.read(ctx, l.input.Query(), consistent)
+	fresh, err := s.reread(ctx, l.part)
 	switch {
 	case err != nil:
-		return explainConfirming(err, l.input.Query())
+		return err
 	case fresh.Index < l.was.Index: // Consul has really gone back
 		return nil
 	case sameData(fresh, l.answer): // only the index was old, and must not be taken for a loss
@@ -101,9 +101,9 @@ func (s *Subscription) catchUp(ctx context.Context, l *loss) error {
 // or differs in Filtered, confirm publishes it and returns ErrStale. Other changes
 // are left to the watch, or a busy service would never get its turn.
 func (s *Subscription) confirm(ctx context.Context, l loss) error {
-	fresh, err := s.watcher.read(ctx, l.input.Query(), consistent)
+	fresh, err := s.reread(ctx, l.part)
 	if err != nil {
-		return explainConfirming(err, l.input.Query())
+		return err
 	}
 	stillGone := l.exact && l.view.Count > 0 && len(snapshot.Missing(l.gone, l.input.View(fresh).Entries)) == len(l.gone)
 	if fresh.Filtered == l.answer.Filtered && (stillGone || fresh.Digest == l.answer.Digest) {
@@ -111,6 +111,15 @@ func (s *Subscription) confirm(ctx context.Context, l loss) error {
 	}
 	s.correct(l.part, fresh)
 	return ErrStale
+}
+
+// reread repeats a part's query as a consistent read.
+func (s *Subscription) reread(ctx context.Context, p part) (*source.Answer, error) {
+	fresh, err := s.watcher.read(ctx, p.input.Query(), consistent)
+	if err != nil {
+		return nil, explainConfirming(err, p.input.Query())
+	}
+	return fresh, nil
 }
 
 // correct does not wait for hcat: the next Read must show the fresh answer.
@@ -137,9 +146,9 @@ func (r Reading) Refresh(ctx context.Context, services ...string) error {
 		if p.unreachable != nil || isForAnother(p.input.Query()) {
 			continue
 		}
-		fresh, err := r.from.watcher.read(ctx, p.input.Query(), consistent)
+		fresh, err := r.from.reread(ctx, p)
 		if err != nil {
-			return explainConfirming(err, p.input.Query())
+			return err
 		}
 		if !sameData(fresh, p.answer) {
 			r.from.correct(p, fresh)
