@@ -30,8 +30,8 @@ type batch struct {
 }
 
 // unchanged reports whether a query's answer is known to have this digest still.
-func (s *keyBatcher) unchanged(ctx context.Context, q source.Batchable, digest [sha256.Size]byte) bool {
-	b, place := s.join(q)
+func (k *keyBatcher) unchanged(ctx context.Context, q source.Batchable, digest [sha256.Size]byte) bool {
+	b, place := k.join(q)
 	select {
 	case <-b.done:
 		return b.digests != nil && b.digests[place] == digest
@@ -40,33 +40,33 @@ func (s *keyBatcher) unchanged(ctx context.Context, q source.Batchable, digest [
 	}
 }
 
-func (s *keyBatcher) join(q source.Batchable) (b *batch, place int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	b = s.open[q.Batch()]
+func (k *keyBatcher) join(q source.Batchable) (b *batch, place int) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	b = k.open[q.Batch()]
 	if b == nil || len(b.queries) == consul.MaxTxnOps {
 		b = &batch{done: make(chan struct{})}
-		s.open[q.Batch()] = b
-		time.AfterFunc(gatherFor, func() { s.send(q.Batch(), b) })
+		k.open[q.Batch()] = b
+		time.AfterFunc(gatherFor, func() { k.send(q.Batch(), b) })
 	}
 	b.queries = append(b.queries, q)
 	return b, len(b.queries) - 1
 }
 
-func (s *keyBatcher) send(key source.Query, b *batch) {
+func (k *keyBatcher) send(key source.Query, b *batch) {
 	defer close(b.done)
-	s.mu.Lock()
-	if s.open[key] == b {
-		delete(s.open, key)
+	k.mu.Lock()
+	if k.open[key] == b {
+		delete(k.open, key)
 	}
-	s.mu.Unlock()
+	k.mu.Unlock()
 
 	ctx, cancel := context.WithTimeout(context.Background(), probeInterval)
 	defer cancel()
-	release, err := s.budget.request(ctx)
+	release, err := k.budget.request(ctx)
 	if err != nil {
 		return
 	}
 	defer release()
-	b.digests, _ = source.Digests(ctx, s.client, b.queries) // each then reads for itself, and meets any error there
+	b.digests, _ = source.Digests(ctx, k.client, b.queries) // each then reads for itself, and meets any error there
 }

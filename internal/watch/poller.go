@@ -90,9 +90,9 @@ func (p *poller) stop() {
 	p.detach(&p.fallback)
 }
 
-func (p *poller) changed(q source.Query, n update) {
+func (p *poller) changed(q source.Query, u update) {
 	for _, waker := range slices.Concat(p.facts.Wakers, p.facts.Fallback) {
-		if waker.Query == q && n.change.Wakes(waker) {
+		if waker.Query == q && u.change.Wakes(waker) {
 			wait.Wake(p.woken)
 		}
 	}

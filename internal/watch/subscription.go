@@ -57,11 +57,11 @@ func (s *Subscription) Close() {
 	s.updateWatches()
 }
 
-func (s *Subscription) changed(q source.Query, n update) {
-	if n.onlyIndex || n.change.SameKinds && s.sources[0].OnlyKinds {
+func (s *Subscription) changed(q source.Query, u update) {
+	if u.onlyIndex || u.change.SameKinds && s.sources[0].OnlyKinds {
 		return
 	}
-	if n.answered && s.listings[q] {
+	if u.answered && s.listings[q] {
 		s.updateWatches()
 	}
 	s.wake()

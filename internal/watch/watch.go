@@ -186,8 +186,8 @@ func (w *watch) forget() {
 	w.announce(update{})
 }
 
-func (w *watch) announce(n update) {
+func (w *watch) announce(u update) {
 	for l := range w.listeners {
-		l.changed(w.query, n)
+		l.changed(w.query, u)
 	}
 }

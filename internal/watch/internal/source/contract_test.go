@@ -80,7 +80,7 @@ func kinds() map[string]kind {
 		"checks":        {query: checksQuery{}, write: status("checked")},
 		"all instances": {query: instancesQuery{}, write: instance("dumped")},
 		"all keys":      {query: allKeysQuery{}, write: key("any/deep/key")},
-		"nodes": {query: nodesQuery{}, write: func(c *testenv.Consul, version int) {
+		"nodes": {query: allNodesQuery{}, write: func(c *testenv.Consul, version int) {
 			c.Register(testenv.Instance{Service: "other", ID: "other", Node: fmt.Sprint("node-", version)})
 		}},
 	}

@@ -12,14 +12,14 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 )
 
-// nodesQuery is asked only for its index, which moves when any node changes.
-type nodesQuery struct{ scope }
+// allNodesQuery is asked only for its index, which moves when any node changes.
+type allNodesQuery struct{ scope }
 
-func (q nodesQuery) String() string { return q.describe("nodes", "") }
+func (q allNodesQuery) String() string { return q.describe("nodes", "") }
 
-func (q nodesQuery) Facts() Facts { return Facts{Rule: wholeCatalogRule()} }
+func (q allNodesQuery) Facts() Facts { return Facts{Rule: wholeCatalogRule()} }
 
-func (q nodesQuery) fetch(client *consul.Client, options *api.QueryOptions) (Answer, *api.QueryMeta, error) {
+func (q allNodesQuery) fetch(client *consul.Client, options *api.QueryOptions) (Answer, *api.QueryMeta, error) {
 	_, meta, err := client.Catalog().Nodes(options)
 	return Answer{}, meta, err
 }

@@ -41,7 +41,7 @@ func (q serviceQuery) Facts() Facts {
 		Fallback: []Waker{
 			{Query: checksQuery{q.scope}, service: name}, // for a status
 			{Query: catalogQuery{scope: q.scope}},        // for a new instance, or a port
-			{Query: nodesQuery{q.scope}},                 // for a node's address
+			{Query: allNodesQuery{q.scope}},              // for a node's address
 		},
 	}
 }
