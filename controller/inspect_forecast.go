@@ -44,25 +44,25 @@ func (in inspector) gatherForecastInputs(ctx context.Context) (map[string]foreca
 		}
 	}
 	inputs := map[string]forecastInput{}
-	for _, p := range wait.Map(slices.Collect(maps.Keys(concerned)), Parallelism(in.Config()), func(name string) forecastInput { return in.forecastInputOf(ctx, name) }) {
-		if p.definition != nil {
-			inputs[p.definition.Task.Name] = p
+	for _, input := range wait.Map(slices.Collect(maps.Keys(concerned)), Parallelism(in.Config()), func(name string) forecastInput { return in.forecastInputOf(ctx, name) }) {
+		if input.definition != nil {
+			inputs[input.definition.Task.Name] = input
 		}
 	}
 	return inputs, nil
 }
 
 // forecastInputOf leaves out what can't be read. The task's own preview says why.
-func (in inspector) forecastInputOf(ctx context.Context, name string) (p forecastInput) {
+func (in inspector) forecastInputOf(ctx context.Context, name string) (input forecastInput) {
 	w, err := in.worker(name)
 	if err != nil {
-		return p
+		return input
 	}
-	p.definition = w.mailbox.latest().Definition
-	p.pauses = in.pauses.of(p.definition.Task)
-	p.memory, _, _ = in.newestMemory(ctx, p.definition.Task)
-	p.seen, _ = in.readNow(ctx, p.definition.Task, nil)
-	return p
+	input.definition = w.mailbox.latest().Definition
+	input.pauses = in.pauses.of(input.definition.Task)
+	input.memory, _, _ = in.newestMemory(ctx, input.definition.Task)
+	input.seen, _ = in.readNow(ctx, input.definition.Task, nil)
+	return input
 }
 
 // wouldApply reports whether Once would apply a task's roster, as far as the previews so far show.
@@ -76,13 +76,13 @@ func (in inspector) forecast() map[string]prediction {
 	now, predictions := time.Now(), map[string]prediction{}
 	progress, watches := map[string]state.Progress{}, map[string]map[string]bool{}
 	decide := func(name string, constraints roster.Constraints) (differs bool) {
-		p := in.forecastInputs[name]
-		constraints.Pauses = p.pauses
-		desired := roster.Decide(now, p.definition, p.memory, p.seen, constraints, roster.Options{Unbuffered: true})
-		if p.seen.Data != nil {
+		input := in.forecastInputs[name]
+		constraints.Pauses = input.pauses
+		desired := roster.Decide(now, input.definition, input.memory, input.seen, constraints, roster.Options{Unbuffered: true})
+		if input.seen.Data != nil {
 			predictions[name] = prediction{desired, roster.Constraints{Dependencies: constraints.Dependencies, Dependents: constraints.Dependents}}
 		}
-		was, next := progress[name], *roster.ProgressOf(name, p.memory)
+		was, next := progress[name], *roster.ProgressOf(name, input.memory)
 		if in.wouldApply(name) && !desired.Blocked {
 			next.Ready, next.Instances = true, roster.ProgressInstances(state.Device{}, desired.Data)
 		}

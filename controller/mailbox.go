@@ -95,10 +95,10 @@ func (m *mailbox) untilDeleted(ctx context.Context) (context.Context, context.Ca
 	return ctx, cancel
 }
 
-func (m *mailbox) post(l message) {
+func (m *mailbox) post(msg message) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.messages = append(m.messages, l)
+	m.messages = append(m.messages, msg)
 	m.wake()
 }
 
@@ -208,7 +208,9 @@ func (m *mailbox) viewAndWatches() (machine.View, subscription) {
 	return m.view, m.watches
 }
 
-func (m *mailbox) emptied() bool {
+// mayRetire reports whether the task's set may end it: it has applied no instance, or a failed destroy is due
+// again, and no request is waiting.
+func (m *mailbox) mayRetire() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	again := m.view.DestroyRetryAt

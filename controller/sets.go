@@ -145,11 +145,11 @@ func (s *sets) discover(ctx context.Context) error {
 func (s *sets) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.listen(nil)
+	s.watchOnly(nil)
 }
 
-// listen watches the catalog for just these sets.
-func (s *sets) listen(sets []config.TaskSet) {
+// watchOnly watches the catalog for just these sets.
+func (s *sets) watchOnly(sets []config.TaskSet) {
 	for _, set := range sets {
 		if s.listings[listingOf(set)] == nil {
 			s.listings[listingOf(set)] = s.c.options.Watcher.SubscribeSet(set, s.wake)
@@ -168,7 +168,7 @@ func (s *sets) syncWithCatalog(ctx context.Context) (failed error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	sets := s.c.Config().TaskSets
-	s.listen(sets)
+	s.watchOnly(sets)
 	var unread error
 	if len(sets) > 0 && s.unread.Swap(false) {
 		if unread = s.read(ctx); unread != nil {
@@ -252,7 +252,7 @@ func (s *sets) syncSet(ctx context.Context, set config.TaskSet) error {
 	}
 	s.noteSurplus(set, catalog)
 	changed = slices.DeleteFunc(changed, func(m state.SetMember) bool { return !s.owns(m.Task) })
-	if count := s.c.count() + len(joined); count > config.MaxTasks && len(joined) > 0 {
+	if count := s.c.taskCount() + len(joined); count > config.MaxTasks && len(joined) > 0 {
 		joined, err = nil, errTooManyTasks(count)
 	}
 	if err := cmp.Or(s.save(ctx, append(joined, changed...)...), err); err != nil || s.c.owners.differingConfigs() != nil {

@@ -29,7 +29,7 @@ func (s *sets) retire(ctx context.Context) (destroy []string, waiting bool) {
 			}
 			waiting = true
 			switch {
-			case time.Since(m.Gone) < set.RemoveAfter || !s.isEmptied(task) || !s.isTrulyGone(ctx, set, m):
+			case time.Since(m.Gone) < set.RemoveAfter || !s.mayRetire(task) || !s.isTrulyGone(ctx, set, m):
 			case set.Destroys:
 				destroy = append(destroy, task)
 			default:
@@ -52,25 +52,25 @@ func (s *sets) endOf(task config.Task) (end time.Time, destroys bool) {
 	return gone.Add(set.RemoveAfter), set.Destroys
 }
 
-func (s *sets) isEmptied(task string) bool {
+func (s *sets) mayRetire(task string) bool {
 	w, err := s.c.worker(task)
-	return err == nil && s.owns(task) && w.mailbox.emptied()
+	return err == nil && s.owns(task) && w.mailbox.mayRetire()
 }
 
 func (s *sets) isTrulyGone(ctx context.Context, set config.TaskSet, m state.SetMember) bool {
-	listing, d := s.listings[listingOf(set)], cmp.Or(s.untrusted[m.Task], &untrustedAbsence{})
-	if listing == nil || time.Now().Before(d.next) {
+	listing, absence := s.listings[listingOf(set)], cmp.Or(s.untrusted[m.Task], &untrustedAbsence{})
+	if listing == nil || time.Now().Before(absence.next) {
 		return false
 	}
 	reading, err := listing.Read()
 	if err != nil || catalogOf(set, reading).Has(m) {
 		return false
 	}
-	err = reading.VerifyGone(ctx, m.Service, m.Index, &d.Summary)
+	err = reading.VerifyGone(ctx, m.Service, m.Index, &absence.Summary)
 	delete(s.untrusted, m.Task)
 	if err != nil && !errors.Is(err, watch.ErrStale) {
-		d.cause, d.next = failure.From(err, failure.HostError).With("so task %q is kept", m.Task), time.Now().Add(untrustedPause)
-		s.untrusted[m.Task] = d
+		absence.cause, absence.next = failure.From(err, failure.HostError).With("so task %q is kept", m.Task), time.Now().Add(untrustedPause)
+		s.untrusted[m.Task] = absence
 	}
 	return err == nil
 }

@@ -48,7 +48,7 @@ func (t *taskLoop) readRecords(ctx context.Context) (owned machine.Owned, err er
 	// The last owner may have destroyed the task, which must not be built again.
 	err = t.controller.CatchUp(ctx, name)
 	if err == nil {
-		err = t.takeOverRecords(ctx)
+		err = t.takeOverRenamed(ctx)
 	}
 	if err == nil {
 		err = t.controller.progress.Refresh(ctx, name)
@@ -69,8 +69,8 @@ func (t *taskLoop) readRecords(ctx context.Context) (owned machine.Owned, err er
 	return owned, err
 }
 
-// takeOverRecords moves the records of the task that this one is renamed from, once that has ended its last run here.
-func (t *taskLoop) takeOverRecords(ctx context.Context) error {
+// takeOverRenamed moves the records of the task that this one is renamed from, once that has ended its last run here.
+func (t *taskLoop) takeOverRenamed(ctx context.Context) error {
 	d := t.mailbox.latest().Definition
 	if d == nil || d.Task.RenamedFrom == "" {
 		return nil

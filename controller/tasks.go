@@ -94,7 +94,7 @@ func (c *Controller) allWorkers() []*worker {
 	return slices.Collect(maps.Values(c.workers))
 }
 
-func (c *Controller) count() int {
+func (c *Controller) taskCount() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return len(c.workers)
@@ -163,8 +163,8 @@ func (c *Controller) maskSecrets(task config.Task) {
 	c.options.Redactor.Add(config.Task{Variables: driver.SensitiveVariables(c.options.Config, task)}.VariableStrings()...)
 }
 
-// retire removes a worker whose task is gone, unless the task has come back.
-func (c *Controller) retire(w *worker) bool {
+// removeIfDeleted removes a worker whose task is gone, unless the task has come back.
+func (c *Controller) removeIfDeleted(w *worker) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !w.mailbox.deleted() {

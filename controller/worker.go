@@ -67,7 +67,7 @@ func (w *worker) machineOptions() machine.Options {
 func (w *worker) run(ctx context.Context) {
 	owners := w.controller.owners
 	defer w.mailbox.abandon(owners.elsewhere())
-	for ctx.Err() == nil && !w.controller.retire(w) {
+	for ctx.Err() == nil && !w.controller.removeIfDeleted(w) {
 		waiting, stopWaiting := w.mailbox.untilDeleted(ctx)
 		claim, err := owners.claim(ctx, waiting, w.name)
 		stopWaiting()
