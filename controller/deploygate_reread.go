@@ -69,7 +69,7 @@ func (c *Controller) Reread(ctx context.Context, selected Selection, names, serv
 
 // reread does nothing for a task that has no answer from Consul, whose report says so.
 func (w *worker) reread(ctx context.Context, services []string) error {
-	_, watches := w.mailbox.viewAndWatches()
+	watches := w.mailbox.shownWatches()
 	if watches == nil {
 		return nil
 	}

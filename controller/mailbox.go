@@ -201,11 +201,11 @@ func (m *mailbox) showWatches(watches subscription) {
 	m.watches = watches
 }
 
-// viewAndWatches returns the task's view, and its watches, which may be nil.
-func (m *mailbox) viewAndWatches() (machine.View, subscription) {
+// shownWatches returns the task's watches, which may be nil.
+func (m *mailbox) shownWatches() subscription {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.view, m.watches
+	return m.watches
 }
 
 // mayRetire reports whether the task's set may end it: it has applied no instance, or a failed destroy is due

@@ -59,7 +59,7 @@ func (c *Controller) Preview(ctx context.Context, task config.Task, o PreviewOpt
 	defer release()
 
 	newData := make(chan struct{}, 1)
-	watches := realWatcher{c.options.Watcher}.Subscribe(task, func() { wait.Wake(newData) })
+	watches := c.ports.watches.Subscribe(task, func() { wait.Wake(newData) })
 	defer watches.Close()
 	return c.plan(ctx, params, planSteps{watches: watches, newData: newData, dependencies: o.dependencies, tasks: allTasks{c}}, o)
 }
@@ -114,7 +114,7 @@ func (c *Controller) plan(ctx context.Context, params attempt.Params, s planStep
 	defer s.watchdog.Pause()
 	s.definition, s.waitCtx, s.workCtx, s.waitsOut = params.Definition, ctx, ctx, func(error) bool { return false }
 	s.oldestInSet = func() []config.Task { return c.definitions.oldestInSet(params) }
-	s.credentials = &credentials{resolve: resolveWith(c.options.Secrets)}
+	s.credentials = &credentials{resolve: c.ports.resolve}
 	defer s.credentials.free()
 	defer s.closeWorkspace()
 

@@ -46,7 +46,7 @@ func (t *taskLoop) show(view machine.View) {
 		defer t.output.Close() // last, so that whoever follows it finds the run ended
 		t.outputRun, t.output = view.RunID, &runlog.Output{}
 	}
-	was, _ := t.mailbox.viewAndWatches()
+	was := t.view()
 	t.mailbox.show(view, t.output)
 	if t.controller.owners.shared() && was.State == machine.Standby && view.State != machine.Standby {
 		t.controller.sets.wake() // its service may have gone while it had no owner
@@ -219,7 +219,7 @@ func (t *taskLoop) makeInterruptible(s *runSteps) (release func()) {
 
 // view returns the task as it was last shown. Unlike the rest of a taskLoop, it is for any goroutine.
 func (t *taskLoop) view() machine.View {
-	view, _ := t.mailbox.viewAndWatches()
+	_, view, _ := t.mailbox.shownTask()
 	return view
 }
 
