@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 
@@ -119,7 +118,10 @@ func (c *Controller) deleteDestroyed(ctx context.Context, name string) error {
 // checkDestroyable refuses a destroy after which the task could not be deleted.
 func (c *Controller) checkDestroyable(name string) error {
 	task, _ := c.defined(name) // the request itself says if there is none
-	return cmp.Or(c.sets.checkGone(task), c.definitions.checkUnneeded(name))
+	if err := c.sets.checkGone(task); err != nil {
+		return err
+	}
+	return c.definitions.checkUnneeded(name)
 }
 
 // CheckModule refuses a task whose module does not exist. One that keeps the module that it has is not asked.

@@ -252,11 +252,18 @@ func (s *sets) syncSet(ctx context.Context, set config.TaskSet) error {
 	}
 	s.noteSurplus(set, catalog)
 	changed = slices.DeleteFunc(changed, func(m state.SetMember) bool { return !s.owns(m.Task) })
+	var tooMany error
 	if count := s.c.taskCount() + len(joined); count > config.MaxTasks && len(joined) > 0 {
-		joined, err = nil, errTooManyTasks(count)
+		joined, tooMany = nil, errTooManyTasks(count)
 	}
-	if err := cmp.Or(s.save(ctx, append(joined, changed...)...), err); err != nil || s.c.owners.differingConfigs() != nil {
-		return err // a member that has the set's former name would make a dropped task again
+	if err := s.save(ctx, append(joined, changed...)...); err != nil {
+		return err
+	}
+	if tooMany != nil {
+		return tooMany
+	}
+	if s.c.owners.differingConfigs() != nil { // a member that has the set's former name would make a dropped task again
+		return nil
 	}
 	return s.save(ctx, taskset.Superseded(time.Now(), set, s.members)...)
 }

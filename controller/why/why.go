@@ -164,20 +164,19 @@ func Tell(text string, from Sources) []Story {
 	if keys := stories.open(about, history); len(keys) > 0 {
 		history = log.With(append(keys, string(about))...)
 	}
-	stories.tell(history)
+	stories.setEvents(history)
 	if stories.findMoved(from.Present) {
-		stories.tell(history)
+		stories.setEvents(history)
 	}
 
 	all := make([]Story, 0, len(stories))
 	for _, story := range stories {
 		if !story.IsPresent() && story.endsOnTheDevice() {
-			story.Orphaned = !from.Exists(story.Task)
-			if story.Applied = !story.Orphaned && from.Silent(story.Task); story.Applied || story.Orphaned {
-				story.OnDevice = state.Unsure
-			}
-			if story.Applied {
-				story.Cause = "no member answers for it"
+			switch {
+			case !from.Exists(story.Task):
+				story.OnDevice, story.Orphaned = state.Unsure, true
+			case from.Silent(story.Task):
+				story.OnDevice, story.Applied, story.Cause = state.Unsure, true, "no member answers for it"
 			}
 		}
 		all = append(all, *story)
@@ -230,7 +229,8 @@ func (b storybook) findMoved(present func(key string) []Story) (found bool) {
 	return found
 }
 
-func (b storybook) tell(history []state.Moves) {
+// setEvents gives each story its events from some history, in the place of any that it has.
+func (b storybook) setEvents(history []state.Moves) {
 	for _, story := range b {
 		story.Events = nil
 	}
