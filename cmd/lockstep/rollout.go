@@ -209,14 +209,15 @@ func (r *rollout) upgradeWaves(ctx context.Context, waves []wave, kept map[strin
 	}
 }
 
-func (r *rollout) newTasksOfSets(ctx context.Context) (added []api.TaskStatus, err error) {
-	err = r.retry(ctx, func() (err error) {
-		added, err = r.list(ctx, r.client)
+func (r *rollout) newTasksOfSets(ctx context.Context) ([]api.TaskStatus, error) {
+	var statuses map[string]api.TaskStatus
+	err := r.retry(ctx, func() (err error) {
+		statuses, err = r.client.Statuses(ctx)
 		return err
 	})
-	return slices.DeleteFunc(added, func(task api.TaskStatus) bool {
-		isKnownSet := slices.ContainsFunc(r.tasks, func(known api.TaskStatus) bool { return known.Set == task.Set })
-		return task.Set == "" || !isKnownSet || !task.Enabled || slices.Contains(namesOf(r.tasks), task.TaskName)
+	return tasksWhere(statuses, func(task api.TaskStatus) bool {
+		isOfKnownSet := task.Set != "" && slices.ContainsFunc(r.tasks, func(known api.TaskStatus) bool { return known.Set == task.Set })
+		return isOfKnownSet && r.has(task) && task.Enabled && !slices.Contains(namesOf(r.tasks), task.TaskName)
 	}), err
 }
 

@@ -27,6 +27,8 @@ type branchDaemon struct {
 	results map[string]state.Result
 	moves   []string
 	only    []string // what the last request for a run may override
+	// relabels means that a task loses its labels as it is moved.
+	relabels bool
 }
 
 func atCommit(n int) *state.Versions {
@@ -82,6 +84,9 @@ func (d *branchDaemon) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			body.To.Rollout = r.URL.Query().Get("rollout")
 			kept.Current, kept.VersionHistory = body.To, kept.After(kept.Current, body.To, true)
 			d.moves = append(d.moves, name+body.To.Commit)
+			if d.relabels {
+				d.statuses[name].Labels = nil
+			}
 		}
 		answer = api.Reply{Event: event}
 	}
@@ -152,6 +157,13 @@ func TestARollbackThatWasCutShortIsFinishedAndNotUndone(t *testing.T) {
 			testenv.Equal(t, "moves of the second command", d.takeMoves(0), "b1")
 		})
 	}
+}
+
+func TestARolloutPassesThoughItsTasksNoLongerHaveTheLabel(t *testing.T) {
+	d, sh := newBranchDaemon(t)
+	d.relabels = true
+	sh.run(0, "task upgrade -label site=b -wave b -auto-approve")
+	testenv.Equal(t, "moves", d.takeMoves(0), "b2")
 }
 
 func TestAnUpgradeOfManyWithNoWavesRollsNothingBack(t *testing.T) {

@@ -58,11 +58,18 @@ func (s *selection) list(ctx context.Context, client *api.Client) ([]api.TaskSta
 	if err != nil {
 		return nil, err
 	}
-	tasks := tasksWhere(statuses, func(task api.TaskStatus) bool { return task.HasLabels(s.labels) && (s.set == "" || task.Set == s.set) })
+	tasks := tasksWhere(statuses, s.has)
 	if len(tasks) == 0 {
 		return nil, badFlag("no task matches; see `lockstep task list`")
 	}
 	return tasks, nil
+}
+
+func (s *selection) has(task api.TaskStatus) bool {
+	if !s.isMany() {
+		return task.TaskName == s.name
+	}
+	return task.HasLabels(s.labels) && (s.set == "" || task.Set == s.set)
 }
 
 // tasksWhere returns the tasks that are wanted, in the order of their names.
