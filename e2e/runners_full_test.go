@@ -55,7 +55,7 @@ func TestAnOperatorsTerraformGetsNoInstancesThatAnotherHostHasReplaced(t *testin
 	equal(t, "b, where the task last ran", s.device.Objects()["b"], "draining")
 }
 
-func TestAnOldCacheDoesNotBringBackADestroyedState(t *testing.T) {
+func TestAnOldCacheBringsBackNothingOfADestroyedTask(t *testing.T) {
 	s := newSite(t)
 	s.write("pool/main.tf", setModule)
 	s.configure(taskSet(`on_remove = "destroy"`, `remove_after = "0s"`))
@@ -70,6 +70,7 @@ func TestAnOldCacheDoesNotBringBackADestroyedState(t *testing.T) {
 
 	s.tagged("web", "b")
 	s.onRunner("old")
+	s.configure(taskSet(longDrain))
 	s.once(0)
 	equal(t, "members", s.members(), []string{"b", "o", "pool other", "pool web"})
 }

@@ -23,6 +23,9 @@ func (a *Attempt) apply(data *snapshot.Snapshot, c guard.Case) *failure.Error {
 	if a.hasMissedLoss() {
 		return a.applyAfterLoss()
 	}
+	if a.forgetDeparted() {
+		return a.apply(a.desired.Data, a.newCase())
+	}
 	if err := a.askAboutTaints(); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package attempt
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
@@ -50,7 +51,23 @@ func (a *Attempt) noteState(step Step, done StepResult) {
 		a.mustInspectDevice = true
 	} else {
 		device.Untraced = true
+		a.wasEmptied = done.Err == nil && done.Facts.Empty && !done.Facts.Restored && !done.Result.ConflictSettled
 	}
+}
+
+// forgetDeparted takes the instances that have left Consul for gone, once somebody else has destroyed
+// all that the task had. To drain or keep one would put it back. It reports whether that changes the roster.
+func (a *Attempt) forgetDeparted() bool {
+	if !a.wasEmptied || a.lastApplied == nil || a.Destroy != nil || a.hasBegunApply {
+		return false
+	}
+	staying := maps.Clone(a.appliedInstances())
+	maps.DeleteFunc(staying, func(key string, was snapshot.Instance) bool {
+		return a.seen.Data.Services[key].Endpoint() != was.Endpoint()
+	})
+	a.wasEmptied, a.lastApplied = false, a.lastApplied.WithServices(staying)
+	a.Memory.Applied, a.outcome.Baseline = a.Memory.Applied.WithData(a.lastApplied), a.outcome.Baseline.WithData(a.lastApplied)
+	return a.decideAgain()
 }
 
 // changesOnlyInstances reports whether the module and all its other input are as in the last success.

@@ -260,6 +260,7 @@ type infrastructure struct {
 	active holding // what the device acts on, which for a task with hooks is what they last committed
 	state  objects
 
+	emptyings   int    // by another host, so far
 	conflict    string // names the latest loss of the state, until an operator chooses
 	tainted     string // an address
 	taints      int    // so far

@@ -38,6 +38,7 @@ var events = []struct {
 	{2, "the state is lost", (*task).loseState},
 	{1, "the state comes back", func(t *task) { t.infra.conflict = "" }},
 	{2, "the device is changed by hand", (*task).tamper},
+	{2, "a job on another host destroys all, and an instance leaves", (*task).destroyElsewhere},
 	{4, "an instance is refused", (*task).refuseInstance},
 	{2, "no instance is refused any more", func(t *task) { t.infra.refusal = refusal{} }},
 	{1, "another daemon starts or stops", func(t *task) { t.infra.rival = !t.infra.rival }},
@@ -201,6 +202,20 @@ func (t *task) tamper() {
 	}
 	i.device = i.device.with([]change{{Change: state.Change{Address: address, Action: state.Delete}}})
 	t.note("  the device has %s", i.device)
+}
+
+// destroyElsewhere happens only to a task that is in step, and would notice.
+func (t *task) destroyElsewhere() {
+	i := &t.infra
+	if t.settings.Drift.Interval == 0 || t.once || t.claimant == nil || !t.judge.converged() {
+		return
+	}
+	for _, o := range i.device {
+		t.judge.tamperedWith(o)
+	}
+	i.device, i.state, i.active, i.emptyings, t.judge.emptied = objects{}, objects{}, holding{}, i.emptyings+1, true
+	t.judge.leftThen = t.oneInstance()
+	t.changeConsul(func(c *consul) { c.register(c.registered.ids() &^ t.judge.leftThen) })
 }
 
 func (t *task) refuseInstance() {

@@ -18,6 +18,8 @@ import (
 type deviceBooks struct {
 	tampered   bool  // the device was changed by hand, and has not been put right since
 	unrepaired bool  // what it acts on is not on record, until a run has put it right
+	emptied    bool  // another host has destroyed all, and no apply has followed
+	leftThen   idSet // the instance that left as it did, and has not been seen since
 	hooksOwed  bool  // the device has changes that it does not act on yet
 	unordered  idSet // the instances for which the task can't be held to its dependencies, until all are in step
 
@@ -46,7 +48,7 @@ func (j *judge) tamperedWith(o object) {
 
 func (j *judge) checkStatus(o *owner) {
 	view, infra := &o.view, &j.task.infra
-	j.tampered = j.tampered && (infra.journal != "" || !maps.Equal(infra.device, infra.state))
+	j.tampered = j.tampered && (j.emptied || infra.journal != "" || !maps.Equal(infra.device, infra.state))
 	var explained idSet
 	for _, s := range view.Placements.Standings {
 		switch {
@@ -217,6 +219,7 @@ func (j *judge) observed(o *owner) {
 	j.hurried &^= present
 	j.leaving &^= present &^ moves(poolOf(j.task.memory.Applied.Data()), o.seen.visible)
 	j.covered &^= present
+	j.leftThen &^= present
 	j.forgetTakenOff(o.seen.visible)
 	for id := range instanceCount {
 		if present.has(id) {
@@ -274,6 +277,10 @@ func (j *judge) checkUndoing(job *job, p *plan) {
 	if dead := given &^ had &^ visible & j.leaving; dead != 0 && !mayGoBack {
 		j.complain("%q is put back on the device, and Consul does not have it: %s", dead, p.ID)
 	}
+	if dead := given &^ visible & j.leftThen; dead != 0 && j.emptied {
+		j.complain("%q is put on a device that another host has emptied, and Consul does not have it: %s", dead, p.ID)
+	}
+	j.emptied = false
 	f := j.task.freeze
 	keepsOut := f.covers(job.notes.decidedAt) && !f.AllowsAdditions && !j.isOverridden("freeze:"+f.Name)
 	if live := p.takes() & visible &^ applied; live != 0 && keepsOut && !j.tampered && len(job.params.Approvals) == 0 {

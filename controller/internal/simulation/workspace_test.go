@@ -48,7 +48,7 @@ func (f *folder) open(o workspace.OpenOptions) (r attempt.StepResult) {
 	if i.conflict != "" && (o.Choice == "" || o.Conflict != "" && o.Conflict != i.conflict) {
 		return attempt.StepResult{Err: &failure.Error{Code: failure.StateConflict, Message: "the state is gone", Subject: i.conflict}}
 	}
-	r.Result = workspace.Result{Versions: versions, ConflictSettled: i.conflict != ""}
+	r.Result = workspace.Result{Versions: versions, ConflictSettled: i.conflict != "", StateVersion: &state.StateVersion{Lineage: strconv.Itoa(i.emptyings)}}
 	i.conflict = ""
 
 	f.facts = workspace.Facts{Versions: versions, TakesOutputs: f.module.takesOutputs, Substitutes: substitutes, DeadRun: i.journal != "", Empty: len(i.state) == 0}
