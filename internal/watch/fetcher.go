@@ -57,8 +57,9 @@ func (f *fetcher) Fetch(dep.Clients) (any, *dep.ResponseMetadata, error) {
 	defer cancel()
 
 	answer, err := f.request(ctx)
-	if err == nil && f.last != nil && answer.Index < f.last.Index && answer.Digest != f.last.Digest {
-		// A server that has just started answers while it replays its log. A consistent read waits for that.
+	if err == nil && (isBehind(answer, f.last) || isBehind(answer, f.watch.shown())) {
+		// A server that has just started answers while it replays its log, and a correction may
+		// overtake an answer on its way. Only a consistent read shows that Consul has gone back.
 		answer, err = f.watch.owner.read(ctx, f.watch.query, consistent)
 	}
 	if f.ctx.Err() != nil {
@@ -68,6 +69,11 @@ func (f *fetcher) Fetch(dep.Clients) (any, *dep.ResponseMetadata, error) {
 		f.record(answer, err)
 	}
 	return f.latest, &dep.ResponseMetadata{LastIndex: f.latest.serial}, nil
+}
+
+// isBehind reports whether an answer has older data than another, which may be nil.
+func isBehind(answer, other *source.Answer) bool {
+	return other != nil && answer.Index < other.Index && answer.Digest != other.Digest
 }
 
 func (f *fetcher) record(answer *source.Answer, err error) {

@@ -184,3 +184,30 @@ func TestAQueryThatBlockedUnderAnOldPolicyUndoesNoCorrection(t *testing.T) {
 	time.Sleep(consul.BlockFor + consul.BlockFor/16) // Consul adds up to a sixteenth
 	testenv.Must(t, sees(r.task, "n0@10.0.0.1:0")())
 }
+
+func TestAnAnswerThatACorrectionHasOvertakenIsNeitherShownNorALoss(t *testing.T) {
+	t.Parallel()
+	c := testenv.StartConsul(t)
+	c.Add("web", "a")
+	proxy := testenv.StartProxy(t, c.Address)
+	onItsWay, arrives := make(chan struct{}), make(chan struct{})
+	var blocked atomic.Int32
+	proxy.Modify(func(resp *http.Response) {
+		if resp.Request.URL.Path == "/v1/health/service/web" && resp.Request.URL.Query().Has("index") && blocked.Add(1) == 1 {
+			close(onItsWay)
+			<-arrives
+		}
+	})
+	r := &trial{t: t, task: subscribe(t, newWatcher(t, proxy.Address), named("web"))}
+	first := r.await(func(Reading) bool { return true })
+	r.applied = first.Summary()
+	c.Add("web", "b")
+	<-onItsWay
+	c.Add("web", "c")
+	testenv.Must(t, first.Refresh(t.Context()))
+	close(arrives)
+	time.Sleep(300 * time.Millisecond) // for hcat to carry it
+	c.Remove("a", "b")
+	r.await(func(now Reading) bool { return len(now.InstanceKeys()) == 1 })
+	r.expect("")
+}

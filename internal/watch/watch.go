@@ -97,11 +97,17 @@ func (w *watch) shows(r result) bool {
 	return w.err == nil && w.answer != nil && r.answer != nil && sameData(w.answer, r.answer) && w.answer.Index == r.answer.Index
 }
 
-// agreesWith reports whether the watch shows the data of an answer.
-func (w *watch) agreesWith(answer *source.Answer) bool {
+// shown returns the watch's answer, or nil.
+func (w *watch) shown() *source.Answer {
 	w.owner.mu.Lock()
 	defer w.owner.mu.Unlock()
-	return w.answer != nil && w.answer.Digest == answer.Digest
+	return w.answer
+}
+
+// agreesWith reports whether the watch shows the data of an answer.
+func (w *watch) agreesWith(answer *source.Answer) bool {
+	shown := w.shown()
+	return shown != nil && shown.Digest == answer.Digest
 }
 
 func sameData(a, b *source.Answer) bool { return a.Digest == b.Digest && a.Filtered == b.Filtered }
@@ -169,7 +175,7 @@ func (w *watch) setAnswer(now *source.Answer) {
 	before, wasFailing := w.answer, w.err != nil
 	w.answer, w.err = now, nil
 	// A streaming view's index can trail the leader's, so with the same data it means nothing.
-	if before != nil && now.Index < before.Index && now.Digest != before.Digest && w.query.Facts().IndexWitness == nil {
+	if isBehind(now, before) && w.query.Facts().IndexWitness == nil {
 		w.rewinds++
 	}
 	switch {
