@@ -233,11 +233,15 @@ func catalogOf(set config.TaskSet, reading watch.Reading) taskset.Catalog {
 }
 
 func (s *sets) syncSet(ctx context.Context, set config.TaskSet) error {
-	reading, err := s.listings[listingOf(set)].Read()
+	listing := s.listings[listingOf(set)]
+	reading, err := listing.Read()
 	if err != nil {
 		return err
 	}
 	catalog := catalogOf(set, reading)
+	if catalog.HasAll(set, s.members) { // so a service that goes later has nothing to do with any loss of Consul's data so far
+		listing.Trust()
+	}
 	if catalog.IsEmpty() { // a token that sees nothing must not pass for an empty set
 		if err := reading.Verify(ctx, &snapshot.Summary{}); err != nil {
 			return err

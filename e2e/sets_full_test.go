@@ -53,3 +53,23 @@ func TestNeitherANarrowTokenNorAGuardLetsASetDestroy(t *testing.T) {
 	s.run(0, "task", "delete", "-destroy", "-auto-approve", "pool-sick")
 	d.awaitTasks("pool-web")
 }
+
+func TestASetEndsATaskWhoseServiceGoesAfterALossIsOver(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", setModule)
+	s.configure(taskSet(`on_remove = "destroy"`, `remove_after = "1s"`))
+	s.tagged("other", "o")
+	d := s.start()
+	d.ask(200, "GET", "/v1/gate/live?instance=o&wait=1m", "")
+	restore := s.consul.BackUp()
+	s.tagged("web", "a")
+	d.ask(200, "GET", "/v1/gate/live?instance=a&wait=1m", "")
+
+	restore()
+	d.awaitInAnswer("/v1/status/tasks/pool-web", `"missing"`)
+	s.tagged("web", "a")
+	s.tagged("web", "b")
+	d.ask(200, "GET", "/v1/gate/live?instance=b&wait=1m", "")
+	s.consul.Remove("a", "b")
+	s.awaitMembers("o", "pool other")
+}

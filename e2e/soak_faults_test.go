@@ -3,10 +3,7 @@
 package e2e
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"math/rand/v2"
 	"os/exec"
@@ -119,15 +116,12 @@ func (w *world) wipeConsul() {
 
 func (w *world) restoreConsul() {
 	w.settle()
-	backup, _, err := w.consul.Snapshot().Save(nil)
-	must(w.t, err)
-	saved, err := io.ReadAll(backup)
-	must(w.t, errors.Join(err, backup.Close()))
+	restore := w.consul.BackUp()
 	for _, service := range append([]string{plainService, webService, guardedService}, setServices...) {
 		w.add(service, churning)
 	}
 	w.settle()
-	must(w.t, w.consul.Snapshot().Restore(nil, bytes.NewReader(saved)))
+	restore()
 	w.registerAgain()
 }
 

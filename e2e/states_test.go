@@ -1,10 +1,8 @@
 package e2e
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
-	"io"
 	"strings"
 	"testing"
 
@@ -68,10 +66,7 @@ func TestAMemberBuildsFromNoStateThatAnotherHasSeenPast(t *testing.T) {
 	one := s.join("one", s.address, pool("web"))
 	one.awaitRuns("web", 1)
 	one.stop()
-	backup, _, err := s.consul.Snapshot().Save(nil)
-	must(t, err)
-	saved, err := io.ReadAll(backup)
-	must(t, err)
+	restore := s.consul.BackUp()
 
 	s.consul.Add("web", "b")
 	two := s.join("two", s.address, pool("web"))
@@ -83,7 +78,7 @@ func TestAMemberBuildsFromNoStateThatAnotherHasSeenPast(t *testing.T) {
 	elsewhere.stop()
 
 	// This member never ran it, and has only heard of it.
-	must(t, s.consul.Snapshot().Restore(nil, bytes.NewReader(saved)))
+	restore()
 	s.consul.Add("web", "b")
 	elsewhere.configure(inCluster, `id = "three"`, pool("web"))
 	heard := elsewhere.start()

@@ -122,6 +122,15 @@ func (c *Consul) Wipe() {
 	c.AwaitReady()
 }
 
+// BackUp saves a snapshot.
+func (c *Consul) BackUp() (restore func()) {
+	snapshot, _, err := c.Snapshot().Save(nil)
+	Must(c.t, err)
+	saved, err := io.ReadAll(snapshot)
+	Must(c.t, errors.Join(err, snapshot.Close()))
+	return func() { Must(c.t, c.Snapshot().Restore(nil, bytes.NewReader(saved))) }
+}
+
 // AwaitReady waits until the server has a leader and can make sessions.
 func (c *Consul) AwaitReady() {
 	c.t.Helper()

@@ -50,6 +50,16 @@ func (c Catalog) Has(m state.SetMember) bool {
 	return listed && (!s.onlyUnwantedProxies || !m.SkipsProxies)
 }
 
+// HasAll reports whether it has the service of each task that a set has.
+func (c Catalog) HasAll(set config.TaskSet, members map[string]state.SetMember) bool {
+	for m := range membersOf(set, members) {
+		if m.Dropped.IsZero() && !c.Has(m) {
+			return false
+		}
+	}
+	return true
+}
+
 // Excludes reports whether the set would make no task for a service.
 func (c Catalog) Excludes(name string) bool { return c.services[strings.ToLower(name)].joinsAs == "" }
 
