@@ -97,6 +97,12 @@ func (d *definitions) setMembers(members map[string]state.SetMember) {
 	}
 }
 
+func (d *definitions) checkCycles() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.set.CheckCycles()
+}
+
 func (d *definitions) checkUnneeded(name string) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -184,6 +190,9 @@ func (d *definitions) readAll(ctx context.Context) error {
 		return nil
 	}
 	d.loaded = true
+	if err := d.set.CheckCycles(); err != nil { // a daemon goes on, so that the API can mend it
+		d.log.Error("some tasks wait for each other", "error", err)
+	}
 	d.publish(d.set.Names(), false)
 	d.settleIfAlone(ctx)
 	return nil

@@ -64,6 +64,9 @@ func (c *Controller) Once(ctx context.Context, options OnceOptions) ([]Report, e
 
 // findTasks adds the tasks that the sets would make now, and disables each that was disabled under its former name.
 func (c *Controller) findTasks(ctx context.Context) error {
+	if err := c.definitions.checkCycles(); err != nil { // no order could be found
+		return err
+	}
 	err := c.sets.discover(ctx)
 	for _, status := range c.Tasks() {
 		if err == nil {

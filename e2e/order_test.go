@@ -105,6 +105,26 @@ func TestARenamedDependentKeepsItsPlaceAndItsDisabling(t *testing.T) {
 	s.checkOrder("")
 }
 
+func TestACycleOfTheFilesAndTheAPIHangsNoJobAndCanBeMended(t *testing.T) {
+	s := newSite(t)
+	echo := func(settings ...string) string {
+		return task("echo", "./echo", append(settings, `condition "services" { names = ["web"] }`)...)
+	}
+	s.configure(pool("web"), echo())
+	d := s.inStep("a")
+	plain := d.ask(200, "GET", "/v1/tasks/web", "")
+	d.ask(200, "PUT", "/v1/tasks/web", strings.Replace(plain, `"name":"web"`, `"name":"web","depends_on":["echo"]`, 1))
+	d.stop()
+
+	s.configure(pool("web"), echo(`depends_on = ["web"]`))
+	for _, job := range []string{"-once", "-inspect"} {
+		contains(t, s.run(11, "start", "-config-dir=conf", job), "echo -> web -> echo")
+	}
+	s.start().ask(200, "PUT", "/v1/tasks/web", plain)
+	s.consul.Add("web", "b")
+	s.awaitMembers("a", "b")
+}
+
 func TestOutputsThatCannotBeFoundAreNotEmpty(t *testing.T) {
 	s := newSite(t)
 	s.write("source/main.tf", echoModule+`output "ids" { value = [for s in var.services : s.id] }`)

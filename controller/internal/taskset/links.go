@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
 // Links are the tasks that one is ordered with.
@@ -60,6 +61,19 @@ func (s *Set) Links() map[string]Links {
 func (s *Set) CheckUnneeded(name string) error {
 	if dependents := s.Links()[name].Dependents; len(dependents) > 0 {
 		return fmt.Errorf("task %q depends on task %q; change or delete that one first", dependents[0], name)
+	}
+	return nil
+}
+
+// CheckCycles finds a cycle that neither the files nor the API have made alone, as when the files have changed while no daemon ran.
+func (s *Set) CheckCycles() error {
+	tasks := make(map[string]config.Task, len(s.definitions))
+	for name, d := range s.definitions {
+		existing := slices.DeleteFunc(slices.Clone(d.Task.DependsOn), func(other string) bool { return s.definitions[other] == nil })
+		tasks[name] = config.Task{DependsOn: existing}
+	}
+	if err := config.CheckRelations(tasks); err != nil {
+		return failure.New(failure.ModuleInvalid, "with the tasks as the API has set them, %v", err).Advise("Change depends_on in the files, or update one of those tasks.")
 	}
 	return nil
 }
