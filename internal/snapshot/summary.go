@@ -119,6 +119,50 @@ func (s Summary) WithData(data *Snapshot) Summary {
 	return s
 }
 
+// WithKept adds an earlier summary's entries for the instances that the module was given though the answers lacked them.
+// So their absence is questioned again before they are taken away, by when ACLs may be all that hides them.
+func (s Summary) WithKept(earlier Summary) Summary {
+	if s.Data() == nil {
+		return s
+	}
+	lacked := map[string][]Entry{}
+	for query, entries := range s.Contents.Entries {
+		was, _ := earlier.Entries(query)
+		if gone := Missing(was, entries); len(gone) > 0 {
+			lacked[query] = gone
+		}
+	}
+	if len(lacked) == 0 {
+		return s
+	}
+	kept, contents := s.keptEntries(), Contents{Entries: maps.Clone(s.Contents.Entries), Data: s.Data()}
+	s.Sources, s.Contents = maps.Clone(s.Sources), &contents
+	for query, gone := range lacked {
+		both := slices.Concat(contents.Entries[query], slices.DeleteFunc(gone, func(e Entry) bool { return !kept[e] }))
+		Sort(both)
+		source := s.Sources[query]
+		source.Count = max(source.Count, len(both))
+		s.Sources[query], contents.Entries[query] = source, both
+	}
+	return s
+}
+
+// keptEntries has the serving instances of the data, and their services, that no answer has.
+func (s Summary) keptEntries() map[Entry]bool {
+	kept := map[Entry]bool{}
+	for _, instance := range s.Data().Services {
+		if instance.Status != Draining {
+			kept[Entry{Subject: instance.Node, ID: instance.ID}], kept[Entry{Subject: instance.Name}] = true, true
+		}
+	}
+	for _, entries := range s.Contents.Entries {
+		for _, entry := range entries {
+			delete(kept, entry)
+		}
+	}
+	return kept
+}
+
 // Accept makes an answer that an operator has approved the one that later answers are compared with.
 func (s *Summary) Accept(approved Summary) {
 	approved.Digest = s.Digest // it has not been applied yet

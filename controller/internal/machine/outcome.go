@@ -46,7 +46,7 @@ func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
 	case r.destroys():
 	case o.Err == nil:
 		t.noteMoves(r, o.Baseline, o.Snapshot.Services)
-		t.memory.Applied, t.memory.Basis = o.Summary.WithData(o.Snapshot), o.Basis
+		t.memory.Applied, t.memory.Basis = o.Summary.WithData(o.Snapshot).WithKept(o.Baseline), o.Basis
 		t.noteQuarantines(o.Timers)
 		if !r.attempt.NoRefresh || t.nextDrift.IsZero() {
 			t.scheduleDriftCheck()

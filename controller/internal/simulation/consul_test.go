@@ -210,7 +210,7 @@ func (t *task) read() *reading {
 	}
 	var entries []snapshot.Entry
 	for id := range r.visible.ids().each {
-		entries, r.keys[keyOf(id)] = append(entries, snapshot.Entry{Subject: idOf(id)}), true
+		entries, r.keys[keyOf(id)] = append(entries, snapshot.Entry{Subject: "node", ID: idOf(id)}), true
 	}
 	r.summary = snapshot.Summary{
 		Digest: r.digests.All, Sources: map[string]snapshot.Source{query: {Count: len(entries), Index: c.index}},
@@ -245,7 +245,7 @@ func (r *reading) DigestsWithoutInstances() (rest, restTrigger string, instances
 func (r *reading) hidesAnyOf(baseline snapshot.Summary) bool {
 	entries, _ := baseline.Entries(query)
 	for _, entry := range entries {
-		if r.concealed.has(placeOf(entry.Subject)) {
+		if r.concealed.has(placeOf(entry.ID)) {
 			return true
 		}
 	}
