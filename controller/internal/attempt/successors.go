@@ -54,7 +54,7 @@ func (a *Attempt) removeObstacles(culprits []string, failed failedStep) bool {
 	case len(culprits) == 0:
 		return a.evictForDevice(a.arrivals())
 	}
-	return a.evictForDevice(culprits) || a.noteSwap(culprits)
+	return a.evictForDevice(culprits) || a.noteSwap(culprits, failed.reason)
 }
 
 func (a *Attempt) evict(pairs map[string][]string) bool {

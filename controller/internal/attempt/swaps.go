@@ -3,6 +3,7 @@ package attempt
 import (
 	"cmp"
 	"maps"
+	"regexp"
 	"slices"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/guard"
@@ -15,9 +16,13 @@ import (
 // Where instances take each other's addresses and the device lets none go first, they leave it, and are added again.
 // If a guard holds that removal, the hold names them. So the next run begins with it, and an approval meets the same plan.
 
-// noteSwap reports whether some of the refused instances are in a swap. It does so once in an attempt.
-func (a *Attempt) noteSwap(refused []string) bool {
-	if a.hasFoundSwap {
+// soundsTaken matches what a device says of an address that another object has.
+var soundsTaken = regexp.MustCompile(`(?i)\bin use|already|taken|duplicate|conflict|overlap|unique|another|being used`)
+
+// noteSwap reports whether some of the refused instances are in a swap. It does so once in an attempt, and only if the
+// device says that a place is taken: after any other refusal they might leave it, and not get back.
+func (a *Attempt) noteSwap(refused []string, why *failure.Error) bool {
+	if a.hasFoundSwap || !why.Has(failure.AlreadyExists) && !soundsTaken.MatchString(why.WithDetail()) {
 		return false
 	}
 	a.swapped = refused
@@ -49,12 +54,31 @@ func (a *Attempt) withoutSwapped(data *snapshot.Snapshot) (first *snapshot.Snaps
 	return data, nil
 }
 
+// checkHeldSwap forgets the swap that a hold names if the state has changed since, as when a person has finished it.
+func (a *Attempt) checkHeldSwap(data *snapshot.Snapshot) *failure.Error {
+	if len(a.swapped) == 0 || a.hasFoundSwap || a.hasBegunApply {
+		return nil
+	}
+	was := a.Memory.Device.State
+	a.spec.Data = data
+	err := a.open()
+	if a.Memory.Device.State != was || a.repaired {
+		a.swapped = nil
+	}
+	return err
+}
+
 // applyAfterSwap is apply, but first takes off the instances of any swap.
 func (a *Attempt) applyAfterSwap(data *snapshot.Snapshot, c guard.Case) *failure.Error {
 	const why = "the device refuses instances that take each other's addresses"
+	if err := a.checkHeldSwap(data); err != nil {
+		return err
+	}
 	if first, swapped := a.withoutSwapped(data); len(swapped) > 0 {
+		fewer := c
+		fewer.Population.Instances = min(c.Population.Instances, countServing(first.Services))
 		a.do(Print{"Lockstep: " + why + ", so they leave it first\n"})
-		switch err := a.apply(first, c); {
+		switch err := a.apply(first, fewer); {
 		case err.IsHeld() && a.outcome.Plan != nil:
 			a.outcome.Swapped = swapped
 			return err.With("%s, so this plan takes them off, and the next adds them again", why)

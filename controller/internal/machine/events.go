@@ -170,6 +170,7 @@ func (e Changing) happen(t *Task) {
 	r.state, r.stage, r.phase = Running, changing, applying
 	t.noteApproval(r, e.ApprovedBy)
 	t.reserveApprovals(r)
+	t.forgetHeldSwap()
 	r.changing, r.replacing = e, false
 	t.memory.Device, _ = roster.EndBegunRemovals(e.Device, t.consul.seen) // some may be back since the attempt has decided
 	if len(r.reservedApprovals)+len(e.Device.Touched) > 0 || e.Device.Untraced {

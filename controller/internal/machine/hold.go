@@ -66,6 +66,14 @@ func (t *Task) newHold(r *run) (hold *state.Hold, sameReason, sameQuestion bool)
 	return hold, sameReason, sameQuestion
 }
 
+// forgetHeldSwap has the next attempt try a swap in place again, and not begin by taking its instances off.
+func (t *Task) forgetHeldSwap() {
+	if hold := t.memory.Hold; hold != nil && hold.Swapped != nil {
+		t.memory.Hold = new(*hold)
+		t.memory.Hold.Swapped = nil
+	}
+}
+
 // showApprovedFailure records a held run as failed, if the rest is held only because a failure has used the approval up.
 func (t *Task) showApprovedFailure(r *run) {
 	r.record.Result, r.record.Error = state.Failed, r.approvedFailure.With("what is left is held again: %s", r.record.Error.Message)

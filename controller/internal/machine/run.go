@@ -132,6 +132,9 @@ func (t *Task) beginRun(kind state.TriggerKind, by string) {
 		t.memory.Timers = roster.EndQuarantines(t.memory.Timers) // the module may have been mended
 		t.decide()
 	}
+	if kind == state.TriggerManual && len(t.memory.Approvals) == 0 { // the device may have been mended
+		t.forgetHeldSwap()
+	}
 	if kind != state.TriggerRetry && !t.options.Once {
 		b.retries.resetCounts() // each trigger gets its three attempts
 	}
