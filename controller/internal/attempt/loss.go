@@ -41,8 +41,7 @@ func (a *Attempt) canKeepMissing(reading Reading) bool {
 // hasMissedLoss reports whether only the workspace shows a loss of Consul's data, by a state or a ledger that had gone
 // back. Consul's indexes soon pass the old ones, and until then a watch may still show what was lost.
 func (a *Attempt) hasMissedLoss() bool {
-	isChecked := a.outcome.Baseline.Rewind != nil || a.hasReadAfterLoss || a.hasBegunApply
-	return a.facts.Restored && !isChecked && a.Destroy == nil
+	return a.facts.Restored && !a.hasReadAfterLoss && !a.hasBegunApply && a.Destroy == nil
 }
 
 // suspectLoss has the next read checked as after a loss.
