@@ -62,7 +62,7 @@ func (r *retries) note(now time.Time, err *failure.Error, out workspace.Result, 
 	for _, change := range out.Changes {
 		r.noteDone(now, change.Address)
 	}
-	if len(out.Changes) > 0 {
+	if len(out.Changes) > 0 && err.Code.Class() != failure.Transient {
 		r.singledOut = sorted.Set(r.singledOut, out.Failure.Addresses)
 	}
 
