@@ -47,6 +47,8 @@ type Touch struct {
 	TakesOff bool `json:"takes_off,omitempty"`
 	// Sent is its latest change in an apply that the device is not known to have refused. It is zero if there was none.
 	Sent SentChange `json:"sent,omitzero"`
+	// SentTo is the endpoint that it had in the latest such apply to have it, changed or not.
+	SentTo string `json:"sent_to,omitempty"`
 	// InDoubt means that it waits for an answer about a create in doubt. No apply or hook makes it sure.
 	InDoubt bool `json:"in_doubt,omitempty"`
 }

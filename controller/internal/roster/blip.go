@@ -88,7 +88,7 @@ func (m *maker) keepMissingTimers(changes []change) {
 	}
 	var missing []string
 	for _, c := range changes {
-		if c.removes && c.was.Status != snapshot.Draining && m.Blip.watches(c.was.Name) && !c.isReplaced() && !c.evicted {
+		if c.removes && c.was.Status != snapshot.Draining && m.Blip.watches(c.was.Name) && !c.isReplaced() && !c.makesWay() {
 			missing = append(missing, c.key)
 		}
 	}

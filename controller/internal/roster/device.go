@@ -29,6 +29,10 @@ func Touch(now time.Time, device state.Device, applied, next Instances, twins bo
 		isChanged[key] = true
 	}
 	return withEachTouch(MarkUnsure(now, device, keys, applied, next), func(key string, touch *state.Touch) {
+		instance, stays := next[key]
+		if stays {
+			touch.SentTo = instance.Endpoint()
+		}
 		if !isChanged[key] {
 			touch.Begun, touch.TakesOff = "", false
 			if !touch.Sent.Since.IsZero() {
@@ -36,7 +40,6 @@ func Touch(now time.Time, device state.Device, applied, next Instances, twins bo
 			}
 			return
 		}
-		_, stays := next[key]
 		touch.Begun, touch.TakesOff = actionOn(key, applied, next), !stays
 		if !wasSent(*touch, key, next) {
 			touch.Sent = state.SentChange{Since: now, Fingerprint: fingerprintIn(next, key)}

@@ -95,6 +95,7 @@ type change struct {
 
 	successors []*change
 	evicted    bool
+	isAwaited  bool     // some arrival shares a place with it
 	evictedFor []string // the successors that the device can't have beside it
 	objection  objection
 	drains     bool // it begins to, if nothing objects
@@ -111,6 +112,10 @@ func (c change) vacates() bool { return c.removes || c.moves() }
 func (c change) stays() bool {
 	return !c.adds && (c.objection.kind != "" && !c.objection.removesMeanwhile || c.drains)
 }
+
+// makesWay is true of an evicted instance that the task itself can tell from one that is only missing. A dependency that
+// can't run goes on showing an eviction whose cause has gone.
+func (c change) makesWay() bool { return len(c.evictedFor) > 0 || c.evicted && c.isAwaited }
 
 // subject is the instance as it was last seen.
 func (c change) subject() snapshot.Instance {
@@ -211,7 +216,7 @@ func (m *maker) addToRoster(c change) {
 	}
 	switch {
 	case c.stays() && c.objection.kind == state.Missing:
-		m.include(c.key, asLastSent(c.was, m.Touched[c.key]))
+		m.include(c.key, m.asLastSent(c))
 	case c.stays():
 		m.include(c.key, c.was)
 	}

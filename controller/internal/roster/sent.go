@@ -25,14 +25,15 @@ func wasSent(touch state.Touch, key string, wanted Instances) bool {
 
 // asLastSent returns an applied instance at the endpoint to which an unfinished run may have moved it.
 // That was Consul's last word on it, and to keep it as it was would move it back.
-func asLastSent(was snapshot.Instance, touch state.Touch) snapshot.Instance {
-	if touch.WasRefused() || touch.Sent.Fingerprint == 0 {
-		return was
+func (m *maker) asLastSent(c change) snapshot.Instance {
+	endpoint := m.Touched[c.key].SentTo
+	if endpoint == "" || endpoint == c.was.Endpoint() {
+		return c.was
 	}
-	moved := was
-	for _, endpoint := range touch.Endpoints {
-		if moved = was.At(endpoint); moved.Fingerprint() == touch.Sent.Fingerprint {
-			break
+	moved := c.was.At(endpoint)
+	for _, other := range m.Consul {
+		if other.Address == moved.Address && moved.Address != c.was.Address { // which may not be able to go in beside it
+			return c.was
 		}
 	}
 	return moved
@@ -43,7 +44,7 @@ func asLastSent(was snapshot.Instance, touch state.Touch) snapshot.Instance {
 func AfterRefusal(device, before state.Device, changed []string) state.Device {
 	return withEachTouch(device, func(key string, touch *state.Touch) {
 		if !slices.Contains(changed, key) {
-			touch.Sent = before.Touched[key].Sent
+			touch.Sent, touch.SentTo = before.Touched[key].Sent, before.Touched[key].SentTo
 		}
 	})
 }

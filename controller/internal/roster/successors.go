@@ -76,6 +76,7 @@ func (m *maker) findSuccessors(changes []change) {
 	}
 	pairs := Pairs(m.Applied, m.Consul, vacating, arriving)
 	for _, key := range vacating {
+		byKey[key].isAwaited = slices.ContainsFunc(pairs[:], func(ofKind map[string][]string) bool { return len(ofKind[key]) > 0 })
 		for _, successor := range sorted.Set(m.Timers.Evicted[key], pairs[sameID][key], pairs[sameEndpoint][key], pairs[sameAddress][key]) {
 			if s := byKey[successor]; s != nil && !s.removes {
 				byKey[key].successors = append(byKey[key].successors, s)

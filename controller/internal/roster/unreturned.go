@@ -49,7 +49,7 @@ func restartIfAnyReturned(now time.Time, timers state.Timers, answer Answer) sta
 // stays too, unless the device can't have both: both may be live.
 func (m *maker) keepUnreturnedTimers(changes []change) {
 	for _, c := range changes {
-		if since, running := m.Timers.Unreturned[c.key]; running && c.removes && c.was.Status != snapshot.Draining && m.Blip.watches(c.was.Name) && !c.evicted {
+		if since, running := m.Timers.Unreturned[c.key]; running && c.removes && c.was.Status != snapshot.Draining && m.Blip.watches(c.was.Name) && !c.makesWay() {
 			set(&m.roster.Timers.Unreturned, c.key, since)
 		}
 	}

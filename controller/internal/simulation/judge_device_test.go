@@ -238,10 +238,19 @@ func (j *judge) noteHurry(o *owner) {
 	}
 }
 
+// replaced returns the evicted instances, while Consul has anything that is to arrive in their place.
+func (j *job) replaced() idSet {
+	applied, visible := poolOf(j.params.Memory.Applied.Data()), j.input.visible
+	if visible.ids()&^applied.ids()|moves(applied, visible) == 0 {
+		return 0
+	}
+	return j.notes.evicted
+}
+
 // missing returns the instances that a task has applied and that are gone, with none in their place, if they are most.
 func missing(job *job) (ids idSet) {
 	applied, visible := poolOf(job.params.Memory.Applied.Data()), job.input.visible
-	for id := range (applied.live() &^ visible.ids() &^ job.notes.evicted).each {
+	for id := range (applied.live() &^ visible.ids() &^ job.replaced()).each {
 		if visible.at(applied[id].host) == 0 {
 			ids |= only(id)
 		}
