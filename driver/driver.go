@@ -74,6 +74,7 @@ type Driver struct {
 	copies      *copies.Keeper
 
 	closing     sync.WaitGroup // sessions
+	undeclared  sync.Map       // by task, the variables that it was last warned of
 	localLedger sync.Once      // the warning that ledgers are kept on disk
 }
 
@@ -92,7 +93,7 @@ func New(ctx context.Context, o Options) (*Driver, error) {
 	return &Driver{
 		cfg: o.Config, redactor: o.Redactor, log: o.Log, configFlags: o.ConfigFlags, stopping: cmp.Or(o.Stopping, context.Background()),
 		locator: l, providers: hosting.NewShared(o.Config, o.Consul, o.Log, o.KeepWarm, o.CallEnded),
-		keys: backendkeys.New(l), otherStates: claims.NewCache(l), copies: copies.New(l),
+		keys: backendkeys.New(l), otherStates: claims.NewCache(l), copies: copies.New(l, o.Log),
 	}, nil
 }
 

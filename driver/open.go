@@ -143,15 +143,24 @@ func (w *Workspace) prepare(ctx context.Context, spec workspace.Spec, out *works
 		return err
 	}
 	if !w.skippedInit {
-		w.redactor.Add(w.dir.Sensitive().VariableStrings()...)            // the module may have changed
-		if names := w.dir.Declared().Undeclared(w.task); len(names) > 0 { // or a misspelt one would go unnoticed
-			w.output.Note(hclog.Warn, "the module does not declare %s, so that is not passed to it", strings.Join(names, ", "))
-		}
+		w.redactor.Add(w.dir.Sensitive().VariableStrings()...) // the module may have changed
 	}
+	w.warnOfUndeclared()
 	if err := w.noteVersions(ctx); err != nil || w.skippedInit {
 		return err
 	}
 	return w.checkOpenedVersions()
+}
+
+// warnOfUndeclared names the values that the module does not take, or a misspelt one would go unnoticed. A process says that once.
+func (w *Workspace) warnOfUndeclared() {
+	if len(w.task.OptionalVariables) == 0 { // which spares reading the module
+		return
+	}
+	names := strings.Join(w.dir.Declared().Undeclared(w.task), ", ")
+	if last, _ := w.driver.undeclared.Swap(w.task.Name, names); names != "" && last != names {
+		w.output.Note(hclog.Warn, "the module does not declare %s, so that is not passed to it", names)
+	}
 }
 
 // checkOpenedVersions fails if an init since Open has brought other versions than those that the guards were told of.

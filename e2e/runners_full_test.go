@@ -3,9 +3,11 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -73,4 +75,14 @@ func TestAnOldCacheBringsBackNothingOfADestroyedTask(t *testing.T) {
 	s.configure(taskSet(longDrain))
 	s.once(0)
 	equal(t, "members", s.members(), []string{"b", "o", "pool other", "pool web"})
+}
+
+func TestABackendsTokenThatCanKeepNoWitnessIsWarnedOf(t *testing.T) {
+	s := newSite(t)
+	states := testenv.StartConsul(t, testenv.WithACLs)
+	token, _ := states.Token(`key_prefix "tf" { policy = "write" } key_prefix "tf.witnesses/" { policy = "deny" }
+session_prefix "" { policy = "write" } node_prefix "" { policy = "read" }`)
+	s.configure(pool("web"), fmt.Sprintf(`driver "terraform" { backend "consul" { address = %q, path = "tf", access_token = %q } }`, states.Address, token))
+	s.consul.Add("web", "a")
+	contains(t, s.run(0, "start", "-config-dir=conf", "-once"), "may not keep the states' witnesses", "tf.witnesses/")
 }

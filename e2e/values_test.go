@@ -21,6 +21,8 @@ variable "site" {}`)
 		s.configure(moduleTask("./typed", `variable_files = ["shared.tfvars"]`, `variables = { release = "1.10", count_of = "007", policy = "[1,2]" }`))
 		contains(s.t, s.run(0, "start", "-config-dir=conf", "-once"), "does not declare dns_zone")
 		equal(s.t, "values", s.device.Objects()["m"], fmt.Sprintf(`["1.10",7,"[1,2]","north",%q]`, s.engine))
+		s.write("shared.tfvars", "site = \"north\"\nsiet = \"south\"")
+		contains(s.t, s.run(0, "start", "-config-dir=conf", "-once"), "does not declare siet")
 	})
 }
 

@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/lockstep-sync/lockstep/driver/internal/backend"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
@@ -44,6 +46,8 @@ type Keeper struct {
 	Options // set before the first run
 
 	locator *locator.Locator
+	log     hclog.Logger
+	denied  sync.Once     // the warning that no witness can be kept
 	tasks   sync.Map      // *copyStatus, by name
 	closed  chan struct{} // woken when a workspace is closed
 	peers   knownMembers
@@ -62,10 +66,10 @@ type copyStatus struct {
 }
 
 // New returns the Keeper for a host that knows of no others.
-func New(l *locator.Locator) *Keeper {
+func New(l *locator.Locator, log hclog.Logger) *Keeper {
 	return &Keeper{
 		Options: Options{Shared: store.New(kv.InConsul(l.Own, l.Config.Consul.OwnPath()+"/"), 0), Restored: func([]string) {}},
-		locator: l, closed: make(chan struct{}, 1), peers: knownMembers{file: filepath.Join(workdir.SharedDir(l.Config), "members.json")},
+		locator: l, log: log, closed: make(chan struct{}, 1), peers: knownMembers{file: filepath.Join(workdir.SharedDir(l.Config), "members.json")},
 	}
 }
 

@@ -79,13 +79,25 @@ func (c *Keeper) noteCopy(ctx context.Context, s *Observation, version state.Sta
 	if isOutdated || becomesShared {
 		note.Witness.Shared = note.Witness.Shared || note.OtherHosts || c.Members != nil
 		if err := c.witnessKey(s.task, s.dir).Save(ctx, note.Witness, s.witnessIndex); err != nil {
-			return consul.UnlessDenied(err)
+			return c.warnIfDenied(err)
 		}
 	}
 	status := c.statusOf(s.task)
 	status.watched.Store(true)
 	status.sureSince.Store(nil)
 	return s.dir.WriteNote(note)
+}
+
+// warnIfDenied returns any other error than the token's lack of a rule for the witnesses.
+func (c *Keeper) warnIfDenied(err error) error {
+	if failure.CodeOf(err) != failure.ACLDenied {
+		return err
+	}
+	c.denied.Do(func() {
+		c.log.Warn("the token may not keep the states' witnesses, so no state is written back after a loss of Consul's data",
+			"advice", "Give the token this rule: "+consul.WriteRule(c.witnesses()))
+	})
+	return nil
 }
 
 // NoteRun is for the end of a run on the Consul backend, whose lock is still held. copied is the version that it has copied.
