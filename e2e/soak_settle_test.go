@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/controller/placement"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
@@ -91,7 +92,8 @@ func (w *world) lookAtTasks(wronglyGreen map[string]int) (pending error) {
 		} else {
 			pending = errors.Join(pending, w.compareState(t))
 		}
-		if status.Phase == controller.Held {
+		// Where quarantines are brief and the machine is busy, a task with a create in doubt may run with no pause.
+		if status.Phase == controller.Held || status.Hold != nil && status.Hold.Reason.Has(failure.CreateInDoubt) && status.Approvals == nil {
 			w.answerHold(t, status.Hold.Reason, status.Hold.ID)
 		}
 	}
