@@ -51,7 +51,6 @@ type Attempt struct {
 	hasBegunApply     bool
 	hasReadAfterLoss  bool // Consul has been asked afresh, since it was found to have lost data
 	repaired          bool // it has recovered a dead run
-	wasEmptied        bool // somebody else has left the state with no object
 	hasFoundSwap      bool
 	swapped           []string         // the refused instances that may have to leave the device before they can move
 	mayHaveReached    roster.Instances // what a failed apply seems to have left, until an inspection shows that

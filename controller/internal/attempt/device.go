@@ -51,21 +51,25 @@ func (a *Attempt) noteState(step Step, done StepResult) {
 		a.mustInspectDevice = true
 	} else {
 		device.Untraced = true
-		a.wasEmptied = done.Err == nil && done.Facts.Empty && !done.Facts.Restored && !done.Result.ConflictSettled
 	}
 }
 
-// forgetDeparted takes the instances that have left Consul for gone, once somebody else has destroyed
-// all that the task had. To drain or keep one would put it back. It reports whether that changes the roster.
+// forgetDeparted takes the unsure instances that have left Consul for gone, once the state is found with no object, as when
+// another host has destroyed the task. To drain or keep one would put it back. It reports whether that changes the roster.
 func (a *Attempt) forgetDeparted() bool {
-	if !a.wasEmptied || a.lastApplied == nil || a.Destroy != nil || a.hasBegunApply {
+	if !a.facts.Empty || a.facts.InDoubt != nil || a.Memory.HooksDue != nil || a.Destroy != nil || a.hasBegunApply {
 		return false
 	}
 	staying := maps.Clone(a.appliedInstances())
 	maps.DeleteFunc(staying, func(key string, was snapshot.Instance) bool {
-		return a.seen.Data.Services[key].Endpoint() != was.Endpoint()
+		_, mayBeLive := a.Memory.Timers.Unreturned[key]
+		hasLeft := !mayBeLive && a.seen.Data.Services[key].Endpoint() != was.Endpoint()
+		return hasLeft && a.Memory.Device.Presence(a.lastApplied, key) == state.Unsure
 	})
-	a.wasEmptied, a.lastApplied = false, a.lastApplied.WithServices(staying)
+	if len(staying) == len(a.appliedInstances()) {
+		return false
+	}
+	a.lastApplied = a.lastApplied.WithServices(staying)
 	a.Memory.Applied, a.outcome.Baseline = a.Memory.Applied.WithData(a.lastApplied), a.outcome.Baseline.WithData(a.lastApplied)
 	return a.decideAgain()
 }

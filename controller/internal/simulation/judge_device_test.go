@@ -23,8 +23,7 @@ type deviceBooks struct {
 	hooksOwed  bool  // the device has changes that it does not act on yet
 	unordered  idSet // the instances for which the task can't be held to its dependencies, until all are in step
 
-	vouchedGone idSet // the instances that were missing from the latest data that an operator has vouched for
-	vouchedAt   time.Time
+	vouchedGone idSet // the instances that were missing from the latest data that an operator has vouched for, and not seen since
 
 	foundOnlyOutputs bool // the latest drift check has found nothing but other outputs of a dependency
 
@@ -220,6 +219,7 @@ func (j *judge) observed(o *owner) {
 	j.leaving &^= present &^ moves(poolOf(j.task.memory.Applied.Data()), o.seen.visible)
 	j.covered &^= present
 	j.leftThen &^= present
+	j.vouchedGone &^= present
 	j.forgetTakenOff(o.seen.visible)
 	for id := range instanceCount {
 		if present.has(id) {
@@ -286,7 +286,7 @@ func (j *judge) checkUndoing(job *job, p *plan) {
 	if dead := given &^ had &^ visible & j.leaving; dead != 0 && !mayGoBack {
 		j.complain("%q is put back on the device, and Consul does not have it: %s", dead, p.ID)
 	}
-	if dead := given &^ visible & j.leftThen; dead != 0 && j.emptied {
+	if dead := given &^ visible & j.leftThen; dead != 0 && j.emptied && j.task.consul.lostAt.IsZero() {
 		j.complain("%q is put on a device that another host has emptied, and Consul does not have it: %s", dead, p.ID)
 	}
 	j.emptied = false

@@ -115,16 +115,15 @@ func (j *judge) checkUnreturned(job *job, p *plan) {
 	input, applied := job.input, poolOf(job.params.Memory.Applied.Data())
 	isApproved := slices.ContainsFunc(job.params.Approvals, func(a state.Approval) bool { return a.Code == failure.InputsUntrusted })
 	if isApproved {
-		j.vouchedGone, j.vouchedAt = everyInstance&^input.visible.ids(), job.now
+		j.vouchedGone = everyInstance &^ input.visible.ids()
 	}
 	if isApproved || job.now.Sub(input.lostAt) >= 10*time.Minute || job.params.Memory.Applied.Rewind != nil && job.now.Sub(input.lostAt) >= time.Minute && len(job.params.Memory.Device.Touched) > 0 {
 		return
 	}
-	for id := range (input.unreturned & applied.live() & p.takes() &^ job.replaced()).each {
+	for id := range (input.unreturned & applied.live() & p.takes() &^ job.replaced() &^ j.vouchedGone).each {
 		since, isAwaited := job.params.Memory.Timers.Unreturned[keyOf(id)]
 		cameBackUnseen := isAwaited && since.Before(input.lostAt) && job.params.Memory.Applied.Rewind != nil // between two losses
-		wasApproved := j.vouchedGone.has(id) && j.vouchedAt.After(input.lostAt)                              // and then waited out as a blip
-		if input.visible.at(applied[id].host) == 0 && !cameBackUnseen && !wasApproved {
+		if input.visible.at(applied[id].host) == 0 && !cameBackUnseen {
 			j.complain("%s is taken away %s after Consul lost it", idOf(id), job.now.Sub(input.lostAt))
 		}
 	}
