@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -20,6 +21,11 @@ const (
 	startTimeout = 3 * time.Second
 	// rereadTimeout is how long Consul may take over the reads that confirm an answer.
 	rereadTimeout = 3 * time.Second
+	// rereadPause follows such reads where they have kept the gate shut.
+	rereadPause = 500 * time.Millisecond
+	// confirmationTime is how long plain checks believe that a filter keeps an instance out, so that not each of them asks Consul's leader.
+	confirmationTime = time.Minute
+	maxConfirmations = 10_000
 	// GateOverrun is how much longer than its wait an answer may take: this member's reads, and then the others'.
 	GateOverrun = 2*rereadTimeout + peerTimeout
 
@@ -124,11 +130,15 @@ func (s *Server) awaitGate(c *call, q GateQuery, selected controller.Selection) 
 	q.hurries, q.rereads = q.Wait > 0, q.Wait > 0
 	owesReread := false // some task may have missed the first
 	for begun := time.Now(); ; q.rereads = false {
-		answer, limit := s.confirmGate(c, q, selected, owesReread), q.Wait
+		answer, hasReread := s.confirmGate(c, q, selected, owesReread)
+		limit, pause := q.Wait, gatePoll
 		if slices.ContainsFunc(answer.Instances, func(v placement.Verdict) bool { return v.Starting }) {
 			limit, owesReread = max(limit, startTimeout), q.Wait > 0
 		}
-		if answer.IsFinal() || time.Since(begun) >= limit || !wait.Sleep(c.Context(), gatePoll) {
+		if hasReread {
+			pause = rereadPause
+		}
+		if answer.IsFinal() || time.Since(begun) >= limit || !wait.Sleep(c.Context(), pause) {
 			return answer
 		}
 	}
@@ -136,18 +146,34 @@ func (s *Server) awaitGate(c *call, q GateQuery, selected controller.Selection) 
 
 // confirmGate checks the gate, and opens it for a disputed instance only once the tasks have asked Consul again.
 // A read from before the dispute was seen settles nothing: the instance may have left between two tasks' reads.
-func (s *Server) confirmGate(c *call, q GateQuery, selected controller.Selection, disputesAll bool) GateAnswer {
+func (s *Server) confirmGate(c *call, q GateQuery, selected controller.Selection, disputesAll bool) (_ GateAnswer, hasReread bool) {
 	for disputed := map[string]bool{}; ; q.rereads = true {
 		answer, settled := s.checkGate(c, q, selected), len(disputed)
 		for _, v := range answer.Instances {
-			if v.Disputed || disputesAll {
+			if v.Disputed || disputesAll || v.Unheard && (q.Wait > 0 || !s.wasLatelyConfirmed(q, v)) {
 				disputed[v.Instance], q.services = true, sorted.Set(q.services, v.Services)
 			}
 		}
-		if !answer.Success || len(disputed) == settled {
-			return answer
+		if answer.Success && len(disputed) > settled {
+			continue
 		}
+		for _, v := range answer.Instances {
+			if answer.Success && disputed[v.Instance] {
+				s.confirmed.Add(confirmationOf(q, v), time.Now())
+			}
+		}
+		return answer, settled > 0
 	}
+}
+
+// confirmationOf names the finding that just a verdict's tasks take its instance.
+func confirmationOf(q GateQuery, v placement.Verdict) string {
+	return fmt.Sprintf("%q", [][]string{{v.Instance}, q.Tasks, q.Labels, v.Services, v.Tasks})
+}
+
+func (s *Server) wasLatelyConfirmed(q GateQuery, v placement.Verdict) bool {
+	at, _ := s.confirmed.Get(confirmationOf(q, v))
+	return time.Since(at) < confirmationTime
 }
 
 func (s *Server) checkGate(c *call, q GateQuery, selected controller.Selection) GateAnswer {

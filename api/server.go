@@ -14,6 +14,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/audit"
@@ -43,7 +45,8 @@ type Server struct {
 	security       atomic.Pointer[Security]
 	http           *http.Server
 	cancelRequests context.CancelFunc
-	userNames      sync.Map // by uid
+	userNames      sync.Map                      // by uid
+	confirmed      *lru.Cache[string, time.Time] // see confirmationOf
 }
 
 // NewServer returns a server for a TCP listener. Requests wait there until Serve.
@@ -62,6 +65,7 @@ func NewServer(listener net.Listener, cfg *config.Config) (*Server, error) {
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    64 << 10,
 	}}
+	s.confirmed, _ = lru.New[string, time.Time](maxConfirmations) // it fails only for a size below 1
 	s.security.Store(security)
 	if cfg.TLS.Enabled {
 		s.listener = tls.NewListener(s.listener, &tls.Config{
@@ -77,6 +81,7 @@ func (s *Server) Port() int { return s.listener.Addr().(*net.TCPAddr).Port }
 // Secure puts new tokens and new certificates into force.
 func (s *Server) Secure(security *Security) {
 	security.mask(s.Redactor)
+	s.confirmed, _ = lru.New[string, time.Time](maxConfirmations) // it fails only for a size below 1
 	s.security.Store(security)
 }
 

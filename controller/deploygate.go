@@ -121,7 +121,7 @@ func (c *Controller) Judge(ctx context.Context, goal placement.Goal, name string
 		}
 	}
 	v := q.Judge()
-	v.Disputed = v.Disputed || goal == placement.Live && v.Result == placement.Reached && c.mayBeBehind(selected, v)
+	v.Unheard = goal == placement.Live && v.Result == placement.Reached && c.mayBeBehind(selected, v)
 	return v
 }
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/controller/internal/taskset"
 	"github.com/lockstep-sync/lockstep/controller/placement"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 )
@@ -29,12 +30,11 @@ func (c *Controller) setsWithoutTask(selected Selection, services []string) []co
 	})
 }
 
+// servicesWithoutTask goes by the set's members, since a task of the files or the API may stand in for one's own.
 func (c *Controller) servicesWithoutTask(set config.TaskSet, services []string) []string {
+	members, pattern := *c.sets.defined.Load(), set.Pattern()
 	return slices.DeleteFunc(slices.Clone(services), func(service string) bool {
-		return !set.Pattern().MatchString(service) || slices.ContainsFunc(c.allWorkers(), func(w *worker) bool {
-			task, _, _ := w.mailbox.shownTask()
-			return task.Set == set.Name && task.MayWatch(service)
-		})
+		return !pattern.MatchString(service) || taskset.HasMember(set, members, service)
 	})
 }
 

@@ -45,6 +45,7 @@ type sets struct {
 	woken    chan struct{}
 	unread   atomic.Bool // the store may have news
 	statuses atomic.Pointer[[]SetStatus]
+	defined  atomic.Pointer[map[string]state.SetMember] // the members, once they have their tasks
 
 	mu        sync.Mutex                 // is held while Consul is asked
 	members   map[string]state.SetMember // by task. It never changes: a new one replaces it
@@ -71,6 +72,7 @@ func newSets(c *Controller) *sets {
 	s := &sets{c: c, woken: make(chan struct{}, 1), listings: map[listingKey]*watch.Subscription{}, untrusted: map[string]*untrustedAbsence{}, surplus: map[string]map[string]string{}}
 	s.unread.Store(true)
 	s.statuses.Store(new([]SetStatus))
+	s.defined.Store(new(map[string]state.SetMember))
 	return s
 }
 
@@ -320,6 +322,7 @@ func (s *sets) put(members ...state.SetMember) {
 func (s *sets) setMembers(members map[string]state.SetMember) {
 	s.members = members
 	s.c.definitions.setMembers(members)
+	s.defined.Store(&members)
 }
 
 // catchUp finds out whether a task's last owner has dropped it.

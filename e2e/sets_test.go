@@ -73,6 +73,13 @@ func TestTheGateWaitsForTheSetsOfADaemonThatIsStarting(t *testing.T) {
 	contains(t, s.start().ask(503, "GET", "/v1/gate/gone?instance=a", ""), `"task":"pool"`)
 }
 
+func TestTheGateWaitsForNoSetWhoseTaskIsWrittenByHand(t *testing.T) {
+	s := newSite(t)
+	s.configure(taskSet(), task("pool-web", "./echo", `condition "services" { names = ["web"] }`))
+	s.tagged("web", "a")
+	contains(t, s.start().ask(200, "GET", "/v1/gate/live?instance=a&wait=1m", ""), `"tasks":["pool-web"]`)
+}
+
 func TestASetInCIRemembersItsServices(t *testing.T) {
 	s := newSite(t)
 	s.write("pool/main.tf", setModule)

@@ -230,6 +230,20 @@ func TestTheGateAsksForTheTasksThatHaveYetToHearOfAnInstance(t *testing.T) {
 	}
 }
 
+func TestPlainChecksOfAFilteredInstanceAskConsulOnce(t *testing.T) {
+	s := newSite(t)
+	proxy := s.proxied()
+	s.configure(pool("web"), task("other", "./echo", `condition "services" { names = ["web"], filter = "Service.Port == 1" }`))
+	d := s.inStep("a")
+	d.ask(200, "GET", "/v1/gate/live?instance=a&wait=1m", "")
+	proxy.Modify(func(answer *http.Response) {
+		if url := answer.Request.URL; url.Path == "/v1/health/service/web" && url.Query().Has("consistent") {
+			answer.StatusCode = http.StatusInternalServerError
+		}
+	})
+	d.ask(200, "GET", "/v1/gate/live?instance=a", "")
+}
+
 func (d *daemon) awaitInAnswer(path, text string) {
 	d.t.Helper()
 	eventually(d.t, func() error {

@@ -59,8 +59,10 @@ type Verdict struct {
 
 	Services []string `json:"-"` // that have, or have had, an instance of that name
 	Starting bool     `json:"-"` // some obstacle is from such a report
-	// Disputed means that some task does not have it as live. Either that one keeps it out, or some watch is behind Consul.
+	// Disputed means that a task has seen it leave. Either that task no longer watches it, or the others have yet to hear.
 	Disputed bool `json:"-"`
+	// Unheard means that a task or a set which could take it has not seen it. Either a filter keeps it out, or that one has yet to hear.
+	Unheard bool `json:"-"`
 }
 
 // Result says whether a goal is reached, and whether it can be.

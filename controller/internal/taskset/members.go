@@ -42,6 +42,16 @@ func TasksOf(cfg *config.Config, members map[string]state.SetMember) map[string]
 	return tasks
 }
 
+// HasMember reports whether a set has taken a service, and not dropped it.
+func HasMember(set config.TaskSet, members map[string]state.SetMember, service string) bool {
+	for m := range membersOf(set, members) {
+		if m.Dropped.IsZero() && strings.EqualFold(m.Service, service) {
+			return true
+		}
+	}
+	return false
+}
+
 // isOfFiles reports whether the state of some name is that of a task in the files, which no set may take over.
 func isOfFiles(cfg *config.Config, name string) bool {
 	return slices.ContainsFunc(cfg.Tasks, func(t config.Task) bool { return t.Name == name || t.RenamedFrom == name })
