@@ -127,7 +127,7 @@ func (a *Attempt) takeSteps() *failure.Error {
 		return a.preview()
 	}
 	err := a.applyOrDestroy()
-	if a.baselineBeforeApproval != nil && !a.outcome.Result.Started { // the approval may yet be withdrawn
+	if a.baselineBeforeApproval != nil && err != nil && !a.outcome.Result.Started { // the approval may yet be withdrawn
 		a.outcome.Baseline = *a.baselineBeforeApproval
 	}
 	a.outcome.Err, a.outcome.Tried.Unsettled, a.outcome.Device = err, a.outcome.Basis.Unsettled, new(a.Memory.Device)
