@@ -17,7 +17,7 @@ import (
 // If a guard holds that removal, the hold names them. So the next run begins with it, and an approval meets the same plan.
 
 // soundsTaken matches what a device says of an address that another object has.
-var soundsTaken = regexp.MustCompile(`(?i)\bin use|already|taken|duplicate|conflict|overlap|unique|another|being used`)
+var soundsTaken = regexp.MustCompile(`(?i)\bin use|already|taken|duplicate|conflict|overlap|unique|another|used by|exists|assigned|allocated|occupied`)
 
 // noteSwap reports whether some of the refused instances are in a swap. It does so once in an attempt, and only if the
 // device says that a place is taken: after any other refusal they might leave it, and not get back.
