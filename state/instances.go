@@ -37,6 +37,8 @@ type Basis struct {
 	// UsesOutputs means that the module takes its dependencies' outputs.
 	UsesOutputs bool `json:"uses_outputs,omitempty"`
 	UsesWeights bool `json:"uses_weights,omitempty"` // the module takes the instances' weights
+	// HadObjects is false of a module that has only outputs.
+	HadObjects bool `json:"had_objects,omitempty"`
 	// Unsettled means that the dependencies' outputs were read while a dependency was changing.
 	Unsettled bool `json:"unsettled,omitempty"`
 }

@@ -249,6 +249,7 @@ func (a *Attempt) noteApplyResult(done StepResult) {
 		a.noteWithheld(unfinished)
 	default:
 		o.Basis.Outputs, o.Basis.UsesOutputs, o.Basis.UsesWeights = done.Result.Outputs, a.facts.TakesOutputs, a.facts.TakesWeights
+		o.Basis.HadObjects = done.Result.StateVersion != nil && done.Result.StateVersion.Resources > 0
 	}
 	a.knowsHowFar = done.Err == nil || o.Reached != nil && !done.Result.Failure.Unaccounted
 }

@@ -57,7 +57,7 @@ func (a *Attempt) noteState(step Step, done StepResult) {
 // forgetDeparted takes the unsure instances that have left Consul for gone, once the state is found with no object, as when
 // another host has destroyed the task. To drain or keep one would put it back. It reports whether that changes the roster.
 func (a *Attempt) forgetDeparted() bool {
-	if !a.facts.Empty || a.facts.InDoubt != nil || a.Memory.HooksDue != nil || a.Destroy != nil || a.hasBegunApply {
+	if !a.facts.Empty || !a.Memory.Basis.HadObjects || a.facts.InDoubt != nil || a.Destroy != nil || a.hasBegunApply {
 		return false
 	}
 	staying := maps.Clone(a.appliedInstances())
@@ -69,8 +69,7 @@ func (a *Attempt) forgetDeparted() bool {
 	if len(staying) == len(a.appliedInstances()) {
 		return false
 	}
-	a.lastApplied = a.lastApplied.WithServices(staying)
-	a.Memory.Applied, a.outcome.Baseline = a.Memory.Applied.WithData(a.lastApplied), a.outcome.Baseline.WithData(a.lastApplied)
+	a.Memory.Applied = a.Memory.Applied.WithData(a.lastApplied.WithServices(staying)) // for the roster alone, so that the apply is on record as their removal
 	return a.decideAgain()
 }
 

@@ -48,7 +48,7 @@ func (f *folder) open(o workspace.OpenOptions) (r attempt.StepResult) {
 	if i.conflict != "" && (o.Choice == "" || o.Conflict != "" && o.Conflict != i.conflict) {
 		return attempt.StepResult{Err: &failure.Error{Code: failure.StateConflict, Message: "the state is gone", Subject: i.conflict}}
 	}
-	r.Result = workspace.Result{Versions: versions, ConflictSettled: i.conflict != "", StateVersion: &state.StateVersion{Lineage: strconv.Itoa(i.emptyings)}}
+	r.Result = workspace.Result{Versions: versions, ConflictSettled: i.conflict != "", StateVersion: i.stateVersion()}
 	i.conflict = ""
 
 	f.facts = workspace.Facts{Versions: versions, TakesOutputs: f.module.takesOutputs, Substitutes: substitutes, DeadRun: i.journal != "", Empty: len(i.state) == 0}
@@ -80,6 +80,11 @@ func (f *folder) noteLedger() {
 	if i.rival {
 		f.facts.OtherDaemon = &state.Owner{ID: "rival"}
 	}
+}
+
+// stateVersion changes only when another host writes the state.
+func (i *infrastructure) stateVersion() *state.StateVersion {
+	return &state.StateVersion{Lineage: strconv.Itoa(i.emptyings), Resources: len(i.state)}
 }
 
 func (i *infrastructure) hasDoubt() bool {
@@ -255,6 +260,7 @@ func (a *applying) end(fault *failure.Error) attempt.StepResult {
 		i.state[i.tainted] = made
 	}
 	out.Counts, out.Changes = summarize(a.done)
+	out.StateVersion = i.stateVersion()
 	out.ProviderUse = []state.ProviderUse{{Hosted: i.hosted}}
 	if fault == nil && len(a.left) == 0 && i.stale {
 		out.Failure.Unfinished = slices.DeleteFunc(i.state.addresses(), func(address string) bool { _, isThere := i.device[address]; return isThere })
