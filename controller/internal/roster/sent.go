@@ -49,6 +49,23 @@ func AfterRefusal(device, before state.Device, changed []string) state.Device {
 	})
 }
 
+// SearchBase returns the instances to which a search adds its changes. An instance that has moved again since an unfinished
+// run removed or moved it is as that run left it, since to have it as it was applied would bring a dead address back.
+func SearchBase(device state.Device, applied, wanted Instances) Instances {
+	base := Merged(applied, nil)
+	for key, touch := range device.Touched {
+		was, isApplied := applied[key]
+		switch now, stays := wanted[key]; {
+		case !isApplied || !stays || now.Endpoint() == was.Endpoint() || touch.WasRefused() || wasSent(touch, key, wanted):
+		case touch.Sent.Fingerprint == 0:
+			delete(base, key)
+		case touch.SentTo != "":
+			base[key] = was.At(touch.SentTo)
+		}
+	}
+	return base
+}
+
 // mostPeeled bounds the applies that a search goes back through one by one. It halves any more.
 const mostPeeled = 4
 

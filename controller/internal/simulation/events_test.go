@@ -70,6 +70,7 @@ var events = []struct {
 	{3, "the owner is killed in its next apply", func(t *task) { t.killInApply(20) }},
 	{4, "the owner is killed over an instance that moves, and then leaves", (*task).killOverMove},
 	{2, "the owner is killed over an instance that comes, and another is refused", (*task).killBeforeRefusal},
+	{2, "the owner is killed over an instance that leaves, and comes back elsewhere beside one that is refused", (*task).killBeforeReturn},
 	{10, "the provider dies in a run that overrides the freeze, and an instance leaves", (*task).crashInFreeze},
 	{1, "the owner's host is lost", (*task).loseHost},
 	{2, "the owner loses its session", (*task).loseSession},
@@ -486,6 +487,21 @@ func (t *task) killBeforeRefusal() {
 	t.undo(20*time.Second, func() {
 		t.refuseInstance()
 		t.changeConsul(func(c *consul) { c.register(everyInstance) })
+	})
+}
+
+func (t *task) killBeforeReturn() {
+	id := t.random.IntN(instanceCount)
+	if !t.moves || !t.consul.registered.ids().has(id) {
+		return
+	}
+	t.changeConsul(func(c *consul) { c.register(c.registered.ids() &^ only(id)) })
+	t.killOnceDeviceHas(only(id), 200, func() {
+		t.refuseInstance()
+		t.changeConsul(func(c *consul) {
+			c.register(everyInstance)
+			c.registered[id].host = c.freeHost(uint8(id + 1))
+		})
 	})
 }
 

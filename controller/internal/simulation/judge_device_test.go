@@ -338,6 +338,11 @@ func (j *judge) checkSearch(job *job, p *plan) {
 		return
 	}
 	refused := j.task.infra.refusal.of
+	for id := range (moves(job.notes.whole, p.wanted) &^ p.prior[listAddress].members.ids() &^ refused).each {
+		if _, isList := p.prior[listAddress]; isList && p.wanted.ids()&refused == 0 && !j.tampered {
+			j.complain("a search puts %s back at an address that it has left: %s", idOf(id), p.ID)
+		}
+	}
 	for id := range (job.notes.whole.live() &^ p.wanted.ids() &^ refused).each {
 		if p.prior[listAddress].members[id] == job.notes.whole[id] && job.notes.whole.ids()&refused != 0 && !j.tampered {
 			j.complain("a search takes %s off the device, which had taken it: %s", idOf(id), p.ID)
