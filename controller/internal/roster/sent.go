@@ -49,14 +49,18 @@ func AfterRefusal(device, before state.Device, changed []string) state.Device {
 	})
 }
 
-// SearchBase returns the instances to which a search adds its changes. An instance that has moved again since an unfinished
-// run removed or moved it is as that run left it, since to have it as it was applied would bring a dead address back.
+// SearchBase returns the instances to which a search adds its changes. They are as applied, unless that would bring
+// back a dead address which an unfinished run may have taken away. Such a removal is never the suspect.
 func SearchBase(device state.Device, applied, wanted Instances) Instances {
 	base := Merged(applied, nil)
 	for key, touch := range device.Touched {
 		was, isApplied := applied[key]
-		switch now, stays := wanted[key]; {
-		case !isApplied || !stays || now.Endpoint() == was.Endpoint() || touch.WasRefused() || wasSent(touch, key, wanted):
+		now, stays := wanted[key]
+		switch isSent := wasSent(touch, key, wanted); {
+		case !isApplied || touch.WasRefused():
+		case isSent && now.Status == snapshot.Draining:
+			base[key] = now
+		case stays && (isSent || now.Endpoint() == was.Endpoint()):
 		case touch.Sent.Fingerprint == 0:
 			delete(base, key)
 		case touch.SentTo != "":
@@ -71,11 +75,7 @@ const mostPeeled = 4
 
 // SplitChanges divides some changes in two, of which a search tries the first first. That has those which were sent earlier.
 func SplitChanges(device state.Device, keys []string, wanted Instances) [][]string {
-	sent, unsent := partition(keys, func(key string) bool {
-		_, stays := wanted[key]
-		touch := device.Touched[key]
-		return wasSent(touch, key, wanted) || !stays && !touch.WasRefused() // to leave out that removal would undo an earlier move
-	})
+	sent, unsent := partition(keys, func(key string) bool { return wasSent(device.Touched[key], key, wanted) })
 	if len(sent) > 0 && len(unsent) > 0 {
 		return [][]string{sent, unsent}
 	}

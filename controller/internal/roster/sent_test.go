@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -32,13 +33,21 @@ func TestASearchBeginsWithWhatUnfinishedAppliesHaveSent(t *testing.T) {
 	}
 }
 
-func TestASearchBeginsWithTheRemovalOfWhatAnUnfinishedApplyHasMoved(t *testing.T) {
-	applied := Instances{"a": {ID: "a", Port: 1}, "z": {ID: "z", Port: 2}}
-	moved := Instances{"a": applied["a"], "z": {ID: "z", Port: 3}}
-	wanted := Instances{"b": {ID: "b", Port: 4}}
-	device := Touch(noon, state.Device{}, applied, moved, false)
-	device = AfterRefusal(Touch(noon.Add(time.Minute), device, applied, wanted, false), device, nil)
-	if first := SplitChanges(device, Changes(applied, wanted), wanted)[0]; strings.Join(first, "") != "z" {
-		t.Errorf("it begins with %q", first)
+func TestASearchBringsBackNoAddressThatAnUnfinishedApplyHasTakenAway(t *testing.T) {
+	at := func(port int) Instances { return Instances{"z": {ID: "z", Address: "10.0.0.1", Port: port}} }
+	draining := Instances{"z": {ID: "z", Address: "10.0.0.1", Port: 1, Status: snapshot.Draining}}
+	for name, test := range map[string]struct{ sent, wanted, base Instances }{
+		"it was removed":             {nil, nil, nil},
+		"it was told to drain":       {draining, draining, draining},
+		"it was moved, and has left": {at(2), nil, at(2)},
+		"it was moved, and again":    {at(2), at(3), at(2)},
+		"it is back elsewhere":       {nil, at(3), nil},
+		"its move may be the fault":  {at(2), at(2), at(1)},
+	} {
+		device := Touch(noon, state.Device{}, at(1), test.sent, false)
+		device = AfterRefusal(Touch(noon.Add(time.Minute), device, at(1), test.wanted, false), device, nil)
+		if base := SearchBase(device, at(1), test.wanted); len(Changes(base, test.base)) > 0 {
+			t.Errorf("%s: the search begins from %v", name, base)
+		}
 	}
 }

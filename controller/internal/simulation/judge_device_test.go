@@ -338,8 +338,11 @@ func (j *judge) checkSearch(job *job, p *plan) {
 		return
 	}
 	refused := j.task.infra.refusal.of
-	for id := range (moves(job.notes.whole, p.wanted) &^ p.prior[listAddress].members.ids() &^ refused).each {
-		if _, isList := p.prior[listAddress]; isList && p.wanted.ids()&refused == 0 && !j.tampered {
+	list, isList := p.prior[listAddress]
+	for id := range (p.wanted.ids() &^ refused).each {
+		isDead := p.wanted[id].host != job.notes.whole[id].host && p.wanted[id].host != list.members[id].host
+		isSuspect := job.notes.whole.ids().has(id) && job.notes.whole[id].host == list.members[id].host // its move has to be left out once
+		if isList && isDead && !isSuspect && p.wanted.ids()&refused == 0 && !j.tampered && !j.unrepaired {
 			j.complain("a search puts %s back at an address that it has left: %s", idOf(id), p.ID)
 		}
 	}
