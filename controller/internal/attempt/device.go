@@ -69,7 +69,9 @@ func (a *Attempt) forgetDeparted() bool {
 	if len(staying) == len(a.appliedInstances()) {
 		return false
 	}
-	a.Memory.Applied = a.Memory.Applied.WithData(a.lastApplied.WithServices(staying)) // for the roster alone, so that the apply is on record as their removal
+	// lastApplied still has them, so that the apply is on record as their removal, should it never end.
+	data := a.lastApplied.WithServices(staying)
+	a.Memory.Applied, a.outcome.Baseline = a.Memory.Applied.WithData(data), a.outcome.Baseline.WithData(data)
 	return a.decideAgain()
 }
 

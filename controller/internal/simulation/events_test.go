@@ -70,7 +70,7 @@ var events = []struct {
 	{3, "the owner is killed in its next apply", func(t *task) { t.killInApply(20) }},
 	{4, "the owner is killed over an instance that moves, and then leaves", (*task).killOverMove},
 	{2, "the owner is killed over an instance that comes, and another is refused", (*task).killBeforeRefusal},
-	{2, "the owner is killed over an instance that leaves, and comes back elsewhere beside one that is refused", (*task).killBeforeReturn},
+	{12, "the owner is killed over instances that leave a list, and others are refused", (*task).killBeforeSearch},
 	{10, "the provider dies in a run that overrides the freeze, and an instance leaves", (*task).crashInFreeze},
 	{1, "the owner's host is lost", (*task).loseHost},
 	{2, "the owner loses its session", (*task).loseSession},
@@ -490,18 +490,18 @@ func (t *task) killBeforeRefusal() {
 	})
 }
 
-func (t *task) killBeforeReturn() {
-	id := t.random.IntN(instanceCount)
-	if !t.moves || !t.consul.registered.ids().has(id) {
+// killBeforeSearch sets up the search of a list after two kills: one as an instance has gone, and one before a refusal is seen.
+func (t *task) killBeforeSearch() {
+	listed := t.infra.device[listAddress].members.ids()
+	leaving, refused := listed&^(listed-1), everyInstance&^listed // the first that it has, and all that it lacks
+	if !t.settings.Instances.Quarantine || leaving == 0 || refused == 0 {
 		return
 	}
-	t.changeConsul(func(c *consul) { c.register(c.registered.ids() &^ only(id)) })
-	t.killOnceDeviceHas(only(id), 200, func() {
-		t.refuseInstance()
-		t.changeConsul(func(c *consul) {
-			c.register(everyInstance)
-			c.registered[id].host = c.freeHost(uint8(id + 1))
-		})
+	t.changeConsul(func(c *consul) { c.register(listed &^ leaving) })
+	t.killOnceDeviceHas(leaving, 300, func() {
+		t.infra.refusal = refusal{of: refused, err: failure.New(failure.AlreadyExists, "it is there already")}
+		t.changeConsul(func(c *consul) { c.register(everyInstance &^ leaving) })
+		t.killInApply(60)
 	})
 }
 
