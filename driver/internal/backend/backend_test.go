@@ -114,6 +114,18 @@ func contract(t *testing.T, b Backend, tf *engine.Terraform, workspace string) {
 	expectWorkspace(false)
 }
 
+func TestAnEmptiedKeyInConsulIsNoState(t *testing.T) {
+	server := testenv.StartConsul(t)
+	b := New(Options{Settings: config.Backend{Consul: &config.ConsulBackend{Path: "tf"}}, Workspace: "web", Consul: scopeOf(t, server)})
+	server.Put("tf-env:web", "")
+	must(t, EnsureWorkspace(t.Context(), b))
+	s, err := b.Read(t.Context())
+	must(t, err)
+	if !s.Exists() {
+		t.Fatal("no state was made in its place")
+	}
+}
+
 func TestConsulJoinsChunksAndAcceptsAStateThatDidNotChange(t *testing.T) {
 	server := testenv.StartConsul(t)
 	b := New(Options{Settings: config.Backend{Consul: &config.ConsulBackend{Path: "tf"}}, Workspace: "web", Consul: scopeOf(t, server)})

@@ -83,7 +83,15 @@ func (c consulKV) CreateWorkspace(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	_, err = c.txn(ctx, &api.KVTxnOp{Verb: api.KVCAS, Key: c.key, Value: gzipped.Pack(empty)})
+	create := &api.KVTxnOp{Verb: api.KVCAS, Key: c.key, Value: gzipped.Pack(empty)}
+	found, _, err := c.scope.Get(ctx, c.key, lease.Now)
+	if err != nil {
+		return c.explain(err, "reading the state")
+	}
+	if found != nil && len(found.Value) == 0 { // as `consul kv put` leaves a key when it is given an empty file
+		create.Index = found.ModifyIndex
+	}
+	_, err = c.txn(ctx, create)
 	return c.explain(err, "creating the state")
 }
 
