@@ -33,7 +33,7 @@ type Attempt struct {
 	abandon   func()
 	yield     func(Step) bool
 	now       time.Time
-	decidedAt time.Time // when it was past the freezes and pauses
+	decidedAt time.Time // when it decided what to apply
 	lastStep  StepResult
 
 	reading         Reading        // the newest that can be trusted

@@ -99,11 +99,10 @@ func (a *Attempt) awaitObjects(failed failedStep) bool {
 	return len(keys) > 0 && a.decideAgain()
 }
 
-// decideAgain reports whether the roster has changed.
+// decideAgain reports whether the roster has changed. Time stands still for it: a freeze that has begun since lets
+// the run finish, and a wait that has ended is for the next, which first shows the other tasks what it intends.
 func (a *Attempt) decideAgain() bool {
-	options := a.Roster
-	options.RunBegan = a.decidedAt
-	next := roster.Decide(a.now, a.Definition, a.Memory, a.seen, a.constraints, options)
+	next := roster.Decide(a.decidedAt, a.Definition, a.Memory, a.seen, a.constraints, a.Roster)
 	evictsMore := len(next.Roster.Timers.Evicted) > len(a.desired.Roster.Timers.Evicted) // a task that takes its instances as Consul has them has no digest of its roster
 	if next.Digests == a.desired.Digests && !evictsMore {
 		return false

@@ -119,7 +119,7 @@ func (a *Attempt) prepare() *failure.Error {
 	}
 	a.seen, a.spec.Dependencies = seen, nil // outputs that were read before may be older than the constraints that follow
 	if a.Kind == Preview {
-		a.desired = a.decide(seen, a.constraints)
+		a.desired, a.decidedAt = a.decide(seen, a.constraints), a.now
 	} else if err := a.decideWithOthers(); err != nil {
 		return err
 	}

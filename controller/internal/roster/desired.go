@@ -1,7 +1,6 @@
 package roster
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -39,8 +38,6 @@ type Options struct {
 	Only       []string // the IDs of those, if it does not override all
 	Once       bool     // the end of a wait for another task's object, which only its next pass tries again
 	Unbuffered bool     // the wait for missing instances, as -once and a preview do
-	// RunBegan, if it is set, is when freezes and pauses are judged: one that is later lets that run finish.
-	RunBegan time.Time
 }
 
 // Decide returns what a task is to apply now.
@@ -48,7 +45,7 @@ func Decide(now time.Time, definition *Definition, memory state.Memory, seen See
 	memory.Timers = restartIfAnyReturned(now, withoutReturned(memory.Timers, seen.Answer), seen.Answer)
 	d := Desired{Data: seen.Data, Digests: seen.Digests, Rest: seen.Rest, Roster: Roster{Timers: memory.Timers}}
 	if !options.Override || len(options.Only) > 0 {
-		causes, next := causesAt(cmp.Or(options.RunBegan, now), definition.Freezes, constraints.Pauses)
+		causes, next := causesAt(now, definition.Freezes, constraints.Pauses)
 		d.Gate, d.Next = gateOf(without(causes, options.Only)), next
 	}
 	d.Blocked = d.Gate != nil
