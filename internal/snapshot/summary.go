@@ -101,6 +101,16 @@ func (s Summary) Entries(query string) (entries []Entry, known bool) {
 	return entries, known
 }
 
+// CountsMoreThan reports whether any query has more entries here than in another summary.
+func (s Summary) CountsMoreThan(other Summary) bool {
+	for query, source := range s.Sources {
+		if source.Count > other.Sources[query].Count {
+			return true
+		}
+	}
+	return false
+}
+
 // Data returns what the module was given, or nil if that is not known.
 func (s Summary) Data() *Snapshot {
 	if s.Contents == nil {

@@ -90,11 +90,11 @@ func (t *Task) noteOutOfStepWhileDisabled() {
 
 // updateAppliedIndexes keeps the memory of what was applied in step with a Consul that
 // was rebuilt with the same data. Its lower indexes would otherwise cast doubt
-// on the next instance that leaves. While missing instances are kept, the same
-// digest does not show that nothing was lost, so the next run must see those indexes.
+// on the next instance that leaves. Where the device has more than that data, because a run
+// kept an instance or a later one added it and failed, the next run must see those indexes.
 func (t *Task) updateAppliedIndexes() {
 	seen, applied := t.consul.summary, t.memory.Applied
-	if t.consul.digests.All != applied.Digest || t.consul.digests.KeepsMissing {
+	if t.consul.digests.All != applied.Digest || t.consul.digests.KeepsMissing || applied.CountsMoreThan(seen) {
 		return
 	}
 	t.emit(Trust{})
