@@ -37,3 +37,20 @@ func TestAnotherHostsMemoryDoesNotEndADoubtAboutTheState(t *testing.T) {
 	task.Step(epoch, Recalled{Memory: state.Memory{Applied: snapshot.Summary{}.WithData(&snapshot.Snapshot{})}})
 	testenv.Equal(t, "the device is known", task.View().Placements.IsKnown(), false)
 }
+
+func TestDataAsLastAppliedEndsADoubtOnlyIfTheDeviceHasNoMore(t *testing.T) {
+	for name, test := range map[string]struct {
+		onDevice int
+		isEnded  bool
+	}{"as many": {1, true}, "one that a failed apply has added": {2, false}} {
+		summaryOf := func(count int) snapshot.Summary {
+			return snapshot.Summary{Digest: "a", Sources: map[string]snapshot.Source{"web": {Count: count}}}
+		}
+		applied := summaryOf(test.onDevice)
+		applied.Rewind = &snapshot.Rewind{Digest: "b", Since: epoch}
+		task := runningTask(t, state.Memory{Applied: applied})
+		task.consul.summary = summaryOf(1)
+		task.updateAppliedIndexes()
+		testenv.Equal(t, name+": the doubt has ended", task.memory.Applied.Rewind == nil, test.isEnded)
+	}
+}
