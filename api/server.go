@@ -81,7 +81,6 @@ func (s *Server) Port() int { return s.listener.Addr().(*net.TCPAddr).Port }
 // Secure puts new tokens and new certificates into force.
 func (s *Server) Secure(security *Security) {
 	security.mask(s.Redactor)
-	s.confirmed, _ = lru.New[string, time.Time](maxConfirmations) // it fails only for a size below 1
 	s.security.Store(security)
 }
 
