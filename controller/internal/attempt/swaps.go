@@ -5,6 +5,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/guard"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
@@ -16,8 +17,13 @@ import (
 // Where instances take each other's addresses and the device lets none go first, they leave it, and are added again.
 // If a guard holds that removal, the hold names them. So the next run begins with it, and an approval meets the same plan.
 
-// soundsTaken matches what a device says of an address that another object has.
-var soundsTaken = regexp.MustCompile(`(?i)\bin use|already|taken|duplicate|conflict|overlap|unique|another|used by|exists|assigned|allocated|occupied`)
+// soundsTaken matches what a device says of an address that another object has. A wrong match takes live members off,
+// and a missed one only fails the run, so it leaves out words such as "allocated" and "another" that any refusal may have.
+var soundsTaken = regexp.MustCompile(`(?i)\b(` + strings.Join([]string{
+	`in use`, `being used`, `used by`, `duplicate`, `conflicts with`, `overlaps`, `(be|not) unique`, `another \w+ has`,
+	`is (taken|occupied)`, `is (assigned|allocated|bound) to`, `the same (ip|address)`,
+	`already (been )?(exists|has|taken|used|assigned|allocated|bound|registered|configured)`,
+}, "|") + `)`)
 
 // noteSwap reports whether some of the refused instances are in a swap. It does so once in an attempt, and only if the
 // device says that a place is taken: after any other refusal they might leave it, and not get back.
