@@ -61,6 +61,19 @@ func TestWaitEndsOnlyWhenTheDevicesAgree(t *testing.T) {
 	equal(t, "members", s.members(), []string{"b"})
 }
 
+func TestAnInstanceDrainsWhereAProvisionerIsAllThatActs(t *testing.T) {
+	s := newSite(t)
+	s.write("script/main.tf", `
+variable "services" { type = map(object({ status = string })) }
+resource "terraform_data" "pool" { triggers_replace = [for s in var.services : s.status] }`)
+	s.configure(`instances { drain = "1h" }`, task("script", "./script", webCondition))
+	s.consul.Add("web", "a", "b")
+	d := s.start()
+	s.run(0, "wait", "-live", "a", "b")
+	s.consul.Remove("b")
+	equal(t, "b", d.awaitStanding("script", "b", state.Draining).OnDevice, state.IsDraining)
+}
+
 func TestAnInstanceDrainsOnlyWhereTheModuleHeedsItsStatus(t *testing.T) {
 	s := newSite(t)
 	s.write("pool/main.tf", statusModule)

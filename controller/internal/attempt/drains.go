@@ -54,7 +54,8 @@ func (a *Attempt) changedByDraining(told []string, asServing, given roster.Insta
 	if heeded, _ = roster.Trace(differing, nil, given); slices.ContainsFunc(told, func(key string) bool { return slices.Contains(heeded, key) }) {
 		return heeded, true
 	}
-	if len(slices.DeleteFunc(differing, roster.IsBuiltinResource)) == 0 {
+	hasOtherObjects := a.facts.Objects > len(differing) // or else the built-in ones are all that acts on the device
+	if hasOtherObjects && len(slices.DeleteFunc(differing, roster.IsBuiltinResource)) == 0 {
 		return nil, true
 	}
 	return told, true
