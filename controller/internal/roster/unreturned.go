@@ -46,10 +46,10 @@ func restartIfAnyReturned(now time.Time, timers state.Timers, answer Answer) sta
 }
 
 // keepUnreturnedTimers carries over the timers of the lost instances that are still applied. One with a successor
-// stays too, unless the device can't have both: both may be live.
+// stays too, unless the device can't have both: both may be live. One whose removal has begun had left before the loss.
 func (m *maker) keepUnreturnedTimers(changes []change) {
 	for _, c := range changes {
-		if since, running := m.Timers.Unreturned[c.key]; running && c.removes && c.was.Status != snapshot.Draining && m.Blip.watches(c.was.Name) && !c.makesWay() {
+		if since, running := m.Timers.Unreturned[c.key]; running && c.removes && !c.begun && c.was.Status != snapshot.Draining && m.Blip.watches(c.was.Name) && !c.makesWay() {
 			set(&m.roster.Timers.Unreturned, c.key, since)
 		}
 	}

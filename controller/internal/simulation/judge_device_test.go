@@ -280,9 +280,8 @@ func (j *judge) checkUndoing(job *job, p *plan) {
 		given |= c.after.members.live()
 	}
 	visible, applied := job.input.visible.ids(), poolOf(job.params.Memory.Applied.Data()).ids()
-	// Order, a guard that holds a removal, the search for a bad instance and a loss of Consul's data may each go back to what was applied.
-	mayGoBack := j.tampered || j.unrepaired || len(j.task.dependents()) > 0 || job.settings.AppliesAdditions() ||
-		job.settings.Instances.Quarantine || !j.task.consul.lostAt.IsZero()
+	// Order, a guard that holds a removal and the search for a bad instance may each go back to what was applied.
+	mayGoBack := j.tampered || j.unrepaired || len(j.task.dependents()) > 0 || job.settings.AppliesAdditions() || job.settings.Instances.Quarantine
 	if dead := given &^ had &^ visible & j.leaving; dead != 0 && !mayGoBack {
 		j.complain("%q is put back on the device, and Consul does not have it: %s", dead, p.ID)
 	}
@@ -301,13 +300,13 @@ func (j *judge) checkUndoing(job *job, p *plan) {
 }
 
 func (j *judge) checkDrainingBack(job *job, p *plan, had idSet) {
-	if back := p.wanted.ids() &^ p.wanted.live() &^ had & j.takenOff.ids(); back != 0 && job.input.lostAt.IsZero() && !job.notes.isSearching {
+	if back := p.wanted.ids() &^ p.wanted.live() &^ had & j.takenOff.ids(); back != 0 && !job.notes.isSearching {
 		j.complain("%q is put back on the device to drain: %s", back, p.ID)
 	}
 	holding := p.prior.holding()
 	for id := range (p.wanted.ids() &^ p.wanted.live() & had).each {
 		isThere := slices.ContainsFunc(holding[id], func(i instance) bool { return i.host == p.wanted[id].host })
-		if !isThere && job.input.lostAt.IsZero() && !job.notes.isSearching && !j.tampered && !j.unrepaired {
+		if !isThere && !job.notes.isSearching && !j.tampered && !j.unrepaired {
 			j.complain("%s is moved back to an earlier address to drain: %s", keyOf(id), p.ID)
 		}
 	}
