@@ -33,6 +33,8 @@ type Params struct {
 	Destroy    *guard.Destroy     // nil for an apply
 	Destroyed  *snapshot.Snapshot // for AfterChange after a destroy, the data that it was rendered from
 	Upgrade    *workspace.Upgrade
+	// Unshown means that the status shows no run until it changes something, so until then it can be called off.
+	Unshown bool
 
 	// These come from the run's earlier attempts, and from the failures before it.
 

@@ -108,7 +108,7 @@ func (a *Attempt) readSecrets() *failure.Error {
 }
 
 // prepare decides what to apply, under the lock, since the waits may have been long.
-// It is the last point at which a run can be called off.
+// It is the last point at which a run that is shown can be called off.
 func (a *Attempt) prepare() *failure.Error {
 	if err := a.read(); err != nil {
 		return err

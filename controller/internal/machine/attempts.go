@@ -21,7 +21,7 @@ func (t *Task) paramsFor(r *run) attempt.Params {
 	params := attempt.Params{
 		Kind: t.kindOfAttempt(r), RunID: r.record.ID, Definition: t.current, Memory: t.memory,
 		Approvals: t.memory.Approvals, Roster: roster.Options{Override: r.override, Only: r.overrideIDs, Unbuffered: t.options.Once, Once: t.options.Once},
-		Destroyed: r.destroyed, Upgrade: r.upgrade,
+		Destroyed: r.destroyed, Upgrade: r.upgrade, Unshown: r.state == Rechecking,
 
 		Parallelism: retries.parallelism(t.policy()), Refresh: t.refreshRule(r),
 		Progressed: r.record.Counts.Any(), SingledOut: retries.singledOut,

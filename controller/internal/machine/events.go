@@ -167,6 +167,9 @@ type Changing attempt.Changing
 
 func (e Changing) happen(t *Task) {
 	r := t.run
+	if r.state == Rechecking && r.calledOff { // so the attempt gives up
+		return
+	}
 	r.state, r.stage, r.phase = Running, changing, applying
 	t.noteApproval(r, e.ApprovedBy)
 	t.reserveApprovals(r)

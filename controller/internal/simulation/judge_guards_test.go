@@ -283,6 +283,13 @@ func (j *judge) decides(job *job) {
 	j.takePreview(job)
 }
 
+// aboutToChange holds a run that the status has not shown yet to the pauses that have come since it decided.
+func (j *judge) aboutToChange(job *job) {
+	if job.view.Current == nil {
+		job.notes.pauses = append(job.notes.pauses, j.task.pausesOn()...)
+	}
+}
+
 func (j *judge) checkGate(job *job, p *plan) {
 	f := j.task.freeze
 	switch {

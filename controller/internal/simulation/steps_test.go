@@ -188,6 +188,7 @@ func (j *job) inController(step attempt.Step) (r attempt.StepResult) {
 		r.Reading = j.watched()
 		j.notes.seenToLeave = everyInstance &^ j.watched().visible.ids() &^ j.seen.visible.ids()
 	case attempt.Changing:
+		j.judge.aboutToChange(j)
 		j.tell(machine.Changing(step))
 		j.judge.changing(j, step)
 		j.notes.approvedBy = step.ApprovedBy
