@@ -5,7 +5,6 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/guard"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
@@ -17,18 +16,23 @@ import (
 // Where instances take each other's addresses and the device lets none go first, they leave it, and are added again.
 // If a guard holds that removal, the hold names them. So the next run begins with it, and an approval meets the same plan.
 
-// soundsTaken matches what a device says of an address that another object has. A wrong match takes live members off,
-// and a missed one only fails the run, so it leaves out words such as "allocated" and "another" that any refusal may have.
-var soundsTaken = regexp.MustCompile(`(?i)\b(` + strings.Join([]string{
-	`in use`, `being used`, `used by`, `duplicate`, `conflicts with`, `overlaps`, `(be|not) unique`, `another \w+ has`,
-	`is (taken|occupied)`, `is (assigned|allocated|bound) to`, `the same (ip|address)`,
-	`already (been )?(exists|has|taken|used|assigned|allocated|bound|registered|configured)`,
-}, "|") + `)`)
+var (
+	takenWords   = regexp.MustCompile(`(?i)\b(in use|being used|used by|already|taken|occupied|duplicate|conflict|overlap|unique|another|the same|(assigned|allocated|bound) to)`)
+	addressWords = regexp.MustCompile(`(?i)\b(ip(v[46])?|address(es)?|endpoint|\d+(\.\d+){3})\b`)
+	resourceKey  = regexp.MustCompile(`\[".*?"\]`) // which may have an address, or a node that is named after one
+)
+
+// soundsTaken reports whether a device says that another object has an address. A wrong yes takes live members off,
+// and a wrong no only fails the run, so it is not enough that something is in use.
+func soundsTaken(text string) bool {
+	text = resourceKey.ReplaceAllString(text, "")
+	return takenWords.MatchString(text) && addressWords.MatchString(text)
+}
 
 // noteSwap reports whether some of the refused instances are in a swap. It does so once in an attempt, and only if the
 // device says that a place is taken: after any other refusal they might leave it, and not get back.
 func (a *Attempt) noteSwap(refused []string, why *failure.Error) bool {
-	if a.hasFoundSwap || !why.Has(failure.AlreadyExists) && !soundsTaken.MatchString(why.WithDetail()) {
+	if a.hasFoundSwap || !why.Has(failure.AlreadyExists) && !soundsTaken(why.WithDetail()) {
 		return false
 	}
 	a.swapped = refused
