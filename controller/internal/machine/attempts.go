@@ -44,7 +44,7 @@ func (t *Task) paramsFor(r *run) attempt.Params {
 
 func (t *Task) startAttempt(r *run) {
 	r.phase, r.attempt, r.outcome, r.nextAttemptAt = preparing, state.Attempt{Start: t.now}, attempt.Outcome{}, never
-	r.removalEnded = false
+	r.removalEnded, r.returned, r.gate = false, nil, t.desired.Gate
 	params := t.paramsFor(r)
 	if params.Kind == attempt.AfterChange {
 		r.phase = afterApply
@@ -95,7 +95,7 @@ func (t *Task) endAttempt(r *run, f Finished) {
 		t.memory.HooksDue = nil
 	}
 	if f.Outcome.Device != nil {
-		t.memory.Device = *f.Outcome.Device // the run's end stores it
+		t.memory.Device = roster.EndRemovals(*f.Outcome.Device, r.returned) // the run's end stores it
 		t.startDraining()
 		t.invalidateDesired()
 	}

@@ -31,8 +31,7 @@ func (t *Task) desiredIsStale() bool {
 func (t *Task) invalidateDesired() { t.decidedFrom = decisionInputs{} }
 
 func (t *Task) decide() {
-	if device, ended := roster.EndBegunRemovals(t.memory.Device, t.consul.seen); ended {
-		t.memory.Device = device
+	if t.endRemovalsOfReturned() {
 		t.saveMemory()
 	}
 	t.desired = roster.Decide(t.now, t.current, t.memory, t.consul.seen, t.constraints, roster.Options{Unbuffered: t.options.Once, Once: t.options.Once})
@@ -60,6 +59,19 @@ func (t *Task) decide() {
 	} else if t.gatedSince.IsZero() {
 		t.gatedSince = t.now
 	}
+}
+
+// endRemovalsOfReturned reports whether any instance has come back while it was being removed. The attempt does not hear of that.
+func (t *Task) endRemovalsOfReturned() bool {
+	back := roster.BackFromRemoval(t.memory.Device, t.consul.seen)
+	if len(back) == 0 {
+		return false
+	}
+	t.memory.Device = roster.EndRemovals(t.memory.Device, back)
+	if t.run != nil {
+		t.run.returned = append(t.run.returned, back...)
+	}
+	return true
 }
 
 // hasApplied reports whether the last successful run had the data that a run would have now.

@@ -175,7 +175,8 @@ func (e Changing) happen(t *Task) {
 	t.reserveApprovals(r)
 	t.forgetHeldSwap()
 	r.changing, r.replacing = e, false
-	t.memory.Device, _ = roster.EndBegunRemovals(e.Device, t.consul.seen) // some may be back since the attempt has decided
+	t.memory.Device, r.returned = e.Device, nil
+	t.endRemovalsOfReturned() // some may be back since the attempt has decided
 	if len(r.reservedApprovals)+len(e.Device.Touched) > 0 || e.Device.Untraced {
 		t.saveMemory() // so that a kill brings back no approval, and leaves no instance sure that may have changed
 	}

@@ -206,7 +206,7 @@ func (t *Task) nextInRun(r *run) decision {
 	switch {
 	case r.phase == starting:
 		t.startAttempt(r)
-	case r.state == Rechecking && r.phase == preparing && !r.calledOff && t.gateBlocks(r): // only a run that is shown may finish
+	case r.state == Rechecking && r.phase == preparing && !r.calledOff && t.desired.Gate.HasNewCause(r.gate): // only a run that is shown may finish
 		t.callOff(failure.New(failure.Interrupted, "%s", t.desired.Gate.Reason.Message))
 	case r.phase != ended:
 		return t.waitIn(r.state, never)

@@ -27,7 +27,7 @@ func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
 	r.addResult(o.Result)
 	t.noteApproval(r, o.ApprovedBy)
 	t.backlog.tried = cmp.Or(o.Tried, t.backlog.tried)
-	t.memory.Applied, t.memory.Device = o.Baseline, *o.Device
+	t.memory.Applied, t.memory.Device = o.Baseline, roster.EndRemovals(*o.Device, r.returned)
 	if !r.removalEnded {
 		t.memory.Removal = o.Removal
 	}

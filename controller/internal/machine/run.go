@@ -42,6 +42,8 @@ type run struct {
 	// The rest is about the latest attempt.
 	phase             phase
 	attempt           state.Attempt
+	gate              *roster.Gate // as it began
+	returned          []string     // the instances that have come back since their removal began
 	waiting           *Waiting
 	reservedApprovals []state.Approval       // while it applies
 	planned           map[string]state.Touch // from its decision until Terraform has ended

@@ -73,32 +73,32 @@ func WithNothingBegun(device state.Device) state.Device {
 	return withEachTouch(device, func(_ string, touch *state.Touch) { touch.Begun, touch.TakesOff = "", false })
 }
 
-// EndBegunRemovals returns the record with no removal begun of an instance that is back in Consul where the device
-// may have it, and whether there was one. If that leaves again, the rules judge it afresh.
-func EndBegunRemovals(device state.Device, seen Seen) (_ state.Device, ended bool) {
-	var begun []string
+// BackFromRemoval returns the instances whose removal has begun, and that are back in Consul where the device may have them.
+func BackFromRemoval(device state.Device, seen Seen) (keys []string) {
 	for key, touch := range device.Touched {
 		if touch.Begun == state.Delete {
-			begun = append(begun, key)
+			keys = append(keys, key)
 		}
 	}
-	if seen.Answer == nil || len(begun) == 0 {
-		return device, false
+	if seen.Answer == nil || len(keys) == 0 {
+		return nil
 	}
-	inConsul, isBack := seen.Answer.InstanceKeys(), map[string]bool{}
-	for _, key := range begun {
-		if inConsul[key] && (seen.Data == nil || slices.Contains(device.Touched[key].Endpoints, seen.Data.Services[key].Endpoint())) {
-			isBack[key] = true
-		}
-	}
-	if len(isBack) == 0 {
-		return device, false
-	}
-	return withEachTouch(device, func(key string, touch *state.Touch) {
-		if isBack[key] {
+	inConsul := seen.Answer.InstanceKeys()
+	return slices.DeleteFunc(keys, func(key string) bool {
+		return !inConsul[key] || seen.Data != nil && !slices.Contains(device.Touched[key].Endpoints, seen.Data.Services[key].Endpoint())
+	})
+}
+
+// EndRemovals returns the record with no removal begun of some instances. If one leaves again, the rules judge it afresh.
+func EndRemovals(device state.Device, keys []string) state.Device {
+	device.Touched = maps.Clone(device.Touched)
+	for _, key := range keys {
+		if touch := device.Touched[key]; touch.Begun == state.Delete {
 			touch.Begun, touch.TakesOff = "", false
+			device.Touched[key] = touch
 		}
-	}), true
+	}
+	return device
 }
 
 // vacated returns the endpoints and the addresses that instances leave on the way from some instances to the next,

@@ -56,6 +56,13 @@ func (g *Gate) NotOverridden(named []string) []GateCause {
 	return without(g.Causes, named)
 }
 
+// HasNewCause reports whether a freeze or a pause has begun since the gate was as given. Either may be nil.
+func (g *Gate) HasNewCause(was *Gate) bool {
+	return g != nil && slices.ContainsFunc(g.Causes, func(c GateCause) bool {
+		return was == nil || !slices.ContainsFunc(was.Causes, func(old GateCause) bool { return old.ID == c.ID })
+	})
+}
+
 func without(causes []GateCause, ids []string) []GateCause {
 	return slices.DeleteFunc(slices.Clone(causes), func(c GateCause) bool { return slices.Contains(ids, c.ID) })
 }

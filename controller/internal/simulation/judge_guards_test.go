@@ -283,10 +283,13 @@ func (j *judge) decides(job *job) {
 	j.takePreview(job)
 }
 
-// aboutToChange holds a run that the status has not shown yet to the pauses that have come since it decided.
+// aboutToChange holds a run that the status has not shown yet to the pauses and the freeze that have come since it decided.
 func (j *judge) aboutToChange(job *job) {
 	if job.view.Current == nil {
 		job.notes.pauses = append(job.notes.pauses, j.task.pausesOn()...)
+		if j.task.freeze.covers(job.now) {
+			job.notes.decidedAt = job.now
+		}
 	}
 }
 
