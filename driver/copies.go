@@ -109,15 +109,18 @@ func (w *Workspace) loadState(ctx context.Context, o workspace.OpenOptions) erro
 	return w.state.load(ctx, o)
 }
 
-// noteCopy is for the end of a run, whose lock is still held.
-func (w *Workspace) noteCopy() error {
+// noteCopy is for the end of a run, whose lock is still held. It may have to read the whole state.
+func (w *Workspace) noteCopy() {
 	seen, copied := w.state.seen, w.state.copied
 	if w.dir.Backend().Consul == nil || seen == nil || copied == nil || !files.Exists(w.dir.CopyFile()) || w.lock.err() != nil {
-		return nil
+		return
 	}
-	ctx, cancel := context.WithTimeout(w.lock.alive, saveLimit)
+	ctx, cancel := context.WithTimeout(w.lock.alive, concludeLimit)
 	defer cancel()
-	return w.driver.copies.NoteRun(ctx, w.task.Name, w.dir, w.ledger.store, *copied)
+	err := w.driver.copies.NoteRun(ctx, w.task.Name, w.dir, w.ledger.store, *copied)
+	if err != nil && w.driver.copies.IsJob { // a daemon's follower does it again
+		w.output.Log.Warn("the copy of the state could not be noted, so if Consul loses its data the next run may ask what to do", "error", err)
+	}
 }
 
 // deleteState deletes the state in a way that no host takes for a loss.

@@ -193,9 +193,7 @@ func (w *Workspace) Close() {
 		w.dropPlan(nil)
 	}
 	w.warnIfNotCleanedUp(w.dir.PutVersionsBack()) // after an upgrade that was not applied
-	if err := w.noteCopy(); err != nil {
-		w.output.Log.Debug("the copy of the state could not be noted", "error", err) // a daemon's follower does it again
-	}
+	w.noteCopy()
 	for _, cleanUp := range w.cleanup {
 		cleanUp()
 	}

@@ -5,8 +5,10 @@ package e2e
 import (
 	"crypto/rand"
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/state"
@@ -49,4 +51,21 @@ func TestADeadRunIsRecoveredAfterAWipe(t *testing.T) {
 	s.consul.Add("web", "a", "b")
 	equal(t, "changes", s.once(0).Counts, state.Counts{})
 	equal(t, "creates", len(s.device.Calls("create")), 2)
+}
+
+func TestOnceWritesBackAStateThatWasSlowToNote(t *testing.T) {
+	s := newSite(t)
+	proxy := s.proxied()
+	proxy.Modify(func(resp *http.Response) {
+		if strings.Contains(resp.Request.URL.Path, "/witnesses/") && len(s.members()) == 1 {
+			time.Sleep(6 * time.Second)
+		}
+	})
+	s.configure(pool("web"))
+	s.consul.Add("web", "a")
+	s.once(0)
+	proxy.Modify(nil)
+	s.consul.Wipe()
+	s.consul.Add("web", "a", "b")
+	equal(t, "changes", s.once(0).Counts, state.Counts{Add: 1})
 }
