@@ -149,7 +149,7 @@ func TestAChangeIsNoticedAfterConsulLosesItsData(t *testing.T) {
 		return sees(s, "k=49")()
 	})
 	swapped.Store(true)
-	testenv.Within(t, 5*time.Second, sees(s, "k=new"))
+	testenv.Within(t, consul.BlockFor-5*time.Second, sees(s, "k=new")) // before the blocking query would end
 }
 
 func TestWatchesBeyondTheBudgetSeeEveryKindOfChange(t *testing.T) {

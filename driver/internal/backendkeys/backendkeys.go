@@ -24,7 +24,7 @@ const (
 	// keysFolder follows the Consul key of a task's state. It is a stored format.
 	keysFolder = "/.keys/"
 	// timeLimit bounds the Terraform commands that load or save one key.
-	timeLimit = 30 * time.Second
+	timeLimit = time.Minute
 )
 
 // Store has the keys in one backend. It is safe for concurrent use.
