@@ -15,7 +15,7 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// On a backend such as S3, each Terraform command takes a lock that stays if the command is killed.
+// On a backend such as S3, each Terraform command takes a lock that stays if the command is killed, or the answer is lost.
 // So each is noted in Consul while it runs, and the next run knows that lock for Lockstep's.
 
 // maxLockingCommands bounds the record. Only the one that holds the lock matters, and those after it fail to get it.
@@ -28,9 +28,9 @@ func (w *Workspace) mayInheritLock() bool {
 
 // noteLocking is Terraform.Locking. Where Consul can't be written, the command runs all the same,
 // and a lock that it leaves is a person's to release.
-func (w *Workspace) noteLocking() (ended func(mayHaveLeftLock bool)) {
+func (w *Workspace) noteLocking() (ended func(recovery.CommandEnd)) {
 	if !w.mayInheritLock() {
-		return func(bool) {}
+		return func(recovery.CommandEnd) {}
 	}
 	now := time.Now()
 	command := state.LockingCommand{Who: engine.Who(), From: now, Until: now.Add(recovery.StartupTime)}
@@ -38,10 +38,8 @@ func (w *Workspace) noteLocking() (ended func(mayHaveLeftLock bool)) {
 	w.updateLocking(func(all []state.LockingCommand) []state.LockingCommand {
 		return append(all[:min(len(all), maxLockingCommands)], command)
 	})
-	return func(mayHaveLeftLock bool) {
-		if end := time.Now(); end.Before(command.Until) {
-			command.Until = end
-		}
+	return func(end recovery.CommandEnd) {
+		command, mayHaveLeftLock := end.Complete(command)
 		w.updateLocking(func(all []state.LockingCommand) []state.LockingCommand {
 			all = slices.DeleteFunc(all, isThis)
 			if mayHaveLeftLock {
@@ -87,7 +85,7 @@ func (w *Workspace) releaseDeadLock(ctx context.Context) error {
 	err = backend.AtLock(ctx, w.terraform, settings, w.task.Name, func(tf *engine.Terraform) error {
 		err := tf.TryLock(ctx)
 		held, locked := recovery.LockIn(err)
-		if !locked || !held.IsOf(commands) {
+		if !locked || !held.IsOf(commands, w.terraform.Engine.IsHolderGone) {
 			return err
 		}
 		w.output.Note(hclog.Warn, "releasing the %s lock %s, which a dead run left", settings.Type, held.ID)

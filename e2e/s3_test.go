@@ -4,8 +4,10 @@ package e2e
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -45,6 +47,51 @@ func TestADeadRunsS3LockIsReleasedAndAPersonsIsNot(t *testing.T) {
 	_, command, _ := strings.Cut(held.Advice, "run: lockstep ")
 	s.run(0, strings.Fields(command)...)
 	equal(t, "result", s.once(0).Result, state.Succeeded)
+}
+
+func TestAnS3LockWhoseAnswerWasLostIsReleased(t *testing.T) {
+	s := newSite(t)
+	proxy, backend := s.behindProxy()
+	s.configure(pool("web"), backend)
+	for _, id := range []string{"a", "b"} { // as the workspace is created, and then in a plan
+		var isLost atomic.Bool
+		proxy.Modify(func(resp *http.Response) {
+			if isPut(resp.Request, ".tflock") && isLost.CompareAndSwap(false, true) {
+				panic(http.ErrAbortHandler)
+			}
+		})
+		s.consul.Add("web", id)
+		contains(t, s.run(0, "start", "-config-dir=conf", "-once"), "releasing the s3 lock")
+	}
+	equal(t, "members", s.members(), []string{"a", "b"})
+}
+
+func TestAnS3LockThatAPersonTookAsARunBeganIsKept(t *testing.T) {
+	s := newSite(t)
+	proxy, backend := s.behindProxy()
+	s.configure(pool("web"), backend)
+	s.consul.Add("web", "a")
+	s.once(0)
+
+	var asked atomic.Int32
+	overtaken := make(chan struct{})
+	proxy.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
+		if isPut(r, ".tflock") && asked.Add(1) == 1 {
+			<-overtaken
+		}
+		return false
+	})
+	reached, open := s.gate("read", "a")
+	run := s.startOnce()
+	eventually(t, func() error { return holds(asked.Load() > 0, "the run has not asked for the lock") })
+	person := s.spawn(s.terraform("sync-tasks/web", "plan"))
+	reached()
+	close(overtaken)
+	eventually(t, func() error { return holds(asked.Load() >= 4, "the run has not tried the lock twice more") })
+	open()
+	equal(t, "the person's exit code", person.Wait(), 0)
+	equal(t, "result", s.reports(run, 0)[0].Result, state.Succeeded)
+	lacks(t, run.Output(), "releasing the s3 lock")
 }
 
 func TestTheCopyOfAStateInS3IsEncryptedToo(t *testing.T) {

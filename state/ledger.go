@@ -97,4 +97,7 @@ type LockingCommand struct {
 	Who   string    `json:"who"` // user@host, as Terraform writes it into a lock
 	From  time.Time `json:"from"`
 	Until time.Time `json:"until"`
+	// Refused means that it failed to take the lock. It has taken it all the same if the backend's answer was lost.
+	// Or else somebody on its host took the lock at that moment.
+	Refused bool `json:"refused,omitempty"`
 }

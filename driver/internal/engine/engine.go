@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -19,6 +20,8 @@ import (
 	"github.com/hashicorp/go-version"
 
 	"github.com/lockstep-sync/lockstep/config"
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
+	"github.com/lockstep-sync/lockstep/internal/process"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 )
 
@@ -84,6 +87,18 @@ func Who() string {
 	}
 	host, _ := os.Hostname()
 	return name + "@" + host
+}
+
+// engineName matches the usual names of an engine's program, and not those of a provider or the language server.
+var engineName = regexp.MustCompile(`^(?:terraform|tofu)(?:$|[-_.]?v?\d)`)
+
+// IsHolderGone reports whether a lock was taken on this host, where no Terraform is left that could hold it.
+// Lockstep's own don't count: they run under its lock.
+func (e *Engine) IsHolderGone(lock recovery.BackendLock) bool {
+	names, err := process.Strangers(lock.Created)
+	return lock.Who == Who() && err == nil && !slices.ContainsFunc(names, func(name string) bool {
+		return engineName.MatchString(name) || strings.HasPrefix(filepath.Base(e.Binary.Path), name)
+	})
 }
 
 // Getenv returns a variable's value among NAME=VALUE entries, of which the last counts.

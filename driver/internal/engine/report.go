@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -181,11 +182,14 @@ func (p *outputParser) noteCall(call action, succeeded bool) {
 	}
 }
 
-// mayHaveLeftLock reports whether a command that has ended with err had no chance to release the backend's lock, or failed to.
-func (p *outputParser) mayHaveLeftLock(err error) bool {
+// end tells of a command that has just ended with err.
+func (p *outputParser) end(err error) recovery.CommandEnd {
+	said := []string{p.stderr.String()}
+	for _, d := range p.diagnostics {
+		said = append(said, d.Summary, d.Detail)
+	}
 	exit, exited := errors.AsType[*exitError](err)
-	return exited && exit.killed || recovery.SaysUnlockFailed(p.stderr.String()) ||
-		slices.ContainsFunc(p.diagnostics, func(d failure.Diagnostic) bool { return recovery.SaysUnlockFailed(d.Summary) })
+	return recovery.CommandEnd{At: time.Now(), Killed: exited && exit.killed, Errors: strings.Join(said, "\n")}
 }
 
 func (p *outputParser) step(entry state.JournalEntry) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/engine/launcher"
+	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/wait"
 	"github.com/lockstep-sync/lockstep/state"
@@ -49,7 +50,7 @@ type Terraform struct {
 	// Ready, if set, is asked before each command that may write the state.
 	Ready func(context.Context) error
 	// Locking, if set, is called before each command that takes the backend's lock, and ended after it.
-	Locking func() (ended func(mayHaveLeftLock bool))
+	Locking func() (ended func(recovery.CommandEnd))
 
 	spent  time.Duration
 	killed bool
@@ -95,9 +96,9 @@ func (t *Terraform) ready(ctx context.Context) error {
 	return t.Ready(ctx)
 }
 
-func (t *Terraform) locking() (ended func(mayHaveLeftLock bool)) {
+func (t *Terraform) locking() (ended func(recovery.CommandEnd)) {
 	if t.Locking == nil {
-		return func(bool) {}
+		return func(recovery.CommandEnd) {}
 	}
 	return t.Locking()
 }
@@ -130,7 +131,7 @@ func (t *Terraform) tryLong(ctx context.Context, c longCommand) (Report, error) 
 			return Report{}, failure.From(err, failure.HostError)
 		}
 	}
-	ended := func(bool) {}
+	ended := func(recovery.CommandEnd) {}
 	if c.usesState() {
 		ended = t.locking()
 	}
@@ -144,7 +145,7 @@ func (t *Terraform) tryLong(ctx context.Context, c longCommand) (Report, error) 
 	exit, exited := errors.AsType[*exitError](err)
 	report.Killed = exited && exit.killed
 	t.killed = t.killed || report.Killed
-	ended(output.mayHaveLeftLock(err))
+	ended(output.end(err))
 	if err == nil && !report.Interrupted {
 		return report, nil
 	}
@@ -211,7 +212,7 @@ func (t *Terraform) tryShort(ctx context.Context, c shortCommand, call libraryCa
 	output := &outputParser{output: io.Discard}
 	env := append(slices.DeleteFunc(slices.Clone(t.Env), onlyForLongCommands), c.env...)
 	p := t.launch(launcher.Spec{Dir: t.Dir, Env: env}, graceOver.Done(), output.stderrLine)
-	ended := func(bool) {}
+	ended := func(recovery.CommandEnd) {}
 	if c.locks {
 		if err := t.ready(ctx); err != nil {
 			return err
@@ -219,7 +220,7 @@ func (t *Terraform) tryShort(ctx context.Context, c shortCommand, call libraryCa
 		ended = t.locking()
 	}
 	err := t.run(ctx, p, nil, call)
-	ended(output.mayHaveLeftLock(err))
+	ended(output.end(err))
 	switch {
 	case err == nil:
 		return nil

@@ -3,6 +3,7 @@ package recovery
 import (
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/config"
@@ -26,7 +27,11 @@ func LockIn(err error) (BackendLock, bool) {
 	if failure.CodeOf(err) != failure.LockHeld {
 		return BackendLock{}, false
 	}
-	m := lockInfo.FindStringSubmatch(failure.Flatten(err))
+	return lockInText(failure.Flatten(err))
+}
+
+func lockInText(text string) (BackendLock, bool) {
+	m := lockInfo.FindStringSubmatch(strings.Join(strings.Fields(text), " "))
 	if m == nil {
 		return BackendLock{}, false
 	}
@@ -34,11 +39,34 @@ func LockIn(err error) (BackendLock, bool) {
 	return BackendLock{ID: m[1], Who: m[2], Created: created}, true
 }
 
-// IsOf reports whether one of the commands took the lock. Its holder and its time show that.
-func (l BackendLock) IsOf(commands []state.LockingCommand) bool {
-	return slices.ContainsFunc(commands, func(c state.LockingCommand) bool {
-		return l.Who == c.Who && !l.Created.Before(c.From) && !l.Created.After(c.Until)
-	})
+// IsOf reports whether one of the commands took the lock. Its holder and its time show that, unless the command
+// was refused: then isHolderGone must also rule out a Terraform that somebody else began at that moment.
+func (l BackendLock) IsOf(commands []state.LockingCommand, isHolderGone func(BackendLock) bool) bool {
+	return slices.ContainsFunc(commands, func(c state.LockingCommand) bool { return l.fits(c) && (!c.Refused || isHolderGone(l)) })
+}
+
+func (l BackendLock) fits(c state.LockingCommand) bool {
+	return l.Who == c.Who && !l.Created.Before(c.From) && !l.Created.After(c.Until)
+}
+
+// CommandEnd is how a command that takes the backend's lock has ended.
+type CommandEnd struct {
+	At     time.Time
+	Killed bool
+	Errors string // as Terraform has printed them
+}
+
+// Complete returns the note of a command that has ended, and whether that may have left the lock behind.
+func (e CommandEnd) Complete(c state.LockingCommand) (_ state.LockingCommand, mayHaveLeftLock bool) {
+	if e.At.Before(c.Until) {
+		c.Until = e.At
+	}
+	if e.Killed || unlockFailed.MatchString(e.Errors) {
+		return c, true
+	}
+	c.Refused = lockFailed.MatchString(e.Errors)
+	held, isShown := lockInText(e.Errors)
+	return c, c.Refused && (!isShown || held.fits(c))
 }
 
 // CommandsOf returns the commands that a journal tells of, which is all that an earlier release has noted.

@@ -44,6 +44,31 @@ func TestOnlyADeadRunsLockIsReleased(t *testing.T) {
 		"another's":                  {working, "you@there", time.Second, false},
 		"that run held no lock":      {unguarded, "me@here", time.Second, false},
 	} {
-		testenv.Equal(t, name, BackendLock{Who: c.who, Created: noon.Add(c.after)}.IsOf(CommandsOf(&c.journal)), c.want)
+		testenv.Equal(t, name, BackendLock{Who: c.who, Created: noon.Add(c.after)}.IsOf(CommandsOf(&c.journal), nil), c.want)
+	}
+}
+
+func TestALockWhoseAnswerWasLostIsReleasedOnceNobodyElseCanHoldIt(t *testing.T) {
+	refusal := func(created time.Time) string {
+		return "Error acquiring the state lock\nLock Info:\n  ID: abc\n  Path: x\n  Who: me@here\n  Version: 1\n  Created: " + created.String()
+	}
+	lock := BackendLock{Who: "me@here", Created: noon.Add(time.Second)}
+	for name, c := range map[string]struct {
+		end                       CommandEnd
+		ifHolderIsGone, ifItIsNot bool
+	}{
+		"killed":                   {CommandEnd{Killed: true}, true, true},
+		"failed to unlock":         {CommandEnd{Errors: "Error releasing the state lock"}, true, true},
+		"met a lock of its time":   {CommandEnd{Errors: refusal(lock.Created)}, true, false},
+		"heard no answer":          {CommandEnd{Errors: "Error acquiring the state lock\nconnection reset"}, true, false},
+		"met an older lock":        {CommandEnd{Errors: refusal(noon.Add(-time.Second))}, false, false},
+		"failed in something else": {CommandEnd{Errors: "Error: no such pool"}, false, false},
+		"succeeded":                {CommandEnd{}, false, false},
+	} {
+		c.end.At = noon.Add(2 * time.Second)
+		command, isKept := c.end.Complete(state.LockingCommand{Who: "me@here", From: noon, Until: noon.Add(StartupTime)})
+		for isGone, want := range map[bool]bool{true: c.ifHolderIsGone, false: c.ifItIsNot} {
+			testenv.Equal(t, name, isKept && lock.IsOf([]state.LockingCommand{command}, func(BackendLock) bool { return isGone }), want)
+		}
 	}
 }

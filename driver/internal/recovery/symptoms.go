@@ -17,6 +17,7 @@ var (
 	outdatedLock = regexp.MustCompile(`(?i)locked provider (\S+) \S+ does not match`)
 	noAnswer     = regexp.MustCompile(`(?i)plugin did not respond|request cancelled|transport is closing|rpc error: code = Unavailable`)
 	noSuchAction = regexp.MustCompile(`(?i)action.{0,200} (?:does not exist|not found)|invalid action target`)
+	lockFailed   = regexp.MustCompile(`(?i)acquiring the state lock|locking state|failed to lock`)
 	unlockFailed = regexp.MustCompile(`(?i)releasing the state lock|error unlocking|failed to unlock`)
 )
 
@@ -57,9 +58,6 @@ func OutdatedProviders(err error) (addresses []string) {
 
 // LeftLock reports whether Terraform failed to release the backend's lock.
 func LeftLock(err error) bool { return unlockFailed.MatchString(failure.Flatten(err)) }
-
-// SaysUnlockFailed is LeftLock for what Terraform has printed.
-func SaysUnlockFailed(text string) bool { return unlockFailed.MatchString(text) }
 
 // ExplainOrder names the cause of a destroy that was refused while an update waited
 // for it. Terraform destroys a member before it updates the group that lists it.
