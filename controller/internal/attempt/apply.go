@@ -78,7 +78,8 @@ func (a *Attempt) applyPlan(planned bool) *failure.Error {
 	switch {
 	case told.Err != nil:
 		return told.Err
-	case told.CalledOff != nil && (a.hasBegunApply || a.Unshown): // a disabling then ends the approvals and interrupts nothing, so no other apply may follow
+	case told.CalledOff != nil && (a.hasBegunApply || a.Unshown):
+		// Nobody is waiting for a recheck. And after one apply, a disabling ends the approvals and interrupts nothing, so no other may follow.
 		return told.CalledOff
 	}
 	a.hasBegunApply = true

@@ -9,10 +9,17 @@ import (
 
 // This file has what an attempt does when an instance can't go in beside one that Consul no longer has in its place.
 
+// pairsWith is roster.Pairs for the instances that linger, and some arrivals.
+func (a *Attempt) pairsWith(arrivals []string) []map[string][]string {
+	placed := roster.AsLastSent(a.Memory.Device.Touched, a.appliedInstances(), a.seen.Data.Services)
+	pairs := roster.Pairs(placed, a.spec.Data.Services, a.desired.Roster.Lingering, arrivals)
+	return pairs[:]
+}
+
 // evictByPlan answers a plan that fails. It evicts the instances that share one kind of place with an arrival, if that is all it takes.
 func (a *Attempt) evictByPlan() bool {
 	wanted := a.spec.Data.Services
-	for _, pairs := range roster.Pairs(a.appliedInstances(), wanted, a.desired.Roster.Lingering, a.arrivals()) {
+	for _, pairs := range a.pairsWith(a.arrivals()) {
 		if len(pairs) > 0 && a.planFromState(roster.WithChanges(wanted, nil, slices.Collect(maps.Keys(pairs)))).Err == nil {
 			return a.evict(pairs)
 		}
@@ -38,7 +45,7 @@ func (a *Attempt) evictBySearch(arrival string) bool {
 
 // evictForDevice evicts the instances that share a place with arrivals that the device has refused.
 func (a *Attempt) evictForDevice(refused []string) bool {
-	for _, pairs := range roster.Pairs(a.appliedInstances(), a.spec.Data.Services, a.desired.Roster.Lingering, refused) {
+	for _, pairs := range a.pairsWith(refused) {
 		if len(pairs) > 0 {
 			return a.evict(pairs)
 		}

@@ -34,7 +34,9 @@ func Touch(now time.Time, device state.Device, applied, next Instances, twins bo
 			touch.SentTo = instance.Endpoint()
 		}
 		if !isChanged[key] {
-			touch.Begun, touch.TakesOff = "", false
+			if stays || touch.Begun != state.Create { // which this apply undoes only if it gets that far
+				touch.Begun, touch.TakesOff = "", false
+			}
 			if !touch.Sent.Since.IsZero() {
 				touch.Sent.Since = now.Add(time.Nanosecond) // since the device may have this apply without it
 			}
@@ -91,14 +93,14 @@ func BackFromRemoval(device state.Device, seen Seen) (keys []string) {
 
 // EndRemovals returns the record with no removal begun of some instances. If one leaves again, the rules judge it afresh.
 func EndRemovals(device state.Device, keys []string) state.Device {
-	device.Touched = maps.Clone(device.Touched)
-	for _, key := range keys {
-		if touch := device.Touched[key]; touch.Begun == state.Delete {
-			touch.Begun, touch.TakesOff = "", false
-			device.Touched[key] = touch
-		}
+	if len(keys) == 0 {
+		return device
 	}
-	return device
+	return withEachTouch(device, func(key string, touch *state.Touch) {
+		if touch.Begun == state.Delete && slices.Contains(keys, key) {
+			touch.Begun, touch.TakesOff = "", false
+		}
+	})
 }
 
 // vacated returns the endpoints and the addresses that instances leave on the way from some instances to the next,

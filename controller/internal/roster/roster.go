@@ -144,6 +144,7 @@ type maker struct {
 
 // Make returns the roster at some time.
 func Make(now time.Time, f Facts) Roster {
+	f.Applied = AsLastSent(f.Touched, f.Applied, f.Consul)
 	m := &maker{Facts: f, now: now, roster: Roster{Instances: make(Instances, len(f.Consul))}}
 	changes := m.findChanges()
 	m.findSuccessors(changes)
@@ -214,10 +215,7 @@ func (m *maker) addToRoster(c change) {
 	case !c.removes:
 		m.include(c.key, c.wanted)
 	}
-	switch {
-	case c.stays() && c.objection.kind == state.Missing:
-		m.include(c.key, m.asLastSent(c))
-	case c.stays():
+	if c.stays() {
 		m.include(c.key, c.was)
 	}
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// This file has what the search for a bad instance knows of applies that never ended. A list may have taken
-// their changes, and a trial without one of those would undo it.
+// This file has what is known of applies that never ended. The device may have taken their changes,
+// and an apply without one of those, such as a trial in the search for a bad instance, would undo it.
 
 func fingerprintIn(instances Instances, key string) uint64 {
 	if instance, has := instances[key]; has {
@@ -23,20 +23,20 @@ func wasSent(touch state.Touch, key string, wanted Instances) bool {
 	return !touch.Sent.Since.IsZero() && touch.Sent.Fingerprint == fingerprintIn(wanted, key)
 }
 
-// asLastSent returns an applied instance at the endpoint to which an unfinished run may have moved it.
-// That was Consul's last word on it, and to keep it as it was would move it back.
-func (m *maker) asLastSent(c change) snapshot.Instance {
-	endpoint := m.Touched[c.key].SentTo
-	if endpoint == "" || endpoint == c.was.Endpoint() {
-		return c.was
-	}
-	moved := c.was.At(endpoint)
-	for _, other := range m.Consul {
-		if other.Address == moved.Address && moved.Address != c.was.Address { // which may not be able to go in beside it
-			return c.was
+// AsLastSent returns the applied instances, with each that Consul lacks at the endpoint to which an unfinished run may have
+// moved it. That was Consul's last word on it, and to keep it as it was applied would move it back.
+func AsLastSent(touched map[string]state.Touch, applied, consul Instances) Instances {
+	var moved Instances
+	for key, touch := range touched {
+		was, isApplied := applied[key]
+		if _, stays := consul[key]; isApplied && !stays && touch.SentTo != "" && touch.SentTo != was.Endpoint() {
+			set(&moved, key, was.At(touch.SentTo))
 		}
 	}
-	return moved
+	if moved == nil {
+		return applied
+	}
+	return Merged(applied, moved)
 }
 
 // AfterRefusal returns the record once the device has refused an apply. before is the record without that apply.
@@ -49,9 +49,9 @@ func AfterRefusal(device, before state.Device, changed []string) state.Device {
 	})
 }
 
-// SearchBase returns the instances to which a search adds its changes. They are as applied, unless that would bring
-// back a dead address which an unfinished run may have taken away. Such a removal is never the suspect.
-func SearchBase(device state.Device, applied, wanted Instances) Instances {
+// WithSentRemovals returns the instances to which a part of the changes is added. They are as applied, unless that would
+// bring back a dead address which an unfinished run may have taken away. Such a removal is never a search's suspect.
+func WithSentRemovals(device state.Device, applied, wanted Instances) Instances {
 	base := Merged(applied, nil)
 	for key, touch := range device.Touched {
 		was, isApplied := applied[key]

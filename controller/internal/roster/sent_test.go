@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -46,8 +47,18 @@ func TestASearchBringsBackNoAddressThatAnUnfinishedApplyHasTakenAway(t *testing.
 	} {
 		device := Touch(noon, state.Device{}, at(1), test.sent, false)
 		device = AfterRefusal(Touch(noon.Add(time.Minute), device, at(1), test.wanted, false), device, nil)
-		if base := SearchBase(device, at(1), test.wanted); len(Changes(base, test.base)) > 0 {
+		if base := WithSentRemovals(device, at(1), test.wanted); len(Changes(base, test.base)) > 0 {
 			t.Errorf("%s: the search begins from %v", name, base)
 		}
+	}
+}
+
+func TestAFreezeKeepsAnInstanceThatOneUnfinishedApplyMayHaveAddedAndAnotherNotRemoved(t *testing.T) {
+	applied, withB := pool("a c"), pool("a b c")
+	device := Touch(noon, state.Device{}, applied, withB, false)
+	device = Touch(noon.Add(time.Minute), device, applied, applied, false)
+	gate := &Gate{Reason: failure.New(failure.Frozen, "frozen"), Removals: true}
+	if r := Make(noon.Add(time.Hour), Facts{Consul: pool("a b"), Applied: applied, Touched: device.Touched, Gate: gate}); !r.GatesBegun {
+		t.Errorf("a run may go ahead with %s", letters(r.Instances))
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/placement"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/notify"
+	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -251,7 +252,8 @@ func (j *job) replaced() idSet {
 func missing(job *job) (ids idSet) {
 	applied, visible := poolOf(job.params.Memory.Applied.Data()), job.input.visible
 	for id := range (applied.live() &^ visible.ids() &^ job.replaced()).each {
-		if visible.at(applied[id].host) == 0 {
+		sentTo := snapshot.AddressOf(job.params.Memory.Device.Touched[keyOf(id)].SentTo)
+		if visible.at(applied[id].host)|visible.where(func(i instance) bool { return i.address() == sentTo }) == 0 {
 			ids |= only(id)
 		}
 	}

@@ -37,6 +37,7 @@ func (j *judge) checkDoubts(job *job, f machine.Finished) {
 		}
 		for id := range instanceCount {
 			_, isWanted := o.Snapshot.Services[keyOf(id)]
+			isWanted = isWanted && o.Timers.Quarantined[keyOf(id)].Error == ""
 			isSure := o.Device.Presence(applied, keyOf(id)) != state.Unsure
 			if isWanted && !isSure && i.module.addressOf(id, instance{}) != i.inDoubt && o.Device.Undrained[keyOf(id)] != state.Unsure {
 				j.complain("a create in doubt leaves %s unsure, which was applied", idOf(id))
