@@ -5,6 +5,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/lockstep-sync/lockstep/controller/internal/guard"
 	"github.com/lockstep-sync/lockstep/controller/internal/roster"
@@ -17,22 +18,32 @@ import (
 // If a guard holds that removal, the hold names them. So the next run begins with it, and an approval meets the same plan.
 
 var (
-	takenWords   = regexp.MustCompile(`(?i)\b(in use|being used|used by|already|taken|occupied|duplicate|conflict|overlap|unique|another|the same|(assigned|allocated|bound) to)`)
-	addressWords = regexp.MustCompile(`(?i)\b(ip(v[46])?|address(es)?|endpoint|\d+(\.\d+){3})\b`)
-	resourceKey  = regexp.MustCompile(`\[".*?"\]`) // which may have an address, or a node that is named after one
+	takenWords = regexp.MustCompile(`(?i)\b(in use|being used|used by|duplicate|conflicts with|overlaps|(be|not) unique|another \w+ has|the same|` +
+		`is (taken|occupied)|(assigned|allocated|bound) to|already (been )?(exists|has|taken|used|assigned|allocated|bound|registered|configured))`)
+	addressWords = regexp.MustCompile(`(?i)\b(ip(v[46])?|address(es)?)\b`)
+	// A resource's key and a URL may have an address, whatever the refusal is about.
+	clauseEnd = regexp.MustCompile(`\[".*?"\]|\w+://\S+|[:;.,]\s|\n`)
 )
 
-// soundsTaken reports whether a device says that another object has an address. A wrong yes takes live members off,
-// and a wrong no only fails the run, so it is not enough that something is in use.
-func soundsTaken(text string) bool {
-	text = resourceKey.ReplaceAllString(text, "")
-	return takenWords.MatchString(text) && addressWords.MatchString(text)
+// soundsTaken reports whether a device says that another object has one of some addresses. A wrong yes takes live members
+// off, and a wrong no only fails the run, so one clause must say both that something is taken and that it is an address.
+func soundsTaken(text string, addresses []string) bool {
+	return slices.ContainsFunc(clauseEnd.Split(text, -1), func(clause string) bool {
+		return takenWords.MatchString(clause) &&
+			(addressWords.MatchString(clause) || slices.ContainsFunc(addresses, func(address string) bool { return strings.Contains(clause, address) }))
+	})
 }
 
 // noteSwap reports whether some of the refused instances are in a swap. It does so once in an attempt, and only if the
 // device says that a place is taken: after any other refusal they might leave it, and not get back.
 func (a *Attempt) noteSwap(refused []string, why *failure.Error) bool {
-	if a.hasFoundSwap || !why.Has(failure.AlreadyExists) && !soundsTaken(why.WithDetail()) {
+	var addresses []string
+	for _, key := range refused {
+		if instance, stays := a.spec.Data.Services[key]; stays && instance.Address != "" {
+			addresses = append(addresses, instance.Address)
+		}
+	}
+	if a.hasFoundSwap || !why.Has(failure.AlreadyExists) && !soundsTaken(why.WithDetail(), addresses) {
 		return false
 	}
 	a.swapped = refused
