@@ -103,7 +103,7 @@ func (a *Attempt) searchByApplies(changes []string, c guard.Case) (found culprit
 	}
 	a.do(Print{"Lockstep: the device has refused that, so the changes are tried in parts\n"})
 	a.wholePlan, a.options.SkipRefresh = cmp.Or(a.wholePlan, a.latestPlan), a.desired.Gate != nil
-	data, whole, taken, takesAny := a.spec.Data, c.Population, roster.WithSentRemovals(a.Memory.Device, a.appliedInstances(), a.spec.Data.Services), false
+	data, whole, taken, takesAny := a.spec.Data, c.Population, roster.SearchBase(a.Memory.Device, a.appliedInstances(), a.spec.Data.Services), false
 	triesAll := true
 	groups := roster.SplitChanges(a.Memory.Device, changes, data.Services)
 	for ; len(groups) > 0 && a.trials < maxTrials && (takesAny || a.trials < maxTrials/2); a.trials++ {

@@ -52,9 +52,7 @@ func (a *Attempt) applyWhatWorks(p part) *failure.Error {
 		data, c := a.desired.Data, a.newCase()
 		if p == additionsOnly {
 			data = data.WithServices(a.withoutRemovals())
-			if len(roster.Removals(a.appliedInstances(), data.Services)) == 0 {
-				c.Population = guard.Population{} // min_instances is no reason to keep an instance out
-			}
+			c.Population = guard.Population{} // min_instances is no reason to keep an instance out
 		}
 		if a.lastApplied == nil {
 			c.Quarantined = leftOut
@@ -139,11 +137,9 @@ func (a *Attempt) wereQuarantined(keys []string) bool {
 }
 
 // withoutRemovals returns the roster with each instance as it was that would leave or drain, if only for a swap.
-// One that an unfinished run may have removed is not put back.
 func (a *Attempt) withoutRemovals() roster.Instances {
 	applied, data := a.appliedInstances(), a.desired.Data
-	base := roster.WithSentRemovals(a.Memory.Device, applied, data.Services)
-	return roster.WithChanges(roster.WithoutRemovals(base, data.Services), applied, a.swappedIn(data))
+	return roster.WithChanges(roster.WithoutRemovals(applied, data.Services), applied, a.swappedIn(data))
 }
 
 // applyAdditions applies all but the removals of a plan that a guard has held. The

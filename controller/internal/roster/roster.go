@@ -53,7 +53,7 @@ type Roster struct {
 	Standings []state.Standing // of those that are not as in Consul, by key
 	Timers    state.Timers     // to remember
 	Next      time.Time        // when it changes by itself; zero for never
-	Pending   bool             // Instances is not what was applied
+	Pending   bool             // some change is let through
 	// Changed are the keys at which Consul differs from what was applied. Other tasks bear on no others.
 	Changed []string
 	// Drained counts the instances that begin to drain, and Served those that were applied and not draining.

@@ -29,14 +29,27 @@ func AsLastSent(touched map[string]state.Touch, applied, consul Instances) Insta
 	var moved Instances
 	for key, touch := range touched {
 		was, isApplied := applied[key]
-		if _, stays := consul[key]; isApplied && !stays && touch.SentTo != "" && touch.SentTo != was.Endpoint() {
-			set(&moved, key, was.At(touch.SentTo))
+		if _, stays := consul[key]; !isApplied || stays || touch.SentTo == "" || touch.SentTo == was.Endpoint() {
+			continue
+		}
+		if sent := was.At(touch.SentTo); sent.Address == was.Address || !isStillTaken(sent.Address, applied, consul) {
+			set(&moved, key, sent)
 		}
 	}
 	if moved == nil {
 		return applied
 	}
 	return Merged(applied, moved)
+}
+
+// isStillTaken reports whether an instance has an address both as applied and in Consul. It is no successor, so nothing makes way for it.
+func isStillTaken(address string, applied, consul Instances) bool {
+	for key, instance := range consul {
+		if instance.Address == address && applied[key].Address == address {
+			return true
+		}
+	}
+	return false
 }
 
 // AfterRefusal returns the record once the device has refused an apply. before is the record without that apply.
@@ -49,9 +62,9 @@ func AfterRefusal(device, before state.Device, changed []string) state.Device {
 	})
 }
 
-// WithSentRemovals returns the instances to which a part of the changes is added. They are as applied, unless that would
-// bring back a dead address which an unfinished run may have taken away. Such a removal is never a search's suspect.
-func WithSentRemovals(device state.Device, applied, wanted Instances) Instances {
+// SearchBase returns the instances to which a search adds its changes. They are as applied, unless that would bring
+// back a dead address which an unfinished run may have taken away. Such a removal is never the suspect.
+func SearchBase(device state.Device, applied, wanted Instances) Instances {
 	base := Merged(applied, nil)
 	for key, touch := range device.Touched {
 		was, isApplied := applied[key]

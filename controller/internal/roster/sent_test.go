@@ -47,7 +47,7 @@ func TestASearchBringsBackNoAddressThatAnUnfinishedApplyHasTakenAway(t *testing.
 	} {
 		device := Touch(noon, state.Device{}, at(1), test.sent, false)
 		device = AfterRefusal(Touch(noon.Add(time.Minute), device, at(1), test.wanted, false), device, nil)
-		if base := WithSentRemovals(device, at(1), test.wanted); len(Changes(base, test.base)) > 0 {
+		if base := SearchBase(device, at(1), test.wanted); len(Changes(base, test.base)) > 0 {
 			t.Errorf("%s: the search begins from %v", name, base)
 		}
 	}
