@@ -18,7 +18,7 @@ import (
 // On a backend such as S3, each Terraform command takes a lock that stays if the command is killed, or the answer is lost.
 // So each is noted in Consul while it runs, and the next run knows that lock for Lockstep's.
 
-// maxLockingCommands bounds the record. Only the one that holds the lock matters, and those after it fail to get it.
+// maxLockingCommands bounds the record. A long outage can take an answer as it begins or as it ends, so the middle is dropped.
 const maxLockingCommands = 100
 
 // mayInheritLock reports whether the backend's lock outlives a run, and Lockstep's own shows that the run is over.
@@ -36,7 +36,10 @@ func (w *Workspace) noteLocking() (ended func(recovery.CommandEnd)) {
 	command := state.LockingCommand{Who: engine.Who(), From: now, Until: now.Add(recovery.StartupTime)}
 	isThis := func(c state.LockingCommand) bool { return c.From.Equal(now) }
 	w.updateLocking(func(all []state.LockingCommand) []state.LockingCommand {
-		return append(all[:min(len(all), maxLockingCommands)], command)
+		if len(all) >= maxLockingCommands {
+			all = slices.Delete(all, len(all)/2, len(all)/2+1)
+		}
+		return append(all, command)
 	})
 	return func(end recovery.CommandEnd) {
 		command, mayHaveLeftLock := end.Complete(command)

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/process"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -61,6 +62,11 @@ func TestAnS3LockWhoseAnswerWasLostIsReleased(t *testing.T) {
 			}
 		})
 		s.consul.Add("web", id)
+		if _, err := process.Strangers(); err != nil { // on such a host, that is left to a person
+			s.configure(pool("web", `lock { timeout = "1s" }`, noRetries), backend)
+			equal(t, "code", s.once(11).Error.Code, failure.LockHeld)
+			return
+		}
 		contains(t, s.run(0, "start", "-config-dir=conf", "-once"), "releasing the s3 lock")
 	}
 	equal(t, "members", s.members(), []string{"a", "b"})

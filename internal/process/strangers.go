@@ -1,33 +1,42 @@
 package process
 
 import (
+	"errors"
+	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/prometheus/procfs"
 )
 
-// startSlack covers the coarseness of a process's start time, which counts from a boot time in whole seconds.
-const startSlack = 2 * time.Second
+// Linux gives the host's own namespaces these inodes.
+const hostPIDs, hostUTS = 0xEFFFFFFC, 0xEFFFFFFE
 
-// Strangers returns the names of the processes on this host that began by a given time, still run, and are in no daemon's Group.
-// A name has at most 15 bytes. It fails on a system with no /proc.
-func Strangers(begunBy time.Time) (names []string, err error) {
+// Strangers names the programs that run under this host name and are in no daemon's Group: each by the first 15 bytes
+// of the name it was started by, and by that of its file. It fails on a system with no /proc, and in a container that has its host's name.
+func Strangers() (programs []string, err error) {
+	self, err := procfs.Self()
+	if err != nil {
+		return nil, err
+	}
+	spaces, err := self.Namespaces()
+	if err != nil {
+		return nil, err
+	}
+	if spaces["uts"].Inode == hostUTS && spaces["pid"].Inode != hostPIDs {
+		return nil, errors.New("this container has its host's name, and can't see its processes")
+	}
 	all, err := procfs.AllProcs()
 	for _, p := range all {
 		stat, err := p.Stat()
-		if err != nil || stat.State == "Z" { // it has ended
+		if err != nil || stat.State == "Z" || isWatchdog(stat.PGRP) {
 			continue
 		}
-		begun, err := stat.StartTime()
-		if err != nil {
-			return nil, err
-		}
-		if int64(begun) <= begunBy.Add(startSlack).Unix() && !isWatchdog(stat.PGRP) {
-			names = append(names, stat.Comm)
+		programs = append(programs, stat.Comm)
+		if file, _ := p.Executable(); file != "" { // if this user may see it
+			programs = append(programs, filepath.Base(file))
 		}
 	}
-	return names, err
+	return programs, err
 }
 
 func isWatchdog(pid int) bool {

@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -89,15 +88,13 @@ func Who() string {
 	return name + "@" + host
 }
 
-// engineName matches the usual names of an engine's program, and not those of a provider or the language server.
-var engineName = regexp.MustCompile(`^(?:terraform|tofu)(?:$|[-_.]?v?\d)`)
-
-// IsHolderGone reports whether a lock was taken on this host, where no Terraform is left that could hold it.
-// Lockstep's own don't count: they run under its lock.
+// IsHolderGone reports whether a lock was taken on this host, where no Terraform runs that could hold it.
+// Those that a Lockstep has started don't count, since they run under its lock.
 func (e *Engine) IsHolderGone(lock recovery.BackendLock) bool {
-	names, err := process.Strangers(lock.Created)
-	return lock.Who == Who() && err == nil && !slices.ContainsFunc(names, func(name string) bool {
-		return engineName.MatchString(name) || strings.HasPrefix(filepath.Base(e.Binary.Path), name)
+	programs, err := process.Strangers()
+	return lock.Who == Who() && err == nil && !slices.ContainsFunc(programs, func(name string) bool {
+		isPlugin := strings.HasPrefix(name, "terraform-provi") || strings.HasPrefix(name, "terraform-ls")
+		return !isPlugin && (strings.Contains(name, "terraform") || strings.Contains(name, "tofu") || name == filepath.Base(e.Binary.Path))
 	})
 }
 

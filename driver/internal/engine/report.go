@@ -186,7 +186,9 @@ func (p *outputParser) noteCall(call action, succeeded bool) {
 func (p *outputParser) end(err error) recovery.CommandEnd {
 	said := []string{p.stderr.String()}
 	for _, d := range p.diagnostics {
-		said = append(said, d.Summary, d.Detail)
+		if d.Address == "" { // or else they are a device's words
+			said = append(said, d.Summary, d.Detail)
+		}
 	}
 	exit, exited := errors.AsType[*exitError](err)
 	return recovery.CommandEnd{At: time.Now(), Killed: exited && exit.killed, Errors: strings.Join(said, "\n")}

@@ -63,6 +63,8 @@ func TestALockWhoseAnswerWasLostIsReleasedOnceNobodyElseCanHoldIt(t *testing.T) 
 		"heard no answer":          {CommandEnd{Errors: "Error acquiring the state lock\nconnection reset"}, true, false},
 		"met an older lock":        {CommandEnd{Errors: refusal(noon.Add(-time.Second))}, false, false},
 		"failed in something else": {CommandEnd{Errors: "Error: no such pool"}, false, false},
+		"a device kept its lock":   {CommandEnd{Errors: "failed to unlock the candidate configuration"}, false, false},
+		"a device was locked":      {CommandEnd{Errors: "failed to lock the candidate configuration"}, false, false},
 		"succeeded":                {CommandEnd{}, false, false},
 	} {
 		c.end.At = noon.Add(2 * time.Second)

@@ -17,8 +17,8 @@ var (
 	outdatedLock = regexp.MustCompile(`(?i)locked provider (\S+) \S+ does not match`)
 	noAnswer     = regexp.MustCompile(`(?i)plugin did not respond|request cancelled|transport is closing|rpc error: code = Unavailable`)
 	noSuchAction = regexp.MustCompile(`(?i)action.{0,200} (?:does not exist|not found)|invalid action target`)
-	lockFailed   = regexp.MustCompile(`(?i)acquiring the state lock|locking state|failed to lock`)
-	unlockFailed = regexp.MustCompile(`(?i)releasing the state lock|error unlocking|failed to unlock`)
+	lockFailed   = regexp.MustCompile(`(?i)acquiring the state lock|error locking state|failed to lock (?:\w+ ){0,3}state\b`)
+	unlockFailed = regexp.MustCompile(`(?i)releasing the state lock|(?:error unlocking|failed to unlock) (?:\w+ ){0,3}state\b`)
 )
 
 // NotSent is in the error of each call that the provider host has refused.
