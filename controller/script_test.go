@@ -109,6 +109,7 @@ type script struct {
 	trace      *trace
 	world      *world
 	store      *store.Store
+	newDisk    disk // of the host that it has moved to
 	cfg        *config.Config
 	controller *Controller
 	inOnce     *Controller // the latest that has run -once
@@ -126,9 +127,10 @@ type script struct {
 func newScript(t *testing.T) *script {
 	s := &script{t: t, dir: t.TempDir(), trace: &trace{begun: time.Now()}, interrupt: func() {}, tasks: map[string]string{}}
 	s.world = &world{trace: s.trace, wakers: map[*fakeSubscription]func(){}, devices: map[string][]string{}}
-	var err error
-	s.store, err = store.Open(s.dir, 50)
+	first, err := store.Open(s.dir, 50)
 	testenv.Must(t, err)
+	t.Cleanup(func() { testenv.Must(t, first.Close()) })
+	s.store = first
 	return s
 }
 
@@ -150,7 +152,6 @@ func (s *script) play(text string) string {
 	}
 	s.interrupt()
 	s.running.Wait()
-	testenv.Must(s.t, s.store.Close())
 	return played.String()
 }
 
@@ -179,6 +180,10 @@ func (s *script) do(command, rest string) {
 		s.refused(c.Reload(ctx, s.cfg))
 	case "stop":
 		s.stop()
+	case "new-host":
+		s.moveToNewHost()
+	case "its-disk-is-full", "its-disk-has-room":
+		s.newDisk.isFull.Store(command == "its-disk-is-full")
 	case "interrupt":
 		s.interrupt()
 	case "wait":

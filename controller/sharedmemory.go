@@ -119,20 +119,20 @@ func wantedAfter(own state.Memory) func(state.Stamp) bool {
 
 // useRecalled takes the stamp and the key of what was recalled, and publishes the progress of the task and its neighbours.
 // The caller tells the machine.
-func (t *taskLoop) useRecalled(ctx context.Context, found workspace.Recalled) error {
+func (t *taskLoop) useRecalled(ctx context.Context, found workspace.Recalled) (err error) {
 	s := t.shared
 	s.withLock(func() {
-		s.latest, s.isShown = found.Stamp.Acted, true
+		s.latest = found.Stamp.Acted
 		if found.Save != nil && s.save == nil {
 			s.save, s.unsent = found.Save, nil
 		}
-	})
-	if found.Memory != nil {
-		if err := t.controller.progress.Publish(ctx, t.claim.store, roster.ProgressOf(t.mailbox.name, *found.Memory)); err != nil {
-			return err
+		if found.Memory != nil {
+			err = t.controller.progress.Publish(ctx, t.claim.store, roster.ProgressOf(t.mailbox.name, *found.Memory))
 		}
-	} else if t.report == nil { // so this daemon is the one that runs the tasks
-		return nil
+		s.isShown = err == nil
+	})
+	if err != nil || found.Memory == nil && t.report == nil { // with no memory, this daemon is the one that runs the tasks
+		return err
 	}
 	links, _ := t.controller.progress.View(t.mailbox.name)
 	return errors.Join(wait.Map(links.Neighbours(), Parallelism(t.controller.Config()), func(name string) error { return t.controller.showRecalled(ctx, name) })...)

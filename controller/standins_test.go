@@ -36,6 +36,8 @@ type world struct {
 	newer     []string     // what the next check of an answer finds in Consul instead
 	wakers    map[*fakeSubscription]func()
 
+	leftByLastHost map[string]state.Memory // by task
+
 	devices        map[string][]string // by task
 	lockFreed      chan struct{}       // set while a person has the lock of a state
 	lockOf         string              // the task whose state that is
@@ -236,7 +238,7 @@ func (w *world) Lock(ctx context.Context, task config.Task, o driver.LockOptions
 		}
 	}
 	w.change(func() { w.locked = true })
-	return &fakeWorkspace{world: w, output: o.Output}, nil
+	return &fakeWorkspace{world: w, task: task, output: o.Output}, nil
 }
 
 func (w *world) Limiter() *limit.Limiter { return &w.limiter }

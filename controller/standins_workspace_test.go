@@ -22,6 +22,7 @@ import (
 // fakeWorkspace is the world's Terraform, for as long as one attempt has the lock.
 type fakeWorkspace struct {
 	*world
+	task   config.Task
 	output io.Writer
 	choice state.Choice // that has settled a conflict
 	saved  *state.Plan

@@ -49,7 +49,7 @@ func (d *Driver) recall(ctx context.Context, task config.Task, dir workdir.Dir, 
 	}
 	switch code := failure.CodeOf(err); {
 	case err == nil, code == failure.ACLDenied: // such a token has left none either
-	case ctx.Err() != nil, code.IsOutage(), code == failure.BackendUnreachable, code == failure.Interrupted, code == failure.TimedOut:
+	case ctx.Err() != nil, code.IsOutage(), code == failure.BackendUnreachable, code == failure.Interrupted, code == failure.TimedOut, code == failure.HostError:
 		return found, d.redactor.Error(failure.From(err, failure.Interrupted).With("while reading what the last host remembered of task %q", task.Name))
 	default:
 		d.log.Warn("what the last host remembered of the task can't be read, so it goes on without that", "task", task.Name, "error", d.redactor.String(err.Error()))
