@@ -188,6 +188,7 @@ func (c *Controller) FollowStates(ctx context.Context) {
 			}
 			return c.options.Store.StateVersion(ctx, task)
 		},
+		WrittenElsewhere: c.noticeJob,
 		Tell: func(task string, news *workspace.StateNews) {
 			if w, err := c.worker(task); err == nil {
 				w.mailbox.stateNews.Store(news)

@@ -51,6 +51,9 @@ func (t *taskLoop) stamped(memory state.Memory) state.Memory {
 		if memory.Stamp.After(s.stamp) { // it is another host's
 			s.stamp = memory.Stamp
 		}
+		if s.acting {
+			s.stamp.ByJob = t.report != nil
+		}
 		if s.acting && s.latest.After(s.stamp.Acted) {
 			s.stamp.Acted = s.latest
 		}
@@ -156,6 +159,28 @@ func (c *Controller) showRecalled(ctx context.Context, name string) error {
 		}
 		s.isShown = s.isShown || err == nil
 	})
+	return err
+}
+
+// noticeJob has a daemon doubt its device, and run again, if -once has acted on another host. The job may have seen
+// data that the daemon never applies. It lets another daemon be, since each would then answer the other's run for ever.
+func (c *Controller) noticeJob(ctx context.Context, task config.Task) error {
+	w, unknown := c.worker(task.Name)
+	if unknown != nil || c.owners.shared() { // a cluster's tasks are borrowed
+		return nil //nolint:nilerr // a task that is gone has no device
+	}
+	found, err := c.ports.terraform.Recall(ctx, task, func(state.Stamp) bool { return false })
+	s, left, isNews := &w.shared, found.Stamp, false
+	s.withLock(func() {
+		// Until the task has recalled anything, its first run is still to come.
+		isNews = left.ByJob && s.isShown && left.ActedAfter(s.stamp) && left.Acted.After(s.latest)
+		if isNews {
+			s.latest = left.Acted
+		}
+	})
+	if isNews {
+		w.mailbox.post(message{event: machine.StateDoubted{}})
+	}
 	return err
 }
 

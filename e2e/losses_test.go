@@ -19,7 +19,8 @@ func TestADaemonWritesBackWhatOnceHasAppliedElsewhere(t *testing.T) {
 	runner := siteOn(t, s.consul, s.device)
 	runner.configure(pool("web"))
 	runner.once(0)
-	eventually(t, func() error { return differ(s.stateHistory("web")[0].Resources, 2) })
+	d.awaitRuns("web", 2)
+	equal(t, "resources in the daemon's copy", s.stateHistory("web")[0].Resources, 2)
 
 	d.ask(200, "POST", "/v1/pause", `{"reason": "an incident"}`)
 	s.consul.Wipe()
@@ -39,6 +40,17 @@ func TestADaemonWritesBackWhatOnceHasAppliedElsewhere(t *testing.T) {
 	d.ask(200, "POST", "/v1/pause", `{"reason": "an incident"}`)
 	s.consul.Delete(stateKey("web"))
 	d.awaitHold("web", failure.StateConflict)
+}
+
+func TestADaemonRunsAgainAfterAJobHasAppliedWhatItNeverSaw(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web"))
+	s.inStep("a")
+	s.consul.Add("other", "x")
+	runner := siteOn(t, s.consul, s.device)
+	runner.configure(task("web", "./pool", `providers = ["device"]`, `condition "services" { names = ["other"] }`))
+	equal(t, "the job's changes", runner.once(0).Counts, state.Counts{Add: 1, Destroy: 1})
+	s.awaitMembers("a")
 }
 
 // Only the ledger shows this loss. If no run followed it, the next instance to leave would be taken for a lost one.

@@ -13,6 +13,8 @@ import (
 type Stamp struct {
 	// Acted is when a host last changed the device, or was about to. One that only watches never moves it on.
 	Acted time.Time `json:"acted,omitzero"`
+	// ByJob means that it was -once that acted.
+	ByJob bool      `json:"by_job,omitempty"`
 	Saved time.Time `json:"saved,omitzero"`
 	// Applied is the Saved of the first memory that had this one's Applied.Contents.
 	Applied time.Time `json:"applied,omitzero"`

@@ -8,7 +8,7 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// StateDoubted says that the task's state is lost or has been written back, as seen outside any run.
+// StateDoubted says that the task's state is lost, or has been written back or by a job, as seen outside any run.
 type StateDoubted struct {
 	Conflict *failure.Error // set if only an operator can mend it
 }

@@ -42,6 +42,8 @@ type FollowOptions struct {
 	Tasks func() []config.Task
 	// Known returns what a cluster last saw of a state, or nil.
 	Known func(ctx context.Context, task string) (*state.StateVersion, error)
+	// WrittenElsewhere is called for a task whose ledger another host has written. After an error it is called again.
+	WrittenElsewhere func(context.Context, config.Task) error
 	// Tell gets each change in the news of a task's state, which is nil while all is well. It must not block.
 	Tell func(task string, news *workspace.StateNews)
 }
@@ -81,6 +83,7 @@ type followed struct {
 	isRestored     bool
 	isUnlisted     bool
 	ledgerWentBack bool
+	isOvertaken    bool // another host has written the ledger, and that is still to be told of
 }
 
 // Follow keeps this host's copies current, tells of each state that is lost, and writes back what Consul loses, until ctx ends.
@@ -293,7 +296,13 @@ func (f *follower) observe(ctx context.Context, s *followed) (*Observation, erro
 	if err != nil {
 		return nil, err
 	}
-	s.ledgerWentBack = ledgers.WentBack()
+	s.ledgerWentBack, s.isOvertaken = ledgers.WentBack(), s.isOvertaken || ledgers.WentOn()
+	if s.isOvertaken {
+		if err := f.WrittenElsewhere(ctx, s.task); err != nil {
+			return nil, err
+		}
+		s.isOvertaken = false
+	}
 	if f.needsTerraform() {
 		return seen, nil
 	}
