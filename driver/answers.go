@@ -13,7 +13,6 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/backendkeys"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
-	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/kv"
 )
 
@@ -73,7 +72,7 @@ func (k readingKeys) Unwrap(ctx context.Context, envelope []byte) ([]byte, error
 	return k.driver.keys.Unwrap(ctx, k.task.Name, envelope, func(ctx context.Context, envelope []byte) (statefile.State, error) {
 		scratch, remove, err := k.dir.BareScratch()
 		if err != nil {
-			return statefile.State{}, failure.From(err, failure.HostError)
+			return statefile.State{}, err
 		}
 		defer remove()
 		return scratch.Cipher(k.driver.locator.QuietTerraform(ctx, k.task, scratch, nil)).Open(ctx, envelope)

@@ -2,6 +2,8 @@ package driver
 
 import (
 	"context"
+	"errors"
+	"syscall"
 
 	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/answers"
@@ -49,8 +51,10 @@ func (d *Driver) recall(ctx context.Context, task config.Task, dir workdir.Dir, 
 	}
 	switch code := failure.CodeOf(err); {
 	case err == nil, code == failure.ACLDenied: // such a token has left none either
-	case ctx.Err() != nil, code.IsOutage(), code == failure.BackendUnreachable, code == failure.Interrupted, code == failure.TimedOut, code == failure.HostError:
+	case ctx.Err() != nil, code.IsOutage(), code == failure.BackendUnreachable, code == failure.Interrupted, code == failure.TimedOut:
 		return found, d.redactor.Error(failure.From(err, failure.Interrupted).With("while reading what the last host remembered of task %q", task.Name))
+	case code == failure.HostError, errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT), errors.Is(err, syscall.EFBIG): // a key is read in a scratch folder
+		return found, d.redactor.Error(failure.From(err, failure.HostError))
 	default:
 		d.log.Warn("what the last host remembered of the task can't be read, so it goes on without that", "task", task.Name, "error", d.redactor.String(err.Error()))
 	}

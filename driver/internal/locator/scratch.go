@@ -9,7 +9,6 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
-	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/templates"
 )
 
@@ -26,7 +25,7 @@ func initBackend(ctx context.Context, tf *engine.Terraform, scratch workdir.Dir)
 func (l *Locator) WithWorkspaces(ctx context.Context, task config.Task, use func(tf *engine.Terraform, workspaces []string) error) error {
 	scratch, remove, err := l.ConfiguredDir(task).BareScratch()
 	if err != nil {
-		return failure.From(err, failure.HostError)
+		return err
 	}
 	defer remove()
 	tf := l.QuietTerraform(ctx, task, scratch, nil)
