@@ -172,13 +172,17 @@ func (c *Controller) noticeJob(ctx context.Context, task config.Task) error {
 	found, err := c.ports.terraform.Recall(ctx, task, func(state.Stamp) bool { return false })
 	s, left, isNews := &w.shared, found.Stamp, false
 	s.withLock(func() {
-		// Until the task has recalled anything, its first run is still to come.
+		// A task that has recalled nothing yet hears of the job as it does.
 		isNews = left.ByJob && s.isShown && left.ActedAfter(s.stamp) && left.Acted.After(s.latest)
 		if isNews {
 			s.latest = left.Acted
 		}
 	})
 	if isNews {
+		w.log.Info("-once has applied the task on another host, so the device is not known here until the task has run again")
+		w.counting.Lock()
+		w.objects = nil
+		w.counting.Unlock()
 		w.mailbox.post(message{event: machine.StateDoubted{}})
 	}
 	return err

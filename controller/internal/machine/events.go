@@ -177,8 +177,8 @@ func (e Changing) happen(t *Task) {
 	r.changing, r.replacing = e, false
 	t.memory.Device, r.returned = e.Device, nil
 	t.endRemovalsOfReturned() // some may be back since the attempt has decided
-	if len(r.reservedApprovals)+len(e.Device.Touched) > 0 || e.Device.Untraced {
-		t.saveMemory() // so that a kill brings back no approval, and leaves no instance sure that may have changed
+	if len(r.reservedApprovals)+len(e.Device.Touched) > 0 || e.Device.Untraced || t.options.Once {
+		t.saveMemory() // so that a kill brings back no approval and leaves no instance sure that may have changed, and a daemon hears of a job
 	}
 	t.noteUnreturned(e.Unreturned) // the apply erases the signs of the loss, so the next owner could not begin these waits
 	r.intendedMoves = t.movesOf(r, t.memory.Applied, e.Instances, true)
