@@ -86,9 +86,10 @@ func (w *Workspace) releaseDeadLock(ctx context.Context) error {
 	}
 	settings := w.dir.Backend()
 	err = backend.AtLock(ctx, w.terraform, settings, w.task.Name, func(tf *engine.Terraform) error {
+		wasAlone := tf.Engine.IsAlone() // first, or a holder that ends after the try would pass for a dead one
 		err := tf.TryLock(ctx)
 		held, locked := recovery.LockIn(err)
-		if !locked || !held.IsOf(commands, w.terraform.Engine.IsHolderGone) {
+		if !locked || !held.IsOf(commands, wasAlone && held.Who == engine.Who()) {
 			return err
 		}
 		w.output.Note(hclog.Warn, "releasing the %s lock %s, which a dead run left", settings.Type, held.ID)

@@ -19,7 +19,6 @@ import (
 	"github.com/hashicorp/go-version"
 
 	"github.com/lockstep-sync/lockstep/config"
-	"github.com/lockstep-sync/lockstep/driver/internal/recovery"
 	"github.com/lockstep-sync/lockstep/internal/process"
 	"github.com/lockstep-sync/lockstep/internal/redact"
 )
@@ -88,11 +87,11 @@ func Who() string {
 	return name + "@" + host
 }
 
-// IsHolderGone reports whether a lock was taken on this host, where no Terraform runs that could hold it.
+// IsAlone reports whether nobody else runs Terraform on this host, and is false if that is not known.
 // Those that a Lockstep has started don't count, since they run under its lock.
-func (e *Engine) IsHolderGone(lock recovery.BackendLock) bool {
+func (e *Engine) IsAlone() bool {
 	programs, err := process.Strangers()
-	return lock.Who == Who() && err == nil && !slices.ContainsFunc(programs, func(name string) bool {
+	return err == nil && !slices.ContainsFunc(programs, func(name string) bool {
 		isPlugin := strings.HasPrefix(name, "terraform-provi") || strings.HasPrefix(name, "terraform-ls")
 		return !isPlugin && (strings.Contains(name, "terraform") || strings.Contains(name, "tofu") || name == filepath.Base(e.Binary.Path))
 	})

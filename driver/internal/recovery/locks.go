@@ -41,8 +41,8 @@ func lockInText(text string) (BackendLock, bool) {
 
 // IsOf reports whether one of the commands took the lock. Its holder and its time show that, unless the command
 // was refused: then isHolderGone must also rule out a Terraform that somebody else began at that moment.
-func (l BackendLock) IsOf(commands []state.LockingCommand, isHolderGone func(BackendLock) bool) bool {
-	return slices.ContainsFunc(commands, func(c state.LockingCommand) bool { return l.fits(c) && (!c.Refused || isHolderGone(l)) })
+func (l BackendLock) IsOf(commands []state.LockingCommand, isHolderGone bool) bool {
+	return slices.ContainsFunc(commands, func(c state.LockingCommand) bool { return l.fits(c) && (!c.Refused || isHolderGone) })
 }
 
 func (l BackendLock) fits(c state.LockingCommand) bool {

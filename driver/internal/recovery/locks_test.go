@@ -44,7 +44,7 @@ func TestOnlyADeadRunsLockIsReleased(t *testing.T) {
 		"another's":                  {working, "you@there", time.Second, false},
 		"that run held no lock":      {unguarded, "me@here", time.Second, false},
 	} {
-		testenv.Equal(t, name, BackendLock{Who: c.who, Created: noon.Add(c.after)}.IsOf(CommandsOf(&c.journal), nil), c.want)
+		testenv.Equal(t, name, BackendLock{Who: c.who, Created: noon.Add(c.after)}.IsOf(CommandsOf(&c.journal), false), c.want)
 	}
 }
 
@@ -70,7 +70,7 @@ func TestALockWhoseAnswerWasLostIsReleasedOnceNobodyElseCanHoldIt(t *testing.T) 
 		c.end.At = noon.Add(2 * time.Second)
 		command, isKept := c.end.Complete(state.LockingCommand{Who: "me@here", From: noon, Until: noon.Add(StartupTime)})
 		for isGone, want := range map[bool]bool{true: c.ifHolderIsGone, false: c.ifItIsNot} {
-			testenv.Equal(t, name, isKept && lock.IsOf([]state.LockingCommand{command}, func(BackendLock) bool { return isGone }), want)
+			testenv.Equal(t, name, isKept && lock.IsOf([]state.LockingCommand{command}, isGone), want)
 		}
 	}
 }
