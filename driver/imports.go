@@ -120,10 +120,13 @@ func (im *importer) try(ctx context.Context, imports []recovery.Import, options 
 		im.latest = nil
 		plan, report, err := im.plan(ctx, slices.Concat(im.found, imports), options)
 		var verdict recovery.ImportVerdict
-		if err != nil {
-			verdict = recovery.BlameImports(imports, err, report.Failures)
-		} else {
+		switch {
+		case err == nil:
 			verdict = im.finder.Judge(imports, plan.ResourceChanges, im.alone)
+		case ctx.Err() != nil: // a plan that was cut short says nothing of any object
+			return err
+		default:
+			verdict = recovery.BlameImports(imports, err, report.Failures)
 		}
 
 		switch {

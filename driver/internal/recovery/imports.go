@@ -215,7 +215,8 @@ func (s ImportFinder) Judge(imports []Import, changes []Change, alone bool) (v I
 func BlameImports(imports []Import, err error, failures []*failure.Error) (v ImportVerdict) {
 	const absent = "non-existent remote object"
 	mayPass := func(e *failure.Error) bool {
-		return e.Code.Class() == failure.Transient && e.Code != failure.EventualConsistency && !Mentions(e, absent)
+		isUnasked := Mentions(e, NotSent) || e.Code == failure.HostError // so it is no word of the device's
+		return isUnasked || e.Code.Class() == failure.Transient && e.Code != failure.EventualConsistency && !Mentions(e, absent)
 	}
 	if len(failures) == 0 || slices.ContainsFunc(failures, mayPass) {
 		return ImportVerdict{Err: err}

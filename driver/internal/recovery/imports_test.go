@@ -100,6 +100,12 @@ func TestAFailedImportIsBlamedOnTheRightOne(t *testing.T) {
 	testenv.Equal(t, "absent", blame(absent).Missed, []Import{{Address: a, Absent: true}})
 	testenv.Equal(t, "an error that names none", blame(failure.New(failure.ApplyFailed, "bad ID")).Split, true)
 	testenv.Equal(t, "a passing error is no proof of absence", failure.CodeOf(blame(failure.New(failure.RateLimited, "slow down")).Err), failure.RateLimited)
+	for _, unasked := range []*failure.Error{
+		failure.New(failure.ApplyFailed, "%q: Plugin error: %s: the lock was taken from its session", a, NotSent),
+		failure.New(failure.Interrupted, "%q: operation canceled", a), failure.New(failure.HostError, "%q: no space left on device", a),
+	} {
+		testenv.Equal(t, unasked.Message, failure.CodeOf(blame(unasked).Err), unasked.Code)
+	}
 }
 
 func TestOnlyASureSearchClearsADoubt(t *testing.T) {
