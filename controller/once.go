@@ -46,7 +46,7 @@ func (c *Controller) Once(ctx context.Context, options OnceOptions) ([]Report, e
 	if err != nil {
 		return nil, err
 	}
-	o := once{log: c.options.Log, progress: c.progress, OnceOptions: options, workers: workers, reports: map[string]*Report{}, repeated: map[pendingChange]bool{}}
+	o := once{log: c.options.Log, progress: c.progress, OnceOptions: options, workers: workers, reports: map[string]*Report{}, repeated: map[pendingChange]bool{}, timers: map[taskInstance][]time.Time{}}
 	for name := range workers {
 		o.reports[name] = new(newReport(name))
 	}
@@ -85,11 +85,18 @@ type once struct {
 	reports map[string]*Report
 	// repeated has the instances for which a task has run again because a timer had ended during its run.
 	repeated map[pendingChange]bool
+	// timers has the end of each timer that an instance has had.
+	timers map[taskInstance][]time.Time
 }
 
+// mostTimers ends the wait for an instance that flaps, or that a daemon with another configuration puts back each time.
+const mostTimers = 3
+
+type taskInstance struct{ task, key string }
+
 type pendingChange struct {
-	task, key string
-	onDevice  state.Presence
+	taskInstance
+	onDevice state.Presence
 }
 
 // waitsFor names the tasks that one waits for.
@@ -173,7 +180,7 @@ func isTimed(s state.Standing) bool {
 
 // timerEnd is zero for an instance with no drain or stable_for to stay for. One whose time ran out during the run is only pending.
 func (o once) timerEnd(task string, s state.Standing) time.Time {
-	policy, change := o.workers[task].task().Instances, pendingChange{task, s.Key, s.OnDevice}
+	policy, change := o.workers[task].task().Instances, pendingChange{taskInstance{task, s.Key}, s.OnDevice}
 	switch {
 	case isTimed(s):
 		return s.Until
@@ -184,13 +191,35 @@ func (o once) timerEnd(task string, s state.Standing) time.Time {
 	return time.Time{}
 }
 
+// countTimers notes a task's timers, and fails if one has begun again too often.
+func (o once) countTimers(report *Report) *failure.Error {
+	for _, s := range report.Instances {
+		of := taskInstance{report.Task, s.Key}
+		if isTimed(s) && !slices.ContainsFunc(o.timers[of], s.Until.Equal) {
+			o.timers[of] = append(o.timers[of], s.Until)
+		}
+		if isTimed(s) && len(o.timers[of]) > mostTimers {
+			return failure.New(failure.TimedOut, "the instance %q of %s has been waited for %d times, and is %s again", s.ID, s.Service, mostTimers, s.Kind).
+				Advise("Either it comes and goes, or a daemon with another configuration undoes this job's work. Reload that daemon first.")
+		}
+	}
+	return nil
+}
+
 // awaitTimer returns the tasks whose drain or stable_for has ended next, or none if there is nothing to stay for.
 func (o once) awaitTimer(ctx context.Context) (due []string) {
 	var first time.Time
 	ends := map[string]time.Time{}
 	for name, report := range o.reports {
+		if report.Result != state.Succeeded && !report.Error.Has(failure.Quarantined) {
+			continue
+		}
+		if endless := o.countTimers(report); endless != nil {
+			report.Fail(endless)
+			continue
+		}
 		for _, s := range report.Instances {
-			if end := o.timerEnd(name, s); !end.IsZero() && (report.Result == state.Succeeded || report.Error.Has(failure.Quarantined)) {
+			if end := o.timerEnd(name, s); !end.IsZero() {
 				first, ends[name] = roster.Earliest(first, end), roster.Earliest(ends[name], end)
 			}
 		}

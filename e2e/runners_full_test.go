@@ -28,6 +28,20 @@ func TestADaemonGoesOnFromARunnerBesideIt(t *testing.T) {
 	eventually(t, func() error { return differ(s.device.Objects()["b"], "draining") })
 }
 
+func TestAJobGivesUpADrainThatADaemonUndoes(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", statusModule)
+	s.configure(pool("web"))
+	s.inStep("a")
+	s.consul.Add("other", "x")
+	runner := siteOn(t, s.consul, s.device)
+	runner.write("pool/main.tf", statusModule)
+	runner.configure(task("web", "./pool", `providers = ["device"]`, `condition "services" { names = ["other"] }`, `instances { drain = "5s" }`))
+	report := runner.once(11, "-wait")
+	contains(t, report.Error.Error(), `timed_out: the instance "a" of web has been waited for 3 times, and is draining again`)
+	s.awaitMembers("a")
+}
+
 func TestARenamedSetKeepsItsObjects(t *testing.T) {
 	s := newSite(t)
 	s.configure(taskSet(longDrain))
