@@ -252,7 +252,7 @@ func (a *Attempt) noteApplyResult(done StepResult) {
 		o.Basis.Outputs, o.Basis.UsesOutputs, o.Basis.UsesWeights = done.Result.Outputs, a.facts.TakesOutputs, a.facts.TakesWeights
 		o.Basis.HadObjects = done.Result.StateVersion != nil && done.Result.StateVersion.Resources > 0
 	}
-	a.knowsHowFar = done.Err == nil || o.Reached != nil && !done.Result.Failure.Unaccounted
+	a.knowsHowFar = done.Err == nil && len(done.Result.Withheld) == 0 || o.Reached != nil && !done.Result.Failure.Unaccounted
 }
 
 // planFromState plans other instances than the spec's, from the state alone.

@@ -53,6 +53,7 @@ type Attempt struct {
 	repaired          bool // it has recovered a dead run
 	hasFoundSwap      bool
 	swapped           []string         // the refused instances that may have to leave the device before they can move
+	goneAlready       []string         // the instances that a held plan has shown an unfinished run to have removed
 	mayHaveReached    roster.Instances // what a failed apply seems to have left, until an inspection shows that
 	withheldInstances []string         // the instances that an apply has withheld, if it has finished with all others
 	knowsHowFar       bool             // the latest apply has got

@@ -138,7 +138,7 @@ func (a *Attempt) wereQuarantined(keys []string) bool {
 
 // withoutRemovals returns the roster with each instance as it was that would leave or drain, if only for a swap.
 func (a *Attempt) withoutRemovals() roster.Instances {
-	applied, data := a.appliedInstances(), a.desired.Data
+	applied, data := roster.WithChanges(a.appliedInstances(), nil, a.goneAlready), a.desired.Data
 	return roster.WithChanges(roster.WithoutRemovals(applied, data.Services), applied, a.swappedIn(data))
 }
 
@@ -146,8 +146,9 @@ func (a *Attempt) withoutRemovals() roster.Instances {
 // apply then succeeds, so that the hooks run, with the hold for what is left as its omission.
 func (a *Attempt) applyAdditions(held *failure.Error) *failure.Error {
 	o, whole := &a.outcome, a.desired.Data.Services
+	a.goneAlready = roster.GoneAlready(a.Memory.Device, o.Plan.Addresses(), a.appliedInstances(), whole)
 	kept := a.withoutRemovals()
-	if len(roster.Changes(a.appliedInstances(), kept)) == 0 || len(roster.Changes(kept, whole)) == 0 {
+	if len(roster.Changes(a.appliedInstances(), kept)) == len(a.goneAlready) || len(roster.Changes(kept, whole)) == 0 {
 		return held
 	}
 	resources := o.Plan.Resources

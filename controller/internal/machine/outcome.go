@@ -18,6 +18,7 @@ import (
 // noteOutcome records what an apply or a destroy did.
 func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
 	t.restoreApprovals(r)
+	wasApplying := r.phase == applying // so the store has it as begun, even if Terraform has changed nothing
 	r.phase, r.outcome, r.planned, r.intendedMoves = afterApply, o, nil, state.Moves{}
 	t.noteUnreturned(o.Timers.Unreturned)
 	if o.Gated {
@@ -60,7 +61,7 @@ func (t *Task) noteOutcome(r *run, o attempt.Outcome) {
 	if o.Err != nil && (o.Plan != nil || o.Err.Has(failure.CreateInDoubt)) && !r.destroys() { // or else the answer would meet another plan, or a failure
 		t.noteQuarantines(o.Timers)
 	}
-	if o.Err == nil || o.HooksDueDespiteErr || o.Result.Started || o.Reached != nil { // before a hook or another task acts on it
+	if o.Err == nil || o.Result.Started || wasApplying { // before a hook or another task acts on it
 		t.saveMemory()
 	}
 }

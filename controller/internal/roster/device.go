@@ -96,11 +96,14 @@ func EndRemovals(device state.Device, keys []string) state.Device {
 	if len(keys) == 0 {
 		return device
 	}
-	return withEachTouch(device, func(key string, touch *state.Touch) {
-		if touch.Begun == state.Delete && slices.Contains(keys, key) {
+	device.Touched = maps.Clone(device.Touched)
+	for _, key := range keys {
+		if touch := device.Touched[key]; touch.Begun == state.Delete {
 			touch.Begun, touch.TakesOff = "", false
+			device.Touched[key] = touch
 		}
-	})
+	}
+	return device
 }
 
 // vacated returns the endpoints and the addresses that instances leave on the way from some instances to the next,

@@ -52,6 +52,19 @@ func isStillTaken(address string, applied, consul Instances) bool {
 	return false
 }
 
+// GoneAlready returns the instances that an unfinished run was to remove, and for which a plan has nothing left to do.
+// planned are that plan's addresses, and tell nothing unless each is some instance's.
+func GoneAlready(device state.Device, planned []string, applied, wanted Instances) (keys []string) {
+	named, traced := Trace(planned, applied, wanted)
+	for _, key := range Removals(applied, wanted) {
+		_, stays := wanted[key]
+		if _, isNamed := slices.BinarySearch(named, key); traced && !isNamed && !stays && device.Touched[key].TakesOff {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
 // AfterRefusal returns the record once the device has refused an apply. before is the record without that apply.
 // changed are the instances for which it has done something all the same, if only the destroy of a replacement.
 func AfterRefusal(device, before state.Device, changed []string) state.Device {

@@ -53,6 +53,18 @@ func TestASearchBringsBackNoAddressThatAnUnfinishedApplyHasTakenAway(t *testing.
 	}
 }
 
+func TestOnlyAPlanOfInstancesShowsWhatAnUnfinishedApplyHasRemoved(t *testing.T) {
+	member := func(id string) Instances { return Instances{id: {ID: id, Name: "web", Address: id + ".example"}} }
+	wanted, sent := member("web-1"), Merged(member("web-1"), member("web-2"))
+	applied := Merged(sent, member("web-3"))
+	device := Touch(noon, state.Device{}, applied, sent, false)
+	for planned, gone := range map[string]string{`m["web-2"]`: "web-3", `m["web-2"] m["web-3"]`: "", `m["web-2"] list`: "", ``: "web-3"} {
+		if got := strings.Join(GoneAlready(device, strings.Fields(planned), applied, wanted), " "); got != gone {
+			t.Errorf("with a plan for %q, %q is gone", planned, got)
+		}
+	}
+}
+
 func TestAFreezeKeepsAnInstanceThatOneUnfinishedApplyMayHaveAddedAndAnotherNotRemoved(t *testing.T) {
 	applied, withB := pool("a c"), pool("a b c")
 	device := Touch(noon, state.Device{}, applied, withB, false)
