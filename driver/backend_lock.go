@@ -86,7 +86,8 @@ func (w *Workspace) releaseDeadLock(ctx context.Context) error {
 	}
 	settings := w.dir.Backend()
 	err = backend.AtLock(ctx, w.terraform, settings, w.task.Name, func(tf *engine.Terraform) error {
-		wasAlone := tf.Engine.IsAlone() // first, or a holder that ends after the try would pass for a dead one
+		// This comes first, or a holder that ends after the try would pass for a dead one.
+		wasAlone := slices.ContainsFunc(commands, func(c state.LockingCommand) bool { return c.Refused }) && tf.Engine.IsAlone()
 		err := tf.TryLock(ctx)
 		held, locked := recovery.LockIn(err)
 		if !locked || !held.IsOf(commands, wasAlone && held.Who == engine.Who()) {

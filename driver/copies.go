@@ -117,9 +117,12 @@ func (w *Workspace) noteCopy() {
 	}
 	ctx, cancel := context.WithTimeout(w.lock.alive, concludeLimit)
 	defer cancel()
-	err := w.driver.copies.NoteRun(ctx, w.task.Name, w.dir, w.ledger.store, *copied)
-	if err != nil && w.driver.copies.IsJob { // a daemon's follower does it again
+	switch err := w.driver.copies.NoteRun(ctx, w.task.Name, w.dir, w.ledger.store, *copied); {
+	case err == nil:
+	case w.driver.copies.IsJob:
 		w.output.Log.Warn("the copy of the state could not be noted, so if Consul loses its data the next run may ask what to do", "error", err)
+	default:
+		w.output.Log.Debug("the copy of the state could not be noted, and will be between runs", "error", err)
 	}
 }
 

@@ -49,11 +49,12 @@ func (d *Driver) recall(ctx context.Context, task config.Task, dir workdir.Dir, 
 			found.Memory, found.Save = &memory, shared.Save
 		}
 	}
+	_, isOfHost := errors.AsType[syscall.Errno](err) // a key is read in a scratch folder
 	switch code := failure.CodeOf(err); {
 	case err == nil, code == failure.ACLDenied: // such a token has left none either
 	case ctx.Err() != nil, code.IsOutage(), code == failure.BackendUnreachable, code == failure.Interrupted, code == failure.TimedOut:
 		return found, d.redactor.Error(failure.From(err, failure.Interrupted).With("while reading what the last host remembered of task %q", task.Name))
-	case code == failure.HostError, errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT), errors.Is(err, syscall.EFBIG): // a key is read in a scratch folder
+	case code == failure.HostError, isOfHost:
 		return found, d.redactor.Error(failure.From(err, failure.HostError))
 	default:
 		d.log.Warn("what the last host remembered of the task can't be read, so it goes on without that", "task", task.Name, "error", d.redactor.String(err.Error()))
