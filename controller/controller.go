@@ -177,7 +177,7 @@ func (c *Controller) Config() *config.Config {
 	return c.cfg
 }
 
-// FollowStates has each task hear at once that its state is lost or written back, until ctx ends.
+// FollowStates has each task hear at once that its state is lost, or written back or by a job, until ctx ends.
 // A member follows the states of all tasks, whoever owns them.
 func (c *Controller) FollowStates(ctx context.Context) {
 	c.options.Driver.FollowStates(ctx, driver.FollowOptions{
@@ -188,7 +188,6 @@ func (c *Controller) FollowStates(ctx context.Context) {
 			}
 			return c.options.Store.StateVersion(ctx, task)
 		},
-		WrittenElsewhere: c.noticeJob,
 		Tell: func(task string, news *workspace.StateNews) {
 			if w, err := c.worker(task); err == nil {
 				w.mailbox.stateNews.Store(news)

@@ -14,6 +14,7 @@ import (
 	"github.com/lockstep-sync/lockstep/controller/internal/machine"
 	"github.com/lockstep-sync/lockstep/controller/placement"
 	"github.com/lockstep-sync/lockstep/controller/why"
+	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/state/store"
 )
 
@@ -77,18 +78,24 @@ func (c *Controller) setSilences(selected Selection) (silences []placement.Repor
 	return silences
 }
 
-// objectsLeft returns why a disabled task with no memory here may have instances all the same, or "". It reads the state once.
+// objectCount is the number of objects in a state. It holds until there is other news of that.
+type objectCount struct {
+	objects int
+	news    *workspace.StateNews
+}
+
+// objectsLeft returns why a disabled task with no memory here may have instances all the same, or "".
 func (w *worker) objectsLeft(ctx context.Context, task config.Task) string {
 	w.counting.Lock()
 	defer w.counting.Unlock()
-	if w.objects == nil {
+	if news := w.mailbox.stateNews.Load(); w.counted == nil || w.counted.news != news {
 		count, err := w.controller.ports.terraform.Resources(ctx, task)
 		if err != nil {
 			return "the task is disabled, and its state can't be read"
 		}
-		w.objects = &count
+		w.counted = &objectCount{count, news}
 	}
-	if *w.objects > 0 {
+	if w.counted.objects > 0 {
 		return "the task is disabled, and it is not known here what its device has"
 	}
 	return ""

@@ -40,6 +40,12 @@ func (s *sharedMemory) withLock(edit func()) {
 	edit()
 }
 
+// knowsOf reports whether the task has made or recalled the change to its device that has some stamp's Acted.
+func (s *sharedMemory) knowsOf(acted time.Time) (knows bool) {
+	s.withLock(func() { knows = !acted.After(s.stamp.Acted) || !acted.After(s.latest) })
+	return knows
+}
+
 // stamped returns a memory as it is to be saved.
 func (t *taskLoop) stamped(memory state.Memory) state.Memory {
 	s := t.shared
@@ -159,32 +165,6 @@ func (c *Controller) showRecalled(ctx context.Context, name string) error {
 		}
 		s.isShown = s.isShown || err == nil
 	})
-	return err
-}
-
-// noticeJob has a daemon doubt its device, and run again, if -once has acted on another host. The job may have seen
-// data that the daemon never applies. It lets another daemon be, since each would then answer the other's run for ever.
-func (c *Controller) noticeJob(ctx context.Context, task config.Task) error {
-	w, unknown := c.worker(task.Name)
-	if unknown != nil || c.owners.shared() { // a cluster's tasks are borrowed
-		return nil //nolint:nilerr // a task that is gone has no device
-	}
-	found, err := c.ports.terraform.Recall(ctx, task, func(state.Stamp) bool { return false })
-	s, left, isNews := &w.shared, found.Stamp, false
-	s.withLock(func() {
-		// A task that has recalled nothing yet hears of the job as it does.
-		isNews = left.ByJob && s.isShown && left.ActedAfter(s.stamp) && left.Acted.After(s.latest)
-		if isNews {
-			s.latest = left.Acted
-		}
-	})
-	if isNews {
-		w.log.Info("-once has applied the task on another host, so the device is not known here until the task has run again")
-		w.counting.Lock()
-		w.objects = nil
-		w.counting.Unlock()
-		w.mailbox.post(message{event: machine.StateDoubted{}})
-	}
 	return err
 }
 

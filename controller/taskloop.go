@@ -208,8 +208,13 @@ func (t *taskLoop) close() {
 
 func (t *taskLoop) updateStateNews() {
 	news := t.mailbox.stateNews.Load()
-	if news != nil && news != t.stateNews {
+	switch {
+	case news == nil, news == t.stateNews:
+	case news.Job.IsZero():
 		t.step(machine.StateDoubted{Conflict: news.Conflict.ForTask(t.mailbox.name)})
+	case !t.shared.knowsOf(news.Job): // which may have seen data that this daemon never applies
+		t.log.Info("-once has applied the task on another host, so the device is not known here until the task has run again")
+		t.step(machine.StateDoubted{})
 	}
 	t.stateNews = news
 }

@@ -30,7 +30,7 @@ type worker struct {
 	shared     sharedMemory
 
 	counting sync.Mutex
-	objects  *int // in the state of a task that has not run here, once the deploy gate has asked
+	counted  *objectCount // for a task that has not run here, once the deploy gate has asked
 }
 
 func newWorker(c *Controller, name string, added bool) *worker {

@@ -92,10 +92,12 @@ func (r Result) Add(later Result) Result {
 	return sum
 }
 
-// StateNews says, between runs, that a task's state is lost or has been written back. Either way nothing
-// is known of the device until a run has read it.
+// StateNews says, between runs, that a task's state is lost, or has been written back or by a job. Nothing
+// is then known of the device until a run has read it.
 type StateNews struct {
 	ID string // changes with the news
 	// Conflict is set if only an operator can mend the loss.
 	Conflict *failure.Error
+	// Job is the Acted of the job's stamp, if that is the news. Another daemon's run is none, or each would answer the other's for ever.
+	Job time.Time
 }

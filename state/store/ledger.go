@@ -64,8 +64,6 @@ type ledgerWriter struct {
 	follows *time.Time // as in storedLedger
 	// wentBack means that Consul had a later copy from this host than the last Load has found.
 	wentBack bool
-	// wentOn means that it has found a later one than this host has written.
-	wentOn bool
 }
 
 // ledgerReceipt is what a host keeps of the last ledger with no unfinished work that Consul has taken from it.
@@ -94,9 +92,6 @@ func (s LedgerStore) lastTaken(local storedLedger) (updated time.Time) {
 // WentBack reports whether the last Load has shown that Consul has lost data. Unlike an index, which the
 // next write of any key takes past its old value, a ledger stays behind until its own task writes it.
 func (s LedgerStore) WentBack() bool { return s.writer.wentBack }
-
-// WentOn reports whether the last Load has shown that another host may have written since this one.
-func (s LedgerStore) WentOn() bool { return s.writer.wentOn }
 
 func (w *ledgerWriter) saw(updated time.Time) {
 	if updated.After(w.latest) {
@@ -158,8 +153,7 @@ func (s LedgerStore) load(ctx context.Context) (newer storedLedger, fileIsBehind
 	s.writer.saw(local.Updated)
 	s.writer.follows = &shared.Updated
 	isOrdered := shared.Writer != "" || shared.Updated.IsZero() // or else it has its host's time
-	taken := s.lastTaken(local)
-	s.writer.wentBack, s.writer.wentOn = !denied && isOrdered && shared.Updated.Before(taken), shared.Updated.After(taken)
+	s.writer.wentBack = !denied && isOrdered && shared.Updated.Before(s.lastTaken(local))
 	if denied {
 		s.writer.follows = local.Follows
 	}

@@ -196,10 +196,13 @@ const query = "web"
 func (t *task) watched() *reading { return cmp.Or(t.outdated, t.read()) }
 
 func (t *task) read() *reading {
-	if t.reading != nil {
-		return t.reading
+	if t.reading == nil {
+		t.reading = t.readingOf(t.consul)
 	}
-	c := t.consul
+	return t.reading
+}
+
+func (t *task) readingOf(c consul) *reading {
 	r := &reading{consul: c, visible: c.visible().keeping(t.watches), concealed: c.registered.ids() & c.hidden & t.watches, keys: map[string]bool{}}
 	r.scheduled = t.settings.Condition.Schedule != nil
 	r.data = snapshot.Snapshot{Services: r.visible.services(), KV: map[string]string{"input": strconv.Itoa(c.input)}}
@@ -217,7 +220,6 @@ func (t *task) read() *reading {
 		Indexes:  snapshot.Indexes{1000 - c.losses}, // so that each of those is seen
 		Contents: &snapshot.Contents{Entries: map[string][]snapshot.Entry{query: entries}},
 	}
-	t.reading = r
 	return r
 }
 

@@ -39,6 +39,7 @@ var events = []struct {
 	{1, "the state comes back", func(t *task) { t.infra.conflict = "" }},
 	{2, "the device is changed by hand", (*task).tamper},
 	{2, "a job on another host destroys all, and an instance leaves", (*task).destroyElsewhere},
+	{6, "a job on another host applies an instance that comes and goes", (*task).applyElsewhere},
 	{4, "an instance is refused", (*task).refuseInstance},
 	{2, "no instance is refused any more", func(t *task) { t.infra.refusal = refusal{} }},
 	{1, "another daemon starts or stops", func(t *task) { t.infra.rival = !t.infra.rival }},

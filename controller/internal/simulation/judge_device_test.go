@@ -347,6 +347,9 @@ func (j *judge) checkSearch(job *job, p *plan) {
 			j.complain("a search puts %s back at an address that it has left: %s", idOf(id), p.ID)
 		}
 	}
+	if p.wanted.ids()&refused != 0 { // so the list stays as it is
+		return
+	}
 	for id := range (job.notes.whole.live() &^ p.wanted.ids() &^ refused).each {
 		if p.prior[listAddress].members[id] == job.notes.whole[id] && job.notes.whole.ids()&refused != 0 && !j.tampered {
 			j.complain("a search takes %s off the device, which had taken it: %s", idOf(id), p.ID)

@@ -120,7 +120,7 @@ func (j *judge) checkUnreturned(job *job, p *plan) {
 	if isApproved || job.now.Sub(input.lostAt) >= 10*time.Minute || job.params.Memory.Applied.Rewind != nil && job.now.Sub(input.lostAt) >= time.Minute && len(job.params.Memory.Device.Touched) > 0 {
 		return
 	}
-	for id := range (input.unreturned & applied.live() & p.takes() &^ job.replaced() &^ j.vouchedGone &^ j.leaving).each {
+	for id := range (input.unreturned & applied.live() & p.takes() &^ job.replaced() &^ j.vouchedGone &^ j.leaving &^ j.takenOff.ids()).each {
 		since, isAwaited := job.params.Memory.Timers.Unreturned[keyOf(id)]
 		cameBackUnseen := isAwaited && since.Before(input.lostAt) && job.params.Memory.Applied.Rewind != nil // between two losses
 		if input.visible.at(applied[id].host) == 0 && !cameBackUnseen {

@@ -33,6 +33,7 @@ type owner struct {
 	// What the machine has last heard.
 	heard            *roster.Definition
 	heardOfState     string
+	heardOfJob       time.Time
 	heardNews        int
 	heardConstraints roster.Constraints
 	seen             *reading
@@ -112,6 +113,7 @@ func (o *owner) look() {
 	}
 	o.hearDefinition()
 	o.hearOfState()
+	o.hearOfJob()
 	o.hearConstraints()
 	o.step(o.observe())
 	o.hearLetters()

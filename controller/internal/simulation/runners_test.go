@@ -34,6 +34,36 @@ func (t *task) changeRunner(o *owner) {
 	t.show(roster.ProgressOf(t.name, t.memory))
 }
 
+// applyElsewhere has a job beside a single daemon, which is in step, add an instance that the daemon never sees.
+func (t *task) applyElsewhere() {
+	i, unseen := &t.infra, t.consul
+	if len(t.members) > 1 || t.once || len(t.after) > 0 || t.claimant == nil || t.claimant.leaving || !t.judge.converged() {
+		return
+	}
+	unseen.register(unseen.registered.ids() | t.oneInstance()&^unseen.hidden&^i.refusal.of)
+	seen, left := t.readingOf(unseen), t.memory.ForOtherHosts()
+	wanted, _ := i.module.render(seen.visible, i.device[commonAddress].common)
+	if i.module.edited && i.module.hasLegacy || unseen.invalid {
+		return // a guard might hold it, or it would fail
+	}
+	i.device, i.state = wanted, wanted
+	t.note("  the device has %s", i.device)
+	left.Applied, left.Stamp = seen.summary.WithData(&seen.data), left.Stamp.Next(t.now, true, true)
+	left.Stamp.ByJob = true
+	t.runners.inConsul = left
+	t.claimant.look()
+	t.commit()
+}
+
+// hearOfJob tells a daemon's machine what its follower would.
+func (o *owner) hearOfJob() {
+	left := o.runners.inConsul.Stamp
+	if left.ByJob && !o.options.Once && !o.bug.missesJobs && left.ActedAfter(o.memory.Stamp) && left.Acted != o.heardOfJob {
+		o.heardOfJob = left.Acted
+		o.step(machine.StateDoubted{})
+	}
+}
+
 // recall follows the lock.
 func (j *job) recall() *state.Memory {
 	left := j.runners.inConsul
@@ -54,7 +84,9 @@ func (o *owner) share(memory state.Memory) state.Memory {
 	if o.memory.Stamp.After(memory.Stamp) {
 		memory.Stamp = o.memory.Stamp
 	}
-	memory.Stamp = memory.Stamp.Next(o.now, o.acting, false)
+	if memory.Stamp = memory.Stamp.Next(o.now, o.acting, false); o.acting {
+		memory.Stamp.ByJob = o.options.Once
+	}
 	if left := &o.runners.inConsul; o.shares && !left.Stamp.ActedAfter(memory.Stamp) {
 		*left = memory.ForOtherHosts()
 	}

@@ -70,10 +70,12 @@ func TestASeedReplaysExactly(t *testing.T) {
 	}
 }
 
-// A bug changes what a machine does, as its code once did. Either part may be nil.
+// A bug changes what a machine does, as its code once did. Any part may be left out.
 type bug struct {
 	effects func(o *owner, before machine.View, effects []machine.Effect) []machine.Effect
 	pause   func(o *owner) time.Duration // is added to each pause after a failure
+
+	missesJobs bool
 }
 
 // inOrders is a bug in what each attempt is told.
@@ -135,6 +137,8 @@ func anAttemptForgetsEarlierTouches() bug {
 	return inOrders(func(_ *owner, start *machine.Start) { start.Params.Memory.Device.Touched = nil })
 }
 
+func aDaemonMissesJobs() bug { return bug{missesJobs: true} }
+
 func TestTheSimulationFindsKnownBugs(t *testing.T) {
 	freezes := loadFreezes(t)
 	for complaint, known := range map[string]func() bug{
@@ -144,6 +148,7 @@ func TestTheSimulationFindsKnownBugs(t *testing.T) {
 		"is asked again":            onlyTheLatestApprovalCounts,
 		"on an approval that was":   approvalsNeverEnd,
 		"is said to be":             anAttemptForgetsEarlierTouches,
+		"the status is green":       aDaemonMissesJobs,
 	} {
 		t.Run(complaint, func(t *testing.T) {
 			for seed := uint64(1); seed <= 2000; seed++ {

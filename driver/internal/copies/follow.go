@@ -2,6 +2,7 @@ package copies
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -42,8 +43,6 @@ type FollowOptions struct {
 	Tasks func() []config.Task
 	// Known returns what a cluster last saw of a state, or nil.
 	Known func(ctx context.Context, task string) (*state.StateVersion, error)
-	// WrittenElsewhere is called for a task whose ledger another host has written. After an error it is called again.
-	WrittenElsewhere func(context.Context, config.Task) error
 	// Tell gets each change in the news of a task's state, which is nil while all is well. It must not block.
 	Tell func(task string, news *workspace.StateNews)
 }
@@ -83,7 +82,7 @@ type followed struct {
 	isRestored     bool
 	isUnlisted     bool
 	ledgerWentBack bool
-	isOvertaken    bool // another host has written the ledger, and that is still to be told of
+	job            time.Time // as in StateNews
 }
 
 // Follow keeps this host's copies current, tells of each state that is lost, and writes back what Consul loses, until ctx ends.
@@ -296,12 +295,9 @@ func (f *follower) observe(ctx context.Context, s *followed) (*Observation, erro
 	if err != nil {
 		return nil, err
 	}
-	s.ledgerWentBack, s.isOvertaken = ledgers.WentBack(), s.isOvertaken || ledgers.WentOn()
-	if s.isOvertaken {
-		if err := f.WrittenElsewhere(ctx, s.task); err != nil {
-			return nil, err
-		}
-		s.isOvertaken = false
+	s.ledgerWentBack = ledgers.WentBack()
+	if s.job, err = f.lastJob(ctx, s); err != nil {
+		return nil, err
 	}
 	if f.needsTerraform() {
 		return seen, nil
@@ -343,6 +339,22 @@ func (f *follower) noteIndexes(ctx context.Context, s *followed) (err error) {
 	return consul.UnlessDenied(err)
 }
 
+// lastJob returns when -once acted on a task's device, if no daemon has since. A job says so before it writes the ledger.
+func (f *follower) lastJob(ctx context.Context, s *followed) (time.Time, error) {
+	shared := store.SharedMemory{DB: f.locator.MemoryPlace(s.task, s.dir.Backend())}
+	if shared.DB == nil || f.copies.Members != nil { // a cluster lends its tasks to a job
+		return time.Time{}, nil
+	}
+	switch stamp, err := shared.Stamp(ctx); {
+	case stamp.ByJob:
+		return stamp.Acted, nil
+	case errors.Is(err, store.ErrDamaged): // the next run writes another
+		return time.Time{}, nil
+	default:
+		return time.Time{}, consul.UnlessDenied(err)
+	}
+}
+
 // newsOf returns nil while all is well. isMended means that this host is writing the state back.
 func (f *follower) newsOf(s *followed, seen *Observation, isMended bool) *workspace.StateNews {
 	facts := seen.Facts()
@@ -370,6 +382,8 @@ func (s *followed) otherNews() *workspace.StateNews {
 		return &workspace.StateNews{ID: "unlisted"}
 	case s.ledgerWentBack:
 		return &workspace.StateNews{ID: "ledger lost by Consul"}
+	case !s.job.IsZero():
+		return &workspace.StateNews{ID: "applied by a job at " + s.job.String(), Job: s.job}
 	}
 	return nil
 }
