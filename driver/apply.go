@@ -19,7 +19,7 @@ import (
 // in one process. The journal and the providers' answers are written before the calls that they describe.
 func (w *Workspace) Apply(ctx context.Context, spec workspace.Spec, o workspace.Options, planned bool) (workspace.Result, error) {
 	if !planned {
-		w.dropPlan(nil)
+		w.dropPlan()
 	}
 	return w.step(ctx, func(ctx context.Context, out *workspace.Result) error {
 		switch {
@@ -31,7 +31,7 @@ func (w *Workspace) Apply(ctx context.Context, spec workspace.Spec, o workspace.
 			}
 		}
 		err := w.apply(ctx, o, out)
-		w.dropPlan(err)
+		w.dropPlan()
 		if err == nil {
 			out.Outputs = digestOfOutputs(outputsOf(w.state.current, w.redactor))
 			err = w.markVersionsProven(ctx)

@@ -110,8 +110,8 @@ func (w *Workspace) readBack(succeeded bool, out *workspace.Result) error {
 }
 
 // closeJournal ends an apply's journal and deletes its answers, unless the next run needs them.
-func (w *Workspace) closeJournal(result error) {
-	mayHaveLeftLock := w.terraform.Killed() || recovery.LeftLock(result)
+func (w *Workspace) closeJournal() {
+	mayHaveLeftLock := w.terraform.EndedUncleanly()
 	log := w.answerLog
 	w.answerLog = nil
 	switch {

@@ -26,7 +26,7 @@ import (
 // If the state is not the one to go on from, the error is state_conflict.
 func (w *Workspace) Open(ctx context.Context, spec workspace.Spec, o workspace.OpenOptions) (facts workspace.Facts, _ workspace.Result, _ error) {
 	w.useProviders(spec.Providers)
-	w.dropPlan(nil)
+	w.dropPlan()
 	w.opened = workspace.Facts{}
 	facts, renaming, err := w.completeRename(ctx, spec, o)
 	if err != nil || facts.DeadRun {

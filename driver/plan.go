@@ -17,7 +17,7 @@ const printsAtOnceSince = "1.1.0"
 
 // Plan makes a plan, whose Text is not filled in. It stays saved until the workspace's next step.
 func (w *Workspace) Plan(ctx context.Context, spec workspace.Spec, o workspace.Options, purpose workspace.Purpose) (*state.Plan, workspace.Result, error) {
-	w.dropPlan(nil)
+	w.dropPlan()
 	w.planner.OutputsKept = w.ledger.OutputsKept
 	out, err := w.step(ctx, func(ctx context.Context, out *workspace.Result) (err error) {
 		if purpose == workspace.ToApply {
@@ -54,7 +54,7 @@ func (w *Workspace) Describe(ctx context.Context) (plan *state.Plan, _ workspace
 		defer timeIn(&out.Timing.Plan)()
 		plan = &w.saved.Plan
 		err := w.planner.Describe(ctx, w.saved)
-		w.dropPlan(err)
+		w.dropPlan()
 		return err
 	})
 	return plan, out, err
@@ -62,14 +62,14 @@ func (w *Workspace) Describe(ctx context.Context) (plan *state.Plan, _ workspace
 
 var errNoPlan = failure.New(failure.HostError, "the folder had to be initialised again, and its plan is gone")
 
-// dropPlan ends the providers and the journal of a plan or an apply that has ended with result.
-func (w *Workspace) dropPlan(result error) {
+// dropPlan ends the providers and the journal of a plan or an apply that has ended.
+func (w *Workspace) dropPlan() {
 	w.hosting.End()
 	if w.saved != nil || w.journaling {
 		w.dir.RemovePlans()
 	}
 	if w.journaling && w.ledger.Journal != nil {
-		w.closeJournal(result)
+		w.closeJournal()
 	}
 	w.saved, w.journaling = nil, false
 }

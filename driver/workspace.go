@@ -190,7 +190,7 @@ func (w *Workspace) remove(ctx context.Context) error {
 func (w *Workspace) Close() {
 	w.closeFormer()
 	if w.hosting != nil {
-		w.dropPlan(nil)
+		w.dropPlan()
 	}
 	w.warnIfNotCleanedUp(w.dir.PutVersionsBack()) // after an upgrade that was not applied
 	w.noteCopy()
@@ -218,7 +218,7 @@ func (w *Workspace) step(ctx context.Context, work func(context.Context, *worksp
 		if err == nil {
 			return nil
 		}
-		w.dropPlan(err)
+		w.dropPlan()
 		err = w.adviseUpgrade(w.dir.ExplainModule(w.hosting.Explain(err), w.rendered))
 		return recovery.ExplainLock(w.subject, w.dir.Backend(), recovery.ExplainVersion(w.subject, err))
 	})
@@ -231,10 +231,10 @@ func (w *Workspace) step(ctx context.Context, work func(context.Context, *worksp
 func (w *Workspace) resetIfInitNeeded(ctx context.Context, failed error, out workspace.Result) (again bool, err error) {
 	switch {
 	case w.hosting.IsDamaged():
-		w.dropPlan(failed)
+		w.dropPlan()
 		err = w.hosting.Reinstall(ctx)
 	case w.skippedInit && !out.Started && recovery.NeedsInit(failed):
-		w.dropPlan(failed)
+		w.dropPlan()
 		w.output.Note(hclog.Info, "the folder needs another init")
 		err = w.dir.ForgetInit()
 	default:

@@ -52,8 +52,8 @@ type Terraform struct {
 	// Locking, if set, is called before each command that takes the backend's lock, and ended after it.
 	Locking func() (ended func(recovery.CommandEnd))
 
-	spent  time.Duration
-	killed bool
+	spent   time.Duration
+	unclean bool
 }
 
 // Providers says how a command is to use its providers.
@@ -65,8 +65,8 @@ type Providers struct {
 // Spent is the time that the commands have taken so far.
 func (t *Terraform) Spent() time.Duration { return t.spent }
 
-// Killed reports whether an init, plan or apply died with no chance to clear up.
-func (t *Terraform) Killed() bool { return t.killed }
+// EndedUncleanly reports whether an init, plan or apply has died, or has failed to release the backend's lock.
+func (t *Terraform) EndedUncleanly() bool { return t.unclean }
 
 // libraryCall is one call of terraform-exec, which starts one process.
 type libraryCall func(context.Context, *tfexec.Terraform) error
@@ -142,16 +142,15 @@ func (t *Terraform) tryLong(ctx context.Context, c longCommand) (Report, error) 
 	report := output.report
 	report.Parallelism = c.parallelism
 	report.Served, report.Failed = slices.Collect(maps.Keys(output.served)), slices.Collect(maps.Values(output.inCall))
-	exit, exited := errors.AsType[*exitError](err)
-	report.Killed = exited && exit.killed
-	t.killed = t.killed || report.Killed
-	ended(output.end(err))
+	end := output.end(err)
+	report.Killed, t.unclean = end.Killed, t.unclean || end.IsUnclean()
+	ended(end)
 	if err == nil && !report.Interrupted {
 		return report, nil
 	}
 	report.Failures = t.classify(output.diagnostics, output.stderr.String(), !c.usesState())
 	name := t.Engine.Binary.Name
-	switch {
+	switch exit, exited := errors.AsType[*exitError](err); {
 	case ctx.Err() != nil:
 		report.Interrupted = true
 		return report, failure.From(context.Cause(ctx), failure.Interrupted)

@@ -177,8 +177,8 @@ func TestEachEndingIsExplained(t *testing.T) {
 		"sleep 600 & head -c 200000 /dev/zero; kill -KILL $PPID; wait": {"interrupted: Terraform crashed or was killed from outside, perhaps for lack of memory", true},
 	} {
 		b := scripted(t, "1.11.4", script)
-		if _, err := b.Plan(t.Context(), "plan", PlanOptions{}); fmt.Sprint(err) != c.want || b.Killed() != c.killed {
-			t.Errorf("%s: got %v; killed: %v", script, err, b.Killed())
+		if _, err := b.Plan(t.Context(), "plan", PlanOptions{}); fmt.Sprint(err) != c.want || b.EndedUncleanly() != c.killed {
+			t.Errorf("%s: got %v; killed: %v", script, err, b.EndedUncleanly())
 		}
 		b.awaitAllGone()
 	}
@@ -196,8 +196,8 @@ func TestAnInterruptReachesTheGroupAndIsNeverASuccess(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	ended := b.applyUntilReady(ctx)
 	interrupt()
-	if err := <-ended; failure.CodeOf(err) != failure.Interrupted || b.read("saved") != "yes" || b.Killed() {
-		t.Errorf("got %v; saved: %q; killed: %v", err, b.read("saved"), b.Killed())
+	if err := <-ended; failure.CodeOf(err) != failure.Interrupted || b.read("saved") != "yes" || b.EndedUncleanly() {
+		t.Errorf("got %v; saved: %q; killed: %v", err, b.read("saved"), b.EndedUncleanly())
 	}
 }
 
@@ -211,8 +211,8 @@ func TestWhatIgnoresAnInterruptIsKilled(t *testing.T) {
 	}
 	interrupt()
 	b.kill()
-	if err := <-ended; failure.CodeOf(err) != failure.Interrupted || !b.Killed() {
-		t.Errorf("got %v; killed: %v", err, b.Killed())
+	if err := <-ended; failure.CodeOf(err) != failure.Interrupted || !b.EndedUncleanly() {
+		t.Errorf("got %v; killed: %v", err, b.EndedUncleanly())
 	}
 	b.awaitAllGone()
 

@@ -56,12 +56,15 @@ type CommandEnd struct {
 	Errors string // as Terraform has printed them
 }
 
+// IsUnclean reports whether the command has died, or has failed to release the lock.
+func (e CommandEnd) IsUnclean() bool { return e.Killed || unlockFailed.MatchString(e.Errors) }
+
 // Complete returns the note of a command that has ended, and whether that may have left the lock behind.
 func (e CommandEnd) Complete(c state.LockingCommand) (_ state.LockingCommand, mayHaveLeftLock bool) {
 	if e.At.Before(c.Until) {
 		c.Until = e.At
 	}
-	if e.Killed || unlockFailed.MatchString(e.Errors) {
+	if e.IsUnclean() {
 		return c, true
 	}
 	c.Refused = lockFailed.MatchString(e.Errors)

@@ -56,9 +56,6 @@ func OutdatedProviders(err error) (addresses []string) {
 	return addresses
 }
 
-// LeftLock reports whether Terraform failed to release the backend's lock.
-func LeftLock(err error) bool { return unlockFailed.MatchString(failure.Flatten(err)) }
-
 // ExplainOrder names the cause of a destroy that was refused while an update waited
 // for it. Terraform destroys a member before it updates the group that lists it.
 func ExplainOrder(err error, entries []state.JournalEntry) error {
