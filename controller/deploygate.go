@@ -48,13 +48,14 @@ func (c *Controller) Reports(ctx context.Context, selected Selection, names []st
 			continue
 		}
 		reports.Answered = append(reports.Answered, w.name)
-		unused := ""
+		unused, news := "", w.mailbox.stateNews.Load()
 		if view.Unused {
-			unused = w.objectsLeft(ctx, *task)
+			unused = w.objectsLeft(ctx, *task, news)
 		}
 		for _, name := range names {
 			report := view.Report(w.name, name)
 			report.Silence = cmp.Or(unused, report.Silence)
+			report.AnyService = report.Doubt != "" && news != nil && news.ByOthers
 			if !report.IsEmpty() {
 				reports.ByName[name] = append(reports.ByName[name], report)
 			}
@@ -85,10 +86,10 @@ type objectCount struct {
 }
 
 // objectsLeft returns why a disabled task with no memory here may have instances all the same, or "".
-func (w *worker) objectsLeft(ctx context.Context, task config.Task) string {
+func (w *worker) objectsLeft(ctx context.Context, task config.Task, news *workspace.StateNews) string {
 	w.counting.Lock()
 	defer w.counting.Unlock()
-	if news := w.mailbox.stateNews.Load(); w.counted == nil || w.counted.news != news {
+	if w.counted == nil || w.counted.news != news {
 		count, err := w.controller.ports.terraform.Resources(ctx, task)
 		if err != nil {
 			return "the task is disabled, and its state can't be read"

@@ -195,10 +195,11 @@ func (o once) timerEnd(task string, s state.Standing) time.Time {
 func (o once) countTimers(report *Report) *failure.Error {
 	for _, s := range report.Instances {
 		of := taskInstance{report.Task, s.Key}
-		if isTimed(s) && !slices.ContainsFunc(o.timers[of], s.Until.Equal) {
-			o.timers[of] = append(o.timers[of], s.Until)
-		}
-		if isTimed(s) && len(o.timers[of]) > mostTimers {
+		switch ends := o.timers[of]; {
+		case !isTimed(s), slices.ContainsFunc(ends, s.Until.Equal):
+		case len(ends) < mostTimers:
+			o.timers[of] = append(ends, s.Until)
+		default:
 			return failure.New(failure.TimedOut, "the instance %q of %s has been waited for %d times, and is %s again", s.ID, s.Service, mostTimers, s.Kind).
 				Advise("Either it comes and goes, or a daemon with another configuration undoes this job's work. Reload that daemon first.")
 		}

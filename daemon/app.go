@@ -101,6 +101,9 @@ func (a *App) onClose(closer func()) { a.closers = append(a.closers, closer) }
 
 // openDriver finds Terraform or OpenTofu, or downloads it. It fills in the options that every command has.
 func (a *App) openDriver(ctx context.Context, o driver.Options) (*driver.Driver, error) {
+	if err := store.CheckUser(a.cfg.WorkingDir); err != nil {
+		return nil, badSetup(err)
+	}
 	o.Config, o.Consul, o.Redactor, o.Log, o.ConfigFlags = a.cfg, a.consul, a.redactor, a.log, configFlags(a.options.Sources)
 	o.Stopping = a.shutdown.stop.ctx
 	d, err := driver.New(ctx, o)

@@ -3,7 +3,6 @@ package daemon
 import (
 	"context"
 	"fmt"
-	"os"
 	"sync/atomic"
 
 	"github.com/google/uuid"
@@ -13,7 +12,6 @@ import (
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
-	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 func (a *App) findTask(ctx context.Context, name string) (config.Task, error) {
@@ -44,9 +42,6 @@ func (l lockedTask) unlock() {
 
 // lockTask waits for a task's lock. operation tells others who holds it.
 func (a *App) lockTask(ctx context.Context, name, operation string) (lockedTask, error) {
-	if err := store.CheckUser(a.cfg.WorkingDir, os.Geteuid()); err != nil {
-		return lockedTask{}, badSetup(err)
-	}
 	task, err := a.findTask(ctx, name)
 	if err != nil {
 		return lockedTask{}, err

@@ -3,7 +3,6 @@ package daemon
 import (
 	"context"
 	"maps"
-	"os"
 	"slices"
 
 	"github.com/lockstep-sync/lockstep/config"
@@ -11,7 +10,6 @@ import (
 	"github.com/lockstep-sync/lockstep/driver"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/wait"
-	"github.com/lockstep-sync/lockstep/state/store"
 )
 
 // Migration is a move of a deployment's states to another backend, which has yet to be carried out.
@@ -35,9 +33,6 @@ type MigratedState struct {
 
 // PrepareMigration looks at what old's backend has, and changes nothing.
 func (a *App) PrepareMigration(ctx context.Context, old *App) (m *Migration, err error) {
-	if err := store.CheckUser(a.cfg.WorkingDir, os.Geteuid()); err != nil {
-		return nil, badSetup(err)
-	}
 	a.redactor.Add(old.cfg.Secrets()...)
 	old.redactor.Add(a.cfg.Secrets()...)
 	to, err := a.openDriver(ctx, driver.Options{})

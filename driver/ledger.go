@@ -48,6 +48,15 @@ func (l *ledger) save(ctx context.Context) error {
 	return err
 }
 
+// end is for the ledger of a state that is gone for good. It keeps only where that has gone, for a host with an older configuration.
+func (l *ledger) end(ctx context.Context) error {
+	if l.RenamedTo == "" {
+		return l.store.Delete(ctx)
+	}
+	l.Ledger = state.Ledger{RenamedTo: l.RenamedTo}
+	return l.save(ctx)
+}
+
 // openJournal records that a run has begun. Where the write is fenced, it also
 // confirms the lock just before Terraform starts.
 func (l *ledger) openJournal(ctx context.Context, checkpoint, answers, rendered string) error {

@@ -53,6 +53,9 @@ func (w *Workspace) open(ctx context.Context, spec workspace.Spec, o workspace.O
 	if err := w.loadLedger(ctx); err != nil {
 		return facts, err
 	}
+	if err := w.claimName(ctx, o, out); err != nil {
+		return facts, err
+	}
 	if o.Choice != state.Fresh {
 		if facts.AwaitsCopy, err = w.writeBack(ctx, o.Known); err != nil {
 			return facts, err

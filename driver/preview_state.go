@@ -30,6 +30,9 @@ func (p *Preview) chooseState(ctx context.Context, spec workspace.Spec, o worksp
 	if err := p.readState(ctx, spec, records); err != nil || o.Choice == state.Fresh {
 		return nil, err
 	}
+	if question := askAboutOldName(owner.Name, records, o.Tasks); question != nil && len(p.current.Objects) == 0 {
+		return question, nil
+	}
 	if len(p.current.Objects) == 0 && records.LastSeen == nil && owner.RenamedFrom != "" { // so any loss is of the state that it is to take over
 		owner = p.driver.cfg.BeforeRename(p.task)
 		if dir, records, err = p.dirAndLedger(ctx, owner); err != nil {

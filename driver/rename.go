@@ -3,15 +3,18 @@ package driver
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // completeRename takes over the state of the task that this one is renamed from, under both locks.
@@ -34,6 +37,9 @@ func (w *Workspace) completeRename(ctx context.Context, spec workspace.Spec, o w
 		defer w.closeFormer()
 		if err := w.retryPastDeadLock(ctx, func() error { return w.takeOver(ctx, w.former, spec) }); err != nil {
 			return err
+		}
+		if last := w.ledger.LastSeen; last != nil && last.Resources > 0 {
+			w.former.ledger.RenamedTo = w.task.Name
 		}
 		if err := w.former.deleteTakenOver(ctx); err != nil {
 			return err
@@ -83,7 +89,7 @@ func (w *Workspace) takeOver(ctx context.Context, former *Workspace, spec worksp
 		return err
 	}
 	w.ledger.Providers, w.ledger.Modules, w.ledger.TextVariables = old.Providers, old.Modules, old.TextVariables
-	w.ledger.VersionHistory = old.VersionHistory
+	w.ledger.VersionHistory, w.ledger.RenamedTo = old.VersionHistory, "" // it may be taking its name back
 	err = w.initForCommand(ctx, Command{Providers: spec.Providers, Snapshot: func() (snapshot.Snapshot, error) { return *spec.Data, nil }})
 	if err == nil {
 		err = w.state.read(ctx)
@@ -121,7 +127,7 @@ func withKeys[V any](entries map[string]V, key func(string) string) map[string]V
 // deleteTakenOver deletes a state that has been taken over. Its records go first, or a kill would leave it looking lost.
 func (w *Workspace) deleteTakenOver(ctx context.Context) error {
 	return w.whileLocked(ctx, func(ctx context.Context) error {
-		if err := errors.Join(w.ledger.store.Delete(ctx), files.Remove(w.dir.CopyFile())); err != nil {
+		if err := errors.Join(w.ledger.end(ctx), files.Remove(w.dir.CopyFile())); err != nil {
 			return err
 		}
 		if !w.backend.Direct() && len(w.state.current.Objects) > 0 { // Terraform deletes only an empty one
@@ -132,6 +138,34 @@ func (w *Workspace) deleteTakenOver(ctx context.Context) error {
 		w.state.current = statefile.State{}
 		return w.remove(ctx)
 	})
+}
+
+// askAboutOldName returns the question for a task whose state has been taken over by one that this configuration lacks, or nil.
+// Where it has both, the name is used again on purpose.
+func askAboutOldName(task string, records state.Ledger, tasks workspace.Tasks) *failure.Error {
+	to := records.RenamedTo
+	if to == "" || tasks == nil || slices.ContainsFunc(tasks.All(), func(other config.Task) bool { return other.Name == to }) {
+		return nil
+	}
+	question := failure.New(failure.StateConflict, "the task has been renamed to %q, which has its state, so it would create everything again", to).
+		Advise("Use the configuration that has that task, or take the state back with renamed_from = %q. If this is a new task, "+
+			"run `lockstep task approve -state fresh %s`, or -once with -on-state-conflict fresh.", to, task)
+	question.Subject, question.NoCopy = "renamed to "+to, true
+	return question
+}
+
+// claimName fails if the task is an old name of another's, unless an operator has said that it is new.
+func (w *Workspace) claimName(ctx context.Context, o workspace.OpenOptions, out *workspace.Result) error {
+	question := askAboutOldName(w.task.Name, w.ledger.Ledger, o.Tasks)
+	if question != nil && (o.Choice != state.Fresh || o.Conflict != "" && o.Conflict != question.Subject) {
+		return question
+	}
+	w.ledger.RenamedTo = ""
+	if question == nil {
+		return nil
+	}
+	out.ConflictSettled = true
+	return w.ledger.save(ctx)
 }
 
 // formerState is what a task's state will be, once it has been renamed.

@@ -180,7 +180,7 @@ func (w *Workspace) remove(ctx context.Context) error {
 	if err := w.deleteState(ctx); err != nil {
 		return err
 	}
-	if err := errors.Join(w.answers().Delete(ctx), w.forgetMemory(ctx), w.ledger.store.Delete(ctx)); err != nil {
+	if err := errors.Join(w.answers().Delete(ctx), w.forgetMemory(ctx), w.ledger.end(ctx)); err != nil {
 		return err
 	}
 	return w.dir.Remove()

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -40,6 +41,70 @@ func TestAJobGivesUpADrainThatADaemonUndoes(t *testing.T) {
 	report := runner.once(11, "-wait")
 	contains(t, report.Error.Error(), `timed_out: the instance "a" of web has been waited for 3 times, and is draining again`)
 	s.awaitMembers("a")
+}
+
+func TestADaemonMakesNothingAgainThatAJobHasRenamed(t *testing.T) {
+	renamed := func(from, to string) string {
+		return strings.Replace(pool("web", fmt.Sprintf("renamed_from = %q", from)), `name = "web"`, fmt.Sprintf("name = %q", to), 1)
+	}
+	s := newSite(t)
+	s.configure(pool("web"))
+	d := s.inStep("a", "b")
+	runner := siteOn(t, s.consul, s.device)
+	runner.configure(renamed("web", "edge"))
+	runner.once(0)
+	d.awaitHold("web", failure.StateConflict)
+
+	outdated := siteOn(t, s.consul, s.device)
+	outdated.configure(pool("web"))
+	contains(t, outdated.run(2, "start", "-config-dir=conf", "-inspect", "-detailed-exitcode"), "state_conflict")
+	contains(t, outdated.once(11).Error.Message, `has been renamed to "edge"`)
+
+	s.configure(renamed("web", "edge"))
+	s.run(0, "reload", "-wait")
+	s.configure(renamed("edge", "web"))
+	s.run(0, "reload", "-wait")
+	s.consul.Remove("b")
+	s.awaitMembers("a")
+	equal(t, "creates", s.device.Done("create"), 2)
+}
+
+func TestANewTaskMayHaveTheFormerNameOfAnother(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("web", "a")
+	s.configure(pool("web"))
+	s.once(0)
+	s.configure(strings.Replace(pool("web", `renamed_from = "web"`), `name = "web"`, `name = "edge"`, 1))
+	s.once(0)
+	s.consul.Add("other", "x")
+	s.configure(task("web", "./pool", `providers = ["device"]`, `condition "services" { names = ["other"] }`))
+	s.once(11)
+	s.once(0, "-on-state-conflict", "fresh")
+	s.once(0)
+	equal(t, "members", s.members(), []string{"a", "x"})
+}
+
+func TestTheGateDoubtsEveryServiceAfterAJob(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("other", "x")
+	both := task("web", "./pool", `providers = ["device"]`, `condition "services" { names = ["web", "other"] }`)
+	s.configure(both)
+	d := s.start()
+	s.awaitMembers("x")
+	d.awaitRuns("web", 1)
+	s.consul.Add("web", "a")
+	s.awaitMembers("a", "x")
+	s.configure(pool("web"))
+	s.run(0, "reload", "-wait")
+	s.run(0, "wait", "-gone", "x")
+
+	d.ask(200, "PATCH", "/v1/tasks/web", `{"enabled": false}`)
+	runner := siteOn(t, s.consul, s.device)
+	runner.configure(both)
+	runner.once(0)
+	eventually(t, func() error {
+		return differ(s.spawn(s.lockstep("wait", "-timeout", "1s", "-gone", "x")).Wait(), 11)
+	})
 }
 
 func TestARenamedSetKeepsItsObjects(t *testing.T) {

@@ -35,6 +35,8 @@ type Ledger struct {
 	OutputsKept bool `json:"outputs_kept,omitempty"`
 	// RenamedFrom is the task whose state has been taken over.
 	RenamedFrom string `json:"renamed_from,omitempty"`
+	// RenamedTo is the task that has taken this one's state over. The ledger then has nothing else.
+	RenamedTo string `json:"renamed_to,omitempty"`
 	// FollowUp is what has to be done before a run may be called a success.
 	FollowUp FollowUp `json:"owed,omitzero"`
 	// Owner is the daemon that last ran the task, if one has.

@@ -32,6 +32,8 @@ type Report struct {
 	Starting bool `json:"starting,omitempty"`
 	// Doubt is why its device may have other instances than it knows of.
 	Doubt string `json:"doubt,omitempty"`
+	// AnyService means that the Doubt is not only about the services that the task watches.
+	AnyService bool `json:"any_service,omitempty"`
 	// Remembered names the services of such instances that it has seen leave Consul, and never applied.
 	Remembered []string `json:"remembered,omitempty"`
 }
@@ -178,7 +180,7 @@ func (q Question) addSilences(v *Verdict, services []string) {
 		if why == "" && q.Goal == Gone && len(r.Placements) == 0 {
 			why = r.Doubt
 		}
-		if why != "" && (len(r.Placements) > 0 || slices.ContainsFunc(services, func(service string) bool { return q.MayWatch(r.Task, service) })) {
+		if why != "" && (len(r.Placements) > 0 || r.AnyService || slices.ContainsFunc(services, func(service string) bool { return q.MayWatch(r.Task, service) })) {
 			v.Obstacles, v.Starting = append(v.Obstacles, Obstacle{Task: r.Task, OnDevice: state.Unsure, Reason: why}), v.Starting || r.Starting
 		}
 	}

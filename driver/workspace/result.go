@@ -98,6 +98,8 @@ type StateNews struct {
 	ID string // changes with the news
 	// Conflict is set if only an operator can mend the loss.
 	Conflict *failure.Error
+	// ByOthers means that another configuration has had the device, and may have given it any service's instances.
+	ByOthers bool
 	// Job is the Acted of the job's stamp, if that is the news. Another daemon's run is none, or each would answer the other's for ever.
 	Job time.Time
 }

@@ -110,7 +110,7 @@ type Scope struct {
 	Drifted []string
 }
 
-// Tasks are all that there are, of any origin, enabled or not. They are asked for only once an import has found an object.
+// Tasks are all that there are, of any origin, enabled or not.
 type Tasks interface {
 	All() []config.Task
 	// ProvidersOf leaves their templates as they are.

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"github.com/google/uuid"
@@ -50,15 +49,6 @@ func Open(workingDir string, history int) (*Store, error) {
 		return nil, fmt.Errorf("opening %s: %w", storeFile(workingDir), err)
 	}
 	return New(file, history), nil
-}
-
-// CheckUser refuses root the working folder of another user's Lockstep, which could not open what root makes there.
-func CheckUser(workingDir string, uid int) error {
-	var file syscall.Stat_t
-	if uid != 0 || syscall.Stat(storeFile(workingDir), &file) != nil || file.Uid == 0 {
-		return nil
-	}
-	return fmt.Errorf("user %d runs Lockstep in %s, and could not open what root makes there; run the command with sudo -u '#%[1]d'", file.Uid, workingDir)
 }
 
 // Close releases the file of a store from Open.

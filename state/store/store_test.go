@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -185,23 +184,4 @@ func TestAFencedWriteFailsOnceTheClaimIsLost(t *testing.T) {
 	memory, err := s.Memory(ctx, "web")
 	must(t, err)
 	same(t, memory.Announced, "first")
-}
-
-func TestRootIsRefusedTheFolderOfAnotherUsersLockstep(t *testing.T) {
-	dir := t.TempDir()
-	must(t, CheckUser(dir, 0))
-	s, err := Open(dir, history)
-	must(t, err)
-	must(t, s.Close())
-	must(t, CheckUser(dir, os.Geteuid()))
-
-	owner := os.Geteuid()
-	if owner == 0 {
-		owner = 4711
-		must(t, os.Chown(storeFile(dir), owner, -1))
-	}
-	must(t, CheckUser(dir, owner))
-	if err := CheckUser(dir, 0); err == nil || !strings.Contains(err.Error(), fmt.Sprintf("sudo -u '#%d'", owner)) {
-		t.Errorf("root is told: %v", err)
-	}
 }

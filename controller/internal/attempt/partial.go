@@ -148,7 +148,8 @@ func (a *Attempt) applyAdditions(held *failure.Error) *failure.Error {
 	o, whole := &a.outcome, a.desired.Data.Services
 	a.goneAlready = roster.GoneAlready(a.Memory.Device, o.Plan.Addresses(), a.appliedInstances(), whole)
 	kept := a.withoutRemovals()
-	if len(roster.Changes(a.appliedInstances(), kept)) == len(a.goneAlready) || len(roster.Changes(kept, whole)) == 0 {
+	addsNothing := len(roster.Changes(a.appliedInstances(), kept)) == len(a.goneAlready)
+	if addsNothing || len(roster.Changes(kept, whole)) == 0 {
 		return held
 	}
 	resources := o.Plan.Resources

@@ -82,6 +82,7 @@ type followed struct {
 	isRestored     bool
 	isUnlisted     bool
 	ledgerWentBack bool
+	renamedTo      string
 	job            time.Time // as in StateNews
 }
 
@@ -295,7 +296,7 @@ func (f *follower) observe(ctx context.Context, s *followed) (*Observation, erro
 	if err != nil {
 		return nil, err
 	}
-	s.ledgerWentBack = ledgers.WentBack()
+	s.ledgerWentBack, s.renamedTo = ledgers.WentBack(), ledger.RenamedTo
 	if s.job, err = f.lastJob(ctx, s); err != nil {
 		return nil, err
 	}
@@ -361,7 +362,7 @@ func (f *follower) newsOf(s *followed, seen *Observation, isMended bool) *worksp
 	lost := recovery.LostState(f.host.Subject(seen.task), facts)
 	switch {
 	case seen.moved != nil:
-		return &workspace.StateNews{ID: "moved", Conflict: f.host.Redactor.Error(failure.From(seen.moved, failure.StateConflict))}
+		return &workspace.StateNews{ID: "moved", Conflict: f.host.Redactor.Error(failure.From(seen.moved, failure.StateConflict)), ByOthers: true}
 	case lost == nil && seen.ledger.Restored.IsZero():
 		return s.otherNews()
 	case lost == nil:
@@ -378,12 +379,14 @@ func (f *follower) newsOf(s *followed, seen *Observation, isMended bool) *worksp
 // can tell the instances that were lost from those that leave later.
 func (s *followed) otherNews() *workspace.StateNews {
 	switch {
+	case s.renamedTo != "":
+		return &workspace.StateNews{ID: "renamed", ByOthers: true}
 	case s.isUnlisted:
 		return &workspace.StateNews{ID: "unlisted"}
 	case s.ledgerWentBack:
 		return &workspace.StateNews{ID: "ledger lost by Consul"}
 	case !s.job.IsZero():
-		return &workspace.StateNews{ID: "applied by a job at " + s.job.String(), Job: s.job}
+		return &workspace.StateNews{ID: "applied by a job at " + s.job.String(), ByOthers: true, Job: s.job}
 	}
 	return nil
 }
