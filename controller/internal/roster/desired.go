@@ -106,12 +106,12 @@ func (d *Desired) makeRoster(now time.Time, seen Seen, facts Facts) {
 }
 
 // watchForBlip decides for a task that takes its instances as Consul has them. That pays for a roster only while most
-// are missing, or some unreturned.
+// are missing, or some unreturned or evicted.
 func (d *Desired) watchForBlip(now time.Time, seen Seen, facts Facts) {
 	switch {
 	case seen.Answer == nil: // nothing is known, so the timers run on
-	case len(facts.Timers.Unreturned) == 0 && (facts.Blip.Wait == 0 || len(facts.Applied) == 0 || !MayBeBlip(facts.Applied, facts.Timers, seen.Answer.InstanceKeys())):
-		d.Roster.Timers.Missing, d.Roster.Timers.Evicted = nil, nil
+	case len(facts.Timers.Unreturned)+len(facts.Timers.Evicted) == 0 && (facts.Blip.Wait == 0 || len(facts.Applied) == 0 || !MayBeBlip(facts.Applied, facts.Timers, seen.Answer.InstanceKeys())):
+		d.Roster.Timers.Missing = nil
 	default:
 		if whole, err := seen.WithData(); err == nil { // or else a run says what is wrong
 			d.makeRoster(now, whole, facts)

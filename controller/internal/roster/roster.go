@@ -92,6 +92,8 @@ type change struct {
 
 	// begun means that an unfinished run may have made it already, so that to keep it back could undo it.
 	begun bool
+	// mayBeOff means that one may have removed it, and Consul has it elsewhere. To leave it as it was could put a dead address back.
+	mayBeOff bool
 
 	successors []*change
 	evicted    bool
@@ -191,7 +193,8 @@ func (m *maker) findChanges() (changes []change) {
 		}
 	}
 	for i, c := range changes {
-		changes[i].begun = m.Touched[c.key].Begun == actionOn(c.key, m.Applied, m.Consul)
+		touch := m.Touched[c.key]
+		changes[i].begun, changes[i].mayBeOff = touch.Begun == actionOn(c.key, m.Applied, m.Consul), touch.TakesOff && !c.adds && !c.removes
 	}
 	slices.SortFunc(changes, func(a, b change) int { return cmp.Compare(a.key, b.key) })
 	return changes
@@ -203,8 +206,8 @@ func (m *maker) addToRoster(c change) {
 	m.noteBlip(c)
 	m.notePair(c)
 	m.roster.Pending = m.roster.Pending || c.objection.kind == "" || c.objection.removesMeanwhile
-	undoesAddition := c.adds && c.objection.removesMeanwhile && m.Gate != nil && !m.Gate.Removals
-	m.roster.GatesBegun = m.roster.GatesBegun || c.begun && c.objection.kind == state.Gated || undoesAddition
+	needsRemoval := c.adds && c.objection.removesMeanwhile || c.mayBeOff && c.objection.kind != ""
+	m.roster.GatesBegun = m.roster.GatesBegun || c.begun && c.objection.kind == state.Gated || needsRemoval && m.Gate != nil && !m.Gate.Removals
 	switch {
 	case c.drains:
 		m.roster.Drained++

@@ -26,18 +26,17 @@ func (m *maker) quarantine(c change) objection {
 	case !found || q.Until.IsZero():
 		return objection{}
 	case q.InUse && (m.KeepsAwaiting || m.now.Before(q.Until)):
-		return objection{kind: state.Ordered, reason: q.Error, until: q.Until}
+		return objection{kind: state.Ordered, reason: q.Error, until: q.Until, removesMeanwhile: c.mayBeOff}
 	case !m.now.Before(q.Until):
 		return objection{}
 	default:
-		return objection{kind: state.Quarantined, reason: q.Error, until: q.Until, run: q.Run}
+		return objection{kind: state.Quarantined, reason: q.Error, until: q.Until, run: q.Run, removesMeanwhile: c.mayBeOff}
 	}
 }
 
 func (m *maker) stability(c change) objection {
 	if since, found := m.roster.Timers.Waiting[c.key]; found && m.now.Before(since.Add(m.Policy.StableFor)) {
-		mayBeOff := !c.adds && m.Touched[c.key].TakesOff // so that to leave it as it was would put a dead address back
-		return objection{kind: state.Waiting, reason: "it has not been in Consul for stable_for yet", until: since.Add(m.Policy.StableFor), removesMeanwhile: mayBeOff}
+		return objection{kind: state.Waiting, reason: "it has not been in Consul for stable_for yet", until: since.Add(m.Policy.StableFor), removesMeanwhile: c.mayBeOff}
 	}
 	return objection{}
 }
@@ -50,7 +49,7 @@ func (m *maker) gate(c change) objection {
 	case c.returns() && (g.Additions || g.Removals) && !c.moves(): // it only stays
 		return objection{}
 	}
-	return objection{kind: state.Gated, reason: g.Reason.Message, until: g.Until}
+	return objection{kind: state.Gated, reason: g.Reason.Message, until: g.Until, removesMeanwhile: c.mayBeOff && g.Removals}
 }
 
 // dependentsFirst keeps an endpoint for as long as a dependent may have it.

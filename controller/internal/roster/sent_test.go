@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
 	"github.com/lockstep-sync/lockstep/state"
@@ -61,6 +62,23 @@ func TestOnlyAPlanOfInstancesShowsWhatAnUnfinishedApplyHasRemoved(t *testing.T) 
 	for planned, gone := range map[string]string{`m["web-2"]`: "web-3", `m["web-2"] m["web-3"]`: "", `m["web-2"] list`: "", ``: "web-3"} {
 		if got := strings.Join(GoneAlready(device, strings.Fields(planned), applied, wanted), " "); got != gone {
 			t.Errorf("with a plan for %q, %q is gone", planned, got)
+		}
+	}
+}
+
+func TestAnInstanceThatAnUnfinishedApplyHasLetGoOfIsNeverPutBackWhereItWas(t *testing.T) {
+	at := func(port int) Instances { return Instances{"z": {ID: "z", Address: "10.0.0.1", Port: port}} }
+	frozen := failure.New(failure.Frozen, "frozen")
+	quarantined := Quarantine(noon, state.Timers{}, at(2), []string{"z"}, Failure{Text: "refused"}, time.Hour, true)
+	for name, facts := range map[string]Facts{
+		"additions are frozen": {Gate: &Gate{Reason: frozen, Removals: true}},
+		"removals are frozen":  {Gate: &Gate{Reason: frozen, Additions: true}},
+		"it is quarantined":    {Timers: quarantined, Policy: config.Instances{Quarantine: true}},
+	} {
+		facts.Applied, facts.Consul, facts.Touched = at(1), at(2), Touch(noon, state.Device{}, at(1), nil, false).Touched
+		r := Make(noon, facts)
+		if mayRemove := facts.Gate == nil || facts.Gate.Removals; r.GatesBegun == mayRemove || mayRemove && len(r.Instances) > 0 {
+			t.Errorf("%s: the roster has %v, and is blocked: %t", name, r.Instances, r.GatesBegun)
 		}
 	}
 }

@@ -70,6 +70,7 @@ var events = []struct {
 	{2, "the owner is killed", (*task).killOwner},
 	{3, "the owner is killed in its next apply", func(t *task) { t.killInApply(20) }},
 	{4, "the owner is killed over an instance that moves, and then leaves", (*task).killOverMove},
+	{12, "the owner is killed as it lets go of an instance that moves, just before the freeze", (*task).killBeforeFreeze},
 	{2, "the owner is killed over an instance that comes, and another is refused", (*task).killBeforeRefusal},
 	{12, "the owner is killed over instances that leave a list, and others are refused", (*task).killBeforeSearch},
 	{10, "the provider dies in a run that overrides the freeze, and an instance leaves", (*task).crashInFreeze},
@@ -473,13 +474,39 @@ func (t *task) killOverMove() {
 
 // killOnceDeviceHas waits for an apply that has brought any of some instances in step, and has not ended.
 func (t *task) killOnceDeviceHas(ids idSet, looks int, then func()) {
+	t.killOnce(func() bool { return t.infra.device.differences(t.consul.registered)&ids != ids }, looks, then)
+}
+
+func (t *task) killOnce(isTime func() bool, looks int, then func()) {
 	switch {
-	case t.infra.journal != "" && t.infra.device.differences(t.consul.registered)&ids != ids:
+	case t.infra.journal != "" && isTime():
 		t.killOwner()
 		then()
 	case looks > 0:
-		t.undo(200*time.Millisecond, func() { t.killOnceDeviceHas(ids, looks-1, then) })
+		t.undo(200*time.Millisecond, func() { t.killOnce(isTime, looks-1, then) })
 	}
+}
+
+// killBeforeFreeze also gives the next owner something that the freeze may allow.
+func (t *task) killBeforeFreeze() {
+	ahead := freezeBegins.Add(-15 * time.Second).Sub(t.now)
+	if t.freeze == nil || len(t.after) == 0 || ahead < 0 {
+		return
+	}
+	t.later(ahead, func() {
+		if t.calm {
+			return
+		}
+		t.moves = true
+		has := t.infra.device.differences(pool{}) & t.consul.registered.ids()
+		moved := has & -has // the first
+		for id := range moved.each {
+			t.changeConsul(func(c *consul) { c.registered[id].host = c.freeHost(uint8(id + 1)) })
+		}
+		t.killOnce(func() bool { return t.infra.device.differences(pool{})&moved == 0 }, 100, func() {
+			t.changeConsul(func(c *consul) { c.register(c.registered.ids()&t.someInstances() | moved) })
+		})
+	})
 }
 
 func (t *task) killBeforeRefusal() {

@@ -24,6 +24,8 @@ type deviceBooks struct {
 	hooksOwed  bool  // the device has changes that it does not act on yet
 	unordered  idSet // the instances for which the task can't be held to its dependencies, until all are in step
 
+	leftOutByCut idSet // the instances that the latest killed apply lacked, which may or may not have taken them off
+
 	vouchedGone idSet // the instances that were missing from the latest data that an operator has vouched for, and not seen since
 
 	foundOnlyOutputs bool // the latest drift check has found nothing but other outputs of a dependency
@@ -305,6 +307,12 @@ func (j *judge) checkDrainingBack(job *job, p *plan, had idSet) {
 	if back := p.wanted.ids() &^ p.wanted.live() &^ had & j.takenOff.ids(); back != 0 && !job.notes.isSearching {
 		j.complain("%q is put back on the device to drain: %s", back, p.ID)
 	}
+	for id := range (j.takenOff.ids() & job.input.visible.ids() &^ had).each {
+		isDead := p.wanted[id].host == j.takenOff[id].host && p.wanted[id].host != job.input.visible[id].host
+		if isDead && !job.notes.isSearching && !j.tampered && !j.unrepaired {
+			j.complain("%s has moved, and is put back where it was: %s", keyOf(id), p.ID)
+		}
+	}
 	holding := p.prior.holding()
 	for id := range (p.wanted.ids() &^ p.wanted.live() & had).each {
 		isThere := slices.ContainsFunc(holding[id], func(i instance) bool { return i.host == p.wanted[id].host })
@@ -350,7 +358,7 @@ func (j *judge) checkSearch(job *job, p *plan) {
 	if p.wanted.ids()&refused != 0 { // so the list stays as it is
 		return
 	}
-	for id := range (job.notes.whole.live() &^ p.wanted.ids() &^ refused).each {
+	for id := range (job.notes.whole.live() &^ p.wanted.ids() &^ refused &^ j.leftOutByCut).each {
 		if p.prior[listAddress].members[id] == job.notes.whole[id] && job.notes.whole.ids()&refused != 0 && !j.tampered {
 			j.complain("a search takes %s off the device, which had taken it: %s", idOf(id), p.ID)
 		}

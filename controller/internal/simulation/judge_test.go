@@ -151,6 +151,9 @@ func (j *judge) killed(o *owner) {
 	if o.job != nil {
 		j.spend(o.job)
 	}
+	if o.job != nil && o.infra.journal == o.job.params.RunID {
+		j.leftOutByCut = everyInstance &^ o.job.notes.whole.ids()
+	}
 }
 
 func (j *judge) forgot(e machine.Forget) {
@@ -217,6 +220,9 @@ func (j *judge) finished(job *job, f machine.Finished) {
 		j.failures = 0
 	}
 	j.checkDoubts(job, f)
+	if f.Err == nil {
+		j.leftOutByCut = 0
+	}
 	j.unrepaired = j.unrepaired && (f.Err != nil || j.tampered)
 	if job.params.Destroy != nil {
 		j.destroyFailed = true // or else the task is gone

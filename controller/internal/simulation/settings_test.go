@@ -14,9 +14,10 @@ import (
 // freeze is on from a minute after the epoch, for its Duration.
 type freeze struct{ config.Freeze }
 
+var freezeBegins = epoch.Add(time.Minute)
+
 func (f *freeze) covers(now time.Time) bool {
-	begins := epoch.Add(time.Minute)
-	return f != nil && !now.Before(begins) && now.Before(begins.Add(f.Duration))
+	return f != nil && !now.Before(freezeBegins) && now.Before(freezeBegins.Add(f.Duration))
 }
 
 func loadFreezes(t *testing.T) []config.Freeze {
