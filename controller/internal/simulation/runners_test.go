@@ -84,7 +84,8 @@ func (o *owner) share(memory state.Memory) state.Memory {
 	if o.memory.Stamp.After(memory.Stamp) {
 		memory.Stamp = o.memory.Stamp
 	}
-	if memory.Stamp = memory.Stamp.Next(o.now, o.acting, false); o.acting {
+	memory.Stamp = memory.Stamp.Next(o.now, o.acting, false)
+	if o.acting {
 		memory.Stamp.ByJob = o.options.Once
 	}
 	if left := &o.runners.inConsul; o.shares && !left.Stamp.ActedAfter(memory.Stamp) {
