@@ -20,7 +20,9 @@ import (
 const (
 	// settleLimit is longer than the longest pause between retries.
 	settleLimit = 7 * time.Minute
-	lookPause   = 250 * time.Millisecond
+	// slowSettle is worth a look: a passing fault may have been taken for a lasting one.
+	slowSettle = 3 * time.Minute
+	lookPause  = 250 * time.Millisecond
 	// greenLooks is how many times in a row a task may say that all is well before it notices that it is behind.
 	// They take 10 s, and longer on a machine that is too busy to answer.
 	greenLooks = 40
@@ -44,6 +46,7 @@ func (w *world) settle() {
 		return w.compareGate()
 	})
 	w.note("in step after %s", time.Since(begun).Round(time.Second))
+	w.wasSlow = w.wasSlow || time.Since(begun) > slowSettle
 	w.cutters, w.guardIsOff = nil, false
 	w.judge()
 }

@@ -85,6 +85,7 @@ type world struct {
 	frozen       bool
 	paused       bool
 	guardIsOff   bool
+	wasSlow      bool              // to get in step, at any time
 	releases     map[string]string // by commit
 	restrictions []restriction
 	cutters      []string        // the faults of this round that can cut a create off
@@ -199,9 +200,9 @@ func (w *world) noteQuietly(format string, args ...any) {
 	w.notes = append(w.notes, fmt.Sprintln(time.Now().Format(logTime), "soak:", fmt.Sprintf(format, args...)))
 }
 
-// keepEvidence writes one file with all that the soak did, Lockstep logged and the device was asked, if the test has failed.
+// keepEvidence writes one file with all that the soak did, Lockstep logged and the device was asked, if the test has failed or was slow.
 func (w *world) keepEvidence() {
-	if !w.t.Failed() {
+	if !w.t.Failed() && !w.wasSlow {
 		return
 	}
 	lines := slices.Clone(w.notes)
