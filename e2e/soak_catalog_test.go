@@ -26,16 +26,18 @@ const (
 type catalog struct {
 	live       map[string]testenv.Instance
 	departures map[taskEntry][]time.Time
-	ports      map[string][]int // all that an address has had
-	changes    int
-	serial     int // makes each ID, address and port new
+	// handovers are the departures of instances whose entries another needs. A freeze may have kept that one out.
+	handovers map[taskEntry][]time.Time
+	ports     map[string][]int // all that an address has had
+	changes   int
+	serial    int // makes each ID, address and port new
 }
 
 // taskEntry is something that a task puts on the device for one or more instances.
 type taskEntry struct{ task, entry string }
 
 func newCatalog() catalog {
-	return catalog{live: map[string]testenv.Instance{}, departures: map[taskEntry][]time.Time{}, ports: map[string][]int{}}
+	return catalog{live: map[string]testenv.Instance{}, departures: map[taskEntry][]time.Time{}, handovers: map[taskEntry][]time.Time{}, ports: map[string][]int{}}
 }
 
 // instances returns the live ones that match, by ID.
@@ -121,6 +123,8 @@ func (w *world) noteDeparture(i testenv.Instance) {
 	for _, t := range w.tasksOf(i.Service) {
 		if key := (taskEntry{t.name, t.layout.entry(i)}); !slices.Contains(w.wanted(t), key.entry) {
 			w.departures[key] = append(w.departures[key], time.Now())
+		} else {
+			w.handovers[key] = append(w.handovers[key], time.Now())
 		}
 	}
 }

@@ -93,12 +93,24 @@ func (w *world) checkRemovals(stays map[taskEntry][]stay) {
 	for key, all := range stays {
 		for n, s := range all {
 			for _, ended := range []time.Time{s.drainedFrom, s.until} {
-				if left := w.departures[key]; !ended.Equal(forever) && (n >= len(left) || ended.Before(left[n])) {
+				if left := w.departuresBy(key, ended); !ended.Equal(forever) && (n >= len(left) || ended.Before(left[n])) {
 					w.t.Errorf("%v was taken out at %s, in its stay number %d, and had left Consul at %v", key, clock(ended), n+1, left)
 				}
 			}
 		}
 	}
+}
+
+// departuresBy adds the handovers that a freeze has come between, until some time.
+func (w *world) departuresBy(key taskEntry, until time.Time) []time.Time {
+	left := slices.Clone(w.departures[key])
+	for _, at := range w.handovers[key] {
+		if slices.ContainsFunc(w.restrictions, func(r restriction) bool { return r.task == anyTask && r.from.Before(until) && r.until.After(at) }) {
+			left = append(left, at)
+		}
+	}
+	slices.SortFunc(left, time.Time.Compare)
+	return left
 }
 
 // checkDependencies holds that the device never has an instance without the rule for its address.

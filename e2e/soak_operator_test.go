@@ -38,9 +38,13 @@ func (w *world) pause() {
 	w.noteRestriction(true)
 }
 
+// anyTask is in the restriction that has the whole time of a freeze, whatever was running.
+const anyTask = ""
+
 func (w *world) freezeAdditions() {
 	w.finishJob()
 	w.frozen = true
+	w.restrictions = append(w.restrictions, restriction{anyTask, false, time.Now(), forever})
 	w.reload()
 	w.noteRestriction(false)
 	w.churn()

@@ -83,6 +83,18 @@ func TestAnInstanceThatAnUnfinishedApplyHasLetGoOfIsNeverPutBackWhereItWas(t *te
 	}
 }
 
+func TestAFreezeOfAdditionsKeepsAnInstanceThatHasOnlyChangedItsID(t *testing.T) {
+	at := func(id string, port int) Instances {
+		return Instances{id: {ID: id, Name: "web", Address: "10.0.0.1", Port: port}}
+	}
+	gate := &Gate{Reason: failure.New(failure.Frozen, "frozen"), Removals: true}
+	for port, kept := range map[int]int{1: 1, 2: 0} {
+		if r := Make(noon, Facts{Applied: at("old", 1), Consul: at("new", port), Gate: gate}); len(r.Instances) != kept {
+			t.Errorf("with the new one on port %d, the roster has %v", port, r.Instances)
+		}
+	}
+}
+
 func TestAFreezeKeepsAnInstanceThatOneUnfinishedApplyMayHaveAddedAndAnotherNotRemoved(t *testing.T) {
 	applied, withB := pool("a c"), pool("a b c")
 	device := Touch(noon, state.Device{}, applied, withB, false)

@@ -88,6 +88,13 @@ func (m *maker) findSuccessors(changes []change) {
 // isReplaced reports whether a successor is to go in now, as far as that has been decided.
 func (c change) isReplaced() bool { return slices.ContainsFunc(c.successors, (*change).goesIn) }
 
+// isReregistered is true of a serving instance whose service is still at its endpoint, under a new key. It is not dead.
+func (c change) isReregistered() bool {
+	return c.was.Status != snapshot.Draining && slices.ContainsFunc(c.successors, func(s *change) bool {
+		return s.adds && s.wanted.Name == c.was.Name && s.wanted.Endpoint() == c.was.Endpoint()
+	})
+}
+
 func (c *change) goesIn() bool { return c.objection.kind == "" }
 
 // noteEviction carries an eviction over for as long as it has a cause.

@@ -298,6 +298,12 @@ func (j *judge) checkUndoing(job *job, p *plan) {
 	if live := p.takes() & visible &^ applied; live != 0 && keepsOut && !j.tampered && len(job.params.Approvals) == 0 {
 		j.complain("a freeze takes %q off the device, and Consul has it: %s", live, p.ID)
 	}
+	for id := range (p.takes() & applied &^ visible &^ j.leaving).each {
+		was := poolOf(job.params.Memory.Applied.Data())[id]
+		if job.input.visible.at(was.host)&^applied != 0 && keepsOut && !was.draining && len(job.params.Approvals) == 0 {
+			j.complain("a freeze takes %s off the device, and keeps out the instance that now serves at its address: %s", idOf(id), p.ID)
+		}
+	}
 	j.leaving = applied &^ p.wanted.live() &^ job.seen.visible.ids()
 	j.checkDrainingBack(job, p, had)
 	j.checkSearch(job, p)
