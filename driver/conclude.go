@@ -111,12 +111,13 @@ func (w *Workspace) readBack(succeeded bool, out *workspace.Result) error {
 
 // closeJournal ends an apply's journal and deletes its answers, unless the next run needs them.
 func (w *Workspace) closeJournal() {
-	mayHaveLeftLock := w.terraform.EndedUncleanly()
+	journal := w.ledger.Journal
+	journal.Reported = journal.Reported || w.terraform.EndedUncleanly() // so it may have left the backend's lock
 	log := w.answerLog
 	w.answerLog = nil
 	switch {
 	case log == nil:
-	case w.ledger.Journal.Reported || mayHaveLeftLock:
+	case journal.Reported:
 		_ = log.Rewrite() // without it, the next run has only the journal
 	default:
 		ctx, cancel := context.WithTimeout(w.lock.alive, concludeLimit)
@@ -124,5 +125,5 @@ func (w *Workspace) closeJournal() {
 		w.warnIfNotCleanedUp(log.Discard(ctx))
 	}
 	w.ledger.Unread = w.recent.Unread()
-	w.ledger.closeJournal(mayHaveLeftLock)
+	w.ledger.closeJournal()
 }

@@ -53,7 +53,7 @@ func (l *ledger) end(ctx context.Context) error {
 	if l.RenamedTo == "" {
 		return l.store.Delete(ctx)
 	}
-	l.Ledger = state.Ledger{RenamedTo: l.RenamedTo}
+	l.Ledger = state.Ledger{RenamedFrom: l.RenamedFrom, RenamedTo: l.RenamedTo}
 	return l.save(ctx)
 }
 
@@ -105,12 +105,9 @@ func (l *ledger) keepJournal(steps *recorder) (stop func()) {
 	}
 }
 
-// closeJournal ends the journal, unless the next run has to go through it: because
-// it is marked as Reported, or because Terraform may have left its lock behind.
-func (l *ledger) closeJournal(mayHaveLeftLock bool) {
-	if l.Journal.Reported || mayHaveLeftLock {
-		l.Journal.Reported = true
-	} else {
+// closeJournal ends the journal, unless it is marked as Reported, for the next run to go through.
+func (l *ledger) closeJournal() {
+	if !l.Journal.Reported {
 		l.Journal = nil
 	}
 	ctx, cancel := context.WithTimeout(l.lock.alive, concludeLimit)

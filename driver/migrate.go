@@ -165,7 +165,7 @@ func (m *Migration) move(ctx context.Context, from, to *movingState, isSealed bo
 	}
 	switch stage {
 	case recovery.NothingToMove:
-		return NoState, nil
+		return NoState, to.takeRenameFrom(ctx, from)
 	case recovery.Arrived:
 		return MovedEarlier, from.dropRecords(ctx, to)
 	}

@@ -109,6 +109,15 @@ func (s *movingState) takeFrom(ctx context.Context, from *movingState) error {
 	return s.ledger.save(ctx)
 }
 
+// takeRenameFrom is for a task with no state. If another has taken that over, the task stays held on the new backend.
+func (s *movingState) takeRenameFrom(ctx context.Context, from *movingState) error {
+	if from.ledger.RenamedTo == "" || s.ledger.LastSeen != nil {
+		return nil
+	}
+	s.ledger.Ledger = from.ledger.Ledger
+	return s.ledger.save(ctx)
+}
+
 // dropRecords deletes what Lockstep has kept beside a state that has moved. Two Consul backends that differ only in their address have one ledger.
 func (s *movingState) dropRecords(ctx context.Context, to *movingState) error {
 	if err := errors.Join(s.ledger.load(ctx), to.ledger.load(ctx)); err != nil {

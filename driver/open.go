@@ -33,6 +33,9 @@ func (w *Workspace) Open(ctx context.Context, spec workspace.Spec, o workspace.O
 		return facts, renaming, err
 	}
 	out, err := w.step(ctx, func(ctx context.Context, out *workspace.Result) (err error) {
+		if err := w.claimName(ctx, o, out); err != nil {
+			return err
+		}
 		if facts, err = w.open(ctx, spec, o, out); err != nil || facts.DeadRun {
 			return err
 		}
@@ -47,15 +50,9 @@ func (w *Workspace) Open(ctx context.Context, spec workspace.Spec, o workspace.O
 	return facts, renaming.Add(out), err
 }
 
-// open is Open, but finds only the facts that a repair needs.
+// open is Open once the ledger is loaded, but finds only the facts that a repair needs.
 func (w *Workspace) open(ctx context.Context, spec workspace.Spec, o workspace.OpenOptions, out *workspace.Result) (facts workspace.Facts, err error) {
 	w.inputDigest, w.rendered, w.tasks = o.InputDigest, spec, o.Tasks
-	if err := w.loadLedger(ctx); err != nil {
-		return facts, err
-	}
-	if err := w.claimName(ctx, o, out); err != nil {
-		return facts, err
-	}
 	if o.Choice != state.Fresh {
 		if facts.AwaitsCopy, err = w.writeBack(ctx, o.Known); err != nil {
 			return facts, err

@@ -30,7 +30,7 @@ func (p *Preview) chooseState(ctx context.Context, spec workspace.Spec, o worksp
 	if err := p.readState(ctx, spec, records); err != nil || o.Choice == state.Fresh {
 		return nil, err
 	}
-	if question := askAboutOldName(owner.Name, records, o.Tasks); question != nil && len(p.current.Objects) == 0 {
+	if question := askAboutOldName(owner, records, o.Tasks); question != nil {
 		return question, nil
 	}
 	if len(p.current.Objects) == 0 && records.LastSeen == nil && owner.RenamedFrom != "" { // so any loss is of the state that it is to take over

@@ -1,20 +1,18 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/lockstep-sync/lockstep/config"
 	"github.com/lockstep-sync/lockstep/driver/internal/files"
 	"github.com/lockstep-sync/lockstep/driver/internal/statefile"
 	"github.com/lockstep-sync/lockstep/driver/internal/workdir"
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
-	"github.com/lockstep-sync/lockstep/state"
 )
 
 // completeRename takes over the state of the task that this one is renamed from, under both locks.
@@ -27,8 +25,9 @@ func (w *Workspace) completeRename(ctx context.Context, spec workspace.Spec, o w
 	if from == "" {
 		return facts, out, nil
 	}
+	var claimed workspace.Result
 	err = w.whileLocked(ctx, func(ctx context.Context) (err error) {
-		if err := w.ledger.load(ctx); err != nil || w.ledger.RenamedFrom == from {
+		if err := w.claimName(ctx, o, &claimed); err != nil || w.ledger.RenamedFrom == from {
 			return err
 		}
 		if facts, out, err = w.openFormer(ctx, spec, o); err != nil || facts.DeadRun {
@@ -38,9 +37,7 @@ func (w *Workspace) completeRename(ctx context.Context, spec workspace.Spec, o w
 		if err := w.retryPastDeadLock(ctx, func() error { return w.takeOver(ctx, w.former, spec) }); err != nil {
 			return err
 		}
-		if last := w.ledger.LastSeen; last != nil && last.Resources > 0 {
-			w.former.ledger.RenamedTo = w.task.Name
-		}
+		w.former.ledger.RenamedTo = cmp.Or(w.former.ledger.RenamedTo, w.task.Name)
 		if err := w.former.deleteTakenOver(ctx); err != nil {
 			return err
 		}
@@ -48,7 +45,7 @@ func (w *Workspace) completeRename(ctx context.Context, spec workspace.Spec, o w
 		return w.ledger.save(ctx)
 	})
 	out.StateVersion = nil // it is the old name's
-	return facts, out, err
+	return facts, claimed.Add(out), err
 }
 
 func (w *Workspace) openFormer(ctx context.Context, spec workspace.Spec, o workspace.OpenOptions) (facts workspace.Facts, out workspace.Result, err error) {
@@ -61,7 +58,9 @@ func (w *Workspace) openFormer(ctx context.Context, spec workspace.Spec, o works
 	former, spec := w.repairTarget(spec)
 	o.Known, o.Upgrade = nil, nil
 	out, err = former.step(ctx, func(ctx context.Context, out *workspace.Result) (err error) {
-		facts, err = former.open(ctx, spec, o, out)
+		if err = former.loadLedger(ctx); err == nil {
+			facts, err = former.open(ctx, spec, o, out)
+		}
 		return err
 	})
 	return facts, out, err
@@ -89,7 +88,7 @@ func (w *Workspace) takeOver(ctx context.Context, former *Workspace, spec worksp
 		return err
 	}
 	w.ledger.Providers, w.ledger.Modules, w.ledger.TextVariables = old.Providers, old.Modules, old.TextVariables
-	w.ledger.VersionHistory, w.ledger.RenamedTo = old.VersionHistory, "" // it may be taking its name back
+	w.ledger.VersionHistory = old.VersionHistory
 	err = w.initForCommand(ctx, Command{Providers: spec.Providers, Snapshot: func() (snapshot.Snapshot, error) { return *spec.Data, nil }})
 	if err == nil {
 		err = w.state.read(ctx)
@@ -138,34 +137,6 @@ func (w *Workspace) deleteTakenOver(ctx context.Context) error {
 		w.state.current = statefile.State{}
 		return w.remove(ctx)
 	})
-}
-
-// askAboutOldName returns the question for a task whose state has been taken over by one that this configuration lacks, or nil.
-// Where it has both, the name is used again on purpose.
-func askAboutOldName(task string, records state.Ledger, tasks workspace.Tasks) *failure.Error {
-	to := records.RenamedTo
-	if to == "" || tasks == nil || slices.ContainsFunc(tasks.All(), func(other config.Task) bool { return other.Name == to }) {
-		return nil
-	}
-	question := failure.New(failure.StateConflict, "the task has been renamed to %q, which has its state, so it would create everything again", to).
-		Advise("Use the configuration that has that task, or take the state back with renamed_from = %q. If this is a new task, "+
-			"run `lockstep task approve -state fresh %s`, or -once with -on-state-conflict fresh.", to, task)
-	question.Subject, question.NoCopy = "renamed to "+to, true
-	return question
-}
-
-// claimName fails if the task is an old name of another's, unless an operator has said that it is new.
-func (w *Workspace) claimName(ctx context.Context, o workspace.OpenOptions, out *workspace.Result) error {
-	question := askAboutOldName(w.task.Name, w.ledger.Ledger, o.Tasks)
-	if question != nil && (o.Choice != state.Fresh || o.Conflict != "" && o.Conflict != question.Subject) {
-		return question
-	}
-	w.ledger.RenamedTo = ""
-	if question == nil {
-		return nil
-	}
-	out.ConflictSettled = true
-	return w.ledger.save(ctx)
 }
 
 // formerState is what a task's state will be, once it has been renamed.

@@ -62,11 +62,29 @@ func TestADaemonMakesNothingAgainThatAJobHasRenamed(t *testing.T) {
 
 	s.configure(renamed("web", "edge"))
 	s.run(0, "reload", "-wait")
-	s.configure(renamed("edge", "web"))
-	s.run(0, "reload", "-wait")
+	runner.configure(renamed("edge", "web"))
+	runner.once(0)
+	d.awaitHold("edge", failure.StateConflict)
+
+	d.ask(200, "POST", "/v1/tasks/edge/approve?wait=true", `{"state": "fresh"}`)
+	contains(t, runner.once(11).Error.Message, `has been renamed to "edge"`)
 	s.consul.Remove("b")
 	s.awaitMembers("a")
 	equal(t, "creates", s.device.Done("create"), 2)
+}
+
+func TestTheOldNameOfAnEmptyTaskStaysHeldAfterAWipe(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web"))
+	s.once(0)
+	runner := siteOn(t, s.consul, s.device)
+	runner.configure(strings.Replace(pool("web", `renamed_from = "web"`), `name = "web"`, `name = "edge"`, 1))
+	runner.once(0)
+	s.once(11)
+	s.consul.Wipe()
+	s.consul.Add("web", "a")
+	contains(t, s.once(11).Error.Message, `has been renamed to "edge"`)
+	equal(t, "creates", s.device.Done("create"), 0)
 }
 
 func TestANewTaskMayHaveTheFormerNameOfAnother(t *testing.T) {

@@ -35,7 +35,7 @@ type Ledger struct {
 	OutputsKept bool `json:"outputs_kept,omitempty"`
 	// RenamedFrom is the task whose state has been taken over.
 	RenamedFrom string `json:"renamed_from,omitempty"`
-	// RenamedTo is the task that has taken this one's state over. The ledger then has nothing else.
+	// RenamedTo is the task that has taken this one's state over. The ledger then has only this and RenamedFrom.
 	RenamedTo string `json:"renamed_to,omitempty"`
 	// FollowUp is what has to be done before a run may be called a success.
 	FollowUp FollowUp `json:"owed,omitzero"`

@@ -217,7 +217,7 @@ func (s LedgerStore) keep(latest storedLedger, isInConsul bool) error {
 }
 
 func hasUnfinishedWork(l state.Ledger) bool {
-	return l.Journal != nil || len(l.Orphans) > 0 || len(l.Taints) > 0 || len(l.FollowUp.Actions) > 0
+	return l.Journal != nil || len(l.Orphans) > 0 || len(l.Taints) > 0 || len(l.FollowUp.Actions) > 0 || l.RenamedTo != ""
 }
 
 // LockingCommands returns the commands that may have left the backend's lock.

@@ -94,6 +94,8 @@ type change struct {
 	begun bool
 	// mayBeOff means that one may have removed it, and Consul has it elsewhere. To leave it as it was could put a dead address back.
 	mayBeOff bool
+	// isReregistered means that its service is still at its endpoint, under a new key. So it is not dead.
+	isReregistered bool
 
 	successors []*change
 	evicted    bool
@@ -206,8 +208,7 @@ func (m *maker) addToRoster(c change) {
 	m.noteBlip(c)
 	m.notePair(c)
 	m.roster.Pending = m.roster.Pending || c.objection.kind == "" || c.objection.removesMeanwhile
-	needsRemoval := c.adds && c.objection.removesMeanwhile || c.mayBeOff && c.objection.kind != ""
-	m.roster.GatesBegun = m.roster.GatesBegun || c.begun && c.objection.kind == state.Gated || needsRemoval && m.Gate != nil && !m.Gate.Removals
+	m.roster.GatesBegun = m.roster.GatesBegun || m.gatesBegun(c)
 	switch {
 	case c.drains:
 		m.roster.Drained++
@@ -221,6 +222,18 @@ func (m *maker) addToRoster(c change) {
 	if c.stays() {
 		m.include(c.key, c.was)
 	}
+}
+
+// gatesBegun is Roster.GatesBegun for one change.
+func (m *maker) gatesBegun(c change) bool {
+	switch {
+	case m.Gate == nil, c.objection.kind == "":
+		return false
+	case c.begun && c.objection.kind == state.Gated:
+		return true
+	}
+	hasToGo := c.mayBeOff || c.adds && c.objection.removesMeanwhile
+	return hasToGo && !m.Gate.Removals
 }
 
 // keepTimers carries over the timers that still matter, and starts that of a new instance.

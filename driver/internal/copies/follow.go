@@ -82,7 +82,7 @@ type followed struct {
 	isRestored     bool
 	isUnlisted     bool
 	ledgerWentBack bool
-	renamedTo      string
+	isRenamed      bool
 	job            time.Time // as in StateNews
 }
 
@@ -296,7 +296,7 @@ func (f *follower) observe(ctx context.Context, s *followed) (*Observation, erro
 	if err != nil {
 		return nil, err
 	}
-	s.ledgerWentBack, s.renamedTo = ledgers.WentBack(), ledger.RenamedTo
+	s.ledgerWentBack, s.isRenamed = ledgers.WentBack(), ledger.RenamedTo != ""
 	if s.job, err = f.lastJob(ctx, s); err != nil {
 		return nil, err
 	}
@@ -379,7 +379,7 @@ func (f *follower) newsOf(s *followed, seen *Observation, isMended bool) *worksp
 // can tell the instances that were lost from those that leave later.
 func (s *followed) otherNews() *workspace.StateNews {
 	switch {
-	case s.renamedTo != "":
+	case s.isRenamed:
 		return &workspace.StateNews{ID: "renamed", ByOthers: true}
 	case s.isUnlisted:
 		return &workspace.StateNews{ID: "unlisted"}
