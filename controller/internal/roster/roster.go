@@ -94,8 +94,6 @@ type change struct {
 	begun bool
 	// mayBeOff means that one may have removed it, and Consul has it elsewhere. To leave it as it was could put a dead address back.
 	mayBeOff bool
-	// isReregistered means that its service is still at its endpoint, under a new key. So it is not dead.
-	isReregistered bool
 
 	successors []*change
 	evicted    bool

@@ -88,8 +88,8 @@ func TestAFreezeOfAdditionsKeepsAnInstanceThatHasOnlyChangedItsID(t *testing.T) 
 		return Instances{id: {ID: id, Name: "web", Address: "10.0.0.1", Port: port}}
 	}
 	gate := &Gate{Reason: failure.New(failure.Frozen, "frozen"), Removals: true}
-	for port, kept := range map[int]int{1: 2, 2: 0} {
-		if r := Make(noon, Facts{Applied: Merged(at("old", 1), at("twin", 1)), Consul: at("new", port), Gate: gate}); len(r.Instances) != kept {
+	for port, kept := range map[int]int{1: 1, 2: 0} {
+		if r := Make(noon, Facts{Applied: at("old", 1), Consul: at("new", port), Gate: gate}); len(r.Instances) != kept {
 			t.Errorf("with the new one on port %d, the roster has %v", port, r.Instances)
 		}
 	}

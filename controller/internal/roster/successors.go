@@ -37,8 +37,6 @@ func placesOf(i snapshot.Instance) [kindsOfPlace]place {
 	return [...]place{{sameID, i.Name, i.ID}, {sameEndpoint, "", i.Endpoint()}, {sameAddress, i.Name, i.Address}, {sameHost, "", i.Address}, {sameNode, "", i.Node}}
 }
 
-func serviceEndpointOf(i snapshot.Instance) place { return place{sameEndpoint, i.Name, i.Endpoint()} }
-
 // Pairs has, for each kind of place, those of some arrivals that take one which a leaving instance had to itself, by that instance's key.
 func Pairs(applied, wanted Instances, leaving, arriving []string) (pairs [kindsOfPlace]map[string][]string) {
 	if len(leaving) == 0 || len(arriving) == 0 {
@@ -67,12 +65,8 @@ func Pairs(applied, wanted Instances, leaving, arriving []string) (pairs [kindsO
 // findSuccessors notes, with each instance that vacates a place which it had to itself, those that are to take it.
 func (m *maker) findSuccessors(changes []change) {
 	byKey, vacating, arriving := map[string]*change{}, []string{}, []string{}
-	taken := map[place]bool{} // by a new instance
 	for i, c := range changes {
 		byKey[c.key] = &changes[i]
-		if c.adds {
-			taken[serviceEndpointOf(c.wanted)] = true
-		}
 		if c.vacates() {
 			vacating = append(vacating, c.key)
 		}
@@ -82,8 +76,6 @@ func (m *maker) findSuccessors(changes []change) {
 	}
 	pairs := Pairs(m.Applied, m.Consul, vacating, arriving)
 	for _, key := range vacating {
-		was := byKey[key].was
-		byKey[key].isReregistered = was.Status != snapshot.Draining && taken[serviceEndpointOf(was)]
 		byKey[key].isAwaited = slices.ContainsFunc(pairs[:], func(ofKind map[string][]string) bool { return len(ofKind[key]) > 0 })
 		for _, successor := range sorted.Set(m.Timers.Evicted[key], pairs[sameID][key], pairs[sameEndpoint][key], pairs[sameAddress][key]) {
 			if s := byKey[successor]; s != nil && !s.removes {
@@ -95,6 +87,13 @@ func (m *maker) findSuccessors(changes []change) {
 
 // isReplaced reports whether a successor is to go in now, as far as that has been decided.
 func (c change) isReplaced() bool { return slices.ContainsFunc(c.successors, (*change).goesIn) }
+
+// isReregistered is true of a serving instance whose service is still at its endpoint, under a new key. It is not dead.
+func (c change) isReregistered() bool {
+	return c.was.Status != snapshot.Draining && slices.ContainsFunc(c.successors, func(s *change) bool {
+		return s.adds && s.wanted.Name == c.was.Name && s.wanted.Endpoint() == c.was.Endpoint()
+	})
+}
 
 func (c *change) goesIn() bool { return c.objection.kind == "" }
 
