@@ -94,6 +94,8 @@ type change struct {
 	begun bool
 	// mayBeOff means that one may have removed it, and Consul has it elsewhere. To leave it as it was could put a dead address back.
 	mayBeOff bool
+	// isReregistered means that its server is alive under a key which a freeze keeps out, so to remove it would cut that off.
+	isReregistered bool
 
 	successors []*change
 	evicted    bool
@@ -150,6 +152,7 @@ func Make(now time.Time, f Facts) Roster {
 	m := &maker{Facts: f, now: now, roster: Roster{Instances: make(Instances, len(f.Consul))}}
 	changes := m.findChanges()
 	m.findSuccessors(changes)
+	m.findReregistered(changes)
 	for i := range changes {
 		c := &changes[i]
 		m.keepTimers(*c)

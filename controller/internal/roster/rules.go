@@ -44,7 +44,7 @@ func (m *maker) stability(c change) objection {
 func (m *maker) gate(c change) objection {
 	g := m.Gate
 	switch {
-	case g == nil, c.adds && g.Additions, c.removes && g.Removals && (g.Additions || !c.isReregistered()):
+	case g == nil, c.adds && g.Additions, c.removes && g.Removals && !c.isReregistered:
 		return objection{}
 	case c.returns() && (g.Additions || g.Removals) && !c.moves(): // it only stays
 		return objection{}

@@ -1,6 +1,8 @@
 package roster
 
 import (
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -88,9 +90,19 @@ func TestAFreezeOfAdditionsKeepsAnInstanceThatHasOnlyChangedItsID(t *testing.T) 
 		return Instances{id: {ID: id, Name: "web", Address: "10.0.0.1", Port: port}}
 	}
 	gate := &Gate{Reason: failure.New(failure.Frozen, "frozen"), Removals: true}
-	for port, kept := range map[int]int{1: 1, 2: 0} {
-		if r := Make(noon, Facts{Applied: at("old", 1), Consul: at("new", port), Gate: gate}); len(r.Instances) != kept {
-			t.Errorf("with the new one on port %d, the roster has %v", port, r.Instances)
+	twins := Merged(at("old", 1), at("twin", 1))
+	for name, c := range map[string]struct {
+		applied, consul Instances
+		kept            []string
+	}{
+		"a new ID":              {at("old", 1), at("new", 1), []string{"old"}},
+		"a new ID and port":     {at("old", 1), at("new", 2), nil},
+		"one new ID for two":    {twins, at("new", 1), []string{"old", "twin"}},
+		"a twin keeps its port": {twins, Merged(at("new", 1), at("twin", 1)), []string{"twin"}},
+	} {
+		r := Make(noon, Facts{Applied: c.applied, Consul: c.consul, Gate: gate})
+		if kept := slices.Sorted(maps.Keys(r.Instances)); !slices.Equal(kept, c.kept) {
+			t.Errorf("%s: the roster has %v, want %v", name, kept, c.kept)
 		}
 	}
 }

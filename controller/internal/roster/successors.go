@@ -85,15 +85,31 @@ func (m *maker) findSuccessors(changes []change) {
 	}
 }
 
+// findReregistered marks the serving instances that leave an endpoint which a new instance of their service has, and
+// which no other keeps on the device. Only a freeze of additions has to know.
+func (m *maker) findReregistered(changes []change) {
+	if m.Gate == nil || m.Gate.Additions {
+		return
+	}
+	endpointOf := func(i snapshot.Instance) place { return place{sameEndpoint, i.Name, i.Endpoint()} }
+	onlyNew := map[place]bool{}
+	for _, c := range changes {
+		if c.adds {
+			onlyNew[endpointOf(c.wanted)] = true
+		}
+	}
+	for key, was := range m.Applied {
+		if _, stays := m.Consul[key]; stays {
+			delete(onlyNew, endpointOf(was))
+		}
+	}
+	for i, c := range changes {
+		changes[i].isReregistered = c.removes && c.was.Status != snapshot.Draining && onlyNew[endpointOf(c.was)]
+	}
+}
+
 // isReplaced reports whether a successor is to go in now, as far as that has been decided.
 func (c change) isReplaced() bool { return slices.ContainsFunc(c.successors, (*change).goesIn) }
-
-// isReregistered is true of a serving instance whose service is still at its endpoint, under a new key. It is not dead.
-func (c change) isReregistered() bool {
-	return c.was.Status != snapshot.Draining && slices.ContainsFunc(c.successors, func(s *change) bool {
-		return s.adds && s.wanted.Name == c.was.Name && s.wanted.Endpoint() == c.was.Endpoint()
-	})
-}
 
 func (c *change) goesIn() bool { return c.objection.kind == "" }
 
