@@ -386,13 +386,17 @@ func (s *followed) otherNews() *workspace.StateNews {
 	case s.ledgerWentBack:
 		return &workspace.StateNews{ID: "ledger lost by Consul"}
 	case !s.job.IsZero():
-		return &workspace.StateNews{ID: "applied by a job at " + s.job.String(), ByOthers: true, Job: s.job}
+		return &workspace.StateNews{ID: "applied by a job at " + s.job.String(), Job: s.job}
 	}
 	return nil
 }
 
+// tell passes on news that differs from the last. Whatever it is, it also says whether a job has had the device.
 func (f *follower) tell(s *followed, news *workspace.StateNews) {
-	if (news == nil) != (s.news == nil) || news != nil && news.ID != s.news.ID {
+	if news != nil && !s.job.IsZero() {
+		news.ByOthers = true
+	}
+	if (news == nil) != (s.news == nil) || news != nil && (news.ID != s.news.ID || news.ByOthers && !s.news.ByOthers) {
 		s.news = news
 		f.Tell(s.task.Name, news)
 	}

@@ -1,0 +1,21 @@
+package copies
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/lockstep-sync/lockstep/driver/workspace"
+)
+
+func TestNewsOfALossDoesNotHideAJob(t *testing.T) {
+	var byOthers []bool
+	f := &follower{FollowOptions: FollowOptions{Tell: func(_ string, news *workspace.StateNews) { byOthers = append(byOthers, news.ByOthers) }}}
+	s, acted := &followed{ledgerWentBack: true}, time.Unix(1, 0)
+	for _, s.job = range []time.Time{{}, acted, acted, {}} {
+		f.tell(s, s.otherNews())
+	}
+	if want := []bool{false, true}; !slices.Equal(byOthers, want) {
+		t.Errorf("the task was told %v of whether others have had its device, want %v", byOthers, want)
+	}
+}
