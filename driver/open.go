@@ -28,14 +28,21 @@ func (w *Workspace) Open(ctx context.Context, spec workspace.Spec, o workspace.O
 	w.useProviders(spec.Providers)
 	w.dropPlan()
 	w.opened = workspace.Facts{}
-	facts, renaming, err := w.completeRename(ctx, spec, o)
-	if err != nil || facts.DeadRun {
-		return facts, renaming, err
-	}
-	out, err := w.step(ctx, func(ctx context.Context, out *workspace.Result) (err error) {
-		if err := w.claimName(ctx, o, out); err != nil {
+	var naming workspace.Result
+	err := w.whileLocked(ctx, func(ctx context.Context) (err error) {
+		if err := w.loadLedger(ctx); err != nil {
 			return err
 		}
+		if naming.ConflictSettled, err = w.claimName(ctx, o); err != nil {
+			return err
+		}
+		facts, err = w.completeRename(ctx, spec, o, &naming)
+		return err
+	})
+	if err != nil || facts.DeadRun {
+		return facts, naming, err
+	}
+	out, err := w.step(ctx, func(ctx context.Context, out *workspace.Result) (err error) {
 		if facts, err = w.open(ctx, spec, o, out); err != nil || facts.DeadRun {
 			return err
 		}
@@ -47,7 +54,7 @@ func (w *Workspace) Open(ctx context.Context, spec workspace.Spec, o workspace.O
 		return err
 	})
 	out.Versions, w.opened = facts.Versions, facts
-	return facts, renaming.Add(out), err
+	return facts, naming.Add(out), err
 }
 
 // open is Open once the ledger is loaded, but finds only the facts that a repair needs.

@@ -20,32 +20,27 @@ import (
 //
 // It copies the state, deletes the old one, and only then notes that it is done. Until then
 // nothing is applied, so after a kill the two states are still alike, or the old one is gone.
-func (w *Workspace) completeRename(ctx context.Context, spec workspace.Spec, o workspace.OpenOptions) (facts workspace.Facts, out workspace.Result, err error) {
+func (w *Workspace) completeRename(ctx context.Context, spec workspace.Spec, o workspace.OpenOptions, out *workspace.Result) (workspace.Facts, error) {
 	from := w.task.RenamedFrom
-	if from == "" {
-		return facts, out, nil
+	if from == "" || w.ledger.RenamedFrom == from {
+		return workspace.Facts{}, nil
 	}
-	var claimed workspace.Result
-	err = w.whileLocked(ctx, func(ctx context.Context) (err error) {
-		if err := w.claimName(ctx, o, &claimed); err != nil || w.ledger.RenamedFrom == from {
-			return err
-		}
-		if facts, out, err = w.openFormer(ctx, spec, o); err != nil || facts.DeadRun {
-			return err
-		}
-		defer w.closeFormer()
-		if err := w.retryPastDeadLock(ctx, func() error { return w.takeOver(ctx, w.former, spec) }); err != nil {
-			return err
-		}
-		w.former.ledger.RenamedTo = cmp.Or(w.former.ledger.RenamedTo, w.task.Name)
-		if err := w.former.deleteTakenOver(ctx); err != nil {
-			return err
-		}
-		w.ledger.RenamedFrom = from
-		return w.ledger.save(ctx)
-	})
-	out.StateVersion = nil // it is the old name's
-	return facts, claimed.Add(out), err
+	facts, opened, err := w.openFormer(ctx, spec, o)
+	opened.StateVersion = nil // it is the old name's
+	*out = out.Add(opened)
+	if err != nil || facts.DeadRun {
+		return facts, err
+	}
+	defer w.closeFormer()
+	if err := w.retryPastDeadLock(ctx, func() error { return w.takeOver(ctx, w.former, spec) }); err != nil {
+		return facts, err
+	}
+	w.former.ledger.RenamedTo = cmp.Or(w.former.ledger.RenamedTo, w.task.Name)
+	if err := w.former.deleteTakenOver(ctx); err != nil {
+		return facts, err
+	}
+	w.ledger.RenamedFrom = from
+	return facts, w.ledger.save(ctx)
 }
 
 func (w *Workspace) openFormer(ctx context.Context, spec workspace.Spec, o workspace.OpenOptions) (facts workspace.Facts, out workspace.Result, err error) {

@@ -30,20 +30,17 @@ func askAboutOldName(task config.Task, records state.Ledger, tasks workspace.Tas
 	return question
 }
 
-// claimName loads the ledger. It fails if the task is an old name of another's, unless an operator has said to go on.
-func (w *Workspace) claimName(ctx context.Context, o workspace.OpenOptions, out *workspace.Result) error {
-	if err := w.loadLedger(ctx); err != nil {
-		return err
-	}
+// claimName fails if the task is an old name of another's, unless an operator has said to go on. It reports whether that took their choice.
+func (w *Workspace) claimName(ctx context.Context, o workspace.OpenOptions) (chosen bool, err error) {
 	switch question := askAboutOldName(w.task, w.ledger.Ledger, o.Tasks); {
 	case question == nil:
 		w.ledger.RenamedTo = ""
-		return nil
-	case o.Choice == state.Fresh && (o.Conflict == "" || o.Conflict == question.Subject):
-		w.ledger.Ledger, out.ConflictSettled = state.Ledger{}, true
-		return w.ledger.save(ctx)
+		return false, nil
+	case o.ChoiceFor(question.Subject) == state.Fresh:
+		w.ledger.Ledger = state.Ledger{}
+		return true, w.ledger.save(ctx)
 	default:
 		_ = w.ledger.save(ctx) // so that this host's copy outlasts a loss of Consul's data
-		return question
+		return false, question
 	}
 }

@@ -40,9 +40,7 @@ func (s *trackedState) load(ctx context.Context, o workspace.OpenOptions) (err e
 		}
 		errored, _ := os.ReadFile(s.dir.ErroredFile())
 		s.conflict = s.facts().Subject(errored)
-		if o.Conflict == "" || o.Conflict == s.conflict {
-			s.choice = o.Choice
-		}
+		s.choice = o.ChoiceFor(s.conflict)
 	}
 
 	hasErrored := s.dir.SecureErrored()

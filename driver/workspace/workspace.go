@@ -38,6 +38,14 @@ type OpenOptions struct {
 	Known *state.StateVersion
 }
 
+// ChoiceFor returns the operator's choice if it answers the conflict with some subject, or else none.
+func (o OpenOptions) ChoiceFor(subject string) state.Choice {
+	if o.Conflict != "" && o.Conflict != subject {
+		return ""
+	}
+	return o.Choice
+}
+
 // Upgrade asks for other versions of a task's modules and providers. The task keeps them once it applies them.
 type Upgrade struct {
 	Shown string          // the ID of the only versions to take; empty for any
