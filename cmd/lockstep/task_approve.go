@@ -40,7 +40,7 @@ func taskApproveCommand(term *terminal, flags *flag.FlagSet) command {
 			}
 			printHold(term, status)
 			if hold.Reason.Code == failure.StateConflict && decision.State == "" {
-				return proposal{}, missingFlag("a state_conflict needs -state restore or -state fresh")
+				return proposal{}, missingChoice(hold.Reason)
 			}
 			if hold.Plan == nil && a.asks() {
 				printWhatFollows(ctx, client, term, name, decision)
@@ -51,6 +51,13 @@ func taskApproveCommand(term *terminal, flags *flag.FlagSet) command {
 			}, nil
 		},
 	})
+}
+
+func missingChoice(conflict *failure.Error) error {
+	if conflict.NoCopy {
+		return missingFlag("there is no copy to restore, so only -state fresh approves this state_conflict")
+	}
+	return missingFlag("a state_conflict needs -state restore or -state fresh")
 }
 
 // printWhatFollows plans for a hold that has no plan. One that can't be planned may still be approved.
