@@ -3,10 +3,12 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/e2e/device"
 	"github.com/lockstep-sync/lockstep/state"
 )
 
@@ -49,4 +51,56 @@ func TestARecoveryOutwaitsAnotherTasksSlowCreate(t *testing.T) {
 	s.reports(slow, 0)
 	s.reports(recovering, 0)
 	equal(t, "the objects in the state, and the creates", []int{len(s.state("web")), len(s.device.Calls("create"))}, []int{1, 2})
+}
+
+func TestACreateInDoubtIsLookedForAgainIfItsAPILags(t *testing.T) {
+	s := newSite(t)
+	s.unhosted = false
+	s.device.NameIDs(true)
+	s.configure(pool("web"))
+	d := s.inStep("a")
+	open := s.holdRunAt("create", "b")
+	s.failing("read", 1, "InvalidInternetGatewayID.NotFound")
+	sigkill(s.processesOf(d.Process, theProvider))
+	open()
+	d.awaitRuns("web", 2)
+	equal(t, "creates", len(s.device.Calls("create")), 2)
+}
+
+func TestAnObjectIsAdoptedOnlyOnceNoOtherTaskHasIt(t *testing.T) {
+	s := newSite(t)
+	s.device.NameIDs(true)
+	s.consul.Add("web", "a")
+	s.configure(pool("web"))
+	s.once(0)
+
+	elsewhere := device.Start(t)
+	elsewhere.Put("a", "made by hand")
+	aliases := fmt.Sprintf(`
+terraform_provider "device" { alias = "login", url = %q, secret = "another login" }
+terraform_provider "device" { alias = "far", url = %q }`, s.device.URL, elsewhere.URL)
+	others := []string{aliases, twin("near", "device.login"), twin("far", "device.far"), `retry { timeout = "1ms" }`}
+	s.configure(append(others, pool("web", "enabled = false"))...)
+	contains(t, s.run(11, "start", "-config-dir=conf", "-inspect", "-inspect-task=near"), `task "web" still has the device_object "a"`)
+	reports := s.reports(s.startOnce(), 11)
+	equal(t, "the other device", elsewhere.Objects(), map[string]string{"a": "10.0.0.1:80"})
+	contains(t, reports[1].Error.Message, `task "web" still has the device_object "a"`)
+	equal(t, "creates", len(s.device.Calls("create")), 1)
+
+	s.configure(others...) // the state that web leaves behind holds nothing
+	equal(t, "adopted", s.reports(s.startOnce(), 0)[1].Adopted, []string{strings.Replace(memberA, "web", "near", 1)})
+}
+
+func TestACreateInDoubtIsLookedForAfterALongOutage(t *testing.T) {
+	s := newSite(t)
+	s.unhosted = false
+	s.device.NameIDs(true)
+	s.configure(pool("web", `retry { max = "200ms" }`))
+	d := s.inStep("a")
+	open := s.holdRunAt("create", "b")
+	s.failing("configure", 12, "StatusCode: 503, service unavailable")
+	s.consul.Remove("b")
+	sigkill(s.processesOf(d.Process, theProvider))
+	open()
+	s.awaitMembers("a")
 }

@@ -74,31 +74,3 @@ func TestAnObjectThatCannotBeReadYetIsNotTakenForGone(t *testing.T) {
 	equal(t, "changes", run.Counts, state.Counts{Add: 1})
 	equal(t, "calls to create", len(s.device.Calls("create")), 3)
 }
-
-func TestACreateInDoubtIsLookedForAfterALongOutage(t *testing.T) {
-	s := newSite(t)
-	s.unhosted = false
-	s.device.NameIDs(true)
-	s.configure(pool("web", `retry { max = "200ms" }`))
-	d := s.inStep("a")
-	open := s.holdRunAt("create", "b")
-	s.failing("configure", 12, "StatusCode: 503, service unavailable")
-	s.consul.Remove("b")
-	sigkill(s.processesOf(d.Process, theProvider))
-	open()
-	s.awaitMembers("a")
-}
-
-func TestACreateInDoubtIsLookedForAgainIfItsAPILags(t *testing.T) {
-	s := newSite(t)
-	s.unhosted = false
-	s.device.NameIDs(true)
-	s.configure(pool("web"))
-	d := s.inStep("a")
-	open := s.holdRunAt("create", "b")
-	s.failing("read", 1, "InvalidInternetGatewayID.NotFound")
-	sigkill(s.processesOf(d.Process, theProvider))
-	open()
-	d.awaitRuns("web", 2)
-	equal(t, "creates", len(s.device.Calls("create")), 2)
-}

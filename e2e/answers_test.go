@@ -6,7 +6,6 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/lockstep-sync/lockstep/e2e/device"
 	"github.com/lockstep-sync/lockstep/internal/failure"
@@ -37,19 +36,6 @@ func (s *site) loseHostAt(name string) {
 	open()
 	eventually(s.t, func() error { return holds(s.device.ID(name) != "", "%s is not made yet", name) })
 	s.device.Inject(nil)
-}
-
-func TestAnObjectThatShowsLateAfterAKillIsNotLeftBehind(t *testing.T) {
-	s := hostedSite(t)
-	s.configure(pool("web", noRetries))
-	s.consul.Add("web", "a")
-	s.once(0)
-	s.consul.Add("web", "b")
-	s.loseHostAt("b")
-	s.device.Hide("b", 5*time.Second)
-	s.consul.Remove("b")
-	s.once(0)
-	equal(t, "members, and deletes", fmt.Sprint(s.members(), s.device.Done("delete")), "[a] 1")
 }
 
 // killEngineAt kills the Terraform of a -once that makes no retry, while the device makes an object. The provider goes on.

@@ -24,23 +24,6 @@ func TestAFailedUpdateThatReachedTheStateIsReadAgain(t *testing.T) {
 	}, "terraform-0.13.7")
 }
 
-func TestAnObjectThatADestroyTookAlongIsMadeAgain(t *testing.T) {
-	s := newSite(t)
-	s.configure(pool("web"))
-	s.consul.Add("web", "old")
-	s.once(0)
-	s.consul.Remove("old")
-	s.consul.Add("web", "new")
-	reached, open := s.gate("delete", "old")
-	p := s.startOnce()
-	reached()
-	eventually(t, func() error { return differ(s.device.Done("wait"), 2) }) // or else it is the create that fails
-	s.device.Remove("new")
-	open()
-	s.reports(p, 0)
-	equal(t, "members", s.members(), []string{"new"})
-}
-
 func TestAnErrorThatOthersSpeakAgainstIsRetried(t *testing.T) {
 	s := newSite(t)
 	s.configure(pool("web"))

@@ -19,33 +19,6 @@ func (s *site) behindCurrentConsul() *testenv.CurrentConsul {
 	return current
 }
 
-func TestHundredsOfServicesConvergeBehindABalancer(t *testing.T) {
-	s := newSite(t)
-	current := s.behindCurrentConsul()
-	for i := range 300 {
-		s.consul.Add(fmt.Sprint("s", i), fmt.Sprint("s", i))
-	}
-	s.configure(task("all", "./echo", `condition "services" { regexp = "^s[0-9]+$" }`))
-	d := s.start()
-	awaitInstances := func(n int) {
-		eventually(t, func() error { return differ(len(s.echoed("all").Services), n) })
-	}
-	awaitInstances(300)
-	s.consul.Add("s299", "late")
-	awaitInstances(301)
-
-	current.Rotate(testenv.NewCertificate(t, s.dir, "consul"))
-	s.run(0, "reload")
-	s.consul.Remove("late")
-	awaitInstances(300)
-
-	current.LimitRate.Store(true)
-	s.consul.Add("s0", "limited")
-	eventually(t, func() error {
-		return holds(strings.Contains(d.Output(), "limits.request_limits"), "no advice on the rate limit")
-	})
-}
-
 func TestACurrentConsulHidesNothingUnnoticed(t *testing.T) {
 	s := newSite(t, testenv.WithACLs, `acl { enable_key_list_policy = true }`)
 	current := s.behindCurrentConsul()

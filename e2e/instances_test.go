@@ -117,23 +117,3 @@ func TestAModuleIsPlannedAgainstRecordedInputs(t *testing.T) {
 	s.write("inputs.json", "{\n\"servces\": {}}")
 	contains(t, s.run(15, "start", "-config-dir=conf", "-inspect", "-inputs", "inputs.json"), "inputs.json:2", "servces")
 }
-
-func TestOneApprovalCoversADrainThatReplacesItsObjects(t *testing.T) {
-	s := newSite(t)
-	s.write("pool/main.tf", statusModule+`
-resource "terraform_data" "entry" {
-  for_each         = var.services
-  triggers_replace = each.value.status
-}`)
-	s.configure(pool("web", `instances { drain = "1s" }`, `guard { max_destroy = 1 }`))
-	s.inStep("a", "b", "c", "d", "e").stop()
-	s.consul.Remove("a", "b")
-	d := s.start()
-	d.awaitHold("web", failure.GuardTripped)
-	s.run(0, "task", "approve", "-auto-approve", "web")
-	s.run(0, "wait", "-gone", "-timeout", "30s", "a", "b")
-	equal(t, "the device", s.device.Objects(), map[string]string{"c": "passing", "d": "passing", "e": "passing"})
-
-	s.consul.Remove("c")
-	d.awaitHold("web", failure.GuardTripped) // nothing is left of the approval
-}

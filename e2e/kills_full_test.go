@@ -3,8 +3,10 @@
 package e2e
 
 import (
+	"fmt"
 	"syscall"
 	"testing"
+	"time"
 )
 
 func TestAFrozenDaemonsTerraformMakesNoMoreChanges(t *testing.T) {
@@ -26,4 +28,17 @@ func TestAFrozenDaemonsTerraformMakesNoMoreChanges(t *testing.T) {
 	s.configure(pool("web"))
 	s.once(0)
 	equal(t, "creates", len(s.device.Calls("create")), 3)
+}
+
+func TestAnObjectThatShowsLateAfterAKillIsNotLeftBehind(t *testing.T) {
+	s := hostedSite(t)
+	s.configure(pool("web", noRetries))
+	s.consul.Add("web", "a")
+	s.once(0)
+	s.consul.Add("web", "b")
+	s.loseHostAt("b")
+	s.device.Hide("b", 5*time.Second)
+	s.consul.Remove("b")
+	s.once(0)
+	equal(t, "members, and deletes", fmt.Sprint(s.members(), s.device.Done("delete")), "[a] 1")
 }

@@ -76,3 +76,29 @@ func TestWhateverInitMadeIsMadeAgain(t *testing.T) {
 		equal(t, damage[0], fmt.Sprint(report.Counts.Any(), len(report.Attempts), s.members()), "false 1 [m]")
 	}
 }
+
+func TestAModuleMovesOnlyWhenItIsUpgraded(t *testing.T) {
+	s := newSite(t)
+	s.configure(moduleTask(s.push("var.typo")))
+	contains(t, s.once(11).Error.Advice, "lockstep task upgrade web")
+	s.push(`"one"`)
+	d := s.start()
+	contains(t, s.run(11, "task", "run", "web"), "module_invalid")
+	s.run(0, "task", "upgrade", "-auto-approve", "web")
+	first := d.runs("web")[0]
+	equal(t, "after it was taken up", s.device.Objects()["m"], "one")
+
+	s.push("var.typo")
+	contains(t, d.ask(200, "POST", "/v1/tasks/web/upgrade?wait=true", ""), "module_invalid")
+	equal(t, "the run after an upgrade that failed", d.awaitRuns("web", 5).Versions.Commit, first.Versions.Commit)
+
+	s.push(`"two"`)
+	contains(t, s.run(0, "start", "-config-dir=conf", "-inspect", "-detailed-exitcode"), first.Versions.Commit)
+	contains(t, d.ask(200, "POST", "/v1/tasks/web/upgrade?wait=true&versions=0123", ""), "no longer those that were shown")
+	s.run(0, "task", "run", "web")
+	equal(t, "without an upgrade", s.device.Objects()["m"], "one")
+	contains(t, s.run(0, "task", "upgrade", "-auto-approve", "web"), `"one" -> "two"`)
+	equal(t, "after it", s.device.Objects()["m"], "two")
+	last := d.runs("web")[0]
+	equal(t, "its trigger, and a new commit", fmt.Sprint(last.Trigger.Kind, last.Versions.Commit != first.Versions.Commit), fmt.Sprint(state.TriggerUpgrade, true))
+}

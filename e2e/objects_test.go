@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/e2e/device"
@@ -48,30 +47,6 @@ func TestWhatADestroyHarmsIsMendedEvenIfItsAttemptFails(t *testing.T) {
 // twin is a task that wants the same objects as the task web.
 func twin(name, provider string, settings ...string) string {
 	return task(name, "./pool", append(settings, adoptByName, fmt.Sprintf("providers = [%q]", provider), `condition "services" { names = ["web"] }`)...)
-}
-
-func TestAnObjectIsAdoptedOnlyOnceNoOtherTaskHasIt(t *testing.T) {
-	s := newSite(t)
-	s.device.NameIDs(true)
-	s.consul.Add("web", "a")
-	s.configure(pool("web"))
-	s.once(0)
-
-	elsewhere := device.Start(t)
-	elsewhere.Put("a", "made by hand")
-	aliases := fmt.Sprintf(`
-terraform_provider "device" { alias = "login", url = %q, secret = "another login" }
-terraform_provider "device" { alias = "far", url = %q }`, s.device.URL, elsewhere.URL)
-	others := []string{aliases, twin("near", "device.login"), twin("far", "device.far"), `retry { timeout = "1ms" }`}
-	s.configure(append(others, pool("web", "enabled = false"))...)
-	contains(t, s.run(11, "start", "-config-dir=conf", "-inspect", "-inspect-task=near"), `task "web" still has the device_object "a"`)
-	reports := s.reports(s.startOnce(), 11)
-	equal(t, "the other device", elsewhere.Objects(), map[string]string{"a": "10.0.0.1:80"})
-	contains(t, reports[1].Error.Message, `task "web" still has the device_object "a"`)
-	equal(t, "creates", len(s.device.Calls("create")), 1)
-
-	s.configure(others...) // the state that web leaves behind holds nothing
-	equal(t, "adopted", s.reports(s.startOnce(), 0)[1].Adopted, []string{strings.Replace(memberA, "web", "near", 1)})
 }
 
 func TestTasksThatDieTogetherFindTheirObjectsWithNoPerson(t *testing.T) {

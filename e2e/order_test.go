@@ -1,20 +1,15 @@
 package e2e
 
 import (
-	"bytes"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/failure"
-	"github.com/lockstep-sync/lockstep/state"
 )
 
 const firewallModule = deviceProvider + `
@@ -81,27 +76,6 @@ func TestADependencyAddsFirstAndRemovesLast(t *testing.T) {
 	s.refuse("create", "rule-bad")
 	s.consul.Add("web", "bad", "d")
 	s.awaitMembers("a", "c", "d", "rule-a", "rule-c", "rule-d")
-	s.checkOrder("")
-}
-
-func TestARenamedDependentKeepsItsPlaceAndItsDisabling(t *testing.T) {
-	s := newSite(t)
-	tasks := s.orderedTasks()
-	s.configure(tasks...)
-	s.consul.Add("web", "a", "b")
-	d := s.start()
-	s.awaitMembers("a", "b", "rule-a", "rule-b")
-	d.awaitRuns("web", 1)
-	s.run(0, "task", "disable", "web")
-	d.stop()
-
-	s.consul.Remove("b")
-	s.configure(tasks[0], strings.Replace(tasks[1], `name = "web"`, `name = "edge", renamed_from = "web"`, 1))
-	d = s.start()
-	d.await("firewall", func(s api.TaskStatus) bool { return strings.Contains(s.Detail, `task "edge" has yet to remove it`) })
-	d.await("edge", func(s api.TaskStatus) bool { return s.Phase == controller.Disabled })
-	s.run(0, "task", "enable", "-auto-approve", "edge")
-	s.awaitMembers("a", "rule-a")
 	s.checkOrder("")
 }
 
@@ -232,59 +206,4 @@ resource "device_object" "copy" {
 	must(t, os.Remove(s.path("blocked")))
 	s.run(0, "task", "run", "source")
 	s.awaitMembers("a")
-}
-
-func TestARenameMovesTheStateAndTheHistory(t *testing.T) {
-	renamed := strings.Replace(pool("web", `renamed_from = "web"`), `name = "web"`, `name = "edge"`, 1)
-	for _, backend := range []string{"consul", "local"} {
-		t.Run(backend, func(t *testing.T) {
-			s := newSite(t)
-			driver := fmt.Sprintf(`driver "terraform" { backend %q {} }`, backend)
-			s.configure(driver, pool("web"), pool("other"))
-			d := s.inStep("a", "b")
-			d.awaitRuns("other", 1)
-			s.configure(driver, renamed)
-			contains(t, s.run(0, "start", "-config-dir=conf", "-inspect"), "No changes")
-			reloaded := s.run(0, "reload")
-			contains(t, reloaded, `Task "other" is gone`)
-			lacks(t, reloaded, `"web"`)
-			equal(t, "changes", d.awaitRuns("edge", 2).Counts, state.Counts{})
-			equal(t, "states", strings.Fields(s.run(0, "state", "list", "-config-dir=conf")), strings.Fields("STATE TASK RESOURCES edge file 2 other no task 0"))
-			d.stop()
-			s.consul.Remove("b")
-			equal(t, "changes", s.once(0).Counts, state.Counts{Destroy: 1})
-			equal(t, "creates", s.device.Done("create"), 2)
-		})
-	}
-}
-
-func TestAKilledRenameIsRepeated(t *testing.T) {
-	s := newSite(t)
-	proxy := s.proxied()
-	s.consul.Add("web", "a", "b")
-	s.configure(pool("web"))
-	s.once(0)
-	s.configure(strings.Replace(pool("web", `renamed_from = "web"`), `name = "web"`, `name = "edge"`, 1))
-	deleting := make(chan struct{})
-	reached := sync.OnceFunc(func() { close(deleting) })
-	proxy.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
-		body, _ := io.ReadAll(r.Body)
-		r.Body = io.NopCloser(bytes.NewReader(body))
-		if !bytes.Contains(body, fmt.Appendf(nil, `"Verb":"delete","Key":%q`, stateKey("web"))) {
-			return false
-		}
-		reached()
-		<-r.Context().Done()
-		return true
-	})
-	killed := s.startOnce()
-	select {
-	case <-deleting:
-	case <-time.After(2 * time.Minute):
-		t.Fatal("the old state is not being deleted")
-	}
-	s.killTree(killed)
-	proxy.Intercept(nil)
-	equal(t, "changes", s.once(0).Counts, state.Counts{})
-	equal(t, "states", []int{len(s.state("web")), len(s.state("edge"))}, []int{0, 2})
 }

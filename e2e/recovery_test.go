@@ -84,34 +84,6 @@ func TestACreateInDoubtWaitsForAnAnswerWhileTheOthersGoOn(t *testing.T) {
 	})
 }
 
-func TestAnInstanceWhoseCreateIsInDoubtIsNotGoneWhenItLeaves(t *testing.T) {
-	s := newSite(t)
-	s.configure(pool("web", `lock { session_ttl = "10s" }`))
-	s.consul.Add("web", "a")
-	d := s.start()
-	s.run(0, "wait", "-timeout=1m", "-live", "a")
-	reached, open := s.gate("create", "b")
-	s.consul.Add("web", "b")
-	reached()
-	s.awaitJournal(`"step":"started"`)
-	s.killTree(d.Process)
-	open()
-	s.consul.Remove("b")
-
-	d = s.start()
-	contains(t, d.awaitHold("web", failure.CreateInDoubt).Reason, "no longer asks")
-	s.consul.Add("web", "c")
-	s.run(0, "wait", "-timeout=1m", "-live", "c")
-	equal(t, "members", s.members(), []string{"a", "b", "c"})
-	s.run(11, "wait", "-timeout=1s", "-gone", "b")
-	contains(t, s.run(11, "task", "delete", "-destroy", "-auto-approve", "web"), "nothing is destroyed")
-
-	s.device.Remove("b")
-	s.run(0, "task", "approve", "-auto-approve", "web")
-	s.run(0, "wait", "-timeout=1m", "-gone", "b")
-	contains(t, s.run(0, "task", "run", "web"), "0 added")
-}
-
 // refuseStateWrites lets the seed through, which is a transaction, and none of Terraform's writes.
 func refuseStateWrites(w http.ResponseWriter, r *http.Request) bool {
 	body, _ := io.ReadAll(r.Body)
@@ -203,19 +175,6 @@ func TestShutdownTimeoutKillsWhatWillNotStop(t *testing.T) {
 	d.Signal(syscall.SIGTERM)
 	equal(t, "exit code", d.Wait(), 12)
 	s.awaitGone(tree)
-}
-
-func TestATimeoutInterruptsAndTheRetryAdopts(t *testing.T) {
-	s := newSite(t)
-	s.consul.Add("web", "a")
-	s.configure(pool("web"))
-	s.once(0)
-	s.consul.Add("web", "b")
-	s.configure(pool("web", `timeout = "20s"`), `shutdown_timeout = "16s"`)
-	s.gate("wait", "b")
-	report := s.once(0)
-	equal(t, "codes", report.Codes, []failure.Code{failure.TimedOut})
-	equal(t, "creates and deletes", []int{s.device.Done("create"), s.device.Done("delete")}, []int{2, 0})
 }
 
 func TestClosedOutputStopsNothing(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/e2e/device"
+	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
 func TestFiftyResourcesConvergeThroughAFlakyDevice(t *testing.T) {
@@ -30,4 +31,19 @@ func TestFiftyResourcesConvergeThroughAFlakyDevice(t *testing.T) {
 		equal(s.t, "creates, deletes, objects, state", []int{s.device.Done("create"), s.device.Done("delete"), len(s.members()), len(s.state("web"))}, []int{50, 0, 50, 50})
 		lacks(s.t, s.state("web"), "tainted")
 	})
+}
+
+func TestWhatEndedBadlyIsReplacedThreeTimesAndThenHeld(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("web", "db")
+	s.failing("wait", -1, endedBadly)
+	s.configure(pool("web"))
+	d := s.start()
+	hold := d.awaitHold("web", failure.ResourceTainted)
+	contains(t, hold.Reason, "replaced 3 times", "failed")
+	equal(t, "creates and deletes", []int{s.device.Done("create"), s.device.Done("delete")}, []int{4, 3})
+
+	s.device.Inject(nil)
+	s.run(0, "task", "approve", "-auto-approve", "web")
+	equal(t, "creates", s.device.Done("create"), 5)
 }

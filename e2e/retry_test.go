@@ -38,21 +38,6 @@ func TestWhatWasOnlySlowIsAdoptedEvenAfterARestart(t *testing.T) {
 	}, "terraform-0.13.7")
 }
 
-func TestWhatEndedBadlyIsReplacedThreeTimesAndThenHeld(t *testing.T) {
-	s := newSite(t)
-	s.consul.Add("web", "db")
-	s.failing("wait", -1, endedBadly)
-	s.configure(pool("web"))
-	d := s.start()
-	hold := d.awaitHold("web", failure.ResourceTainted)
-	contains(t, hold.Reason, "replaced 3 times", "failed")
-	equal(t, "creates and deletes", []int{s.device.Done("create"), s.device.Done("delete")}, []int{4, 3})
-
-	s.device.Inject(nil)
-	s.run(0, "task", "approve", "-auto-approve", "web")
-	equal(t, "creates", s.device.Done("create"), 5)
-}
-
 func TestOnTainted(t *testing.T) {
 	s := newSite(t)
 	s.consul.Add("web", "db")

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -41,65 +40,6 @@ func TestAJobGivesUpADrainThatADaemonUndoes(t *testing.T) {
 	report := runner.once(11, "-wait")
 	contains(t, report.Error.Error(), `timed_out: the instance "a" of web has been waited for 3 times, and is draining again`)
 	s.awaitMembers("a")
-}
-
-func TestADaemonMakesNothingAgainThatAJobHasRenamed(t *testing.T) {
-	renamed := func(from, to string) string {
-		return strings.Replace(pool("web", fmt.Sprintf("renamed_from = %q", from)), `name = "web"`, fmt.Sprintf("name = %q", to), 1)
-	}
-	s := newSite(t)
-	s.configure(pool("web"))
-	d := s.inStep("a", "b")
-	runner := siteOn(t, s.consul, s.device)
-	runner.configure(renamed("web", "edge"))
-	runner.once(0)
-	d.awaitHold("web", failure.StateConflict)
-
-	outdated := siteOn(t, s.consul, s.device)
-	outdated.configure(pool("web"))
-	contains(t, outdated.run(2, "start", "-config-dir=conf", "-inspect", "-detailed-exitcode"), "state_conflict")
-	contains(t, outdated.once(11).Error.Message, `has been renamed to "edge"`)
-
-	s.configure(renamed("web", "edge"))
-	s.run(0, "reload", "-wait")
-	runner.configure(renamed("edge", "web"))
-	runner.once(0)
-	d.awaitHold("edge", failure.StateConflict)
-
-	d.ask(200, "POST", "/v1/tasks/edge/approve?wait=true", `{"state": "fresh"}`)
-	contains(t, runner.once(11).Error.Message, `has been renamed to "edge"`)
-	s.consul.Remove("b")
-	s.awaitMembers("a")
-	equal(t, "creates", s.device.Done("create"), 2)
-}
-
-func TestTheOldNameOfAnEmptyTaskStaysHeldAfterAWipe(t *testing.T) {
-	s := newSite(t)
-	s.configure(pool("web"))
-	s.once(0)
-	runner := siteOn(t, s.consul, s.device)
-	runner.configure(strings.Replace(pool("web", `renamed_from = "web"`), `name = "web"`, `name = "edge"`, 1))
-	runner.once(0)
-	s.once(11)
-	s.consul.Wipe()
-	s.consul.Add("web", "a")
-	contains(t, s.once(11).Error.Message, `has been renamed to "edge"`)
-	equal(t, "creates", s.device.Done("create"), 0)
-}
-
-func TestANewTaskMayHaveTheFormerNameOfAnother(t *testing.T) {
-	s := newSite(t)
-	s.consul.Add("web", "a")
-	s.configure(pool("web"))
-	s.once(0)
-	s.configure(strings.Replace(pool("web", `renamed_from = "web"`), `name = "web"`, `name = "edge"`, 1))
-	s.once(0)
-	s.consul.Add("other", "x")
-	s.configure(task("web", "./pool", `providers = ["device"]`, `condition "services" { names = ["other"] }`))
-	s.once(11)
-	s.once(0, "-on-state-conflict", "fresh")
-	s.once(0)
-	equal(t, "members", s.members(), []string{"a", "x"})
 }
 
 func TestTheGateDoubtsEveryServiceAfterAJob(t *testing.T) {

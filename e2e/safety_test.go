@@ -91,18 +91,6 @@ func TestAFilteredAnswerThatShrankIsHeldUntilApproved(t *testing.T) {
 	equal(t, "members", s.members(), []string{"a"})
 }
 
-func TestOneApprovalCoversHiddenInstancesThatAreWaitedOutAsABlip(t *testing.T) {
-	s := newSite(t)
-	s.proxied().Modify(func(resp *http.Response) { resp.Header.Set("X-Consul-Results-Filtered-By-ACLs", "true") })
-	s.configure(pool("web", `buffer_period { enabled = true, min = "1s", max = "8s" }`))
-	d := s.inStep("a", "b", "c")
-	d.stop()
-	s.consul.Remove("b", "c")
-	s.start().awaitHold("web", failure.InputsUntrusted)
-	s.run(0, "task", "approve", "-auto-approve", "web")
-	s.awaitMembers("a")
-}
-
 func TestWhatAFailedRunMadeOutlivesARebuiltConsulWithHigherIndexes(t *testing.T) {
 	s := newSite(t)
 	s.configure(pool("web", `retry { timeout = "0s" }`), `driver "terraform" { backend "local" {} }`)

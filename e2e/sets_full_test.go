@@ -3,11 +3,13 @@
 package e2e
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 func TestASetEndsATaskWhoseServiceWentWhileItHadNoOwner(t *testing.T) {
@@ -72,4 +74,36 @@ func TestASetEndsATaskWhoseServiceGoesAfterALossIsOver(t *testing.T) {
 	d.ask(200, "GET", "/v1/gate/live?instance=b&wait=1m", "")
 	s.consul.Remove("a", "b")
 	s.awaitMembers("o", "pool other")
+}
+
+func TestASetRepeatsADestroyThatHasFailed(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", setModule)
+	s.configure(taskSet(`on_remove = "destroy"`, `remove_after = "0s"`, `retry { max = "1s" }`))
+	s.tagged("web", "a")
+	s.tagged("api", "b")
+	d := s.start()
+	s.awaitMembers("a", "b", "pool api", "pool web")
+	s.refuse("delete", "pool api")
+	s.consul.Remove("b")
+	d.await("pool-api", func(s api.TaskStatus) bool { return slices.Contains(s.RecentResults, state.Failed) })
+	s.refuse("delete", "nothing")
+	s.awaitMembers("a", "pool web")
+}
+
+func TestASetKeepsAReleasesTaskForASidecarUntilItIsDeleted(t *testing.T) {
+	s := newSite(t)
+	s.write("pool/main.tf", setModule)
+	s.configure(taskSet(`on_remove = "destroy"`, `remove_after = "0s"`))
+	s.sidecar("web")
+	s.consul.Put("consul-terraform-sync/lockstep/sets/pool-web-sidecar-proxy/member",
+		`{"version": 1, "value": {"set": "pool", "service": "web-sidecar-proxy", "task": "pool-web-sidecar-proxy", "index": 1}}`)
+	d := s.start()
+	s.awaitMembers("pool web-sidecar-proxy", "proxy")
+	d.awaitRuns("pool-web-sidecar-proxy", 1) // or else the plan that is shown is of half a state
+	contains(t, d.Output(), "its service is a proxy")
+	s.run(0, "task", "delete", "-destroy", "-auto-approve", "pool-web-sidecar-proxy")
+	s.tagged("web", "a")
+	s.awaitMembers("a", "pool web")
+	d.awaitTasks("pool-web")
 }

@@ -7,9 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lockstep-sync/lockstep/state"
-
-	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
@@ -95,21 +92,6 @@ func TestASetInCIRemembersItsServices(t *testing.T) {
 	equal(t, "tasks", len(s.reports(s.startOnce(), 0)), 1)
 }
 
-func TestASetRepeatsADestroyThatHasFailed(t *testing.T) {
-	s := newSite(t)
-	s.write("pool/main.tf", setModule)
-	s.configure(taskSet(`on_remove = "destroy"`, `remove_after = "0s"`, `retry { max = "1s" }`))
-	s.tagged("web", "a")
-	s.tagged("api", "b")
-	d := s.start()
-	s.awaitMembers("a", "b", "pool api", "pool web")
-	s.refuse("delete", "pool api")
-	s.consul.Remove("b")
-	d.await("pool-api", func(s api.TaskStatus) bool { return slices.Contains(s.RecentResults, state.Failed) })
-	s.refuse("delete", "nothing")
-	s.awaitMembers("a", "pool web")
-}
-
 func TestASetTakesEachServiceOnceAndNoProxy(t *testing.T) {
 	s := newSite(t)
 	s.write("pool/main.tf", setModule)
@@ -135,21 +117,4 @@ func (s *site) sidecar(service string) {
 		"Kind": "connect-proxy", "ID": "proxy", "Service": service + "-sidecar-proxy", "Port": 21000, "Tags": []string{"lb"},
 		"Proxy": map[string]any{"DestinationServiceName": service},
 	}})
-}
-
-func TestASetKeepsAReleasesTaskForASidecarUntilItIsDeleted(t *testing.T) {
-	s := newSite(t)
-	s.write("pool/main.tf", setModule)
-	s.configure(taskSet(`on_remove = "destroy"`, `remove_after = "0s"`))
-	s.sidecar("web")
-	s.consul.Put("consul-terraform-sync/lockstep/sets/pool-web-sidecar-proxy/member",
-		`{"version": 1, "value": {"set": "pool", "service": "web-sidecar-proxy", "task": "pool-web-sidecar-proxy", "index": 1}}`)
-	d := s.start()
-	s.awaitMembers("pool web-sidecar-proxy", "proxy")
-	d.awaitRuns("pool-web-sidecar-proxy", 1) // or else the plan that is shown is of half a state
-	contains(t, d.Output(), "its service is a proxy")
-	s.run(0, "task", "delete", "-destroy", "-auto-approve", "pool-web-sidecar-proxy")
-	s.tagged("web", "a")
-	s.awaitMembers("a", "pool web")
-	d.awaitTasks("pool-web")
 }

@@ -92,3 +92,16 @@ func TestTenStatesAreKept(t *testing.T) {
 	kept := s.stateHistory("web")
 	equal(t, "states, and the resources in the newest and the oldest", []int{len(kept), kept[0].Resources, kept[9].Resources}, []int{10, 12, 3})
 }
+
+func TestTheRunAfterARollbackReadsTheDevice(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web", `refresh = "drift"`, `drift { interval = "1h" }`))
+	d := s.inStep("a", "b")
+	withB := s.stateHistory("web")[0]
+	s.consul.Remove("b")
+	d.awaitRuns("web", 2)
+	s.run(0, "state", "rollback", "-config-dir=conf", "-auto-approve", "web", fmt.Sprint(withB.Serial))
+	s.consul.Add("web", "b")
+	d.awaitRuns("web", 3)
+	equal(t, "members", s.members(), []string{"a", "b"})
+}

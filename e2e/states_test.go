@@ -99,19 +99,6 @@ func TestAMemberBuildsFromNoStateThatAnotherHasSeenPast(t *testing.T) {
 	equal(t, "calls to create", len(s.device.Calls("create")), 2)
 }
 
-func TestTheRunAfterARollbackReadsTheDevice(t *testing.T) {
-	s := newSite(t)
-	s.configure(pool("web", `refresh = "drift"`, `drift { interval = "1h" }`))
-	d := s.inStep("a", "b")
-	withB := s.stateHistory("web")[0]
-	s.consul.Remove("b")
-	d.awaitRuns("web", 2)
-	s.run(0, "state", "rollback", "-config-dir=conf", "-auto-approve", "web", fmt.Sprint(withB.Serial))
-	s.consul.Add("web", "b")
-	d.awaitRuns("web", 3)
-	equal(t, "members", s.members(), []string{"a", "b"})
-}
-
 func TestARestoreHasWhatAPersonApplied(t *testing.T) {
 	s := newSite(t)
 	s.consul.Add("web", "a")

@@ -1,0 +1,90 @@
+//go:build full
+
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/lockstep-sync/lockstep/api"
+	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/internal/failure"
+)
+
+func TestARenamedDependentKeepsItsPlaceAndItsDisabling(t *testing.T) {
+	s := newSite(t)
+	tasks := s.orderedTasks()
+	s.configure(tasks...)
+	s.consul.Add("web", "a", "b")
+	d := s.start()
+	s.awaitMembers("a", "b", "rule-a", "rule-b")
+	d.awaitRuns("web", 1)
+	s.run(0, "task", "disable", "web")
+	d.stop()
+
+	s.consul.Remove("b")
+	s.configure(tasks[0], strings.Replace(tasks[1], `name = "web"`, `name = "edge", renamed_from = "web"`, 1))
+	d = s.start()
+	d.await("firewall", func(s api.TaskStatus) bool { return strings.Contains(s.Detail, `task "edge" has yet to remove it`) })
+	d.await("edge", func(s api.TaskStatus) bool { return s.Phase == controller.Disabled })
+	s.run(0, "task", "enable", "-auto-approve", "edge")
+	s.awaitMembers("a", "rule-a")
+	s.checkOrder("")
+}
+
+func TestADaemonMakesNothingAgainThatAJobHasRenamed(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web"))
+	d := s.inStep("a", "b")
+	runner := siteOn(t, s.consul, s.device)
+	runner.configure(renamed("web", "edge"))
+	runner.once(0)
+	d.awaitHold("web", failure.StateConflict)
+	contains(t, s.run(13, "task", "approve", "-auto-approve", "web"), "only -state fresh")
+
+	outdated := siteOn(t, s.consul, s.device)
+	outdated.configure(pool("web"))
+	contains(t, outdated.run(2, "start", "-config-dir=conf", "-inspect", "-detailed-exitcode"), "state_conflict")
+	contains(t, outdated.once(11).Error.Message, `has been renamed to "edge"`)
+
+	s.configure(renamed("web", "edge"))
+	s.run(0, "reload", "-wait")
+	runner.configure(renamed("edge", "web"))
+	runner.once(0)
+	d.awaitHold("edge", failure.StateConflict)
+
+	d.ask(200, "POST", "/v1/tasks/edge/approve?wait=true", `{"state": "fresh"}`)
+	contains(t, runner.once(11).Error.Message, `has been renamed to "edge"`)
+	s.consul.Remove("b")
+	s.awaitMembers("a")
+	equal(t, "creates", s.device.Done("create"), 2)
+}
+
+func TestTheOldNameOfAnEmptyTaskStaysHeldAfterAWipe(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web"))
+	s.once(0)
+	runner := siteOn(t, s.consul, s.device)
+	runner.configure(renamed("web", "edge"))
+	runner.once(0)
+	s.once(11)
+	s.consul.Wipe()
+	s.consul.Add("web", "a")
+	contains(t, s.once(11).Error.Message, `has been renamed to "edge"`)
+	equal(t, "creates", s.device.Done("create"), 0)
+}
+
+func TestANewTaskMayHaveTheFormerNameOfAnother(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("web", "a")
+	s.configure(pool("web"))
+	s.once(0)
+	s.configure(renamed("web", "edge"))
+	s.once(0)
+	s.consul.Add("other", "x")
+	s.configure(task("web", "./pool", `providers = ["device"]`, `condition "services" { names = ["other"] }`))
+	s.once(11)
+	s.once(0, "-on-state-conflict", "fresh")
+	s.once(0)
+	equal(t, "members", s.members(), []string{"a", "x"})
+}
