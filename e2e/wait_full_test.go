@@ -4,6 +4,10 @@ package e2e
 
 import (
 	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/controller/placement"
@@ -45,4 +49,28 @@ func TestTheGateSpeaksForAnotherMemberOnlyWhileThatAnswers(t *testing.T) {
 			contains(t, answer, `"task":"web"`, `"result":"`+string(placement.Waiting))
 		}
 	}
+}
+
+func TestUntilGoneKeepsItsServerUpWhileTheAPIRefusesIt(t *testing.T) {
+	s := newSite(t)
+	s.write("token", "a-secret-of-the-api\n")
+	s.configure(pool("web"), `api_token_file = "token"`)
+	s.start()
+	s.env = append(s.env, "PATH="+built+":"+os.Getenv("PATH"))
+	stop := func() *testenv.Process {
+		p := s.spawn(s.command(filepath.Join(testenv.Root(), "examples/deploy/until-gone"), "10.9.9.9:80", "sh", "-c", "echo serving; exec sleep 600"))
+		eventually(t, func() error { return holds(strings.Contains(p.Output(), "serving"), "the server has not started") })
+		p.Signal(syscall.SIGTERM)
+		return p
+	}
+
+	refused := stop()
+	eventually(t, func() error {
+		return holds(strings.Count(refused.Output(), "Error") >= 2, "it has not asked again: %s", refused.Output())
+	})
+	equal(t, "whether it has ended", refused.Exited(), false)
+	sigkill(s.tree(refused))
+
+	s.env = append(s.env, "LOCKSTEP_TOKEN=a-secret-of-the-api")
+	equal(t, "exit code", stop().Wait(), 0)
 }
