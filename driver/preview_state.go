@@ -45,6 +45,7 @@ func (p *Preview) chooseState(ctx context.Context, spec workspace.Spec, o worksp
 	if err != nil {
 		return nil, err
 	}
+	p.wasReplaced = s.facts().WasReplaced()
 	verdict, pushed, err := p.predictSettlement(ctx, s, saved)
 	switch {
 	case err != nil:

@@ -38,6 +38,7 @@ func (s *trackedState) load(ctx context.Context, o workspace.OpenOptions) (err e
 		if s.known == nil && s.ledger.LastSeen == nil && s.copied == nil {
 			s.noteUnknownState(ctx)
 		}
+		s.ledger.Inherited = s.ledger.Inherited || s.facts().WasReplaced()
 		errored, _ := os.ReadFile(s.dir.ErroredFile())
 		s.conflict = s.facts().Subject(errored)
 		s.choice = o.ChoiceFor(s.conflict)

@@ -37,6 +37,22 @@ func TestTheFirstRunOnAnothersStateCannotEmptyIt(t *testing.T) {
 	s.awaitMembers()
 }
 
+func TestAStateThatIsPushedToTheWrongTaskIsNotEmptiedUnasked(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("web", "a")
+	s.consul.Add("db", "x")
+	s.configure(pool("web"), pool("db"))
+	s.once(0)
+	s.write("db.tfstate", string(s.rawState("db")))
+	s.run(0, "terraform", "-config-dir=conf", "web", "state", "push", "-force", s.path("db.tfstate"))
+
+	contains(t, s.run(0, "start", "-config-dir=conf", "-inspect", "-task=web"), "first run on the state")
+	for range 2 {
+		equal(t, "code", s.once(11, "-task=web").Error.Code, failure.ApprovalRequired)
+	}
+	equal(t, "members", s.members(), []string{"a", "x"})
+}
+
 func TestAStateIsFoundUnderEitherKeyAndANeighbourIsNamed(t *testing.T) {
 	s := newSite(t)
 	s.consul.Add("web", "a")
