@@ -35,8 +35,12 @@ func (p *Preview) chooseState(ctx context.Context, spec workspace.Spec, o worksp
 	}
 	if len(p.current.Objects) == 0 && records.LastSeen == nil && owner.RenamedFrom != "" { // so any loss is of the state that it is to take over
 		owner = p.driver.cfg.BeforeRename(p.task)
+		own := records
 		if dir, records, err = p.dirAndLedger(ctx, owner); err != nil {
 			return nil, err
+		}
+		if question := askAboutFormerName(p.task, own, records, o.Tasks); question != nil {
+			return question, nil
 		}
 		saved = workdir.ReadState(dir.CopyFile())
 	}
@@ -94,7 +98,9 @@ func (p *Preview) readState(ctx context.Context, spec workspace.Spec, ledger sta
 	if p.current, err = locator.ReadIfPresent(ctx, actual, p.scratch); err != nil {
 		return err
 	}
-	if from := p.task.RenamedFrom; len(p.current.Objects) == 0 && from != "" && from != ledger.RenamedFrom {
+	from := p.task.RenamedFrom
+	hasTakenOver := from == ledger.RenamedFrom && ledger.RenamedTo == "" // and has not given the state away since
+	if len(p.current.Objects) == 0 && from != "" && !hasTakenOver {
 		p.current, err = d.formerState(ctx, spec, p.scratch.Cipher(tf))
 	}
 	if err == nil && !p.current.Exists() {

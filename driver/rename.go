@@ -13,6 +13,7 @@ import (
 	"github.com/lockstep-sync/lockstep/driver/workspace"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/snapshot"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 // completeRename takes over the state of the task that this one is renamed from, under both locks.
@@ -53,9 +54,16 @@ func (w *Workspace) openFormer(ctx context.Context, spec workspace.Spec, o works
 	former, spec := w.repairTarget(spec)
 	o.Known, o.Upgrade = nil, nil
 	out, err = former.step(ctx, func(ctx context.Context, out *workspace.Result) (err error) {
-		if err = former.loadLedger(ctx); err == nil {
-			facts, err = former.open(ctx, spec, o, out)
+		if err := former.loadLedger(ctx); err != nil {
+			return err
 		}
+		if question := askAboutFormerName(w.task, w.ledger.Ledger, former.ledger.Ledger, o.Tasks); question != nil {
+			if o.ChoiceFor(question.Subject) != state.Fresh {
+				return question
+			}
+			out.ConflictSettled = true
+		}
+		facts, err = former.open(ctx, spec, o, out)
 		return err
 	})
 	return facts, out, err

@@ -9,6 +9,7 @@ import (
 	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/controller"
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/state"
 )
 
 func TestARenamedDependentKeepsItsPlaceAndItsDisabling(t *testing.T) {
@@ -87,4 +88,41 @@ func TestANewTaskMayHaveTheFormerNameOfAnother(t *testing.T) {
 	s.once(0, "-on-state-conflict", "fresh")
 	s.once(0)
 	equal(t, "members", s.members(), []string{"a", "x"})
+}
+
+func TestARenameFromANameThatHasLostItsStateIsHeld(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("web", "a")
+	s.configure(pool("web"))
+	s.once(0)
+	s.configure(renamed("web", "typo"))
+	s.once(0)
+
+	s.configure(renamed("web", "edge"))
+	contains(t, s.run(2, "start", "-config-dir=conf", "-inspect", "-detailed-exitcode"), "state_conflict")
+	contains(t, s.once(11).Error.Advice, `renamed_from = "typo"`)
+	s.configure(renamed("typo", "edge"))
+	equal(t, "changes", s.once(0).Counts, state.Counts{})
+	equal(t, "creates", s.device.Done("create"), 1)
+}
+
+func TestAStateMayGoTheSameWayTwice(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("web", "a")
+	for _, block := range []string{pool("web"), renamed("web", "edge"), renamed("edge", "old")} {
+		s.configure(block)
+		s.once(0)
+	}
+	s.consul.Add("other", "x")
+	other := func(name string, settings ...string) string {
+		return task(name, "./pool", append(settings, `providers = ["device"]`, `condition "services" { names = ["other"] }`)...)
+	}
+	s.configure(renamed("edge", "old"), other("web"))
+	s.once(0, "-on-state-conflict", "fresh")
+
+	s.consul.Remove("x")
+	s.configure(strings.Replace(pool("web"), `name = "web"`, `name = "old"`, 1), other("edge", `renamed_from = "web"`, `guard { max_destroy_percent = 100 }`))
+	contains(t, s.run(0, "start", "-config-dir=conf", "-inspect", "-task=edge"), "1 to destroy")
+	s.once(0)
+	equal(t, "members", s.members(), []string{"a"})
 }

@@ -380,7 +380,7 @@ func (f *follower) newsOf(s *followed, seen *Observation, isMended bool) *worksp
 func (s *followed) otherNews() *workspace.StateNews {
 	switch {
 	case s.isRenamed:
-		return &workspace.StateNews{ID: "renamed", ByOthers: true}
+		return &workspace.StateNews{ID: "renamed"}
 	case s.isUnlisted:
 		return &workspace.StateNews{ID: "unlisted"}
 	case s.ledgerWentBack:
@@ -391,9 +391,9 @@ func (s *followed) otherNews() *workspace.StateNews {
 	return nil
 }
 
-// tell passes on news that differs from the last. Whatever it is, it also says whether a job has had the device.
+// tell passes on news that differs from the last. Whatever it is, it also says whether a job or a new name has had the device.
 func (f *follower) tell(s *followed, news *workspace.StateNews) {
-	if news != nil && !s.job.IsZero() {
+	if news != nil && (s.isRenamed || !s.job.IsZero()) {
 		news.ByOthers = true
 	}
 	if (news == nil) != (s.news == nil) || news != nil && (news.ID != s.news.ID || news.ByOthers && !s.news.ByOthers) {

@@ -19,3 +19,12 @@ func TestNewsOfALossDoesNotHideAJob(t *testing.T) {
 		t.Errorf("the task was told %v of whether others have had its device, want %v", byOthers, want)
 	}
 }
+
+func TestNewsOfALossDoesNotHideARename(t *testing.T) {
+	var told *workspace.StateNews
+	f := &follower{FollowOptions: FollowOptions{Tell: func(_ string, news *workspace.StateNews) { told = news }}}
+	f.tell(&followed{isRenamed: true}, &workspace.StateNews{ID: "lost by Consul"})
+	if told == nil || !told.ByOthers {
+		t.Errorf("the task was told %+v", told)
+	}
+}
