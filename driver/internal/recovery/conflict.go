@@ -59,10 +59,11 @@ func (s States) wentBack() bool {
 	return newest != nil && newest.Lineage == s.Backend.Lineage && newest.Serial > s.Backend.Serial
 }
 
-// WasReplaced reports whether a person has put another state with objects in the place of one that had some. That is no loss.
+// WasReplaced reports whether a person has put another state, with objects, in the place of the task's. That is no loss.
 func (s States) WasReplaced() bool {
 	newest := s.newest()
-	return newest != nil && newest.Resources > 0 && newest.Lineage != s.Backend.Lineage && LostState(Task{}, s) == nil
+	isAnother := newest != nil && newest.Lineage != s.Backend.Lineage && len(s.Backend.Objects) > 0
+	return isAnother && !s.InRun && LostState(Task{}, s) == nil
 }
 
 // copyIsCurrent is false where another host has got further. Such a copy lacks
