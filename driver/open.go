@@ -75,11 +75,8 @@ func (w *Workspace) open(ctx context.Context, spec workspace.Spec, o workspace.O
 			return facts, err
 		}
 	}
-	if err := w.beginUpgrade(o.Upgrade); err != nil {
-		return facts, err
-	}
 	// Init takes the backend's lock to create the workspace.
-	if err := w.retryPastDeadLock(ctx, func() error { return w.prepare(ctx, spec, out) }); err != nil {
+	if err := w.retryPastDeadLock(ctx, func() error { return w.prepareForUpgrade(ctx, spec, o.Upgrade, out) }); err != nil {
 		return facts, err
 	}
 	versions, err := w.installed(o.Upgrade)

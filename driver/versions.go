@@ -88,6 +88,20 @@ func (w *Workspace) pins() workdir.Pins {
 	return w.driver.pinsForRun(w.ledger.Ledger, w.dir)
 }
 
+// prepareForUpgrade is prepare, with the versions of any upgrade. A dead run is first repaired with its own, since by another
+// module its objects would not be as planned. That is given up if they fail, for the upgrade may be what mends them.
+func (w *Workspace) prepareForUpgrade(ctx context.Context, spec workspace.Spec, upgrade *workspace.Upgrade, out *workspace.Result) error {
+	dead := w.ledger.Journal
+	repairsFirst := upgrade != nil && dead != nil && dead.RecoveryErrors < maxRecoveryErrors[failure.Unknown]
+	if repairsFirst && w.prepare(ctx, spec, out) == nil {
+		return nil
+	}
+	if err := w.beginUpgrade(upgrade); err != nil {
+		return err
+	}
+	return w.prepare(ctx, spec, out)
+}
+
 // beginUpgrade has the next init take the versions of an upgrade, once for each
 // lock. Unless they are kept, the folder gets its own back when that is released.
 func (w *Workspace) beginUpgrade(upgrade *workspace.Upgrade) error {

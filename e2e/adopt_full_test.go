@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/e2e/device"
 	"github.com/lockstep-sync/lockstep/state"
 )
@@ -103,4 +104,41 @@ func TestACreateInDoubtIsLookedForAfterALongOutage(t *testing.T) {
 	sigkill(s.processesOf(d.Process, theProvider))
 	open()
 	s.awaitMembers("a")
+}
+
+func TestACreateInDoubtIsFoundThoughTheModuleHasChanged(t *testing.T) {
+	s := newSite(t)
+	s.unhosted = false
+	s.device.NameIDs(true)
+	s.consul.Add("web", "a")
+	s.configure(pool("web"))
+	s.loseHostInCreate("a")()
+
+	s.write("pool/main.tf", secondPoolModule)
+	s.once(0)
+	equal(t, "objects", s.device.Objects(), map[string]string{"a": "10.0.0.1:80 v2"})
+	equal(t, "creates", len(s.device.Calls("create")), 1)
+}
+
+var secondPoolModule = strings.Replace(poolModule, `port}"`, `port} v2"`, 1)
+
+func TestAnUpgradeFirstFindsWhatADeadRunHasMade(t *testing.T) {
+	s := newSite(t)
+	s.unhosted = false
+	s.device.NameIDs(true)
+	s.write("repo/main.tf", poolModule)
+	s.commit("repo")
+	s.configure(task("web", "git::file://"+s.path("repo"), `providers = ["device"]`, `condition "services" { names = ["web"] }`))
+	d := s.inStep("a")
+	open := s.holdRunAt("create", "b")
+	s.run(0, "pause", "-reason=the upgrade is to be the next run")
+	sigkill(s.processesOf(d.Process, theProvider))
+	open()
+	d.await("web", func(task api.TaskStatus) bool { return task.Status == "errored" && task.CurrentRun == "" })
+
+	s.consul.Remove("b")
+	s.write("repo/main.tf", secondPoolModule)
+	s.commit("repo")
+	s.run(0, "task", "upgrade", "-auto-approve", "-override", "web")
+	equal(t, "objects", s.device.Objects(), map[string]string{"a": "10.0.0.1:80 v2"})
 }

@@ -37,12 +37,14 @@ func isEmpty(value any) bool {
 // often leaves null what the configuration has as empty or false.
 func (c Change) differences() (attributes []string) {
 	for _, name := range slices.Sorted(maps.Keys(c.After)) {
-		if !c.isUnknown(name) && !reflect.DeepEqual(pruned(c.Before[name]), pruned(c.After[name])) {
+		if !c.isUnknown(name) && !isSameValue(c.Before[name], c.After[name]) {
 			attributes = append(attributes, name)
 		}
 	}
 	return attributes
 }
+
+func isSameValue(a, b any) bool { return reflect.DeepEqual(pruned(a), pruned(b)) }
 
 // pruned returns a JSON value with nil for, or without, all that is empty, zero or false.
 func pruned(value any) any {
@@ -191,6 +193,7 @@ func (s ImportFinder) Judge(imports []Import, changes []Change, alone bool) (v I
 	for _, i := range imports {
 		change := planned[i.Address]
 		id, differences := Identity{change.Type, idOf(change.Before)}, change.differences()
+		i.Ours = i.Ours || len(differences) > 0 && s.isAsSent(change, differences)
 		switch {
 		case !change.Imports:
 			i.Refusal = "the plan does not import it"
@@ -209,6 +212,12 @@ func (s ImportFinder) Judge(imports []Import, changes []Change, alone bool) (v I
 		v.Missed = append(v.Missed, i)
 	}
 	return v
+}
+
+// isAsSent reports whether an object has some attributes as a dead run has sent them. So it is the module that has changed.
+func (s ImportFinder) isAsSent(found Change, attributes []string) bool {
+	sent := object.Attributes([]byte(s.InFlight[found.Address].Sent))
+	return sent != nil && !slices.ContainsFunc(attributes, func(name string) bool { return !isSameValue(found.Before[name], sent[name]) })
 }
 
 // BlameImports looks at a plan that has failed with err, which sums up failures.

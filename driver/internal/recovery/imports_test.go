@@ -93,6 +93,14 @@ func TestWhatIsFoundIsTakenOnlyIfItStaysAndFits(t *testing.T) {
 	}
 }
 
+func TestAnObjectThatIsAsItWasSentIsOursThoughTheModuleHasChanged(t *testing.T) {
+	found := []Change{{Address: a, Type: "t", Imports: true, Action: state.Update, Before: values(`{"id": "1", "zone": "old"}`), After: values(`{"id": "1", "zone": "new"}`)}}
+	for sent, isOurs := range map[string]bool{`{"zone": "old"}`: true, `{"zone": "other"}`: false, `{}`: false, "": false} {
+		finder := ImportFinder{InFlight: map[string]state.JournalEntry{a: {Sent: sent}}}
+		testenv.Equal(t, sent, finder.Judge([]Import{{Address: a}}, found, true).Missed[0].Later, isOurs)
+	}
+}
+
 func TestAFailedImportIsBlamedOnTheRightOne(t *testing.T) {
 	two := []Import{{Address: a}, {Address: "b"}}
 	blame := func(e *failure.Error) ImportVerdict { return BlameImports(two, e, []*failure.Error{e}) }
