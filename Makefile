@@ -20,8 +20,8 @@ demo: build ## a pool that follows a dev Consul; KEEP=1 leaves it running
 	examples/demo/run bin/lockstep
 
 # Most of an end-to-end test is waiting, so more run at once than there are cores, and they start first, beside two other packages.
-# Go's cache can't see the binary that those tests build, so it is turned off.
-TESTS := -count 1 -p 3 -parallel 8 -timeout 1h ./e2e ./...
+# Go's cache can't see the binary that those tests build, so it is turned off. `make lint` runs vet.
+TESTS := -count 1 -vet off -p 3 -parallel 8 -timeout 1h ./e2e ./...
 
 test: tools ## unit and end-to-end tests, on one engine
 	go test $(TESTS)

@@ -22,6 +22,11 @@ var (
 	replay    = flag.Uint64("sim.seed", 0, "run only this seed, and print every step")
 )
 
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(1000) // since next to nothing is kept
+	m.Run()
+}
+
 func TestSimulation(t *testing.T) {
 	freezes := loadFreezes(t)
 	if *replay != 0 {
@@ -35,7 +40,6 @@ func TestSimulation(t *testing.T) {
 		return
 	}
 
-	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // since next to nothing is kept
 	const mostReported = 10
 	var taken, failed atomic.Uint64
 	var workers sync.WaitGroup
