@@ -142,7 +142,7 @@ func (im *importer) try(ctx context.Context, imports []recovery.Import, options 
 			return nil
 		}
 		for _, missed := range verdict.Missed {
-			if missed.Refusal != "" && !missed.Later {
+			if missed.Refusal != "" && !missed.Later && !missed.IsWitness {
 				im.output.Note(hclog.Warn, "%s is not adopted: %s", im.planner.Redactor.String(missed.Address), im.planner.Redactor.String(missed.Refusal))
 			}
 			im.missed = append(im.missed, missed)

@@ -35,7 +35,9 @@ func (w *Workspace) adoptInDoubt(ctx context.Context, dead *deadRun, out *worksp
 	}
 	before, shown := w.state.current, dead.Journal.Updated.Add(hosting.MaxLag)
 	early := time.Now().Before(shown)
-	err = w.searchInFlight(ctx, dead, out)
+	if err = w.searchInFlight(ctx, dead, out); err == nil {
+		err = w.askWitnesses(ctx, dead, out)
+	}
 	if err == nil && early && slices.ContainsFunc(dead.missed, func(i recovery.Import) bool { return i.Absent && i.Sure || i.Lagging }) {
 		wait.Sleep(ctx, min(time.Until(shown), hosting.MaxLag)) // another host's clock may be ahead
 		earlier := dead.missed
@@ -80,6 +82,22 @@ func (w *Workspace) searchInFlight(ctx context.Context, dead *deadRun, out *work
 	}
 	dead.missed = recovery.ConfirmByName(im.found, im.missed)
 	return nil
+}
+
+// askWitnesses finds out whether the objects that were missed by their names would have been found, if they existed.
+func (w *Workspace) askWitnesses(ctx context.Context, dead *deadRun, out *workspace.Result) error {
+	witnesses := recovery.Witnesses(dead.missed, dead.Journal.Entries, w.state.current)
+	if len(witnesses) == 0 {
+		return nil
+	}
+	defer w.dir.RemovePlans()
+	return w.planForRepair(ctx, dead, out, func() error {
+		im := w.importer(recovery.ImportFinder{})
+		im.alone = true
+		err := im.try(ctx, witnesses, engine.PlanOptions{SkipRefresh: true})
+		dead.missed = recovery.ConfirmByName(im.found, dead.missed)
+		return err
+	})
 }
 
 // planForRepair has plan work on the dead run's input, or else on today's, since the module may no longer take that.

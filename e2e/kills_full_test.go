@@ -4,9 +4,12 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
 func TestAFrozenDaemonsTerraformMakesNoMoreChanges(t *testing.T) {
@@ -41,4 +44,33 @@ func TestAnObjectThatShowsLateAfterAKillIsNotLeftBehind(t *testing.T) {
 	s.consul.Remove("b")
 	s.once(0)
 	equal(t, "members, and deletes", fmt.Sprint(s.members(), s.device.Done("delete")), "[a] 1")
+}
+
+// loseCreateOfRule gives the pool objects with no ID. It makes a, and loses the host before the create of b has reached the device.
+func (s *site) loseCreateOfRule() {
+	s.write("pool/main.tf", strings.ReplaceAll(poolModule, "device_object", "device_rule"))
+	s.configure(pool("web", noRetries))
+	s.consul.Add("web", "a")
+	s.once(0)
+	s.consul.Add("web", "b")
+	s.loseHostAt("b")
+	s.device.Remove("b")
+}
+
+func TestACreateWithNoIDThatNeverArrivedNeedsNoPerson(t *testing.T) {
+	onEngines(t, func(s *site) {
+		s.unhosted = false
+		s.loseCreateOfRule()
+		s.once(0)
+		equal(s.t, "members, and objects in the state", fmt.Sprint(s.members(), len(s.state("web"))), "[a b] 2")
+		equal(s.t, "updates and deletes", len(s.device.Calls("update", "delete")), 0)
+	})
+}
+
+func TestASearchByNameThatMissesAKnownObjectProvesNothing(t *testing.T) {
+	s := hostedSite(t)
+	s.loseCreateOfRule()
+	s.device.Remove("a")
+	equal(t, "code", s.once(11).Error.Code, failure.CreateInDoubt)
+	equal(t, "members", fmt.Sprint(s.members()), "[a]")
 }

@@ -28,9 +28,10 @@ func (w *world) answerHold(t soakTask, reason *failure.Error, holdID string) {
 		}
 		w.countPerson("a plan that a guard held", reason)
 	case failure.CreateInDoubt:
-		why := w.checkDoubt(t, reason)
+		must(w.t, holds(len(w.cutters) > 0, "no fault has cut a create off, and task %s asks: %s", t.name, spell(reason)))
+		must(w.t, holds(t.ids == madeUpIDs, "the objects of task %s go by their names, and it asks: %s", t.name, spell(reason)))
 		if w.settleDoubts(t, reason, holdID) {
-			w.countPerson(why, reason)
+			w.countPerson("a made-up ID that nobody saw", reason)
 		}
 	}
 }
@@ -52,18 +53,6 @@ func doubtedObjects(t soakTask, question *failure.Error) map[string]string {
 		names[match[0]] = t.prefix() + match[1]
 	}
 	return names
-}
-
-// checkDoubt fails unless nobody could have known what became of the creates, and returns why that is so.
-func (w *world) checkDoubt(t soakTask, question *failure.Error) string {
-	must(w.t, holds(len(w.cutters) > 0, "no fault has cut a create off, and task %s asks: %s", t.name, spell(question)))
-	if t.ids == madeUpIDs {
-		return "a made-up ID that nobody saw"
-	}
-	for _, name := range doubtedObjects(t, question) {
-		must(w.t, holds(t.ids == noIDs && w.device.ID(name) == "", "%s goes by its name, and task %s asks: %s", name, t.name, spell(question)))
-	}
-	return "an object with no ID that was not found by its name"
 }
 
 // settleDoubts follows the advice: it imports each object that exists, or deletes it if its instance has left, and then approves.

@@ -136,4 +136,9 @@ func idOf(attributes map[string]any) string {
 	return id
 }
 
+func nameOf(attributes map[string]any) string {
+	name, _ := object.Text(attributes["name"])
+	return name
+}
+
 func isLetterOrDigit(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }

@@ -79,6 +79,7 @@ type Import struct {
 	ByRule, ByName    bool
 	Sure              bool // if the object exists, it has this ID
 	Ours              bool // and Lockstep has made it, so it may differ from the plan
+	IsWitness         bool // the ID is another object's name, so its plan only tests a search, and is never applied
 
 	// These say why the import failed.
 	Absent  bool   // nothing has this ID
@@ -157,8 +158,7 @@ func (s ImportFinder) importFor(create Change) (i Import, err error) {
 		i.ID, i.Sure, i.Ours = sent.ID, false, true // an import may want it in another form
 	case inFlight:
 		if i.ID = idBySiblings(create, s.State); i.ID == "" {
-			i.ID, _ = object.Text(create.After["name"])
-			i.ByName, i.Sure = true, false
+			i.ID, i.ByName, i.Sure = nameOf(create.After), true, false
 		}
 	case isSought(s.Orphans[create.Address]):
 		i.ID, i.Ours = s.Orphans[create.Address].Guess, s.Orphans[create.Address].Ours
@@ -197,6 +197,10 @@ func (s ImportFinder) Judge(imports []Import, changes []Change, alone bool) (v I
 		switch {
 		case !change.Imports:
 			i.Refusal = "the plan does not import it"
+		case i.IsWitness && nameOf(change.Before) == i.ID:
+			continue
+		case i.IsWitness:
+			i.Refusal = "it finds an object of another name"
 		case change.Action != "" && change.Action != state.Update:
 			i.Refusal = "the object that exists would be replaced"
 		case id.ID != "" && taken[id]:

@@ -126,3 +126,40 @@ func TestOnlyASureSearchClearsADoubt(t *testing.T) {
 	testenv.Equal(t, "absent under a guess", doubts(Import{Address: a, Absent: true}, none), 1)
 	testenv.Equal(t, "refused", doubts(Import{Address: a, Sure: true, Refusal: "it differs"}, none), 1)
 }
+
+func TestWhichObjectWitnessesASearchByName(t *testing.T) {
+	const sought = "t.other"
+	absent := Import{Address: sought, Type: "t", ID: "new", ByName: true, Absent: true}
+	create := state.JournalEntry{Address: sought, Action: state.Create, Step: state.StepStarted, Sent: `{"name": "new", "zone": "dmz"}`}
+	lanAndDMZ := siblings(t, `{"name": "x", "zone": "lan"}`, `{"name": "y", "zone": "dmz"}`, `{"name": "z", "zone": "dmz"}`)
+	for name, c := range map[string]struct {
+		missed  Import
+		touched state.JournalEntry
+		current statefile.State
+		want    string
+	}{
+		"the most alike":            {missed: absent, current: lanAndDMZ, want: "y"},
+		"not one that may be gone":  {missed: absent, current: siblings(t, `{"name": "x"}`), touched: state.JournalEntry{Address: "t.n[0]", Action: state.Delete}},
+		"an old one before a new":   {missed: absent, current: lanAndDMZ, touched: state.JournalEntry{Address: "t.n[1]", Action: state.Create}, want: "z"},
+		"none with an ID":           {missed: absent, current: siblings(t, `{"id": "17", "name": "x"}`)},
+		"none of another type":      {missed: Import{Address: sought, Type: "u", ByName: true, Absent: true}, current: lanAndDMZ},
+		"none for one that differs": {missed: Import{Address: sought, Type: "t", ByName: true, Refusal: "it differs"}, current: lanAndDMZ},
+		"none for a guess":          {missed: Import{Address: sought, Type: "t", Absent: true}, current: lanAndDMZ},
+	} {
+		got := ""
+		for _, witness := range Witnesses([]Import{c.missed}, []state.JournalEntry{create, c.touched}, c.current) {
+			got += witness.ID
+		}
+		testenv.Equal(t, name, got, c.want)
+	}
+}
+
+func TestAWitnessVouchesOnlyForItsOwnSearch(t *testing.T) {
+	witness := Import{Address: a, Type: "t", ID: "x", IsWitness: true}
+	for found, vouches := range map[string]bool{`{"name": "x"}`: true, `{"name": "default"}`: false} {
+		changes := []Change{{Address: a, Type: "t", Imports: true, Action: state.Replace, Before: values(found), After: values(`{"name": "new"}`)}}
+		testenv.Equal(t, found, len(ImportFinder{}.Judge([]Import{witness}, changes, true).Missed) == 0, vouches)
+	}
+	missed := ConfirmByName([]Import{witness}, []Import{{Address: a, Type: "t", ByName: true}, {Address: "b", Type: "t", ByName: true}})
+	testenv.Equal(t, "sure", []bool{missed[0].Sure, missed[1].Sure}, []bool{true, false})
+}
