@@ -89,12 +89,16 @@ func (w *Workspace) pins() workdir.Pins {
 }
 
 // prepareForUpgrade is prepare, with the versions of any upgrade. A dead run is first repaired with its own, since by another
-// module its objects would not be as planned. That is given up if they fail, for the upgrade may be what mends them.
+// module its objects would not be as planned. That is given up if they keep failing, for the upgrade may be what mends them.
 func (w *Workspace) prepareForUpgrade(ctx context.Context, spec workspace.Spec, upgrade *workspace.Upgrade, out *workspace.Result) error {
 	dead := w.ledger.Journal
 	repairsFirst := upgrade != nil && dead != nil && dead.RecoveryErrors < maxRecoveryErrors[failure.Unknown]
-	if repairsFirst && w.prepare(ctx, spec, out) == nil {
-		return nil
+	if repairsFirst {
+		err := w.prepare(ctx, spec, out)
+		if err == nil || w.mustWait(ctx, err) {
+			return err
+		}
+		w.output.Note(hclog.Warn, "run %s is repaired with the new versions, since its own fail: %s", dead.RunID, w.redactor.String(err.Error()))
 	}
 	if err := w.beginUpgrade(upgrade); err != nil {
 		return err

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -141,4 +142,22 @@ func TestAnUpgradeFirstFindsWhatADeadRunHasMade(t *testing.T) {
 	s.commit("repo")
 	s.run(0, "task", "upgrade", "-auto-approve", "-override", "web")
 	equal(t, "objects", s.device.Objects(), map[string]string{"a": "10.0.0.1:80 v2"})
+}
+
+func TestAnUpgradeRepairsADeadRunWhoseOwnProviderIsGone(t *testing.T) {
+	s := hostedSite(t)
+	s.publish(deviceAddress, "1.0.0", builtDevice())
+	s.configure(pool("web"))
+	s.consul.Add("web", "a")
+	s.once(0)
+	s.consul.Add("web", "b")
+	s.loseHostAt("b")
+
+	must(t, os.RemoveAll(s.path("mirror")))
+	s.publish(deviceAddress, "1.1.0", builtDevice())
+	s.start().await("web", func(task api.TaskStatus) bool {
+		return task.Status == "errored" && task.CurrentRun == ""
+	})
+	s.run(0, "task", "upgrade", "-auto-approve", "web")
+	equal(t, "objects in the state, and creates", fmt.Sprint(len(s.state("web")), len(s.device.Calls("create"))), "2 2")
 }
