@@ -88,7 +88,7 @@ func (m *maker) findSuccessors(changes []change) {
 // findReregistered marks the serving instances that leave an endpoint which a new instance of their service has, and
 // which no other keeps on the device. Only a freeze of additions has to know.
 func (m *maker) findReregistered(changes []change) {
-	if m.Gate == nil || m.Gate.Additions {
+	if m.Gate == nil || m.Gate.Additions || !m.Gate.Removals {
 		return
 	}
 	endpointOf := func(i snapshot.Instance) place { return place{sameEndpoint, i.Name, i.Endpoint()} }
