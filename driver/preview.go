@@ -39,8 +39,9 @@ type Preview struct {
 	rendered workspace.Spec
 
 	isLost      bool // current is the copy that a run would write back
-	wasReplaced bool // current has taken the place of the state that Lockstep last saw
-	saved       *planfile.Plan
+	isInherited bool // current is new to the task
+
+	saved *planfile.Plan // the latest
 }
 
 // Preview returns a task's Preview, which must be closed. With alone, it has an empty
@@ -91,7 +92,7 @@ func (p *Preview) Open(ctx context.Context, spec workspace.Spec, o workspace.Ope
 	})
 	p.orphans = ledger.Orphans
 	facts = d.withStateFacts(facts, p.task, p.scratch, ledger, p.current, o.InputDigest)
-	facts.Inherited = ledger.Inherited || p.wasReplaced || ledger.LastSeen == nil && !files.Exists(dir.CopyFile())
+	facts.Inherited = ledger.Inherited || p.isInherited
 	facts.Restored = p.isLost || !ledger.Restored.IsZero()
 	facts.DeadRun = ledger.Journal != nil || len(ledger.FollowUp.Actions) > 0
 	return facts, workspace.Result{}, err

@@ -27,7 +27,12 @@ func (p *Preview) chooseState(ctx context.Context, spec workspace.Spec, o worksp
 		return nil, p.readRestored(ctx, dir)
 	}
 	owner, saved := p.task, workdir.ReadState(dir.CopyFile()) // before the state, so that a run in between does not look like a loss
-	if err := p.readState(ctx, spec, records); err != nil || o.Choice == state.Fresh {
+	if err := p.readState(ctx, spec, records); err != nil {
+		return nil, err
+	}
+	if o.Choice == state.Fresh {
+		s, err := p.track(ctx, owner, dir, records, saved)
+		p.isInherited = s.facts().IsInherited(o.Choice)
 		return nil, err
 	}
 	if question := askAboutOldName(owner, records, o.Tasks); question != nil {
@@ -49,7 +54,7 @@ func (p *Preview) chooseState(ctx context.Context, spec workspace.Spec, o worksp
 	if err != nil {
 		return nil, err
 	}
-	p.wasReplaced = s.facts().WasReplaced()
+	p.isInherited = owner.Name != p.task.Name || s.facts().IsInherited(o.Choice)
 	verdict, pushed, err := p.predictSettlement(ctx, s, saved)
 	switch {
 	case err != nil:
@@ -98,9 +103,7 @@ func (p *Preview) readState(ctx context.Context, spec workspace.Spec, ledger sta
 	if p.current, err = locator.ReadIfPresent(ctx, actual, p.scratch); err != nil {
 		return err
 	}
-	from := p.task.RenamedFrom
-	hasTakenOver := from == ledger.RenamedFrom && ledger.RenamedTo == "" // and has not given the state away since
-	if len(p.current.Objects) == 0 && from != "" && !hasTakenOver {
+	if len(p.current.Objects) == 0 && ledger.MustTakeOver(p.task.RenamedFrom) {
 		p.current, err = d.formerState(ctx, spec, p.scratch.Cipher(tf))
 	}
 	if err == nil && !p.current.Exists() {

@@ -23,7 +23,7 @@ import (
 // nothing is applied, so after a kill the two states are still alike, or the old one is gone.
 func (w *Workspace) completeRename(ctx context.Context, spec workspace.Spec, o workspace.OpenOptions, out *workspace.Result) (workspace.Facts, error) {
 	from := w.task.RenamedFrom
-	if from == "" || w.ledger.RenamedFrom == from {
+	if !w.ledger.MustTakeOver(from) {
 		return workspace.Facts{}, nil
 	}
 	facts, opened, err := w.openFormer(ctx, spec, o)

@@ -45,9 +45,10 @@ func isUnconfigured(name string, tasks workspace.Tasks) bool {
 
 // claimName fails if the task is an old name of another's, unless an operator has said to go on. It reports whether that took their choice.
 func (w *Workspace) claimName(ctx context.Context, o workspace.OpenOptions) (chosen bool, err error) {
-	switch question := askAboutOldName(w.task, w.ledger.Ledger, o.Tasks); {
-	case w.ledger.RenamedTo == "":
+	if w.ledger.RenamedTo == "" {
 		return false, nil
+	}
+	switch question := askAboutOldName(w.task, w.ledger.Ledger, o.Tasks); {
 	case question == nil:
 		w.ledger.RenamedFrom, w.ledger.RenamedTo = "", ""
 		return false, nil

@@ -35,13 +35,13 @@ func (s *trackedState) load(ctx context.Context, o workspace.OpenOptions) (err e
 		if err := s.checkFormerBackend(ctx); err != nil {
 			return err
 		}
-		if s.known == nil && s.ledger.LastSeen == nil && s.copied == nil {
-			s.noteUnknownState(ctx)
+		if s.facts().IsUnknown() && !s.current.Exists() {
+			s.locator.WarnOfNearbyState(ctx, s.dir.Backend().Consul, s.task.Name, s.output)
 		}
-		s.ledger.Inherited = s.ledger.Inherited || s.facts().WasReplaced()
 		errored, _ := os.ReadFile(s.dir.ErroredFile())
 		s.conflict = s.facts().Subject(errored)
 		s.choice = o.ChoiceFor(s.conflict)
+		s.ledger.Inherited = s.ledger.Inherited || s.facts().IsInherited(s.choice)
 	}
 
 	hasErrored := s.dir.SecureErrored()
@@ -61,14 +61,6 @@ func (s *trackedState) load(ctx context.Context, o workspace.OpenOptions) (err e
 	}
 	s.current, err = s.backend.Read(ctx)
 	return err
-}
-
-// noteUnknownState is for a state of which Lockstep has no record. Another program wrote it, or it may be at another path.
-func (s *trackedState) noteUnknownState(ctx context.Context) {
-	s.ledger.Inherited = len(s.current.Objects) > 0
-	if !s.current.Exists() {
-		s.locator.WarnOfNearbyState(ctx, s.dir.Backend().Consul, s.task.Name, s.output)
-	}
 }
 
 // checkFormerBackend has a task that never ran with this backend expect the state that it has left in another.

@@ -47,6 +47,12 @@ type Ledger struct {
 	Unread map[string]time.Time `json:"unread,omitempty"`
 }
 
+// MustTakeOver reports whether a task's renamed_from, which may be empty, is still to be carried out.
+// That is so again once the task has given its state away.
+func (l Ledger) MustTakeOver(from string) bool {
+	return from != "" && (l.RenamedFrom != from || l.RenamedTo != "")
+}
+
 // FollowUp has the addresses of the objects to read again, and of the actions to run, before a run counts as a success.
 type FollowUp struct {
 	Touched []string `json:"touched,omitempty"` // by a call that failed, and not read since

@@ -59,11 +59,21 @@ func (s States) wentBack() bool {
 	return newest != nil && newest.Lineage == s.Backend.Lineage && newest.Serial > s.Backend.Serial
 }
 
-// WasReplaced reports whether a person has put another state, with objects, in the place of the task's. That is no loss.
-func (s States) WasReplaced() bool {
-	newest := s.newest()
-	isAnother := newest != nil && newest.Lineage != s.Backend.Lineage && len(s.Backend.Objects) > 0
-	return isAnother && !s.InRun && LostState(Task{}, s) == nil
+// IsUnknown reports whether Lockstep has no record of any state of the task's.
+func (s States) IsUnknown() bool { return s.newest() == nil }
+
+// IsInherited reports whether the task is to go on from objects that Lockstep has not seen: another program
+// has written its first state, or a person has put one in the place of its own. choice is the operator's, if any.
+func (s States) IsInherited(choice state.Choice) bool {
+	switch {
+	case len(s.Backend.Objects) == 0:
+		return false
+	case s.IsUnknown():
+		return true
+	case s.newest().Lineage == s.Backend.Lineage:
+		return false
+	}
+	return choice == state.Fresh || !s.InRun && LostState(Task{}, s) == nil
 }
 
 // copyIsCurrent is false where another host has got further. Such a copy lacks

@@ -55,3 +55,23 @@ func TestSettleLost(t *testing.T) {
 		testenv.Equal(t, name, stepsOf(SettleLost(web, c.states, c.choice)), c.want)
 	}
 }
+
+func TestWhichStatesAreInherited(t *testing.T) {
+	own, other := stateOf(t, "L", 5, "a=1"), stateOf(t, "M", 1, "b=1")
+	seen := VersionOf(own)
+	for name, c := range map[string]struct {
+		states States
+		choice state.Choice
+		want   bool
+	}{
+		"none":                               {States{}, "", false},
+		"another program's":                  {States{Backend: other}, "", true},
+		"its own":                            {States{Backend: own, Copy: seen}, state.Fresh, false},
+		"one that was pushed":                {States{Backend: other, Ledger: seen}, "", true},
+		"one that the cluster does not know": {States{Backend: other, Known: seen}, state.Restore, false},
+		"and that an operator accepts":       {States{Backend: other, Known: seen}, state.Fresh, true},
+		"one that is accepted after a crash": {States{Backend: other, Ledger: seen, InRun: true}, state.Fresh, true},
+	} {
+		testenv.Equal(t, name, c.states.IsInherited(c.choice), c.want)
+	}
+}
