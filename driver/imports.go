@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -142,14 +143,23 @@ func (im *importer) try(ctx context.Context, imports []recovery.Import, options 
 			return nil
 		}
 		for _, missed := range verdict.Missed {
-			if missed.Refusal != "" && !missed.Later && !missed.IsWitness {
-				im.output.Note(hclog.Warn, "%s is not adopted: %s", im.planner.Redactor.String(missed.Address), im.planner.Redactor.String(missed.Refusal))
-			}
+			im.explain(missed)
 			im.missed = append(im.missed, missed)
 			imports = slices.DeleteFunc(slices.Clone(imports), func(i recovery.Import) bool { return i.Address == missed.Address })
 		}
 	}
 	return nil
+}
+
+func (im *importer) explain(missed recovery.Import) {
+	address, refusal := im.planner.Redactor.String(missed.Address), im.planner.Redactor.String(missed.Refusal)
+	switch {
+	case missed.IsWitness:
+		im.output.Note(hclog.Info, "%s was not found by its name, and a search for another object does not show that it would be: %s",
+			address, cmp.Or(refusal, "that is not found either"))
+	case refusal != "" && !missed.Later:
+		im.output.Note(hclog.Warn, "%s is not adopted: %s", address, refusal)
+	}
 }
 
 // plan keeps quiet, since an import that finds nothing is no error of the run.

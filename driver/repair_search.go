@@ -80,7 +80,7 @@ func (w *Workspace) searchInFlight(ctx context.Context, dead *deadRun, out *work
 			return result
 		}
 	}
-	dead.missed = recovery.ConfirmByName(im.found, im.missed)
+	dead.missed = recovery.ConfirmByName(im.found, im.missed, w.state.current)
 	return nil
 }
 
@@ -95,7 +95,7 @@ func (w *Workspace) askWitnesses(ctx context.Context, dead *deadRun, out *worksp
 		im := w.importer(recovery.ImportFinder{})
 		im.alone = true
 		err := im.try(ctx, witnesses, engine.PlanOptions{SkipRefresh: true})
-		dead.missed = recovery.ConfirmByName(im.found, dead.missed)
+		dead.missed = recovery.ConfirmByName(im.found, dead.missed, w.state.current)
 		return err
 	})
 }
@@ -131,15 +131,20 @@ var maxRecoveryErrors = map[failure.Class]int{failure.Transient: 3, failure.Unkn
 
 // mustWait reports whether a step of a recovery is to be tried again by the next attempt.
 func (w *Workspace) mustWait(ctx context.Context, err error) bool {
-	switch code := failure.CodeOf(err); {
-	case ctx.Err() != nil, w.hosting.IsDamaged(), code.IsOutage(), code == failure.BackendUnreachable, code == failure.LockHeld, code == failure.HostError:
+	switch {
+	case w.willPass(ctx, err):
 		return true
-	case errors.As(err, &othersCreatingError{}):
-		return true
-	case w.ledger.Journal.RecoveryErrors >= maxRecoveryErrors[code.Class()]:
+	case w.ledger.Journal.RecoveryErrors >= maxRecoveryErrors[failure.CodeOf(err).Class()]:
 		return false
 	}
 	w.ledger.Journal.RecoveryErrors++
 	_ = w.ledger.save(ctx) // or else it is tried once more
 	return true
+}
+
+// willPass is true of an error that says nothing against a step of a recovery, however often it comes.
+func (w *Workspace) willPass(ctx context.Context, err error) bool {
+	code := failure.CodeOf(err)
+	return ctx.Err() != nil || w.hosting.IsDamaged() || errors.As(err, &othersCreatingError{}) ||
+		code.IsOutage() || code == failure.BackendUnreachable || code == failure.LockHeld || code == failure.HostError
 }

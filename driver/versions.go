@@ -88,17 +88,20 @@ func (w *Workspace) pins() workdir.Pins {
 	return w.driver.pinsForRun(w.ledger.Ledger, w.dir)
 }
 
+// maxErrorsBeforeUpgrade is how often a dead run's repair may fail before an upgrade stops waiting for it.
+const maxErrorsBeforeUpgrade = 2
+
 // prepareForUpgrade is prepare, with the versions of any upgrade. A dead run is first repaired with its own, since by another
-// module its objects would not be as planned. That is given up if they keep failing, for the upgrade may be what mends them.
+// module its objects would not be as planned. That is given up if they fail, for the upgrade may be what mends them.
 func (w *Workspace) prepareForUpgrade(ctx context.Context, spec workspace.Spec, upgrade *workspace.Upgrade, out *workspace.Result) error {
-	dead := w.ledger.Journal
-	repairsFirst := upgrade != nil && dead != nil && dead.RecoveryErrors < maxRecoveryErrors[failure.Unknown]
-	if repairsFirst {
-		err := w.prepare(ctx, spec, out)
-		if err == nil || w.mustWait(ctx, err) {
-			return err
+	if dead := w.ledger.Journal; upgrade != nil && dead != nil {
+		err := errors.New("its repair has failed before")
+		if dead.RecoveryErrors < maxErrorsBeforeUpgrade {
+			if err = w.prepare(ctx, spec, out); err == nil || w.willPass(ctx, err) {
+				return err
+			}
 		}
-		w.output.Note(hclog.Warn, "run %s is repaired with the new versions, since its own fail: %s", dead.RunID, w.redactor.String(err.Error()))
+		w.output.Note(hclog.Warn, "run %s is repaired with the new versions, and not with its own: %s", dead.RunID, w.redactor.String(err.Error()))
 	}
 	if err := w.beginUpgrade(upgrade); err != nil {
 		return err

@@ -155,9 +155,9 @@ func TestAnUpgradeRepairsADeadRunWhoseOwnProviderIsGone(t *testing.T) {
 
 	must(t, os.RemoveAll(s.path("mirror")))
 	s.publish(deviceAddress, "1.1.0", builtDevice())
-	s.start().await("web", func(task api.TaskStatus) bool {
-		return task.Status == "errored" && task.CurrentRun == ""
-	})
+	d := s.start()
+	d.await("web", func(task api.TaskStatus) bool { return task.Status == "errored" && task.CurrentRun == "" })
 	s.run(0, "task", "upgrade", "-auto-approve", "web")
 	equal(t, "objects in the state, and creates", fmt.Sprint(len(s.state("web")), len(s.device.Calls("create"))), "2 2")
+	contains(t, d.Output(), "is repaired with the new versions")
 }

@@ -74,3 +74,23 @@ func TestASearchByNameThatMissesAKnownObjectProvesNothing(t *testing.T) {
 	equal(t, "code", s.once(11).Error.Code, failure.CreateInDoubt)
 	equal(t, "members", fmt.Sprint(s.members()), "[a]")
 }
+
+func TestAnObjectInOneZoneSaysNothingOfACreateInAnother(t *testing.T) {
+	onEngines(t, func(s *site) {
+		s.write("pool/main.tf", deviceProvider+`
+resource "device_rule" "member" {
+  for_each = { for s in var.services : s.id => s }
+  name     = each.key
+  zone     = each.key == "a" ? null : "dmz."
+  value    = each.value.address
+}`)
+		s.configure(pool("web", noRetries))
+		s.consul.Add("web", "a")
+		s.once(0)
+		s.consul.Add("web", "b")
+		s.loseHostInCreate("dmz.b")()
+		s.consul.Remove("b")
+		equal(s.t, "code", s.once(11).Error.Code, failure.CreateInDoubt)
+		equal(s.t, "members", s.members(), []string{"a", "dmz.b"})
+	})
+}

@@ -12,16 +12,18 @@ import (
 )
 
 // ruleResource is an object that goes by its name and has no id, as most of a new provider's are.
+// Its zone, if it has one, begins its name on the device, and an import can't give one.
 type ruleResource struct{ objectResource }
 
 type rule struct {
 	Name     types.String `tfsdk:"name"`
 	Value    types.String `tfsdk:"value"`
+	Zone     types.String `tfsdk:"zone"`
 	Password types.String `tfsdk:"password_wo"`
 }
 
 func (o rule) request(op string) device.Request {
-	return device.Request{Op: op, Name: o.Name.ValueString(), Value: o.Value.ValueString()}
+	return device.Request{Op: op, Name: o.Zone.ValueString() + o.Name.ValueString(), Value: o.Value.ValueString()}
 }
 
 func (ruleResource) Metadata(_ context.Context, _ resource.MetadataRequest, resp *resource.MetadataResponse) {
@@ -32,6 +34,7 @@ func (r ruleResource) Schema(ctx context.Context, req resource.SchemaRequest, re
 	r.objectResource.Schema(ctx, req, resp)
 	delete(resp.Schema.Attributes, "id")
 	resp.Schema.Attributes["password_wo"] = schema.StringAttribute{Optional: true, WriteOnly: true}
+	resp.Schema.Attributes["zone"] = schema.StringAttribute{Optional: true}
 	resp.Schema.Version = 3 // and it can't upgrade any other
 }
 

@@ -162,6 +162,11 @@ func changeOf(rc *tfjson.ResourceChange, action state.Action) recovery.Change {
 		change.After, _ = rc.Change.After.(map[string]any)
 		change.Unknown, _ = rc.Change.AfterUnknown.(map[string]any)
 	}
+	for _, path := range rc.Change.ReplacePaths {
+		if steps, _ := path.([]any); len(steps) > 0 {
+			change.Forcing = append(change.Forcing, fmt.Sprint(steps[0]))
+		}
+	}
 	return change
 }
 

@@ -18,8 +18,9 @@ type Change struct {
 	Address, Type string
 	Action        state.Action // empty for none
 	Imports       bool
-	Deposed       bool // it is to an old object, which a replacement has pushed aside
-	Triggered     bool // it is a replacement that replace_triggered_by has asked for
+	Deposed       bool     // it is to an old object, which a replacement has pushed aside
+	Triggered     bool     // it is a replacement that replace_triggered_by has asked for
+	Forcing       []string // the attributes whose change takes a replacement
 	// These are as in the plan's JSON.
 	Before, After, Unknown map[string]any
 }
@@ -197,10 +198,10 @@ func (s ImportFinder) Judge(imports []Import, changes []Change, alone bool) (v I
 		switch {
 		case !change.Imports:
 			i.Refusal = "the plan does not import it"
-		case i.IsWitness && nameOf(change.Before) == i.ID:
-			continue
 		case i.IsWitness:
-			i.Refusal = "it finds an object of another name"
+			if i.Refusal = objectToWitness(i.ID, change); i.Refusal == "" {
+				continue
+			}
 		case change.Action != "" && change.Action != state.Update:
 			i.Refusal = "the object that exists would be replaced"
 		case id.ID != "" && taken[id]:
