@@ -119,6 +119,7 @@ func (in inspector) inspect(ctx context.Context, name string, constraints roster
 	report.Attempts, report.Seconds = append(report.Attempts, attempt), attempt.End.Sub(start).Seconds()
 	if err != nil {
 		report.Fail(attempt.Error)
+		report.Also = nil // a run would not get so far
 		return report
 	}
 	if plan.Unfinished {

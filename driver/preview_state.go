@@ -103,13 +103,20 @@ func (p *Preview) readState(ctx context.Context, spec workspace.Spec, ledger sta
 	if p.current, err = locator.ReadIfPresent(ctx, actual, p.scratch); err != nil {
 		return err
 	}
-	if len(p.current.Objects) == 0 && ledger.MustTakeOver(p.task.RenamedFrom) {
-		p.current, err = d.formerState(ctx, spec, p.scratch.Cipher(tf))
+	if ledger.MustTakeOver(p.task.RenamedFrom) {
+		switch renamed, err := d.formerState(ctx, spec, p.scratch.Cipher(tf)); {
+		case err != nil:
+			return err
+		case wouldOverwrite(p.current, renamed):
+			return bothHaveStates(p.task.RenamedFrom)
+		case len(p.current.Objects) == 0:
+			p.current = renamed
+		}
 	}
-	if err == nil && !p.current.Exists() {
+	if !p.current.Exists() {
 		d.locator.WarnOfNearbyState(ctx, p.scratch.Backend().Consul, p.task.Name, p.output)
 	}
-	return err
+	return nil
 }
 
 // track gathers what a run would know of the state that has been read. saved is the folder's copy.

@@ -99,9 +99,8 @@ func (w *Workspace) takeOver(ctx context.Context, former *Workspace, spec worksp
 	if err != nil {
 		return err
 	}
-	if present := w.state.current; w.state.damage != nil || len(present.Objects) > 0 && !present.SameObjects(renamed) {
-		return failure.New(failure.ModuleInvalid, "the task is renamed from %q, and both have a state with resources", former.task.Name).
-			Advise("Nothing was changed. Take renamed_from out, or give the task a name that `lockstep state list` does not show.")
+	if w.state.damage != nil || wouldOverwrite(w.state.current, renamed) {
+		return bothHaveStates(former.task.Name)
 	}
 	if renamed, err = w.state.cipher.Complete(ctx, renamed); err != nil {
 		return err
@@ -116,6 +115,16 @@ func (w *Workspace) takeOver(ctx context.Context, former *Workspace, spec worksp
 	w.ledger.Inherited, w.ledger.Stale = true, true
 	w.output.Note(hclog.Info, "taking over the %d resources of task %q", len(was.Objects), former.task.Name)
 	return errors.Join(w.ledger.save(ctx), w.takeMemoryOf(ctx, former))
+}
+
+// wouldOverwrite reports whether a task has objects of its own, and not those that a killed rename has copied.
+func wouldOverwrite(own, renamed statefile.State) bool {
+	return len(own.Objects) > 0 && len(renamed.Objects) > 0 && !own.SameObjects(renamed)
+}
+
+func bothHaveStates(former string) error {
+	return failure.New(failure.ModuleInvalid, "the task is renamed from %q, and both have a state with resources", former).
+		Advise("Nothing was changed. Take renamed_from out, or give the task a name that `lockstep state list` does not show.")
 }
 
 func withKeys[V any](entries map[string]V, key func(string) string) map[string]V {

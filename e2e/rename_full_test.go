@@ -126,3 +126,19 @@ func TestAStateMayGoTheSameWayTwice(t *testing.T) {
 	s.once(0)
 	equal(t, "members", s.members(), []string{"a"})
 }
+
+func TestARenameOntoAStateFailsInThePreviewAsInTheRun(t *testing.T) {
+	s := newSite(t)
+	s.consul.Add("db", "x")
+	s.consul.Add("web", "a")
+	s.configure(pool("web"), pool("db"))
+	s.once(0)
+
+	s.configure(pool("web", `renamed_from = "db"`))
+	for _, mode := range []string{"-inspect", "-once"} {
+		p := s.spawn(s.lockstep("start", "-config-dir=conf", mode))
+		must(t, holds(p.Wait() != 0, "%s has succeeded", mode))
+		contains(t, p.Output(), "both have a state with resources")
+	}
+	equal(t, "members", s.members(), []string{"a", "x"})
+}

@@ -26,7 +26,7 @@ type Ledger struct {
 	Stale bool `json:"stale,omitempty"`
 	// Restored is when Consul was found to have lost the state or the ledger, until an apply has read the device.
 	Restored time.Time `json:"restored,omitzero"`
-	// Inherited means that another program wrote the state, and Lockstep has not changed it yet.
+	// Inherited means that the state has come from another program, name or task, and this task has not changed it yet.
 	Inherited bool `json:"inherited,omitempty"`
 	// TextVariables means that the state was made with each string variable's text as it is
 	// written. CTS and earlier releases made a number of "1.10" first.

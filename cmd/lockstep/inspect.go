@@ -51,7 +51,7 @@ func wouldChange(r controller.Report) string {
 	switch {
 	case r.Counts.Any() || !r.HasChanges():
 		return shortCounts(r.Counts)
-	case r.Plan.Outputs:
+	case r.Plan != nil && r.Plan.Outputs:
 		return "outputs"
 	}
 	return "see its notes"

@@ -76,7 +76,7 @@ type Facts struct {
 	// OtherDaemon runs, and keeps the same state with another module. IsDaemon means that this Lockstep would too.
 	OtherDaemon *state.Owner
 	IsDaemon    bool
-	Inherited   bool     // another program wrote the state, and Lockstep has not changed it yet
+	Inherited   bool     // as in state.Ledger
 	Retyped     []string // the string variables whose text is not what the state was made with
 	Substitutes []string // says which modules stand in for those of the last run, which can't be had
 	// UpgradeCommand is what takes up the newest modules where there is no daemon.
