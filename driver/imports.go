@@ -154,9 +154,9 @@ func (im *importer) try(ctx context.Context, imports []recovery.Import, options 
 func (im *importer) explain(missed recovery.Import) {
 	address, refusal := im.planner.Redactor.String(missed.Address), im.planner.Redactor.String(missed.Refusal)
 	switch {
-	case missed.IsWitness:
-		im.output.Note(hclog.Info, "%s was not found by its name, and a search for another object does not show that it would be: %s",
-			address, cmp.Or(refusal, "that is not found either"))
+	case missed.Witness != "":
+		im.output.Note(hclog.Info, "%s was not found, but may exist. The same search was tried on %s: %s",
+			address, im.planner.Redactor.String(missed.Witness), cmp.Or(refusal, "it is not found either"))
 	case refusal != "" && !missed.Later:
 		im.output.Note(hclog.Warn, "%s is not adopted: %s", address, refusal)
 	}

@@ -145,7 +145,7 @@ func (p *Preview) Plan(ctx context.Context, spec workspace.Spec, o workspace.Opt
 	if err != nil {
 		return nil, out, explainUnknown(err, spec.Dependencies)
 	}
-	_, withheld := recovery.Withhold(p.saved.ResourceChanges, recovery.InDoubt(p.orphans, p.current), nil)
+	_, withheld := recovery.Withhold(p.saved.ResourceChanges, recovery.Unrepeatable(p.orphans, p.current, p.saved.ResourceChanges), nil)
 	return p.saved.ForGuards(p.task), workspace.Result{Withheld: withheld}, nil
 }
 

@@ -35,14 +35,16 @@ func (w *Workspace) adoptInDoubt(ctx context.Context, dead *deadRun, out *worksp
 	}
 	before, shown := w.state.current, dead.Journal.Updated.Add(hosting.MaxLag)
 	early := time.Now().Before(shown)
-	if err = w.searchInFlight(ctx, dead, out); err == nil {
-		err = w.askWitnesses(ctx, dead, out)
-	}
-	if err == nil && early && slices.ContainsFunc(dead.missed, func(i recovery.Import) bool { return i.Absent && i.Sure || i.Lagging }) {
+	err = w.searchInFlight(ctx, dead, out)
+	isWorthWaitingFor := func(i recovery.Import) bool { return i.Absent && i.Sure || i.Lagging }
+	if err == nil && early && (slices.ContainsFunc(dead.missed, isWorthWaitingFor) || len(w.witnesses(dead)) > 0) {
 		wait.Sleep(ctx, min(time.Until(shown), hosting.MaxLag)) // another host's clock may be ahead
 		earlier := dead.missed
 		err = w.searchInFlight(ctx, dead, out)
 		dead.missed = recovery.CarryOverSure(earlier, dead.missed)
+	}
+	if err == nil {
+		err = w.askWitnesses(ctx, dead, out)
 	}
 	dead.Journal.Entries = recovery.AfterSearch(w.subject, dead.Journal.Entries, dead.missed, before, w.state.current, dead.Provisioned)
 	back, unread := recovery.UnhideDeposed(w.state.current)
@@ -84,18 +86,22 @@ func (w *Workspace) searchInFlight(ctx context.Context, dead *deadRun, out *work
 	return nil
 }
 
-// askWitnesses finds out whether the objects that were missed by their names would have been found, if they existed.
+func (w *Workspace) witnesses(dead *deadRun) []recovery.Import {
+	return recovery.Witnesses(dead.missed, dead.Journal.Entries, w.state.current)
+}
+
+// askWitnesses finds out whether the objects that were missed would have been found, if they existed.
 func (w *Workspace) askWitnesses(ctx context.Context, dead *deadRun, out *workspace.Result) error {
-	witnesses := recovery.Witnesses(dead.missed, dead.Journal.Entries, w.state.current)
+	witnesses := w.witnesses(dead)
 	if len(witnesses) == 0 {
 		return nil
 	}
 	defer w.dir.RemovePlans()
 	return w.planForRepair(ctx, dead, out, func() error {
-		im := w.importer(recovery.ImportFinder{})
+		im := w.importer(recovery.ImportFinder{InFlight: recovery.InFlight(dead.Journal.Entries, w.state.current), State: w.state.current})
 		im.alone = true
 		err := im.try(ctx, witnesses, engine.PlanOptions{SkipRefresh: true})
-		dead.missed = recovery.ConfirmByName(im.found, dead.missed, w.state.current)
+		dead.missed = recovery.Vouch(im.found, dead.missed)
 		return err
 	})
 }

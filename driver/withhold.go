@@ -12,7 +12,7 @@ import (
 	"github.com/lockstep-sync/lockstep/internal/failure"
 )
 
-// inDoubt returns the addresses at which a create could make a second object.
+// inDoubt returns the addresses at which the device may have an object that the state lacks.
 func (w *Workspace) inDoubt() []string {
 	return recovery.InDoubt(w.ledger.Orphans, w.state.current)
 }
@@ -45,8 +45,8 @@ func (w *Workspace) Settle(ctx context.Context, c Command, confirm func(question
 
 // withhold returns a plan like whole, but without the creates in doubt and what has to wait for them.
 func (w *Workspace) withhold(ctx context.Context, whole *planfile.Plan, out *workspace.Result) (*planfile.Plan, error) {
-	resources := w.dir.Resources()
-	going, waiting := recovery.Withhold(whole.ResourceChanges, w.inDoubt(), resources)
+	resources, doubted := w.dir.Resources(), recovery.Unrepeatable(w.ledger.Orphans, w.state.current, whole.ResourceChanges)
+	going, waiting := recovery.Withhold(whole.ResourceChanges, doubted, resources)
 	if len(waiting) == 0 {
 		return whole, nil
 	}
@@ -69,7 +69,7 @@ func (w *Workspace) withhold(ctx context.Context, whole *planfile.Plan, out *wor
 	if err != nil {
 		return nil, err
 	}
-	if _, drawnIn := recovery.Withhold(rest.ResourceChanges, w.inDoubt(), resources); len(drawnIn) > 0 {
+	if _, drawnIn := recovery.Withhold(rest.ResourceChanges, doubted, resources); len(drawnIn) > 0 {
 		return nothing, nil
 	}
 	rest.StandInFor(whole, waiting)

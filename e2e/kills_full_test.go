@@ -75,22 +75,75 @@ func TestASearchByNameThatMissesAKnownObjectProvesNothing(t *testing.T) {
 	equal(t, "members", fmt.Sprint(s.members()), "[a]")
 }
 
-func TestAnObjectInOneZoneSaysNothingOfACreateInAnother(t *testing.T) {
-	onEngines(t, func(s *site) {
-		s.write("pool/main.tf", deviceProvider+`
-resource "device_rule" "member" {
+// useZones gives the pool objects of a type, with an argument that says where each is. An import reaches only those in no zone.
+func (s *site) useZones(resourceType, zone string, more ...string) {
+	s.write("pool/main.tf", deviceProvider+fmt.Sprintf(`
+resource %q "member" {
   for_each = { for s in var.services : s.id => s }
   name     = each.key
-  zone     = each.key == "a" ? null : "dmz."
   value    = each.value.address
-}`)
-		s.configure(pool("web", noRetries))
+  zone     = %s
+  %s
+}`, resourceType, zone, strings.Join(more, "\n")))
+	s.configure(pool("web", noRetries))
+}
+
+const allButAInDMZ = `each.key == "a" ? null : "dmz."`
+
+func TestAMissSaysNothingOfACreateInAZoneThatImportsDoNotReach(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ resourceType, zone, lifecycle, namesake, members string }{
+		"no ID":           {resourceType: "device_rule", zone: allButAInDMZ, members: "[a dmz.b]"},
+		"an ID":           {resourceType: "device_entry", zone: allButAInDMZ, members: "[a dmz.b]"},
+		"prevent_destroy": {resourceType: "device_entry", zone: allButAInDMZ, lifecycle: "prevent_destroy = true", members: "[a dmz.b]"},
+		"ignore_changes":  {resourceType: "device_entry", zone: allButAInDMZ, lifecycle: "ignore_changes = all", members: "[a dmz.b]"},
+		"all in one zone": {resourceType: "device_entry", zone: `"dmz."`, members: "[dmz.a dmz.b]"},
+		"a namesake":      {resourceType: "device_entry", zone: `"dmz."`, namesake: "a", members: "[a dmz.a dmz.b]"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := hostedSite(t)
+			s.useZones(c.resourceType, c.zone, "lifecycle { "+c.lifecycle+" }")
+			if c.namesake != "" {
+				s.device.Put(c.namesake, "another team's")
+			}
+			s.consul.Add("web", "a")
+			s.once(0)
+			s.consul.Add("web", "b")
+			s.loseHostAt("dmz.b")
+			s.consul.Remove("b")
+			equal(t, "code", s.once(11).Error.Code, failure.CreateInDoubt)
+			equal(t, "members", fmt.Sprint(s.members()), c.members)
+		})
+	}
+}
+
+func TestACreateWithItsOwnIDIsSentAgainWithNoWitness(t *testing.T) {
+	onEngines(t, func(s *site) {
+		s.useZones("device_entry", `"dmz."`)
 		s.consul.Add("web", "a")
 		s.once(0)
 		s.consul.Add("web", "b")
 		s.loseHostInCreate("dmz.b")()
+		s.awaitMembers("dmz.a", "dmz.b")
+		s.device.Inject(nil)
+		s.device.Remove("dmz.b")
+		s.once(0)
+		equal(s.t, "members, and objects in the state", fmt.Sprint(s.members(), len(s.state("web"))), "[dmz.a dmz.b] 2")
 		s.consul.Remove("b")
-		equal(s.t, "code", s.once(11).Error.Code, failure.CreateInDoubt)
-		equal(s.t, "members", s.members(), []string{"a", "dmz.b"})
+		s.once(0)
+		equal(s.t, "members, once b has left", s.members(), []string{"dmz.a"})
 	})
+}
+
+func TestACreateThatWasSentAgainInVainStaysInDoubt(t *testing.T) {
+	s := hostedSite(t)
+	s.useZones("device_entry", `"dmz."`)
+	s.consul.Add("web", "a")
+	s.once(0)
+	s.consul.Add("web", "b")
+	s.loseHostAt("dmz.b")
+	s.once(11)
+	equal(t, "creates", len(s.device.Calls("create")), 3)
+	s.consul.Remove("b")
+	equal(t, "code", s.once(11).Error.Code, failure.CreateInDoubt)
 }

@@ -110,8 +110,9 @@ func stateSettleCommand(term *terminal, flags *flag.FlagSet) command {
 		err := a.Settle(ctx, args[0], func(question *failure.Error) (agreed bool, err error) {
 			printAddresses(term, question.Message+":", question.Evidence)
 			agreed, err = consent.confirm(ctx, "Is none of these on the device?")
-			if !agreed {
-				outcome = ""
+			outcome = ""
+			if agreed {
+				outcome = fmt.Sprintf("Task %q now has no create in doubt.\n", args[0])
 			}
 			return agreed, err
 		})

@@ -85,7 +85,8 @@ func (p *plugin) Configure(ctx context.Context, req provider.ConfigureRequest, r
 func (p *plugin) Resources(context.Context) []func() resource.Resource {
 	return []func() resource.Resource{
 		func() resource.Resource { return objectResource{p} },
-		func() resource.Resource { return ruleResource{objectResource{p}} },
+		func() resource.Resource { return ruleResource{objectResource: objectResource{p}} },
+		func() resource.Resource { return ruleResource{objectResource: objectResource{p}, hasID: true} },
 	}
 }
 

@@ -80,7 +80,9 @@ type Import struct {
 	ByRule, ByName    bool
 	Sure              bool // if the object exists, it has this ID
 	Ours              bool // and Lockstep has made it, so it may differ from the plan
-	IsWitness         bool // the ID is another object's name, so its plan only tests a search, and is never applied
+	Vouched           bool // a like object was found in the same way
+	// Witness is the address of the object whose ID this is, if that is another. Its plan only tests a search, and is never applied.
+	Witness string
 
 	// These say why the import failed.
 	Absent  bool   // nothing has this ID
@@ -88,6 +90,9 @@ type Import struct {
 	Lagging bool   // its API could not show it yet, which may pass
 	Later   bool   // it was found, and is left to a plan that the guards see
 }
+
+// wouldFind reports whether a search is known to reach its object, if that exists.
+func (i Import) wouldFind() bool { return i.Sure && (i.ByRule || i.Vouched) }
 
 // ImportFinder decides which objects to look for, and whether to take what is found.
 type ImportFinder struct {
@@ -198,8 +203,8 @@ func (s ImportFinder) Judge(imports []Import, changes []Change, alone bool) (v I
 		switch {
 		case !change.Imports:
 			i.Refusal = "the plan does not import it"
-		case i.IsWitness:
-			if i.Refusal = objectToWitness(i.ID, change); i.Refusal == "" {
+		case i.Witness != "":
+			if i.Refusal = s.objectToWitness(i, change); i.Refusal == "" {
 				continue
 			}
 		case change.Action != "" && change.Action != state.Update:

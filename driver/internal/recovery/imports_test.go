@@ -122,7 +122,9 @@ func TestOnlyASureSearchClearsADoubt(t *testing.T) {
 		return len(Doubts(web, AfterSearch(web, started, []Import{missed}, none, after, nil), after))
 	}
 	testenv.Equal(t, "adopted", doubts(Import{}, stateOf(t, "L", 2, "a=1")), 0)
-	testenv.Equal(t, "surely absent", doubts(Import{Address: a, Absent: true, Sure: true}, none), 0)
+	testenv.Equal(t, "absent, by a rule", doubts(Import{Address: a, Absent: true, Sure: true, ByRule: true}, none), 0)
+	testenv.Equal(t, "absent, with a witness", doubts(Import{Address: a, Absent: true, Sure: true, Vouched: true}, none), 0)
+	testenv.Equal(t, "absent, with none", doubts(Import{Address: a, Absent: true, Sure: true}, none), 1)
 	testenv.Equal(t, "absent under a guess", doubts(Import{Address: a, Absent: true}, none), 1)
 	testenv.Equal(t, "refused", doubts(Import{Address: a, Sure: true, Refusal: "it differs"}, none), 1)
 }

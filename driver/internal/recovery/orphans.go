@@ -71,7 +71,7 @@ func Imported(task Task, orphans map[string]state.Orphan, current statefile.Stat
 // Nothing had that ID before, so none was made twice.
 func Recreated(task Task, orphans map[string]state.Orphan, current statefile.State) []string {
 	return orphansIn(task, orphans, current, func(orphan state.Orphan, o statefile.Object) bool {
-		return orphan.Guess != "" && orphan.Guess == o.ID() && !orphan.Sure // a sure one was never named
+		return orphan.Guess != "" && orphan.Guess == o.ID() && (!orphan.Sure || isRepeatable(orphan)) // no other was named
 	})
 }
 

@@ -25,6 +25,18 @@ func InFlight(entries []state.JournalEntry, current statefile.State) map[string]
 	return creates
 }
 
+// ConfirmByName marks as Sure each import that was missed by its name, if an object of its type was found by name, and turns out to have an ID.
+func ConfirmByName(found, missed []Import, current statefile.State) []Import {
+	missed = slices.Clone(missed)
+	for n, i := range missed {
+		confirms := func(other Import) bool {
+			return other.ByName && other.Type == i.Type && current.Objects[other.Address].ID() != ""
+		}
+		missed[n].Sure = i.Sure || i.ByName && slices.ContainsFunc(found, confirms)
+	}
+	return missed
+}
+
 // CarryOverSure carries over to a second search which IDs the first has marked as Sure.
 func CarryOverSure(first, second []Import) []Import {
 	second = slices.Clone(second)
@@ -46,7 +58,7 @@ func AfterSearch(task Task, entries []state.JournalEntry, missed []Import, befor
 			entry.Step = state.StepProvisioning
 		case isThere && !wasThere:
 			entry = state.JournalEntry{Address: entry.Address, Action: state.Create, Step: state.StepDone}
-		case n >= 0 && missed[n].Absent && missed[n].Sure:
+		case n >= 0 && missed[n].Absent && missed[n].wouldFind():
 			continue
 		case n >= 0 && missed[n].Later:
 			entry.ID = task.Mask(missed[n].ID)
@@ -61,7 +73,7 @@ func WithGuesses(task Task, orphans map[string]state.Orphan, missed []Import, ru
 	orphans = maps.Clone(orphans)
 	for _, i := range missed {
 		if _, known := orphans[i.Address]; (i.Absent || i.Later || i.Lagging) && task.Mask(i.ID) == i.ID && (known || len(orphans) < maxOrphans) {
-			orphan := state.Orphan{RunID: runID, At: now, Guess: i.ID, Sure: i.Sure}
+			orphan := state.Orphan{RunID: runID, At: now, Guess: i.ID, Sure: i.Sure, InDoubt: i.Sure && !i.wouldFind()}
 			if i.Later { // it exists, and only a plan that still asks for it would import it
 				orphan.ID, orphan.Sure, orphan.Ours, orphan.InDoubt = i.ID, true, i.Ours, true
 			}

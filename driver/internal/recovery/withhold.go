@@ -12,15 +12,18 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// A create that was sent, and whose object can be neither found nor ruled out, is not sent again until an operator says so.
-// The question stays open until then, or until the state has an object at its address, whatever the module asks for.
+// A create that was sent, and whose object can be neither found nor ruled out, is not sent again until an operator says so, if that
+// could make a second. The question stays open until then, or until the state has an object at its address, whatever the module asks for.
+
+// isRepeatable is true of a create in doubt whose object nobody has seen, and could have only one ID. No device has two of that.
+func isRepeatable(o state.Orphan) bool { return o.InDoubt && o.Sure && o.ID == "" }
 
 // WithDoubts marks the creates of a dead run that a search has not settled.
 func WithDoubts(orphans map[string]state.Orphan, run FailedRun) map[string]state.Orphan {
 	orphans, deposed := maps.Clone(orphans), run.State.Deposed()
 	for _, entry := range run.Journal.Entries {
 		orphan := orphans[entry.Address]
-		if len(deposed[entry.Address]) > 0 { // so no later plan could import it
+		if len(deposed[entry.Address]) > 0 && !isRepeatable(orphan) { // so no later plan could import it
 			orphan.Guess, orphan.Sure = "", false
 		}
 		resourceType := statefile.TypeAt(entry.Address)
@@ -45,6 +48,17 @@ func WithoutDoubts(orphans map[string]state.Orphan) map[string]state.Orphan {
 // InDoubt returns the addresses of the creates in doubt, sorted.
 func InDoubt(orphans map[string]state.Orphan, current statefile.State) []string {
 	return slices.Sorted(maps.Keys(KeepDoubts(orphans, current)))
+}
+
+// Unrepeatable returns the addresses of the creates in doubt, but for those that a plan would send again with the same ID.
+func Unrepeatable(orphans map[string]state.Orphan, current statefile.State, changes []Change) []string {
+	doubts := KeepDoubts(orphans, current)
+	for _, c := range changes {
+		if orphan := doubts[c.Address]; isRepeatable(orphan) && (orphan.Guess == idBySiblings(c, current) || orphan.Guess == nameOf(c.After)) {
+			delete(doubts, c.Address)
+		}
+	}
+	return slices.Sorted(maps.Keys(doubts))
 }
 
 // KeepDoubts returns the orphans that are in doubt. No other outlasts an apply that has succeeded.

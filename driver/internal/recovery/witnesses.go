@@ -10,68 +10,79 @@ import (
 	"github.com/lockstep-sync/lockstep/state"
 )
 
-// That an import by name finds nothing proves little: it may want another kind of ID, or look in another
-// zone. This file says when such a miss counts.
+// That an import finds nothing proves little: it may want another kind of ID, or look in another zone. So unless an
+// adopt rule gave the ID, a miss counts only if the same search finds a witness: a like object that is known to exist.
 
-// ConfirmByName marks as Sure each import that was missed by its name, if its witness was found.
-// So it does if an object of its type was found by name, and turns out to have an ID.
-func ConfirmByName(found, missed []Import, current statefile.State) []Import {
-	missed = slices.Clone(missed)
-	for n, i := range missed {
-		vouches := func(other Import) bool {
-			return other.IsWitness && other.Address == i.Address || other.ByName && other.Type == i.Type && current.Objects[other.Address].ID() != ""
-		}
-		missed[n].Sure = i.Sure || i.ByName && slices.ContainsFunc(found, vouches)
-	}
-	return missed
-}
-
-// Witnesses returns a test of each search by name that has found nothing: the same search for an object that is known to exist.
-// Only an object with no ID will do, for a device that makes up IDs may allow two of one name.
+// Witnesses returns a test of each search that has found nothing.
 func Witnesses(missed []Import, entries []state.JournalEntry, current statefile.State) (witnesses []Import) {
-	inFlight := InFlight(entries, current)
 	for _, i := range missed {
-		if !i.ByName || i.Sure || !i.Absent && !i.Lagging {
+		if i.ByRule || !i.Absent && !i.Lagging {
 			continue
 		}
-		if name := nameOfMostAlike(i.Type, object.Attributes([]byte(inFlight[i.Address].Sent)), entries, current); name != "" {
-			witnesses = append(witnesses, Import{Address: i.Address, Type: i.Type, ID: name, IsWitness: true})
+		if witness := mostAlike(i, entries, current); witness.ID != "" {
+			witnesses = append(witnesses, witness)
 		}
 	}
 	return witnesses
 }
 
-// nameOfMostAlike picks a witness. The most alike is the likeliest to be in the same zone or namespace, where
-// a bare name may not reach. Of equal ones, one that the dead run has left alone is surest to be readable.
-func nameOfMostAlike(resourceType string, sent map[string]any, entries []state.JournalEntry, current statefile.State) (name string) {
+// mostAlike picks the witness that is likeliest to be in the same zone or namespace.
+// Of equal ones, one that the dead run has left alone is surest to be readable.
+func mostAlike(missed Import, entries []state.JournalEntry, current statefile.State) Import {
 	actions := map[string][]state.Action{}
 	for _, entry := range entries {
 		actions[entry.Address] = append(actions[entry.Address], entry.Action)
 	}
+	sent := object.Attributes([]byte(InFlight(entries, current)[missed.Address].Sent))
+	witness := Import{Address: missed.Address, Type: missed.Type}
 	var least []int
 	for _, address := range slices.Sorted(maps.Keys(current.Objects)) {
 		o := current.Objects[address]
-		if o.Type() != resourceType || o.ID() != "" || o.Tainted || slices.Contains(actions[address], state.Delete) {
+		if o.Type() != missed.Type || o.Tainted || slices.Contains(actions[address], state.Delete) {
 			continue
 		}
-		attributes := object.Attributes(o.Attributes)
-		distance := []int{len(Change{Before: attributes, After: sent}.differences()), len(actions[address])}
-		if own := nameOf(attributes); own != "" && (name == "" || slices.Compare(distance, least) < 0) {
-			name, least = own, distance
+		distance := []int{len(Change{Before: object.Attributes(o.Attributes), After: sent}.differences()), len(actions[address])}
+		if id := soughtLike(missed, o); id != "" && (least == nil || slices.Compare(distance, least) < 0) {
+			witness.ID, witness.Witness, least = id, address, distance
 		}
 	}
-	return name
+	return witness
+}
+
+// soughtLike returns the ID by which a search would seek another object, or "" if to find that would prove nothing.
+func soughtLike(search Import, o statefile.Object) string {
+	switch {
+	case search.ByName && (search.Sure || o.ID() == ""): // a device that makes up IDs may allow two of one name
+		return nameOf(object.Attributes(o.Attributes))
+	case search.Sure:
+		return o.ID()
+	}
+	return ""
 }
 
 // objectToWitness says why a witness, which has been imported in the place of a create, does not vouch for that.
-// An argument that says where an object is either takes a replacement to change, or is left empty by a bare name.
-func objectToWitness(name string, found Change) string {
-	if nameOf(found.Before) != name {
-		return "it finds an object of another name"
+// An argument that says where an object is either takes a replacement to change, or is left empty by an import.
+func (s ImportFinder) objectToWitness(witness Import, found Change) string {
+	if nameOf(found.Before) != nameOf(object.Attributes(s.State.Objects[witness.Witness].Attributes)) {
+		return "the search finds an object of another name"
+	}
+	if sent := s.InFlight[witness.Address].Sent; sent != "" { // which ignore_changes has not touched
+		found.After = object.Attributes([]byte(sent))
 	}
 	unset := slices.DeleteFunc(found.differences(), func(attribute string) bool { return !isEmpty(found.Before[attribute]) })
 	if places := slices.DeleteFunc(slices.Concat(found.Forcing, unset), func(attribute string) bool { return attribute == "name" }); len(places) > 0 {
 		return fmt.Sprintf("the two differ in %s, so they may be in different places", places[0])
 	}
 	return ""
+}
+
+// Vouch marks each import whose witness was found.
+func Vouch(witnesses, missed []Import) []Import {
+	missed = slices.Clone(missed)
+	for n, i := range missed {
+		if slices.ContainsFunc(witnesses, func(witness Import) bool { return witness.Address == i.Address }) {
+			missed[n].Sure, missed[n].Vouched = true, true
+		}
+	}
+	return missed
 }
