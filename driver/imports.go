@@ -155,8 +155,8 @@ func (im *importer) explain(missed recovery.Import) {
 	address, refusal := im.planner.Redactor.String(missed.Address), im.planner.Redactor.String(missed.Refusal)
 	switch {
 	case missed.Witness != "":
-		im.output.Note(hclog.Info, "%s was not found, but may exist. The same search was tried on %s: %s",
-			address, im.planner.Redactor.String(missed.Witness), cmp.Or(refusal, "it is not found either"))
+		im.output.Note(hclog.Info, "%s was not found, but may exist. The same search was tried on a like object that the state has: %s",
+			address, cmp.Or(refusal, "it is not found either"))
 	case refusal != "" && !missed.Later:
 		im.output.Note(hclog.Warn, "%s is not adopted: %s", address, refusal)
 	}

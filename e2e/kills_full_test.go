@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lockstep-sync/lockstep/internal/failure"
+	"github.com/lockstep-sync/lockstep/internal/testenv"
 )
 
 func TestAFrozenDaemonsTerraformMakesNoMoreChanges(t *testing.T) {
@@ -144,6 +145,32 @@ func TestACreateThatWasSentAgainInVainStaysInDoubt(t *testing.T) {
 	s.loseHostAt("dmz.b")
 	s.once(11)
 	equal(t, "creates", len(s.device.Calls("create")), 3)
+	s.consul.Remove("b")
+	equal(t, "code", s.once(11).Error.Code, failure.CreateInDoubt)
+}
+
+func TestACreateInDoubtIsNotSentAgainToAnotherZone(t *testing.T) {
+	s := hostedSite(t)
+	s.useZones("device_entry", `each.value.port == 81 ? "lan." : "dmz."`)
+	s.consul.Add("web", "a")
+	s.once(0)
+	s.consul.Add("web", "b")
+	s.loseHostAt("dmz.b")
+	s.consul.Register(testenv.Instance{Service: "web", ID: "b", Address: "10.0.0.2", Port: 81})
+	equal(t, "code", s.once(11).Error.Code, failure.CreateInDoubt)
+	equal(t, "members", s.members(), []string{"dmz.a", "dmz.b"})
+}
+
+func TestOneSearchSaysNothingOfALaterCreate(t *testing.T) {
+	s := hostedSite(t)
+	s.configure(pool("web", noRetries))
+	s.consul.Add("web", "a")
+	s.once(0)
+	s.consul.Add("web", "b")
+	s.loseHostAt("b")
+	s.device.Remove("b")
+	s.loseHostAt("b")
+	s.device.Put("b", "as the device spells it")
 	s.consul.Remove("b")
 	equal(t, "code", s.once(11).Error.Code, failure.CreateInDoubt)
 }

@@ -79,4 +79,6 @@ type Orphan struct {
 	Ours  bool   `json:"ours,omitempty"` // it was found, and is certainly that run's
 	// InDoubt means that its create was sent, and that its object has not been ruled out.
 	InDoubt bool `json:"in_doubt,omitempty"`
+	// Arguments is a digest of what was planned, if the same create may be sent again: its ID follows from them.
+	Arguments string `json:"arguments,omitempty"`
 }

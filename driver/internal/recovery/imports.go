@@ -1,6 +1,8 @@
 package recovery
 
 import (
+	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"reflect"
@@ -27,6 +29,12 @@ type Change struct {
 
 func (c Change) isUnknown(attribute string) bool {
 	return !isEmpty(c.Unknown[attribute])
+}
+
+// digest sums up the attributes that a plan knows.
+func (c Change) digest() string {
+	text, _ := json.Marshal(c.After) // it came from JSON
+	return fmt.Sprintf("%x", sha256.Sum256(text))
 }
 
 // isEmpty reports whether all that is in a JSON value is empty, zero or false.
@@ -78,9 +86,10 @@ type Identity struct{ Type, ID string }
 type Import struct {
 	Address, Type, ID string
 	ByRule, ByName    bool
-	Sure              bool // if the object exists, it has this ID
-	Ours              bool // and Lockstep has made it, so it may differ from the plan
-	Vouched           bool // a like object was found in the same way
+	Sure              bool   // if the object exists, it has this ID
+	Ours              bool   // and Lockstep has made it, so it may differ from the plan
+	Vouched           bool   // a like object was found in the same way
+	Arguments         string // the digest of its create, if that is planned as a dead run has sent it
 	// Witness is the address of the object whose ID this is, if that is another. Its plan only tests a search, and is never applied.
 	Witness string
 
@@ -151,8 +160,13 @@ func (s ImportFinder) idsInState() map[Identity]bool {
 func (s ImportFinder) importFor(create Change) (i Import, err error) {
 	i = Import{Address: create.Address, Type: create.Type, Sure: true}
 	sent, inFlight := s.InFlight[create.Address]
+	i.Arguments = create.digest()
 	if sent.Sent != "" { // the module, or what it reads, may give other values by now
-		create.After = object.Attributes([]byte(sent.Sent))
+		since := Change{Before: object.Attributes([]byte(sent.Sent)), After: create.After, Unknown: create.Unknown}
+		if len(since.differences()) > 0 {
+			i.Arguments = ""
+		}
+		create.After = since.Before
 	}
 	rule, hasRule := s.Rules[create.Type]
 	switch {

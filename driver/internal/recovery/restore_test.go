@@ -253,7 +253,7 @@ func TestWhichCreatesAreQuestions(t *testing.T) {
 		{Address: "t.planned", Action: state.Create, Step: state.StepPlanned}, {Address: "t.refused", Action: state.Create, Step: state.StepErrored},
 		{Address: "random_password.p", Action: state.Create, Step: state.StepStarted},
 	}}}
-	orphans := WithDoubts(map[string]state.Orphan{"t.found": {Sure: true}}, run)
+	orphans := WithDoubts(map[string]state.Orphan{"t.found": {Sure: true, RunID: "dead"}, "t.sent": {Sure: true, RunID: "earlier"}}, run)
 	testenv.Equal(t, "in doubt", InDoubt(orphans, none), []string{"t.sent"})
 	testenv.Equal(t, "after an apply", InDoubt(KeepDoubts(orphans, none), none), []string{"t.sent"})
 	testenv.Equal(t, "once approved", len(InDoubt(WithoutDoubts(orphans), none)), 0)

@@ -73,9 +73,12 @@ func WithGuesses(task Task, orphans map[string]state.Orphan, missed []Import, ru
 	orphans = maps.Clone(orphans)
 	for _, i := range missed {
 		if _, known := orphans[i.Address]; (i.Absent || i.Later || i.Lagging) && task.Mask(i.ID) == i.ID && (known || len(orphans) < maxOrphans) {
-			orphan := state.Orphan{RunID: runID, At: now, Guess: i.ID, Sure: i.Sure, InDoubt: i.Sure && !i.wouldFind()}
-			if i.Later { // it exists, and only a plan that still asks for it would import it
+			orphan := state.Orphan{RunID: runID, At: now, Guess: i.ID, Sure: i.Sure}
+			switch {
+			case i.Later: // it exists, and only a plan that still asks for it would import it
 				orphan.ID, orphan.Sure, orphan.Ours, orphan.InDoubt = i.ID, true, i.Ours, true
+			case i.Sure && !i.wouldFind():
+				orphan.InDoubt, orphan.Arguments = true, i.Arguments
 			}
 			orphans[i.Address] = orphan
 		}

@@ -15,14 +15,17 @@ import (
 // A create that was sent, and whose object can be neither found nor ruled out, is not sent again until an operator says so, if that
 // could make a second. The question stays open until then, or until the state has an object at its address, whatever the module asks for.
 
-// isRepeatable is true of a create in doubt whose object nobody has seen, and could have only one ID. No device has two of that.
-func isRepeatable(o state.Orphan) bool { return o.InDoubt && o.Sure && o.ID == "" }
+// isRepeatable is true of a create in doubt whose arguments give its ID. No device has two of one ID in one place.
+func isRepeatable(o state.Orphan) bool { return o.InDoubt && o.Arguments != "" }
 
 // WithDoubts marks the creates of a dead run that a search has not settled.
 func WithDoubts(orphans map[string]state.Orphan, run FailedRun) map[string]state.Orphan {
 	orphans, deposed := maps.Clone(orphans), run.State.Deposed()
 	for _, entry := range run.Journal.Entries {
 		orphan := orphans[entry.Address]
+		if orphan.RunID != run.Journal.RunID { // that search was for an earlier create
+			orphan.Sure = false
+		}
 		if len(deposed[entry.Address]) > 0 && !isRepeatable(orphan) { // so no later plan could import it
 			orphan.Guess, orphan.Sure = "", false
 		}
@@ -50,11 +53,11 @@ func InDoubt(orphans map[string]state.Orphan, current statefile.State) []string 
 	return slices.Sorted(maps.Keys(KeepDoubts(orphans, current)))
 }
 
-// Unrepeatable returns the addresses of the creates in doubt, but for those that a plan would send again with the same ID.
+// Unrepeatable returns the addresses of the creates in doubt, but for those that a plan would send again just as they were.
 func Unrepeatable(orphans map[string]state.Orphan, current statefile.State, changes []Change) []string {
 	doubts := KeepDoubts(orphans, current)
 	for _, c := range changes {
-		if orphan := doubts[c.Address]; isRepeatable(orphan) && (orphan.Guess == idBySiblings(c, current) || orphan.Guess == nameOf(c.After)) {
+		if orphan := doubts[c.Address]; isRepeatable(orphan) && orphan.Arguments == c.digest() {
 			delete(doubts, c.Address)
 		}
 	}

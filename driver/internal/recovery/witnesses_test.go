@@ -70,23 +70,27 @@ func TestAnObjectThatIsFoundByNameShowsThatNamesAreIDs(t *testing.T) {
 	}
 }
 
-func TestACreateThatNoWitnessVouchesForIsSentAgainOnlyWithItsOwnID(t *testing.T) {
-	current := siblings(t, `{"id": "lan/x", "name": "x", "zone": "lan"}`)
-	run := FailedRun{Journal: state.Journal{Entries: []state.JournalEntry{{Address: a, Action: state.Create, Step: state.StepStarted}}}, State: current}
+func TestACreateThatNoWitnessVouchesForIsSentAgainOnlyAsItWas(t *testing.T) {
+	const inDMZ, inLab = `{"name": "new", "zone": "dmz"}`, `{"name": "new", "zone": "lab"}`
+	const byName, madeUp = `{"id": "x", "name": "x"}`, `{"id": "17", "name": "x"}`
+	create := func(planned string) []Change {
+		return []Change{{Address: a, Type: "t", Action: state.Create, After: values(planned)}}
+	}
 	for name, c := range map[string]struct {
-		missed  Import
-		planned string
-		waits   bool
+		sibling, sought, planned string // as the search planned it, and as a later run does
+		waits                    bool
 	}{
-		"the same ID":        {Import{ID: "dmz/new", Sure: true, Absent: true}, `{"name": "new", "zone": "dmz"}`, false},
-		"another ID by now":  {Import{ID: "dmz/new", Sure: true, Absent: true}, `{"name": "newer", "zone": "dmz"}`, true},
-		"a mere guess":       {Import{ID: "new", ByName: true, Absent: true}, `{"name": "new"}`, true},
-		"one that was found": {Import{ID: "dmz/new", Sure: true, Later: true}, `{"name": "new", "zone": "dmz"}`, true},
+		"just as it was":              {byName, inDMZ, inDMZ, false},
+		"in another zone by now":      {byName, inDMZ, inLab, true},
+		"so already for the search":   {byName, inLab, inLab, true},
+		"with an ID that was made up": {madeUp, inDMZ, inDMZ, true},
 	} {
-		c.missed.Address = a
-		orphans := WithDoubts(WithGuesses(web, map[string]state.Orphan{}, []Import{c.missed}, "dead", noon), run)
+		current, entries := siblings(t, c.sibling), []state.JournalEntry{{Address: a, Action: state.Create, Step: state.StepStarted, Sent: inDMZ}}
+		missed, _ := ImportFinder{InFlight: InFlight(entries, current), State: current}.Candidates(create(c.sought), nil)
+		missed[0].Absent = true
+		run := FailedRun{Journal: state.Journal{RunID: "dead", Entries: entries}, State: current}
+		orphans := WithDoubts(WithGuesses(web, map[string]state.Orphan{}, missed, "dead", noon), run)
 		testenv.Equal(t, name+": in doubt", InDoubt(orphans, current), []string{a})
-		create := Change{Address: a, Type: "t", Action: state.Create, After: values(c.planned)}
-		testenv.Equal(t, name+": waits", len(Unrepeatable(orphans, current, []Change{create})) > 0, c.waits)
+		testenv.Equal(t, name+": waits", len(Unrepeatable(orphans, current, create(c.planned))) > 0, c.waits)
 	}
 }
