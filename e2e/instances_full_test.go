@@ -3,10 +3,12 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/controller"
+	"github.com/lockstep-sync/lockstep/e2e/device"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
@@ -99,6 +101,26 @@ func TestALoneBadInstanceIsQuarantinedBesideACreateInDoubt(t *testing.T) {
 	d := s.start()
 	d.awaitStanding("web", "refused", state.Quarantined)
 	d.awaitHold("web", failure.CreateInDoubt)
+}
+
+func TestBadInstancesAreQuarantinedThoughAnEarlierRunMadeTheRest(t *testing.T) {
+	s := newSite(t)
+	s.configure(pool("web", noRetries))
+	s.inStep("a").stop()
+	s.device.Inject(func(r device.Request) device.Fault {
+		if r.Op == "create" && strings.HasPrefix(r.Name, "bad") {
+			return device.Fault{Error: "the name is reserved"}
+		}
+		return device.Fault{}
+	})
+	s.consul.Add("web", "good", "bad1", "bad2")
+	s.write("pool/main.tf", poolModule+`output "edited" { value = true }`)
+	s.once(11)
+
+	s.configure(pool("web", `instances { on_error = "quarantine" }`))
+	d := s.start()
+	d.awaitStanding("web", "bad2", state.Quarantined)
+	s.run(0, "wait", "-live", "-timeout=30s", "good")
 }
 
 func TestOneApprovalCoversADrainThatReplacesItsObjects(t *testing.T) {

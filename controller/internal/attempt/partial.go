@@ -120,12 +120,21 @@ func (a *Attempt) quarantine(found culprits, failed failedStep) bool {
 	others := len(roster.WithChanges(a.desired.Data.Services, nil, found.keys))
 
 	known := a.wereQuarantined(found.keys)
-	deviceWorks := othersWereMade || known || len(timers.Quarantined) == 1 && failed.Result.Failure.Accepted
+	deviceWorks := othersWereMade || known || failed.Result.Failure.Accepted && (len(timers.Quarantined) == 1 || a.hasOtherChanges(found, failed))
 	if others == 0 && !known || started && !deviceWorks {
 		return false
 	}
 	a.Memory.Timers = timers
 	return a.decideAgain()
+}
+
+// hasOtherChanges reports whether the device has some instance's change already, from a run that did not succeed.
+// Only the culprits keep that from counting as applied, and no later run would make anything to show that the device works.
+func (a *Attempt) hasOtherChanges(found culprits, failed failedStep) bool {
+	applied, wanted := a.appliedInstances(), a.spec.Data.Services
+	unfinished, _ := roster.Trace(failed.Result.Failure.Unfinished, applied, wanted)
+	isDone := func(key string) bool { return !slices.Contains(unfinished, key) && !slices.Contains(found.keys, key) }
+	return a.lastApplied != nil && len(unfinished) > 0 && slices.ContainsFunc(roster.Changes(applied, wanted), isDone)
 }
 
 func (a *Attempt) wereSingledOut(addresses []string) bool {

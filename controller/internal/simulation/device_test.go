@@ -301,7 +301,7 @@ func (all objects) twinsOf(address string, o object) (twins []string) {
 	return twins
 }
 
-// refusal is an instance that can't be applied.
+// refusal is some instances that can't be applied.
 type refusal struct {
 	of     idSet
 	inPlan bool // or else only the device finds out

@@ -72,7 +72,7 @@ var events = []struct {
 	{4, "the owner is killed over an instance that moves, and then leaves", (*task).killOverMove},
 	{12, "the owner is killed as it lets go of an instance that moves, just before the freeze", (*task).killBeforeFreeze},
 	{2, "the owner is killed over an instance that comes, and another is refused", (*task).killBeforeRefusal},
-	{12, "the owner is killed over instances that leave a list, and others are refused", (*task).killBeforeSearch},
+	{12, "the owner is killed over some instances, and others are refused", (*task).killBesideRefusals},
 	{10, "the provider dies in a run that overrides the freeze, and an instance leaves", (*task).crashInFreeze},
 	{1, "the owner's host is lost", (*task).loseHost},
 	{2, "the owner loses its session", (*task).loseSession},
@@ -516,6 +516,25 @@ func (t *task) killBeforeRefusal() {
 		t.refuseInstance()
 		t.changeConsul(func(c *consul) { c.register(everyInstance) })
 	})
+}
+
+// killBesideRefusals kills the run that makes one new instance, where the device refuses all the other new ones.
+func (t *task) killBesideRefusals() {
+	if t.infra.module.shape != byKey {
+		t.killBeforeSearch()
+		return
+	}
+	absent := everyInstance &^ t.consul.registered.ids()
+	taken := absent & -absent // the first
+	if !t.settings.Instances.Quarantine || absent == taken {
+		return
+	}
+	t.infra.refusal = refusal{of: absent &^ taken, err: errUnexplained}
+	t.changeConsul(func(c *consul) {
+		c.register(everyInstance)
+		c.input = 1 - c.input // so that no failed apply counts as applied in part
+	})
+	t.killOnceDeviceHas(taken, 100, func() {})
 }
 
 // killBeforeSearch sets up the search of a list after two kills: one as an instance has gone, and one before a refusal is seen.

@@ -220,6 +220,7 @@ func (j *judge) finished(job *job, f machine.Finished) {
 		j.failures = 0
 	}
 	j.checkDoubts(job, f)
+	j.checkQuarantine(job, f)
 	if f.Err == nil {
 		j.leftOutByCut = 0
 	}
