@@ -3,12 +3,10 @@
 package e2e
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/lockstep-sync/lockstep/api"
 	"github.com/lockstep-sync/lockstep/controller"
-	"github.com/lockstep-sync/lockstep/e2e/device"
 	"github.com/lockstep-sync/lockstep/internal/failure"
 	"github.com/lockstep-sync/lockstep/internal/testenv"
 	"github.com/lockstep-sync/lockstep/state"
@@ -107,12 +105,7 @@ func TestBadInstancesAreQuarantinedThoughAnEarlierRunMadeTheRest(t *testing.T) {
 	s := newSite(t)
 	s.configure(pool("web", noRetries))
 	s.inStep("a").stop()
-	s.device.Inject(func(r device.Request) device.Fault {
-		if r.Op == "create" && strings.HasPrefix(r.Name, "bad") {
-			return device.Fault{Error: "the name is reserved"}
-		}
-		return device.Fault{}
-	})
+	s.refuse("create", "bad1", "bad2")
 	s.consul.Add("web", "good", "bad1", "bad2")
 	s.write("pool/main.tf", poolModule+`output "edited" { value = true }`)
 	s.once(11)

@@ -34,13 +34,18 @@ func TestAFrozenDaemonsTerraformMakesNoMoreChanges(t *testing.T) {
 	equal(t, "creates", len(s.device.Calls("create")), 3)
 }
 
-func TestAnObjectThatShowsLateAfterAKillIsNotLeftBehind(t *testing.T) {
-	s := hostedSite(t)
-	s.configure(pool("web", noRetries))
+// loseHostAtSecond applies the instance a, and loses the host in the create of b, whose object has this name on the device.
+func (s *site) loseHostAtSecond(name string) {
 	s.consul.Add("web", "a")
 	s.once(0)
 	s.consul.Add("web", "b")
-	s.loseHostAt("b")
+	s.loseHostAt(name)
+}
+
+func TestAnObjectThatShowsLateAfterAKillIsNotLeftBehind(t *testing.T) {
+	s := hostedSite(t)
+	s.configure(pool("web", noRetries))
+	s.loseHostAtSecond("b")
 	s.device.Hide("b", 5*time.Second)
 	s.consul.Remove("b")
 	s.once(0)
@@ -51,10 +56,7 @@ func TestAnObjectThatShowsLateAfterAKillIsNotLeftBehind(t *testing.T) {
 func (s *site) loseCreateOfRule() {
 	s.write("pool/main.tf", strings.ReplaceAll(poolModule, "device_object", "device_rule"))
 	s.configure(pool("web", noRetries))
-	s.consul.Add("web", "a")
-	s.once(0)
-	s.consul.Add("web", "b")
-	s.loseHostAt("b")
+	s.loseHostAtSecond("b")
 	s.device.Remove("b")
 }
 
@@ -107,10 +109,7 @@ func TestAMissSaysNothingOfACreateInAZoneThatImportsDoNotReach(t *testing.T) {
 			if c.namesake != "" {
 				s.device.Put(c.namesake, "another team's")
 			}
-			s.consul.Add("web", "a")
-			s.once(0)
-			s.consul.Add("web", "b")
-			s.loseHostAt("dmz.b")
+			s.loseHostAtSecond("dmz.b")
 			s.consul.Remove("b")
 			equal(t, "code", s.once(11).Error.Code, failure.CreateInDoubt)
 			equal(t, "members", fmt.Sprint(s.members()), c.members)
@@ -139,10 +138,7 @@ func TestACreateWithItsOwnIDIsSentAgainWithNoWitness(t *testing.T) {
 func TestACreateThatWasSentAgainInVainStaysInDoubt(t *testing.T) {
 	s := hostedSite(t)
 	s.useZones("device_entry", `"dmz."`)
-	s.consul.Add("web", "a")
-	s.once(0)
-	s.consul.Add("web", "b")
-	s.loseHostAt("dmz.b")
+	s.loseHostAtSecond("dmz.b")
 	s.once(11)
 	equal(t, "creates", len(s.device.Calls("create")), 3)
 	s.consul.Remove("b")
@@ -152,10 +148,7 @@ func TestACreateThatWasSentAgainInVainStaysInDoubt(t *testing.T) {
 func TestACreateInDoubtIsNotSentAgainToAnotherZone(t *testing.T) {
 	s := hostedSite(t)
 	s.useZones("device_entry", `each.value.port == 81 ? "lan." : "dmz."`)
-	s.consul.Add("web", "a")
-	s.once(0)
-	s.consul.Add("web", "b")
-	s.loseHostAt("dmz.b")
+	s.loseHostAtSecond("dmz.b")
 	s.consul.Register(testenv.Instance{Service: "web", ID: "b", Address: "10.0.0.2", Port: 81})
 	equal(t, "code", s.once(11).Error.Code, failure.CreateInDoubt)
 	equal(t, "members", s.members(), []string{"dmz.a", "dmz.b"})
@@ -164,10 +157,7 @@ func TestACreateInDoubtIsNotSentAgainToAnotherZone(t *testing.T) {
 func TestOneSearchSaysNothingOfALaterCreate(t *testing.T) {
 	s := hostedSite(t)
 	s.configure(pool("web", noRetries))
-	s.consul.Add("web", "a")
-	s.once(0)
-	s.consul.Add("web", "b")
-	s.loseHostAt("b")
+	s.loseHostAtSecond("b")
 	s.device.Remove("b")
 	s.loseHostAt("b")
 	s.device.Put("b", "as the device spells it")

@@ -356,10 +356,10 @@ func (s *site) holdRunAt(op, id string) (open func()) {
 	return open
 }
 
-// refuse makes the device answer one kind of call for one object with an error of no known kind.
-func (s *site) refuse(op, name string) {
+// refuse makes the device answer one kind of call for some objects with an error of no known kind.
+func (s *site) refuse(op string, names ...string) {
 	s.device.Inject(func(r device.Request) device.Fault {
-		if r.Op == op && r.Name == name {
+		if r.Op == op && slices.Contains(names, r.Name) {
 			return device.Fault{Error: "the name is reserved"}
 		}
 		return device.Fault{}

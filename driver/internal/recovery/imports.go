@@ -160,7 +160,9 @@ func (s ImportFinder) idsInState() map[Identity]bool {
 func (s ImportFinder) importFor(create Change) (i Import, err error) {
 	i = Import{Address: create.Address, Type: create.Type, Sure: true}
 	sent, inFlight := s.InFlight[create.Address]
-	i.Arguments = create.digest()
+	if inFlight {
+		i.Arguments = create.digest()
+	}
 	if sent.Sent != "" { // the module, or what it reads, may give other values by now
 		since := Change{Before: object.Attributes([]byte(sent.Sent)), After: create.After, Unknown: create.Unknown}
 		if len(since.differences()) > 0 {

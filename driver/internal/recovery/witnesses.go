@@ -15,11 +15,12 @@ import (
 
 // Witnesses returns a test of each search that has found nothing.
 func Witnesses(missed []Import, entries []state.JournalEntry, current statefile.State) (witnesses []Import) {
+	inFlight := InFlight(entries, current)
 	for _, i := range missed {
 		if i.ByRule || !i.Absent && !i.Lagging {
 			continue
 		}
-		if witness := mostAlike(i, entries, current); witness.ID != "" {
+		if witness := mostAlike(i, object.Attributes([]byte(inFlight[i.Address].Sent)), entries, current); witness.ID != "" {
 			witnesses = append(witnesses, witness)
 		}
 	}
@@ -28,12 +29,11 @@ func Witnesses(missed []Import, entries []state.JournalEntry, current statefile.
 
 // mostAlike picks the witness that is likeliest to be in the same zone or namespace.
 // Of equal ones, one that the dead run has left alone is surest to be readable.
-func mostAlike(missed Import, entries []state.JournalEntry, current statefile.State) Import {
+func mostAlike(missed Import, sent map[string]any, entries []state.JournalEntry, current statefile.State) Import {
 	actions := map[string][]state.Action{}
 	for _, entry := range entries {
 		actions[entry.Address] = append(actions[entry.Address], entry.Action)
 	}
-	sent := object.Attributes([]byte(InFlight(entries, current)[missed.Address].Sent))
 	witness := Import{Address: missed.Address, Type: missed.Type}
 	var least []int
 	for _, address := range slices.Sorted(maps.Keys(current.Objects)) {
